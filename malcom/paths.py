@@ -1,0 +1,26 @@
+"""Where things lie on disk."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def bundle_root() -> Path:
+    """The folder that holds `dashboard/` and `assets/`: inside an installed package, or the checkout."""
+    package = Path(__file__).resolve().parent
+    return package / "_bundle" if (package / "_bundle").is_dir() else package.parent
+
+
+def assets_folder() -> Path:
+    return bundle_root() / "assets"
+
+
+def cache_folder() -> Path:
+    """Results that can be computed again. `MALCOM_CACHE` moves it."""
+    return Path(os.environ.get("MALCOM_CACHE") or platformdirs.user_cache_path("malcom")).expanduser()
+
+
+def data_folder() -> Path:
+    """Downloaded data sets. `MALCOM_DATA` moves it."""
+    return Path(os.environ.get("MALCOM_DATA") or platformdirs.user_data_path("malcom")).expanduser()

@@ -1,0 +1,55 @@
+"""Text as people save it, and text that stays text in a spreadsheet."""
+
+import codecs
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from malcom.errors import MalcomError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# UTF-32 comes first: its little-endian mark begins with UTF-16's.
+MARKED_ENCODINGS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def decode_text(content: bytes, origin: str) -> str:
+    """Decode UTF-8, marked UTF-16 or UTF-32, or Windows-1252, with every line ending as `\\n`."""
+    marked = [encoding for marks, encoding in MARKED_ENCODINGS if content.startswith(marks)]
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise MalcomError(f"{origin} is not text in a known encoding. Save it as UTF-8.")
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """Read a text file of at most `max_bytes`."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(max_bytes + 1)
+    except OSError as error:
+        raise MalcomError(f"{path} cannot be read: {error.strerror}.") from error
+    if len(content) > max_bytes:
+        raise MalcomError(f"{path} is larger than the limit of {max_bytes:,} bytes for such a file.")
+    return decode_text(content, str(path))
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """A CSV table in which no text cell can be taken for a formula."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, lineterminator="\n")
+    writer.writerow(map(_defused, header))
+    writer.writerows(map(_defused, row) for row in rows)
+    return buffer.getvalue()
+
+
+def _defused(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
