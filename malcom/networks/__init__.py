@@ -1,0 +1,1 @@
+"""Networks: architectures, checkpoints, and the capture of their feature maps."""

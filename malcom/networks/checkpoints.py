@@ -1,0 +1,224 @@
+"""Read checkpoints as people save them, without running code from them."""
+
+import argparse
+import collections
+import datetime
+import hashlib
+import pathlib
+import re
+import threading
+import types
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from malcom.errors import MalcomError
+from malcom.networks.copies import unwrap
+
+Weights = dict[str, Tensor]
+
+# Where a training checkpoint keeps the weights, best first. An average ("ema") is the last resort.
+_WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
+_PREFIXES = ("module.", "model.", "net.", "_orig_mod.")
+_SAVE_WEIGHTS = 'torch.save(model.state_dict(), "weights.pt")'
+_LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
+
+
+def read_weights(path: Path) -> Weights:
+    """The tensors of a safetensors or torch.save file, on the CPU, floats as float32, without wrappers."""
+    path = Path(path)
+    weights = _find_weights(_read(path), path)
+    weights = {name.replace("._orig_mod.", "."): tensor for name, tensor in weights.items()}
+    while prefix := next((p for p in _PREFIXES if all(name.startswith(p) for name in weights)), None):
+        weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
+    weights = {name: t.detach().float() if t.is_floating_point() else t for name, t in weights.items()}
+    for name, tensor in weights.items():
+        if not tensor.isfinite().all():
+            raise MalcomError(f"{path} holds NaN or infinity in {name}. Use an earlier checkpoint.")
+    return weights
+
+
+def fill(model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str) -> None:
+    """Load all of `weights` into all of `model`, or say how the two differ. `what` names the file."""
+    own = model.state_dict()
+    weights = _with_names_of(own, weights)
+    counters = {name: tensor for name, tensor in own.items() if name.endswith("num_batches_tracked")}
+    weights = counters | {k: v for k, v in weights.items() if not k.endswith("num_batches_tracked")}
+    # safetensors stores a tensor once, however many names it has.
+    stored = {own[name].data_ptr(): tensor for name, tensor in weights.items() if name in own}
+    weights = {name: stored[t.data_ptr()] for name, t in own.items() if t.data_ptr() in stored} | weights
+    faults = {
+        "missing": [name for name in own if name not in weights],
+        "not in the network": [name for name in weights if name not in own],
+        "of another shape": [
+            f"{name} is {tuple(weights[name].shape)}, not {tuple(tensor.shape)}"
+            for name, tensor in own.items()
+            if name in weights and not nn.parameter.is_lazy(tensor) and weights[name].shape != tensor.shape
+        ],
+    }
+    found = [f"{len(names)} {fault} (first: {names[0]})" for fault, names in faults.items() if names]
+    if found:
+        raise MalcomError(
+            f"{what} holds the weights of another architecture than {architecture}. Tensors: "
+            f"{'; '.join(found)}. Name the network that was trained, or build it yourself: "
+            'architecture = "net.py:build"'
+        )
+    model.load_state_dict(weights)
+
+
+def weights_fingerprint(model: nn.Module) -> str:
+    """A key for the names, shapes and values of the weights: the same in any memory format, on any device."""
+    hasher = hashlib.sha256()
+    for name, tensor in sorted(unwrap(model).state_dict().items()):
+        if isinstance(tensor, Tensor) and not name.endswith("num_batches_tracked"):
+            values = tensor.detach().cpu()
+            values = values.float() if values.is_floating_point() else values
+            hasher.update(f"{name}{tuple(values.shape)}".encode())
+            hasher.update(np.ascontiguousarray(values.numpy()).reshape(-1).data)
+    return hasher.hexdigest()[:32]
+
+
+def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> Weights:
+    """Add or remove a prefix, such as that of a Lightning module, if the names then match exactly."""
+
+    def names(tensors: Mapping[str, Tensor]) -> set[str]:
+        return {name for name in tensors if not name.endswith("num_batches_tracked")}
+
+    wanted, given = names(own), names(weights)
+    if wanted == given or not wanted or not given:
+        return dict(weights)
+    longer, shorter = max(min(wanted), min(given), key=len), min(min(wanted), min(given), key=len)
+    prefix = longer.removesuffix(shorter)
+    if {prefix + name for name in given} == wanted:
+        return {prefix + name: tensor for name, tensor in weights.items()}
+    if {prefix + name for name in wanted} == given:
+        return {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
+    return dict(weights)
+
+
+def _read(path: Path) -> Any:
+    if path.is_dir():
+        raise MalcomError(f"{path} is a folder. Name the checkpoint file inside it.")
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        raise MalcomError(f"{path} does not exist.") from None
+    except OSError as error:
+        raise MalcomError(f"{path} cannot be read: {error.strerror}.") from error
+    if start.startswith(b"version https://git-lfs"):
+        raise MalcomError(f"{path} is a Git LFS pointer, not the weights. Fetch them: git lfs pull")
+    if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        raise MalcomError(f"{path} is a web page, not the weights. Download the file again, in a browser.")
+    if start[8:9] == b"{" and start[5:8] == bytes(3):
+        try:
+            return load_file(path)
+        except SafetensorError as error:
+            raise MalcomError(f"{path} is cut off or damaged ({error}). Copy it again.") from error
+    if not start.startswith((b"PK", b"\x80")):
+        cause = "is not a PyTorch or safetensors checkpoint" if start else "is empty"
+        raise MalcomError(f"{path} {cause}. Save the weights with: {_SAVE_WEIGHTS}")
+    return _unpickle(path)
+
+
+def _unpickle(path: Path) -> Any:
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                    raise MalcomError(
+                        f"{path} is TorchScript, which refuses the hooks that read feature maps. Take its "
+                        f'weights: torch.save(torch.jit.load({path.name!r}).state_dict(), "weights.pt")'
+                    )
+        with _LOAD_LOCK, path.open("rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected pickle protocol")
+            admitted = torch.serialization.get_safe_globals()
+            with torch.serialization.safe_globals([kind for kind in _plain_data() if kind not in admitted]):
+                return torch.load(file, map_location="cpu", weights_only=True)
+    except MalcomError:
+        raise
+    except Exception as error:  # A damaged pickle raises almost anything.
+        raise MalcomError(_why_unreadable(path, str(error))) from error
+
+
+def _why_unreadable(path: Path, message: str) -> str:
+    load = f'torch.load({path.name!r}, map_location="cpu", weights_only=False)'
+    if refused := re.search(r"GLOBAL (\S+)|but got <class '(\S+)'>", message):
+        return (
+            f"{path} holds a whole pickled model or another Python object ({refused[1] or refused[2]}), and "
+            "opening that could run any code. If you trust it, save the weights alone, where its classes can "
+            f'be imported: torch.save({load}.state_dict(), "weights.pt") for a model, or '
+            f'torch.save({load}["state_dict"], "weights.pt") for a training checkpoint.'
+        )
+    if "Unsupported operand" in message:
+        return f"{path} is pickled in a way that cannot be read safely. Save it again: {_SAVE_WEIGHTS}"
+    return f"{path} is cut off, damaged or no PyTorch checkpoint. Copy it again, or save it: {_SAVE_WEIGHTS}"
+
+
+def _plain_data() -> list[Any]:
+    """What training scripts leave beside the weights, and can be rebuilt without running their code."""
+    rebuilders = (np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0])
+    return [
+        # numpy 2 renamed the module that these live in.
+        *((f, f"numpy.{core}.multiarray.{f.__name__}") for f in rebuilders for core in ("core", "_core")),  # type: ignore[union-attr]
+        *{type(np.dtype(code)) for code in "?bBhHiIlLqQefdSU"},
+        np.dtype,
+        np.ndarray,
+        argparse.Namespace,
+        types.SimpleNamespace,
+        datetime.datetime,
+        datetime.timedelta,
+        torch.torch_version.TorchVersion,
+        *(
+            (pure, f"{module}.{name}")
+            for pure, name in ((pathlib.PurePosixPath, "PosixPath"), (pathlib.PureWindowsPath, "WindowsPath"))
+            for module in ("pathlib", "pathlib._local")
+        ),
+        collections.OrderedDict,
+        range,
+    ]
+
+
+def _find_weights(content: Any, path: Path) -> Weights:
+    found = dict(_tensor_dicts(content, ()))
+    for wrapper in _WRAPPERS:
+        if named := [keys for keys in found if wrapper in keys and not _is_average(keys)]:
+            found = {keys: found[keys] for keys in named}
+    if len(found) > 1:
+        found = {keys: weights for keys, weights in found.items() if not _is_average(keys)} or found
+    if len(found) > 1:
+        names = ", ".join("/".join(keys) for keys in found)
+        raise MalcomError(
+            f"{path} holds several networks ({names}). Save the classifier alone: {_SAVE_WEIGHTS}"
+        )
+    if not found:
+        raise MalcomError(f"{path} holds no weights. Save them with: {_SAVE_WEIGHTS}")
+    return next(iter(found.values()))
+
+
+def _is_average(keys: tuple[str, ...]) -> bool:
+    return any("ema" in re.split(r"[\W_]", key.lower()) for key in keys)
+
+
+def _tensor_dicts(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Weights]]:
+    """Each dict that looks like a state dict, with the keys that lead to it."""
+    if isinstance(content, list | tuple):
+        content = dict(enumerate(content))
+    if not isinstance(content, Mapping) or len(keys) > 3 or "param_groups" in content:
+        return
+    inner = [found for key, item in content.items() for found in _tensor_dicts(item, (*keys, str(key)))]
+    tensors = {
+        key: item for key, item in content.items() if isinstance(key, str) and isinstance(item, Tensor)
+    }
+    if inner:
+        yield from inner
+    elif any("." in key or tensor.ndim > 1 for key, tensor in tensors.items()):
+        yield keys, tensors

@@ -1,0 +1,181 @@
+"""One watched forward pass: which modules give feature maps, and which output holds the logits."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from malcom.errors import MalcomError
+
+Size = tuple[int, int]
+
+_AVERAGES = {"adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "mean", "amax", "sum"}
+_SLIDING_WINDOWS = {"conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"}
+SOFTMAXES = {"softmax", "log_softmax"}
+
+
+@dataclass
+class Call:
+    """One call of a module."""
+
+    path: str
+    module: nn.Module
+    number: int  # 1 for the module's first call in a pass.
+    parent: "Call | None"
+    sizes: set[Size] = field(default_factory=set)  # Of the maps that went in, arose inside and came out.
+    shape: tuple[int, int, int] | None = None  # (C, H, W), if it returned a feature map.
+    pooled: bool = False  # Made from maps' averages alone, as in a squeeze-and-excitation block.
+    bare_relu: bool = False  # `F.relu`, which has no module to tap, was applied to its result.
+
+
+@dataclass(frozen=True)
+class Survey:
+    calls: list[Call]  # Those that returned a feature map, in the order in which they returned.
+    call_counts: Counter[str]
+    window_sizes: set[Size]  # Sizes that convolutions and pooling gave: other 4-D tensors are no pictures.
+    logits_position: int  # Among `tensors_in(output)`.
+    ends_in_softmax: bool
+
+
+def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Every tensor in nested tuples, lists, dicts and dataclasses, with the nearest name it has."""
+    if isinstance(value, Tensor):
+        yield key, value
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from tensors_in(item, str(name))
+    elif isinstance(value, list | tuple):
+        for name, item in zip(getattr(value, "_fields", [key] * len(value)), value, strict=True):
+            yield from tensors_in(item, name)
+    elif is_dataclass(value) and not isinstance(value, type):
+        yield from tensors_in({part.name: getattr(value, part.name) for part in fields(value)})
+
+
+def first_map(value: Any) -> Tensor | None:
+    return next((t for _, t in tensors_in(value) if t.ndim == 4 and t.is_floating_point()), None)
+
+
+@dataclass(frozen=True)
+class _Origin:
+    step: int = 0
+    operation: str = ""
+    channels_moved: bool = False
+    pooled: bool = False
+
+
+class _Watcher(TorchFunctionMode):
+    """Follows tensors through torch's functions and the model's modules, in this thread only."""
+
+    def __init__(self, example: Tensor) -> None:
+        super().__init__()
+        self.origins = WeakIdKeyDictionary({example: _Origin()})
+        self.returned_by = WeakIdKeyDictionary()
+        self.open_calls: list[Call] = []
+        self.calls: list[Call] = []
+        self.call_counts: Counter[str] = Counter()
+        self.window_sizes: set[Size] = set()
+        self.steps = 0
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for _, tensor in tensors_in(result):
+            self.follow(getattr(func, "__name__", "").strip("_"), args, kwargs or {}, tensor)
+        return result
+
+    def follow(self, operation: str, args: tuple, kwargs: dict[str, Any], result: Tensor) -> None:
+        inputs = [tensor for _, tensor in tensors_in((args, kwargs)) if tensor in self.origins]
+        origins = [self.origins[tensor] for tensor in inputs]
+        if not inputs:
+            return
+        in_relu_module = bool(self.open_calls) and isinstance(self.open_calls[-1].module, nn.ReLU)
+        if operation == "relu" and not in_relu_module and inputs[0] in self.returned_by:
+            self.returned_by[inputs[0]].bare_relu = True
+        if result is inputs[0] and operation not in ("contiguous", "to", "float", "dropout", "dropout2d"):
+            self.returned_by.pop(result, None)  # Changed in place: no longer what the module returned.
+
+        moved = result.ndim == 4 and any(origin.channels_moved for origin in origins)
+        if operation == "permute" and result.ndim == 4:
+            order = (*args[1:], *kwargs.values())
+            order = tuple(order[0]) if len(order) == 1 else order
+            moved = order[1] % 4 != (3 if moved else 1) and order[3] % 4 == 1
+        if operation in _SLIDING_WINDOWS and result.ndim == 4:
+            moved = False
+            self.window_sizes.add((result.shape[2], result.shape[3]))
+        halves = operation == "avg_pool2d" and inputs[0].shape[-1] < 4  # As between a DenseNet's stages.
+        averages = operation in _AVERAGES and result.shape[2:].numel() == 1 and not halves
+        pooled = averages or all(origin.pooled for origin in origins)
+        self.steps += 1
+        self.origins[result] = _Origin(self.steps, operation, moved, pooled)
+
+    def feature_map(self, value: Any) -> Tensor | None:
+        maps = first_map(value)
+        if maps is None or len(maps) != 1 or self.origins.get(maps, _Origin()).channels_moved:
+            return None
+        return maps
+
+    def watch(self, path: str, module: nn.Module) -> None:
+        def enter(_: nn.Module, inputs: Any) -> None:
+            self.call_counts[path] += 1
+            call = Call(
+                path, module, self.call_counts[path], self.open_calls[-1] if self.open_calls else None
+            )
+            if (maps := self.feature_map(inputs)) is not None:
+                call.sizes.add((maps.shape[2], maps.shape[3]))
+            self.open_calls.append(call)
+
+        def leave(_: nn.Module, inputs: Any, output: Any) -> None:
+            call = self.open_calls.pop()
+            if (maps := self.feature_map(output)) is not None:
+                call.shape = (maps.shape[1], maps.shape[2], maps.shape[3])
+                call.pooled = self.origins.get(maps, _Origin()).pooled
+                call.sizes.add(call.shape[1:])
+                self.returned_by[maps] = call
+                self.calls.append(call)
+            if call.parent:
+                call.parent.sizes |= call.sizes
+
+        module.register_forward_pre_hook(enter)
+        module.register_forward_hook(leave)
+
+    def find_logits(self, output: Any) -> tuple[int, bool]:
+        """Of several rows of numbers, the one so named, or else the last that a linear layer gave."""
+        ranked = []
+        for position, (key, tensor) in enumerate(tensors_in(output)):
+            if tensor.is_floating_point() and tensor.shape[2:].numel() == 1:
+                origin = self.origins.get(tensor, _Origin())
+                rank = (
+                    key in ("logits", "logit"),
+                    tensor.numel() > 1,
+                    origin.operation == "linear",
+                    origin.step,
+                )
+                ranked.append((rank, position, origin.operation in SOFTMAXES))
+        if not ranked:
+            shapes = ", ".join(str(tuple(tensor.shape)) for _, tensor in tensors_in(output))
+            raise MalcomError(
+                "The model must return one row of class scores an image, but for one image it returned "
+                f"{shapes or type(output).__name__}."
+            )
+        return max(ranked)[1:]
+
+
+def survey(copy: nn.Module, example: Tensor) -> Survey:
+    """Run a private copy, which keeps the hooks added here, on one image (1, C, H, W)."""
+    example = example.clone(memory_format=torch.contiguous_format)
+    watcher = _Watcher(example)
+    for path, module in copy.named_modules():
+        if path and not isinstance(module, torch.jit.ScriptModule):
+            watcher.watch(path, module)
+    with watcher:
+        output = copy(example)
+    if not watcher.calls:
+        raise MalcomError(
+            "The model has no feature maps: none of its layers returns a tensor of shape (images, channels, "
+            "height, width). MALCOM reads the maps of a convolutional network."
+        )
+    return Survey(watcher.calls, watcher.call_counts, watcher.window_sizes, *watcher.find_logits(output))
