@@ -1,0 +1,163 @@
+"""CIFAR-10, CIFAR-100 and SVHN: found in the data folder, or fetched through torchvision when asked."""
+
+import shutil
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from malcom.errors import MalcomError
+from malcom.paths import data_folder
+from malcom.progress import Progress, silent
+
+PREFIX = "torchvision:"
+POLL_SECONDS = 0.2
+
+
+class NeedsDownload(MalcomError):
+    """A data set is not on this machine yet. Nothing is fetched until `download` is called."""
+
+
+@dataclass(frozen=True)
+class Download:
+    title: str
+    """The same for the two splits of CIFAR, which come in one file."""
+    megabytes: int
+    dataset: str
+    """torchvision's class."""
+    split: str
+    published: str
+    """The file as its authors publish it."""
+    entry: str
+    """The file or folder that torchvision makes of it."""
+    batches: tuple[str, ...] = ()
+
+
+def _cifar10(split: str, *batches: str) -> Download:
+    names = ("cifar-10-python.tar.gz", "cifar-10-batches-py")
+    return Download("CIFAR-10", 170, "CIFAR10", split, *names, (*batches, "batches.meta"))
+
+
+def _cifar100(split: str) -> Download:
+    names = ("cifar-100-python.tar.gz", "cifar-100-python")
+    return Download("CIFAR-100", 169, "CIFAR100", split, *names, (split, "meta"))
+
+
+DOWNLOADS = {
+    "cifar10-train": _cifar10("train", *(f"data_batch_{number}" for number in range(1, 6))),
+    "cifar10-test": _cifar10("test", "test_batch"),
+    "cifar100-train": _cifar100("train"),
+    "cifar100-test": _cifar100("test"),
+    "svhn-train": Download("SVHN's training set", 182, "SVHN", "train", "train_32x32.mat", "train_32x32.mat"),
+    "svhn-test": Download("SVHN's test set", 64, "SVHN", "test", "test_32x32.mat", "test_32x32.mat"),
+}
+
+
+def missing(source: str | Path) -> Download | None:
+    """What must be downloaded before `source` can be opened; None for any source that needs nothing."""
+    if not str(source).startswith(PREFIX):
+        return None
+    name = _name(str(source))
+    return None if _find(name) else DOWNLOADS[name]
+
+
+def locate(source: str) -> tuple[Path, str]:
+    """The file or folder that holds a `torchvision:` set, and its split."""
+    name = _name(source)
+    wanted = DOWNLOADS[name]
+    if found := _find(name):
+        return found, wanted.split
+    raise NeedsDownload(f"{wanted.title} ({wanted.megabytes} MB) has not been downloaded. {_by_hand(name)}")
+
+
+def download(source: str, progress: Progress = silent) -> None:
+    """Fetch a `torchvision:` set unless it is there. Progress is counted in megabytes."""
+    wanted = missing(source)
+    if wanted is None:
+        return
+    name, folder = _name(source), data_folder()
+    staging = folder / f".{wanted.entry}.partial"
+    failures: list[Exception] = []
+
+    def work() -> None:
+        try:
+            _fetch_and_install(name, folder, staging)
+        except Exception as error:  # Reported below, in the caller's thread.
+            failures.append(error)
+
+    # torchvision has no progress hook, so it runs aside while its file is watched. If the caller is
+    # interrupted it carries on, and the next call waits for it.
+    worker = threading.Thread(target=work, name=f"download {name}", daemon=True)
+    worker.start()
+    what, megabytes = f"Downloading {wanted.title}", 0
+    while worker.is_alive():
+        with suppress(OSError):
+            megabytes = (staging / wanted.published).stat().st_size // 10**6
+        progress(what, min(megabytes, wanted.megabytes - 1), wanted.megabytes)
+        worker.join(POLL_SECONDS)
+    if failures:
+        message = f"{wanted.title} could not be downloaded ({failures[0]}). {_by_hand(name)}"
+        raise MalcomError(message) from failures[0]
+    progress(what, wanted.megabytes, wanted.megabytes)
+
+
+def fetch_with_torchvision(wanted: Download, folder: Path) -> None:
+    """Download, verify and unpack a set into `folder`. The only code here that uses the network."""
+    from torchvision import datasets
+
+    split = {"split": wanted.split} if wanted.dataset == "SVHN" else {"train": wanted.split == "train"}
+    getattr(datasets, wanted.dataset)(str(folder), download=True, **split)
+
+
+def _fetch_and_install(name: str, folder: Path, staging: Path) -> None:
+    wanted = DOWNLOADS[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(staging.with_suffix(".lock")):
+        if _find(name):
+            return
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            fetch_with_torchvision(wanted, staging)
+            if not _is_whole(staging / wanted.entry, wanted):
+                raise MalcomError(f"{wanted.entry} did not arrive whole")
+            fetched = staging / wanted.entry
+            if (folder / wanted.entry).is_dir():  # Mend it, and keep what else the user has there.
+                for file in fetched.iterdir():
+                    file.replace(folder / wanted.entry / file.name)
+            else:
+                fetched.replace(folder / wanted.entry)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _name(source: str) -> str:
+    name = source.removeprefix(PREFIX).strip().lower().replace("cifar-", "cifar")
+    if name not in DOWNLOADS:
+        known = ", ".join(PREFIX + name for name in DOWNLOADS)
+        raise MalcomError(f"There is no data set {source!r}. Choose from {known}.")
+    return name
+
+
+def _find(name: str) -> Path | None:
+    folder, wanted = data_folder(), DOWNLOADS[name]
+    if (arrays := folder / f"{name}.npz").is_file():
+        return arrays
+    if _is_whole(folder / wanted.entry, wanted):
+        return folder / wanted.entry
+    return folder / wanted.published if (folder / wanted.published).is_file() else None
+
+
+def _is_whole(entry: Path, wanted: Download) -> bool:
+    return all(path.is_file() for path in [entry / batch for batch in wanted.batches] or [entry])
+
+
+def _by_hand(name: str) -> str:
+    wanted = DOWNLOADS[name]
+    unpacked = f" (or its unpacked folder, {wanted.entry})" if wanted.batches else ""
+    return (
+        f"To supply it yourself, put {wanted.published}{unpacked} or {name}.npz in {data_folder()}, "
+        "or set MALCOM_DATA to the folder that has it."
+    )

@@ -1,0 +1,68 @@
+"""OOD sets that need no data: noise, and spoilt copies of in-distribution images."""
+
+import numpy as np
+
+from malcom.data.corruptions import as_pixels, blur, shuffle_tiles
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import Batch, ImageSet
+from malcom.errors import MalcomError
+from malcom.storage import digest
+
+PREFIX = "generated:"
+GENERATED = ("upside-down", "shuffled-tiles", "blur", "uniform-noise", "gaussian-noise")
+NOISES = ("uniform-noise", "gaussian-noise")
+BLUR_PERCENT = 100 / 28  # one pixel in 28
+TILES_PER_SIDE = 4
+# Raise it when a kind's pixels change, so that cached features are computed again.
+RECIPE = 1
+
+
+def generate(kind: str, base: ImageSet, seed: int = 0) -> ImageSet:
+    """As many images as `base` has, made at the network's size when they are read."""
+    kind = kind.removeprefix(PREFIX)
+    if kind not in GENERATED:
+        raise MalcomError(f"There is no generated set {kind!r}. Choose from {', '.join(GENERATED)}.")
+    return _GeneratedSet(kind, base, int(seed))
+
+
+class _GeneratedSet(ImageSet):
+    def __init__(self, kind: str, base: ImageSet, seed: int) -> None:
+        super().__init__(PREFIX + kind, len(base))
+        self._kind, self._base, self._seed = kind, base, seed
+
+    def name(self, index: int) -> str:
+        return f"{self._kind}[{index}]" if self._kind in NOISES else f"{self._base.name(index)}, {self._kind}"
+
+    def _rng(self, index: int) -> np.random.Generator:
+        """One for each image, so that it is the same in any batch."""
+        return np.random.default_rng([self._seed % 2**64, GENERATED.index(self._kind), index])
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        if self._kind in NOISES:
+            pixels = np.empty((len(indices), *preprocessing.size, preprocessing.channels), np.uint8)
+            for image, index in zip(pixels, indices.tolist(), strict=True):
+                image[:] = self._noise(self._rng(index), image.shape)
+            return Batch(pixels, indices, [])
+        batch = self._base.read(indices, preprocessing)
+        if self._kind == "upside-down":
+            pixels = batch.pixels[:, ::-1]
+        elif self._kind == "blur":
+            pixels = blur(batch.pixels, BLUR_PERCENT)
+        else:
+            pixels = np.empty_like(batch.pixels)
+            for place, index in enumerate(batch.indices.tolist()):
+                pixels[place] = shuffle_tiles(batch.pixels[place], TILES_PER_SIDE, self._rng(index))
+        return batch._replace(pixels=as_pixels(pixels, batch.pixels.dtype))
+
+    def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        if self._kind == "uniform-noise":
+            return rng.integers(0, 256, shape, np.uint8)
+        # Mean 0.5 and deviation 1, clipped to 0..1, as in ODIN (Liang et al. 2018).
+        return as_pixels((0.5 + rng.standard_normal(shape, np.float32)) * 255, np.uint8)
+
+    def _hash_images(self) -> str:
+        made_from = len(self) if self._kind in NOISES else self._base.fingerprint()
+        return digest(RECIPE, self._kind, self._seed, made_from)
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        return [] if self._kind in NOISES else self._base._sizes(indices)

@@ -1,0 +1,114 @@
+"""Labels as files hold them, and how they meet a network's classes."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from malcom.errors import MalcomError
+
+if TYPE_CHECKING:
+    from malcom.data.sets import ImageSet
+
+NO_LABEL = -1
+Labelling = tuple[np.ndarray | None, tuple[str, ...] | None]
+"""An int64 label for each image and the names of the classes; either may be absent."""
+
+
+def match_labels(images: "ImageSet", classes: Sequence[str]) -> np.ndarray:
+    """Each image's index in `classes`, int64 (N,); -1 where its class is absent or not among them.
+
+    Names match whatever their case, separators or Unicode form. Numbers without names stay as they are.
+    """
+    if images.labels is None:
+        return np.full(len(images), NO_LABEL, np.int64)
+    if images.classes is None:
+        return np.where(images.labels < len(classes), images.labels, NO_LABEL)
+    places = _places(images.classes, [str(name) for name in classes])
+    return np.array([*places, NO_LABEL], np.int64)[images.labels]
+
+
+def class_orders(classes: Sequence[str]) -> list[tuple[str, ...]]:
+    """The orders in which a network may have learnt these class folders, the given one first.
+
+    There is a second for numbers such as 0 to 10, which torchvision's ImageFolder sorts as text.
+    """
+    as_text = tuple(sorted(classes))
+    differs = all(map(_is_number, classes)) and as_text != tuple(classes)
+    return [tuple(classes), as_text] if differs else [tuple(classes)]
+
+
+def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """Numbers in their own order; other names as torchvision's ImageFolder sorts them."""
+    ordered = sorted(set(names))
+    return tuple(sorted(ordered, key=int) if all(map(_is_number, ordered)) else ordered)
+
+
+def labels_from_names(names: Sequence[str | None], also: Iterable[str] = ()) -> Labelling:
+    """Number the images' class names. `also` adds classes that no image has."""
+    spelling = {name: unicodedata.normalize("NFC", name) for name in {*names, *also} if name}
+    if not any(names):
+        return None, None
+    classes = sorted_classes(spelling.values())
+    place = {name: index for index, name in enumerate(classes)}
+    return np.array([place[spelling[name]] if name else NO_LABEL for name in names], np.int64), classes
+
+
+def checked_labels(labels: Any, classes: Any, count: int, source: str) -> Labelling:
+    """Labels given as numbers, a column, one-hot rows or names, for `count` images."""
+    names = None if classes is None else tuple(map(_text, np.asarray(classes).reshape(-1).tolist()))
+    if labels is None:
+        return None, names
+    values = np.asarray(labels.detach().cpu() if hasattr(labels, "detach") else labels)
+    if values.size == count and count in (*values.shape, 1):
+        values = values.reshape(count)
+    elif values.ndim == 2 and len(values) == count and _is_one_hot(values):
+        values = values.argmax(axis=1)
+    else:
+        raise MalcomError(f"{source} has {count:,} images, but labels of shape {values.shape}.")
+    if values.dtype.kind in "USO":
+        numbers, found = labels_from_names([_text(value) for value in values.tolist()])
+        if names is None or numbers is None or found is None:
+            return numbers, names or found
+        return np.array([*_places(found, names), NO_LABEL], np.int64)[numbers], names
+    if values.dtype.kind not in "biuf" or not np.all((np.abs(values) < 2.0**53) & (values == values // 1)):
+        raise MalcomError(f"The labels of {source} are neither whole numbers nor names.")
+    numbers = np.maximum(values.astype(np.int64), NO_LABEL)
+    if names is not None and numbers.max(initial=NO_LABEL) >= len(names):
+        raise MalcomError(f"{source} has the label {numbers.max()}, but names only {len(names)} classes.")
+    return (numbers if (numbers >= 0).any() else None), names
+
+
+def _places(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    if list(names) == list(classes):  # also when two classes share a name, as ImageNet's cranes do
+        return list(range(len(names)))
+    exact = {name: index for index, name in reversed(list(enumerate(classes)))}
+    loose: dict[str, int] = {}
+    for index, name in enumerate(classes):
+        # "tench, Tinca tinca" answers to each of its names. A name that two classes share matches neither.
+        for key in {_loosely(name), *map(_loosely, name.split(", "))}:
+            loose[key] = NO_LABEL if key in loose else index
+    places = [exact.get(name, loose.get(_loosely(name), NO_LABEL)) for name in names]
+    numbered = all(_is_number(name) and int(name) < len(classes) for name in names)
+    if numbered and not all(map(_is_number, classes)):
+        return [int(name) for name in names]
+    return places
+
+
+def _loosely(name: str) -> str:
+    folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    return str(int(folded)) if _is_number(folded) else re.sub(r"[\s_/-]+", "", folded)
+
+
+def _is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) < 19
+
+
+def _is_one_hot(rows: np.ndarray) -> bool:
+    return rows.dtype.kind in "biuf" and bool(np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all())
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)

@@ -1,0 +1,32 @@
+"""What is too large to be a real data set. `docs/images.md` states these limits."""
+
+from malcom.errors import MalcomError
+
+MAX_PIXELS = 300_000_000
+MAX_IMAGE_BYTES = 2 * 10**9
+MAX_FILES = 20_000_000
+MAX_LIST_BYTES = 2 * 10**9
+MAX_UNPACKED_BYTES = 10**12
+# Below this size, any ratio is believed: a few blank images pack a thousandfold.
+ALWAYS_UNPACKED_BYTES = 10**9
+MAX_PACKING_RATIO = 200
+
+
+def check_file_count(count: int, source: object) -> None:
+    if count > MAX_FILES:
+        raise MalcomError(f"{source} holds more than the limit of {MAX_FILES:,} files.")
+
+
+def check_unpacked_size(unpacked: int, packed: int, source: object) -> None:
+    if unpacked > MAX_UNPACKED_BYTES:
+        raise MalcomError(f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.")
+    if unpacked > max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed):
+        raise MalcomError(
+            f"{source} unpacks to more than the limit of {MAX_PACKING_RATIO} times its size. "
+            "If you trust it, unpack it yourself."
+        )
+
+
+def check_pixels(height: int, width: int, source: object) -> None:
+    if height * width > MAX_PIXELS:
+        raise MalcomError(f"{source} has {width:,}×{height:,} pixels, over the limit of {MAX_PIXELS:,}.")

@@ -1,0 +1,143 @@
+"""Images in .npy and .npz files. Nothing in them is ever unpickled."""
+
+import math
+import re
+import struct
+import zipfile
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from malcom.data import limits
+from malcom.data.locations import check_inside
+from malcom.data.sets import ArraySet
+from malcom.data.splits import SPLIT_WORDS, choose_split
+from malcom.data.stored import StoredArray, unpacked
+from malcom.errors import MalcomError
+
+IMAGE_KEYS = ("images", "image", "imgs", "img", "x", "data", "inputs", "samples", "arr_0")
+LABEL_KEYS = ("labels", "label", "y", "targets", "target", "fine_labels", "arr_1")
+CLASS_KEYS = ("classes", "class_names", "label_names", "target_names", "fine_label_names")
+ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and extra field that follow it
+
+
+def open_npy(path: Path, confine: Path | None = None) -> ArraySet:
+    """Labels come from a file beside it: `labels.npy` for `images.npy`, `y_test.npy` for `x_test.npy`."""
+    with path.open("rb") as file:
+        shape, fortran, dtype = _header(file, str(path))
+        images = StoredArray(path, file.tell(), shape, dtype, fortran)
+    labels = None
+    if beside := _labels_beside(path):
+        check_inside(beside, confine)
+        with beside.open("rb") as file:
+            labels = _small_array(file, str(beside))
+    return _array_set(images, labels, None, str(path))
+
+
+def open_npz(path: Path, split: str | None = None) -> ArraySet:
+    with zipfile.ZipFile(path) as archive:
+        entries = {e.filename[:-4]: e for e in archive.infolist() if e.filename.endswith(".npy")}
+        image_key, label_key = _choose_keys(archive, entries, split, path)
+        class_key = next((key for key in entries if key.lower() in CLASS_KEYS), None)
+
+        def small(key: str | None) -> np.ndarray | None:
+            if key is None:
+                return None
+            with archive.open(entries[key]) as file:
+                return _small_array(file, f"{key} in {path}")
+
+        images = _stored(archive, entries[image_key], path)
+        return _array_set(images, small(label_key), small(class_key), str(path))
+
+
+def _array_set(
+    images: StoredArray, labels: np.ndarray | None, classes: np.ndarray | None, source: str
+) -> ArraySet:
+    if len(images.shape) == 3 and len(images) == 3 and labels is None:
+        raise MalcomError(
+            f"{source} has the shape {images.shape}: three grey images, or one in colour? "
+            "Save array[:, None] for the first, array[None] for the second."
+        )
+    found = ArraySet(images, labels, classes, source)
+    limits.check_pixels(*(found.native_size() or (0, 0)), f"Each image of {source}")
+    return found
+
+
+def _choose_keys(
+    archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo], split: str | None, path: Path
+) -> tuple[str, str | None]:
+    """The keys of the images and their labels; `x_train` and `test_images` belong to splits."""
+    groups: dict[str, dict[str, str]] = {}
+    for key in entries:
+        words = key.lower().split("_")
+        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), "all")
+        groups.setdefault(group, {})["_".join(word for word in words if word not in SPLIT_WORDS)] = key
+    choices = {}
+    for group, keys in groups.items():
+        images = [keys[name] for name in IMAGE_KEYS if name in keys]
+        if not images:
+            images = [key for key in keys.values() if _dimensions(archive, entries[key]) >= 3]
+            images = images if len(images) == 1 else []
+        if images:
+            choices[group] = images[0], next((keys[name] for name in LABEL_KEYS if name in keys), None)
+    if not choices:
+        raise MalcomError(
+            f"Which array of {path} holds the images is not clear: it has {', '.join(entries) or 'none'}. "
+            "Save it with numpy.savez(file, images=..., labels=...)."
+        )
+    return choose_split(choices, split, path)
+
+
+def _labels_beside(path: Path) -> Path | None:
+    words = re.split(r"([_. -])", path.stem)
+    for place, word in enumerate(words):
+        if word.lower() in IMAGE_KEYS:
+            for key in (*LABEL_KEYS, "Y"):
+                beside = path.with_stem("".join([*words[:place], key, *words[place + 1 :]]))
+                if beside.is_file():
+                    return beside
+    return None
+
+
+def _raw_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
+
+
+def _header(file: IO[bytes], source: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    shape, fortran, dtype = _raw_header(file)
+    if dtype.hasobject:
+        raise MalcomError(
+            f"{source} holds Python objects, and loading those could run code. Save a plain array instead: "
+            "numpy.stack(images) for images of one size, numpy.array(names, dtype=str) for names."
+        )
+    return shape, fortran, dtype
+
+
+def _dimensions(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> int:
+    with archive.open(entry) as file:
+        return len(_raw_header(file)[0])
+
+
+def _small_array(file: IO[bytes], source: str) -> np.ndarray:
+    shape, fortran, dtype = _header(file, source)
+    size = math.prod(shape) * dtype.itemsize
+    if size > limits.ALWAYS_UNPACKED_BYTES:
+        raise MalcomError(f"{source} is over the limit of {limits.ALWAYS_UNPACKED_BYTES:,} bytes for labels.")
+    return np.frombuffer(file.read(size), dtype).reshape(shape, order="F" if fortran else "C")
+
+
+def _stored(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> StoredArray:
+    with archive.open(entry) as file:
+        shape, fortran, dtype = _header(file, str(path))
+        size, start = math.prod(shape) * dtype.itemsize, file.tell()
+        if start + size > entry.file_size:
+            raise EOFError(f"too short for an array of shape {shape}")
+        if entry.compress_type != zipfile.ZIP_STORED:
+            return StoredArray(unpacked(path, entry.filename, file, size), 0, shape, dtype, fortran)
+    with path.open("rb") as raw:
+        raw.seek(entry.header_offset)
+        start += entry.header_offset + ZIP_ENTRY.size + sum(ZIP_ENTRY.unpack(raw.read(ZIP_ENTRY.size)))
+    return StoredArray(path, start, shape, dtype, fortran)

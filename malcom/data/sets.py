@@ -1,0 +1,255 @@
+"""Sets of images that are read a batch at a time."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from malcom.data.images import image_size, read_image
+from malcom.data.labels import checked_labels
+from malcom.data.layouts import chunks, find_layout, find_values
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.stored import StoredArray
+from malcom.errors import MalcomError
+from malcom.storage import digest
+
+Indices = Sequence[int] | np.ndarray
+SIZE_SAMPLE = 32
+
+
+class Batch(NamedTuple):
+    pixels: np.ndarray
+    """(n, H, W, C), one for each of `indices`."""
+    indices: np.ndarray
+    """Those that could be read, in the order asked."""
+    skipped: list[tuple[int, str]]
+    """The others, each with a message that names it."""
+
+
+class ImageSet(ABC):
+    """Images with optional labels (int64, -1 for none) and class names. Any thread may read from it."""
+
+    def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
+        self.source = source
+        self.labels, self.classes = checked_labels(labels, classes, count, source)
+        self._count = count
+        self._fingerprint: str | None = None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} images from {self.source}>"
+
+    def name(self, index: int) -> str:
+        """What an image is called within its set."""
+        return f"{PurePath(self.source).name}[{index}]"
+
+    def location(self, index: int) -> str:
+        """Where an image is: its name, with the path of its set."""
+        return f"{self.source}[{index}]"
+
+    def read(self, indices: Indices, preprocessing: Preprocessing) -> Batch:
+        return self._read(self._checked(indices), preprocessing)
+
+    def take(self, indices: Indices) -> "ImageSet":
+        """These images, in this order, as a set of their own."""
+        return _Subset(self, self._checked(indices))
+
+    def fingerprint(self) -> str:
+        """A hash of the images and labels, wherever they lie."""
+        if self._fingerprint is None:
+            self._fingerprint = digest(self._hash_images(), self.labels, self.classes)
+        return self._fingerprint
+
+    def native_size(self) -> tuple[int, int] | None:
+        """The typical (height, width) before preprocessing: the commonest in a sample, else the median."""
+        sample = np.unique(np.linspace(0, len(self) - 1, min(len(self), SIZE_SAMPLE)).astype(np.int64))
+        sizes = sorted(self._sizes(sample), key=lambda size: size[0] * size[1])
+        if not sizes:
+            return None
+        commonest, count = Counter(sizes).most_common(1)[0]
+        return commonest if 4 * count > len(sizes) and count > 1 else sizes[len(sizes) // 2]
+
+    @abstractmethod
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch: ...
+
+    @abstractmethod
+    def _hash_images(self) -> str: ...
+
+    @abstractmethod
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]: ...
+
+    def _hash_some(self, indices: np.ndarray) -> str:
+        return self.fingerprint()
+
+    def _checked(self, indices: Indices) -> np.ndarray:
+        chosen = np.array(indices).reshape(-1)
+        if chosen.size and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= len(self)):
+            raise MalcomError(f"The images of {self.source} are numbered from 0 to {len(self) - 1}.")
+        return chosen.astype(np.int64)
+
+
+class ArraySet(ImageSet):
+    """Images in an array or tensor: NHWC, NCHW or NHW; 8-bit, 16-bit, or floats in 0–1 or 0–255.
+
+    Floats that lie between the 256 levels stay float32 pixels, unless the array is in a file.
+    `layout` and `white` (the value of full brightness) overrule what would be worked out.
+    """
+
+    def __init__(
+        self,
+        images: Any,
+        labels: Any = None,
+        classes: Any = None,
+        source: str = "the array",
+        *,
+        layout: str | None = None,
+        white: float | None = None,
+    ) -> None:
+        if hasattr(images, "detach"):
+            images = images.detach().cpu()
+            images = images.float() if images.is_floating_point() and images.element_size() < 4 else images
+        stored = isinstance(images, StoredArray)
+        images = images if stored else np.asarray(images)
+        if 0 in images.shape:
+            raise MalcomError(f"{source} holds no images.")
+        self._layout = layout or find_layout(images.shape, source)
+        if self._layout == "HWC":
+            images, self._layout = images[np.arange(len(images))][None], "NHWC"
+        super().__init__(source, len(images), labels, classes)
+        self._images = images
+        self._white, whole = find_values(images, source, white)
+        self._rounds = whole or stored
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        images = self._images[indices]
+        if self._layout != "NHWC":
+            images = images[..., None] if self._layout == "NHW" else images.transpose(0, 2, 3, 1)
+        if images.dtype != np.uint8:
+            images = (images.astype(np.float32) * np.float32(255 / self._white)).clip(0, 255)
+            images = np.rint(images).astype(np.uint8) if self._rounds else images
+        return Batch(preprocessing.fit_batch(images), indices, [])
+
+    def _hash_images(self) -> str:
+        images = self._images
+        if isinstance(images, StoredArray):
+            content = images.fingerprint()
+        else:
+            hasher = hashlib.sha256()
+            for _, chunk in chunks(images):
+                hasher.update(np.ascontiguousarray(chunk).data)
+            content = hasher.hexdigest()
+        return digest(content, images.dtype.str, images.shape, self._layout, float(self._white))
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        shape = self._images.shape
+        return [shape[2:4] if self._layout == "NCHW" else shape[1:3]] * len(indices)
+
+
+class EncodedSet(ImageSet):
+    """Image files, wherever they are kept. One that cannot be read is skipped."""
+
+    @abstractmethod
+    def _file(self, index: int) -> Path | bytes:
+        """An image's path or bytes. Raises `MalcomError` when it has neither."""
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        side = max(*preprocessing.size, preprocessing.resize or 0)
+        pixels = np.empty((len(indices), *preprocessing.size, preprocessing.channels), np.uint8)
+        readable = np.ones(len(indices), bool)
+        skipped = []
+        for place in np.argsort(indices, kind="stable"):  # in the order in which they are stored
+            index = int(indices[place])
+            try:
+                image = read_image(self._file(index), self.location(index), side)
+                pixels[place] = preprocessing.fit_image(image)
+            except MalcomError as error:
+                readable[place] = False
+                skipped.append((index, str(error)))
+        return Batch(pixels[readable], indices[readable], skipped)
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        sizes = []
+        for index in indices.tolist():
+            with suppress(MalcomError):
+                sizes.append(image_size(self._file(index)))
+        return sizes
+
+
+class _Subset(ImageSet):
+    def __init__(self, whole: ImageSet, indices: np.ndarray) -> None:
+        labels = None if whole.labels is None else whole.labels[indices]
+        super().__init__(whole.source, len(indices))
+        self.labels, self.classes = labels, whole.classes
+        self._whole, self._indices = whole, indices
+
+    def name(self, index: int) -> str:
+        return self._whole.name(int(self._indices[index]))
+
+    def location(self, index: int) -> str:
+        return self._whole.location(int(self._indices[index]))
+
+    def take(self, indices: Indices) -> ImageSet:
+        return _Subset(self._whole, self._indices[self._checked(indices)])
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        wanted = self._indices[indices]
+        batch = self._whole._read(wanted, preprocessing)
+        if not batch.skipped:
+            return Batch(batch.pixels, indices, [])
+        messages = dict(batch.skipped)
+        lost = np.isin(wanted, list(messages))
+        skipped = [(int(index), messages[self._indices[index]]) for index in indices[lost]]
+        return Batch(batch.pixels, indices[~lost], skipped)
+
+    def _hash_images(self) -> str:
+        return digest(self._whole._hash_some(self._indices), self._indices)
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        return self._whole._sizes(self._indices[indices])
+
+
+class JoinedSet(ImageSet):
+    """Several sets end to end, without labels. Each image is named by its location."""
+
+    def __init__(self, parts: Sequence[ImageSet], source: str) -> None:
+        self._parts = list(parts)
+        self._starts = np.cumsum([0, *map(len, parts)])
+        super().__init__(source, int(self._starts[-1]))
+
+    def name(self, index: int) -> str:
+        return self.location(index)
+
+    def location(self, index: int) -> str:
+        owner = int(np.searchsorted(self._starts, index, side="right")) - 1
+        return self._parts[owner].location(index - int(self._starts[owner]))
+
+    def _runs(self, indices: np.ndarray) -> list[tuple[ImageSet, int, np.ndarray]]:
+        """(part, its first index here, its own indices) for each run of indices within one part."""
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        cuts = np.flatnonzero(np.diff(owners)) + 1
+        runs = zip(np.split(owners, cuts), np.split(indices, cuts), strict=True)
+        starts = self._starts.tolist() if len(indices) else []
+        return [(self._parts[own[0]], starts[own[0]], run - starts[own[0]]) for own, run in runs if len(run)]
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        pixels = [np.empty((0, *preprocessing.size, preprocessing.channels), np.uint8)]
+        kept, skipped = [indices[:0]], []
+        for part, start, own in self._runs(indices):
+            batch = part._read(own, preprocessing)
+            pixels.append(batch.pixels)
+            kept.append(batch.indices + start)
+            skipped += [(index + start, message) for index, message in batch.skipped]
+        return Batch(np.concatenate(pixels), np.concatenate(kept), skipped)
+
+    def _hash_images(self) -> str:
+        return digest([part.fingerprint() for part in self._parts])
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        return [size for part, _, own in self._runs(indices) for size in part._sizes(own)]

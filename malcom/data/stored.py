@@ -1,0 +1,98 @@
+"""Arrays that stay on disk, and plain copies of compressed files."""
+
+import hashlib
+import math
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from malcom.data import limits
+from malcom.data.fingerprints import check_unchanged, file_state, hash_files, remembered
+from malcom.data.layouts import chunks
+from malcom.errors import MalcomError
+from malcom.paths import cache_folder
+from malcom.storage import atomic_write, digest
+
+COPY_BYTES = 1 << 20
+# A compressed array up to this size is unpacked into memory; a larger one into the cache.
+IN_MEMORY_BYTES = 64 << 20
+
+
+class StoredArray:
+    """An array from a file, indexed by an array of rows.
+
+    Rows are read when asked for, not mapped: mapped pages would pile up in the process's memory.
+    """
+
+    def __init__(
+        self, store: Path | bytes, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool = False
+    ) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._store, self._offset, self._fortran = store, offset, fortran
+        self._state = file_state(store) if isinstance(store, Path) else (len(store),)
+        self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
+        if offset + math.prod(shape) * dtype.itemsize > self._state[0]:
+            raise EOFError(f"too short for an array of shape {shape}")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        store = self._store
+        if isinstance(store, bytes):
+            flat = np.frombuffer(store, self.dtype, math.prod(self.shape), self._offset)
+            return flat.reshape(self.shape, order="F" if self._fortran else "C")[rows]
+        check_unchanged(store, self._state)
+        if self._fortran:  # Its rows are scattered through the whole file.
+            return np.asarray(np.memmap(store, self.dtype, "r", self._offset, self.shape, "F")[rows])
+        content = np.empty((len(rows), self._row_bytes), np.uint8)
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
+        with store.open("rb") as file:
+            for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
+                file.seek(self._offset + int(rows[start]) * self._row_bytes)
+                file.readinto(content[start:end].data)
+        return content.view(self.dtype).reshape(len(rows), *self.shape[1:])
+
+    def fingerprint(self) -> str:
+        if isinstance(self._store, bytes):
+            return digest(self._hash())
+        return remembered([self._store], f"array at {self._offset}", self._hash)
+
+    def _hash(self) -> str:
+        hasher = hashlib.sha256()
+        for _, chunk in chunks(self):
+            hasher.update(np.ascontiguousarray(chunk).data)
+        return hasher.hexdigest()
+
+
+def cached_copy(packed: Path, part: str, write: Callable[[IO[bytes]], None]) -> Path:
+    """The file in the cache that `write` fills, once, with a part of `packed`."""
+    copy = cache_folder() / "unpacked" / digest(hash_files([str(packed)]), part)
+    if not copy.is_file():
+        with atomic_write(copy) as scratch, scratch.open("wb") as target:
+            write(target)
+    return copy
+
+
+def unpacked(packed: Path, part: str, stream: IO[bytes], size: int) -> Path | bytes:
+    """The next `size` bytes of a stream that decompresses `packed`, in a form that allows random access."""
+    limits.check_unpacked_size(size, packed.stat().st_size, packed)
+    if size <= IN_MEMORY_BYTES:
+        return stream.read(size)
+
+    def write(target: IO[bytes]) -> None:
+        check_room(size, packed)
+        while chunk := stream.read(min(COPY_BYTES, size - target.tell())):
+            target.write(chunk)
+
+    return cached_copy(packed, part, write)
+
+
+def check_room(size: int, packed: Path) -> None:
+    if size > shutil.disk_usage(cache_folder()).free:
+        raise MalcomError(
+            f"There is no room to unpack {packed}. Set MALCOM_CACHE to a folder on a larger disk."
+        )
