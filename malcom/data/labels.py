@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from malcom.data.sets import ImageSet
 
 NO_LABEL = -1
+# What a table may call its column of labels, the likeliest first.
+LABEL_WORDS = (
+    *("label", "labels", "fine_label", "class", "target", "category", "y"),
+    *("label_name", "class_name", "label_id", "class_id", "class_index"),
+)
 Labelling = tuple[np.ndarray | None, tuple[str, ...] | None]
 """An int64 label for each image and the names of the classes; either may be absent."""
 

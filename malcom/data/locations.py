@@ -8,16 +8,19 @@ from malcom.errors import MalcomError
 
 
 def resolve(source: str | Path, folder: Path = Path()) -> Path:
-    """Where a path leads from `folder`. `~` expands, and backslashes separate folders on any system.
+    """Where a path leads from `folder`. `~` expands, and backslashes separate folders on any system."""
+    return folder / respell(str(source), folder)
 
-    Accents match whether they are stored composed or, as macOS may, decomposed.
-    """
-    text = str(source)
-    forward = text.replace("\\", "/")
-    spellings = [forward, text, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD"))]
+
+def respell(name: str, folder: Path) -> str:
+    """A path as this system spells it. Accents match whether composed or, as macOS may store them, not."""
+    if name.isascii() and "\\" not in name and not name.startswith("~"):
+        return name
+    forward = name.replace("\\", "/")
     # os.path's functions, unlike Path's, take an unknown user or an overlong name without raising.
-    paths = [folder / os.path.expanduser(spelling) for spelling in dict.fromkeys(spellings)]  # noqa: PTH111
-    return next(filter(os.path.exists, paths), paths[0])
+    spellings = [os.path.expanduser(forward), forward, name]  # noqa: PTH111
+    spellings += [unicodedata.normalize(form, spellings[0]) for form in ("NFC", "NFD")]
+    return next((found for found in spellings if os.path.exists(folder / found)), spellings[0])  # noqa: PTH110
 
 
 def check_inside(path: str | Path, confine: Path | None, shown: object = None) -> None:

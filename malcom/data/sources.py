@@ -1,51 +1,186 @@
 """Open images in whichever format they come. `docs/images.md` lists the formats."""
 
+import gzip
 import lzma
 import os
+import re
 import struct
 import tarfile
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from malcom.data import cifar, downloads, generated
-from malcom.data.folders import FileSet, Listing, arrange, list_folder
-from malcom.data.images import is_image_name
+from malcom.data import archives, cifar, downloads, generated, idx
+from malcom.data.folders import FileSet, arrange, list_folder
+from malcom.data.images import image_size, is_image_name
+from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
 from malcom.data.numpy_files import open_npy, open_npz
 from malcom.data.sets import EncodedSet, ImageSet, JoinedSet
+from malcom.data.splits import files_of_split
 from malcom.data.svhn import open_mat
 from malcom.errors import MalcomError
 
 DAMAGE = (
-    EOFError,
-    ValueError,
-    struct.error,
-    zlib.error,
-    lzma.LZMAError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
+    *(EOFError, ValueError, NotImplementedError, struct.error, tokenize.TokenError),
+    *(zlib.error, lzma.LZMAError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile),
+)
+COMPRESSED_STARTS = (idx.GZIP_MAGIC, b"BZh", b"\xfd7zXZ")
+PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+FORMATS = (
+    "a folder, an image, a zip or tar archive, .npy, .npz, CIFAR's batches, SVHN's .mat, an idx file, "
+    "parquet, or a list in .txt or .csv"
 )
 
 
-def open_images(source, folder=Path(), *, split=None, confine=None):
-    if str(source).startswith(downloads.PREFIX):
-        path, split = downloads.locate(str(source))
+def open_images(
+    source: str | Path, folder: Path = Path(), *, split: str | None = None, confine: Path | None = None
+) -> ImageSet:
+    """Open a path, relative to `folder`, or a built-in set such as `torchvision:cifar10-test`.
+
+    `split` ("train", "test", "validation" or "all") chooses within a source that holds several, unless
+    the source ends in its own choice, as `mnist.npz#test`. Nothing outside `confine` is read.
+    """
+    text = str(source)
+    if text.startswith(generated.PREFIX):
+        raise MalcomError(
+            f"{text} is made from a pair's test images, so it serves only as an OOD set of a pair."
+        )
+    if text.startswith(downloads.PREFIX):
+        path, split = downloads.locate(text)
+        confine = None
+    elif not text.strip() or "\0" in text:
+        raise MalcomError(f"{text!r} is not a path to images.")
     else:
         path = resolve(source, folder)
-    if path.is_dir():
-        listing = list_folder(path, confine)
-        names, labelling = arrange(
-            Listing([n for n in listing.files if is_image_name(n)], []), path, split, False
-        )
+        if (chosen := re.fullmatch(r"(.+)#(\w+)", text)) and not os.path.lexists(path):
+            path, split = resolve(chosen[1], folder), chosen[2].lower()
+    check_inside(path, confine, text)
+    try:
+        if path.is_dir():
+            return _open_folder(path, split, confine)
+        if path.is_file():
+            return _open_file(path, folder, split, confine)
+        raise MalcomError(f"{path} is not a file or folder." if path.exists() else f"{path} does not exist.")
+    except MalcomError:
+        raise
+    except DAMAGE as error:
+        raise MalcomError(f"{path} is cut off or damaged ({error}).") from error
+    except OSError as error:
+        raise MalcomError(f"{path} cannot be read: {error.strerror or error}.") from error
+
+
+def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None = None) -> ImageSet:
+    """Any mix of sources as one set, in the order given, each image named by its path.
+
+    A path that cannot be opened counts as one image, which is skipped when it is read.
+    """
+    parts: list[ImageSet] = []
+    for path in [paths] if isinstance(paths, str | Path) else paths:
+        try:
+            if is_image_name(str(path)) and os.path.isfile(path):  # noqa: PTH113
+                check_inside(path, confine)
+                parts.append(FileSet(Path(), [str(path)], str(path)))  # under its name exactly as given
+            else:
+                parts.append(open_images(path, split="all", confine=confine))
+        except MalcomError as error:
+            parts.append(_Unopened(str(path), str(error)))
+    if not parts:
+        raise MalcomError("No image files were given.")
+    return JoinedSet(parts, parts[0].source if len(parts) == 1 else f"{len(parts):,} paths")
+
+
+def _open_file(path: Path, folder: Path, split: str | None, confine: Path | None) -> ImageSet:
+    """Go by a file's first bytes where they tell, and otherwise by its name."""
+    with path.open("rb") as file:
+        start = file.read(tarfile.BLOCKSIZE)
+    suffix = path.suffix.lower()
+    if is_image_name(path.name):
+        return FileSet(path.parent, [path.name], str(path))
+    if not start:
+        raise MalcomError(f"{path} is empty.")
+    if start.startswith(b"version https://git-lfs"):
+        raise MalcomError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
+    if suffix in LIST_SUFFIXES:
+        return open_list(path, folder, confine)
+    if start.startswith(b"\x93NUMPY"):
+        return open_npy(path, confine)
+    if start.startswith((b"PK\3\4", b"PK\5\6")) or suffix == ".zip":
+        return open_npz(path, split) if suffix == ".npz" else archives.open_zip(path, split)
+    if start.startswith(b"PAR1") or suffix == ".parquet":
+        from malcom.data.parquet import ParquetSet
+
+        return ParquetSet([path], str(path))
+    if suffix == ".mat":
+        return open_mat(path)
+    if cifar.BATCH_NAME.fullmatch(path.name) or start.startswith(PICKLE_STARTS):
+        return cifar.open_batch(path, confine)
+    if start.startswith(idx.GZIP_MAGIC):
+        with gzip.open(path) as stream:
+            start = stream.read(4) if idx.starts_as_idx(stream.peek(4)) else start
+    if idx.starts_as_idx(start):
+        return idx.open_idx(path, confine)
+    if start.startswith(COMPRESSED_STARTS) or start[257:262] == b"ustar" or suffix == ".tar":
+        return _open_tar(path, start.startswith(COMPRESSED_STARTS), split)
+    with suppress(MalcomError):
+        image_size(path)
+        return FileSet(path.parent, [path.name], str(path))
+    raise MalcomError(f"{path} is damaged, or in no known format. Images can be {FORMATS}.")
+
+
+def _open_tar(path: Path, compressed: bool, split: str | None) -> ImageSet:
+    try:
+        return archives.open_tar(path, compressed, split)
+    except archives.NoImages:
+        if batches := cifar.open_batch_archive(path, split):
+            return batches
+        raise
+
+
+def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSet:
+    listing = list_folder(path, confine)
+    if shards := [name for name in listing.files if name.lower().endswith(".parquet")]:
+        from malcom.data.parquet import ParquetSet, has_images
+
+        if shards := [name for name in shards if has_images(path / name)]:
+            return ParquetSet([path / name for name in files_of_split(shards, split, path)], str(path))
+    if images := [name for name in listing.files if is_image_name(name)]:
+        names, labelling = arrange(listing._replace(files=images), path, split, wrapped=False)
         return FileSet(path, names, str(path), *labelling)
-    if path.suffix == ".npz":
-        return open_npz(path, split)
-    return FileSet(Path(), [str(path)], str(path))
+    homes = {(path / name).parent for name in listing.files if cifar.BATCH_NAME.fullmatch(Path(name).name)}
+    if len(homes) == 1:
+        return cifar.open_batch_folder(homes.pop(), split, confine)
+    # torchvision keeps each idx file both packed and unpacked.
+    found = {
+        name.removesuffix(".gz"): name for name in reversed(listing.files) if idx.IMAGES_NAME.search(name)
+    }
+    if found and len(chosen := files_of_split(sorted(found.values()), split, path)) == 1:
+        return idx.open_idx(path / chosen[0], confine)
+    others = (
+        f" To use another kind of file, such as {printable(listing.files[0])}, name it."
+        if listing.files
+        else ""
+    )
+    raise MalcomError(f"{path} holds no image files.{others}")
 
 
-def open_files(paths):
-    return JoinedSet([open_images(path, split="all") for path in paths], "the files")
+class _Unopened(EncodedSet):
+    """Stands for a path that could not be opened, so that it is reported in its turn."""
+
+    def __init__(self, source: str, message: str) -> None:
+        super().__init__(printable(source), 1)
+        self._message = printable(message)
+
+    def location(self, index: int) -> str:
+        return self.source
+
+    def _file(self, index: int) -> bytes:
+        raise MalcomError(self._message)
+
+    def _hash_images(self) -> str:
+        return "unreadable"

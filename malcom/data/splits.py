@@ -1,5 +1,6 @@
 """Choose between the training and test images of a source that holds both."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from typing import TypeVar
@@ -36,3 +37,13 @@ def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T
             return parts[name]
     names = sorted(parts)
     raise MalcomError(f"{source} holds the splits {', '.join(names)}. Name one, as in {source}#{names[0]}")
+
+
+def files_of_split(names: list[str], split: str | None, source: object) -> list[str]:
+    """Those of the files, named like `data/test-00001.parquet`, that belong to `split`."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        words = reversed(re.findall(r"[a-z0-9]+", name.lower()))
+        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), "other")
+        groups.setdefault(group, []).append(name)
+    return names if split == "all" else choose_split(groups, split, source)

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
@@ -12,7 +11,6 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files, remembered
 from malcom.data.layouts import chunks
-from malcom.errors import MalcomError
 from malcom.paths import cache_folder
 from malcom.storage import atomic_write, digest
 
@@ -31,7 +29,8 @@ class StoredArray:
         self, store: Path | bytes, offset: int, shape: tuple[int, ...], dtype: np.dtype, fortran: bool = False
     ) -> None:
         self.shape, self.dtype = shape, dtype
-        self._store, self._offset, self._fortran = store, offset, fortran
+        self._store = store.absolute() if isinstance(store, Path) else store
+        self._offset, self._fortran = offset, fortran
         self._state = file_state(store) if isinstance(store, Path) else (len(store),)
         self._row_bytes = math.prod(shape[1:]) * dtype.itemsize
         if offset + math.prod(shape) * dtype.itemsize > self._state[0]:
@@ -84,15 +83,7 @@ def unpacked(packed: Path, part: str, stream: IO[bytes], size: int) -> Path | by
         return stream.read(size)
 
     def write(target: IO[bytes]) -> None:
-        check_room(size, packed)
         while chunk := stream.read(min(COPY_BYTES, size - target.tell())):
             target.write(chunk)
 
     return cached_copy(packed, part, write)
-
-
-def check_room(size: int, packed: Path) -> None:
-    if size > shutil.disk_usage(cache_folder()).free:
-        raise MalcomError(
-            f"There is no room to unpack {packed}. Set MALCOM_CACHE to a folder on a larger disk."
-        )

@@ -1,0 +1,184 @@
+"""Text lists of `path label`, as scripts, people and spreadsheets write them."""
+
+import csv
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from malcom.data import limits
+from malcom.data.folders import FileSet
+from malcom.data.images import IMAGE_SUFFIXES, is_image_name
+from malcom.data.labels import LABEL_WORDS, Labelling, labels_from_names
+from malcom.data.locations import check_inside, respell
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.text import read_text
+
+LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+SEPARATORS = "\t;,|"
+QUOTES = "\"'“”„‘’"
+INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+NAMES_IMAGE = re.compile(rf"(?:{SUFFIX})(?=$|[\s{SEPARATORS}{QUOTES}])", re.IGNORECASE)
+QUOTED = re.compile(rf"[{QUOTES}](.*?)[{QUOTES}](?=$|[\s{SEPARATORS}])")
+PATH_HEADING = re.compile(r"(image|img|file|relative)?(s|path|file|name|filename|id)?")
+WHOLE_NUMBER = re.compile(r"([-+−]?\d{1,15})(?:[.,]0*)?")
+NOT_A_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+ROOT_SAMPLE = 50
+
+
+class Columns(NamedTuple):
+    separator: str
+    headings: list[str]
+    label: int | None
+
+
+def open_list(path: Path, folder: Path = Path(), confine: Path | None = None) -> FileSet:
+    """Paths start from the list's folder; failing that, from one of a few usual places such as `folder`."""
+    names, labels = [], []
+    for name, label in _entries(read_text(path, limits.MAX_LIST_BYTES), path):
+        names.append(name)
+        labels.append(label)
+        limits.check_file_count(len(names), path)
+    if not names:
+        raise MalcomError(f"{path} lists no image files. Each line should be a path and a label: cat/1.jpg 3")
+    root = _find_root(names, path, folder, confine)
+    names = [respell(name, root) for name in names]
+    for name in names if confine else ():
+        check_inside(root / name, confine, f"{name} in {path}")
+    return FileSet(root, names, str(path), *_labelling(labels))
+
+
+def _entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
+    """(path, label as written) for each line. Above the first image, lines are a header or a title."""
+    columns, headings, started = None, [], False
+    for number, raw in enumerate(INVISIBLE.sub("", text).split("\n"), start=1):
+        line = raw.strip()
+        if not line.strip(SEPARATORS + QUOTES + " ") or _is_comment(line, path.parent):
+            continue
+        try:
+            if NAMES_IMAGE.search(line):
+                started = True
+                yield _by_columns(raw, columns) if columns else _by_suffix(line)
+            elif line in headings:  # Lists that were joined repeat their header.
+                continue
+            elif started:
+                raise MalcomError("it names no image file")
+            elif (found := _header(raw)) or _is_plain_header(line) or line.startswith("sep="):
+                columns = found or columns
+                headings.append(line)
+            elif NAMES_IMAGE.search(text):
+                message = f"{path}, line {number}, names no image file and was passed over: {line[:200]}"
+                warnings.warn(message, MalcomWarning, stacklevel=2)
+            else:
+                return
+        except (MalcomError, csv.Error) as error:
+            raise MalcomError(f"{path}, line {number}: {error}. The line reads: {line[:200]}") from error
+
+
+def _is_comment(line: str, folder: Path) -> bool:
+    if not line.startswith("#"):
+        return False
+    image = NAMES_IMAGE.search(line)
+    return not (image and ".." not in line and os.path.isfile(folder / line[: image.end()]))  # noqa: PTH113
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", heading.lower())
+
+
+def _is_plain_header(line: str) -> bool:
+    return bool(PATH_HEADING.fullmatch(_plain(_unquoted(line.split()[0]))))
+
+
+def _header(line: str) -> Columns | None:
+    separator = max(SEPARATORS, key=line.count)
+    if separator not in line:
+        return None
+    headings = [_plain(cell) for cell in _cells(line, separator)]
+    named = [place for place, heading in enumerate(headings) if heading]
+    paths = [place for place in named if PATH_HEADING.fullmatch(headings[place])]
+    labels = [headings.index(word) for word in map(_plain, LABEL_WORDS) if word in headings]
+    if not (paths or labels or len(named) == 2):
+        return None
+    return Columns(separator, headings, labels[0] if labels else None)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [_unquoted(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _by_columns(line: str, columns: Columns) -> tuple[str, str]:
+    cells = _cells(line, columns.separator)
+    named = [place for place, heading in enumerate(columns.headings) if heading]
+    images = [place for place, cell in enumerate(cells) if is_image_name(cell)]
+    if any(cells[len(columns.headings) :]) or not images:
+        if named == [0, 1] and columns.label != 0:  # a separator within a path that is not in quotes
+            return _by_suffix(line.strip())
+        raise MalcomError("its cells do not fit the header")
+    label = columns.label
+    if label is None:
+        others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
+        others = [place for place in others if place != images[0]]
+        if len(others) > 1:
+            raise MalcomError("which column holds the label is not clear; head it label")
+        label = others[0] if others else None
+    return cells[images[0]], cells[label] if label is not None and label < len(cells) else ""
+
+
+def _by_suffix(line: str) -> tuple[str, str]:
+    """The path is in quotes, or ends with its image suffix; so it may hold spaces and separators."""
+    line = line.lstrip(SEPARATORS + " ")
+    if (quoted := QUOTED.match(line)) and is_image_name(quoted[1].strip()):
+        name, rest = quoted[1].strip().replace('""', '"'), line[quoted.end() :]
+    elif quoted and quoted.end() == len(line.rstrip(SEPARATORS)):  # a spreadsheet quoted the whole line
+        return _by_suffix(quoted[1].replace('""', '"'))
+    else:
+        ends = [image.end() for image in NAMES_IMAGE.finditer(line)]
+        remark = line.find(" # ", ends[0])
+        end = max(end for end in ends if remark < 0 or end <= remark)
+        name, rest = line[:end], line[end:]
+    rest = rest.lstrip(" \xa0")
+    separator = rest[0] if rest and rest[0] in SEPARATORS else None
+    rest = rest.strip(SEPARATORS + " \xa0")
+    if (quoted := QUOTED.match(rest)) and re.fullmatch(r"(\s+#.*)?", rest[quoted.end() :]):
+        return name, quoted[1].strip()
+    label = re.split(r"(?:^|\s)#\s|\s#", rest, maxsplit=1)[0].strip() if "#" in rest else rest
+    if (separator and separator in label) or re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
+        raise MalcomError(
+            "there is more than one value after the path; add a header that names the label column"
+        )
+    return name, label
+
+
+def _unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
+
+
+def _labelling(labels: list[str]) -> Labelling:
+    numbers = {label: WHOLE_NUMBER.fullmatch(label) for label in set(labels)}
+    values = {label: int(found[1].replace("−", "-")) for label, found in numbers.items() if found}
+    if all(label in values or label.lower() in ("", *NOT_A_NUMBER) for label in numbers):
+        return np.array([values.get(label, -1) for label in labels], np.int64), None
+    return labels_from_names([None if values.get(label, 0) < 0 else label for label in labels])
+
+
+def _find_root(names: list[str], path: Path, folder: Path, confine: Path | None) -> Path:
+    home = path.parent
+    sample = names[:: max(1, len(names) // ROOT_SAMPLE)]
+    for name in sample:  # first, so that the answer does not tell what exists outside
+        check_inside(home / respell(name, home), confine, f"{name} in {path}")
+    for root in (home, folder, home / path.stem, home / "images", home.absolute().parent):
+        if confine and not root.resolve().is_relative_to(confine.resolve()):
+            continue
+        if any(os.path.isfile(root / respell(name, root)) for name in sample):  # noqa: PTH113
+            return root
+    raise MalcomError(
+        f"The images that {path} lists were not found: there is no {home / names[0]}. "
+        "Paths start from the list's folder."
+    )
