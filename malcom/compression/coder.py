@@ -7,11 +7,15 @@ from functools import cache, cached_property
 import numpy as np
 
 from malcom.compression.hilbert import scan_order
-from malcom.compression.kernel import lzw_length, most_nodes
-from malcom.compression.lockstep import LANES, walk_channels
+from malcom.compression.kernel import lzw_length
+from malcom.compression.lockstep import LANES, Lockstep, plane_size
 from malcom.compression.quantizer import quantize
 from malcom.compression.symbols import as_symbols, check_levels
+from malcom.compression.tncd import pair_lengths
 from malcom.errors import MalcomError
+
+# Huge maps with a wide alphabet would need gigabytes of trie; past this, strings go one at a time.
+MAX_TRIE_SLOTS = 1 << 24
 
 
 class LayerCoder:
@@ -34,10 +38,8 @@ class LayerCoder:
         if np.shape(reference) != shape:
             raise MalcomError(f"The reference must be symbols of shape {shape}, not {np.shape(reference)}.")
         self.reference = as_symbols(np.ravel(reference), self.levels).reshape(shape)
-        padded = np.pad(self.reference, ((0, -self.channels % LANES), (0, 0)), mode="edge")
-        self._lanes = (
-            padded.reshape(-1, LANES, shape[1]).transpose(0, 2, 1).reshape(-1, LANES * shape[1]).copy()
-        )
+        fits = LANES * self.levels * plane_size(self.order.size, self.levels) <= MAX_TRIE_SLOTS
+        self._lockstep = Lockstep(self.thresholds, self.order, self.reference) if fits else None
 
     @cached_property
     def c_y(self) -> np.ndarray:
@@ -53,31 +55,21 @@ class LayerCoder:
     def lengths(self, maps: np.ndarray, threads: int = 1) -> np.ndarray:
         """C(x), C(xy) and C(yx), int32 (3, N, C), of maps (N, C, H, W). Channels-last is fastest."""
         maps = self._checked(maps)
-        first, *others = np.array_split(maps, max(1, min(threads, len(maps))))
-        jobs = [_pool(os.getpid()).submit(self._lengths, part) for part in others]
-        return np.concatenate([self._lengths(first), *(job.result() for job in jobs)], axis=1)
+        if not len(maps):
+            return np.empty((3, 0, self.channels), np.int32)
+        work = self._lockstep.lengths if self._lockstep else self._one_by_one
+        share = -(-len(maps) // max(1, threads))
+        others = range(share, len(maps), share)
+        jobs = [_pool(os.getpid()).submit(work, maps[first : first + share]) for first in others]
+        return np.concatenate([work(maps[:share]), *(job.result() for job in jobs)], axis=1)
 
-    def _lengths(self, maps: np.ndarray) -> np.ndarray:
-        size = self.order.size
-        cells = quantize(maps.reshape(len(maps), self.channels, size), self.thresholds)
-        nodes = most_nodes(2 * size, self.levels)
-        blank = np.tile(
-            np.arange(self.levels, dtype=np.uint16 if nodes <= 1 << 16 else np.uint32).repeat(LANES), nodes
-        )
-        out = np.empty((len(maps), self.channels, 3), np.int32)
-        walk_channels(
-            cells.reshape(len(maps), self.channels * size),
-            self.order.astype(np.uint64),
-            size,
-            self._lanes,
-            self.levels,
-            blank,
-            blank.copy(),
-            blank.copy(),
-            np.empty(size * LANES, np.uint8),
-            out,
-        )
-        return out.transpose(2, 0, 1).copy()
+    def _one_by_one(self, maps: np.ndarray) -> np.ndarray:
+        lengths = np.empty((3, len(maps), self.channels), np.int32)
+        for image, strings in enumerate(self.symbols(maps)):
+            for channel, (x, y) in enumerate(zip(strings, self.reference, strict=True)):
+                c_x, _, c_xy, c_yx = pair_lengths(x, y, self.levels)
+                lengths[:, image, channel] = c_x, c_xy, c_yx
+        return lengths
 
     def _checked(self, maps: np.ndarray) -> np.ndarray:
         maps = np.asarray(maps, np.float32)
