@@ -1,0 +1,5 @@
+import sys
+
+from malcom.cli import main
+
+sys.exit(main())

@@ -1,0 +1,84 @@
+"""Results on disk, under keys made from content. One job runs for a key, across threads and processes."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.paths import cache_folder
+from malcom.storage import load_arrays, save_arrays
+
+Entry = tuple[dict[str, np.ndarray], dict[str, Any]]
+
+MAX_BYTES = 20 << 30
+ABANDONED_AFTER_SECONDS = 3600
+
+
+def has(key: str) -> bool:
+    return _path(key).is_file()
+
+
+def load(key: str) -> Entry | None:
+    """None if the entry is missing or damaged: either way it is computed again."""
+    try:
+        entry = load_arrays(_path(key))
+    except MalcomError:
+        return None
+    with suppress(OSError):
+        _path(key).touch()  # the least recently used entries go first
+    return entry
+
+
+def store(key: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
+    """Keep a result if the disk allows; the work is not lost if it does not."""
+    try:
+        save_arrays(_path(key), arrays, header)
+    except MalcomError as error:
+        message = f"Results are not being cached in {cache_folder()}. MALCOM_CACHE can name another folder."
+        warnings.warn(f"{message} ({error.__cause__})", MalcomWarning, stacklevel=2)
+    else:
+        with suppress(OSError):
+            _prune(_path(key))
+
+
+def arrays(key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """The arrays under a key, computed and stored if they are not there."""
+    with exclusive([key]):
+        if entry := load(key):
+            return entry[0]
+        computed = compute()
+        store(key, computed, {})
+        return computed
+
+
+@contextmanager
+def exclusive(keys: Iterable[str]) -> Iterator[None]:
+    """Wait for whoever is computing these keys. The system frees the locks of a process that dies."""
+    with ExitStack() as locks:
+        for key in sorted(set(keys)):
+            with suppress(OSError, NotImplementedError):  # no cache, so nothing to guard
+                _path(key).parent.mkdir(parents=True, exist_ok=True)
+                locks.enter_context(FileLock(_path(key).with_suffix(".lock")))
+        yield
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / "features" / f"{key}.safetensors"
+
+
+def _prune(newest: Path) -> None:
+    for scratch in newest.parent.glob(".*"):
+        if time.time() - scratch.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+            scratch.unlink()
+    entries = sorted(newest.parent.glob("*.safetensors"), key=lambda path: path.stat().st_mtime, reverse=True)
+    total = 0
+    for path in entries:
+        total += path.stat().st_size
+        if total > MAX_BYTES and path != newest:
+            path.unlink()

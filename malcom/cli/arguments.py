@@ -1,0 +1,97 @@
+"""What the command line accepts."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from malcom.version import __version__
+
+PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10) or a pair file"
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="malcom",
+        description="Tell whether an image is unlike what a trained CNN has seen, and see why.",
+        epilog="With no command, opens the dashboard.",
+    )
+    parser.add_argument("--version", action="version", version=f"malcom {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        added.add_argument("--device", default="auto", help="auto (the default), cpu, cuda, cuda:1 or mps")
+        return added
+
+    dashboard = command("dashboard", "open the dashboard in a browser")
+    dashboard.add_argument("pairs", nargs="*", metavar="PAIR", help=PAIR_HELP)
+    dashboard.add_argument(
+        "--port", type=_whole(1, 65535), metavar="N", help="default: the first free one from 8501"
+    )
+    dashboard.add_argument(
+        "--host", default="127.0.0.1", metavar="ADDRESS", help="default: 127.0.0.1, this computer only"
+    )
+    dashboard.add_argument(
+        "--read-only", action="store_true", help="for a classroom: visitors start no long job"
+    )
+    dashboard.add_argument("--no-browser", action="store_true", help="only print the address")
+
+    evaluate = command("evaluate", "compare the detectors on a pair's OOD sets")
+    _add_pair(evaluate)
+    evaluate.add_argument("--detectors", metavar="a,b", help="default: all")
+    evaluate.add_argument(
+        "--limit", type=_whole(1), metavar="N", help="score a sample of N images from each set"
+    )
+    evaluate.add_argument(
+        "--repeats", type=_whole(1), default=1, metavar="N", help="mean and spread over N references"
+    )
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--scores", type=Path, metavar="FILE", help="write every image's scores as CSV")
+
+    fit = command("fit", "fit and calibrate a detector on a pair, and save it")
+    _add_pair(fit)
+    fit.add_argument("--out", type=Path, required=True, metavar="FILE")
+    fit.add_argument("--detector", default="malcom-fused", metavar="NAME", help="default: malcom-fused")
+    fit.add_argument("--false-alarm-rate", type=float, default=0.05, metavar="R", help="default: 0.05")
+
+    score = command("score", "give a saved detector's verdict on images")
+    score.add_argument("file", type=Path, metavar="FILE", help="a detector made by malcom fit")
+    score.add_argument("paths", nargs="+", metavar="PATH", help="images, folders, archives or arrays")
+    score.add_argument("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood")
+    score.add_argument(
+        "--weights", type=Path, metavar="FILE", help="the network's checkpoint, if it has moved"
+    )
+    score.add_argument(
+        "--allow-code", action="store_true", help="let the detector run the Python file that it names"
+    )
+
+    commands.add_parser("video", help="find anomalies in video, across sites")
+
+    if not words or words[0] not in (*commands.choices, "-h", "--help", "--version"):
+        words = ["dashboard", *words]
+    if words[0] not in commands.choices:
+        return parser.parse_args(words)
+    return commands.choices[words[0]].parse_intermixed_args(words[1:], argparse.Namespace(command=words[0]))
+
+
+def _add_pair(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "pair", nargs="?", default="fashion", metavar="PAIR", help=f"{PAIR_HELP}; default: fashion"
+    )
+    parser.add_argument(
+        "--fit-size", type=_whole(2), metavar="N", help="fit on a sample of N training images"
+    )
+    parser.add_argument(
+        "--seed", type=_whole(0), default=0, metavar="N", help="for the samples and the reference"
+    )
+    parser.add_argument("--download", action="store_true", help="fetch missing data sets without asking")
+
+
+def _whole(least: int, most: int | None = None) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.isdecimal() or int(text) < least or (most and int(text) > most):
+            bounds = f"from {least} to {most}" if most else f"of {least} or more"
+            raise argparse.ArgumentTypeError(f"needs a whole number {bounds}, not {text!r}")
+        return int(text)
+
+    return convert

@@ -1,0 +1,148 @@
+"""What each command does. Results go to stdout, all else to stderr."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from malcom.data import downloads
+from malcom.detectors import DETECTORS, check_detector_name
+from malcom.detectors.calibration import check_rate
+from malcom.detectors.saving import load
+from malcom.errors import MalcomError
+from malcom.launcher import serve
+from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
+from malcom.report import make_report, scores_csv
+from malcom.storage import atomic_write
+from malcom.terminal import progress_bars
+from malcom.text import csv_text
+
+
+def dashboard(options: Namespace) -> int:
+    serve(
+        options.pairs,
+        host=options.host,
+        port=options.port,
+        read_only=options.read_only,
+        open_browser=not options.no_browser,
+        device=options.device,
+    )
+    return 0
+
+
+def evaluate(options: Namespace) -> int:
+    asked = DETECTORS if options.detectors is None else options.detectors.split(",")
+    detectors = list(dict.fromkeys(name.strip().lower() for name in asked))
+    for name in detectors:
+        check_detector_name(name)
+    pair = open_pair(
+        options.pair, seed=options.seed, fit_size=options.fit_size, limit=options.limit, device=options.device
+    )
+    if options.scores:
+        _check_output(options.scores, pair, options.pair)
+    names = [*IN_DISTRIBUTION, *pair.ood_sets]
+    _fetch(pair, names, options.download)
+    with progress_bars() as progress:
+        report = make_report(pair, detectors, options.repeats, progress)
+    print(json.dumps(report.to_dict(), indent=2) if options.json else report.to_text())
+    if options.scores:
+        with atomic_write(options.scores) as scratch:
+            scratch.write_text(scores_csv(pair, detectors), encoding="utf-8", errors="backslashreplace")
+    return _status(pair, names)
+
+
+def fit(options: Namespace) -> int:
+    check_detector_name(options.detector)
+    pair = open_pair(options.pair, seed=options.seed, fit_size=options.fit_size, device=options.device)
+    _check_output(options.out, pair, options.pair)
+    _fetch(pair, IN_DISTRIBUTION, options.download)
+    check_rate(options.false_alarm_rate, len(pair.images("calibration")))
+    with progress_bars() as progress:
+        pair.prepare(IN_DISTRIBUTION, progress)
+    pair.detector(options.detector, options.false_alarm_rate).save(options.out)
+    accuracy = pair.accuracy()
+    flagged = (pair.p_values(options.detector, "test") <= options.false_alarm_rate).mean()
+    fitting, held_out, test = (len(pair.features(name)) for name in IN_DISTRIBUTION)
+    print(f"Saved {options.detector} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).")
+    print(
+        f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {100 * options.false_alarm_rate:g}%."
+    )
+    print(
+        f"It flags {flagged:.1%} of {test:,} other in-distribution images"
+        + ("." if accuracy is None else f", on which the network is {accuracy:.1%} accurate.")
+    )
+    return _status(pair, IN_DISTRIBUTION)
+
+
+def score(options: Namespace) -> int:
+    from malcom.detectors.saving import read
+    from malcom.detectors.verdicts import NO_PREPROCESSING, in_words
+
+    if not read(options.file)[1].get("preprocessing"):
+        raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
+    detector = load(
+        options.file, weights=options.weights, allow_code=options.allow_code, device=options.device
+    )
+    with progress_bars() as progress:
+        verdicts = detector.score_files(options.paths, progress=progress)
+    skipped = len(verdicts.attrs["skipped"])
+    if verdicts.empty:
+        raise MalcomError("No image could be read.")
+    rows = list(verdicts.itertuples(index=False, name=None))
+    if options.csv:
+        print(csv_text(list(verdicts.columns), [(*row[:-1], str(row[-1]).lower()) for row in rows]), end="")
+    else:
+        for path, prediction, _, p_value, ood in rows:
+            line = f"{'OOD   ' if ood else 'normal'}  {path}: {prediction}; {in_words(p_value)}"
+            print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line))
+    if skipped:
+        print(f"Scored {len(rows):,} and skipped {skipped:,}.", file=sys.stderr)
+    return 1 if skipped else 0
+
+
+def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
+    """Before the long work: can the result be written, and without destroying what it is made from?"""
+    definition = pair.definition
+    sources = [
+        definition.train,
+        definition.test,
+        definition.calibration,
+        *definition.near.values(),
+        *definition.far.values(),
+    ]
+    inputs = [Path(pair_file), *(definition.folder / source for source in sources if isinstance(source, str))]
+    if definition.origin:
+        inputs += [file for file in (definition.origin.weights, definition.origin.code_file) if file]
+    if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
+        raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise MalcomError(
+            f"{path} cannot be written: {'it is a folder' if path.is_dir() else f'{folder} is no folder to write in'}."
+        )
+
+
+def _fetch(pair: Pair, names: Sequence[str], agreed: bool) -> None:
+    for source in pair.missing_downloads(names):
+        if (download := downloads.missing(source)) is None:
+            continue  # it came with an earlier one
+        if not agreed and sys.stdin.isatty():
+            print(
+                f"Download {download.title} ({download.megabytes:,.0f} MB)? [y/N] ",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+        if not (agreed or (sys.stdin.isatty() and sys.stdin.readline().strip().lower() in ("y", "yes"))):
+            return  # opening the set then says how to get it
+        with progress_bars() as progress:
+            downloads.download(source, progress)
+
+
+def _status(pair: Pair, names: Sequence[str]) -> int:
+    skipped = [message for name in names for message in pair.features(name).skipped]
+    for message in dict.fromkeys(skipped):
+        print(f"skipped: {message}", file=sys.stderr)
+    return 1 if skipped else 0

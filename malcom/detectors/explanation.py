@@ -1,0 +1,40 @@
+"""Why one image got its score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Explanation:
+    score: float
+    contributions: "pd.DataFrame"
+    """Columns layer, channel, kind and value; the values add up to the score.
+
+    In a Gaussian detector the kind is "gap" or "tncd". In any other it is "part": `layer` then holds
+    the part's name, and `channel` is empty.
+    """
+    parts: Mapping[str, "Explanation"] = field(default_factory=dict)
+    """The explanation of each part that has one of its own, by the part's name."""
+    nearest_class: int | None = None
+    """In a Gaussian detector, the class from whose mean the distance was taken."""
+    woken_channels: Sequence[tuple[str, int]] = ()
+    """Channels that were constant on all fitting images but not on this one. No distance counts them."""
+
+
+def explain_parts(values: Mapping[str, float], parts: Mapping[str, Explanation] | None = None) -> Explanation:
+    """The explanation of a score that is the sum of named `values`."""
+    import pandas as pd
+
+    frame = pd.DataFrame(
+        {
+            "layer": list(values),
+            "channel": pd.array([None] * len(values), dtype="Int64"),
+            "kind": "part",
+            "value": list(values.values()),
+        }
+    )
+    return Explanation(float(sum(values.values())), frame, parts or {})

@@ -1,0 +1,195 @@
+"""The Gaussian model: one mean a class, one covariance for all, and the least squared distance to a mean.
+
+The covariance is never inverted. Features are whitened once, and distances are then plain Euclidean.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+
+from malcom.errors import MalcomError
+
+Chunks = Callable[[], Iterator[np.ndarray]]
+"""Goes through the fitting features, (n, d) float64 at a time, as often as it is called."""
+
+IMAGES_A_FEATURE = 2
+SHRINKAGE = 0.05
+EPSILON = np.finfo(np.float64).eps
+# Deviations this far below the features' size are rounding in the network, not spread.
+FLOAT32_NOISE = 1e-6
+
+
+@dataclass(frozen=True)
+class FullWhitening:
+    """W, where WWᵀ is the pseudo-inverse of the covariance."""
+
+    matrix: np.ndarray
+    deviations: np.ndarray
+
+    @classmethod
+    def fit(cls, covariance: np.ndarray) -> "FullWhitening":
+        values, vectors = np.linalg.eigh(covariance)
+        kept = values > len(values) * EPSILON * values[-1]
+        return cls(
+            np.ascontiguousarray(vectors[:, kept] / np.sqrt(values[kept])), np.sqrt(np.diag(covariance))
+        )
+
+    def __call__(self, offsets: np.ndarray) -> np.ndarray:
+        return offsets @ self.matrix
+
+    def by_feature(self, whitened: np.ndarray) -> np.ndarray:
+        """Turn whitened offsets, keeping their length, so that each axis lies closest to one feature."""
+        return whitened @ self._rotation
+
+    @cached_property
+    def _rotation(self) -> np.ndarray:
+        # The corr-max transformation of Garthwaite and Koch (2016).
+        u, _, qt = np.linalg.svd(self.deviations[:, None] * self.matrix, full_matrices=False)
+        return (u @ qt).T
+
+
+@dataclass(frozen=True)
+class ShrunkWhitening:
+    """For few images: the covariance with its diagonal multiplied by 1 + SHRINKAGE.
+
+    In units of each feature's deviation that is a correlation matrix of rank at most N, plus
+    SHRINKAGE·I. Its inverse square root takes d·N numbers, where a dense factor would take d².
+    """
+
+    scales: np.ndarray
+    axes: np.ndarray
+    gains: np.ndarray
+
+    @classmethod
+    def fit(cls, residuals: Chunks, variances: np.ndarray, count: int) -> "ShrunkWhitening":
+        varies = variances > len(variances) * EPSILON * variances.max()
+        scales = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=varies)
+        if count < len(variances):
+            standard = np.concatenate([chunk * (scales / np.sqrt(count)) for chunk in residuals()])
+            values, vectors = np.linalg.eigh(standard @ standard.T)
+            kept = values > count * EPSILON * values[-1]
+            values = values[kept]
+            axes = standard.T @ (vectors[:, kept] / np.sqrt(values))
+        else:
+            values, axes = np.linalg.eigh(_covariance(residuals, count) * np.outer(scales, scales))
+        gains = np.sqrt(SHRINKAGE / (values + SHRINKAGE)) - 1
+        return cls(scales / np.sqrt(SHRINKAGE), np.ascontiguousarray(axes), gains)
+
+    def __call__(self, offsets: np.ndarray) -> np.ndarray:
+        scaled = offsets * self.scales
+        return scaled + ((scaled @ self.axes) * self.gains) @ self.axes.T
+
+    def by_feature(self, whitened: np.ndarray) -> np.ndarray:
+        """The symmetric root of a correlation matrix is the corr-max transformation already."""
+        return whitened
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    means: np.ndarray
+    """(classes, d)."""
+    classes: np.ndarray
+    """The label of each mean."""
+    whitening: FullWhitening | ShrunkWhitening
+
+    @classmethod
+    def fit(cls, chunks: Chunks, labels: np.ndarray, note: Callable[[str], None]) -> "Gaussian":
+        """Fit in a few sweeps over `chunks`. Departures from the plain model are told to `note`."""
+        count = len(labels)
+        classes, members = np.unique(labels, return_inverse=True)
+        means = _class_means(chunks, members)
+
+        def residuals() -> Iterator[np.ndarray]:
+            return (chunk - means[chunk_members] for chunk, chunk_members in _paired(chunks, members))
+
+        needed = IMAGES_A_FEATURE * means.shape[1]
+        distinct = _count_distinct(chunks, up_to=needed)
+        covariance = _covariance(residuals, count) if distinct >= needed else None
+        if covariance is None:
+            variances = sum(np.einsum("nd,nd->d", chunk, chunk) for chunk in residuals()) / count
+        else:
+            variances = np.diag(covariance)
+        no_spread = np.sqrt(np.max(variances)) <= FLOAT32_NOISE * np.abs(means).max()
+
+        if len(classes) > 1 and (no_spread or count < 2 * len(classes)):
+            note(
+                f"{count:,} fitting images in {len(classes):,} classes show too little spread within a class, "
+                f"so one Gaussian serves for all. Class means need at least {2 * len(classes):,} different images."
+            )
+            return cls.fit(chunks, np.zeros_like(labels), note)
+        if no_spread:
+            raise MalcomError("The chosen layers give the same features for all the fitting images.")
+        if covariance is not None:
+            return cls(means, classes, FullWhitening.fit(covariance))
+        note(
+            f"{means.shape[1]:,} features need at least {needed:,} different fitting images, and there are "
+            f"{distinct:,}: the covariance's diagonal was multiplied by {1 + SHRINKAGE} to keep it stable."
+        )
+        return cls(means, classes, ShrunkWhitening.fit(residuals, np.asarray(variances), count))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
+        kind = FullWhitening if "matrix" in arrays else ShrunkWhitening
+        return cls(arrays["means"], arrays["classes"], kind(*(arrays[field.name] for field in fields(kind))))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        whitening = {field.name: getattr(self.whitening, field.name) for field in fields(self.whitening)}
+        return {"means": self.means, "classes": self.classes} | whitening
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        """(n,) squared Mahalanobis distances to the nearest class mean."""
+        offsets, _ = self._offsets(features)
+        return np.einsum("nd,nd->n", offsets, offsets)
+
+    def nearest_classes(self, features: np.ndarray) -> np.ndarray:
+        return self.classes[self._offsets(features)[1]]
+
+    def contributions(self, features: np.ndarray) -> np.ndarray:
+        """(n, d) shares of each distance: never negative, and adding up to it."""
+        return self.whitening.by_feature(self._offsets(features)[0]) ** 2
+
+    def _offsets(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        whitened, means = self.whitening(features - self.means[0]), self._whitened_means
+        nearest = np.argmin(np.einsum("kd,kd->k", means, means) - 2 * whitened @ means.T, axis=1)
+        return whitened - means[nearest], nearest
+
+    @cached_property
+    def _whitened_means(self) -> np.ndarray:
+        return self.whitening(self.means - self.means[0])
+
+
+def _paired(chunks: Chunks, members: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    start = 0
+    for chunk in chunks():
+        yield chunk, members[start : start + len(chunk)]
+        start += len(chunk)
+
+
+def _class_means(chunks: Chunks, members: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(members)
+    sums = np.zeros((len(sizes), next(chunks()).shape[1]))
+    for chunk, chunk_members in _paired(chunks, members):
+        for member in np.unique(chunk_members):
+            sums[member] += chunk[chunk_members == member].sum(axis=0)
+    return sums / sizes[:, None]
+
+
+def _covariance(residuals: Chunks, count: int) -> np.ndarray:
+    products = (chunk.T @ chunk for chunk in residuals())
+    total = next(products)
+    for product in products:
+        total += product
+    total /= count
+    return total
+
+
+def _count_distinct(chunks: Chunks, up_to: int) -> int:
+    """Copies of an image add no spread. The last bits are dropped, as they depend on the batch."""
+    seen: set[int] = set()
+    for chunk in chunks():
+        seen.update(hash(row.tobytes()) for row in chunk.astype(np.float32).view(np.uint32) >> 10)
+        if len(seen) >= up_to:
+            break
+    return len(seen)

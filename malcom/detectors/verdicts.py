@@ -1,0 +1,57 @@
+"""Verdicts on image files, as a table."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from malcom.data.sets import ImageSet
+from malcom.data.sources import open_files
+from malcom.detectors.base import Detector
+from malcom.detectors.calibration import p_values
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.features import FeatureTable
+from malcom.features.inputs import SetSource
+from malcom.progress import Progress
+
+NO_PREPROCESSING = (
+    "was fitted on tensors, so it does not know how to prepare image files. Make one that does with "
+    "`malcom fit PAIR --out FILE`, or with malcom.open_pair(PAIR).detector(NAME)."
+)
+
+
+def score_files(detector: Detector, paths: Sequence[str | Path], progress: Progress) -> pd.DataFrame:
+    if detector.preprocessing_ is None:
+        raise MalcomError(f"This detector {NO_PREPROCESSING}")
+    detector.calibration()
+    images = open_files(paths)
+    table = detector.fitted_extractor().table(SetSource(images, detector.preprocessing_), progress)
+    for message in table.skipped:
+        warnings.warn(f"Skipped: {message}", MalcomWarning, stacklevel=3)
+    detector.warn_of_woken_channels(table)
+    return verdict_table(detector, images, table)
+
+
+def verdict_table(detector: Detector, images: ImageSet, table: FeatureTable) -> pd.DataFrame:
+    """One row for each row of `table`, which was made from `images`."""
+    scores = detector.score_table(table)
+    p_value = p_values(scores, detector.calibration())
+    classes = detector.classes_
+    frame = pd.DataFrame(
+        {
+            "path": [images.name(index) for index in table.indices.tolist()],
+            "prediction": [classes[label] if classes else str(label) for label in table.predictions],
+            "score": scores,
+            "p_value": p_value,
+            "ood": p_value <= detector.false_alarm_rate_,
+        }
+    )
+    frame.attrs["skipped"] = list(table.skipped)
+    return frame
+
+
+def in_words(p_value: float) -> str:
+    """Rounded down, so that it never claims 100%."""
+    return f"more unusual than {math.floor(round(1000 * (1 - p_value), 6)) / 10:g}% of normal images"

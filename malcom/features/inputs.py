@@ -1,0 +1,226 @@
+"""Tensors, loaders and image sets as one thing: a stream of batches for the network."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from malcom.data.labels import NO_LABEL
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import ImageSet
+from malcom.errors import MalcomError
+
+MAX_DRAWN_BYTES = 1 << 29
+EXPECTED = "a float tensor of shape (N, C, H, W), as the model takes it, or a loader of such batches"
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A batch, ready for the network."""
+
+    images: torch.Tensor
+    labels: np.ndarray
+    indices: np.ndarray
+    skipped: tuple[str, ...] = ()
+
+
+class Source(Protocol):
+    @property
+    def count(self) -> int:
+        """How many images there are; 0 when that is not known."""
+
+    def name(self, index: int) -> str: ...
+
+    def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
+        """Each batch as a call, so that worker threads do the decoding."""
+
+    def draw(self, count: int, seed: int) -> "Source":
+        """The first `count` images in the order of `draw_order`."""
+
+
+def draw_order(count: int, seed: int) -> np.ndarray:
+    """A seeded order of positions that can also be found in one sweep over a stream."""
+    return np.argsort(np.random.default_rng(seed).random(count), kind="stable")
+
+
+def first_image(source: Source) -> Inputs:
+    """The first image that can be read, as a batch of one."""
+    problems: list[str] = []
+    for load in source.batches(1):
+        inputs = load()
+        if len(inputs.indices):
+            return inputs
+        problems += inputs.skipped
+    raise MalcomError(f"No image could be read. {problems[0]}" if problems else "There are no images.")
+
+
+class SetSource:
+    """Images from files or arrays, preprocessed on the way."""
+
+    def __init__(self, images: ImageSet, preprocessing: Preprocessing, indices: np.ndarray | None = None):
+        self._images, self._preprocessing = images, preprocessing
+        self._indices = np.arange(len(images)) if indices is None else indices
+
+    @property
+    def count(self) -> int:
+        return len(self._indices)
+
+    def name(self, index: int) -> str:
+        return self._images.name(index)
+
+    def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
+        for start in range(0, self.count, size):
+            yield partial(self._read, self._indices[start : start + size])
+
+    def draw(self, count: int, seed: int) -> "SetSource":
+        drawn = self._indices[draw_order(self.count, seed)[:count]]
+        return SetSource(self._images, self._preprocessing, drawn)
+
+    def _read(self, indices: np.ndarray) -> Inputs:
+        batch = self._images.read(indices, self._preprocessing)
+        return Inputs(
+            self._preprocessing.normalize(batch.pixels),
+            np.full(len(batch.indices), NO_LABEL),
+            np.asarray(batch.indices, dtype=np.int64),
+            tuple(message for _, message in batch.skipped),
+        )
+
+
+class TensorSource:
+    """A tensor, a data set or a loader of images that are already as the model takes them."""
+
+    def __init__(
+        self, images: Any, labels: Any = None, *, fitting: bool = False, shape: tuple[int, ...] | None = None
+    ):
+        """`fitting` reads labels, and spools a generator to disk so that it can be gone through twice.
+
+        Images of another (C, H, W) than `shape`, by default that of the first, are refused.
+        """
+        self.count = 0
+        self._shape = shape
+        self._fitting = fitting
+        self._original_indices: np.ndarray | None = None
+        if isinstance(images, torch.Tensor | np.ndarray):
+            self._loader: Iterable[Any] = [(images, labels)]
+            self.count = len(images) if images.ndim else 0
+        elif labels is not None:
+            raise MalcomError("Labels go with a tensor of images. A loader yields (images, labels) itself.")
+        elif isinstance(images, torch.utils.data.Dataset):
+            self._loader = torch.utils.data.DataLoader(images, batch_size=64)
+            self.count = len(images) if isinstance(images, Sized) else 0
+        elif isinstance(images, str | bytes) or not isinstance(images, Iterable):
+            raise MalcomError(f"The images must be {EXPECTED}, not a {type(images).__name__}.")
+        else:
+            spool = fitting and isinstance(images, Iterator)
+            self._loader = _Spool(self._parsed(images)) if spool else images
+
+    def name(self, index: int) -> str:
+        return f"image {index if self._original_indices is None else self._original_indices[index]}"
+
+    def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
+        """Cut to `size` whatever the loader's own batches are, so that both give the same features."""
+        held: list[tuple[torch.Tensor, np.ndarray]] = []
+        held_count = done = 0
+        for images, labels in self._parsed(self._loader):
+            start = 0
+            while start < len(images):
+                piece = slice(start, start + size - held_count)
+                # A copy, because a loader may refill its buffer and a model may overwrite its input.
+                held.append((images[piece].to(torch.float32, copy=True), labels[piece]))
+                held_count += len(held[-1][1])
+                start = piece.stop
+                if held_count == size:
+                    yield partial(_joined, held, done)
+                    held, held_count, done = [], 0, done + size
+        if held:
+            yield partial(_joined, held, done)
+
+    def draw(self, count: int, seed: int) -> "TensorSource":
+        random = np.random.default_rng(seed)
+        kept: list[tuple[float, int, torch.Tensor]] = []
+        seen = 0
+        for images, _ in self._parsed(self._loader):
+            count = min(count, max(16, MAX_DRAWN_BYTES // (4 * images.shape[1:].numel())))
+            keys = random.random(len(images))
+            worst = kept[-1][0] if len(kept) == count else 1.0
+            best = [row for row in np.argsort(keys)[:count] if keys[row] < worst]
+            kept += [(keys[row], seen + row, images[row].clone()) for row in best]
+            kept = sorted(kept, key=lambda entry: entry[0])[:count]
+            seen += len(images)
+        if not kept:
+            raise MalcomError("There are no images to fit on.")
+        self.count = seen
+        drawn = TensorSource([image[None] for _, _, image in kept])
+        drawn.count = len(kept)
+        drawn._original_indices = np.array([index for _, index, _ in kept])
+        return drawn
+
+    def _parsed(self, loader: Iterable[Any]) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+        for batch in loader:
+            images, labels = split_batch(batch)
+            shape = tuple(images.shape[1:])
+            self._shape = self._shape or shape
+            if shape != self._shape:
+                raise MalcomError(f"All images must have the (C, H, W) shape {self._shape}; found {shape}.")
+            yield images, as_labels(labels if self._fitting else None, len(images))
+
+
+def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
+    """The images of a batch, checked, and its labels if it has any."""
+    images, labels = batch, None
+    if isinstance(batch, Mapping):
+        images = next((batch[key] for key in ("image", "images", "pixel_values") if key in batch), batch)
+        labels = next((batch[key] for key in ("label", "labels") if key in batch), None)
+    elif isinstance(batch, tuple | list) and batch:
+        images, labels = batch[0], batch[1] if len(batch) > 1 else None
+    if isinstance(images, np.ndarray) and images.dtype.kind in "fiub":
+        images = torch.from_numpy(np.require(images, requirements=["C", "W"]))
+    if not isinstance(images, torch.Tensor):
+        raise MalcomError(f"The images must be {EXPECTED}; found a {type(images).__name__}.")
+    if images.ndim != 4 or 0 in images.shape[1:]:
+        hint = " For one image, pass image[None]." if images.ndim == 3 else ""
+        raise MalcomError(f"The images must be {EXPECTED}; found the shape {tuple(images.shape)}.{hint}")
+    if not images.is_floating_point():
+        raise MalcomError(f"The images are {images.dtype}. Scale and normalise them as the model expects.")
+    return images.detach(), labels
+
+
+def as_labels(labels: Any, count: int) -> np.ndarray:
+    if labels is None:
+        return np.full(count, NO_LABEL)
+    values = np.asarray(labels.detach().cpu() if isinstance(labels, torch.Tensor) else labels)
+    if values.shape not in ((count,), (count, 1)):
+        raise MalcomError(f"There are {count} images, but the labels have the shape {values.shape}.")
+    if values.dtype.kind not in "fiub" or not np.all(np.isfinite(values) & (values == values // 1)):
+        raise MalcomError("Labels must be whole numbers, one for each image.")
+    return values.reshape(count).astype(np.int64)
+
+
+def _joined(pieces: list[tuple[torch.Tensor, np.ndarray]], start: int) -> Inputs:
+    images = pieces[0][0] if len(pieces) == 1 else torch.cat([images for images, _ in pieces])
+    labels = np.concatenate([labels for _, labels in pieces])
+    return Inputs(images, labels, np.arange(start, start + len(labels)))
+
+
+class _Spool:
+    """Batches kept in a temporary file."""
+
+    def __init__(self, batches: Iterable[tuple[torch.Tensor, np.ndarray]]):
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
+        self._count = 0
+        for images, labels in batches:
+            np.save(self._file, images.float().cpu().numpy())
+            np.save(self._file, labels)
+            self._count += 1
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            yield np.load(self._file), np.load(self._file)
+
+    def __del__(self) -> None:
+        self._file.close()

@@ -1,0 +1,103 @@
+"""The five metrics and their curves. In-distribution is the positive class; higher scores are more OOD."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from malcom.errors import MalcomError
+
+METRIC_TITLES = {
+    "auroc": "AUROC",
+    "tnr_at_tpr95": "TNR at TPR 95%",
+    "detection_accuracy": "Detection accuracy",
+    "aupr_in": "AUPR-in",
+    "aupr_out": "AUPR-out",
+}
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Each in 0..1, and the higher the better."""
+
+    auroc: float
+    tnr_at_tpr95: float
+    detection_accuracy: float
+    aupr_in: float
+    aupr_out: float
+
+    def to_dict(self) -> dict[str, float]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How many images each threshold accepts (score ≤ threshold), from none of them to all."""
+
+    thresholds: np.ndarray
+    accepted_in: np.ndarray
+    accepted_out: np.ndarray
+
+    @property
+    def tpr(self) -> np.ndarray:
+        """The share of in-distribution images accepted."""
+        return self.accepted_in / self.accepted_in[-1]
+
+    @property
+    def fpr(self) -> np.ndarray:
+        """The share of OOD images accepted."""
+        return self.accepted_out / self.accepted_out[-1]
+
+    @property
+    def point_95(self) -> int:
+        """The tightest threshold that accepts at least 95% of in-distribution images, as an index."""
+        return int(np.searchsorted(100 * self.accepted_in, 95 * self.accepted_in[-1]))
+
+    def precision_recall_in(self) -> tuple[np.ndarray, np.ndarray]:
+        """At each threshold, with in-distribution as positive."""
+        return _precision(self.accepted_in, self.accepted_out), self.tpr
+
+    def precision_recall_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """At each threshold, with OOD as positive; recall falls along the curve."""
+        rejected_in = self.accepted_in[-1] - self.accepted_in
+        rejected_out = self.accepted_out[-1] - self.accepted_out
+        return _precision(rejected_out, rejected_in), rejected_out / rejected_out[0]
+
+
+def curve(in_scores: ArrayLike, out_scores: ArrayLike) -> Curve:
+    inside, outside = np.sort(as_scores(in_scores, "in_scores")), np.sort(as_scores(out_scores, "out_scores"))
+    thresholds = np.concatenate([[-np.inf], np.union1d(inside, outside)])
+    return Curve(thresholds, *(np.searchsorted(side, thresholds, side="right") for side in (inside, outside)))
+
+
+def evaluate(in_scores: ArrayLike, out_scores: ArrayLike) -> Metrics:
+    """The five metrics for the scores of in-distribution and of OOD images. They depend on rank alone."""
+    counts = curve(in_scores, out_scores)
+    tpr, fpr = counts.tpr, counts.fpr
+    precision_in, recall_in = counts.precision_recall_in()
+    precision_out, recall_out = counts.precision_recall_out()
+    doubled_area = np.diff(counts.accepted_out) @ (counts.accepted_in[1:] + counts.accepted_in[:-1])
+    return Metrics(
+        auroc=float(doubled_area / (2 * counts.accepted_in[-1] * counts.accepted_out[-1])),
+        tnr_at_tpr95=float(recall_out[counts.point_95]),
+        detection_accuracy=float(np.max(tpr + 1 - fpr) / 2),
+        aupr_in=min(1.0, float(np.diff(recall_in) @ precision_in[1:])),
+        aupr_out=min(1.0, float(-np.diff(recall_out) @ precision_out[:-1])),
+    )
+
+
+def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
+    try:
+        values = np.asarray(scores, dtype=np.float64)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MalcomError(f"{name} must be numbers ({error}).") from error
+    if values.ndim != 1 or not len(values):
+        raise MalcomError(f"{name} must hold one score for each image, but has the shape {values.shape}.")
+    if not np.isfinite(values).all():
+        raise MalcomError(f"{name} holds NaN or infinity, first at position {np.isfinite(values).argmin()}.")
+    return values
+
+
+def _precision(right: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """1 where nothing is picked yet."""
+    return np.divide(right, right + wrong, out=np.ones(len(right)), where=right + wrong > 0)

@@ -1,0 +1,66 @@
+"""What a pair is made of, and how it is to be measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+
+import torch
+
+from malcom.compression.hilbert import SCANS
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import ImageSet
+from malcom.detectors.base import check_seed
+from malcom.errors import MalcomError
+from malcom.features.encoder import check_levels
+from malcom.origin import Origin
+
+SetSpec = str | ImageSet
+"""Images, or a source as a pair file gives it, opened only when it is needed."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    model: torch.nn.Module
+    preprocessing: Preprocessing
+    train: SetSpec
+    test: SetSpec | None = None
+    calibration: SetSpec | None = None
+    near: Mapping[str, SetSpec] = field(default_factory=dict)
+    far: Mapping[str, SetSpec] = field(default_factory=dict)
+    layers: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+    """The network's own class names, if it has any."""
+    description: str = ""
+    folder: Path = Path()
+    """What sources are relative to."""
+    confine: Path | None = None
+    """A folder that no source may lead out of."""
+    origin: Origin | None = None
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = 0
+    fit_size: int | None = None
+    limit: int | None = None
+    levels: int = 4
+    scan: str = "hilbert"
+    reference: int | None = None
+    """An index into the fitting images; None draws one by seed."""
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        check_levels(self.levels)
+        for name, least in (("fit_size", 2), ("limit", 1), ("reference", 0)):
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, Integral) or value < least):
+                raise MalcomError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+        if self.scan not in SCANS:
+            raise MalcomError(f"scan must be one of {', '.join(SCANS)}, not {self.scan!r}.")
+        for name in ("seed", "fit_size", "limit", "levels", "reference"):
+            if getattr(self, name) is not None:  # numpy's integers would not go into a cache key
+                object.__setattr__(self, name, int(getattr(self, name)))

@@ -1,0 +1,197 @@
+"""A pair made of a model and images that are already in memory."""
+
+import sys
+from collections.abc import Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    TensorDataset,
+)
+
+from malcom.data.labels import NO_LABEL
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import Batch, ImageSet
+from malcom.errors import MalcomError
+from malcom.features.inputs import TensorSource, split_batch
+from malcom.launcher import serve
+from malcom.networks.loading import input_channels
+from malcom.pairs.definition import Definition, SetSpec, Settings
+from malcom.pairs.pair import Pair
+from malcom.storage import digest
+
+SCAN_BATCH = 64
+GUESSED_PREPROCESSING = (
+    "The mean and std were worked out from the range of the training tensors. The sets' scores do not "
+    "depend on that, but those of picture files do: pass mean= and std= to be exact."
+)
+
+
+def explore(
+    model: torch.nn.Module,
+    train: Any,
+    test: Any = None,
+    ood: Mapping[str, Any] | None = None,
+    *,
+    port: int | None = None,
+    host: str = "127.0.0.1",
+    open_browser: bool = True,
+    block: bool | None = None,
+    **options: Any,
+) -> Any:
+    """Open the dashboard on a model in memory. `options` are those of `pair_from_memory`.
+
+    In a script this serves until Ctrl+C. In a notebook, or with `block=False`, it returns at once with a
+    handle that has `.url` and `.stop()`.
+    """
+    pair = pair_from_memory(model, train, test, ood, **options)
+    block = "ipykernel" not in sys.modules if block is None else block
+    return serve(
+        [pair], host=host, port=port, open_browser=open_browser, device=pair.settings.device, block=block
+    )
+
+
+def pair_from_memory(
+    model: torch.nn.Module,
+    train: Any,
+    test: Any = None,
+    ood: Mapping[str, Any] | None = None,
+    *,
+    near: Mapping[str, Any] | None = None,
+    name: str | None = None,
+    classes: Sequence[str] | None = None,
+    layers: Sequence[str] | None = None,
+    size: int | tuple[int, int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    **settings: Any,
+) -> Pair:
+    """Each set is a float tensor as the model takes it, (images, labels), a Dataset, a loader, or a path.
+
+    `ood` sets count as far and `near` ones as near. Paths need `mean` and `std`, and `size` too if
+    `train` is one. `settings` are seed, fit_size, limit, levels and device.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+    if not isinstance(ood or {}, Mapping):
+        raise MalcomError('ood must give each set a name, as in ood={"digits": images}.')
+
+    def spec(role: str, images: Any) -> SetSpec:
+        if isinstance(images, str | Path):
+            return str(images)
+        return images if isinstance(images, ImageSet) else ModelInputSet(role, images)
+
+    fitting, testing = spec("train", train), None if test is None else spec("test", test)
+    near_sets, far_sets = (
+        {str(key): spec(str(key), value) for key, value in (sets or {}).items()} for sets in (near, ood)
+    )
+    everything = [fitting, testing, *near_sets.values(), *far_sets.values()]
+    guessed = mean is None and std is None
+    if isinstance(fitting, ModelInputSet):
+        if guessed and any(
+            isinstance(each, str) and not each.startswith("generated:") for each in everything
+        ):
+            raise MalcomError("Images given by path need mean= and std=, as used in training.")
+        channels, size = fitting.shape[0], fitting.shape[1:]
+        mean, std = fitting.likely_normalization() if guessed else (mean, std)
+    else:
+        channels = input_channels(model) or 3
+    preprocessing = Preprocessing.from_dict({"size": size, "mean": mean, "std": std}, channels)
+    definition = Definition(
+        name or type(model).__name__,
+        model,
+        preprocessing,
+        fitting,
+        testing,
+        near=near_sets,
+        far=far_sets,
+        layers=layers,
+        classes=classes,
+        notes=(GUESSED_PREPROCESSING,) if guessed else (),
+    )
+    return Pair(definition, Settings(**settings))
+
+
+class ModelInputSet(ImageSet):
+    """Tensors that are already normalised. They are read as the pixels that would normalise to them."""
+
+    def __init__(self, source: str, images: Any):
+        try:
+            self._items = _indexable(images)
+            labels, hashes, lows, highs = [], [], [], []
+            for load in TensorSource(self._items, fitting=True).batches(SCAN_BATCH):
+                batch = load()
+                values = batch.images.cpu().numpy()
+                labels.append(batch.labels)
+                hashes.append(digest(values))
+                lows.append(values.min(axis=(0, 2, 3)))
+                highs.append(values.max(axis=(0, 2, 3)))
+                self.shape: tuple[int, int, int] = values.shape[1:]
+        except MalcomError as error:
+            raise MalcomError(f"{source}: {error}") from error
+        if not labels:
+            raise MalcomError(f"{source} holds no images.")
+        if self.shape[0] not in (1, 3):
+            raise MalcomError(f"{source} has {self.shape[0]} channels; the dashboard draws 1 or 3.")
+        self._low, self._high, self._hash = np.min(lows, axis=0), np.max(highs, axis=0), digest(hashes)
+        if not np.isfinite([self._low, self._high]).all():
+            raise MalcomError(f"There is NaN or infinity in {source}.")
+        known = np.concatenate(labels)
+        names = getattr(self._items, "classes", None)
+        super().__init__(source, len(known), None if (known == NO_LABEL).all() else known, names)
+
+    def likely_normalization(self) -> tuple[list[float], list[float]]:
+        """The mean and std under which the darkest value here is black and the brightest white."""
+        span = np.where(self._high > self._low, self._high - self._low, 1.0)
+        return (-self._low / span).tolist(), (1 / span).tolist()
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        if self.shape != (expected := (preprocessing.channels, *preprocessing.size)):
+            raise MalcomError(f"The images of {self.source} have the shape {self.shape}, not {expected}.")
+        items = [self._items[index] for index in indices.tolist()]
+        images = (
+            split_batch(torch.utils.data.default_collate(items))[0] if items else torch.zeros(0, *self.shape)
+        )
+        values = images.float().cpu().numpy().transpose(0, 2, 3, 1)
+        return Batch(
+            (255 * (values * preprocessing.std + preprocessing.mean)).astype(np.float32), indices, []
+        )
+
+    def _hash_images(self) -> str:
+        return self._hash
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        return []  # resized already, from who knows what
+
+
+def _indexable(images: Any) -> Dataset:
+    """A data set as it is, so that a large one stays on disk; anything else gathered into tensors."""
+    if isinstance(images, DataLoader) and images.collate_fn is torch.utils.data.default_collate:
+        plain = type(images.sampler) in (SequentialSampler, RandomSampler) and images.batch_size is not None
+        if plain and isinstance(images.dataset, Sized) and len(images.sampler) == len(images.dataset):  # type: ignore[arg-type]
+            images = images.dataset
+    if isinstance(images, Dataset) and not isinstance(images, IterableDataset):
+        return images
+    labelled = (
+        isinstance(images, tuple | list)
+        and len(images) == 2
+        and getattr(images[0], "ndim", 0) == 4
+        and getattr(images[1], "ndim", 1) < 4
+    )
+    source = (
+        TensorSource(images[0], images[1], fitting=True) if labelled else TensorSource(images, fitting=True)
+    )
+    batches = [load() for load in source.batches(source.count or SCAN_BATCH)]
+    if not batches:
+        return TensorDataset(torch.zeros(0))
+    return TensorDataset(
+        torch.cat([batch.images for batch in batches]),
+        torch.from_numpy(np.concatenate([batch.labels for batch in batches])),
+    )

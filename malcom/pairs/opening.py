@@ -1,0 +1,102 @@
+"""From a pair's name or file to a Pair."""
+
+from pathlib import Path
+from typing import Any
+
+from malcom.data.locations import resolve
+from malcom.data.preprocessing import Preprocessing
+from malcom.errors import MalcomError
+from malcom.networks.loading import LoadedModel, input_channels
+from malcom.origin import Origin
+from malcom.pair_file import PairFile, read_pair_file
+from malcom.pairs.definition import Definition, Settings
+from malcom.pairs.pair import Pair
+from malcom.paths import assets_folder
+
+DEFAULT_PAIR = "fashion"
+
+
+def builtin_pairs() -> dict[str, PairFile]:
+    """By name, the default first."""
+    paths = sorted(
+        assets_folder().glob("*.toml"),
+        key=lambda path: (not path.stem.startswith(DEFAULT_PAIR), len(path.stem)),
+    )
+    return {path.stem: read_pair_file(path) for path in paths}
+
+
+def find_pair_file(pair: str | Path) -> PairFile:
+    built_in = builtin_pairs()
+    if isinstance(pair, str) and pair in built_in:
+        return built_in[pair]
+    path = Path(pair).expanduser()
+    if not path.is_file():
+        raise MalcomError(f"{pair} is neither a pair file nor a built-in pair ({', '.join(built_in)}).")
+    return read_pair_file(path)
+
+
+def open_pair(
+    pair: str | Path | PairFile = DEFAULT_PAIR,
+    *,
+    seed: int = 0,
+    fit_size: int | None = None,
+    limit: int | None = None,
+    levels: int = 4,
+    scan: str = "hilbert",
+    reference: int | None = None,
+    device: str = "auto",
+    allow_code: bool = True,
+    confine: Path | None = None,
+) -> Pair:
+    """Open a built-in pair by name, or a pair file. Images are read when they are first needed.
+
+    Args:
+        seed: decides the samples, the calibration images and the reference.
+        fit_size: fit on a sample of this many training images.
+        limit: score a sample of this many images from the test set and from each OOD set.
+        reference: which fitting image is the reference; None draws one.
+        allow_code: whether the file may name Python code. Pass False for a file that is not yours.
+        confine: a folder outside of which the file may name nothing.
+    """
+    file = pair if isinstance(pair, PairFile) else find_pair_file(pair)
+    settings = Settings(
+        seed, file.fit_size if fit_size is None else fit_size, limit, levels, scan, reference, device
+    )
+    weights = None if file.weights is None else resolve(file.weights, file.folder).absolute()
+    if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
+        raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")
+    origin = Origin(file.architecture, file.folder.absolute(), weights)
+    loaded = origin.load(allow_code)
+    definition = Definition(
+        file.name,
+        loaded.model,
+        _preprocessing(file, loaded),
+        file.train,
+        file.test,
+        file.calibration,
+        file.near,
+        file.far,
+        file.layers,
+        file.classes or loaded.classes,
+        file.description,
+        origin.folder,
+        confine,
+        origin,
+    )
+    return Pair(definition, settings)
+
+
+def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
+    """The file's values over those that pretrained weights bring."""
+    values: dict[str, Any] = loaded.preprocessing | file.preprocessing
+    if "size" in file.preprocessing and "resize" not in file.preprocessing:
+        values.pop("resize", None)  # it belonged to another size
+    if missing := [key for key in ("size", "mean", "std") if key not in values]:
+        raise MalcomError(
+            f"{file.name}: [model] needs {' and '.join(missing)}, as used in training. For images that were "
+            "only scaled to 0..1, write mean = 0 and std = 1."
+        )
+    try:
+        return Preprocessing.from_dict(values, input_channels(loaded.model))
+    except MalcomError as error:
+        raise MalcomError(f"{file.name}: {error}") from error

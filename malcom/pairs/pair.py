@@ -1,0 +1,231 @@
+"""A network and its images, with every detector fitted on demand."""
+
+import copy
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from malcom.data import downloads
+from malcom.data.labels import NO_LABEL
+from malcom.data.sets import ImageSet
+from malcom.detectors import DEFAULT_DETECTOR, Detector, make_detector
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.features import Encoder, Extractor, FeatureTable
+from malcom.memo import Memo, Memoizing, memoized
+from malcom.metrics import Metrics, evaluate
+from malcom.networks.capture import Network
+from malcom.pairs.definition import Definition, Settings
+from malcom.pairs.sets import IN_DISTRIBUTION, Sets
+from malcom.pairs.tables import Tables, compute_tables, identify_network
+from malcom.progress import Progress, silent
+
+NEAR_CHANCE = 0.2
+"""An accuracy is near chance when it covers less than this share of the way from chance to 100%."""
+
+
+class Pair(Memoizing):
+    """Sets are named "train" (the fitting images), "calibration", "test", or as in `ood_sets`.
+
+    Everything is computed on first use and kept. Threads may share a pair. What it returns is shared
+    too: copy an array before changing it.
+    """
+
+    def __init__(self, definition: Definition, settings: Settings | None = None):
+        super().__init__()
+        self.definition, self.settings = definition, settings or Settings()
+        self.name, self.description = definition.name, definition.description
+        self.preprocessing = definition.preprocessing
+        example = torch.zeros(1, self.preprocessing.channels, *self.preprocessing.size)
+        self.network = Network(definition.model, definition.layers, example, self.settings.device)
+        self.layers = self.network.layers
+        self._network_key, self.class_count = identify_network(definition, self.network)
+        if definition.classes and len(definition.classes) != self.class_count:
+            raise MalcomError(
+                f"{self.name} names {len(definition.classes)} classes, but the network has {self.class_count}."
+            )
+        self._notes = _Notes()
+        for note in definition.notes:
+            self._notes.add(note)
+        self._sets = Sets(definition, self.settings, self.class_count, self._notes.add)
+        self._tables = Tables(self.network, self._network_key, self.preprocessing, self._sets, self.settings)
+        self.ood_sets: dict[str, str] = self._sets.ood_kinds
+        """Each OOD set's name, and whether it is "near" or "far"."""
+
+    def variant(self, **changes: Any) -> "Pair":
+        """The same network and images with another `reference`, `levels` or `scan`."""
+        if unknown := set(changes) - {"reference", "levels", "scan"}:
+            raise MalcomError(f"A variant changes reference, levels or scan, not {unknown.pop()}.")
+        other = copy.copy(self)
+        other.memo, other.settings = Memo(), replace(self.settings, **changes)
+        other._tables = Tables(
+            self.network, self._network_key, self.preprocessing, self._sets, other.settings
+        )
+        return other
+
+    # Images
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self._sets.classes()
+
+    def images(self, name: str) -> ImageSet:
+        """A set as the pair uses it, after splitting and sampling. A table's `indices` point into it."""
+        return self._sets.images(name)
+
+    def labels(self, name: str) -> np.ndarray:
+        """For each of `images(name)`, its place in `classes`, or -1."""
+        return self._sets.labels(name)
+
+    def pixels(self, name: str, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """(n, H, W, C) in 0..255: what the network sees, before normalising."""
+        batch = self.images(name).read(np.asarray(indices, dtype=np.int64), self.preprocessing)
+        if batch.skipped:
+            raise MalcomError(batch.skipped[0][1])
+        return batch.pixels
+
+    def missing_downloads(self, names: Iterable[str] | None = None) -> dict[str, downloads.Download]:
+        """What has to be fetched, by source, before these sets (by default all) can be scored."""
+        sources = dict.fromkeys(source for name in self._all(names) for source in self._sets.sources(name))
+        return {source: download for source in sources if (download := downloads.missing(source))}
+
+    # The pass through the network
+
+    @property
+    def reference_index(self) -> int:
+        """Which of `images("train")` is the reference."""
+        return self._tables.reference_index()
+
+    def draw_references(self, count: int) -> list[int]:
+        """Seeded choices for `variant(reference=...)`. The first is the default."""
+        return self._tables.draw_references(count)
+
+    def encoder(self) -> Encoder:
+        return self._tables.encoder()
+
+    def extractor(self) -> Extractor:
+        return Extractor(self.network, self.encoder())
+
+    def is_ready(self, name: str) -> bool:
+        """Whether a set's table can be had without running the network."""
+        return not self.missing_downloads([name]) and self._tables.is_ready(name)
+
+    def prepare(self, names: Iterable[str] | None = None, progress: Progress = silent) -> None:
+        """Run the network on those of these sets (by default all) that are not cached."""
+        prepare_together([self], names, progress)
+
+    @memoized
+    def features(self, name: str) -> FeatureTable:
+        self.prepare([name])
+        table = self._tables.table(name)
+        assert table is not None
+        if table.skipped:
+            listed = " ".join(table.skipped[:3]) + (" And more." if len(table.skipped) > 3 else "")
+            self._notes.add(f"Skipped {len(table.skipped):,} of the images of {name}: {listed}")
+        return table
+
+    # Detectors
+
+    def detector(
+        self, name: str = DEFAULT_DETECTOR, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+    ) -> Detector:
+        """Fitted on "train", calibrated on "calibration", and with the pair's preprocessing."""
+        check_rate(false_alarm_rate, len(self.images("calibration")))  # before any long work
+        detector = copy.copy(self._fitted(name))  # the caller may calibrate it anew
+        check_rate(false_alarm_rate, len(detector.calibration()))
+        detector.false_alarm_rate_, detector.extractor_ = false_alarm_rate, self.extractor()
+        return detector
+
+    def uses_reference(self, detector: str) -> bool:
+        return self._fitted(detector).compresses
+
+    @memoized
+    def scores(self, detector: str, name: str) -> np.ndarray:
+        """One for each row of `features(name)`; higher means more OOD."""
+        self._sets.check_name(name)
+        scores = self._fitted(detector).score_table(self.features(name))
+        scores.flags.writeable = False
+        return scores
+
+    def p_values(self, detector: str, name: str) -> np.ndarray:
+        return p_values(self.scores(detector, name), self._fitted(detector).calibration())
+
+    @memoized
+    def metrics(self, detector: str, ood: str) -> Metrics:
+        return evaluate(self.scores(detector, "test"), self.scores(detector, ood))
+
+    @memoized
+    def accuracy(self) -> float | None:
+        """On the test images; None if they have no labels that the network knows."""
+        table = self.features("test")
+        known = table.labels != NO_LABEL
+        if not known.any():
+            return None
+        accuracy, chance = (
+            float(np.mean(table.predictions[known] == table.labels[known])),
+            1 / self.class_count,
+        )
+        if accuracy < chance + NEAR_CHANCE * (1 - chance):
+            self._notes.add(
+                f"The network's accuracy, {accuracy:.1%}, is near chance ({chance:.1%}). Check the mean, std "
+                "and size, and that the classes are in the network's order."
+            )
+        return accuracy
+
+    def notes(self) -> list[str]:
+        """What a user should know of the work done so far. Each was also given as a MalcomWarning."""
+        return list(self._notes.texts)
+
+    def __repr__(self) -> str:
+        return f"<Pair {self.name!r}>"
+
+    @memoized
+    def _fitted(self, name: str) -> Detector:
+        settings = self.settings
+        detector = make_detector(
+            name,
+            self.definition.model,
+            layers=[layer.name for layer in self.layers],
+            levels=settings.levels,
+            seed=settings.seed,
+            device=settings.device,
+        )
+        held_out = self.features("calibration")
+        detector.fit_table(self.features("train"))
+        # Scores and p-values need no rate, so too few images for the default one are no fault here.
+        detector.calibrate_table(held_out, max(DEFAULT_FALSE_ALARM_RATE, 1 / (len(held_out) + 1)))
+        detector.preprocessing_, detector.origin_ = self.preprocessing, self.definition.origin
+        detector.classes_ = self.classes
+        for note in detector.notes_:
+            self._notes.add(note)
+        return detector
+
+    def _all(self, names: Iterable[str] | None) -> list[str]:
+        return [*IN_DISTRIBUTION, *self.ood_sets] if names is None else list(names)
+
+
+def prepare_together(
+    variants: Sequence[Pair], names: Iterable[str] | None = None, progress: Progress = silent
+) -> None:
+    """Prepare variants of one pair, running the network once for them all."""
+    first = variants[0]
+    if any(variant._sets is not first._sets for variant in variants):
+        raise MalcomError("Only variants of one pair can share a pass.")
+    wanted = first._all(names)
+    for name in wanted:
+        first.images(name)  # a bad set is refused before any long work
+    compute_tables([variant._tables for variant in variants], wanted, progress)
+
+
+class _Notes:
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def add(self, text: str) -> None:
+        if text not in self.texts:
+            self.texts.append(text)
+            warnings.warn(text, MalcomWarning, stacklevel=2)

@@ -1,0 +1,187 @@
+"""The cached pass: a pair's encoder and feature tables, computed once and kept on disk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from functools import cache as once
+
+import numpy as np
+import torch
+
+from malcom import cache
+from malcom.data.preprocessing import Preprocessing
+from malcom.errors import MalcomError
+from malcom.features import Encoder, FeatureTable
+from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
+from malcom.features.extractor import capture, capture_maps, extract
+from malcom.features.inputs import SetSource, draw_order, first_image
+from malcom.memo import Memoizing, memoized
+from malcom.networks.capture import Network
+from malcom.networks.checkpoints import weights_fingerprint
+from malcom.pairs.definition import Definition, Settings
+from malcom.pairs.sets import Sets
+from malcom.progress import Progress, silent
+from malcom.storage import digest
+
+FEATURES_VERSION = 1
+"""Raise this with any change that alters a feature table, readers and generated sets included."""
+
+SET_TITLES = {
+    "train": "the fitting images",
+    "calibration": "the calibration images",
+    "test": "the test images",
+}
+
+
+def identify_network(definition: Definition, network: Network) -> tuple[str, int]:
+    """A key for what the network computes, and its number of classes.
+
+    Equal weights under another `forward` are another network, so its answer to a probe counts too,
+    rounded well above float noise.
+    """
+    probe = torch.randn(1, *network.image_shape, generator=torch.Generator().manual_seed(0))
+    try:
+        outputs = capture(network, probe)
+    except MalcomError as error:
+        raise MalcomError(f"{definition.name}: {error}".replace("image 0", "a trial image")) from error
+    answers = [
+        np.abs(values).ravel() for values in (outputs.logits, *(maps.cpu().numpy() for maps in outputs.maps))
+    ]
+    behaviour = [f"{np.linspace(0, 1, len(values)) @ values:.2e}" for values in answers]
+    code = definition.origin and definition.origin.code_file
+    key = digest(
+        FEATURES_VERSION,
+        weights_fingerprint(definition.model),
+        code.read_bytes() if code else None,
+        behaviour,
+        [astuple(layer) for layer in network.layers],
+        definition.preprocessing.to_dict(),
+    )
+    return key, outputs.logits.shape[1]
+
+
+class Tables(Memoizing):
+    """The feature tables of one network and its sets, under one reference, scan and number of levels."""
+
+    def __init__(
+        self, network: Network, network_key: str, preprocessing: Preprocessing, sets: Sets, settings: Settings
+    ):
+        super().__init__()
+        self.network, self.sets, self._settings = network, sets, settings
+        self._network_key, self._preprocessing = network_key, preprocessing
+
+    def source(self, name: str, indices: np.ndarray | None = None) -> SetSource:
+        return SetSource(self.sets.images(name), self._preprocessing, indices)
+
+    def draw_references(self, count: int) -> list[int]:
+        """The first `count` readable fitting images in a seeded order."""
+        source = self.source("train", draw_order(len(self.sets.images("train")), self._settings.seed))
+        first_image(source)
+        found: list[int] = []
+        for load in source.batches(1):
+            found += load().indices.tolist()
+            if len(found) == count:
+                return found
+        raise MalcomError(f"{count} references were asked for, but there are {len(found)} fitting images.")
+
+    @memoized
+    def reference_index(self) -> int:
+        chosen, count = self._settings.reference, len(self.sets.images("train"))
+        if chosen is not None and chosen >= count:
+            raise MalcomError(
+                f"The reference must be one of the {count:,} fitting images, not number {chosen}."
+            )
+        return self.draw_references(1)[0] if chosen is None else chosen
+
+    def encoder(self, sample: Callable[[], list[np.ndarray]] | None = None) -> Encoder:
+        """`sample` gives the channels' values, should the quantizers not be in the cache."""
+        return self.memo.get("encoder", lambda: self._encoder(sample or self.sample))
+
+    def sample(self, progress: Progress = silent) -> list[np.ndarray]:
+        seed = self._settings.seed
+        return sample_channels(self.network, self.source("train").draw(SAMPLE_IMAGES, seed), seed, progress)
+
+    def is_ready(self, name: str) -> bool:
+        return ("table", name) in self.memo or cache.has(self.table_key(name))
+
+    def table(self, name: str) -> FeatureTable | None:
+        """From memory or disk; None if a pass is needed."""
+        if ("table", name) not in self.memo:
+            if (entry := cache.load(self.table_key(name))) is None:
+                return None
+            arrays, header = entry
+            labels = self.sets.labels(name)[arrays["indices"]]
+            table = FeatureTable(
+                self.network.layers, labels=labels, skipped=tuple(header["skipped"]), **arrays
+            )
+            return self.memo.get(("table", name), lambda: table)
+        return self.memo[("table", name)]
+
+    def keep(self, name: str, table: FeatureTable, in_memory: bool) -> None:
+        if not len(table):
+            cause = f" {table.skipped[0]}" if table.skipped else ""
+            raise MalcomError(f"No image of {self.sets.images(name).source} could be read.{cause}")
+        fields = ("logits", "gap", "indices", "lengths", "reference_lengths")
+        cache.store(
+            self.table_key(name),
+            {field: getattr(table, field) for field in fields},
+            {"skipped": table.skipped},
+        )
+        if in_memory or not cache.has(self.table_key(name)):
+            self.memo.get(("table", name), lambda: table.with_labels(self.sets.labels(name)[table.indices]))
+
+    @memoized
+    def table_key(self, name: str) -> str:
+        return digest("table", self._encoder_key(), self.sets.images(name).fingerprint())
+
+    @memoized
+    def _quantizer_key(self) -> str:
+        fitting = self.sets.images("train").fingerprint()
+        return digest("quantizers", self._network_key, fitting, self._settings.seed, self._settings.levels)
+
+    def _encoder_key(self) -> str:
+        return digest("encoder", self._quantizer_key(), self.reference_index(), self._settings.scan)
+
+    def _encoder(self, sample: Callable[[], list[np.ndarray]]) -> Encoder:
+        def fit() -> dict[str, np.ndarray]:
+            return {
+                str(i): values for i, values in enumerate(fit_quantizers(sample(), self._settings.levels))
+            }
+
+        def build() -> dict[str, np.ndarray]:
+            fitted = cache.arrays(self._quantizer_key(), fit)
+            reference = first_image(self.source("train", np.array([self.reference_index()]))).images
+            thresholds = [fitted[str(i)] for i in range(len(fitted))]
+            return Encoder.build(
+                thresholds, capture_maps(self.network, reference), self._settings.scan
+            ).to_arrays()
+
+        return Encoder.from_arrays(
+            cache.arrays(self._encoder_key(), build), self.network.layers, self._settings.scan
+        )
+
+
+def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: Progress) -> None:
+    """Make the missing tables of variants that share a network and sets, with one pass over each set.
+
+    The first variant's stay in memory; the others' wait on disk until they are asked for.
+    """
+    first = variants[0]
+    sample = once(lambda: first.sample(progress))
+
+    def lacking(name: str) -> dict[str, Tables]:
+        absent = [
+            each
+            for each in variants
+            if not each.is_ready(name) or (each is first and each.table(name) is None)
+        ]
+        return {each.table_key(name): each for each in reversed(absent)}
+
+    for name in names:
+        with cache.exclusive(lacking(name)):
+            if missing := list(lacking(name).values()):
+                encoders = [variant.encoder(sample) for variant in missing]
+                sample.cache_clear()
+                what = f"Running the network on {SET_TITLES.get(name, name)}"
+                tables = extract(first.network, encoders, first.source(name), progress, what)
+                for variant in missing:
+                    variant.keep(name, tables.pop(0), in_memory=variant is first)

@@ -1,0 +1,65 @@
+"""CSV tables as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from malcom.errors import MalcomError
+
+DELIMITERS = ",;\t|"
+MAX_TITLE_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A table's cells, stripped, with empty rows left out. Every row is as long as the header."""
+
+    header: list[str]
+    """The columns' names as written, but for the required ones, which carry their standard names."""
+    rows: list[tuple[int, list[str]]]
+    """Each row with the line on which it ends."""
+    delimiter: str
+
+
+def column_key(name: str) -> str:
+    """`First Frame` and `first_frame` name the same column."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def parse_sheet(
+    text: str, origin: str, required: Sequence[str], aliases: Mapping[str, str] | None = None
+) -> Sheet:
+    """Find the header that holds the `required` columns, under any title rows, and read on from there."""
+    standard = {**{name: name for name in required}, **(aliases or {})}
+    problem = ""
+    for delimiter in DELIMITERS:
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
+        filled = ((line, cells) for line, cells in rows if any(cells))
+        try:
+            for _, (_, cells) in zip(range(MAX_TITLE_ROWS + 1), filled, strict=False):
+                header = [standard.get(column_key(cell), cell) for cell in cells]
+                if set(required) <= set(header):
+                    return _checked(Sheet(header, list(filled), delimiter), origin)
+        except csv.Error as error:
+            problem = f" (line {reader.line_num}: {error})"
+    raise MalcomError(f"{origin} has no header row with the columns {', '.join(required)}{problem}.")
+
+
+def _checked(sheet: Sheet, origin: str) -> Sheet:
+    header = list(sheet.header)
+    while not header[-1]:
+        header.pop()
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise MalcomError(f"{origin} has two columns named {repeated[0]!r}.")
+    width = len(header)
+    for line, cells in sheet.rows:
+        if any(cells[width:]):
+            raise MalcomError(
+                f"{origin}, line {line}, has more cells than the header has columns. "
+                f"Put quotes around any cell that holds {sheet.delimiter!r}."
+            )
+    rows = [(line, (cells + [""] * width)[:width]) for line, cells in sheet.rows]
+    return Sheet(header, rows, sheet.delimiter)
