@@ -38,8 +38,10 @@ class LayerCoder:
         if np.shape(reference) != shape:
             raise MalcomError(f"The reference must be symbols of shape {shape}, not {np.shape(reference)}.")
         self.reference = as_symbols(np.ravel(reference), self.levels).reshape(shape)
-        fits = LANES * self.levels * plane_size(self.order.size, self.levels) <= MAX_TRIE_SLOTS
-        self._lockstep = Lockstep(self.thresholds, self.order, self.reference) if fits else None
+        self.fits_flat_trie = LANES * self.levels * plane_size(self.order.size, self.levels) <= MAX_TRIE_SLOTS
+        self._lockstep = (
+            Lockstep(self.thresholds, self.order, self.reference) if self.fits_flat_trie else None
+        )
 
     @cached_property
     def c_y(self) -> np.ndarray:
