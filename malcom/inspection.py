@@ -5,11 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from malcom.compression.lzw import Phrase, trace
-from malcom.compression.tncd import tncd_from_lengths
+from malcom.compression.quantizer import quantize
+from malcom.compression.tncd import pair_lengths, tncd_from_lengths
+from malcom.detectors import Detector
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.errors import MalcomError
 from malcom.features import FeatureTable
 from malcom.features.extractor import capture
 from malcom.features.inputs import TensorSource
 from malcom.pairs import Pair
+
+USUAL_SHARE = 0.95
 
 
 @dataclass(frozen=True)
@@ -50,13 +56,31 @@ class ChannelStory:
         return float(tncd_from_lengths(self.c_x, self.c_y, self.c_xy, self.c_yx))
 
 
+@dataclass(frozen=True)
+class UsualRange:
+    """For each channel of a layer, the median tNCD and the bounds of the middle `USUAL_SHARE`."""
+
+    low: np.ndarray
+    median: np.ndarray
+    high: np.ndarray
+
+    def excludes(self, tncd: np.ndarray) -> np.ndarray:
+        return (tncd < self.low) | (tncd > self.high)
+
+    def oddness(self, tncd: np.ndarray) -> np.ndarray:
+        """How far tNCDs (..., C) lie from the median, with 1 at the bound on their side."""
+        reach = np.where(tncd > self.median, self.high - self.median, self.median - self.low)
+        # A channel that hardly ever varies has no reach; a trifle there must not outrank all else.
+        return (np.abs(tncd - self.median) + 0.02) / (reach + 0.02) * (tncd != self.median)
+
+
 def features_of(pair: Pair, pixels: np.ndarray) -> FeatureTable:
     """The table for any pixels (n, H, W, C), as the pair's detectors score it."""
     return pair.extractor().table(TensorSource(pair.preprocessing.normalize(pixels)))
 
 
 def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
-    """Run the network on one image (H, W, C). With `pair.variant(reference=i)`, this previews that reference."""
+    """Run the network on one image (H, W, C)."""
     outputs, encoder = capture(pair.network, pair.preprocessing.normalize(pixels[None])), pair.encoder()
     inputs = outputs.inputs
     row = FeatureTable(
@@ -78,22 +102,72 @@ def inspect_reference(pair: Pair) -> Inspection:
     )
 
 
-def channel_story(pair: Pair, image: Inspection, layer: str, channel: int) -> ChannelStory:
-    """Follow one channel of an image, and of the pair's reference, from the map to the tNCD."""
-    column = image.row.columns(layer).start + channel
+def channel_story(
+    pair: Pair, image: Inspection, layer: str, channel: int, reference: Inspection | None = None
+) -> ChannelStory:
+    """Follow one channel of an image, and of the reference, from the map to the tNCD.
+
+    Another `reference` gives what `pair.variant` would: the quantizers do not depend on it.
+    """
+    columns = image.row.columns(layer)
+    if not 0 <= channel < len(image.maps[layer]):
+        raise MalcomError(f"{layer} has channels 0 to {len(image.maps[layer]) - 1}, not {channel}.")
     coder = pair.encoder().coders[list(image.maps).index(layer)]
+    thresholds = coder.thresholds[channel]
 
-    def trail(maps: np.ndarray, symbols: np.ndarray) -> Trail:
-        return Trail(maps[channel], maps[channel].ravel()[coder.order], symbols, trace(symbols, coder.levels))
+    def trail(source: Inspection, symbols: np.ndarray | None = None) -> Trail:
+        values = source.maps[layer][channel]
+        signal = values.ravel()[coder.order]
+        symbols = quantize(signal[None], thresholds[None])[0] if symbols is None else symbols
+        return Trail(values, signal, symbols, trace(symbols, coder.levels))
 
-    row = image.row
-    return ChannelStory(
-        coder.order,
-        coder.thresholds[channel],
-        trail(image.maps[layer], coder.symbols(image.maps[layer][None])[0, channel]),
-        trail(inspect_reference(pair).maps[layer], coder.reference[channel]),
-        *(
-            int(length)
-            for length in (row.c_x[0, column], row.c_y[column], row.c_xy[0, column], row.c_yx[0, column])
-        ),
-    )
+    x = trail(image)
+    if reference is None:
+        y, row, column = (
+            trail(inspect_reference(pair), coder.reference[channel]),
+            image.row,
+            columns.start + channel,
+        )
+        lengths = (row.c_x[0, column], row.c_y[column], row.c_xy[0, column], row.c_yx[0, column])
+    else:
+        y = trail(reference)
+        lengths = pair_lengths(x.symbols, y.symbols, coder.levels)
+    return ChannelStory(coder.order, thresholds, x, y, *map(int, lengths))
+
+
+def usual_range(pair: Pair, layer: str) -> UsualRange:
+    """Where the tNCD of each channel of a layer lies for the test images."""
+
+    def measure() -> UsualRange:
+        table, tail = pair.features("test"), (1 - USUAL_SHARE) / 2
+        columns = table.columns(layer)
+        pieces = [
+            np.quantile(
+                table.values("tncd", slice(first, min(first + 128, columns.stop))),
+                [tail, 0.5, 1 - tail],
+                axis=0,
+            )
+            for first in range(columns.start, columns.stop, 128)
+        ]
+        return UsualRange(*np.concatenate(pieces, axis=1))
+
+    return pair.memo.get(("usual range", layer), measure)
+
+
+def telling_rows(pair: Pair, name: str) -> np.ndarray:
+    """A set's rows, first those where MALCOM sees most plainly what the network's confidence hides."""
+    p_values = pair.p_values("malcom", name)
+    plainness = np.digitize(p_values, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
+    rows = np.lexsort((pair.scores("baseline", name), plainness))
+    # Among the first few, lead with one that shows it in the first layer, whose maps are the largest.
+    few, layer = rows[:24][plainness[rows[:24]] == plainness[rows[0]]], pair.layers[0].name
+    table = pair.features(name).take(few)
+    oddness = usual_range(pair, layer).oddness(table.values("tncd", table.columns(layer))).max(axis=1)
+    rows[: len(few)] = few[np.argsort(-oddness, kind="stable")]
+    return rows
+
+
+def calibrated(pair: Pair, detector: str) -> Detector:
+    """The pair's detector, even where there are too few calibration images to flag anything."""
+    least_rate = 1 / (len(pair.features("calibration")) + 1)
+    return pair.detector(detector, max(DEFAULT_FALSE_ALARM_RATE, least_rate))

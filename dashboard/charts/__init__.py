@@ -1,0 +1,1 @@
+"""Chart builders: data in, Plotly figure out."""

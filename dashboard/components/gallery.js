@@ -1,0 +1,91 @@
+// A list box of thumbnails cut from one sprite. Tab enters it, arrows move, Enter or Space picks.
+
+function tile(data, index) {
+  const option = document.createElement("div");
+  const picture = option.appendChild(document.createElement("span"));
+  const share = (place, count) => (count > 1 ? (100 * place) / (count - 1) : 0);
+  picture.className = "picture";
+  picture.style.backgroundPosition =
+    `${share(index % data.columns, data.columns)}% ${share(Math.floor(index / data.columns), data.rows)}%`;
+  option.role = "option";
+  option.dataset.id = data.ids[index];
+  option.title = option.ariaLabel = data.titles?.[index] ?? data.captions?.[index] ?? data.ids[index];
+  if (data.captions) option.appendChild(document.createElement("small")).textContent = data.captions[index];
+  return option;
+}
+
+function fill(list, data) {
+  const options = data.ids.map((_, index) => tile(data, index));
+  for (const index of data.marked) options[index].classList.add("marked");
+  list.replaceChildren(...options);
+  list.ariaLabel = data.label;
+  list.style.setProperty("--sprite", `url(${data.sprite})`);
+  list.style.setProperty("--sheet", `${100 * data.columns}% ${100 * data.rows}%`);
+  list.style.setProperty("--size", `${data.size}px`);
+  list.style.setProperty("--aspect", data.aspect);
+  list.style.maxHeight = data.maxHeight ? `var(--max-height, ${data.maxHeight}px)` : "";
+}
+
+function select(list, id) {
+  const options = [...list.children];
+  const chosen = options.find((option) => option.dataset.id === id);
+  for (const option of options) {
+    option.ariaSelected = option === chosen;
+    option.tabIndex = option === (chosen ?? options[0]) ? 0 : -1;
+  }
+  return chosen;
+}
+
+// Scrolls the list alone: scrollIntoView would move the page too.
+function reveal(list, option) {
+  const top = option.offsetTop - 4;
+  const bottom = top + option.offsetHeight + 8;
+  if (top < list.scrollTop || bottom > list.scrollTop + list.clientHeight) list.scrollTop = top - 1;
+}
+
+function neighbour(list, option, key) {
+  const options = [...list.children];
+  const perRow = getComputedStyle(list).gridTemplateColumns.split(" ").length;
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -perRow, ArrowDown: perRow }[key];
+  if (step) return options[options.indexOf(option) + step] ?? option;
+  return { Home: options[0], End: options.at(-1) }[key];
+}
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  let list = parentElement.querySelector(".gallery");
+  if (!list) {
+    list = parentElement.appendChild(document.createElement("div"));
+    list.className = "gallery";
+    list.role = "listbox";
+  }
+  const hadFocus = list.matches(":focus-within");
+  const content = JSON.stringify({ ...data, selected: null });
+  const changed = list.content !== content;
+  if (changed) fill(list, data);
+  list.content = content;
+  const chosen = select(list, data.selected);
+  if (chosen) reveal(list, chosen);
+  else if (changed) list.scrollTop = 0;
+  if (changed && hadFocus) (chosen ?? list.firstChild).focus({ preventScroll: true });
+
+  const pick = (option) => {
+    if (data.selected !== null) select(list, option.dataset.id);
+    setTriggerValue("pick", option.dataset.id);
+  };
+  list.onclick = (event) => {
+    const option = event.target.closest("[role=option]");
+    if (option) pick(option);
+  };
+  list.onkeydown = (event) => {
+    const option = event.target.closest("[role=option]");
+    if (!option) return;
+    const next = neighbour(list, option, event.key);
+    if (next) {
+      option.tabIndex = -1;
+      next.tabIndex = 0;
+      next.focus();
+    } else if (event.key === "Enter" || event.key === " ") pick(option);
+    else return;
+    event.preventDefault();
+  };
+}

@@ -1,0 +1,64 @@
+"""Thumbnails to click, or to walk with the arrow keys."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+import streamlit as st
+
+from dashboard import pixels
+from dashboard.components import declare
+
+Id = TypeVar("Id", int, str)
+
+MAX_SPRITE_PIXELS = 400_000
+
+_mount = declare(__file__)
+
+
+def gallery(
+    images: np.ndarray,
+    ids: Sequence[Id],
+    *,
+    key: str,
+    label: str,
+    selected: Id | None = None,
+    titles: Sequence[str] | None = None,
+    captions: Sequence[str] | None = None,
+    marked: Sequence[bool] | None = None,
+    size: int = 56,
+    max_height: int | None = None,
+    on_pick: Callable[[Id], None] | None = None,
+) -> Id | None:
+    """Show images (n, H, W, C) as one sprite, and return the id of the one just clicked, if any.
+
+    `titles` are tooltips and what a screen reader says, `captions` a word under each, and `marked`
+    ones get a corner in the OOD colour; all are plain text. `on_pick` runs before the page does.
+    """
+    if len(ids) == 0:
+        return None
+    side = min(2 * size, max(4, math.isqrt(MAX_SPRITE_PIXELS // len(ids))))
+    sheet, columns, rows = pixels.sprite(pixels.shrink(images, side))
+    by_text = {str(id_): id_.item() if isinstance(id_, np.generic) else id_ for id_ in ids}
+
+    def picked() -> None:
+        id_ = by_text.get(str(st.session_state[key].get("pick")))
+        if on_pick is not None and id_ is not None:
+            on_pick(id_)
+
+    data = {
+        "sprite": pixels.png_url(sheet),
+        "columns": columns,
+        "rows": rows,
+        "aspect": images.shape[2] / images.shape[1],
+        "ids": [str(id_) for id_ in ids],
+        "label": label,
+        "selected": None if selected is None else str(selected),
+        "titles": None if titles is None else list(titles),
+        "captions": None if captions is None else list(captions),
+        "marked": [] if marked is None else np.flatnonzero(marked).tolist(),
+        "size": size,
+        "maxHeight": max_height,
+    }
+    return by_text.get(str(_mount(key=key, data=data, on_pick_change=picked).pick))

@@ -1,0 +1,201 @@
+// One channel of two images, from picture to LZW phrases, with one cursor through all ten panels.
+// The panels themselves are in story_panels.js. Each step of zoom keeps a quarter of the scan,
+// which on a Hilbert curve is a compact patch of the map.
+
+const HINT = "Point at a cell, a point or a symbol to light the same place everywhere. Click to zoom in.";
+const KEYS = "Arrow keys move along the scan, Page Up and Page Down by a phrase, plus and minus zoom.";
+
+function add(parent, tag, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+const decode = (text, Type) => new Type(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
+
+async function readRow(row) {
+  const picture = Object.assign(new Image(), { src: row.picture });
+  await picture.decode();
+  const symbols = decode(row.symbols, Uint8Array);
+  const starts = [...decode(row.starts, Uint32Array), symbols.length];
+  const phraseAt = new Uint32Array(symbols.length);
+  for (let phrase = 0; phrase + 1 < starts.length; phrase++) phraseAt.fill(phrase, starts[phrase], starts[phrase + 1]);
+  return { ...row, picture, symbols, starts, phraseAt, signal: decode(row.signal, Float32Array) };
+}
+
+function penFor(canvas) {
+  const { width, height } = canvas.parentElement.getBoundingClientRect();
+  [canvas.width, canvas.height] = [Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio)];
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  return [pen, width, height];
+}
+
+class Story {
+  constructor(parent, columns) {
+    this.root = add(parent, "div", { className: "story" });
+    this.showsPath = true;
+    this.buildBar();
+    this.grid = add(this.root, "div", { className: "columns", tabIndex: 0, role: "application", ariaLabel: KEYS });
+    this.panels = columns.flatMap((column, index) => this.buildColumn(column, index));
+    this.readout = add(this.root, "div", { className: "readout", ariaLive: "polite" });
+    this.grid.onkeydown = (event) => this.press(event);
+    this.grid.onblur = () => this.light(undefined);
+    new ResizeObserver(() => this.rows && this.paint()).observe(this.grid);
+  }
+
+  buildBar() {
+    const bar = add(this.root, "div", { className: "bar" });
+    this.heading = add(bar, "h2");
+    const label = add(bar, "label");
+    const box = add(label, "input", { type: "checkbox", checked: true });
+    label.append("Show the path");
+    box.onchange = () => {
+      this.showsPath = box.checked;
+      this.paint();
+    };
+    const group = add(bar, "div", { className: "zoom", role: "group", ariaLabel: "Zoom" });
+    const button = (textContent, title, onclick) => add(group, "button", { textContent, title, ariaLabel: title, onclick });
+    const middle = () => Math.floor((this.view.first + this.view.last) / 2);
+    this.out = button("−", "Zoom out", () => this.zoomTo(this.view.zoom - 1, middle()));
+    this.back = button("‹", "Previous part", () => this.zoomTo(this.view.zoom, this.view.first - 1));
+    this.where = add(group, "span");
+    this.on = button("›", "Next part", () => this.zoomTo(this.view.zoom, this.view.last));
+    this.in = button("+", "Zoom in", () => this.zoomTo(this.view.zoom + 1, middle()));
+  }
+
+  buildColumn({ kind, title, caption }, index) {
+    const figure = add(this.grid, "figure", { className: kind });
+    add(figure, "h3", { textContent: `${index ? "→ " : ""}${title}` });
+    const panels = [0, 1].map((row) => {
+      const element = add(figure, "div", { className: "panel" });
+      const panel = { kind, row, element, base: add(element, "canvas"), top: add(element, "canvas") };
+      panel.label = add(element, "span", { className: "who" });
+      if (kind === "string") panel.count = add(element, "span", { className: "count" });
+      const under = (event) => panel.drawn?.at(event.offsetX, event.offsetY);
+      panel.top.onpointermove = (event) => this.light(under(event));
+      panel.top.onpointerleave = () => this.light(undefined);
+      panel.top.onclick = (event) => {
+        if (under(event) === undefined) return;
+        const zoom = this.view.zoom + (kind === "picture" && this.view.zoom ? 0 : 1);
+        this.zoomTo(zoom > this.data.maxZoom ? 0 : zoom, under(event));
+        this.light(under(event));
+      };
+      return panel;
+    });
+    add(figure, "figcaption", { textContent: caption });
+    return panels;
+  }
+
+  async show(data) {
+    this.latest = data;
+    const rows = await Promise.all(data.rows.map(readRow));
+    if (this.latest !== data) return;
+    const order = decode(data.order, Uint32Array);
+    const positionOf = new Uint32Array(order.length);
+    order.forEach((cell, position) => (positionOf[cell] = position));
+    Object.assign(this, { data, rows, scan: { order, positionOf } });
+    if (this.position >= order.length) this.position = undefined;
+    this.heading.textContent = data.heading;
+    for (const { label, count, row } of this.panels) {
+      label.textContent = rows[row].name;
+      label.style.borderColor = rows[row].colour;
+      if (count) count.textContent = rows[row].summary;
+    }
+    // While a zoom of ours is on its way to the server, its answers to earlier ones are out of date.
+    const [zoom, at] = this.unsent && this.view.order.length === order.length ? this.unsent : [data.zoom, data.at];
+    this.look(zoom, at);
+  }
+
+  look(zoom, position) {
+    const length = this.scan.order.length;
+    const parts = 4 ** zoom;
+    const part = Math.floor((clamp(position, 0, length - 1) * parts) / length);
+    const [first, last] = [part, part + 1].map((edge) => Math.ceil((edge * length) / parts));
+    const shows = (at) => first <= at && at < last;
+    const view = (this.view = { ...this.data, ...this.scan, zoom, first, last, shows });
+    let [left, top, right, bottom] = [view.width, view.height, 0, 0];
+    for (let at = first; at < last; at++) {
+      const [x, y] = cellOf(view, at);
+      [left, top, right, bottom] = [Math.min(left, x), Math.min(top, y), Math.max(right, x), Math.max(bottom, y)];
+    }
+    view.box = { x: left, y: top, width: right - left + 1, height: bottom - top + 1 };
+    this.where.textContent = zoom ? `Part ${part + 1} of ${parts}` : "Whole map";
+    this.out.disabled = zoom === 0;
+    this.in.disabled = zoom === view.maxZoom;
+    this.back.disabled = part === 0;
+    this.on.disabled = part === parts - 1;
+    this.paint();
+  }
+
+  zoomTo(zoom, position) {
+    this.look(clamp(zoom, 0, this.data.maxZoom), position);
+    this.unsent = [this.view.zoom, this.view.first];
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => {
+      this.report(this.unsent);
+      this.unsent = undefined;
+    }, 300);
+  }
+
+  paint() {
+    this.view.showsPath = this.showsPath;
+    for (const panel of this.panels) {
+      const [pen, width, height] = penFor(panel.base);
+      if (width && height) panel.drawn = PANELS[panel.kind](pen, width, height, this.rows[panel.row], this.view);
+      [panel.pen] = penFor(panel.top);
+    }
+    this.light(this.position);
+  }
+
+  light(position) {
+    if (!this.rows) return;
+    this.position = position;
+    for (const { pen, top, drawn } of this.panels) {
+      pen.clearRect(0, 0, top.width / devicePixelRatio + 1, top.height / devicePixelRatio + 1);
+      if (position !== undefined) drawn?.light(pen, position);
+    }
+    this.readout.replaceChildren();
+    if (position === undefined) {
+      add(this.readout, "p", { className: "hint", textContent: this.grid.matches(":focus-visible") ? KEYS : HINT });
+      return;
+    }
+    const [column, line] = cellOf(this.view, position);
+    add(this.readout, "p", { textContent: `Step ${position + 1} · row ${line}, column ${column}` });
+    for (const row of this.rows) this.describe(row, position);
+  }
+
+  describe(row, position) {
+    const [first, last] = phraseSpan(row, position);
+    const letters = Array.from(row.symbols.subarray(first, Math.min(last, first + 12)), (symbol) => symbol.toString(36));
+    const line = add(this.readout, "p");
+    add(line, "b", { textContent: row.letter }).style.color = row.colour;
+    line.append(` ${shortNumber(row.signal[position], 3)} → symbol ${row.symbols[position]}, in phrase ${row.phraseAt[position] + 1}: `);
+    add(line, "code", { textContent: letters.join("") + (last - first > 12 ? `… (${last - first})` : "") });
+  }
+
+  press(event) {
+    if (!this.rows || event.ctrlKey || event.metaKey || event.altKey) return;
+    const { first, last, zoom, order } = this.view;
+    const here = this.position ?? first;
+    const step = this.position === undefined ? 0 : event.shiftKey ? 16 : 1;
+    const target = {
+      ArrowRight: here + step,
+      ArrowLeft: here - step,
+      PageDown: phraseSpan(this.rows[0], here)[1],
+      PageUp: phraseSpan(this.rows[0], Math.max(0, here - 1))[0],
+      Home: first,
+      End: last - 1,
+    }[event.key];
+    const deeper = { "+": 1, "=": 1, "-": -1 }[event.key];
+    if (target === undefined && !deeper) return;
+    event.preventDefault();
+    const position = clamp(target ?? here, 0, order.length - 1);
+    if (deeper || !this.view.shows(position)) this.zoomTo(zoom + (deeper ?? 0), position);
+    this.light(position);
+  }
+}
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  const story = (parentElement.story ??= new Story(parentElement, data.columns));
+  story.report = (view) => setTriggerValue("zoom", view);
+  story.show(data);
+}

@@ -1,0 +1,100 @@
+"""One channel of an image and of the reference, in two aligned rows that share a cursor."""
+
+import base64
+import math
+from collections.abc import Callable
+
+import numpy as np
+import streamlit as st
+
+from dashboard import look, pixels
+from dashboard.components import declare
+from malcom.inspection import ChannelStory, Trail
+
+LEGIBLE_SYMBOLS = 1024
+"""A longer string opens zoomed in."""
+FEWEST_SYMBOLS = 12
+
+_mount = declare(__file__, "story_panels.js")
+_MAP_COLOURS = [look.blend(look.MAP_COLOURS, step / 63) for step in range(64)]
+_COLUMNS = [
+    ("picture", "Picture", "What the network is given."),
+    ("map", "Feature map", "Bright where the channel responds; the line scans it."),
+    ("signal", "Signal", "The map unrolled along that line. Dashed thresholds cut it into bands."),
+    ("symbols", "Quantized map", "Each cell keeps only its band: one symbol."),
+    (
+        "string",
+        "String, in LZW phrases",
+        "Each tile is a phrase and costs one code. Repetition makes long tiles.",
+    ),
+]
+
+
+def deepest_zoom(length: int) -> int:
+    """Each step of zoom keeps a quarter of the string."""
+    return int(math.log(max(1, length / FEWEST_SYMBOLS), 4))
+
+
+def opening_view(story: ChannelStory) -> tuple[int, int]:
+    """The zoom at which the string can be read, and a position in the part that has the most phrases."""
+    length = len(story.order)
+    zoom = next(zoom for zoom in range(32) if length <= LEGIBLE_SYMBOLS * 4**zoom)
+    starts = np.array([phrase.start for phrase in story.image.phrases])
+    parts = starts * 4**zoom // length
+    return zoom, int(starts[parts == np.bincount(parts).argmax()][0])
+
+
+def story_rows(
+    story: ChannelStory,
+    pictures: tuple[np.ndarray, np.ndarray],
+    *,
+    heading: str,
+    reference_name: str,
+    view: tuple[int, int],
+    on_zoom: Callable[[int, int], None],
+) -> None:
+    """`view` is the zoom and a position to look at; `on_zoom` hears when the visitor changes them."""
+
+    def row(trail: Trail, picture: np.ndarray, letter: str, name: str, colour: str, length: int) -> dict:
+        return {
+            "letter": letter,
+            "name": f"{name}, {letter}",
+            "colour": colour,
+            "summary": f"C({letter}) = {length:,} codes",
+            "picture": pixels.png_url(pixels.shrink(picture[None], 256)[0]),
+            "signal": _packed(trail.signal, "<f4"),
+            "symbols": _packed(trail.symbols, "u1"),
+            "starts": _packed([phrase.start for phrase in trail.phrases], "<u4"),
+        }
+
+    def zoomed() -> None:
+        if reported := st.session_state["story"].get("zoom"):
+            on_zoom(*reported)
+
+    values = np.concatenate([story.image.signal, story.reference.signal, story.thresholds])
+    low, high = float(values.min()), float(values.max())
+    height, width = story.image.map.shape
+    data = {
+        "heading": heading,
+        "columns": [dict(zip(("kind", "title", "caption"), column, strict=True)) for column in _COLUMNS],
+        "rows": [
+            row(story.image, pictures[0], "x", "This image", look.ACCENT, story.c_x),
+            row(story.reference, pictures[1], "y", reference_name, look.NEUTRAL, story.c_y),
+        ],
+        "height": height,
+        "width": width,
+        "order": _packed(story.order, "<u4"),
+        "thresholds": story.thresholds.tolist(),
+        "low": low,
+        "high": high if high > low else low + 1,
+        "mapColours": _MAP_COLOURS,
+        "symbolColours": look.symbol_colours(len(story.thresholds) + 1),
+        "maxZoom": deepest_zoom(len(story.order)),
+        "zoom": view[0],
+        "at": view[1],
+    }
+    _mount(key="story", data=data, on_zoom_change=zoomed)
+
+
+def _packed(values: np.ndarray | list[int], dtype: str) -> str:
+    return base64.b64encode(np.asarray(values, dtype).tobytes()).decode()

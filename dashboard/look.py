@@ -1,0 +1,95 @@
+"""One colour for one meaning, and one layout for every chart. Each colour reads on light and on dark."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+DETECTOR_TITLES = {
+    "baseline": "Baseline",
+    "mahalanobis": "Mahalanobis",
+    "mahalanobis-assemble": "Mahalanobis, all layers",
+    "malcom": "MALCOM",
+    "malcom-fused": "MALCOM fused",
+    "energy": "Energy",
+    "knn": "k-NN",
+    "relative-mahalanobis": "Relative Mahalanobis",
+}
+# Okabe and Ito's palette for colour-blind readers, with a grey and a plum for its black and yellow.
+DETECTOR_COLOURS = {
+    "baseline": "#767676",
+    "mahalanobis": "#0072B2",
+    "mahalanobis-assemble": "#56B4E9",
+    "malcom": "#D55E00",
+    "malcom-fused": "#A8327D",
+    "energy": "#009E73",
+    "knn": "#E69F00",
+    "relative-mahalanobis": "#D4A0C0",
+}
+# Eight hues are many for any eye, so lines differ in their dashes too.
+DETECTOR_DASHES = dict.fromkeys(DETECTOR_COLOURS, "solid") | {
+    "mahalanobis-assemble": "dash",
+    "energy": "dot",
+    "knn": "dashdot",
+    "relative-mahalanobis": "longdash",
+}
+
+IN_COLOUR = "#1F97AB"
+OOD_COLOUR = "#E8643C"
+ACCENT = "#6468E0"
+"""The image on screen, or whatever is selected."""
+NEUTRAL = "#8A8FA0"
+"""The reference image, guide lines and annotations."""
+GRID = "rgba(138,143,160,0.2)"
+
+MAP_COLOURS = (
+    "#440154",
+    "#472D7B",
+    "#3B528B",
+    "#2C728E",
+    "#21918C",
+    "#28AE80",
+    "#5EC962",
+    "#ADDC30",
+    "#FDE725",
+)
+"""Viridis, for the values of a feature map."""
+SYMBOL_COLOURS = ("#3B3F86", "#3F8FC5", "#7CCBA2", "#F5C542")
+"""The four symbols, lowest first: a quantized map looks like its feature map in four inks."""
+
+
+def symbol_colours(levels: int) -> list[str]:
+    return [blend(SYMBOL_COLOURS, symbol / (levels - 1)) for symbol in range(levels)]
+
+
+def rgb(colour: str) -> tuple[int, int, int]:
+    return int(colour[1:3], 16), int(colour[3:5], 16), int(colour[5:7], 16)
+
+
+def blend(stops: tuple[str, ...], position: float) -> str:
+    """The colour at `position`, from 0 to 1, along evenly spaced stops."""
+    scaled = position * (len(stops) - 1)
+    index = min(int(scaled), len(stops) - 2)
+    pairs = zip(rgb(stops[index]), rgb(stops[index + 1]), strict=True)
+    return "#" + "".join(f"{round(low + (high - low) * (scaled - index)):02X}" for low, high in pairs)
+
+
+def translucent(colour: str, opacity: float) -> str:
+    return "rgba({},{},{},{})".format(*rgb(colour), opacity)
+
+
+def styled(
+    figure: "go.Figure", *, height: int = 320, x: str | None = None, y: str | None = None, **layout: Any
+) -> "go.Figure":
+    """Give a figure the shared layout. Text and background are left to the visitor's theme."""
+    figure.update_layout(
+        height=height,
+        margin={"l": 8, "r": 8, "t": 30, "b": 8},
+        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "title": None},
+        font_size=13,
+        hoverlabel_namelength=-1,
+    )
+    axis = {"automargin": True, "gridcolor": GRID, "zeroline": False, "title_standoff": 14}
+    figure.update_xaxes(**axis, **({"title_text": x} if x else {}))
+    figure.update_yaxes(**axis, **({"title_text": y} if y else {}))
+    return figure.update_layout(**layout)

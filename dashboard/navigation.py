@@ -1,0 +1,74 @@
+"""The pages, and links between them."""
+
+import importlib
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+from urllib.parse import urlencode
+
+import streamlit as st
+from streamlit.navigation.page import Page
+
+CARRIED = ("pair", "ood", "ref")
+"""The parameters that every link takes along."""
+
+
+@dataclass(frozen=True)
+class View:
+    module: str
+    title: str
+    icon: str
+    group: str
+    uses_pair: bool = True
+
+
+VIEWS = {
+    "inspect": View("inspect_image", "Inspect", "frame_inspect", "Explore"),
+    "compare": View("compare", "Compare", "show_chart", "Explore"),
+    "ablation": View("ablation", "Ablation", "tune", "Explore"),
+    "learn": View("learn", "Learn", "school", "Explore"),
+    "diagnose": View("diagnose", "Diagnose", "troubleshoot", "Ask why"),
+    "layer-health": View("layer_health", "Layer health", "layers", "Ask why"),
+    "what-if": View("what_if", "What if", "blur_on", "Ask why"),
+    "try": View("try_image", "Try an image", "add_photo_alternate", "Bring your own"),
+    "your-model": View("your_model", "Your model", "network_node", "Bring your own"),
+    "video": View("video", "Video", "movie", "Bring your own", uses_pair=False),
+}
+HOME = "inspect"
+
+
+def render(path: str) -> None:
+    """Draw a page. Its module is imported on the first visit."""
+    importlib.import_module(f"dashboard.views.{VIEWS[path].module}").render()
+
+
+def route() -> tuple[str, Page]:
+    """The path and the page that the URL asks for."""
+    pages = {
+        path: st.Page(partial(render, path), title=view.title, url_path=path) for path, view in VIEWS.items()
+    }
+    st.session_state["pages"] = pages
+    # Streamlit serves its default page at "/" only, and /inspect should work too.
+    home = st.Page(partial(render, HOME), title=VIEWS[HOME].title, url_path="home", default=True)
+    page = st.navigation([home, *pages.values()], position="hidden")
+    return page.url_path or HOME, page
+
+
+def _query(params: dict[str, object]) -> dict[str, str]:
+    carried = {name: st.query_params.get(name) for name in CARRIED}
+    return {name: str(value) for name, value in (carried | params).items() if value is not None}
+
+
+def link(path: str, label: str, params: dict[str, object] | None = None, **more: Any) -> None:
+    """A link to a page; `more` goes to `st.page_link`. A parameter of None is left out."""
+    st.page_link(st.session_state["pages"][path], label=label, query_params=_query(params or {}), **more)
+
+
+def go(path: str, **params: object) -> NoReturn:
+    """Leave for a page now. Call it from a page's body, not from a callback."""
+    st.switch_page(st.session_state["pages"][path], query_params=_query(params))
+
+
+def href(path: str, **params: object) -> str:
+    """A relative URL, for a table's link column. Following it starts a new session, without uploads."""
+    return f"{path}?{urlencode(_query(params))}"

@@ -1,0 +1,62 @@
+"""Arrays as lossless pictures for the browser."""
+
+import base64
+import io
+import math
+
+import numpy as np
+from PIL import Image
+
+from dashboard import look
+
+_MAP_PALETTE = np.array([look.rgb(look.blend(look.MAP_COLOURS, i / 255)) for i in range(256)], np.uint8)
+
+
+def as_bytes(pixels: np.ndarray) -> np.ndarray:
+    return pixels if pixels.dtype == np.uint8 else np.clip(np.rint(pixels), 0, 255).astype(np.uint8)
+
+
+def png_url(pixels: np.ndarray) -> str:
+    """A data URL of pixels (H, W) or (H, W, 1, 3 or 4), in 0..255."""
+    pixels = as_bytes(pixels)
+    image = Image.fromarray(pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels)
+    if image.mode == "RGB" and (colours := image.getcolors(256)):
+        image = image.quantize(len(colours), dither=Image.Dither.NONE)  # a third of the bytes
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=3)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def colour_maps(maps: np.ndarray, low: float | None = None, high: float | None = None) -> np.ndarray:
+    """Feature maps (..., H, W) as RGB (..., H, W, 3); by default each spans the whole colour scale."""
+    least = maps.min(axis=(-2, -1), keepdims=True) if low is None else low
+    span = (maps.max(axis=(-2, -1), keepdims=True) if high is None else high) - least
+    return _MAP_PALETTE[as_bytes((maps - least) / np.where(span > 0, span, 1) * 255)]
+
+
+def colour_symbols(symbols: np.ndarray, levels: int) -> np.ndarray:
+    """Symbols of any shape as RGB (..., 3)."""
+    return np.array([look.rgb(colour) for colour in look.symbol_colours(levels)], np.uint8)[symbols]
+
+
+def shrink(images: np.ndarray, side: int) -> np.ndarray:
+    """Images (n, H, W, ...) averaged down until neither side is longer than `side`."""
+    step = math.ceil(max(images.shape[1:3]) / side)
+    if step == 1:
+        return images
+    for axis in (1, 2):
+        starts = np.arange(0, images.shape[axis], step)
+        sizes = np.diff(starts, append=images.shape[axis]).astype(np.float32)
+        sums = np.add.reduceat(images, starts, axis=axis, dtype=np.float32)
+        images = sums / sizes.reshape(-1, *[1] * (images.ndim - axis - 1))
+    return images
+
+
+def sprite(tiles: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """Tiles (n, h, w, C) in one near-square picture, row by row, and its columns and rows."""
+    count, height, width, channels = tiles.shape
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    padded = np.concatenate([tiles, np.repeat(tiles[-1:], rows * columns - count, axis=0)])
+    sheet = padded.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
+    return sheet.reshape(rows * height, columns * width, channels), columns, rows

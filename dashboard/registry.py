@@ -1,0 +1,201 @@
+"""The pairs on offer, and the few of them that are open.
+
+The core is imported inside functions: torch takes seconds, and the page should be up before that.
+"""
+
+import gc
+import re
+import secrets
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import streamlit as st
+
+from dashboard import server
+from malcom.errors import MalcomError
+
+if TYPE_CHECKING:
+    from malcom.data.downloads import Download
+    from malcom.pair_file import PairFile
+    from malcom.pairs import Pair
+
+CORE_SETS = ("train", "calibration", "test")
+MAX_OPEN = 3
+MAX_OWN = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    id: str
+    name: str
+    source: "str | Pair"
+    """What `open_pair` takes, or a pair that exists only in memory."""
+    file: "PairFile | None" = None
+
+    def missing_downloads(self) -> "dict[str, Download]":
+        """By source, the data sets that must be fetched before the pair can open."""
+        from malcom.data import downloads
+
+        if (file := self.file) is None:
+            return {}
+        sources = [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()]
+        return {source: needed for source in sources if source and (needed := downloads.missing(source))}
+
+
+_lock = threading.RLock()
+_shared: dict[str, Entry] | None = None
+_own_by_link: OrderedDict[str, Entry] = OrderedDict()
+_open: "OrderedDict[tuple[Entry, int | None], Pair]" = OrderedDict()
+_opening: dict[tuple[Entry, int | None], threading.RLock] = {}
+
+
+def entry_for(source: "str | Path | Pair") -> Entry:
+    """An entry for a built-in pair's name, a pair file or an open pair. A bad file is refused here."""
+    if not isinstance(source, str | Path):
+        return Entry(_slug(source.name), source.name, source)
+    from malcom.pairs.opening import builtin_pairs, find_pair_file
+
+    file = find_pair_file(source)
+    if isinstance(source, str) and source in builtin_pairs():
+        return Entry(source, file.name, source, file)
+    path = Path(source).expanduser()
+    return Entry(_slug(path.stem), file.name, str(path.resolve()), file)
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[\W_]+", "-", name.lower()).strip("-") or "pair"
+
+
+def _shared_by_id() -> dict[str, Entry]:
+    global _shared
+    with _lock:
+        if _shared is None:
+            from malcom.pairs import builtin_pairs
+
+            _shared = {id_: Entry(id_, file.name, id_, file) for id_, file in builtin_pairs().items()}
+        return _shared
+
+
+def shared_entries() -> list[Entry]:
+    """What every visitor is offered: the pairs given at launch, then the built-in ones."""
+    return list(_shared_by_id().values())
+
+
+def default_id() -> str:
+    return shared_entries()[0].id
+
+
+def put_first(entries: list[Entry]) -> list[str]:
+    """Offer these to everyone, ahead of the others. Returns their ids, made unique."""
+    global _shared
+    if not entries:
+        return []
+    with _lock:
+        first: dict[str, Entry] = {}
+        for entry in entries:
+            taken = _shared_by_id() | first
+            id_, number = entry.id, 1
+            while id_ in taken and taken[id_].source != entry.source:
+                number += 1
+                id_ = f"{entry.id}-{number}"
+            first[id_] = taken.get(id_) or replace(entry, id=id_)
+        _shared = first | _shared_by_id()
+        return list(first)
+
+
+def withdraw(id_: str) -> None:
+    global _shared
+    with _lock:
+        _shared = {other: entry for other, entry in _shared_by_id().items() if other != id_}
+
+
+def clear() -> None:
+    global _shared
+    with _lock:
+        _shared = None
+        for held in (_own_by_link, _open, _opening):
+            held.clear()
+
+
+def add_own(source: "Path | Pair") -> str:
+    """Add a pair to this visitor's picker alone, and return its id."""
+    entry = replace(entry_for(source), id=f"own-{secrets.token_hex(12)}")
+    _remember(_visitors_own(), entry)
+    if not server.settings.exposed:
+        with _lock:
+            _remember(_own_by_link, entry)
+    return entry.id
+
+
+def _visitors_own() -> OrderedDict[str, Entry]:
+    return st.session_state.setdefault("own-pairs", OrderedDict())
+
+
+def _remember(entries: OrderedDict[str, Entry], entry: Entry) -> None:
+    entries[entry.id] = entry
+    while len(entries) > MAX_OWN:
+        entries.popitem(last=False)
+
+
+def visitors_entries(asked_for: str | None = None) -> dict[str, Entry]:
+    """The pairs that this visitor may pick.
+
+    Reloading a page starts a new session. On the user's own machine, the secret id in the URL
+    brings their pair back.
+    """
+    if linked := _own_by_link.get(asked_for or ""):
+        _remember(_visitors_own(), linked)
+    return _shared_by_id() | _visitors_own()
+
+
+def already_open(entry: Entry, reference: int | None = None) -> "Pair | None":
+    with _lock:
+        if (entry, reference) in _open:
+            _open.move_to_end((entry, reference))
+        return _open.get((entry, reference))
+
+
+def open_entry(entry: Entry, reference: int | None = None) -> "Pair":
+    """The one open pair that all tabs share for this entry and reference image."""
+    from malcom.pairs import open_pair
+
+    key = (entry, reference)
+    with _lock:
+        opening = _opening.setdefault(key, threading.RLock())
+    try:
+        with opening:
+            if (pair := already_open(*key)) is not None:
+                return pair
+            if reference is not None:
+                pair = open_entry(entry).variant(reference=reference)
+            elif isinstance(entry.source, str):
+                pair = open_pair(entry.source, device=server.settings.device)
+            else:
+                pair = entry.source
+            with _lock:
+                _open[key] = pair
+                # A class spreads over the prepared pairs, and its visitors can add no others.
+                room = max(MAX_OPEN, len(_shared_by_id())) if server.settings.read_only else MAX_OPEN
+                crowded = len(_open) > room
+                if crowded:
+                    _open.popitem(last=False)
+            if crowded:
+                gc.collect()  # a few large arrays are too few objects to set the collector off
+            return pair
+    finally:
+        with _lock:
+            _opening.pop(key, None)
+
+
+def is_cached(entry: Entry) -> bool:
+    """Whether the pair can be shown with no pass through its network."""
+    try:
+        if entry.missing_downloads():
+            return False
+        pair = open_entry(entry)
+        return all(map(pair.is_ready, CORE_SETS)) and any(map(pair.is_ready, pair.ood_sets))
+    except MalcomError:
+        return False

@@ -1,0 +1,157 @@
+"""What the visitor has picked in the sidebar, opened and ready for a page to use."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import streamlit as st
+
+from dashboard import jobs, registry, server, url, words
+from malcom.errors import MalcomError
+from malcom.progress import Progress
+
+if TYPE_CHECKING:
+    from malcom.data.downloads import Download
+    from malcom.pairs import Pair
+
+T = TypeVar("T")
+
+MAX_REMEMBERED = 96
+OF_AN_OOD_SET = ("set", "image", "layer", "channel", "page", "zoom", "at")
+"""Parameters that lose their meaning with another OOD set."""
+OF_A_PAIR = (*OF_AN_OOD_SET, "ref", "preview", "layers")
+
+on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open", default=None)
+"""Lets the sidebar show a pair as soon as a page has opened it, ahead of the page's long work."""
+
+_lock = threading.Lock()
+_remembered: "WeakKeyDictionary[Pair, OrderedDict[Hashable, Any]]" = WeakKeyDictionary()
+
+
+class Halt(Exception):
+    """The page has said why it cannot go on. Unlike `st.stop`, this lets the sidebar be finished."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    id: str
+    pair: "Pair"
+    ood: str
+    reference: int | None
+    """The adopted reference image, or None for the pair's own."""
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        """Names this pair and reference, as part of a job's key."""
+        return (self.id, self.reference)
+
+    @property
+    def ood_sets(self) -> dict[str, str]:
+        return offered_ood_sets(self.pair)
+
+    def prepare(self, *sets: str) -> None:
+        """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""
+        pair = self.pair
+        needed = [name for name in dict.fromkeys([*registry.CORE_SETS, *sets]) if not pair.is_ready(name)]
+        job = None
+        if needed:
+            title = "Running the network, once for each image"
+            job = jobs.start(
+                ("prepare", self.key, *needed), title, lambda report: pair.prepare(needed, report), keep=False
+            )
+        jobs.wait(job)
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Share a small result between reruns and tabs, for as long as the pair is open."""
+        with _lock:
+            results = _remembered.setdefault(self.pair, OrderedDict())
+            if key in results:
+                results.move_to_end(key)
+                return results[key]
+        result = compute()
+        with _lock:
+            results[key] = result
+            while len(results) > MAX_REMEMBERED:
+                results.popitem(last=False)
+        return result
+
+
+def offered_ood_sets(pair: "Pair") -> dict[str, str]:
+    """Names with "near" or "far"; in a classroom, only those that are prepared."""
+    read_only = server.settings.read_only
+    return {name: kind for name, kind in pair.ood_sets.items() if not read_only or pair.is_ready(name)}
+
+
+def picked_entry() -> registry.Entry:
+    entries = registry.visitors_entries(url.get("pair"))
+    return entries.get(url.get("pair")) or entries[registry.default_id()]
+
+
+def peek() -> Selection | None:
+    """The selection, if its pair is open already."""
+    entry = picked_entry()
+    pair = registry.already_open(entry)
+    return None if pair is None else _select(entry, pair)
+
+
+def current() -> Selection:
+    """The selection, opening its pair if need be. Call it once, near the top of a page."""
+    entry = picked_entry()
+    pair = registry.already_open(entry)
+    job = None
+    if pair is None:
+        if missing := entry.missing_downloads():
+            _download(entry, missing)
+        job = jobs.start(
+            ("open", entry),
+            f"Opening {entry.name}",
+            lambda _: registry.open_entry(entry),
+            keep=False,
+            long=False,
+        )
+    opened = jobs.wait(job) or pair
+    assert opened is not None
+    selection = _select(entry, opened)
+    if draw_sidebar := on_open.get():
+        draw_sidebar(selection)
+    return selection
+
+
+def _select(entry: registry.Entry, pair: "Pair") -> Selection:
+    reference = url.get_int("ref", 0, len(pair.images("train")) - 1)
+    if reference is not None and not server.settings.read_only:
+        pair = registry.open_entry(entry, reference)
+    else:
+        reference = None
+    sets = offered_ood_sets(pair)
+    return Selection(entry.id, pair, url.get_choice("ood", sets, next(iter(sets))), reference)
+
+
+def _download(entry: registry.Entry, missing: "dict[str, Download]") -> None:
+    from malcom.data import downloads
+
+    if server.settings.read_only:
+        raise MalcomError(jobs.READ_ONLY)
+
+    def fetch(report: Progress) -> None:
+        for source in missing:
+            if downloads.missing(source):  # one archive may hold two sets
+                downloads.download(source, report)
+
+    key = ("download", entry.id)
+    if jobs.find(key) is None:
+        sizes = {needed.title: needed.megabytes for needed in missing.values()}
+        listed = ", ".join(f"{title} ({size:,.0f} MB)" for title, size in sizes.items())
+        st.info(
+            f"The images of **{words.markdown(entry.name)}** are not on this machine yet: {listed}. "
+            "They are fetched once, from their publishers. The other pairs need no download.",
+            icon=":material/cloud_download:",
+        )
+        if not st.button(f"Download {sum(sizes.values()):,.0f} MB", type="primary"):
+            raise Halt
+    jobs.run(key, "Downloading", fetch, keep=False)
+    st.rerun()

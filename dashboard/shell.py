@@ -1,0 +1,44 @@
+"""The frame around every page."""
+
+import sys
+from pathlib import Path
+
+import streamlit as st
+
+from dashboard import navigation, notes, selection, server, sidebar, ui, words
+
+FOLDER = Path(__file__).parent
+STYLE = (FOLDER / "style.css").read_text(encoding="utf-8")
+LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
+
+
+def main() -> None:
+    server.forbid_address_lookups()
+    path, page = navigation.route()
+    view = navigation.VIEWS[path]
+    st.set_page_config(
+        page_title=f"{view.title} · MALCOM Explorer", page_icon=LOGO, layout="wide", initial_sidebar_state=264
+    )
+    st.html(f"<style>{STYLE}</style>")
+    st.logo(LOGO, size="medium")
+    sidebar.draw_menu(path)
+
+    warnings: list[str] = []
+    pickers = None
+    selection.on_open.set(None)
+    above_page = st.empty()
+    with notes.collecting(warnings.append):
+        with st.container(key="page"), ui.errors_as_sentences():
+            if view.uses_pair:
+                if "malcom.pairs" not in sys.modules:
+                    above_page.caption("Starting PyTorch…")
+                pickers = sidebar.Pickers()
+                above_page.empty()
+                selection.on_open.set(pickers.show)
+                if picked := selection.peek():
+                    pickers.show(picked)
+            page.run()
+        with ui.errors_as_sentences():
+            in_sidebar = pickers.finish() if pickers else []
+            if fresh := [text for text in dict.fromkeys(warnings) if text not in in_sidebar]:
+                above_page.warning("\n\n".join(map(words.markdown, fresh)), icon=":material/warning:")

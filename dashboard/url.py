@@ -1,0 +1,160 @@
+"""The URL holds the view. Widgets here show what it says, and write to it when they are changed.
+
+Streamlit's own `bind="query-params"` writes labels rather than ids, and forbids other code (a
+gallery, a link) to set a bound parameter.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import streamlit as st
+
+T = TypeVar("T")
+Number = TypeVar("Number", int, float)
+
+MAX_TEXT = 2000  # browsers and servers refuse URLs that are much longer
+
+
+def get(name: str, default: str = "") -> str:
+    return st.query_params.get(name, default)
+
+
+def get_int(name: str, low: int, high: int) -> int | None:
+    """The parameter, if it is a whole number from `low` to `high`, both included."""
+    try:
+        value = int(get(name))
+    except ValueError:
+        return None
+    return value if low <= value <= high else None
+
+
+def get_choice(name: str, options: Iterable[T], default: T) -> T:
+    text = st.query_params.get(name)
+    return next((option for option in options if str(option) == text), default)
+
+
+def update(**values: object) -> None:
+    """Set parameters, as one step of the browser's history. None removes one; a list repeats it."""
+    before = {name: st.query_params.get_all(name) for name in st.query_params}
+    after = {name: texts for name, value in (before | values).items() if (texts := _texts(value))}
+    if after != before:
+        st.query_params.from_dict(after)
+
+
+def _texts(value: object) -> list[str]:
+    if isinstance(value, list | tuple):
+        return [str(item) for item in value] or [""]
+    if isinstance(value, bool):
+        return [str(int(value))]
+    return [] if value is None else [str(value)]
+
+
+def _bound(name: str, value: object, clears: Sequence[str]) -> dict[str, Any]:
+    """The arguments that tie a widget, now showing `value`, to a parameter."""
+    key = f"url-{name}"
+    if key in st.session_state and st.session_state[key] != value:
+        st.session_state[key] = value
+
+    def write() -> None:
+        update(**dict.fromkeys(clears) | {name: st.session_state[key]})
+
+    return {"key": key, "on_change": write}
+
+
+def select(
+    label: str,
+    name: str,
+    options: Mapping[T, str] | Sequence[T],
+    default: T | None = None,
+    *,
+    kind: str = "selectbox",
+    clears: Sequence[str] = (),
+    **more: Any,
+) -> T:
+    """One of `options` (ids, or ids with their labels), by default the first.
+
+    `kind` is "selectbox", "radio", "segmented_control", "pills" or "select_slider". A change
+    removes the parameters in `clears`.
+    """
+    ids = list(options)
+    value = get_choice(name, ids, default if default is not None and default in ids else ids[0])
+    initial: dict[str, Any] = {"default": value, "required": True}
+    if kind in ("selectbox", "radio"):
+        initial = {"index": ids.index(value)}
+    elif kind == "select_slider":
+        initial = {"value": value}
+    widget = getattr(st, kind)
+    widget(label, ids, format_func=_labeller(options), **initial, **_bound(name, value, clears), **more)
+    return value
+
+
+def multiselect(
+    label: str,
+    name: str,
+    options: Mapping[T, str] | Sequence[T],
+    default: Sequence[T] = (),
+    *,
+    kind: str = "pills",
+    clears: Sequence[str] = (),
+    **more: Any,
+) -> list[T]:
+    """Any of `options`, in their order. `kind` is "pills", "segmented_control" or "multiselect"."""
+    ids, texts = list(options), st.query_params.get_all(name)
+    values = [id_ for id_ in ids if str(id_) in texts]
+    if not values and texts != [""]:
+        values = [id_ for id_ in ids if id_ in default]
+    if kind != "multiselect":
+        more["selection_mode"] = "multi"
+    widget = getattr(st, kind)
+    widget(label, ids, default=values, format_func=_labeller(options), **_bound(name, values, clears), **more)
+    return values
+
+
+def _labeller(options: Mapping[T, str] | Sequence[T]) -> Callable[[T], str]:
+    """Streamlit tells options apart by their labels, so repeated ones get a number."""
+    labels: dict[T, str] = {}
+    taken: set[str] = set()
+    for id_ in options:
+        label = plain = options[id_] if isinstance(options, Mapping) else str(id_)
+        number = 1
+        while label in taken:
+            number += 1
+            label = f"{plain} ({number})"
+        labels[id_] = label
+        taken.add(label)
+    return lambda id_: labels.get(id_, str(id_))
+
+
+def number(
+    label: str,
+    name: str,
+    low: Number,
+    high: Number,
+    default: Number,
+    *,
+    kind: str = "slider",
+    clears: Sequence[str] = (),
+    **more: Any,
+) -> Number:
+    """A number of the type of `default`. `kind` is "slider" or "number_input"."""
+    try:
+        value = type(default)(get(name))
+    except ValueError:
+        value = default
+    if not (low <= value <= high and math.isfinite(value)):
+        value = default
+    getattr(st, kind)(label, low, high, value, **_bound(name, value, clears), **more)
+    return value
+
+
+def toggle(label: str, name: str, default: bool = False, *, clears: Sequence[str] = (), **more: Any) -> bool:
+    value = {"0": False, "1": True}.get(get(name), default)
+    st.toggle(label, value, **_bound(name, value, clears), **more)
+    return value
+
+
+def text(label: str, name: str, default: str = "", *, max_chars: int = MAX_TEXT, **more: Any) -> str:
+    value = get(name, default)[:max_chars]
+    st.text_input(label, value, max_chars=max_chars, **_bound(name, value, ()), **more)
+    return value

@@ -1,0 +1,216 @@
+"""Inspect: follow one feature map of one image to its tNCD."""
+
+import html
+from pathlib import Path
+
+import numpy as np
+import streamlit as st
+
+from dashboard import jobs, look, navigation, selection, server, ui, url, words
+from dashboard.charts.inspection import channels_figure, lengths_figure, placement_figure
+from dashboard.components.story import deepest_zoom, opening_view, story_rows
+from dashboard.selection import Selection
+from dashboard.views import inspect_pickers as pickers
+from dashboard.views.inspect_pickers import Subject
+from malcom import inspection
+from malcom.inspection import ChannelStory, Inspection
+from malcom.pairs import Pair
+from malcom.progress import Progress
+
+STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+
+
+def render() -> None:
+    st.html(f"<style>{STYLE}</style>")
+    ui.title(
+        "Inspect", "MALCOM spots unfamiliar images by how well their feature maps compress. Follow one map."
+    )
+    picked = selection.current()
+    pair, set_name = picked.pair, pickers.asked_set(picked)
+    picked.prepare(picked.ood, *([] if pickers.is_upload(picked, set_name) else [set_name]))
+    jobs.run(
+        ("fit all", picked.key),
+        "Fitting the detectors",
+        lambda report: _fit(pair, report),
+        keep=False,
+        long=False,
+    )
+
+    top = st.container(key="verdict", gap="xxsmall")
+    with st.container(key="pickers"):
+        first, second, third = st.columns([9, 9, 3.8], gap="medium")
+    with first, st.container(gap="xxsmall"):
+        subject = pickers.pick_image(picked, set_name)
+    image = _inspected(picked, "image", (subject.set, subject.id), subject.pixels)
+    with top:
+        _verdicts(pair, subject, image)
+    with second, st.container(gap="xxsmall"):
+        layer, channel = pickers.pick_channel(picked, image)
+    with third, st.container(gap="xxsmall"):
+        preview = pickers.pick_reference(picked)
+
+    scored = shown = inspection.channel_story(pair, image, layer.name, channel)
+    reference = inspection.inspect_reference(pair)
+    banner = st.empty()
+    if preview is not None:
+        reference = _inspected(picked, "preview", preview, pair.pixels("train", [preview])[0])
+        shown = inspection.channel_story(pair, image, layer.name, channel, reference)
+        with banner:
+            _offer_adoption(preview, scored, shown)
+
+    story_rows(
+        shown,
+        (image.pixels, reference.pixels),
+        heading=f"{layer.name}, channel {channel}: tNCD {shown.tncd:.3f}",
+        reference_name="Reference" if preview is None else "Preview",
+        view=_view(shown),
+        on_zoom=lambda zoom, at: url.update(zoom=zoom, at=at),
+    )
+    _arithmetic(picked, subject, shown, scored, image.row.columns(layer.name).start + channel)
+    _all_channels(pair, subject, image, layer.name, channel)
+
+
+def _fit(pair: Pair, report: Progress) -> None:
+    for done, (name, title) in enumerate(look.DETECTOR_TITLES.items()):
+        report(title, done, len(look.DETECTOR_TITLES))
+        inspection.calibrated(pair, name)
+
+
+def _inspected(picked: Selection, role: str, identity: object, pixels: np.ndarray) -> Inspection:
+    """The session keeps its last image's maps, so that a click on a channel needs no forward pass."""
+    key, slot = (picked.key, identity), f"inspected-{role}"
+    held = st.session_state.get(slot)
+    if held is None or held[0] != key:
+        held = st.session_state[slot] = (key, inspection.inspect_image(picked.pair, pixels))
+    return held[1]
+
+
+def _view(story: ChannelStory) -> tuple[int, int]:
+    zoom, at = (
+        url.get_int("zoom", 0, deepest_zoom(len(story.order))),
+        url.get_int("at", 0, len(story.order) - 1),
+    )
+    return opening_view(story) if zoom is None or at is None else (zoom, at)
+
+
+def _verdicts(pair: Pair, subject: Subject, image: Inspection) -> None:
+    row = image.row if subject.row is None else pair.features(subject.set).take([subject.row])
+    p_values = {
+        name: inspection.calibrated(pair, name).p_value_table(row)[0] for name in look.DETECTOR_TITLES
+    }
+    guess = html.escape(words.class_name(pair.classes, int(row.predictions[0])))
+    truth = ""
+    if row.labels[0] >= 0:
+        right = row.labels[0] == row.predictions[0]
+        truth = ", rightly" if right else f", but it is {html.escape(pair.classes[row.labels[0]])}"
+    flagged = p_values["malcom"] <= words.FALSE_ALARM_RATE
+    verdict = '<b class="ood">flags it</b>' if flagged else '<b class="normal">lets it pass</b>'
+    st.html(
+        f'<p class="headline"><span class="subject">{html.escape(subject.name)}</span> '
+        f"The network says <b>{guess}</b>, {words.percent(row.probabilities.max())} sure{truth}. "
+        f"MALCOM {verdict}: {words.unusualness(p_values['malcom'])}.</p>"
+    )
+    ui.verdicts(p_values)
+    held_out, rate = len(pair.features("calibration")), words.FALSE_ALARM_RATE
+    ui.caption(
+        f"p is the share of {held_out:,} held-out normal images that a detector finds at least as unusual. "
+        f"At {rate} or less it calls the image out-of-distribution (OOD)."
+        + (" With so few, it can flag nothing." if 1 / (held_out + 1) > rate else "")
+    )
+
+
+def _offer_adoption(preview: int, scored: ChannelStory, shown: ChannelStory) -> None:
+    read_only = server.settings.read_only
+    with st.container(horizontal=True, vertical_alignment="center", key="preview"):
+        st.markdown(
+            f"Against fitting image #{preview} this tNCD would be **{shown.tncd:.3f}**, "
+            f"not {scored.tncd:.3f}. Verdicts and usual ranges change only if you adopt it.",
+            width="stretch",
+        )
+        st.button(
+            "Adopt and refit",
+            type="primary",
+            disabled=read_only,
+            help=jobs.READ_ONLY
+            if read_only
+            else "Runs the network over the sets again. Others' views stay as they are.",
+            on_click=lambda: url.update(ref=preview, preview=None),
+        )
+        st.button("Cancel", on_click=lambda: url.update(preview=None))
+
+
+def _arithmetic(
+    picked: Selection, subject: Subject, shown: ChannelStory, scored: ChannelStory, column: int
+) -> None:
+    pair = picked.pair
+    with st.container(key="arithmetic"):
+        lengths, formula, placement = st.columns([5, 5.4, 6], gap="medium")
+    with lengths:
+        st.subheader("Compress alone, then joined")
+        sentence = (
+            "The pale part is what the second string costs once LZW has learned the first one's phrases."
+        )
+        ui.chart(lengths_figure(shown), sentence, key="lengths")
+    with formula:
+        st.subheader("Take the ratio")
+        st.html(_formula(shown))
+        ui.caption(
+            "Low when each string helps to compress the other. With LZW it can pass 1, and is above 0 "
+            "even for equal strings."
+        )
+    with placement:
+        st.subheader("Is that unusual?")
+        ood = subject.set if subject.set in pair.ood_sets else picked.ood
+        normal, others = (pair.features(name).values("tncd", [column])[:, 0] for name in ("test", ood))
+        above, below = np.mean(normal < scored.tncd), np.mean(normal > scored.tncd)
+        side = f"above {words.percent(above)}" if above >= below else f"below {words.percent(below)}"
+        if max(above, below) == 0:
+            side = "the same as in all"
+        against = "" if shown is scored else " against the reference in use"
+        sentence = f"This image's {scored.tncd:.3f}{against} is {side} of normal test images."
+        ui.chart(placement_figure(scored.tncd, normal, others, ood), sentence, key="placement")
+        if subject.row is not None:
+            in_table = pair.features(subject.set).take([subject.row]).values("tncd", [column])[0, 0]
+            if in_table != scored.tncd:
+                ui.caption(
+                    f"It was scored as {in_table:.3f}: a value lies so near a threshold that rounding in a "
+                    "batch gave it the other symbol."
+                )
+
+
+def _formula(story: ChannelStory) -> str:
+    def line(numerator: str, denominator: str, result: str = "") -> str:
+        fraction = f'<span class="fraction"><span>{numerator}</span><span>{denominator}</span></span>'
+        return f"<span>=</span><p>{fraction}{result}</p>"
+
+    added = max(story.c_yx - story.c_y, story.c_xy - story.c_x)
+    lines = [
+        "<b>tNCD</b>" + line("max(C(yx) − C(y), C(xy) − C(x))", "max(C(x), C(y))"),
+        "<i></i>"
+        + line(
+            f"max({story.c_yx} − {story.c_y}, {story.c_xy} − {story.c_x})", f"max({story.c_x}, {story.c_y})"
+        ),
+        "<i></i>"
+        + line(str(added), str(max(story.c_x, story.c_y)), f'= <b class="result">{story.tncd:.3f}</b>'),
+    ]
+    return f'<div class="formula-box"><div class="formula">{"".join(lines)}</div></div>'
+
+
+def _all_channels(pair: Pair, subject: Subject, image: Inspection, layer: str, channel: int) -> None:
+    def clicked() -> None:
+        if points := st.session_state["all-channels"].selection.points:
+            url.update(channel=int(points[0]["x"]))
+
+    tncd = image.row.values("tncd", image.row.columns(layer))[0]
+    usual = inspection.usual_range(pair, layer)
+    st.subheader(f"Every channel of {words.markdown(layer)}")
+    sentence = (
+        f"Each bar holds {inspection.USUAL_SHARE:.0%} of normal test images; this image is outside it in "
+        f"{usual.excludes(tncd).sum():,} of {words.count(len(tncd), 'channel')}. "
+        "Click a dot to follow that channel."
+    )
+    figure = channels_figure(tncd, usual, channel)
+    ui.chart(figure, sentence, key="all-channels", on_select=clicked, selection_mode="points")
+    with st.container(horizontal=True):
+        navigation.link("compare", "How good are the detectors overall?", icon=":material/show_chart:")
+        navigation.link("learn", "New to this? Take the lesson", icon=":material/school:")

@@ -1,0 +1,210 @@
+"""The three choices on Inspect: an image, a channel, and a reference to compare with."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import streamlit as st
+
+from dashboard import pixels, uploads, url, words
+from dashboard.components.gallery import gallery
+from dashboard.selection import Selection
+from malcom import inspection
+from malcom.inspection import Inspection
+from malcom.networks.taps import Layer
+from malcom.pairs import Pair
+
+PAGE = 48
+REFERENCES = 24
+THUMBNAIL = 44
+GALLERY_HEIGHT = 142
+IMAGE_ORDERS = {
+    "telling": "Sure, yet flagged",
+    "confident": "Surest first",
+    "unusual": "Oddest first",
+    "usual": "Plainest first",
+    "stored": "As stored",
+}
+CHANNEL_ORDERS = {"unusual": "Oddest first", "number": "By number"}
+ZOOM = ("zoom", "at")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The image on screen. `row` is its place in the set's feature table; an upload has none."""
+
+    set: str
+    id: int | str
+    name: str
+    pixels: np.ndarray
+    row: int | None
+
+
+def asked_set(picked: Selection) -> str:
+    """The set in the URL, if there is such a set, or else the sidebar's OOD set."""
+    names = [*picked.ood_sets, *words.SET_TITLES, *([uploads.SET] if uploads.kept() else [])]
+    return url.get_choice("set", names, picked.ood)
+
+
+def is_upload(picked: Selection, name: str) -> bool:
+    return name == uploads.SET and name not in picked.pair.ood_sets
+
+
+def pick_image(picked: Selection, name: str) -> Subject:
+    sets = {
+        picked.ood: f"OOD: {picked.ood}",
+        "test": "Normal: test images",
+        "train": "Normal: fitting images",
+    }
+    if uploads.kept():
+        sets.setdefault(uploads.SET, "Your pictures")
+    sets.setdefault(name, "Normal: calibration images" if name == "calibration" else f"OOD: {name}")
+    with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
+        url.select("**1** Image", "set", sets, name, clears=("image", "page"))
+        if not is_upload(picked, name):
+            order = url.select(
+                "Order",
+                "order",
+                IMAGE_ORDERS,
+                "telling" if name in picked.pair.ood_sets else "stored",
+                clears=("image", "page"),
+                width=152,
+                help="*Sure*: by the network's confidence. *Flagged*, *odd* and *plain*: by MALCOM's score.",
+            )
+    return _pick_upload(picked) if is_upload(picked, name) else _pick_from_set(picked, name, order)
+
+
+def _pick_upload(picked: Selection) -> Subject:
+    kept = uploads.kept()
+    ids = list(reversed(kept))
+    chosen = url.get_choice("image", ids, ids[0])
+    images = np.stack([picked.pair.preprocessing.fit_image(kept[id_].image) for id_ in ids])
+    _image_gallery(images, ids, chosen, titles=[kept[id_].name for id_ in ids])
+    st.caption("The pictures that you tried, newest first.")
+    return Subject(uploads.SET, chosen, kept[chosen].name, images[ids.index(chosen)], None)
+
+
+def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
+    pair = picked.pair
+    table, images = pair.features(name), pair.images(name)
+    p_values = picked.remember(("p-values", "malcom", name), lambda: pair.p_values("malcom", name))
+    rows = picked.remember(("image order", name, order), lambda: _rows_in_order(pair, name, order))
+    flagged = p_values <= words.FALSE_ALARM_RATE
+
+    asked = np.flatnonzero(table.indices == url.get_int("image", 0, len(images) - 1))
+    row = int(asked[0] if len(asked) else rows[0])
+    pages = math.ceil(len(rows) / PAGE)
+    page = url.get_int("page", 1, pages) or int(np.flatnonzero(rows == row)[0]) // PAGE + 1
+    shown = rows[(page - 1) * PAGE : page * PAGE]
+    indices = table.indices[shown]
+
+    predictions = [words.class_name(pair.classes, label) for label in table.logits[shown].argmax(axis=1)]
+    titles = [
+        f"#{index}, taken for {prediction}. {words.verdict(p)}"
+        for index, prediction, p in zip(indices, predictions, p_values[shown], strict=True)
+    ]
+    index = int(table.indices[row])
+    thumbnails = _thumbnails(picked, name, indices)
+    _image_gallery(
+        thumbnails, indices.tolist(), index, titles=titles, marked=flagged[shown], captions=predictions
+    )
+    with st.container(horizontal=True, wrap=False, gap="xxsmall", key="pager"):
+        st.caption("The network's guesses; a red corner means that MALCOM flags it.")
+        for label, icon, to in [("Previous images", "left", page - 1), ("Next images", "right", page + 1)]:
+            st.button(
+                label,
+                icon=f":material/chevron_{icon}:",
+                type="tertiary",
+                help=f"Page {page} of {pages:,}",
+                disabled=not 1 <= to <= pages,
+                on_click=url.update,
+                kwargs={"page": to},
+            )
+    return Subject(name, index, f"{words.set_title(name)} #{index}", pair.pixels(name, [index])[0], row)
+
+
+def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
+    if order == "stored":
+        return np.arange(len(pair.features(name)))
+    if order == "telling":
+        return inspection.telling_rows(pair, name)
+    scores = pair.scores("baseline" if order == "confident" else "malcom", name)
+    return np.argsort(-scores if order == "unusual" else scores, kind="stable")
+
+
+def _thumbnails(picked: Selection, name: str, indices: np.ndarray) -> np.ndarray:
+    return picked.remember(
+        ("thumbnails", name, indices.tobytes()),
+        lambda: pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), 2 * THUMBNAIL)),
+    )
+
+
+def _image_gallery(images: np.ndarray, ids: list, selected: int | str, **more: object) -> None:
+    gallery(
+        images,
+        ids,
+        key="images",
+        label="Images",
+        selected=selected,
+        size=THUMBNAIL,
+        max_height=GALLERY_HEIGHT,
+        on_pick=lambda id_: url.update(image=id_),
+        **more,  # type: ignore[arg-type]
+    )
+
+
+def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
+    layers = {layer.name: layer for layer in picked.pair.layers}
+    labels = {name: f"{name} · {it.channels} × {it.height}×{it.width}" for name, it in layers.items()}
+    with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
+        layer = layers[url.select("**2** Layer and channel", "layer", labels, clears=("channel", *ZOOM))]
+        order = url.select("Order", "sort", CHANNEL_ORDERS, width=152)
+
+    tncd = image.row.values("tncd", image.row.columns(layer.name))[0]
+    usual = inspection.usual_range(picked.pair, layer.name)
+    oddest = np.argsort(-usual.oddness(tncd), kind="stable")
+    channel = url.get_int("channel", 0, layer.channels - 1)
+    channel = int(oddest[0]) if channel is None else channel
+    channels = oddest if order == "unusual" else np.arange(layer.channels)
+    gallery(
+        pixels.colour_maps(pixels.shrink(image.maps[layer.name], THUMBNAIL)[channels]),
+        channels.tolist(),
+        key="channels",
+        label="Channels",
+        selected=channel,
+        titles=[f"Channel {each}: tNCD {tncd[each]:.3f}" for each in channels],
+        captions=[str(each) for each in channels],
+        marked=usual.excludes(tncd)[channels],
+        size=THUMBNAIL,
+        max_height=GALLERY_HEIGHT,
+        on_pick=lambda each: url.update(channel=each),
+    )
+    st.caption("This image's feature maps; a red corner means an unusual tNCD.")
+    return layer, channel
+
+
+def pick_reference(picked: Selection) -> int | None:
+    """A fitting image to preview as the reference, or None for the one in use."""
+    pair = picked.pair
+    in_use, readable = pair.reference_index, pair.features("train").indices
+    preview = url.get_int("preview", 0, len(pair.images("train")) - 1)
+    if preview == in_use or preview not in readable:
+        preview = None
+    spread = readable[np.linspace(0, len(readable) - 1, REFERENCES).astype(int)].tolist()
+    linked = [] if preview is None or preview in spread else [preview]
+    indices = list(dict.fromkeys([in_use, *linked, *spread]))[:REFERENCES]
+    st.html('<p class="step"><b>3</b> Reference</p>')
+    gallery(
+        _thumbnails(picked, "train", np.array(indices)),
+        indices,
+        key="references",
+        label="Reference images",
+        selected=in_use if preview is None else preview,
+        titles=[f"Fitting image #{index}" for index in indices],
+        captions=["in use" if index == in_use else f"#{index}" for index in indices],
+        size=THUMBNAIL,
+        max_height=GALLERY_HEIGHT + 42,
+        on_pick=lambda index: url.update(preview=None if index == in_use else index),
+    )
+    st.caption("Click one to preview it.")
+    return preview

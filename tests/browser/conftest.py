@@ -1,0 +1,198 @@
+"""One dashboard server and one Chromium for all browser tests.
+
+MALCOM_TEST_CACHE names a cache to reuse, which skips the first pass through the networks.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs, urlencode, urlsplit
+
+import pytest
+from playwright.sync_api import Error, expect, sync_playwright
+
+from dashboard.ui import UNEXPECTED
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 180_000  # milliseconds; a cold pass on a busy machine
+expect.set_options(timeout=30_000)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.browser)
+
+
+@dataclass
+class Server:
+    url: str
+    log: Path
+
+
+@pytest.fixture(scope="session")
+def start_server(tmp_path_factory):
+    """`with start_server(pairs, read_only=True) as server`, for a test that needs its own."""
+    cache = os.environ.get("MALCOM_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
+
+    @contextmanager
+    def start(pairs=(), *, prelude="", env=None, **options):
+        folder = tmp_path_factory.mktemp("server")
+        log = folder / "log.txt"
+        code = (
+            f"{prelude}\nfrom dashboard.launch import serve\n"
+            f"serve({[str(pair) for pair in pairs]!r}, port=0, open_browser=False, **{options!r})"
+        )
+        folders = {"MALCOM_CACHE": cache, "MALCOM_DATA": str(folder / "data"), "PYTHONPATH": str(ROOT)}
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-c", code],
+                cwd=folder,
+                env=os.environ | folders | (env or {}),
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            deadline = time.monotonic() + 600
+            while not (found := re.search(r"is at (http://\S+)", log.read_text())):
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.1)
+            yield Server(found[1], log)
+        finally:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.wait(15)
+            finally:
+                process.kill()
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def server(start_server):
+    with start_server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def browser():
+    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    with sync_playwright() as playwright:
+        try:
+            chromium = playwright.chromium.launch(
+                executable_path=found, args=["--disable-background-networking", "--disable-component-update"]
+            )
+        except Error as error:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"No Chromium; run `playwright install chromium`. {error.message.splitlines()[0]}")
+        yield chromium
+        chromium.close()
+
+
+# Counts the runs that have ended, so that a test can tell "finished" from "not yet begun".
+COUNT_RUNS = """
+window.finishedRuns = 0;
+new MutationObserver((changes) => {
+  for (const change of changes)
+    if (change.target.getAttribute(change.attributeName) === "notRunning") window.finishedRuns++;
+}).observe(document, { subtree: true, attributeFilter: ["data-test-script-state"] });
+"""
+IS_SETTLED = """(runs) => window.finishedRuns > runs
+  && document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
+  && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')"""
+
+
+class Tab:
+    """One visitor. `page` is Playwright's."""
+
+    def __init__(self, browser, server, **options):
+        self.server = server
+        self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
+        self.context.add_init_script(COUNT_RUNS)
+        self.page = self.context.new_page()
+        self.problems = []
+        self._log_start = len(server.log.read_text())
+        self.context.route(self._is_elsewhere, self._refuse)
+        self.page.on("pageerror", lambda error: self.problems.append(f"JavaScript: {error}"))
+
+    def _is_elsewhere(self, url):
+        return url.startswith("http") and urlsplit(url).netloc != urlsplit(self.server.url).netloc
+
+    def _refuse(self, route):
+        self.problems.append(f"A request to another host: {route.request.url}")
+        route.abort()
+
+    def open(self, path="", **params):
+        self.page.goto(f"{self.server.url}/{path}" + (f"?{urlencode(params, doseq=True)}" if params else ""))
+        return self.settle()
+
+    def settle(self, runs=0):
+        """Wait until no run is under way, and fail on any problem so far."""
+        self.page.wait_for_function(IS_SETTLED, arg=runs, timeout=PATIENCE)
+        self.check()
+        return self
+
+    @contextmanager
+    def rerun(self):
+        """Wait for the run that the actions inside cause."""
+        runs = self.page.evaluate("window.finishedRuns")
+        yield
+        self.settle(runs)
+
+    def click(self, locator):
+        with self.rerun():
+            locator.click()
+
+    def choose(self, label, option):
+        """Pick from a select box."""
+        self.page.get_by_role("combobox", name=label).click()
+        self.click(self.page.get_by_role("option", name=option).first)
+
+    def go(self, title):
+        """Follow the sidebar's link to a page."""
+        self.click(self.page.locator(".st-key-menu").get_by_role("link", name=title))
+
+    def thumbnails(self, key):
+        return self.page.locator(f".st-key-{key} [role=option]")
+
+    @property
+    def params(self):
+        query = urlsplit(self.page.evaluate("location.href")).query
+        return {name: values[-1] for name, values in parse_qs(query, keep_blank_values=True).items()}
+
+    def check(self):
+        log = self.server.log.read_text()[self._log_start :]
+        assert "Traceback" not in log, log
+        assert not self.problems
+        assert not self.page.get_by_test_id("stException").all_inner_texts()
+        assert not self.page.get_by_text(UNEXPECTED).all_inner_texts()
+
+
+@pytest.fixture
+def new_tab(browser, request):
+    """Opens visitors that share nothing but the server: `new_tab(server=None, **context_options)`."""
+    tabs = []
+
+    def open_tab(server=None, **options):
+        tabs.append(Tab(browser, server or request.getfixturevalue("server"), **options))
+        return tabs[-1]
+
+    yield open_tab
+    try:
+        for tab in tabs:
+            tab.check()
+    finally:
+        for tab in tabs:
+            tab.context.close()
+
+
+@pytest.fixture
+def tab(new_tab):
+    return new_tab()
