@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from malcom.errors import MalcomError
+from malcom.networks.checkpoints import saved_weight
 
 MAX_DEPTH = 1202  # The deepest of these networks in print.
 _NAME = re.compile(r"(resnet|densenet-bc)-([0-9]{1,6})")
@@ -166,10 +167,10 @@ def build(
 def build_for(architecture: str, weights: Mapping[str, Tensor]) -> ResNet | DenseNet:
     """An untrained network with the input channels, width and classes that `weights` were made for."""
     sizes = {}
-    stem = weights.get("conv1.weight")
+    stem = saved_weight(weights, "conv1")
     if stem is not None and stem.ndim == 4:
         sizes.update(width=stem.shape[0], channels=stem.shape[1])
-    head = weights.get("linear.weight", weights.get("fc.weight"))
+    head = saved_weight(weights, "linear" if architecture.startswith("resnet") else "fc")
     if head is not None and head.ndim == 2:
         sizes.update(classes=head.shape[0])
     return build(architecture, **sizes)

@@ -1,5 +1,6 @@
 """Run a model and return its logits with the tapped feature maps."""
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from malcom.errors import MalcomError
-from malcom.networks.copies import private_copy, unwrap
+from malcom.networks.copies import private_copy, release, unwrap
 from malcom.networks.placement import candidate_devices, model_failure, place, resolve_device
 from malcom.networks.survey import SOFTMAXES, first_map, tensors_in
 from malcom.networks.taps import Tap, choose_taps
@@ -86,23 +87,30 @@ class _Runner:
         self.network = network
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         self.template = private_copy(unwrap(network.model), network.placement.move)
+        self.release_at_end(self.template)
+        tapped = {_tapped_module(self.template, tap) for tap in network.taps}
         if tuned:
             with network.placement.running():
-                tune(self.template, {_tapped_module(self.template, tap) for tap in network.taps})
+                tune(self.template, tapped)
         self.idle: list[_TappedCopy] = []
+
+    def release_at_end(self, copy: nn.Module) -> None:
+        weakref.finalize(self, release, copy)
 
     def __call__(self, batch: Tensor) -> Outputs:
         try:
             copy = self.idle.pop()
         except IndexError:
             copy = _TappedCopy(private_copy(self.template), self.network)
+            self.release_at_end(copy.model)
         placement = self.network.placement
         with placement.running():
             # A copy, since the model may write into its input.
             images = batch.to(placement.device, placement.dtype, copy=True, memory_format=self.layout)
-            outputs = copy.run(images)
-        self.idle.append(copy)
-        return outputs
+            try:
+                return copy.run(images)
+            finally:
+                self.idle.append(copy)
 
 
 class _TappedCopy:
@@ -122,6 +130,7 @@ class _TappedCopy:
 
     def run(self, images: Tensor) -> Outputs:
         self.calls.clear()
+        self.maps.clear()
         softmax_inputs = _SoftmaxInputs()
         try:
             with softmax_inputs if self.network.ends_in_softmax else nullcontext():

@@ -1,7 +1,6 @@
 """Read checkpoints as people save them, without running code from them."""
 
 import argparse
-import collections
 import datetime
 import hashlib
 import pathlib
@@ -20,7 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from malcom.errors import MalcomError
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import unwrap
 
 Weights = dict[str, Tensor]
@@ -28,6 +27,7 @@ Weights = dict[str, Tensor]
 # Where a training checkpoint keeps the weights, best first. An average ("ema") is the last resort.
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
 _PREFIXES = ("module.", "model.", "net.", "_orig_mod.")
+_COUNTER = "num_batches_tracked"  # Plays no part in eval mode, and old checkpoints lack it.
 _SAVE_WEIGHTS = 'torch.save(model.state_dict(), "weights.pt")'
 _LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
 
@@ -48,13 +48,13 @@ def read_weights(path: Path) -> Weights:
 
 def fill(model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str) -> None:
     """Load all of `weights` into all of `model`, or say how the two differ. `what` names the file."""
-    own = model.state_dict()
-    weights = _with_names_of(own, weights)
-    counters = {name: tensor for name, tensor in own.items() if name.endswith("num_batches_tracked")}
-    weights = counters | {k: v for k, v in weights.items() if not k.endswith("num_batches_tracked")}
+    own = model.state_dict(keep_vars=True)
+    weights = _with_names_of(own, weights, what)
+    counters = {name: tensor for name, tensor in own.items() if name.endswith(_COUNTER)}
+    weights = counters | {k: v for k, v in weights.items() if not k.endswith(_COUNTER)}
     # safetensors stores a tensor once, however many names it has.
-    stored = {own[name].data_ptr(): tensor for name, tensor in weights.items() if name in own}
-    weights = {name: stored[t.data_ptr()] for name, t in own.items() if t.data_ptr() in stored} | weights
+    stored = {id(own[name]): tensor for name, tensor in weights.items() if name in own}
+    weights = {name: stored[id(tensor)] for name, tensor in own.items() if id(tensor) in stored} | weights
     faults = {
         "missing": [name for name in own if name not in weights],
         "not in the network": [name for name in weights if name not in own],
@@ -78,7 +78,7 @@ def weights_fingerprint(model: nn.Module) -> str:
     """A key for the names, shapes and values of the weights: the same in any memory format, on any device."""
     hasher = hashlib.sha256()
     for name, tensor in sorted(unwrap(model).state_dict().items()):
-        if isinstance(tensor, Tensor) and not name.endswith("num_batches_tracked"):
+        if isinstance(tensor, Tensor) and not name.endswith(_COUNTER):
             values = tensor.detach().cpu()
             values = values.float() if values.is_floating_point() else values
             hasher.update(f"{name}{tuple(values.shape)}".encode())
@@ -86,22 +86,37 @@ def weights_fingerprint(model: nn.Module) -> str:
     return hasher.hexdigest()[:32]
 
 
-def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> Weights:
-    """Add or remove a prefix, such as that of a Lightning module, if the names then match exactly."""
+def saved_weight(weights: Mapping[str, Tensor], module: str) -> Tensor | None:
+    """The weight of the module of this name, behind whatever prefix."""
+    matches = [name for name in weights if f".{name}".endswith(f".{module}.weight")]
+    return weights[min(matches, key=len)] if matches else None
 
-    def names(tensors: Mapping[str, Tensor]) -> set[str]:
-        return {name for name in tensors if not name.endswith("num_batches_tracked")}
 
-    wanted, given = names(own), names(weights)
-    if wanted == given or not wanted or not given:
+def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor], what: str) -> Weights:
+    """Add or remove a prefix, such as a Lightning module's, if all the model's names then match."""
+    wanted, given = ({name for name in names if not name.endswith(_COUNTER)} for names in (own, weights))
+    if wanted <= given or not given:
         return dict(weights)
-    longer, shorter = max(min(wanted), min(given), key=len), min(min(wanted), min(given), key=len)
-    prefix = longer.removesuffix(shorter)
-    if {prefix + name for name in given} == wanted:
+    for prefix in _prefixes_that_find(given, wanted):
         return {prefix + name: tensor for name, tensor in weights.items()}
-    if {prefix + name for name in wanted} == given:
-        return {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
-    return dict(weights)
+    prefixes = _prefixes_that_find(wanted, given)
+    if len(prefixes) != 1:
+        return dict(weights)
+    prefix = prefixes[0]
+    if others := sorted(name for name in given if not name.startswith(prefix)):
+        warnings.warn(
+            f"{what} holds the network under {prefix!r}, and {len(others)} other tensors that were left out "
+            f"(first: {others[0]}). Check the accuracy.",
+            MalcomWarning,
+            stacklevel=2,
+        )
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+
+
+def _prefixes_that_find(names: set[str], among: set[str]) -> list[str]:
+    first = min(names)
+    prefixes = sorted(other.removesuffix(first) for other in among if other.endswith(f".{first}"))
+    return [prefix for prefix in prefixes if all(prefix + name in among for name in names)]
 
 
 def _read(path: Path) -> Any:
@@ -182,7 +197,6 @@ def _plain_data() -> list[Any]:
             for pure, name in ((pathlib.PurePosixPath, "PosixPath"), (pathlib.PureWindowsPath, "WindowsPath"))
             for module in ("pathlib", "pathlib._local")
         ),
-        collections.OrderedDict,
         range,
     ]
 

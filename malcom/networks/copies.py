@@ -18,8 +18,8 @@ def unwrap(model: nn.Module) -> nn.Module:
         raise MalcomError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    if (compiled := model._modules.get("_orig_mod")) is not None:
-        return unwrap(compiled)
+    if "_orig_mod" in model._modules:
+        return unwrap(model.get_submodule("_orig_mod"))
     if isinstance(model, torch.jit.ScriptModule):
         raise MalcomError(
             "The model is TorchScript, which refuses the hooks that read feature maps. Build the Python "
@@ -82,4 +82,14 @@ def private_copy(model: nn.Module, convert: Callable[[Tensor], Tensor] = lambda 
         return copy_function(value) if kind is FunctionType else value
 
     with torch.no_grad():
-        return copy(model)
+        result = copy(model)
+    copies.clear()  # The functions above form a cycle, which would keep the copy alive.
+    return result
+
+
+def release(copy: nn.Module) -> None:
+    """Undo a copy's cycles, so that tensors of its own are freed now and not at some later collection."""
+    for module in copy.modules():
+        if not isinstance(module, torch.jit.ScriptModule):  # Those are shared with the original.
+            vars(module).pop("forward", None)
+            module._forward_hooks.clear()

@@ -16,7 +16,7 @@ from torch import nn
 
 from malcom.errors import MalcomError
 from malcom.networks import architectures
-from malcom.networks.checkpoints import Weights, fill, read_weights
+from malcom.networks.checkpoints import Weights, fill, read_weights, saved_weight
 from malcom.networks.copies import unwrap
 
 _CODE = re.compile(r"(?P<file>.+\.py):(?P<function>[^:/\\]+)", re.IGNORECASE)
@@ -182,7 +182,7 @@ def _sized_for(tensors: Weights, create: Callable[..., nn.Module]) -> nn.Module:
     """The library's model with as many classes as the checkpoint's last layer has rows."""
     model = create()
     name, head = [(k, m) for k, m in model.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)][-1]
-    saved = _saved_weight(tensors, name)
+    saved = saved_weight(tensors, name)
     if saved is None or not saved.ndim or len(saved) == len(head.weight):
         return model
     return create(num_classes=len(saved))
@@ -191,15 +191,10 @@ def _sized_for(tensors: Weights, create: Callable[..., nn.Module]) -> nn.Module:
 def _resize_input(model: nn.Module, tensors: Weights) -> None:
     """Let the first convolution take as many channels as the checkpoint's: one, for grey images."""
     name, stem = next(((k, m) for k, m in model.named_modules() if isinstance(m, nn.Conv2d)), ("", None))
-    saved = _saved_weight(tensors, name)
+    saved = saved_weight(tensors, name)
     if stem is not None and saved is not None and saved.ndim == 4 and saved.shape[1] != stem.in_channels:
         stem.in_channels = saved.shape[1]
         stem.weight = nn.Parameter(torch.zeros(stem.out_channels, stem.in_channels, *stem.kernel_size))
-
-
-def _saved_weight(tensors: Weights, module: str) -> torch.Tensor | None:
-    matches = [key for key in tensors if f".{key}".endswith(f".{module}.weight")]
-    return tensors[min(matches, key=len)] if matches else None
 
 
 def _with_current_names(tensors: Weights, library: str) -> Weights:

@@ -29,7 +29,7 @@ _DENSE_BYTES = 4 << 20
 
 
 def tune(model: nn.Module, tapped: set[nn.Module]) -> None:
-    """Change `model`, a private copy in eval mode, for channels-last input. Shared weights are not written."""
+    """Change `model`, a private copy in eval mode, for channels-last input. Shared weights stay whole."""
     registry = torch.nn.modules.module
     if registry._global_forward_hooks or registry._global_forward_pre_hooks:
         return
