@@ -99,7 +99,7 @@ def open_zip(path: Path, split: str | None = None) -> ArchiveSet:
 
 
 def open_tar(path: Path, compressed: bool, split: str | None = None) -> ArchiveSet:
-    """A compressed tar cannot be read out of order, so its images are copied once to a plain one in the cache."""
+    """A compressed tar cannot be read out of order, so its images go once to a plain one in the cache."""
     store = cached_copy(path, "tar", lambda target: _repack(path, target)) if compressed else path.absolute()
     places: dict[str, tuple[int, int]] = {}
     members = []
@@ -161,7 +161,7 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
 
 
 def _contents(members: Iterable[tuple[str, bool, Member]]) -> tuple[dict[str, Member], list[str]]:
-    """The image files by name, and the empty folders. Of two with one name the later counts, as in unpacking."""
+    """The image files by name, and the empty folders. Of two files with one name, the later counts."""
     images, folders, parents = {}, set(), set()
     for raw_name, is_folder, member in members:
         parts = [part for part in raw_name.replace("\\", "/").split("/") if part not in ("", ".", "..")]

@@ -44,7 +44,7 @@ def hash_files(paths: list[str]) -> str:
 
 
 def remembered(paths: Iterable[str | Path], what: str, compute: Callable[[], str]) -> str:
-    """`compute()`, a hash of `what` in these files; or its last result, if no file has changed since."""
+    """`compute()`, a `digest` of `what` in these files; or its last result, if no file has changed since."""
     states = hashlib.sha256(what.encode())
     newest = 0
     for path in paths:
@@ -56,7 +56,7 @@ def remembered(paths: Iterable[str | Path], what: str, compute: Callable[[], str
         if len(known := note.read_text("ascii")) == len(digest()):
             return known
     settled = time.time() - newest / 1e9 > SETTLING_SECONDS
-    result = digest(compute())
+    result = compute()
     if settled:
         with suppress(MalcomError), atomic_write(note) as scratch:  # A read-only cache only costs time.
             scratch.write_text(result, "ascii")

@@ -13,7 +13,7 @@ from malcom.data.fingerprints import hash_files
 from malcom.data.labels import Labelling, labels_from_names
 from malcom.data.locations import check_inside, printable
 from malcom.data.sets import EncodedSet
-from malcom.data.splits import SPLIT_WORDS, choose_split
+from malcom.data.splits import SPLIT_WORDS, check_no_demand, choose_split
 from malcom.errors import MalcomError, MalcomWarning
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
@@ -105,6 +105,7 @@ def arrange(
         chosen = f"{prefix}{choose_split({str(k): top for k, top in splits.items()}, split, source)}/"
         inside = [name for name in names if name.startswith(chosen)]
         return arrange(Listing(inside, listing.empty_folders), source, "all", wrapped)
+    check_no_demand(split, source)
     if found == {None}:
         parents = prefix.split("/")[:-1]
         if len(parents) <= wrapped or parents[-1].lower() in (*SPLIT_WORDS, "images"):

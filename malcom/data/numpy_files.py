@@ -12,8 +12,8 @@ from numpy.lib import format as npy
 
 from malcom.data import limits
 from malcom.data.locations import check_inside
-from malcom.data.sets import ArraySet
-from malcom.data.splits import SPLIT_WORDS, choose_split
+from malcom.data.sets import ArraySet, ImageSet, JoinedSet
+from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
 from malcom.data.stored import StoredArray, unpacked
 from malcom.errors import MalcomError
 
@@ -36,10 +36,10 @@ def open_npy(path: Path, confine: Path | None = None) -> ArraySet:
     return _array_set(images, labels, None, str(path))
 
 
-def open_npz(path: Path, split: str | None = None) -> ArraySet:
+def open_npz(path: Path, split: str | None = None) -> ImageSet:
     with zipfile.ZipFile(path) as archive:
         entries = {e.filename[:-4]: e for e in archive.infolist() if e.filename.endswith(".npy")}
-        image_key, label_key = _choose_keys(archive, entries, split, path)
+        splits = _keys_by_split(archive, entries, path)
         class_key = next((key for key in entries if key.lower() in CLASS_KEYS), None)
 
         def small(key: str | None) -> np.ndarray | None:
@@ -48,8 +48,15 @@ def open_npz(path: Path, split: str | None = None) -> ArraySet:
             with archive.open(entries[key]) as file:
                 return _small_array(file, f"{key} in {path}")
 
-        images = _stored(archive, entries[image_key], path)
-        return _array_set(images, small(label_key), small(class_key), str(path))
+        def part(name: str) -> ImageSet:
+            image_key, label_key = splits[name]
+            source = f"{path}#{name}" if len(splits) > 1 else str(path)
+            images = _stored(archive, entries[image_key], path)
+            return _array_set(images, small(label_key), small(class_key), source)
+
+        if split == "all" and len(splits) > 1:
+            return JoinedSet([part(name) for name in splits], str(path))
+        return part(choose_split({name: name for name in splits}, split, path))
 
 
 def _array_set(
@@ -65,14 +72,14 @@ def _array_set(
     return found
 
 
-def _choose_keys(
-    archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo], split: str | None, path: Path
-) -> tuple[str, str | None]:
+def _keys_by_split(
+    archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo], path: Path
+) -> dict[str, tuple[str, str | None]]:
     """The keys of the images and their labels; `x_train` and `test_images` belong to splits."""
     groups: dict[str, dict[str, str]] = {}
     for key in entries:
         words = key.lower().split("_")
-        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), "all")
+        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), UNNAMED)
         groups.setdefault(group, {})["_".join(word for word in words if word not in SPLIT_WORDS)] = key
     choices = {}
     for group, keys in groups.items():
@@ -87,7 +94,7 @@ def _choose_keys(
             f"Which array of {path} holds the images is not clear: it has {', '.join(entries) or 'none'}. "
             "Save it with numpy.savez(file, images=..., labels=...)."
         )
-    return choose_split(choices, split, path)
+    return choices
 
 
 def _labels_beside(path: Path) -> Path | None:

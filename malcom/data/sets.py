@@ -1,6 +1,5 @@
 """Sets of images that are read a batch at a time."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -12,9 +11,9 @@ import numpy as np
 
 from malcom.data.images import image_size, read_image
 from malcom.data.labels import checked_labels
-from malcom.data.layouts import chunks, find_layout, find_values
+from malcom.data.layouts import find_layout, find_values
 from malcom.data.preprocessing import Preprocessing
-from malcom.data.stored import StoredArray
+from malcom.data.stored import StoredArray, hash_rows
 from malcom.errors import MalcomError
 from malcom.storage import digest
 
@@ -138,13 +137,7 @@ class ArraySet(ImageSet):
 
     def _hash_images(self) -> str:
         images = self._images
-        if isinstance(images, StoredArray):
-            content = images.fingerprint()
-        else:
-            hasher = hashlib.sha256()
-            for _, chunk in chunks(images):
-                hasher.update(np.ascontiguousarray(chunk).data)
-            content = hasher.hexdigest()
+        content = images.fingerprint() if isinstance(images, StoredArray) else hash_rows(images)
         return digest(content, images.dtype.str, images.shape, self._layout, float(self._white))
 
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
@@ -235,8 +228,10 @@ class JoinedSet(ImageSet):
         owners = np.searchsorted(self._starts, indices, side="right") - 1
         cuts = np.flatnonzero(np.diff(owners)) + 1
         runs = zip(np.split(owners, cuts), np.split(indices, cuts), strict=True)
-        starts = self._starts.tolist() if len(indices) else []
-        return [(self._parts[own[0]], starts[own[0]], run - starts[own[0]]) for own, run in runs if len(run)]
+        starts = self._starts
+        return [
+            (self._parts[own[0]], int(starts[own[0]]), run - starts[own[0]]) for own, run in runs if len(run)
+        ]
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         pixels = [np.empty((0, *preprocessing.size, preprocessing.channels), np.uint8)]

@@ -3,7 +3,6 @@
 import gzip
 import lzma
 import os
-import re
 import struct
 import tarfile
 import tokenize
@@ -13,8 +12,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from malcom.data import archives, cifar, downloads, generated, idx
 from malcom.data.folders import FileSet, arrange, list_folder
 from malcom.data.images import image_size, is_image_name
@@ -22,7 +19,7 @@ from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
 from malcom.data.numpy_files import open_npy, open_npz
 from malcom.data.sets import EncodedSet, ImageSet, JoinedSet
-from malcom.data.splits import files_of_split
+from malcom.data.splits import check_no_demand, demanded_split, files_of_split
 from malcom.data.svhn import open_mat
 from malcom.errors import MalcomError
 
@@ -30,8 +27,13 @@ DAMAGE = (
     *(EOFError, ValueError, NotImplementedError, struct.error, tokenize.TokenError),
     *(zlib.error, lzma.LZMAError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile),
 )
-COMPRESSED_STARTS = (idx.GZIP_MAGIC, b"BZh", b"\xfd7zXZ")
-PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
+FIRST_BYTES = {
+    "npy": (b"\x93NUMPY",),
+    "zip": (b"PK\3\4", b"PK\5\6"),
+    "parquet": (b"PAR1",),
+    "compressed tar": (b"BZh", b"\xfd7zXZ"),
+    "cifar": tuple(bytes([0x80, protocol]) for protocol in range(2, 6)),
+}
 FORMATS = (
     "a folder, an image, a zip or tar archive, .npy, .npz, CIFAR's batches, SVHN's .mat, an idx file, "
     "parquet, or a list in .txt or .csv"
@@ -58,8 +60,9 @@ def open_images(
         raise MalcomError(f"{text!r} is not a path to images.")
     else:
         path = resolve(source, folder)
-        if (chosen := re.fullmatch(r"(.+)#(\w+)", text)) and not os.path.lexists(path):
-            path, split = resolve(chosen[1], folder), chosen[2].lower()
+        whole, demand = demanded_split(text)
+        if demand and not os.path.lexists(path):
+            path, split = resolve(whole, folder), demand
     check_inside(path, confine, text)
     try:
         if path.is_dir():
@@ -96,41 +99,66 @@ def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None
 
 
 def _open_file(path: Path, folder: Path, split: str | None, confine: Path | None) -> ImageSet:
-    """Go by a file's first bytes where they tell, and otherwise by its name."""
+    kind = _kind_of_file(path)
+    if kind not in ("npz", "zip", "tar", "compressed tar"):
+        check_no_demand(split, path)
+    match kind:
+        case "image":
+            return FileSet(path.parent, [path.name], str(path))
+        case "list":
+            return open_list(path, folder, confine)
+        case "npy":
+            return open_npy(path, confine)
+        case "npz":
+            return open_npz(path, split)
+        case "zip":
+            return archives.open_zip(path, split)
+        case "tar" | "compressed tar":
+            return _open_tar(path, kind != "tar", split)
+        case "mat":
+            return open_mat(path)
+        case "cifar":
+            return cifar.open_batch(path, confine)
+        case "idx":
+            return idx.open_idx(path, confine)
+        case "parquet":
+            from malcom.data.parquet import ParquetSet
+
+            return ParquetSet([path], str(path))
+    raise MalcomError(f"{path} is damaged, or in no known format. Images can be {FORMATS}.")
+
+
+def _kind_of_file(path: Path) -> str | None:
+    """Go by a file's name where that is sure, and otherwise by its first bytes."""
+    if is_image_name(path.name):
+        return "image"
     with path.open("rb") as file:
         start = file.read(tarfile.BLOCKSIZE)
-    suffix = path.suffix.lower()
-    if is_image_name(path.name):
-        return FileSet(path.parent, [path.name], str(path))
     if not start:
         raise MalcomError(f"{path} is empty.")
     if start.startswith(b"version https://git-lfs"):
         raise MalcomError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
+    suffix = path.suffix.lower()
     if suffix in LIST_SUFFIXES:
-        return open_list(path, folder, confine)
-    if start.startswith(b"\x93NUMPY"):
-        return open_npy(path, confine)
-    if start.startswith((b"PK\3\4", b"PK\5\6")) or suffix == ".zip":
-        return open_npz(path, split) if suffix == ".npz" else archives.open_zip(path, split)
-    if start.startswith(b"PAR1") or suffix == ".parquet":
-        from malcom.data.parquet import ParquetSet
-
-        return ParquetSet([path], str(path))
+        return "list"
     if suffix == ".mat":
-        return open_mat(path)
-    if cifar.BATCH_NAME.fullmatch(path.name) or start.startswith(PICKLE_STARTS):
-        return cifar.open_batch(path, confine)
+        return "mat"
+    if start[257:262] == b"ustar":
+        return "tar"
     if start.startswith(idx.GZIP_MAGIC):
         with gzip.open(path) as stream:
-            start = stream.read(4) if idx.starts_as_idx(stream.peek(4)) else start
+            return "idx" if idx.starts_as_idx(stream.read(4)) else "compressed tar"
+    if cifar.BATCH_NAME.fullmatch(path.name):
+        return "cifar"
     if idx.starts_as_idx(start):
-        return idx.open_idx(path, confine)
-    if start.startswith(COMPRESSED_STARTS) or start[257:262] == b"ustar" or suffix == ".tar":
-        return _open_tar(path, start.startswith(COMPRESSED_STARTS), split)
+        return "idx"
+    for kind, starts in FIRST_BYTES.items():
+        if start.startswith(starts):
+            return "npz" if (kind, suffix) == ("zip", ".npz") else kind
     with suppress(MalcomError):
         image_size(path)
-        return FileSet(path.parent, [path.name], str(path))
-    raise MalcomError(f"{path} is damaged, or in no known format. Images can be {FORMATS}.")
+        return "image"
+    return "tar" if suffix == ".tar" else None
 
 
 def _open_tar(path: Path, compressed: bool, split: str | None) -> ImageSet:

@@ -1,4 +1,7 @@
-"""Choose between the training and test images of a source that holds both."""
+"""Choose between the training and test images of a source that holds both.
+
+A split is None, "all", a preference such as "test", or a demand such as "#test" that must be met.
+"""
 
 import re
 import warnings
@@ -18,25 +21,40 @@ SPLIT_WORDS = {
     "valid": "validation",
     "validation": "validation",
 }
-STAND_INS = {"test": "validation"}
+UNNAMED = "other"
+STAND_INS = {"test": "validation", "validation": "test"}
+
+
+def demanded_split(source: str) -> tuple[str, str | None]:
+    """("mnist.npz", "#test") from "mnist.npz#test"."""
+    path, _, word = source.rpartition("#")
+    name = {**SPLIT_WORDS, UNNAMED: UNNAMED}.get(word.lower())
+    return (path, f"#{name}") if path and name else (source, None)
 
 
 def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T:
-    """The only part, or else the one for `split`; with none asked for, the training images."""
+    """The part for `split`, or the only one; with no preference, the training images."""
+    names = sorted(parts)
+    if split and split.startswith("#"):
+        if split[1:] not in parts:
+            raise MalcomError(f"{source} has no {split[1:]} split.")
+        return parts[split[1:]]
     if len(parts) == 1:
-        return next(iter(parts.values()))
+        return parts[names[0]]
     if split is None and "train" in parts:
-        other = next(name for name in sorted(parts) if name != "train")
-        message = (
-            f"{source} holds several splits; its training images are used. For another: {source}#{other}"
-        )
+        other = next(name for name in names if name != "train")
+        message = f"{source} holds several splits; the training one is used. For another: {source}#{other}"
         warnings.warn(message, MalcomWarning, stacklevel=2)
         return parts["train"]
-    for name in (split, SPLIT_WORDS.get(split or ""), STAND_INS.get(split or "")):
+    for name in (split, STAND_INS.get(split or "")):
         if name in parts:
             return parts[name]
-    names = sorted(parts)
     raise MalcomError(f"{source} holds the splits {', '.join(names)}. Name one, as in {source}#{names[0]}")
+
+
+def check_no_demand(split: str | None, source: object) -> None:
+    """For a source that has no splits."""
+    choose_split({UNNAMED: None}, split, source)
 
 
 def files_of_split(names: list[str], split: str | None, source: object) -> list[str]:
@@ -44,6 +62,6 @@ def files_of_split(names: list[str], split: str | None, source: object) -> list[
     groups: dict[str, list[str]] = {}
     for name in names:
         words = reversed(re.findall(r"[a-z0-9]+", name.lower()))
-        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), "other")
+        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), UNNAMED)
         groups.setdefault(group, []).append(name)
     return names if split == "all" else choose_split(groups, split, source)

@@ -57,14 +57,15 @@ class StoredArray:
 
     def fingerprint(self) -> str:
         if isinstance(self._store, bytes):
-            return digest(self._hash())
-        return remembered([self._store], f"array at {self._offset}", self._hash)
+            return hash_rows(self)
+        return remembered([self._store], f"array at {self._offset}", lambda: hash_rows(self))
 
-    def _hash(self) -> str:
-        hasher = hashlib.sha256()
-        for _, chunk in chunks(self):
-            hasher.update(np.ascontiguousarray(chunk).data)
-        return hasher.hexdigest()
+
+def hash_rows(array: np.ndarray | StoredArray) -> str:
+    hasher = hashlib.sha256()
+    for _, chunk in chunks(array):
+        hasher.update(np.ascontiguousarray(chunk).data)
+    return digest(hasher.digest())
 
 
 def cached_copy(packed: Path, part: str, write: Callable[[IO[bytes]], None]) -> Path:

@@ -27,7 +27,7 @@ def open_mat(path: Path) -> ArraySet:
         content = loadmat(str(path), variable_names=("X", "y"))
     except NotImplementedError as error:
         raise MalcomError(f"{path} is in MATLAB's 7.3 format. Save it with the option -v7.") from error
-    except (MatReadError, TypeError, IndexError) as error:
+    except (MatReadError, OSError, TypeError, IndexError) as error:
         raise MalcomError(f"{path} is cut off, damaged or not a MATLAB file ({error}).") from error
     images = np.ascontiguousarray(np.moveaxis(content["X"].reshape(*shape[:3], -1), 3, 0))
     labels = content.get("y")

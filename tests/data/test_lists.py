@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from malcom.data.sources import open_images
+from malcom.errors import MalcomError, MalcomWarning
+
+NAMES = ["cat/1.png", "dog/my dog, 2.JPG", "猫/café.png"]
+A, B, C = NAMES
+PLAIN = f"{A} 0\n{B} 12\n{C} -1\n"
+SPELLINGS = {
+    "plain": PLAIN,
+    "CRLF and no last newline": PLAIN.replace("\n", "\r\n").strip(),
+    "backslashes": PLAIN.replace("/", "\\"),
+    "decomposed accents": PLAIN.replace("é", "e\u0301"),
+    "blank lines and comments": f"# photos\n\n  {A}   0  # like x.png\n \t\n# cat/9.png 4\n{B}\t12\n{C}\n\n",
+    "quotes": f'"{A}" 0\n\'{B}\' "12"\n“{C}” -1\n',
+    "header": f"path label\n{PLAIN}",
+    "commas": f'{A},0\n"{B}",12\n{C},\n,\n',
+    "a comma in a path": f"file,class\n{A},0\n{B},12\n{C},NA\n",
+    "semicolons": f"sep=;\nDatei;Klasse\n{A};0,0\n{B};12,0\n{C};−1\n;\n",
+    "tabs": f"image\tlabel\n{A}\t0.0\nimage\tlabel\n{B}\t12.0\n{C}\tnan\n",
+    "label first": f'Label,File Name\n0,{A}\n12,"{B}"\n-1,{C}\n',
+    "pandas index": f',path,width,label\n0,{A},32,0\n1,"{B}",32,12\n2,{C},32,\n',
+    "whole lines in quotes": "".join(f'"{line}"\n' for line in PLAIN.splitlines()),
+}
+
+
+@pytest.fixture
+def listed(tmp_path, write_files, pixels):
+    write_files(tmp_path, dict(zip(NAMES, pixels, strict=False)))
+
+    def open_list(text, encoding="utf-8", name="list.txt", **options):
+        write_files(tmp_path, {name: text.encode(encoding)})
+        return open_images(name, tmp_path, **options)
+
+    return open_list
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_reads_the_same(listed, read_all, pixels, spelling, encoding):
+    images = listed(SPELLINGS[spelling], encoding)
+    assert [images.name(index) for index in range(len(images))] == NAMES
+    assert (images.labels.tolist(), images.classes) == ([0, 12, -1], None)
+    np.testing.assert_array_equal(read_all(images), pixels[:3])
+
+
+@pytest.mark.parametrize("text", [f"{A} tabby cat\n{B} C#\n{C} -1", f'{A},"tabby cat"\n{B}, C#\n{C}'])
+def test_named_labels(listed, text):
+    images = listed(text)
+    assert (images.labels.tolist(), images.classes) == ([1, 0, -1], ("C#", "tabby cat"))
+
+
+def test_paths_alone(listed):
+    assert listed("\n".join(NAMES)).labels is None
+
+
+def test_a_title_is_passed_over_aloud(listed):
+    with pytest.warns(MalcomWarning, match="line 1.*My holiday"):
+        assert len(listed(f"My holiday\n{PLAIN}")) == 3
+
+
+def test_paths_may_be_absolute_or_start_from_the_pair_file(listed, tmp_path, read_all, pixels):
+    np.testing.assert_array_equal(read_all(listed(f"{tmp_path / A} 0", name="a/b/list.txt")), pixels[:1])
+    np.testing.assert_array_equal(read_all(listed(PLAIN, name="a/b/list.txt")), pixels[:3])
+
+
+def test_a_missing_file_is_skipped(listed, colour):
+    batch = listed(f"{A} 0\ngone.png 1\n{B} 2").read([0, 1, 2], colour)
+    assert batch.indices.tolist() == [0, 2]
+    assert batch.skipped[0][1].endswith("gone.png does not exist.")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("\n# nothing\n", "lists no image files"),
+        ("gone.png 1", "there is no .*gone.png"),
+        (f"{A} 0\ncat/2 0", "line 2: it names no image file"),
+        (f"{A} 0 1 0", "line 1: there is more than one value"),
+        (f"{A},0,train", "more than one value"),
+        (f"path,age,sex\n{A},3,f", "which column holds the label"),
+        (f"path,width,label\n{B},32,1", "do not fit the header"),
+    ],
+)
+def test_an_unclear_list_gets_a_message(listed, text, cause):
+    with pytest.raises(MalcomError, match=cause):
+        listed(text)
+
+
+def test_a_confined_list_stays_in_its_folder(listed, tmp_path, write_files, pixels):
+    upload = write_files(tmp_path / "upload", {"own.png": pixels[0]})
+    (upload / "link.png").symlink_to(tmp_path / A)
+    assert len(listed("own.png", name="upload/list.txt", confine=upload)) == 1
+    for path in (f"../{A}", "..\\absent.png", tmp_path / A, "~/a.png", "link.png"):
+        with pytest.raises(MalcomError, match="leads outside"):
+            listed("own.png\n" * 101 + f"{path}\n", name="upload/list.txt", confine=upload)
+    with pytest.raises(MalcomError, match="were not found"):
+        listed(A, name="upload/list.txt", confine=upload)
