@@ -166,7 +166,7 @@ def build(
 
 def build_for(architecture: str, weights: Mapping[str, Tensor]) -> ResNet | DenseNet:
     """An untrained network with the input channels, width and classes that `weights` were made for."""
-    sizes = {}
+    sizes: dict[str, int] = {}
     stem = saved_weight(weights, "conv1")
     if stem is not None and stem.ndim == 4:
         sizes.update(width=stem.shape[0], channels=stem.shape[1])

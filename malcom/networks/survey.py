@@ -79,6 +79,7 @@ class _Watcher(TorchFunctionMode):
         self.calls: list[Call] = []
         self.call_counts: Counter[str] = Counter()
         self.window_sizes: set[Size] = set()
+        self.image_size = example.shape[2:]
         self.steps = 0
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
@@ -99,6 +100,8 @@ class _Watcher(TorchFunctionMode):
             self.returned_by.pop(result, None)  # Changed in place: no longer what the module returned.
 
         moved = result.ndim == 4 and any(origin.channels_moved for origin in origins)
+        if result.ndim == 4 and all(tensor.ndim != 4 for tensor in inputs):  # Reshaped, as after attention.
+            moved = result.shape[2:] not in {*self.window_sizes, self.image_size, (1, 1)}
         if operation == "permute" and result.ndim == 4:
             order = (*args[1:], *kwargs.values())
             order = tuple(order[0]) if len(order) == 1 else order

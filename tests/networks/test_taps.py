@@ -71,6 +71,11 @@ def test_permuted_tensors_are_no_taps_even_when_all_sides_are_equal():
     assert [name for name in names if "block" in name] == ["1.block.0", "1.block.6", "1.block"]
 
 
+def test_attention_tensors_are_no_taps():
+    model = torchvision.models.SwinTransformer([2, 2], 6, [1, 1], [1, 1], [4, 4])
+    assert [layer.name for layer in list_layers(model, IMAGE)] == ["features.0.0", "permute", "avgpool"]
+
+
 def test_module_called_twice_has_a_name_for_each_call():
     model = TwiceBlock()
     assert list_layers(model, IMAGE) == [
