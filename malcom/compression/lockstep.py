@@ -26,7 +26,8 @@ _FIRST_ENTRY = MAX_LEVELS
 _CHUNK = 32  # planes are reset in whole chunks of slots, which keeps that loop in vector registers
 _TILE = 512  # cells quantized in one run of the vector loop, where the map has that many
 
-Lanes = tuple[int, int, int, int]
+Index = np.uint64
+Lanes = tuple[Index, Index, Index, Index]
 
 
 def plane_size(length: int, levels: int) -> int:
@@ -146,7 +147,7 @@ def _compress(
 
 
 @njit
-def _walk(trie: np.ndarray, string: np.ndarray, at: int, nodes: Lanes, free: Lanes) -> tuple[Lanes, Lanes]:
+def _walk(trie: np.ndarray, string: np.ndarray, at: Index, nodes: Lanes, free: Lanes) -> tuple[Lanes, Lanes]:
     """From each lane's open phrase and next free node, through `string[at:]`; returns the same two."""
     a, b, c, d = nodes
     free_a, free_b, free_c, free_d = free
@@ -161,7 +162,7 @@ def _walk(trie: np.ndarray, string: np.ndarray, at: int, nodes: Lanes, free: Lan
 
 
 @njit(forceinline=True)
-def _step(trie: np.ndarray, node: int, free: int, start: int) -> tuple[int, int]:
+def _step(trie: np.ndarray, node: Index, free: Index, start: int) -> tuple[Index, Index]:
     slot = node + uint64(start)
     found = uint64(trie[slot])
     is_new = found < uint64(_FIRST_ENTRY)
@@ -183,7 +184,7 @@ def _first_nodes(string: np.ndarray, levels: int, plane: int) -> Lanes:
 @njit
 def _used(free: Lanes, levels: int) -> int:
     """How many slots of each plane the fullest lane has used."""
-    return (np.int64(max(free)) - _FIRST_ENTRY + levels + _CHUNK - 1) // _CHUNK * _CHUNK
+    return (int(np.int64(max(free))) - _FIRST_ENTRY + levels + _CHUNK - 1) // _CHUNK * _CHUNK
 
 
 @njit
