@@ -54,12 +54,13 @@ class Report:
     def to_text(self) -> str:
         pair, accuracy = self.pair, self.pair.accuracy()
         fitting, held_out, test = (len(pair.features(name)) for name in IN_DISTRIBUTION)
-        spread = f" Mean ± standard deviation over {len(self.references)} references."
+        repeats = len(self.references)
+        spread = f" Mean ± standard deviation over {repeats} references." if repeats > 1 else ""
         lines = [
             pair.name,
             f"Accuracy {'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {fitting:,} images, "
             f"calibrated on {held_out:,}, tested on {test:,}. Seed {pair.settings.seed}.",
-            f"Metrics in percent; higher is better. {POSITIVE_CLASS}{spread if len(self.references) > 1 else ''}",
+            f"Metrics in percent; higher is better. {POSITIVE_CLASS}{spread}",
         ]
         for ood, kind in pair.ood_sets.items():
             rows = [[result.detector, *_cells(result)] for result in self.results if result.ood == ood]

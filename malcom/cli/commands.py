@@ -66,9 +66,8 @@ def fit(options: Namespace) -> int:
     flagged = (pair.p_values(options.detector, "test") <= options.false_alarm_rate).mean()
     fitting, held_out, test = (len(pair.features(name)) for name in IN_DISTRIBUTION)
     print(f"Saved {options.detector} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).")
-    print(
-        f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {100 * options.false_alarm_rate:g}%."
-    )
+    rate = f"{100 * options.false_alarm_rate:g}%"
+    print(f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.")
     print(
         f"It flags {flagged:.1%} of {test:,} other in-distribution images"
         + ("." if accuracy is None else f", on which the network is {accuracy:.1%} accurate.")
@@ -117,11 +116,10 @@ def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
         inputs += [file for file in (definition.origin.weights, definition.origin.code_file) if file]
     if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
         raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise MalcomError(
-            f"{path} cannot be written: {'it is a folder' if path.is_dir() else f'{folder} is no folder to write in'}."
-        )
+        cause = "it is a folder" if path.is_dir() else f"{folder} is no folder to write in"
+        raise MalcomError(f"{path} cannot be written: {cause}.")
 
 
 def _fetch(pair: Pair, names: Sequence[str], agreed: bool) -> None:

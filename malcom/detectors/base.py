@@ -220,7 +220,7 @@ class Detector(ABC):
             named = ", ".join(f"{layer} channel {channel}" for layer, channel in woken[:5])
             more = f" and {len(woken) - 5} more" if len(woken) > 5 else ""
             warnings.warn(
-                f"Dead on all fitting images but firing here, which no Mahalanobis distance sees: {named}{more}.",
+                f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}{more}.",
                 MalcomWarning,
                 stacklevel=3,
             )

@@ -115,8 +115,9 @@ class Gaussian:
 
         if len(classes) > 1 and (no_spread or count < 2 * len(classes)):
             note(
-                f"{count:,} fitting images in {len(classes):,} classes show too little spread within a class, "
-                f"so one Gaussian serves for all. Class means need at least {2 * len(classes):,} different images."
+                f"{count:,} fitting images in {len(classes):,} classes show too little spread within a "
+                "class, so one Gaussian serves for all. Class means need at least "
+                f"{2 * len(classes):,} different images."
             )
             return cls.fit(chunks, np.zeros_like(labels), note)
         if no_spread:

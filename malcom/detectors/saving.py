@@ -102,8 +102,8 @@ def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         raise MalcomError(f"{path} is not a saved detector. `malcom fit` makes one.")
     if version > FORMAT_VERSION or header.get("detector") not in list(DETECTORS):
         raise MalcomError(
-            f"{path} was saved by a newer malcom ({header.get('written_by')}, format {version}) than this one "
-            f"({__version__}, format {FORMAT_VERSION}). Upgrade malcom to open it."
+            f"{path} was saved by a newer malcom ({header.get('written_by')}, format {version}) than "
+            f"this one ({__version__}, format {FORMAT_VERSION}). Upgrade malcom to open it."
         )
     if header.get("checksum") != _checksum(arrays):
         raise MalcomError(f"{path} is damaged: its numbers do not match its checksum.")

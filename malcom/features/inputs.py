@@ -119,7 +119,7 @@ class TensorSource:
             self._loader = _Spool(self._parsed(images)) if spool else images
 
     def name(self, index: int) -> str:
-        return f"image {index if self._original_indices is None else self._original_indices[index]}"
+        return f"image {index}"
 
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         """Cut to `size` whatever the loader's own batches are, so that both give the same features."""
@@ -134,10 +134,10 @@ class TensorSource:
                 held_count += len(held[-1][1])
                 start = piece.stop
                 if held_count == size:
-                    yield partial(_joined, held, done)
+                    yield partial(self._joined, held, done)
                     held, held_count, done = [], 0, done + size
         if held:
-            yield partial(_joined, held, done)
+            yield partial(self._joined, held, done)
 
     def draw(self, count: int, seed: int) -> "TensorSource":
         random = np.random.default_rng(seed)
@@ -158,6 +158,14 @@ class TensorSource:
         drawn.count = len(kept)
         drawn._original_indices = np.array([index for _, index, _ in kept])
         return drawn
+
+    def _joined(self, pieces: list[tuple[torch.Tensor, np.ndarray]], start: int) -> Inputs:
+        images = pieces[0][0] if len(pieces) == 1 else torch.cat([images for images, _ in pieces])
+        labels = np.concatenate([labels for _, labels in pieces])
+        indices = np.arange(start, start + len(labels))
+        return Inputs(
+            images, labels, indices if self._original_indices is None else self._original_indices[indices]
+        )
 
     def _parsed(self, loader: Iterable[Any]) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         for batch in loader:
@@ -198,12 +206,6 @@ def as_labels(labels: Any, count: int) -> np.ndarray:
     if values.dtype.kind not in "fiub" or not np.all(np.isfinite(values) & (values == values // 1)):
         raise MalcomError("Labels must be whole numbers, one for each image.")
     return values.reshape(count).astype(np.int64)
-
-
-def _joined(pieces: list[tuple[torch.Tensor, np.ndarray]], start: int) -> Inputs:
-    images = pieces[0][0] if len(pieces) == 1 else torch.cat([images for images, _ in pieces])
-    labels = np.concatenate([labels for _, labels in pieces])
-    return Inputs(images, labels, np.arange(start, start + len(labels)))
 
 
 class _Spool:

@@ -46,7 +46,7 @@ class Pair(Memoizing):
         self._network_key, self.class_count = identify_network(definition, self.network)
         if definition.classes and len(definition.classes) != self.class_count:
             raise MalcomError(
-                f"{self.name} names {len(definition.classes)} classes, but the network has {self.class_count}."
+                f"{self.name} names {len(definition.classes)} classes; its network has {self.class_count}."
             )
         self._notes = _Notes()
         for note in definition.notes:

@@ -124,9 +124,9 @@ class Sets(Memoizing):
             count = min(int(np.clip(len(train) // 5, *HELD_OUT_RANGE)), len(train) // 2)
             test, train = self._divide(train, count, "held out")
             self._note(
-                f"There is no test set, so {len(test):,} of the training images are held out in its place. If "
-                "the network was trained on them it knows them too well: accuracy and metrics will look better "
-                "than they are, and new images will raise more false alarms than promised."
+                f"There is no test set, so {len(test):,} of the training images are held out in its place. "
+                "If the network was trained on them it knows them too well: accuracy and metrics will look "
+                "better than they are, and new images will raise more false alarms than promised."
             )
         calibration = self._open_unless_repeated("calibration", definition.calibration, [train, test])
         if calibration is None:

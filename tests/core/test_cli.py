@@ -1,0 +1,136 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import malcom
+from malcom.cli import commands, main
+from malcom.detectors import DETECTORS
+from tests.core.toys import stripes
+
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+ROOT = Path(malcom.__file__).parents[1]
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*words):
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def test_evaluate_prints_what_the_pair_computes(run, pair_file, tmp_path):
+    status, out, _ = run("evaluate", pair_file, "--json", "--limit", 40, "--scores", tmp_path / "scores.csv")
+    report, pair = json.loads(out), malcom.open_pair(pair_file, limit=40)
+    assert (status, report["accuracy"]) == (0, pair.accuracy())
+    assert len(report["results"]) == len(DETECTORS) * 3
+    scores = pd.read_csv(tmp_path / "scores.csv").set_index("set")
+    for result in report["results"]:
+        column = scores[result["detector"]]
+        assert malcom.evaluate(column["test"], column[result["ood"]]).to_dict().items() <= result.items()
+
+    text = run("evaluate", pair_file, "--limit", 40, "--detectors", "baseline")[1]
+    assert "In-distribution is the positive class" in text
+    assert f"baseline {100 * pair.metrics('baseline', 'Static').auroc:.1f}" in " ".join(text.split())
+
+
+def test_repeats_give_the_mean_and_spread_over_references(run, pair_file):
+    pair_file.write_text(pair_file.read_text() + 'Flipped = "generated:upside-down"')
+    report = json.loads(run("evaluate", pair_file, "--json", "--repeats", 3, "--detectors", "malcom,knn")[1])
+    assert len(set(report["references"])) == 3
+    pairs = [malcom.open_pair(pair_file, reference=index) for index in report["references"]]
+    aurocs = [pair.metrics("malcom", "Flipped").auroc for pair in pairs]
+    ours, knn = (result for result in report["results"] if result["ood"] == "Flipped")
+    assert (ours["auroc"], ours["auroc_std"]) == pytest.approx((np.mean(aurocs), np.std(aurocs, ddof=1)))
+    assert ours["auroc_std"] > knn["auroc_std"] == 0
+
+
+def test_fit_then_score_in_a_new_process(run, pair_file, tmp_path):
+    saved, folder = tmp_path / "saved", pair_file.parent / "noise"
+    assert run("fit", pair_file, "--out", saved)[0] == 0
+    shutil.copy(folder / "00.png", tmp_path / "=1+1 é.png")
+    (tmp_path / "cut.png").write_bytes((folder / "00.png").read_bytes()[:80])
+    command = [sys.executable, "-m", "malcom", "score", saved, folder, tmp_path / "cut.png", "--csv"]
+    done = subprocess.run([*command, "--allow-code"], capture_output=True, text=True, cwd=ROOT, timeout=300)
+    rows = list(csv.DictReader(io.StringIO(done.stdout)))
+    assert (done.returncode, list(rows[0])) == (1, ["path", "prediction", "score", "p_value", "ood"])
+    assert "cut.png" in done.stderr
+    assert [row["path"] for row in rows] == [str(path) for path in sorted(folder.iterdir())]
+    assert {row["ood"] for row in rows} == {"true"}
+    expected = malcom.open_pair(pair_file).scores("malcom-fused", "Static")
+    np.testing.assert_allclose([float(row["score"]) for row in rows], expected, rtol=1e-3)
+
+
+def test_score_keeps_names_as_text(run, pair_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("fit", pair_file, "--out", "saved", "--detector", "malcom")
+    shutil.copy(pair_file.parent / "noise" / "00.png", "=1+1 é.png")
+    assert "\n'=1+1 é.png," in run("score", "saved", "=1+1 é.png", "--csv", "--allow-code")[1]
+    status, out, _ = run("score", "saved", "--allow-code", "=1+1 é.png")
+    assert (status, out.split()[0]) == (0, "OOD")
+    assert "more unusual than 99% of normal images" in out
+
+
+def test_score_refuses_a_detector_without_preprocessing(run, model, pair_file, tmp_path):
+    malcom.Energy(model).fit(*stripes(30, seed=0)).calibrate(stripes(30, seed=1)[0]).save(tmp_path / "saved")
+    status, _, err = run("score", tmp_path / "saved", pair_file.parent / "noise")
+    assert status == 2
+    assert "without preprocessing" in err
+    assert "malcom fit" in err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["evaluate", "nowhere.toml"], "nowhere.toml"),
+        (["evaluate", "toy.toml", "--detectors", "odin"], "odin"),
+        (["evaluate", "toy.toml", "--scores", "train.npz"], "own files"),
+        (["evaluate", "toy.toml", "--device", "abacus"], "abacus"),
+        (["evaluate", "cifar10"], "CIFAR-10"),
+        (["fit", "toy.toml", "--out", "net.safetensors"], "own files"),
+        (["fit", "toy.toml", "--out", "noise"], "noise"),
+        (["fit", "toy.toml", "--out", "saved", "--false-alarm-rate", "0.001"], "at least 999"),
+        (["score", "toy.toml", "noise"], "toy.toml"),
+    ],
+)
+def test_bad_input_exits_2_with_a_sentence(run, pair_file, monkeypatch, words, message):
+    monkeypatch.chdir(pair_file.parent)
+    status, out, err = run(*words)
+    assert (status, out) == (2, "")
+    assert message in err.splitlines()[-1]
+    assert "Running the network" not in err
+
+
+@pytest.mark.parametrize("command", [[], ["dashboard"]])
+def test_the_dashboard_is_the_default_command(run, monkeypatch, command):
+    calls = []
+    monkeypatch.setattr(commands, "serve", lambda pairs, **options: calls.append({"pairs": pairs} | options))
+    run(*command)
+    run(*command, "mnist", "--port", 9000, "a.toml", "--read-only", "--no-browser")
+    defaults = {
+        "pairs": [],
+        "host": "127.0.0.1",
+        "port": None,
+        "read_only": False,
+        "open_browser": True,
+        "device": "auto",
+    }
+    changed = {"pairs": ["mnist", "a.toml"], "port": 9000, "read_only": True, "open_browser": False}
+    assert calls == [defaults, defaults | changed]
+
+
+def test_the_core_imports_neither_the_dashboard_nor_video():
+    script = "import sys, malcom.cli.commands; from malcom import *; print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT, check=True
+    )
+    assert not {"streamlit", "plotly", "dashboard", "malcom.video", "flwr", "av"} & set(done.stdout.split())

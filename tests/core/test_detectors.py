@@ -1,0 +1,234 @@
+"""One contract for all detectors, then what is particular to each."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.neighbors import NearestNeighbors
+from torch.utils.data import DataLoader, TensorDataset
+
+import malcom
+from malcom import MalcomError, MalcomWarning
+from malcom.compression.lzw import plain_length
+from malcom.detectors import DETECTORS
+from malcom.features import FeatureTable
+from malcom.features.inputs import draw_order
+from malcom.networks.taps import Layer
+from tests.core.toys import static, stripes
+
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+every_detector = pytest.mark.parametrize("name", DETECTORS)
+TRAIN, LABELS = stripes(600, seed=0)
+HELD_OUT, FRESH = stripes(400, seed=1)[0], stripes(1500, seed=2)[0]
+
+
+def fitted(name, model, count=600):
+    return DETECTORS[name](model).fit(TRAIN[:count], LABELS[:count])
+
+
+@every_detector
+def test_life_cycle(name, model):
+    detector = DETECTORS[name](model)
+    with pytest.raises(MalcomError, match="not fitted"):
+        detector.score(FRESH)
+    assert detector.fit(TRAIN, LABELS) is detector
+    assert detector.name == name
+    with pytest.raises(MalcomError, match="calibrate"):
+        detector.predict(FRESH)
+
+    detector.calibrate(HELD_OUT, false_alarm_rate=0.1)
+    scores, flagged = detector.score(FRESH), detector.predict(FRESH)
+    assert (scores.dtype, scores.shape, flagged.dtype) == (np.float64, (1500,), np.bool_)
+    assert malcom.evaluate(scores, detector.score(static(100))).auroc > 0.6
+    assert 0.06 < flagged.mean() < 0.14
+    assert (flagged == (detector.p_value(FRESH) <= 0.1)).all()
+    assert (flagged == (scores > detector.threshold_)).all()
+    assert detector.score(FRESH[:0]).shape == (0,)
+
+
+@every_detector
+def test_an_image_scores_the_same_alone_or_in_any_batch(name, model):
+    detector = fitted(name, model)
+    together = detector.score(FRESH[:100])
+    alone = np.concatenate([detector.score(image[None]) for image in FRESH[:20]])
+    np.testing.assert_allclose(alone, together[:20], rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(detector.score(DataLoader(FRESH[:100], batch_size=7)), together, 1e-3, 1e-3)
+
+
+@every_detector
+@pytest.mark.parametrize("count", [12, 600])
+def test_contributions_add_up_to_the_score(name, count, model):
+    detector = fitted(name, model, count)
+    for image in (FRESH[0], static(1)[0]):
+        explanation = detector.explain(image)
+        assert explanation.score == pytest.approx(detector.score(image[None])[0], rel=1e-9)
+        for each in (explanation, *explanation.parts.values()):
+            assert list(each.contributions.columns) == ["layer", "channel", "kind", "value"]
+            assert each.contributions.value.sum() == pytest.approx(each.score, rel=1e-6)
+
+
+@every_detector
+def test_identical_images_are_refused(name, model):
+    with pytest.raises(MalcomError, match="identical"):
+        DETECTORS[name](model).fit(TRAIN[:1].repeat(100, 1, 1, 1), LABELS[:100])
+
+
+@every_detector
+def test_nan_names_the_image_or_the_layer(name, model):
+    broken = TRAIN.clone()
+    broken[77, 0, 3, 3] = float("nan")
+    with pytest.raises(MalcomError, match="image 77"):
+        DETECTORS[name](model).fit(broken, LABELS)
+    detector = fitted(name, model).calibrate(HELD_OUT)
+    with pytest.raises(MalcomError, match="image 77"):
+        detector.predict(broken)
+    model.late[0].weight.data[0] = float("inf")
+    with pytest.raises(MalcomError, match="late"):
+        detector.predict(FRESH[:3])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (list(range(12)), "at least 48 different"),
+        (list(range(12)) * 10, "at least 48 different"),
+        ([row for row in range(300) if row % 3 != 2], "at least 2 fitting images, and class 2"),
+        ([row for row in range(300) if row % 3 != 2 or row == 2], "at least 2 fitting images, and class 2"),
+        ([0, 1, 2], "one Gaussian"),
+    ],
+)
+def test_too_few_images_give_finite_scores_and_a_warning(rows, message, model):
+    with pytest.warns(MalcomWarning, match=message):
+        detector = malcom.Malcom(model).fit(TRAIN[rows], LABELS[rows])
+    assert np.isfinite(detector.score(FRESH[:50])).all()
+
+
+@pytest.mark.parametrize("form", ["loader", "generator", "data set", "dictionaries", "numpy", "double"])
+def test_every_form_of_input_gives_the_same_detector(form, model):
+    data = TensorDataset(TRAIN, LABELS)
+    arguments = {
+        "loader": [DataLoader(data, batch_size=37)],
+        "generator": [(batch for batch in DataLoader(data, batch_size=100))],
+        "data set": [data],
+        "dictionaries": [[{"image": images, "label": labels} for images, labels in DataLoader(data, 50)]],
+        "numpy": [TRAIN.numpy(), LABELS.tolist()],
+        "double": [TRAIN.double(), LABELS[:, None].float()],
+    }[form]
+    scores = malcom.Malcom(model).fit(*arguments).score(FRESH[:50])
+    np.testing.assert_allclose(scores, fitted("malcom", model).score(FRESH[:50]), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        (TRAIN[0], None, r"image\[None\]"),
+        ((255 * TRAIN).to(torch.uint8), None, "uint8"),
+        (TRAIN, LABELS[:5], "600 images"),
+        (TRAIN, LABELS + 0.5, "whole numbers"),
+        (TRAIN[:0], None, "no images"),
+        ("photos/", None, "not a str"),
+        ([TRAIN, TRAIN[:, :, :8]], None, "shape"),
+    ],
+)
+def test_bad_fitting_input_is_refused(images, labels, message, model):
+    with pytest.raises(MalcomError, match=message):
+        malcom.Malcom(model).fit(images, labels)
+
+
+def test_without_labels_the_predictions_serve(model):
+    predicted = model(TRAIN).argmax(1)
+    scores = [malcom.Malcom(model).fit(TRAIN, labels).score(FRESH[:20]) for labels in (None, predicted)]
+    np.testing.assert_array_equal(*scores)
+
+
+def test_malcom_equals_the_method_written_out_plainly(model):
+    detector = malcom.Malcom(model, layers=["early", "late"], seed=3).fit(TRAIN[:90], LABELS[:90])
+    thresholds = detector.extractor_.encoder.thresholds
+
+    @torch.no_grad()
+    def maps_and_strings(image):
+        early = model.early(image[None])
+        for maps, layer_thresholds in zip((early[0], model.late(early)[0]), thresholds, strict=True):
+            for values, cuts in zip(maps.numpy(), layer_thresholds, strict=True):
+                signal = values.ravel()[malcom.hilbert_order(*values.shape)]
+                yield values, (signal[:, None] > cuts).sum(axis=1).tolist()
+
+    reference = [string for _, string in maps_and_strings(TRAIN[draw_order(90, seed=3)[0]])]
+
+    def features(image):
+        row = []
+        for (values, x), y in zip(maps_and_strings(image), reference, strict=True):
+            c_x, c_y, c_xy, c_yx = (plain_length(string, 4) for string in (x, y, x + y, y + x))
+            row += [values.mean(dtype=np.float64), max(c_yx - c_y, c_xy - c_x) / max(c_x, c_y)]
+        return row
+
+    fitting, labels = np.array([features(image) for image in TRAIN[:90]]), LABELS[:90].numpy()
+    means = np.array([fitting[labels == label].mean(axis=0) for label in range(3)])
+    precision = np.linalg.pinv(np.cov((fitting - means[labels]).T, bias=True), hermitian=True)
+    offsets = np.array([features(image) for image in FRESH[:10]])[:, None] - means
+    expected = np.einsum("nkd,de,nke->nk", offsets, precision, offsets).min(axis=1)
+    np.testing.assert_allclose(detector.score(FRESH[:10]), expected, rtol=1e-3)
+
+
+def table_of(logits, gap=None):
+    logits = np.array(logits, np.float32)
+    gap = logits if gap is None else gap.astype(np.float32)
+    layers = (Layer("last", gap.shape[1], 1, 1),)
+    return FeatureTable(layers, logits, gap, np.full(len(logits), -1), np.arange(len(logits)))
+
+
+def test_baseline_ranks_saturated_logits_apart():
+    table = table_of([[20, 0], [30, 0], [0, 900], [5, 5]])
+    assert malcom.Baseline(None).fit_table(table).score_table(table).tolist() == [-20, -30, -900, 0]
+
+
+def test_energy_is_minus_logsumexp():
+    table = table_of([[0, 0], [1000, 1000], [3, -900]])
+    scores = malcom.Energy(None).fit_table(table).score_table(table)
+    np.testing.assert_allclose(scores, [-np.log(2), -1000 - np.log(2), -3])
+
+
+def test_knn_is_the_distance_to_the_20th_neighbour_on_the_unit_sphere():
+    bank, queries = (np.random.default_rng(seed).random((700, 6)) for seed in (0, 1))
+    unit = [values / np.linalg.norm(values, axis=1, keepdims=True) for values in (bank, queries)]
+    expected = NearestNeighbors(n_neighbors=20).fit(unit[0]).kneighbors(unit[1])[0][:, -1]
+    scores = malcom.Knn(None).fit_table(table_of(bank)).score_table(table_of(queries))
+    np.testing.assert_allclose(scores, expected, rtol=1e-4)
+
+
+def test_relative_mahalanobis_subtracts_the_distance_under_one_gaussian(model):
+    background = malcom.Mahalanobis(model).fit(TRAIN, torch.zeros(600)).score(FRESH[:30])
+    expected = fitted("mahalanobis", model).score(FRESH[:30]) - background
+    np.testing.assert_allclose(fitted("relative-mahalanobis", model).score(FRESH[:30]), expected)
+
+
+def test_a_channel_that_wakes_is_reported_and_leaves_the_score_alone(model):
+    gain = torch.tensor([1.0, 1, 0, 1, 1, 1, 1])[:, None, None]
+    offset = torch.zeros(7, 1, 1)
+    model.late.register_forward_hook(lambda module, inputs, maps: maps * gain + offset)
+    detector = malcom.Mahalanobis(model, layers=["late"]).fit(TRAIN, LABELS)
+    before = detector.score(FRESH[:5])
+    offset[2] = 3
+    with pytest.warns(MalcomWarning, match="late channel 2"):
+        np.testing.assert_allclose(detector.score(FRESH[:5]), before, rtol=1e-6)
+    assert detector.explain(FRESH[0]).woken_channels == [("late", 2)]
+
+
+def test_fused_keeps_its_promise_with_few_held_out_images(model):
+    detector = fitted("malcom-fused", model)
+    table = detector.features(FRESH)
+    draws = (np.random.default_rng(seed).permutation(1500) for seed in range(150))
+    rates = [
+        np.mean(
+            detector.calibrate_table(table.take(rows[:20])).p_value_table(table.take(rows[20:220])) <= 0.05
+        )
+        for rows in draws
+    ]
+    assert np.mean(rates) == pytest.approx(1 / 21, abs=0.012)
+
+
+def test_calibrating_moves_the_scales_of_fused(model):
+    detector = fitted("malcom-fused", model)
+    before = detector.score(FRESH[:200])
+    after = detector.calibrate(HELD_OUT).score(FRESH[:200])
+    assert not np.allclose(before, after)
+    assert np.corrcoef(before, after)[0, 1] > 0.9

@@ -1,0 +1,112 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import malcom
+from malcom import MalcomError
+from malcom.detectors import DETECTORS
+from malcom.storage import load_arrays, save_arrays
+from tests.core.toys import static, stripes
+
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+IMAGES = torch.cat([stripes(20, seed=5)[0], static(5)])
+
+
+@pytest.fixture
+def saved(pair_file):
+    path = pair_file.parent / "detector.safetensors"
+    malcom.open_pair(pair_file).detector().save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("count", [12, 200])
+def test_a_loaded_detector_is_the_saved_one(name, count, model, tmp_path):
+    detector = DETECTORS[name](model, levels=3).fit(*stripes(count, seed=0))
+    detector.calibrate(stripes(200, seed=1)[0], 0.2).save(tmp_path / "saved")
+    loaded = malcom.load(tmp_path / "saved", model)
+    assert (loaded.name, loaded.threshold_, loaded.notes_) == (name, detector.threshold_, detector.notes_)
+    np.testing.assert_array_equal(loaded.score(IMAGES), detector.score(IMAGES))
+    assert loaded.explain(IMAGES[0]).contributions.equals(detector.explain(IMAGES[0]).contributions)
+
+
+def test_an_uncalibrated_detector_can_be_calibrated_after_loading(model, tmp_path):
+    detector = malcom.MalcomFused(model).fit(*stripes(200, seed=0))
+    detector.save(tmp_path / "saved")
+    held_out = stripes(50, seed=1)[0]
+    p_values = [
+        each.calibrate(held_out).p_value(IMAGES)
+        for each in (detector, malcom.load(tmp_path / "saved", model))
+    ]
+    np.testing.assert_array_equal(*p_values)
+    with pytest.raises(MalcomError, match="Pass that model"):
+        malcom.load(tmp_path / "saved")
+
+
+def test_it_scores_without_the_training_data_after_a_move(saved, pair_file, tmp_path):
+    expected = malcom.open_pair(pair_file).detector().score_files(pair_file.parent / "noise")
+    moved = shutil.move(pair_file.parent, tmp_path / "elsewhere")
+    for data in moved.glob("*.npz"):
+        data.unlink()
+    verdicts = malcom.load(moved / saved.name, allow_code=True).score_files([moved / "noise"])
+    assert verdicts.drop(columns="path").equals(expected.drop(columns="path"))
+    assert set(verdicts.prediction) <= {"flat", "upright", "checked"}
+
+
+def test_code_runs_only_when_allowed(saved, model, tmp_path):
+    with (saved.parent / "net.py").open("a") as source:
+        source.write(f"open({str(tmp_path / 'ran')!r}, 'w').close()\n")
+    with pytest.raises(MalcomError, match="--allow-code"):
+        malcom.load(saved)
+    malcom.load(saved, model)
+    assert not (tmp_path / "ran").exists()
+    malcom.load(saved, allow_code=True)
+    assert (tmp_path / "ran").exists()
+
+
+def test_another_network_is_refused(saved, model, tmp_path):
+    original = shutil.move(saved.parent / "net.safetensors", tmp_path / "original.safetensors")
+    model.head.bias.data += 1e-3
+    with pytest.raises(MalcomError, match="another network"):
+        malcom.load(saved, model)
+    torch.save(model.state_dict(), saved.parent / "net.safetensors")
+    with pytest.raises(MalcomError, match="another network"):
+        malcom.load(saved, allow_code=True)
+    assert malcom.load(saved, weights=original, allow_code=True).name == "malcom-fused"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda content: content[:-100], "cut off"),
+        (lambda content: b"", "cut off"),
+        (lambda content: b"just some text in a file", "not a safetensors file"),
+        (lambda content: content[:-5] + bytes([content[-5] ^ 1]) + content[-4:], "checksum"),
+    ],
+)
+def test_a_damaged_file_is_named(saved, model, spoil, message):
+    saved.write_bytes(spoil(saved.read_bytes()))
+    with pytest.raises(MalcomError, match=f"detector.safetensors.*{message}"):
+        malcom.load(saved, model)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 99}, "Upgrade"),
+        ({"format": "other"}, "not a saved detector"),
+        ({"layers": 3}, "damaged"),
+    ],
+)
+def test_a_foreign_or_newer_header_is_named(saved, model, change, message):
+    arrays, header = load_arrays(saved)
+    save_arrays(saved, arrays, header | change)
+    with pytest.raises(MalcomError, match=message):
+        malcom.load(saved, model)
+
+
+def test_a_checkpoint_is_no_detector(pair_file):
+    with pytest.raises(MalcomError, match="not one that malcom saved"):
+        malcom.load(pair_file.parent / "net.safetensors")

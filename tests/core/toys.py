@@ -1,0 +1,57 @@
+"""A network and images small enough to fit in milliseconds."""
+
+import inspect
+from functools import cache
+
+import torch
+from torch import nn
+
+
+class Toy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.early = nn.Sequential(nn.Conv2d(3, 5, 3, padding=1), nn.BatchNorm2d(5), nn.ReLU())
+        self.late = nn.Sequential(nn.Conv2d(5, 7, 3, stride=2, padding=1), nn.BatchNorm2d(7), nn.ReLU())
+        self.head = nn.Linear(7, 3)
+
+    def forward(self, x):
+        return self.head(self.late(self.early(x)).mean((2, 3)))
+
+
+NETWORK_SOURCE = "from torch import nn\n\n" + inspect.getsource(Toy)
+
+
+def stripes(count, seed):
+    """Three classes of 12×12 images in 0..1: flat stripes, upright stripes and checks."""
+    random = torch.Generator().manual_seed(seed)
+    labels = torch.arange(count) % 3
+    wave = torch.sin(1.2 * torch.arange(12.0) + 6.3 * torch.rand(count, 1, generator=random))
+    rows, columns = wave[:, :, None].expand(-1, -1, 12), wave[:, None, :].expand(-1, 12, -1)
+    patterns = torch.stack([rows, columns, rows * columns])[labels, torch.arange(count)]
+    tint = 0.15 + 0.2 * torch.rand(count, 3, 1, 1, generator=random)
+    grain = 0.03 * torch.randn(count, 3, 12, 12, generator=random)
+    return (0.5 + tint * patterns[:, None] + grain).clamp(0, 1), labels
+
+
+def static(count, seed=9):
+    return torch.rand(count, 3, 12, 12, generator=torch.Generator().manual_seed(seed))
+
+
+def make_model():
+    model = Toy()
+    model.load_state_dict(_trained_weights())
+    return model.eval()
+
+
+@cache
+def _trained_weights():
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = Toy()
+    images, labels = stripes(90, seed=7)
+    optimizer = torch.optim.Adam(model.parameters(), 0.02)
+    for _ in range(60):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    return model.state_dict()
