@@ -162,7 +162,7 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
 
 def _contents(members: Iterable[tuple[str, bool, Member]]) -> tuple[dict[str, Member], list[str]]:
     """The image files by name, and the empty folders. Of two files with one name, the later counts."""
-    images, folders, parents = {}, set(), set()
+    images, folders, parents = {}, set[str](), set[str]()
     for raw_name, is_folder, member in members:
         parts = [part for part in raw_name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
         if not parts or any(map(is_clutter, parts)):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from malcom.data import limits
+from malcom.data.labels import NO_LABEL
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet
 from malcom.data.splits import choose_split
@@ -80,22 +81,22 @@ def _join(names: list[str], read: Callable[[str], bytes | None], source: str) ->
         rows, numbers = parse(read(name) or b"", origin)
         images.append(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
         labels.append(numbers)
-    known = None if any(numbers is None for numbers in labels) else np.concatenate(labels)  # type: ignore[arg-type]
-    return ArraySet(np.concatenate(images), known, _class_names(read, source), source, layout="NHWC")
+    classes = _class_names(read, source)
+    return ArraySet(np.concatenate(images), np.concatenate(labels), classes, source, layout="NHWC")
 
 
-def _pickled_batch(content: bytes, origin: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _pickled_batch(content: bytes, origin: str) -> tuple[np.ndarray, np.ndarray]:
     batch = _plain_dict(content, origin)
     rows = batch.get("data")
     if not isinstance(rows, np.ndarray) or rows.dtype != np.uint8 or rows.shape[1:] != (IMAGE_BYTES,):
         raise MalcomError(f"{origin} is not a CIFAR batch: it has no 'data' of {IMAGE_BYTES} bytes an image.")
-    labels = batch.get("fine_labels", batch.get("labels"))
-    if labels is not None and len(labels) != len(rows):
-        raise MalcomError(f"{origin} has {len(rows):,} images, but {len(labels):,} labels.")
-    return rows, None if labels is None else np.asarray(labels)
+    labels = np.asarray(batch.get("fine_labels", batch.get("labels", [NO_LABEL] * len(rows))))
+    if labels.size != len(rows):
+        raise MalcomError(f"{origin} has {len(rows):,} images, but {labels.size:,} labels.")
+    return rows, labels.reshape(-1)
 
 
-def _binary_batch(content: bytes, origin: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _binary_batch(content: bytes, origin: str) -> tuple[np.ndarray, np.ndarray]:
     # CIFAR-100's train.bin and test.bin put a coarse label before the fine one.
     label_bytes = 2 if PurePosixPath(origin).name in ("train.bin", "test.bin") else 1
     if not content or len(content) % (IMAGE_BYTES + label_bytes):

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from malcom.progress import Progress, silent
 
 PREFIX = "torchvision:"
 POLL_SECONDS = 0.2
+STALL_SECONDS = 120  # torchvision itself would wait for ever on a silent host
 
 
 class NeedsDownload(MalcomError):
@@ -91,11 +93,14 @@ def download(source: str, progress: Progress = silent) -> None:
     # interrupted it carries on, and the next call waits for it.
     worker = threading.Thread(target=work, name=f"download {name}", daemon=True)
     worker.start()
-    what, megabytes = f"Downloading {wanted.title}", 0
-    while worker.is_alive():
+    what, arrived, last_arrival = f"Downloading {wanted.title}", 0, time.monotonic()
+    while worker.is_alive() and not failures:
         with suppress(OSError):
-            megabytes = (staging / wanted.published).stat().st_size // 10**6
-        progress(what, min(megabytes, wanted.megabytes - 1), wanted.megabytes)
+            if (size := (staging / wanted.published).stat().st_size) != arrived:
+                arrived, last_arrival = size, time.monotonic()
+        if time.monotonic() - last_arrival > STALL_SECONDS:
+            failures.append(TimeoutError(f"nothing arrived for {STALL_SECONDS} seconds"))
+        progress(what, min(arrived // 10**6, wanted.megabytes - 1), wanted.megabytes)
         worker.join(POLL_SECONDS)
     if failures:
         message = f"{wanted.title} could not be downloaded ({failures[0]}). {_by_hand(name)}"

@@ -64,7 +64,7 @@ def is_clutter(name: str) -> bool:
 def list_folder(root: Path, confine: Path | None = None) -> Listing:
     """Everything below `root`. Links are followed, except back into a folder that holds them."""
     files, empty = [], []
-    pending = [("", str(root), (os.path.realpath(root),))]
+    pending: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), (os.path.realpath(root),))]
     while pending:
         prefix, folder, ancestors = pending.pop()
         try:

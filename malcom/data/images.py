@@ -99,7 +99,8 @@ def _opaque_8_bit(image: Image.Image) -> Image.Image:
 
         with suppress(ImageCms.PyCMSError):
             inks = io.BytesIO(image.info["icc_profile"])
-            return ImageCms.profileToProfile(image, inks, ImageCms.createProfile("sRGB"), outputMode="RGB")
+            screen = ImageCms.createProfile("sRGB")
+            return ImageCms.buildTransform(inks, screen, "CMYK", "RGB").apply(image)
     return image if image.mode == mode else image.convert(mode)
 
 

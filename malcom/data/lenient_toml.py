@@ -5,21 +5,26 @@ import tomllib
 from typing import Any
 
 ENDS_VALUE = r"(?=[^\S\n]*(?:[,=\]}#.\n]|\Z))"
+# Each string, key or odd blank is rewritten as strict TOML. What cannot be is left for tomllib to report.
 TOKEN = re.compile(
     rf"""
-      (?P<kept> \#[^\n]* | \"\"\"(?:\\.|[^\\])*?\"{{3,5}} | '''.*?'{{3,5}} | '[^'\n]*'{ENDS_VALUE} )
+      (?P<kept>
+          \#[^\n]* | '[^'\n]*'{ENDS_VALUE}
+        | \"\"\"(?:\\.|\\\Z|[^\\])*?(?:\"{{3,5}}|\Z) | '''.*?(?:'{{3,5}}|\Z)
+      )
     | "(?P<escaped> (?:\\[^\n]|[^"\\\n])* )"{ENDS_VALUE}
     | ["“”„«](?P<double> [^\n]*? )["“”»]{ENDS_VALUE}
     | ['‘’‚](?P<single> [^\n]*? )['‘’]{ENDS_VALUE}
+    | (?P<unclosed> ["“”„«'‘’‚][^\n]* )
     | ^[^\S\n]*(?P<key> \w[^\n=.\#"'\[\]{{}}]{{0,200}}? )[^\S\n]*(?==)
-    | (?P<space> [^\S\n] | [\u200b\ufeff] )
+    | (?P<blank> [^\S\n] | [\u200b\ufeff] | ^```\w*$ )
     """,
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 # No Windows path looks like these escapes, unlike \t and \n in data\train\new.
 SURE_ESCAPE = r'\\[\\"]|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}'
-PATH_ESCAPES = re.compile(rf"(?:[^\\]|{SURE_ESCAPE})*")
-TEXT_ESCAPES = re.compile(rf"(?:[^\\]|{SURE_ESCAPE}|\\[btnfr])*")
+PATH_ESCAPES = re.compile(rf'(?:[^\\"]|{SURE_ESCAPE})*')
+TEXT_ESCAPES = re.compile(rf'(?:[^\\"]|{SURE_ESCAPE}|\\[btnfr])*')
 
 
 def loads(text: str, *, as_paths: bool = False) -> dict[str, Any]:
@@ -28,15 +33,11 @@ def loads(text: str, *, as_paths: bool = False) -> dict[str, Any]:
 
     def mended(token: re.Match[str]) -> str:
         kind = token.lastgroup or "kept"
-        if kind == "space":
+        if kind == "blank":
             return " "
-        if kind == "kept":
+        if kind in ("kept", "unclosed"):
             return token[0]
-        if (
-            kind in ("escaped", "double")
-            and escapes.fullmatch(token[kind])
-            and '"' not in _unescaped(token[kind])
-        ):
+        if kind in ("escaped", "double") and escapes.fullmatch(token[kind]):
             return f'"{token[kind]}"'
         return quoted(token[kind])
 
@@ -47,7 +48,3 @@ def quoted(text: str) -> str:
     """A TOML string that reads back as `text`."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     return '"' + re.sub(r"[\x00-\x1f\x7f]", lambda control: f"\\u{ord(control[0]):04x}", escaped) + '"'
-
-
-def _unescaped(text: str) -> str:
-    return re.sub(r"\\.", "", text)

@@ -13,7 +13,7 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.folders import FileSet
 from malcom.data.images import IMAGE_SUFFIXES, is_image_name
-from malcom.data.labels import LABEL_WORDS, Labelling, labels_from_names
+from malcom.data.labels import LABEL_WORDS, NO_LABEL, Labelling, labels_from_names
 from malcom.data.locations import check_inside, respell
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.text import read_text
@@ -26,8 +26,9 @@ SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
 NAMES_IMAGE = re.compile(rf"(?:{SUFFIX})(?=$|[\s{SEPARATORS}{QUOTES}])", re.IGNORECASE)
 QUOTED = re.compile(rf"[{QUOTES}](.*?)[{QUOTES}](?=$|[\s{SEPARATORS}])")
 PATH_HEADING = re.compile(r"(image|img|file|relative)?(s|path|file|name|filename|id)?")
-WHOLE_NUMBER = re.compile(r"([-+−]?\d{1,15})(?:[.,]0*)?")
-NOT_A_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+NUMBER = re.compile(r"[-+−]?[0-9]+([.,][0-9]*)?([eE][-+][0-9]+)?")
+NOT_A_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+MAX_PREAMBLE = 10
 ROOT_SAMPLE = 50
 
 
@@ -50,12 +51,15 @@ def open_list(path: Path, folder: Path = Path(), confine: Path | None = None) ->
     names = [respell(name, root) for name in names]
     for name in names if confine else ():
         check_inside(root / name, confine, f"{name} in {path}")
-    return FileSet(root, names, str(path), *_labelling(labels))
+    return FileSet(root, names, str(path), *_labelling(labels, path))
 
 
 def _entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
     """(path, label as written) for each line. Above the first image, lines are a header or a title."""
-    columns, headings, started = None, [], False
+    if not NAMES_IMAGE.search(text):
+        return
+    columns, started = None, False
+    preamble: list[str] = []
     for number, raw in enumerate(INVISIBLE.sub("", text).split("\n"), start=1):
         line = raw.strip()
         if not line.strip(SEPARATORS + QUOTES + " ") or _is_comment(line, path.parent):
@@ -64,25 +68,24 @@ def _entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
             if NAMES_IMAGE.search(line):
                 started = True
                 yield _by_columns(raw, columns) if columns else _by_suffix(line)
-            elif line in headings:  # Lists that were joined repeat their header.
+            elif line in preamble:  # Lists that were joined repeat their header.
                 continue
-            elif started:
+            elif started or len(preamble) == MAX_PREAMBLE:
                 raise MalcomError("it names no image file")
-            elif (found := _header(raw)) or _is_plain_header(line) or line.startswith("sep="):
-                columns = found or columns
-                headings.append(line)
-            elif NAMES_IMAGE.search(text):
-                message = f"{path}, line {number}, names no image file and was passed over: {line[:200]}"
-                warnings.warn(message, MalcomWarning, stacklevel=2)
             else:
-                return
+                preamble.append(line)
+                if header := _header(raw):
+                    columns = header
+                elif not _is_plain_header(line):
+                    message = f"{path}, line {number}, names no image file and is passed over: {line[:200]}"
+                    warnings.warn(message, MalcomWarning, stacklevel=2)
         except (MalcomError, csv.Error) as error:
             raise MalcomError(f"{path}, line {number}: {error}. The line reads: {line[:200]}") from error
 
 
 def _is_comment(line: str, folder: Path) -> bool:
     if not line.startswith("#"):
-        return False
+        return line.startswith(("```", "sep="))
     image = NAMES_IMAGE.search(line)
     return not (image and ".." not in line and os.path.isfile(folder / line[: image.end()]))  # noqa: PTH113
 
@@ -103,7 +106,8 @@ def _header(line: str) -> Columns | None:
     named = [place for place, heading in enumerate(headings) if heading]
     paths = [place for place in named if PATH_HEADING.fullmatch(headings[place])]
     labels = [headings.index(word) for word in map(_plain, LABEL_WORDS) if word in headings]
-    if not (paths or labels or len(named) == 2):
+    two_words = len(named) == 2 and not re.search(r"[\d/\\]", line)  # a header in another language
+    if not (paths or labels or two_words):
         return None
     return Columns(separator, headings, labels[0] if labels else None)
 
@@ -133,12 +137,16 @@ def _by_columns(line: str, columns: Columns) -> tuple[str, str]:
 def _by_suffix(line: str) -> tuple[str, str]:
     """The path is in quotes, or ends with its image suffix; so it may hold spaces and separators."""
     line = line.lstrip(SEPARATORS + " ")
-    if (quoted := QUOTED.match(line)) and is_image_name(quoted[1].strip()):
+    quoted = QUOTED.match(line)
+    if quoted and quoted.end() == len(line.rstrip(SEPARATORS)) and not is_image_name(quoted[1].strip()):
+        line = quoted[1].replace('""', '"')  # A spreadsheet put the whole line in quotes.
+        quoted = QUOTED.match(line)
+    if quoted and is_image_name(quoted[1].strip()):
         name, rest = quoted[1].strip().replace('""', '"'), line[quoted.end() :]
-    elif quoted and quoted.end() == len(line.rstrip(SEPARATORS)):  # a spreadsheet quoted the whole line
-        return _by_suffix(quoted[1].replace('""', '"'))
     else:
         ends = [image.end() for image in NAMES_IMAGE.finditer(line)]
+        if not ends:
+            raise MalcomError("it names no image file")
         remark = line.find(" # ", ends[0])
         end = max(end for end in ends if remark < 0 or end <= remark)
         name, rest = line[:end], line[end:]
@@ -160,12 +168,26 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
 
 
-def _labelling(labels: list[str]) -> Labelling:
-    numbers = {label: WHOLE_NUMBER.fullmatch(label) for label in set(labels)}
-    values = {label: int(found[1].replace("−", "-")) for label, found in numbers.items() if found}
-    if all(label in values or label.lower() in ("", *NOT_A_NUMBER) for label in numbers):
-        return np.array([values.get(label, -1) for label in labels], np.int64), None
-    return labels_from_names([None if values.get(label, 0) < 0 else label for label in labels])
+def _labelling(labels: list[str], path: Path) -> Labelling:
+    distinct = set(labels)
+    numbers = {label: _number(label, path) for label in distinct if NUMBER.fullmatch(label)}
+    names = sorted(label for label in distinct - set(numbers) if label.lower() not in NOT_A_NUMBER)
+    if not names:
+        return np.array([numbers.get(label, NO_LABEL) for label in labels], np.int64), None
+    if max(numbers.values(), default=NO_LABEL) >= 0:
+        message = f"The labels of {path} mix numbers and names, such as {names[0]!r}. All are taken as names."
+        warnings.warn(message, MalcomWarning, stacklevel=2)
+    return labels_from_names(
+        [None if numbers.get(label, 0) < 0 else " ".join(label.split()) for label in labels]
+    )
+
+
+def _number(label: str, path: Path) -> int:
+    value = float(label.replace("−", "-").replace(",", "."))
+    # 1,000 is a thousand to some and one to others.
+    if not value.is_integer() or abs(value) > 2**53 or re.fullmatch(r"[1-9]\d{0,2},\d{3}", label):
+        raise MalcomError(f"{path} has the label {label}. A label is a plain whole number or a name.")
+    return int(value)
 
 
 def _find_root(names: list[str], path: Path, folder: Path, confine: Path | None) -> Path:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -68,7 +68,7 @@ class Preprocessing:
             return made
         if made.channels != 1 or channels != 3:
             raise MalcomError(f"mean and std are for {made.channels} channels; the network takes {channels}.")
-        return cls(**given | {"mean": made.mean * channels})
+        return replace(made, mean=made.mean * channels)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as JSON holds them."""

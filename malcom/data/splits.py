@@ -47,7 +47,7 @@ def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T
         warnings.warn(message, MalcomWarning, stacklevel=2)
         return parts["train"]
     for name in (split, STAND_INS.get(split or "")):
-        if name in parts:
+        if name and name in parts:
             return parts[name]
     raise MalcomError(f"{source} holds the splits {', '.join(names)}. Name one, as in {source}#{names[0]}")
 

@@ -104,6 +104,15 @@ def test_a_failure_leaves_nothing_and_says_where_the_files_go(stand_in):
     assert data_files() == []
 
 
+def test_a_silent_host_is_given_up(stand_in, monkeypatch):
+    monkeypatch.setattr(downloads, "STALL_SECONDS", 0)
+    release = threading.Event()
+    stand_in(lambda *_, **__: release.wait(10))
+    with pytest.raises(MalcomError, match="nothing arrived"):
+        downloads.download(CIFAR)
+    release.set()
+
+
 def test_a_folder_that_lacks_a_batch_is_not_taken_for_the_set(stand_in, write_cifar):
     write_cifar(data_folder())
     (data_folder() / "cifar-10-batches-py/data_batch_3").unlink()

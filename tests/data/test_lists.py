@@ -21,6 +21,7 @@ SPELLINGS = {
     "tabs": f"image\tlabel\n{A}\t0.0\nimage\tlabel\n{B}\t12.0\n{C}\tnan\n",
     "label first": f'Label,File Name\n0,{A}\n12,"{B}"\n-1,{C}\n',
     "pandas index": f',path,width,label\n0,{A},32,0\n1,"{B}",32,12\n2,{C},32,\n',
+    "exponents in a code fence": f"```\n{A} 0.0e+00\n{B} 1.2E+01\n{C} -1e+00\n```",
     "whole lines in quotes": "".join(f'"{line}"\n' for line in PLAIN.splitlines()),
 }
 
@@ -52,6 +53,11 @@ def test_named_labels(listed, text):
     assert (images.labels.tolist(), images.classes) == ([1, 0, -1], ("C#", "tabby cat"))
 
 
+def test_a_stray_word_among_numbers_is_pointed_out(listed):
+    with pytest.warns(MalcomWarning, match="mix numbers and names, such as '#REF!'"):
+        assert listed(f"{A},0\n{B},#REF!").classes == ("#REF!", "0")
+
+
 def test_paths_alone(listed):
     assert listed("\n".join(NAMES)).labels is None
 
@@ -79,6 +85,8 @@ def test_a_missing_file_is_skipped(listed, colour):
         ("gone.png 1", "there is no .*gone.png"),
         (f"{A} 0\ncat/2 0", "line 2: it names no image file"),
         (f"{A} 0 1 0", "line 1: there is more than one value"),
+        (f"{A} 0.5", "the label 0.5"),
+        (f"{A} 1,000", "the label 1,000"),
         (f"{A},0,train", "more than one value"),
         (f"path,age,sex\n{A},3,f", "which column holds the label"),
         (f"path,width,label\n{B},32,1", "do not fit the header"),

@@ -53,6 +53,7 @@ SPELLINGS = {
     "smart quotes": re.sub(r'"(.*?)"', r"“\1”", TEXT).replace("/", "\\"),
     "smart single quotes": re.sub(r'"(.*?)"', r"‘\1’", TEXT),
     "German quotes": re.sub(r'"(.*?)"', r"„\1“", TEXT),
+    "a code fence": f"```toml\n{TEXT}```",
     "no-break spaces": TEXT.replace(" = ", "\xa0=\xa0"),
     "a key without quotes": TEXT.replace('"другие звери"', "другие звери"),
     "unicode escapes": TEXT.replace("й", "\\u0439"),
