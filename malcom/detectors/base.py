@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import torch
 
+from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values, threshold
 from malcom.detectors.explanation import Explanation, explain_parts
 from malcom.detectors.gaussian import FLOAT32_NOISE
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import Encoder, Extractor, FeatureTable
-from malcom.features.encoder import SAMPLE_IMAGES, check_levels, fit_quantizers, sample_channels
+from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource, first_image
 from malcom.networks.capture import Network

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 import torch
@@ -11,7 +10,6 @@ from malcom.compression.coder import LayerCoder
 from malcom.compression.gpu import device_lengths
 from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import fit_thresholds, quantize
-from malcom.errors import MalcomError
 from malcom.features.inputs import Source
 from malcom.features.sweep import Outputs, sweep
 from malcom.networks.capture import Network
@@ -20,7 +18,6 @@ from malcom.progress import Progress, silent
 
 SAMPLE_IMAGES = 512
 SAMPLE_VALUES = 8192
-MAX_LEVELS = 256
 
 
 @dataclass(frozen=True)
@@ -79,11 +76,6 @@ class Encoder:
         """C(x), C(xy) and C(yx), as (N, 3, D), of each layer's maps (N, C, H, W)."""
         parts = [device_lengths(coder, layer) for coder, layer in zip(self.coders, maps, strict=True)]
         return np.concatenate(parts, axis=2).transpose(1, 0, 2).astype(self.length_type, order="C")
-
-
-def check_levels(levels: int) -> None:
-    if not isinstance(levels, Integral) or not 2 <= levels <= MAX_LEVELS:
-        raise MalcomError(f"levels must be a whole number from 2 to {MAX_LEVELS}, not {levels!r}.")
 
 
 def sample_channels(

@@ -8,11 +8,11 @@ from pathlib import Path
 import torch
 
 from malcom.compression.hilbert import SCANS
+from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors.base import check_seed
 from malcom.errors import MalcomError
-from malcom.features.encoder import check_levels
 from malcom.origin import Origin
 
 SetSpec = str | ImageSet

@@ -51,7 +51,7 @@ class Pair(Memoizing):
         self._notes = _Notes()
         for note in definition.notes:
             self._notes.add(note)
-        self._sets = Sets(definition, self.settings, self.class_count, self._notes.add)
+        self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
         self._tables = Tables(self.network, self._network_key, self.preprocessing, self._sets, self.settings)
         self.ood_sets: dict[str, str] = self._sets.ood_kinds
         """Each OOD set's name, and whether it is "near" or "far"."""

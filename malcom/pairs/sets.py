@@ -7,11 +7,14 @@ import numpy as np
 
 from malcom.data.generated import PREFIX as GENERATED
 from malcom.data.generated import generate
-from malcom.data.labels import NO_LABEL, match_labels
+from malcom.data.labels import NO_LABEL, class_orders, match_labels
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_images
 from malcom.errors import MalcomError
+from malcom.features import Extractor
+from malcom.features.inputs import SetSource
 from malcom.memo import Memoizing, memoized
+from malcom.networks.capture import Network
 from malcom.pairs.definition import Definition, SetSpec, Settings
 
 IN_DISTRIBUTION = ("train", "calibration", "test")
@@ -24,6 +27,7 @@ STAND_IN_SETS = {
 MAX_GENERATED = 2000
 MAX_CALIBRATION = 2000
 SMALL_TEST_SET = 1000
+ORDER_SAMPLE = 64
 HELD_OUT_RANGE = (40, 10_000)
 
 
@@ -31,15 +35,16 @@ class Sets(Memoizing):
     """A pair's image sets, opened on first use."""
 
     def __init__(
-        self, definition: Definition, settings: Settings, class_count: int, note: Callable[[str], None]
+        self,
+        definition: Definition,
+        settings: Settings,
+        network: Network,
+        class_count: int,
+        note: Callable[[str], None],
     ):
         super().__init__()
-        self._definition, self._settings, self._class_count, self._note = (
-            definition,
-            settings,
-            class_count,
-            note,
-        )
+        self._definition, self._settings, self._note = definition, settings, note
+        self._network, self._class_count = network, class_count
         far = dict(definition.far) if definition.near or definition.far else dict(STAND_IN_SETS)
         listed = {**definition.near, **far}
         if reserved := set(listed) & set(IN_DISTRIBUTION):
@@ -80,10 +85,8 @@ class Sets(Memoizing):
     @memoized
     def classes(self) -> Sequence[str]:
         """A name for each of the network's outputs."""
-        for names in (self._definition.classes, self._split()["train"].classes):
-            if names and len(names) == self._class_count:
-                return list(names)
-        return [str(number) for number in range(self._class_count)]
+        numbers = [str(number) for number in range(self._class_count)]
+        return list(self._definition.classes or self._classes_of_the_images() or numbers)
 
     @memoized
     def labels(self, name: str) -> np.ndarray:
@@ -100,8 +103,8 @@ class Sets(Memoizing):
         if train.labels is None:
             self._note("The fitting images have no labels, so the network's predictions serve.")
             return self.classes()
-        for names in (self.classes(), train.classes):
-            if names and len(names) == self._class_count:
+        for names in (self.classes(), self._classes_of_the_images()):
+            if names:
                 known = self._matched(train, names)[train.labels != NO_LABEL] != NO_LABEL
                 if known.all():
                     return names
@@ -110,6 +113,22 @@ class Sets(Memoizing):
             "predictions serve as labels, and its accuracy cannot be measured."
         )
         return None
+
+    @memoized
+    def _classes_of_the_images(self) -> Sequence[str] | None:
+        """The images' own class names if they are as many as the network's, in the order that it learnt."""
+        train, test = self._split()["train"], self._split()["test"]
+        images = test if train.labels is None else train
+        if not images.classes or len(images.classes) != self._class_count:
+            return None
+        orders = class_orders(images.classes)
+        if len(orders) == 1:
+            return orders[0]
+        sample = self._sample(images, ORDER_SAMPLE, "class order")
+        table = Extractor(self._network).table(SetSource(sample, self._definition.preprocessing))
+        return max(
+            orders, key=lambda order: np.sum(match_labels(sample, order)[table.indices] == table.predictions)
+        )
 
     def _matched(self, images: ImageSet, names: Sequence[str]) -> np.ndarray:
         labels = match_labels(images, names)
@@ -142,7 +161,7 @@ class Sets(Memoizing):
     def _open_unless_repeated(
         self, role: str, spec: SetSpec | None, others: list[ImageSet]
     ) -> ImageSet | None:
-        images = None if spec is None else self._open(spec)
+        images = None if spec is None else self._open(spec, "test" if role == "test" else "validation")
         if images is not None and any(images.fingerprint() == other.fingerprint() for other in others):
             self._note(f"The {role} set, {images.source}, repeats another set and is not used as such.")
             return None

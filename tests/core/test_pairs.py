@@ -270,3 +270,23 @@ def test_a_pair_in_memory_gives_the_network_its_tensors_unchanged(model, form):
         np.testing.assert_allclose(pair.features("wild").logits, model(wild), atol=1e-3)
     assert pair.labels("train").tolist() == labels.tolist()
     assert pair.accuracy() > 0.9
+
+
+@pytest.mark.parametrize("learnt", [["2", "7", "10"], ["10", "2", "7"]])
+def test_numbered_class_folders_take_the_order_that_the_network_learnt(pair_file, learnt):
+    data = np.load(pair_file.parent / "train.npz")
+    for number, (pixels, label) in enumerate(zip(data["images"][:90], data["labels"], strict=False)):
+        (folder := pair_file.parent / "numbered" / learnt[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    edit(pair_file, 'train = "train.npz"\ntest = "test.npz"', 'train = "numbered"')
+    pair = malcom.open_pair(pair_file)
+    assert pair.classes == learnt
+    assert pair.accuracy() > 0.9
+
+
+def test_calibration_takes_a_sources_validation_split(pair_file):
+    images = np.load(pair_file.parent / "test.npz")["images"]
+    np.savez(pair_file.parent / "test.npz", x_val=images[:30], x_test=images[30:])
+    edit(pair_file, 'test = "test.npz"', 'test = "test.npz"\ncalibration = "test.npz"')
+    pair = malcom.open_pair(pair_file)
+    assert (len(pair.images("calibration")), len(pair.images("test"))) == (30, 170)
