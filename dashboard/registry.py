@@ -175,6 +175,7 @@ def open_entry(entry: Entry, reference: int | None = None) -> "Pair":
                 pair = open_pair(entry.source, device=server.settings.device)
             else:
                 pair = entry.source
+            pair.images("train")  # reading a large folder's list is part of opening
             with _lock:
                 _open[key] = pair
                 # A class spreads over the prepared pairs, and its visitors can add no others.

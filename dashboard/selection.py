@@ -95,7 +95,10 @@ def peek() -> Selection | None:
     """The selection, if its pair is open already."""
     entry = picked_entry()
     pair = registry.already_open(entry)
-    return None if pair is None else _select(entry, pair)
+    try:
+        return None if pair is None else _select(entry, pair)
+    except MalcomError:  # for `current` to raise, on the pages that need the pair
+        return None
 
 
 def current() -> Selection:

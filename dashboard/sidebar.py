@@ -1,5 +1,6 @@
 """The sidebar: where to go, which pair and OOD set, and the facts about them."""
 
+import contextlib
 import html
 from itertools import groupby
 
@@ -7,6 +8,7 @@ import streamlit as st
 
 from dashboard import navigation, registry, selection, server, url, words
 from dashboard.selection import Selection
+from malcom.errors import MalcomError
 
 
 def draw_menu(current_path: str) -> None:
@@ -23,6 +25,9 @@ class Pickers:
 
     def __init__(self) -> None:
         entries = registry.visitors_entries(url.get("pair"))
+        if url.get("pair") and url.get("pair") not in entries:
+            st.toast("The pair in this link is not on offer here, so you see the first one.")
+            url.update(pair=None, ref=None)
         with st.sidebar:
             url.select(
                 "Model and data",
@@ -32,15 +37,12 @@ class Pickers:
                 help="A trained network together with the images that it was trained on.",
             )
             self._below = st.container(key="pair-facts")
-        self._selection: Selection | None = None
-        self._has_facts = False
-        if url.get("pair") and url.get("pair") not in entries:
-            st.toast("The pair in this link is not on offer here, so you see the first one.")
+        self._picked: Selection | None = None
 
     def show(self, picked: Selection) -> None:
-        if self._selection is not None:
+        if self._picked is not None:
             return
-        self._selection = picked
+        self._picked = picked
         with self._below:
             url.select(
                 "Out-of-distribution (OOD) set",
@@ -50,41 +52,37 @@ class Pickers:
                 help="Images unlike the training images. *Near*: the same kind of picture, but other "
                 "classes. *Far*: another kind of picture.",
             )
-        self._show_facts()
-
-    def _show_facts(self) -> None:
-        picked = self._selection
-        if self._has_facts or picked is None or not all(map(picked.pair.is_ready, registry.CORE_SETS)):
-            return
-        self._has_facts = True
-        pair = picked.pair
-        accuracy = pair.accuracy()
-        sets = {"Fitting": "train", "Calibration": "calibration", "Test": "test", "OOD": picked.ood}
-        facts = {"Test accuracy": "no labels" if accuracy is None else f"{accuracy:.1%}"} | {
-            f"{title} images": f"{len(pair.images(name)):,}" for title, name in sets.items()
-        }
-        rows = "".join(f"<dt>{name}</dt><dd>{html.escape(value)}</dd>" for name, value in facts.items())
-        self._below.html(f'<dl class="facts">{rows}</dl>')
-        if picked.reference is not None:
-            self._below.button(
-                f"Drop adopted reference #{picked.reference}",
-                icon=":material/undo:",
-                type="tertiary",
-                on_click=lambda: url.update(ref=None),
-            )
+            if picked.reference is not None:
+                st.caption(f"You have adopted fitting image #{picked.reference} as the reference.")
+                st.button(
+                    "Use the pair's own", icon=":material/undo:", on_click=url.update, kwargs={"ref": None}
+                )
+            elif url.get("ref"):
+                st.caption("The reference in this link cannot be used here, so you see the pair's own.")
 
     def finish(self) -> list[str]:
         """Add what the page's work has made known, and return the notes that are shown."""
-        self._show_facts()
-        notes = (
-            list(dict.fromkeys(self._selection.pair.notes())) if self._has_facts and self._selection else []
-        )
-        if notes:
-            with self._below.expander(
-                words.count(len(notes), "note") + " on this pair", icon=":material/info:"
-            ):
-                for note in notes:
-                    st.caption(words.markdown(note))
-        if server.settings.read_only:
-            self._below.caption(":material/lock: Read-only classroom")
+        picked, notes = self._picked, []
+        with self._below:
+            if picked is not None:
+                st.html(_facts(picked))
+                if notes := picked.pair.notes():
+                    with st.expander(f"{words.count(len(notes), 'note')} on this pair", expanded=True):
+                        for note in notes:
+                            st.caption(words.markdown(note))
+            if server.settings.read_only:
+                st.caption(":material/lock: Read-only classroom")
         return notes
+
+
+def _facts(picked: Selection) -> str:
+    pair, facts = picked.pair, {}
+    if pair.is_ready("test"):
+        accuracy = pair.accuracy()
+        facts["Test accuracy"] = "no labels" if accuracy is None else f"{accuracy:.1%}"
+    for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
+        with contextlib.suppress(MalcomError):  # a page that needs the set says what is wrong with it
+            facts[title] = f"{len(pair.images(name)):,}"
+    rows = "".join(f"<dt>{name}</dt><dd>{value}</dd>" for name, value in facts.items())
+    about = f'<p class="about">{html.escape(pair.description)}</p>' if pair.description else ""
+    return f'<dl class="facts">{rows}</dl>{about}'

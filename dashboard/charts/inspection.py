@@ -24,10 +24,12 @@ def lengths_figure(story: ChannelStory) -> go.Figure:
         go.Bar(
             x=added,
             marker_color=[look.translucent(colour, 0.35) for colour in [look.NEUTRAL, look.ACCENT] * 2],
+            **shared,
+        ),
+        go.Scatter(
+            x=[part + more / 2 for part, more in zip(first, added, strict=True)],
             text=["", "", f"+{added[2]:,}", f"+{added[3]:,}"],
-            textposition="inside",
-            insidetextanchor="middle",
-            textangle=0,
+            mode="text",
             **shared,
         ),
         go.Scatter(
@@ -51,10 +53,13 @@ def lengths_figure(story: ChannelStory) -> go.Figure:
     )
 
 
-def placement_figure(value: float, normal: np.ndarray, ood: np.ndarray, ood_name: str) -> go.Figure:
-    """Histograms of one channel's tNCD in two sets, with a line at `value`."""
+def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, ood_name: str) -> go.Figure:
+    """Histograms of one channel's tNCD in two sets, with a line at the story's."""
+    value = story.tncd
     low, high = min(normal.min(), ood.min(), value), max(normal.max(), ood.max(), value)
-    edges = np.linspace(low - 0.01, high + 0.01, BINS + 1)
+    # Many tNCDs are a whole number over C(y). Bins that ignore this look like a comb.
+    step = np.ceil(max(1, (high - low) * story.c_y / BINS))
+    edges = np.arange(np.floor(low * story.c_y) - 0.5, high * story.c_y + step + 0.5, step) / story.c_y
     bars = [
         go.Bar(
             x=((edges[1:] + edges[:-1]) / 2).astype(np.float32),
@@ -97,7 +102,7 @@ def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> go.Fi
             base=usual.low.astype(np.float32),
             y=np.maximum(usual.high - usual.low, 0.004).astype(np.float32),
             width=0.5 if count <= MAX_WHISKERS else 1,
-            marker={"color": look.translucent(look.IN_COLOUR, 0.3), "line_width": 0},
+            marker={"color": look.translucent(look.IN_COLOUR, 0.38), "line_width": 0},
             name="Usual range",
             hoverinfo="skip",
         )

@@ -4,7 +4,7 @@
 // `view` has the map's shape, the scan, and the stretch [first, last) that is zoomed in on.
 
 const GUIDE = "#8a8fa0";
-const SMALL_FONT = "11px system-ui, sans-serif";
+const SMALL_FONT = "12px 'Source Sans', system-ui, sans-serif";
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const cellOf = (view, position) => {

@@ -56,12 +56,12 @@ def render() -> None:
         reference = _inspected(picked, "preview", preview, pair.pixels("train", [preview])[0])
         shown = inspection.channel_story(pair, image, layer.name, channel, reference)
         with banner:
-            _offer_adoption(preview, scored, shown)
+            _offer_adoption(preview, scored, shown, set=subject.set, image=subject.id, channel=channel)
 
     story_rows(
         shown,
         (image.pixels, reference.pixels),
-        heading=f"{layer.name}, channel {channel}: tNCD {shown.tncd:.3f}",
+        heading=f"Layer {layer.name}, channel {channel}: tNCD {shown.tncd:.3f}",
         reference_name="Reference" if preview is None else "Preview",
         view=_view(shown),
         on_zoom=lambda zoom, at: url.update(zoom=zoom, at=at),
@@ -119,9 +119,10 @@ def _verdicts(pair: Pair, subject: Subject, image: Inspection) -> None:
     )
 
 
-def _offer_adoption(preview: int, scored: ChannelStory, shown: ChannelStory) -> None:
+def _offer_adoption(preview: int, scored: ChannelStory, shown: ChannelStory, **view: object) -> None:
+    """`view` is pinned in the URL on adopting, since what is shown by default depends on the reference."""
     read_only = server.settings.read_only
-    with st.container(horizontal=True, vertical_alignment="center", key="preview"):
+    with st.container(horizontal=True, wrap=False, vertical_alignment="center", key="preview"):
         st.markdown(
             f"Against fitting image #{preview} this tNCD would be **{shown.tncd:.3f}**, "
             f"not {scored.tncd:.3f}. Verdicts and usual ranges change only if you adopt it.",
@@ -134,7 +135,7 @@ def _offer_adoption(preview: int, scored: ChannelStory, shown: ChannelStory) -> 
             help=jobs.READ_ONLY
             if read_only
             else "Runs the network over the sets again. Others' views stay as they are.",
-            on_click=lambda: url.update(ref=preview, preview=None),
+            on_click=lambda: url.update(ref=preview, preview=None, **view),
         )
         st.button("Cancel", on_click=lambda: url.update(preview=None))
 
@@ -168,7 +169,7 @@ def _arithmetic(
             side = "the same as in all"
         against = "" if shown is scored else " against the reference in use"
         sentence = f"This image's {scored.tncd:.3f}{against} is {side} of normal test images."
-        ui.chart(placement_figure(scored.tncd, normal, others, ood), sentence, key="placement")
+        ui.chart(placement_figure(scored, normal, others, ood), sentence, key="placement")
         if subject.row is not None:
             in_table = pair.features(subject.set).take([subject.row]).values("tncd", [column])[0, 0]
             if in_table != scored.tncd:

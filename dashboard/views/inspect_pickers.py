@@ -17,7 +17,7 @@ from malcom.pairs import Pair
 PAGE = 48
 REFERENCES = 24
 THUMBNAIL = 44
-GALLERY_HEIGHT = 142
+GALLERY_HEIGHT = 140
 IMAGE_ORDERS = {
     "telling": "Sure, yet flagged",
     "confident": "Surest first",
@@ -105,11 +105,9 @@ def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
     ]
     index = int(table.indices[row])
     thumbnails = _thumbnails(picked, name, indices)
-    _image_gallery(
-        thumbnails, indices.tolist(), index, titles=titles, marked=flagged[shown], captions=predictions
-    )
+    _image_gallery(thumbnails, indices.tolist(), index, titles=titles, marked=flagged[shown])
     with st.container(horizontal=True, wrap=False, gap="xxsmall", key="pager"):
-        st.caption("The network's guesses; a red corner means that MALCOM flags it.")
+        st.caption("A red corner: MALCOM flags the image.")
         for label, icon, to in [("Previous images", "left", page - 1), ("Next images", "right", page + 1)]:
             st.button(
                 label,
@@ -155,7 +153,7 @@ def _image_gallery(images: np.ndarray, ids: list, selected: int | str, **more: o
 
 def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
     layers = {layer.name: layer for layer in picked.pair.layers}
-    labels = {name: f"{name} · {it.channels} × {it.height}×{it.width}" for name, it in layers.items()}
+    labels = {name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}" for name, it in layers.items()}
     with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
         layer = layers[url.select("**2** Layer and channel", "layer", labels, clears=("channel", *ZOOM))]
         order = url.select("Order", "sort", CHANNEL_ORDERS, width=152)
@@ -179,7 +177,7 @@ def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
         max_height=GALLERY_HEIGHT,
         on_pick=lambda each: url.update(channel=each),
     )
-    st.caption("This image's feature maps; a red corner means an unusual tNCD.")
+    st.caption("Its feature maps. A red corner: an unusual tNCD.")
     return layer, channel
 
 
@@ -206,5 +204,5 @@ def pick_reference(picked: Selection) -> int | None:
         max_height=GALLERY_HEIGHT + 42,
         on_pick=lambda index: url.update(preview=None if index == in_use else index),
     )
-    st.caption("Click one to preview it.")
+    st.caption("Click to preview another.")
     return preview

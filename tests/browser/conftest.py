@@ -35,6 +35,7 @@ def pytest_collection_modifyitems(items):
 class Server:
     url: str
     log: Path
+    cache: Path
 
 
 @pytest.fixture(scope="session")
@@ -64,7 +65,7 @@ def start_server(tmp_path_factory):
             while not (found := re.search(r"is at (http://\S+)", log.read_text())):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
-            yield Server(found[1], log)
+            yield Server(found[1], log, Path(cache))
         finally:
             process.send_signal(signal.SIGINT)
             try:

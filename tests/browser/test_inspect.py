@@ -1,0 +1,216 @@
+"""Inspect, as a visitor uses it."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import malcom
+from dashboard import words
+
+OOD = "Sandals and bags"
+LIT_PANELS = """(story) => [...story.querySelectorAll(".panel canvas:nth-of-type(2)")].filter((canvas) =>
+    canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean)).length"""
+
+
+@pytest.fixture
+def fashion(server, monkeypatch):
+    """The default pair, reading the tables that the server has cached."""
+    monkeypatch.setenv("MALCOM_CACHE", str(server.cache))
+    return malcom.open_pair("fashion")
+
+
+def heading(tab):
+    locator = tab.page.locator(".story h2")
+    expect(locator).to_contain_text("tNCD")
+    return locator.inner_text()
+
+
+def headline(tab):
+    return tab.page.locator(".headline").inner_text()
+
+
+def shown_lengths(tab):
+    """C(x), C(y), C(xy) and C(yx), read from the formula."""
+    found = re.search(r"max\((\d+) − (\d+), (\d+) − (\d+)\)", tab.page.locator(".formula").inner_text())
+    c_yx, c_y, c_xy, c_x = map(int, found.groups())
+    return c_x, c_y, c_xy, c_yx
+
+
+def scored_lengths(pair, name, image, layer, channel):
+    table = pair.features(name)
+    column = table.columns(layer).start + channel
+    return table.c_x[image, column], table.c_y[column], table.c_xy[image, column], table.c_yx[image, column]
+
+
+def test_a_first_visit_shows_a_confident_network_and_a_flag(tab):
+    tab.open()
+    assert re.search(r"The network says .+, (9\d|100)[.\d]*% sure\. MALCOM flags it", headline(tab))
+    expect(tab.page.locator(".verdicts li")).to_have_count(8)
+    expect(tab.page.locator(".facts")).to_contain_text(re.compile(r"Test accuracy\s*9\d\.\d%"))
+    expect(tab.thumbnails("channels").first).to_have_attribute("aria-selected", "true")
+    for panel in tab.page.locator(".story .panel").all():
+        expect(panel).to_be_in_viewport(ratio=0.99)
+
+
+def test_the_numbers_are_those_that_were_scored(tab, fashion):
+    layer = fashion.layers[1].name
+    tab.open("inspect", set="test", image=17, layer=layer, channel=5)
+    table = fashion.features("test")
+    assert shown_lengths(tab) == scored_lengths(fashion, "test", 17, layer, 5)
+    assert heading(tab).endswith(f"{table.tncd[17, table.columns(layer).start + 5]:.3f}")
+    for item in tab.page.locator(".verdicts li").all():
+        p = fashion.p_values(item.get_attribute("data-detector"), "test")[17]
+        assert item.locator("small").inner_text() == f"p {words.p_value(p)}"
+        assert item.locator("b").inner_text() == ("OOD" if p <= 0.05 else "normal")
+
+
+def test_clicks_change_the_view_and_its_link_reopens_it(tab, new_tab):
+    tab.open()
+    first = headline(tab)
+    tab.choose("Model and data", "DenseNet")
+    assert tab.params == {"pair": "fashion-densenet"} and headline(tab) != first
+
+    thumbnail = tab.thumbnails("images").nth(3)
+    tab.click(thumbnail)
+    assert f"#{thumbnail.get_attribute('data-id')} " in headline(tab)
+
+    before, channel = heading(tab), tab.thumbnails("channels").nth(5)
+    tab.click(channel)
+    expect(tab.page.locator(".story h2")).to_contain_text(f"channel {channel.get_attribute('data-id')}:")
+    assert heading(tab) != before
+    tab.click(tab.page.get_by_role("button", name="Zoom in", exact=True))
+
+    other = new_tab().open(**tab.params)
+    assert (headline(other), heading(other)) == (headline(tab), heading(tab))
+    expect(other.page.locator(".zoom")).to_contain_text("Part 3 of 4")
+
+
+def test_hover_lights_every_panel_without_asking_the_server(tab):
+    tab.open()
+    story, readout = tab.page.locator(".story"), tab.page.locator(".readout")
+    heading(tab)
+    runs = tab.page.evaluate("window.finishedRuns")
+    assert story.evaluate(LIT_PANELS) == 0
+
+    tab.page.locator(".map .panel").first.hover(position={"x": 2, "y": 2})
+    expect(readout).to_contain_text("Step 1 · row 0, column 0")
+    seen = set()
+    for kind in ("picture", "map", "signal", "symbols", "string"):
+        tab.page.locator(f".story .{kind} .panel").last.hover(position={"x": 70, "y": 50})
+        assert story.evaluate(LIT_PANELS) == 10
+        seen.add(readout.inner_text())
+    assert len(seen) == 3  # the three square panels agree on the place
+    assert tab.page.evaluate("window.finishedRuns") == runs
+
+
+def test_the_keyboard_picks_an_image_and_walks_the_scan(tab):
+    tab.open()
+    tab.thumbnails("images").first.focus()
+    tab.page.keyboard.press("ArrowRight")
+    with tab.rerun():
+        tab.page.keyboard.press("Enter")
+    assert tab.params["image"] == tab.thumbnails("images").nth(1).get_attribute("data-id")
+    expect(tab.thumbnails("images").nth(1)).to_be_focused()
+
+    tab.page.locator(".story .columns").focus()
+    for _ in range(4):
+        tab.page.keyboard.press("ArrowRight")
+    row, column = divmod(malcom.hilbert_order(28, 28)[3], 28)
+    expect(tab.page.locator(".readout")).to_contain_text(f"Step 4 · row {row}, column {column}")
+
+
+def test_a_dot_in_the_chart_picks_its_channel(tab):
+    tab.open(channel=0)
+    dots = tab.page.locator(".st-key-all-channels .scatterlayer .trace").first.locator(".point")
+    dots.last.scroll_into_view_if_needed()
+    channel = int(dots.last.evaluate("(dot) => dot.__data__.x"))
+    with tab.rerun():
+        dots.last.click(force=True, delay=50)
+    assert channel > 0 and tab.params["channel"] == str(channel)
+
+
+def test_a_previewed_reference_gives_what_adopting_it_does(tab, new_tab):
+    tab.open(pair="mnist")
+    before, verdict = shown_lengths(tab), headline(tab)
+    tab.click(tab.thumbnails("references").nth(2))
+    previewed, reference = shown_lengths(tab), tab.params["preview"]
+    assert previewed[0] == before[0] and previewed != before and headline(tab) == verdict
+
+    tab.click(tab.page.get_by_role("button", name="Adopt and refit"))
+    assert tab.params["ref"] == reference and "preview" not in tab.params
+    assert shown_lengths(tab) == previewed
+    assert shown_lengths(new_tab().open(pair="mnist")) == before
+
+    tab.click(tab.page.get_by_role("button", name="Use the pair's own"))
+    assert shown_lengths(tab) == before
+
+
+def test_two_tabs_at_once_each_get_their_own_results(new_tab, fashion):
+    layer = fashion.layers[0].name
+    tabs = {name: new_tab().open(set=name, order="stored", channel=2) for name in ("test", OOD)}
+    first, second = tabs.values()
+    for image in (1, 2, 3):
+        with first.rerun(), second.rerun():
+            for tab in tabs.values():
+                tab.thumbnails("images").nth(image).dispatch_event("click")
+        for name, tab in tabs.items():
+            assert shown_lengths(tab) == scored_lengths(fashion, name, image, layer, 2)
+
+
+def test_nonsense_in_the_url_falls_back(tab):
+    expected = headline(tab.open())
+    nonsense = {"ood": "<b>", "ref": "1e9", "set": "../x", "image": "-1", "layer": "é", "channel": "9" * 5000}
+    tab.open("inspect", pair="/no/such.toml", preview="nan", zoom=99, at="x", page=0, order="", **nonsense)
+    assert headline(tab) == expected
+    expect(tab.page.get_by_text("not on offer here")).to_be_visible()
+
+
+NETWORK = """
+import torch
+from torch import nn
+
+def build():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.AvgPool2d(16), nn.Conv2d(4, 300, 1), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(300, 2))
+"""
+AWKWARD = "*a* <i>b</i> $c$ :red[d]"
+PAIR_FILE = f"""
+name = "Large {AWKWARD}"
+[model]
+architecture = "net.py:build"
+size = 224
+mean = 0.5
+std = 0.25
+layers = ["1", "4"]
+[data]
+train = "train.npz"
+test = "test.npz"
+[data.far]
+"{AWKWARD}" = "generated:shuffled-tiles"
+"""
+
+
+def test_a_large_map_opens_zoomed_and_names_stay_text(start_server, new_tab, tmp_path):
+    random = np.random.default_rng(0)
+    for name in ("train", "test"):
+        images = random.integers(0, 256, (48, 14, 14, 3), dtype=np.uint8)
+        np.savez(tmp_path / f"{name}.npz", images=images, labels=np.arange(48) % 2, classes=[AWKWARD, "<u>"])
+    (tmp_path / "net.py").write_text(NETWORK)
+    (tmp_path / "large.toml").write_text(PAIR_FILE)
+    with start_server([tmp_path / "large.toml"]) as server:
+        tab = new_tab(server).open()
+        zoom = tab.page.locator(".zoom")
+        expect(zoom).to_contain_text(re.compile(r"Part \d+ of 16"))
+        with tab.rerun():
+            tab.page.locator(".map .panel").first.click()
+        expect(zoom).to_contain_text(re.compile(r"Part \d+ of 64"))
+        assert headline(tab).startswith(AWKWARD)
+        expect(tab.page.locator(".st-key-placement .legend")).to_contain_text(AWKWARD)
+
+        tab.choose("Layer and channel", "300 maps")
+        expect(tab.thumbnails("channels")).to_have_count(300)
+        expect(zoom).to_contain_text("Whole map")
+        expect(tab.page.get_by_test_id("stSidebar")).to_contain_text("on this pair")
