@@ -1,0 +1,120 @@
+"""Break one channel of a live network, and see whether MALCOM's explanation puts that channel first.
+
+    python -m benchmarks.faults PAIR [--fit-size N] [--trials N] [--layers a,b] [--faults a,b]
+
+A trial takes a fresh test image and a channel drawn from those that vary on the fitting images. The fault
+is a forward hook, so it flows into all later layers, as a real one would.
+"""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from malcom.detectors import Detector
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.pairs import Pair, open_pair
+
+Fault = Callable[[Tensor], Tensor]
+
+
+def shuffled(values: Tensor) -> Tensor:
+    order = torch.randperm(values.numel(), generator=torch.Generator().manual_seed(0))
+    return values.flatten()[order].reshape(values.shape)
+
+
+FAULTS: dict[str, Fault] = {
+    "none": lambda values: values,
+    "x3": lambda values: 3 * values,
+    "x1.2": lambda values: 1.2 * values,
+    "zeroed": torch.zeros_like,
+    "offset": lambda values: values + values.std(),
+    "shuffled": shuffled,
+    "shifted": lambda values: values.roll((2, 2), (0, 1)),
+    "mirrored": lambda values: values.flip(1),
+}
+TARGET = ("trans1", "x3", 0.8)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Shares of the trials."""
+
+    first: float
+    among_five: float
+    flagged: float
+
+
+def run_trials(pair: Pair, detector: Detector, layer: str, fault: Fault, trials: int) -> Outcome:
+    """The same images and channels serve for every fault in a layer."""
+    fitting, random = pair.features("train"), np.random.default_rng(0)
+    alive = np.flatnonzero(np.ptp(fitting.gap[:, fitting.columns(layer)], axis=0) > 0)
+    channels = random.choice(alive, trials)
+    indices = random.choice(
+        pair.features("test").indices, trials, replace=trials > len(pair.features("test"))
+    )
+    images = pair.preprocessing.normalize(pair.pixels("test", indices))
+    tap = next(tap for tap in pair.network.taps if tap.layer.name == layer)
+    ranks, flagged = [], []
+    for image, channel in zip(images, channels, strict=True):
+        with pair.network.model.get_submodule(tap.path).register_forward_hook(
+            _hook(fault, channel, tap.call_number)
+        ):
+            explanation = detector.explain(image)
+        ranked = explanation.contributions.sort_values("value", ascending=False)
+        ranked = ranked.drop_duplicates(["layer", "channel"])
+        ranks.append(np.flatnonzero((ranked["layer"] == layer) & (ranked["channel"] == channel))[0])
+        flagged.append(explanation.score > detector.threshold_)
+    return Outcome(*(float(np.mean(hits)) for hits in (np.equal(ranks, 0), np.less(ranks, 5), flagged)))
+
+
+def _hook(fault: Fault, channel: int, call_number: int) -> Callable[..., Tensor]:
+    calls = 0
+
+    def break_channel(module: torch.nn.Module, inputs: object, output: Tensor) -> Tensor:
+        nonlocal calls
+        calls += 1
+        if calls == call_number:  # a block may use one ReLU twice
+            output = output.clone()
+            output[0, channel] = fault(output[0, channel])
+        return output
+
+    return break_channel
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("pair", help="a built-in pair's name, or a pair file")
+    parser.add_argument("--fit-size", type=int)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--layers", help="by default, all that are tapped")
+    parser.add_argument("--faults", default=",".join(FAULTS), help="by default %(default)s")
+    arguments = parser.parse_args()
+
+    pair = open_pair(arguments.pair, fit_size=arguments.fit_size)
+    names = [layer.name for layer in pair.layers]
+    layers, faults = arguments.layers.split(",") if arguments.layers else names, arguments.faults.split(",")
+    if unknown := (set(layers) - set(names)) | (set(faults) - set(FAULTS)):
+        parser.error(f"{unknown.pop()!r} is none of {', '.join([*names, *FAULTS])}")
+    detector = pair.detector("malcom")
+    print(f"{pair.name}, fitted on {len(pair.features('train')):,} images, {arguments.trials} trials a cell.")
+    print(f"% first / among the first five / flagged at {DEFAULT_FALSE_ALARM_RATE:.0%} false alarms\n")
+    print("| Fault | " + " | ".join(layers) + " |\n" + "|---" * (len(layers) + 1) + "|")
+    outcomes = {}
+    for name in faults:
+        row = {layer: run_trials(pair, detector, layer, FAULTS[name], arguments.trials) for layer in layers}
+        cells = (
+            f"{100 * o.first:.0f} / {100 * o.among_five:.0f} / {100 * o.flagged:.0f}" for o in row.values()
+        )
+        print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
+        outcomes |= {(layer, name): outcome for layer, outcome in row.items()}
+    layer, name, wanted = TARGET
+    if (layer, name) in outcomes and outcomes[layer, name].first < wanted:
+        raise SystemExit(f"A {layer} channel ({name}) came first in under {wanted:.0%} of the trials.")
+
+
+if __name__ == "__main__":
+    main()

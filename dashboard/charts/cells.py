@@ -1,0 +1,89 @@
+"""Tables with bars in them, as data for `components.ledger`. All text is plain."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dashboard import look
+from malcom.analysis.reasons import Measure
+
+Cell = dict[str, Any]
+
+KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "ncd": "NCD", "length": "C(x)"}
+KIND_COLOURS = dict.fromkeys(KIND_TITLES, look.DETECTOR_COLOURS["malcom"]) | {"gap": "#2B86C5"}
+"""Near those of the detector that reads only means, and of the one that adds compression."""
+
+
+class Column(NamedTuple):
+    title: str = ""
+    width: str | None = None
+    id: str | None = None
+    """Makes it sortable."""
+    order: str | None = None
+    """ "ascending" or "descending", if the rows are sorted by it."""
+    right: bool = False
+    hint: str | None = None
+
+
+class Row(NamedTuple):
+    cells: Sequence[Cell]
+    id: str | None = None
+    """Lets it be picked."""
+    hint: str | None = None
+
+
+class Table(NamedTuple):
+    label: str
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+
+
+def number(value: float) -> str:
+    """About three significant digits, in little room."""
+    size = abs(value)
+    if size >= 1e6 or 0 < size < 1e-3:
+        return f"{value:.0e}".replace("e+0", "e").replace("e+", "e").replace("-0", "-").replace("-", "−")
+    decimals = 0 if size >= 99.95 or not size else min(3, 2 - math.floor(math.log10(size)))
+    return f"{value:,.{decimals}f}".replace("-", "−")
+
+
+def usual_range(measure: Measure) -> str:
+    return f"usually {number(measure.low)} to {number(measure.high)}"
+
+
+def text(words: str, note: str | None = None, picture: str | None = None) -> Cell:
+    return {"type": "text", "text": words, "note": note, "picture": picture}
+
+
+def badge(words: str, colour: str) -> Cell:
+    return {"type": "badge", "text": words, "colour": colour}
+
+
+def bar(start: float, end: float, colour: str, words: str) -> Cell:
+    """From `start` to `end`, as shares of the cell's width."""
+    return {"type": "bar", "start": float(start), "end": float(end), "colour": colour, "text": words}
+
+
+def measured_bars(measures: Sequence[Measure], colours: Sequence[str]) -> list[Cell]:
+    """Bars from zero on one scale, each over the band of what is usual."""
+    low, high = min(0, *map(min, measures)), max(0, *map(max, measures))
+
+    def place(value: float) -> float:
+        return (value - low) / (high - low or 1)
+
+    return [
+        bar(place(0), place(measure.value), colour, number(measure.value))
+        | {"usual": [place(value) for value in measure[1:]], "hint": usual_range(measure)}
+        for measure, colour in zip(measures, colours, strict=True)
+    ]
+
+
+def symbol_stack(shares: Sequence[float]) -> Cell:
+    words = ", ".join(f"symbol {symbol}: {share:.0%}" for symbol, share in enumerate(shares))
+    colours = look.symbol_colours(len(shares))
+    return {
+        "type": "stack",
+        "shares": [round(float(s), 4) for s in shares],
+        "colours": colours,
+        "text": words,
+    }

@@ -1,0 +1,147 @@
+"""A detector's mistakes, and two detectors' disagreements."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from dashboard import look, words
+from dashboard.charts import cells
+from dashboard.charts.cells import Column, Row, Table
+from malcom.analysis.mistakes import ClassRate, Disagreement, OperatingPoint
+from malcom.metrics import curve, evaluate
+
+BINS = 44
+CURVE_POINTS = 300
+MAX_CLASSES = 10
+MAX_DOTS = 1000
+
+Box = tuple[tuple[float, float], tuple[float, float]]
+
+
+def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_images: int) -> dict[str, Any]:
+    """All that the false-alarm slider shows, at each of `points`."""
+    inside, outside = points[0].in_scores, points[0].out_scores
+    place, ticks, is_log = _score_axis(inside, outside, [point.threshold for point in points])
+    normal, ood = (np.histogram(place(side), BINS, (0, 1))[0] / len(side) for side in (inside, outside))
+    counts = curve(inside, outside)
+    # Evenly along the curve, so that its steep start is as true as its flat end.
+    kept = np.unique(np.searchsorted(counts.tpr + counts.fpr, np.linspace(0, 2, CURVE_POINTS)))
+    return {
+        "scene": "alarms",
+        "label": "False-alarm rate",
+        "steps": [
+            {
+                "label": words.percent(point.rate),
+                "place": float(place(point.threshold)),
+                "falseAlarms": int(point.is_false_alarm.sum()),
+                "misses": int(point.is_miss.sum()),
+            }
+            for point in points
+        ],
+        "totals": {"normal": len(inside), "ood": len(outside)},
+        "colours": {
+            "normal": look.IN_COLOUR,
+            "ood": look.OOD_COLOUR,
+            "detector": look.DETECTOR_COLOURS[detector],
+        },
+        "histograms": {
+            "normal": normal.tolist(),
+            "ood": ood.tolist(),
+            "ticks": [[float(place(tick)), f"{tick:,.10g}".replace("-", "−")] for tick in ticks],
+            "title": "Score, on a log scale" if is_log else "Score",
+        },
+        "roc": {
+            "x": (1 - counts.tpr[kept]).round(4).tolist(),
+            "y": (1 - counts.fpr[kept]).round(4).tolist(),
+            "area": f"AUROC {100 * evaluate(inside, outside).auroc:.1f}%",
+        },
+        "captions": {
+            "histograms": f"The threshold comes from {words.count(calibration_images, 'other normal image')}. "
+            "The end bars take in all beyond.",
+            "roc": "The dot is this threshold. The top left corner is perfect.",
+            "table": "These images had no say in the threshold, so their rate is only near the one you ask for.",
+        },
+    }
+
+
+def _score_axis(
+    inside: np.ndarray, outside: np.ndarray, thresholds: Sequence[float]
+) -> tuple[Callable[[Any], np.ndarray], list[float], bool]:
+    """A score's place in 0..1, round values to label, and whether the scale is logarithmic."""
+    ends = [*np.percentile(inside, [0.5, 99.5]), *np.percentile(outside, [1, 99]), *thresholds]
+    low, high = min(ends), max(ends)
+    is_log = bool(low > 0 and high > 6 * low)
+
+    def scaled(scores: Any) -> np.ndarray:
+        clipped = np.clip(scores, low, high)
+        return np.log10(clipped) if is_log else clipped
+
+    def place(scores: Any) -> np.ndarray:
+        return (scaled(scores) - scaled(low)) / (scaled(high) - scaled(low) or 1)
+
+    if is_log:
+        multiples = (1, 2, 5) if high < 40 * low else (1,)
+        powers = range(int(np.floor(scaled(low))), int(scaled(high)) + 1)
+        ticks = [multiple * 10.0**power for power in powers for multiple in multiples]
+    else:
+        rough = (high - low or 1) / 5
+        step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough)
+        ticks = (np.arange(np.ceil(low / step), high / step + 1) * step + 0.0).tolist()
+    ticks = [tick for tick in ticks if low <= tick <= high]
+    return place, ticks[:: 1 + len(ticks) // 7], is_log
+
+
+def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title: str, colour: str) -> Table:
+    top = max([each.rate for each in rates], default=0) or 1
+    rows = [
+        Row(
+            [
+                cells.text(words.class_name(classes, each.label)),
+                cells.bar(0, each.rate / top, colour, f"{each.rate:.1%}"),
+                cells.text(f"{each.wrong:,} of {each.images:,}"),
+            ]
+        )
+        for each in rates[:MAX_CLASSES]
+    ]
+    worst = f"The worst {MAX_CLASSES} of {len(rates):,}" if len(rates) > MAX_CLASSES else ""
+    return Table(title, [Column(title, "32%"), Column(worst), Column(width="6.6rem", right=True)], rows)
+
+
+def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
+    """With `box` outlined. Large sets are thinned evenly."""
+    figure = go.Figure()
+    for is_ood, name, colour in [(False, "Normal", look.IN_COLOUR), (True, "OOD", look.OOD_COLOUR)]:
+        rows = np.flatnonzero(both.is_ood == is_ood)
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_DOTS)).astype(int)]
+        figure.add_scatter(
+            x=both.ranks[0, rows].astype(np.float32),
+            y=both.ranks[1, rows].astype(np.float32),
+            name=name,
+            mode="markers",
+            marker={"color": colour, "size": 5, "opacity": 0.65},
+            unselected={"marker": {"opacity": 0.65}},
+            hovertemplate="%{x:.1f}, %{y:.1f}",
+        )
+    x, y = both.limits
+    line = {"color": look.NEUTRAL, "dash": "dash", "width": 1.5}
+    (x0, x1), (y0, y1) = box
+    chosen = {"line": {"color": look.ACCENT, "width": 2}, "fillcolor": look.translucent(look.ACCENT, 0.08)}
+    shapes = [
+        {"type": "line", "x0": x, "x1": x, "y0": 0, "y1": 100, "line": line},
+        {"type": "line", "x0": 0, "x1": 100, "y0": y, "y1": y, "line": line},
+        {"type": "rect", "x0": x0, "x1": x1, "y0": y0, "y1": y1} | chosen,
+    ]
+    axis = {"range": [-1.5, 101.5], "ticksuffix": "%", "showgrid": False}
+    return look.styled(
+        figure,
+        height=500,
+        x=f"More unusual to {look.DETECTOR_TITLES[first]} →",
+        y=f"More unusual to {look.DETECTOR_TITLES[second]} →",
+        dragmode="select",
+        shapes=shapes,
+        xaxis=axis,
+        yaxis=axis,
+        legend_itemsizing="constant",
+    )

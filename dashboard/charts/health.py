@@ -1,0 +1,147 @@
+"""The tables of Layer health."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dashboard import look, pixels, words
+from dashboard.charts import cells
+from dashboard.charts.cells import KIND_COLOURS, Cell, Column, Row, Table
+from malcom.analysis.health import KINDS
+from malcom.networks.taps import Layer
+
+TILE_SIDE = 56
+FINDING_TITLES = {
+    "dead": "Dead",
+    "constant": "Constant",
+    "faint": "Nearly dead",
+    "duplicate": "Duplicate",
+    "wakes": "Wakes on OOD only",
+}
+FINDING_COLOURS = dict.fromkeys(FINDING_TITLES, look.NEUTRAL) | {
+    "duplicate": look.ACCENT,
+    "wakes": look.OOD_COLOUR,
+}
+
+_MEASURES = [
+    Column("Symbol shares", "15%", "commonest_share", hint="Sorts by the share of the commonest symbol"),
+    Column(
+        "Quantization error", "7.2rem", "quantization_error", right=True, hint="The share of variance lost"
+    ),
+    Column("AUROC of GAP", None, "auroc_gap"),
+    Column("AUROC of tNCD", None, "auroc_tncd"),
+]
+LAYER_COLUMNS = [Column("Layer", "22%", "place"), Column("Findings", "17%", "findings"), *_MEASURES]
+CHANNEL_COLUMNS = [Column("Channel", "22%", "place"), Column("Finding", "17%", "findings"), *_MEASURES]
+
+
+def sorted_by(frame: pd.DataFrame, order: str) -> pd.DataFrame:
+    """`order` names a column; a leading minus puts the highest first."""
+    return frame.sort_values(order.lstrip("-"), ascending=not order.startswith("-"), kind="stable")
+
+
+def channel_frame(health: pd.DataFrame, shares: np.ndarray) -> pd.DataFrame:
+    """`channel_health`, with all that the table shows and sorts by."""
+    weights = {finding: 1 + place for place, finding in enumerate(FINDING_TITLES)} | {"": 0}
+    return health.assign(
+        place=np.arange(len(health)),
+        findings=health["finding"].map(weights),
+        shares=list(shares),
+        commonest_share=shares.max(axis=1),
+    )
+
+
+def layer_frame(
+    channels: pd.DataFrame, layers: Sequence[Layer], aurocs: Mapping[tuple[str, str], float]
+) -> pd.DataFrame:
+    rows = []
+    for place, layer in enumerate(layers):
+        own = channels[channels["layer"] == layer.name]
+        shares = np.mean(own["shares"].tolist(), axis=0)
+        varying = own["quantization_error"][~own["finding"].isin(["dead", "constant", "wakes"])]
+        rows.append(
+            {
+                "place": place,
+                "layer": layer.name,
+                "shape": f"{layer.channels:,} × {layer.height}×{layer.width}",
+                "findings": int((own["finding"] != "").sum()),
+                "shares": shares,
+                "commonest_share": shares.max(),
+                "quantization_error": varying.mean() if len(varying) else 0.0,
+            }
+            | {f"auroc_{kind}": aurocs[layer.name, kind] for kind in KINDS}
+        )
+    return pd.DataFrame(rows)
+
+
+def layers_table(frame: pd.DataFrame, order: str) -> Table:
+    rows = []
+    for layer in sorted_by(frame, order).to_dict("records"):
+        count = layer["findings"]
+        found = cells.badge(words.count(count, "channel"), look.NEUTRAL) if count else cells.text("none")
+        name = cells.text(f"{layer['layer']} · {layer['shape']}")
+        rows.append(Row([name, found, *_measures(layer)], layer["layer"], "List this layer's channels"))
+    return Table("Layers", _marked(LAYER_COLUMNS, order), rows)
+
+
+def channels_table(page: pd.DataFrame, order: str) -> Table:
+    """A row's id is its channel's column in the feature table."""
+    rows = []
+    for channel in page.to_dict("records"):
+        finding = channel["finding"]
+        title = f"Copy of {channel['original']}" if finding == "duplicate" else FINDING_TITLES.get(finding)
+        found = cells.badge(title, FINDING_COLOURS[finding]) if title else cells.text("–")
+        name = cells.text(f"{channel['layer']} · {channel['channel']}")
+        rows.append(Row([name, found, *_measures(channel)], str(channel["place"]), "Show its maps"))
+    return Table("Channels", _marked(CHANNEL_COLUMNS, order), rows)
+
+
+def finding_sentence(channel: Mapping[Any, Any]) -> str:
+    woken = f"{words.count(channel['woken_ood'], 'OOD image')}"
+    unseen = "No Mahalanobis distance can see that."
+    if channel["woken_normal"]:
+        return (
+            f"It never varies on the fitting images, but {words.count(channel['woken_normal'], 'held-out normal image')} "
+            f"and {woken} move it. {unseen}"
+        )
+    return {
+        "wakes": f"It never varies on normal images, but {woken} can move it. {unseen}",
+        "dead": "It is zero on every fitting image.",
+        "constant": "It is the same on every fitting image.",
+        "faint": "Its values are under a thousandth of its layer's.",
+        "duplicate": f"It repeats channel {channel['original']}, but for scale and offset.",
+    }.get(channel["finding"], "Nothing is amiss with it.")
+
+
+def _measures(record: Mapping[Any, Any]) -> list[Cell]:
+    error = cells.text(f"{record['quantization_error']:.1%}")
+    return [cells.symbol_stack(record["shares"]), error, *(_auroc(record[f"auroc_{k}"], k) for k in KINDS)]
+
+
+def _auroc(value: float, kind: str) -> Cell:
+    if math.isnan(value):
+        return cells.text("never varies")
+    return cells.bar(0.5, value, KIND_COLOURS[kind], f"{100 * value:.1f}")
+
+
+def _marked(columns: Sequence[Column], order: str) -> list[Column]:
+    direction = "descending" if order.startswith("-") else "ascending"
+    return [
+        column._replace(order=direction if column.id == order.lstrip("-") else None) for column in columns
+    ]
+
+
+def over_maps(images: np.ndarray, maps: np.ndarray) -> np.ndarray:
+    """Each image (n, H, W, C) over its map (n, h, w), as (n, 2·side, side, 3), on one colour scale."""
+
+    def enlarged(pictures: np.ndarray) -> np.ndarray:
+        rows, columns = (np.arange(TILE_SIDE) * size // TILE_SIDE for size in pictures.shape[1:3])
+        return np.broadcast_to(pictures[:, rows[:, None], columns], (len(pictures), TILE_SIDE, TILE_SIDE, 3))
+
+    coloured = pixels.colour_maps(maps, float(maps.min()), float(maps.max()))
+    return pixels.as_bytes(
+        np.concatenate([enlarged(pixels.shrink(images, TILE_SIDE)), enlarged(coloured)], axis=1)
+    )

@@ -1,0 +1,96 @@
+"""The pieces of an explanation."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from dashboard import look, pixels, words
+from dashboard.charts import cells
+from dashboard.charts.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Row, Table
+from malcom.analysis.reasons import Measure, Reasons, Suspect
+
+PART_NOTES = {
+    "malcom": "means and textures of the maps",
+    "mahalanobis": "distance to the nearest class",
+    "background": "distance to all images, taken off",
+    "knn": "distance to its closest relatives",
+    "energy": "little evidence for any class",
+    "baseline": "the network's own doubt",
+    "relative-mahalanobis": "fits no class in particular",
+}
+LABEL = Column(width="42%")
+
+
+def part_title(name: str) -> str:
+    return look.DETECTOR_TITLES.get(name, name.replace("-", " ").capitalize().replace("Malcom", "MALCOM"))
+
+
+def part_colour(name: str) -> str:
+    return look.DETECTOR_COLOURS.get(
+        name, look.DETECTOR_COLOURS["malcom"] if "malcom" in name else look.NEUTRAL
+    )
+
+
+def _bars(label: str, names: Sequence[Cell], measures: Sequence[Measure], colour: str) -> Table:
+    bars = cells.measured_bars(measures, [colour] * len(measures))
+    return Table(label, [LABEL, Column()], [Row(pair) for pair in zip(names, bars, strict=True)])
+
+
+def score_table(reasons: Reasons, detector: str) -> Table:
+    name = cells.text("Score", cells.usual_range(reasons.score))
+    return _bars("The score", [name], [reasons.score], part_colour(detector))
+
+
+def parts_table(reasons: Reasons) -> Table:
+    bars = cells.measured_bars(list(reasons.parts.values()), [part_colour(name) for name in reasons.parts])
+    rows = [
+        Row([cells.text(part_title(name), PART_NOTES.get(name)), bar], name, "Look inside this part")
+        for name, bar in zip(reasons.parts, bars, strict=True)
+    ]
+    return Table("The score, by part", [Column(width="50%"), Column()], rows)
+
+
+def blocks_table(reasons: Reasons) -> Table:
+    """A row for each layer and a column for each kind, with sums."""
+    blocks = reasons.blocks
+    layers, kinds = (list(dict.fromkeys(names)) for names in zip(*blocks, strict=True))
+    bars = cells.measured_bars(list(blocks.values()), [KIND_COLOURS[kind] for _, kind in blocks])
+    by_block = dict(zip(blocks, bars, strict=True))
+    rows = [Row([cells.text(layer), *(by_block[layer, kind] for kind in kinds)]) for layer in layers]
+    columns = [Column("Layer", "20%")]
+    for kind in kinds:
+        total = sum(blocks[layer, kind].value for layer in layers)
+        columns.append(Column(f"{KIND_TITLES[kind]}: {cells.number(total)} in all"))
+    return Table("The score, by layer and kind", columns, rows)
+
+
+def suspects_table(suspects: Sequence[Suspect], maps: Mapping[str, np.ndarray]) -> Table:
+    """A row's id is its place in `suspects`."""
+    bars = cells.measured_bars([s.contribution for s in suspects], [KIND_COLOURS[s.kind] for s in suspects])
+    rows = []
+    for place, (suspect, bar) in enumerate(zip(suspects, bars, strict=True)):
+        picture = pixels.png_url(pixels.colour_maps(maps[suspect.layer][suspect.channel]))
+        feature = f"{KIND_TITLES[suspect.kind]} {cells.number(suspect.feature.value)}"
+        row = [
+            cells.text(f"Channel {suspect.channel}", suspect.layer, picture),
+            cells.text(feature, cells.usual_range(suspect.feature)),
+            bar,
+        ]
+        rows.append(Row(row, str(place), "Open this channel in Inspect"))
+    columns = [Column("Channel", "8.4rem"), Column("Its value", "9.6rem"), Column("Contribution")]
+    return Table("The score, by channel", columns, rows)
+
+
+def logits_table(reasons: Reasons, classes: Sequence[str] | None, detector: str) -> Table:
+    names = [cells.text(words.class_name(classes, label)) for label in reasons.logits]
+    return _bars("The highest logits", names, list(reasons.logits.values()), part_colour(detector))
+
+
+def distances_table(reasons: Reasons) -> Table:
+    names = [cells.text("Nearest" if rank == 1 else f"Number {rank}") for rank in reasons.distances]
+    return _bars("Distances to fitting images", names, list(reasons.distances.values()), part_colour("knn"))
+
+
+def overlay(image: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """The image (H, W, C) in grey, under a response (H, W) in 0..1."""
+    return 0.35 * image.mean(axis=2, keepdims=True) + 0.65 * pixels.colour_maps(response, 0, 1)

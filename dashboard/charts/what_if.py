@@ -1,0 +1,83 @@
+"""An image at every strength of a corruption."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dashboard import look, pixels, words
+from dashboard.charts.cells import number
+from malcom.analysis.what_if import MAX_STRING, Series, Track
+from malcom.data.corruptions import Corruption
+
+PICTURE_SIDE = 256
+
+
+def scene(
+    series: Series,
+    corruption: Corruption,
+    classes: Sequence[str] | None,
+    levels: int,
+    calibration_images: int,
+) -> dict[str, Any]:
+    """All that the strength slider shows."""
+    chances = series.table.probabilities
+    steps = [
+        {
+            "label": f"{strength:g}" if place else "untouched",
+            "tick": f"{strength:g}",
+            "picture": pixels.png_url(picture),
+            "guess": words.class_name(classes, int(chances[place].argmax())),
+            "confidence": words.percent(chances[place].max()),
+        }
+        for place, (strength, picture) in enumerate(
+            zip(series.strengths, pixels.shrink(series.pixels, PICTURE_SIDE), strict=True)
+        )
+    ]
+    detectors = [
+        {
+            "name": name,
+            "title": title,
+            "colour": look.DETECTOR_COLOURS[name],
+            "dash": look.DETECTOR_DASHES[name],
+            "p": series.p_values[name].tolist(),
+            "shown": [words.p_value(p) for p in series.p_values[name]],
+        }
+        for name, title in look.DETECTOR_TITLES.items()
+    ]
+    is_cut = any(track.maps[0].size > MAX_STRING for track in series.tracks)
+    rate = words.FALSE_ALARM_RATE
+    return {
+        "scene": "what-if",
+        "label": f"Strength ({corruption.unit})",
+        "unit": f"{corruption.title} ({corruption.unit})",
+        "steps": steps,
+        "detectors": detectors,
+        "rate": rate,
+        "floor": 1 / (calibration_images + 1),
+        "tracks": [_track(track, levels) for track in series.tracks],
+        "symbolColours": look.symbol_colours(levels),
+        "stringTitle": "String, cut into LZW phrases"
+        + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
+        "captions": {
+            "plot": f"A detector flags the image once its line is in the tinted zone, p ≤ {rate:g}.",
+            "tracks": "In each layer, the channel whose tNCD moves most. A smoother map makes longer phrases, "
+            "and so fewer: C(x) counts them. A map keeps one colour scale at all strengths.",
+        },
+    }
+
+
+def _track(track: Track, levels: int) -> dict[str, Any]:
+    maps = pixels.colour_maps(track.maps, float(np.min(track.maps)), float(np.max(track.maps)))
+    symbols = pixels.colour_symbols(track.symbols, levels)
+    steps = [
+        {
+            "map": pixels.png_url(maps[step]),
+            "symbols": pixels.png_url(symbols[step]),
+            "string": track.strings[step].tolist(),
+            "starts": track.phrase_starts[step],
+            "numbers": [number(track.gap[step]), f"{track.length[step]:,.0f}", f"{track.tncd[step]:.3f}"],
+        }
+        for step in range(len(maps))
+    ]
+    return {"layer": track.layer, "channel": track.channel, "steps": steps}

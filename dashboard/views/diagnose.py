@@ -1,0 +1,121 @@
+"""Diagnose: from a false-alarm rate to the images that go wrong, and from one of those to its reasons."""
+
+import numpy as np
+import streamlit as st
+
+from dashboard import jobs, look, selection, ui, url, words
+from dashboard.charts import diagnose as charts
+from dashboard.components.ledger import ledger
+from dashboard.components.stepped import stepped
+from dashboard.selection import Selection
+from dashboard.views import disagreements, subjects
+from dashboard.views.explanation import explain
+from malcom.analysis import mistakes
+from malcom.analysis.mistakes import OperatingPoint
+
+VIEWS = {"mistakes": "Mistakes", "disagreements": "Disagreements"}
+DEFAULT_DETECTOR = "malcom"
+WORST = 16
+
+
+def render() -> None:
+    ui.title("Diagnose", "Why was this image flagged, and why was that one missed?")
+    picked = selection.current()
+    picked.prepare(picked.ood)
+    subject = subjects.asked_subject(picked)
+    view = url.get_choice("view", VIEWS, "mistakes")
+    rates = mistakes.possible_rates(picked.pair)
+    rate = url.get_choice("rate", rates, min(rates, key=lambda rate: abs(rate - words.FALSE_ALARM_RATE)))
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        detector = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR, width=220)
+        other = None
+        if subject:
+            back = dict.fromkeys(["set", "image", "part"])
+            st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
+        else:
+            url.select("Show", "view", VIEWS, kind="segmented_control")
+            other = disagreements.pick_other(detector, rates, rate) if view == "disagreements" else None
+
+    pair, sets = picked.pair, ("test", picked.ood)
+    jobs.run(
+        ("score", picked.key, picked.ood, detector, other),
+        "Fitting the detector",
+        lambda _: [pair.scores(each, name) for each in (detector, other or detector) for name in sets],
+        keep=False,
+        long=False,
+    )
+    if subject:
+        if view == "mistakes":
+            _siblings(picked, detector, mistakes.operating_point(pair, detector, picked.ood, rate), subject)
+        explain(picked, subject.pixels, detector, name=subject.name, link=subject.params, rate=rate)
+    elif other:
+        disagreements.show(picked, detector, other, rate)
+    else:
+        _mistakes(picked, detector, rates, rate)
+
+
+def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float) -> None:
+    pair, ood = picked.pair, picked.ood
+
+    def scene() -> dict[str, object]:
+        points = [mistakes.operating_point(pair, detector, ood, each) for each in rates]
+        return charts.alarm_scene(detector, points, len(pair.features("calibration")))
+
+    stepped(
+        picked.remember(("alarm scene", detector, ood), scene),
+        rates.index(rate),
+        key="alarms",
+        on_release=lambda step: url.update(rate=rates[step]),
+    )
+    point = mistakes.operating_point(pair, detector, ood, rate)
+    left, right = st.columns(2, gap="medium")
+    with left.container(gap="xsmall"):
+        st.subheader("The worst misses")
+        rows = point.worst_misses(WORST)
+        ui.caption(f"OOD images that pass as normal. {_invitation(rows)}")
+        subjects.show_rows(picked, ood, rows, detector, key="misses", label="The worst misses")
+        _by_class(picked, ood, point.is_miss, "Misses", look.OOD_COLOUR)
+    with right.container(gap="xsmall"):
+        st.subheader("The worst false alarms")
+        rows = point.worst_false_alarms(WORST)
+        ui.caption(f"Normal images that are flagged. {_invitation(rows)}")
+        subjects.show_rows(picked, "test", rows, detector, key="false-alarms", label="The worst false alarms")
+        _by_class(picked, "test", point.is_false_alarm, "False alarms", look.IN_COLOUR)
+
+
+def _invitation(rows: np.ndarray) -> str:
+    return "Click one to see why." if len(rows) else "There are none at this rate."
+
+
+def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, noun: str, colour: str) -> None:
+    """By true class where the set has classes, and by the network's guess."""
+    pair = picked.pair
+    table, images = pair.features(name), pair.images(name)
+    groupings = []
+    if name == "test":
+        groupings.append(("class", table.labels, pair.classes))
+    elif images.labels is not None:
+        groupings.append(("class", images.labels[table.indices], images.classes))
+    groupings.append(("the network's guess", table.predictions, pair.classes))
+    shown = 0
+    for by, labels, classes in groupings:
+        rates = mistakes.rates_by_class(labels, is_wrong)
+        if rates and shown < charts.MAX_CLASSES // 2:
+            ledger(charts.class_rates(rates, classes, f"By {by}", colour), key=f"{noun} by {by}")
+            shown += len(rates)
+
+
+def _siblings(picked: Selection, detector: str, point: OperatingPoint, subject: subjects.Subject) -> None:
+    """The gallery that the image came from, so that the next one is a click away."""
+    if subject.set == picked.ood:
+        label, rows = "The worst misses", point.worst_misses(WORST)
+    elif subject.set == "test":
+        label, rows = "The worst false alarms", point.worst_false_alarms(WORST)
+    else:
+        return
+    with st.container(gap="xxsmall"):
+        if len(rows):
+            ui.caption(f"{label} of {look.DETECTOR_TITLES[detector]}, each over the network's guess:")
+        chosen = int(subject.id)
+        subjects.show_rows(picked, subject.set, rows, detector, key="siblings", label=label, selected=chosen)

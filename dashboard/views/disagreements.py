@@ -1,0 +1,106 @@
+"""Two detectors against each other, and the images in a part of that scatter."""
+
+import numpy as np
+import streamlit as st
+
+from dashboard import look, ui, url, words
+from dashboard.charts import diagnose as charts
+from dashboard.charts.diagnose import Box
+from dashboard.selection import Selection
+from dashboard.views import subjects
+from malcom.analysis.mistakes import Disagreement, disagreement
+
+GROUPS = {"first": (True, False), "second": (False, True), "both": (True, True), "neither": (False, False)}
+BOX = ("x", "y")
+SHOWN = 14
+CLICK_REACH = 1.5  # percentage points around a clicked dot
+
+
+def pick_other(detector: str, rates: list[float], rate: float) -> str:
+    others = {name: title for name, title in look.DETECTOR_TITLES.items() if name != detector}
+    other = url.select("Against", "against", others, "baseline", width=200)
+    url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=100)
+    return other
+
+
+def show(picked: Selection, first: str, second: str, rate: float) -> None:
+    both = picked.remember(
+        ("disagreement", first, second, picked.ood, rate),
+        lambda: disagreement(picked.pair, first, second, picked.ood, rate),
+    )
+    left, right = st.columns([11, 10], gap="medium")
+    with right.container(gap="xsmall"):
+        box, rows = _pick_images(both, look.DETECTOR_TITLES[first], look.DETECTOR_TITLES[second])
+        for is_ood, name, noun in [(True, picked.ood, "OOD image"), (False, "test", "normal image")]:
+            own = rows[both.is_ood[rows] == is_ood]
+            more = f", of which the clearest {SHOWN}" if len(own) > SHOWN else ""
+            st.markdown(f"**{words.count(len(own), noun)}**{more}")
+            table_rows = own[:SHOWN] - (np.count_nonzero(~both.is_ood) if is_ood else 0)
+            key = "chosen-ood" if is_ood else "chosen-normal"
+            subjects.show_rows(picked, name, table_rows, first, key=key, label=f"The chosen {noun}s")
+        ui.caption("Under each image is the network's guess. Click one to see its reasons.")
+    with left:
+        thinned = max(np.bincount(both.is_ood)) > charts.MAX_DOTS
+        ui.chart(
+            charts.scatter(both, first, second, box),
+            "Each image by its rank under both detectors; past a dashed line, that detector flags it. "
+            "Drag a box, or click a dot, to see the images there."
+            + (
+                f" Up to {charts.MAX_DOTS:,} of each set are drawn; a box counts them all." if thinned else ""
+            ),
+            key="disagreement",
+            on_select=_take_selection,
+            selection_mode=("points", "box"),
+        )
+
+
+def _pick_images(both: Disagreement, first: str, second: str) -> tuple[Box, np.ndarray]:
+    x, y = (_asked_range(name) for name in BOX)
+    titles = {"first": f"Only {first}", "second": f"Only {second}", "both": "Both", "neither": "Neither"}
+    titles |= {"box": "Any: a box"}
+    group = url.select("Flagged by", "group", titles, kind="pills", clears=BOX)
+    if group != "box":
+        (x, y) = (
+            (limit, 100.0) if flagged else (0.0, limit)
+            for flagged, limit in zip(GROUPS[group], both.limits, strict=True)
+        )
+        return (x, y), both.with_verdicts(*GROUPS[group])
+    for column, name, title, value in zip(st.columns(2), BOX, (first, second), (x, y), strict=True):
+        st.session_state[f"box-{name}"] = value
+        column.slider(
+            f"Rank under {title}",
+            0.0,
+            100.0,
+            step=0.5,
+            format="%g%%",
+            key=f"box-{name}",
+            on_change=lambda name=name: url.update(**{name: _as_text(st.session_state[f"box-{name}"])}),
+        )
+    return (x, y), both.within(x, y)
+
+
+def _asked_range(name: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, url.get(name).split("-"))
+    except ValueError:
+        return 0.0, 100.0
+    return (low, high) if 0 <= low <= high <= 100 else (0.0, 100.0)
+
+
+def _as_text(ends: tuple[float, float]) -> str:
+    """Widened to the sliders' half steps."""
+    low, high = np.clip([np.floor(2 * min(ends)) / 2, np.ceil(2 * max(ends)) / 2], 0, 100)
+    return f"{abs(low):g}-{high:g}"
+
+
+def _take_selection() -> None:
+    chosen = st.session_state["disagreement"].selection
+    if chosen.box:
+        ranges = [chosen.box[-1][name] for name in BOX]
+    elif chosen.points:
+        ranges = [
+            (chosen.points[-1][name] - CLICK_REACH, chosen.points[-1][name] + CLICK_REACH) for name in BOX
+        ]
+    else:
+        return
+    url.update(group="box", **dict(zip(BOX, map(_as_text, ranges), strict=True)))

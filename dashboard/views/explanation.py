@@ -1,0 +1,209 @@
+"""Why an image got its score. Any page can show this for any pixels."""
+
+import html
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import streamlit as st
+
+from dashboard import jobs, look, navigation, ui, url, words
+from dashboard.charts import cells
+from dashboard.charts import reasons as charts
+from dashboard.components.gallery import gallery
+from dashboard.components.ledger import ledger
+from dashboard.selection import Selection
+from dashboard.views.subjects import thumbnails
+from malcom.analysis import reasons as analysis
+from malcom.analysis.mistakes import calibrated
+from malcom.analysis.reasons import Reasons
+from malcom.inspection import Inspection, inspect_image
+from malcom.storage import digest
+
+STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+NEIGHBOURS = 6
+MAX_WOKEN = 8
+LOGIT_CAPTIONS = {
+    "baseline": "It reads only the logits, and grows wary when the first is not far ahead of the rest.",
+    "energy": "It reads only the logits, and grows wary when even the highest are low.",
+}
+
+
+def explain(
+    picked: Selection,
+    pixels: np.ndarray,
+    detector: str,
+    *,
+    name: str,
+    link: Mapping[str, object],
+    rate: float = words.FALSE_ALARM_RATE,
+) -> None:
+    """Draw the explanation of pixels (H, W, C) at the network's size, once on a page.
+
+    `link` holds the `set` and `image` under which other pages find them. The URL's `part` is used here.
+    """
+    pair = picked.pair
+
+    def work(_: object) -> tuple[Inspection, Reasons, float, tuple[np.ndarray, np.ndarray]]:
+        image = inspect_image(pair, pixels)
+        p = float(calibrated(pair, detector).p_value_table(image.row)[0])
+        nearest = analysis.nearest_fitting_images(pair, image.row, NEIGHBOURS)
+        return image, analysis.give_reasons(pair, detector, image.row), p, nearest
+
+    key = ("explain", picked.key, detector, digest(pixels))
+    image, whole, p, nearest = jobs.run(key, "Learning what is usual", work, keep=False, long=False)
+    path = _opened_parts(whole)
+    inner = whole
+    for part in path:
+        inner = inner.inside[part]
+    title = charts.part_title(path[-1] if path else detector)
+
+    st.html(f"<style>{STYLE}</style>")
+    with st.container(key="reasons", gap="xsmall"):
+        _headline(picked, image, detector, name, p, rate, _summary(whole))
+        if woken := whole.explanation.woken_channels:
+            _warn_of(list(woken))
+        with st.container(key="reasons-columns", horizontal=True, gap="medium"):
+            with st.container(key="reasons-image", gap="xsmall"):
+                _pictures(image, inner, name)
+                _neighbours(picked, *nearest)
+                navigation.link("what-if", "What if it were blurred?", dict(link), icon=":material/blur_on:")
+            with st.container(key="reasons-sums", gap="xsmall"):
+                _sums(picked, whole, detector, path)
+            with st.container(key="reasons-channels", gap="xsmall"):
+                _channels(image, inner, title, link)
+
+
+def _opened_parts(reasons: Reasons) -> list[str]:
+    """The parts that the URL opens, outermost first; by default, the largest that leads to channels."""
+    asked, path = url.get("part").split("/"), []
+    while reasons.inside:
+        ranks = {
+            name: (part.has_channels, reasons.parts[name].value) for name, part in reasons.inside.items()
+        }
+        path.append(next((name for name in asked if name in ranks), max(ranks, key=ranks.__getitem__)))
+        reasons = reasons.inside[path[-1]]
+    return path
+
+
+def _summary(reasons: Reasons) -> str:
+    """What stands out most, if anything does."""
+    shares = {f"the {charts.part_title(name)} part": measure for name, measure in reasons.parts.items()}
+    shares |= {f"the {cells.KIND_TITLES[kind]} of {layer}": m for (layer, kind), m in reasons.blocks.items()}
+    if len(shares) < 2:
+        return ""
+    name, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
+    if most.value <= most.high:
+        return "No share of its score is above the usual range."
+    return f"What stands out most is {name}: {cells.number(most.value)}, {cells.usual_range(most)}."
+
+
+def _headline(
+    picked: Selection, image: Inspection, detector: str, name: str, p: float, rate: float, summary: str
+) -> None:
+    chances = image.row.probabilities[0]
+    guess = words.class_name(picked.pair.classes, int(chances.argmax()))
+    kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
+    details = (
+        f"{name}. The network takes it for “{guess}” and is {words.percent(chances.max())} sure. {summary}"
+    )
+    st.html(
+        f'<div class="headline {kind}" role="status"><p><b>{look.DETECTOR_TITLES[detector]} {verdict}:</b> '
+        f"{words.unusualness(p)}.</p><p>{html.escape(details)}</p></div>"
+    )
+
+
+def _warn_of(woken: list[tuple[str, int]]) -> None:
+    named = ", ".join(f"{layer} channel {channel}" for layer, channel in woken[:MAX_WOKEN])
+    more = f" and {len(woken) - MAX_WOKEN:,} more" if len(woken) > MAX_WOKEN else ""
+    sentence = (
+        f"This image wakes what never varied on the fitting images: {named}{more}. "
+        "No Mahalanobis distance counts that."
+    )
+    st.warning(words.markdown(sentence), icon=":material/alarm:")
+
+
+def _pictures(image: Inspection, reasons: Reasons, name: str) -> None:
+    st.subheader("The image")
+    with st.container(key="reasons-pictures", horizontal=True, wrap=False, gap="xsmall"):
+        ui.picture(image.pixels, name)
+        if reasons.suspects:
+            response = analysis.response_map(image, reasons.suspects)
+            ui.picture(charts.overlay(image.pixels, response), "Where the top channels respond")
+    if reasons.suspects:
+        ui.caption("Yellow is where the top channels respond. It does not show what caused the score.")
+
+
+def _neighbours(picked: Selection, rows: np.ndarray, distances: np.ndarray) -> None:
+    table = picked.pair.features("train").take(rows)
+    indices = table.indices.tolist()
+    classes = [words.class_name(picked.pair.classes, label) for label in table.fitting_labels]
+    st.subheader("Nearest fitting images")
+    clicked = gallery(
+        thumbnails(picked, "train", indices),
+        indices,
+        key="neighbours",
+        label="The nearest fitting images, by the last layer's means",
+        captions=classes,
+        titles=[
+            f"#{i}, {c}, at distance {d:.3f}" for i, c, d in zip(indices, classes, distances, strict=True)
+        ],
+        size=62,
+    )
+    if clicked is not None:
+        navigation.go("inspect", set="train", image=clicked)
+
+
+def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -> None:
+    st.subheader("The score, against the usual")
+    ledger(charts.score_table(reasons, detector), key="score")
+    ui.caption("A grey band holds nine in ten normal images; its line is their median.")
+    for depth, part in enumerate(path):
+
+        def open_part(name: str, above: tuple[str, ...] = tuple(path[:depth])) -> None:
+            url.update(part="/".join([*above, name]))
+
+        st.subheader(f"{charts.part_title(detector)}, by part" if depth else "By part")
+        ledger(charts.parts_table(reasons), key=f"parts-{depth}", selected=part, on_pick=open_part)
+        reasons, detector = reasons.inside[part], part
+    inside = f"Inside {charts.part_title(detector)}: " if path else ""
+    if reasons.blocks:
+        st.subheader(f"{inside}by layer" if inside else "By layer")
+        ledger(charts.blocks_table(reasons), key="blocks")
+        ui.caption(_about_blocks(picked, reasons))
+    elif reasons.logits:
+        st.subheader(f"{inside}the logits" if inside else "The highest logits")
+        ledger(charts.logits_table(reasons, picked.pair.classes, detector), key="logits")
+        ui.caption(LOGIT_CAPTIONS.get(detector, "It reads only the logits."))
+    elif reasons.distances:
+        st.subheader(f"{inside}the distances" if inside else "Distances to fitting images")
+        ledger(charts.distances_table(reasons), key="distances")
+        ui.caption(f"Its score is the distance to number {max(reasons.distances)}.")
+
+
+def _about_blocks(picked: Selection, reasons: Reasons) -> str:
+    kinds = {kind for _, kind in reasons.blocks}
+    meanings = {"gap": "GAP is a map's mean", "tncd": "tNCD compares its texture with the reference's"}
+    meant = "; ".join(text for kind, text in meanings.items() if kind in kinds)
+    total = f"These add up to {cells.number(reasons.score.value)}"
+    if reasons.nearest_class is not None:
+        total += f", the squared distance to the class “{words.class_name(picked.pair.classes, reasons.nearest_class)}”"
+    return f"{total}. {meant}." if meant else f"{total}."
+
+
+def _channels(image: Inspection, reasons: Reasons, title: str, link: Mapping[str, object]) -> None:
+    st.subheader(f"{title}'s top channels" if reasons.suspects else "Channels")
+    if not reasons.suspects:
+        ui.caption(f"{title}'s score does not split by channel. MALCOM's and Mahalanobis's do.")
+        navigation.link("inspect", "See this image's maps", dict(link), icon=":material/frame_inspect:")
+        return
+    place = ledger(charts.suspects_table(reasons.suspects, image.maps), key="suspects")
+    share = sum(suspect.contribution.value for suspect in reasons.suspects) / (reasons.score.value or 1)
+    ui.caption(
+        f"Click one to follow it in Inspect. These {len(reasons.suspects)} of "
+        f"{len(reasons.explanation.contributions):,} features make {share:.0%} of the sum. A usual value can "
+        "count too, if it is odd beside the other channels'."
+    )
+    if place is not None:
+        suspect = reasons.suspects[int(place)]
+        navigation.go("inspect", **link, layer=suspect.layer, channel=suspect.channel)

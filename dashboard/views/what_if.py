@@ -1,0 +1,95 @@
+"""What if: spoil an image by degrees, and watch its maps, strings and verdicts follow."""
+
+from typing import Any
+
+import streamlit as st
+
+from dashboard import jobs, navigation, selection, ui, url, words
+from dashboard.charts import what_if as charts
+from dashboard.components.gallery import gallery
+from dashboard.components.stepped import stepped
+from dashboard.selection import Selection
+from dashboard.views import subjects
+from dashboard.views.subjects import Subject
+from malcom.analysis.what_if import spoil, typical_rows
+from malcom.data.corruptions import CORRUPTIONS
+from malcom.storage import digest
+
+OFFERED = 16
+
+
+def render() -> None:
+    ui.title("What if", "Spoil an image by degrees, and see which detector notices first.")
+    picked = selection.current()
+    picked.prepare()
+    subject = _pick_image(picked)
+    titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
+    kind = url.select("Corruption", "corruption", titles, kind="pills", label_visibility="collapsed")
+    corruption, pair, follow = CORRUPTIONS[kind], picked.pair, _followed(picked)
+
+    def work(_: object) -> dict[str, Any]:
+        series = spoil(pair, subject.pixels, kind, follow)
+        return charts.scene(
+            series, corruption, pair.classes, pair.settings.levels, len(pair.features("calibration"))
+        )
+
+    key = ("what if", picked.key, digest(subject.pixels), kind, *follow.items())
+    scene = jobs.run(key, "Scoring the image at every strength", work, long=False)
+    step = url.get_int("step", 0, len(corruption.strengths) - 1) or 0
+    stepped(scene, step, key="spoilt", on_release=lambda step: url.update(step=step))
+    _pick_channel(picked, subject, scene["tracks"])
+
+
+def _pick_image(picked: Selection) -> Subject:
+    """Among test images that look normal as they are, unless a link brought another."""
+    pair = picked.pair
+    rows = picked.remember("typical rows", lambda: typical_rows(pair, OFFERED))
+    table = pair.features("test").take(rows)
+    indices = table.indices.tolist()
+    subject = subjects.asked_subject(picked) or subjects.from_set(picked, "test", indices[0])
+    with st.container(gap="xxsmall"):
+        ui.caption(f"Pick an image, then a way to spoil it. On show: {subject.name}.")
+        gallery(
+            subjects.thumbnails(picked, "test", indices),
+            indices,
+            key="images",
+            label="Images to spoil",
+            selected=subject.id if subject.set == "test" else -1,
+            titles=[
+                f"#{i}, {words.class_name(pair.classes, k)}"
+                for i, k in zip(indices, table.predictions, strict=True)
+            ],
+            size=38,
+            on_pick=lambda index: url.update(set="test", image=index),
+        )
+    return subject
+
+
+def _followed(picked: Selection) -> dict[str, int]:
+    for layer in picked.pair.layers:
+        if (
+            layer.name == url.get("layer")
+            and (channel := url.get_int("channel", 0, layer.channels - 1)) is not None
+        ):
+            return {layer.name: channel}
+    return {}
+
+
+def _pick_channel(picked: Selection, subject: Subject, tracks: list[dict[str, Any]]) -> None:
+    widths = {layer.name: layer.channels for layer in picked.pair.layers}
+    shown = {track["layer"]: track["channel"] for track in tracks}
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        layer = url.select(
+            "Follow a channel of your own in", "layer", list(widths), clears=("channel",), width=230
+        )
+        st.session_state["followed"] = channel = shown.get(layer, 0)
+        st.number_input(
+            "Channel",
+            0,
+            widths[layer] - 1,
+            key="followed",
+            width=130,
+            on_change=lambda: url.update(layer=layer, channel=st.session_state["followed"]),
+        )
+        params = subject.params | {"layer": layer, "channel": channel}
+        navigation.link("inspect", "Inspect it, unspoilt", params, icon=":material/frame_inspect:")

@@ -1,0 +1,192 @@
+"""The health of a network's tapped channels: which are idle or copies, and which tell OOD images apart."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from malcom.analysis.samples import sample_rows
+from malcom.compression.quantizer import quantize
+from malcom.detectors.gaussian import FLOAT32_NOISE
+from malcom.detectors.pooled import CustomPooling, Pooling
+from malcom.errors import MalcomError
+from malcom.features import FeatureTable
+from malcom.features.encoder import sample_channels
+from malcom.features.inputs import SetSource
+from malcom.metrics import evaluate
+from malcom.pairs import Pair
+from malcom.progress import Progress, silent
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+KINDS = ("gap", "tncd")
+FINDINGS = ("wakes", "dead", "constant", "faint", "duplicate")
+"""A channel gets the first of these that fits it."""
+MAP_IMAGES = 128
+AUROC_IMAGES = 2000
+FAINT_SHARE = 1e-3
+DUPLICATE_CORRELATION = 0.999
+SCREENING_VALUES = 1024
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the fitting images say of each of the D channels."""
+
+    is_constant: np.ndarray
+    """The mean and the LZW lengths are the same on every fitting image."""
+    is_dead: np.ndarray
+    """Constant, at zero."""
+    is_faint: np.ndarray
+    """Its values are under `FAINT_SHARE` of its layer's, as root mean squares."""
+    original: np.ndarray
+    """The first channel of its layer that it copies, but for scale and offset; else -1."""
+    symbol_shares: np.ndarray
+    """(D, levels)."""
+    quantization_error: np.ndarray
+    """The share of the values' variance that the symbols lose; 0 where there is none."""
+
+
+def survey(pair: Pair, progress: Progress = silent) -> Survey:
+    """Runs the network on `MAP_IMAGES` fitting images, once for a pair."""
+    return pair.memo.get("survey", lambda: _survey(pair, progress))
+
+
+def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> "pd.DataFrame":
+    """A row for each channel, in the order of a feature table's columns.
+
+    `finding` is one of `FINDINGS`, or empty. `woken_normal` and `woken_ood` count the test and OOD images
+    that move a constant channel. An AUROC is that of the distance from the fitting images' mean, so no
+    OOD image has a say in its direction.
+    """
+    import pandas as pd
+
+    found, fitting = survey(pair, progress), pair.features("train")
+    frame = pd.DataFrame(fitting.channels(), columns=["layer", "channel"])
+    calibration, test, outside = (
+        _count_woken(pair.features(name), fitting.gap[0], found.is_constant)
+        for name in ("calibration", "test", ood)
+    )
+    only_ood = (outside > 0) & (test + calibration == 0)
+    conditions = [only_ood, found.is_dead, found.is_constant, found.is_faint, found.original >= 0]
+    frame["finding"] = np.select(conditions, FINDINGS, "")
+    frame["original"], frame["woken_normal"], frame["woken_ood"] = found.original, test + calibration, outside
+    frame["quantization_error"] = found.quantization_error
+    tables = [sample_rows(pair, name, AUROC_IMAGES) for name in ("train", "test", ood)]
+    for done, kind in enumerate(KINDS):
+        progress("Judging each channel alone", done, len(KINDS))
+        frame[f"auroc_{kind}"] = np.concatenate(
+            [
+                _aurocs(*(table.values(kind, table.columns(layer.name)) for table in tables))
+                for layer in pair.layers
+            ]
+        )
+    return frame
+
+
+def layer_aurocs(pair: Pair, ood: str, progress: Progress = silent) -> dict[tuple[str, str], float]:
+    """By layer and kind, the AUROC of the Gaussian model on those features alone; NaN if they never vary."""
+    blocks = [(layer.name, kind) for layer in pair.layers for kind in KINDS]
+    aurocs = {}
+    for done, block in enumerate(blocks):
+        progress("Judging each layer alone", done, len(blocks))
+        detector = _block_detector(pair, *block)
+        scores = [detector.score_table(pair.features(name)) for name in ("test", ood)] if detector else None
+        aurocs[block] = evaluate(*scores).auroc if scores else np.nan
+    return aurocs
+
+
+def strongest_rows(table: FeatureTable, column: int, usual: float, count: int) -> np.ndarray:
+    """The rows on which a channel's mean lies farthest from `usual`."""
+    return np.argsort(-np.abs(table.gap[:, column] - usual), kind="stable")[:count]
+
+
+def _block_detector(pair: Pair, layer: str, kind: str) -> CustomPooling | None:
+    def fit() -> CustomPooling | None:
+        try:
+            return CustomPooling(Pooling((kind,), (layer,))).fit_table(pair.features("train"))
+        except MalcomError:
+            return None
+
+    return pair.memo.get(("block", layer, kind), fit)
+
+
+def _survey(pair: Pair, progress: Progress) -> Survey:
+    fitting = pair.features("train")
+    assert fitting.lengths is not None
+    size = np.maximum(fitting.gap.max(axis=0), -fitting.gap.min(axis=0))
+    # The lengths tell a constant map from one that is only normalised to a constant mean.
+    constant = (np.ptp(fitting.gap, axis=0) <= FLOAT32_NOISE * size) & ~np.ptp(fitting.lengths, axis=0).any(
+        axis=0
+    )
+
+    def report(_: str, done: int, total: int) -> None:
+        progress("Sampling feature maps", done, total)
+
+    seed = pair.settings.seed
+    drawn = SetSource(pair.images("train"), pair.preprocessing).draw(MAP_IMAGES, seed)
+    samples = sample_channels(pair.network, drawn, seed, report)
+    means = sample_rows(pair, "train", AUROC_IMAGES).gap
+    layers = []
+    for layer, values, thresholds in zip(pair.layers, samples, pair.encoder().thresholds, strict=True):
+        columns = fitting.columns(layer.name)
+        power = np.einsum("cm,cm->c", values, values) / values.shape[1]
+        # A channel that fires seldom may be silent in the sample, so its largest mean counts too.
+        faint = np.maximum(np.sqrt(power), size[columns]) < FAINT_SHARE * np.sqrt(power.mean())
+        dead = constant[columns] & (size[columns] == 0) & ~values.any(axis=1)
+        original = _originals(values, means[:, columns].T, constant[columns] | faint)
+        layers.append((dead, faint, original, *_quantization(values, thresholds)))
+    return Survey(constant, *map(np.concatenate, zip(*layers, strict=True)))
+
+
+def _quantization(values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Symbol shares (C, levels), and the variance lost (C,) when each symbol stands for its values' mean."""
+    levels = thresholds.shape[1] + 1
+    shares, errors = np.empty((len(values), levels)), np.zeros(len(values))
+    for channel, symbols in enumerate(quantize(values, thresholds)):
+        centred = values[channel] - values[channel].mean(dtype=np.float64)
+        counts = np.bincount(symbols, minlength=levels)
+        shares[channel] = counts / len(symbols)
+        if np.ptp(centred):
+            kept = np.sum(np.bincount(symbols, centred, levels) ** 2 / np.maximum(counts, 1))
+            errors[channel] = max(0, 1 - kept / (centred @ centred))
+    return shares, errors
+
+
+def _originals(values: np.ndarray, means: np.ndarray, idle: np.ndarray) -> np.ndarray:
+    """For each channel, the first that goes with it in both its sampled values and its means; else -1."""
+    few = _unit_rows(values[:, :: max(1, values.shape[1] // SCREENING_VALUES)])
+    few[idle] = 0
+    candidates = np.tril(few @ few.T > DUPLICATE_CORRELATION - 0.01, -1)
+    originals = np.full(len(values), -1)
+    for channel in np.flatnonzero(candidates.any(axis=1)):
+        for earlier in np.flatnonzero(candidates[channel]):
+            both = [channel, earlier]
+            if all(np.dot(*_unit_rows(rows[both])) >= DUPLICATE_CORRELATION for rows in (values, means)):
+                originals[channel] = earlier
+                break
+    return originals
+
+
+def _unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Rows whose dot products are their correlations."""
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
+
+
+def _count_woken(table: FeatureTable, resting: np.ndarray, is_constant: np.ndarray) -> np.ndarray:
+    counts = np.zeros(len(resting), np.int64)
+    counts[is_constant] = np.sum(~np.isclose(table.gap[:, is_constant], resting[is_constant]), axis=0)
+    return counts
+
+
+def _aurocs(fitting: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """For each column, how often an outside value is farther from the fitting mean than an inside one."""
+    centre = fitting.mean(axis=0)
+    near, far = (np.sort(np.abs(side - centre).T.copy(), axis=1) for side in (inside, outside))
+    doubled_wins = [
+        a.searchsorted(b, "left").sum() + a.searchsorted(b, "right").sum()
+        for a, b in zip(near, far, strict=True)
+    ]
+    return np.array(doubled_wins) / (2 * len(inside) * len(outside))

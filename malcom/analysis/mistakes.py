@@ -1,0 +1,118 @@
+"""Where a detector goes wrong at a chosen false-alarm rate, and where two detectors disagree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.data.labels import NO_LABEL
+from malcom.detectors import Detector
+from malcom.detectors.calibration import threshold
+from malcom.pairs import Pair
+
+_PER_MILLE = (1, 2, 3, 5, 7, 10, 15, 20, 25, *range(30, 100, 10), *range(100, 200, 20), *range(200, 501, 50))
+RATES = tuple(value / 1000 for value in _PER_MILLE)
+
+
+def calibrated(pair: Pair, name: str) -> Detector:
+    """A pair's detector, at a rate that even one calibration image allows. Scores do not depend on it."""
+    return pair.detector(name, false_alarm_rate=0.5)
+
+
+def possible_rates(pair: Pair) -> list[float]:
+    """Those of `RATES` at which the calibration images could flag anything."""
+    return [rate for rate in RATES if rate >= 1 / (len(pair.features("calibration")) + 1)]
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """The verdicts on the test images and on an OOD set, under a threshold that neither had a say in."""
+
+    rate: float
+    threshold: float
+    in_scores: np.ndarray
+    out_scores: np.ndarray
+
+    @property
+    def is_false_alarm(self) -> np.ndarray:
+        return self.in_scores > self.threshold
+
+    @property
+    def is_miss(self) -> np.ndarray:
+        return self.out_scores <= self.threshold
+
+    def worst_false_alarms(self, count: int) -> np.ndarray:
+        """Rows of the test table, the highest score first."""
+        rows = np.flatnonzero(self.is_false_alarm)
+        return rows[np.argsort(-self.in_scores[rows], kind="stable")[:count]]
+
+    def worst_misses(self, count: int) -> np.ndarray:
+        """Rows of the OOD set's table, the lowest score first."""
+        rows = np.flatnonzero(self.is_miss)
+        return rows[np.argsort(self.out_scores[rows], kind="stable")[:count]]
+
+
+def operating_point(pair: Pair, detector: str, ood: str, rate: float) -> OperatingPoint:
+    limit = threshold(calibrated(pair, detector).calibration(), rate)
+    return OperatingPoint(rate, limit, pair.scores(detector, "test"), pair.scores(detector, ood))
+
+
+@dataclass(frozen=True)
+class ClassRate:
+    label: int
+    wrong: int
+    images: int
+
+    @property
+    def rate(self) -> float:
+        return self.wrong / self.images
+
+
+def rates_by_class(labels: np.ndarray, is_wrong: np.ndarray) -> list[ClassRate]:
+    """For each class that occurs, the highest rate first."""
+    rates = [
+        ClassRate(int(label), int(is_wrong[labels == label].sum()), int(np.sum(labels == label)))
+        for label in np.unique(labels[labels != NO_LABEL])
+    ]
+    return sorted(rates, key=lambda each: (-each.rate, -each.images))
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """Two detectors on the same N images: the test images, then an OOD set."""
+
+    is_ood: np.ndarray
+    indices: np.ndarray
+    """Each image's place in its own set."""
+    ranks: np.ndarray
+    """(2, N): the percentage of these images that score no higher. Unlike p-values, they seldom tie."""
+    flagged: np.ndarray
+    """(2, N)."""
+
+    @property
+    def limits(self) -> np.ndarray:
+        """(2,): the rank above which each detector flags."""
+        return np.where(self.flagged, 0, self.ranks).max(axis=1)
+
+    def with_verdicts(self, first: bool, second: bool) -> np.ndarray:
+        """The images that the two detectors flag or pass as given, the clearest cases first."""
+        rows = np.flatnonzero((self.flagged[0] == first) & (self.flagged[1] == second))
+        signs = np.where([first, second], -1, 1)
+        return rows[np.argsort(signs @ self.ranks[:, rows], kind="stable")]
+
+    def within(self, first: tuple[float, float], second: tuple[float, float]) -> np.ndarray:
+        """The images whose ranks lie in both ranges, the widest disagreement first."""
+        low, high = np.array([first, second]).T[..., None]
+        rows = np.flatnonzero(((low <= self.ranks) & (self.ranks <= high)).all(axis=0))
+        return rows[np.argsort(-np.abs(self.ranks[0, rows] - self.ranks[1, rows]), kind="stable")]
+
+
+def disagreement(pair: Pair, first: str, second: str, ood: str, rate: float) -> Disagreement:
+    ranks, flagged = [], []
+    for detector in (first, second):
+        point = operating_point(pair, detector, ood, rate)
+        scores = np.concatenate([point.in_scores, point.out_scores])
+        ranks.append(100 * np.searchsorted(np.sort(scores), scores, side="right") / len(scores))
+        flagged.append(scores > point.threshold)
+    inside, outside = pair.features("test").indices, pair.features(ood).indices
+    is_ood = np.repeat([False, True], [len(inside), len(outside)])
+    return Disagreement(is_ood, np.concatenate([inside, outside]), np.array(ranks), np.array(flagged))

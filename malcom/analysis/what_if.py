@@ -1,0 +1,98 @@
+"""One image, spoilt at every strength of a corruption, and what each detector then says."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.analysis.mistakes import calibrated
+from malcom.analysis.samples import sample_rows, table_and_maps
+from malcom.compression.lzw import trace
+from malcom.compression.quantizer import quantize
+from malcom.data.corruptions import CORRUPTIONS, corrupt
+from malcom.detectors import DETECTORS
+from malcom.features import FeatureTable
+from malcom.pairs import Pair
+
+MAX_LAYERS = 4
+MAX_STRING = 1024
+SPREAD_IMAGES = 500
+
+
+@dataclass(frozen=True)
+class Track:
+    """One channel at each of S strengths."""
+
+    layer: str
+    channel: int
+    maps: np.ndarray
+    """(S, H, W)."""
+    symbols: np.ndarray
+    """(S, H, W): the maps, quantized."""
+    strings: np.ndarray
+    """(S, L): the first `MAX_STRING` symbols of the scan."""
+    phrase_starts: list[list[int]]
+    """Where LZW cuts each of `strings`."""
+    gap: np.ndarray
+    length: np.ndarray
+    tncd: np.ndarray
+
+
+@dataclass(frozen=True)
+class Series:
+    strengths: tuple[float, ...]
+    pixels: np.ndarray
+    """(S, H, W, C). The first is the image as it was."""
+    table: FeatureTable
+    p_values: dict[str, np.ndarray]
+    """(S,) for each detector."""
+    tracks: list[Track]
+
+
+def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int] | None = None) -> Series:
+    """Follow a channel in each of a few layers: that named in `follow`, or the one whose tNCD moves most."""
+    strengths = CORRUPTIONS[corruption].strengths
+    spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
+    table, maps = table_and_maps(pair, spoilt)
+    p_values = {name: calibrated(pair, name).p_value_table(table) for name in DETECTORS}
+
+    follow, movement = follow or {}, _movement(pair, table)
+    spread = np.linspace(0, len(pair.layers) - 1, MAX_LAYERS).round()
+    tracks = []
+    for place, layer in enumerate(pair.layers):
+        if place in spread or layer.name in follow:
+            channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
+            tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
+    return Series(strengths, spoilt, table, p_values, tracks)
+
+
+def typical_rows(pair: Pair, count: int) -> np.ndarray:
+    """Test images that look most normal to the network and to MALCOM, the predicted classes taking turns."""
+    table = pair.features("test")
+    order = np.argsort(
+        -np.minimum(*(pair.p_values(name, "test") for name in ("malcom", "baseline"))), kind="stable"
+    )
+    guesses, turns = table.predictions[order], np.zeros(len(order))
+    for guess in np.unique(guesses):
+        turns[guesses == guess] = np.arange(np.count_nonzero(guesses == guess))
+    return order[np.argsort(turns, kind="stable")[:count]]
+
+
+def _movement(pair: Pair, table: FeatureTable) -> np.ndarray:
+    """(D,): how far each tNCD strays from the first row's, in deviations among normal images."""
+    deviations = pair.memo.get(
+        "tncd deviations", lambda: sample_rows(pair, "calibration", SPREAD_IMAGES).tncd.std(axis=0)
+    )
+    tncd = table.tncd
+    # The floor keeps a channel that hardly ever varies from always winning.
+    return np.abs(tncd - tncd[0]).mean(axis=0) / np.maximum(deviations, np.median(deviations) + 1e-12)
+
+
+def _track(pair: Pair, table: FeatureTable, maps: np.ndarray, place: int, channel: int) -> Track:
+    layer, coder = pair.layers[place].name, pair.encoder().coders[place]
+    symbols = quantize(maps.reshape(len(maps), 1, -1), coder.thresholds[channel, None])[:, 0]
+    strings = symbols[:, coder.order[:MAX_STRING]]
+    starts = [[phrase.start for phrase in trace(string, coder.levels)] for string in strings]
+    column = [table.columns(layer).start + channel]
+    numbers = (table.values(kind, column)[:, 0] for kind in ("gap", "length", "tncd"))
+    return Track(layer, channel, maps, symbols.reshape(maps.shape), strings, starts, *numbers)
