@@ -1,0 +1,101 @@
+"""AUROC as one thing about MALCOM changes."""
+
+from collections.abc import Mapping, Sequence
+
+import plotly.graph_objects as go
+
+from dashboard import look, words
+from dashboard.charts.comparison import GUIDE, Pen
+from malcom.analysis.ablation import Outcome, Variation
+from malcom.analysis.bootstrap import Interval
+
+KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "length": "LZW length", "ncd": "Textbook NCD"}
+POOLING_PENS: dict[tuple[str, ...], Pen] = {
+    ("gap",): Pen("GAP", look.DETECTOR_COLOURS["mahalanobis-assemble"]),
+    ("tncd",): Pen("tNCD", "#7A9A01"),
+    ("gap", "tncd"): Pen("GAP + tNCD", look.DETECTOR_COLOURS["malcom"]),
+}
+SYMBOLS = {("gap",): "square", ("tncd",): "diamond", ("gap", "tncd"): "circle"}
+STUDY_AXES = {
+    "reference": "Reference image",
+    "levels": "Quantizer levels",
+    "scan": "Scan order",
+    "measure": "Compression feature",
+}
+
+
+def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequence[float]]) -> go.Figure:
+    """For each pooling, its AUROC on each layer alone."""
+    names = [words.plotly(layer) for layer in layers]
+    traces = [
+        {
+            "y": [100 * value for value in values],
+            "text": names,
+            "name": POOLING_PENS[kinds].title,
+            "mode": "lines+markers",
+            "line": {"color": POOLING_PENS[kinds].colour, "width": 2},
+            "marker": {"symbol": SYMBOLS[kinds], "size": 9},
+            "hovertemplate": "%{fullData.name} on %{text}: %{y:.1f}<extra></extra>",
+        }
+        for kinds, values in aurocs.items()
+    ]
+    return _by_category(go.Figure(traces), names, "Layer, from input to output", 310)
+
+
+def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> go.Figure:
+    """One study's settings, the one in use shaded."""
+    names = [setting_title(each.variation) for each in outcomes]
+    figure = go.Figure(
+        _intervals("With GAP", ("gap", "tncd"), -0.1, [each.with_gap.auroc for each in outcomes], names)
+        + _intervals("Without GAP", ("tncd",), 0.1, [each.alone.auroc for each in outcomes], names)
+    )
+    figure.add_scatter(
+        x=[-0.5, len(names) - 0.5],
+        y=[100 * gap_alone] * 2,
+        name="GAP alone",
+        mode="lines",
+        line=GUIDE | {"color": POOLING_PENS["gap",].colour, "width": 2},
+        hovertemplate="GAP alone: %{y:.1f}<extra></extra>",
+    )
+    for at, each in enumerate(outcomes):
+        if each.variation.is_current:
+            shade = {"fillcolor": look.translucent(look.NEUTRAL, 0.14), "line_width": 0, "layer": "below"}
+            figure.add_shape(type="rect", x0=at - 0.4, x1=at + 0.4, y0=0, y1=1, yref="paper", **shade)
+    return _by_category(figure, names, STUDY_AXES[outcomes[0].variation.study], 270)
+
+
+def setting_title(variation: Variation) -> str:
+    if variation.study == "measure":
+        return KIND_TITLES[variation.measure]
+    return f"#{variation.value}" if variation.study == "reference" else str(variation.value).capitalize()
+
+
+def _intervals(
+    name: str, kinds: tuple[str, ...], shift: float, intervals: Sequence[Interval], names: Sequence[str]
+) -> list[go.Scatter]:
+    colour = POOLING_PENS[kinds].colour
+    whiskers = {
+        "array": [100 * (each.high - each.value) for each in intervals],
+        "arrayminus": [100 * (each.value - each.low) for each in intervals],
+        "color": colour,
+        "width": 0,
+    }
+    dots = go.Scatter(
+        x=[at + shift for at in range(len(intervals))],
+        y=[100 * each.value for each in intervals],
+        error_y=whiskers,
+        text=[
+            f"{setting}: {100 * each.value:.1f} ({100 * each.low:.1f} to {100 * each.high:.1f})"
+            for setting, each in zip(names, intervals, strict=True)
+        ],
+        name=name,
+        mode="markers",
+        marker={"color": colour, "symbol": SYMBOLS[kinds], "size": 9},
+        hovertemplate="%{fullData.name}, %{text}<extra></extra>",
+    )
+    return [dots]
+
+
+def _by_category(figure: go.Figure, names: Sequence[str], title: str, height: int) -> go.Figure:
+    ticks = {"tickvals": list(range(len(names))), "ticktext": names, "range": [-0.5, len(names) - 0.5]}
+    return look.styled(figure, height=height, x=title, y="AUROC (%)", xaxis=ticks)

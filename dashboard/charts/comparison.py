@@ -1,0 +1,208 @@
+"""Detectors side by side: curves, differences and score histograms."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+
+from dashboard import look, words
+from malcom.analysis.comparison import Difference
+from malcom.analysis.outlines import BINS, Histogram, Line
+
+OWN_COLOURS = (look.ACCENT, "#8C6D31", "#7A9A01", "#E0457B")
+CURVE_AXES = {
+    "roc": ("OOD images accepted (FPR)", "Normal images accepted (TPR)"),
+    "pr_in": ("Normal images accepted (recall)", "Accepted that are normal (precision)"),
+    "pr_out": ("OOD images flagged (recall)", "Flagged that are OOD (precision)"),
+}
+GUIDE = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
+SCALE_NOTES = {"linear": "", "log": " · log scale", "compressed": " · tails compressed"}
+
+
+@dataclass(frozen=True)
+class Pen:
+    """How one detector is drawn. `title` is plain text."""
+
+    title: str
+    colour: str
+    dash: str = "solid"
+
+    @classmethod
+    def of(cls, detector: str) -> "Pen":
+        return cls(
+            look.DETECTOR_TITLES[detector], look.DETECTOR_COLOURS[detector], look.DETECTOR_DASHES[detector]
+        )
+
+
+def curves_figure(kind: str, lines: Mapping[Pen, Line], height: int = 310) -> go.Figure:
+    """`kind` is a key of CURVE_AXES. The page draws one legend for several of these."""
+    x_title, y_title = CURVE_AXES[kind]
+    readings = f"{x_title}: %{{x:.1%}}<br>{y_title}: %{{y:.1%}}"
+    curves = [
+        {
+            "x": line.x.astype(np.float32),
+            "y": line.y.astype(np.float32),
+            "mode": "lines",
+            "name": words.plotly(pen.title),
+            "line": {"color": pen.colour, "dash": pen.dash, "width": 2.2},
+            "hovertemplate": f"<b>%{{fullData.name}}</b><br>{readings}<extra></extra>",
+        }
+        for pen, line in lines.items()
+    ]
+    points = {
+        "x": [line.point_95[0] for line in lines.values()],
+        "y": [line.point_95[1] for line in lines.values()],
+        "text": [words.plotly(pen.title) for pen in lines],
+        "mode": "markers",
+        "name": "95% of normal images accepted",
+        "marker": {"color": [pen.colour for pen in lines], "size": 10},
+        "hovertemplate": f"<b>%{{text}}</b> at the 95% point<br>{readings}<extra></extra>",
+        "cliponaxis": False,
+    }
+    lowest = (
+        0 if kind == "roc" else min(0.9, math.floor(10 * min(line.y.min() for line in lines.values())) / 10)
+    )
+    figure = go.Figure([*curves, points])
+    if kind == "roc":
+        figure.add_shape(type="line", x0=0, y0=0, x1=1, y1=1, line=GUIDE, layer="below")
+    return look.styled(
+        figure,
+        height=height,
+        x=x_title,
+        y=y_title,
+        showlegend=False,
+        margin={"t": 8, "r": 18},
+        xaxis={
+            "range": [-0.02, 1.02],
+            "tickformat": ".0%",
+            "showgrid": True,
+            "nticks": 6,
+            "title_font_size": 13,
+        },
+        yaxis={"range": [lowest - 0.02, 1.02], "tickformat": ".0%", "nticks": 6, "title_font_size": 13},
+    )
+
+
+def differences_figure(differences: Sequence[Difference], pens: Mapping[str, Pen]) -> go.Figure:
+    """A dot and its interval a row, hollow where the interval holds zero."""
+    traces, labels = [], []
+    for row, each in enumerate(differences):
+        value, low, high = (100 * number for number in (each.auroc.value, each.auroc.low, each.auroc.high))
+        colour = pens[each.first].colour
+        names = " − ".join(words.plotly(_shortened(pens[name].title)) for name in (each.first, each.second))
+        labels.append(names if each.paired else f"{names} (unpaired)")
+        line = {"mode": "lines", "line": {"color": colour, "width": 2.5}, "hoverinfo": "skip"}
+        dot = {
+            "mode": "markers",
+            "name": labels[-1],
+            "marker": {
+                "color": colour,
+                "size": 11,
+                "symbol": "circle" if each.auroc.excludes_zero else "circle-open",
+                "line": {"width": 2, "color": colour},
+            },
+            "hovertemplate": f"%{{fullData.name}}: {value:+.2f} ({low:+.2f} to {high:+.2f})<extra></extra>",
+        }
+        traces += [{"x": [low, high], "y": [row, row], **line}, {"x": [value], "y": [row], **dot}]
+    rows = {"tickvals": list(range(len(labels))), "range": [len(labels) - 0.5, -0.5], "fixedrange": True}
+    readings = [interval_text(each) for each in differences]
+    figure = go.Figure([*traces, {"x": [0], "y": [0], "yaxis": "y2", "opacity": 0, "hoverinfo": "skip"}])
+    figure.add_shape(type="line", x0=0, x1=0, y0=0, y1=1, yref="paper", line=GUIDE | {"dash": "solid"})
+    return look.styled(
+        figure,
+        height=64 + 32 * len(labels),
+        x="Difference in AUROC, in points",
+        showlegend=False,
+        margin={"t": 4},
+        xaxis={"showgrid": True},
+        yaxis=rows | {"ticktext": labels},
+        yaxis2=rows
+        | {"ticktext": readings, "overlaying": "y", "side": "right", "showgrid": False}
+        | {"zeroline": False, "automargin": True, "tickmode": "array"},
+    )
+
+
+def interval_text(difference: Difference) -> str:
+    """For example "+3.4 (+2.5 to +4.3)"; with two decimals where one would show a false zero."""
+    numbers = [100 * n for n in (difference.auroc.value, difference.auroc.low, difference.auroc.high)]
+    digits = 2 if any(0 < abs(number) < 0.05 for number in numbers) else 1
+    return "{} ({} to {})".format(*(f"{number:+.{digits}f}".replace("-", "−") for number in numbers))
+
+
+def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
+    """A panel a detector, each on an axis of its own."""
+    columns = 2 if len(histograms) in (2, 4) else min(3, len(histograms))
+    rows = math.ceil(len(histograms) / columns)
+    traces: list[dict[str, Any]] = []
+    layout: dict[str, Any] = {"annotations": [], "shapes": []}
+    for number, (pen, histogram) in enumerate(histograms.items()):
+        row, column = divmod(number, columns)
+        x, y = (f"{axis}{number + 1 if number else ''}" for axis in "xy")
+        layout[x.replace("x", "xaxis")] = {
+            "domain": [(column + 0.03) / columns, (column + 0.97) / columns],
+            "anchor": y,
+            "range": [0, BINS],
+            "tickvals": list(histogram.ticks.values()),
+            "ticktext": [_tick(score) for score in histogram.ticks],
+            "ticks": "outside",
+            "tickangle": 0,
+            "title": {"text": f"Score{SCALE_NOTES[histogram.scale]}", "font": {"size": 12}, "standoff": 4},
+        }
+        layout[y.replace("y", "yaxis")] = {
+            "domain": [1 - (row + 0.74) / rows, 1 - (row + 0.14) / rows],
+            "anchor": x,
+            "visible": False,
+            "rangemode": "tozero",
+        }
+        frame = {"xref": f"{x} domain", "yref": f"{y} domain"}
+        title = f'<span style="color:{pen.colour}">●</span> <b>{words.plotly(_shortened(pen.title))}</b>'
+        layout["annotations"].append(
+            frame
+            | {"text": title, "x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
+        )
+        at = histogram.threshold_position
+        dashed = GUIDE | {"dash": "4px,3px", "width": 1.5}
+        layout["shapes"].append(
+            frame | {"type": "line", "xref": x, "x0": at, "x1": at, "y0": 0, "y1": 1, "line": dashed}
+        )
+        traces += [trace | {"xaxis": x, "yaxis": y, "showlegend": not number} for trace in _sides(histogram)]
+    figure = look.styled(
+        go.Figure(traces), height=30 + 210 * rows, barmode="overlay", bargap=0, dragmode=False
+    )
+    return figure.update_layout(layout)
+
+
+def _sides(histogram: Histogram) -> list[dict[str, Any]]:
+    spans = [
+        f"{low:.4g} to {high:.4g}" for low, high in zip(histogram.edges, histogram.edges[1:], strict=False)
+    ]
+    spans[0], spans[-1] = f"up to {histogram.edges[1]:.4g}", f"from {histogram.edges[-2]:.4g}"
+    sides = {"Normal": (histogram.in_shares, look.IN_COLOUR), "OOD": (histogram.out_shares, look.OOD_COLOUR)}
+    return [
+        {
+            "type": "bar",
+            "x0": 0.5,
+            "dx": 1,
+            "y": shares,
+            "hovertext": spans,
+            "name": f"{side} images",
+            "legendgroup": side,
+            "marker": {"color": look.translucent(colour, 0.62), "line": {"width": 0}},
+            "hovertemplate": f"%{{y:.1%}} of {side} images score %{{hovertext}}<extra></extra>",
+        }
+        for side, (shares, colour) in sides.items()
+    ]
+
+
+def _tick(score: float) -> str:
+    text = f"{score:,.0f}" if 1000 <= abs(score) < 1e6 and score.is_integer() else f"{score:.10g}"
+    if abs(score) >= 1e6:
+        text = min(text, np.format_float_scientific(score, trim="-", exp_digits=1).replace("+", ""), key=len)
+    return text.replace("-", "−")
+
+
+def _shortened(title: str) -> str:
+    return title if len(title) <= 28 else f"{title[:17]}…{title[-10:]}"

@@ -1,0 +1,22 @@
+"""Buttons that save the page's charts as SVG: on white, with a legend, and saying how they were made."""
+
+from collections.abc import Mapping
+
+from dashboard import words
+from dashboard.components import declare
+from malcom.analysis.export import Facts, fact_lines
+
+_mount = declare(__file__)
+
+
+def svg_buttons(charts: Mapping[str, str], subject: str, facts: Facts) -> None:
+    """`charts` gives the title of each chart by its key. The browser draws a file only when asked."""
+    data = {
+        "charts": [
+            {"key": key, "label": label, "title": words.plotly(f"{label} · {subject}")}
+            for key, label in charts.items()
+        ],
+        "footer": fact_lines(facts),
+        "facts": dict(facts),
+    }
+    _mount(key="save-svg", data=data)

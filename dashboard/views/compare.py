@@ -1,0 +1,231 @@
+"""Compare: how well each detector tells the test images from an OOD set, and how sure that is."""
+
+import html
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import streamlit as st
+
+from dashboard import jobs, look, selection, ui, url
+from dashboard.charts import score_tables
+from dashboard.charts.comparison import (
+    Pen,
+    curves_figure,
+    differences_figure,
+    histograms_figure,
+    interval_text,
+)
+from dashboard.components.save_svg import svg_buttons
+from dashboard.selection import Selection
+from dashboard.views import results
+from dashboard.views.compare_own import OwnDetector, own_detectors
+from malcom.analysis import export
+from malcom.analysis.bootstrap import RESAMPLES
+from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
+from malcom.analysis.outlines import Outline, outline
+from malcom.detectors import PAPER_DETECTORS
+from malcom.metrics import METRIC_TITLES, Metrics, evaluate
+from malcom.progress import Progress, silent
+
+CURVES = {
+    "roc": ("ROC", "Each point is one threshold; nearer the top left is better, and the diagonal is chance."),
+    "pr_in": ("PR-in", "With normal images as positive; nearer the top right is better."),
+    "pr_out": ("PR-out", "With OOD images as positive; nearer the top right is better."),
+}
+FEW_DETECTORS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    standing: Standing
+    outline: Outline
+
+
+@dataclass(frozen=True)
+class Field:
+    """The detectors being compared: ours by name, and the visitor's."""
+
+    picked: Selection
+    detectors: Sequence[str]
+    own: Sequence[OwnDetector]
+
+    @property
+    def pens(self) -> dict[str, Pen]:
+        return {name: Pen.of(name) for name in self.detectors} | {
+            each.pen.title: each.pen for each in self.own
+        }
+
+    def entries(self, ood: str, progress: Progress = silent) -> list[Entry]:
+        pair, known = self.picked.pair, self._known(ood)
+        fresh = []
+        for number, name in enumerate(self.detectors):
+            if name not in known:
+                progress("Detectors", number, len(self.detectors))
+                fresh.append(Contender(name, pair.scores(name, "test"), pair.scores(name, ood)))
+        known |= {entry.standing.name: entry for entry in self._judged(fresh)}
+        entries = [known[name] for name in self.detectors]
+        for each in self.own:
+            if contender := each.against(self.picked, ood):
+                entries += each.once("entry", ood, partial(self._judged, [contender]))
+        return entries
+
+    def metrics(self, name: str, ood: str) -> Metrics | None:
+        for each in self.own:
+            if each.pen.title == name:
+                found = each.against(self.picked, ood)
+                return found and each.once(
+                    "metrics", ood, partial(evaluate, found.in_scores, found.out_scores)
+                )
+        return self.picked.pair.metrics(name, ood)
+
+    def in_background(self, what: tuple, title: str, work: Callable[[Progress], object]) -> None:
+        """Do work whose results are memoized, with a progress bar if it takes long."""
+        theirs = [(each.upload.id, each.scores.name, each.higher_is_in) for each in self.own]
+        jobs.run((self.picked.key, what, *self.detectors, *theirs), title, work, keep=False, long=False)
+
+    def _known(self, ood: str) -> dict[str, Entry]:
+        return self.picked.remember(("compare", ood), dict)
+
+    def _judged(self, contenders: Sequence[Contender]) -> list[Entry]:
+        return [
+            Entry(standing, outline(standing.contender.in_scores, standing.contender.out_scores))
+            for standing in judge(contenders, self.picked.pair.settings.seed)
+        ]
+
+
+def render() -> None:
+    results.begin("Compare", "How well each detector tells normal test images from OOD ones.")
+    picked = selection.current()
+    picked.prepare(picked.ood)
+    detectors = url.multiselect("Detectors", "detector", look.DETECTOR_TITLES, PAPER_DETECTORS)
+    field = Field(picked, detectors, own_detectors(picked))
+    if not field.pens:
+        st.info("Choose at least one detector.", icon=":material/info:")
+        return
+    field.in_background(("judge", picked.ood), "Fitting and scoring", partial(field.entries, picked.ood))
+    entries, pens = field.entries(picked.ood), field.pens
+    standings = [entry.standing for entry in entries]
+    outlines = {pens[entry.standing.name]: entry.outline for entry in entries}
+
+    st.html(f'<p class="finding">{_finding(standings, pens, picked.ood)}</p>')
+    _curves(outlines)
+    st.subheader("The five metrics")
+    results.table(
+        score_tables.metrics_table(standings, pens),
+        "In percent, the best in bold. Normal (in-distribution) images are the positive class, except in "
+        "AUPR-out; both AUPRs depend on the sizes of the sets.",
+    )
+    if len(standings) > 1:
+        _differences(standings, pens)
+    st.subheader("Scores")
+    results.chart(
+        histograms_figure({pen: each.histogram for pen, each in outlines.items()}),
+        "Bars are shares of each set, and the less the colours overlap the better: right of the dashed 95% "
+        "threshold, an image is flagged.",
+        key="histograms",
+    )
+    scored = results.scored_sets(picked)
+    st.subheader("On every OOD set")
+    overview, remaining = st.container(key="overview"), st.container()
+    _downloads(field, scored, len(standings) > 1)
+    with overview, ui.errors_as_sentences():
+        _overview(field, scored)
+    with remaining:
+        results.score_other_sets(picked, scored)
+
+
+def _finding(standings: Sequence[Standing], pens: Mapping[str, Pen], ood: str) -> str:
+    best, *others = best_first(standings)
+    name, auroc = f"<b>{html.escape(pens[best.name].title)}</b>", f"{100 * best.metrics.auroc:.1f}"
+    opening = f"On {html.escape(ood)}, {name}"
+    if not others:
+        return f"{opening} has an AUROC of {auroc}, where 50 is chance."
+    lead, second = difference(best, others[0]), html.escape(pens[others[0].name].title)
+    if lead.auroc.excludes_zero:
+        return f"{opening} leads with an AUROC of {auroc}, ahead of {second} by {interval_text(lead)}."
+    return f"{opening} (AUROC {auroc}) and {second} are too close to tell apart."
+
+
+def _curves(outlines: Mapping[Pen, Outline]) -> None:
+    with st.container(key="curves", gap="xsmall"):
+        st.html(score_tables.legend(outlines))
+        for column, (kind, (title, sentence)) in zip(st.columns(3), CURVES.items(), strict=True):
+            with column:
+                figure = curves_figure(kind, {pen: getattr(each, kind) for pen, each in outlines.items()})
+                results.chart(figure, sentence, key=kind, title=title)
+
+
+def _differences(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> None:
+    st.subheader("Are the differences real?")
+    shown = differences(standings)
+    if len(standings) > FEW_DETECTORS:
+        options = {name: f"{pen.title} against the others" for name, pen in pens.items()} | {
+            "all": "Every two"
+        }
+        chosen = url.select("Differences shown", "against", options, best_first(standings)[0].name, width=360)
+        if chosen != "all":
+            first = next(each for each in standings if each.name == chosen)
+            shown = [difference(first, other) for other in best_first(standings) if other is not first]
+    results.chart(
+        differences_figure(shown, pens),
+        f"Each line is a 95% interval from {RESAMPLES:,} paired resamples of the images; where it touches zero "
+        "the dot is hollow, and the difference may be luck.",
+        key="differences",
+    )
+
+
+def _overview(field: Field, scored: Sequence[str]) -> None:
+    metric = url.select(
+        "Metric", "metric", METRIC_TITLES, kind="segmented_control", label_visibility="collapsed"
+    )
+
+    def rows(report: Progress = silent) -> list[score_tables.Row]:
+        found = []
+        for name, pen in field.pens.items():
+            report("Detectors", len(found), len(field.pens))
+            known = {ood: metrics for ood in scored if (metrics := field.metrics(name, ood))}
+            found.append(
+                score_tables.Row(pen.title, {ood: getattr(known[ood], metric) for ood in known}, pen)
+            )
+        return found
+
+    field.in_background(("overview", *scored), "Scoring every set", rows)
+    floor = 0.5 if metric in ("auroc", "detection_accuracy") else 0
+    results.table(
+        score_tables.sets_table("Detector", rows(), field.picked.ood_sets, field.picked.ood, floor),
+        f"{METRIC_TITLES[metric]} in percent with normal images as the positive class"
+        f"{', reversed here' if metric == 'aupr_out' else ''}, more colour for better; near sets are other "
+        "classes of the same kind of picture, far sets other kinds of picture.",
+    )
+
+
+def _downloads(field: Field, scored: Sequence[str], has_differences: bool) -> None:
+    pair, ood = field.picked.pair, field.picked.ood
+    st.subheader("Download")
+    everything = url.toggle("Tables cover every scored OOD set, not only this one", "all")
+    sets = list(scored) if everything else [ood]
+    titles = {name: pen.title for name, pen in field.pens.items()}
+
+    def tables(write: Callable[[export.Standings, export.Facts], str]) -> Callable[[], str]:
+        return lambda: write(
+            {name: [entry.standing for entry in field.entries(name)] for name in sets},
+            export.gather_facts(pair, sets),
+        )
+
+    charts = {kind: title for kind, (title, _) in CURVES.items()}
+    charts |= ({"differences": "Differences"} if has_differences else {}) | {"histograms": "Histograms"}
+    with st.container(gap="xsmall"):
+        with st.container(horizontal=True, gap="xsmall"):
+            results.download("Metrics (CSV)", "metrics.csv", tables(export.metrics_csv))
+            results.download(
+                "Metrics (LaTeX)", "metrics.tex", tables(partial(export.metrics_latex, titles=titles))
+            )
+            if has_differences:
+                results.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
+            scores = partial(export.scores_csv, pair, field.detectors, sets)
+            results.download("Every image's scores (CSV)", "scores.csv", scores, disabled=not field.detectors)
+        svg_buttons(
+            charts, ood, field.picked.remember(("facts", ood), partial(export.gather_facts, pair, [ood]))
+        )
+        ui.caption("Each file records the seed, the sizes of the sets and the versions of the software.")

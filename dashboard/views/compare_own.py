@@ -1,0 +1,141 @@
+"""A visitor's own scores on the Compare page. They stay in that visitor's session."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from dashboard import look, ui, words
+from dashboard.charts.comparison import OWN_COLOURS, Pen
+from dashboard.selection import Selection
+from dashboard.views import results
+from malcom.analysis import export
+from malcom.analysis.comparison import Contender
+from malcom.analysis.outside_scores import ANY_OOD_SET, MAX_MEGABYTES, OutsideScores, read_score_file
+from malcom.errors import MalcomError
+from malcom.metrics import evaluate
+
+T = TypeVar("T")
+
+
+@dataclass
+class Upload:
+    id: str
+    name: str
+    content: bytes
+    results: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self.results:
+            self.results[key] = compute()
+        return self.results[key]
+
+
+@dataclass(frozen=True)
+class OwnDetector:
+    upload: Upload
+    scores: OutsideScores
+    pen: Pen
+    higher_is_in: bool
+
+    def against(self, picked: Selection, ood: str) -> Contender | None:
+        """A file that names no OOD set counts for the one on screen alone."""
+        if ood != picked.ood and ood not in self.scores.scores:
+            return None
+
+        def match() -> Contender | None:
+            found = self.scores.against(picked.pair, ood, self.higher_is_in)
+            return found and replace(found, name=self.pen.title)
+
+        return self.once("contender", ood, match)
+
+    def once(self, what: str, ood: str, compute: Callable[[], T]) -> T:
+        return self.upload.once((what, self.scores.name, self.higher_is_in, ood), compute)
+
+
+def own_detectors(picked: Selection) -> list[OwnDetector]:
+    """Draw the panel that takes a file, and return the columns of it that are to be compared."""
+    uploads: dict[str, Upload] = st.session_state.setdefault("own scores", {})
+    key = f"own-scores-{picked.id}"
+
+    def changed() -> None:
+        uploads.clear()
+        if file := st.session_state[key]:
+            uploads[picked.id] = Upload(file.file_id, file.name, file.getvalue())
+
+    with st.expander("Add your own detector's scores", icon=":material/upload_file:", key="own-panel"):
+        how, where = st.columns(2, gap="medium")
+        how.markdown(
+            "Fill in the template's last column, higher for more OOD, to be compared image by image. "
+            "A file with just the columns `ood` (1 or 0) and `score` works too, unpaired."
+        )
+        with how:
+            results.download("Template (CSV)", "template.csv", _template(picked))
+        file = where.file_uploader(
+            "Your scores", ["csv", "tsv", "txt"], key=key, on_change=changed, max_upload_size=MAX_MEGABYTES
+        )
+        upload = uploads.get(picked.id)
+        if upload and not file:  # the visitor has been to another page
+            where.button(
+                f"Remove {words.markdown(upload.name)}", icon=":material/close:", on_click=uploads.clear
+            )
+    found: list[OwnDetector] = []
+    with st.container(key="own-detectors", gap="xsmall"), ui.errors_as_sentences():
+        if upload:
+            for number, column in enumerate(_choose_columns(picked, upload)):
+                with ui.errors_as_sentences():
+                    found.append(_introduce(picked, upload, column, OWN_COLOURS[number]))
+    return found
+
+
+def _template(picked: Selection) -> Callable[[], str]:
+    scored = results.scored_sets(picked)
+    return lambda: export.template_csv(picked.pair, scored)
+
+
+def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
+    columns = upload.once("file", lambda: read_score_file(upload.content, upload.name, picked.pair)).columns
+    if len(columns) == 1:
+        return columns
+    new = [column for column in columns if column not in look.DETECTOR_TITLES] or columns
+    label = f"Columns of {words.markdown(upload.name)} to compare"
+    return st.multiselect(
+        label, columns, new[:2], key=f"columns-{upload.id}", max_selections=len(OWN_COLOURS)
+    )
+
+
+def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> OwnDetector:
+    """Say how a column was understood, and offer to turn it round."""
+    scores = upload.once(("column", column), lambda: upload.results["file"].read(column))
+    own = OwnDetector(upload, scores, Pen(f"{column} (yours)", colour), higher_is_in=False)
+    if (contender := own.against(picked, picked.ood)) is None:
+        covered = ", ".join(name for name in scores.scores if name in picked.pair.ood_sets)
+        raise MalcomError(f"{upload.name} has no {column!r} scores for {picked.ood}, only for {covered}.")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.markdown(f"**{words.markdown(column)}**: {words.markdown(_reading(picked, scores, contender))}")
+        label = f"Higher {words.markdown(column)} means normal"
+        turned = st.toggle(label, key=f"turn-{upload.id}-{column}")
+    auroc = own.once("metrics", picked.ood, lambda: evaluate(contender.in_scores, contender.out_scores)).auroc
+    if auroc < 0.5 and not turned:
+        st.warning(
+            f"{words.markdown(column)} is worse than chance here (AUROC {100 * auroc:.1f}). If it is a "
+            f"confidence, higher for normal images, use the switch above: its AUROC is then {100 - 100 * auroc:.1f}.",
+            icon=":material/swap_vert:",
+        )
+    return replace(own, higher_is_in=turned)
+
+
+def _reading(picked: Selection, scores: OutsideScores, contender: Contender) -> str:
+    counts = f"{len(contender.in_scores):,} normal and {len(contender.out_scores):,} OOD scores"
+    skipped = f" {words.count(scores.empty_cells, 'empty cell')} skipped." if scores.empty_cells else ""
+    if contender.paired:
+        return f"{counts}, matched to ours image by image.{skipped}"
+    if scores.indices is not None:
+        ours = " and ".join(f"{len(picked.pair.features(name)):,}" for name in ("test", picked.ood))
+        why = f"they do not cover our {ours} images"
+    elif ANY_OOD_SET in scores.scores and picked.ood not in scores.scores:
+        why = f"the file does not say which images they are, or that the OOD ones are {picked.ood}"
+    else:
+        why = "the file does not say which images they are"
+    return f"{counts}, compared unpaired: {why}.{skipped}"

@@ -1,0 +1,117 @@
+"""What Compare and Ablation share: remembered work, the OOD sets still to score, and downloads."""
+
+import html
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import streamlit as st
+
+from dashboard import jobs, server, ui, words
+from dashboard.selection import Selection
+from malcom.errors import MalcomError
+from malcom.pairs import builtin_pairs
+from malcom.progress import Progress
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+T = TypeVar("T")
+
+STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+
+
+def begin(name: str, purpose: str) -> None:
+    st.html(f"<style>{STYLE}</style>")
+    ui.title(name, purpose)
+
+
+def computed(picked: Selection, key: Hashable, title: str, work: Callable[[Progress], T]) -> T:
+    """`picked.remember`, with a progress bar if the work takes long. It must not run the network."""
+    kept: list[T] = picked.remember(key, list)
+
+    def keep(report: Progress) -> T:
+        kept[:] = [work(report)]
+        return kept[0]
+
+    job = None if kept else jobs.start((picked.key, key), title, keep, keep=False, long=False)
+    jobs.wait(job)
+    return kept[0] if job is None else job.result
+
+
+def chart(figure: "go.Figure", sentence: str, *, key: str, title: str = "") -> None:
+    """Plotly's own save button is left out: its file would not say how the chart was made."""
+    with st.container(gap="xxsmall"):
+        if title:
+            st.html(f'<p class="chart-title">{html.escape(title)}</p>')
+        hidden = [
+            "toImage",
+            "autoScale2d",
+            "zoomIn2d",
+            "zoomOut2d",
+            "sendChartToCloud",
+            "select2d",
+            "lasso2d",
+        ]
+        ui.chart(figure, sentence, key=key, config={"modeBarButtonsToRemove": hidden})
+
+
+def table(markup: str, sentence: str) -> None:
+    with st.container(gap="xsmall"):
+        st.html(markup)
+        ui.caption(sentence)
+
+
+def download(label: str, file_name: str, build: Callable[[], str], *, disabled: bool = False) -> None:
+    """The file is built only when asked for, outside the page's run."""
+    mime = "text/csv" if file_name.endswith(".csv") else "application/x-tex"
+    st.download_button(
+        label, build, file_name, mime, key=f"download-{file_name}", on_click="ignore", disabled=disabled
+    )
+
+
+def scored_sets(picked: Selection) -> list[str]:
+    """The OOD sets that have been through the network."""
+    failures = _failures(picked)
+    ready: set[str] = picked.remember("ready sets", set)
+    for name in set(picked.ood_sets) - ready - set(failures):
+        try:
+            if picked.pair.is_ready(name):
+                ready.add(name)
+        except MalcomError as error:
+            failures[name] = str(error)
+    return [name for name in picked.ood_sets if name in ready or name == picked.ood]
+
+
+def score_other_sets(picked: Selection, scored: list[str]) -> None:
+    """Run the network on the other OOD sets, then the page again. Call it last: it waits for that.
+
+    The built-in pairs are small, and start unasked. One unreadable set holds up no other.
+    """
+    failures = _failures(picked)
+    for name, message in list(failures.items()):
+        if name not in scored:
+            st.warning(words.markdown(f"{name} could not be scored. {message}"), icon=":material/warning:")
+    waiting = [name for name in picked.ood_sets if name not in scored and name not in failures]
+    if not waiting or server.settings.read_only:
+        return
+
+    def work(report: Progress) -> None:
+        for name in waiting:
+            try:
+                picked.pair.prepare([name], report)
+            except MalcomError as error:
+                failures[name] = str(error)
+
+    key = ("other sets", picked.key)
+    unasked = picked.id in builtin_pairs() or jobs.find(key) is not None
+    if unasked or st.button(
+        f"Score {words.count(len(waiting), 'more OOD set')}", icon=":material/play_arrow:"
+    ):
+        jobs.run(key, "Filling in the other OOD sets", work, keep=False)
+        st.rerun()
+
+
+def _failures(picked: Selection) -> dict[str, str]:
+    """This visitor's alone, so that a reload tries again."""
+    return st.session_state.setdefault("unscored sets", {}).setdefault(picked.key, {})

@@ -1,0 +1,1 @@
+"""What the dashboard shows of a pair, computed from its feature tables."""

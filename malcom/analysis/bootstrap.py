@@ -1,0 +1,89 @@
+"""95% intervals for AUROCs and their differences, from a seeded percentile bootstrap.
+
+In-distribution and OOD images are resampled apart, so each side keeps its size. A resample is a weight
+for each image, which lets every detector be ranked once rather than once a resample.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from malcom.errors import MalcomError
+from malcom.metrics import as_scores
+
+RESAMPLES = 1000
+CHUNK_WEIGHTS = 1 << 17  # small enough to stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, value: float, resampled: np.ndarray) -> "Interval":
+        low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
+        return cls(value, low, high)
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low > 0 or self.high < 0
+
+
+def resampled_aurocs(
+    detectors: Sequence[tuple[ArrayLike, ArrayLike]],
+    seed: int | Sequence[int] = 0,
+    resamples: int = RESAMPLES,
+) -> np.ndarray:
+    """(detectors, resamples) AUROCs, from each detector's (in, out) scores for the same images.
+
+    The resamples depend on the seed and the two sizes alone, so rows from separate calls are paired too.
+    """
+    rankings = [_Ranking(as_scores(a, "in_scores"), as_scores(b, "out_scores")) for a, b in detectors]
+    sizes = {ranking.sizes for ranking in rankings}
+    if len(sizes) != 1:
+        raise MalcomError("A paired bootstrap needs every detector's scores for the same images.")
+    chunks = [
+        [ranking.aurocs(in_weights, out_weights) for ranking in rankings]
+        for in_weights, out_weights in resample_weights(*sizes.pop(), seed, resamples)
+    ]
+    return np.concatenate(chunks, axis=1)
+
+
+def resample_weights(
+    in_count: int, out_count: int, seed: int | Sequence[int], resamples: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """How often each image is drawn: (r, in_count) and (r, out_count), a few resamples at a time."""
+    generator = np.random.default_rng(seed)
+
+    def draw(rows: int, count: int) -> np.ndarray:
+        picks = generator.integers(count, size=(rows, count))
+        picks += count * np.arange(rows)[:, None]
+        return np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, count)
+
+    step = max(1, CHUNK_WEIGHTS // (in_count + out_count))
+    for start in range(0, resamples, step):
+        rows = min(step, resamples - start)
+        yield draw(rows, in_count), draw(rows, out_count)
+
+
+class _Ranking:
+    """Where each OOD score falls among the in-distribution ones."""
+
+    def __init__(self, inside: np.ndarray, outside: np.ndarray):
+        self.sizes = (len(inside), len(outside))
+        self._order = np.argsort(inside)
+        ordered = inside[self._order]
+        self._below = np.searchsorted(ordered, outside, side="left")
+        self._up_to = np.searchsorted(ordered, outside, side="right")
+
+    def aurocs(self, in_weights: np.ndarray, out_weights: np.ndarray) -> np.ndarray:
+        running = np.zeros((len(in_weights), self.sizes[0] + 1), np.int64)
+        np.cumsum(in_weights.take(self._order, axis=1), axis=1, out=running[:, 1:])
+        doubled_wins = running.take(self._below, axis=1) + running.take(
+            self._up_to, axis=1
+        )  # ties count half
+        return np.einsum("rn,rn->r", doubled_wins, out_weights) / (2 * self.sizes[0] * self.sizes[1])

@@ -1,0 +1,223 @@
+"""A CSV of scores from a detector that is not ours.
+
+With the columns `set` and `index`, its rows are matched to the pair's images and compared image by image.
+With only a column that tells in from out, it is compared unpaired.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from malcom.analysis.comparison import Contender
+from malcom.analysis.written_numbers import is_number, parse_number, read_numbers
+from malcom.errors import MalcomError
+from malcom.spreadsheet import DELIMITERS, MAX_TITLE_ROWS, Sheet, column_key, parse_sheet
+from malcom.text import decode_text
+
+if TYPE_CHECKING:
+    from malcom.pairs import Pair
+
+MAX_MEGABYTES = 50
+MAX_ROWS = 500_000
+MAX_COLUMNS = 200
+ANY_OOD_SET = ""
+"""The set of a row that says only that its image is OOD."""
+
+TRUE_MEANS_OOD = ("ood", "is_ood", "out", "is_out", "outlier", "is_outlier", "anomaly", "is_anomaly")
+TRUE_MEANS_IN = ("in_distribution", "is_in_distribution", "in", "is_in", "is_id", "inlier", "normal")
+NEUTRAL_COLUMNS = ("dataset", "split", "in_out", "flag", "group", "truth", "y_true", "target", "label")
+SIDE_COLUMNS = ("set", *TRUE_MEANS_OOD, *TRUE_MEANS_IN, *NEUTRAL_COLUMNS)
+NOT_SCORES = (*SIDE_COLUMNS, "index", "id", "image", "prediction", "provenance")
+
+IN_WORDS = ("in", "id", "ind", "in_distribution", "in_dist", "inlier", "normal")
+OUT_WORDS = ("out", "ood", "out_of_distribution", "outlier", "anomaly")
+TRUTH_VALUES = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "wahr", "vrai", "verdadero"), True),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n", "falsch", "faux", "falso"), False),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class OutsideScores:
+    """One column of the file, without its empty cells."""
+
+    name: str
+    scores: dict[str, np.ndarray]
+    """By set: "test", an OOD set's name, or ANY_OOD_SET."""
+    indices: dict[str, np.ndarray] | None
+    """The images of those scores, rising; None if the file does not say."""
+    empty_cells: int
+
+    def against(self, pair: "Pair", ood: str, higher_is_in: bool = False) -> Contender | None:
+        """None if the column has no scores for this OOD set."""
+        out = ood if ood in self.scores else ANY_OOD_SET
+        if out not in self.scores:
+            return None
+        sides = [self.scores["test"], self.scores[out]]
+        paired = False
+        if self.indices is not None:
+            ours = [(self.indices[name], pair.features(name).indices) for name in ("test", ood)]
+            if paired := all(np.isin(wanted, given).all() for given, wanted in ours):
+                rows = [np.searchsorted(given, wanted) for given, wanted in ours]
+                sides = [side[at] for side, at in zip(sides, rows, strict=True)]
+        sign = -1.0 if higher_is_in else 1.0
+        return Contender(self.name, sign * sides[0], sign * sides[1], paired)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreFile:
+    origin: str
+    columns: list[str]
+    """Those that hold numbers. Each is read when asked for, so a fault in one spoils no other."""
+    sheet: Sheet
+    sets: np.ndarray
+    indices: np.ndarray | None
+
+    def read(self, column: str) -> OutsideScores:
+        cells = _cells(self.sheet, column)
+        filled = np.flatnonzero([bool(text) for _, text in cells])
+        values = read_numbers([cells[row] for row in filled], self.origin, column, self.sheet.delimiter)
+        if self.indices is not None:
+            order = np.argsort(self.indices[filled], kind="stable")
+            filled, values = filled[order], values[order]
+        sets = self.sets[filled]
+        members = {name: sets == name for name in dict.fromkeys(sets.tolist())}
+        if "test" not in members or set(members) <= {"train", "calibration", "test"}:
+            lacking = "OOD" if "test" in members else "in-distribution test"
+            raise MalcomError(f"{self.origin} has no score under {column!r} for any {lacking} image.")
+        indices = None
+        if self.indices is not None:
+            indices = {name: self.indices[filled[rows]] for name, rows in members.items()}
+        empty = int(np.isin(self.sets, list(members)).sum()) - len(filled)
+        return OutsideScores(column, {name: values[rows] for name, rows in members.items()}, indices, empty)
+
+
+def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
+    if len(content) > MAX_MEGABYTES << 20:
+        raise MalcomError(f"{origin} is larger than the limit of {MAX_MEGABYTES} MB for a file of scores.")
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise MalcomError(f"{origin} is a workbook or an archive, not text. Save the sheet as CSV.")
+    text = decode_text(content, origin)
+    if text.count("\n") > MAX_ROWS + MAX_TITLE_ROWS:
+        raise MalcomError(f"{origin} has more than the limit of {MAX_ROWS:,} rows.")
+    side_column = _find_side_column(text, origin)
+    sheet = parse_sheet(text, origin, [side_column], {name: name for name in ("index", "image")})
+    if not sheet.rows:
+        raise MalcomError(f"{origin} has no rows under its header.")
+    if side_column == "ood" and {"path", "p_value"} <= set(sheet.header):
+        raise MalcomError(
+            f"In {origin}, 'ood' is a detector's own verdict, as `malcom score` writes it. Add a column "
+            "'set' that says which images truly are 'in' and 'out'."
+        )
+    sets = _read_each(sheet, side_column, origin, _set_reader(side_column, pair))
+    indices = None
+    if "index" in sheet.header and ANY_OOD_SET not in sets:
+        indices = np.array(_read_each(sheet, "index", origin, _read_index))
+        _check_images(sheet, sets, indices.tolist(), origin, pair)
+    columns = [name for name in sheet.header if _holds_scores(sheet, name)]
+    if not columns:
+        raise MalcomError(f"{origin} has no column of scores. Add one, under your detector's name.")
+    return ScoreFile(origin, columns, sheet, np.array(sets, dtype=object), indices)
+
+
+def _find_side_column(text: str, origin: str) -> str:
+    """The column that tells in-distribution images from OOD ones."""
+    lines = (line for line in text[: 1 << 20].split("\n") if line.strip(f'{DELIMITERS}" '))
+    for line in islice(lines, MAX_TITLE_ROWS + 1):
+        cells = [cell.strip('" ') for cell in re.split(f"[{DELIMITERS}]", line)]
+        if len(cells) > MAX_COLUMNS:
+            raise MalcomError(f"{origin} has more than the limit of {MAX_COLUMNS} columns.")
+        keys = [column_key(cell) for cell in cells if cell]
+        if len(keys) > 1 and not any(map(is_number, cells)):
+            for name in SIDE_COLUMNS:
+                if name in keys:
+                    return name
+    raise MalcomError(
+        f"{origin} needs a header row, with a column of scores and either 'set' and 'index', as in the "
+        "template, or 'ood', holding 1 for OOD images and 0 for the others."
+    )
+
+
+def _set_reader(column: str, pair: "Pair") -> Callable[[str], str]:
+    names = ["test", *pair.ood_sets, "train", "calibration"]
+    known = dict.fromkeys(IN_WORDS, "test") | dict.fromkeys(OUT_WORDS, ANY_OOD_SET)
+    known |= {column_key(name): name for name in names}
+    if column in TRUE_MEANS_OOD + TRUE_MEANS_IN:
+        means_ood = column in TRUE_MEANS_OOD
+        known |= {word: ANY_OOD_SET if truth == means_ood else "test" for word, truth in TRUTH_VALUES.items()}
+
+    def read(text: str) -> str:
+        key = column_key(text.removeprefix("'"))
+        if text in names or key in known:
+            return text if text in names else known[key]
+        if key in TRUTH_VALUES:
+            raise MalcomError(
+                "could mean in or out. Name the column 'ood' if 1 means OOD, or 'in_distribution' if not."
+            )
+        raise MalcomError(f"is neither 'in' nor 'out', nor a set of {pair.name}: {', '.join(names[:-2])}.")
+
+    return read
+
+
+def _read_index(text: str) -> int:
+    readings = {parse_number(text, decimal) for decimal in ".,"} - {None}
+    whole = [
+        int(value) for value in readings if value is not None and value.is_integer() and 0 <= value < 1e15
+    ]
+    if len(whole) != 1:
+        raise MalcomError("is not a plain whole number, counted from 0.")
+    return whole[0]
+
+
+def _read_each(sheet: Sheet, column: str, origin: str, read: Callable[[str], object]) -> list:
+    cells, values = _cells(sheet, column), {}
+    for line, text in cells:
+        if text not in values:
+            try:
+                values[text] = read(text)
+            except MalcomError as error:
+                raise MalcomError(f"{origin}, line {line}: {text[:40]!r} under {column!r} {error}") from None
+    return [values[text] for _, text in cells]
+
+
+def _check_images(sheet: Sheet, sets: list[str], indices: list[int], origin: str, pair: "Pair") -> None:
+    """Rows numbered for other images would be paired with the wrong ones."""
+    images = {name: pair.images(name) for name in set(sets)}
+    named = sheet.header.index("image") if "image" in sheet.header else None
+    seen: dict[tuple[str, int], int] = {}
+    for (line, cells), name, index in zip(sheet.rows, sets, indices, strict=True):
+        if index >= len(images[name]):
+            raise MalcomError(
+                f"{origin}, line {line}: {name} has no image {index}; here they run from 0 to "
+                f"{len(images[name]) - 1}. Start from the template, or drop the 'index' column to compare unpaired."
+            )
+        if (first := seen.setdefault((name, index), line)) != line:
+            raise MalcomError(f"{origin}, line {line}, repeats image {index} of {name}, from line {first}.")
+        if named is not None and cells[named]:
+            ours = images[name].name(index)
+            if _comparable(cells[named]) != _comparable(ours):
+                raise MalcomError(
+                    f"{origin}, line {line}: image {index} of {name} is {ours!r} here, not {cells[named][:80]!r}. "
+                    "Start from this pair's template, or drop the 'image' column if the rows do match."
+                )
+
+
+def _comparable(name: str) -> str:
+    """What is left of a name in any encoding and any spreadsheet."""
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+def _holds_scores(sheet: Sheet, column: str) -> bool:
+    if not column or column_key(column) in NOT_SCORES or column.startswith("Unnamed: "):
+        return False
+    at = sheet.header.index(column)
+    return any(map(is_number, islice((cells[at] for _, cells in sheet.rows if cells[at]), 50)))
+
+
+def _cells(sheet: Sheet, column: str) -> list[tuple[int, str]]:
+    at = sheet.header.index(column)
+    return [(line, cells[at]) for line, cells in sheet.rows]
