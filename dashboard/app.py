@@ -8,6 +8,7 @@ ROOT = str(Path(__file__).resolve().parent.parent)
 if ROOT not in sys.path:
     sys.path.insert(0, ROOT)
 
-from dashboard import shell  # noqa: E402
+from dashboard import server, shell  # noqa: E402
 
+server.forbid_address_lookups()
 shell.main()

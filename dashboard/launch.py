@@ -36,6 +36,7 @@ class Dashboard:
         self.root = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.port}"
         self.url = self.root
 
+        server.forbid_address_lookups()
         # A callable, since a script would take the place of a notebook's `__main__`.
         app = st.App(shell.main)
         bootstrap.load_config_options(

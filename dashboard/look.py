@@ -15,16 +15,16 @@ DETECTOR_TITLES = {
     "knn": "k-NN",
     "relative-mahalanobis": "Relative Mahalanobis",
 }
-# Okabe and Ito's palette for colour-blind readers, with a grey and a plum for its black and yellow.
+# Okabe and Ito's palette for colour-blind readers, with a grey and a brown for its black and yellow.
 DETECTOR_COLOURS = {
-    "baseline": "#767676",
+    "baseline": "#666666",
     "mahalanobis": "#0072B2",
     "mahalanobis-assemble": "#56B4E9",
     "malcom": "#D55E00",
-    "malcom-fused": "#A8327D",
+    "malcom-fused": "#CC79A7",
     "energy": "#009E73",
     "knn": "#E69F00",
-    "relative-mahalanobis": "#D4A0C0",
+    "relative-mahalanobis": "#8C6D31",
 }
 # Eight hues are many for any eye, so lines differ in their dashes too.
 DETECTOR_DASHES = dict.fromkeys(DETECTOR_COLOURS, "solid") | {
@@ -82,14 +82,27 @@ def styled(
     figure: "go.Figure", *, height: int = 320, x: str | None = None, y: str | None = None, **layout: Any
 ) -> "go.Figure":
     """Give a figure the shared layout. Text and background are left to the visitor's theme."""
-    figure.update_layout(
-        height=height,
-        margin={"l": 8, "r": 8, "t": 30, "b": 8},
-        legend={"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "title": None},
-        font_size=13,
-        hoverlabel_namelength=-1,
-    )
-    axis = {"automargin": True, "gridcolor": GRID, "zeroline": False, "title_standoff": 14}
-    figure.update_xaxes(**axis, **({"title_text": x} if x else {}))
-    figure.update_yaxes(**axis, **({"title_text": y} if y else {}))
+    # Plain dictionaries, since `update_layout` would take a third of a click's time over these.
+    own = figure.layout.to_plotly_json()
+    own.pop("template", None)
+    shared: dict[str, Any] = {
+        "height": height,
+        "margin": {"l": 8, "r": 8, "t": 30, "b": 8},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
+        "font": {"size": 13},
+        "hoverlabel": {"namelength": -1},
+    }
+    for name in {"xaxis", "yaxis", *own}:
+        if name.startswith(("xaxis", "yaxis")):
+            text = x if name[0] == "x" else y
+            title = {"standoff": 14} | ({"text": text} if text else {})
+            shared[name] = {"automargin": True, "gridcolor": GRID, "zeroline": False, "title": title}
+    figure.layout = _merged(own, dict(sorted(shared.items())))
     return figure.update_layout(**layout)
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    return under | {
+        name: _merged(under.get(name, {}), value) if isinstance(value, dict) else value
+        for name, value in over.items()
+    }

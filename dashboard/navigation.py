@@ -55,7 +55,7 @@ def route() -> tuple[str, Page]:
 
 
 def _query(params: dict[str, object]) -> dict[str, str]:
-    carried = {name: st.query_params.get(name) for name in CARRIED}
+    carried = {name: value for name, value in st.query_params.to_dict().items() if name in CARRIED}
     return {name: str(value) for name, value in (carried | params).items() if value is not None}
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard import navigation, notes, selection, server, sidebar, ui, words
+from dashboard import navigation, notes, selection, sidebar, ui, words
 
 FOLDER = Path(__file__).parent
 STYLE = (FOLDER / "style.css").read_text(encoding="utf-8")
@@ -13,7 +13,6 @@ LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
 
 
 def main() -> None:
-    server.forbid_address_lookups()
     path, page = navigation.route()
     view = navigation.VIEWS[path]
     st.set_page_config(

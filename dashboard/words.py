@@ -42,7 +42,9 @@ def percent(share: float) -> str:
 
 
 def p_value(p: float) -> str:
-    return f"{p:.2f}" if p >= 0.1 else f"{p:.3f}" if p >= 0.001 else f"{p:.4f}"
+    """Rounded up, so that a value just above the threshold never reads as on it."""
+    digits = 2 if p >= 0.1 else 3 if p >= 0.001 else 4
+    return f"{math.ceil(p * 10**digits - 1e-9) / 10**digits:.{digits}f}"
 
 
 def unusualness(p: float) -> str:

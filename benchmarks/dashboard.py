@@ -1,0 +1,157 @@
+"""How soon the dashboard starts and answers, what it sends, and how it bears a class.
+
+python -m benchmarks.dashboard [start] [clicks] [memory] [class]
+"""
+
+import argparse
+import random
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from statistics import median
+
+from benchmarks.common import hardware
+from benchmarks.visitors import PATIENCE, Answer, Client, Params, Tab, chromium, running_server
+
+ROUNDS = 5
+CLICK_TARGET = 0.5
+DETECTORS = ["malcom", "baseline", "knn", "energy", "mahalanobis"]
+OOD_SETS = ["Digits", "Blurred", "Upside down", "Shuffled tiles", "Gaussian noise"]
+
+# The page, the click, and the URL's parameters after the nth such click.
+STEPS: list[tuple[str, str, Callable[[int], Params]]] = [
+    ("inspect", "a thumbnail", lambda n: {"image": n}),
+    ("inspect", "a channel", lambda n: {"image": 0, "channel": n % 16}),
+    ("inspect", "a layer", lambda n: {"image": 0, "layer": f"layer{n % 3 + 1}"}),
+    ("inspect", "a page of images", lambda n: {"page": n + 2}),
+    ("inspect", "a reference to preview", lambda n: {"image": 0, "preview": n}),
+    ("inspect", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
+]
+PAIRS = ["fashion", "fashion-densenet", "mnist"]
+
+
+def start(env: dict[str, str]) -> None:
+    print("\nFrom the start of the process to the first page, drawn in Chromium")
+    with tempfile.TemporaryDirectory() as folder, chromium() as browser:
+        empty = {"MALCOM_CACHE": f"{folder}/malcom", "NUMBA_CACHE_DIR": f"{folder}/numba"}
+        for title, target in [("empty caches, Numba's too", 30), ("warm caches", 8)]:
+            tab = Tab(browser)
+            with running_server([], env | empty) as server:
+                listening = time.perf_counter() - server.started
+                tab.open(server)
+                taken = time.perf_counter() - server.started
+                tab.page.close()
+            print(f"  {title:27}{taken:5.1f} s (target {target} s; listening after {listening:.1f} s)")
+
+
+def clicks(env: dict[str, str]) -> None:
+    print(
+        f"\nA click, the sets being prepared: median (slowest) of {ROUNDS}; target {CLICK_TARGET} s"
+    )
+    print(f"  {'':42}{'server, ms':>14}{'drawn, ms':>14}{'kB a click':>12}{'kB the page':>13}")
+    with running_server(["--read-only"], env) as server, chromium() as browser:
+        tab = Tab(browser)
+        tab.open(server)
+        for page, click, params in STEPS:
+            with closing(Client(server)) as client:
+                first = _checked(client.ask(page, params(0)))
+                answers = [_checked(client.ask(page, params(n))) for n in range(1, ROUNDS + 1)]
+            if len({answer.content for answer in answers}) == 1:
+                raise SystemExit(f"{page}: {click} changes nothing. Mend its parameters in STEPS.")
+            tab.seconds(page, params(ROUNDS + 1))
+            time.sleep(1)  # a page's first drawing loads scripts
+            drawn = [tab.seconds(page, params(ROUNDS + 1 + n)) for n in range(1, ROUNDS + 1)]
+            print(
+                f"  {f'{page}: {click}':42}{_spread([answer.seconds for answer in answers]):>14}{_spread(drawn):>14}"
+                f"{median(answer.kilobytes for answer in answers):12.0f}{first.kilobytes:13.0f}"
+                + ("  over the target" if median(drawn) > CLICK_TARGET else "")
+            )
+
+
+def memory(env: dict[str, str]) -> None:
+    views: list[Params] = [{"pair": pair} for pair in PAIRS] + [{"pair": "mnist", "ref": n} for n in (1, 2)]
+    print(f"\nThe server's memory after each round through {len(views)} pairs and adopted references")
+    with running_server([], env) as server, closing(Client(server)) as client:
+        sizes = []
+        for _ in range(ROUNDS):
+            for params in views:
+                _checked(client.ask("inspect", params))
+            sizes.append(f"{server.megabytes():,.0f}")
+        print(f"  {', '.join(sizes)} MB")
+
+
+def classroom(env: dict[str, str], size: int = 30) -> None:
+    print(f"\nA class of {size} on Inspect, each clicking {ROUNDS} images of their own")
+    with running_server(["--read-only"], env) as server, ExitStack() as stack:
+        clients = [stack.enter_context(closing(Client(server))) for _ in range(size)]
+        for client in clients:
+            _checked(client.ask("inspect", {}))
+        together = threading.Barrier(size, timeout=PATIENCE)
+        pauses: dict[str, Callable[[random.Random], object]] = {
+            "all in the same instant": lambda _: together.wait(),
+            "each every 2 to 10 s": lambda chance: time.sleep(chance.uniform(2, 10)),
+        }
+        for turn, (title, pause) in enumerate(pauses.items()):
+            views: list[Params] = [
+                {"ood": OOD_SETS[n % 5], "image": turn * size * ROUNDS + n} for n in range(size * ROUNDS)
+            ]
+            answers = _click_at_once(clients, views, pause)
+            alone = [clients[0].ask("inspect", view).content for view in views]
+            if len(set(alone)) < len(views):
+                raise SystemExit("Two views look alike, so a mix-up could pass unseen.")
+            mixed_up = sum(answer.content != right for answer, right in zip(answers, alone, strict=True))
+            errors, seconds = sum(bool(it.errors) for it in answers), [it.seconds for it in answers]
+            print(
+                f"  {title:25}median {median(seconds):.2f} s, slowest {max(seconds):.2f} s; "
+                f"{errors} errors and {mixed_up} mixed-up results in {len(answers)} clicks"
+            )
+            if errors or mixed_up:
+                raise SystemExit(1)
+
+
+def _click_at_once(
+    clients: list[Client], views: list[Params], pause: Callable[[random.Random], object]
+) -> list[Answer]:
+    def visit(number: int) -> list[Answer]:
+        chance, answers = random.Random(number), []
+        for view in views[number * ROUNDS : (number + 1) * ROUNDS]:
+            pause(chance)
+            answers.append(clients[number].ask("inspect", view))
+        return answers
+
+    with ThreadPoolExecutor(len(clients)) as pool:
+        return [answer for answers in pool.map(visit, range(len(clients))) for answer in answers]
+
+
+def _checked(answer: Answer) -> Answer:
+    if answer.errors:
+        raise SystemExit(f"The page showed an error: {answer.errors[0]}")
+    return answer
+
+
+def _spread(seconds: list[float]) -> str:
+    return f"{median(seconds) * 1000:.0f} ({max(seconds) * 1000:.0f})"
+
+
+def main() -> None:
+    parts = {"start": start, "clicks": clicks, "memory": memory, "class": classroom}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("parts", nargs="*", help="by default all")
+    parser.add_argument("--cache", type=Path, help="a cache to reuse; `start` always makes its own")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    print(hardware())
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.parts or parts:
+            parts[name]({"MALCOM_CACHE": str(arguments.cache or folder)})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,167 @@
+"""A dashboard server on loopback, and two kinds of visitor to time it with.
+
+The URL holds the whole view, so a click is a request for the same page with other parameters.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from streamlit.proto.Alert_pb2 import Alert
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from websockets.sync.client import connect
+
+from malcom.paths import bundle_root
+
+PATIENCE = 600
+Params = Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Server:
+    address: str
+    pid: int
+    started: float
+    """On the clock of `time.perf_counter`."""
+
+    def megabytes(self) -> float:
+        listed = subprocess.run(["ps", "-o", "rss=", "-p", str(self.pid)], capture_output=True, check=True)
+        return int(listed.stdout) / 1000
+
+
+@contextmanager
+def running_server(arguments: Sequence[str], env: Mapping[str, str]) -> Iterator[Server]:
+    """The `malcom` command, in a new process."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "malcom", "dashboard", *arguments, f"--port={port}", "--no-browser"]
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log.txt")).open("w") as output:
+        started = time.perf_counter()
+        variables = {**os.environ, "PYTHONPATH": str(bundle_root()), **env}
+        process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
+        try:
+            while not (found := re.search(r"is at http://(\S+)", log.read_text())):
+                if process.poll() is not None or time.perf_counter() - started > PATIENCE:
+                    raise SystemExit(f"The dashboard did not start:\n{log.read_text()}")
+                time.sleep(0.02)
+            yield Server(found[1], process.pid, started)
+        finally:
+            process.send_signal(signal.SIGINT)
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
+
+
+@dataclass(frozen=True)
+class Answer:
+    seconds: float
+    kilobytes: float
+    errors: tuple[str, ...]
+    content: str
+    """A digest of all the text, charts and pictures."""
+
+
+class Client:
+    """Speaks Streamlit's protocol and draws nothing, so that a whole class fits on one machine."""
+
+    def __init__(self, server: Server) -> None:
+        self.socket = connect(
+            f"ws://{server.address}/_stcore/stream", max_size=None, proxy=None, open_timeout=60
+        )
+        self._page_hashes: dict[str, str] = {}
+        self._cached: dict[str, ForwardMsg] = {}
+
+    def close(self) -> None:
+        self.socket.close()
+
+    def ask(self, page: str, params: Params) -> Answer:
+        request = BackMsg()
+        request.rerun_script.page_name = page
+        request.rerun_script.page_script_hash = self._page_hashes.get(page, "")
+        request.rerun_script.query_string = urlencode(params, doseq=True)
+        request.rerun_script.cached_message_hashes.extend(self._cached)
+        start, size, elements, cached = time.perf_counter(), 0, {}, {}
+        self.socket.send(request.SerializeToString())
+        while True:
+            received = self.socket.recv(PATIENCE)
+            assert isinstance(received, bytes)
+            size += len(received)
+            message = ForwardMsg.FromString(received)
+            place = tuple(message.metadata.delta_path)
+            if message.ref_hash or message.metadata.cacheable:
+                message = self._cached[message.ref_hash] if message.ref_hash else message
+                cached[message.hash] = message
+            if message.HasField("navigation"):
+                self._page_hashes = {
+                    it.url_pathname: it.page_script_hash for it in message.navigation.app_pages
+                }
+            elif message.delta.HasField("new_element"):
+                elements[place] = message.delta.new_element
+            elif (
+                message.HasField("script_finished")
+                and message.script_finished != message.FINISHED_EARLY_FOR_RERUN
+            ):
+                break
+        self._cached = cached  # like a browser, it is not sent again what is large and unchanged
+        return _answer(time.perf_counter() - start, size, [elements[place] for place in sorted(elements)])
+
+
+def _answer(seconds: float, size: int, elements: list[Any]) -> Answer:
+    errors = [it.exception.message for it in elements if it.HasField("exception")]
+    errors += [it.alert.body for it in elements if it.alert.format == Alert.ERROR]
+    shown = (
+        it.html.body + it.markdown.body + it.plotly_chart.spec + it.bidi_component.json for it in elements
+    )
+    return Answer(seconds, size / 1000, tuple(errors), hashlib.sha256("".join(shown).encode()).hexdigest())
+
+
+# Resolves, with the milliseconds taken, in the first frame after the next run has ended.
+_VISIT = """(url) => new Promise((resolve) => {
+  const app = document.querySelector("[data-test-script-state]"), start = performance.now();
+  new MutationObserver((_, observer) => {
+    if (app.dataset.testScriptState !== "notRunning") return;
+    observer.disconnect();
+    requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
+  }).observe(app, { attributeFilter: ["data-test-script-state"] });
+  history.pushState({}, "", url);
+  dispatchEvent(new PopStateEvent("popstate"));
+})"""
+
+
+class Tab:
+    """A page in Chromium."""
+
+    def __init__(self, browser: Any) -> None:
+        self.page = browser.new_page(viewport={"width": 1440, "height": 900})
+
+    def open(self, server: Server) -> None:
+        """Wait until the first page is drawn, down to its last chart."""
+        self.page.goto(f"http://{server.address}")
+        self.page.locator(".st-key-all-channels .point").first.wait_for(timeout=PATIENCE * 1000)
+
+    def seconds(self, page: str, params: Params) -> float:
+        return self.page.evaluate(_VISIT, f"/{page}?{urlencode(params, doseq=True)}") / 1000
+
+
+@contextmanager
+def chromium() -> Iterator[Any]:
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("google-chrome")
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])

@@ -1,0 +1,211 @@
+"""The shell's parts, without a browser."""
+
+import base64
+import io
+import itertools
+import threading
+import warnings
+import weakref
+from pathlib import Path
+
+import numpy as np
+import plotly.graph_objects as go
+import pytest
+from PIL import Image
+from streamlit.testing.v1 import AppTest
+
+from dashboard import jobs, look, navigation, notes, pixels, registry, server, words
+from malcom import MalcomError, MalcomWarning
+from malcom.detectors import DETECTORS
+
+
+def test_a_key_has_one_job_and_a_failed_one_can_be_tried_again():
+    release, starts = threading.Event(), []
+
+    def work(report):
+        starts.append(1)
+        release.wait(10)
+        if len(starts) == 1:
+            raise MalcomError("No luck.")
+        return "done"
+
+    first = jobs.start("one key", "Work", work)
+    assert jobs.start("one key", "Work", work) is first
+    release.set()
+    with pytest.raises(MalcomError, match="No luck"):
+        jobs.wait(first)
+    assert [jobs.run("one key", "Work", work) for _ in range(2)] == ["done", "done"]
+    assert len(starts) == 2
+
+
+def test_the_time_left_follows_the_pace_of_the_present_step(monkeypatch):
+    job = jobs.Job("key", "Work", lambda report: None, keep=False)
+    for now, step in [(0, ("Reading", 0, 10)), (500, ("Scoring", 0, 400)), (510, ("Scoring", 100, 400))]:
+        monkeypatch.setattr(jobs.time, "monotonic", lambda now=now: now)
+        job._report(*step)
+    assert job.status() == (0.25, "**Work** · Scoring: 100 of 400 · about 30 s left")
+
+
+def test_read_only_refuses_long_work_only(monkeypatch):
+    monkeypatch.setattr(server.settings, "read_only", True)
+    with pytest.raises(MalcomError, match="read-only"):
+        jobs.start("long", "Work", lambda report: 1)
+    assert jobs.run("short", "Work", lambda report: 1, long=False, keep=False) == 1
+
+
+def test_a_warning_reaches_only_the_thread_that_caused_it():
+    both_listen, heard = threading.Barrier(2), {"a": [], "b": []}
+
+    def visit(name):
+        with notes.collecting(heard[name].append):
+            both_listen.wait(10)
+            warnings.warn(f"for {name}", MalcomWarning, stacklevel=1)
+            both_listen.wait(10)
+
+    threads = [threading.Thread(target=visit, args=(name,)) for name in heard]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert heard == {"a": ["for a"], "b": ["for b"]}
+
+
+def test_switching_references_frees_the_old_ones():
+    entry = registry.entry_for("mnist")
+    try:
+        opened = [weakref.ref(registry.open_entry(entry, reference)) for reference in range(8)]
+        assert sum(pair() is not None for pair in opened) == registry.MAX_OPEN - 1  # and the pair itself
+        assert registry.open_entry(entry, 7) is opened[-1]()
+    finally:
+        registry.clear()
+
+
+def own_pair_page():
+    import streamlit as st
+
+    from dashboard import registry, url
+    from malcom.paths import assets_folder
+
+    if url.get("add"):
+        registry.add_own(assets_folder() / "mnist.toml")
+    st.text(" ".join(id_ for id_ in registry.visitors_entries(url.get("pair")) if id_.startswith("own-")))
+
+
+@pytest.mark.parametrize("exposed", [False, True])
+def test_only_on_the_users_own_machine_does_a_link_reopen_their_pair(monkeypatch, exposed):
+    def visit(**params):
+        app = AppTest.from_function(own_pair_page, default_timeout=60)
+        app.query_params.update(params)
+        return app.run().text[0].value
+
+    monkeypatch.setattr(server.Settings, "exposed", exposed)
+    id_ = visit(add="1")
+    assert id_.startswith("own-") and visit() == ""
+    assert visit(pair=id_) == ("" if exposed else id_)
+
+
+def widgets_page():
+    import streamlit as st
+
+    from dashboard import url
+
+    st.session_state["values"] = (
+        url.select("One", "one", {"a": "Same", "b": "Same"}, clears=("rate",)),
+        url.multiselect("Some", "some", [1, 2, 3], [2], kind="multiselect"),
+        url.number("Rate", "rate", 0.0, 1.0, 0.5),
+        url.toggle("On", "on"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("params", "expected"),
+    [
+        ({}, ("a", [2], 0.5, False)),
+        ({"one": "b", "some": ["3", "1"], "rate": "0.25", "on": "1"}, ("b", [1, 3], 0.25, True)),
+        ({"one": "Same", "some": "9", "rate": "nan", "on": "yes"}, ("a", [2], 0.5, False)),
+        ({"some": "", "rate": "2"}, ("a", [], 0.5, False)),
+    ],
+)
+def test_widgets_show_what_the_url_says_or_their_default(params, expected):
+    app = AppTest.from_function(widgets_page, default_timeout=60)
+    app.query_params.update(params)
+    assert app.run().session_state["values"] == expected
+    assert app.selectbox[0].options == ["Same", "Same (2)"]
+
+
+def test_a_change_goes_into_the_url_and_clears_what_depends_on_it():
+    app = AppTest.from_function(widgets_page, default_timeout=60)
+    app.query_params["rate"] = "0.25"
+    app.run().selectbox[0].set_value("b").run()
+    assert app.session_state["values"] == ("b", [2], 0.5, False)
+    assert list(app.query_params) == ["one"] and app.slider[0].value == 0.5
+
+
+def test_every_page_in_the_menu_exists():
+    folder = Path(navigation.__file__).with_name("views")
+    assert {view.module for view in navigation.VIEWS.values()} <= {file.stem for file in folder.glob("*.py")}
+
+
+# Machado, Oliveira and Fernandes (2009), on linear RGB.
+VISION = {
+    "usual": np.eye(3),
+    "protanopia": [[0.152, 1.053, -0.205], [0.115, 0.786, 0.099], [-0.004, -0.048, 1.052]],
+    "deuteranopia": [[0.367, 0.861, -0.228], [0.280, 0.673, 0.047], [-0.012, 0.043, 0.969]],
+}
+
+
+def cielab(colour, vision):
+    shares = np.array(look.rgb(colour)) / 255
+    linear = np.clip(
+        np.array(vision) @ np.where(shares > 0.04, ((shares + 0.055) / 1.055) ** 2.4, shares / 12.92), 0, 1
+    )
+    x, y, z = np.cbrt(
+        np.array([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]]) @ linear
+    )
+    return np.array([116 * y - 16, 500 * (x - y), 200 * (y - z)])
+
+
+@pytest.mark.parametrize("vision", VISION)
+def test_colours_stay_apart_for_colour_blind_readers(vision):
+    assert set(look.DETECTOR_COLOURS) == set(look.DETECTOR_TITLES) == set(DETECTORS)
+    for palette in (look.DETECTOR_COLOURS.values(), look.SYMBOL_COLOURS, (look.IN_COLOUR, look.OOD_COLOUR)):
+        for pair in itertools.combinations(palette, 2):
+            first, second = (cielab(colour, VISION[vision]) for colour in pair)
+            assert np.linalg.norm(first - second) > 15, pair
+
+
+def test_the_shared_layout_keeps_a_figures_own():
+    figure = go.Figure(layout={"xaxis": {"range": [0, 2]}, "yaxis2": {"title": "Kept"}})
+    layout = look.styled(figure, height=200, x="Across", margin_t=3).layout
+    assert (layout.xaxis.range, layout.xaxis.title.text, layout.yaxis2.title.text) == (
+        (0, 2),
+        "Across",
+        "Kept",
+    )
+    assert (layout.height, layout.margin.t, layout.margin.l, layout.yaxis2.gridcolor) == (
+        200,
+        3,
+        8,
+        look.GRID,
+    )
+
+
+@pytest.mark.parametrize("colours", [1, 7, 256, 2000])
+def test_pictures_arrive_unchanged(colours):
+    random = np.random.default_rng(colours)
+    image = random.integers(0, 256, (colours, 3), dtype=np.uint8)[random.integers(0, colours, (60, 70))]
+    decoded = Image.open(io.BytesIO(base64.b64decode(pixels.png_url(image).split(",")[1])))
+    assert np.array_equal(decoded.convert("RGB"), image)
+
+
+def test_shrinking_averages_and_a_sprite_goes_row_by_row():
+    assert pixels.shrink(np.arange(5.0).reshape(1, 1, 5), 3).tolist() == [[[0.5, 2.5, 4.0]]]
+    sheet, columns, rows = pixels.sprite(np.arange(5).reshape(5, 1, 1, 1))
+    assert (columns, rows, sheet[..., 0].tolist()) == (3, 2, [[0, 1, 2], [3, 4, 4]])
+
+
+def test_a_verdict_in_words():
+    assert words.verdict(0.004) == "Out of distribution: more unusual than 99.6% of normal images."
+    assert words.verdict(0.05).startswith("Out") and words.verdict(0.051).startswith("Looks normal")
+    assert words.percent(0.99999) == "99.9%"
+    assert [words.p_value(p) for p in (0.0499, 0.05, 0.0501)] == ["0.050", "0.050", "0.051"]
