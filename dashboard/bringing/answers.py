@@ -1,0 +1,188 @@
+"""From the answers on *Your model* to a pair file."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from malcom.data import downloads, generated
+from malcom.data.locations import resolve
+from malcom.data.sources import open_images
+from malcom.data.splits import demanded_split
+from malcom.data.uploads import UploadFolder, safe_name
+from malcom.errors import MalcomError
+from malcom.networks.architectures import is_builtin
+from malcom.pair_file import PairFile, parse_pair_file, read_pair_file
+
+Given = str | Sequence[tuple[str, bytes]]
+"""A typed path, or uploads as (name, content). Empty if nothing was given."""
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "ImageNet": {"size": 224, "resize": 256, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+    "CIFAR-10": {"size": 32, "mean": (0.4914, 0.4822, 0.4465), "std": (0.247, 0.2435, 0.2616)},
+    "CIFAR-100": {"size": 32, "mean": (0.5071, 0.4865, 0.4409), "std": (0.2673, 0.2564, 0.2762)},
+    "MNIST": {"size": 28, "mean": (0.1307,), "std": (0.3081,)},
+    "Fashion-MNIST": {"size": 28, "mean": (0.286,), "std": (0.353,)},
+}
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+NO_PATHS = "This dashboard is shared, so it reads no paths on its own machine. Upload the files instead."
+
+
+@dataclass(frozen=True)
+class Answers:
+    architecture: str
+    train: Given
+    weights: Given = ""
+    test: Given = ""
+    ood: Given = ""
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    """Empty leaves it to the pretrained weights or, with a checkpoint, to `likely_preset`."""
+    classes: str = ""
+    name: str = ""
+
+
+def likely_preset(architecture: str) -> str:
+    return "CIFAR-10" if is_builtin(architecture.strip()) else "ImageNet"
+
+
+def typed_preprocessing(texts: dict[str, str]) -> dict[str, Any]:
+    """Settings from text boxes, where people paste such things as `224x224` and `(0.5, 0.5, 0.5)`."""
+    settings: dict[str, Any] = {}
+    for key, text in texts.items():
+        whole = key in ("size", "resize")
+        parts = [part for part in re.split(r"[\s,;()\[\]]+|(?<=\d)\s*[x×]", text) if part]
+        try:
+            numbers = [int(part) if whole else float(part) for part in parts]
+        except ValueError:
+            kind = "whole numbers" if whole else "numbers with a decimal point"
+            raise MalcomError(f"The {key} must be {kind}, not {text.strip()!r}.") from None
+        if numbers:
+            settings[key] = numbers[0] if len(numbers) == 1 else numbers
+    return settings
+
+
+def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed: bool) -> PairFile:
+    """Uploads go into `folder`, which the pair file then lies in."""
+    architecture = answers.architecture.strip()
+    if not architecture:
+        raise MalcomError("Choose an architecture, or type its name.")
+    weights, train, test, ood = (
+        _source(role, getattr(answers, role), folder, paths_allowed)
+        for role in ("weights", "train", "test", "ood")
+    )
+    if train is None:
+        raise MalcomError("Add the training images: they show the detector what is normal.")
+    if weights is None and is_builtin(architecture):
+        raise MalcomError(f"{architecture} has no pretrained weights. Add your checkpoint.")
+    guess = PRESETS[likely_preset(architecture)] if weights else {}
+    separator = "\n" if "\n" in answers.classes.strip() else ","
+    file = PairFile(
+        name=answers.name.strip() or f"{_title(train)} · {architecture.rpartition(':')[2]}",
+        folder=folder.path,
+        architecture=architecture,
+        weights=weights,
+        preprocessing=answers.preprocessing or guess,
+        train=train,
+        test=test or _own_test_split(train, folder),
+        far={_ood_title(ood): ood} if ood else {},
+        classes=tuple(filter(None, map(str.strip, answers.classes.split(separator)))) or None,
+    )
+    return parse_pair_file(file.to_toml(), folder.path, "The form")  # the same checks as for any pair file
+
+
+def pair_file_from_given(given: Given, folder: UploadFolder, paths_allowed: bool) -> PairFile:
+    """A pair file by its path, or the one among some uploads."""
+    if isinstance(given, str) and (path := _source("pair", given, folder, paths_allowed)):
+        return read_pair_file(path)
+    names = [] if isinstance(given, str) else [folder.add(*upload) for upload in given]
+    found = [name for name in names if name.lower().endswith(".toml") and Path(name).name != "pyproject.toml"]
+    if len(found) != 1:
+        seen = f" There are {len(found)}: {', '.join(found[:5])}." if found else ""
+        raise MalcomError(f"Add one pair file, ending in .toml.{seen}")
+    file = read_pair_file(folder.path / found[0])
+    taken: dict[str, str] = {}
+
+    def among_uploads(source: str) -> str:
+        wanted = demanded_split(source)[0]
+        path = resolve(wanted, file.folder)
+        if os.path.exists(path) if paths_allowed or folder.holds(path) else False:  # noqa: PTH110
+            return source
+        stand_in = _namesake(PurePosixPath(wanted).name, names)
+        if stand_in is None or taken.setdefault(stand_in, wanted) != wanted:
+            raise MalcomError(f"{found[0]} names {wanted}, which is not among the uploads.")
+        return Path(os.path.relpath(folder.path / stand_in, file.folder)).as_posix() + source[len(wanted) :]
+
+    return with_paths(file, among_uploads)
+
+
+def is_path(source: str) -> bool:
+    return not source.startswith((generated.PREFIX, downloads.PREFIX))
+
+
+def with_paths(file: PairFile, change: Callable[[str], str]) -> PairFile:
+    """The same pair file with every path changed."""
+
+    def changed(source: str) -> str:
+        return change(source) if is_path(source) else source
+
+    return replace(
+        file,
+        weights=file.weights and change(file.weights),
+        train=changed(file.train),
+        test=file.test and changed(file.test),
+        calibration=file.calibration and changed(file.calibration),
+        near={name: changed(source) for name, source in file.near.items()},
+        far={name: changed(source) for name, source in file.far.items()},
+    )
+
+
+def _source(role: str, given: Given, folder: UploadFolder, paths_allowed: bool) -> str | None:
+    if isinstance(given, str):
+        text = given.strip().strip("\"'")  # as "Copy as path" gives it
+        if text and not paths_allowed:
+            raise MalcomError(NO_PATHS)
+        return (resolve(text).absolute().as_posix() if is_path(text) else text) if text else None
+    if not given:
+        return None
+    tops = {safe_name(name).parts[0] for name, _ in given}
+    top = tops.pop()
+    # Several files, or a name that an earlier answer has taken, get a folder of their own.
+    home = f"{role}-files" if tops or (folder.path / top).exists() else ""
+    for name, content in given:
+        folder.add(f"{home}/{name}", content)
+    return home if tops else str(PurePosixPath(home, top))
+
+
+def _own_test_split(train: str, folder: UploadFolder) -> str | None:
+    """A folder of `train/` and `test/`, CIFAR's archive and the like bring their test images along."""
+    if not is_path(train) or demanded_split(train)[1]:
+        return None
+    for source in (f"{train}#test", f"{train}#val"):
+        try:
+            confine = None if Path(train).is_absolute() else folder.path
+            for split in (f"{train}#train", source):
+                open_images(split, folder.path, confine=confine)
+        except MalcomError:
+            continue
+        return source
+    return None
+
+
+def _namesake(name: str, uploads: list[str]) -> str | None:
+    """The one upload of this name, or an archive of it: a browser sends files without their folders."""
+    wanted = {name, *(name + suffix for suffix in ARCHIVE_SUFFIXES)}
+    places = {place for upload in map(PurePosixPath, uploads) for place in (upload, *upload.parents[:-1])}
+    found = [str(place) for place in places if place.name in wanted]
+    return found[0] if len(found) == 1 else None
+
+
+def _title(source: str) -> str:
+    name = PurePosixPath(source.removeprefix(downloads.PREFIX).removeprefix(generated.PREFIX)).name
+    return re.sub(r"(\.tar)?\.[A-Za-z]\w{0,6}$", "", name) or name or "Images"
+
+
+def _ood_title(source: str) -> str:
+    title = _title(source)
+    return f"OOD {title}" if title.lower() in ("train", "test", "calibration") else title

@@ -1,0 +1,174 @@
+"""A visitor's own pair, from the first check to the files that they take home."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from dashboard import notes
+from dashboard.bringing.answers import (
+    Answers,
+    Given,
+    is_path,
+    likely_preset,
+    pair_file_from_answers,
+    pair_file_from_given,
+    with_paths,
+)
+from malcom.data import downloads
+from malcom.data.locations import resolve
+from malcom.data.sources import open_images
+from malcom.data.uploads import UploadedSet, UploadFolder
+from malcom.errors import MalcomError
+from malcom.networks.loading import names_code
+from malcom.origin import Origin
+from malcom.pair_file import PairFile
+from malcom.pairs import Pair, open_pair
+from malcom.pairs.preview import Preview, prepare_with_one_count, preview
+from malcom.paths import cache_folder, data_folder
+from malcom.progress import Progress, silent
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A pair that has been checked, but not fitted."""
+
+    file: PairFile
+    """As its owner can use it: uploads go by their names, and all else by its full path."""
+    pair: Pair
+    preview: Preview
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Takeaway:
+    file: PairFile
+    detector: bytes
+
+    @property
+    def stem(self) -> str:
+        """A file name that needs no quotes in a command."""
+        return re.sub(r"[\W_]+", "-", self.file.name.lower()).strip("-")[:60] or "pair"
+
+    @property
+    def uploaded(self) -> list[str]:
+        """What must lie beside the pair file."""
+        paths: list[str] = []
+        with_paths(self.file, lambda path: paths.append(path) or path)  # type: ignore[func-returns-value]
+        relative = (re.sub(r"#\w+$", "", path) for path in paths if not Path(path).is_absolute())
+        return list(dict.fromkeys(relative))
+
+
+def check(request: Answers | Given, *, shared: bool, device: str, progress: Progress = silent) -> Draft:
+    """Open what the form describes, or a given pair file. On a `shared` server only uploads are read."""
+    folder = UploadFolder()
+    try:
+        with _messages(folder, shared) as warnings:
+            if isinstance(request, Answers):
+                file = pair_file_from_answers(request, folder, not shared)
+                if request.weights and not request.preprocessing:
+                    warnings.append(
+                        "A checkpoint does not say how its images were prepared, so the usual "
+                        f"preprocessing for {likely_preset(file.architecture)} is assumed."
+                    )
+            else:
+                file = pair_file_from_given(request, folder, not shared)
+            try:
+                pair = _open(file, folder, shared, device, progress)
+            except MalcomError as error:
+                if isinstance(request, Answers) and "mean and std" in str(error):
+                    raise MalcomError(f"{error} Choose another preprocessing.") from None
+                raise
+            seen = preview(pair, progress)
+    except BaseException:
+        folder.remove()
+        raise
+
+    def portable(source: str) -> str:
+        path = resolve(source, file.folder)
+        return source if folder.holds(path) else path.absolute().as_posix()
+
+    return Draft(with_paths(file, portable), pair, seen, warnings)
+
+
+def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: Progress = silent) -> Draft:
+    """With other taps (none means the automatic ones) or another number of fitting images."""
+    file = replace(draft.file, layers=tuple(layers) or None, fit_size=fit_size)
+    with notes.collecting(lambda _: None):  # the pair keeps its own notes
+        definition = replace(draft.pair.definition, layers=file.layers)
+        pair = Pair(definition, replace(draft.pair.settings, fit_size=fit_size))
+        return replace(draft, file=file, pair=pair, preview=preview(pair, progress))
+
+
+def fit(draft: Draft, progress: Progress = silent) -> Takeaway:
+    pair, file = draft.pair, draft.file
+    with notes.collecting(lambda _: None):
+        prepare_with_one_count(pair, progress)
+        progress("Fitting and calibrating the detector", 0, 0)
+        detector = pair.detector()
+        pair.accuracy()
+    detector.origin_ = _Beside(file.architecture, Path(), Path(file.weights) if file.weights else None)
+    with tempfile.TemporaryDirectory() as scratch:
+        detector.save(saved := Path(scratch, "detector.safetensors"))
+        return Takeaway(file, saved.read_bytes())
+
+
+class _Beside(Origin):
+    """Sends a detector to look for its checkpoint beside itself, rather than in the upload folder."""
+
+    def to_dict(self, beside: Path) -> dict[str, Any]:
+        place = "absolute" if self.weights and self.weights.is_absolute() else "relative"
+        weights = self.weights and {place: self.weights.as_posix()}
+        return {"architecture": self.architecture, "folder": {"relative": "."}, "weights": weights}
+
+
+def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progress: Progress) -> Pair:
+    if names_code(file.architecture):
+        raise MalcomError(
+            f"{file.architecture} is Python code, and nothing entered in a browser is ever run. If you trust "
+            "it, name it in a pair file and start the dashboard on that: malcom my-pair.toml"
+        )
+    confine = folder.path if shared else None
+
+    def opened(source: str | None, split: str = "test") -> Any:
+        if source and (needed := downloads.missing(source)):
+            raise MalcomError(
+                f"{needed.title} is not on this machine yet. `malcom fit PAIR --download` fetches it."
+            )
+        if source is None or not is_path(source):
+            return source
+        progress(f"Reading {Path(source).name}", 0, 0)
+        return UploadedSet(open_images(source, file.folder, split=split, confine=confine), folder)
+
+    sets = {
+        "train": opened(file.train, "train"),
+        "test": opened(file.test),
+        "calibration": opened(file.calibration, "validation"),
+        "near": {name: opened(source) for name, source in file.near.items()},
+        "far": {name: opened(source) for name, source in file.far.items()},
+    }
+    progress("Loading the network" if file.weights else "Fetching the pretrained network", 0, 0)
+    pair = open_pair(file, device=device, allow_code=False, confine=confine)
+    return Pair(replace(pair.definition, **sets), pair.settings)
+
+
+@contextmanager
+def _messages(folder: UploadFolder, shared: bool) -> Iterator[list[str]]:
+    """Gather warnings, and keep the server's folders out of them and out of errors."""
+
+    def discreet(text: str) -> str:
+        text = folder.unnamed(text)
+        for private in (cache_folder(), data_folder(), Path.home()) if shared else ():
+            if private.name:
+                text = text.replace(str(private), "…")
+        return text
+
+    warnings: list[str] = []
+    try:
+        with notes.collecting(lambda text: warnings.append(discreet(text))):
+            yield warnings
+    except MalcomError as error:
+        raise MalcomError(discreet(str(error))) from None

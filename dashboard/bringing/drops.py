@@ -1,0 +1,88 @@
+"""Pictures dropped on *Try an image*. They are read and scored by the code behind `malcom score`."""
+
+import io
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from dashboard import notes, pixels
+from malcom.data.images import read_image
+from malcom.data.sources import open_files
+from malcom.data.uploads import UploadedSet, UploadFolder, safe_name
+from malcom.errors import MalcomError
+from malcom.features import FeatureTable
+from malcom.features.inputs import SetSource
+from malcom.pairs import Pair
+from malcom.progress import Progress, silent
+
+THUMBNAIL = 40
+THUMBNAIL_BATCH = 16
+EXAMPLES_OF_A_KIND = 3
+
+
+@dataclass(frozen=True)
+class Scored:
+    table: FeatureTable
+    thumbnails: list[str]
+    """A data URL for each row."""
+
+
+class Drop:
+    """Files that arrived together."""
+
+    def __init__(self, files: Iterable[tuple[str, bytes]], limit: int) -> None:
+        folder = UploadFolder()
+        paths = [folder.path / folder.add(safe_name(name).name, content) for name, content in files]
+        with folder.unnamed_in_errors(), notes.collecting(lambda _: None):  # warnings about labels
+            self.images = UploadedSet(open_files(paths, confine=folder.path), folder)
+        if len(self.images) > limit:
+            folder.remove()
+            raise MalcomError(
+                f"These files hold {len(self.images):,} images, and this page takes {limit:,} at a time. "
+                "For more, use `malcom score`."
+            )
+        self.scored: dict[Hashable, Scored] = {}
+
+    def score(self, pair: Pair, key: Hashable, progress: Progress = silent) -> Scored:
+        """Only the last result is kept, under `key`."""
+        table = pair.extractor().table(SetSource(self.images, pair.preprocessing), progress, "Pictures")
+        thumbnails: list[str] = []
+        for start in range(0, len(table), THUMBNAIL_BATCH):
+            progress("Thumbnails", start, len(table))
+            batch = self.images.read(table.indices[start : start + THUMBNAIL_BATCH], pair.preprocessing)
+            thumbnails += map(pixels.png_url, pixels.shrink(batch.pixels, THUMBNAIL))
+        scored = Scored(table, thumbnails)
+        self.scored = {key: scored}
+        return scored
+
+    def seen(self, pair: Pair, index: int) -> np.ndarray:
+        """(H, W, C): the picture as the network sees it."""
+        return self.images.read([index], pair.preprocessing).pixels[0]
+
+    def original(self, pair: Pair, index: int) -> Image.Image:
+        """The whole picture if it came as a file of its own, or else what the network sees of it."""
+        folder, name = self.images.folder.path, self.images.name(index)
+        if any(path.name == name for path in folder.iterdir()):
+            return read_image(
+                folder / name, name, max(pair.preprocessing.resize or 0, *pair.preprocessing.size)
+            )
+        return _picture(self.seen(pair, index))
+
+
+def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
+    """A few OOD and a few test images, drawn at random and not for their verdicts."""
+    files = []
+    for name, title in ((ood, safe_name(ood).name), ("test", "Normal test image")):
+        images = pair.images(name)
+        drawn = np.random.default_rng(seed).permutation(len(images))[:EXAMPLES_OF_A_KIND]
+        batch = images.read(drawn, pair.preprocessing)
+        for index, seen in zip(batch.indices, batch.pixels, strict=True):
+            _picture(seen).save(content := io.BytesIO(), "PNG")
+            files.append((f"{title} {index}.png", content.getvalue()))
+    return files
+
+
+def _picture(seen: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels.as_bytes(seen[..., 0] if seen.shape[-1] == 1 else seen))

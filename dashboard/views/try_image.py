@@ -1,0 +1,280 @@
+"""Try an image: drop in pictures, and get a verdict on each."""
+
+import html
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from dashboard import jobs, look, navigation, pixels, selection, server, ui, uploads, url, words
+from dashboard.bringing.drops import Drop, Scored, example_files
+from dashboard.selection import Selection
+from malcom import inspection
+from malcom.detectors import DEFAULT_DETECTOR, Detector
+from malcom.detectors.verdicts import verdict_table
+from malcom.errors import MalcomError
+from malcom.progress import Progress
+from malcom.text import csv_text
+
+STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+MAX_IMAGES = 2000
+MAX_IN_A_CLASSROOM = 200
+SHARED_MEGABYTES = 200
+MAX_DROPS = 50
+MAX_NAMED = 20
+ROW_HEIGHT = 40
+ROWS_SHOWN = 8
+PICTURE_SIDE = 320
+CSV_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
+
+
+@dataclass
+class Tray:
+    """What a visitor has dropped, newest first. It outlives the upload box, which empties between pages."""
+
+    drops: list[Drop] = field(default_factory=list)
+    version: int = 0
+    """Part of widgets' keys, so that a new drop empties the box and the table's selection."""
+    refusal: str = ""
+    chosen: tuple[Drop, int] | None = None
+
+    def add(self, files: list[tuple[str, bytes]]) -> None:
+        limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
+        self.version, self.refusal, self.chosen = self.version + 1, "", None
+        try:
+            self.drops.insert(0, Drop(files, limit))
+        except MalcomError as error:
+            self.refusal = str(error)
+        while len(self.drops) > MAX_DROPS or sum(len(drop.images) for drop in self.drops) > limit:
+            self.drops.pop()
+            self.refusal = "The oldest pictures were taken off the list to make room."
+
+    def clear(self) -> None:
+        self.drops, self.version, self.refusal, self.chosen = [], self.version + 1, "", None
+        uploads.kept().clear()
+
+
+def render() -> None:
+    st.html(f"<style>{STYLE}</style>")
+    ui.title("Try an image", "Drop in pictures, and see whether the network has met their like before.")
+    picked = selection.current()
+    picked.prepare()
+    tray: Tray = st.session_state.setdefault("tray", Tray())
+    name = _inbox(picked, tray)
+    if tray.refusal:
+        st.warning(words.markdown(tray.refusal), icon=":material/warning:")
+    if not tray.drops:
+        _what_is_normal(picked)
+        return
+
+    def work(report: Progress) -> tuple[Detector, list[Scored]]:
+        scored = [
+            drop.scored.get(picked.key) or drop.score(picked.pair, picked.key, report) for drop in drops
+        ]
+        report("Fitting the detector", 0, 0)
+        return inspection.calibrated(picked.pair, name), scored
+
+    drops = list(tray.drops)
+    detector, scored = jobs.run(("try", picked.key, name, *drops), "Scoring", work, keep=False, long=False)
+    _name_unreadable([message for each in scored for message in each.table.skipped])
+    frames = [_verdicts(detector, *both) for both in zip(drops, scored, strict=True) if len(both[1].table)]
+    if not frames:
+        return
+    frame = pd.concat(frames, ignore_index=True)
+    places = list(zip(frame["drop"], frame["index"], strict=True))
+    row = frame.iloc[places.index(tray.chosen) if tray.chosen in places else 0]
+
+    with st.container(key="results", horizontal=True, gap="medium"):
+        with st.container(key="card", border=True, gap="small"):
+            link = _card(picked, detector, row)
+        with st.container(key="list", gap="xsmall"):
+            _table(picked, tray, detector, frame)
+    if url.toggle("Show why", "why", help="Splits this picture's score into layers and channels."):
+        from dashboard.views.explanation import explain
+
+        seen = row["drop"].seen(picked.pair, row["index"])
+        explain(picked, seen, name, name=row["path"], link=link, rate=detector.false_alarm_rate_)
+
+
+def _inbox(picked: Selection, tray: Tray) -> str:
+    key = f"pictures-{tray.version}"
+
+    def dropped() -> None:
+        if files := st.session_state[key]:
+            tray.add([(file.name, file.getvalue()) for file in files])
+
+    with st.container(key="inbox", horizontal=True, vertical_alignment="bottom"):
+        st.file_uploader(
+            "Your pictures: JPEG, PNG and the like, or a zip of them",
+            accept_multiple_files=True,
+            key=key,
+            on_change=dropped,
+            max_upload_size=SHARED_MEGABYTES if server.settings.exposed else None,
+        )
+        with st.container(width=210, gap="xsmall"):
+            name = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR)
+            if st.button(
+                "Try some examples",
+                icon=":material/casino:",
+                width="stretch",
+                type="secondary" if tray.drops else "primary",
+            ):
+                tray.add(example_files(picked.pair, picked.ood, tray.version))
+                st.rerun()
+    return name
+
+
+def _what_is_normal(picked: Selection) -> None:
+    pair = picked.pair
+
+    def sample() -> list[str]:
+        indices = pair.features("train").indices
+        some = pair.pixels("train", indices[:: max(1, len(indices) // 12)][:12])
+        return [pixels.png_url(each) for each in pixels.shrink(some, 128)]
+
+    st.subheader("What counts as normal here")
+    tiles = (
+        f'<img class="crisp" alt="A fitting image" src="{s}">' for s in picked.remember("normal", sample)
+    )
+    st.html(f'<div class="normal-images">{"".join(tiles)}</div>')
+    height, width = pair.preprocessing.size
+    colour = "grey" if pair.preprocessing.channels == 1 else "colour"
+    ui.caption(
+        f"Some of the images that the detectors of {pair.name} were fitted on. Yours will be cut to the same "
+        f"{height}×{width} {colour} pixels and judged against these."
+    )
+    if not server.settings.read_only:
+        navigation.link("your-model", "Use your own network and images", icon=":material/network_node:")
+
+
+def _verdicts(detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
+    table = scored.table
+    return verdict_table(detector, drop.images, table).assign(
+        drop=drop, index=table.indices, sure=table.probabilities.max(axis=1), picture=scored.thumbnails
+    )
+
+
+def _name_unreadable(messages: list[str]) -> None:
+    if len(messages) == 1:
+        st.warning(f"**Left out:** {words.markdown(messages[0])}", icon=":material/broken_image:")
+    elif messages:
+        lines = [f"- {words.markdown(message)}" for message in messages[:MAX_NAMED]]
+        lines += [f"- and {len(messages) - MAX_NAMED:,} more"] * (len(messages) > MAX_NAMED)
+        heading = f"**Left out: {len(messages):,} files that could not be read.**"
+        st.warning("\n".join([heading, *lines]), icon=":material/broken_image:")
+
+
+def _keep(picked: Selection, row: pd.Series) -> dict[str, object]:
+    """Hand a picture to the other pages, and return what names it in a link."""
+    return {
+        "set": uploads.SET,
+        "image": uploads.keep(row["path"], row["drop"].original(picked.pair, row["index"])),
+    }
+
+
+def _card(picked: Selection, detector: Detector, row: pd.Series) -> dict[str, object]:
+    link = _keep(picked, row)
+    whole = uploads.kept()[str(link["image"])].image
+    seen = picked.pair.preprocessing.fit_image(whole)
+    pictures = {"As the network sees it": (pixels.png_url(seen), max(seen.shape) < PICTURE_SIDE / 2)}
+    if whole.size != seen.shape[1::-1]:
+        small = whole.copy()
+        small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+        pictures = {
+            "Your picture": (pixels.png_url(np.asarray(small)), max(small.size) < PICTURE_SIDE / 2)
+        } | pictures
+    figures = "".join(
+        f'<figure><img class="{"crisp" * crisp}" alt="{title}" src="{source}">'
+        f"<figcaption>{title}</figcaption></figure>"
+        for title, (source, crisp) in pictures.items()
+    )
+    kind, verdict = ("ood", "Out of distribution") if row["ood"] else ("normal", "Looks normal")
+    st.html(
+        f'<div class="verdict-card" role="status"><p class="name">{html.escape(row["path"])}</p>'
+        f'<div class="pictures">{figures}</div><h2 class="{kind}">{verdict}</h2>'
+        f"<p>It is <b>{words.unusualness(row['p_value'])}</b>.</p>"
+        f"<p>The network takes it for <b>{html.escape(row['prediction'])}</b>, and is "
+        f"{words.percent(row['sure'])} sure.</p></div>"
+    )
+    asked = st.session_state.pop("leave-for-inspect", False)
+    if st.button("Open in Inspect", icon=":material/frame_inspect:", type="primary") or asked:
+        navigation.go("inspect", **link)
+    return link
+
+
+def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
+    key, rate = f"verdicts-{tray.version}", detector.false_alarm_rate_
+
+    def choose(position: int) -> None:
+        tray.chosen = (frame["drop"][position], frame["index"][position])
+
+    def selected() -> None:
+        for position, _ in st.session_state[key].selection.cells:
+            choose(position)
+
+    def opened() -> None:
+        choose(st.session_state["inspect-row"].row)
+        st.session_state["leave-for-inspect"] = True
+
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        flagged = int(frame["ood"].sum())
+        st.markdown(f"**{words.count(len(frame), 'picture')}**, {flagged:,} flagged", width="stretch")
+        st.download_button(
+            "CSV",
+            partial(_csv, frame),
+            "verdicts.csv",
+            "text/csv",
+            icon=":material/download:",
+            on_click="ignore",
+        )
+        st.button("Clear", icon=":material/delete:", on_click=tray.clear)
+    shown = frame[["picture", "path", "prediction"]].assign(
+        verdict=frame["ood"].map({True: "OOD", False: "normal"}),
+        unusual=[float(words.percent(1 - p).rstrip("%")) for p in frame["p_value"]],
+        score=frame["score"],
+        inspect=":material/frame_inspect:",
+    )
+    ood_style = f"color: {look.OOD_COLOUR}; font-weight: bold"
+    columns = st.column_config
+    st.dataframe(
+        shown.style.map(lambda verdict: ood_style if verdict == "OOD" else "", subset="verdict"),
+        key=key,
+        hide_index=True,
+        row_height=ROW_HEIGHT,
+        height="content" if len(shown) <= ROWS_SHOWN else (ROWS_SHOWN + 1) * ROW_HEIGHT,
+        on_select=selected,
+        selection_mode="single-cell",
+        column_order=["picture", "path", "verdict", "unusual", "score", "prediction", "inspect"],
+        column_config={
+            "picture": columns.ImageColumn("Picture", width=56),
+            "path": columns.TextColumn("File", width=135),
+            "verdict": columns.TextColumn("Verdict", width=60),
+            "unusual": columns.ProgressColumn(
+                "More unusual than",
+                format="%.1f%%",
+                min_value=0,
+                max_value=100,
+                width=122,
+                color=look.NEUTRAL,
+            ),
+            "score": columns.NumberColumn("Score", format="%.2f", width=62),
+            "prediction": columns.TextColumn("Taken for", width=100),
+            "inspect": columns.ButtonColumn(
+                "Inspect", width=58, type="tertiary", on_click=opened, key="inspect-row"
+            ),
+        },
+    )
+    ui.caption(
+        f"Click a row to see it, or a heading to sort. {look.DETECTOR_TITLES[detector.name]} compares each "
+        f"picture with {len(detector.calibration()):,} held-out normal images, and flags it as OOD past "
+        f"{words.percent(1 - rate)} of them. So about {rate:.0%} of normal pictures are flagged too."
+    )
+
+
+def _csv(frame: pd.DataFrame) -> str:
+    """As `malcom score --csv` writes it."""
+    rows = frame[CSV_COLUMNS].itertuples(index=False, name=None)
+    return csv_text(CSV_COLUMNS, [(*row[:-1], str(row[-1]).lower()) for row in rows])

@@ -1,0 +1,128 @@
+"""Files that came through a browser: a private folder for them, whose path no message gives away."""
+
+import os
+import re
+import shutil
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from filelock import BaseFileLock, FileLock
+
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import Batch, ImageSet
+from malcom.errors import MalcomError
+
+PREFIX = "malcom-uploads-"
+MAX_NAME_BYTES = 200
+ABANDONED_AFTER_SECONDS = 60
+UNWRITABLE = re.compile(r'[\x00-\x1f<>:"|?*]' if os.name == "nt" else r"[\x00-\x1f]")
+
+
+class UploadFolder:
+    """It is deleted when nothing refers to it any more, or when the process ends."""
+
+    def __init__(self) -> None:
+        _remove_abandoned()
+        try:
+            outer = Path(tempfile.mkdtemp(prefix=PREFIX)).resolve()
+            self.path = outer / "files"
+            self.path.mkdir()
+            in_use = FileLock(outer / "in-use", thread_local=False)
+            in_use.acquire()
+        except OSError as error:
+            raise MalcomError(f"There is nowhere to keep the uploads: {error.strerror}.") from error
+        self.remove = weakref.finalize(self, _remove, outer, in_use)
+
+    def add(self, name: str, content: bytes) -> str:
+        """Write a file, and return its name here: never outside the folder, and never another file's."""
+        wanted = stored = safe_name(name)
+        try:
+            number = 1
+            while (self.path / stored).exists():
+                number += 1
+                stored = wanted.with_stem(f"{wanted.stem} ({number})")
+            (self.path / stored).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / stored).write_bytes(content)
+        except OSError as error:
+            raise MalcomError(f"The upload {name} cannot be kept: {error.strerror}.") from error
+        return str(stored)
+
+    def holds(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self.path)
+
+    def unnamed(self, text: str) -> str:
+        """A message, with files called what their owner calls them."""
+        for spelling in (str(self.path), self.path.as_posix()):
+            text = re.sub(rf"{re.escape(spelling)}[/\\]", "", text).replace(spelling, "the uploads")
+        return text
+
+    @contextmanager
+    def unnamed_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MalcomError as error:
+            raise MalcomError(self.unnamed(str(error))) from None
+
+
+class UploadedSet(ImageSet):
+    """A set that keeps its upload folder alive, and leaves it out of names and messages."""
+
+    def __init__(self, images: ImageSet, folder: UploadFolder) -> None:
+        super().__init__(folder.unnamed(images.source), len(images))
+        self.labels, self.classes = images.labels, images.classes
+        self._images, self.folder = images, folder
+
+    def name(self, index: int) -> str:
+        return self.folder.unnamed(self._images.name(index))
+
+    def location(self, index: int) -> str:
+        return self.folder.unnamed(self._images.location(index))
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        with self.folder.unnamed_in_errors():
+            batch = self._images.read(indices, preprocessing)
+        return batch._replace(skipped=[(index, self.folder.unnamed(text)) for index, text in batch.skipped])
+
+    def _hash_images(self) -> str:
+        return self._images._hash_images()
+
+    def _hash_some(self, indices: np.ndarray) -> str:
+        return self._images._hash_some(indices)
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        return self._images._sizes(indices)
+
+
+def safe_name(name: str) -> PurePosixPath:
+    """A browser sends whatever name it likes."""
+    parts = [_shortened(UNWRITABLE.sub("_", part)) for part in re.split(r"[/\\]", name) if part.strip(". ")]
+    return PurePosixPath(*parts or ["upload"])
+
+
+def _shortened(part: str) -> str:
+    suffix = PurePosixPath(part).suffix[:12]
+    encoded = part.encode(errors="replace")
+    if len(encoded) <= MAX_NAME_BYTES:
+        return encoded.decode()
+    return encoded[:MAX_NAME_BYTES].decode(errors="ignore") + suffix
+
+
+def _remove(outer: Path, in_use: BaseFileLock) -> None:
+    in_use.release()
+    shutil.rmtree(outer, ignore_errors=True)
+
+
+def _remove_abandoned() -> None:
+    """What a killed server left. The system has freed its locks."""
+    for outer in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
+        with suppress(OSError):  # also the timeout on a folder that is in use
+            old = time.time() - outer.stat().st_mtime > ABANDONED_AFTER_SECONDS
+            if old and not outer.is_symlink() and (outer / "files").is_dir():
+                in_use = FileLock(outer / "in-use", timeout=0)
+                in_use.acquire()
+                _remove(outer, in_use)

@@ -1,0 +1,113 @@
+"""A quick look at a pair before the long work: what its network sees, how well it does, how long it takes."""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from malcom.data.labels import NO_LABEL
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.errors import MalcomError
+from malcom.features import Encoder, Extractor
+from malcom.features.encoder import SAMPLE_IMAGES
+from malcom.features.extractor import capture_maps
+from malcom.features.inputs import SetSource, first_image
+from malcom.features.sweep import TUNE_FROM_IMAGES
+from malcom.networks.taps import Layer, list_layers
+from malcom.pairs.pair import NEAR_CHANCE, Pair
+from malcom.pairs.sets import IN_DISTRIBUTION
+from malcom.progress import Progress, silent
+
+SHOWN = 12
+SAMPLE_PIXELS = 2_000_000
+MAX_SAMPLE = 256
+LEAST_CALIBRATION = math.ceil(1 / DEFAULT_FALSE_ALARM_RATE) - 1
+
+
+@dataclass(frozen=True)
+class Preview:
+    pixels: np.ndarray
+    """(n, H, W, C): a few test images as the network sees them. The next three describe them."""
+    names: list[str]
+    predictions: np.ndarray
+    labels: np.ndarray
+    accuracy: float | None
+    """On `judged` test images; None without labels that the network knows."""
+    judged: int
+    seconds_per_image: float
+    all_layers: list[Layer]
+    """Every place that could be tapped."""
+    faults: list[str]
+    """Signs that something was entered wrongly."""
+
+
+def preview(pair: Pair, progress: Progress = silent) -> Preview:
+    """Run the network on a seeded sample of the test images. Nothing is cached."""
+    if (held_out := len(pair.images("calibration"))) < LEAST_CALIBRATION:
+        raise MalcomError(
+            f"Too few images: {held_out} can be set aside for calibration, and flagging anything at a "
+            f"{DEFAULT_FALSE_ALARM_RATE:.0%} false-alarm rate takes {LEAST_CALIBRATION}. Bring at least "
+            f"{2 * LEAST_CALIBRATION} test images or, without any, {4 * LEAST_CALIBRATION} training images."
+        )
+    images, preprocessing = pair.images("test"), pair.preprocessing
+    count = int(np.clip(SAMPLE_PIXELS // math.prod(preprocessing.size), TUNE_FROM_IMAGES, MAX_SAMPLE))
+    sample = SetSource(images, preprocessing).draw(count, pair.settings.seed)
+    example = first_image(sample).images
+    extractor = Extractor(pair.network, _stand_in_encoder(pair, example))
+    # What happens only once, such as compiling the kernel, must not count towards the estimate.
+    pair.network.runner()
+    extractor.table(sample.draw(1, pair.settings.seed))
+    began = time.perf_counter()
+    table = extractor.table(sample, progress, "Trying a sample")
+    seconds = time.perf_counter() - began
+
+    labels = pair.labels("test")[table.indices]
+    known = labels != NO_LABEL
+    accuracy = float(np.mean(table.predictions[known] == labels[known])) if known.any() else None
+    faults = [f"Skipped: {message}" for message in table.skipped[:3]]
+    chance = 1 / pair.class_count
+    if accuracy is not None and accuracy < chance + NEAR_CHANCE * (1 - chance):
+        faults.append(
+            f"An accuracy of {accuracy:.0%} is near chance ({chance:.1%}). Check the preprocessing, and that "
+            "the classes are in the network's order."
+        )
+    shown = table.indices[:SHOWN]
+    return Preview(
+        pair.pixels("test", shown),
+        [images.name(index) for index in shown.tolist()],
+        table.predictions[:SHOWN],
+        labels[:SHOWN],
+        accuracy,
+        int(known.sum()),
+        seconds / sample.count,
+        list_layers(pair.definition.model, torch.zeros_like(example)),
+        faults,
+    )
+
+
+def passes_to_fit(pair: Pair) -> int:
+    """How many images go through the network in a first fit: the quantizers' sample, then every set."""
+    counts = {name: len(pair.images(name)) for name in IN_DISTRIBUTION}
+    return min(SAMPLE_IMAGES, counts["train"]) + sum(counts.values())
+
+
+def prepare_with_one_count(pair: Pair, progress: Progress) -> None:
+    """Prepare the in-distribution sets, reported as one step so that the time left covers them all."""
+    steps: dict[str, int] = {}
+    total = passes_to_fit(pair)
+
+    def report(what: str, done: int, _: int) -> None:
+        steps[what] = done
+        progress("Passes through the network", min(sum(steps.values()), total), total)
+
+    pair.prepare(IN_DISTRIBUTION, report)
+
+
+def _stand_in_encoder(pair: Pair, example: torch.Tensor) -> Encoder:
+    """Made from one image. It takes as long to run as the real one, which takes long to fit."""
+    maps = capture_maps(pair.network, example)
+    shares = np.arange(1, pair.settings.levels) / pair.settings.levels
+    thresholds = [np.quantile(each.reshape(len(each), -1), shares, axis=1).T for each in maps]
+    return Encoder.build([np.ascontiguousarray(each, np.float32) for each in thresholds], maps)
