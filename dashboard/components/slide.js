@@ -1,0 +1,256 @@
+// A slide: frames that a slider moves through, and the way from lesson to lesson.
+// All markup comes from dashboard/markup.py, which escapes text.
+
+const SKELETON = `
+  <article class="slide">
+    <header><h2></h2><p class="lead"></p></header>
+    <div class="fields"></div>
+    <div class="stage"></div>
+    <div class="control"></div>
+    <p class="finding" aria-live="polite"></p>
+    <nav aria-label="Lessons">
+      <button class="back"><span aria-hidden="true">←</span> Back</button>
+      <div class="steps"></div>
+      <button class="present" aria-label="Full screen" title="Full screen">
+        <svg viewBox="0 0 20 20"><path d="M2 7V2h5M13 2h5v5M18 13v5h-5M7 18H2v-5"/></svg>
+      </button>
+      <button class="next">Next <span aria-hidden="true">→</span></button>
+    </nav>
+  </article>`;
+const TURNS = { ArrowRight: 1, PageDown: 1, ArrowLeft: -1, PageUp: -1 };
+const TYPING = "textarea, select, [contenteditable], input:not([type=range], [type=radio], [type=checkbox])";
+const OWNS_ARROWS = "input, [role=slider], [role=option], [role=separator]";
+const SETTLE_MS = 250;
+const MIN_HEIGHT = 560;
+
+function element(parent, name, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(name), properties));
+}
+
+// Changes what differs and keeps the rest, so that CSS can carry a mark from one frame to the next.
+function morph(target, source) {
+  const wanted = [...source.childNodes];
+  while (target.childNodes.length > wanted.length) target.lastChild.remove();
+  wanted.forEach((node, index) => {
+    const old = target.childNodes[index];
+    if (!old) target.append(node);
+    else if (old.nodeName !== node.nodeName || !node.attributes) old.replaceWith(node);
+    else if (!old.isEqualNode(node)) {
+      for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      morph(old, node);
+    }
+  });
+}
+
+function fill(target, markup) {
+  morph(target, Object.assign(document.createElement("template"), { innerHTML: markup }).content);
+}
+
+class Deck {
+  constructor(parent) {
+    this.root = element(parent, "div", { className: "deck", innerHTML: SKELETON });
+    this.unanswered = [];
+    this.find(".back").onclick = () => this.turn(-1);
+    this.find(".next").onclick = () => this.turn(1);
+    this.find(".present").onclick = () =>
+      document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen();
+    this.find(".present").hidden = !document.fullscreenEnabled;
+  }
+
+  find(selector) {
+    return this.root.querySelector(selector);
+  }
+
+  // The visitor may be ahead of the server: an answer to an earlier request must not take them back.
+  update(data, send) {
+    const before = this.data;
+    const texts = Object.fromEntries(data.fields.map(({ name, text }) => [name, text]));
+    const view = JSON.stringify([data.lesson, data.frame, texts]);
+    const answered = this.unanswered.findLastIndex(
+      (asked) =>
+        asked.lesson === data.lesson &&
+        (asked.frame ?? data.start) === data.frame &&
+        Object.entries(asked.texts).every(([name, text]) => texts[name] === text),
+    );
+    const fromElsewhere = answered < 0 && view !== this.view;
+    this.unanswered.splice(0, fromElsewhere ? Infinity : answered + 1);
+    Object.assign(this, { data, send, view });
+    if (!this.unanswered.length) this.wanted = data.lesson;
+
+    const isNew = data.lesson !== before?.lesson;
+    const hasNewFrames = isNew || JSON.stringify(data.frames) !== JSON.stringify(before.frames);
+    if (isNew) this.open();
+    if (isNew || fromElsewhere) for (const input of this.inputs) input.value = texts[input.name];
+    if (hasNewFrames) {
+      this.pause();
+      fill(this.find(".stage"), data.stage);
+      this.drawControl();
+    }
+    fill(this.find(".lead"), data.lead);
+    if (this.hint) this.hint.textContent = data.hint;
+    this.show(hasNewFrames || fromElsewhere ? data.frame : this.frame);
+    this.markSteps();
+  }
+
+  open() {
+    const { lesson, lessons, fields } = this.data;
+    clearTimeout(this.settling);
+    this.root.dataset.lesson = lesson;
+    this.find("h2").textContent = new Map(lessons).get(lesson);
+    for (const part of [".stage", ".fields"]) this.find(part).replaceChildren();
+    this.inputs = fields.map(({ name, label, max_length }) => {
+      const box = element(this.find(".fields"), "label");
+      element(box, "span", { textContent: label });
+      const input = element(box, "input", { name, maxLength: max_length, autocomplete: "off", spellcheck: false });
+      input.oninput = () => this.reportSoon();
+      input.onkeydown = (event) => ["Enter", "Escape"].includes(event.key) && !event.isComposing && input.blur();
+      return input;
+    });
+    this.hint = fields.length ? element(this.find(".fields"), "small", { role: "status" }) : null;
+    if (this.find(".steps button")) return;
+    lessons.forEach(([id, title], index) => {
+      const step = { textContent: index + 1, title, ariaLabel: `${index + 1}. ${title}` };
+      element(this.find(".steps"), "button", step).onclick = () => this.go(id);
+    });
+  }
+
+  drawControl() {
+    const { control, frames, pace } = this.data;
+    const row = this.find(".control");
+    row.replaceChildren();
+    Object.assign(row, { role: pace ? null : "radiogroup", ariaLabel: pace ? null : control });
+    if (pace) element(row, "button", { className: "play", ariaLabel: "Play" }).onclick = () => this.toggle();
+    element(row, "span", { className: "name", textContent: control });
+    if (pace) {
+      element(row, "input", { type: "range", max: frames.length - 1, ariaLabel: control });
+      element(row, "output", { ariaHidden: true });
+      row.style.setProperty("--longest", Math.max(...frames.map(({ setting }) => setting.length)));
+    } else {
+      frames.forEach(({ setting }, value) => {
+        const choice = element(row, "label", { className: "choice" });
+        element(choice, "input", { type: "radio", name: "frame", value });
+        choice.append(setting);
+      });
+    }
+    row.oninput = (event) => {
+      this.pause();
+      this.show(Number(event.target.value));
+      this.reportSoon();
+    };
+    // After the mouse has used the control, the arrow keys of a clicker should turn the page again.
+    row.onpointerup = () => setTimeout(() => row.querySelector("input:focus")?.blur());
+  }
+
+  show(index) {
+    const { setting, finding, slots } = this.data.frames[index];
+    this.frame = this.root.dataset.frame = index;
+    for (const [name, markup] of Object.entries(slots)) fill(this.find(`[data-slot="${name}"]`), markup);
+    fill(this.find(".finding"), finding);
+    const slider = this.find("[type=range]");
+    if (slider) {
+      Object.assign(slider, { value: index, ariaValueText: setting });
+      slider.style.setProperty("--done", `${(100 * index) / (slider.max || 1)}%`);
+      this.find("output").textContent = setting;
+    } else this.find(`[type=radio][value="${index}"]`).checked = true;
+  }
+
+  toggle() {
+    const last = this.data.frames.length - 1;
+    const stop = () => {
+      this.pause();
+      this.reportSoon();
+    };
+    if (this.player) return stop();
+    if (this.frame === last) this.show(0);
+    this.find(".play").ariaLabel = "Pause";
+    this.player = setInterval(() => {
+      this.show(Math.min(this.frame + 1, last));
+      if (this.frame === last) stop();
+    }, this.data.pace);
+  }
+
+  pause() {
+    this.player = clearInterval(this.player);
+    this.find(".play")?.setAttribute("aria-label", "Play");
+  }
+
+  turn(by) {
+    const ids = this.data.lessons.map(([id]) => id);
+    const next = ids[ids.indexOf(this.wanted) + by];
+    if (next) this.go(next);
+  }
+
+  go(lesson) {
+    if (lesson === this.wanted) return;
+    this.pause();
+    this.wanted = lesson;
+    this.report({ lesson, frame: null, texts: {} });
+    this.markSteps();
+  }
+
+  markSteps() {
+    const { lesson, lessons } = this.data;
+    const place = lessons.findIndex(([id]) => id === this.wanted);
+    [...this.find(".steps").children].forEach((step, index) => (step.ariaCurrent = index === place ? "step" : null));
+    this.find(".back").ariaDisabled = place === 0;
+    this.find(".next").ariaDisabled = place === lessons.length - 1;
+    this.root.ariaBusy = this.wanted !== lesson;
+  }
+
+  reportSoon() {
+    clearTimeout(this.settling);
+    this.settling = setTimeout(() => {
+      const { lesson, fields, pace } = this.data;
+      if (this.wanted !== lesson || !this.root.isConnected) return;
+      const texts = Object.fromEntries(this.inputs.map(({ name, value }) => [name, value.toWellFormed()]));
+      const restarts = pace && fields.some(({ name, text }) => texts[name] !== text);
+      this.report({ lesson, frame: restarts ? null : this.frame, texts });
+    }, SETTLE_MS);
+  }
+
+  report(view) {
+    clearTimeout(this.settling);
+    this.unanswered.push(view);
+    this.send("view", view);
+  }
+
+  onKey(event) {
+    const [target] = event.composedPath();
+    if (!TURNS[event.key] || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    if (target.matches?.(TYPING) || (event.key.startsWith("Arrow") && target.matches?.(OWNS_ARROWS))) return;
+    event.preventDefault();
+    this.turn(TURNS[event.key]);
+  }
+
+  fitWindow() {
+    const scrolled = document.querySelector("[data-testid=stMain]")?.scrollTop ?? 0;
+    const room = innerHeight - this.root.getBoundingClientRect().top - scrolled - 14;
+    this.root.style.height = `${Math.max(MIN_HEIGHT, room)}px`;
+  }
+
+  listen() {
+    this.listeners?.abort();
+    const { signal } = (this.listeners = new AbortController());
+    document.addEventListener("keydown", (event) => this.onKey(event), { signal });
+    addEventListener("resize", () => this.fitWindow(), { signal });
+    // Folding the sidebar, or a message above the slide, changes the room too.
+    const watcher = new ResizeObserver(() => requestAnimationFrame(() => this.fitWindow()));
+    watcher.observe(document.querySelector("[data-testid=stMainBlockContainer]") ?? document.body);
+    signal.onabort = () => watcher.disconnect();
+    this.fitWindow();
+  }
+
+  close() {
+    this.listeners.abort();
+    this.pause();
+    clearTimeout(this.settling);
+  }
+}
+
+export default function ({ data, parentElement, setTriggerValue }) {
+  const deck = (parentElement.deck ??= new Deck(parentElement));
+  deck.update(data, setTriggerValue);
+  deck.listen();
+  return () => deck.close();
+}

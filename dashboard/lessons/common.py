@@ -1,0 +1,49 @@
+"""What several lessons share."""
+
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
+
+from dashboard import jobs, look, url
+from dashboard.components.slide import Field, Slide
+from dashboard.markup import Content, Html, tag
+from dashboard.selection import Selection
+from malcom.lessons.strings import MAX_CHARACTERS, MAX_CODE_POINTS, clip
+
+
+def prepared(picked: Selection, key: Hashable, sets: Sequence[str], draw: Callable[[], Slide]) -> Slide:
+    """A slide that is drawn once for a pair, after its `sets` have been through the network."""
+
+    def compute() -> Slide:
+        picked.prepare(*sets)
+        job = ("lesson", picked.key, key, *sets)
+        return jobs.run(job, "Preparing the lesson", lambda _: draw(), keep=False, long=False)
+
+    return picked.remember(("lesson", key, *sets), compute)
+
+
+def field(name: str, label: str, default: str) -> Field:
+    # One more than is ever read, so that a longer text is still known to have been cut.
+    return Field(name, label, url.get(name, default)[: MAX_CODE_POINTS + 1], MAX_CODE_POINTS + 1)
+
+
+def limit_hint(*fields: Field) -> str:
+    if any(clip(each.text)[1] for each in fields):
+        return f"Only the first {MAX_CHARACTERS} characters are used"
+    return f"Up to {MAX_CHARACTERS} characters"
+
+
+def visible(character: str) -> str:
+    """A character that can be seen, and that cannot turn its neighbours around."""
+    if character.isspace():
+        return "␣"
+    return "▯" if unicodedata.category(character[0]) in ("Cc", "Cf") else character
+
+
+def strong(*content: Content) -> Html:
+    return tag("b", content)
+
+
+def ink(colour: str) -> str:
+    """A style for lettering on a colour."""
+    red, green, blue = look.rgb(colour)
+    return f"background:{colour};color:{'#111' if 0.3 * red + 0.59 * green + 0.11 * blue > 125 else '#fff'}"

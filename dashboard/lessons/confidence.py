@@ -1,0 +1,70 @@
+"""Lesson 1: a network has an answer for everything."""
+
+from collections.abc import Sequence
+
+from dashboard import look, words
+from dashboard.charts.stage import bar, figure, picture, readout, slot
+from dashboard.components.slide import Frame, Slide
+from dashboard.lessons.common import prepared, strong
+from dashboard.markup import Html, join, tag
+from dashboard.selection import Selection
+from malcom.lessons.confidence import SURE, Answer, Overconfidence, overconfidence
+
+TITLE = "A network can be sure, and wrong"
+
+
+def build(picked: Selection) -> Slide:
+    pair, ood = picked.pair, picked.ood
+    return prepared(picked, TITLE, [ood], lambda: draw(overconfidence(pair, ood), pair.classes, ood))
+
+
+def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
+    rows = len(result.answers[0].classes)
+    specimens = {label: picture(pixels, "") for label, pixels in result.specimens.items()}
+    finding = join(
+        f"It is at least {SURE:.0%} sure about ",
+        strong(f"{result.sure:,} of these {result.total:,} strangers"),
+        ". The term for a stranger is ",
+        strong("out of distribution"),
+        " (OOD), and MALCOM’s job is to flag it.",
+    )
+    frames = []
+    for number, answer in enumerate(result.answers, 1):
+        best = int(answer.probabilities.argmax())
+        stranger = join(
+            figure([strong("A stranger: "), ood], picture(answer.pixels, f"An image from {ood}")),
+            readout("answer", f"{words.percent(answer.probabilities[best])} sure that it is", classes[best]),
+        )
+        bars = join(_class_row(answer, label, classes[label], specimens) for label in answer.classes)
+        frames.append(Frame(f"{number} of {len(result.answers)}", finding, {"image": stranger, "bars": bars}))
+    heading = "The classes it knows" if rows == len(classes) else f"Its {rows} likeliest classes"
+    return Slide(
+        join(
+            f"This network learned to sort images into {len(classes):,} classes. ",
+            strong("“None of these” is not one of them."),
+            " Show it a stranger, an image unlike those it learned from, and it still has to choose.",
+        ),
+        tag(
+            "div.row.answer",
+            tag("div.column.centred", slot("image")),
+            tag(
+                "div.column.grow",
+                tag("p.note", f"{heading}, and how sure it is of each"),
+                tag("div.classes", slot("bars"), style=f"--rows:{rows}"),
+            ),
+        ),
+        "Strangers, surest first",
+        frames,
+        pace=1200,
+    )
+
+
+def _class_row(answer: Answer, label: int, name: str, specimens: dict[int, Html]) -> Html:
+    share, is_best = answer.probabilities[label], label == answer.probabilities.argmax()
+    return tag(
+        "div.top" if is_best else "div",
+        specimens.get(label, tag("i.blank")),
+        tag("span", name),
+        tag("div.track", bar(share, look.OOD_COLOUR if is_best else look.NEUTRAL)),
+        tag("span", words.percent(share)),
+    )

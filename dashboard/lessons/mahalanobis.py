@@ -1,0 +1,129 @@
+"""Lesson 7: the Mahalanobis distance, on one channel's GAP and tNCD."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dashboard import look, words
+from dashboard.charts.stage import Plot, figure, key, padded, picture, readout, round_ticks, slot
+from dashboard.components.slide import Frame, Slide
+from dashboard.lessons.common import prepared, strong
+from dashboard.markup import Html, join, tag
+from dashboard.selection import Selection
+from malcom.lessons.plane import Plane, Visit, plane
+
+TITLE = "How far from every class?"
+MAX_ELLIPSES = 10
+LABEL_ROOM = (0.17, 0.08)
+"""A class name’s width and height, as shares of the plot."""
+
+
+def build(picked: Selection) -> Slide:
+    pair, ood = picked.pair, picked.ood
+    features = 2 * sum(layer.channels for layer in pair.layers)
+    return prepared(picked, TITLE, [ood], lambda: draw(plane(pair, ood), pair.classes, ood, features))
+
+
+def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slide:
+    every_class = range(len(result.model.means))
+    rows = list(dict.fromkeys([*(visit.nearest for visit in result.visits), *every_class]))[:MAX_ELLIPSES]
+    ellipses = [result.ellipse(row, 1) for row in rows]
+    dots = np.vstack([result.normal, result.strange])
+    visited = [[visit.point, result.model.means[visit.nearest]] for visit in result.visits]
+    shown = np.vstack([np.quantile(dots, [0.005, 0.995], axis=0), *visited, *ellipses])
+    plot = Plot(padded(shown[:, 0]), padded(shown[:, 1], 0.08))
+    chart = plot.axes(
+        "Images as points, with an ellipse for each class",
+        (f"GAP of channel {result.channel} of {result.layer}", round_ticks(*plot.x, most=7)),
+        ("tNCD of the same channel", round_ticks(*plot.y)),
+        tag(
+            "div.clipped",
+            plot.dots(result.normal, look.IN_COLOUR),
+            plot.dots(result.strange, look.OOD_COLOUR),
+            [plot.line(ellipse, "inherit", "thin") for ellipse in ellipses],
+            slot("reach"),
+        ),
+        slot("ends"),
+    )
+    legend = tag(
+        "p.legend",
+        key("Normal", look.IN_COLOUR),
+        key(ood, look.OOD_COLOUR),
+        key("A class" if len(rows) == len(every_class) else f"{len(rows)} of the classes", "inherit", "ring"),
+    )
+    frames = [
+        _frame(result, plot, rows, visit, f"{number} of {len(result.visits)}", classes, features)
+        for number, visit in enumerate(result.visits, 1)
+    ]
+    return Slide(
+        join(
+            "One channel gives an image two numbers, so the image is a point. Each class gets an ellipse "
+            "of its usual spread. The ",
+            strong("Mahalanobis distance"),
+            " is how much the nearest ellipse must grow to reach the point.",
+        ),
+        tag("div.row.plane", tag("div.column.grow", legend, chart), tag("div.column.centred", slot("image"))),
+        "Images, nearest first",
+        frames,
+        start=len(frames) - 1,
+        pace=1000,
+    )
+
+
+def _frame(
+    result: Plane,
+    plot: Plot,
+    rows: list[int],
+    visit: Visit,
+    setting: str,
+    classes: Sequence[str],
+    features: int,
+) -> Frame:
+    mean, name = result.model.means[visit.nearest], _name(result, visit.nearest, classes)
+    colour = look.OOD_COLOUR if visit.is_ood else look.IN_COLOUR
+    slots = {
+        "reach": join(
+            plot.line(result.ellipse(visit.nearest, visit.distance), look.ACCENT, "wash.pale"),
+            plot.line(result.ellipse(visit.nearest, 1), look.ACCENT),
+            plot.line([mean, visit.point], "inherit", "dashed"),
+        ),
+        "ends": join(
+            plot.pin(mean[0], mean[1], "spot.small"),
+            _names(result, plot, rows, visit, classes),
+            plot.pin(visit.point[0], visit.point[1], "spot", colour=colour),
+        ),
+        "image": join(
+            figure(
+                tag("b", "A stranger" if visit.is_ood else "A normal image", style=f"color:{colour}"),
+                picture(visit.pixels, "The image at the marked point"),
+            ),
+            readout("distance", "Distance", f"{visit.distance:.2f}"),
+            readout("score", "Squared: its score", f"{visit.distance**2:.2f}"),
+        ),
+    }
+    finding = join(
+        "The ellipse of ",
+        strong(name),
+        " reaches this image at ",
+        strong(f"{visit.distance:.2f} times its size"),
+        f". This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
+    )
+    return Frame(setting, finding, slots)
+
+
+def _name(result: Plane, row: int, classes: Sequence[str]) -> str:
+    labels = result.model.classes
+    return words.class_name(classes, labels[row]) if len(labels) > 1 else "all classes"
+
+
+def _names(result: Plane, plot: Plot, rows: list[int], visit: Visit, classes: Sequence[str]) -> Html:
+    """The nearest class's name, on the side away from the image, and as many others as have room."""
+    means, room = result.model.means, np.ptp([plot.x, plot.y], axis=1) * LABEL_ROOM
+    kinds = {visit.nearest: "tag.chosen.under" if visit.point[1] > means[visit.nearest, 1] else "tag.chosen"}
+    for row in rows:
+        if all((np.abs(means[row] - means[other]) > room).any() for other in kinds):
+            kinds[row] = "tag"
+    return join(
+        plot.pin(means[row, 0], means[row, 1], kind, _name(result, row, classes))
+        for row, kind in kinds.items()
+    )

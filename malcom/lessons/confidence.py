@@ -1,0 +1,51 @@
+"""How sure a network is about images unlike its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.pairs import Pair
+
+SURE = 0.9
+SHOWN_IMAGES = 25
+SHOWN_CLASSES = 10
+
+
+def evenly_ranked(values: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` rows at even steps of rank, from the least value to the greatest."""
+    ranks = np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)
+    return np.argsort(values, kind="stable")[ranks]
+
+
+@dataclass(frozen=True)
+class Answer:
+    pixels: np.ndarray
+    probabilities: np.ndarray
+    classes: list[int]
+    """The likeliest SHOWN_CLASSES, in the network's order."""
+
+
+@dataclass(frozen=True)
+class Overconfidence:
+    answers: list[Answer]
+    """From the surest to the least sure."""
+    specimens: dict[int, np.ndarray]
+    """For each class shown, the fitting image that the network is surest of, if the class has any."""
+    sure: int
+    """How many of the set's `total` images get at least SURE for one class."""
+    total: int
+
+
+def overconfidence(pair: Pair, ood: str) -> Overconfidence:
+    table, train = pair.features(ood), pair.features("train")
+    probabilities = table.probabilities
+    rows = evenly_ranked(pair.scores("baseline", ood), SHOWN_IMAGES)
+    answers = [
+        Answer(pixels, shares, sorted(np.argsort(-shares, kind="stable")[:SHOWN_CLASSES].tolist()))
+        for pixels, shares in zip(pair.pixels(ood, table.indices[rows]), probabilities[rows], strict=True)
+    ]
+    labels, doubts, specimens = train.fitting_labels, pair.scores("baseline", "train"), {}
+    for label in {label for answer in answers for label in answer.classes}:
+        if len(members := np.flatnonzero(labels == label)):
+            specimens[label] = pair.pixels("train", [train.indices[members[doubts[members].argmin()]]])[0]
+    return Overconfidence(answers, specimens, int((probabilities.max(axis=1) >= SURE).sum()), len(table))

@@ -1,0 +1,116 @@
+"""From scores to verdicts: a moving threshold, and the sets on which MALCOM is outdone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.detectors import DETECTORS, MalcomFused
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.lessons.confidence import evenly_ranked
+from malcom.metrics import Curve, curve, evaluate
+from malcom.pairs import Pair
+
+BINS = 50
+SHOWN_SHARE = 0.995
+SHOWN_MISSES = 4
+RIVALS = tuple(name for name in DETECTORS if name not in ("malcom", "malcom-fused"))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Positive scores, binned on a log scale. The first and last bins take in all that lies beyond."""
+
+    edges: np.ndarray
+    normal: np.ndarray
+    """The share of the normal images in each bin."""
+    strange: np.ndarray
+    curve: Curve
+    stops: np.ndarray
+    """Points of the curve, from accepting nothing to accepting all, with `point_95` among them."""
+    auroc: float
+
+
+def sweep(normal: np.ndarray, strange: np.ndarray) -> Sweep:
+    counts = curve(normal, strange)
+    pooled = np.concatenate([normal, strange])
+    low = pooled[pooled > 0].min() if (pooled > 0).any() else 1.0
+    high = max(2 * low, *(np.quantile(scores, SHOWN_SHARE) for scores in (normal, strange)))
+    edges = np.geomspace(low, high, BINS + 1)
+    shares = [
+        np.histogram(scores.clip(edges[0], edges[-1]), edges)[0] / len(scores) for scores in (normal, strange)
+    ]
+    # Even steps along the axis, and more where the images crowd.
+    thresholds = np.concatenate([edges, np.quantile(pooled, np.linspace(0, 1, BINS + 1), method="lower")])
+    stops = np.searchsorted(counts.thresholds, thresholds, side="right") - 1
+    stops = np.union1d(stops, [0, counts.point_95])
+    return Sweep(edges, shares[0], shares[1], counts, stops, evaluate(normal, strange).auroc)
+
+
+@dataclass(frozen=True)
+class Miss:
+    """An OOD image that MALCOM takes for normal."""
+
+    pixels: np.ndarray
+    caught: bool
+    """By the fused detector."""
+    shares: list[float]
+    """The fused score, split among its groups of parts."""
+
+
+@dataclass(frozen=True)
+class Contest:
+    """MALCOM, its best rival and the fused detector on one OOD set."""
+
+    ood: str
+    rival: str
+    aurocs: dict[str, float]
+    total: int
+    missed: int
+    """By MALCOM."""
+    missed_by_fused: int
+    rescued: int
+    """Missed by MALCOM, and flagged by the fused detector."""
+    examples: list[Miss]
+
+    @property
+    def lag(self) -> float:
+        return self.aurocs[self.rival] - self.aurocs["malcom"]
+
+
+@dataclass(frozen=True)
+class Fusion:
+    groups: list[list[str]]
+    false_alarm_rate: float
+    threshold: float
+    contests: list[Contest]
+    """First the one in which MALCOM is farthest behind."""
+
+
+def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
+    rate = max(DEFAULT_FALSE_ALARM_RATE, 1 / (len(pair.features("calibration")) + 1))
+    fused = pair.detector("malcom-fused", rate)
+    assert isinstance(fused, MalcomFused)
+    contests = [_contest(pair, fused, ood) for ood in ood_sets]
+    return Fusion(fused.groups_, rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag))
+
+
+def _contest(pair: Pair, fused: MalcomFused, ood: str) -> Contest:
+    rival = max(RIVALS, key=lambda name: pair.metrics(name, ood).auroc)
+    aurocs = {name: pair.metrics(name, ood).auroc for name in ("malcom", rival, fused.name)}
+    missed, caught = (
+        pair.p_values("malcom", ood) > fused.false_alarm_rate_,
+        pair.p_values(fused.name, ood) <= fused.false_alarm_rate_,
+    )
+    # A fair sample of the misses, not the fused detector's best: from the middle of each part of its ranking.
+    rows = np.flatnonzero(missed)
+    ranked = evenly_ranked(-pair.scores(fused.name, ood)[rows], 2 * SHOWN_MISSES + 1)
+    rows = rows[ranked[1::2] if len(rows) > 2 * SHOWN_MISSES else ranked[:SHOWN_MISSES]]
+    examples = []
+    if len(rows):
+        table = pair.features(ood).take(rows)
+        shares = fused.shares(table)
+        by_group = np.array([sum(shares[name] for name in group) for group in fused.groups_]).T
+        for row, pixels, split in zip(rows, pair.pixels(ood, table.indices), by_group, strict=True):
+            examples.append(Miss(pixels, bool(caught[row]), split.tolist()))
+    counts = (int(flags.sum()) for flags in (missed, ~caught, missed & caught))
+    return Contest(ood, rival, aurocs, len(missed), next(counts), next(counts), next(counts), examples)

@@ -1,0 +1,271 @@
+"""Learn, as a teacher uses it."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import malcom
+from dashboard import words
+from dashboard.lessons import LESSONS
+from malcom.lessons import maps
+from malcom.lessons.plane import plane
+from malcom.lessons.strings import MAX_CHARACTERS
+from tests.browser.results import core_pair
+
+OOD = "Sandals and bags"
+# What sticks out of its place, or is too small to read from the back.
+FAULTS = """(deck) => {
+  const within = (inner, outer) => {
+    const [a, b] = [inner, outer].map((each) => each.getBoundingClientRect());
+    return a.left > b.left - 4 && a.right < b.right + 4 && a.top > b.top - 4 && a.bottom < b.bottom + 4;
+  };
+  const main = document.querySelector("[data-testid=stMain]");
+  const faults = main.scrollHeight > main.clientHeight + 1 ? ["the page scrolls"] : [];
+  for (const part of deck.querySelectorAll("*")) {
+    const hasText = [...part.childNodes].some((node) => node.nodeType === Node.TEXT_NODE);
+    if (!hasText && !part.matches("img")) continue;
+    if (!within(part, part.closest(".stage") ?? deck)) faults.push(`outside: ${part.outerHTML.slice(0, 99)}`);
+    if (hasText && parseFloat(getComputedStyle(part).fontSize) < 14) faults.push(`small: ${part.textContent}`);
+  }
+  return faults;
+}"""
+
+
+@pytest.fixture
+def fashion(server):
+    return core_pair("fashion", server.cache)
+
+
+def arrive(tab, lesson):
+    expect(tab.page.locator(f'.deck[data-lesson="{lesson}"][aria-busy=false]')).to_be_visible(timeout=180_000)
+    tab.check()
+
+
+def open_lesson(tab, lesson, **params):
+    tab.open("learn", lesson=lesson, **params)
+    arrive(tab, lesson)
+
+
+def slider(tab):
+    return tab.page.locator(".deck").get_by_role("slider")
+
+
+def value(tab, name):
+    return tab.page.locator(f'.deck [data-value="{name}"]')
+
+
+def finding(tab):
+    return tab.page.locator(".deck .finding")
+
+
+def wait_for_param(tab, name, text):
+    tab.page.wait_for_function(
+        "([name, text]) => new URL(location).searchParams.get(name) === text", arg=[name, text]
+    )
+
+
+def as_symbols(*texts):
+    alphabet = sorted({character for text in texts for character in text})
+    return [[alphabet.index(character) for character in text] for text in texts]
+
+
+@pytest.mark.parametrize("size", [(1440, 900), (1024, 768)])
+def test_next_leads_through_every_lesson_and_each_fits_the_screen(new_tab, size):
+    tab = new_tab(viewport={"width": size[0], "height": size[1]}).open("learn")
+    deck = tab.page.locator(".deck")
+    for name, lesson in LESSONS.items():
+        arrive(tab, name)
+        expect(deck.get_by_role("heading")).to_have_text(lesson.TITLE)
+        assert deck.evaluate(FAULTS) == [], name
+        for key in ("End", "Home") if slider(tab).count() else ():
+            slider(tab).press(key)
+            assert deck.evaluate(FAULTS) == [], (name, key)
+        deck.get_by_role("button", name="Next").press("Enter")
+    expect(deck.get_by_role("button", name="Next")).to_be_disabled()
+    deck.get_by_role("button", name="Back").click()
+    arrive(tab, "roc")
+
+
+def test_keys_turn_the_page_but_not_while_typing_or_sliding(tab):
+    open_lesson(tab, "averaging")
+    keyboard = tab.page.keyboard
+    for key in ("ArrowRight", "PageDown", "PageDown", "PageDown", "PageUp"):  # faster than the server
+        keyboard.press(key)
+    arrive(tab, "lzw")
+    tab.page.get_by_label("Your text").focus()
+    for key in ("ArrowLeft", "PageDown", "Escape"):
+        keyboard.press(key)
+    slider(tab).press("ArrowRight")
+    wait_for_param(tab, "at", "1")
+    assert tab.params["lesson"] == "lzw"
+    slider(tab).click()  # the mouse hands the arrows back to the clicker
+    expect(slider(tab)).not_to_be_focused()
+    keyboard.press("ArrowLeft")
+    arrive(tab, "lloyd-max")
+    assert "at" not in tab.params
+
+    tab.go("Inspect")
+    keyboard.press("PageDown")
+    assert "lesson" not in tab.params
+
+
+def test_a_link_reopens_the_lesson_with_its_setting(tab, new_tab):
+    open_lesson(tab, "lzw", at="nonsense")
+    tab.page.get_by_label("Your text").fill("a&b=a&b #1")
+    wait_for_param(tab, "text", "a&b=a&b #1")
+    expect(value(tab, "read")).to_have_text("10")
+    slider(tab).fill("7")
+    wait_for_param(tab, "at", "7")
+    other = new_tab().open("learn", **tab.params)
+    expect(other.page.get_by_label("Your text")).to_have_value("a&b=a&b #1")
+    expect(other.page.locator(".stage")).to_have_text(tab.page.locator(".stage").text_content())
+
+    tab.page.go_back()
+    expect(value(tab, "read")).to_have_text("10")
+
+
+def test_full_screen_lasts_from_lesson_to_lesson(tab):
+    open_lesson(tab, "lzw")
+    tab.page.get_by_role("button", name="Full screen").click()
+    expect(tab.page.locator(".deck:fullscreen")).to_be_visible()
+    for lesson in ("tncd", "mahalanobis"):
+        tab.page.keyboard.press("PageDown")
+        arrive(tab, lesson)
+    expect(tab.page.locator(".deck:fullscreen")).to_be_visible()
+
+
+def test_confidence_follows_the_slider_and_the_ood_set(tab, fashion):
+    open_lesson(tab, "confidence")
+    for ood in (OOD, "Digits"):
+        table = fashion.features(ood)
+        best = table.probabilities.max(axis=1)
+        expect(finding(tab)).to_contain_text(f"{(best >= 0.9).sum():,} of these {len(table):,}")
+        for key, row in (("Home", best.argmax()), ("End", best.argmin())):
+            slider(tab).press(key)
+            expect(value(tab, "answer")).to_have_text(fashion.classes[table.predictions[row]])
+            expect(tab.page.locator(".classes .top")).to_contain_text(words.percent(best[row]))
+        if ood == OOD:
+            wait_for_param(tab, "at", "24")
+            tab.choose("OOD set", "Digits")
+
+
+def test_shuffling_follows_the_hand_before_it_lets_go(tab, fashion):
+    open_lesson(tab, "averaging")
+    steps = maps.shuffles(maps.example(fashion))
+    expect(value(tab, "length")).to_have_text(str(steps[0].length))
+    box = slider(tab).bounding_box()
+    tab.page.mouse.move(box["x"] + 8, box["y"] + box["height"] / 2)
+    tab.page.mouse.down()
+    tab.page.mouse.move(box["x"] + box["width"], box["y"] + box["height"] / 2, steps=5)
+    assert value(tab, "length").inner_text() == str(steps[-1].length)
+    assert value(tab, "mean").inner_text() == f"{steps[0].mean:.3g}"
+    assert steps[-1].length > 1.3 * steps[0].length
+
+
+def test_the_curve_drawn_is_the_cores(tab):
+    open_lesson(tab, "hilbert")
+    for order in range(1, 6):
+        slider(tab).fill(str(order - 1))
+        side = 2**order
+        path = tab.page.locator("[data-slot=hilbert] path").first.get_attribute("d")
+        columns, rows = np.array(re.findall(r"(\d+),(\d+)", path), int).T * side // 1000
+        assert np.array_equal(rows * side + columns, malcom.hilbert_order(side, side))
+        expect(value(tab, "row-step")).to_have_text(str(side - 1))
+        expect(value(tab, "hilbert-step")).to_have_text("1")
+
+
+def test_lloyd_max_plays_until_it_has_settled(tab, fashion):
+    open_lesson(tab, "lloyd-max")
+    steps = maps.settling(fashion).steps
+    expect(value(tab, "error")).to_have_text(f"{steps[0].error:.3g}")
+    last = int(slider(tab).get_attribute("max"))
+    slider(tab).fill(str(last - 3))
+    tab.page.get_by_role("button", name="Play").press("Space")
+    expect(finding(tab)).to_contain_text("Settled")
+    expect(value(tab, "error")).to_have_text(f"{steps[-1].error:.3g}")
+    wait_for_param(tab, "at", str(last))
+
+
+def test_lzw_reads_whatever_is_typed(new_tab):
+    tab = new_tab(viewport={"width": 1024, "height": 768})
+    open_lesson(tab, "lzw")
+    box, family = tab.page.get_by_label("Your text"), "👩\u200d👩\u200d👧"
+    different = [chr(0x4E00 + number) for number in range(MAX_CHARACTERS)]
+    for typed in ("абабабаб", "مرحبا-مرحبا", [family, "👍🏽"] * 3, "<img/src=x>**a**$b$", different):
+        box.fill("".join(typed))
+        expect(tab.page.locator(".tape span")).to_have_text(list(typed))
+        length = malcom.lzw_length(*as_symbols(typed), levels=64)
+        expect(finding(tab)).to_contain_text(f"LZW length is {length}.")
+        expect(tab.page.locator(".tape b")).to_have_count(length)
+        expect(tab.page.locator(".entry")).to_have_count(len(set(typed)) + length - 1)
+        expect(tab.page.locator(".deck img")).to_have_count(0)
+        assert tab.page.locator(".deck").evaluate(FAULTS) == []
+    box.fill("圧縮" * 50_000)
+    expect(tab.page.locator(".fields")).to_contain_text(f"Only the first {MAX_CHARACTERS} characters")
+    expect(value(tab, "read")).to_have_text(str(MAX_CHARACTERS))
+    box.fill("")
+    expect(finding(tab)).to_contain_text("LZW length is 0")
+    tab.page.reload()
+    expect(finding(tab)).to_contain_text("LZW length is 0")
+
+
+def test_slow_typing_loses_no_key(tab):
+    open_lesson(tab, "lzw", text="")
+    tab.page.get_by_label("Your text").press_sequentially("abcabcab", delay=290)
+    expect(tab.page.locator(".tape span")).to_have_text(list("abcabcab"))
+    expect(tab.page.get_by_label("Your text")).to_have_value("abcabcab")
+
+
+def test_the_translation_decides_the_tncd(new_tab):
+    tab = new_tab(viewport={"width": 1024, "height": 768})
+    x, y = "ΑβγΑβγΑβγΑβγ", "αΒΓαΒΓαΒΓαΒΓ"
+    open_lesson(tab, "tncd", x=x, y=y)
+    expect(value(tab, "tncd")).to_have_text(f"{malcom.tncd(*as_symbols(x, y), 8):.2f}")
+    expect(value(tab, "itself")).to_have_text(f"{malcom.tncd(*as_symbols(x, x)):.2f}")
+    tab.page.get_by_role("radio", name="As typed").press("ArrowRight")
+    expect(value(tab, "tncd")).to_have_text(f"{malcom.tncd(*as_symbols(x.lower(), y.lower())):.2f}")
+    expect(finding(tab)).to_contain_text(re.compile("the two are the same.*not 0.*pass 1"))
+
+    tab.page.locator(".fields [name=x]").fill("".join(chr(0x4E00 + number) for number in range(5000)))
+    expect(value(tab, "x alone")).to_have_text(f"{MAX_CHARACTERS} codes")
+    assert tab.page.locator(".deck").evaluate(FAULTS) == []
+    tab.page.locator(".fields [name=y]").fill("")
+    expect(finding(tab)).to_have_text("A distance needs two strings.")
+    expect(tab.page.get_by_role("radio", name="Ignore capitals")).to_be_checked()
+
+
+def test_each_image_shows_its_distance(tab, fashion):
+    open_lesson(tab, "mahalanobis")
+    visits = plane(fashion, OOD).visits
+    for index in (0, 11, len(visits) - 1):
+        slider(tab).fill(str(index))
+        expect(value(tab, "distance")).to_have_text(f"{visits[index].distance:.2f}")
+        expect(tab.page.locator(".tag.chosen")).to_have_text(fashion.classes[visits[index].nearest])
+
+
+def test_the_threshold_starts_at_95_percent_and_runs_the_whole_curve(tab, fashion):
+    open_lesson(tab, "roc")
+    metrics = fashion.metrics("malcom", OOD)
+    expect(value(tab, "auroc")).to_have_text(f"{100 * metrics.auroc:.1f}%")
+    expect(value(tab, "fpr")).to_have_text(words.percent(1 - metrics.tnr_at_tpr95))
+    for key, share in (("Home", "0%"), ("End", "100%")):
+        slider(tab).press(key)
+        for rate in ("tpr", "fpr"):
+            expect(value(tab, rate)).to_have_text(share)
+
+
+def test_fusion_starts_where_malcom_is_farthest_behind(tab, fashion):
+    open_lesson(tab, "fusion")
+    rivals = set(malcom.detectors.DETECTORS) - {"malcom", "malcom-fused"}
+    best = {ood: max(fashion.metrics(name, ood).auroc for name in rivals) for ood in fashion.ood_sets}
+    for index, ood in enumerate(
+        sorted(best, key=lambda ood: fashion.metrics("malcom", ood).auroc - best[ood])
+    ):
+        slider(tab).fill(str(index))
+        expect(slider(tab)).to_have_attribute("aria-valuetext", ood)
+        expect(value(tab, "rival")).to_have_text(f"{100 * best[ood]:.1f}%")
+        for name, misses in (("malcom", "missed"), ("malcom-fused", "missed-by-fused")):
+            expect(value(tab, name)).to_have_text(f"{100 * fashion.metrics(name, ood).auroc:.1f}%")
+            expect(value(tab, misses)).to_have_text(f"{(fashion.p_values(name, ood) > 0.05).sum():,}")
