@@ -12,7 +12,7 @@ from malcom.analysis.bootstrap import Interval
 KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "length": "LZW length", "ncd": "Textbook NCD"}
 POOLING_PENS: dict[tuple[str, ...], Pen] = {
     ("gap",): Pen("GAP", look.DETECTOR_COLOURS["mahalanobis-assemble"]),
-    ("tncd",): Pen("tNCD", "#7A9A01"),
+    ("tncd",): Pen("tNCD", "#9B59B6"),
     ("gap", "tncd"): Pen("GAP + tNCD", look.DETECTOR_COLOURS["malcom"]),
 }
 SYMBOLS = {("gap",): "square", ("tncd",): "diamond", ("gap", "tncd"): "circle"}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from dashboard import look, words
 from malcom.analysis.comparison import Difference
 from malcom.analysis.outlines import BINS, Histogram, Line
 
-OWN_COLOURS = (look.ACCENT, "#8C6D31", "#7A9A01", "#E0457B")
+OWN_COLOURS = (look.ACCENT, "#7A9A01", "#E0245E", "#00B8C4")
 CURVE_AXES = {
     "roc": ("OOD images accepted (FPR)", "Normal images accepted (TPR)"),
     "pr_in": ("Normal images accepted (recall)", "Accepted that are normal (precision)"),
     "pr_out": ("OOD images flagged (recall)", "Flagged that are OOD (precision)"),
 }
+CORNER = 0.2
 GUIDE = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
-SCALE_NOTES = {"linear": "", "log": " · log scale", "compressed": " · tails compressed"}
+SCALE_NOTES = {"linear": "Score", "log": "Score, log scale", "compressed": "Score, tails compressed"}
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Pen:
         )
 
 
-def curves_figure(kind: str, lines: Mapping[Pen, Line], height: int = 310) -> go.Figure:
-    """`kind` is a key of CURVE_AXES. The page draws one legend for several of these."""
+def curves_figure(kind: str, lines: Mapping[Pen, Line], zoomed: bool = False) -> go.Figure:
+    """`kind` is a key of CURVE_AXES; `zoomed` shows the best corner alone."""
     x_title, y_title = CURVE_AXES[kind]
     readings = f"{x_title}: %{{x:.1%}}<br>{y_title}: %{{y:.1%}}"
     curves = [
@@ -60,30 +61,30 @@ def curves_figure(kind: str, lines: Mapping[Pen, Line], height: int = 310) -> go
         "name": "95% of normal images accepted",
         "marker": {"color": [pen.colour for pen in lines], "size": 10},
         "hovertemplate": f"<b>%{{text}}</b> at the 95% point<br>{readings}<extra></extra>",
-        "cliponaxis": False,
     }
-    lowest = (
-        0 if kind == "roc" else min(0.9, math.floor(10 * min(line.y.min() for line in lines.values())) / 10)
-    )
+    lowest = min(0.9, math.floor(10 * min(line.y.min() for line in lines.values())) / 10)
+    across, up = (0.0, 1.0), (max(lowest, 1 - CORNER) if zoomed else lowest, 1.0)
+    if zoomed:
+        across = (0, CORNER) if kind == "roc" else (1 - CORNER, 1)
     figure = go.Figure([*curves, points])
     if kind == "roc":
         figure.add_shape(type="line", x0=0, y0=0, x1=1, y1=1, line=GUIDE, layer="below")
     return look.styled(
         figure,
-        height=height,
+        height=310,
         x=x_title,
         y=y_title,
         showlegend=False,
         margin={"t": 8, "r": 18},
-        xaxis={
-            "range": [-0.02, 1.02],
-            "tickformat": ".0%",
-            "showgrid": True,
-            "nticks": 6,
-            "title_font_size": 13,
-        },
-        yaxis={"range": [lowest - 0.02, 1.02], "tickformat": ".0%", "nticks": 6, "title_font_size": 13},
+        xaxis=_share_axis(*across),
+        yaxis=_share_axis(*up),
     )
+
+
+def _share_axis(low: float, high: float) -> dict[str, Any]:
+    room = (high - low) / 35
+    ticks = {"tickformat": ".3~%", "nticks": 6, "showgrid": True}
+    return {"range": [low - room, high + room], "title": {"font": {"size": 13}}} | ticks
 
 
 def differences_figure(differences: Sequence[Difference], pens: Mapping[str, Pen]) -> go.Figure:
@@ -108,7 +109,7 @@ def differences_figure(differences: Sequence[Difference], pens: Mapping[str, Pen
         }
         traces += [{"x": [low, high], "y": [row, row], **line}, {"x": [value], "y": [row], **dot}]
     rows = {"tickvals": list(range(len(labels))), "range": [len(labels) - 0.5, -0.5], "fixedrange": True}
-    readings = [interval_text(each) for each in differences]
+    readings = ["{} ({} to {})".format(*in_points(each)) for each in differences]
     figure = go.Figure([*traces, {"x": [0], "y": [0], "yaxis": "y2", "opacity": 0, "hoverinfo": "skip"}])
     figure.add_shape(type="line", x0=0, x1=0, y0=0, y1=1, yref="paper", line=GUIDE | {"dash": "solid"})
     return look.styled(
@@ -125,11 +126,11 @@ def differences_figure(differences: Sequence[Difference], pens: Mapping[str, Pen
     )
 
 
-def interval_text(difference: Difference) -> str:
-    """For example "+3.4 (+2.5 to +4.3)"; with two decimals where one would show a false zero."""
-    numbers = [100 * n for n in (difference.auroc.value, difference.auroc.low, difference.auroc.high)]
+def in_points(difference: Difference, sign: str = "+") -> list[str]:
+    """The value and the interval's ends, with two decimals where one would show a false zero."""
+    numbers = [100 * share for share in astuple(difference.auroc)]
     digits = 2 if any(0 < abs(number) < 0.05 for number in numbers) else 1
-    return "{} ({} to {})".format(*(f"{number:+.{digits}f}".replace("-", "−") for number in numbers))
+    return [f"{number:{sign}.{digits}f}".replace("-", "−") for number in numbers]
 
 
 def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
@@ -142,17 +143,17 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
         row, column = divmod(number, columns)
         x, y = (f"{axis}{number + 1 if number else ''}" for axis in "xy")
         layout[x.replace("x", "xaxis")] = {
-            "domain": [(column + 0.03) / columns, (column + 0.97) / columns],
+            "domain": [(column + 0.02) / columns, (column + 0.92) / columns],
             "anchor": y,
             "range": [0, BINS],
             "tickvals": list(histogram.ticks.values()),
             "ticktext": [_tick(score) for score in histogram.ticks],
             "ticks": "outside",
             "tickangle": 0,
-            "title": {"text": f"Score{SCALE_NOTES[histogram.scale]}", "font": {"size": 12}, "standoff": 4},
+            "showgrid": False,
         }
         layout[y.replace("y", "yaxis")] = {
-            "domain": [1 - (row + 0.74) / rows, 1 - (row + 0.14) / rows],
+            "domain": [1 - (row + 0.76) / rows, 1 - (row + 0.14) / rows],
             "anchor": x,
             "visible": False,
             "rangemode": "tozero",
@@ -163,6 +164,8 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
             frame
             | {"text": title, "x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
         )
+        below = {"x": 0.5, "y": 0, "yanchor": "top", "yshift": -24, "showarrow": False, "font": {"size": 12}}
+        layout["annotations"].append(frame | below | {"text": SCALE_NOTES[histogram.scale], "opacity": 0.8})
         at = histogram.threshold_position
         dashed = GUIDE | {"dash": "4px,3px", "width": 1.5}
         layout["shapes"].append(

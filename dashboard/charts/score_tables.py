@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
-from itertools import groupby
 
 from dashboard import look
 from dashboard.charts.comparison import Pen
+from dashboard.markup import Content, Html, tag
 from malcom.analysis.comparison import Standing
 from malcom.metrics import METRIC_TITLES
 
@@ -25,84 +24,82 @@ class Row:
     is_chosen: bool = False
 
 
-def legend(pens: Iterable[Pen]) -> str:
-    items = "".join(f"<li>{_swatch(pen)}{escape(pen.title)}</li>" for pen in pens)
-    point = '<li><i class="point"></i>threshold that accepts 95% of normal images</li>'
-    return f'<ul class="pens" aria-label="Legend">{items}{point}</ul>'
+def legend(pens: Iterable[Pen]) -> Html:
+    point = tag("li", tag("i.point"), "threshold that accepts 95% of normal images")
+    return tag("ul.pens", (tag("li", _swatch(pen), pen.title) for pen in pens), point, aria_label="Legend")
 
 
-def metrics_table(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> str:
-    first, *others = METRIC_TITLES
-    titles = ["AUROC", "95% interval", *(METRIC_TITLES[metric] for metric in others)]
-    head = "".join(f'<th scope="col">{title}</th>' for title in titles)
+def metrics_table(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> Html:
+    first, *others = METRIC_TITLES.values()
+    head = tag(
+        "tr", (tag("th", title, scope="col") for title in ["Detector", first, "95% interval", *others])
+    )
     rows = []
     for standing in standings:
-        cells = {
-            metric: f"<td>{_number(value, [getattr(other.metrics, metric) for other in standings])}</td>"
+        auroc, *cells = (
+            tag("td", _number(value, [getattr(other.metrics, metric) for other in standings]))
             for metric, value in standing.metrics.to_dict().items()
-        }
-        interval = f'<td class="soft">{100 * standing.auroc.low:.1f} to {100 * standing.auroc.high:.1f}</td>'
+        )
+        interval = tag("td.soft", f"{100 * standing.auroc.low:.1f} to {100 * standing.auroc.high:.1f}")
         pen = pens[standing.name]
         name = _row_head(pen.title, pen, "" if standing.contender.paired else "unpaired")
-        rows.append(f"<tr>{name}{cells.pop(first)}{interval}{''.join(cells.values())}</tr>")
-    return _table("The five metrics", f'<tr><th scope="col">Detector</th>{head}</tr>', rows, "metrics")
+        rows.append(tag("tr", name, auroc, interval, cells))
+    return _table("metrics", "The five metrics", [head], rows)
 
 
 def sets_table(
     corner: str, rows: Sequence[Row], ood_sets: Mapping[str, str], current: str, floor: float
-) -> str:
-    """A column for each OOD set, near and far apart, shaded from `floor` (none) to 1 (darkest)."""
-    names = sorted(ood_sets, key=lambda name: ood_sets[name] != "near")
-    groups = {kind: list(members) for kind, members in groupby(names, key=ood_sets.__getitem__)}
-    gap = '<td class="gap"></td>'
-    kinds = gap.join(
-        f'<th scope="colgroup" colspan="{len(members)}">{KIND_TITLES[kind]}</th>'
-        for kind, members in groups.items()
-    )
+) -> Html:
+    """A column for each OOD set, near and far apart, shaded from `floor` (none) to 1 (deepest)."""
+    groups = {kind: [name for name in ood_sets if ood_sets[name] == kind] for kind in KIND_TITLES}
+    groups = {kind: names for kind, names in groups.items() if names}
 
-    def across(cells: Mapping[str, str]) -> str:
-        return gap.join("".join(cells[name] for name in members) for members in groups.values())
+    def apart(parts: Iterable[Content]) -> list[Content]:
+        return [piece for part in parts for piece in (tag("td.gap"), part)][1:]
 
-    def cell(row: Row, name: str) -> str:
+    def cell(row: Row, name: str) -> Html:
         if name not in row.values:
-            return '<td class="soft" title="Not scored">–</td>'
+            return tag("td.soft", "–", title="Not scored")
         rivals = [other.values[name] for other in rows if name in other.values]
         depth = max(0.0, (row.values[name] - floor) / (1 - floor)) ** 2
         shade = look.translucent(look.IN_COLOUR, round(0.5 * depth, 3))
-        return f'<td style="background:{shade}">{_number(row.values[name], rivals)}</td>'
+        return tag("td", _number(row.values[name], rivals), style=f"background:{shade}")
 
-    heads = {name: f'<th scope="col"{_chosen(name == current)}>{escape(name)}</th>' for name in names}
-    head = f'<tr><th scope="col" rowspan="2">{escape(corner)}</th>{kinds}</tr><tr>{across(heads)}</tr>'
-    body = [
-        f"<tr{_chosen(row.is_chosen)}>{_row_head(row.title, row.pen, row.remark)}"
-        f"{across({name: cell(row, name) for name in names})}</tr>"
-        for row in rows
-    ]
-    return _table(f"{corner} by OOD set", head, body, "sets")
+    def line(row: Row) -> Html:
+        cells = apart([cell(row, name) for name in names] for names in groups.values())
+        return tag("tr", _row_head(row.title, row.pen, row.remark), cells, aria_current=_flag(row.is_chosen))
 
-
-def _table(label: str, head: str, rows: Sequence[str], kind: str) -> str:
-    return (
-        f'<div class="scores {kind}" role="region" tabindex="0" aria-label="{escape(label)}">'
-        f"<table><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table></div>"
+    kinds = apart(
+        tag("th", KIND_TITLES[kind], scope="colgroup", colspan=len(groups[kind])) for kind in groups
     )
+    sets = apart(
+        [tag("th", name, scope="col", aria_current=_flag(name == current)) for name in names]
+        for names in groups.values()
+    )
+    head = [tag("tr", tag("th", corner, scope="col", rowspan=2), kinds), tag("tr", sets)]
+    return _table("sets", f"{corner} by OOD set", head, [line(row) for row in rows])
 
 
-def _row_head(title: str, pen: Pen | None, remark: str) -> str:
-    aside = f" <small>{escape(remark)}</small>" if remark else ""
-    return f'<th scope="row">{_swatch(pen) if pen else ""}<span>{escape(title)}</span>{aside}</th>'
+def _table(kind: str, label: str, head: Sequence[Html], rows: Sequence[Html]) -> Html:
+    table = tag("table", tag("thead", head), tag("tbody", rows))
+    return tag(f"div.scores.{kind}", table, role="region", tabindex=0, aria_label=label)
 
 
-def _swatch(pen: Pen) -> str:
+def _row_head(title: str, pen: Pen | None, remark: str) -> Html:
+    aside = tag("small", f" {remark}") if remark else ""
+    return tag("th", _swatch(pen) if pen else "", tag("span", title), aside, scope="row", title=title)
+
+
+def _swatch(pen: Pen) -> Html:
     ink, period = DASHES[pen.dash]
     dashes = f"repeating-linear-gradient(90deg, {pen.colour} 0 {ink}px, transparent {ink}px {period}px)"
-    return f'<i class="pen" style="background:{pen.colour if ink == period else dashes}"></i>'
+    return tag("i.pen", style=f"background:{pen.colour if ink == period else dashes}")
 
 
 def _number(value: float, rivals: Sequence[float]) -> str:
     shown = f"{100 * value:.1f}"
-    return f"<b>{shown}</b>" if len(rivals) > 1 and shown == f"{100 * max(rivals):.1f}" else shown
+    return tag("b", shown) if len(rivals) > 1 and shown == f"{100 * max(rivals):.1f}" else shown
 
 
-def _chosen(is_chosen: bool) -> str:
-    return ' aria-current="true"' if is_chosen else ""
+def _flag(is_set: bool) -> str | None:
+    return "true" if is_set else None

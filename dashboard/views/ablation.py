@@ -1,6 +1,5 @@
 """Ablation: the paper's Table 2 on this pair, any other choice of features, and the method's settings."""
 
-import html
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,8 +10,9 @@ from streamlit.delta_generator import DeltaGenerator
 from dashboard import jobs, look, selection, server, ui, url, words
 from dashboard.charts import score_tables
 from dashboard.charts.ablation import KIND_TITLES, POOLING_PENS, STUDY_AXES, layers_figure, study_figure
-from dashboard.charts.comparison import Pen, curves_figure, interval_text
+from dashboard.charts.comparison import Pen, curves_figure, in_points
 from dashboard.components.save_svg import svg_buttons
+from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.views import results
 from malcom.analysis import ablation, export
@@ -22,7 +22,7 @@ from malcom.analysis.outlines import Line, outline
 from malcom.detectors.pooled import Pooling
 from malcom.progress import Progress
 
-YOURS = Pen("Your choice", look.ACCENT)
+YOURS = Pen("Your choice", look.ACCENT, "dot")
 POOLINGS = {"-".join(kinds): pen.title for kinds, pen in POOLING_PENS.items()}
 STUDY_TITLES = {
     "reference": "5 reference images",
@@ -33,8 +33,8 @@ STUDY_TITLES = {
 STUDY_SENTENCES = {
     "reference": "If the dots are level, it does not matter which image the others are compared with.",
     "levels": "More levels keep more of each map's detail, and more of its noise.",
-    "scan": "A Hilbert curve keeps neighbouring cells together in the string; rows and columns do so one way only.",
-    "measure": "LZW length needs no reference image; the textbook NCD joins the same lengths by another formula.",
+    "scan": "A Hilbert curve keeps neighbouring cells close in the string; rows and columns only one way.",
+    "measure": "LZW length needs no reference image; the textbook NCD is another formula for tNCD's lengths.",
 }
 
 Studies = Mapping[str, Sequence[Outcome]]
@@ -118,7 +118,9 @@ def _table_2(
 ) -> None:
     def row(each: Ablated) -> score_tables.Row:
         values = {ood: metrics.auroc for ood, metrics in each.metrics.items()}
-        return score_tables.Row(", ".join(_describe(each.pooling, picked)), values, is_chosen=each is yours)
+        return score_tables.Row(
+            "{} ({})".format(*_describe(each.pooling, picked)), values, is_chosen=each is yours
+        )
 
     def baseline(_: Progress) -> dict[str, float]:
         return {ood: picked.pair.metrics("baseline", ood).auroc for ood in scored}
@@ -131,8 +133,8 @@ def _table_2(
         rows.append(row(yours))
     results.table(
         score_tables.sets_table("Features", rows, picked.ood_sets, picked.ood, 0.5),
-        "The paper's Table 2, computed on this pair with your choice marked: AUROC in percent, the best of each "
-        "column in bold, normal images as the positive class.",
+        "The paper's Table 2 computed on this pair, your choice marked: AUROC in percent, the best of "
+        "each column in bold, normal images as the positive class.",
     )
 
 
@@ -155,13 +157,14 @@ def _against_malcom(
             shown[YOURS] = yours
         standing = judged(yours)[0]
         features, layers = _describe(yours.pooling, picked)
-        text = f"On {html.escape(picked.ood)}, <b>{features} ({html.escape(layers)})</b> has an AUROC of "
-        text += f"{100 * standing.metrics.auroc:.1f}"
-        if yours is malcom:
-            text += ": this is MALCOM as published."
-        else:
-            text += f", or {interval_text(difference(standing, judged(malcom)[0]))} against MALCOM."
-        finding.html(f'<p class="finding">{text}</p>')
+        verdict = ": this is MALCOM as published."
+        if yours is not malcom:
+            value, low, high = in_points(difference(standing, judged(malcom)[0]))
+            verdict = f", or {value} against MALCOM (95% interval {low} to {high})."
+        auroc = f" has an AUROC of {100 * standing.metrics.auroc:.1f}"
+        finding.html(
+            tag("p.finding", f"On {picked.ood}, ", tag("b", f"{features} ({layers})"), auroc, verdict)
+        )
         for note in yours.notes:
             finding.caption(words.markdown(note))
     figure = curves_figure("roc", {pen: judged(each)[1] for pen, each in shown.items()})
@@ -215,16 +218,16 @@ def _ask(picked: Selection, studies: list[str], costly: list[str]) -> list[str]:
         return cached
     with st.container(horizontal=True, vertical_alignment="center"):
         pressed = st.button("Run", type="primary", icon=":material/play_arrow:", key="run-studies")
-        ui.caption(_cost(picked, costly))
+        ui.caption(_cost(costly))
     if pressed:
         url.update(ran=1)
     return studies if pressed else []
 
 
-def _cost(picked: Selection, costly: Sequence[str]) -> str:
+def _cost(costly: Sequence[str]) -> str:
     if not costly:
         return "This needs no new pass through the network."
-    return f"This sends the fitting, test and {picked.ood} images through the network again; the results are cached."
+    return "This sends the fitting, test and OOD images through the network again, and caches the results."
 
 
 def _studies(done: Studies, gap_alone: float) -> None:

@@ -1,6 +1,5 @@
 """Compare: how well each detector tells the test images from an OOD set, and how sure that is."""
 
-import html
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,9 +13,10 @@ from dashboard.charts.comparison import (
     curves_figure,
     differences_figure,
     histograms_figure,
-    interval_text,
+    in_points,
 )
 from dashboard.components.save_svg import svg_buttons
+from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.views import results
 from dashboard.views.compare_own import OwnDetector, own_detectors
@@ -108,7 +108,7 @@ def render() -> None:
     standings = [entry.standing for entry in entries]
     outlines = {pens[entry.standing.name]: entry.outline for entry in entries}
 
-    st.html(f'<p class="finding">{_finding(standings, pens, picked.ood)}</p>')
+    _finding(standings, pens, picked.ood)
     _curves(outlines)
     st.subheader("The five metrics")
     results.table(
@@ -135,24 +135,30 @@ def render() -> None:
         results.score_other_sets(picked, scored)
 
 
-def _finding(standings: Sequence[Standing], pens: Mapping[str, Pen], ood: str) -> str:
+def _finding(standings: Sequence[Standing], pens: Mapping[str, Pen], ood: str) -> None:
     best, *others = best_first(standings)
-    name, auroc = f"<b>{html.escape(pens[best.name].title)}</b>", f"{100 * best.metrics.auroc:.1f}"
-    opening = f"On {html.escape(ood)}, {name}"
-    if not others:
-        return f"{opening} has an AUROC of {auroc}, where 50 is chance."
-    lead, second = difference(best, others[0]), html.escape(pens[others[0].name].title)
-    if lead.auroc.excludes_zero:
-        return f"{opening} leads with an AUROC of {auroc}, ahead of {second} by {interval_text(lead)}."
-    return f"{opening} (AUROC {auroc}) and {second} are too close to tell apart."
+    auroc = f"{100 * best.metrics.auroc:.1f}"
+    verdict = f"has an AUROC of {auroc}, where 50 is chance."
+    if others:
+        lead, second = difference(best, others[0]), pens[others[0].name].title
+        value, low, high = in_points(lead, sign="")
+        verdict = f"(AUROC {auroc}) and {second} are too close to tell apart."
+        if lead.auroc.excludes_zero:
+            margin = f"{value} points above {second} (95% interval {low} to {high})"
+            verdict = f"leads with an AUROC of {auroc}, {margin}."
+    st.html(tag("p.finding", f"On {ood}, ", tag("b", pens[best.name].title), f" {verdict}"))
 
 
 def _curves(outlines: Mapping[Pen, Outline]) -> None:
     with st.container(key="curves", gap="xsmall"):
-        st.html(score_tables.legend(outlines))
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            st.html(score_tables.legend(outlines))
+            zoomed = url.toggle("Zoom to the best corner", "zoom")
         for column, (kind, (title, sentence)) in zip(st.columns(3), CURVES.items(), strict=True):
             with column:
-                figure = curves_figure(kind, {pen: getattr(each, kind) for pen, each in outlines.items()})
+                figure = curves_figure(
+                    kind, {pen: getattr(each, kind) for pen, each in outlines.items()}, zoomed
+                )
                 results.chart(figure, sentence, key=kind, title=title)
 
 
@@ -169,8 +175,8 @@ def _differences(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> None
             shown = [difference(first, other) for other in best_first(standings) if other is not first]
     results.chart(
         differences_figure(shown, pens),
-        f"Each line is a 95% interval from {RESAMPLES:,} paired resamples of the images; where it touches zero "
-        "the dot is hollow, and the difference may be luck.",
+        f"Each line is a 95% interval from {RESAMPLES:,} paired resamples of the images; where it "
+        "touches zero the dot is hollow, and the difference may be luck.",
         key="differences",
     )
 
@@ -194,9 +200,8 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
     floor = 0.5 if metric in ("auroc", "detection_accuracy") else 0
     results.table(
         score_tables.sets_table("Detector", rows(), field.picked.ood_sets, field.picked.ood, floor),
-        f"{METRIC_TITLES[metric]} in percent with normal images as the positive class"
-        f"{', reversed here' if metric == 'aupr_out' else ''}, more colour for better; near sets are other "
-        "classes of the same kind of picture, far sets other kinds of picture.",
+        f"{METRIC_TITLES[metric]} in percent, with {'OOD' if metric == 'aupr_out' else 'normal'} images as "
+        "the positive class: near sets are other classes of the same kind of picture, far sets other kinds.",
     )
 
 

@@ -120,7 +120,8 @@ def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> O
     if auroc < 0.5 and not turned:
         st.warning(
             f"{words.markdown(column)} is worse than chance here (AUROC {100 * auroc:.1f}). If it is a "
-            f"confidence, higher for normal images, use the switch above: its AUROC is then {100 - 100 * auroc:.1f}.",
+            "confidence, higher for normal images, use the switch above: its AUROC is then "
+            f"{100 - 100 * auroc:.1f}.",
             icon=":material/swap_vert:",
         )
     return replace(own, higher_is_in=turned)

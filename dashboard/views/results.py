@@ -1,6 +1,5 @@
 """What Compare and Ablation share: remembered work, the OOD sets still to score, and downloads."""
 
-import html
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import streamlit as st
 
 from dashboard import jobs, server, ui, words
+from dashboard.markup import tag
 from dashboard.selection import Selection
 from malcom.errors import MalcomError
 from malcom.pairs import builtin_pairs
@@ -43,7 +43,7 @@ def chart(figure: "go.Figure", sentence: str, *, key: str, title: str = "") -> N
     """Plotly's own save button is left out: its file would not say how the chart was made."""
     with st.container(gap="xxsmall"):
         if title:
-            st.html(f'<p class="chart-title">{html.escape(title)}</p>')
+            st.html(tag("p.chart-title", title))
         hidden = [
             "toImage",
             "autoScale2d",

@@ -10,6 +10,7 @@ from malcom.metrics import curve
 RESOLUTION = 1000
 """A thinned curve stays within 1/RESOLUTION of the full one along each axis."""
 BINS = 44
+TALL_BAR = 0.1
 END_SHARE = 0.002
 """This share of either side may lie beyond a histogram's axis. It is counted in the end bars."""
 
@@ -28,7 +29,7 @@ class Histogram:
     in_shares: np.ndarray
     out_shares: np.ndarray
     scale: str
-    """"linear", "log", or "compressed": linear among the in-distribution scores and log far from them."""
+    """"linear", "log", or "compressed": linear where the scores crowd, and log far from there."""
     ticks: dict[float, float]
     """Round scores, and where they lie in 0..BINS."""
     threshold_position: float
@@ -83,48 +84,63 @@ def thin(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def histogram(in_scores: np.ndarray, out_scores: np.ndarray, threshold: float) -> Histogram:
-    """Both sides on one axis, bent where a straight one would squeeze the in-distribution scores flat."""
+    """Both sides on the plainest axis that does not squeeze them into a few tall bars."""
     sides = (in_scores, out_scores)
     low = min(float(np.quantile(side, END_SHARE, method="lower")) for side in sides)
     high = max(float(np.quantile(side, 1 - END_SHARE, method="higher")) for side in sides)
     if low == high:
         low, high = low - max(1, abs(low)), high + max(1, abs(high))
-    axis = _Axis.choose(in_scores, low, high)
-    start, end = axis.bend(np.array([low, high]))
+    fair = TALL_BAR + 3 / len(in_scores)  # few scores make tall bars by chance
 
-    def position(scores: np.ndarray | float) -> np.ndarray:
-        return (axis.bend(np.clip(scores, low, high)) - start) / (end - start) * BINS
+    def squeeze(axis: _Axis) -> float:
+        return max(fair, axis.shares(in_scores).max(), axis.shares(out_scores).max() / 2)
 
-    in_shares, out_shares = (
-        np.bincount(np.clip(position(side), 0, BINS - 1).astype(int), minlength=BINS) / len(side)
-        for side in sides
-    )
-    edges = axis.unbend(np.linspace(start, end, BINS + 1))
-    reach = BINS // 11
-    round_scores = [_roundest(*edges[[at - reach, at + reach]]) for at in range(reach, BINS, 3 * reach)]
-    ticks = {score: float(position(score)) for score in round_scores}
-    return Histogram(edges, in_shares, out_shares, axis.scale, ticks, float(position(threshold)))
+    axis = min(_axes(in_scores, low, high), key=squeeze)
+    edges = axis.unbend(np.linspace(axis.bend(low), axis.bend(high), BINS + 1))
+    if axis.scale == "linear":
+        step = _roundest((high - low) / 5, (high - low) / 2.2)
+        multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
+        round_scores = [float(f"{multiple * step:.15g}") for multiple in multiples]
+    else:
+        reach = BINS // 11
+        round_scores = [_roundest(*edges[[at - reach, at + reach]]) for at in range(reach, BINS, 3 * reach)]
+    ticks = {score: float(axis.position(score)) for score in round_scores}
+    in_shares, out_shares = map(axis.shares, sides)
+    return Histogram(edges, in_shares, out_shares, axis.scale, ticks, float(axis.position(threshold)))
+
+
+def _axes(in_scores: np.ndarray, low: float, high: float) -> list["_Axis"]:
+    """Plainest first. Scores may crowd in the middle of their range, or against either end of it."""
+    first, median, third = np.quantile(in_scores, [0.25, 0.5, 0.75]).tolist()
+    crowds = [(median, (third - first) / 2), (low, (first - low) / 10), (high, (high - third) / 10)]
+    return [
+        _Axis("linear", low, high),
+        *([_Axis("log", low, high)] if low > 0 else []),
+        *(_Axis("compressed", low, high, centre, unit) for centre, unit in crowds if unit > 0),
+    ]
 
 
 @dataclass(frozen=True)
 class _Axis:
     scale: str
+    low: float
+    high: float
     centre: float = 0.0
     unit: float = 1.0
 
-    @classmethod
-    def choose(cls, in_scores: np.ndarray, low: float, high: float) -> "_Axis":
-        first, median, third = np.quantile(in_scores, [0.25, 0.5, 0.75]).tolist()
-        if first == third or third - first >= (high - low) / 10:
-            return cls("linear")
-        if low > 0 and math.log(third / first) >= math.log(high / low) / 15:
-            return cls("log")
-        return cls("compressed", median, (third - first) / 2)
+    def position(self, scores: np.ndarray | float) -> np.ndarray:
+        start, end = self.bend(self.low), self.bend(self.high)
+        return (self.bend(np.clip(scores, self.low, self.high)) - start) / (end - start) * BINS
 
-    def bend(self, scores: np.ndarray) -> np.ndarray:
+    def shares(self, scores: np.ndarray) -> np.ndarray:
+        return np.bincount(np.minimum(self.position(scores), BINS - 1).astype(int), minlength=BINS) / len(
+            scores
+        )
+
+    def bend(self, scores: np.ndarray | float) -> np.ndarray:
         if self.scale == "compressed":
             return np.arcsinh((scores - self.centre) / self.unit)
-        return np.log(scores) if self.scale == "log" else scores
+        return np.log(scores) if self.scale == "log" else np.asarray(scores)
 
     def unbend(self, bent: np.ndarray) -> np.ndarray:
         if self.scale == "compressed":

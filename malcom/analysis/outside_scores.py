@@ -5,6 +5,7 @@ With only a column that tells in from out, it is compared unpaired.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -145,13 +146,13 @@ def _find_side_column(text: str, origin: str) -> str:
 def _set_reader(column: str, pair: "Pair") -> Callable[[str], str]:
     names = ["test", *pair.ood_sets, "train", "calibration"]
     known = dict.fromkeys(IN_WORDS, "test") | dict.fromkeys(OUT_WORDS, ANY_OOD_SET)
-    known |= {column_key(name): name for name in names}
+    known |= {_set_key(name): name for name in names}
     if column in TRUE_MEANS_OOD + TRUE_MEANS_IN:
         means_ood = column in TRUE_MEANS_OOD
         known |= {word: ANY_OOD_SET if truth == means_ood else "test" for word, truth in TRUTH_VALUES.items()}
 
     def read(text: str) -> str:
-        key = column_key(text.removeprefix("'"))
+        key = _set_key(text)
         if text in names or key in known:
             return text if text in names else known[key]
         if key in TRUTH_VALUES:
@@ -161,6 +162,10 @@ def _set_reader(column: str, pair: "Pair") -> Callable[[str], str]:
         raise MalcomError(f"is neither 'in' nor 'out', nor a set of {pair.name}: {', '.join(names[:-2])}.")
 
     return read
+
+
+def _set_key(name: str) -> str:
+    return column_key(unicodedata.normalize("NFKC", name).removeprefix("'"))
 
 
 def _read_index(text: str) -> int:
@@ -193,7 +198,8 @@ def _check_images(sheet: Sheet, sets: list[str], indices: list[int], origin: str
         if index >= len(images[name]):
             raise MalcomError(
                 f"{origin}, line {line}: {name} has no image {index}; here they run from 0 to "
-                f"{len(images[name]) - 1}. Start from the template, or drop the 'index' column to compare unpaired."
+                f"{len(images[name]) - 1}. Start from the template, or drop the 'index' column to compare "
+                "unpaired."
             )
         if (first := seen.setdefault((name, index), line)) != line:
             raise MalcomError(f"{origin}, line {line}, repeats image {index} of {name}, from line {first}.")
@@ -201,14 +207,15 @@ def _check_images(sheet: Sheet, sets: list[str], indices: list[int], origin: str
             ours = images[name].name(index)
             if _comparable(cells[named]) != _comparable(ours):
                 raise MalcomError(
-                    f"{origin}, line {line}: image {index} of {name} is {ours!r} here, not {cells[named][:80]!r}. "
-                    "Start from this pair's template, or drop the 'image' column if the rows do match."
+                    f"{origin}, line {line}: image {index} of {name} is {ours!r} here, not "
+                    f"{cells[named][:80]!r}. Start from this pair's template, or drop the 'image' column if "
+                    "the rows do match."
                 )
 
 
 def _comparable(name: str) -> str:
     """What is left of a name in any encoding and any spreadsheet."""
-    return re.sub(r"[^a-z0-9]", "", name.lower())
+    return re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", name).lower())
 
 
 def _holds_scores(sheet: Sheet, column: str) -> bool:
