@@ -1,0 +1,73 @@
+"""What a site trains on: clips, each known only as normal or as holding an anomaly."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.video.snippets import Features
+
+HELD_OUT_SHARE = 5
+
+
+@dataclass(frozen=True)
+class Clips:
+    rows: np.ndarray
+    """(snippets, 3 or 1, D): the training videos, one after another."""
+    bounds: np.ndarray
+    """(clips, 2): each clip's first snippet, and the one after its last."""
+    anomalous: np.ndarray
+    """(clips,) bool."""
+
+    def snippets(self, clips: np.ndarray) -> np.ndarray:
+        """The indices of these clips' snippets."""
+        return np.concatenate([np.arange(0), *(np.arange(*self.bounds[clip]) for clip in clips)])
+
+    def split_normal(self, false_alarm_rate: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The normal clips to fit on, and those kept back to set the threshold.
+
+        A fifth is kept back, as one run so that few have a neighbour among the fitted ones; more
+        where the rate needs it. Where that would take over a third, none is.
+        """
+        normal = np.flatnonzero(~self.anomalous)
+        order = np.roll(normal, np.random.default_rng(seed).integers(len(normal)))
+        snippets = np.cumsum(np.diff(self.bounds[order])[:, 0])
+        enough = int(np.searchsorted(snippets, snippets_needed(false_alarm_rate))) + 1
+        count = max(enough, len(normal) // HELD_OUT_SHARE) if enough <= len(normal) / 3 else 0
+        return np.sort(order[count:]), np.sort(order[:count])
+
+
+def snippets_needed(false_alarm_rate: float) -> int:
+    """With fewer normal snippets, even the highest of their scores is passed too often."""
+    return math.ceil(1 / false_alarm_rate - 1e-9) - 1
+
+
+def alarm_threshold(normal_scores: np.ndarray, false_alarm_rate: float) -> float:
+    """The score above which a snippet is flagged. Too few scores for the rate give their highest."""
+    from malcom.detectors.calibration import threshold
+
+    return threshold(np.sort(normal_scores), max(false_alarm_rate, 1 / (len(normal_scores) + 1)))
+
+
+def cut_clips(
+    videos: Sequence[tuple[Features, np.ndarray | None]], snippet_frames: int, clip_frames: int | None
+) -> Clips:
+    """Cut videos, each given with its anomalous frames (bool), or None for "somewhere in it".
+
+    A snippet belongs to the clip in which it starts. A video whose anomaly has no frame numbers stays
+    whole, since none of its parts could be labelled.
+    """
+    bounds, anomalous, offset = [], [], 0
+    for features, truth in videos:
+        count = len(features.rows)
+        length = clip_frames if clip_frames and truth is not None else count * snippet_frames
+        _, starts = np.unique(np.arange(count) * snippet_frames // length, return_index=True)
+        for start, stop in zip(starts, [*starts[1:], count], strict=True):
+            bounds.append((offset + start, offset + stop))
+            # The last snippet reaches back when frames are left over.
+            first = max(0, min(start * snippet_frames, features.frames - snippet_frames))
+            anomalous.append(truth is None or truth[first : stop * snippet_frames].any())
+        offset += count
+    rows = np.concatenate([features.rows for features, _ in videos])
+    return Clips(rows, np.array(bounds, dtype=np.int64), np.array(anomalous, dtype=bool))

@@ -1,0 +1,179 @@
+"""What each `malcom video` command does. Each imports what it needs, since the server needs no torch."""
+
+import json
+import shlex
+import sys
+import tempfile
+import warnings
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.terminal import progress_bars
+from malcom.text import csv_text
+from malcom.video.footage import load_footage
+
+if TYPE_CHECKING:
+    from malcom.video.evaluation import Judged
+    from malcom.video.scoring import Stretch
+
+
+def evaluate(options: Namespace) -> int:
+    from malcom.video import evaluation
+
+    training = options.training
+    with progress_bars() as progress:
+        footage = load_footage(options.folder, options.reading, progress)
+        one_row = next(iter(footage.sites.values()))[0].features.rows.shape[1] == 1
+        detector = options.detector or ("caad" if one_row else "fused")
+        if one_row and detector != "caad":
+            raise MalcomError(f"With T×D features only caad runs, not {detector}.")
+        if options.compare:
+            runs = evaluation.evaluate_sharing(footage, training, progress)
+            rivals = evaluation.evaluate_rivals(footage, training, progress)
+        else:
+            runs, rivals = {training.sharing: evaluation.evaluate(footage, training, progress)}, {}
+
+    def fixed(judged: Mapping[str, "Judged"]) -> Mapping[str, "Judged"]:
+        if options.threshold is None:
+            return judged
+        return {name: replace(one, threshold=options.threshold) for name, one in judged.items()}
+
+    methods = {sharing: fixed(run.verdicts(detector)) for sharing, run in runs.items()} | rivals
+    chosen = runs[training.sharing]
+    if options.json:
+        sites = [
+            {"site": site, **judged.to_dict()}
+            | {"detectors": {name: one.to_dict() for name, one in fixed(chosen.judged[site]).items()}}
+            | {"methods": {name: method[site].to_dict() for name, method in methods.items()}}
+            | {"shares_with": [other for other in chosen.trained.partners[site] if other != site]}
+            for site, judged in methods[training.sharing].items()
+        ]
+        print(
+            json.dumps({"sites": sites, "detector": detector, **asdict(footage.reading), **asdict(training)})
+        )
+        return 0
+
+    print(f"Frame by frame, in percent, on each site's 2nd, 4th, ... video. Detector: {detector}.\n")
+    rows = [["site", "method", "AUC", "false alarms", "recall"]]
+    for site in footage.sites:
+        for name, method in methods.items():
+            shares = method[site].auc, method[site].false_alarm_rate, method[site].recall
+            rows.append([site, name, *("n/a" if share is None else f"{100 * share:.1f}" for share in shares)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:], widths[2:]), sep="  ")
+    if training.similarity:
+        for site, partners in chosen.trained.partners.items():
+            print(f"{site} averages with {', '.join(p for p in partners if p != site) or 'no other site'}.")
+    return 0
+
+
+def train(options: Namespace) -> int:
+    from malcom.video import training
+    from malcom.video.model import SavedSite
+
+    _check_writable(options.out)
+    with progress_bars() as progress:
+        footage = load_footage(options.folder, options.reading, progress)
+        trained = training.train(footage, options.training, progress)
+    for model in trained.models.values():
+        print(SavedSite(model, footage.reading, footage.network_key).save(options.out))
+    return 0
+
+
+def score(options: Namespace) -> int:
+    from malcom.video.model import load_site
+    from malcom.video.scoring import Scorer
+
+    scorer = Scorer(load_site(options.folder, options.site), options.detector, options.threshold)
+    flagged, problems = {}, []
+    with progress_bars() as progress:
+        for done, path in enumerate(options.videos):
+            progress("Scoring videos", done, len(options.videos))
+            try:
+                flagged[path] = scorer.flagged(path)
+            except MalcomError as error:
+                problems.append(str(error))
+    if not flagged:
+        raise MalcomError(" ".join(dict.fromkeys(problems)))
+    for problem in problems:
+        warnings.warn(f"Skipped: {problem}", MalcomWarning, stacklevel=2)
+    if options.csv:
+        rows = [
+            [options.site, str(path), stretch.first_frame, stretch.last_frame, f"{stretch.peak:.6f}"]
+            for path, stretches in flagged.items()
+            for stretch in stretches
+        ]
+        sys.stdout.write(csv_text(["site", "video", "first_frame", "last_frame", "peak_score"], rows))
+    else:
+        for path, stretches in flagged.items():
+            _print_stretches(path, stretches, scorer.threshold)
+    return 1 if problems else 0
+
+
+def demo(options: Namespace) -> int:
+    from malcom.video.demo import READING, write_demo
+
+    if options.folder.exists() and (not options.folder.is_dir() or any(options.folder.iterdir())):
+        raise MalcomError(f"{options.folder} exists already. Name a new or empty folder.")
+    _check_writable(options.folder)
+    with progress_bars() as progress:
+        write_demo(options.folder, progress)
+    words = [
+        "evaluate",
+        str(options.folder),
+        "--network",
+        READING.network,
+        "--clip-frames",
+        str(READING.clip_frames),
+    ]
+    print(f"Wrote the synthetic sites. Try: malcom video {shlex.join(words)}")
+    return 0
+
+
+def server(options: Namespace) -> int:
+    from malcom.video.deployment import Security, run_server
+
+    security = Security(options.ca, options.certificate, options.key, options.insecure)
+    run_server(options.training, options.sites, options.host, options.port, options.patience, security)
+    return 0
+
+
+def site(options: Namespace) -> int:
+    from malcom.video.deployment import Security, run_site, site_flags
+
+    connection = site_flags(options.server, Security(options.ca, insecure=options.insecure))
+    _check_writable(options.out)
+    with progress_bars() as progress:
+        footage = load_footage(options.folder, options.reading, progress, only=options.site)
+    print(run_site(footage, options.site, options.out, connection, options.share_scene))
+    return 0
+
+
+def _check_writable(folder: Path) -> None:
+    """Better now than after the training."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise MalcomError(f"{folder} cannot be written to as a folder: {error.strerror}.") from error
+
+
+def _print_stretches(path: Path, stretches: list["Stretch"], threshold: float) -> None:
+    from malcom.video.frames import frame_rate
+
+    print(f"{path}: {len(stretches) or 'nothing'} flagged above {threshold:.3f}")
+    rate = frame_rate(path)
+    for stretch in stretches:
+        first, last = stretch.first_frame, stretch.last_frame
+        times = f" ({_clock((first - 1) / rate)} to {_clock(last / rate)})" if rate else ""
+        print(f"  frames {first} to {last}{times}, peak {stretch.peak:.3f}")
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(10 * seconds), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"

@@ -1,0 +1,241 @@
+"""Starts Flower's programs, which do all the talking: a SuperLink for the server, a SuperNode for a site."""
+
+import ipaddress
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.paths import bundle_root
+from malcom.storage import save_arrays
+from malcom.video.footage import Footage
+from malcom.video.settings import Training
+
+LOOPBACK = "127.0.0.1"
+POLL_SECONDS = 0.1
+SERVER_WAIT_SECONDS = 600
+LAST_REPLY_SECONDS = 5
+
+APP_CODE = "from malcom.video.flower_app import server_app, site_app\n"
+APP_CONFIG = """
+[project]
+name = "malcom-video"
+version = "1.0.0"
+dependencies = []
+
+[tool.flwr.app]
+publisher = "malcom"
+components = { serverapp = "malcom_video:server_app", clientapp = "malcom_video:site_app" }
+"""
+
+
+@dataclass(frozen=True)
+class Security:
+    ca: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+    insecure: bool = False
+
+    def check(self, host: str, flags: str) -> None:
+        for file in filter(None, (self.ca, self.certificate, self.key)):
+            if not file.is_file():
+                raise MalcomError(f"{file} does not exist.")
+        if self.ca and self.insecure:
+            raise MalcomError("--insecure goes without TLS, so it cannot be given together with --ca.")
+        if not (self.ca or self.insecure or _is_loopback(host)):
+            raise MalcomError(f"{host} reaches beyond this machine. Give {flags} for TLS, or say --insecure.")
+
+
+def run_server(
+    training: Training, sites: int, host: str, port: int, patience: float, security: Security
+) -> None:
+    """Wait for `sites` sites, and lead their training to its end."""
+    if sites < 1 or not patience > 0 or not 0 < port < 1 << 16:
+        raise MalcomError("--sites and --patience must be above 0, and --port between 1 and 65535.")
+    files = {
+        "--ssl-ca-certfile": security.ca,
+        "--ssl-certfile": security.certificate,
+        "--ssl-keyfile": security.key,
+    }
+    if any(files.values()) and not all(files.values()):
+        raise MalcomError("TLS needs all three of --ca, --certificate and --key.")
+    security.check(host, "--ca, --certificate and --key")
+    if not _is_loopback(host):
+        warnings.warn(
+            f"Flower lets anyone who reaches port {port} run code on the server and the sites, even with "
+            "TLS. Let only the sites reach it.",
+            MalcomWarning,
+            stacklevel=2,
+        )
+    tls = [word for flag, file in files.items() if file for word in (flag, str(file.resolve()))]
+    trust = f"root-certificates = {_toml(security.ca.resolve())}" if security.ca else "insecure = true"
+    own_host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
+    address = f"[{own_host}]:{port}" if ":" in own_host else f"{own_host}:{port}"
+
+    with _flower() as flower:
+        job = {
+            "training": asdict(training),
+            "sites": sites,
+            "patience": patience,
+            "reports": str(flower.reports),
+        }
+        app = flower.home / "app"
+        app.mkdir()
+        (app / "malcom_video.py").write_text(APP_CODE)
+        (app / "pyproject.toml").write_text(f"{APP_CONFIG}config = {{ job = {_toml(json.dumps(job))} }}\n")
+        (flower.home / "config.toml").write_text(
+            f"[superlink.own]\naddress = {_toml(address)}\n{trust}\n", "utf-8"
+        )
+
+        no_installs = "--disable-runtime-dependency-installation"
+        link = flower.start(
+            "flower-superlink", "--host", host, "--port", str(port), no_installs, *(tls or ["--insecure"])
+        )
+        flower.follow([link], until=lambda: "Uvicorn running on" in flower.log.read_text(errors="replace"))
+        print(
+            f"Listening on {host}, port {port}, {'with' if tls else 'without'} TLS",
+            file=sys.stderr,
+            flush=True,
+        )
+        run = flower.start("flwr", "run", str(app), "own", "--stream")
+        print(flower.follow([link, run]))
+
+
+def site_flags(server: str, security: Security) -> list[str]:
+    """How a SuperNode is told of its server."""
+    host, _, port = server.rpartition(":")
+    if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 1 << 16):
+        raise MalcomError(f"The server's address must be HOST:PORT, not {server!r}.")
+    security.check(host.strip("[]"), "--ca")
+    trust = ["--root-certificates", str(security.ca.resolve())] if security.ca else ["--insecure"]
+    return ["--superlink", server, *trust]
+
+
+def run_site(footage: Footage, site: str, out: Path, connection: list[str], share_scene: bool) -> str:
+    """Take part in one training, and return the path of the saved model."""
+    arrays = vars(footage.clips(site)) | ({"scene": footage.scene(site)} if share_scene else {})
+    with _flower() as flower:
+        header = {
+            "name": site,
+            "reading": asdict(footage.reading),
+            "network_key": footage.network_key,
+            "out": str(out.resolve()),
+            "reports": str(flower.reports),
+        }
+        prepared, config = flower.home / "clips.safetensors", flower.home / "node.toml"
+        save_arrays(prepared, arrays, header)
+        config.write_text(f"prepared = {_toml(prepared)}\n", "utf-8")
+        print(f"Joining the server at {connection[1]}", file=sys.stderr, flush=True)
+        node = flower.start(
+            "flower-supernode",
+            *connection,
+            *("--host", LOOPBACK, "--port", str(_free_port())),
+            *("--node-config", str(config), "--max-wait-time", str(SERVER_WAIT_SECONDS)),
+        )
+        saved = flower.follow([node])
+        with suppress(subprocess.TimeoutExpired):
+            node.wait(LAST_REPLY_SECONDS)
+        return saved
+
+
+class _Flower:
+    """Flower's programs, with a home folder of their own, one log, and a file of the app's reports."""
+
+    def __init__(self, home: Path, cleanup: ExitStack) -> None:
+        self.home, self._cleanup = home, cleanup
+        self.log, self.reports = home / "flower.log", home / "reports.jsonl"
+        self.reports.touch()
+        self._reports_shown = 0
+
+    def start(self, program: str, *arguments: str) -> subprocess.Popen[bytes]:
+        scripts = sysconfig.get_path("scripts")
+        # Flower's programs start one another by name, and must find this copy of malcom.
+        additions = {"PATH": (os.pathsep, scripts), "no_proxy": (",", f"{LOOPBACK},localhost")}
+        if (bundle_root() / "malcom").is_dir():
+            additions["PYTHONPATH"] = (os.pathsep, str(bundle_root()))
+        environment = os.environ | {"FLWR_HOME": str(self.home), "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1"}
+        for name, (separator, first) in additions.items():
+            old = environment.get(name) or environment.get(name.upper())
+            environment[name] = f"{first}{separator}{old}" if old else first
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(
+                [shutil.which(program, path=environment["PATH"]) or program, *arguments],
+                env=environment,
+                cwd=self.home,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self._cleanup.callback(_stop, process)
+        return process
+
+    def follow(self, processes: list[subprocess.Popen[bytes]], until: Callable[[], bool] = bool) -> str:
+        """Show the app's reports until it is done, and return its last words."""
+        while not until():
+            ended = [process for process in processes if process.poll() is not None]
+            for line in self.reports.read_text("utf-8").split("\n")[self._reports_shown : -1]:
+                self._reports_shown += 1
+                kind, text = json.loads(line)
+                if kind == "done":
+                    return text
+                if kind == "error":
+                    raise MalcomError(text)
+                if kind == "warning":
+                    warnings.warn(text, MalcomWarning, stacklevel=2)
+                else:
+                    print(text, file=sys.stderr, flush=True)
+            if ended:
+                tail = "\n".join(self.log.read_text(errors="replace").strip().splitlines()[-12:])
+                raise MalcomError(f"Flower stopped before the training ended. Its last words:\n{tail}")
+            time.sleep(POLL_SECONDS)
+        return ""
+
+
+@contextmanager
+def _flower() -> Iterator[_Flower]:
+    """Whatever is started inside ends with it, also when this process is told to stop."""
+    with ExitStack() as cleanup:
+        with suppress(ValueError):  # only the main thread may
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            cleanup.callback(signal.signal, signal.SIGTERM, previous)
+        home = tempfile.TemporaryDirectory(prefix="malcom-flower-", ignore_cleanup_errors=True)
+        yield _Flower(Path(cleanup.enter_context(home)), cleanup)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    try:
+        process.wait(5)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def _toml(text: object) -> str:
+    return json.dumps(str(text), ensure_ascii=False)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _free_port() -> int:
+    """For the SuperNode's talk with its own app, so that sites can share a machine."""
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,134 @@
+"""Train on every other video of each site, and judge frame by frame on the rest."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from malcom import metrics
+from malcom.errors import MalcomWarning
+from malcom.progress import Progress, silent
+from malcom.video.footage import Footage, Recording
+from malcom.video.rivals import score_rivals
+from malcom.video.settings import SHARING, Training
+from malcom.video.snippets import per_frame
+from malcom.video.training import Trained, train
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One detector on one site's scored videos. A share is None where it has no frames to count."""
+
+    scores: list[np.ndarray]
+    """(frames,) for each video."""
+    truths: list[np.ndarray | None]
+    threshold: float
+
+    @cached_property
+    def auc(self) -> float | None:
+        return metrics.evaluate(*self._by_kind()).auroc if all(map(len, self._by_kind())) else None
+
+    @property
+    def false_alarm_rate(self) -> float | None:
+        return self._flagged(self._by_kind()[0])
+
+    @property
+    def recall(self) -> float | None:
+        return self._flagged(self._by_kind()[1])
+
+    def roc(self) -> tuple[np.ndarray, np.ndarray]:
+        """The false-alarm rate and the recall at every threshold, from the highest down."""
+        curve = metrics.curve(*self._by_kind())
+        return 1 - curve.tpr[::-1], 1 - curve.fpr[::-1]
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("auc", "false_alarm_rate", "recall", "threshold")}
+
+    def _by_kind(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scores of the normal frames, and of the anomalous ones."""
+        known = [(s, truth) for s, truth in zip(self.scores, self.truths, strict=True) if truth is not None]
+        normal = np.concatenate([np.zeros(0), *(scores[~truth] for scores, truth in known)])
+        return normal, np.concatenate([np.zeros(0), *(scores[truth] for scores, truth in known)])
+
+    def _flagged(self, scores: np.ndarray) -> float | None:
+        return float(np.mean(scores > self.threshold)) if len(scores) else None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    trained: Trained
+    judged: dict[str, dict[str, Judged]]
+    """By site, then by detector."""
+
+    def verdicts(self, detector: str | None = None) -> dict[str, Judged]:
+        """By site, for one detector: by default the fusion, or CAAD where it is alone."""
+        return {
+            site: self.judged[site][detector or model.detector] for site, model in self.trained.models.items()
+        }
+
+
+def evaluate(footage: Footage, training: Training, progress: Progress = silent) -> Evaluation:
+    known, scored = footage.halves()
+    trained = train(known, training, progress)
+    judged = {}
+    for site, model in trained.models.items():
+        videos = scored.sites[site]
+        by_video = [model.scores(video.features.rows) for video in videos]
+        judged[site] = {
+            detector: _judged([scores[detector] for scores in by_video], threshold, videos, footage)
+            for detector, threshold in model.thresholds.items()
+        }
+        _warn_of_gaps(site, videos, judged[site][model.detector])
+    return Evaluation(trained, judged)
+
+
+def evaluate_sharing(
+    footage: Footage, training: Training, progress: Progress = silent
+) -> dict[str, Evaluation]:
+    """The same training under each kind of sharing."""
+    evaluations: dict[str, Evaluation] = {}
+
+    def report(what: str, done: int, total: int) -> None:
+        progress(what, len(evaluations) * total + done, len(SHARING) * total)
+
+    for sharing in SHARING:
+        evaluations[sharing] = evaluate(footage, replace(training, sharing=sharing), report)
+    return evaluations
+
+
+def evaluate_rivals(
+    footage: Footage, training: Training, progress: Progress = silent
+) -> dict[str, dict[str, Judged]]:
+    """By rival, then by site."""
+    known, scored = footage.halves()
+    results: dict[str, dict[str, Judged]] = {}
+    for site, videos in scored.sites.items():
+        for rival, scores in score_rivals(site, known, videos, training, progress).items():
+            results.setdefault(rival, {})[site] = _judged(scores.by_video, scores.threshold, videos, footage)
+    return results
+
+
+def _judged(
+    by_video: Sequence[np.ndarray], threshold: float, videos: Sequence[Recording], footage: Footage
+) -> Judged:
+    scores = [
+        per_frame(snippets, video.features.frames, footage.reading.snippet_frames)
+        for snippets, video in zip(by_video, videos, strict=True)
+    ]
+    return Judged(scores, [video.truth for video in videos], threshold)
+
+
+def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> None:
+    notes = []
+    if vague := [video.path.name for video in videos if video.truth is None]:
+        named = ", ".join(vague[:5]) + (f" and {len(vague) - 5} more" if len(vague) > 5 else "")
+        notes.append(f"At the site {site}, videos without frame numbers count in no figure: {named}.")
+    if judged.auc is None:
+        lacking = "anomalous" if judged.recall is None else "normal"
+        notes.append(
+            f"The site {site} has no AUC: its 2nd, 4th, ... videos have no {lacking} frames to judge by."
+        )
+    for note in notes:
+        warnings.warn(note, MalcomWarning, stacklevel=3)

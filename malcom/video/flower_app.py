@@ -1,0 +1,240 @@
+"""The server and the sites as Flower apps. deployment.py starts the processes that run them.
+
+Flower starts a fresh process for each message to a site. So a site's clips wait in a file, its memory
+travels in Flower's context, which stays on its machine, and torch is imported only to train.
+"""
+
+import json
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.storage import load_arrays
+from malcom.video.clips import Clips
+from malcom.video.server import Server
+from malcom.video.settings import Reading, Training
+from malcom.video.snippets import SCENE_SIDE
+from malcom.video.weights import Upload, Weights, initial_weights
+
+if TYPE_CHECKING:
+    from malcom.video.site import Site
+
+POLL_SECONDS = 0.25
+MAX_WIDTH = 1 << 16
+
+Report = Callable[[str, str], None]
+"""Passes a kind ("note", "warning", "done" or "error") and a text to the command that started the app."""
+
+site_app = ClientApp()
+server_app = ServerApp()
+
+
+@site_app.query()
+def introduce(message: Message, context: Context) -> Message:
+    arrays, header = _prepared(context)
+    rows, width = arrays["rows"].shape[1:]
+    facts = {"name": header["name"], "rows": rows, "width": width, "network": header["network_key"]}
+    picture = {"scene": arrays["scene"]} if "scene" in arrays and _facts(message.content)["scenes"] else {}
+    return Message(_content(facts, picture), reply_to=message)
+
+
+@site_app.train()
+def train(message: Message, context: Context) -> Message:
+    with _resumed(message, context) as (site, _, report):
+        number = _facts(message.content)["round"]
+        report("note", f"Training round {number} of {site.training.rounds}")
+        upload = site.train(number, _arrays(message.content))
+        for name in [*context.state.array_records]:
+            del context.state[name]
+        context.state.update({name: _record(weights) for name, weights in site.memory.items()})
+        return Message(
+            _content({"clips": upload.clips, "loss": upload.loss}, upload.weights), reply_to=message
+        )
+
+
+@site_app.train("finish")
+def finish(message: Message, context: Context) -> Message:
+    from malcom.video.model import SavedSite
+
+    with _resumed(message, context) as (site, header, report):
+        if note := site.threshold_note():
+            report("warning", note)
+        saved = SavedSite(
+            site.finish(_arrays(message.content)), Reading(**header["reading"]), header["network_key"]
+        )
+        report("done", str(saved.save(Path(header["out"]))))
+        return Message(_content({}, {}), reply_to=message)
+
+
+@server_app.main()
+def lead(grid: Grid, context: Context) -> None:
+    job = json.loads(str(context.run_config["job"]))
+    report = _reporter(job["reports"])
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", MalcomWarning)
+        warnings.showwarning = lambda message, *_: report("warning", str(message))  # type: ignore[assignment]
+        try:
+            lead_training(grid, Training(**job["training"]), job["sites"], job["patience"], report)
+        except MalcomError as error:
+            report("error", str(error))
+
+
+def lead_training(grid: Grid, training: Training, count: int, patience: float, report: Report) -> None:
+    report("note", f"Waiting for {count} site{'s' * (count != 1)}")
+    while len(connected := list(grid.get_node_ids())) < count:
+        time.sleep(POLL_SECONDS)
+    greeting = {"scenes": training.similarity is not None}
+    replies = _ask(grid, "query", {node: _content(greeting, {}) for node in connected}, patience)
+    nodes, shape, scenes = _admit(replies)
+    server = Server(training, initial_weights(*shape, training.seed), scenes)
+
+    def ask_sites(kind: str, number: int, shared: Mapping[str, Weights]) -> dict[str, RecordDict | str]:
+        facts = {"round": number, "training": asdict(training)}
+        answers = _ask(
+            grid, kind, {node: _content(facts, shared[site]) for site, node in nodes.items()}, patience
+        )
+        return {site: answers[node] for site, node in nodes.items()}
+
+    def exchange(number: int, shared: Mapping[str, Weights]) -> dict[str, Upload | str]:
+        return {site: _upload(answer) for site, answer in ask_sites("train", number, shared).items()}
+
+    for number in range(1, training.rounds + 1):
+        uploads = server.run_round(exchange).uploads
+        losses = ", ".join(f"{site} {upload.loss:.3f}" for site, upload in uploads.items())
+        report("note", f"Round {number} of {training.rounds}, loss: {losses}")
+    saved = []
+    for site, answer in ask_sites("train.finish", training.rounds + 1, server.shared).items():
+        if isinstance(answer, str):
+            report("warning", f"The site {site} did not confirm that it saved its model: {answer}.")
+        else:
+            saved.append(site)
+    if not saved:
+        raise MalcomError("The rounds ended, but no site saved its model.")
+    report("done", f"Trained, and saved at the sites: {', '.join(saved)}")
+
+
+def _ask(
+    grid: Grid, kind: str, contents: Mapping[int, RecordDict], patience: float
+) -> dict[int, RecordDict | str]:
+    """Each node's reply, or why there is none. Once one has answered, the others have `patience` seconds."""
+    messages = [Message(content, node, kind) for node, content in contents.items()]
+    sent = zip(grid.push_messages(messages), contents, strict=False)
+    waiting = {message_id: node for message_id, node in sent if message_id}
+    answers: dict[int, RecordDict | str] = dict.fromkeys(contents, "it did not answer")
+    deadline = float("inf")
+    while waiting and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        for reply in grid.pull_messages(list(waiting)):
+            node = waiting.pop(reply.metadata.reply_to_message_id)
+            if reply.has_error():
+                answers[node] = " ".join(str(reply.error.reason).split())[:300].rstrip(".")
+            else:
+                answers[node] = reply.content
+                deadline = min(deadline, time.monotonic() + patience)
+    return answers
+
+
+def _admit(
+    replies: Mapping[int, RecordDict | str],
+) -> tuple[dict[str, int], tuple[int, int], dict[str, np.ndarray | None]]:
+    """The sites that have the kind of features that most have: their nodes, that shape, and their scenes."""
+    nodes, kinds, scenes = {}, {}, {}
+    for node, reply in replies.items():
+        try:
+            if isinstance(reply, str):
+                raise ValueError(reply)
+            facts, scene = _facts(reply), _arrays(reply).get("scene")
+            name, kind = str(facts["name"]), (int(facts["rows"]), int(facts["width"]), str(facts["network"]))
+            odd_scene = scene is not None and (
+                scene.shape != (SCENE_SIDE, SCENE_SIDE) or scene.dtype != np.uint8
+            )
+            if odd_scene or not name.isprintable() or kind[0] not in (1, 3) or not 0 < kind[1] <= MAX_WIDTH:
+                raise ValueError("its introduction makes no sense")
+        except (LookupError, TypeError, ValueError) as error:
+            warnings.warn(f"Flower's node {node} is left out: {error}.", MalcomWarning, stacklevel=2)
+            continue
+        if name in nodes:
+            raise MalcomError(f"Two sites are called {name}. Give each its own folder name.")
+        nodes[name], kinds[name], scenes[name] = node, kind, scene
+    if not nodes:
+        raise MalcomError("No site introduced itself.")
+    ((usual, _),) = Counter(kinds[name] for name in sorted(kinds)).most_common(1)
+    for name in [name for name, kind in kinds.items() if kind != usual]:
+        message = (
+            f"The site {name} is left out: its features come from another network or view than the rest."
+        )
+        warnings.warn(message, MalcomWarning, stacklevel=2)
+        del nodes[name], scenes[name]
+    return nodes, usual[:2], scenes
+
+
+def _upload(answer: RecordDict | str) -> Upload | str:
+    if isinstance(answer, str):
+        return answer
+    try:
+        facts = _facts(answer)
+        return Upload(_arrays(answer), int(facts["clips"]), float(facts["loss"]))
+    except (LookupError, TypeError, ValueError, OverflowError, EOFError) as error:
+        return f"its upload cannot be read ({error})"
+
+
+@contextmanager
+def _resumed(message: Message, context: Context) -> Iterator[tuple["Site", dict[str, Any], Report]]:
+    import torch
+
+    from malcom.video.site import Site
+
+    torch.set_num_threads(1)  # as in one process, so that the sums come out the same
+    arrays, header = _prepared(context)
+    report = _reporter(header["reports"])
+    try:
+        clips = Clips(arrays["rows"], arrays["bounds"], arrays["anomalous"])
+        site = Site(header["name"], clips, Training(**_facts(message.content)["training"]))
+        site.memory = {name: _numpy(record) for name, record in context.state.array_records.items()}
+        yield site, header, report
+    except MalcomError as error:
+        report("error", str(error))
+        raise
+
+
+def _prepared(context: Context) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    return load_arrays(Path(str(context.node_config["prepared"])))
+
+
+def _reporter(path: str) -> Report:
+    def report(kind: str, text: str) -> None:
+        with Path(path).open("a", encoding="utf-8") as reports:
+            reports.write(json.dumps([kind, text]) + "\n")
+
+    return report
+
+
+def _content(facts: Mapping[str, Any], arrays: Weights) -> RecordDict:
+    return RecordDict({"facts": ConfigRecord({"json": json.dumps(facts)}), "arrays": _record(arrays)})
+
+
+def _facts(content: RecordDict) -> dict[str, Any]:
+    return json.loads(str(content.config_records["facts"]["json"]))
+
+
+def _arrays(content: RecordDict) -> Weights:
+    return _numpy(content.array_records["arrays"])
+
+
+def _record(arrays: Weights) -> ArrayRecord:
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def _numpy(record: ArrayRecord) -> Weights:
+    return {name: array.numpy() for name, array in record.items()}

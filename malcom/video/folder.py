@@ -1,0 +1,155 @@
+"""A folder of sites, and its anomalies.csv."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.spreadsheet import parse_sheet
+from malcom.text import read_text
+from malcom.video.frames import VIDEO_SUFFIXES, visible
+
+TABLE = "anomalies.csv"
+COLUMNS = ("site", "video", "first_frame", "last_frame")
+ALIASES = {
+    "firstframe": "first_frame",
+    "start_frame": "first_frame",
+    "lastframe": "last_frame",
+    "end_frame": "last_frame",
+}
+MAX_TABLE_BYTES = 16 << 20
+LAYOUT = f"The folder holds one subfolder of videos for each site, and {TABLE}."
+# UCSD's scenes keep each video's masks in a folder of this ending beside it.
+MASKS_ENDING = "_gt"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A row of the table. Without frames it means "somewhere in this video"."""
+
+    origin: str
+    frames: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Video:
+    path: Path
+    marks: list[Mark] = field(default_factory=list)
+
+    def truth(self, frames: int, slack: int = 0) -> np.ndarray | None:
+        """Which of its frames are anomalous; None if the table does not say which.
+
+        A row may end `slack` frames late, for features whose maker dropped the left-over frames.
+        """
+        anomalous = np.zeros(frames, bool)
+        for mark in self.marks:
+            first, last = mark.frames or (1, 0)
+            if last > frames + slack:
+                raise MalcomError(
+                    f"{mark.origin}: frames {first} to {last} are out of range, "
+                    f"as {self.path.parent.name}/{self.path.name} has {frames}."
+                )
+            anomalous[first - 1 : last] = True
+        return anomalous if all(mark.frames for mark in self.marks) else None
+
+
+def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]:
+    """Each site's videos, in name order. With `only`, other sites and their rows are left alone."""
+    if not folder.is_dir():
+        raise MalcomError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. {LAYOUT}")
+    entries = visible(folder)
+    table = next((path for path in entries if path.name.casefold() == TABLE), None)
+    if table is None:
+        raise MalcomError(f"{folder} has no {TABLE}. {LAYOUT} Its columns are {','.join(COLUMNS)}.")
+    found = {path.name: _videos(path) for path in entries if path.is_dir() and only in (None, path.name)}
+    sites = {name: videos for name, videos in found.items() if videos}
+    if not sites:
+        raise MalcomError(f"{folder} has no site {f'{only!r} ' if only else ''}with videos in it. {LAYOUT}")
+    if empty := [name for name in found if name not in sites]:
+        message = f"Folders of {folder} that hold no videos are no sites: {', '.join(empty)}."
+        warnings.warn(message, MalcomWarning, stacklevel=2)
+
+    find_site = _finder([path.name for path in entries if path.is_dir()])
+    find_video = {site: _finder(videos) for site, videos in sites.items()}
+    sheet = parse_sheet(read_text(table, MAX_TABLE_BYTES), str(table), COLUMNS, ALIASES)
+    places = [sheet.header.index(column) for column in COLUMNS]
+    for line, cells in sheet.rows:
+        origin = f"{table}, line {line}"
+        site_cell, video_cell, first, last = (cells[place] for place in places)
+        if not site_cell or not video_cell:
+            raise MalcomError(f"{origin}: the {'video' if site_cell else 'site'} is missing.")
+        site = find_site(site_cell)
+        if only and site != only:
+            continue
+        if site is None or site not in sites:
+            raise MalcomError(f"{origin}: there is no site {site_cell!r}. The sites: {', '.join(sites)}.")
+        video = find_video[site](re.sub(rf"(?i)^{re.escape(site)}[/\\]", "", video_cell))
+        if video is None:
+            raise MalcomError(f"{origin}: the site {site} has no video {video_cell!r}.")
+        sites[site][video].marks.append(Mark(origin, _frames(first, last, origin)))
+    return {site: list(videos.values()) for site, videos in sites.items()}
+
+
+def _videos(site: Path) -> dict[str, Video]:
+    by_stem: dict[str, Path] = {}
+    for path in visible(site):
+        if path.is_dir() or path.suffix.lower() in {*VIDEO_SUFFIXES, ".npy"}:
+            stem = _stem(path.name)
+            if stem in by_stem:  # one copy would have the row, and the other be learned as normal
+                raise MalcomError(f"{by_stem[stem]} and {path.name} look like one video twice. Keep one.")
+            by_stem[stem] = path
+    masks = {stem + MASKS_ENDING for stem in by_stem}
+    return {path.name: Video(path) for stem, path in by_stem.items() if stem not in masks}
+
+
+def _stem(name: str) -> str:
+    stem, dot, suffix = name.rpartition(".")
+    return stem if dot and f".{suffix.lower()}" in {*VIDEO_SUFFIXES, ".npy"} else name
+
+
+def _loosely(name: str) -> str:
+    """What is left of a name after typing, and after a spreadsheet has turned 007 into 7."""
+    plain = unicodedata.normalize("NFKC", _stem(name)).casefold()
+    return re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", plain)
+
+
+def _finder(names: Iterable[str]) -> Callable[[str], str | None]:
+    """Finds a name as it is written, or else the only one that is loosely the same."""
+    exact = set(names)
+    loose: dict[str, str | None] = {}
+    for name in exact:
+        loose[_loosely(name)] = None if _loosely(name) in loose else name
+    return lambda cell: cell if cell in exact else loose.get(_loosely(cell))
+
+
+def _frames(first_cell: str, last_cell: str, origin: str) -> tuple[int, int] | None:
+    if not first_cell and not last_cell:
+        return None
+    if not first_cell or not last_cell:
+        raise MalcomError(
+            f"{origin}: give both first_frame and last_frame, or neither for “somewhere in it”."
+        )
+    first, last = _frame_number(first_cell, origin), _frame_number(last_cell, origin)
+    if first < 1:
+        raise MalcomError(f"{origin}: frame {first} is out of range, as frames are counted from 1.")
+    if last < first:
+        raise MalcomError(f"{origin}: the last frame, {last}, comes before the first, {first}.")
+    return first, last
+
+
+def _frame_number(cell: str, origin: str) -> int:
+    """A whole number, perhaps with separators of thousands or with decimals that are all 0."""
+    if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
+        raise MalcomError(
+            f"{origin}: {cell!r} could be {cell[:-4]} or {cell[:-4]}000. Write it in digits alone."
+        )
+    grouped = re.fullmatch(r"([1-9][0-9]{0,2}(?:[.,'’\s][0-9]{3}){1,3})(?:[.,]0{1,2})?", cell)
+    plain = re.fullmatch(r"([-+]?[0-9]{1,12})(?:[.,]0*)?", cell)
+    if not (number := grouped or plain):
+        raise MalcomError(f"{origin}: {cell!r} is not a frame number.")
+    return int(re.sub(r"[^-0-9]", "", number[1]))

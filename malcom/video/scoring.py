@@ -1,0 +1,65 @@
+"""The flagged stretches of a new video."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from malcom.errors import MalcomError
+from malcom.video.model import SavedSite
+from malcom.video.network import SnippetNetwork
+from malcom.video.snippets import is_ready_made, per_frame, video_features
+from malcom.video.workers import each
+
+
+@dataclass(frozen=True)
+class Stretch:
+    first_frame: int
+    last_frame: int
+    """Counted from 1, both ends included."""
+    peak: float
+
+
+def stretches(flags: np.ndarray) -> list[tuple[int, int]]:
+    """The runs of True as (first, last), counted from 1."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    return [(int(start) + 1, int(stop)) for start, stop in edges.reshape(-1, 2)]
+
+
+class Scorer:
+    def __init__(self, saved: SavedSite, detector: str | None = None, threshold: float | None = None) -> None:
+        self.saved = saved
+        self.network = SnippetNetwork(saved.reading)
+        self.detector = detector or saved.model.detector
+        if self.detector not in saved.model.thresholds:
+            raise MalcomError(f"{saved.model.site} was trained on T×D features, so it has only caad.")
+        self.threshold = saved.model.thresholds[self.detector] if threshold is None else threshold
+
+    def frame_scores(self, path: Path) -> np.ndarray:
+        model, snippet_frames = self.saved.model, self.saved.reading.snippet_frames
+        if not is_ready_made(path):
+            if self.saved.network_key is None:
+                raise MalcomError(
+                    f"{model.site} was trained on .npy features, and {path} is not such a file."
+                )
+            if self.saved.network_key != self.network.key:
+                raise MalcomError(
+                    f"The network {self.network.name} has changed since {model.site} was trained."
+                )
+
+        def score(video: Path) -> np.ndarray:
+            features = video_features(video, self.network, snippet_frames)
+            if features.rows.shape[1:] != model.centre.shape:
+                raise MalcomError(
+                    f"{video} has features of shape {features.rows.shape[1:]}, "
+                    f"and {model.site} was trained on {model.centre.shape}."
+                )
+            return per_frame(model.scores(features.rows)[self.detector], features.frames, snippet_frames)
+
+        (scores,) = each(score, [path])
+        return scores
+
+    def flagged(self, path: Path) -> list[Stretch]:
+        scores = self.frame_scores(path)
+        runs = stretches(scores > self.threshold)
+        return [Stretch(first, last, float(scores[first - 1 : last].max())) for first, last in runs]

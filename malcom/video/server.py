@@ -1,0 +1,117 @@
+"""The server's side of the training. Its rules are Flower's; how messages travel is the caller's affair."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.video.settings import MIN_SIMILARITY, PROXIMAL_MU, Training
+from malcom.video.similarity import alike_sites
+from malcom.video.weights import Upload, Weights, fault
+
+SERVER_MOMENTUM = 0.9
+
+Exchange = Callable[[int, Mapping[str, Weights]], Mapping[str, Upload | str]]
+"""Has the sites train a round, each from its global weights. A site that fails gives the reason."""
+
+
+class Rule:
+    """One of Flower's strategies, and the global weights that it has reached."""
+
+    def __init__(self, name: str, weights: Weights) -> None:
+        from flwr.common import ndarrays_to_parameters
+        from flwr.server import strategy
+
+        self.weights = weights
+        self._steps = 0
+        rules: dict[str, tuple[Any, dict[str, float]]] = {
+            "fedavg": (strategy.FedAvg, {}),
+            "fedmedian": (strategy.FedMedian, {}),
+            "fedtrimmedavg": (strategy.FedTrimmedAvg, {}),
+            "fedavgm": (strategy.FedAvgM, {"server_momentum": SERVER_MOMENTUM}),  # by default it has none
+            "fedadam": (strategy.FedAdam, {}),
+            "fedyogi": (strategy.FedYogi, {}),
+            "fedprox": (strategy.FedProx, {"proximal_mu": PROXIMAL_MU}),
+        }
+        kind, options = rules[name]
+        start = ndarrays_to_parameters(list(weights.values()))
+        self._strategy = kind(initial_parameters=start, fit_metrics_aggregation_fn=lambda _: {}, **options)
+
+    def merge(self, uploads: Sequence[Upload]) -> None:
+        from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
+
+        if not uploads:
+            return
+        results = []
+        for upload in uploads:
+            parameters = ndarrays_to_parameters([upload.weights[name] for name in self.weights])
+            results.append((None, FitRes(Status(Code.OK, ""), parameters, upload.clips, {})))
+        self._steps += 1
+        merged, _ = self._strategy.aggregate_fit(self._steps, results, [])
+        arrays = zip(self.weights.items(), parameters_to_ndarrays(merged), strict=True)
+        self.weights = {name: new.astype(old.dtype) for (name, old), new in arrays}
+
+
+@dataclass(frozen=True)
+class Round:
+    uploads: dict[str, Upload]
+    left_out: dict[str, str]
+    """Why a site had no part in this round."""
+
+
+class Server:
+    """`scenes` names the sites, and holds their median frames if `training` uses scene similarity."""
+
+    def __init__(self, training: Training, start: Weights, scenes: Mapping[str, np.ndarray | None]) -> None:
+        self.start = start
+        self.rounds_done = 0
+        self.partners = _partners(training, dict(sorted(scenes.items())))
+        self._rules = {group: Rule(training.strategy, start) for group in set(self.partners.values())}
+
+    @property
+    def shared(self) -> dict[str, Weights]:
+        """Each site's global weights."""
+        return {site: self._rules[group].weights for site, group in self.partners.items()}
+
+    def run_round(self, exchange: Exchange) -> Round:
+        self.rounds_done += 1
+        replies = exchange(self.rounds_done, self.shared)
+        uploads, left_out = {}, {}
+        for site in self.partners:
+            reply = replies.get(site, "it did not answer")
+            if isinstance(reply, str):
+                left_out[site] = reply
+            elif problem := fault(reply.weights, self.start) or _odd_count(reply.clips):
+                left_out[site] = f"in its upload, {problem}"
+            else:
+                uploads[site] = reply
+        if not uploads:
+            reasons = "; ".join(f"{site}: {reason}" for site, reason in left_out.items())
+            raise MalcomError(f"No site gave usable weights in round {self.rounds_done} ({reasons}).")
+        for site, reason in left_out.items():
+            message = f"Round {self.rounds_done} went on without the site {site}: {reason}."
+            warnings.warn(message, MalcomWarning, stacklevel=2)
+        for group, rule in self._rules.items():
+            rule.merge([uploads[site] for site in group if site in uploads])
+        return Round(uploads, left_out)
+
+
+def _odd_count(clips: int) -> str | None:
+    return None if 0 < clips < 2**31 else f"the number of clips is {clips}"
+
+
+def _partners(training: Training, scenes: dict[str, np.ndarray | None]) -> dict[str, tuple[str, ...]]:
+    if training.sharing == "local":
+        return {site: (site,) for site in scenes}
+    if training.similarity is None:
+        return dict.fromkeys(scenes, tuple(scenes))
+    pictures = {site: scene for site, scene in scenes.items() if scene is not None}
+    if missing := [site for site in scenes if site not in pictures]:
+        raise MalcomError(f"Scene similarity needs a picture from {', '.join(missing)}: see --share-scene.")
+    least = (
+        MIN_SIMILARITY[training.similarity] if training.min_similarity is None else training.min_similarity
+    )
+    return alike_sites(pictures, training.similarity, least)

@@ -1,0 +1,130 @@
+"""One site's side of the training. The same code runs in one process and under Flower."""
+
+import zlib
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from malcom.video import heads
+from malcom.video.clips import Clips, alarm_threshold
+from malcom.video.model import SiteModel
+from malcom.video.settings import PROXIMAL_MU, Training
+from malcom.video.sharing import Blend
+from malcom.video.weights import Upload, Weights, fault
+
+CLIPS_OF_A_KIND = 16
+BLEND_STEPS = 4
+WEIGHT_DECAY = 5e-4
+
+
+class Site:
+    """`memory` is all that a site keeps between rounds: L, W and A as "local", "mix" and "gain"."""
+
+    def __init__(self, name: str, clips: Clips, training: Training) -> None:
+        self.name = name
+        self.clips = clips
+        self.training = training
+        self.memory: dict[str, Weights] = {}
+        self.normal, self.held_out = clips.split_normal(training.false_alarm_rate, training.seed)
+        self.anomalous = np.flatnonzero(clips.anomalous)
+        self.centre, self.scale = self._standardization()
+
+    def train(self, round_number: int, shared: Weights) -> Upload:
+        """One round: blend in the global weights, then train on the site's own clips."""
+        training = self.training
+        weights = {name: array.requires_grad_() for name, array in self._start(round_number, shared).items()}
+        anchor = _tensors(shared) if training.strategy == "fedprox" and training.sharing != "local" else {}
+        optimizer = torch.optim.Adam(
+            weights.values(), training.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
+        )
+        random = self._generator(round_number, "train")
+        count = len(self.normal) + len(self.anomalous)
+        losses = []
+        for _ in range(max(training.steps, count // (2 * CLIPS_OF_A_KIND))):
+            loss = self._batch_loss(weights, random)
+            drift = sum((weights[name] - array).square().sum() for name, array in anchor.items())
+            optimizer.zero_grad()
+            (loss + PROXIMAL_MU / 2 * drift).backward()
+            optimizer.step()
+            losses.append(loss.item())
+        trained = _arrays(weights)
+        if fault(trained, shared):  # the server will name it; the next round starts afresh from G
+            self.memory = {}
+        else:
+            self.memory["local"] = trained
+        return Upload(trained, count, float(np.mean(losses)))
+
+    def finish(self, shared: Weights) -> SiteModel:
+        """Blend in the last global weights, and set the thresholds on normal clips."""
+        weights = _arrays(self._start(self.training.rounds + 1, shared))
+        model = SiteModel(self.name, weights, self.centre, self.scale, {})
+        calibration = self.held_out if len(self.held_out) else self.normal
+        by_clip = [
+            model.scores(self.clips.rows[start:stop]) for start, stop in self.clips.bounds[calibration]
+        ]
+        for detector in by_clip[0]:
+            scores = np.concatenate([clip[detector] for clip in by_clip])
+            model.thresholds[detector] = alarm_threshold(scores, self.training.false_alarm_rate)
+        return model
+
+    def threshold_note(self) -> str | None:
+        if len(self.held_out):
+            return None
+        return (
+            f"The site {self.name} has too few normal clips ({len(self.normal)}) to keep any out of "
+            "training. Its threshold comes from clips that it has learned, so expect more false alarms "
+            "than asked for."
+        )
+
+    def _standardization(self) -> tuple[np.ndarray, np.ndarray]:
+        """Takes each site's own scene out of its features, so that weights carry over between sites."""
+        centre = self.clips.rows[self.clips.snippets(self.normal)].mean(axis=0, dtype=np.float64)
+        fitted = self.clips.snippets(np.concatenate([self.normal, self.anomalous]))
+        spread = self.clips.rows[fitted].std(axis=0, dtype=np.float64)
+        scale = spread + 0.1 * spread.mean(axis=1, keepdims=True)  # nearly dead channels stay quiet
+        return centre.astype(np.float32), np.where(scale > 0, scale, 1).astype(np.float32)
+
+    def _start(self, round_number: int, shared: Weights) -> dict[str, Tensor]:
+        """θ, once W and A have taken their steps on a sample of the site's clips."""
+        if "local" not in self.memory:
+            return _tensors(shared)
+        if self.training.sharing == "local":
+            return _tensors(self.memory["local"])
+        ones = {name: np.ones_like(array) for name, array in shared.items()}
+        parts = self.memory["local"], shared, self.memory.get("mix", ones), self.memory.get("gain", ones)
+        blends = {name: Blend(*(torch.tensor(part[name]) for part in parts)) for name in sorted(shared)}
+        eta, mu = self.training.rates
+        random = self._generator(round_number, "blend")
+        for _ in range(BLEND_STEPS if eta or mu else 0):
+            theta = {name: blend.theta().requires_grad_() for name, blend in blends.items()}
+            gradients = torch.autograd.grad(self._batch_loss(theta, random), list(theta.values()))
+            blends = {name: blends[name].step(g, eta, mu) for name, g in zip(theta, gradients, strict=True)}
+        self.memory["mix"] = _arrays({name: blend.mix for name, blend in blends.items()})
+        self.memory["gain"] = _arrays({name: blend.gain for name, blend in blends.items()})
+        return {name: blend.theta() for name, blend in blends.items()}
+
+    def _batch_loss(self, weights: heads.Tensors, random: torch.Generator) -> Tensor:
+        """The loss on as many normal as anomalous clips, however rare either kind is."""
+        kinds = [kind for kind in (self.normal, self.anomalous) if len(kind)]
+        size = min(CLIPS_OF_A_KIND, max(map(len, kinds)))
+        batch = np.concatenate(
+            [kind[np.resize(torch.randperm(len(kind), generator=random).numpy(), size)] for kind in kinds]
+        )
+        rows = (self.clips.rows[self.clips.snippets(batch)] - self.centre) / self.scale
+        outputs = heads.predict(weights, torch.from_numpy(rows), dropout=random)
+        lengths = np.diff(self.clips.bounds[batch])[:, 0].tolist()
+        return heads.loss(outputs, lengths, torch.from_numpy(self.clips.anomalous[batch]))
+
+    def _generator(self, round_number: int, purpose: str) -> torch.Generator:
+        """Draws that depend on nothing before them, so that any process can take over a round."""
+        label = f"{self.training.seed} {self.name} {round_number} {purpose}"
+        return torch.Generator().manual_seed(zlib.crc32(label.encode(errors="replace")))
+
+
+def _tensors(weights: Weights) -> dict[str, Tensor]:
+    return {name: torch.tensor(weights[name]) for name in sorted(weights)}
+
+
+def _arrays(tensors: heads.Tensors) -> Weights:
+    return {name: tensor.detach().numpy() for name, tensor in tensors.items()}

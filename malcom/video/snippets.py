@@ -1,0 +1,149 @@
+"""A video as features: one 3×D array for every snippet of a few frames, cached on disk."""
+
+import hashlib
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from malcom import cache
+from malcom.errors import MalcomError
+from malcom.storage import digest
+from malcom.video.frames import frame_files, read_frames
+from malcom.video.network import SnippetNetwork
+
+FEATURES_VERSION = 1
+PICKED_FRAMES = 5
+BATCH = 2
+SCENE_SIDE = 64
+SCENE_SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class Features:
+    rows: np.ndarray
+    """(T, 3, D) float32: mean, standard deviation and maximum. (T, 1, D) for a T×D `.npy`."""
+    frames: int
+    scene: np.ndarray | None
+    """The median frame, (64, 64) uint8. Ready-made features have none."""
+
+
+def is_ready_made(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" and not path.is_dir()
+
+
+def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> Features:
+    """The features of a video file, a folder of frames or an `.npy` file."""
+    if not path.exists():
+        raise MalcomError(f"{path} does not exist.")
+    if is_ready_made(path):
+        rows = _read_npy(path)
+        return Features(rows, len(rows) * snippet_frames, None)
+    if snippet_frames < PICKED_FRAMES:
+        raise MalcomError(f"A snippet of {path} needs at least {PICKED_FRAMES} frames, not {snippet_frames}.")
+    key = digest("video", FEATURES_VERSION, _content_key(path), network.key, snippet_frames)
+    arrays = cache.arrays(key, lambda: _extract(path, network, snippet_frames))
+    return Features(arrays["rows"], int(arrays["frames"][0]), arrays["scene"])
+
+
+def cut_snippets(frames: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
+    """Five evenly spaced ones of every `length` grey frames, as (5, H, W).
+
+    Left-over frames make one more snippet, which reaches back so that motion keeps its speed.
+    """
+    window: deque[np.ndarray] = deque(maxlen=length)
+
+    def snippet() -> np.ndarray:
+        return np.stack([window[round(place)] for place in np.linspace(0, len(window) - 1, PICKED_FRAMES)])
+
+    count = 0
+    for count, frame in enumerate(frames, start=1):
+        window.append(frame)
+        if count % length == 0:
+            yield snippet()
+    if count % length:
+        yield snippet()
+
+
+def _batches(snippets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    remaining = iter(snippets)
+    while batch := list(islice(remaining, BATCH)):
+        yield np.stack(batch)
+
+
+def per_frame(snippet_values: np.ndarray, frames: int, snippet_frames: int) -> np.ndarray:
+    """Give every frame its snippet's value."""
+    return np.repeat(snippet_values, snippet_frames)[:frames]
+
+
+def smoothed(scores: np.ndarray) -> np.ndarray:
+    """Each snippet's score averaged with its neighbours', by the weights 1 4 6 4 1."""
+    return np.convolve(np.pad(scores, 2, mode="edge"), np.array([1, 4, 6, 4, 1]) / 16, mode="valid")
+
+
+class _SceneSampler:
+    """Counts the frames that pass, and keeps a bounded, evenly spaced sample of them."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._stride = 1
+        self._kept: list[np.ndarray] = []
+
+    def watch(self, frame: np.ndarray) -> np.ndarray:
+        if self.count % self._stride == 0:
+            small = Image.fromarray(frame).resize((SCENE_SIDE, SCENE_SIDE), Image.Resampling.BILINEAR)
+            self._kept.append(np.asarray(small))
+            if len(self._kept) == SCENE_SAMPLES:
+                self._kept, self._stride = self._kept[::2], self._stride * 2
+        self.count += 1
+        return frame
+
+    def median(self) -> np.ndarray:
+        return np.median(self._kept, axis=0).round().astype(np.uint8)
+
+
+def _extract(path: Path, network: SnippetNetwork, snippet_frames: int) -> dict[str, np.ndarray]:
+    sampler = _SceneSampler()
+    # One growing buffer: small arrays kept between large passing ones would fragment the heap.
+    buffer, shape = bytearray(), (3, 0)
+    for batch in _batches(cut_snippets(map(sampler.watch, read_frames(path)), snippet_frames)):
+        rows = network.stages().rows(batch)
+        if not np.isfinite(rows).all():
+            raise MalcomError(f"The network {network.name} gave NaN or infinity for {path}.")
+        buffer += rows.tobytes()
+        shape = rows.shape[1:]
+    rows = np.frombuffer(buffer, np.float32).reshape(-1, *shape)
+    return {"rows": rows, "frames": np.array([sampler.count]), "scene": sampler.median()}
+
+
+def _content_key(path: Path) -> str:
+    hashes = []
+    for file in frame_files(path) if path.is_dir() else [path]:
+        try:
+            with file.open("rb") as content:
+                hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
+        except OSError as error:
+            raise MalcomError(f"{file} cannot be read: {error.strerror}.") from error
+    return digest(hashes)
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    try:
+        # Mapped, so that a header which promises more than the file holds allocates nothing.
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError) as error:
+        raise MalcomError(f"{path} cannot be read as an array of numbers: {error}.") from error
+    if array.dtype.kind not in "fiu":
+        raise MalcomError(f"{path} holds {array.dtype} values, not numbers.")
+    shaped = array[:, None] if array.ndim == 2 else array
+    if shaped.ndim != 3 or shaped.shape[1] not in (1, 3) or shaped.size == 0:
+        raise MalcomError(f"{path} has the shape {array.shape}; features are T×3×D or T×D, a row a snippet.")
+    with np.errstate(over="ignore"):
+        rows = np.array(shaped, dtype=np.float32, order="C")
+    if not np.isfinite(rows).all():
+        raise MalcomError(f"{path} holds NaN or infinity.")
+    return rows

@@ -1,0 +1,83 @@
+"""All the sites and their server in one process."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.progress import Progress, silent
+from malcom.video.footage import Footage
+from malcom.video.model import SiteModel
+from malcom.video.server import Server
+from malcom.video.settings import Training
+from malcom.video.site import Site
+from malcom.video.weights import Upload, Weights, flatten, initial_weights
+from malcom.video.workers import each
+
+MAX_PATH_POINTS = 50
+
+
+@dataclass(frozen=True)
+class Trained:
+    models: dict[str, SiteModel]
+    partners: dict[str, tuple[str, ...]]
+    """The sites that each site averaged with."""
+    losses: dict[str, np.ndarray]
+    """(rounds,): a site's mean training loss; NaN where it was left out."""
+    paths: dict[str, dict[int, np.ndarray]]
+    """A site's flattened weights after a round; round 0 is the common start."""
+
+
+def train(footage: Footage, training: Training, progress: Progress = silent) -> Trained:
+    """Train on all of `footage`."""
+    sites = {name: Site(name, footage.clips(name), training) for name in footage.sites}
+    rows, width = next(iter(sites.values())).centre.shape
+    scenes = {name: footage.scene(name) if training.similarity else None for name in sites}
+    server = Server(training, initial_weights(rows, width, training.seed), scenes)
+    _check_clips(sites, server.partners)
+
+    # The steps are so small that more threads would only fight over the interpreter.
+    def exchange(number: int, shared: Mapping[str, Weights]) -> dict[str, Upload]:
+        uploads = each(lambda site: site.train(number, shared[site.name]), sites.values(), workers=1)
+        return dict(zip(sites, uploads, strict=True))
+
+    losses = {name: np.full(training.rounds, np.nan) for name in sites}
+    paths = {name: {0: flatten(server.start)} for name in sites}
+    stride = -(-training.rounds // MAX_PATH_POINTS)
+    for number in range(1, training.rounds + 1):
+        progress("Training rounds", number - 1, training.rounds)
+        for name, upload in server.run_round(exchange).uploads.items():
+            losses[name][number - 1] = upload.loss
+            if (training.rounds - number) % stride == 0:
+                paths[name][number] = flatten(upload.weights)
+    models = each(lambda site: site.finish(server.shared[site.name]), sites.values(), workers=1)
+    trained = Trained(dict(zip(sites, models, strict=True)), server.partners, losses, paths)
+    progress("Training rounds", training.rounds, training.rounds)
+    return trained
+
+
+def project_paths(paths: Mapping[str, Mapping[int, np.ndarray]]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each path as (points, 2) on the two main axes of all of them, and those axes' shares of variance."""
+    from sklearn.decomposition import PCA
+
+    pca = PCA(2, svd_solver="randomized", random_state=0)
+    points = pca.fit_transform(np.stack([weights for path in paths.values() for weights in path.values()]))
+    ends = np.cumsum([len(path) for path in paths.values()])[:-1]
+    return dict(zip(paths, np.split(points - points[0], ends), strict=True)), pca.explained_variance_ratio_
+
+
+def _check_clips(sites: Mapping[str, Site], partners: Mapping[str, tuple[str, ...]]) -> None:
+    if not any(len(site.anomalous) for site in sites.values()):
+        raise MalcomError(
+            "No training video holds an anomaly, so there is nothing to learn. See anomalies.csv."
+        )
+    for name, site in sites.items():
+        if not any(len(sites[partner].anomalous) for partner in partners[name]):
+            message = (
+                f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn."
+            )
+            warnings.warn(message, MalcomWarning, stacklevel=3)
+        if note := site.threshold_note():
+            warnings.warn(note, MalcomWarning, stacklevel=3)
