@@ -16,6 +16,8 @@ from statistics import median
 
 from benchmarks.common import hardware
 from benchmarks.visitors import PATIENCE, Answer, Client, Params, Tab, chromium, running_server
+from dashboard.lessons import LESSONS
+from malcom.data.corruptions import CORRUPTIONS
 
 ROUNDS = 5
 CLICK_TARGET = 0.5
@@ -30,6 +32,16 @@ STEPS: list[tuple[str, str, Callable[[int], Params]]] = [
     ("inspect", "a page of images", lambda n: {"page": n + 2}),
     ("inspect", "a reference to preview", lambda n: {"image": 0, "preview": n}),
     ("inspect", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
+    ("compare", "a detector", lambda n: {"detector": DETECTORS[: n % 5 + 1]}),
+    ("compare", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
+    ("ablation", "a layer", lambda n: {"layers": ["relu", f"layer{n % 3 + 1}"][n % 2 :]}),
+    ("diagnose", "a detector", lambda n: {"detector": DETECTORS[n % 5]}),
+    ("diagnose", "an image to explain", lambda n: {"set": "test", "image": n}),
+    ("diagnose", "a rival", lambda n: {"view": "disagreements", "against": DETECTORS[n % 5]}),
+    ("layer-health", "a channel", lambda n: {"layer": "layer1", "channel": n % 16}),
+    ("what-if", "an image", lambda n: {"set": "test", "image": n}),
+    ("what-if", "a corruption", lambda n: {"corruption": list(CORRUPTIONS)[n % len(CORRUPTIONS)]}),
+    ("learn", "the next lesson", lambda n: {"lesson": list(LESSONS)[n % len(LESSONS)]}),
 ]
 PAIRS = ["fashion", "fashion-densenet", "mnist"]
 
@@ -49,9 +61,7 @@ def start(env: dict[str, str]) -> None:
 
 
 def clicks(env: dict[str, str]) -> None:
-    print(
-        f"\nA click, the sets being prepared: median (slowest) of {ROUNDS}; target {CLICK_TARGET} s"
-    )
+    print(f"\nA click, the sets being prepared: median (slowest) of {ROUNDS}; target {CLICK_TARGET} s")
     print(f"  {'':42}{'server, ms':>14}{'drawn, ms':>14}{'kB a click':>12}{'kB the page':>13}")
     with running_server(["--read-only"], env) as server, chromium() as browser:
         tab = Tab(browser)
@@ -64,9 +74,10 @@ def clicks(env: dict[str, str]) -> None:
                 raise SystemExit(f"{page}: {click} changes nothing. Mend its parameters in STEPS.")
             tab.seconds(page, params(ROUNDS + 1))
             time.sleep(1)  # a page's first drawing loads scripts
+            served = [answer.seconds for answer in answers]
             drawn = [tab.seconds(page, params(ROUNDS + 1 + n)) for n in range(1, ROUNDS + 1)]
             print(
-                f"  {f'{page}: {click}':42}{_spread([answer.seconds for answer in answers]):>14}{_spread(drawn):>14}"
+                f"  {f'{page}: {click}':42}{_spread(served):>14}{_spread(drawn):>14}"
                 f"{median(answer.kilobytes for answer in answers):12.0f}{first.kilobytes:13.0f}"
                 + ("  over the target" if median(drawn) > CLICK_TARGET else "")
             )

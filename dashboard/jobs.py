@@ -106,6 +106,8 @@ def wait(job: Job[T] | None) -> T | None:
     if job is None:
         return None
     if not job.finished.wait(QUIET_SECONDS):
+        # What is left of the last view would only mislead.
+        st.html('<style>.st-key-page [data-stale="true"] { opacity: 0.12; }</style>')
         while not job.finished.is_set():
             place.progress(*job.status())  # a rerun interrupts here, and the job goes on
             job.finished.wait(0.2)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_REMEMBERED = 96
-OF_AN_OOD_SET = ("set", "image", "layer", "channel", "page", "zoom", "at")
+OF_AN_OOD_SET = ("set", "image", "layer", "channel", "page", "at")
 """Parameters that lose their meaning with another OOD set."""
 OF_A_PAIR = (*OF_AN_OOD_SET, "ref", "preview", "layers")
 

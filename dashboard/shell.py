@@ -39,5 +39,6 @@ def main() -> None:
             page.run()
         with ui.errors_as_sentences():
             in_sidebar = pickers.finish() if pickers else []
+            warnings += pickers.urgent_notes() if pickers else []
             if fresh := [text for text in dict.fromkeys(warnings) if text not in in_sidebar]:
                 above_page.warning("\n\n".join(map(words.markdown, fresh)), icon=":material/warning:")

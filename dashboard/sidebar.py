@@ -61,18 +61,26 @@ class Pickers:
                 st.caption("The reference in this link cannot be used here, so you see the pair's own.")
 
     def finish(self) -> list[str]:
-        """Add what the page's work has made known, and return the notes that are shown."""
+        """Add what the page's work has made known, and return the notes that are shown here."""
         picked, notes = self._picked, []
         with self._below:
             if picked is not None:
                 st.html(_facts(picked))
-                if notes := picked.pair.notes():
+                if notes := [note for note in picked.pair.notes() if not _is_urgent(note)]:
                     with st.expander(f"{words.count(len(notes), 'note')} on this pair", expanded=True):
                         for note in notes:
                             st.caption(words.markdown(note))
             if server.settings.read_only:
                 st.caption(":material/lock: Read-only classroom")
         return notes
+
+    def urgent_notes(self) -> list[str]:
+        """The notes that belong above the page, since nothing on it can be trusted."""
+        return [note for note in self._picked.pair.notes() if _is_urgent(note)] if self._picked else []
+
+
+def _is_urgent(note: str) -> bool:
+    return "near chance" in note
 
 
 def _facts(picked: Selection) -> str:

@@ -1,4 +1,4 @@
-"""The charts of Inspect: the four lengths, and where a tNCD falls."""
+"""The charts of Inspect: the four lengths, their formula, and where a tNCD falls."""
 
 import numpy as np
 import plotly.graph_objects as go
@@ -7,50 +7,46 @@ from dashboard import look, words
 from malcom.inspection import ChannelStory, UsualRange
 
 HEIGHT = 215
+# Margins that fit themselves make the browser draw a chart several times.
+MARGIN = {"l": 62, "b": 46, "autoexpand": False}
 BINS = 36
-MAX_WHISKERS = 128
+MAX_BARS = 128
 """With more channels than this, the usual range is drawn as a band."""
 
 
-def lengths_figure(story: ChannelStory) -> go.Figure:
-    """Bars of C(x), C(y), C(xy) and C(yx); in the last two, what the second string adds is pale."""
-    names = ["C(x)", "C(y)", "C(xy)", "C(yx)"]
-    totals = [story.c_x, story.c_y, story.c_xy, story.c_yx]
-    first = [story.c_x, story.c_y] * 2
-    added = [total - part for total, part in zip(totals, first, strict=True)]
-    shared = {"y": names, "orientation": "h", "hoverinfo": "skip", "showlegend": False}
+def lengths_html(story: ChannelStory) -> str:
+    """Bars of C(x), C(y), C(xy) and C(yx). A third Plotly chart would slow each click for four bars."""
+    longest = max(story.c_xy, story.c_yx)
+
+    def part(kind: str, length: int, text: str = "") -> str:
+        return f'<span class="{kind}" style="width:{84 * length / longest:.1f}%">{text}</span>'
+
+    x, y = part("x", story.c_x), part("y", story.c_y)
+    y_added, x_added = story.c_xy - story.c_x, story.c_yx - story.c_y
     bars = [
-        go.Bar(x=first, marker_color=[look.ACCENT, look.NEUTRAL] * 2, **shared),
-        go.Bar(
-            x=added,
-            marker_color=[look.translucent(colour, 0.35) for colour in [look.NEUTRAL, look.ACCENT] * 2],
-            **shared,
-        ),
-        go.Scatter(
-            x=[part + more / 2 for part, more in zip(first, added, strict=True)],
-            text=["", "", f"+{added[2]:,}", f"+{added[3]:,}"],
-            mode="text",
-            **shared,
-        ),
-        go.Scatter(
-            x=totals,
-            text=[f" <b>{total:,}</b>" for total in totals],
-            mode="text",
-            textposition="middle right",
-            cliponaxis=False,
-            **shared,
-        ),
+        ("C(x)", x, story.c_x),
+        ("C(y)", y, story.c_y),
+        ("C(xy)", x + part("y added", y_added, f"+{y_added}"), story.c_xy),
+        ("C(yx)", y + part("x added", x_added, f"+{x_added}"), story.c_yx),
     ]
-    return look.styled(
-        go.Figure(bars),
-        height=HEIGHT,
-        x="LZW codes",
-        barmode="stack",
-        bargap=0.3,
-        margin_t=8,
-        xaxis_range=[0, max(totals) * 1.2],
-        yaxis={"autorange": "reversed", "showgrid": False},
-    )
+    rows = "".join(f"<span>{name}</span><p>{bar}<b>{total}</b></p>" for name, bar, total in bars)
+    return f'<div class="lengths">{rows}</div>'
+
+
+def formula_html(story: ChannelStory) -> str:
+    """The tNCD in letters, in this channel's numbers, and worked out."""
+
+    def line(left: str, numerator: object, denominator: object, result: str = "") -> str:
+        fraction = f'<span class="fraction"><span>{numerator}</span><span>{denominator}</span></span>'
+        return f"<b>{left}</b><span>=</span><p>{fraction}{result}</p>"
+
+    x, y, xy, yx = story.c_x, story.c_y, story.c_xy, story.c_yx
+    lines = [
+        line("tNCD", "max(C(yx) − C(y), C(xy) − C(x))", "max(C(x), C(y))"),
+        line("", f"max({yx} − {y}, {xy} − {x})", f"max({x}, {y})"),
+        line("", max(yx - y, xy - x), max(x, y), f'= <b class="result">{story.tncd:.3f}</b>'),
+    ]
+    return f'<div class="formula-box"><div class="formula">{"".join(lines)}</div></div>'
 
 
 def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, ood_name: str) -> go.Figure:
@@ -83,6 +79,7 @@ def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, o
         y="Share of images",
         barmode="overlay",
         bargap=0,
+        margin=MARGIN,
         yaxis_tickformat=".0%",
         shapes=[{"type": "line", "x0": value, "x1": value, "y0": 0, "y1": 1, "yref": "paper", "line": line}],
         annotations=[
@@ -92,52 +89,48 @@ def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, o
 
 
 def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> go.Figure:
-    """One image's tNCD (C,) in each channel of a layer, against the range of normal images."""
+    """One image's tNCD (C,) in a layer against normal images'. A dot's `customdata` is its channel."""
     count, outside = len(tncd), usual.excludes(tncd)
-    channels = np.arange(count, dtype=np.int32)
-    dot = 9 if count <= MAX_WHISKERS else 5
-    traces = [
-        go.Bar(
-            x=channels,
-            base=usual.low.astype(np.float32),
-            y=np.maximum(usual.high - usual.low, 0.004).astype(np.float32),
-            width=0.5 if count <= MAX_WHISKERS else 1,
-            marker={"color": look.translucent(look.IN_COLOUR, 0.38), "line_width": 0},
-            name="Usual range",
-            hoverinfo="skip",
-        )
-    ]
-    for name, chosen, colour, symbol in [
-        ("This image, within it", ~outside, look.ACCENT, "circle"),
-        ("This image, outside it", outside, look.OOD_COLOUR, "diamond"),
+    few = count <= MAX_BARS
+    channels = np.arange(count) if few else np.argsort(usual.low + usual.high, kind="stable")
+    places = np.argsort(channels).astype(np.int32)
+    low, high = usual.low[channels].astype(np.float32), usual.high[channels].astype(np.float32)
+    fill = look.translucent(look.IN_COLOUR, 0.38)
+    band = {"name": "Usual range", "hoverinfo": "skip"}
+    if few:
+        tall = np.maximum(high - low, 0.004)
+        traces = [go.Bar(base=low, y=tall, width=0.5, marker={"color": fill, "line_width": 0}, **band)]
+    else:
+        edge = {"mode": "lines", "line": {"width": 0, "shape": "hvh"}, **band}
+        traces = [
+            go.Scatter(y=low, showlegend=False, **edge),
+            go.Scatter(y=high, fill="tonexty", fillcolor=fill, **edge),
+        ]
+    for name, chosen, marker in [
+        ("This image, within it", ~outside, {"color": look.ACCENT, "size": 9 if few else 3}),
+        ("Outside it", outside, {"color": look.OOD_COLOUR, "size": 10 if few else 6, "symbol": "diamond"}),
     ]:
         traces.append(
             go.Scatter(
-                x=channels[chosen],
+                x=places[chosen],
                 y=tncd[chosen].astype(np.float32),
+                customdata=np.flatnonzero(chosen).tolist(),
                 name=name,
                 mode="markers",
-                marker={"color": colour, "size": dot, "symbol": symbol},
-                hovertemplate="Channel %{x}: tNCD %{y:.3f}<extra></extra>",
+                marker=marker,
+                unselected_marker_opacity=1,
+                hovertemplate="Channel %{customdata}: tNCD %{y:.3f}<extra></extra>",
             )
         )
     ring = {"symbol": "circle-open", "size": 20, "color": look.ACCENT, "line_width": 2}
-    traces.append(
-        go.Scatter(
-            x=[selected],
-            y=[tncd[selected]],
-            mode="markers",
-            marker=ring,
-            name="Shown above",
-            hoverinfo="skip",
-        )
-    )
-    figure = go.Figure(traces).update_traces(unselected_marker_opacity=1)
+    shown = {"x": [places[selected]], "y": [tncd[selected]], "name": "Shown above", "hoverinfo": "skip"}
     return look.styled(
-        figure,
+        go.Figure([*traces, go.Scatter(mode="markers", marker=ring, **shown)]),
         height=270,
-        x="Channel",
+        x="Channel" if few else "Channels, in the order of their usual tNCD",
         y="tNCD",
-        xaxis={"range": [-0.8, count - 0.2], "dtick": 1 if count <= 32 else None},
-        yaxis_range=[min(tncd.min(), usual.low.min()) - 0.08, max(tncd.max(), usual.high.max()) + 0.08],
+        margin=MARGIN,
+        legend_traceorder="normal",
+        xaxis={"range": [-0.8, count - 0.2], "dtick": 1 if count <= 32 else None, "showticklabels": few},
+        yaxis_range=[min(tncd.min(), low.min()) - 0.03, max(tncd.max(), high.max()) + 0.03],
     )

@@ -1,12 +1,14 @@
-// A list box of thumbnails cut from one sprite. Tab enters it, arrows move, Enter or Space picks.
+// A list box of thumbnails cut from one sprite, each with a rim of one pixel.
+// Tab enters it, arrows move, Enter or Space picks.
 
 function tile(data, index) {
   const option = document.createElement("div");
   const picture = option.appendChild(document.createElement("span"));
-  const share = (place, count) => (count > 1 ? (100 * place) / (count - 1) : 0);
+  const share = (place, count, side) => (100 * (place * (side + 2) + 1)) / (count * (side + 2) - side);
   picture.className = "picture";
-  picture.style.backgroundPosition =
-    `${share(index % data.columns, data.columns)}% ${share(Math.floor(index / data.columns), data.rows)}%`;
+  const across = share(index % data.columns, data.columns, data.tile.width);
+  const down = share(Math.floor(index / data.columns), data.rows, data.tile.height);
+  picture.style.backgroundPosition = `${across}% ${down}%`;
   option.role = "option";
   option.dataset.id = data.ids[index];
   option.title = option.ariaLabel = data.titles?.[index] ?? data.captions?.[index] ?? data.ids[index];
@@ -20,9 +22,11 @@ function fill(list, data) {
   list.replaceChildren(...options);
   list.ariaLabel = data.label;
   list.style.setProperty("--sprite", `url(${data.sprite})`);
-  list.style.setProperty("--sheet", `${100 * data.columns}% ${100 * data.rows}%`);
+  const { width, height } = data.tile;
+  const scale = (count, side) => (100 * count * (side + 2)) / side;
+  list.style.setProperty("--sheet", `${scale(data.columns, width)}% ${scale(data.rows, height)}%`);
   list.style.setProperty("--size", `${data.size}px`);
-  list.style.setProperty("--aspect", data.aspect);
+  list.style.setProperty("--aspect", width / height);
   list.style.maxHeight = data.maxHeight ? `var(--max-height, ${data.maxHeight}px)` : "";
 }
 

@@ -39,7 +39,9 @@ def gallery(
     if len(ids) == 0:
         return None
     side = min(2 * size, max(4, math.isqrt(MAX_SPRITE_PIXELS // len(ids))))
-    sheet, columns, rows = pixels.sprite(pixels.shrink(images, side))
+    tiles = pixels.shrink(images, side)
+    # A rim of one pixel, or a tile scaled by a fraction would show a sliver of its neighbour.
+    sheet, columns, rows = pixels.sprite(np.pad(tiles, [(0, 0), (1, 1), (1, 1), (0, 0)], mode="edge"))
     by_text = {str(id_): id_.item() if isinstance(id_, np.generic) else id_ for id_ in ids}
 
     def picked() -> None:
@@ -51,7 +53,7 @@ def gallery(
         "sprite": pixels.png_url(sheet),
         "columns": columns,
         "rows": rows,
-        "aspect": images.shape[2] / images.shape[1],
+        "tile": {"width": tiles.shape[2], "height": tiles.shape[1]},
         "ids": [str(id_) for id_ in ids],
         "label": label,
         "selected": None if selected is None else str(selected),

@@ -21,12 +21,11 @@ async function readRow(row) {
   return { ...row, picture, symbols, starts, phraseAt, signal: decode(row.signal, Float32Array) };
 }
 
-function penFor(canvas) {
-  const { width, height } = canvas.parentElement.getBoundingClientRect();
+function penFor(canvas, { width, height }) {
   [canvas.width, canvas.height] = [Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio)];
   const pen = canvas.getContext("2d");
   pen.scale(devicePixelRatio, devicePixelRatio);
-  return [pen, width, height];
+  return pen;
 }
 
 class Story {
@@ -45,6 +44,7 @@ class Story {
   buildBar() {
     const bar = add(this.root, "div", { className: "bar" });
     this.heading = add(bar, "h2");
+    add(bar, "p", { textContent: "a distance, by compression, from the same map of a fixed reference image" });
     const label = add(bar, "label");
     const box = add(label, "input", { type: "checkbox", checked: true });
     label.append("Show the path");
@@ -138,10 +138,12 @@ class Story {
 
   paint() {
     this.view.showsPath = this.showsPath;
-    for (const panel of this.panels) {
-      const [pen, width, height] = penFor(panel.base);
+    const sizes = this.panels.map((panel) => panel.element.getBoundingClientRect());
+    for (const [index, panel] of this.panels.entries()) {
+      const { width, height } = sizes[index];
+      const pen = penFor(panel.base, sizes[index]);
       if (width && height) panel.drawn = PANELS[panel.kind](pen, width, height, this.rows[panel.row], this.view);
-      [panel.pen] = penFor(panel.top);
+      panel.pen = penFor(panel.top, sizes[index]);
     }
     this.light(this.position);
   }
@@ -168,7 +170,7 @@ class Story {
     const letters = Array.from(row.symbols.subarray(first, Math.min(last, first + 12)), (symbol) => symbol.toString(36));
     const line = add(this.readout, "p");
     add(line, "b", { textContent: row.letter }).style.color = row.colour;
-    line.append(` ${shortNumber(row.signal[position], 3)} → symbol ${row.symbols[position]}, in phrase ${row.phraseAt[position] + 1}: `);
+    line.append(`: value ${shortNumber(row.signal[position], 3)} → symbol ${row.symbols[position]}, in phrase ${row.phraseAt[position] + 1}: `);
     add(line, "code", { textContent: letters.join("") + (last - first > 12 ? `… (${last - first})` : "") });
   }
 

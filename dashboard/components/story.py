@@ -36,12 +36,12 @@ def deepest_zoom(length: int) -> int:
 
 
 def opening_view(story: ChannelStory) -> tuple[int, int]:
-    """The zoom at which the string can be read, and a position in the part that has the most phrases."""
+    """The zoom at which the string can be read, and a position in the part where most happens."""
     length = len(story.order)
     zoom = next(zoom for zoom in range(32) if length <= LEGIBLE_SYMBOLS * 4**zoom)
-    starts = np.array([phrase.start for phrase in story.image.phrases])
-    parts = starts * 4**zoom // length
-    return zoom, int(starts[parts == np.bincount(parts).argmax()][0])
+    changes = np.flatnonzero(np.diff(story.image.symbols, prepend=-1))
+    parts = changes * 4**zoom // length
+    return zoom, int(changes[parts == np.bincount(parts).argmax()][0])
 
 
 def story_rows(

@@ -7,7 +7,7 @@ import numpy as np
 import streamlit as st
 
 from dashboard import jobs, look, navigation, selection, server, ui, url, words
-from dashboard.charts.inspection import channels_figure, lengths_figure, placement_figure
+from dashboard.charts import inspection as charts
 from dashboard.components.story import deepest_zoom, opening_view, story_rows
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
@@ -103,12 +103,14 @@ def _verdicts(pair: Pair, subject: Subject, image: Inspection) -> None:
     if row.labels[0] >= 0:
         right = row.labels[0] == row.predictions[0]
         truth = ", rightly" if right else f", but it is {html.escape(pair.classes[row.labels[0]])}"
-    flagged = p_values["malcom"] <= words.FALSE_ALARM_RATE
-    verdict = '<b class="ood">flags it</b>' if flagged else '<b class="normal">lets it pass</b>'
+    p = p_values["malcom"]
+    verdict = f'<b class="ood">flags it</b>: {words.unusualness(p)}'
+    if p > words.FALSE_ALARM_RATE:
+        verdict = f'<b class="normal">lets it pass</b>: {words.percent(p)} of normal images look as unusual'
     st.html(
         f'<p class="headline"><span class="subject">{html.escape(subject.name)}</span> '
         f"The network says <b>{guess}</b>, {words.percent(row.probabilities.max())} sure{truth}. "
-        f"MALCOM {verdict}: {words.unusualness(p_values['malcom'])}.</p>"
+        f"MALCOM {verdict}.</p>"
     )
     ui.verdicts(p_values)
     held_out, rate = len(pair.features("calibration")), words.FALSE_ALARM_RATE
@@ -148,13 +150,13 @@ def _arithmetic(
         lengths, formula, placement = st.columns([5, 5.4, 6], gap="medium")
     with lengths:
         st.subheader("Compress alone, then joined")
-        sentence = (
-            "The pale part is what the second string costs once LZW has learned the first one's phrases."
+        st.html(charts.lengths_html(shown))
+        ui.caption(
+            "LZW codes. The pale part is what the second string costs after LZW has learned the first."
         )
-        ui.chart(lengths_figure(shown), sentence, key="lengths")
     with formula:
         st.subheader("Take the ratio")
-        st.html(_formula(shown))
+        st.html(charts.formula_html(shown))
         ui.caption(
             "Low when each string helps to compress the other. With LZW it can pass 1, and is above 0 "
             "even for equal strings."
@@ -169,7 +171,7 @@ def _arithmetic(
             side = "the same as in all"
         against = "" if shown is scored else " against the reference in use"
         sentence = f"This image's {scored.tncd:.3f}{against} is {side} of normal test images."
-        ui.chart(placement_figure(scored, normal, others, ood), sentence, key="placement")
+        ui.chart(charts.placement_figure(scored, normal, others, ood), sentence, key="placement")
         if subject.row is not None:
             in_table = pair.features(subject.set).take([subject.row]).values("tncd", [column])[0, 0]
             if in_table != scored.tncd:
@@ -179,38 +181,20 @@ def _arithmetic(
                 )
 
 
-def _formula(story: ChannelStory) -> str:
-    def line(numerator: str, denominator: str, result: str = "") -> str:
-        fraction = f'<span class="fraction"><span>{numerator}</span><span>{denominator}</span></span>'
-        return f"<span>=</span><p>{fraction}{result}</p>"
-
-    added = max(story.c_yx - story.c_y, story.c_xy - story.c_x)
-    lines = [
-        "<b>tNCD</b>" + line("max(C(yx) − C(y), C(xy) − C(x))", "max(C(x), C(y))"),
-        "<i></i>"
-        + line(
-            f"max({story.c_yx} − {story.c_y}, {story.c_xy} − {story.c_x})", f"max({story.c_x}, {story.c_y})"
-        ),
-        "<i></i>"
-        + line(str(added), str(max(story.c_x, story.c_y)), f'= <b class="result">{story.tncd:.3f}</b>'),
-    ]
-    return f'<div class="formula-box"><div class="formula">{"".join(lines)}</div></div>'
-
-
 def _all_channels(pair: Pair, subject: Subject, image: Inspection, layer: str, channel: int) -> None:
     def clicked() -> None:
         if points := st.session_state["all-channels"].selection.points:
-            url.update(channel=int(points[0]["x"]))
+            url.update(channel=points[0].get("customdata", channel))
 
     tncd = image.row.values("tncd", image.row.columns(layer))[0]
     usual = inspection.usual_range(pair, layer)
-    st.subheader(f"Every channel of {words.markdown(layer)}")
+    st.subheader(f"Every channel of layer {words.markdown(layer)}")
     sentence = (
-        f"Each bar holds {inspection.USUAL_SHARE:.0%} of normal test images; this image is outside it in "
+        f"The usual range holds {inspection.USUAL_SHARE:.0%} of normal test images; this one leaves it in "
         f"{usual.excludes(tncd).sum():,} of {words.count(len(tncd), 'channel')}. "
         "Click a dot to follow that channel."
     )
-    figure = channels_figure(tncd, usual, channel)
+    figure = charts.channels_figure(tncd, usual, channel)
     ui.chart(figure, sentence, key="all-channels", on_select=clicked, selection_mode="points")
     with st.container(horizontal=True):
         navigation.link("compare", "How good are the detectors overall?", icon=":material/show_chart:")

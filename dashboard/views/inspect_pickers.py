@@ -118,7 +118,8 @@ def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
                 on_click=url.update,
                 kwargs={"page": to},
             )
-    return Subject(name, index, f"{words.set_title(name)} #{index}", pair.pixels(name, [index])[0], row)
+    kind = words.SET_TITLES[name].removesuffix("s") if name in words.SET_TITLES else name
+    return Subject(name, index, f"{kind} #{index}", pair.pixels(name, [index])[0], row)
 
 
 def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
@@ -133,7 +134,7 @@ def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
 def _thumbnails(picked: Selection, name: str, indices: np.ndarray) -> np.ndarray:
     return picked.remember(
         ("thumbnails", name, indices.tobytes()),
-        lambda: pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), 2 * THUMBNAIL)),
+        lambda: pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), THUMBNAIL * 3 // 2)),
     )
 
 

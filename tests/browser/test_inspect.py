@@ -214,3 +214,4 @@ def test_a_large_map_opens_zoomed_and_names_stay_text(start_server, new_tab, tmp
         expect(tab.thumbnails("channels")).to_have_count(300)
         expect(zoom).to_contain_text("Whole map")
         expect(tab.page.get_by_test_id("stSidebar")).to_contain_text("on this pair")
+        expect(tab.page.get_by_test_id("stAlert")).to_contain_text("near chance")
