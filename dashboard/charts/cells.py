@@ -1,6 +1,7 @@
 """Tables with bars in them, as data for `components.ledger`. All text is plain."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ class Column(NamedTuple):
     id: str | None = None
     """Makes it sortable."""
     order: str | None = None
-    """ "ascending" or "descending", if the rows are sorted by it."""
+    """Either "ascending" or "descending", if the rows are sorted by it."""
     right: bool = False
     hint: str | None = None
 
@@ -42,7 +43,7 @@ def number(value: float) -> str:
     """About three significant digits, in little room."""
     size = abs(value)
     if size >= 1e6 or 0 < size < 1e-3:
-        return f"{value:.0e}".replace("e+0", "e").replace("e+", "e").replace("-0", "-").replace("-", "−")
+        return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.1e}").replace("-", "−")
     decimals = 0 if size >= 99.95 or not size else min(3, 2 - math.floor(math.log10(size)))
     return f"{value:,.{decimals}f}".replace("-", "−")
 

@@ -16,6 +16,7 @@ BINS = 44
 CURVE_POINTS = 300
 MAX_CLASSES = 10
 MAX_DOTS = 1000
+FULL_BARS = (0.05, 0.2, 1)
 
 Box = tuple[tuple[float, float], tuple[float, float]]
 
@@ -28,6 +29,7 @@ def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_ima
     counts = curve(inside, outside)
     # Evenly along the curve, so that its steep start is as true as its flat end.
     kept = np.unique(np.searchsorted(counts.tpr + counts.fpr, np.linspace(0, 2, CURVE_POINTS)))
+    held_out = words.count(calibration_images, "held-out normal image")
     return {
         "scene": "alarms",
         "label": "False-alarm rate",
@@ -49,7 +51,7 @@ def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_ima
         "histograms": {
             "normal": normal.tolist(),
             "ood": ood.tolist(),
-            "ticks": [[float(place(tick)), f"{tick:,.10g}".replace("-", "−")] for tick in ticks],
+            "ticks": [[float(place(tick)), _tick_label(tick)] for tick in ticks],
             "title": "Score, on a log scale" if is_log else "Score",
         },
         "roc": {
@@ -58,10 +60,9 @@ def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_ima
             "area": f"AUROC {100 * evaluate(inside, outside).auroc:.1f}%",
         },
         "captions": {
-            "histograms": f"The threshold comes from {words.count(calibration_images, 'other normal image')}. "
-            "The end bars take in all beyond.",
+            "histograms": f"The threshold comes from {held_out}. Outliers are in the end bars.",
             "roc": "The dot is this threshold. The top left corner is perfect.",
-            "table": "These images had no say in the threshold, so their rate is only near the one you ask for.",
+            "table": "These images had no say in the threshold, so their rate differs a little from yours.",
         },
     }
 
@@ -82,7 +83,7 @@ def _score_axis(
         return (scaled(scores) - scaled(low)) / (scaled(high) - scaled(low) or 1)
 
     if is_log:
-        multiples = (1, 2, 5) if high < 40 * low else (1,)
+        multiples = (1, 2, 3, 5) if high < 20 * low else (1, 3) if high < 300 * low else (1,)
         powers = range(int(np.floor(scaled(low))), int(scaled(high)) + 1)
         ticks = [multiple * 10.0**power for power in powers for multiple in multiples]
     else:
@@ -93,20 +94,26 @@ def _score_axis(
     return place, ticks[:: 1 + len(ticks) // 7], is_log
 
 
+def _tick_label(tick: float) -> str:
+    return cells.number(tick) if abs(tick) >= 1e6 else f"{tick:,.6g}".replace("-", "−")
+
+
 def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title: str, colour: str) -> Table:
-    top = max([each.rate for each in rates], default=0) or 1
+    full = next(share for share in FULL_BARS if share >= max(each.rate for each in rates))
     rows = [
         Row(
             [
                 cells.text(words.class_name(classes, each.label)),
-                cells.bar(0, each.rate / top, colour, f"{each.rate:.1%}"),
+                cells.bar(0, each.rate / full, colour, f"{each.rate:.1%}"),
                 cells.text(f"{each.wrong:,} of {each.images:,}"),
             ]
         )
         for each in rates[:MAX_CLASSES]
     ]
-    worst = f"The worst {MAX_CLASSES} of {len(rates):,}" if len(rates) > MAX_CLASSES else ""
-    return Table(title, [Column(title, "32%"), Column(worst), Column(width="6.6rem", right=True)], rows)
+    some = f"Top {MAX_CLASSES} of {len(rates):,}" if len(rates) > MAX_CLASSES else "Images"
+    return Table(
+        title, [Column(title, "34%"), Column(f"0 to {full:.0%}"), Column(some, "6.2rem", right=True)], rows
+    )
 
 
 def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:

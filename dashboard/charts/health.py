@@ -10,7 +10,7 @@ import pandas as pd
 from dashboard import look, pixels, words
 from dashboard.charts import cells
 from dashboard.charts.cells import KIND_COLOURS, Cell, Column, Row, Table
-from malcom.analysis.health import KINDS
+from malcom.analysis.health import KINDS, Examples
 from malcom.networks.taps import Layer
 
 TILE_SIDE = 56
@@ -27,15 +27,18 @@ FINDING_COLOURS = dict.fromkeys(FINDING_TITLES, look.NEUTRAL) | {
 }
 
 _MEASURES = [
-    Column("Symbol shares", "15%", "commonest_share", hint="Sorts by the share of the commonest symbol"),
-    Column(
-        "Quantization error", "7.2rem", "quantization_error", right=True, hint="The share of variance lost"
-    ),
-    Column("AUROC of GAP", None, "auroc_gap"),
-    Column("AUROC of tNCD", None, "auroc_tncd"),
+    Column("Symbol shares", "16%", "commonest_share", hint="Sorts by the share of the commonest symbol"),
+    Column("Quantization error", "14%", "quantization_error", right=True, hint="The share of variance lost"),
+    Column("GAP AUROC", None, "auroc_gap"),
+    Column("tNCD AUROC", None, "auroc_tncd"),
 ]
-LAYER_COLUMNS = [Column("Layer", "22%", "place"), Column("Findings", "17%", "findings"), *_MEASURES]
-CHANNEL_COLUMNS = [Column("Channel", "22%", "place"), Column("Finding", "17%", "findings"), *_MEASURES]
+_BY_FINDINGS = "Sorts by the number of channels with a finding"
+LAYER_COLUMNS = [
+    Column("Layer", "17%", "place"),
+    Column("Channels", "9.6rem", "findings", hint=_BY_FINDINGS),
+    *_MEASURES,
+]
+CHANNEL_COLUMNS = [Column("Channel", "17%", "place"), Column("Finding", "9.6rem", "findings"), *_MEASURES]
 
 
 def sorted_by(frame: pd.DataFrame, order: str) -> pd.DataFrame:
@@ -66,7 +69,8 @@ def layer_frame(
             {
                 "place": place,
                 "layer": layer.name,
-                "shape": f"{layer.channels:,} × {layer.height}×{layer.width}",
+                "side": f"{layer.height}×{layer.width}",
+                "channels": layer.channels,
                 "findings": int((own["finding"] != "").sum()),
                 "shares": shares,
                 "commonest_share": shares.max(),
@@ -80,9 +84,13 @@ def layer_frame(
 def layers_table(frame: pd.DataFrame, order: str) -> Table:
     rows = []
     for layer in sorted_by(frame, order).to_dict("records"):
-        count = layer["findings"]
-        found = cells.badge(words.count(count, "channel"), look.NEUTRAL) if count else cells.text("none")
-        name = cells.text(f"{layer['layer']} · {layer['shape']}")
+        count, width = layer["findings"], f"{layer['channels']:,}"
+        found = (
+            cells.badge(f"{count:,} of {width} amiss", look.OOD_COLOUR)
+            if count
+            else cells.text(f"{width}, all sound")
+        )
+        name = cells.text(f"{layer['layer']} ({layer['side']})")
         rows.append(Row([name, found, *_measures(layer)], layer["layer"], "List this layer's channels"))
     return Table("Layers", _marked(LAYER_COLUMNS, order), rows)
 
@@ -100,15 +108,13 @@ def channels_table(page: pd.DataFrame, order: str) -> Table:
 
 
 def finding_sentence(channel: Mapping[Any, Any]) -> str:
-    woken = f"{words.count(channel['woken_ood'], 'OOD image')}"
+    woken, normal = words.count(channel["woken_ood"], "OOD image"), channel["woken_normal"]
     unseen = "No Mahalanobis distance can see that."
-    if channel["woken_normal"]:
-        return (
-            f"It never varies on the fitting images, but {words.count(channel['woken_normal'], 'held-out normal image')} "
-            f"and {woken} move it. {unseen}"
-        )
+    if normal:
+        woken += f" and {words.count(normal, 'held-out normal image')}"
+        return f"It never varies on the fitting images, but does on {woken}. {unseen}"
     return {
-        "wakes": f"It never varies on normal images, but {woken} can move it. {unseen}",
+        "wakes": f"It never varies on normal images, but does on {woken}. {unseen}",
         "dead": "It is zero on every fitting image.",
         "constant": "It is the same on every fitting image.",
         "faint": "Its values are under a thousandth of its layer's.",
@@ -134,14 +140,16 @@ def _marked(columns: Sequence[Column], order: str) -> list[Column]:
     ]
 
 
-def over_maps(images: np.ndarray, maps: np.ndarray) -> np.ndarray:
-    """Each image (n, H, W, C) over its map (n, h, w), as (n, 2·side, side, 3), on one colour scale."""
+def example_tiles(sets: Sequence[Examples]) -> list[tuple[list[int], np.ndarray]]:
+    """For each set, its indices and tiles (n, 2·side, side, 3): image over map, on one colour scale."""
+    low, high = min(each.maps.min() for each in sets), max(each.maps.max() for each in sets)
 
     def enlarged(pictures: np.ndarray) -> np.ndarray:
         rows, columns = (np.arange(TILE_SIDE) * size // TILE_SIDE for size in pictures.shape[1:3])
         return np.broadcast_to(pictures[:, rows[:, None], columns], (len(pictures), TILE_SIDE, TILE_SIDE, 3))
 
-    coloured = pixels.colour_maps(maps, float(maps.min()), float(maps.max()))
-    return pixels.as_bytes(
-        np.concatenate([enlarged(pixels.shrink(images, TILE_SIDE)), enlarged(coloured)], axis=1)
-    )
+    def tiles(each: Examples) -> np.ndarray:
+        halves = [pixels.shrink(each.pixels, TILE_SIDE), pixels.colour_maps(each.maps, low, high)]
+        return pixels.as_bytes(np.concatenate([enlarged(half) for half in halves], axis=1))
+
+    return [(each.indices, tiles(each)) for each in sets]

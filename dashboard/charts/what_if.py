@@ -61,8 +61,8 @@ def scene(
         + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
         "captions": {
             "plot": f"A detector flags the image once its line is in the tinted zone, p ≤ {rate:g}.",
-            "tracks": "In each layer, the channel whose tNCD moves most. A smoother map makes longer phrases, "
-            "and so fewer: C(x) counts them. A map keeps one colour scale at all strengths.",
+            "tracks": "Unless you pick one, each layer shows the channel whose tNCD moves most. "
+            "A smoother map makes longer phrases, and so fewer: C(x) counts them.",
         },
     }
 

@@ -62,8 +62,8 @@ function confusionTable(box, { steps, totals, colours }) {
     const body = make(
       "tbody",
       {},
-      row("Normal", cell("normal", totals.normal - falseAlarms, "rightly"), cell("normal", falseAlarms, "false alarms", true)),
-      row("OOD", cell("ood", misses, "misses", true), cell("ood", totals.ood - misses, "rightly")),
+      row("Normal", cell("normal", totals.normal - falseAlarms, "rightly passed"), cell("normal", falseAlarms, "false alarms", true)),
+      row("OOD", cell("ood", misses, "misses", true), cell("ood", totals.ood - misses, "caught")),
     );
     box.replaceChildren(make("table", { class: "confusion" }, make("thead", {}, head), body));
   };

@@ -57,8 +57,8 @@ function verdictList(list, { detectors, rate }, lines) {
 
 // Wrapped like text, with a gap wherever LZW starts a new phrase.
 function stringPicture(symbols, starts, colours) {
-  const perRow = Math.max(Math.ceil(symbols.length / STRING_ROWS), Math.min(symbols.length, SHORTEST_ROW));
-  const rows = Math.ceil(symbols.length / perRow);
+  const rows = Math.min(STRING_ROWS, Math.ceil(symbols.length / SHORTEST_ROW));
+  const perRow = Math.ceil(symbols.length / rows);
   const corner = (i) => `M${i % perRow},${(STRING_ROWS - rows) / 2 + Math.floor(i / perRow) + 0.08}`;
   const paths = colours.map(() => "");
   symbols.forEach((symbol, i) => (paths[symbol] += `${corner(i)}h1v.84h-1z`));
@@ -114,7 +114,7 @@ function drawWhatIf(body, data) {
   return (index) => {
     const step = data.steps[index];
     assign(picture, { src: step.picture, alt: `The image: ${step.label}` });
-    guess.replaceChildren("Taken for ", make("b", {}, step.guess), `, ${step.confidence} sure`);
+    guess.replaceChildren("Taken for ", make("b", {}, step.guess), make("br"), `${step.confidence} sure`);
     plot.show(index);
     showVerdicts(index);
     rows.replaceChildren(...data.tracks.map((track) => trackRow(track, index, data.symbolColours)));

@@ -15,7 +15,7 @@ from malcom.analysis.mistakes import OperatingPoint
 
 VIEWS = {"mistakes": "Mistakes", "disagreements": "Disagreements"}
 DEFAULT_DETECTOR = "malcom"
-WORST = 16
+WORST = 18
 
 
 def render() -> None:
@@ -27,15 +27,16 @@ def render() -> None:
     rates = mistakes.possible_rates(picked.pair)
     rate = url.get_choice("rate", rates, min(rates, key=lambda rate: abs(rate - words.FALSE_ALARM_RATE)))
 
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        detector = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR, width=220)
-        other = None
+    st.html("<style>.st-key-url-view button { min-height: 2.5rem; }</style>")
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         if subject:
             back = dict.fromkeys(["set", "image", "part"])
             st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
         else:
-            url.select("Show", "view", VIEWS, kind="segmented_control")
-            other = disagreements.pick_other(detector, rates, rate) if view == "disagreements" else None
+            url.select("Show", "view", VIEWS, kind="segmented_control", label_visibility="collapsed")
+        detector = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR, width=186)
+        compares = view == "disagreements" and not subject
+        other = disagreements.pick_other(detector, rates, rate) if compares else None
 
     pair, sets = picked.pair, ("test", picked.ood)
     jobs.run(
@@ -73,36 +74,36 @@ def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float)
     with left.container(gap="xsmall"):
         st.subheader("The worst misses")
         rows = point.worst_misses(WORST)
-        ui.caption(f"OOD images that pass as normal. {_invitation(rows)}")
+        ui.caption(f"OOD, yet passed. {_invitation(rows)}")
         subjects.show_rows(picked, ood, rows, detector, key="misses", label="The worst misses")
         _by_class(picked, ood, point.is_miss, "Misses", look.OOD_COLOUR)
     with right.container(gap="xsmall"):
         st.subheader("The worst false alarms")
         rows = point.worst_false_alarms(WORST)
-        ui.caption(f"Normal images that are flagged. {_invitation(rows)}")
+        ui.caption(f"Normal, yet flagged. {_invitation(rows)}")
         subjects.show_rows(picked, "test", rows, detector, key="false-alarms", label="The worst false alarms")
         _by_class(picked, "test", point.is_false_alarm, "False alarms", look.IN_COLOUR)
 
 
 def _invitation(rows: np.ndarray) -> str:
-    return "Click one to see why." if len(rows) else "There are none at this rate."
+    return (
+        "Under each is the network's guess. Click one to see why."
+        if len(rows)
+        else "There are none at this rate."
+    )
 
 
 def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, noun: str, colour: str) -> None:
-    """By true class where the set has classes, and by the network's guess."""
+    """By true class, and by the network's guess too if the set has few classes or none."""
     pair = picked.pair
-    table, images = pair.features(name), pair.images(name)
-    groupings = []
-    if name == "test":
-        groupings.append(("class", table.labels, pair.classes))
-    elif images.labels is not None:
-        groupings.append(("class", images.labels[table.indices], images.classes))
-    groupings.append(("the network's guess", table.predictions, pair.classes))
+    table, (truth, names) = pair.features(name), subjects.true_classes(picked, name)
+    groupings = [] if truth is None else [("class", truth[table.indices], names)]
+    groupings.append(("guess", table.predictions, pair.classes))
     shown = 0
     for by, labels, classes in groupings:
         rates = mistakes.rates_by_class(labels, is_wrong)
         if rates and shown < charts.MAX_CLASSES // 2:
-            ledger(charts.class_rates(rates, classes, f"By {by}", colour), key=f"{noun} by {by}")
+            ledger(charts.class_rates(rates, classes, f"{noun} by {by}", colour), key=f"{noun} by {by}")
             shown += len(rates)
 
 
@@ -114,8 +115,10 @@ def _siblings(picked: Selection, detector: str, point: OperatingPoint, subject: 
         label, rows = "The worst false alarms", point.worst_false_alarms(WORST)
     else:
         return
-    with st.container(gap="xxsmall"):
-        if len(rows):
-            ui.caption(f"{label} of {look.DETECTOR_TITLES[detector]}, each over the network's guess:")
-        chosen = int(subject.id)
-        subjects.show_rows(picked, subject.set, rows, detector, key="siblings", label=label, selected=chosen)
+    if len(rows):
+        with st.container(gap="xxsmall"):
+            ui.caption(f"{label} of {look.DETECTOR_TITLES[detector]}:")
+            chosen = int(subject.id)
+            subjects.show_rows(
+                picked, subject.set, rows, detector, key="siblings", label=label, selected=chosen
+            )

@@ -12,14 +12,14 @@ from malcom.analysis.mistakes import Disagreement, disagreement
 
 GROUPS = {"first": (True, False), "second": (False, True), "both": (True, True), "neither": (False, False)}
 BOX = ("x", "y")
-SHOWN = 14
+SHOWN = 16
 CLICK_REACH = 1.5  # percentage points around a clicked dot
 
 
 def pick_other(detector: str, rates: list[float], rate: float) -> str:
     others = {name: title for name, title in look.DETECTOR_TITLES.items() if name != detector}
-    other = url.select("Against", "against", others, "baseline", width=200)
-    url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=100)
+    other = url.select("Against", "against", others, "baseline", width=186)
+    url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=90)
     return other
 
 
@@ -33,7 +33,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
         box, rows = _pick_images(both, look.DETECTOR_TITLES[first], look.DETECTOR_TITLES[second])
         for is_ood, name, noun in [(True, picked.ood, "OOD image"), (False, "test", "normal image")]:
             own = rows[both.is_ood[rows] == is_ood]
-            more = f", of which the clearest {SHOWN}" if len(own) > SHOWN else ""
+            more = f", the clearest {SHOWN} shown" if len(own) > SHOWN else ""
             st.markdown(f"**{words.count(len(own), noun)}**{more}")
             table_rows = own[:SHOWN] - (np.count_nonzero(~both.is_ood) if is_ood else 0)
             key = "chosen-ood" if is_ood else "chosen-normal"
@@ -57,7 +57,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
 def _pick_images(both: Disagreement, first: str, second: str) -> tuple[Box, np.ndarray]:
     x, y = (_asked_range(name) for name in BOX)
     titles = {"first": f"Only {first}", "second": f"Only {second}", "both": "Both", "neither": "Neither"}
-    titles |= {"box": "Any: a box"}
+    titles |= {"box": "Pick a box"}
     group = url.select("Flagged by", "group", titles, kind="pills", clears=BOX)
     if group != "box":
         (x, y) = (

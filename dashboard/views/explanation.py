@@ -95,7 +95,8 @@ def _summary(reasons: Reasons) -> str:
     name, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
     if most.value <= most.high:
         return "No share of its score is above the usual range."
-    return f"What stands out most is {name}: {cells.number(most.value)}, {cells.usual_range(most)}."
+    value, typical = cells.number(most.value), cells.number(most.median)
+    return f"What stands out most is {name}: {value}, where {typical} is typical."
 
 
 def _headline(
@@ -187,14 +188,15 @@ def _about_blocks(picked: Selection, reasons: Reasons) -> str:
     meant = "; ".join(text for kind, text in meanings.items() if kind in kinds)
     total = f"These add up to {cells.number(reasons.score.value)}"
     if reasons.nearest_class is not None:
-        total += f", the squared distance to the class “{words.class_name(picked.pair.classes, reasons.nearest_class)}”"
+        nearest = words.class_name(picked.pair.classes, reasons.nearest_class)
+        total += f", the squared distance to the nearest class, “{nearest}”"
     return f"{total}. {meant}." if meant else f"{total}."
 
 
 def _channels(image: Inspection, reasons: Reasons, title: str, link: Mapping[str, object]) -> None:
-    st.subheader(f"{title}'s top channels" if reasons.suspects else "Channels")
+    st.subheader(f"Top channels of {title}" if reasons.suspects else "Channels")
     if not reasons.suspects:
-        ui.caption(f"{title}'s score does not split by channel. MALCOM's and Mahalanobis's do.")
+        ui.caption(f"The score of {title} does not split by channel. Those of MALCOM and Mahalanobis do.")
         navigation.link("inspect", "See this image's maps", dict(link), icon=":material/frame_inspect:")
         return
     place = ledger(charts.suspects_table(reasons.suspects, image.maps), key="suspects")
@@ -202,7 +204,7 @@ def _channels(image: Inspection, reasons: Reasons, title: str, link: Mapping[str
     ui.caption(
         f"Click one to follow it in Inspect. These {len(reasons.suspects)} of "
         f"{len(reasons.explanation.contributions):,} features make {share:.0%} of the sum. A usual value can "
-        "count too, if it is odd beside the other channels'."
+        "count too, when it does not go with the rest."
     )
     if place is not None:
         suspect = reasons.suspects[int(place)]

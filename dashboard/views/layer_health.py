@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -14,13 +13,19 @@ from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
 from dashboard.selection import Selection
 from malcom.analysis import health
-from malcom.analysis.samples import table_and_maps
 from malcom.progress import Progress
 from malcom.text import csv_text
 
 PAGE = 10
-EXAMPLES = 6
+EXAMPLES = 8
 ORDERS = [sign + str(column.id) for column in charts.CHANNEL_COLUMNS for sign in ("", "-")]
+DEFINITIONS = """
+- **Dead**: zero on every fitting image.
+- **Constant**: the same on all of them.
+- **Nearly dead**: under a thousandth of the size of its layer's values.
+- **Duplicate**: another channel of its layer again, but for scale and offset.
+- **Wakes on OOD only**: dead or constant on all normal images, but not on this OOD set.
+"""
 
 
 def render() -> None:
@@ -46,8 +51,10 @@ def render() -> None:
             on_sort=_sorter("layer-sort", order),
         )
         ui.caption(
-            f"AUROC, in percent: how well a layer or channel alone tells {ood} from the test images; its bar starts "
-            "at 50, a coin toss. Quantization error: the share of a map's variance that its symbols lose."
+            "Symbols run from dark (lowest) to yellow; the error is the share of a map's variance "
+            f"that they lose. AUROC, in percent, is how well a layer or channel alone tells “{ood}” "
+            "from the test images; its bar starts at 50, a coin toss. "
+            "Click a layer to list only its channels."
         )
     listed = _filter(channels if not only else channels[channels["layer"] == only], only)
     if listed.empty:
@@ -78,9 +85,7 @@ def _filter(channels: pd.DataFrame, only: str) -> pd.DataFrame:
         titles,
         kind="pills",
         clears=("page", "channel"),
-        help="*Dead*: zero on every fitting image. *Constant*: the same on all of them. *Nearly dead*: under a "
-        "thousandth of its layer's size. *Duplicate*: another channel of its layer again, but for scale and offset. "
-        "*Wakes on OOD only*: dead or constant on all normal images, but not on this OOD set.",
+        help=DEFINITIONS,
     )
     return channels if finding == "all" else channels[channels["finding"] == finding]
 
@@ -141,24 +146,17 @@ def _as_csv(channels: pd.DataFrame) -> str:
 
 
 def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
-    pair, layer, channel = picked.pair, record["layer"], record["channel"]
+    layer, channel = record["layer"], record["channel"]
     sets = {"test": "Normal images", picked.ood: f"OOD: {picked.ood}"}
-
-    def examples() -> list[tuple[list[int], np.ndarray]]:
-        tables = {name: pair.features(name) for name in sets}
-        usual = float(pair.features("train").gap[:, record["place"]].mean())
-        indices = [
-            t.indices[health.strongest_rows(t, record["place"], usual, EXAMPLES)] for t in tables.values()
-        ]
-        images = np.concatenate([pair.pixels(name, own) for name, own in zip(sets, indices, strict=True)])
-        tiles = charts.over_maps(images, table_and_maps(pair, images)[1][layer][:, channel])
-        return list(zip((own.tolist() for own in indices), np.split(tiles, [len(indices[0])]), strict=True))
-
-    found = picked.remember(("examples", picked.ood, layer, channel), examples)
-    with st.container(border=True, gap="xxsmall"):
-        st.markdown(
-            f"**{words.markdown(layer)}, channel {channel}.** {words.markdown(charts.finding_sentence(record))}"
-        )
+    found = picked.remember(
+        ("examples", picked.ood, layer, channel),
+        lambda: charts.example_tiles(
+            [health.examples(picked.pair, name, layer, channel, EXAMPLES) for name in sets]
+        ),
+    )
+    with st.container(border=True, gap="xsmall"):
+        sentence = words.markdown(charts.finding_sentence(record))
+        st.markdown(f"**{words.markdown(layer)}, channel {channel}.** {sentence}")
         for column, (name, title), (indices, tiles) in zip(st.columns(2), sets.items(), found, strict=True):
             with column.container(gap="xxsmall"):
                 ui.caption(title)
@@ -168,5 +166,5 @@ def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
                 if clicked is not None:
                     navigation.go("inspect", set=name, image=clicked, layer=layer, channel=channel)
         ui.caption(
-            "The images that move it most, each over its map, on one colour scale. Click one to open it in Inspect."
+            "The images that move it most, over their maps on one colour scale. Click one to inspect it."
         )

@@ -1,6 +1,6 @@
 """Images of a pair's sets, or a visitor's, as Diagnose and What if pick them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +26,19 @@ class Subject:
 
 
 def from_set(picked: Selection, name: str, index: int) -> Subject:
-    return Subject(name, index, f"{words.set_title(name)} #{index}", picked.pair.pixels(name, [index])[0])
+    pair, title = picked.pair, f"{words.set_title(name)} #{index}"
+    labels, classes = true_classes(picked, name)
+    if labels is not None and labels[index] >= 0:
+        title += f" ({words.class_name(classes, labels[index])})"
+    return Subject(name, index, title, pair.pixels(name, [index])[0])
+
+
+def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:
+    """Each image's label, and the labels' names. An OOD set has classes of its own, or none."""
+    if name in words.SET_TITLES:
+        return picked.pair.labels(name), picked.pair.classes
+    images = picked.pair.images(name)
+    return images.labels, images.classes
 
 
 def asked_subject(picked: Selection) -> Subject | None:
@@ -53,10 +65,8 @@ def show_rows(
     key: str,
     label: str,
     selected: int | None = None,
-    max_height: int | None = None,
-    on_pick: Callable[[int], None] | None = None,
 ) -> None:
-    """Rows of a set's table, each over the network's guess. A click puts the image in the URL."""
+    """Rows of a set's table; a slim strip once one is `selected`. A click puts the image in the URL."""
     if not len(rows):
         return
     pair = picked.pair
@@ -73,9 +83,8 @@ def show_rows(
         key=key,
         label=label,
         titles=titles,
-        captions=guesses,
+        captions=guesses if selected is None else None,
         selected=selected,
-        size=54,
-        max_height=max_height,
-        on_pick=on_pick or (lambda index: url.update(set=name, image=index)),
+        size=54 if selected is None else 34,
+        on_pick=lambda index: url.update(set=name, image=index),
     )

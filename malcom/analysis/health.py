@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from malcom.analysis.samples import sample_rows
+from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
 from malcom.detectors.gaussian import FLOAT32_NOISE
 from malcom.detectors.pooled import CustomPooling, Pooling
@@ -46,6 +46,15 @@ class Survey:
     """(D, levels)."""
     quantization_error: np.ndarray
     """The share of the values' variance that the symbols lose; 0 where there is none."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    indices: list[int]
+    pixels: np.ndarray
+    """(n, H, W, C)."""
+    maps: np.ndarray
+    """(n, h, w): one channel's."""
 
 
 def survey(pair: Pair, progress: Progress = silent) -> Survey:
@@ -97,9 +106,14 @@ def layer_aurocs(pair: Pair, ood: str, progress: Progress = silent) -> dict[tupl
     return aurocs
 
 
-def strongest_rows(table: FeatureTable, column: int, usual: float, count: int) -> np.ndarray:
-    """The rows on which a channel's mean lies farthest from `usual`."""
-    return np.argsort(-np.abs(table.gap[:, column] - usual), kind="stable")[:count]
+def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Examples:
+    """The images of a set on which a channel's mean lies farthest from that of the fitting images."""
+    table = pair.features(name)
+    column = table.columns(layer).start + channel
+    distances = np.abs(table.gap[:, column] - pair.features("train").gap[:, column].mean())
+    indices = table.indices[np.argsort(-distances, kind="stable")[:count]]
+    pixels = pair.pixels(name, indices)
+    return Examples(indices.tolist(), pixels, table_and_maps(pair, pixels)[1][layer][:, channel])
 
 
 def _block_detector(pair: Pair, layer: str, kind: str) -> CustomPooling | None:
