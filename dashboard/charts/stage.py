@@ -90,7 +90,7 @@ class Plot:
         return tag(f"span.pin.{kind}", content, style=style)
 
     def line(self, points: ArrayLike, colour: str, kind: str = "line") -> Html:
-        return self._path("M" + " ".join(f"{x:.0f},{y:.0f}" for x, y in self._places(points)), colour, kind)
+        return self._path("M" + " ".join(f"{x:z.0f},{y:z.0f}" for x, y in self._places(points)), colour, kind)
 
     def dots(self, points: ArrayLike, colour: str) -> Html:
         return self._path("".join(f"M{x:.0f},{y:.0f}h.01" for x, y in self._places(points)), colour, "dots")

@@ -104,7 +104,10 @@ class Deck {
       element(box, "span", { textContent: label });
       const input = element(box, "input", { name, maxLength: max_length, autocomplete: "off", spellcheck: false });
       input.oninput = () => this.reportSoon();
-      input.onkeydown = (event) => ["Enter", "Escape"].includes(event.key) && !event.isComposing && input.blur();
+      input.onkeydown = (event) => {
+        event.stopPropagation(); // Streamlit's one-letter shortcuts cannot see that this is a text box
+        if (["Enter", "Escape"].includes(event.key) && !event.isComposing) input.blur();
+      };
       return input;
     });
     this.hint = fields.length ? element(this.find(".fields"), "small", { role: "status" }) : null;

@@ -10,7 +10,7 @@ from dashboard.lessons.common import field, limit_hint, strong, visible
 from dashboard.markup import Html, join, tag
 from dashboard.selection import Selection
 from malcom.compression.lzw import Phrase
-from malcom.lessons.strings import Compression, clip, compress
+from malcom.lessons.strings import MAX_CHARACTERS, Compression, clip, compress
 
 TITLE = "LZW: a dictionary that grows as it reads"
 TEXT = "banana banana banana"
@@ -21,7 +21,8 @@ LEAD = join(
     strong("learns"),
     " the new phrase for next time.",
 )
-ROOMY_DICTIONARY = 20
+ENTRY_SIZES = ((20, 1.45), (40, 1), (2 * MAX_CHARACTERS, 0.8))
+"""The type of a dictionary with up to so many entries, in em."""
 
 
 def build(picked: Selection) -> Slide:
@@ -39,7 +40,7 @@ def draw(string: Sequence[str]) -> Slide:
         )
         return Slide(LEAD, tag("p.empty", "Type something above, in any script."), "Read", [nothing])
     result, shown = compress(string), [visible(character) for character in string]
-    size = 1.45 if len(result.alphabet) + len(result.phrases) <= ROOMY_DICTIONARY else 1
+    size = next(size for most, size in ENTRY_SIZES if len(result.alphabet) + len(result.phrases) <= most)
     stage = tag(
         "div.column.lzw",
         tag("p.note", "The text, and under it the codes written"),

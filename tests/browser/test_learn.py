@@ -27,7 +27,8 @@ FAULTS = """(deck) => {
     const hasText = [...part.childNodes].some((node) => node.nodeType === Node.TEXT_NODE);
     if (!hasText && !part.matches("img")) continue;
     if (!within(part, part.closest(".stage") ?? deck)) faults.push(`outside: ${part.outerHTML.slice(0, 99)}`);
-    if (hasText && parseFloat(getComputedStyle(part).fontSize) < 14) faults.push(`small: ${part.textContent}`);
+    const size = parseFloat(getComputedStyle(part).fontSize);
+    if (hasText && size < 14) faults.push(`small: ${part.textContent}`);
   }
   return faults;
 }"""
@@ -148,7 +149,7 @@ def test_confidence_follows_the_slider_and_the_ood_set(tab, fashion):
             expect(tab.page.locator(".classes .top")).to_contain_text(words.percent(best[row]))
         if ood == OOD:
             wait_for_param(tab, "at", "24")
-            tab.choose("OOD set", "Digits")
+            tab.choose("(OOD) set", "Digits")
 
 
 def test_shuffling_follows_the_hand_before_it_lets_go(tab, fashion):
@@ -213,9 +214,9 @@ def test_lzw_reads_whatever_is_typed(new_tab):
 
 def test_slow_typing_loses_no_key(tab):
     open_lesson(tab, "lzw", text="")
-    tab.page.get_by_label("Your text").press_sequentially("abcabcab", delay=290)
-    expect(tab.page.locator(".tape span")).to_have_text(list("abcabcab"))
-    expect(tab.page.get_by_label("Your text")).to_have_value("abcabcab")
+    tab.page.get_by_label("Your text").press_sequentially("carcarca", delay=290)
+    expect(tab.page.locator(".tape span")).to_have_text(list("carcarca"))
+    expect(tab.page.get_by_label("Your text")).to_have_value("carcarca")
 
 
 def test_the_translation_decides_the_tncd(new_tab):

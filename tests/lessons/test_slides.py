@@ -1,4 +1,4 @@
-"""The slides as pure functions: they hold for odd pairs and odd text, and their words follow their numbers."""
+"""The slides as pure functions: they hold for odd pairs and text, and their words follow their numbers."""
 
 import html
 import re
@@ -89,7 +89,8 @@ def test_lzw_is_told_step_by_step():
         "ab is new: write 0 for a, and learn ab as 2.",
         "ba is new: write 1 for b, and learn ba as 3.",
         "ab is in the dictionary, so read on.",
-        "The text ends: write 2 for ab. 4 characters took 3 codes, so its LZW length is 3. Repeats made it shorter.",
+        "The text ends: write 2 for ab. 4 characters took 3 codes, so its LZW length is 3. "
+        "Repeats made it shorter.",
     ]
     assert "shorter" not in lzw.draw("abcd").frames[-1].finding
 
