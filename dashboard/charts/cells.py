@@ -79,6 +79,17 @@ def measured_bars(measures: Sequence[Measure], colours: Sequence[str]) -> list[C
     ]
 
 
+def measured_dot(measure: Measure, colour: str) -> Cell:
+    """For a number whose zero means nothing."""
+    low, span = min(measure), max(measure) - min(measure) or 1
+    dot, *usual = (0.05 + 0.9 * (value - low) / span for value in measure)
+    return bar(dot, dot, colour, number(measure.value)) | {
+        "usual": usual,
+        "hint": usual_range(measure),
+        "dot": True,
+    }
+
+
 def symbol_stack(shares: Sequence[float]) -> Cell:
     words = ", ".join(f"symbol {symbol}: {share:.0%}" for symbol, share in enumerate(shares))
     colours = look.symbol_colours(len(shares))

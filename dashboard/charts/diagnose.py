@@ -140,7 +140,7 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
         {"type": "line", "x0": 0, "x1": 100, "y0": y, "y1": y, "line": line},
         {"type": "rect", "x0": x0, "x1": x1, "y0": y0, "y1": y1} | chosen,
     ]
-    axis = {"range": [-1.5, 101.5], "ticksuffix": "%", "showgrid": False}
+    axis = {"range": [-1.5, 101.5], "dtick": 25, "ticksuffix": "%", "showgrid": False}
     return look.styled(
         figure,
         height=500,

@@ -38,7 +38,8 @@ def _bars(label: str, names: Sequence[Cell], measures: Sequence[Measure], colour
 
 def score_table(reasons: Reasons, detector: str) -> Table:
     name = cells.text("Score", cells.usual_range(reasons.score))
-    return _bars("The score", [name], [reasons.score], part_colour(detector))
+    dot = cells.measured_dot(reasons.score, part_colour(detector))
+    return Table("The score", [LABEL, Column()], [Row([name, dot])])
 
 
 def parts_table(reasons: Reasons) -> Table:

@@ -60,7 +60,7 @@ def scene(
         "stringTitle": "String, cut into LZW phrases"
         + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
         "captions": {
-            "plot": f"A detector flags the image once its line is in the tinted zone, p ≤ {rate:g}.",
+            "plot": f"In the tinted zone, p ≤ {rate:g}, the image is flagged.",
             "tracks": "Unless you pick one, each layer shows the channel whose tNCD moves most. "
             "A smoother map makes longer phrases, and so fewer: C(x) counts them.",
         },

@@ -13,7 +13,7 @@ const CELLS = {
       "span",
       { class: cell.usual ? "track" : "track plain", title: cell.hint },
       cell.usual ? make("i", { class: "usual", style: span(cell.usual[0], cell.usual[2]) }) : null,
-      make("i", { class: "fill", style: `${span(cell.start, cell.end)};background:${cell.colour}` }),
+      make("i", { class: cell.dot ? "fill dot" : "fill", style: `${span(cell.start, cell.end)};background:${cell.colour}` }),
       cell.usual ? make("i", { class: "median", style: `left:${100 * cell.usual[1]}%` }) : null,
     ),
     make("b", { "aria-description": cell.hint }, cell.text),

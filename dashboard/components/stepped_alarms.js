@@ -62,7 +62,7 @@ function confusionTable(box, { steps, totals, colours }) {
     const body = make(
       "tbody",
       {},
-      row("Normal", cell("normal", totals.normal - falseAlarms, "rightly passed"), cell("normal", falseAlarms, "false alarms", true)),
+      row("Normal", cell("normal", totals.normal - falseAlarms, "cleared"), cell("normal", falseAlarms, "false alarms", true)),
       row("OOD", cell("ood", misses, "misses", true), cell("ood", totals.ood - misses, "caught")),
     );
     box.replaceChildren(make("table", { class: "confusion" }, make("thead", {}, head), body));

@@ -16,6 +16,8 @@ from malcom.analysis.mistakes import OperatingPoint
 VIEWS = {"mistakes": "Mistakes", "disagreements": "Disagreements"}
 DEFAULT_DETECTOR = "malcom"
 WORST = 18
+# Runs when an explanation takes the place of the galleries, which may lie far down the page.
+TO_THE_TOP = "<script>document.querySelector('[data-testid=stMain]')?.scrollTo(0, 0)</script>"
 
 
 def render() -> None:
@@ -50,6 +52,7 @@ def render() -> None:
         if view == "mistakes":
             _siblings(picked, detector, mistakes.operating_point(pair, detector, picked.ood, rate), subject)
         explain(picked, subject.pixels, detector, name=subject.name, link=subject.params, rate=rate)
+        st.html(TO_THE_TOP, unsafe_allow_javascript=True)
     elif other:
         disagreements.show(picked, detector, other, rate)
     else:
@@ -76,13 +79,13 @@ def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float)
         rows = point.worst_misses(WORST)
         ui.caption(f"OOD, yet passed. {_invitation(rows)}")
         subjects.show_rows(picked, ood, rows, detector, key="misses", label="The worst misses")
-        _by_class(picked, ood, point.is_miss, "Misses", look.OOD_COLOUR)
+        _by_class(picked, ood, point.is_miss, "missed", look.OOD_COLOUR)
     with right.container(gap="xsmall"):
         st.subheader("The worst false alarms")
         rows = point.worst_false_alarms(WORST)
         ui.caption(f"Normal, yet flagged. {_invitation(rows)}")
         subjects.show_rows(picked, "test", rows, detector, key="false-alarms", label="The worst false alarms")
-        _by_class(picked, "test", point.is_false_alarm, "False alarms", look.IN_COLOUR)
+        _by_class(picked, "test", point.is_false_alarm, "flagged", look.IN_COLOUR)
 
 
 def _invitation(rows: np.ndarray) -> str:
@@ -93,7 +96,7 @@ def _invitation(rows: np.ndarray) -> str:
     )
 
 
-def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, noun: str, colour: str) -> None:
+def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str, colour: str) -> None:
     """By true class, and by the network's guess too if the set has few classes or none."""
     pair = picked.pair
     table, (truth, names) = pair.features(name), subjects.true_classes(picked, name)
@@ -103,7 +106,7 @@ def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, noun: str, col
     for by, labels, classes in groupings:
         rates = mistakes.rates_by_class(labels, is_wrong)
         if rates and shown < charts.MAX_CLASSES // 2:
-            ledger(charts.class_rates(rates, classes, f"{noun} by {by}", colour), key=f"{noun} by {by}")
+            ledger(charts.class_rates(rates, classes, f"Rate by {by}", colour), key=f"{key}-by-{by}")
             shown += len(rates)
 
 

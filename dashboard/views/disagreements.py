@@ -12,7 +12,7 @@ from malcom.analysis.mistakes import Disagreement, disagreement
 
 GROUPS = {"first": (True, False), "second": (False, True), "both": (True, True), "neither": (False, False)}
 BOX = ("x", "y")
-SHOWN = 16
+SHOWN = 18
 CLICK_REACH = 1.5  # percentage points around a clicked dot
 
 
@@ -28,7 +28,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
         ("disagreement", first, second, picked.ood, rate),
         lambda: disagreement(picked.pair, first, second, picked.ood, rate),
     )
-    left, right = st.columns([11, 10], gap="medium")
+    left, right = st.columns(2, gap="medium")
     with right.container(gap="xsmall"):
         box, rows = _pick_images(both, look.DETECTOR_TITLES[first], look.DETECTOR_TITLES[second])
         for is_ood, name, noun in [(True, picked.ood, "OOD image"), (False, "test", "normal image")]:

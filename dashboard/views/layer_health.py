@@ -54,7 +54,7 @@ def render() -> None:
             "Symbols run from dark (lowest) to yellow; the error is the share of a map's variance "
             f"that they lose. AUROC, in percent, is how well a layer or channel alone tells “{ood}” "
             "from the test images; its bar starts at 50, a coin toss. "
-            "Click a layer to list only its channels."
+            "Click a layer to list its channels."
         )
     listed = _filter(channels if not only else channels[channels["layer"] == only], only)
     if listed.empty:

@@ -26,7 +26,8 @@ class Subject:
 
 
 def from_set(picked: Selection, name: str, index: int) -> Subject:
-    pair, title = picked.pair, f"{words.set_title(name)} #{index}"
+    pair = picked.pair
+    title = f"{words.SET_TITLES[name].removesuffix('s') if name in words.SET_TITLES else name} #{index}"
     labels, classes = true_classes(picked, name)
     if labels is not None and labels[index] >= 0:
         title += f" ({words.class_name(classes, labels[index])})"
@@ -85,6 +86,6 @@ def show_rows(
         titles=titles,
         captions=guesses if selected is None else None,
         selected=selected,
-        size=54 if selected is None else 34,
+        size=51 if selected is None else 34,
         on_pick=lambda index: url.update(set=name, image=index),
     )
