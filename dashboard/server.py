@@ -2,9 +2,11 @@
 
 import ipaddress
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 import streamlit as st
 from streamlit import net_util
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
 @dataclass
@@ -14,7 +16,10 @@ class Settings:
 
     @property
     def exposed(self) -> bool:
-        """Whether other machines can reach the server, so that a visitor may be a stranger."""
+        """Whether the visitor may be a stranger: we listen beyond loopback, or a proxy leads here."""
+        asked_for = st.context.headers.get("Host") if get_script_run_ctx(suppress_warning=True) else None
+        if asked_for and not is_loopback(urlsplit(f"//{asked_for}").hostname):
+            return True
         return not is_loopback(st.get_option("server.address"))
 
 

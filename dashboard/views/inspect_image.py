@@ -28,13 +28,7 @@ def render() -> None:
     picked = selection.current()
     pair, set_name = picked.pair, pickers.asked_set(picked)
     picked.prepare(picked.ood, *([] if pickers.is_upload(picked, set_name) else [set_name]))
-    jobs.run(
-        ("fit all", picked.key),
-        "Fitting the detectors",
-        lambda report: _fit(pair, report),
-        keep=False,
-        long=False,
-    )
+    _fit_detectors(picked)
 
     top = st.container(key="verdict", gap="xxsmall")
     with st.container(key="pickers"):
@@ -70,10 +64,20 @@ def render() -> None:
     _all_channels(pair, subject, image, layer.name, channel)
 
 
-def _fit(pair: Pair, report: Progress) -> None:
-    for done, (name, title) in enumerate(look.DETECTOR_TITLES.items()):
-        report(title, done, len(look.DETECTOR_TITLES))
-        inspection.calibrated(pair, name)
+def _fit_detectors(picked: Selection) -> None:
+    """Behind a progress bar, since thousands of features take a while."""
+    fitted: set[str] = picked.remember("fitted detectors", set)
+
+    def fit(report: Progress) -> None:
+        for done, (name, title) in enumerate(look.DETECTOR_TITLES.items()):
+            report(title, done, len(look.DETECTOR_TITLES))
+            inspection.calibrated(picked.pair, name)
+            fitted.add(name)
+
+    job = None
+    if len(fitted) < len(look.DETECTOR_TITLES):
+        job = jobs.start(("fit all", picked.key), "Fitting the detectors", fit, keep=False, long=False)
+    jobs.wait(job)
 
 
 def _inspected(picked: Selection, role: str, identity: object, pixels: np.ndarray) -> Inspection:

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,6 +38,18 @@ def test_a_missing_pair_file_is_refused_before_anything_starts(tmp_path):
 )
 def test_only_loopback_counts_as_private(address, expected):
     assert server.is_loopback(address) is expected
+
+
+@pytest.mark.parametrize(
+    ("host", "exposed"), [("localhost:8501", False), ("[::1]:1", False), ("lab.test", True)]
+)
+def test_a_visitor_who_comes_through_a_proxy_is_a_stranger(monkeypatch, host, exposed):
+    streamlit = SimpleNamespace(
+        context=SimpleNamespace(headers={"Host": host}), get_option=lambda _: "127.0.0.1"
+    )
+    monkeypatch.setattr(server, "st", streamlit)
+    monkeypatch.setattr(server, "get_script_run_ctx", lambda suppress_warning: True)
+    assert server.settings.exposed is exposed
 
 
 NOTEBOOK = """
