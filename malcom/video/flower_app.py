@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from malcom.video.site import Site
 
 POLL_SECONDS = 0.25
+GREETING_SECONDS = 120  # a site that misses the greeting misses every round
 MAX_WIDTH = 1 << 16
 
 Report = Callable[[str, str], None]
@@ -95,8 +96,8 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
     while len(connected := list(grid.get_node_ids())) < count:
         time.sleep(POLL_SECONDS)
     greeting = {"scenes": training.similarity is not None}
-    replies = _ask(grid, "query", {node: _content(greeting, {}) for node in connected}, patience)
-    nodes, shape, scenes = _admit(replies)
+    greetings = {node: _content(greeting, {}) for node in connected}
+    nodes, shape, scenes = _admit(_ask(grid, "query", greetings, max(patience, GREETING_SECONDS)))
     server = Server(training, initial_weights(*shape, training.seed), scenes)
 
     def ask_sites(kind: str, number: int, shared: Mapping[str, Weights]) -> dict[str, RecordDict | str]:

@@ -1,0 +1,144 @@
+"""The Video page's figures."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from dashboard import look, words
+
+if TYPE_CHECKING:
+    from malcom.video.evaluation import Judged
+
+HEAD_TITLES = {"caad": "CAAD", "csad": "CSAD", "fused": "Fused"}
+HEAD_LINES = {
+    "caad": {"color": "#E69F00", "dash": "dot", "width": 2},
+    "csad": {"color": "#009E73", "dash": "dash", "width": 2},
+    "fused": {"color": look.ACCENT, "width": 2.5},
+}
+SITE_COLOURS = ("#0072B2", "#56B4E9", "#D55E00", "#E69F00", "#009E73", "#A8327D", "#767676", "#D4A0C0")
+ROC_COLUMNS = 4
+ROC_POINTS = 400
+
+
+def roc_by_site(judged: Mapping[str, Mapping[str, "Judged"]]) -> go.Figure:
+    """A panel for each site, with a curve for each detector and a dot at its threshold."""
+    columns = min(len(judged), ROC_COLUMNS)
+    rows = math.ceil(len(judged) / columns)
+    titles = [words.plotly(site) for site in judged]
+    figure = make_subplots(
+        rows,
+        columns,
+        shared_yaxes=True,
+        subplot_titles=titles,
+        horizontal_spacing=0.03,
+        vertical_spacing=0.3 / rows,
+    )
+    figure.update_annotations(font_size=14)
+    for index, detectors in enumerate(judged.values()):
+        panel = {"row": index // columns + 1, "col": index % columns + 1}
+        chance = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
+        figure.add_scatter(
+            x=[0, 1], y=[0, 1], mode="lines", line=chance, hoverinfo="skip", showlegend=False, **panel
+        )
+        for name, one in detectors.items():
+            false_alarms, recall = one.roc()
+            kept = np.unique(np.linspace(0, len(recall) - 1, ROC_POINTS).round().astype(int))
+            hover = "%{y:.0%} found at %{x:.0%} false alarms<extra>" + HEAD_TITLES[name] + "</extra>"
+            common = {"name": HEAD_TITLES[name], "legendgroup": name, "hovertemplate": hover, **panel}
+            figure.add_scatter(
+                x=false_alarms[kept],
+                y=recall[kept],
+                mode="lines",
+                line=HEAD_LINES[name],
+                showlegend=index == 0,
+                **common,
+            )
+            dot = {"color": HEAD_LINES[name]["color"], "size": 9}
+            figure.add_scatter(
+                x=[one.false_alarm_rate],
+                y=[one.recall],
+                mode="markers",
+                marker=dot,
+                showlegend=False,
+                **common,
+            )
+        lines = (f"{HEAD_TITLES[name]} {100 * (one.auc or 0):.1f}" for name, one in detectors.items())
+        figure.add_annotation(
+            x=1,
+            y=0.02,
+            text="<br>".join(["AUC", *lines]),
+            xanchor="right",
+            yanchor="bottom",
+            align="right",
+            showarrow=False,
+            font_size=12,
+            **panel,
+        )
+    axis = {"range": [-0.03, 1.03], "tickformat": ".0%", "tickvals": [0, 0.5, 1], "tickangle": 0}
+    figure.update_xaxes(**axis).update_yaxes(**axis).update_yaxes(title_text="Recall", col=1)
+    look.styled(figure, height=50 + 260 * rows, x="False alarms")
+    return figure.update_layout(margin_t=58, legend={"y": 1, "yref": "container", "yanchor": "top"})
+
+
+def loss_by_round(losses: Mapping[str, np.ndarray]) -> go.Figure:
+    figure = go.Figure()
+    for (site, values), colour in zip(losses.items(), cycle(SITE_COLOURS)):
+        rounds = np.arange(1, len(values) + 1)
+        figure.add_scatter(
+            x=rounds,
+            y=values,
+            name=words.plotly(site),
+            line_color=colour,
+            mode="lines+markers",
+            yhoverformat=".3f",
+        )
+    return look.styled(
+        figure, x="Round", y="Training loss", hovermode="x unified", yaxis_rangemode="tozero", showlegend=True
+    )
+
+
+def weight_paths(
+    points: Mapping[str, np.ndarray], rounds: Mapping[str, Sequence[int]], explained: Sequence[float]
+) -> go.Figure:
+    """`points` is (rounds, 2) for each site, from the common start at the origin."""
+    figure = go.Figure()
+    for (site, path), colour in zip(points.items(), cycle(SITE_COLOURS)):
+        figure.add_scatter(
+            x=path[:, 0],
+            y=path[:, 1],
+            name=words.plotly(site),
+            mode="lines+markers",
+            line_color=colour,
+            marker_size=[0, *[6] * (len(path) - 2), 13],
+            customdata=list(rounds[site]),
+            hovertemplate="Round %{customdata}",
+        )
+    start = {"color": look.NEUTRAL, "size": 11, "symbol": "square"}
+    figure.add_scatter(x=[0], y=[0], mode="markers", marker=start, name="Start", hoverinfo="name")
+    x, y = (f"Component {i + 1} ({share:.0%} of variance)" for i, share in enumerate(explained))
+    return look.styled(figure, x=x, y=y)
+
+
+def similarity(sites: Sequence[str], matrix: np.ndarray, measure: str) -> go.Figure:
+    names = [words.plotly(site) for site in sites]
+    heatmap = go.Heatmap(
+        z=matrix,
+        x=names,
+        y=names,
+        zmin=0,
+        zmax=1,
+        colorscale=list(look.MAP_COLOURS),
+        texttemplate="%{z:.2f}" if len(sites) <= 10 else None,
+        hovertemplate="%{y} and %{x}: %{z:.3f}<extra></extra>",
+        colorbar={"title": measure.upper(), "thickness": 12},
+        xgap=2,
+        ygap=2,
+    )
+    figure = look.styled(go.Figure(heatmap), height=290, margin_t=8)
+    axis = {"type": "category", "showgrid": False}
+    return figure.update_xaxes(**axis).update_yaxes(**axis, autorange="reversed")

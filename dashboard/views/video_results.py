@@ -1,0 +1,137 @@
+"""What the Video page shows once the sites are trained."""
+
+import html
+from collections.abc import Mapping
+from pathlib import Path
+
+import streamlit as st
+
+from dashboard import look, pixels, ui, url
+from dashboard.charts import video as charts
+from dashboard.components.timeline import timeline
+from malcom.video.evaluation import Judged
+from malcom.video.settings import Training
+from malcom.video.study import Run, Study
+
+STYLE = Path(__file__).with_name("video.css").read_text(encoding="utf-8")
+SHARING_TITLES = {"local": "Local", "global": "Averaged", "fedala": "FedALA", "ssala": "SSALA"}
+METHOD_NOTES = {
+    "local": "no sharing",
+    "global": "one model for all",
+    "fedala": "learns what to take",
+    "ssala": "and how to scale it",
+    "mahalanobis": "normal clips only",
+    "malcom": "normal clips only",
+}
+
+
+def show(study: Study, training: Training, synthetic: bool) -> None:
+    st.html(f"<style>{STYLE}</style>")
+    sites = [site for site, videos in study.scored.items() if videos] or list(study.scored)
+    detectors = list(study.runs["ssala"].judged[sites[0]])
+    with st.container(horizontal=True):
+        site = url.select("Site", "site", sites, clears=("video",))
+        names = [path.name for path in study.scored[site]]
+        name = url.select("Unseen video", "video", names) if names else None
+        sharing = url.select("Sharing", "sharing", SHARING_TITLES, "ssala")
+        detector = url.select(
+            "Detector", "head", {d: charts.HEAD_TITLES[d] for d in detectors}, detectors[-1]
+        )
+    run = study.runs[sharing]
+
+    if name is not None:
+        index, judged = names.index(name), run.judged[site][detector]
+        with ui.errors_as_sentences(), st.container(gap="xsmall"):
+            path = study.scored[site][index]
+            timeline(path, judged.scores[index], judged.truths[index], judged.threshold, key="timeline")
+            ui.caption(
+                f"{'Synthetic footage. ' if synthetic else ''}Move along the timeline to see each frame. The "
+                f"threshold is set on normal clips, for {training.false_alarm_rate:.0%} false alarms."
+            )
+
+    st.subheader("Does sharing help?")
+    methods = {
+        kind: {s: by_name[detector] for s, by_name in one.judged.items()} for kind, one in study.runs.items()
+    }
+    with st.container(gap="xsmall"):
+        st.html(_side_by_side(methods | study.rivals))
+        ui.caption(
+            f"Frame AUC in percent for {charts.HEAD_TITLES[detector]}, where 50 is chance; each site's best "
+            "is marked. Below it: the shares of anomalous frames found, and of normal frames falsely flagged."
+        )
+    _show_run(run, SHARING_TITLES[sharing])
+    _show_scenes(study, training)
+
+
+def _side_by_side(methods: Mapping[str, Mapping[str, Judged]]) -> str:
+    titles = SHARING_TITLES | look.DETECTOR_TITLES
+    header = "".join(
+        f'<th scope="col">{titles[name]}<small>{METHOD_NOTES[name]}</small></th>' for name in methods
+    )
+    rows = []
+    for site in next(iter(methods.values())):
+        results = [method[site] for method in methods.values()]
+        best = max(round(one.auc or 0, 3) for one in results)
+        cells = (
+            f'<td class="{"best" if one.auc is not None and round(one.auc, 3) == best else ""}">'
+            f"<b>{_share(one.auc, '.1f')}</b><small><span>{_share(one.recall, '.0f', '%')} found</span> "
+            f"<span>{_share(one.false_alarm_rate, '.0f', '%')} false</span></small></td>"
+            for one in results
+        )
+        rows.append(f'<tr><th scope="row">{html.escape(site)}</th>{"".join(cells)}</tr>')
+    return f'<div class="sharing"><table><tr><td></td>{header}</tr>{"".join(rows)}</table></div>'
+
+
+def _share(share: float | None, digits: str, unit: str = "") -> str:
+    return "n/a" if share is None else f"{100 * share:{digits}}{unit}"
+
+
+def _show_run(run: Run, title: str) -> None:
+    if judged := {site: heads for site, heads in run.judged.items() if heads["caad"].auc is not None}:
+        st.subheader(f"ROC by site · {title}")
+        ui.chart(
+            charts.roc_by_site(judged),
+            "Anomalous frames found against normal frames flagged; a dot marks the threshold. CAAD sees each "
+            "feature map's mean, and CSAD also its spread and peak.",
+            key="video-roc",
+        )
+    st.subheader(f"Training · {title}")
+    left, right = st.columns(2)
+    with left:
+        ui.chart(charts.loss_by_round(run.losses), "Each site's mean loss in each round.", key="video-loss")
+    with right:
+        ui.chart(
+            charts.weight_paths(run.path_points, run.path_rounds, list(run.path_variance)),
+            "The sites' paths through weight space, by PCA; the large dot is the last round. Sites that "
+            "share travel together.",
+            key="video-paths",
+        )
+
+
+def _show_scenes(study: Study, training: Training) -> None:
+    st.subheader("Which scenes are alike?")
+    if not study.scenes:
+        ui.caption("Features from .npy files bring no pictures to compare.")
+        return
+    left, right = st.columns([2, 3])
+    with left:
+        measures = {name: name.upper() for name in study.similarities}
+        measure = url.select("Measure", "measure", measures, training.similarity, kind="segmented_control")
+        figures = (
+            f'<figure><img alt="" src="{pixels.png_url(scene)}">'
+            f"<figcaption>{html.escape(site)}</figcaption></figure>"
+            for site, scene in study.scenes.items()
+        )
+        st.html(f'<div class="scenes">{"".join(figures)}</div>')
+        ui.caption("Each site's median frame, in which whatever moves has vanished.")
+    with right:
+        groups = "; ".join(
+            " + ".join(group) for group in dict.fromkeys(study.runs["ssala"].partners.values())
+        )
+        used = (
+            f"By {training.similarity.upper()}, these averaged together: {groups}."
+            if training.similarity
+            else "Here all sites averaged together; Settings can keep sharing to sites that are alike."
+        )
+        figure = charts.similarity(list(study.scenes), study.similarities[measure], measure)
+        ui.chart(figure, f"1 is the same picture. {used}", key="video-similarity")

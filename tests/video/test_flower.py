@@ -1,0 +1,153 @@
+"""A server and its sites as the separate commands that users run, all on 127.0.0.1."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.video import flower_app
+from malcom.video.footage import load_footage
+from malcom.video.model import load_site
+from malcom.video.settings import Reading, Training
+from malcom.video.training import train
+from malcom.video.weights import flatten
+
+pytestmark = pytest.mark.filterwarnings("ignore:Each row of an .npy")
+on_posix = pytest.mark.skipif(os.name != "posix", reason="ends process groups")
+PATIENCE = 600  # seconds; a busy machine
+
+
+class Command:
+    def __init__(self, log, words):
+        self.log = log
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "malcom", "video", *map(str, words)],
+                cwd=Path(__file__).parents[2],
+                env=os.environ | {"TMPDIR": str(log.parent), "FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.3"},
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def wait_for(self, text):
+        deadline = time.monotonic() + PATIENCE
+        while text not in self.log.read_text():
+            assert self.process.poll() is None and time.monotonic() < deadline, self.log.read_text()
+            time.sleep(0.02)
+
+    def output(self):
+        assert self.process.wait(PATIENCE) == 0, self.log.read_text()
+        return self.log.read_text()
+
+    def signal(self, number):
+        """To the command and to all that it has started."""
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+
+@pytest.fixture
+def federation(feature_sites, tmp_path):
+    """Starts a server with these options, and the sites a and b."""
+    commands = {}
+    folder, out = feature_sites(), tmp_path / "out"
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def start(*options):
+        commands["server"] = Command(
+            tmp_path / "server.log", ["server", "--sites", 2, "--port", port, *options]
+        )
+        commands["server"].wait_for("Listening on 127.0.0.1")
+        for site in "ab":
+            words = ["site", folder, site, "--server", f"127.0.0.1:{port}", "--out", out, "--clip-frames", 30]
+            commands[site] = Command(tmp_path / f"{site}.log", words)
+        return commands, load_footage(folder, Reading(clip_frames=30)), out
+
+    yield start
+    for command in commands.values():
+        command.signal(signal.SIGKILL)
+        command.process.wait()
+
+
+@on_posix
+def test_a_server_and_two_sites_get_the_in_process_result(federation, tmp_path):
+    commands, footage, out = federation("--rounds", 2, "--steps", 3, "--seed", 7, "--strategy", "fedyogi")
+    expected = train(footage, Training(rounds=2, steps=3, seed=7, strategy="fedyogi"))
+    output = commands["server"].output()
+    assert f"Round 2 of 2, loss: a {expected.losses['a'][1]:.3f}, b {expected.losses['b'][1]:.3f}" in output
+    assert "saved at the sites: a, b" in output
+    for site, model in expected.models.items():
+        assert f"{site}.safetensors" in commands[site].output()
+        saved = load_site(out, site).model
+        np.testing.assert_allclose(flatten(saved.weights), flatten(model.weights), atol=1e-6)
+        assert saved.thresholds == pytest.approx(model.thresholds)
+    assert not list(tmp_path.glob("malcom-flower-*"))
+
+
+@on_posix
+def test_training_ends_well_when_a_site_is_killed_in_mid_round(federation):
+    commands, footage, out = federation("--rounds", 2, "--steps", 60, "--patience", 0.5)
+    commands["b"].wait_for("Training round 1")
+    commands["b"].signal(signal.SIGKILL)
+
+    output = commands["server"].output()
+    assert "Round 1 went on without the site b" in output
+    assert "Round 2 of 2, loss: a " in output
+    assert "saved at the sites: a\n" in output
+    del footage.sites["b"]
+    alone = train(footage, Training(rounds=2, steps=60)).models["a"]
+    np.testing.assert_allclose(flatten(load_site(out, "a").model.weights), flatten(alone.weights), atol=1e-6)
+    assert not (out / "b.safetensors").exists()
+
+
+def introduction(name, width=12, network="n"):
+    return flower_app._content({"name": name, "rows": 3, "width": width, "network": network}, {})
+
+
+def test_sites_with_other_features_are_left_out_by_name():
+    replies = [
+        introduction("a", 5),
+        introduction("b"),
+        introduction("c"),
+        introduction("d", network="m"),
+        "it died",
+    ]
+    with pytest.warns(MalcomWarning) as caught:
+        nodes, shape, _ = flower_app._admit(dict(enumerate(replies)))
+    assert (nodes, shape) == ({"b": 1, "c": 2}, (3, 12))
+    assert [str(one.message).split(" is left out")[0] for one in caught] == [
+        "Flower's node 4",
+        "The site a",
+        "The site d",
+    ]
+    with pytest.raises(MalcomError, match="Two sites are called b"):
+        flower_app._admit({1: introduction("b"), 2: introduction("b")})
+    assert "cannot be read" in flower_app._upload(introduction("a"))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["server", "--sites", 2, "--host", "0.0.0.0"], "Give --ca, --certificate and --key for TLS"),
+        (["server", "--sites", 2, "--ca", __file__], "TLS needs all three"),
+        (["server", "--sites", 0], "must be above 0"),
+        (["site", "sites", "a", "--out", "out", "--server", "hub.invalid:9092"], "Give --ca for TLS"),
+        (["site", "sites", "a", "--out", "out", "--server", "127.0.0.1"], "must be HOST:PORT"),
+        (["site", "sites", "a", "--out", "out", "--ca", "absent.pem"], "absent.pem does not exist"),
+    ],
+)
+def test_a_bad_connection_is_refused_before_anything_starts(malcom, monkeypatch, words, message):
+    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("a process was started"))
+    status, _, err = malcom(*words)
+    assert status == 2
+    assert message in err
