@@ -65,7 +65,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
         tag("div.row.plane", tag("div.column.grow", legend, chart), tag("div.column.centred", slot("image"))),
         "Images, nearest first",
         frames,
-        start=len(frames) - 1,
+        start=max(index for index, visit in enumerate(result.visits) if visit.is_ood),
         pace=1000,
     )
 
@@ -103,7 +103,7 @@ def _frame(
     }
     finding = join(
         "The ellipse of ",
-        strong(name),
+        strong(f"“{name}”"),
         " reaches this image at ",
         strong(f"{visit.distance:.2f} times its size"),
         f". This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
