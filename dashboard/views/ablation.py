@@ -231,7 +231,7 @@ def _cost(costly: Sequence[str]) -> str:
 
 
 def _studies(done: Studies, gap_alone: float) -> None:
-    columns: list = []
+    columns: list[DeltaGenerator] = []
     for study, outcomes in done.items():
         columns = columns or list(st.columns(2, gap="medium"))
         aurocs = [100 * each.with_gap.metrics.auroc for each in outcomes]

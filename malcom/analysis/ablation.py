@@ -22,6 +22,7 @@ POOLINGS = (("gap",), ("tncd",), ("gap", "tncd"))
 REFERENCES = 5
 LEVELS = range(2, 9)
 MEASURES = ("tncd", "length", "ncd")
+NO_SPREAD = "These features are the same for all fitting images, as the tNCD of a 1×1 map is."
 PASS_BYTES = 512 << 20
 """The tables that one pass builds are in memory together, so a pass takes only as many as fit in this."""
 
@@ -41,10 +42,17 @@ class Ablated:
 
 
 def ablate(pair: Pair, pooling: Pooling, ood_sets: Sequence[str]) -> Ablated:
-    detector = CustomPooling(pooling).fit_table(pair.features("train"))
-    scores = {name: detector.score_table(pair.features(name)) for name in ["test", *ood_sets]}
-    metrics = {name: evaluate(scores["test"], scores[name]) for name in ood_sets}
-    return Ablated(pooling, scores, metrics, detector.notes_)
+    fitting = pair.features("train")
+    tables = {name: pair.features(name) for name in ["test", *ood_sets]}
+    first = pooling.features(fitting.take([0]))
+    if any((pooling.features(chunk) != first).any() for chunk in fitting.chunks()):
+        detector = CustomPooling(pooling).fit_table(fitting)
+        scores, notes = {name: detector.score_table(table) for name, table in tables.items()}, detector.notes_
+    else:  # the pseudo-inverse of no spread is zero
+        scores, notes = {name: np.zeros(len(table)) for name, table in tables.items()}, (NO_SPREAD,)
+    return Ablated(
+        pooling, scores, {name: evaluate(scores["test"], scores[name]) for name in ood_sets}, notes
+    )
 
 
 def paper_rows(pair: Pair) -> list[Pooling]:

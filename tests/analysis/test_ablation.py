@@ -4,11 +4,15 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from torch import nn
 
 from malcom.analysis import ablation, export
 from malcom.detectors.pooled import Pooling
 from malcom.pairs import Pair, tables
+from malcom.pairs.in_memory import pair_from_memory
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401
+from tests.core.toys import static, stripes
 
 ALL_SETS = ["train", "calibration", "test", FAINT]
 
@@ -54,6 +58,18 @@ def test_a_choice_is_the_plain_mahalanobis_distance_on_its_columns(toy_pair):
     plain = np.einsum("nkd,de,nke->nk", offsets, precision, offsets).min(axis=1)
     found = ablation.ablate(toy_pair, Pooling(("tncd",), (layer,)), [])
     np.testing.assert_allclose(found.scores["test"], plain, rtol=1e-6)
+
+
+def test_the_tncd_of_1_by_1_maps_is_chance_rather_than_an_error(toy_pair):
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Conv2d(3, 4, 12), nn.Flatten(), nn.Linear(4, 3))
+    pair = pair_from_memory(
+        model, stripes(60, 0), stripes(40, 1), {"Static": static(9)}, layers=["0"], mean=0, std=1
+    )
+    gap, tncd, _ = (ablation.ablate(pair, pooling, ["Static"]) for pooling in ablation.paper_rows(pair))
+    assert (tncd.metrics["Static"].auroc, tncd.notes) == (0.5, (ablation.NO_SPREAD,))
+    assert gap.metrics["Static"] == pair.metrics("mahalanobis", "Static")
 
 
 def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
