@@ -12,7 +12,6 @@ from dashboard.lessons import LESSONS
 from malcom.lessons import maps
 from malcom.lessons.plane import plane
 from malcom.lessons.strings import MAX_CHARACTERS
-from tests.browser.results import core_pair
 
 OOD = "Sandals and bags"
 # What sticks out of its place, or is too small to read from the back.
@@ -35,8 +34,9 @@ FAULTS = """(deck) => {
 
 
 @pytest.fixture
-def fashion(server):
-    return core_pair("fashion", server.cache)
+def fashion(server, monkeypatch):
+    monkeypatch.setenv("MALCOM_CACHE", str(server.cache))
+    return malcom.open_pair("fashion")
 
 
 def arrive(tab, lesson):
