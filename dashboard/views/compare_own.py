@@ -24,6 +24,9 @@ class Upload:
     id: str
     name: str
     content: bytes
+    # Widgets forget their values on another page, so the choices are kept here.
+    columns: list[str] | None = None
+    turned: dict[str, bool] = field(default_factory=dict)
     results: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
@@ -100,9 +103,11 @@ def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
         return columns
     new = [column for column in columns if column not in look.DETECTOR_TITLES] or columns
     label = f"Columns of {words.markdown(upload.name)} to compare"
-    return st.multiselect(
-        label, columns, new[:2], key=f"columns-{upload.id}", max_selections=len(OWN_COLOURS)
+    default = new[:2] if upload.columns is None else upload.columns
+    upload.columns = st.multiselect(
+        label, columns, default, key=f"columns-{upload.id}", max_selections=len(OWN_COLOURS)
     )
+    return upload.columns
 
 
 def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> OwnDetector:
@@ -115,7 +120,8 @@ def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> O
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"**{words.markdown(column)}**: {words.markdown(_reading(picked, scores, contender))}")
         label = f"Higher {words.markdown(column)} means normal"
-        turned = st.toggle(label, key=f"turn-{upload.id}-{column}")
+        turned = st.toggle(label, upload.turned.get(column, False), key=f"turn-{upload.id}-{column}")
+    upload.turned[column] = turned
     auroc = own.once("metrics", picked.ood, lambda: evaluate(contender.in_scores, contender.out_scores)).auroc
     if auroc < 0.5 and not turned:
         st.warning(
