@@ -129,7 +129,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
             return socket.create_server((host, candidate), family=family)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
-                cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "no such address"
+                cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
                 raise MalcomError(f"Cannot listen on {host}, port {candidate}: {cause}.") from error
     busy = f"Port {port} is" if port else f"Ports {USUAL_PORTS[0]} to {USUAL_PORTS[-1]} are"
     raise MalcomError(f"{busy} in use. Choose another with --port, or stop the program that has it.")

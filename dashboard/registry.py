@@ -146,7 +146,7 @@ def visitors_entries(asked_for: str | None = None) -> dict[str, Entry]:
     Reloading a page starts a new session. On the user's own machine, the secret id in the URL
     brings their pair back.
     """
-    if linked := _own_by_link.get(asked_for or ""):
+    if (linked := _own_by_link.get(asked_for or "")) and not server.settings.exposed:
         _remember(_visitors_own(), linked)
     return _shared_by_id() | _visitors_own()
 

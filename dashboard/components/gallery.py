@@ -26,7 +26,7 @@ def gallery(
     selected: Id | None = None,
     titles: Sequence[str] | None = None,
     captions: Sequence[str] | None = None,
-    marked: Sequence[bool] | None = None,
+    marked: Sequence[bool] | np.ndarray | None = None,
     size: int = 56,
     max_height: int | None = None,
     on_pick: Callable[[Id], None] | None = None,

@@ -169,7 +169,7 @@ def _arithmetic(
         st.subheader("Is that unusual?")
         ood = subject.set if subject.set in pair.ood_sets else picked.ood
         normal, others = (pair.features(name).values("tncd", [column])[:, 0] for name in ("test", ood))
-        above, below = np.mean(normal < scored.tncd), np.mean(normal > scored.tncd)
+        above, below = float(np.mean(normal < scored.tncd)), float(np.mean(normal > scored.tncd))
         side = f"above {words.percent(above)}" if above >= below else f"below {words.percent(below)}"
         if max(above, below) == 0:
             side = "the same as in all"

@@ -1,13 +1,15 @@
 """The three choices on Inspect: an image, a channel, and a reference to compare with."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import streamlit as st
 
 from dashboard import pixels, uploads, url, words
-from dashboard.components.gallery import gallery
+from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
 from malcom import inspection
 from malcom.inspection import Inspection
@@ -138,7 +140,7 @@ def _thumbnails(picked: Selection, name: str, indices: np.ndarray) -> np.ndarray
     )
 
 
-def _image_gallery(images: np.ndarray, ids: list, selected: int | str, **more: object) -> None:
+def _image_gallery(images: np.ndarray, ids: Sequence[Id], selected: Id, **more: Any) -> None:
     gallery(
         images,
         ids,
@@ -148,7 +150,7 @@ def _image_gallery(images: np.ndarray, ids: list, selected: int | str, **more: o
         size=THUMBNAIL,
         max_height=GALLERY_HEIGHT,
         on_pick=lambda id_: url.update(image=id_),
-        **more,  # type: ignore[arg-type]
+        **more,
     )
 
 
