@@ -52,7 +52,7 @@ def typed_preprocessing(texts: dict[str, str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for key, text in texts.items():
         whole = key in ("size", "resize")
-        parts = [part for part in re.split(r"[\s,;()\[\]]+|(?<=\d)\s*[x×]", text) if part]
+        parts = [part for part in re.split(r"[\s,;()\[\]x×]+", text) if part]
         try:
             numbers = [int(part) if whole else float(part) for part in parts]
         except ValueError:

@@ -82,14 +82,14 @@ def render() -> None:
                 st.session_state["fold-form"] = True
                 st.rerun()
 
+    done = takeaway if work.draft is None else None
     with st.container(key="step-2", border=True):
-        _step(2, "Check what the network sees", bool(work.draft or takeaway))
+        _step(2, "Checked" if done else "Check what the network sees", bool(work.draft or done))
         if work.draft:
             with ui.errors_as_sentences():
                 _finish_check(work)
             _review(work, work.draft)
     with st.container(key="step-3", border=True):
-        done = takeaway if work.draft is None else None
         _step(3, f"{done.file.name} is ready" if done else "Use the detector", done is not None)
         if done:
             _ready(done)
@@ -112,7 +112,7 @@ def _finish_check(work: Work) -> bool:
 
 def _review(work: Work, draft: Draft) -> None:
     pair, seen = draft.pair, draft.preview
-    tiles = []
+    tiles, crisp = [], "crisp" if max(pair.preprocessing.size) < 100 else ""
     for image, name, guess, label in zip(
         pixels.shrink(seen.pixels, 128), seen.names, seen.predictions, seen.labels, strict=True
     ):
@@ -121,7 +121,7 @@ def _review(work: Work, draft: Draft) -> None:
         truth = f", but is {html.escape(pair.classes[label])}" if mark == "✗ " else ""
         about = f"{html.escape(name)} is taken for {said}{truth}"
         tiles.append(
-            f'<figure title="{about}"><img class="crisp" alt="{about}" src="{pixels.png_url(image)}">'
+            f'<figure title="{about}"><img class="{crisp}" alt="{about}" src="{pixels.png_url(image)}">'
             f'<figcaption class="{"wrong" * bool(truth)}">{mark}{said}</figcaption></figure>'
         )
     with st.container(gap="xxsmall"):
@@ -177,6 +177,7 @@ def _choices(work: Work, draft: Draft) -> None:
             format_func=labels.__getitem__,
             help="Each is shown with its channels × height × width. Type to find a layer by name, or "
             "clear them all for the automatic ones.",
+            wrap=True,
             key=taps,
             on_change=changed,
             disabled=bool(work.fitting),

@@ -1,0 +1,89 @@
+"""Pictures in, verdicts out."""
+
+import csv
+import io
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from malcom.cli import main
+from tests.browser.conftest import PATIENCE
+from tests.dashboard.own_files import write_own_files
+
+NOISE = "=a _noise_ [b] &amp;.jpg"
+
+
+@pytest.fixture(scope="module")
+def pictures(tmp_path_factory):
+    return sorted((write_own_files(tmp_path_factory.mktemp("home")) / "pictures").iterdir())
+
+
+def drop(tab, paths):
+    with tab.rerun():
+        tab.page.locator("input[type=file]").set_input_files(paths)
+
+
+def click_table(tab, x, row):
+    """The table is a canvas. Row -1 is its heading, and a negative x counts from the right."""
+    box = tab.page.get_by_test_id("stDataFrame").bounding_box()
+    tab.page.mouse.click(box["x"] + x % box["width"], box["y"] + 55 + 40 * row, delay=100)
+
+
+def test_verdicts_equal_those_of_malcom_score(tab, pictures, tmp_path, monkeypatch, capsys):
+    page = tab.open("try", pair="mnist").page
+    drop(tab, pictures)
+    card = page.locator(".verdict-card")
+    expect(card).to_contain_text(NOISE)
+    expect(card).to_contain_text(
+        re.compile(r"Out of distribution.*more unusual than 99\.\d% of normal images")
+    )
+    expect(page.get_by_test_id("stAlert")).to_contain_text("Left out: cut.jpg is cut off")
+    with page.expect_download() as started:
+        page.get_by_role("button", name="CSV", exact=True).click()
+
+    monkeypatch.setenv("MALCOM_CACHE", str(tab.server.cache))
+    monkeypatch.chdir(pictures[0].parent)
+    assert main(["fit", "mnist", "--out", str(tmp_path / "saved")]) == 0
+    capsys.readouterr()
+    assert main(["score", str(tmp_path / "saved"), *(path.name for path in pictures), "--csv"]) == 1
+    ours, theirs = (
+        list(csv.DictReader(io.StringIO(text)))
+        for text in (started.value.path().read_text(encoding="utf-8"), capsys.readouterr().out)
+    )
+    assert [row["path"] for row in ours] == [f"'{NOISE}", "één.png"]
+    assert [row | {"score": pytest.approx(float(row["score"]))} for row in theirs] == [
+        row | {"score": float(row["score"])} for row in ours
+    ]
+
+
+def test_a_sorted_row_leads_to_its_own_picture_in_inspect(tab, pictures):
+    page = tab.open("try", pair="mnist").page
+    drop(tab, pictures)
+    click_table(tab, -235, row=-1)  # by score: the digit comes first
+    expect(page.locator("[data-testid=glide-cell-1-0]")).to_have_text("één.png")
+    click_table(tab, 120, row=0)
+    expect(page.locator(".verdict-card")).to_contain_text(
+        re.compile(r"één\.png.*Looks normal.*takes it for 1,")
+    )
+    click_table(tab, -30, row=1)
+    expect(page.locator(".st-key-verdict")).to_contain_text(NOISE, timeout=PATIENCE)
+    tab.settle().go("Try an image")
+    expect(page.get_by_text("2 pictures, 1 flagged")).to_be_visible()
+    page.get_by_role("button", name="Clear").click()
+    expect(page.get_by_text("What counts as normal here")).to_be_visible()
+
+
+def test_a_classroom_tries_pictures_but_fits_nothing(start_server, new_tab, pictures):
+    with start_server(["mnist"], read_only=True) as server:
+        tab = new_tab(server).open("your-model")
+        expect(tab.page.get_by_text("it fits no new models")).to_be_visible()
+        expect(tab.page.locator(".st-key-page").locator("input, button")).to_have_count(0)
+        tab.go("Try an image")
+        tab.page.get_by_role("button", name="Try some examples").click()
+        expect(tab.page.get_by_text("6 pictures")).to_be_visible(timeout=PATIENCE)
+        drop(tab.settle(), pictures[:1])
+        expect(tab.page.get_by_text("7 pictures")).to_be_visible()
+        tab.click(tab.page.get_by_text("Show why"))
+        expect(tab.page.locator(".st-key-reasons")).to_contain_text(NOISE)
+        expect(new_tab(server).open("try").page.locator(".verdict-card")).to_have_count(0)

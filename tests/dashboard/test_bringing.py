@@ -1,0 +1,216 @@
+"""What lies behind Your model and Try an image, without a browser."""
+
+import gc
+import shutil
+import tempfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import malcom
+from dashboard.bringing import drafts
+from dashboard.bringing.answers import PRESETS, Answers, typed_preprocessing
+from dashboard.bringing.drops import Drop, example_files
+from malcom.detectors.verdicts import verdict_table
+from malcom.errors import MalcomError
+from malcom.pairs.preview import passes_to_fit
+from tests.dashboard.own_files import uploaded, write_own_files
+
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+MODEL = '[model]\narchitecture = "resnet-8"\nweights = "runs/best.pt"\nsize = 28\nmean = 0.13\nstd = 0.31\n'
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return write_own_files(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    return tmp_path / "tmp"
+
+
+@pytest.fixture
+def answers(home):
+    weights, train, test = (uploaded(home / name) for name in ("best.pt", "digits", "held.zip"))
+    return Answers("resnet-8", train, weights, test, preprocessing=PRESETS["MNIST"])
+
+
+def check(request, shared=True):
+    return drafts.check(request, shared=shared, device="cpu")
+
+
+def pair_upload(text):
+    return [("mine.toml", text.encode())]
+
+
+def test_the_preview_tells_the_accuracy_and_caches_no_features(answers):
+    draft = check(answers)
+    pair, seen = draft.pair, draft.preview
+    assert not pair.is_ready("test")
+    assert (seen.judged, seen.faults, seen.pixels.shape) == (30, [], (12, 28, 28, 1))
+    assert seen.accuracy == pair.accuracy() > 0.9
+    assert [name.split("/")[0] for name in seen.names] == [pair.classes[label] for label in seen.labels]
+    assert set(pair.layers) < set(seen.all_layers)
+
+
+def test_a_wrong_class_order_shows_before_fitting(answers):
+    draft = check(replace(answers, classes="1, 2, 3, 4, 5, 6, 7, 0"))
+    assert "near chance" in draft.preview.faults[0]
+
+
+def test_progress_counts_up_once_to_the_estimate(answers):
+    draft, counts = check(answers), []
+    drafts.fit(draft, lambda _, done, total: total and counts.append((done, total)))
+    assert counts == sorted(counts) and counts[-1] == (380, 380) and passes_to_fit(draft.pair) == 380
+
+
+def test_what_is_taken_home_works_there_and_names_no_server_path(answers, home, tmp_path, scratch):
+    cut = [("digits/3/cut.png", b"\x89PNG")]
+    draft = drafts.revise(check(replace(answers, train=answers.train + cut)), ["layer2", "layer3"], None)
+    done = drafts.fit(draft)
+    assert done.uploaded == ["best.pt", "digits", "held.zip"]
+    assert any("digits/3/cut.png" in note for note in draft.pair.notes())
+    for text in (done.detector, done.file.to_toml().encode(), str(draft.pair.notes()).encode()):
+        assert str(scratch).encode() not in text and b"malcom-uploads" not in text
+    expected = draft.pair.detector().score_files(home / "held").score
+    del draft
+    gc.collect()
+    assert not list(scratch.iterdir())
+
+    mine = shutil.copytree(home, tmp_path / "mine")
+    (mine / "digits/3/cut.png").write_bytes(cut[0][1])
+    (mine / "saved").write_bytes(done.detector)
+    (mine / "pair.toml").write_text(done.file.to_toml(), encoding="utf-8")
+    reopened = malcom.open_pair(mine / "pair.toml")
+    assert [layer.name for layer in reopened.layers] == ["layer2", "layer3"]
+    for detector in (malcom.load(mine / "saved"), reopened.detector()):
+        np.testing.assert_allclose(detector.score_files(home / "held").score, expected)
+
+
+def test_typed_paths_work_from_any_folder_but_not_on_a_shared_server(answers, home, tmp_path, monkeypatch):
+    monkeypatch.chdir(home)
+    typed = replace(answers, weights=' "best.pt" ', train="digits", test="")
+    with pytest.raises(MalcomError, match="reads no paths"):
+        check(typed)
+    done = drafts.fit(check(typed, shared=False))
+    assert (done.file.train, done.uploaded) == ((home / "digits").as_posix(), [])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "saved").write_bytes(done.detector)
+    assert len(malcom.load("saved").score_files(home / "held")) == 60
+
+
+def test_a_folder_of_train_and_test_brings_its_test_images(answers):
+    held = [(f"all/val/{name}", content) for name, content in answers.train[::4]]
+    train = [(f"all/train/{name}", content) for name, content in answers.train]
+    draft = check(replace(answers, train=train + held, test=""))
+    assert draft.file.test == "all#val"
+    assert [len(draft.pair.images(name)) for name in ("train", "calibration", "test")] == [160, 20, 20]
+
+
+def test_uploads_of_one_name_stay_apart(answers, home):
+    same = [("digits.zip", (home / "held.zip").read_bytes())]
+    draft = check(replace(answers, train=uploaded(home / "digits.zip"), test=same))
+    assert (draft.file.train, draft.file.test) == ("digits.zip", "test-files/digits.zip")
+    assert len(draft.pair.images("test")) == 30
+
+
+def test_an_uploaded_pair_file_finds_its_files_by_name(home):
+    text = "\ufeff" + (MODEL + '[data]\ntrain = "data\\digits"\ntest = "held.zip"\n').replace("\n", "\r\n")
+    draft = check(pair_upload(text) + uploaded(home / "best.pt", home / "digits.zip", home / "held.zip"))
+    assert (draft.file.weights, draft.file.train) == ("best.pt", "digits.zip")
+    assert draft.preview.accuracy > 0.9
+
+
+def test_one_upload_does_not_stand_in_for_two_sets(home):
+    text = MODEL + '[data]\ntrain = "a/digits.zip"\ntest = "b/digits.zip"\n'
+    with pytest.raises(MalcomError, match=r"names b/digits\.zip, which is not among"):
+        check(pair_upload(text) + uploaded(home / "best.pt", home / "digits.zip"))
+
+
+def test_a_shared_server_reads_nothing_outside_the_uploads(home, scratch):
+    weights = uploaded(home / "best.pt")
+    outside = pair_upload(MODEL + f"[data]\ntrain = '{home / 'digits'}'\n") + weights
+    assert len(check(outside, shared=False).pair.images("train")) == 120
+    with pytest.raises(MalcomError, match="not among the uploads"):
+        check(outside)
+    lines = "".join(f"{path} 0\n" for path in (home / "digits").rglob("*.png"))
+    listed = [*pair_upload(MODEL + '[data]\ntrain = "list.txt"\n'), ("list.txt", lines.encode()), *weights]
+    with pytest.raises(MalcomError, match="leads outside") as refusal:
+        check(listed)
+    assert str(scratch) not in str(refusal.value)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_python_code_never_runs(answers, home, tmp_path, shared):
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')\n"
+    (tmp_path / "net.py").write_text(code)
+    text = MODEL.replace("resnet-8", "net.py:build") + '[data]\ntrain = "digits.zip"\n'
+    files = [*pair_upload(text), ("net.py", code.encode()), *uploaded(home / "best.pt", home / "digits.zip")]
+    for request in (files, replace(answers, architecture=f"{tmp_path / 'net.py'}:build")):
+        with pytest.raises(MalcomError, match="is Python code"):
+            check(request, shared)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"architecture": " "}, "Choose an architecture"),
+        ({"train": ""}, "Add the training images"),
+        ({"weights": ""}, "Add your checkpoint"),
+        ({"weights": [("best.pt", b"nonsense")]}, r"^best\.pt "),
+        ({"architecture": "resnet-20"}, r"^best\.pt "),
+        ({"ood": [("other.zip", b"PK\3\4")]}, r"^other\.zip is cut off"),
+        ({"preprocessing": {}}, "network takes 1. Choose another preprocessing"),
+        ({"preprocessing": {"size": 28, "mean": 33, "std": 78}}, "Divide them by 255"),
+    ],
+)
+def test_a_refusal_says_why_and_leaves_no_uploads(answers, scratch, change, message):
+    with pytest.raises(MalcomError, match=message):
+        check(replace(answers, **change))
+    assert not list(scratch.iterdir())
+
+
+def test_the_least_number_of_images_is_as_the_refusal_says(answers):
+    assert (
+        len(check(replace(answers, train=answers.train[::2][:76], test="")).pair.images("calibration")) == 19
+    )
+    with pytest.raises(MalcomError, match="without any, 76 training images"):
+        check(replace(answers, train=answers.train[::2][:75], test=""))
+
+
+def test_typed_preprocessing():
+    texts = {"size": " 32 x 48", "resize": "", "mean": "(0.5, .4;0.3)", "std": "[1e-1]"}
+    assert typed_preprocessing(texts) == {"size": [32, 48], "mean": [0.5, 0.4, 0.3], "std": 0.1}
+    with pytest.raises(MalcomError, match="size must be whole numbers"):
+        typed_preprocessing({"size": "22.4"})
+
+
+def test_a_drop_scores_as_score_files_does(answers, home):
+    pair = check(answers).pair
+    paths = [*sorted((home / "pictures").iterdir()), home / "held.zip"]
+    drop = Drop(uploaded(*paths), limit=63)
+    scored = drop.score(pair, "key")
+    ours, theirs = (
+        verdict_table(pair.detector(), drop.images, scored.table),
+        pair.detector().score_files(paths),
+    )
+    assert ours.drop(columns="path").equals(theirs.drop(columns="path"))
+    assert ours.path[:2].tolist() == ["=a _noise_ [b] &amp;.jpg", "één.png"] and len(scored.thumbnails) == 62
+    assert [message.split()[0] for message in scored.table.skipped] == ["cut.jpg"]
+    assert [drop.original(pair, index).size for index in (0, 5)] == [(120, 90), (28, 28)]
+    with pytest.raises(MalcomError, match="63 images, and this page takes 62"):
+        Drop(uploaded(*paths), limit=62)
+
+
+def test_examples_are_the_images_that_they_are_named_for(answers):
+    pair = check(answers).pair
+    drop = Drop(example_files(pair, "Blurred", seed=0), limit=6)
+    for place, name in ((0, "Blurred"), (5, "test")):
+        index = int(drop.images.name(place).removesuffix(".png").split()[-1])
+        assert np.array_equal(drop.seen(pair, place), pair.pixels(name, [index])[0])
