@@ -15,15 +15,17 @@ from malcom.detectors.base import Detector, nest, pack_parts, restore_parts, unn
 from malcom.detectors.energy import Energy
 from malcom.detectors.explanation import Explanation, explain_parts
 from malcom.detectors.knn import Knn
-from malcom.detectors.malcom import Malcom
+from malcom.detectors.malcom_scaled import MalcomScaled
 from malcom.detectors.relative_mahalanobis import RelativeMahalanobis
 from malcom.detectors.tails import surprise
 from malcom.errors import MalcomError
 from malcom.features import FeatureTable
 from malcom.features.inputs import draw_order
 
-PARTS: dict[str, type[Detector]] = {part.name: part for part in (Malcom, Knn, Energy, RelativeMahalanobis)}
-GROUPS = [["malcom"], ["knn", "energy"]]
+PARTS: dict[str, type[Detector]] = {
+    part.name: part for part in (MalcomScaled, Knn, Energy, RelativeMahalanobis)
+}
+GROUPS = [["malcom-scaled"], ["knn", "relative-mahalanobis"], ["energy"]]
 POWER = 2
 
 STAND_IN_SHARE = 0.1

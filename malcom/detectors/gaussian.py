@@ -141,8 +141,12 @@ class Gaussian:
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """(n,) squared Mahalanobis distances to the nearest class mean."""
-        offsets, _ = self._offsets(features)
-        return np.einsum("nd,nd->n", offsets, offsets)
+        return self.nearest(features)[0]
+
+    def nearest(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distances, and which of `means` each was taken from."""
+        offsets, nearest = self._offsets(features)
+        return np.einsum("nd,nd->n", offsets, offsets), nearest
 
     def nearest_classes(self, features: np.ndarray) -> np.ndarray:
         return self.classes[self._offsets(features)[1]]

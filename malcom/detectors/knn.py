@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from malcom.detectors.base import Detector
+from malcom.detectors.pooled import unit_length
 from malcom.features import FeatureTable
 
 NEIGHBOUR = 20
@@ -66,6 +67,5 @@ class Knn(Detector):
 
 
 def directions(table: FeatureTable) -> np.ndarray:
-    """(N, channels) float32: the last layer's GAP at unit length; all zeros stay zeros."""
-    gap = table.values("gap", table.columns(table.layers[-1].name))
-    return (gap / np.maximum(np.linalg.norm(gap, axis=1, keepdims=True), 1e-30)).astype(np.float32)
+    """(N, channels) float32: the last layer's GAP at unit length."""
+    return unit_length(table.values("gap", table.columns(table.layers[-1].name))).astype(np.float32)

@@ -16,12 +16,19 @@ from malcom.features import FeatureTable
 KINDS = ("gap", "tncd", "ncd", "length")
 
 
+def unit_length(rows: np.ndarray) -> np.ndarray:
+    """A row of zeros stays as it is."""
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+
+
 @dataclass(frozen=True)
 class Pooling:
     """Which columns of the feature table a Gaussian model sees."""
 
     kinds: Sequence[str]
     layers: Sequence[str]
+    unit_gap: bool = False
+    """Scale each layer's GAP to unit length."""
 
     def __post_init__(self) -> None:
         if not self.layers or not self.kinds or not set(self.kinds) <= set(KINDS):
@@ -29,9 +36,11 @@ class Pooling:
 
     def features(self, table: FeatureTable) -> np.ndarray:
         """(N, d) float64: the first kind for every layer, then the next kind."""
-        return np.hstack(
-            [table.values(kind, table.columns(layer)) for kind in self.kinds for layer in self.layers]
-        )
+        return np.hstack([self._block(table, kind, layer) for kind in self.kinds for layer in self.layers])
+
+    def _block(self, table: FeatureTable, kind: str, layer: str) -> np.ndarray:
+        values = table.values(kind, table.columns(layer))
+        return unit_length(values) if self.unit_gap and kind == "gap" else values
 
     def names(self, table: FeatureTable) -> list[tuple[str, int, str]]:
         """The layer, channel and kind of each feature."""
