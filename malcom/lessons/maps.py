@@ -71,7 +71,7 @@ def shuffles(source: Example) -> list[Shuffle]:
     for share in np.linspace(0, 1, SHUFFLE_STEPS + 1):
         # Fisher and Yates's shuffle, stopped on the way, so that each frame builds on the last.
         for joining in range(done, done := round(share * values.size)):
-            swapped = cells[[joining, random.integers(joining + 1)]]
+            swapped = cells[[joining, int(random.integers(joining + 1))]]
             values.flat[swapped] = values.flat[swapped[::-1]]
         mean = float(np.sort(values, axis=None).mean(dtype=np.float64))
         frames.append(Shuffle(float(share), values.copy(), mean, source.length(values)))
