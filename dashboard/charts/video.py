@@ -35,7 +35,7 @@ def roc_by_site(judged: Mapping[str, Mapping[str, "Judged"]]) -> go.Figure:
         columns,
         shared_yaxes=True,
         subplot_titles=titles,
-        horizontal_spacing=0.03,
+        horizontal_spacing=0.05,
         vertical_spacing=0.3 / rows,
     )
     figure.update_annotations(font_size=14)
@@ -97,9 +97,7 @@ def loss_by_round(losses: Mapping[str, np.ndarray]) -> go.Figure:
             mode="lines+markers",
             yhoverformat=".3f",
         )
-    return look.styled(
-        figure, x="Round", y="Training loss", hovermode="x unified", yaxis_rangemode="tozero", showlegend=True
-    )
+    return look.styled(figure, x="Round", y="Training loss", hovermode="x unified", showlegend=True)
 
 
 def weight_paths(

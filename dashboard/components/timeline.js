@@ -101,7 +101,7 @@ export default function ({ data, parentElement }) {
       root.querySelector(part).classList.toggle("alarming", Boolean(alarming));
     };
     say(".frame", first === last ? `Frame ${from} of ${all}` : `Frames ${from} to ${to}`);
-    say(".score", `score ${data.scores[stop].toFixed(3)}`);
+    say(".score", `score ${data.scores[stop].toPrecision(3)}`);
     say(".verdict", data.flagged[stop] ? "flagged" : "not flagged", data.flagged[stop]);
     const truth = data.truth?.[stop] ? "true anomaly" : "truly normal";
     say(".truth", data.truth ? truth : "anomaly at unknown frames", data.truth?.[stop]);

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -82,19 +83,21 @@ def render() -> None:
         if st.button(
             label, type="primary", icon=":material/play_arrow:", disabled=not ready or label == "Trained"
         ):
-            job = jobs.start(key, "Training", lambda progress: _study(folder, reading, training, progress))
+            title = folder.name if folder else SOURCES["demo"]
+            job = jobs.start(key, title, partial(_study, folder, reading, training))
 
-    above, below = st.container(), st.empty()
+    bar = st.container()
     if job is None or not job.finished.is_set():
-        with below.container():
-            _introduce(is_demo, folder if typed else None)
-    with above:
-        study = jobs.wait(job)
-    if study is not None:
-        from dashboard.views.video_results import show
+        _introduce(is_demo, folder if typed else None)
+        with bar:
+            if jobs.wait(job):
+                st.rerun()  # the results take the introduction's place
+        return
+    from dashboard.views.video_results import show
 
-        with below.container():
-            show(study, training, is_demo)
+    with bar:
+        jobs.wait(job)
+    show(job.result, training, is_demo)
 
 
 def _settings(is_demo: bool) -> tuple[Reading, Training]:

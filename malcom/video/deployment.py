@@ -28,7 +28,13 @@ POLL_SECONDS = 0.1
 SERVER_WAIT_SECONDS = 600
 LAST_REPLY_SECONDS = 5
 
-APP_CODE = "from malcom.video.flower_app import server_app, site_app\n"
+# Flower looks for assignments when it checks an app.
+APP_CODE = """
+from malcom.video import flower_app
+
+server_app = flower_app.server_app
+site_app = flower_app.site_app
+"""
 APP_CONFIG = """
 [project]
 name = "malcom-video"

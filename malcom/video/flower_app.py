@@ -105,7 +105,7 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
         answers = _ask(
             grid, kind, {node: _content(facts, shared[site]) for site, node in nodes.items()}, patience
         )
-        return {site: answers[node] for site, node in nodes.items()}
+        return {site: answers[node] for site, node in sorted(nodes.items())}
 
     def exchange(number: int, shared: Mapping[str, Weights]) -> dict[str, Upload | str]:
         return {site: _upload(answer) for site, answer in ask_sites("train", number, shared).items()}
