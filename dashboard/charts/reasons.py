@@ -11,6 +11,7 @@ from malcom.analysis.reasons import Measure, Reasons, Suspect
 
 PART_NOTES = {
     "malcom": "means and textures of the maps",
+    "malcom-scaled": "textures, and means at unit length",
     "mahalanobis": "distance to the nearest class",
     "background": "distance to all images, taken off",
     "knn": "distance to its closest relatives",
@@ -71,7 +72,7 @@ def suspects_table(suspects: Sequence[Suspect], maps: Mapping[str, np.ndarray]) 
     rows = []
     for place, (suspect, bar) in enumerate(zip(suspects, bars, strict=True)):
         picture = pixels.png_url(pixels.colour_maps(maps[suspect.layer][suspect.channel]))
-        feature = f"{KIND_TITLES[suspect.kind]} {cells.number(suspect.feature.value)}"
+        feature = f"{'Scaled ' * suspect.is_scaled}{KIND_TITLES[suspect.kind]} {cells.number(suspect.feature.value)}"
         row = [
             cells.text(f"Channel {suspect.channel}", suspect.layer, picture),
             cells.text(feature, cells.usual_range(suspect.feature)),

@@ -43,7 +43,9 @@ class Suspect:
     kind: str
     contribution: Measure
     feature: Measure
-    """The GAP or tNCD itself."""
+    """The GAP or tNCD, as the Gaussian model sees it."""
+    is_scaled: bool = False
+    """Whether that is after its layer's GAP was scaled to unit length."""
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,12 @@ def _reasons(
             for place, (block, columns) in enumerate(_blocks(names).items())
         }
         suspects = [
-            Suspect(*names[i], measure("contributions", i, values[i]), measure("features", i, features[i]))
+            Suspect(
+                *names[i],
+                measure("contributions", i, values[i]),
+                measure("features", i, features[i]),
+                detector.pooling_.unit_gap and names[i][2] == "gap",
+            )
             for i in np.argsort(-values, kind="stable")[:TOP_CHANNELS]
         ]
         nearest = explanation.nearest_class if len(detector.gaussian_.classes) > 1 else None
