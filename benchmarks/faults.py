@@ -103,7 +103,7 @@ def main() -> None:
     print(f"{pair.name}, fitted on {len(pair.features('train')):,} images, {arguments.trials} trials a cell.")
     print(f"% first / among the first five / flagged at {DEFAULT_FALSE_ALARM_RATE:.0%} false alarms\n")
     print("| Fault | " + " | ".join(layers) + " |\n" + "|---" * (len(layers) + 1) + "|")
-    outcomes = {}
+    outcomes: dict[tuple[str, str], Outcome] = {}
     for name in faults:
         row = {layer: run_trials(pair, detector, layer, FAULTS[name], arguments.trials) for layer in layers}
         cells = (

@@ -72,7 +72,8 @@ def suspects_table(suspects: Sequence[Suspect], maps: Mapping[str, np.ndarray]) 
     rows = []
     for place, (suspect, bar) in enumerate(zip(suspects, bars, strict=True)):
         picture = pixels.png_url(pixels.colour_maps(maps[suspect.layer][suspect.channel]))
-        feature = f"{'Scaled ' * suspect.is_scaled}{KIND_TITLES[suspect.kind]} {cells.number(suspect.feature.value)}"
+        kind = "Scaled GAP" if suspect.is_scaled else KIND_TITLES[suspect.kind]
+        feature = f"{kind} {cells.number(suspect.feature.value)}"
         row = [
             cells.text(f"Channel {suspect.channel}", suspect.layer, picture),
             cells.text(feature, cells.usual_range(suspect.feature)),

@@ -54,7 +54,7 @@ def _pick_image(picked: Selection) -> Subject:
             indices,
             key="images",
             label="Images to spoil",
-            selected=subject.id if subject.set == "test" else -1,
+            selected=int(subject.id) if subject.set == "test" else -1,
             titles=[
                 f"#{i}, {words.class_name(pair.classes, k)}"
                 for i, k in zip(indices, table.predictions, strict=True)

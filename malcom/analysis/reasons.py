@@ -122,15 +122,12 @@ def _reasons(
             block: measure("blocks", place, values[columns].sum())
             for place, (block, columns) in enumerate(_blocks(names).items())
         }
-        suspects = [
-            Suspect(
-                *names[i],
-                measure("contributions", i, values[i]),
-                measure("features", i, features[i]),
-                detector.pooling_.unit_gap and names[i][2] == "gap",
-            )
-            for i in np.argsort(-values, kind="stable")[:TOP_CHANNELS]
-        ]
+        suspects = []
+        for i in np.argsort(-values, kind="stable")[:TOP_CHANNELS].tolist():
+            layer, channel, kind = names[i]
+            share, feature = measure("contributions", i, values[i]), measure("features", i, features[i])
+            is_scaled = kind == "gap" and detector.pooling_.unit_gap
+            suspects.append(Suspect(layer, channel, kind, share, feature, is_scaled))
         nearest = explanation.nearest_class if len(detector.gaussian_.classes) > 1 else None
         return replace(reasons, blocks=blocks, suspects=suspects, nearest_class=nearest)
     if isinstance(detector, MalcomFused | RelativeMahalanobis):
