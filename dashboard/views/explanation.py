@@ -158,7 +158,7 @@ def _neighbours(picked: Selection, rows: np.ndarray, distances: np.ndarray) -> N
 def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -> None:
     st.subheader("The score, against the usual")
     ledger(charts.score_table(reasons, detector), key="score")
-    ui.caption("Higher is odder. A grey band holds nine in ten normal images, around their median.")
+    ui.caption("Higher is odder. Grey bands hold 90% of normal images and their median.")
     for depth, part in enumerate(path):
 
         def open_part(name: str, above: tuple[str, ...] = tuple(path[:depth])) -> None:
