@@ -279,7 +279,8 @@ def unnest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarra
 
 def pack_parts(parts: Mapping[str, Detector]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """The states of a detector's parts, as one."""
-    arrays, recipes = {}, {}
+    arrays: dict[str, np.ndarray] = {}
+    recipes: dict[str, Any] = {}
     for name, part in parts.items():
         part_arrays, recipes[name] = part.state()
         arrays |= nest(name, part_arrays)

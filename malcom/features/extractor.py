@@ -62,7 +62,10 @@ def extract(
     return [
         FeatureTable(
             network.layers,
-            *(arrays[name] for name in ("logits", "gap", "labels", "indices")),
+            arrays["logits"],
+            arrays["gap"],
+            arrays["labels"],
+            arrays["indices"],
             lengths=arrays.get(f"lengths{i}"),
             reference_lengths=encoder.c_y if encoder else None,
             skipped=tuple(skipped),
@@ -86,12 +89,14 @@ def capture_maps(network: Network, image: torch.Tensor) -> list[np.ndarray]:
 
 def _no_rows(network: Network, encoders: Sequence[Encoder | None]) -> dict[str, np.ndarray]:
     width = sum(layer.channels for layer in network.layers)
-    return {
+    common: dict[str, np.ndarray] = {
         "logits": np.zeros((0, 2), np.float32),
         "gap": np.zeros((0, width), np.float32),
         "labels": np.zeros(0, np.int64),
         "indices": np.zeros(0, np.int64),
-    } | {f"lengths{i}": np.zeros((0, 3, width), np.uint16) for i, coder in enumerate(encoders) if coder}
+    }
+    no_lengths = np.zeros((0, 3, width), np.uint16)
+    return common | {f"lengths{i}": no_lengths for i, coder in enumerate(encoders) if coder}
 
 
 class _GrowingArray:
