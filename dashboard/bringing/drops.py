@@ -74,7 +74,7 @@ class Drop:
 def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
     """A few OOD and a few test images, drawn at random and not for their verdicts."""
     files = []
-    for name, title in ((ood, safe_name(ood).name), ("test", "Normal test image")):
+    for name, title in ((ood, safe_name(ood).name), ("test", "Normal image")):
         images = pair.images(name)
         drawn = np.random.default_rng(seed).permutation(len(images))[:EXAMPLES_OF_A_KIND]
         batch = images.read(drawn, pair.preprocessing)

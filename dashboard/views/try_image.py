@@ -153,7 +153,10 @@ def _what_is_normal(picked: Selection) -> None:
 def _verdicts(detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
     table = scored.table
     return verdict_table(detector, drop.images, table).assign(
-        drop=drop, index=table.indices, sure=table.probabilities.max(axis=1), picture=scored.thumbnails
+        drop=np.full(len(table), drop, object),
+        index=table.indices,
+        sure=table.probabilities.max(axis=1),
+        picture=scored.thumbnails,
     )
 
 
@@ -240,7 +243,7 @@ def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFram
     ood_style = f"color: {look.OOD_COLOUR}; font-weight: bold"
     columns = st.column_config
     st.dataframe(
-        shown.style.map(lambda verdict: ood_style if verdict == "OOD" else "", subset="verdict"),
+        shown.style.map(lambda verdict: ood_style if verdict == "OOD" else "", subset=["verdict"]),
         key=key,
         hide_index=True,
         row_height=ROW_HEIGHT,
@@ -250,7 +253,7 @@ def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFram
         column_order=["picture", "path", "verdict", "unusual", "score", "prediction", "inspect"],
         column_config={
             "picture": columns.ImageColumn("Picture", width=56),
-            "path": columns.TextColumn("File", width=135),
+            "path": columns.TextColumn("File", width=170),
             "verdict": columns.TextColumn("Verdict", width=60),
             "unusual": columns.ProgressColumn(
                 "More unusual than",

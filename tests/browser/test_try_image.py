@@ -60,7 +60,7 @@ def test_verdicts_equal_those_of_malcom_score(tab, pictures, tmp_path, monkeypat
 def test_a_sorted_row_leads_to_its_own_picture_in_inspect(tab, pictures):
     page = tab.open("try", pair="mnist").page
     drop(tab, pictures)
-    click_table(tab, -235, row=-1)  # by score: the digit comes first
+    click_table(tab, -222, row=-1)  # by score: the digit comes first
     expect(page.locator("[data-testid=glide-cell-1-0]")).to_have_text("één.png")
     click_table(tab, 120, row=0)
     expect(page.locator(".verdict-card")).to_contain_text(
