@@ -23,6 +23,7 @@ from urllib.parse import urlencode
 from streamlit.proto.Alert_pb2 import Alert
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from streamlit.proto.RootContainer_pb2 import RootContainer
 from websockets.sync.client import connect
 
 from malcom.paths import bundle_root
@@ -110,7 +111,7 @@ class Client:
                 self._page_hashes = {
                     it.url_pathname: it.page_script_hash for it in message.navigation.app_pages
                 }
-            elif message.delta.HasField("new_element"):
+            elif message.delta.HasField("new_element") and place[0] != RootContainer.EVENT:  # not styles
                 elements[place] = message.delta.new_element
             elif (
                 message.HasField("script_finished")
