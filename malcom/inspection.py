@@ -169,5 +169,4 @@ def telling_rows(pair: Pair, name: str) -> np.ndarray:
 
 def calibrated(pair: Pair, detector: str) -> Detector:
     """The pair's detector, even where there are too few calibration images to flag anything."""
-    least_rate = 1 / (len(pair.features("calibration")) + 1)
-    return pair.detector(detector, max(DEFAULT_FALSE_ALARM_RATE, least_rate))
+    return pair.detector(detector, pair.usual_rate())

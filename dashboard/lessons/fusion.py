@@ -1,6 +1,7 @@
 """Lesson 9: where MALCOM is outdone, and what the fused detector does there."""
 
 from dashboard import look
+from dashboard.charts.reasons import part_colour, part_title
 from dashboard.charts.stage import bar, key, picture, slot
 from dashboard.components.slide import Frame, Slide
 from dashboard.lessons.common import prepared, strong
@@ -42,15 +43,11 @@ def draw(result: Fusion) -> Slide:
     )
 
 
-def _title(name: str) -> str:
-    return look.DETECTOR_TITLES.get(name, name.replace("-", " ").replace("malcom", "MALCOM"))
-
-
 def _aurocs(contest: Contest) -> Html:
     rows = (
         tag(
             "div.score",
-            tag("span", f"Best rival: {_title(name)}" if name == contest.rival else _title(name)),
+            tag("span", f"Best rival: {part_title(name)}" if name == contest.rival else part_title(name)),
             tag("b", f"{100 * auroc:.1f}%", data_value="rival" if name == contest.rival else name),
             tag("div.track", bar(2 * auroc - 1, look.DETECTOR_COLOURS[name])),
         )
@@ -72,7 +69,7 @@ def _misses(result: Fusion, contest: Contest) -> Html:
     rate = f"Both are set for {100 * result.false_alarm_rate:.2g}% false alarms."
     if not contest.examples:
         return tag("div", counts, tag("p.note", rate))
-    colours = [_colour(group) for group in result.groups]
+    colours = [part_colour(part) for part in result.parts]
     rows = (
         tag(
             "div.miss",
@@ -92,7 +89,7 @@ def _misses(result: Fusion, contest: Contest) -> Html:
         )
         for miss in contest.examples
     )
-    keys = [key(" + ".join(map(_title, group)), _colour(group)) for group in result.groups]
+    keys = [key(part_title(part), part_colour(part)) for part in result.parts]
     return join(
         tag("div", counts, tag("p.note", "Fused scores of some that MALCOM misses")),
         tag("div.misses", rows),
@@ -104,17 +101,11 @@ def _misses(result: Fusion, contest: Contest) -> Html:
     )
 
 
-def _colour(group: list[str]) -> str:
-    """That of the group's first part, or of the detector that it is named after."""
-    name = group[0] if group[0] in look.DETECTOR_COLOURS else group[0].split("-")[0]
-    return look.DETECTOR_COLOURS.get(name, look.NEUTRAL)
-
-
 def _finding(contest: Contest) -> Html:
     # From the figures as printed, so that the words can be checked against them.
     malcom, rival, fused = (round(100 * auroc, 1) for auroc in contest.aurocs.values())
     if rival > malcom:
-        standing = join("Here MALCOM is ", _points(rival - malcom, "behind"), f" {_title(contest.rival)}.")
+        standing = join("Here MALCOM is ", _points(rival - malcom, "behind"), f" {part_title(contest.rival)}.")
     else:
         standing = join("Here ", strong("no rival beats MALCOM"), ".")
     if fused > malcom:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from malcom.cli.arguments import parse
 from malcom.errors import MalcomError
+from malcom.launcher import serve
 from malcom.terminal import plain_warnings
 
 
@@ -32,12 +33,22 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str]) -> int:
-    # Imported late: help and usage errors should not wait for torch.
+    # Imported late: help, usage errors and the dashboard's server should not wait for torch.
     if words[:1] == ["video"]:
         from malcom.video.cli import main as video
 
         return video(words[1:])
     options = parse(words)
+    if options.command == "dashboard":
+        serve(
+            options.pairs,
+            host=options.host,
+            port=options.port,
+            read_only=options.read_only,
+            open_browser=not options.no_browser,
+            device=options.device,
+        )
+        return 0
     from malcom.cli import commands
 
     return getattr(commands, options.command)(options)

@@ -12,24 +12,11 @@ from malcom.detectors import DETECTORS, check_detector_name
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.saving import load
 from malcom.errors import MalcomError
-from malcom.launcher import serve
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.report import make_report, scores_csv
 from malcom.storage import atomic_write
 from malcom.terminal import progress_bars
 from malcom.text import csv_text
-
-
-def dashboard(options: Namespace) -> int:
-    serve(
-        options.pairs,
-        host=options.host,
-        port=options.port,
-        read_only=options.read_only,
-        open_browser=not options.no_browser,
-        device=options.device,
-    )
-    return 0
 
 
 def evaluate(options: Namespace) -> int:

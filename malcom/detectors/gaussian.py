@@ -16,6 +16,7 @@ Chunks = Callable[[], Iterator[np.ndarray]]
 
 IMAGES_A_FEATURE = 2
 SHRINKAGE = 0.05
+SHRUNK = f"the covariance's diagonal was multiplied by {1 + SHRINKAGE} to keep it stable."
 EPSILON = np.finfo(np.float64).eps
 # Deviations this far below the features' size are rounding in the network, not spread.
 FLOAT32_NOISE = 1e-6
@@ -126,7 +127,7 @@ class Gaussian:
             return cls(means, classes, FullWhitening.fit(covariance))
         note(
             f"{means.shape[1]:,} features need at least {needed:,} different fitting images, and there are "
-            f"{distinct:,}: the covariance's diagonal was multiplied by {1 + SHRINKAGE} to keep it stable."
+            f"{distinct:,}: {SHRUNK}"
         )
         return cls(means, classes, ShrunkWhitening.fit(residuals, np.asarray(variances), count))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from malcom.data.labels import NO_LABEL
 from malcom.detectors.base import Detector
 from malcom.detectors.explanation import Explanation
 from malcom.detectors.gaussian import Gaussian
@@ -70,8 +71,10 @@ class PooledDetector(Detector):
         self.pooling_ = self._choose([layer.name for layer in table.layers])
         labels = table.fitting_labels[rows]
         self.gaussian_ = self._fit_gaussian(table, rows, labels)
-        sizes = np.array([np.count_nonzero(labels == label) for label in range(table.logits.shape[1])])
-        if len(self.gaussian_.classes) > 1 or len(np.unique(labels)) == 1:
+        merged = len(self.gaussian_.classes) < len(np.unique(labels))
+        # Without labels, classes that the network never predicts are simply not in the data.
+        if not merged and (table.labels != NO_LABEL).any():
+            sizes = np.array([np.count_nonzero(labels == label) for label in range(table.logits.shape[1])])
             self._note_small_classes(np.flatnonzero(sizes < 2))
 
     def _fit_gaussian(self, table: FeatureTable, rows: np.ndarray, labels: np.ndarray) -> Gaussian:

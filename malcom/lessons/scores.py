@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from malcom.detectors import DETECTORS, MalcomFused
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.lessons.confidence import evenly_ranked
 from malcom.metrics import Curve, curve, evaluate
 from malcom.pairs import Pair
@@ -54,7 +53,7 @@ class Miss:
     caught: bool
     """By the fused detector."""
     shares: list[float]
-    """The fused score, split among its groups of parts."""
+    """The fused score, split among its parts."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Contest:
 
 @dataclass(frozen=True)
 class Fusion:
-    groups: list[list[str]]
+    parts: list[str]
     false_alarm_rate: float
     threshold: float
     contests: list[Contest]
@@ -87,11 +86,13 @@ class Fusion:
 
 
 def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
-    rate = max(DEFAULT_FALSE_ALARM_RATE, 1 / (len(pair.features("calibration")) + 1))
+    rate = pair.usual_rate()
     fused = pair.detector("malcom-fused", rate)
     assert isinstance(fused, MalcomFused)
     contests = [_contest(pair, fused, ood) for ood in ood_sets]
-    return Fusion(fused.groups_, rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag))
+    return Fusion(
+        list(fused.parts_), rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag)
+    )
 
 
 def _contest(pair: Pair, fused: MalcomFused, ood: str) -> Contest:
@@ -109,8 +110,8 @@ def _contest(pair: Pair, fused: MalcomFused, ood: str) -> Contest:
     if len(rows):
         table = pair.features(ood).take(rows)
         shares = fused.shares(table)
-        by_group = np.array([sum(shares[name] for name in group) for group in fused.groups_]).T
-        for row, pixels, split in zip(rows, pair.pixels(ood, table.indices), by_group, strict=True):
+        by_part = np.array(list(shares.values())).T
+        for row, pixels, split in zip(rows, pair.pixels(ood, table.indices), by_part, strict=True):
             examples.append(Miss(pixels, bool(caught[row]), split.tolist()))
     counts = (int(flags.sum()) for flags in (missed, ~caught, missed & caught))
     return Contest(ood, rival, aurocs, len(missed), next(counts), next(counts), next(counts), examples)

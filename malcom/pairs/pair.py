@@ -12,8 +12,10 @@ import torch
 from malcom.data import downloads
 from malcom.data.labels import NO_LABEL
 from malcom.data.sets import ImageSet
-from malcom.detectors import DEFAULT_DETECTOR, Detector, make_detector
+from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, Detector, MalcomFused, make_detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values
+from malcom.detectors.fused import MIN_SHARED_IMAGES, PARTS
+from malcom.detectors.gaussian import IMAGES_A_FEATURE, SHRUNK
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import Encoder, Extractor, FeatureTable
 from malcom.memo import Memo, Memoizing, memoized
@@ -140,6 +142,10 @@ class Pair(Memoizing):
         detector.false_alarm_rate_, detector.extractor_ = false_alarm_rate, self.extractor()
         return detector
 
+    def usual_rate(self) -> float:
+        """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""
+        return max(DEFAULT_FALSE_ALARM_RATE, 1 / (len(self.features("calibration")) + 1))
+
     def uses_reference(self, detector: str) -> bool:
         return self._fitted(detector).compresses
 
@@ -147,7 +153,18 @@ class Pair(Memoizing):
     def scores(self, detector: str, name: str) -> np.ndarray:
         """One for each row of `features(name)`; higher means more OOD."""
         self._sets.check_name(name)
-        scores = self._fitted(detector).score_table(self.features(name))
+        fitted, table = self._fitted(detector), self.features(name)
+        if isinstance(fitted, MalcomFused):  # the search for neighbours is too dear to make twice
+            scores = fitted.join(
+                {
+                    key: self.scores(key, name)
+                    if key in DETECTORS and part is self._fitted(key)
+                    else part.score_table(table)
+                    for key, part in fitted.parts_.items()
+                }
+            )
+        else:
+            scores = fitted.score_table(table)
         scores.flags.writeable = False
         return scores
 
@@ -195,14 +212,25 @@ class Pair(Memoizing):
             device=settings.device,
         )
         held_out = self.features("calibration")
-        detector.fit_table(self.features("train"))
-        # Scores and p-values need no rate, so too few images for the default one are no fault here.
-        detector.calibrate_table(held_out, max(DEFAULT_FALSE_ALARM_RATE, 1 / (len(held_out) + 1)))
+        if isinstance(detector, MalcomFused) and len(held_out) >= MIN_SHARED_IMAGES:
+            shared = {part: self._fitted(part) for part in PARTS if part in DETECTORS}
+            detector.fit_beside(self.features("train"), held_out, shared)
+        else:
+            detector.fit_table(self.features("train"))
+        detector.calibrate_table(held_out, self.usual_rate())
         detector.preprocessing_, detector.origin_ = self.preprocessing, self.definition.origin
         detector.classes_ = self.classes
         for note in detector.notes_:
-            self._notes.add(note)
+            self._notes.add(self._few_images_note() if note.endswith(SHRUNK) else note)
         return detector
+
+    def _few_images_note(self) -> str:
+        """One note for all detectors, where each would give its own count."""
+        images, channels = self.features("train").gap.shape
+        return (
+            f"A Gaussian model needs {IMAGES_A_FEATURE} different fitting images for each feature: "
+            f"{IMAGES_A_FEATURE * 2 * channels:,} for MALCOM here. Where {images:,} were too few, {SHRUNK}"
+        )
 
     def _all(self, names: Iterable[str] | None) -> list[str]:
         return [*IN_DISTRIBUTION, *self.ood_sets] if names is None else list(names)

@@ -48,6 +48,8 @@ def start_server(tmp_path_factory):
         folder = tmp_path_factory.mktemp("server")
         log = folder / "log.txt"
         code = (
+            # A shell's background jobs start with Ctrl+C ignored.
+            "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
             f"{prelude}\nfrom dashboard.launch import serve\n"
             f"serve({[str(pair) for pair in pairs]!r}, port=0, open_browser=False, **{options!r})"
         )
@@ -69,7 +71,7 @@ def start_server(tmp_path_factory):
         finally:
             process.send_signal(signal.SIGINT)
             try:
-                process.wait(15)
+                process.wait(60)
             finally:
                 process.kill()
 

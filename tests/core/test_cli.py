@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import malcom
-from malcom.cli import commands, main
+from malcom import cli
+from malcom.cli import main
 from malcom.detectors import DETECTORS
 from tests.core.toys import stripes
 
@@ -113,7 +114,7 @@ def test_bad_input_exits_2_with_a_sentence(run, pair_file, monkeypatch, words, m
 @pytest.mark.parametrize("command", [[], ["dashboard"]])
 def test_the_dashboard_is_the_default_command(run, monkeypatch, command):
     calls = []
-    monkeypatch.setattr(commands, "serve", lambda pairs, **options: calls.append({"pairs": pairs} | options))
+    monkeypatch.setattr(cli, "serve", lambda pairs, **options: calls.append({"pairs": pairs} | options))
     run(*command)
     run(*command, "mnist", "--port", 9000, "a.toml", "--read-only", "--no-browser")
     defaults = {

@@ -1,5 +1,7 @@
 """One contract for all detectors, then what is particular to each."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,8 @@ import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.compression.lzw import plain_length
 from malcom.detectors import DETECTORS
+from malcom.detectors.malcom_scaled import MalcomScaled
+from malcom.detectors.tails import surprise
 from malcom.features import FeatureTable
 from malcom.features.inputs import draw_order
 from malcom.networks.taps import Layer
@@ -18,7 +22,7 @@ from tests.core.toys import static, stripes
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 every_detector = pytest.mark.parametrize("name", DETECTORS)
 TRAIN, LABELS = stripes(600, seed=0)
-HELD_OUT, FRESH = stripes(400, seed=1)[0], stripes(1500, seed=2)[0]
+HELD_OUT, FRESH = stripes(1500, seed=1)[0], stripes(1500, seed=2)[0]
 
 
 def fitted(name, model, count=600):
@@ -213,17 +217,18 @@ def test_a_channel_that_wakes_is_reported_and_leaves_the_score_alone(model):
     assert detector.explain(FRESH[0]).woken_channels == [("late", 2)]
 
 
-def test_fused_keeps_its_promise_with_few_held_out_images(model):
+@pytest.mark.parametrize("count", [20, 200])
+def test_fused_keeps_its_promise_with_few_held_out_images(model, count):
     detector = fitted("malcom-fused", model)
     table = detector.features(FRESH)
     draws = (np.random.default_rng(seed).permutation(1500) for seed in range(150))
     rates = [
         np.mean(
-            detector.calibrate_table(table.take(rows[:20])).p_value_table(table.take(rows[20:220])) <= 0.05
+            detector.calibrate_table(table.take(rows[:count])).p_value_table(table.take(rows[-200:])) <= 0.05
         )
         for rows in draws
     ]
-    assert np.mean(rates) == pytest.approx(1 / 21, abs=0.012)
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.012)
 
 
 def test_calibrating_moves_the_scales_of_fused(model):
@@ -232,3 +237,24 @@ def test_calibrating_moves_the_scales_of_fused(model):
     after = detector.calibrate(HELD_OUT).score(FRESH[:200])
     assert not np.allclose(before, after)
     assert np.corrcoef(before, after)[0, 1] > 0.9
+
+
+def test_the_scaled_part_ignores_the_size_of_gap_and_evens_out_the_classes(model):
+    table = fitted("malcom", model).features(TRAIN).with_labels(LABELS.numpy())
+    part = MalcomScaled(None).fit_table(table)
+    scores = part.score_table(table)
+    np.testing.assert_allclose(part.score_table(replace(table, gap=4 * table.gap)), scores, rtol=1e-6)
+    unscaled = part.gaussian_.distances(part.pooling_.features(table))
+    by_class = [[values[label == LABELS].mean() for label in range(3)] for values in (scores, unscaled)]
+    assert np.ptp(by_class[0]) < 0.2 * np.ptp(by_class[1])
+
+
+def test_fused_is_the_length_of_its_parts_surprises(model):
+    detector = fitted("malcom-fused", model).calibrate(HELD_OUT)
+    table = detector.features(torch.cat([FRESH[:50], static(5)]))
+    parts = [detector.parts_[name] for name in ("malcom-scaled", "knn", "energy")]
+    held_out = detector.features(HELD_OUT)
+    squares = sum(
+        surprise(part.score_table(table), np.sort(part.score_table(held_out))) ** 2 for part in parts
+    )
+    np.testing.assert_allclose(detector.score_table(table), np.sqrt(squares))

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import malcom
 from malcom import MalcomError, MalcomWarning
+from malcom.detectors import DETECTORS
 from malcom.pairs import prepare_together, tables
 from malcom.pairs.in_memory import pair_from_memory
 from tests.core.toys import static, stripes
@@ -290,3 +291,23 @@ def test_calibration_takes_a_sources_validation_split(pair_file):
     edit(pair_file, 'test = "test.npz"', 'test = "test.npz"\ncalibration = "test.npz"')
     pair = malcom.open_pair(pair_file)
     assert (len(pair.images("calibration")), len(pair.images("test"))) == (30, 170)
+
+
+def test_too_few_fitting_images_get_one_note_for_all_detectors(pair_file):
+    pair = malcom.open_pair(pair_file, fit_size=12)
+    for detector in DETECTORS:
+        pair.detector(detector)
+    assert ["48 for MALCOM" in note for note in pair.notes() if "diagonal" in note] == [True]
+
+
+def test_fused_on_shared_parts_scores_as_it_does_alone_and_after_saving(pair_file, model, tmp_path):
+    images = np.load(pair_file.parent / "test.npz")["images"]
+    resave(pair_file.parent / "test.npz", images=np.concatenate([images, images[:, ::-1]]), labels=None)
+    pair = malcom.open_pair(pair_file)
+    detector = pair.detector("malcom-fused")
+    assert len(detector.parts_["knn"].bank_) == 300
+    detector.save(tmp_path / "saved")
+    for each in (detector, malcom.load(tmp_path / "saved", model)):
+        np.testing.assert_allclose(
+            each.score_table(pair.features("test")), pair.scores("malcom-fused", "test")
+        )
