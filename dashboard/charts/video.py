@@ -20,7 +20,7 @@ HEAD_LINES = {
     "csad": {"color": "#009E73", "dash": "dash", "width": 2},
     "fused": {"color": look.ACCENT, "width": 2.5},
 }
-SITE_COLOURS = ("#0072B2", "#56B4E9", "#D55E00", "#E69F00", "#009E73", "#A8327D", "#767676", "#D4A0C0")
+SITE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#A8327D", "#56B4E9", "#767676", "#D4A0C0")
 ROC_COLUMNS = 4
 ROC_POINTS = 400
 

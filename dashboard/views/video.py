@@ -21,6 +21,7 @@ from malcom.video.settings import MIN_SIMILARITY, Reading, Training
 if TYPE_CHECKING:
     from malcom.video.study import Study
 
+STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 SOURCES = {"demo": "Synthetic demo", "folder": "A folder of mine"}
 STRATEGY_TITLES = {
     "fedavg": "FedAvg",
@@ -64,6 +65,7 @@ def render() -> None:
         ui.caption("Then start the dashboard again.")
         return
 
+    st.html(f"<style>{STYLE}</style>")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         # A stranger must not name this machine's folders, by the widget or by the URL.
         sources = {"demo": SOURCES["demo"]} if server.settings.exposed else SOURCES

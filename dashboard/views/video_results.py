@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Mapping
-from pathlib import Path
 
 import streamlit as st
 
@@ -13,30 +12,35 @@ from malcom.video.evaluation import Judged
 from malcom.video.settings import Training
 from malcom.video.study import Run, Study
 
-STYLE = Path(__file__).with_name("video.css").read_text(encoding="utf-8")
 SHARING_TITLES = {"local": "Local", "global": "Averaged", "fedala": "FedALA", "ssala": "SSALA"}
+SHARING_HELP = (
+    "**Local** sites share nothing, and **averaged** ones all take the server's weights. With **FedALA** a "
+    "site learns, weight by weight, how much to take; with **SSALA** also how to scale the result."
+)
+HEAD_HELP = (
+    "**CAAD** scores a few frames by the mean of each feature map. **CSAD** also attends to each map's "
+    "spread and peak. **Fused** combines the two."
+)
 METHOD_NOTES = {
     "local": "no sharing",
     "global": "one model for all",
-    "fedala": "learns what to take",
-    "ssala": "and how to scale it",
+    "fedala": "a learned blend",
+    "ssala": "blend and gain",
     "mahalanobis": "normal clips only",
     "malcom": "normal clips only",
 }
 
 
 def show(study: Study, training: Training, synthetic: bool) -> None:
-    st.html(f"<style>{STYLE}</style>")
     sites = [site for site, videos in study.scored.items() if videos] or list(study.scored)
     detectors = list(study.runs["ssala"].judged[sites[0]])
+    heads = {name: charts.HEAD_TITLES[name] for name in detectors}
     with st.container(horizontal=True):
         site = url.select("Site", "site", sites, clears=("video",))
         names = [path.name for path in study.scored[site]]
         name = url.select("Unseen video", "video", names) if names else None
-        sharing = url.select("Sharing", "sharing", SHARING_TITLES, "ssala")
-        detector = url.select(
-            "Detector", "head", {d: charts.HEAD_TITLES[d] for d in detectors}, detectors[-1]
-        )
+        sharing = url.select("Sharing", "sharing", SHARING_TITLES, "ssala", help=SHARING_HELP)
+        detector = url.select("Detector", "head", heads, detectors[-1], help=HEAD_HELP)
     run = study.runs[sharing]
 
     if name is not None:
@@ -123,7 +127,7 @@ def _show_scenes(study: Study, training: Training) -> None:
             for site, scene in study.scenes.items()
         )
         st.html(f'<div class="scenes">{"".join(figures)}</div>')
-        ui.caption("Each site's median frame, in which whatever moves has vanished.")
+        ui.caption("Each site's median frame, in which what moves fades away.")
     with right:
         groups = "; ".join(
             " + ".join(group) for group in dict.fromkeys(study.runs["ssala"].partners.values())

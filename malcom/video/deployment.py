@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -27,6 +28,7 @@ LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.1
 SERVER_WAIT_SECONDS = 600
 LAST_REPLY_SECONDS = 5
+COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 
 # Flower looks for assignments when it checks an app.
 APP_CODE = """
@@ -203,7 +205,8 @@ class _Flower:
                 else:
                     print(text, file=sys.stderr, flush=True)
             if ended:
-                tail = "\n".join(self.log.read_text(errors="replace").strip().splitlines()[-12:])
+                log = COLOUR_CODES.sub("", self.log.read_text(errors="replace"))
+                tail = "\n".join([line for line in log.splitlines() if "INFO" not in line][-10:])
                 raise MalcomError(f"Flower stopped before the training ended. Its last words:\n{tail}")
             time.sleep(POLL_SECONDS)
         return ""

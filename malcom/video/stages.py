@@ -7,6 +7,7 @@ reads its first two stages. What stands still vanishes, and what moves fast stan
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -60,7 +61,7 @@ def timm_stages(name: str, view: str) -> Stages:
             f"timm:{name} could not be loaded ({error}). Its weights are downloaded once; "
             "without a connection, name a pair file as the network."
         ) from error
-    config = model.pretrained_cfg
+    config: Any = model.pretrained_cfg
     return Stages(model.eval().to(memory_format=torch.channels_last), view, config["mean"], config["std"])
 
 

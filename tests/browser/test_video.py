@@ -58,6 +58,8 @@ def test_the_demo_trains_and_the_timeline_scrubs_in_the_browser(tab, tmp_path):
         page.get_by_role("button", name="Train").click()
         expect(page.get_by_test_id("stProgress")).to_be_visible()
 
+    expect(page.get_by_role("button", name="Trained")).to_be_disabled()
+    expect(page.get_by_role("img", name="A frame from the synthetic site")).to_have_count(0)
     for chart in ("roc", "loss", "paths", "similarity"):
         expect(page.locator(f".st-key-video-{chart} .js-plotly-plot")).to_be_visible()
     methods = page.locator(".sharing th[scope=col]").all_inner_texts()

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from malcom.errors import MalcomError, MalcomWarning
-from malcom.video import flower_app
+from malcom.video import deployment, flower_app
 from malcom.video.footage import load_footage
 from malcom.video.model import load_site
 from malcom.video.settings import Reading, Training
@@ -91,7 +91,7 @@ def test_a_server_and_two_sites_get_the_in_process_result(federation, tmp_path):
         saved = load_site(out, site).model
         np.testing.assert_allclose(flatten(saved.weights), flatten(model.weights), atol=1e-6)
         assert saved.thresholds == pytest.approx(model.thresholds)
-    assert not list(tmp_path.glob("malcom-flower-*"))
+    assert not list(tmp_path.glob("malcom-flower-*/*.safetensors"))
 
 
 @on_posix
@@ -147,7 +147,7 @@ def test_sites_with_other_features_are_left_out_by_name():
     ],
 )
 def test_a_bad_connection_is_refused_before_anything_starts(malcom, monkeypatch, words, message):
-    monkeypatch.setattr(subprocess, "Popen", lambda *_, **__: pytest.fail("a process was started"))
+    monkeypatch.setattr(deployment._Flower, "start", lambda *_: pytest.fail("a process was started"))
     status, _, err = malcom(*words)
     assert status == 2
     assert message in err

@@ -38,7 +38,10 @@ def marks(tmp_path):
             "last_frame\tnote\tvideo\tfirst_frame\tsite\n1 200\tx\tgate\\Café.MP4\t3\tgate\n\t\t007\t\tyard",
             "utf-16",
         ),
-        ("sep=;\nsite ; video ; first_frame ; last_frame\n gate ; Café.MP4 ; 3 ; 1200 \nyard;007;;", "utf-8"),
+        (
+            "sep=;\nsite ; video ; first_frame ; last_frame\n gate ; Café.MP4;3.0e+00;1.200E+03 \nyard;007;;",
+            "utf-8",
+        ),
     ],
 )
 def test_the_table_is_read_as_spreadsheets_save_it(marks, text, encoding):
@@ -57,6 +60,7 @@ def test_the_table_is_read_as_spreadsheets_save_it(marks, text, encoding):
         ("gate,b.avi,9,", "give both"),
         ("gate,b.avi,1.5,2", "'1.5' is not a frame number"),
         ("gate,b.avi,00:12,00:15", "'00:12' is not a frame number"),
+        ("gate,b.avi,1,1.23E+04", r"'1.23E\+04' is not a frame number"),
         ("gate,b.avi,1,2.000", "'2.000' could be 2 or 2000"),
     ],
 )

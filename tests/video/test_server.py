@@ -107,3 +107,10 @@ def test_known_similarities():
     assert (
         1 > fsim(tiles, tiles + 3 * noise) > fsim(tiles, tiles + 10 * noise) > fsim(tiles, tiles + 40 * noise)
     )
+
+
+def test_fsim_agrees_with_another_implementation():
+    y, x = np.mgrid[:64, :64]
+    tiles = 60.0 + 120 * ((x // 8 + y // 8) % 2) + x
+    rings = 60.0 + 120 * (np.hypot(x - 20, y - 40) // 5 % 2) + y
+    assert fsim(tiles, rings) == pytest.approx(0.49045, abs=1e-4)  # from piq.fsim
