@@ -105,7 +105,9 @@ def _finding(contest: Contest) -> Html:
     # From the figures as printed, so that the words can be checked against them.
     malcom, rival, fused = (round(100 * auroc, 1) for auroc in contest.aurocs.values())
     if rival > malcom:
-        standing = join("Here MALCOM is ", _points(rival - malcom, "behind"), f" {part_title(contest.rival)}.")
+        standing = join(
+            "Here MALCOM is ", _points(rival - malcom, "behind"), f" {part_title(contest.rival)}."
+        )
     else:
         standing = join("Here ", strong("no rival beats MALCOM"), ".")
     if fused > malcom:

@@ -74,9 +74,9 @@ class Field:
         for each in self.own:
             if each.pen.title == name:
                 found = each.against(self.picked, ood)
-                return found and each.once(
-                    "metrics", ood, partial(evaluate, found.in_scores, found.out_scores)
-                )
+                if found is None:
+                    return None
+                return each.once("metrics", ood, partial(evaluate, found.in_scores, found.out_scores))
         return self.picked.pair.metrics(name, ood)
 
     def in_background(self, what: tuple, title: str, work: Callable[[Progress], object]) -> None:
@@ -187,7 +187,7 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
     )
 
     def rows(report: Progress = silent) -> list[score_tables.Row]:
-        found = []
+        found: list[score_tables.Row] = []
         for name, pen in field.pens.items():
             report("Detectors", len(found), len(field.pens))
             known = {ood: metrics for ood in scored if (metrics := field.metrics(name, ood))}

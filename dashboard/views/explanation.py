@@ -96,7 +96,7 @@ def _summary(reasons: Reasons) -> str:
     if most.value <= most.high:
         return "No share of its score is above the usual range."
     value, typical = cells.number(most.value), cells.number(most.median)
-    return f"What stands out most is {name}: {value}, where {typical} is typical."
+    return f"What stands out most is {name}: it adds {value} to the score, where {typical} is typical."
 
 
 def _headline(
@@ -189,7 +189,7 @@ def _about_blocks(picked: Selection, reasons: Reasons) -> str:
     total = f"These add up to {cells.number(reasons.score.value)}"
     if reasons.nearest_class is not None:
         nearest = words.class_name(picked.pair.classes, reasons.nearest_class)
-        total += f", the squared distance to the nearest class, “{nearest}”"
+        total += f", the score against the nearest class, “{nearest}”"
     return f"{total}. {meant}." if meant else f"{total}."
 
 
