@@ -21,7 +21,7 @@ from malcom.video.settings import Reading, Training
 
 VERSION = 1
 READING = Reading(network="fashion", clip_frames=20)
-TRAINING = Training(steps=10)
+TRAINING = Training(steps=5, learning_rate=2e-3)
 HEIGHT, WIDTH = 72, 112
 FRAMES, FRAME_RATE = 120, 10
 VIDEOS = 8
