@@ -1,5 +1,6 @@
 """Results on disk, under keys made from content. One job runs for a key, across threads and processes."""
 
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,7 +22,7 @@ ABANDONED_AFTER_SECONDS = 3600
 
 
 def has(key: str) -> bool:
-    return _path(key).is_file()
+    return os.path.isfile(_path(key))  # noqa: PTH113 (pathlib raises in a folder that is closed to us)
 
 
 def load(key: str) -> Entry | None:

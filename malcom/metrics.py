@@ -87,6 +87,8 @@ def evaluate(in_scores: ArrayLike, out_scores: ArrayLike) -> Metrics:
 
 
 def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
+    if hasattr(scores, "detach"):  # a tensor, of any device and precision
+        scores = scores.detach().cpu().double()
     try:
         values = np.asarray(scores, dtype=np.float64)
     except (TypeError, ValueError, RuntimeError) as error:

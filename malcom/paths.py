@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from malcom.errors import MalcomError
+
 
 def bundle_root() -> Path:
     """The folder that holds `dashboard/` and `assets/`: inside an installed package, or the checkout."""
@@ -24,3 +26,10 @@ def cache_folder() -> Path:
 def data_folder() -> Path:
     """Downloaded data sets. `MALCOM_DATA` moves it."""
     return Path(os.environ.get("MALCOM_DATA") or platformdirs.user_data_path("malcom")).expanduser()
+
+
+def user_path(path: str | Path) -> Path:
+    """A path as typed, with `~` for the home folder: no shell expands it in `--out=~/file` or in Python."""
+    if not isinstance(path, str | os.PathLike):
+        raise MalcomError(f"A path is needed here, not a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (pathlib raises on "~draft.csv")

@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +21,25 @@ HEADER_KEY = "malcom"
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only once it is written whole."""
-    scratch = path.parent / f".{uuid.uuid4().hex}.partial"
+    target = Path(os.path.realpath(path))  # a link stays a link
+    scratch = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():  # renaming would do away with a pipe or a device
+            raise MalcomError(f"{path} cannot be written: it is not a plain file.")
+        target.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
-        usual_mode = scratch.stat().st_mode  # safetensors would leave a file only its owner can read
+        # safetensors would leave a file only its owner can read
+        usual_mode = (target if target.exists() else scratch).stat().st_mode
         yield scratch
-        scratch.chmod(usual_mode)
         with scratch.open("r+b") as written:
             os.fsync(written.fileno())
-        scratch.replace(path)
+        scratch.chmod(usual_mode)
+        scratch.replace(target)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise MalcomError(f"{path} cannot be written: {cause}.") from error
     finally:
-        if scratch.exists():
+        with suppress(OSError):
             scratch.unlink()
 
 
@@ -49,9 +53,11 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[st
 
 def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Read what `save_arrays` wrote."""
-    if not path.is_file():
-        raise MalcomError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
     try:
+        if not path.is_file():
+            raise MalcomError(
+                f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist."
+            )
         with safe_open(path, framework="numpy") as file:
             header = json.loads((file.metadata() or {}).get(HEADER_KEY, "null"))
             if not isinstance(header, dict):

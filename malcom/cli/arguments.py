@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Callable
-from pathlib import Path
 
+from malcom.paths import user_path
 from malcom.version import __version__
 
 PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10) or a pair file"
@@ -46,20 +46,22 @@ def parse(words: list[str]) -> argparse.Namespace:
         "--repeats", type=_whole(1), default=1, metavar="N", help="mean and spread over N references"
     )
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
-    evaluate.add_argument("--scores", type=Path, metavar="FILE", help="write every image's scores as CSV")
+    evaluate.add_argument(
+        "--scores", type=user_path, metavar="FILE", help="write every image's scores as CSV"
+    )
 
     fit = command("fit", "fit and calibrate a detector on a pair, and save it")
     _add_pair(fit)
-    fit.add_argument("--out", type=Path, required=True, metavar="FILE")
+    fit.add_argument("--out", type=user_path, required=True, metavar="FILE")
     fit.add_argument("--detector", default="malcom-fused", metavar="NAME", help="default: malcom-fused")
     fit.add_argument("--false-alarm-rate", type=float, default=0.05, metavar="R", help="default: 0.05")
 
     score = command("score", "give a saved detector's verdict on images")
-    score.add_argument("file", type=Path, metavar="FILE", help="a detector made by malcom fit")
+    score.add_argument("file", type=user_path, metavar="FILE", help="a detector made by malcom fit")
     score.add_argument("paths", nargs="+", metavar="PATH", help="images, folders, archives or arrays")
     score.add_argument("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood")
     score.add_argument(
-        "--weights", type=Path, metavar="FILE", help="the network's checkpoint, if it has moved"
+        "--weights", type=user_path, metavar="FILE", help="the network's checkpoint, if it has moved"
     )
     score.add_argument(
         "--allow-code", action="store_true", help="let the detector run the Python file that it names"

@@ -1,5 +1,6 @@
 """What each command does. Results go to stdout, all else to stderr."""
 
+import io
 import json
 import os
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from malcom.data import downloads
+from malcom.data.locations import resolve
 from malcom.detectors import DETECTORS, check_detector_name
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.saving import load
@@ -78,6 +80,9 @@ def score(options: Namespace) -> int:
         raise MalcomError("No image could be read.")
     rows = list(verdicts.itertuples(index=False, name=None))
     if options.csv:
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            # Windows would write a redirected file in its code page, and mangle the names outside it.
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         print(csv_text(list(verdicts.columns), [(*row[:-1], str(row[-1]).lower()) for row in rows]), end="")
     else:
         for path, prediction, _, p_value, ood in rows:
@@ -98,12 +103,21 @@ def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
         *definition.near.values(),
         *definition.far.values(),
     ]
-    inputs = [Path(pair_file), *(definition.folder / source for source in sources if isinstance(source, str))]
+    inputs = [
+        Path(pair_file),
+        *(resolve(each, definition.folder) for each in sources if isinstance(each, str)),
+    ]
     if definition.origin:
         inputs += [file for file in (definition.origin.weights, definition.origin.code_file) if file]
-    if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
+    try:
+        exists = path.exists()
+        folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
+    except OSError as error:
+        raise MalcomError(f"{path} cannot be written: {error.strerror}.") from error
+    if exists and any(file.exists() and path.samefile(file) for file in inputs):
         raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")
-    folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
+    if exists and not (path.is_file() or path.is_dir()):
+        raise MalcomError(f"{path} cannot be written: it is not a plain file.")
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         cause = "it is a folder" if path.is_dir() else f"{folder} is no folder to write in"
         raise MalcomError(f"{path} cannot be written: {cause}.")

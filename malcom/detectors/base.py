@@ -7,6 +7,7 @@ table from images.
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -24,8 +25,10 @@ from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import Encoder, Extractor, FeatureTable
 from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
 from malcom.features.extractor import capture_maps
-from malcom.features.inputs import TensorSource, first_image
+from malcom.features.identity import Weights
+from malcom.features.inputs import Source, TensorSource
 from malcom.networks.capture import Network
+from malcom.paths import user_path
 from malcom.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -35,6 +38,9 @@ if TYPE_CHECKING:
 
 Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Iterable[Any]
 """A float (N, C, H, W) tensor as the model takes it, or a loader of such batches, with or without labels."""
+
+MAX_REPEATED_SHARE = 0.05
+"""Of held-out images that are also fitting images. Real data sets hold a few duplicates."""
 
 
 class Detector(ABC):
@@ -50,9 +56,13 @@ class Detector(ABC):
 
     name: str
     compresses: ClassVar[bool] = False
+    has_gaussian: ClassVar[bool] = True
 
     # What fitting and calibrating learn.
     extractor_: Extractor | None = None
+    weights_: Weights | None = None
+    fitting_checksums_: np.ndarray | None = None
+    """One for each image given to `fit`. They are not saved."""
     constant_gap_: np.ndarray | None = None
     """(D,): a channel's mean if that was the same on all fitting images, else NaN."""
     held_out_scores_: np.ndarray | None = None
@@ -87,7 +97,7 @@ class Detector(ABC):
         check_seed(self.seed)
         source = TensorSource(images, labels, fitting=True)
         drawn = source.draw(SAMPLE_IMAGES, self.seed) if self.compresses else source
-        reference = first_image(drawn).images
+        reference = drawn.peek()
         layers = [self.layers] if isinstance(self.layers, str) else self.layers
         network = Network(self.model, layers, torch.zeros_like(reference), self.device)
         encoder = None
@@ -96,7 +106,17 @@ class Detector(ABC):
             encoder = Encoder.build(thresholds, capture_maps(network, reference))
         del drawn
         extractor = Extractor(network, encoder)
-        self.fit_table(extractor.table(source, progress, "Fitting"))
+        source.checksums = []
+        table = extractor.table(source, progress, "Fitting")
+        if not len(table):
+            raise MalcomError(
+                f"{self.name} goes through the loader twice, and it was empty the second time. "
+                "Pass iter(loader), which is kept in a temporary file."
+            )
+        self.fit_table(table)
+        self.weights_, self.fitting_checksums_ = None, np.concatenate(source.checksums)
+        with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
+            self.weights_ = Weights(self.model)
         self.preprocessing_ = self.classes_ = self.origin_ = None
         self.extractor_ = extractor
         for note in self.notes_:
@@ -105,8 +125,18 @@ class Detector(ABC):
 
     def features(self, images: Images, *, progress: Progress = silent) -> FeatureTable:
         """The table from which this detector scores `images`."""
-        extractor = self.fitted_extractor()
-        return extractor.table(TensorSource(images, shape=extractor.network.image_shape), progress)
+        return self.table_of(self._source(images), progress)
+
+    def table_of(self, source: Source, progress: Progress = silent) -> FeatureTable:
+        table = self.fitted_extractor().table(source, progress)
+        if self.weights_ and self.weights_.changed():
+            warnings.warn(
+                "The model's weights or BatchNorm statistics have changed since this detector was fitted, so "
+                "its scores no longer hold. Fit it again, or put the old weights back.",
+                MalcomWarning,
+                stacklevel=4,
+            )
+        return table
 
     def score(self, images: Images, *, progress: Progress = silent) -> np.ndarray:
         table = self.features(images, progress=progress)
@@ -115,7 +145,20 @@ class Detector(ABC):
 
     def calibrate(self, held_out: Images, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE) -> Self:
         """Set the threshold from in-distribution images that neither the network nor `fit` has seen."""
-        return self.calibrate_table(self.features(held_out), false_alarm_rate)
+        source = self._source(held_out)
+        source.checksums = []
+        self.calibrate_table(self.table_of(source), false_alarm_rate)
+        if self.fitting_checksums_ is not None:
+            repeated = np.isin(np.concatenate(source.checksums), self.fitting_checksums_)
+            if repeated.mean() > MAX_REPEATED_SHARE:
+                warnings.warn(
+                    f"{repeated.sum():,} of the {len(repeated):,} held-out images are fitting images, which "
+                    "score lower than new ones: there will be more false alarms than promised. Calibrate on "
+                    "images that fit has not seen.",
+                    MalcomWarning,
+                    stacklevel=2,
+                )
+        return self
 
     def p_value(self, images: Images) -> np.ndarray:
         """The share of held-out images that look at least as unusual."""
@@ -150,7 +193,7 @@ class Detector(ABC):
         """Write one safetensors file, atomically. `malcom.load` reads it."""
         from malcom.detectors.saving import save
 
-        save(self, Path(path))
+        save(self, user_path(path))
 
     # The same steps on feature tables, with no pass through the network.
 
@@ -217,7 +260,7 @@ class Detector(ABC):
         return [channels[column] for column in woken]
 
     def warn_of_woken_channels(self, table: FeatureTable) -> None:
-        if woken := self.woken_channels(table):
+        if self.has_gaussian and (woken := self.woken_channels(table)):
             named = ", ".join(f"{layer} channel {channel}" for layer, channel in woken[:5])
             more = f" and {len(woken) - 5} more" if len(woken) > 5 else ""
             warnings.warn(
@@ -252,6 +295,9 @@ class Detector(ABC):
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:  # noqa: B027
         """Take back what `state` gave."""
+
+    def _source(self, images: Images) -> TensorSource:
+        return TensorSource(images, shape=self.fitted_extractor().network.image_shape)
 
     def _note(self, text: str) -> None:
         if text not in self.notes_:

@@ -15,6 +15,7 @@ class Baseline(Detector):
     """Flags the images about which the network is least sure."""
 
     name = "baseline"
+    has_gaussian = False
 
     def _score(self, table: FeatureTable) -> np.ndarray:
         logits = np.sort(table.logits.astype(np.float64), axis=1)

@@ -13,6 +13,7 @@ class Energy(Detector):
     """Flags the images for which no class has much evidence."""
 
     name = "energy"
+    has_gaussian = False
 
     def _score(self, table: FeatureTable) -> np.ndarray:
         return -np.logaddexp.reduce(table.logits.astype(np.float64), axis=1)

@@ -23,6 +23,7 @@ class Knn(Detector):
     """Flags the images that have few close relatives among the fitting images."""
 
     name = "knn"
+    has_gaussian = False
     bank_: np.ndarray
     """(N, channels) float32: z of each fitting image."""
     neighbour_: int
@@ -51,6 +52,7 @@ class Knn(Detector):
         # Taken anew from the difference: the search's float32 products blur small distances.
         return np.linalg.norm(queries.astype(np.float64) - neighbours, axis=1)
 
+    @torch.autocast("cpu", enabled=False)  # a caller's half precision would find other neighbours
     def _nearest(self, queries: np.ndarray, count: int) -> np.ndarray:
         bank = torch.from_numpy(self.bank_)
         offsets = torch.from_numpy(-0.5 * np.einsum("nd,nd->n", self.bank_, self.bank_))

@@ -1,5 +1,6 @@
 """A detector as one safetensors file. docs/saved-detectors.md describes the format."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import astuple
 from pathlib import Path
@@ -11,13 +12,15 @@ import torch
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors import DETECTORS, make_detector
 from malcom.detectors.base import Detector, nest, unnest
-from malcom.errors import MalcomError
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import Encoder, Extractor
+from malcom.features.identity import Weights, probe, probes_agree, repeatable_probe
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import weights_fingerprint
 from malcom.networks.loading import names_code
 from malcom.networks.taps import Layer
 from malcom.origin import Origin
+from malcom.paths import user_path
 from malcom.storage import digest, load_arrays, save_arrays
 from malcom.version import __version__
 
@@ -34,6 +37,15 @@ def save(detector: Detector, path: Path) -> None:
             arrays[name] = values
     if extractor.encoder:
         arrays |= nest("encoder", extractor.encoder.to_arrays())
+    weights = detector.weights_ or Weights(extractor.network.model)
+    if weights.changed():
+        warnings.warn(
+            f"The model has changed since it was fitted on. {path} will load only with the old weights.",
+            MalcomWarning,
+            stacklevel=3,
+        )
+    elif (answer := repeatable_probe(extractor.network)) is not None:
+        arrays["probe"] = answer
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -48,7 +60,7 @@ def save(detector: Detector, path: Path) -> None:
         "input_shape": extractor.network.image_shape,
         "false_alarm_rate": detector.false_alarm_rate_,
         "notes": detector.notes_,
-        "fingerprint": weights_fingerprint(extractor.network.model),
+        "fingerprint": weights.fingerprint,
         "network": detector.origin_ and detector.origin_.to_dict(path.parent),
         "preprocessing": detector.preprocessing_ and detector.preprocessing_.to_dict(),
         "classes": detector.classes_ and list(detector.classes_),
@@ -71,13 +83,13 @@ def load(
         weights: where that network's checkpoint is now, if it has moved.
         allow_code: let a `file.py:function` architecture run.
     """
-    path = Path(path)
+    path = user_path(path)
     arrays, header = read(path)
     try:
         origin = None
         if model is None:
             model, origin = _find_network(
-                path, header, None if weights is None else Path(weights), allow_code
+                path, header, None if weights is None else user_path(weights), allow_code
             )
         elif not isinstance(model, torch.nn.Module):
             raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
@@ -155,13 +167,18 @@ def _rebuild(
     network = Network(model, names, torch.zeros(1, *header["input_shape"]), device)
     if network.layers != layers:
         raise MalcomError(f"{path} was fitted on another network: its feature maps have other shapes.")
+    if "probe" in arrays and not probes_agree(arrays["probe"], probe(network)):
+        raise MalcomError(
+            f"{path} was fitted on another network: this one has the same weights but computes something "
+            "else. Has its code changed?"
+        )
     detector = make_detector(
         header["detector"], model, layers=names, levels=header["levels"], seed=header["seed"], device=device
     )
     encoder = (
         Encoder.from_arrays(unnest("encoder", arrays), layers, header["scan"]) if header["scan"] else None
     )
-    detector.extractor_ = Extractor(network, encoder)
+    detector.extractor_, detector.weights_ = Extractor(network, encoder), Weights(model)
     detector.constant_gap_ = arrays["constant_gap"]
     detector.held_out_scores_ = arrays.get("held_out_scores")
     detector.false_alarm_rate_ = header["false_alarm_rate"]

@@ -1,6 +1,7 @@
 """Verdicts on image files, as a table."""
 
 import math
+import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,8 +27,10 @@ def score_files(detector: Detector, paths: Sequence[str | Path], progress: Progr
     if detector.preprocessing_ is None:
         raise MalcomError(f"This detector {NO_PREPROCESSING}")
     detector.calibration()
+    if others := [path for path in paths if not isinstance(path, str | os.PathLike)]:
+        raise MalcomError(f"score_files takes paths, not a {type(others[0]).__name__}. Tensors go to score.")
     images = open_files(paths)
-    table = detector.fitted_extractor().table(SetSource(images, detector.preprocessing_), progress)
+    table = detector.table_of(SetSource(images, detector.preprocessing_), progress)
     for message in table.skipped:
         warnings.warn(f"Skipped: {message}", MalcomWarning, stacklevel=3)
     detector.warn_of_woken_channels(table)

@@ -1,9 +1,11 @@
 """Tensors, loaders and image sets as one thing: a stream of batches for the network."""
 
 import tempfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +17,7 @@ from malcom.data.sets import ImageSet
 from malcom.errors import MalcomError
 
 MAX_DRAWN_BYTES = 1 << 29
+CHECKSUM_VALUES = 4096
 EXPECTED = "a float tensor of shape (N, C, H, W), as the model takes it, or a loader of such batches"
 
 
@@ -104,13 +107,21 @@ class TensorSource:
         self._shape = shape
         self._fitting = fitting
         self._original_indices: np.ndarray | None = None
+        self._begun: Iterator[tuple[torch.Tensor, np.ndarray]] | None = None
+        self.checksums: list[np.ndarray] | None = None
+        """Make this a list to gather, in no order, a checksum for each image that is read."""
+        if labels is None and _is_one_batch(images):
+            images, labels = images
         if isinstance(images, torch.Tensor | np.ndarray):
             self._loader: Iterable[Any] = [(images, labels)]
             self.count = len(images) if images.ndim else 0
         elif labels is not None:
             raise MalcomError("Labels go with a tensor of images. A loader yields (images, labels) itself.")
         elif isinstance(images, torch.utils.data.Dataset):
-            self._loader = torch.utils.data.DataLoader(images, batch_size=64)
+            # With a generator of its own, or the loader would draw from the user's random stream.
+            self._loader = torch.utils.data.DataLoader(
+                images, batch_size=64, collate_fn=collate, generator=torch.Generator()
+            )
             self.count = len(images) if isinstance(images, Sized) else 0
         elif isinstance(images, str | bytes) or not isinstance(images, Iterable):
             raise MalcomError(f"The images must be {EXPECTED}, not a {type(images).__name__}.")
@@ -121,11 +132,21 @@ class TensorSource:
     def name(self, index: int) -> str:
         return f"image {index}"
 
+    def peek(self) -> torch.Tensor:
+        """The first image, (1, C, H, W). `batches` carries on from here: a loader may not start anew."""
+        loaded = self._parsed(self._loader)
+        for images, labels in loaded:
+            if len(images):
+                self._begun = chain([(images, labels)], loaded)
+                return images[:1].to(torch.float32, copy=True)
+        raise MalcomError("There are no images.")
+
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         """Cut to `size` whatever the loader's own batches are, so that both give the same features."""
         held: list[tuple[torch.Tensor, np.ndarray]] = []
         held_count = done = 0
-        for images, labels in self._parsed(self._loader):
+        loaded, self._begun = self._begun or self._parsed(self._loader), None
+        for images, labels in loaded:
             start = 0
             while start < len(images):
                 piece = slice(start, start + size - held_count)
@@ -163,6 +184,8 @@ class TensorSource:
         images = pieces[0][0] if len(pieces) == 1 else torch.cat([images for images, _ in pieces])
         labels = np.concatenate([labels for _, labels in pieces])
         indices = np.arange(start, start + len(labels))
+        if self.checksums is not None:
+            self.checksums.append(_checksums(images))
         return Inputs(
             images, labels, indices if self._original_indices is None else self._original_indices[indices]
         )
@@ -175,6 +198,31 @@ class TensorSource:
             if shape != self._shape:
                 raise MalcomError(f"All images must have the (C, H, W) shape {self._shape}; found {shape}.")
             yield images, as_labels(labels if self._fitting else None, len(images))
+
+
+def _is_one_batch(images: Any) -> bool:
+    """Whether this is (images, labels), and not a list of two batches."""
+    if not isinstance(images, tuple | list) or len(images) != 2 or getattr(images[0], "ndim", 0) != 4:
+        return False
+    if isinstance(labels := images[1], tuple | list):
+        return all(np.isscalar(label) or getattr(label, "ndim", 1) == 0 for label in labels)
+    return labels is None or getattr(labels, "ndim", 4) < 3
+
+
+def _checksums(images: torch.Tensor) -> np.ndarray:
+    values = images.flatten(1)
+    sampled = values[:, :: (values.shape[1] // CHECKSUM_VALUES) | 1].contiguous().cpu().numpy()
+    return np.array([zlib.crc32(row) for row in sampled], np.uint32)
+
+
+def collate(items: list[Any]) -> Any:
+    try:
+        return torch.utils.data.default_collate(items)
+    except (TypeError, RuntimeError) as error:
+        raise MalcomError(
+            "The data set must give float (C, H, W) tensors of one size, as the model takes them, alone or "
+            f"with whole-number labels. Does it lack its transform? ({error})"
+        ) from error
 
 
 def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
@@ -200,12 +248,15 @@ def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
 def as_labels(labels: Any, count: int) -> np.ndarray:
     if labels is None:
         return np.full(count, NO_LABEL)
-    values = np.asarray(labels.detach().cpu() if isinstance(labels, torch.Tensor) else labels)
+    try:
+        values = np.asarray(labels.detach().cpu() if isinstance(labels, torch.Tensor) else labels)
+    except (TypeError, ValueError) as error:
+        raise MalcomError(f"Labels must be whole numbers, one for each image ({error}).") from error
     if values.shape not in ((count,), (count, 1)):
         raise MalcomError(f"There are {count} images, but the labels have the shape {values.shape}.")
     if values.dtype.kind not in "fiub" or not np.all(np.isfinite(values) & (values == values // 1)):
         raise MalcomError("Labels must be whole numbers, one for each image.")
-    return values.reshape(count).astype(np.int64)
+    return np.maximum(values.reshape(count).astype(np.int64), NO_LABEL)  # torch's losses ignore −100
 
 
 class _Spool:

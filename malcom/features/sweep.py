@@ -47,7 +47,8 @@ def sweep(
     network: Network, source: Source, reduce: Callable[[Outputs], Result], size: int | None = None
 ) -> Iterator[tuple[Result | None, tuple[str, ...]]]:
     """Yield, in order, each batch's result (None if none of it was readable) and what it skipped."""
-    threads = torch.get_num_threads()
+    with _thread_setting:  # or a new thread might catch the 1 that another sweep's worker sets for a moment
+        threads = torch.get_num_threads()
     workers = min(threads, MAX_WORKERS.get(network.device.type, 1))
     run = network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
 

@@ -20,7 +20,7 @@ from malcom.data.labels import NO_LABEL
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
 from malcom.errors import MalcomError
-from malcom.features.inputs import TensorSource, split_batch
+from malcom.features.inputs import TensorSource, collate, split_batch
 from malcom.launcher import serve
 from malcom.networks.loading import input_channels
 from malcom.pairs.definition import Definition, SetSpec, Settings
@@ -80,17 +80,18 @@ def pair_from_memory(
     """
     if not isinstance(model, torch.nn.Module):
         raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
-    if not isinstance(ood or {}, Mapping):
-        raise MalcomError('ood must give each set a name, as in ood={"digits": images}.')
+    if not all(sets is None or isinstance(sets, Mapping) for sets in (ood, near)):
+        raise MalcomError('Each OOD set needs a name, as in ood={"digits": images}.')
 
-    def spec(role: str, images: Any) -> SetSpec:
+    def spec(role: str, images: Any, labelled: bool = True) -> SetSpec:
         if isinstance(images, str | Path):
             return str(images)
-        return images if isinstance(images, ImageSet) else ModelInputSet(role, images)
+        return images if isinstance(images, ImageSet) else ModelInputSet(role, images, labelled)
 
     fitting, testing = spec("train", train), None if test is None else spec("test", test)
     near_sets, far_sets = (
-        {str(key): spec(str(key), value) for key, value in (sets or {}).items()} for sets in (near, ood)
+        {str(key): spec(str(key), value, labelled=False) for key, value in (sets or {}).items()}
+        for sets in (near, ood)
     )
     everything = [fitting, testing, *near_sets.values(), *far_sets.values()]
     guessed = mean is None and std is None
@@ -112,8 +113,9 @@ def pair_from_memory(
         testing,
         near=near_sets,
         far=far_sets,
-        layers=layers,
-        classes=classes,
+        layers=[layers] if isinstance(layers, str) else layers,
+        classes=None if classes is None else [str(each) for each in classes],
+        folder=Path.cwd(),
         notes=(GUESSED_PREPROCESSING,) if guessed else (),
     )
     return Pair(definition, Settings(**settings))
@@ -122,11 +124,11 @@ def pair_from_memory(
 class ModelInputSet(ImageSet):
     """Tensors that are already normalised. They are read as the pixels that would normalise to them."""
 
-    def __init__(self, source: str, images: Any):
+    def __init__(self, source: str, images: Any, labelled: bool = True):
         try:
-            self._items = _indexable(images)
+            self._items = _indexable(images, labelled)
             labels, hashes, lows, highs = [], [], [], []
-            for load in TensorSource(self._items, fitting=True).batches(SCAN_BATCH):
+            for load in TensorSource(self._items, fitting=labelled).batches(SCAN_BATCH):
                 batch = load()
                 values = batch.images.cpu().numpy()
                 labels.append(batch.labels)
@@ -144,7 +146,7 @@ class ModelInputSet(ImageSet):
         if not np.isfinite([self._low, self._high]).all():
             raise MalcomError(f"There is NaN or infinity in {source}.")
         known = np.concatenate(labels)
-        names = getattr(self._items, "classes", None)
+        names = getattr(self._items, "classes", None) if labelled else None
         super().__init__(source, len(known), None if (known == NO_LABEL).all() else known, names)
 
     def likely_normalization(self) -> tuple[list[float], list[float]]:
@@ -156,9 +158,7 @@ class ModelInputSet(ImageSet):
         if self.shape != (expected := (preprocessing.channels, *preprocessing.size)):
             raise MalcomError(f"The images of {self.source} have the shape {self.shape}, not {expected}.")
         items = [self._items[index] for index in indices.tolist()]
-        images = (
-            split_batch(torch.utils.data.default_collate(items))[0] if items else torch.zeros(0, *self.shape)
-        )
+        images = split_batch(collate(items))[0] if items else torch.zeros(0, *self.shape)
         values = images.float().cpu().numpy().transpose(0, 2, 3, 1)
         return Batch(
             (255 * (values * preprocessing.std + preprocessing.mean)).astype(np.float32), indices, []
@@ -171,7 +171,7 @@ class ModelInputSet(ImageSet):
         return []  # resized already, from who knows what
 
 
-def _indexable(images: Any) -> Dataset:
+def _indexable(images: Any, labelled: bool) -> Dataset:
     """A data set as it is, so that a large one stays on disk; anything else gathered into tensors."""
     if isinstance(images, DataLoader) and images.collate_fn is torch.utils.data.default_collate:
         plain = type(images.sampler) in (SequentialSampler, RandomSampler) and images.batch_size is not None
@@ -179,15 +179,7 @@ def _indexable(images: Any) -> Dataset:
             images = images.dataset
     if isinstance(images, Dataset) and not isinstance(images, IterableDataset):
         return images
-    labelled = (
-        isinstance(images, tuple | list)
-        and len(images) == 2
-        and getattr(images[0], "ndim", 0) == 4
-        and getattr(images[1], "ndim", 1) < 4
-    )
-    source = (
-        TensorSource(images[0], images[1], fitting=True) if labelled else TensorSource(images, fitting=True)
-    )
+    source = TensorSource(images, fitting=labelled)
     batches = [load() for load in source.batches(source.count or SCAN_BATCH)]
     if not batches:
         return TensorDataset(torch.zeros(0))

@@ -1,5 +1,6 @@
 """From a pair's name or file to a Pair."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from malcom.origin import Origin
 from malcom.pair_file import PairFile, read_pair_file
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.pair import Pair
-from malcom.paths import assets_folder
+from malcom.paths import assets_folder, user_path
 
 DEFAULT_PAIR = "fashion"
 
@@ -29,8 +30,8 @@ def find_pair_file(pair: str | Path) -> PairFile:
     built_in = builtin_pairs()
     if isinstance(pair, str) and pair in built_in:
         return built_in[pair]
-    path = Path(pair).expanduser()
-    if not path.is_file():
+    path = user_path(pair)
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a path that cannot be looked at)
         raise MalcomError(f"{pair} is neither a pair file nor a built-in pair ({', '.join(built_in)}).")
     return read_pair_file(path)
 

@@ -18,6 +18,7 @@ from malcom.detectors.fused import MIN_SHARED_IMAGES, PARTS
 from malcom.detectors.gaussian import IMAGES_A_FEATURE, SHRUNK
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import Encoder, Extractor, FeatureTable
+from malcom.features.identity import Weights
 from malcom.memo import Memo, Memoizing, memoized
 from malcom.metrics import Metrics, evaluate
 from malcom.networks.capture import Network
@@ -45,7 +46,8 @@ class Pair(Memoizing):
         example = torch.zeros(1, self.preprocessing.channels, *self.preprocessing.size)
         self.network = Network(definition.model, definition.layers, example, self.settings.device)
         self.layers = self.network.layers
-        self._network_key, self.class_count = identify_network(definition, self.network)
+        self._weights = Weights(definition.model)
+        self._network_key, self.class_count = identify_network(definition, self.network, self._weights)
         if definition.classes and len(definition.classes) != self.class_count:
             raise MalcomError(
                 f"{self.name} names {len(definition.classes)} classes; its network has {self.class_count}."
@@ -54,7 +56,7 @@ class Pair(Memoizing):
         for note in definition.notes:
             self._notes.add(note)
         self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
-        self._tables = Tables(self.network, self._network_key, self.preprocessing, self._sets, self.settings)
+        self._tables = self._tables_under(self.settings)
         self.ood_sets: dict[str, str] = self._sets.ood_kinds
         """Each OOD set's name, and whether it is "near" or "far"."""
 
@@ -64,9 +66,7 @@ class Pair(Memoizing):
             raise MalcomError(f"A variant changes reference, levels or scan, not {unknown.pop()}.")
         other = copy.copy(self)
         other.memo, other.settings = Memo(), replace(self.settings, **changes)
-        other._tables = Tables(
-            self.network, self._network_key, self.preprocessing, self._sets, other.settings
-        )
+        other._tables = self._tables_under(other.settings)
         return other
 
     # Images
@@ -139,12 +139,19 @@ class Pair(Memoizing):
         check_rate(false_alarm_rate, len(self.images("calibration")))  # before any long work
         detector = copy.copy(self._fitted(name))  # the caller may calibrate it anew
         check_rate(false_alarm_rate, len(detector.calibration()))
-        detector.false_alarm_rate_, detector.extractor_ = false_alarm_rate, self.extractor()
+        detector.false_alarm_rate_, detector.extractor_ = float(false_alarm_rate), self.extractor()
         return detector
 
     def usual_rate(self) -> float:
         """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""
-        return max(DEFAULT_FALSE_ALARM_RATE, 1 / (len(self.features("calibration")) + 1))
+        count = len(self.features("calibration"))
+        if (lowest := 1 / (count + 1)) > DEFAULT_FALSE_ALARM_RATE:
+            self._notes.add(
+                f"With {count} calibration images, no image can be flagged at a false-alarm rate under "
+                f"{lowest:.1%}. A rate of {DEFAULT_FALSE_ALARM_RATE:.0%} needs at least "
+                f"{round(1 / DEFAULT_FALSE_ALARM_RATE) - 1}."
+            )
+        return max(DEFAULT_FALSE_ALARM_RATE, lowest)
 
     def uses_reference(self, detector: str) -> bool:
         return self._fitted(detector).compresses
@@ -219,7 +226,7 @@ class Pair(Memoizing):
             detector.fit_table(self.features("train"))
         detector.calibrate_table(held_out, self.usual_rate())
         detector.preprocessing_, detector.origin_ = self.preprocessing, self.definition.origin
-        detector.classes_ = self.classes
+        detector.classes_, detector.weights_ = self.classes, self._weights
         for note in detector.notes_:
             self._notes.add(self._few_images_note() if note.endswith(SHRUNK) else note)
         return detector
@@ -232,7 +239,14 @@ class Pair(Memoizing):
             f"{IMAGES_A_FEATURE * 2 * channels:,} for MALCOM here. Where {images:,} were too few, {SHRUNK}"
         )
 
+    def _tables_under(self, settings: Settings) -> Tables:
+        return Tables(
+            self.network, self._weights, self._network_key, self.preprocessing, self._sets, settings
+        )
+
     def _all(self, names: Iterable[str] | None) -> list[str]:
+        if isinstance(names, str):
+            return [names]
         return [*IN_DISTRIBUTION, *self.ood_sets] if names is None else list(names)
 
 

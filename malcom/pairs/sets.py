@@ -49,6 +49,8 @@ class Sets(Memoizing):
         listed = {**definition.near, **far}
         if reserved := set(listed) & set(IN_DISTRIBUTION):
             raise MalcomError(f"An OOD set cannot be named {reserved.pop()!r}.")
+        if twice := set(definition.near) & set(far):
+            raise MalcomError(f"The OOD set {twice.pop()!r} is listed as both near and far.")
         self._ood: dict[str, SetSpec] = listed | {
             name: spec
             for name, spec in NOISE_SETS.items()
@@ -94,7 +96,15 @@ class Sets(Memoizing):
         images = self.images(name)
         if name not in IN_DISTRIBUTION or (names := self._label_names()) is None:
             return np.full(len(images), NO_LABEL)
-        return self._matched(images, names)
+        labels = self._matched(images, names)
+        if images.labels is not None and (
+            foreign := np.sum((labels == NO_LABEL) & (images.labels != NO_LABEL))
+        ):
+            self._note(
+                f"{foreign:,} of the {len(labels):,} {name} images are of classes that the network does not "
+                "have. They count as in-distribution, but not towards its accuracy."
+            )
+        return labels
 
     @memoized
     def _label_names(self) -> Sequence[str] | None:

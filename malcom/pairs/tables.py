@@ -13,10 +13,10 @@ from malcom.errors import MalcomError
 from malcom.features import Encoder, FeatureTable
 from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
 from malcom.features.extractor import capture, capture_maps, extract
+from malcom.features.identity import Weights
 from malcom.features.inputs import SetSource, draw_order, first_image
 from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
-from malcom.networks.checkpoints import weights_fingerprint
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import Sets
 from malcom.progress import Progress, silent
@@ -32,7 +32,7 @@ SET_TITLES = {
 }
 
 
-def identify_network(definition: Definition, network: Network) -> tuple[str, int]:
+def identify_network(definition: Definition, network: Network, weights: Weights) -> tuple[str, int]:
     """A key for what the network computes, and its number of classes.
 
     Equal weights under another `forward` are another network, so its answer to a probe counts too,
@@ -50,7 +50,7 @@ def identify_network(definition: Definition, network: Network) -> tuple[str, int
     code = definition.origin and definition.origin.code_file
     key = digest(
         FEATURES_VERSION,
-        weights_fingerprint(definition.model),
+        weights.fingerprint,
         code.read_bytes() if code else None,
         behaviour,
         [astuple(layer) for layer in network.layers],
@@ -63,11 +63,17 @@ class Tables(Memoizing):
     """The feature tables of one network and its sets, under one reference, scan and number of levels."""
 
     def __init__(
-        self, network: Network, network_key: str, preprocessing: Preprocessing, sets: Sets, settings: Settings
+        self,
+        network: Network,
+        weights: Weights,
+        network_key: str,
+        preprocessing: Preprocessing,
+        sets: Sets,
+        settings: Settings,
     ):
         super().__init__()
         self.network, self.sets, self._settings = network, sets, settings
-        self._network_key, self._preprocessing = network_key, preprocessing
+        self._weights, self._network_key, self._preprocessing = weights, network_key, preprocessing
 
     def source(self, name: str, indices: np.ndarray | None = None) -> SetSource:
         return SetSource(self.sets.images(name), self._preprocessing, indices)
@@ -110,9 +116,10 @@ class Tables(Memoizing):
                 return None
             arrays, header = entry
             labels = self.sets.labels(name)[arrays["indices"]]
-            table = FeatureTable(
-                self.network.layers, labels=labels, skipped=tuple(header["skipped"]), **arrays
-            )
+            skipped = self._still_skipped(name, arrays["indices"]) if header["skipped"] else ()
+            if skipped is None:
+                return None
+            table = FeatureTable(self.network.layers, labels=labels, skipped=skipped, **arrays)
             return self.memo.get(("table", name), lambda: table)
         return self.memo[("table", name)]
 
@@ -120,6 +127,7 @@ class Tables(Memoizing):
         if not len(table):
             cause = f" {table.skipped[0]}" if table.skipped else ""
             raise MalcomError(f"No image of {self.sets.images(name).source} could be read.{cause}")
+        self.check_weights()
         fields = ("logits", "gap", "indices", "lengths", "reference_lengths")
         cache.store(
             self.table_key(name),
@@ -128,6 +136,24 @@ class Tables(Memoizing):
         )
         if in_memory or not cache.has(self.table_key(name)):
             self.memo.get(("table", name), lambda: table.with_labels(self.sets.labels(name)[table.indices]))
+
+    def check_weights(self) -> None:
+        """What is computed now would be kept under the key of the old weights, and spoil later runs."""
+        if self._weights.changed():
+            raise MalcomError(
+                "The model's weights or BatchNorm statistics have changed since this pair was opened. "
+                "Open it again, or give it a copy of the model: copy.deepcopy(model)."
+            )
+
+    def _still_skipped(self, name: str, read: np.ndarray) -> tuple[str, ...] | None:
+        """The messages for the files as they lie now; None if one can now be read, as after an install."""
+        lacking = np.setdiff1d(np.arange(len(self.sets.images(name))), read)
+        messages: list[str] = []
+        for load in self.source(name, lacking).batches(1):
+            if not (skipped := load().skipped):
+                return None
+            messages += skipped
+        return tuple(messages)
 
     @memoized
     def table_key(self, name: str) -> str:
@@ -148,6 +174,7 @@ class Tables(Memoizing):
             }
 
         def build() -> dict[str, np.ndarray]:
+            self.check_weights()
             fitted = cache.arrays(self._quantizer_key(), fit)
             reference = first_image(self.source("train", np.array([self.reference_index()]))).images
             thresholds = [fitted[str(i)] for i in range(len(fitted))]
@@ -179,6 +206,7 @@ def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: P
     for name in names:
         with cache.exclusive(lacking(name)):
             if missing := list(lacking(name).values()):
+                first.check_weights()
                 encoders = [variant.encoder(sample) for variant in missing]
                 sample.cache_clear()
                 what = f"Running the network on {SET_TITLES.get(name, name)}"
