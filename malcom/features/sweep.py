@@ -47,9 +47,6 @@ def sweep(
     network: Network, source: Source, reduce: Callable[[Outputs], Result], size: int | None = None
 ) -> Iterator[tuple[Result | None, tuple[str, ...]]]:
     """Yield, in order, each batch's result (None if none of it was readable) and what it skipped."""
-    with _thread_setting:  # or a new thread might catch the 1 that another sweep's worker sets for a moment
-        threads = torch.get_num_threads()
-    workers = min(threads, MAX_WORKERS.get(network.device.type, 1))
     run = network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
 
     def work(load: Callable[[], Inputs]) -> tuple[Result | None, tuple[str, ...]]:
@@ -59,7 +56,7 @@ def sweep(
         with torch.no_grad():
             return reduce(_outputs(network, run, inputs, source)), inputs.skipped
 
-    pool = ThreadPoolExecutor(workers, "malcom", _use_one_thread, (threads,))
+    pool, workers = one_core_each(MAX_WORKERS.get(network.device.type, 1))
     try:
         waiting: deque[Future[tuple[Result | None, tuple[str, ...]]]] = deque()
         for load in source.batches(size or batch_size(network)):
@@ -73,6 +70,14 @@ def sweep(
 
 
 _thread_setting = threading.Lock()
+
+
+def one_core_each(most: int) -> tuple[ThreadPoolExecutor, int]:
+    """A pool of as many threads as torch would use, each holding torch to one; and their number."""
+    with _thread_setting:  # or a new thread might catch the 1 that another pool's worker sets for a moment
+        threads = torch.get_num_threads()
+    workers = min(threads, most)
+    return ThreadPoolExecutor(workers, "malcom", _use_one_thread, (threads,)), workers
 
 
 def _use_one_thread(default: int) -> None:

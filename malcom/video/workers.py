@@ -1,7 +1,6 @@
 """Work on threads that each hold torch to one core; its own threads spin when the machine is busy."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,12 +13,9 @@ def each(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int = MAX_WORKERS
 ) -> Iterator[Result]:
     """`map`, in order, on at most as many threads as torch would use."""
-    import torch
+    from malcom.features.sweep import one_core_each
 
-    from malcom.features.sweep import _use_one_thread
-
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(min(threads, workers), "malcom-video", _use_one_thread, (threads,))
+    pool, _ = one_core_each(workers)
     try:
         yield from pool.map(work, items)
     finally:

@@ -1,0 +1,68 @@
+"""Files as format 1 wrote them. They must open in every later version: mend the code, never the files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+import malcom
+from malcom.detectors import DETECTORS
+from malcom.pair_file import read_pair_file
+from malcom.video.model import load_site
+from tests.core.toys import Toy
+
+FOLDER = Path(__file__).parent / "format-1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+
+
+def assert_same(scores, threshold, name):
+    """On another processor, float noise may flip a symbol in an image or two."""
+    errors = np.abs(np.asarray(scores) / EXPECTED[name]["scores"] - 1)
+    assert np.median(errors) < 1e-3
+    assert errors.max() < 0.05
+    assert threshold == EXPECTED[name]["threshold"]
+
+
+@pytest.mark.parametrize("name", [*list(DETECTORS)[:8], "malcom-fused-few"])
+def test_a_detector_fitted_on_tensors(name):
+    model = Toy()
+    model.load_state_dict(load_file(FOLDER / "toy.safetensors"))
+    detector = malcom.load(FOLDER / f"toy-{name}.detector", model)
+    images = np.load(FOLDER / "toy-images.npy")
+    assert_same(detector.score(images), detector.threshold_, f"toy-{name}.detector")
+    assert detector.explain(images[0]).score == pytest.approx(detector.score(images[:1])[0])
+
+
+def test_a_detector_fitted_from_a_built_in_pair():
+    detector = malcom.load(FOLDER / "fashion.detector")
+    verdicts = detector.score_files(FOLDER / "fashion-images.npy")
+    assert_same(verdicts.score, detector.threshold_, "fashion.detector")
+    assert verdicts.prediction.tolist() == EXPECTED["fashion.detector"]["predictions"]
+
+
+def test_a_video_site():
+    model = load_site(FOLDER / "sites", "gate").model
+    scores = model.scores(np.load(FOLDER / "gate-video.npy"))["fused"]
+    assert_same(scores, model.thresholds["fused"], "sites/gate.safetensors")
+
+
+def test_a_pair_file():
+    file = read_pair_file(FOLDER / "pair.toml")
+    assert (file.name, file.architecture, file.weights) == (
+        "Every key",
+        "torchvision:resnet18",
+        "runs/best.pt",
+    )
+    assert (file.layers, file.classes, file.fit_size) == (("layer1", "layer4"), ("cat", "dog"), 500)
+    assert (file.train, file.test, file.calibration) == ("pets/train", "pets.npz#test", "validation/")
+    assert file.near == {"Foxes": "foxes.zip"}
+    assert file.far == {"SVHN": "torchvision:svhn-test", "Blurred pets": "generated:blur"}
+    assert file.preprocessing == {
+        "size": (224, 200),
+        "resize": 256,
+        "interpolation": "bicubic",
+        "mean": (0.485, 0.456, 0.406),
+        "std": (0.25,),
+    }
