@@ -54,5 +54,5 @@ def probes_agree(one: np.ndarray | None, other: np.ndarray | None) -> bool:
 
 def repeatable_probe(network: Network) -> np.ndarray | None:
     """None also for a network that is random even in eval mode, which would fail its own probe."""
-    answer = probe(network)
-    return answer if answer is not None and np.array_equal(answer, probe(network)) else None
+    answer, again = probe(network), probe(network)
+    return answer if answer is not None and again is not None and np.array_equal(answer, again) else None

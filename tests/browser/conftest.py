@@ -10,13 +10,14 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
-from playwright.sync_api import Error, expect, sync_playwright
+from playwright.sync_api import Error, TimeoutError, expect, sync_playwright
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from dashboard.ui import UNEXPECTED
 
@@ -124,6 +125,13 @@ class Tab:
         self._log_start = len(server.log.read_text())
         self.context.route(self._is_elsewhere, self._refuse)
         self.page.on("pageerror", lambda error: self.problems.append(f"JavaScript: {error}"))
+        self._ended_on_server = 0
+        self.page.on("websocket", lambda socket: socket.on("framereceived", self._count_run))
+
+    def _count_run(self, frame):
+        message = ForwardMsg.FromString(frame)
+        if message.HasField("script_finished"):
+            self._ended_on_server += message.script_finished != message.FINISHED_EARLY_FOR_RERUN
 
     def _is_elsewhere(self, url):
         return url.startswith("http") and urlsplit(url).netloc != urlsplit(self.server.url).netloc
@@ -145,9 +153,16 @@ class Tab:
     @contextmanager
     def rerun(self):
         """Wait for the run that the actions inside cause."""
-        runs = self.page.evaluate("window.finishedRuns")
+        runs, ended = self.page.evaluate("window.finishedRuns"), self._ended_on_server
         yield
-        self.settle(runs)
+        deadline = time.monotonic() + PATIENCE / 1000
+        while self._ended_on_server == ended:
+            assert time.monotonic() < deadline, "No run has ended."
+            self.page.wait_for_timeout(20)
+        # A run can begin and end between two drawings, and then the page never shows it.
+        with suppress(TimeoutError):
+            self.page.wait_for_function("(runs) => window.finishedRuns > runs", arg=runs, timeout=5000)
+        self.settle()
 
     def click(self, locator):
         with self.rerun():

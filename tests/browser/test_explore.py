@@ -43,7 +43,9 @@ def test_without_blocking_until_stopped(start_server, new_tab, tmp_path):
     script = SCRIPT + (
         "running = malcom.explore(*arguments, block=False, name='In memory', **options)\n"
         f"while not pathlib.Path({str(tmp_path / 'stop')!r}).exists(): time.sleep(0.1)\n"
-        "running.stop()\nprint(running, flush=True)\nraise SystemExit"
+        # It waits for the fixture's Ctrl+C, which would otherwise break into Python's own exit.
+        "try:\n  running.stop()\n  print(running, flush=True)\n  time.sleep(600)\n"
+        "except KeyboardInterrupt:\n  raise SystemExit"
     )
     with start_server(prelude=script) as server:
         tab = new_tab(server).open("inspect", set="test", image=3)

@@ -11,6 +11,8 @@ import malcom
 from malcom.detectors import DETECTORS
 from malcom.pair_file import read_pair_file
 from malcom.video.model import load_site
+from malcom.video.network import SnippetNetwork
+from malcom.video.settings import Reading
 from tests.core.toys import Toy
 
 FOLDER = Path(__file__).parent / "format-1"
@@ -46,6 +48,17 @@ def test_a_video_site():
     model = load_site(FOLDER / "sites", "gate").model
     scores = model.scores(np.load(FOLDER / "gate-video.npy"))["fused"]
     assert_same(scores, model.thresholds["fused"], "sites/gate.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("network", "key"),
+    [
+        ("fashion", "812b20e3ce7a572ceaea34a4e0b27acc"),
+        ("timm:resnet18.a1_in1k", "4e595bb443d254c3827b59528df3f3a4"),
+    ],
+)
+def test_the_key_by_which_a_video_site_knows_its_network(network, key):
+    assert SnippetNetwork(Reading(network=network, view="motion")).key == key
 
 
 def test_a_pair_file():
