@@ -11,6 +11,7 @@ import streamlit as st
 from dashboard import pixels, uploads, url, words
 from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
+from dashboard.views import subjects
 from malcom import inspection
 from malcom.inspection import Inspection
 from malcom.networks.taps import Layer
@@ -32,13 +33,9 @@ ZOOM = ("zoom", "at")
 
 
 @dataclass(frozen=True)
-class Subject:
+class Subject(subjects.Subject):
     """The image on screen. `row` is its place in the set's feature table; an upload has none."""
 
-    set: str
-    id: int | str
-    name: str
-    pixels: np.ndarray
     row: int | None
 
 

@@ -85,7 +85,8 @@ def render() -> None:
         return
     frame = pd.concat(frames, ignore_index=True)
     places = list(zip(frame["drop"], frame["index"], strict=True))
-    row = frame.iloc[places.index(tray.chosen) if tray.chosen in places else 0]
+    oddest_of_newest = int(frames[0]["score"].argmax())
+    row = frame.iloc[places.index(tray.chosen) if tray.chosen in places else oddest_of_newest]
 
     with st.container(key="results", horizontal=True, gap="medium"):
         with st.container(key="card", border=True, gap="small"):
