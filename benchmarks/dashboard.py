@@ -1,6 +1,7 @@
 """How soon the dashboard starts and answers, what it sends, and how it bears a class.
 
-python -m benchmarks.dashboard [start] [clicks] [memory] [class]
+python -m benchmarks.dashboard [start] [clicks] [sliders] [memory] [class]
+python -m benchmarks.dashboard --pair FILE       clicks on Inspect, for a pair of any size
 """
 
 import argparse
@@ -8,7 +9,7 @@ import random
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -17,7 +18,13 @@ from statistics import median
 from benchmarks.common import hardware
 from benchmarks.visitors import PATIENCE, Answer, Client, Params, Tab, chromium, running_server
 from dashboard.lessons import LESSONS
+from dashboard.views.inspect_pickers import IMAGE_ORDERS
+from dashboard.views.layer_health import ORDERS
+from malcom import open_pair
+from malcom.analysis.mistakes import RATES
 from malcom.data.corruptions import CORRUPTIONS
+from malcom.metrics import METRIC_TITLES
+from malcom.networks.taps import Layer
 
 ROUNDS = 5
 CLICK_TARGET = 0.5
@@ -25,23 +32,29 @@ DETECTORS = ["malcom", "baseline", "knn", "energy", "mahalanobis"]
 OOD_SETS = ["Digits", "Blurred", "Upside down", "Shuffled tiles", "Gaussian noise"]
 
 # The page, the click, and the URL's parameters after the nth such click.
-STEPS: list[tuple[str, str, Callable[[int], Params]]] = [
+Step = tuple[str, str, Callable[[int], Params]]
+STEPS: list[Step] = [
     ("inspect", "a thumbnail", lambda n: {"image": n}),
     ("inspect", "a channel", lambda n: {"image": 0, "channel": n % 16}),
     ("inspect", "a layer", lambda n: {"image": 0, "layer": f"layer{n % 3 + 1}"}),
     ("inspect", "a page of images", lambda n: {"page": n + 2}),
     ("inspect", "a reference to preview", lambda n: {"image": 0, "preview": n}),
     ("inspect", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
+    ("inspect", "an order", lambda n: {"order": list(IMAGE_ORDERS)[n % 5]}),
     ("compare", "a detector", lambda n: {"detector": DETECTORS[: n % 5 + 1]}),
     ("compare", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
+    ("compare", "a metric", lambda n: {"metric": list(METRIC_TITLES)[n % 5]}),
     ("ablation", "a layer", lambda n: {"layers": ["relu", f"layer{n % 3 + 1}"][n % 2 :]}),
     ("diagnose", "a detector", lambda n: {"detector": DETECTORS[n % 5]}),
+    ("diagnose", "a false-alarm rate", lambda n: {"rate": RATES[-1 - n]}),
     ("diagnose", "an image to explain", lambda n: {"set": "test", "image": n}),
     ("diagnose", "a rival", lambda n: {"view": "disagreements", "against": DETECTORS[n % 5]}),
     ("layer-health", "a channel", lambda n: {"layer": "layer1", "channel": n % 16}),
+    ("layer-health", "an order", lambda n: {"sort": ORDERS[n]}),
     ("what-if", "an image", lambda n: {"set": "test", "image": n}),
     ("what-if", "a corruption", lambda n: {"corruption": list(CORRUPTIONS)[n % len(CORRUPTIONS)]}),
     ("learn", "the next lesson", lambda n: {"lesson": list(LESSONS)[n % len(LESSONS)]}),
+    ("learn", "typed text", lambda n: {"lesson": "lzw", "text": "abracadabra" * (n + 1)}),
 ]
 PAIRS = ["fashion", "fashion-densenet", "mnist"]
 
@@ -60,13 +73,13 @@ def start(env: dict[str, str]) -> None:
             print(f"  {title:27}{taken:5.1f} s (target {target} s; listening after {listening:.1f} s)")
 
 
-def clicks(env: dict[str, str]) -> None:
+def clicks(env: dict[str, str], steps: Sequence[Step] = STEPS, pairs: Sequence[str] = ()) -> None:
     print(f"\nA click, the sets being prepared: median (slowest) of {ROUNDS}; target {CLICK_TARGET} s")
     print(f"  {'':42}{'server, ms':>14}{'drawn, ms':>14}{'kB a click':>12}{'kB the page':>13}")
-    with running_server(["--read-only"], env) as server, chromium() as browser:
+    with running_server([*pairs, "--read-only"], env) as server, chromium() as browser:
         tab = Tab(browser)
         tab.open(server)
-        for page, click, params in STEPS:
+        for page, click, params in steps:
             with closing(Client(server)) as client:
                 first = _checked(client.ask(page, params(0)))
                 answers = [_checked(client.ask(page, params(n))) for n in range(1, ROUNDS + 1)]
@@ -81,6 +94,36 @@ def clicks(env: dict[str, str]) -> None:
                 f"{median(answer.kilobytes for answer in answers):12.0f}{first.kilobytes:13.0f}"
                 + ("  over the target" if median(drawn) > CLICK_TARGET else "")
             )
+
+
+def own_pair(env: dict[str, str], file: str) -> None:
+    """Inspect on the layer with the largest maps, and on the one with the most channels."""
+    layers = open_pair(file).layers
+    largest = max(layers, key=lambda layer: layer.height * layer.width)
+    widest = max(layers, key=lambda layer: layer.channels)
+
+    def steps(layer: Layer) -> list[Step]:
+        shape, view = f"{layer.channels:,} × {layer.height}×{layer.width}", {"layer": layer.name}
+        return [
+            ("inspect", f"a thumbnail, {shape}", lambda n: view | {"set": "test", "image": n}),
+            ("inspect", f"a channel, {shape}", lambda n: view | {"set": "test", "image": 0, "channel": n}),
+        ]
+
+    clicks(env, steps(largest) + steps(widest), [file])
+
+
+def sliders(env: dict[str, str]) -> None:
+    print(f"\nA slider's step, drawn in the browser: median (slowest), in ms; target {CLICK_TARGET} s")
+    views: list[tuple[str, Params]] = [("diagnose", {}), ("what-if", {})]
+    views += [("learn", {"lesson": lesson}) for lesson in LESSONS]
+    with running_server(["--read-only"], env) as server, chromium() as browser:
+        tab = Tab(browser)
+        tab.open(server)
+        for page, params in views:
+            tab.seconds(page, params)
+            time.sleep(1)
+            if seconds := tab.slider_seconds():
+                print(f"  {' '.join([page, *map(str, params.values())]):42}{_spread(seconds):>14}")
 
 
 def memory(env: dict[str, str]) -> None:
@@ -149,19 +192,24 @@ def _spread(seconds: list[float]) -> str:
 
 
 def main() -> None:
-    parts = {"start": start, "clicks": clicks, "memory": memory, "class": classroom}
+    parts: dict[str, Callable[[dict[str, str]], None]]
+    parts = {"start": start, "clicks": clicks, "sliders": sliders, "memory": memory, "class": classroom}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", help="by default all")
     parser.add_argument("--cache", type=Path, help="a cache to reuse; `start` always makes its own")
+    parser.add_argument("--pair", metavar="FILE", help="time Inspect on this pair instead")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:
-        for name in arguments.parts or parts:
-            parts[name]({"MALCOM_CACHE": str(arguments.cache or folder)})
+        env = {"MALCOM_CACHE": str(arguments.cache or folder)}
+        if arguments.pair:
+            own_pair(env, arguments.pair)
+        for name in arguments.parts or (() if arguments.pair else parts):
+            parts[name](env)
 
 
 if __name__ == "__main__":

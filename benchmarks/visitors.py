@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -61,7 +60,7 @@ def running_server(arguments: Sequence[str], env: Mapping[str, str]) -> Iterator
                 time.sleep(0.02)
             yield Server(found[1], process.pid, started)
         finally:
-            process.send_signal(signal.SIGINT)
+            process.terminate()  # not Ctrl+C, which the background jobs of a shell ignore
             try:
                 process.wait(20)
             finally:
@@ -131,17 +130,46 @@ def _answer(seconds: float, size: int, elements: list[Any]) -> Answer:
     return Answer(seconds, size / 1000, tuple(errors), hashlib.sha256("".join(shown).encode()).hexdigest())
 
 
+# Notes the time of the first frame after each message from the server.
+_WATCH = """window.WebSocket = class extends WebSocket {
+  constructor(...options) {
+    super(...options);
+    this.addEventListener("message", () =>
+      requestAnimationFrame(() => setTimeout(() => (window.lastHeard = performance.now()))));
+  }
+};"""
+
 # Resolves, with the milliseconds taken, in the first frame after the next run has ended.
 _VISIT = """(url) => new Promise((resolve) => {
   const app = document.querySelector("[data-test-script-state]"), start = performance.now();
+  const isIdle = () => app.dataset.testScriptState === "notRunning";
   new MutationObserver((_, observer) => {
-    if (app.dataset.testScriptState !== "notRunning") return;
+    if (!isIdle()) return;
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
   }).observe(app, { attributeFilter: ["data-test-script-state"] });
+  // A run that begins and ends between two drawings never shows as running.
+  const timer = setInterval(() => {
+    if (!isIdle() || lastHeard < start || performance.now() - lastHeard < 2000) return;
+    clearInterval(timer);
+    resolve(lastHeard - start);
+  }, 500);
   history.pushState({}, "", url);
   dispatchEvent(new PopStateEvent("popstate"));
 })"""
+
+# The milliseconds from each of a slider's first steps to the frame that shows it.
+_SLIDE = """async (slider) => {
+  const taken = [];
+  for (let value = Number(slider.min); value <= Number(slider.max) && taken.length < 30; value++) {
+    const start = performance.now();
+    slider.value = value;
+    slider.dispatchEvent(new Event("input", { bubbles: true }));
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    taken.push(performance.now() - start);
+  }
+  return taken;
+}"""
 
 
 class Tab:
@@ -149,6 +177,7 @@ class Tab:
 
     def __init__(self, browser: Any) -> None:
         self.page = browser.new_page(viewport={"width": 1440, "height": 900})
+        self.page.add_init_script(_WATCH)
 
     def open(self, server: Server) -> None:
         """Wait until the first page is drawn, down to its last chart."""
@@ -157,6 +186,11 @@ class Tab:
 
     def seconds(self, page: str, params: Params) -> float:
         return self.page.evaluate(_VISIT, f"/{page}?{urlencode(params, doseq=True)}") / 1000
+
+    def slider_seconds(self) -> list[float]:
+        """Empty if the page has no slider."""
+        sliders = self.page.locator("input[type=range]")
+        return [each / 1000 for each in sliders.first.evaluate(_SLIDE)] if sliders.count() else []
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import contextlib
 import errno
+import gc
+import importlib
 import os
 import socket
 import sys
@@ -159,6 +161,15 @@ def _print_progress(what: str, done: int, total: int) -> None:
 
 def _warm_up() -> None:
     """Import torch and open the first pair while the browser is still starting."""
+    if "torch" not in sys.modules and gc.isenabled():
+        # These make a million lasting objects, which the collector would search again and again.
+        gc.disable()
+        try:
+            for name in ("malcom.pairs", "pandas"):
+                importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
     with contextlib.suppress(MalcomError):  # the page will meet the same error, and show it
         for entry in registry.shared_entries()[:1]:
             if not entry.missing_downloads():

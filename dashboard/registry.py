@@ -79,6 +79,11 @@ def _shared_by_id() -> dict[str, Entry]:
         return _shared
 
 
+def is_listed() -> bool:
+    """Until it is, asking for the pairs waits for torch to be imported."""
+    return _shared is not None
+
+
 def shared_entries() -> list[Entry]:
     """What every visitor is offered: the pairs given at launch, then the built-in ones."""
     return list(_shared_by_id().values())

@@ -1,15 +1,17 @@
 """The frame around every page."""
 
-import sys
 from pathlib import Path
 
 import streamlit as st
 
-from dashboard import navigation, notes, selection, sidebar, ui, words
+from dashboard import navigation, notes, registry, selection, sidebar, ui, words
 
 FOLDER = Path(__file__).parent
 STYLE = (FOLDER / "style.css").read_text(encoding="utf-8")
 LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
+# Streamlit fetches its 5 MB of Plotly at the first chart. A browser can do that while torch is imported.
+PLOTLY_SCRIPTS = (Path(st.__file__).parent / "static/static/js").glob("PlotlyChart.*.js")
+PRELOAD = "".join(f'import("./static/js/{script.name}").catch(() => {{}});' for script in PLOTLY_SCRIPTS)
 
 
 def main() -> None:
@@ -29,8 +31,9 @@ def main() -> None:
     with notes.collecting(warnings.append):
         with st.container(key="page"), ui.errors_as_sentences():
             if view.uses_pair:
-                if "malcom.pairs" not in sys.modules:
-                    above_page.caption("Starting PyTorch…")
+                if not registry.is_listed():
+                    waiting = f"<small>Starting PyTorch…</small><script>{PRELOAD}</script>"
+                    above_page.html(waiting, unsafe_allow_javascript=True)
                 pickers = sidebar.Pickers()
                 above_page.empty()
                 selection.on_open.set(pickers.show)

@@ -172,9 +172,7 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
             frame | {"type": "line", "xref": x, "x0": at, "x1": at, "y0": 0, "y1": 1, "line": dashed}
         )
         traces += [trace | {"xaxis": x, "yaxis": y, "showlegend": not number} for trace in _sides(histogram)]
-    figure = look.styled(
-        go.Figure(traces), height=30 + 210 * rows, barmode="overlay", bargap=0, dragmode=False
-    )
+    figure = look.styled(go.Figure(traces), height=30 + 210 * rows, dragmode=False, hovermode="x")
     return figure.update_layout(layout)
 
 
@@ -184,16 +182,21 @@ def _sides(histogram: Histogram) -> list[dict[str, Any]]:
     ]
     spans[0], spans[-1] = f"up to {histogram.edges[1]:.4g}", f"from {histogram.edges[-2]:.4g}"
     sides = {"Normal": (histogram.in_shares, look.IN_COLOUR), "OOD": (histogram.out_shares, look.OOD_COLOUR)}
+    # One filled outline draws far sooner than its bars. An empty bin off each end closes it.
     return [
         {
-            "type": "bar",
-            "x0": 0.5,
+            "mode": "lines",
+            "line": {"shape": "hvh", "width": 0},
+            "fill": "tozeroy",
+            "fillcolor": look.translucent(colour, 0.62),
+            "hoveron": "points",
+            "x0": -0.5,
             "dx": 1,
-            "y": shares,
-            "hovertext": spans,
+            "y": np.pad(shares, 1),
+            "hovertext": ["", *spans, ""],
             "name": f"{side} images",
             "legendgroup": side,
-            "marker": {"color": look.translucent(colour, 0.62), "line": {"width": 0}},
+            "hoverlabel": {"bordercolor": colour},
             "hovertemplate": f"%{{y:.1%}} of {side} images score %{{hovertext}}<extra></extra>",
         }
         for side, (shares, colour) in sides.items()

@@ -15,7 +15,7 @@ from malcom.metrics import curve, evaluate
 BINS = 44
 CURVE_POINTS = 300
 MAX_CLASSES = 10
-MAX_DOTS = 1000
+MAX_DOTS = 500
 FULL_BARS = (0.05, 0.2, 1)
 
 Box = tuple[tuple[float, float], tuple[float, float]]

@@ -68,7 +68,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
   if (changed) fill(list, data);
   list.content = content;
   const chosen = select(list, data.selected);
-  if (chosen) reveal(list, chosen);
+  if (chosen) requestAnimationFrame(() => reveal(list, chosen)); // measuring now would force a layout
   else if (changed) list.scrollTop = 0;
   if (changed && hadFocus) (chosen ?? list.firstChild).focus({ preventScroll: true });
 
