@@ -66,19 +66,15 @@ class Lockstep:
     def lengths(self, maps: np.ndarray) -> np.ndarray:
         """C(x), C(xy) and C(yx), int32 (3, N, C), of float32 maps (N, C, H, W), N ≥ 1."""
         count, groups, length = len(maps), len(self._references), self._order.size
-        values = maps.transpose(0, 2, 3, 1)
-        if self._padded > self._channels or not (values.flags.c_contiguous and values.flags.behaved):
-            values = np.zeros((*values.shape[:3], self._padded), np.float32)
-            values[..., : self._channels] = maps.transpose(0, 2, 3, 1)
-        tiles = values.reshape(count, -1, self._lane_starts.size)
-
-        cells = np.empty(tiles.shape[1:], self._references.dtype)
+        values = np.require(maps.transpose(0, 2, 3, 1), requirements="CAW").reshape(count, length, -1)
+        padded = np.zeros((length, self._padded), np.float32)
+        cells = np.empty(padded.size, self._references.dtype).reshape(-1, self._lane_starts.size)
         strings = np.empty((groups, count, length + 1, LANES), cells.dtype)
         strings[:, :, -1] = 0
         # Seen as 64-bit words, the four lanes of a cell move together.
         cell_words = cells.reshape(length, groups, LANES).view(np.uint64)
         quantizer = self._thresholds, self._lane_starts, self._plane
-        _scan(tiles, *quantizer, self._order, cells, cell_words, strings.view(np.uint64))
+        _scan(values, padded, *quantizer, self._order, cells, cell_words, strings.view(np.uint64))
 
         trie, saved = np.empty((2, _FIRST_ENTRY + 1 + self._slots), np.uint32)
         lengths = np.empty((3, count, self._padded), np.int32)
@@ -89,7 +85,8 @@ class Lockstep:
 
 @compiled
 def _scan(
-    tiles: np.ndarray,
+    values: np.ndarray,
+    padded: np.ndarray,
     thresholds: np.ndarray,
     lane_starts: np.ndarray,
     plane: int,
@@ -99,15 +96,22 @@ def _scan(
     string_words: np.ndarray,
 ) -> None:
     """Quantize each image in memory order into `cells`, then deal them out to strings in scan order."""
-    for image in range(tiles.shape[0]):
-        for tile in range(tiles.shape[1]):
-            for i in range(tiles.shape[2]):
-                value = tiles[image, tile, i]
+    for image in range(values.shape[0]):
+        source = values[image]
+        if source.shape[1] < padded.shape[1]:
+            for cell in range(source.shape[0]):
+                for channel in range(source.shape[1]):
+                    padded[cell, channel] = source[cell, channel]
+            source = padded
+        tiles = source.reshape(cells.shape)
+        for tile in range(tiles.shape[0]):
+            for i in range(tiles.shape[1]):
+                value = tiles[tile, i]
                 symbol = (value > thresholds[0, i]) + (value > thresholds[1, i]) + (value > thresholds[2, i])
                 cells[tile, i] = lane_starts[i] + symbol * plane
             for further in range(thresholds.shape[0] - 3):
-                for i in range(tiles.shape[2]):
-                    cells[tile, i] += (tiles[image, tile, i] > thresholds[further + 3, i]) * plane
+                for i in range(tiles.shape[1]):
+                    cells[tile, i] += (tiles[tile, i] > thresholds[further + 3, i]) * plane
         for group in range(cell_words.shape[1]):
             for word in range(cell_words.shape[2]):
                 for position in range(order.size):
