@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from malcom.networks.architectures import BasicBlock, DenseBlock, DenseLayer, Transition
+from malcom.networks.architectures import BasicBlock, DenseBlock, DenseLayer, ResNet, Transition
 
 Step = Callable[[Tensor], Tensor]
 IsPlain = Callable[[Any, type], bool]
@@ -54,8 +54,8 @@ def tune(model: nn.Module, tapped: set[nn.Module]) -> None:
             _tune_transition(module, is_plain)
         elif kind.forward is nn.Sequential.forward:
             _tune_sequence(module, is_plain)
-        elif f"{kind.__module__}.{kind.__name__}" in _CONV_NORM_BLOCKS:
-            _tune_library_block(module, is_plain)
+        elif kind is ResNet or f"{kind.__module__}.{kind.__name__}" in _CONV_NORM_BLOCKS:
+            _fold_numbered_norms(module, is_plain)
 
 
 def _replace_forward(module: nn.Module, forward: Callable[[Any, Tensor], Tensor]) -> None:
@@ -113,7 +113,7 @@ def _tune_sequence(sequence: Any, is_plain: IsPlain) -> None:
         _replace_forward(sequence, forward)
 
 
-def _tune_library_block(block: nn.Module, is_plain: IsPlain) -> None:
+def _fold_numbered_norms(block: nn.Module, is_plain: IsPlain) -> None:
     for number in (1, 2, 3):
         conv, norm = getattr(block, f"conv{number}", None), getattr(block, f"bn{number}", None)
         if _can_fold(conv, norm, is_plain):

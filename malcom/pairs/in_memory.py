@@ -128,7 +128,8 @@ class ModelInputSet(ImageSet):
         try:
             self._items = _indexable(images, labelled)
             labels, hashes, lows, highs = [], [], [], []
-            for load in TensorSource(self._items, fitting=labelled).batches(SCAN_BATCH):
+            whole = self._items.tensors if isinstance(self._items, _Gathered) else self._items
+            for load in TensorSource(whole, fitting=labelled).batches(SCAN_BATCH):
                 batch = load()
                 values = batch.images.cpu().numpy()
                 labels.append(batch.labels)
@@ -157,18 +158,24 @@ class ModelInputSet(ImageSet):
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         if self.shape != (expected := (preprocessing.channels, *preprocessing.size)):
             raise MalcomError(f"The images of {self.source} have the shape {self.shape}, not {expected}.")
-        items = [self._items[index] for index in indices.tolist()]
-        images = split_batch(collate(items))[0] if items else torch.zeros(0, *self.shape)
-        values = images.float().cpu().numpy().transpose(0, 2, 3, 1)
-        return Batch(
-            (255 * (values * preprocessing.std + preprocessing.mean)).astype(np.float32), indices, []
-        )
+        if isinstance(self._items, _Gathered):
+            images = self._items.tensors[0][torch.tensor(indices)]
+        else:
+            items = [self._items[index] for index in indices.tolist()]
+            images = split_batch(collate(items))[0] if items else torch.zeros(0, *self.shape)
+        values = images.float().cpu().numpy() * np.reshape(preprocessing.std, (-1, 1, 1))
+        values += np.reshape(preprocessing.mean, (-1, 1, 1))
+        return Batch((255 * values).astype(np.float32).transpose(0, 2, 3, 1), indices, [])
 
     def _hash_images(self) -> str:
         return self._hash
 
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
         return []  # resized already, from who knows what
+
+
+class _Gathered(TensorDataset):
+    """Our own copy of images and labels, which can be read a batch at a time."""
 
 
 def _indexable(images: Any, labelled: bool) -> Dataset:
@@ -183,7 +190,7 @@ def _indexable(images: Any, labelled: bool) -> Dataset:
     batches = [load() for load in source.batches(source.count or SCAN_BATCH)]
     if not batches:
         return TensorDataset(torch.zeros(0))
-    return TensorDataset(
-        torch.cat([batch.images for batch in batches]),
+    return _Gathered(
+        batches[0].images if len(batches) == 1 else torch.cat([batch.images for batch in batches]),
         torch.from_numpy(np.concatenate([batch.labels for batch in batches])),
     )
