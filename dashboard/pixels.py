@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from functools import lru_cache
 
 import numpy as np
 from PIL import Image
@@ -18,7 +19,12 @@ def as_bytes(pixels: np.ndarray) -> np.ndarray:
 
 def png_url(pixels: np.ndarray) -> str:
     """A data URL of pixels (H, W) or (H, W, 1, 3 or 4), in 0..255."""
-    pixels = as_bytes(pixels)
+    return _png_url(as_bytes(pixels).tobytes(), pixels.shape)
+
+
+@lru_cache(maxsize=16)  # most clicks leave most of a page's pictures as they were
+def _png_url(content: bytes, shape: tuple[int, ...]) -> str:
+    pixels = np.frombuffer(content, np.uint8).reshape(shape)
     image = Image.fromarray(pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels)
     if image.mode == "RGB" and (colours := image.getcolors(256)):
         image = image.quantize(len(colours), dither=Image.Dither.NONE)  # a third of the bytes

@@ -172,7 +172,7 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
             frame | {"type": "line", "xref": x, "x0": at, "x1": at, "y0": 0, "y1": 1, "line": dashed}
         )
         traces += [trace | {"xaxis": x, "yaxis": y, "showlegend": not number} for trace in _sides(histogram)]
-    figure = look.styled(go.Figure(traces), height=30 + 210 * rows, dragmode=False, hovermode="x")
+    figure = look.styled(go.Figure(traces), height=30 + 210 * rows, dragmode=False, hoverdistance=60)
     return figure.update_layout(layout)
 
 

@@ -11,6 +11,7 @@ HEIGHT = 215
 MARGIN = {"l": 62, "b": 46, "autoexpand": False}
 BINS = 36
 MAX_BARS = 128
+MAX_DOTS = 350
 """With more channels than this, the usual range is drawn as a band."""
 
 
@@ -110,11 +111,13 @@ def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> go.Fi
         ("This image, within it", ~outside, {"color": look.ACCENT, "size": 9 if few else 3}),
         ("Outside it", outside, {"color": look.OOD_COLOUR, "size": 10 if few else 6, "symbol": "diamond"}),
     ]:
+        drawn = np.flatnonzero(chosen)
+        drawn = drawn[np.linspace(0, len(drawn) - 1, min(len(drawn), MAX_DOTS)).astype(int)]
         traces.append(
             go.Scatter(
-                x=places[chosen],
-                y=tncd[chosen].astype(np.float32),
-                customdata=np.flatnonzero(chosen).tolist(),
+                x=places[drawn],
+                y=tncd[drawn].astype(np.float32),
+                customdata=drawn.tolist(),
                 name=name,
                 mode="markers",
                 marker=marker,

@@ -16,12 +16,22 @@ function tile(data, index) {
   return option;
 }
 
+// Each tile's style would parse a data URL anew, and a blob's URL is short.
+function showSprite(list, dataUrl) {
+  const text = atob(dataUrl.slice(dataUrl.indexOf(",") + 1));
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  URL.revokeObjectURL(list.blobUrl);
+  list.blobUrl = URL.createObjectURL(new Blob([bytes], { type: "image/png" }));
+  list.style.setProperty("--sprite", `url(${list.blobUrl})`);
+}
+
 function fill(list, data) {
   const options = data.ids.map((_, index) => tile(data, index));
   for (const index of data.marked) options[index].classList.add("marked");
   list.replaceChildren(...options);
   list.ariaLabel = data.label;
-  list.style.setProperty("--sprite", `url(${data.sprite})`);
+  showSprite(list, data.sprite);
   const { width, height } = data.tile;
   const scale = (count, side) => (100 * count * (side + 2)) / side;
   list.style.setProperty("--sheet", `${scale(data.columns, width)}% ${scale(data.rows, height)}%`);
@@ -91,5 +101,9 @@ export default function ({ data, parentElement, setTriggerValue }) {
     } else if (event.key === "Enter" || event.key === " ") pick(option);
     else return;
     event.preventDefault();
+  };
+  return () => {
+    URL.revokeObjectURL(list.blobUrl);
+    list.content = null;
   };
 }

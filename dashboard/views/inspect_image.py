@@ -198,6 +198,8 @@ def _all_channels(pair: Pair, subject: Subject, image: Inspection, layer: str, c
         f"{usual.excludes(tncd).sum():,} of {words.count(len(tncd), 'channel')}. "
         "Click a dot to follow that channel."
     )
+    if np.bincount(usual.excludes(tncd)).max() > charts.MAX_DOTS:
+        sentence += f" Up to {charts.MAX_DOTS} of each kind are drawn."
     figure = charts.channels_figure(tncd, usual, channel)
     ui.chart(figure, sentence, key="all-channels", on_select=clicked, selection_mode="points")
     with st.container(horizontal=True):

@@ -1,7 +1,7 @@
 """The three choices on Inspect: an image, a channel, and a reference to compare with."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from malcom.networks.taps import Layer
 from malcom.pairs import Pair
 
 PAGE = 48
+CHANNEL_PAGE = 128
 REFERENCES = 24
 THUMBNAIL = 44
 GALLERY_HEIGHT = 140
@@ -105,20 +106,24 @@ def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
     index = int(table.indices[row])
     thumbnails = _thumbnails(picked, name, indices)
     _image_gallery(thumbnails, indices.tolist(), index, titles=titles, marked=flagged[shown])
-    with st.container(horizontal=True, wrap=False, gap="xxsmall", key="pager"):
-        st.caption("A red corner: MALCOM flags the image.")
-        for label, icon, to in [("Previous images", "left", page - 1), ("Next images", "right", page + 1)]:
+    _pager("images", "A red corner: MALCOM flags the image.", page, pages, lambda to: url.update(page=to))
+    kind = words.SET_TITLES[name].removesuffix("s") if name in words.SET_TITLES else name
+    return Subject(name, index, f"{kind} #{index}", pair.pixels(name, [index])[0], row)
+
+
+def _pager(what: str, caption: str, page: int, pages: int, turn: Callable[[int], None]) -> None:
+    with st.container(horizontal=True, wrap=False, gap="xxsmall", key=f"pager-{what}"):
+        st.caption(caption)
+        for label, icon, to in [("Previous", "left", page - 1), ("Next", "right", page + 1)]:
             st.button(
-                label,
+                f"{label} {what}",
                 icon=f":material/chevron_{icon}:",
                 type="tertiary",
                 help=f"Page {page} of {pages:,}",
                 disabled=not 1 <= to <= pages,
-                on_click=url.update,
-                kwargs={"page": to},
+                on_click=turn,
+                args=(to,),
             )
-    kind = words.SET_TITLES[name].removesuffix("s") if name in words.SET_TITLES else name
-    return Subject(name, index, f"{kind} #{index}", pair.pixels(name, [index])[0], row)
 
 
 def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
@@ -163,9 +168,11 @@ def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
     oddest = np.argsort(-usual.oddness(tncd), kind="stable")
     channel = url.get_int("channel", 0, layer.channels - 1)
     channel = int(oddest[0]) if channel is None else channel
-    channels = oddest if order == "unusual" else np.arange(layer.channels)
+    ordered = oddest if order == "unusual" else np.arange(layer.channels)
+    pages = np.split(ordered, range(CHANNEL_PAGE, layer.channels, CHANNEL_PAGE))
+    page, channels = next((number, each) for number, each in enumerate(pages, 1) if channel in each)
     gallery(
-        pixels.colour_maps(pixels.shrink(image.maps[layer.name], THUMBNAIL)[channels]),
+        pixels.colour_maps(pixels.shrink(image.maps[layer.name][channels], THUMBNAIL)),
         channels.tolist(),
         key="channels",
         label="Channels",
@@ -177,7 +184,11 @@ def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
         max_height=GALLERY_HEIGHT,
         on_pick=lambda each: url.update(channel=each),
     )
-    st.caption("Its feature maps. A red corner: an unusual tNCD.")
+    caption = "Its feature maps. A red corner: an unusual tNCD."
+    if len(pages) == 1:
+        st.caption(caption)
+    else:
+        _pager("channels", caption, page, len(pages), lambda to: url.update(channel=int(pages[to - 1][0])))
     return layer, channel
 
 

@@ -211,7 +211,13 @@ def test_a_large_map_opens_zoomed_and_names_stay_text(start_server, new_tab, tmp
         expect(tab.page.locator(".st-key-placement .legend")).to_contain_text(AWKWARD)
 
         tab.choose("Layer and channel", "300 maps")
-        expect(tab.thumbnails("channels")).to_have_count(300)
+        reached = set()
+        for size in (128, 128, 44):
+            if reached:
+                tab.click(tab.page.get_by_role("button", name="Next channels"))
+            expect(tab.thumbnails("channels")).to_have_count(size)
+            reached |= set(tab.thumbnails("channels").all_inner_texts())
+        assert sorted(map(int, reached)) == list(range(300))
         expect(zoom).to_contain_text("Whole map")
         expect(tab.page.get_by_test_id("stSidebar")).to_contain_text("on this pair")
         expect(tab.page.get_by_test_id("stAlert")).to_contain_text("near chance")
