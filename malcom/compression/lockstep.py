@@ -66,7 +66,8 @@ class Lockstep:
     def lengths(self, maps: np.ndarray) -> np.ndarray:
         """C(x), C(xy) and C(yx), int32 (3, N, C), of float32 maps (N, C, H, W), N ≥ 1."""
         count, groups, length = len(maps), len(self._references), self._order.size
-        values = np.require(maps.transpose(0, 2, 3, 1), requirements="CAW").reshape(count, length, -1)
+        values = np.require(maps.transpose(0, 2, 3, 1), requirements=["C", "A", "W"])
+        values = values.reshape(count, length, -1)
         padded = np.zeros((length, self._padded), np.float32)
         cells = np.empty(padded.size, self._references.dtype).reshape(-1, self._lane_starts.size)
         strings = np.empty((groups, count, length + 1, LANES), cells.dtype)
