@@ -108,7 +108,7 @@ new MutationObserver((changes) => {
     if (change.target.getAttribute(change.attributeName) === "notRunning") window.finishedRuns++;
 }).observe(document, { subtree: true, attributeFilter: ["data-test-script-state"] });
 """
-IS_SETTLED = """(runs) => window.finishedRuns > runs
+IS_SETTLED = """() => window.finishedRuns > 0
   && document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
   && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')"""
 
@@ -125,13 +125,22 @@ class Tab:
         self._log_start = len(server.log.read_text())
         self.context.route(self._is_elsewhere, self._refuse)
         self.page.on("pageerror", lambda error: self.problems.append(f"JavaScript: {error}"))
-        self._ended_on_server = 0
+        self._ended_on_server, self._runs_on_server = 0, False
         self.page.on("websocket", lambda socket: socket.on("framereceived", self._count_run))
 
     def _count_run(self, frame):
         message = ForwardMsg.FromString(frame)
-        if message.HasField("script_finished"):
-            self._ended_on_server += message.script_finished != message.FINISHED_EARLY_FOR_RERUN
+        if message.HasField("new_session"):
+            self._runs_on_server = True
+        elif message.HasField("script_finished"):
+            self._runs_on_server = message.script_finished == message.FINISHED_EARLY_FOR_RERUN
+            self._ended_on_server += not self._runs_on_server
+
+    def _wait_until(self, condition):
+        deadline = time.monotonic() + PATIENCE / 1000
+        while not condition():
+            assert time.monotonic() < deadline, "The server's run has not ended."
+            self.page.wait_for_timeout(20)
 
     def _is_elsewhere(self, url):
         return url.startswith("http") and urlsplit(url).netloc != urlsplit(self.server.url).netloc
@@ -144,9 +153,13 @@ class Tab:
         self.page.goto(f"{self.server.url}/{path}" + (f"?{urlencode(params, doseq=True)}" if params else ""))
         return self.settle()
 
-    def settle(self, runs=0):
+    def settle(self):
         """Wait until no run is under way, and fail on any problem so far."""
-        self.page.wait_for_function(IS_SETTLED, arg=runs, timeout=PATIENCE)
+        self.page.wait_for_function(IS_SETTLED, timeout=PATIENCE)
+        if self._runs_on_server:  # a page that reruns itself looks idle for a moment in between
+            self._wait_until(lambda: not self._runs_on_server)
+            self.page.wait_for_timeout(300)
+            return self.settle()
         self.check()
         return self
 
@@ -155,10 +168,7 @@ class Tab:
         """Wait for the run that the actions inside cause."""
         runs, ended = self.page.evaluate("window.finishedRuns"), self._ended_on_server
         yield
-        deadline = time.monotonic() + PATIENCE / 1000
-        while self._ended_on_server == ended:
-            assert time.monotonic() < deadline, "No run has ended."
-            self.page.wait_for_timeout(20)
+        self._wait_until(lambda: self._ended_on_server > ended)
         # A run can begin and end between two drawings, and then the page never shows it.
         with suppress(TimeoutError):
             self.page.wait_for_function("(runs) => window.finishedRuns > runs", arg=runs, timeout=5000)
