@@ -38,8 +38,8 @@ def count_norms(monkeypatch, action):
 @pytest.mark.parametrize(
     ("make", "norms_left"),
     [
-        (lambda: build("resnet-14"), 1),
-        (lambda: build("resnet-34", width=4), 1),
+        (lambda: build("resnet-14"), 0),
+        (lambda: build("resnet-34", width=4), 0),
         (lambda: build("densenet-bc-16"), 3),
         (lambda: ResNet(Bottleneck, [1, 1, 1, 1], width_per_group=4), 1),
         (lambda: torchvision.models.mobilenet_v2(width_mult=0.25), 0),
@@ -80,7 +80,7 @@ def test_tapped_convolution_is_not_folded(trained, monkeypatch):
     model = trained(build("resnet-8"))
     runner = Network(model, ["layer1.0.conv1"], IMAGES, "cpu").runner()
     (_, (maps,)), norms = count_norms(monkeypatch, lambda: runner(IMAGES))
-    assert norms == 3
+    assert norms == 2  # the tapped block's
     expected = model.layer1[0].conv1(model.bn1(model.conv1(IMAGES)).relu())
     torch.testing.assert_close(maps, expected, atol=1e-4, rtol=1e-4)
 
