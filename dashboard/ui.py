@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import plotly.graph_objects as go
 
 UNEXPECTED = "Something went wrong that should not have"
+HIDDEN_BUTTONS = ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud"]
 
 
 def title(name: str, purpose: str) -> None:
@@ -34,7 +35,7 @@ def chart(figure: "go.Figure", sentence: str, *, key: str, **more: Any) -> Any:
     config = {
         "displaylogo": False,
         "toImageButtonOptions": {"format": "svg", "filename": key},
-        "modeBarButtonsToRemove": ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud"],
+        "modeBarButtonsToRemove": HIDDEN_BUTTONS,
     }
     with st.container(gap="xxsmall"):
         event = st.plotly_chart(figure, key=key, config=config | more.pop("config", {}), alt=sentence, **more)

@@ -10,6 +10,7 @@ from dashboard import look, words
 from dashboard.charts import cells
 from dashboard.charts.cells import Column, Row, Table
 from malcom.analysis.mistakes import ClassRate, Disagreement, OperatingPoint
+from malcom.analysis.outlines import evenly
 from malcom.metrics import curve, evaluate
 
 BINS = 44
@@ -120,8 +121,7 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
     """With `box` outlined. Large sets are thinned evenly."""
     figure = go.Figure()
     for is_ood, name, colour in [(False, "Normal", look.IN_COLOUR), (True, "OOD", look.OOD_COLOUR)]:
-        rows = np.flatnonzero(both.is_ood == is_ood)
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_DOTS)).astype(int)]
+        rows = evenly(np.flatnonzero(both.is_ood == is_ood), MAX_DOTS)
         figure.add_scatter(
             x=both.ranks[0, rows].astype(np.float32),
             y=both.ranks[1, rows].astype(np.float32),

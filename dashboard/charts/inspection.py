@@ -4,6 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dashboard import look, words
+from malcom.analysis.outlines import evenly
 from malcom.inspection import ChannelStory, UsualRange
 
 HEIGHT = 215
@@ -11,8 +12,8 @@ HEIGHT = 215
 MARGIN = {"l": 62, "b": 46, "autoexpand": False}
 BINS = 36
 MAX_BARS = 128
-MAX_DOTS = 350
 """With more channels than this, the usual range is drawn as a band."""
+MAX_DOTS = 350
 
 
 def lengths_html(story: ChannelStory) -> str:
@@ -111,8 +112,7 @@ def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> go.Fi
         ("This image, within it", ~outside, {"color": look.ACCENT, "size": 9 if few else 3}),
         ("Outside it", outside, {"color": look.OOD_COLOUR, "size": 10 if few else 6, "symbol": "diamond"}),
     ]:
-        drawn = np.flatnonzero(chosen)
-        drawn = drawn[np.linspace(0, len(drawn) - 1, min(len(drawn), MAX_DOTS)).astype(int)]
+        drawn = evenly(np.flatnonzero(chosen), MAX_DOTS)
         traces.append(
             go.Scatter(
                 x=places[drawn],

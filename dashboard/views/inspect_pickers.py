@@ -13,6 +13,7 @@ from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
 from dashboard.views import subjects
 from malcom import inspection
+from malcom.analysis.outlines import evenly
 from malcom.inspection import Inspection
 from malcom.networks.taps import Layer
 from malcom.pairs import Pair
@@ -199,7 +200,7 @@ def pick_reference(picked: Selection) -> int | None:
     preview = url.get_int("preview", 0, len(pair.images("train")) - 1)
     if preview == in_use or preview not in readable:
         preview = None
-    spread = readable[np.linspace(0, len(readable) - 1, REFERENCES).astype(int)].tolist()
+    spread = evenly(readable, REFERENCES).tolist()
     linked = [] if preview is None or preview in spread else [preview]
     indices = list(dict.fromkeys([in_use, *linked, *spread]))[:REFERENCES]
     st.html('<p class="step"><b>3</b> Reference</p>')

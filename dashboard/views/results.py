@@ -44,15 +44,7 @@ def chart(figure: "go.Figure", sentence: str, *, key: str, title: str = "") -> N
     with st.container(gap="xxsmall"):
         if title:
             st.html(tag("p.chart-title", title))
-        hidden = [
-            "toImage",
-            "autoScale2d",
-            "zoomIn2d",
-            "zoomOut2d",
-            "sendChartToCloud",
-            "select2d",
-            "lasso2d",
-        ]
+        hidden = [*ui.HIDDEN_BUTTONS, "toImage", "select2d", "lasso2d"]
         ui.chart(figure, sentence, key=key, config={"modeBarButtonsToRemove": hidden})
 
 

@@ -14,10 +14,9 @@ from dashboard.bringing.drops import Drop, Scored, example_files
 from dashboard.selection import Selection
 from malcom import inspection
 from malcom.detectors import DEFAULT_DETECTOR, Detector
-from malcom.detectors.verdicts import verdict_table
+from malcom.detectors.verdicts import verdict_table, verdicts_csv
 from malcom.errors import MalcomError
 from malcom.progress import Progress
-from malcom.text import csv_text
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 MAX_IMAGES = 2000
@@ -28,7 +27,6 @@ MAX_NAMED = 20
 ROW_HEIGHT = 40
 ROWS_SHOWN = 8
 PICTURE_SIDE = 320
-CSV_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
 @dataclass
@@ -228,7 +226,7 @@ def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFram
         st.markdown(f"**{words.count(len(frame), 'picture')}**, {flagged:,} flagged", width="stretch")
         st.download_button(
             "CSV",
-            partial(_csv, frame),
+            partial(verdicts_csv, frame),
             "verdicts.csv",
             "text/csv",
             icon=":material/download:",
@@ -276,9 +274,3 @@ def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFram
         f"picture with {len(detector.calibration()):,} held-out normal images, and flags it as OOD past "
         f"{words.percent(1 - rate)} of them. So about {rate:.0%} of normal pictures are flagged too."
     )
-
-
-def _csv(frame: pd.DataFrame) -> str:
-    """As `malcom score --csv` writes it."""
-    rows = frame[CSV_COLUMNS].itertuples(index=False, name=None)
-    return csv_text(CSV_COLUMNS, [(*row[:-1], str(row[-1]).lower()) for row in rows])

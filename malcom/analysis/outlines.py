@@ -66,6 +66,11 @@ def _line(x: np.ndarray, y: np.ndarray, at: int) -> Line:
     return Line(x[kept], y[kept], (float(x[at]), float(y[at])))
 
 
+def evenly(values: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of the values, at even steps from the first to the last."""
+    return values[np.linspace(0, len(values) - 1, min(len(values), count)).astype(int)]
+
+
 def thin(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Which points of a curve to keep, for `x` rising within 0..1.
 

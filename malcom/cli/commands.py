@@ -18,7 +18,6 @@ from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.report import make_report, scores_csv
 from malcom.storage import atomic_write
 from malcom.terminal import progress_bars
-from malcom.text import csv_text
 
 
 def evaluate(options: Namespace) -> int:
@@ -66,7 +65,7 @@ def fit(options: Namespace) -> int:
 
 def score(options: Namespace) -> int:
     from malcom.detectors.saving import read
-    from malcom.detectors.verdicts import NO_PREPROCESSING, in_words
+    from malcom.detectors.verdicts import NO_PREPROCESSING, in_words, verdicts_csv
 
     if not read(options.file)[1].get("preprocessing"):
         raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
@@ -78,18 +77,17 @@ def score(options: Namespace) -> int:
     skipped = len(verdicts.attrs["skipped"])
     if verdicts.empty:
         raise MalcomError("No image could be read.")
-    rows = list(verdicts.itertuples(index=False, name=None))
     if options.csv:
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
             # Windows would write a redirected file in its code page, and mangle the names outside it.
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(csv_text(list(verdicts.columns), [(*row[:-1], str(row[-1]).lower()) for row in rows]), end="")
+        print(verdicts_csv(verdicts), end="")
     else:
-        for path, prediction, _, p_value, ood in rows:
+        for path, prediction, _, p_value, ood in verdicts.itertuples(index=False, name=None):
             line = f"{'OOD   ' if ood else 'normal'}  {path}: {prediction}; {in_words(p_value)}"
             print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line))
     if skipped:
-        print(f"Scored {len(rows):,} and skipped {skipped:,}.", file=sys.stderr)
+        print(f"Scored {len(verdicts):,} and skipped {skipped:,}.", file=sys.stderr)
     return 1 if skipped else 0
 
 

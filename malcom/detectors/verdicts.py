@@ -16,6 +16,7 @@ from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import FeatureTable
 from malcom.features.inputs import SetSource
 from malcom.progress import Progress
+from malcom.text import csv_text
 
 NO_PREPROCESSING = (
     "was fitted on tensors, so it does not know how to prepare image files. Make one that does with "
@@ -53,6 +54,13 @@ def verdict_table(detector: Detector, images: ImageSet, table: FeatureTable) -> 
     )
     frame.attrs["skipped"] = list(table.skipped)
     return frame
+
+
+def verdicts_csv(verdicts: pd.DataFrame) -> str:
+    """Of a `verdict_table`, whatever columns were added to it."""
+    columns = ["path", "prediction", "score", "p_value", "ood"]
+    rows = verdicts[columns].itertuples(index=False, name=None)
+    return csv_text(columns, [(*row, str(ood).lower()) for *row, ood in rows])
 
 
 def in_words(p_value: float) -> str:
