@@ -98,11 +98,19 @@ def arrange(
     prefix = _shared_folder(names)
     tops = _next_folders(names, prefix)
     found = set(tops)
-    splits = {SPLIT_WORDS.get((top or "").lower()): top for top in found}
-    if len(found) > 1 and None not in splits and "train" in splits:
+    splits = {
+        SPLIT_WORDS[top.lower()]: top for top in sorted(filter(None, found)) if top.lower() in SPLIT_WORDS
+    }
+    if len(splits) > 1:  # One alone may be a class: CIFAR-100 has trains.
         if split == "all":
             return names, (None, None)
-        chosen = f"{prefix}{choose_split({str(k): top for k, top in splits.items()}, split, source)}/"
+        chosen = f"{prefix}{choose_split(splits, split, source)}/"
+        if others := [name for name, top in zip(names, tops, strict=True) if top not in splits.values()]:
+            message = (
+                f"{len(others):,} of the images in {source}, such as {printable(others[0])}, lie outside "
+                f"{' and '.join(splits.values())}, and are left out."
+            )
+            warnings.warn(message, MalcomWarning, stacklevel=2)
         inside = [name for name in names if name.startswith(chosen)]
         return arrange(Listing(inside, listing.empty_folders), source, "all", wrapped)
     check_no_demand(split, source)

@@ -115,6 +115,8 @@ def _deep_grey(image: Image.Image) -> Image.Image:
     if not 0 <= low <= high <= white:
         raise MalcomError(f"its values run from {low} to {high}, which is no known range of grey")
     grey = np.rint(values.astype(np.float32) * np.float32(255 / white)).astype(np.uint8)
+    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
+        grey = 255 - grey  # Zero is white, which Pillow heeds up to 8 bits only.
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = BACKGROUND
     return Image.fromarray(grey)

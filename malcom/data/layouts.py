@@ -20,9 +20,9 @@ class Values(NamedTuple):
 
 
 def find_layout(shape: tuple[int, ...], source: str) -> str:
-    """One of NHWC, NCHW, NHW, and HWC for a lone colour image."""
+    """One of NHWC, NCHW, NHW, and HWC for a lone image."""
     if len(shape) == 3:
-        return "HWC" if shape[2] == 3 and shape[1] > 4 else "NHW"
+        return "HWC" if shape[2] in (1, 3, 4) and shape[1] > 4 else "NHW"
     if len(shape) == 4:
         for counts in ((1, 3), (4,)):
             first, last = shape[1] in counts, shape[3] in counts

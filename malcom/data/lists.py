@@ -15,6 +15,7 @@ from malcom.data.folders import FileSet
 from malcom.data.images import IMAGE_SUFFIXES, is_image_name
 from malcom.data.labels import LABEL_WORDS, NO_LABEL, Labelling, labels_from_names
 from malcom.data.locations import check_inside, respell
+from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.text import read_text
 
@@ -28,6 +29,7 @@ QUOTED = re.compile(rf"[{QUOTES}](.*?)[{QUOTES}](?=$|[\s{SEPARATORS}])")
 PATH_HEADING = re.compile(r"(image|img|file|relative)?(s|path|file|name|filename|id)?")
 NUMBER = re.compile(r"[-+−]?[0-9]+([.,][0-9]*)?([eE][-+][0-9]+)?")
 NOT_A_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+SPLIT_HEADINGS = ("split", "subset", "partition")
 MAX_PREAMBLE = 10
 ROOT_SAMPLE = 50
 
@@ -36,17 +38,31 @@ class Columns(NamedTuple):
     separator: str
     headings: list[str]
     label: int | None
+    split: int | None
 
 
-def open_list(path: Path, folder: Path = Path(), confine: Path | None = None) -> FileSet:
+class Entry(NamedTuple):
+    """One line's cells, as written."""
+
+    name: str
+    label: str
+    split: str = ""
+
+
+def open_list(
+    path: Path, folder: Path = Path(), confine: Path | None = None, split: str | None = None
+) -> FileSet:
     """Paths start from the list's folder; failing that, from one of a few usual places such as `folder`."""
-    names, labels = [], []
-    for name, label in _entries(read_text(path, limits.MAX_LIST_BYTES), path):
-        names.append(name)
-        labels.append(label)
-        limits.check_file_count(len(names), path)
-    if not names:
+    entries: list[Entry] = []
+    splits: dict[str, list[Entry]] = {}
+    for entry in _entries(read_text(path, limits.MAX_LIST_BYTES), path):
+        entries.append(entry)
+        splits.setdefault(SPLIT_WORDS.get(entry.split.lower(), UNNAMED), []).append(entry)
+        limits.check_file_count(len(entries), path)
+    if not entries:
         raise MalcomError(f"{path} lists no image files. Each line should be a path and a label: cat/1.jpg 3")
+    entries = entries if split == "all" else choose_split(splits, split, path)
+    names, labels = [entry.name for entry in entries], [entry.label for entry in entries]
     root = _find_root(names, path, folder, confine)
     names = [respell(name, root) for name in names]
     for name in names if confine else ():
@@ -54,8 +70,8 @@ def open_list(path: Path, folder: Path = Path(), confine: Path | None = None) ->
     return FileSet(root, names, str(path), *_labelling(labels, path))
 
 
-def _entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
-    """(path, label as written) for each line. Above the first image, lines are a header or a title."""
+def _entries(text: str, path: Path) -> Iterator[Entry]:
+    """Above the first image, lines are a header or a title."""
     if not NAMES_IMAGE.search(text):
         return
     columns, started = None, False
@@ -67,7 +83,7 @@ def _entries(text: str, path: Path) -> Iterator[tuple[str, str]]:
         try:
             if NAMES_IMAGE.search(line):
                 started = True
-                yield _by_columns(raw, columns) if columns else _by_suffix(line)
+                yield _by_columns(raw, columns) if columns else Entry(*_by_suffix(line))
             elif line in preamble:  # Lists that were joined repeat their header.
                 continue
             elif started or len(preamble) == MAX_PREAMBLE:
@@ -106,32 +122,37 @@ def _header(line: str) -> Columns | None:
     named = [place for place, heading in enumerate(headings) if heading]
     paths = [place for place in named if PATH_HEADING.fullmatch(headings[place])]
     labels = [headings.index(word) for word in map(_plain, LABEL_WORDS) if word in headings]
+    if paths and "x" in headings:  # Then y is a coordinate.
+        labels = [place for place in labels if headings[place] != "y"]
+    split = next((headings.index(word) for word in SPLIT_HEADINGS if word in headings), None)
     two_words = len(named) == 2 and not re.search(r"[\d/\\]", line)  # a header in another language
     if not (paths or labels or two_words):
         return None
-    return Columns(separator, headings, labels[0] if labels else None)
+    return Columns(separator, headings, labels[0] if labels else None, split)
 
 
 def _cells(line: str, separator: str) -> list[str]:
     return [_unquoted(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-def _by_columns(line: str, columns: Columns) -> tuple[str, str]:
+def _by_columns(line: str, columns: Columns) -> Entry:
     cells = _cells(line, columns.separator)
     named = [place for place, heading in enumerate(columns.headings) if heading]
     images = [place for place, cell in enumerate(cells) if is_image_name(cell)]
     if any(cells[len(columns.headings) :]) or not images:
-        if named == [0, 1] and columns.label != 0:  # a separator within a path that is not in quotes
-            return _by_suffix(line.strip())
+        if named == [0, 1] and 0 not in (columns.label, columns.split):
+            name, value = _by_suffix(line.strip())  # a separator within a path that is not in quotes
+            return Entry(name, "", value) if columns.split else Entry(name, value)
         raise MalcomError("its cells do not fit the header")
     label = columns.label
     if label is None:
         others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
-        others = [place for place in others if place != images[0]]
+        others = [place for place in others if place not in (images[0], columns.split)]
         if len(others) > 1:
             raise MalcomError("which column holds the label is not clear; head it label")
         label = others[0] if others else None
-    return cells[images[0]], cells[label] if label is not None and label < len(cells) else ""
+    filled: dict[int | None, str] = dict(enumerate(cells))
+    return Entry(cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""))
 
 
 def _by_suffix(line: str) -> tuple[str, str]:

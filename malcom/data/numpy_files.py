@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+import tokenize
 import zipfile
 from pathlib import Path
 from typing import IO
@@ -11,11 +12,13 @@ import numpy as np
 from numpy.lib import format as npy
 
 from malcom.data import limits
+from malcom.data.fingerprints import remembered
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet, ImageSet, JoinedSet
 from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
-from malcom.data.stored import StoredArray, unpacked
+from malcom.data.stored import COPY_BYTES, StoredArray, unpacked
 from malcom.errors import MalcomError
+from malcom.storage import digest
 
 IMAGE_KEYS = ("images", "image", "imgs", "img", "x", "data", "inputs", "samples", "arr_0")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target", "fine_labels", "arr_1")
@@ -23,16 +26,21 @@ CLASS_KEYS = ("classes", "class_names", "label_names", "target_names", "fine_lab
 ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and extra field that follow it
 
 
-def open_npy(path: Path, confine: Path | None = None) -> ArraySet:
+def open_npy(path: Path, confine: Path | None = None, labelled: bool = True) -> ArraySet:
     """Labels come from a file beside it: `labels.npy` for `images.npy`, `y_test.npy` for `x_test.npy`."""
     with path.open("rb") as file:
         shape, fortran, dtype = _header(file, str(path))
         images = StoredArray(path, file.tell(), shape, dtype, fortran)
     labels = None
-    if beside := _labels_beside(path):
+    if labelled and (beside := _labels_beside(path)):
         check_inside(beside, confine)
-        with beside.open("rb") as file:
-            labels = _small_array(file, str(beside))
+        try:
+            with beside.open("rb") as file:
+                labels = _small_array(file, str(beside))
+        except MalcomError:
+            raise
+        except (OSError, ValueError, tokenize.TokenError) as error:
+            raise MalcomError(f"{beside} is cut off, damaged or unreadable ({error}).") from error
     return _array_set(images, labels, None, str(path))
 
 
@@ -144,7 +152,15 @@ def _stored(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> Sto
             raise EOFError(f"too short for an array of shape {shape}")
         if entry.compress_type != zipfile.ZIP_STORED:
             return StoredArray(unpacked(path, entry.filename, file, size), 0, shape, dtype, fortran)
+        remembered([path], f"CRC of {entry.filename}", lambda: _read_to_end(file))
     with path.open("rb") as raw:
         raw.seek(entry.header_offset)
         start += entry.header_offset + ZIP_ENTRY.size + sum(ZIP_ENTRY.unpack(raw.read(ZIP_ENTRY.size)))
     return StoredArray(path, start, shape, dtype, fortran)
+
+
+def _read_to_end(entry: IO[bytes]) -> str:
+    """There `zipfile` checks the CRC, which reading rows straight from the file would pass by."""
+    while entry.read(COPY_BYTES):
+        pass
+    return digest("whole")

@@ -100,15 +100,15 @@ def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None
 
 def _open_file(path: Path, folder: Path, split: str | None, confine: Path | None) -> ImageSet:
     kind = _kind_of_file(path)
-    if kind not in ("npz", "zip", "tar", "compressed tar"):
+    if kind not in ("list", "npz", "zip", "tar", "compressed tar"):
         check_no_demand(split, path)
     match kind:
         case "image":
             return FileSet(path.parent, [path.name], str(path))
         case "list":
-            return open_list(path, folder, confine)
+            return open_list(path, folder, confine, split)
         case "npy":
-            return open_npy(path, confine)
+            return open_npy(path, confine, labelled=split != "all")
         case "npz":
             return open_npz(path, split)
         case "zip":
@@ -187,8 +187,11 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
     found = {
         name.removesuffix(".gz"): name for name in reversed(listing.files) if idx.IMAGES_NAME.search(name)
     }
-    if found and len(chosen := files_of_split(sorted(found.values()), split, path)) == 1:
+    chosen = files_of_split(sorted(found.values()), split, path) if found else []
+    if len(chosen) == 1:
         return idx.open_idx(path / chosen[0], confine)
+    if chosen and split == "all":
+        return JoinedSet([idx.open_idx(path / name, confine) for name in chosen], str(path))
     others = (
         f" To use another kind of file, such as {printable(listing.files[0])}, name it."
         if listing.files

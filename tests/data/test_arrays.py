@@ -197,3 +197,31 @@ def test_take(pixels, read_all):
     for wrong in ([6], [-1], [0.5]):
         with pytest.raises(MalcomError, match="from 0 to 5"):
             whole.take(wrong)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_lone_image_is_one_image(tmp_path, pixels, read_all, channels):
+    image = np.dstack([pixels[0], np.full((32, 32), 255, np.uint8)])[..., :channels]
+    np.save(tmp_path / "one.npy", image)
+    expected = np.broadcast_to(image[..., :3], (1, 32, 32, 3))
+    np.testing.assert_array_equal(read_all(open_images(tmp_path / "one.npy")), expected)
+
+
+@pytest.mark.parametrize("kept", [3, 40, -4])
+def test_cut_off_labels_are_named_and_do_not_stop_scoring(tmp_path, pixels, kept):
+    np.save(tmp_path / "images.npy", pixels)
+    np.save(labels := tmp_path / "labels.npy", np.arange(6))
+    labels.write_bytes(labels.read_bytes()[:kept])
+    with pytest.raises(MalcomError, match=r"labels\.npy is cut off"):
+        open_images(tmp_path / "images.npy")
+    assert len(open_images(tmp_path / "images.npy", split="all")) == 6
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_changed_byte_in_an_npz_is_noticed(tmp_path, pixels, save):
+    save(path := tmp_path / "set.npz", images=pixels)
+    content = bytearray(path.read_bytes())
+    content[9000] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(MalcomError, match=r"set\.npz is cut off or damaged"):
+        open_images(path)

@@ -222,3 +222,14 @@ def test_open_files_keeps_the_order_and_skips_what_it_cannot_read(
         (3, "notes.doc is damaged, "),
     ]
     assert images.read([], colour).pixels.shape == (0, 32, 32, 3)
+
+
+@pytest.mark.parametrize("stray", ["preview.png", "pred/1.png"])
+@pytest.mark.parametrize("other", ["train", "val"])
+def test_splits_stay_splits_beside_other_images(tmp_path, write_files, pixels, other, stray):
+    names = [f"{other}/cat/1.png", f"{other}/dog/1.png", "test/cat/2.png", "test/dog/2.png", stray]
+    write_files(tmp_path, dict(zip(names, pixels, strict=False)))
+    with pytest.warns(MalcomWarning, match=f"such as {stray}, lie outside"):
+        images = open_images(tmp_path, split="test")
+    assert ([images.name(0), images.name(1)], images.classes) == (names[2:4], ("cat", "dog"))
+    assert len(open_images(tmp_path, split="all")) == 5

@@ -139,3 +139,12 @@ def test_a_large_jpeg_is_decoded_smaller_unless_the_network_needs_more(encode):
     assert read_image(content, side=32).size == (1200, 1024)
     assert read_image(content, side=1500).size == (2400, 2048)
     assert image_size(content) == (2048, 2400)
+
+
+@pytest.mark.parametrize("zero_is_white", [False, True])
+def test_a_16_bit_tiff_says_whether_zero_is_white(encode, zero_is_white):
+    content = encode(np.array([[0, 257 * 55]], np.uint16), "TIFF")
+    black, white = (struct.pack("<HHIH", ExifTags.Base.PhotometricInterpretation, 3, 1, v) for v in (1, 0))
+    assert content.count(black) == 1
+    shown = read_image(content.replace(black, white) if zero_is_white else content)
+    assert np.ravel(shown).tolist() == ([255, 200] if zero_is_white else [0, 55])

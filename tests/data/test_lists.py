@@ -106,3 +106,29 @@ def test_a_confined_list_stays_in_its_folder(listed, tmp_path, write_files, pixe
             listed("own.png\n" * 101 + f"{path}\n", name="upload/list.txt", confine=upload)
     with pytest.raises(MalcomError, match="were not found"):
         listed(A, name="upload/list.txt", confine=upload)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("file,label,Split\na.png,3,train\nb.png,4,Test\n", [4]),
+        ("subset;file\ntrain;a.png\nval;b.png\n", None),
+    ],
+)
+def test_a_column_of_splits_is_heeded(tmp_path, write_files, pixels, text, labels):
+    write_files(tmp_path, {"a.png": pixels[0], "b.png": pixels[1], "all.csv": text.encode()})
+    path = tmp_path / "all.csv"
+    test = open_images(path, split="test")
+    assert (len(test), test.name(0), test.labels if test.labels is None else test.labels.tolist()) == (
+        1,
+        "b.png",
+        labels,
+    )
+    assert open_images(f"{path}#train").name(0) == "a.png"
+    assert len(open_images(path, split="all")) == 2
+
+
+def test_a_coordinate_is_no_label(tmp_path, write_files, pixels):
+    write_files(tmp_path, {"a.png": pixels[0], "points.csv": b"filename,x,y\na.png,3,4"})
+    with pytest.raises(MalcomError, match="which column holds the label is not clear"):
+        open_images(tmp_path / "points.csv")

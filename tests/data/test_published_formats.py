@@ -122,6 +122,7 @@ def test_idx_with_its_labels(tmp_path, write_files, pixels, read_all, suffix, la
         write_files(
             tmp_path, {name: gzip.compress(c) if name.endswith(".gz") else c for name, c in files.items()}
         )
+    assert len(open_images(tmp_path, split="all")) == len(pixels)
     for source in (tmp_path, tmp_path / f"t10k-images{joint}idx3-ubyte{suffix}"):
         images = open_images(source, split="test")
         np.testing.assert_array_equal(read_all(images)[..., 0], pixels[4:, ..., 0])
