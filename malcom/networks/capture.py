@@ -1,5 +1,6 @@
 """Run a model and return its logits with the tapped feature maps."""
 
+import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,10 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from malcom.errors import MalcomError
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import private_copy, release, unwrap
 from malcom.networks.placement import candidate_devices, model_failure, place, resolve_device
-from malcom.networks.survey import SOFTMAXES, first_map, tensors_in
+from malcom.networks.survey import TO_PROBABILITIES, first_map, tensors_in
 from malcom.networks.taps import Tap, choose_taps
 from malcom.networks.tuning import tune
 
@@ -42,7 +43,16 @@ class Network:
         self.layers = tuple(tap.layer for tap in self.taps)
         self.image_shape = tuple(example.shape[1:])
         self.logits_position = found.logits_position
-        self.ends_in_softmax = found.ends_in_softmax
+        self.gives_probabilities = found.gives_probabilities
+        for name, module in inner.named_modules():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.running_mean is None:
+                warnings.warn(
+                    f"The layer {name!r} keeps no running statistics, so an image's score depends on the "
+                    "others in its batch. Train it with track_running_stats=True.",
+                    MalcomWarning,
+                    stacklevel=2,
+                )
+                break
 
     def runner(self, tuned: bool = True) -> Runner:
         """A function from a batch to its logits (N, K) and maps [(N, C, H, W)], float32, on the device.
@@ -131,12 +141,12 @@ class _TappedCopy:
     def run(self, images: Tensor) -> Outputs:
         self.calls.clear()
         self.maps.clear()
-        softmax_inputs = _SoftmaxInputs()
+        recovered = _RecoveredLogits()
         try:
-            with softmax_inputs if self.network.ends_in_softmax else nullcontext():
+            with recovered if self.network.gives_probabilities else nullcontext():
                 output = self.model(images)
             _, scores = list(tensors_in(output))[self.network.logits_position]
-            logits = softmax_inputs.behind(scores).float().reshape(len(images), -1)
+            logits = recovered.behind(scores).float().reshape(len(images), -1)
         except Exception as error:  # The user's forward() may raise anything.
             raise model_failure(images, error) from error
         if logits.shape[1] == 1:  # A sigmoid's one logit z is the softmax's (0, z).
@@ -156,7 +166,7 @@ class _TappedCopy:
         return maps if maps.is_contiguous(memory_format=torch.channels_last) else maps.contiguous()
 
 
-class _SoftmaxInputs(TorchFunctionMode):
+class _RecoveredLogits(TorchFunctionMode):
     """Recovers the logits of a model that returns probabilities, from which no energy could be read."""
 
     def __init__(self) -> None:
@@ -164,13 +174,18 @@ class _SoftmaxInputs(TorchFunctionMode):
         self.seen: list[tuple[Tensor, Tensor]] = []
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        squashes = args and getattr(func, "__name__", "").strip("_") in TO_PROBABILITIES
+        # A copy, since `sigmoid_` overwrites them. Whole maps are no logits, and would fill the memory.
+        logits = args[0].clone() if squashes and args[0].shape[2:].numel() == 1 else None
         result = func(*args, **(kwargs or {}))
-        if args and getattr(func, "__name__", "") in SOFTMAXES:
-            self.seen.append((result, args[0]))
+        if logits is not None:
+            self.seen.append((result, logits))
         return result
 
     def behind(self, scores: Tensor) -> Tensor:
-        return next((logits for result, logits in self.seen if result is scores), scores)
+        """`scores` may be a reshaped view of the probabilities."""
+        place = scores.data_ptr(), scores.numel()
+        return next((logits for it, logits in self.seen if (it.data_ptr(), it.numel()) == place), scores)
 
 
 def _tapped_module(model: nn.Module, tap: Tap) -> nn.Module:

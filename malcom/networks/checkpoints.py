@@ -120,9 +120,9 @@ def _prefixes_that_find(names: set[str], among: set[str]) -> list[str]:
 
 
 def _read(path: Path) -> Any:
-    if path.is_dir():
-        raise MalcomError(f"{path} is a folder. Name the checkpoint file inside it.")
     try:
+        if path.is_dir():
+            raise MalcomError(f"{path} is a folder. Name the checkpoint file inside it.")
         with path.open("rb") as file:
             start = file.read(64)
     except FileNotFoundError:
@@ -189,12 +189,12 @@ def _plain_data() -> list[Any]:
         np.ndarray,
         argparse.Namespace,
         types.SimpleNamespace,
-        datetime.datetime,
-        datetime.timedelta,
+        *(datetime.date, datetime.time, datetime.datetime, datetime.timedelta, datetime.timezone),
         torch.torch_version.TorchVersion,
         *(
             (pure, f"{module}.{name}")
-            for pure, name in ((pathlib.PurePosixPath, "PosixPath"), (pathlib.PureWindowsPath, "WindowsPath"))
+            for pure in (pathlib.PurePosixPath, pathlib.PureWindowsPath)
+            for name in (pure.__name__, pure.__name__.removeprefix("Pure"))
             for module in ("pathlib", "pathlib._local")
         ),
         range,

@@ -1,11 +1,13 @@
 """From an architecture's name and a checkpoint to a model."""
 
 import difflib
+import os
 import re
 import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +20,8 @@ from malcom.errors import MalcomError
 from malcom.networks import architectures
 from malcom.networks.checkpoints import Weights, fill, read_weights, saved_weight
 from malcom.networks.copies import unwrap
+from malcom.networks.neighbours import importable
+from malcom.networks.placement import place
 
 _CODE = re.compile(r"(?P<file>.+\.py):(?P<function>[^:/\\]+)", re.IGNORECASE)
 _KINDS = "densenet-bc-100, resnet-20, resnet-34, torchvision:resnet18, timm:resnet18.a1_in1k or net.py:build"
@@ -41,6 +45,17 @@ def names_code(architecture: str) -> bool:
 def input_channels(model: nn.Module) -> int | None:
     """The channels that the first convolution takes."""
     return next((m.in_channels or None for m in model.modules() if isinstance(m, nn.Conv2d)), None)
+
+
+def channels_taken(model: nn.Module, expected: int, size: tuple[int, int]) -> int:
+    """The first convolution's, unless the model fails on those: it may be defined first but run later."""
+    first = input_channels(model) or 3
+    if first != expected:
+        for channels in dict.fromkeys([first, expected, 3]):
+            with suppress(MalcomError):
+                place(model, torch.zeros(1, channels, *size), [torch.device("cpu")])
+                return channels
+    return first
 
 
 def load_model(architecture: str, weights: Path | None, *, folder: Path, allow_code: bool) -> LoadedModel:
@@ -77,22 +92,19 @@ def load_model(architecture: str, weights: Path | None, *, folder: Path, allow_c
 
 
 def _from_code(path: Path, function: str) -> nn.Module:
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on an overlong name)
         raise MalcomError(f"{path} does not exist.")
     name = f"_malcom_network_{uuid.uuid4().hex}"  # Two pairs may each have a net.py.
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
-    neighbours = str(path.resolve().parent)
-    sys.path.insert(0, neighbours)
     try:
-        # From the source: cached bytecode would hide an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        builder = getattr(module, function, None)
-        model = builder() if callable(builder) else None
+        with importable(path.resolve().parent):
+            # From the source: cached bytecode would hide an edit made within the same second.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+            builder = getattr(module, function, None)
+            model = builder() if callable(builder) else None
     except (Exception, SystemExit) as error:
         raise MalcomError(f"{path}:{function} failed with {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(neighbours)
     if not callable(builder):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
         raise MalcomError(f"{path} has no function {function!r}. It defines: {', '.join(own) or 'nothing'}.")

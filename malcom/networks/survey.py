@@ -16,7 +16,8 @@ Size = tuple[int, int]
 
 _AVERAGES = {"adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "mean", "amax", "sum"}
 _SLIDING_WINDOWS = {"conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"}
-SOFTMAXES = {"softmax", "log_softmax"}
+_RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "float"}
+TO_PROBABILITIES = {"softmax", "log_softmax", "sigmoid", "log_sigmoid"}
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Survey:
     call_counts: Counter[str]
     window_sizes: set[Size]  # Sizes that convolutions and pooling gave: other 4-D tensors are no pictures.
     logits_position: int  # Among `tensors_in(output)`.
-    ends_in_softmax: bool
+    gives_probabilities: bool
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -112,6 +113,8 @@ class _Watcher(TorchFunctionMode):
         halves = operation == "avg_pool2d" and inputs[0].shape[-1] < 4  # As between a DenseNet's stages.
         averages = operation in _AVERAGES and result.shape[2:].numel() == 1 and not halves
         pooled = averages or all(origin.pooled for origin in origins)
+        if operation in _RESHAPES and origins[0].operation in TO_PROBABILITIES:
+            operation = origins[0].operation
         self.steps += 1
         self.origins[result] = _Origin(self.steps, operation, moved, pooled)
 
@@ -157,7 +160,7 @@ class _Watcher(TorchFunctionMode):
                     origin.operation == "linear",
                     origin.step,
                 )
-                ranked.append((rank, position, origin.operation in SOFTMAXES))
+                ranked.append((rank, position, origin.operation in TO_PROBABILITIES))
         if not ranked:
             shapes = ", ".join(str(tuple(tensor.shape)) for _, tensor in tensors_in(output))
             raise MalcomError(

@@ -1,7 +1,7 @@
 """Where feature maps are read: the places a model offers, their names, and the automatic choice."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -50,7 +50,7 @@ def choose_taps(model: nn.Module, survey: Survey, names: Sequence[str] | None) -
         names = getattr(model, "standard_taps", ())
         if not names or not set(names) <= set(taps):
             names = [_name(survey, call, call.bare_relu) for call in _stage_ends(survey)]
-    names = [names] if isinstance(names, str) else list(names)
+    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str | nn.Module) else [names]
     if not names:
         raise MalcomError("The list of layers is empty. Name at least one, or leave it out.")
     for name in names:

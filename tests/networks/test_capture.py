@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from malcom.errors import MalcomError
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.capture import Network, resolve_device
 
 IMAGES = torch.randn(6, 3, 8, 8, generator=torch.Generator().manual_seed(0))
@@ -169,6 +169,8 @@ def test_images_of_another_size_are_refused():
         lambda logits, features: logits[:, :, None, None],
         lambda logits, features: logits.softmax(1),
         lambda logits, features: nn.functional.log_softmax(logits, dim=1),
+        lambda logits, features: logits[:, :, None, None].softmax(1).flatten(1),
+        lambda logits, features: logits.sigmoid(),
     ],
 )
 def test_logits_are_found_in_any_output(finish):
@@ -178,9 +180,29 @@ def test_logits_are_found_in_any_output(finish):
     torch.testing.assert_close(run(model)[0], expected)
 
 
-def test_one_logit_becomes_two_classes():
-    model = Net(lambda logits, features: logits[:, 0]).eval()
-    torch.testing.assert_close(run(model)[0].softmax(1)[:, 1], model(IMAGES).sigmoid())
+@pytest.mark.parametrize(
+    "finish",
+    [
+        lambda logit: logit[:, 0],
+        nn.Sigmoid(),
+        nn.LogSigmoid(),
+        torch.sigmoid_,
+        lambda logit: logit.sigmoid().squeeze(),
+        lambda logit: logit.sigmoid().view(-1),
+    ],
+)
+def test_one_logit_becomes_two_classes(finish):
+    model = Net().eval()
+    expected = model(IMAGES)[:, 0].sigmoid()
+    model.finish = lambda logits, features: finish(logits[:, :1] + 0)
+    torch.testing.assert_close(run(model)[0].softmax(1)[:, 1], expected)
+
+
+def test_batch_norm_without_running_statistics_is_warned_of():
+    model = Net()
+    model.norm = nn.BatchNorm2d(4, track_running_stats=False)
+    with pytest.warns(MalcomWarning, match="'norm' keeps no running statistics"):
+        run(model)
 
 
 def test_layer_that_returns_a_tuple_is_tapped():

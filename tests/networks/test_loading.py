@@ -1,6 +1,7 @@
 import subprocess
 import sys
-from pathlib import Path
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
 import torch
@@ -164,3 +165,20 @@ def test_importing_does_not_import_the_model_libraries():
     code = "import sys, malcom.networks.loading; print({'timm', 'torchvision'} & set(sys.modules))"
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("neighbour", ["parts", "pieces.inner"])
+def test_each_network_gets_its_own_neighbours(load, tmp_path, neighbour):
+    for kind in ("ReLU", "Tanh"):
+        path = tmp_path / kind / f"{neighbour.replace('.', '/')}.py"
+        path.parent.mkdir(parents=True)
+        path.write_text(f"from torch.nn import {kind} as build")
+        (tmp_path / kind / "main.py").write_text(f"from {neighbour} import build")
+        assert type(load(f"{kind}/main.py:build").model).__name__ == kind
+
+
+def test_dates_and_paths_beside_the_weights_are_read(load):
+    weights = {"0.weight": torch.ones(4, 1, 3, 3), "0.bias": torch.zeros(4)}
+    now = datetime.now(UTC)
+    others = [now, now.date(), now.time(), PurePosixPath("a"), PureWindowsPath("a"), Path("a")]
+    assert load("net.py:build", {"state_dict": weights, "others": others}).model[0].weight.sum() == 36
