@@ -98,8 +98,7 @@ class Detector(ABC):
         source = TensorSource(images, labels, fitting=True)
         drawn = source.draw(SAMPLE_IMAGES, self.seed) if self.compresses else source
         reference = drawn.peek()
-        layers = [self.layers] if isinstance(self.layers, str) else self.layers
-        network = Network(self.model, layers, torch.zeros_like(reference), self.device)
+        network = Network(self.model, self.layers, torch.zeros_like(reference), self.device)
         encoder = None
         if self.compresses:
             thresholds = fit_quantizers(sample_channels(network, drawn, self.seed, progress), self.levels)
@@ -187,7 +186,8 @@ class Detector(ABC):
         """
         from malcom.detectors.verdicts import score_files
 
-        return score_files(self, [paths] if isinstance(paths, str | Path) else list(paths), progress)
+        listed = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
+        return score_files(self, listed, progress)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, atomically. `malcom.load` reads it."""

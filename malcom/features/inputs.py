@@ -234,7 +234,7 @@ def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
     elif isinstance(batch, tuple | list) and batch:
         images, labels = batch[0], batch[1] if len(batch) > 1 else None
     if isinstance(images, np.ndarray) and images.dtype.kind in "fiub":
-        images = torch.from_numpy(np.require(images, requirements=["C", "W"]))
+        images = torch.from_numpy(np.require(images, images.dtype.newbyteorder("="), ["C", "W"]))
     if not isinstance(images, torch.Tensor):
         raise MalcomError(f"The images must be {EXPECTED}; found a {type(images).__name__}.")
     if images.ndim != 4 or 0 in images.shape[1:]:

@@ -12,6 +12,8 @@ from malcom.networks.taps import Layer
 
 Rows = Sequence[int] | np.ndarray | slice
 CHUNK_VALUES = 1 << 19
+SAME_IMAGE = 1e-5
+"""An image's means move by less than this share of the largest from one batch to another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,18 @@ class FeatureTable:
             indices=self.indices[rows],
             lengths=None if self.lengths is None else self.lengths[rows],
         )
+
+    def repeats(self, other: "FeatureTable") -> np.ndarray:
+        """(N,): whether a row's image is also in `other`, going by its maps' means, up to float noise."""
+        sums = other.gap.sum(axis=1, dtype=np.float64)
+        order = np.argsort(sums)
+        found = [np.zeros(0, bool)]
+        for chunk in self.chunks():
+            places = np.searchsorted(sums[order], chunk.gap.sum(axis=1, dtype=np.float64))
+            nearest = (other.gap[order.take(places + step, mode="clip")] for step in range(-2, 2))
+            distance = np.min([np.abs(chunk.gap - rows).max(axis=1) for rows in nearest], axis=0)
+            found.append(distance <= SAME_IMAGE * np.abs(chunk.gap).max(axis=1))
+        return np.concatenate(found)
 
     def with_labels(self, labels: np.ndarray) -> "FeatureTable":
         return replace(self, labels=labels)

@@ -22,7 +22,7 @@ from malcom.data.sets import Batch, ImageSet
 from malcom.errors import MalcomError
 from malcom.features.inputs import TensorSource, collate, split_batch
 from malcom.launcher import serve
-from malcom.networks.loading import input_channels
+from malcom.networks.loading import channels_taken
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.pair import Pair
 from malcom.storage import digest
@@ -103,7 +103,8 @@ def pair_from_memory(
         channels, size = fitting.shape[0], fitting.shape[1:]
         mean, std = fitting.likely_normalization() if guessed else (mean, std)
     else:
-        channels = input_channels(model) or 3
+        given = Preprocessing.from_dict({"size": size, "mean": mean, "std": std})
+        channels = channels_taken(model, given.channels, given.size)
     preprocessing = Preprocessing.from_dict({"size": size, "mean": mean, "std": std}, channels)
     definition = Definition(
         name or type(model).__name__,

@@ -7,7 +7,7 @@ from typing import Any
 from malcom.data.locations import resolve
 from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
-from malcom.networks.loading import LoadedModel, input_channels
+from malcom.networks.loading import LoadedModel, channels_taken
 from malcom.origin import Origin
 from malcom.pair_file import PairFile, read_pair_file
 from malcom.pairs.definition import Definition, Settings
@@ -67,7 +67,12 @@ def open_pair(
     if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
         raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")
     origin = Origin(file.architecture, file.folder.absolute(), weights)
-    loaded = origin.load(allow_code)
+    try:
+        loaded = origin.load(allow_code)
+    except MalcomError as error:
+        if weights and str(weights) in str(error):
+            raise
+        raise MalcomError(f"{file.name}: {error}") from error
     definition = Definition(
         file.name,
         loaded.model,
@@ -98,6 +103,7 @@ def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
             "only scaled to 0..1, write mean = 0 and std = 1."
         )
     try:
-        return Preprocessing.from_dict(values, input_channels(loaded.model))
+        given = Preprocessing.from_dict(values)
+        return Preprocessing.from_dict(values, channels_taken(loaded.model, given.channels, given.size))
     except MalcomError as error:
         raise MalcomError(f"{file.name}: {error}") from error

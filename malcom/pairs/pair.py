@@ -13,6 +13,7 @@ from malcom.data import downloads
 from malcom.data.labels import NO_LABEL
 from malcom.data.sets import ImageSet
 from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, Detector, MalcomFused, make_detector
+from malcom.detectors.base import MAX_REPEATED_SHARE
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values
 from malcom.detectors.fused import MIN_SHARED_IMAGES, PARTS
 from malcom.detectors.gaussian import IMAGES_A_FEATURE, SHRUNK
@@ -24,7 +25,7 @@ from malcom.metrics import Metrics, evaluate
 from malcom.networks.capture import Network
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import IN_DISTRIBUTION, Sets
-from malcom.pairs.tables import Tables, compute_tables, identify_network
+from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
 from malcom.progress import Progress, silent
 
 NEAR_CHANCE = 0.2
@@ -44,7 +45,10 @@ class Pair(Memoizing):
         self.name, self.description = definition.name, definition.description
         self.preprocessing = definition.preprocessing
         example = torch.zeros(1, self.preprocessing.channels, *self.preprocessing.size)
-        self.network = Network(definition.model, definition.layers, example, self.settings.device)
+        try:
+            self.network = Network(definition.model, definition.layers, example, self.settings.device)
+        except MalcomError as error:
+            raise MalcomError(f"{self.name}: {error}") from error
         self.layers = self.network.layers
         self._weights = Weights(definition.model)
         self._network_key, self.class_count = identify_network(definition, self.network, self._weights)
@@ -161,6 +165,9 @@ class Pair(Memoizing):
         """One for each row of `features(name)`; higher means more OOD."""
         self._sets.check_name(name)
         fitted, table = self._fitted(detector), self.features(name)
+        if name == "test":
+            for other in ("train", "calibration"):
+                self._note_overlap(name, other, "the metrics will look better than they are")
         if isinstance(fitted, MalcomFused):  # the search for neighbours is too dear to make twice
             scores = fitted.join(
                 {
@@ -219,6 +226,7 @@ class Pair(Memoizing):
             device=settings.device,
         )
         held_out = self.features("calibration")
+        self._note_overlap("calibration", "train", "there will be more false alarms than promised")
         if isinstance(detector, MalcomFused) and len(held_out) >= MIN_SHARED_IMAGES:
             shared = {part: self._fitted(part) for part in PARTS if part in DETECTORS}
             detector.fit_beside(self.features("train"), held_out, shared)
@@ -230,6 +238,16 @@ class Pair(Memoizing):
         for note in detector.notes_:
             self._notes.add(self._few_images_note() if note.endswith(SHRUNK) else note)
         return detector
+
+    @memoized
+    def _note_overlap(self, name: str, other: str, harm: str) -> None:
+        repeated = self.features(name).repeats(self.features(other))
+        if repeated.mean() > MAX_REPEATED_SHARE:
+            self._notes.add(
+                f"{repeated.sum():,} of the {len(repeated):,} {name} images ({self.images(name).source}) are "
+                f"also among {SET_TITLES[other]} ({self.images(other).source}), so {harm}. Keep each image "
+                "in one set only."
+            )
 
     def _few_images_note(self) -> str:
         """One note for all detectors, where each would give its own count."""

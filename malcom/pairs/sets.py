@@ -1,5 +1,6 @@
-"""Which images play which part. Fitting, calibration and test images never overlap."""
+"""Which images play which part. No image of a source is given two of them."""
 
+import difflib
 import zlib
 from collections.abc import Callable, Sequence
 
@@ -113,14 +114,21 @@ class Sets(Memoizing):
         if train.labels is None:
             self._note("The fitting images have no labels, so the network's predictions serve.")
             return self.classes()
-        for names in (self.classes(), self._classes_of_the_images()):
-            if names:
-                known = self._matched(train, names)[train.labels != NO_LABEL] != NO_LABEL
-                if known.all():
-                    return names
+        labels = train.labels[train.labels != NO_LABEL]
+        known = self._matched(train, self.classes())[train.labels != NO_LABEL] != NO_LABEL
+        if known.all():
+            return self.classes()
+        # Where some names match, the rest are misspelt or foreign: the images' own order would be a guess.
+        if not known.any() and (own := self._classes_of_the_images()):
+            return own
+        example = ""
+        if train.classes and known.any():
+            name = train.classes[labels[~known][0]]
+            near = difflib.get_close_matches(name, self.classes(), n=1)
+            example = f" It has no class {name!r}" + (f", but has {near[0]!r}." if near else ".")
         self._note(
             f"The classes of {train.source} are not the network's {self._class_count:,}, so the network's "
-            "predictions serve as labels, and its accuracy cannot be measured."
+            f"predictions serve as labels, and its accuracy cannot be measured.{example}"
         )
         return None
 

@@ -239,3 +239,15 @@ def test_a_tilde_is_home_and_redirected_csv_is_utf8(pair_file, tmp_path, monkeyp
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
     assert main(["score", str(tmp_path / "second"), "写真.png", "--csv", "--allow-code"]) == 0
     assert "写真.png," in written.getvalue().decode()
+
+
+def test_layers_given_as_modules_or_numbers_get_a_sentence(model):
+    for layers in (model.late, model.late[0], 2):
+        with pytest.raises(MalcomError, match="given by name"):
+            malcom.Malcom(model, layers=layers).fit(*stripes(30, 0))
+
+
+def test_big_endian_arrays_score_alike(model):
+    images = stripes(30, 0)[0].numpy()
+    detector = malcom.Baseline(model).fit(images)
+    np.testing.assert_array_equal(detector.score(images.astype(">f4")), detector.score(images))

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -311,3 +312,66 @@ def test_fused_on_shared_parts_scores_as_it_does_alone_and_after_saving(pair_fil
         np.testing.assert_allclose(
             each.score_table(pair.features("test")), pair.scores("malcom-fused", "test")
         )
+
+
+@pytest.mark.parametrize(
+    ("role", "source", "message"),
+    [
+        (
+            "calibration",
+            "train",
+            r"60 of the 60 calibration images .*some\.npz.* the fitting images .*train\.npz",
+        ),
+        ("calibration", "test", r"60 of the 200 test images .*test\.npz.* the calibration images"),
+        ("test", "train", r"30 of the 30 test images .*some\.npz.* the fitting images"),
+    ],
+)
+def test_sets_that_share_some_images_get_a_note(pair_file, role, source, message):
+    images = np.load(pair_file.parent / f"{source}.npz")["images"]
+    np.savez(pair_file.parent / "some.npz", images=images[179::-3])
+    kept = "" if role == "test" else 'test = "test.npz"\n'
+    edit(pair_file, 'test = "test.npz"', f'{kept}{role} = "some.npz"')
+    with pytest.warns(MalcomWarning, match=message):
+        malcom.open_pair(pair_file).metrics("baseline", "Static")
+
+
+def test_repeats_are_found_through_float_noise_and_nowhere_else(pair_file):
+    pair = malcom.open_pair(pair_file)
+    train = pair.features("train")
+    jitter = np.random.default_rng(0).uniform(1 - 1e-6, 1 + 1e-6, train.gap.shape).astype(np.float32)
+    assert (
+        replace(train, gap=train.gap * jitter).repeats(train.take(slice(100))).tolist()
+        == [True] * 100 + [False] * 200
+    )
+    assert not pair.features("test").repeats(train).any()
+
+
+def test_a_misspelt_class_is_named_and_does_not_discard_the_networks_order(pair_file):
+    edit(pair_file, "size = 12", 'size = 12\nclasses = ["flat", "upright", "checked"]')
+    labels = np.load(pair_file.parent / "train.npz")["labels"]
+    resave(
+        pair_file.parent / "train.npz", labels=np.array(["flat", "uprights", "checked"])[labels], classes=None
+    )
+    pair = malcom.open_pair(pair_file)
+    assert np.mean(pair.features("train").fitting_labels == labels) > 0.9
+    assert any("no class 'uprights', but has 'upright'" in note for note in pair.notes())
+
+
+@pytest.mark.parametrize(
+    ("change", "channels"),
+    [
+        (("self.early(x)", "self.early(x.repeat(1, 3, 1, 1))"), 1),
+        (("self.early(x)", "self.early(x + x.new_zeros(3, 1, 1))"), 3),
+        (("super().__init__()", "super().__init__(); self.add_module('late', None)"), 3),
+    ],
+)
+def test_images_get_the_channels_on_which_the_network_runs(pair_file, change, channels):
+    edit(pair_file.parent / "net.py", *change)
+    assert malcom.open_pair(pair_file).preprocessing.channels == channels
+
+
+@pytest.mark.parametrize("change", [("net.py:Toy", "resnot"), ("size = 12", 'size = 12\nlayers = ["no"]')])
+def test_a_bad_network_is_refused_under_the_pairs_name(pair_file, change):
+    edit(pair_file, *change)
+    with pytest.raises(MalcomError, match=r"^toy: "):
+        malcom.open_pair(pair_file)
