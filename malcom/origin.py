@@ -51,7 +51,7 @@ class Origin:
         present = [
             origin
             for origin in origins
-            if all(path.is_file() for path in (origin.weights, origin.code_file) if path)
+            if all(map(os.path.isfile, filter(None, (origin.weights, origin.code_file))))
         ]
         return (
             list({(origin.weights, origin.code_file): origin for origin in present}.values()) or origins[:1]

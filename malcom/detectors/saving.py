@@ -1,5 +1,6 @@
 """A detector as one safetensors file. docs/saved-detectors.md describes the format."""
 
+import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import astuple
@@ -65,7 +66,7 @@ def save(detector: Detector, path: Path) -> None:
         "preprocessing": detector.preprocessing_ and detector.preprocessing_.to_dict(),
         "classes": detector.classes_ and list(detector.classes_),
     }
-    save_arrays(path, arrays, header)
+    save_arrays(path, arrays, header | {"header_checksum": _header_checksum(header)})
 
 
 def load(
@@ -119,7 +120,13 @@ def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         )
     if header.get("checksum") != _checksum(arrays):
         raise MalcomError(f"{path} is damaged: its numbers do not match its checksum.")
+    if (stated := header.pop("header_checksum", None)) and stated != _header_checksum(header):
+        raise MalcomError(f"{path} is damaged: its header does not match its checksum.")
     return arrays, header
+
+
+def _header_checksum(header: Mapping[str, Any]) -> str:
+    return digest(json.loads(json.dumps(header)))  # as it is read back
 
 
 def _checksum(arrays: Mapping[str, np.ndarray]) -> str:

@@ -110,3 +110,16 @@ def test_a_foreign_or_newer_header_is_named(saved, model, change, message):
 def test_a_checkpoint_is_no_detector(pair_file):
     with pytest.raises(MalcomError, match="not one that malcom saved"):
         malcom.load(pair_file.parent / "net.safetensors")
+
+
+def test_a_changed_digit_in_the_header_is_noticed(saved, model):
+    content = saved.read_bytes()
+    assert content.count(b": 0.05,") == 1
+    saved.write_bytes(content.replace(b": 0.05,", b": 0.45,"))
+    with pytest.raises(MalcomError, match="header does not match its checksum"):
+        malcom.load(saved, model)
+
+
+def test_an_overlong_name_of_weights_gets_a_sentence(saved):
+    with pytest.raises(MalcomError, match="cannot be read"):
+        malcom.load(saved, weights="w" * 300, allow_code=True)
