@@ -26,6 +26,10 @@ def atomic_write(path: Path) -> Iterator[Path]:
     try:
         if path.exists() and not path.is_file():  # renaming would do away with a pipe or a device
             raise MalcomError(f"{path} cannot be written: it is not a plain file.")
+        if _is_printed_to(path):
+            raise MalcomError(
+                f"{path} cannot be written: this program's output goes there. Name another file."
+            )
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
         # safetensors would leave a file only its owner can read
@@ -41,6 +45,13 @@ def atomic_write(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def _is_printed_to(path: Path) -> bool:
+    """As /dev/stdout is, when the output is appended to a log that replacing it would destroy."""
+    with suppress(OSError):
+        return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
+    return False
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:

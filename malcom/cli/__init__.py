@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 from malcom.cli.arguments import parse
 from malcom.errors import MalcomError
@@ -51,4 +52,6 @@ def _run(words: list[str]) -> int:
         return 0
     from malcom.cli import commands
 
-    return getattr(commands, options.command)(options)
+    out = sys.stdout
+    with redirect_stdout(sys.stderr):  # a network's own code may print
+        return getattr(commands, options.command)(options, out)

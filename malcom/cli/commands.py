@@ -1,4 +1,4 @@
-"""What each command does. Results go to stdout, all else to stderr."""
+"""What each command does. Results go to `out`; whatever else is printed goes to stderr."""
 
 import io
 import json
@@ -7,9 +7,11 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 from malcom.data import downloads
 from malcom.data.locations import resolve
+from malcom.data.splits import demanded_split
 from malcom.detectors import DETECTORS, check_detector_name
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.saving import load
@@ -20,7 +22,7 @@ from malcom.storage import atomic_write
 from malcom.terminal import progress_bars
 
 
-def evaluate(options: Namespace) -> int:
+def evaluate(options: Namespace, out: TextIO) -> int:
     asked = DETECTORS if options.detectors is None else options.detectors.split(",")
     detectors = list(dict.fromkeys(name.strip().lower() for name in asked))
     for name in detectors:
@@ -34,14 +36,14 @@ def evaluate(options: Namespace) -> int:
     _fetch(pair, names, options.download)
     with progress_bars() as progress:
         report = make_report(pair, detectors, options.repeats, progress)
-    print(json.dumps(report.to_dict(), indent=2) if options.json else report.to_text())
+    print(json.dumps(report.to_dict(), indent=2) if options.json else report.to_text(), file=out)
     if options.scores:
         with atomic_write(options.scores) as scratch:
             scratch.write_text(scores_csv(pair, detectors), encoding="utf-8", errors="backslashreplace")
     return _status(pair, names)
 
 
-def fit(options: Namespace) -> int:
+def fit(options: Namespace, out: TextIO) -> int:
     check_detector_name(options.detector)
     pair = open_pair(options.pair, seed=options.seed, fit_size=options.fit_size, device=options.device)
     _check_output(options.out, pair, options.pair)
@@ -53,17 +55,21 @@ def fit(options: Namespace) -> int:
     accuracy = pair.accuracy()
     flagged = (pair.p_values(options.detector, "test") <= options.false_alarm_rate).mean()
     fitting, held_out, test = (len(pair.features(name)) for name in IN_DISTRIBUTION)
-    print(f"Saved {options.detector} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).")
+    print(f"Saved {options.detector} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).", file=out)
     rate = f"{100 * options.false_alarm_rate:g}%"
-    print(f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.")
+    print(
+        f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.",
+        file=out,
+    )
     print(
         f"It flags {flagged:.1%} of {test:,} other in-distribution images"
-        + ("." if accuracy is None else f", on which the network is {accuracy:.1%} accurate.")
+        + ("." if accuracy is None else f", on which the network is {accuracy:.1%} accurate."),
+        file=out,
     )
     return _status(pair, IN_DISTRIBUTION)
 
 
-def score(options: Namespace) -> int:
+def score(options: Namespace, out: TextIO) -> int:
     from malcom.detectors.saving import read
     from malcom.detectors.verdicts import NO_PREPROCESSING, in_words, verdicts_csv
 
@@ -78,14 +84,16 @@ def score(options: Namespace) -> int:
     if verdicts.empty:
         raise MalcomError("No image could be read.")
     if options.csv:
-        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        if isinstance(out, io.TextIOWrapper) and not out.isatty():
             # Windows would write a redirected file in its code page, and mangle the names outside it.
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(verdicts_csv(verdicts), end="")
+            out.reconfigure(encoding="utf-8", errors="backslashreplace")
+        print(verdicts_csv(verdicts), end="", file=out)
     else:
         for path, prediction, _, p_value, ood in verdicts.itertuples(index=False, name=None):
             line = f"{'OOD   ' if ood else 'normal'}  {path}: {prediction}; {in_words(p_value)}"
-            print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line))
+            print(
+                "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line), file=out
+            )
     if skipped:
         print(f"Scored {len(verdicts):,} and skipped {skipped:,}.", file=sys.stderr)
     return 1 if skipped else 0
@@ -101,10 +109,8 @@ def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
         *definition.near.values(),
         *definition.far.values(),
     ]
-    inputs = [
-        Path(pair_file),
-        *(resolve(each, definition.folder) for each in sources if isinstance(each, str)),
-    ]
+    names = [name for each in sources if isinstance(each, str) for name in (each, demanded_split(each)[0])]
+    inputs = [Path(pair_file), *(resolve(name, definition.folder) for name in names)]
     if definition.origin:
         inputs += [file for file in (definition.origin.weights, definition.origin.code_file) if file]
     try:

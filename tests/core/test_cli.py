@@ -135,3 +135,32 @@ def test_the_core_imports_neither_the_dashboard_nor_video():
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT, check=True
     )
     assert not {"streamlit", "plotly", "dashboard", "malcom.video", "flwr", "av"} & set(done.stdout.split())
+
+
+def test_what_a_network_prints_stays_out_of_the_results(run, pair_file):
+    code = pair_file.parent / "net.py"
+    code.write_text(code.read_text() + "\nprint('Building the model')")
+    _, out, err = run("evaluate", pair_file, "--json", "--detectors", "baseline")
+    assert json.loads(out)["accuracy"] > 0.9
+    assert "Building the model" in err
+
+
+def test_a_source_with_a_chosen_split_is_not_overwritten(run, pair_file):
+    both = pair_file.parent / "both.npz"
+    np.savez(both, x_train=np.load(pair_file.parent / "train.npz")["images"])
+    pair_file.write_text(pair_file.read_text().replace("train.npz", "both.npz#train"))
+    before = both.read_bytes()
+    status, _, err = run("fit", pair_file, "--out", both)
+    assert (status, both.read_bytes()) == (2, before)
+    assert "one of the pair's own files" in err
+
+
+def test_the_file_that_takes_the_output_is_not_replaced(pair_file, tmp_path):
+    log = tmp_path / "log.txt"
+    log.write_text("earlier runs\n")
+    command = [sys.executable, "-m", "malcom", "evaluate", pair_file, "--detectors=baseline", "--scores", log]
+    with log.open("a") as out:
+        done = subprocess.run(command, cwd=ROOT, stdout=out, stderr=subprocess.PIPE, text=True, check=False)
+    assert done.returncode == 2
+    assert "output goes there" in done.stderr
+    assert log.read_text().startswith("earlier runs\n")
