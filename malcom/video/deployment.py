@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import sysconfig
@@ -64,6 +65,19 @@ class Security:
             raise MalcomError("--insecure goes without TLS, so it cannot be given together with --ca.")
         if not (self.ca or self.insecure or _is_loopback(host)):
             raise MalcomError(f"{host} reaches beyond this machine. Give {flags} for TLS, or say --insecure.")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        for file in filter(None, (self.ca, self.certificate)):
+            try:
+                context.load_verify_locations(file)
+            except OSError as error:
+                raise MalcomError(f"{file} cannot be read as a certificate in PEM format.") from error
+        if self.certificate:
+            try:
+                context.load_cert_chain(self.certificate, self.key, password="")
+            except OSError as error:
+                raise MalcomError(
+                    f"{self.key} is not the key of {self.certificate}, in PEM format and without a password."
+                ) from error
 
 
 def run_server(

@@ -8,7 +8,7 @@ import json
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.25
 GREETING_SECONDS = 120  # a site that misses the greeting misses every round
+FAREWELL_SECONDS = 30
 MAX_WIDTH = 1 << 16
 
 Report = Callable[[str, str], None]
@@ -48,6 +49,12 @@ def introduce(message: Message, context: Context) -> Message:
     facts = {"name": header["name"], "rows": rows, "width": width, "network": header["network_key"]}
     picture = {"scene": arrays["scene"]} if "scene" in arrays and _facts(message.content)["scenes"] else {}
     return Message(_content(facts, picture), reply_to=message)
+
+
+@site_app.query("dismiss")
+def leave(message: Message, context: Context) -> Message:
+    _reporter(_prepared(context)[1]["reports"])("error", f"The server says: {_facts(message.content)['why']}")
+    return Message(_content({}, {}), reply_to=message)
 
 
 @site_app.train()
@@ -88,6 +95,7 @@ def lead(grid: Grid, context: Context) -> None:
         try:
             lead_training(grid, Training(**job["training"]), job["sites"], job["patience"], report)
         except MalcomError as error:
+            _dismiss(grid, grid.get_node_ids(), str(error))
             report("error", str(error))
 
 
@@ -98,6 +106,9 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
     greeting = {"scenes": training.similarity is not None}
     greetings = {node: _content(greeting, {}) for node in connected}
     nodes, shape, scenes = _admit(_ask(grid, "query", greetings, max(patience, GREETING_SECONDS)))
+    _dismiss(
+        grid, set(connected) - set(nodes.values()), "This site is left out; the server's output says why."
+    )
     server = Server(training, initial_weights(*shape, training.seed), scenes)
 
     def ask_sites(kind: str, number: int, shared: Mapping[str, Weights]) -> dict[str, RecordDict | str]:
@@ -125,15 +136,20 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
     report("done", f"Trained, and saved at the sites: {', '.join(saved)}")
 
 
+def _dismiss(grid: Grid, nodes: Iterable[int], why: str) -> None:
+    """Or these sites would wait in silence. One that has heard ends at once, and may not answer."""
+    if contents := {node: _content({"why": why}, {}) for node in nodes}:
+        _ask(grid, "query.dismiss", contents, FAREWELL_SECONDS, time.monotonic() + FAREWELL_SECONDS)
+
+
 def _ask(
-    grid: Grid, kind: str, contents: Mapping[int, RecordDict], patience: float
+    grid: Grid, kind: str, contents: Mapping[int, RecordDict], patience: float, deadline: float = float("inf")
 ) -> dict[int, RecordDict | str]:
     """Each node's reply, or why there is none. Once one has answered, the others have `patience` seconds."""
     messages = [Message(content, node, kind) for node, content in contents.items()]
     sent = zip(grid.push_messages(messages), contents, strict=False)
     waiting = {message_id: node for message_id, node in sent if message_id}
     answers: dict[int, RecordDict | str] = dict.fromkeys(contents, "it did not answer")
-    deadline = float("inf")
     while waiting and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
         for reply in grid.pull_messages(list(waiting)):

@@ -7,10 +7,15 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.video import deployment, flower_app
@@ -110,6 +115,14 @@ def test_training_ends_well_when_a_site_is_killed_in_mid_round(federation):
     assert not (out / "b.safetensors").exists()
 
 
+@on_posix
+def test_the_sites_hear_why_the_server_stops(federation):
+    commands, _, _ = federation("--similarity", "ssim")
+    for name in ("a", "b", "server"):
+        assert commands[name].process.wait(PATIENCE) == 2
+        assert "--share-scene" in commands[name].log.read_text()
+
+
 def introduction(name, width=12, network="n"):
     return flower_app._content({"name": name, "rows": 3, "width": width, "network": network}, {})
 
@@ -144,6 +157,10 @@ def test_sites_with_other_features_are_left_out_by_name():
         (["site", "sites", "a", "--out", "out", "--server", "hub.invalid:9092"], "Give --ca for TLS"),
         (["site", "sites", "a", "--out", "out", "--server", "127.0.0.1"], "must be HOST:PORT"),
         (["site", "sites", "a", "--out", "out", "--ca", "absent.pem"], "absent.pem does not exist"),
+        (
+            ["site", "sites", "a", "--out", "out", "--ca", __file__],
+            "flower.py cannot be read as a certificate",
+        ),
     ],
 )
 def test_a_bad_connection_is_refused_before_anything_starts(malcom, monkeypatch, words, message):
@@ -151,3 +168,20 @@ def test_a_bad_connection_is_refused_before_anything_starts(malcom, monkeypatch,
     status, _, err = malcom(*words)
     assert status == 2
     assert message in err
+
+
+def test_a_key_must_be_its_certificates(tmp_path):
+    for name in "ab":
+        key = ec.generate_private_key(ec.SECP256R1())
+        subject = x509.Name.from_rfc4514_string("CN=localhost")
+        builder = x509.CertificateBuilder(
+            subject, subject, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1)
+        )
+        (tmp_path / f"{name}.pem").write_bytes(builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
+        (tmp_path / f"{name}.key").write_bytes(
+            key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        )
+    certificate = tmp_path / "a.pem"
+    deployment.Security(certificate, certificate, tmp_path / "a.key").check("127.0.0.1", "")
+    with pytest.raises(MalcomError, match=r"b\.key is not the key of .*a\.pem"):
+        deployment.Security(certificate, certificate, tmp_path / "b.key").check("127.0.0.1", "")
