@@ -42,10 +42,25 @@ def parse_sheet(
             for _, (_, cells) in zip(range(MAX_TITLE_ROWS + 1), filled, strict=False):
                 header = [standard.get(column_key(cell), cell) for cell in cells]
                 if set(required) <= set(header):
-                    return _checked(Sheet(header, list(filled), delimiter), origin)
+                    sheet = Sheet(header, list(filled), delimiter)
+                    _check_quotes(sheet, text, origin)
+                    return _checked(sheet, origin)
         except csv.Error as error:
             problem = f" (line {reader.line_num}: {error})"
     raise MalcomError(f"{origin} has no header row with the columns {', '.join(required)}{problem}.")
+
+
+def _check_quotes(sheet: Sheet, text: str, origin: str) -> None:
+    """A quote left open makes one cell of the rows below it."""
+    if not any("\n" in cell for _, cells in sheet.rows for cell in cells):
+        return
+    reader = csv.reader(io.StringIO(text), delimiter=sheet.delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for _ in reader:
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise MalcomError(f"{origin}, line {line}: a quote is not closed where its cell ends.") from error
 
 
 def _checked(sheet: Sheet, origin: str) -> Sheet:

@@ -14,9 +14,10 @@ from dashboard import jobs, server, ui, url, words
 from malcom.errors import MalcomError
 from malcom.progress import Progress
 from malcom.video import INSTALL_COMMAND, demo, missing_packages
+from malcom.video.files import visible
 from malcom.video.folder import read_folder
-from malcom.video.frames import read_frames, visible
-from malcom.video.settings import MIN_SIMILARITY, Reading, Training
+from malcom.video.frames import read_frames
+from malcom.video.settings import MAX_SNIPPET_FRAMES, MIN_SIMILARITY, Reading, Training
 
 if TYPE_CHECKING:
     from malcom.video.study import Study
@@ -115,7 +116,16 @@ def _settings(is_demo: bool) -> tuple[Reading, Training]:
             step=5,
             help="0 leaves videos whole.",
         )
-        reading = replace(reading, clip_frames=length or None)
+        snippet = url.number(
+            "Frames in a snippet",
+            "snippet",
+            1,
+            MAX_SNIPPET_FRAMES,
+            reading.snippet_frames,
+            kind="number_input",
+            help="For .npy features, the frames that one row stands for.",
+        )
+        reading = replace(reading, clip_frames=length or None, snippet_frames=snippet)
     strategy = url.select("The server's rule", "strategy", STRATEGY_TITLES)
     grouping = url.select("A site averages with", "alike", GROUPINGS)
     rounds = url.number("Rounds", "rounds", 1, 30, training.rounds)

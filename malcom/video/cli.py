@@ -1,6 +1,7 @@
 """`malcom video`: results on stdout, progress and warnings on stderr."""
 
 import argparse
+import os
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ def main(argv: list[str]) -> int:
         )
     given = {name: value for name, value in vars(options).items() if value is not None}
     options.reading, options.training = (_settings(kind, given) for kind in (Reading, Training))
-    if Path(options.reading.network).is_file():  # a saved site must find it from any folder
+    # A saved site must find it from any folder.
+    if os.path.isfile(options.reading.network):  # noqa: PTH113
         options.reading = replace(options.reading, network=str(Path(options.reading.network).resolve()))
     threshold = given.get("threshold", 0)
     if not 0 <= threshold <= 1:

@@ -164,16 +164,13 @@ def _check_writable(folder: Path) -> None:
 
 
 def _print_stretches(path: Path, stretches: list["Stretch"], threshold: float) -> None:
-    from malcom.video.frames import frame_rate
-
     print(f"{path}: {len(stretches) or 'nothing'} flagged above {threshold:.3f}")
-    rate = frame_rate(path)
     for stretch in stretches:
         first, last = stretch.first_frame, stretch.last_frame
-        times = f" ({_clock((first - 1) / rate)} to {_clock(last / rate)})" if rate else ""
+        times = " ({} to {})".format(*map(_clock, stretch.seconds)) if stretch.seconds else ""
         print(f"  frames {first} to {last}{times}, peak {stretch.peak:.3f}")
 
 
 def _clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(10 * seconds), 600)
+    minutes, tenths = divmod(max(0, round(10 * seconds)), 600)
     return f"{minutes}:{tenths / 10:04.1f}"

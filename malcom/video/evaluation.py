@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from malcom import metrics
-from malcom.errors import MalcomWarning
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
 from malcom.video.rivals import score_rivals
@@ -101,11 +101,17 @@ def evaluate_sharing(
 def evaluate_rivals(
     footage: Footage, training: Training, progress: Progress = silent
 ) -> dict[str, dict[str, Judged]]:
-    """By rival, then by site."""
+    """By rival, then by site. Empty, with a warning, if they fail at some site."""
     known, scored = footage.halves()
     results: dict[str, dict[str, Judged]] = {}
     for site, videos in scored.sites.items():
-        for rival, scores in score_rivals(site, known, videos, training, progress).items():
+        try:
+            by_rival = score_rivals(site, known, videos, training, progress)
+        except MalcomError as error:
+            message = f"The rivals are left out, as they cannot be fitted at the site {site}. {error}"
+            warnings.warn(message, MalcomWarning, stacklevel=2)
+            return {}
+        for rival, scores in by_rival.items():
             results.setdefault(rival, {})[site] = _judged(scores.by_video, scores.threshold, videos, footage)
     return results
 

@@ -1,5 +1,6 @@
 """A folder of sites, and its anomalies.csv."""
 
+import os
 import re
 import unicodedata
 import warnings
@@ -12,7 +13,7 @@ import numpy as np
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.spreadsheet import parse_sheet
 from malcom.text import read_text
-from malcom.video.frames import VIDEO_SUFFIXES, visible
+from malcom.video.files import NOTE_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES, visible
 
 TABLE = "anomalies.csv"
 COLUMNS = ("site", "video", "first_frame", "last_frame")
@@ -24,7 +25,7 @@ ALIASES = {
 }
 MAX_TABLE_BYTES = 16 << 20
 LAYOUT = f"The folder holds one subfolder of videos for each site, and {TABLE}."
-# UCSD's scenes keep each video's masks in a folder of this ending beside it.
+# UCSD's scenes keep each video's masks beside it, under a name with this ending.
 MASKS_ENDING = "_gt"
 
 
@@ -60,8 +61,9 @@ class Video:
 
 def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]:
     """Each site's videos, in name order. With `only`, other sites and their rows are left alone."""
-    if not folder.is_dir():
-        raise MalcomError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. {LAYOUT}")
+    if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises on an overlong name)
+        cause = "is not a folder" if os.path.exists(folder) else "does not exist"  # noqa: PTH110
+        raise MalcomError(f"{folder} {cause}. {LAYOUT}")
     entries = visible(folder)
     table = next((path for path in entries if path.name.casefold() == TABLE), None)
     if table is None:
@@ -78,6 +80,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
     find_video = {site: _finder(videos) for site, videos in sites.items()}
     sheet = parse_sheet(read_text(table, MAX_TABLE_BYTES), str(table), COLUMNS, ALIASES)
     places = [sheet.header.index(column) for column in COLUMNS]
+    absent: dict[str, None] = {}
     for line, cells in sheet.rows:
         origin = f"{table}, line {line}"
         site_cell, video_cell, first, last = (cells[place] for place in places)
@@ -85,6 +88,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
             raise MalcomError(f"{origin}: the {'video' if site_cell else 'site'} is missing.")
         site = find_site(site_cell)
         if only and site != only:
+            absent |= {} if site else {site_cell: None}
             continue
         if site is None or site not in sites:
             raise MalcomError(f"{origin}: there is no site {site_cell!r}. The sites: {', '.join(sites)}.")
@@ -92,17 +96,28 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
         if video is None:
             raise MalcomError(f"{origin}: the site {site} has no video {video_cell!r}.")
         sites[site][video].marks.append(Mark(origin, _frames(first, last, origin)))
+    if absent:  # a misspelt row's video would be learned as normal
+        message = f"{table} has rows for sites that are not here, which are passed over: {', '.join(absent)}."
+        warnings.warn(message, MalcomWarning, stacklevel=2)
     return {site: list(videos.values()) for site, videos in sites.items()}
 
 
 def _videos(site: Path) -> dict[str, Video]:
     by_stem: dict[str, Path] = {}
+    unknown = []
     for path in visible(site):
         if path.is_dir() or path.suffix.lower() in {*VIDEO_SUFFIXES, ".npy"}:
             stem = _stem(path.name)
             if stem in by_stem:  # one copy would have the row, and the other be learned as normal
                 raise MalcomError(f"{by_stem[stem]} and {path.name} look like one video twice. Keep one.")
             by_stem[stem] = path
+        elif path.suffix.lower() not in PICTURE_SUFFIXES | NOTE_SUFFIXES:
+            unknown.append(path.name)
+    if unknown:
+        message = (
+            f"{site}: files without a video's suffix are left out ({len(unknown):,}, such as {unknown[0]})."
+        )
+        warnings.warn(message, MalcomWarning, stacklevel=3)
     masks = {stem + MASKS_ENDING for stem in by_stem}
     return {path.name: Video(path) for stem, path in by_stem.items() if stem not in masks}
 

@@ -80,6 +80,7 @@ def load_footage(
     progress("Reading videos", 0, len(videos))
     for recording in map(record, videos) if ready_made else each(record, videos):
         recordings.append(recording)
+        recording.features.warn()
         first, shape = recordings[0], recording.features.rows.shape[1:]
         if shape != first.features.rows.shape[1:]:
             raise MalcomError(
@@ -102,7 +103,7 @@ def _all_ready_made(videos: Sequence[Video], reading: Reading) -> bool:
     if True in kinds and any(mark.frames for video in videos for mark in video.marks):
         warnings.warn(
             f"Each row of an .npy file is taken for {reading.snippet_frames} frames; "
-            "--snippet-frames sets another number.",
+            "--snippet-frames, or the page's Settings, sets another number.",
             MalcomWarning,
             stacklevel=3,
         )

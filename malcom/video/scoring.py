@@ -8,7 +8,7 @@ import numpy as np
 from malcom.errors import MalcomError
 from malcom.video.model import SavedSite
 from malcom.video.network import SnippetNetwork
-from malcom.video.snippets import is_ready_made, per_frame, video_features
+from malcom.video.snippets import Features, is_ready_made, per_frame, video_features
 from malcom.video.workers import each
 
 
@@ -18,6 +18,8 @@ class Stretch:
     last_frame: int
     """Counted from 1, both ends included."""
     peak: float
+    seconds: tuple[float, float] | None = None
+    """When it begins and ends, where the file says."""
 
 
 def stretches(flags: np.ndarray) -> list[tuple[int, int]]:
@@ -36,6 +38,22 @@ class Scorer:
         self.threshold = saved.model.thresholds[self.detector] if threshold is None else threshold
 
     def frame_scores(self, path: Path) -> np.ndarray:
+        return self._scores_and_times(path)[0]
+
+    def flagged(self, path: Path) -> list[Stretch]:
+        scores, times = self._scores_and_times(path)
+
+        def seconds(first: int, last: int) -> tuple[float, float] | None:
+            if times is None:
+                return None
+            return float(times[first - 1]), float(times[last - 1] + np.median(np.diff(times)))
+
+        return [
+            Stretch(first, last, float(scores[first - 1 : last].max()), seconds(first, last))
+            for first, last in stretches(scores > self.threshold)
+        ]
+
+    def _scores_and_times(self, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         model, snippet_frames = self.saved.model, self.saved.reading.snippet_frames
         if not is_ready_made(path):
             if self.saved.network_key is None:
@@ -47,19 +65,15 @@ class Scorer:
                     f"The network {self.network.name} has changed since {model.site} was trained."
                 )
 
-        def score(video: Path) -> np.ndarray:
+        def score(video: Path) -> tuple[np.ndarray, Features]:
             features = video_features(video, self.network, snippet_frames)
             if features.rows.shape[1:] != model.centre.shape:
                 raise MalcomError(
                     f"{video} has features of shape {features.rows.shape[1:]}, "
                     f"and {model.site} was trained on {model.centre.shape}."
                 )
-            return per_frame(model.scores(features.rows)[self.detector], features.frames, snippet_frames)
+            return model.scores(features.rows)[self.detector], features
 
-        (scores,) = each(score, [path])
-        return scores
-
-    def flagged(self, path: Path) -> list[Stretch]:
-        scores = self.frame_scores(path)
-        runs = stretches(scores > self.threshold)
-        return [Stretch(first, last, float(scores[first - 1 : last].max())) for first, last in runs]
+        ((scores, features),) = each(score, [path])
+        features.warn()
+        return per_frame(scores, features.frames, snippet_frames), features.times

@@ -12,6 +12,7 @@ SHARING = ("local", "global", "fedala", "ssala")
 STRATEGIES = ("fedavg", "fedmedian", "fedtrimmedavg", "fedavgm", "fedadam", "fedyogi", "fedprox")
 # Unrelated pictures score near 0 by SSIM and NCC, but about 0.6 by FSIM.
 MIN_SIMILARITY = {"ssim": 0.5, "ncc": 0.5, "fsim": 0.8}
+MAX_SNIPPET_FRAMES = 256
 PROXIMAL_MU = 0.01
 
 
@@ -26,7 +27,8 @@ class Reading:
 
     def __post_init__(self) -> None:
         _check_choice("view", self.view, VIEWS)
-        _check_range("The frames of a snippet", self.snippet_frames, 1, 256)
+        _check_range("The frames of a snippet", self.snippet_frames, 1, MAX_SNIPPET_FRAMES)
+        _check_range("The frames of a clip", self.clip_frames or 0, 0, 10**9)
         if self.clip_frames is not None and self.clip_frames < self.snippet_frames:
             raise MalcomError(
                 f"A clip of {self.clip_frames} frames is shorter than one snippet of {self.snippet_frames}."

@@ -1,6 +1,10 @@
 """A video as features: one 3×D array for every snippet of a few frames, cached on disk."""
 
 import hashlib
+import os
+import tokenize
+import warnings
+from array import array as typed_list
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,12 +15,13 @@ import numpy as np
 from PIL import Image
 
 from malcom import cache
-from malcom.errors import MalcomError
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.storage import digest
-from malcom.video.frames import frame_files, read_frames
+from malcom.video.files import doubts_about_frames, frame_files
+from malcom.video.frames import doubts_about_times, read_frames
 from malcom.video.network import SnippetNetwork
 
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 PICKED_FRAMES = 5
 BATCH = 2
 SCENE_SIDE = 64
@@ -30,15 +35,24 @@ class Features:
     frames: int
     scene: np.ndarray | None
     """The median frame, (64, 64) uint8. Ready-made features have none."""
+    times: np.ndarray | None = None
+    """(frames,): the second at which each is shown, where the file says."""
+    doubts: tuple[str, ...] = ()
+    """Signs that the frames are not those which the user means."""
+
+    def warn(self) -> None:
+        """Apart from the reading, whose thread is not the one that listens."""
+        for doubt in self.doubts:
+            warnings.warn(doubt, MalcomWarning, stacklevel=3)
 
 
 def is_ready_made(path: Path) -> bool:
-    return path.suffix.lower() == ".npy" and not path.is_dir()
+    return path.suffix.lower() == ".npy" and not os.path.isdir(path)  # noqa: PTH112
 
 
 def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> Features:
     """The features of a video file, a folder of frames or an `.npy` file."""
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on an overlong name)
         raise MalcomError(f"{path} does not exist.")
     if is_ready_made(path):
         rows = _read_npy(path)
@@ -47,7 +61,14 @@ def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> 
         raise MalcomError(f"A snippet of {path} needs at least {PICKED_FRAMES} frames, not {snippet_frames}.")
     key = digest("video", FEATURES_VERSION, _content_key(path), network.key, snippet_frames)
     arrays = cache.arrays(key, lambda: _extract(path, network, snippet_frames))
-    return Features(arrays["rows"], int(arrays["frames"][0]), arrays["scene"])
+    frames, times = int(arrays["frames"][0]), arrays.get("times")
+    if frames == 1:
+        raise MalcomError(
+            f"{path} is a single picture, not a video. Give frames as a folder of files, one each."
+        )
+    doubts = doubts_about_frames(path) if path.is_dir() else []
+    doubts += [] if times is None else doubts_about_times(path, times)
+    return Features(arrays["rows"], frames, arrays["scene"], times, tuple(doubts))
 
 
 def cut_snippets(frames: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
@@ -107,17 +128,19 @@ class _SceneSampler:
 
 
 def _extract(path: Path, network: SnippetNetwork, snippet_frames: int) -> dict[str, np.ndarray]:
-    sampler = _SceneSampler()
+    sampler, times = _SceneSampler(), typed_list("d")
     # One growing buffer: small arrays kept between large passing ones would fragment the heap.
     buffer, shape = bytearray(), (3, 0)
-    for batch in _batches(cut_snippets(map(sampler.watch, read_frames(path)), snippet_frames)):
+    frames = map(sampler.watch, read_frames(path, times=times))
+    for batch in _batches(cut_snippets(frames, snippet_frames)):
         rows = network.stages().rows(batch)
         if not np.isfinite(rows).all():
             raise MalcomError(f"The network {network.name} gave NaN or infinity for {path}.")
         buffer += rows.tobytes()
         shape = rows.shape[1:]
     rows = np.frombuffer(buffer, np.float32).reshape(-1, *shape)
-    return {"rows": rows, "frames": np.array([sampler.count]), "scene": sampler.median()}
+    timed = {"times": np.sort(times)} if len(times) == sampler.count else {}
+    return {"rows": rows, "frames": np.array([sampler.count]), "scene": sampler.median()} | timed
 
 
 def _content_key(path: Path) -> str:
@@ -135,7 +158,7 @@ def _read_npy(path: Path) -> np.ndarray:
     try:
         # Mapped, so that a header which promises more than the file holds allocates nothing.
         array = np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, OverflowError, tokenize.TokenError) as error:
         raise MalcomError(f"{path} cannot be read as an array of numbers: {error}.") from error
     if array.dtype.kind not in "fiu":
         raise MalcomError(f"{path} holds {array.dtype} values, not numbers.")

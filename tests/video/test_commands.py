@@ -190,3 +190,13 @@ def test_the_image_explorer_imports_nothing_of_video():
         "print([m for m in sys.modules if m.startswith('malcom.video') or m in ('av', 'flwr', 'skimage')])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_rivals_that_cannot_be_fitted_do_not_cost_the_other_results(malcom, feature_sites):
+    folder = feature_sites()
+    for number in range(5, 9):
+        np.save(folder / "b" / f"v{number}.npy", np.ones((40, 3, 12)))
+    status, out, err = malcom("evaluate", folder, "--compare", "--json", "--rounds", 1, "--steps", 2)
+    assert status == 0
+    assert "cannot be fitted at the site b" in err
+    assert list(json.loads(out)["sites"][0]["methods"]) == ["local", "global", "fedala", "ssala"]

@@ -134,3 +134,20 @@ def test_normal_clips_are_kept_back_where_there_are_enough(normal, rate, held):
 def test_the_threshold_leaves_the_asked_share_above_it():
     assert alarm_threshold(np.arange(99.0)[::-1], 0.05) == 94
     assert alarm_threshold(np.arange(5.0), 0.05) == 4
+
+
+@pytest.mark.parametrize("later_note", ["bike", '"bike"'])
+def test_an_open_quote_does_not_swallow_the_rows_below(marks, later_note):
+    header = HEADER.replace("\n", ",note\n")
+    assert marks(f'{header}gate,b.avi,4,5,"big\nvan"\nyard,007,1,2,{later_note}')[1:] == [[(4, 5)], [(1, 2)]]
+    with pytest.raises(MalcomError, match="line 2: a quote is not closed"):
+        marks(f'{header}gate,b.avi,4,5,"big van\nyard,007,1,2,{later_note}')
+
+
+def test_rows_and_files_that_are_passed_over_are_named(marks, tmp_path):
+    with pytest.warns(MalcomWarning, match="passed over: gaet\\."):
+        marks(HEADER + "gaet,b.avi,4,5\nyard,007,,", only="gate")
+    (tmp_path / "sites/gate/c.rec").touch()
+    (tmp_path / "sites/gate/d.264").touch()
+    with pytest.warns(MalcomWarning, match=r"left out \(1, such as c\.rec\)"):
+        assert marks(HEADER + "gate,d.264,1,2")[2] == [(1, 2)]
