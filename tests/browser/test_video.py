@@ -114,6 +114,9 @@ def test_a_folder_of_features_trains_and_its_faults_are_named(tab, own_folder):
     expect(page.locator(".sharing")).to_have_count(0)
     train(tab)
     expect(page.get_by_text("frames 5 to 9000 are out of range, as yard/1.npy has 400")).to_be_visible()
+    tab.open("video", footage="folder", folder=own_folder, rounds=2, snippet=16)
+    train(tab)
+    expect(page.get_by_text("as yard/1.npy has 1280")).to_be_visible()
 
 
 def test_strangers_name_no_folder_and_read_only_trains_nothing(start_server, new_tab, own_folder):
