@@ -163,8 +163,8 @@ def _frame_number(cell: str, origin: str) -> int:
         raise MalcomError(
             f"{origin}: {cell!r} could be {cell[:-4]} or {cell[:-4]}000. Write it in digits alone."
         )
-    if scientific := re.fullmatch(r"([0-9])[.,]([0-9]{1,20})[eE]\+?([0-9]{1,2})", cell):
-        first, rest, power = scientific[1], scientific[2], int(scientific[3])
+    if scientific := re.fullmatch(r"([0-9])(?:[.,]([0-9]{1,20}))?[eE]\+?([0-9]{1,2})", cell):
+        first, rest, power = scientific[1], scientific[2] or "", int(scientific[3])
         if power <= len(rest) and not rest[power:].strip("0"):  # 1.23E+04 has lost its last digits
             return int(first + rest[:power])
     grouped = re.fullmatch(r"([1-9][0-9]{0,2}(?:[.,'’\s][0-9]{3}){1,3})(?:[.,]0{1,2})?", cell)

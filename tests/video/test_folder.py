@@ -151,3 +151,9 @@ def test_rows_and_files_that_are_passed_over_are_named(marks, tmp_path):
     (tmp_path / "sites/gate/d.264").touch()
     with pytest.warns(MalcomWarning, match=r"left out \(1, such as c\.rec\)"):
         assert marks(HEADER + "gate,d.264,1,2")[2] == [(1, 2)]
+
+
+def test_an_exponent_needs_no_fraction_when_no_digit_is_lost(marks):
+    assert marks(HEADER + "gate,b.avi,5E+00,1.2E+01")[1] == [(5, 12)]
+    with pytest.raises(MalcomError, match="not a frame number"):
+        marks(HEADER + "gate,b.avi,5,1E+01")
