@@ -56,10 +56,15 @@ class Knn(Detector):
     def _nearest(self, queries: np.ndarray, count: int) -> np.ndarray:
         bank = torch.from_numpy(self.bank_)
         offsets = torch.from_numpy(-0.5 * np.einsum("nd,nd->n", self.bank_, self.bank_))
-        blocks = torch.from_numpy(queries).split(max(1, BLOCK_VALUES // len(bank)))
-        return torch.cat(
-            [torch.addmm(offsets, block, bank.T).topk(count).indices for block in blocks]
-        ).numpy()
+        step = max(1, BLOCK_VALUES // len(bank))
+        # Made once: small results kept between large passing blocks would fragment the heap.
+        closeness = bank.new_empty(min(step, len(queries)), len(bank))
+        rows = np.empty((len(queries), count), np.int64)
+        for start in range(0, len(queries), step):
+            block = torch.from_numpy(queries[start : start + step])
+            found = torch.addmm(offsets, block, bank.T, out=closeness[: len(block)])
+            rows[start : start + step] = found.topk(count).indices.numpy()
+        return rows
 
     def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         return {"bank": self.bank_}, {"neighbour": self.neighbour_}

@@ -191,7 +191,9 @@ def test_energy_is_minus_logsumexp():
     np.testing.assert_allclose(scores, [-np.log(2), -1000 - np.log(2), -3])
 
 
-def test_knn_is_the_distance_to_the_20th_neighbour_on_the_unit_sphere():
+@pytest.mark.parametrize("block_rows", [1, 300, 5000])
+def test_knn_is_the_distance_to_the_20th_neighbour_on_the_unit_sphere(monkeypatch, block_rows):
+    monkeypatch.setattr("malcom.detectors.knn.BLOCK_VALUES", 700 * block_rows)
     bank, queries = (np.random.default_rng(seed).random((700, 6)) for seed in (0, 1))
     unit = [values / np.linalg.norm(values, axis=1, keepdims=True) for values in (bank, queries)]
     expected = NearestNeighbors(n_neighbors=20).fit(unit[0]).kneighbors(unit[1])[0][:, -1]
