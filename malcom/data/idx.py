@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from malcom.data.damage import blaming
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet
 from malcom.data.stored import StoredArray, unpacked
@@ -42,16 +43,13 @@ def open_idx(path: Path, confine: Path | None = None) -> ArraySet:
 def _read(path: Path) -> StoredArray:
     with path.open("rb") as file:
         compressed = file.read(2) == GZIP_MAGIC
-    try:
-        with gzip.open(path) if compressed else path.open("rb") as stream:
-            start = stream.read(4)
-            if not starts_as_idx(start):
-                raise MalcomError(f"{path} is not an idx file.")
-            shape = struct.unpack(f">{start[3]}I", stream.read(4 * start[3]))
-            dtype = np.dtype(TYPES[start[2]])
-            if not compressed:
-                return StoredArray(path, stream.tell(), shape, dtype)
-            content = unpacked(path, "idx", stream, math.prod(shape) * dtype.itemsize)  # type: ignore[arg-type]
-            return StoredArray(content, 0, shape, dtype)
-    except (EOFError, struct.error) as error:  # Caught here, since it may be the labels' file.
-        raise MalcomError(f"{path} is cut off or damaged ({error}).") from error
+    with blaming(path), gzip.open(path) if compressed else path.open("rb") as stream:
+        start = stream.read(4)
+        if not starts_as_idx(start):
+            raise MalcomError(f"{path} is not an idx file.")
+        shape = struct.unpack(f">{start[3]}I", stream.read(4 * start[3]))
+        dtype = np.dtype(TYPES[start[2]])
+        if not compressed:
+            return StoredArray(path, stream.tell(), shape, dtype)
+        content = unpacked(path, "idx", stream, math.prod(shape) * dtype.itemsize)  # type: ignore[arg-type]
+        return StoredArray(content, 0, shape, dtype)

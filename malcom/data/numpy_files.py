@@ -3,7 +3,6 @@
 import math
 import re
 import struct
-import tokenize
 import zipfile
 from pathlib import Path
 from typing import IO
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from malcom.data import limits
+from malcom.data.damage import blaming
 from malcom.data.fingerprints import remembered
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet, ImageSet, JoinedSet
@@ -34,13 +34,8 @@ def open_npy(path: Path, confine: Path | None = None, labelled: bool = True) -> 
     labels = None
     if labelled and (beside := _labels_beside(path)):
         check_inside(beside, confine)
-        try:
-            with beside.open("rb") as file:
-                labels = _small_array(file, str(beside))
-        except MalcomError:
-            raise
-        except (OSError, ValueError, tokenize.TokenError) as error:
-            raise MalcomError(f"{beside} is cut off, damaged or unreadable ({error}).") from error
+        with blaming(beside), beside.open("rb") as file:
+            labels = _small_array(file, str(beside))
     return _array_set(images, labels, None, str(path))
 
 

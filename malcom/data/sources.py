@@ -1,18 +1,14 @@
 """Open images in whichever format they come. `docs/images.md` lists the formats."""
 
 import gzip
-import lzma
 import os
-import struct
 import tarfile
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from malcom.data import archives, cifar, downloads, generated, idx
+from malcom.data.damage import blaming
 from malcom.data.folders import FileSet, arrange, list_folder
 from malcom.data.images import image_size, is_image_name
 from malcom.data.lists import LIST_SUFFIXES, open_list
@@ -23,10 +19,6 @@ from malcom.data.splits import check_no_demand, demanded_split, files_of_split
 from malcom.data.svhn import open_mat
 from malcom.errors import MalcomError
 
-DAMAGE = (
-    *(EOFError, ValueError, NotImplementedError, struct.error, tokenize.TokenError),
-    *(zlib.error, lzma.LZMAError, gzip.BadGzipFile, tarfile.TarError, zipfile.BadZipFile),
-)
 FIRST_BYTES = {
     "npy": (b"\x93NUMPY",),
     "zip": (b"PK\3\4", b"PK\5\6"),
@@ -64,18 +56,12 @@ def open_images(
         if demand and not os.path.lexists(path):
             path, split = resolve(whole, folder), demand
     check_inside(path, confine, text)
-    try:
+    with blaming(path):
         if path.is_dir():
             return _open_folder(path, split, confine)
         if path.is_file():
             return _open_file(path, folder, split, confine)
         raise MalcomError(f"{path} is not a file or folder." if path.exists() else f"{path} does not exist.")
-    except MalcomError:
-        raise
-    except DAMAGE as error:
-        raise MalcomError(f"{path} is cut off or damaged ({error}).") from error
-    except OSError as error:
-        raise MalcomError(f"{path} cannot be read: {error.strerror or error}.") from error
 
 
 def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None = None) -> ImageSet:
