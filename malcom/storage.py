@@ -24,12 +24,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))  # a link stays a link
     scratch = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
-        if path.exists() and not path.is_file():  # renaming would do away with a pipe or a device
-            raise MalcomError(f"{path} cannot be written: it is not a plain file.")
-        if _is_printed_to(path):
-            raise MalcomError(
-                f"{path} cannot be written: this program's output goes there. Name another file."
-            )
+        check_replaceable(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch.touch()
         # safetensors would leave a file only its owner can read
@@ -47,11 +42,15 @@ def atomic_write(path: Path) -> Iterator[Path]:
             scratch.unlink()
 
 
-def _is_printed_to(path: Path) -> bool:
-    """As /dev/stdout is, when the output is appended to a log that replacing it would destroy."""
+def check_replaceable(path: Path) -> None:
+    """Renaming would do away with a pipe, a device, or the log to which the output is appended."""
+    if path.exists() and not path.is_file():
+        raise MalcomError(f"{path} cannot be written: it is not a plain file.")
     with suppress(OSError):
-        return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
-    return False
+        if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
+            raise MalcomError(
+                f"{path} cannot be written: this program's output goes there. Name another file."
+            )
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:

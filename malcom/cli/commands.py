@@ -18,7 +18,7 @@ from malcom.detectors.saving import load
 from malcom.errors import MalcomError
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.report import make_report, scores_csv
-from malcom.storage import atomic_write
+from malcom.storage import atomic_write, check_replaceable
 from malcom.terminal import progress_bars
 
 
@@ -120,8 +120,8 @@ def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
         raise MalcomError(f"{path} cannot be written: {error.strerror}.") from error
     if exists and any(file.exists() and path.samefile(file) for file in inputs):
         raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")
-    if exists and not (path.is_file() or path.is_dir()):
-        raise MalcomError(f"{path} cannot be written: it is not a plain file.")
+    if not path.is_dir():
+        check_replaceable(path)
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         cause = "it is a folder" if path.is_dir() else f"{folder} is no folder to write in"
         raise MalcomError(f"{path} cannot be written: {cause}.")
