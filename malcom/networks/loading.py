@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
 from malcom.networks import architectures
 from malcom.networks.checkpoints import Weights, fill, read_weights, saved_weight
@@ -47,7 +48,13 @@ def input_channels(model: nn.Module) -> int | None:
     return next((m.in_channels or None for m in model.modules() if isinstance(m, nn.Conv2d)), None)
 
 
-def channels_taken(model: nn.Module, expected: int, size: tuple[int, int]) -> int:
+def preprocessing_for(model: nn.Module, values: Mapping[str, Any]) -> Preprocessing:
+    """A single mean and std serve as many channels as the model takes."""
+    given = Preprocessing.from_dict(values)
+    return Preprocessing.from_dict(values, _channels_taken(model, given.channels, given.size))
+
+
+def _channels_taken(model: nn.Module, expected: int, size: tuple[int, int]) -> int:
     """The first convolution's, unless the model fails on those: it may be defined first but run later."""
     first = input_channels(model) or 3
     if first != expected:

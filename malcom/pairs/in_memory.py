@@ -22,7 +22,7 @@ from malcom.data.sets import Batch, ImageSet
 from malcom.errors import MalcomError
 from malcom.features.inputs import TensorSource, collate, split_batch
 from malcom.launcher import serve
-from malcom.networks.loading import channels_taken
+from malcom.networks.loading import preprocessing_for
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.pair import Pair
 from malcom.storage import digest
@@ -102,10 +102,9 @@ def pair_from_memory(
             raise MalcomError("Images given by path need mean= and std=, as used in training.")
         channels, size = fitting.shape[0], fitting.shape[1:]
         mean, std = fitting.likely_normalization() if guessed else (mean, std)
+        preprocessing = Preprocessing.from_dict({"size": size, "mean": mean, "std": std}, channels)
     else:
-        given = Preprocessing.from_dict({"size": size, "mean": mean, "std": std})
-        channels = channels_taken(model, given.channels, given.size)
-    preprocessing = Preprocessing.from_dict({"size": size, "mean": mean, "std": std}, channels)
+        preprocessing = preprocessing_for(model, {"size": size, "mean": mean, "std": std})
     definition = Definition(
         name or type(model).__name__,
         model,
@@ -114,7 +113,7 @@ def pair_from_memory(
         testing,
         near=near_sets,
         far=far_sets,
-        layers=[layers] if isinstance(layers, str) else layers,
+        layers=layers,
         classes=None if classes is None else [str(each) for each in classes],
         folder=Path.cwd(),
         notes=(GUESSED_PREPROCESSING,) if guessed else (),

@@ -7,7 +7,7 @@ from typing import Any
 from malcom.data.locations import resolve
 from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
-from malcom.networks.loading import LoadedModel, channels_taken
+from malcom.networks.loading import LoadedModel, preprocessing_for
 from malcom.origin import Origin
 from malcom.pair_file import PairFile, read_pair_file
 from malcom.pairs.definition import Definition, Settings
@@ -103,7 +103,6 @@ def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
             "only scaled to 0..1, write mean = 0 and std = 1."
         )
     try:
-        given = Preprocessing.from_dict(values)
-        return Preprocessing.from_dict(values, channels_taken(loaded.model, given.channels, given.size))
+        return preprocessing_for(loaded.model, values)
     except MalcomError as error:
         raise MalcomError(f"{file.name}: {error}") from error
