@@ -88,7 +88,8 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
             raise MalcomError(f"{origin}: the {'video' if site_cell else 'site'} is missing.")
         site = find_site(site_cell)
         if only and site != only:
-            absent |= {} if site else {site_cell: None}
+            if site is None:
+                absent[site_cell] = None
             continue
         if site is None or site not in sites:
             raise MalcomError(f"{origin}: there is no site {site_cell!r}. The sites: {', '.join(sites)}.")

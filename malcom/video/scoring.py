@@ -37,21 +37,17 @@ class Scorer:
             raise MalcomError(f"{saved.model.site} was trained on T×D features, so it has only caad.")
         self.threshold = saved.model.thresholds[self.detector] if threshold is None else threshold
 
-    def frame_scores(self, path: Path) -> np.ndarray:
-        return self._scores_and_times(path)[0]
-
     def flagged(self, path: Path) -> list[Stretch]:
-        scores, times = self._scores_and_times(path)
+        scores, starts = self._scores_and_times(path)
+        ends = None if starts is None else starts + np.median(np.diff(starts))
 
-        def seconds(first: int, last: int) -> tuple[float, float] | None:
-            if times is None:
-                return None
-            return float(times[first - 1]), float(times[last - 1] + np.median(np.diff(times)))
+        def stretch(first: int, last: int) -> Stretch:
+            seconds = (
+                None if starts is None or ends is None else (float(starts[first - 1]), float(ends[last - 1]))
+            )
+            return Stretch(first, last, float(scores[first - 1 : last].max()), seconds)
 
-        return [
-            Stretch(first, last, float(scores[first - 1 : last].max()), seconds(first, last))
-            for first, last in stretches(scores > self.threshold)
-        ]
+        return [stretch(*run) for run in stretches(scores > self.threshold)]
 
     def _scores_and_times(self, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         model, snippet_frames = self.saved.model, self.saved.reading.snippet_frames
