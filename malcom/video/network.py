@@ -1,5 +1,6 @@
 """The frozen network that looks at snippets, loaded only when a video is not in the cache."""
 
+import os
 import threading
 from functools import cached_property
 from pathlib import Path
@@ -47,7 +48,7 @@ class SnippetNetwork:
         from malcom.pair_file import read_pair_file
 
         built_in = {path.stem: path for path in assets_folder().glob("*.toml")}
-        if self.name not in built_in and not Path(self.name).is_file():
+        if self.name not in built_in and not os.path.isfile(self.name):  # noqa: PTH113
             raise MalcomError(
                 f"The network {self.name!r} is not timm:NAME, a pair file or a built-in pair "
                 f"({', '.join(sorted(built_in))})."

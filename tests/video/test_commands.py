@@ -144,6 +144,7 @@ def test_a_site_with_one_video_has_no_figures(malcom, feature_sites):
         ("b,v9.npy,1,2", (), "line 10: the site b has no video 'v9.npy'"),
         ("", ("--similarity", "ssim"), "site a has only .npy features"),
         ("", ("--clip-frames", 2), "shorter than one snippet"),
+        ("", ("--clip-frames", 10**20), "frames of a clip must lie"),
         ("", ("--rounds", 0), "between 1 and 1,000, not 0"),
         ("", ("--seed", -1), "seed must lie"),
         ("", ("--mu", "nan"), "mu must lie"),
@@ -200,3 +201,9 @@ def test_rivals_that_cannot_be_fitted_do_not_cost_the_other_results(malcom, feat
     assert status == 0
     assert "cannot be fitted at the site b" in err
     assert list(json.loads(out)["sites"][0]["methods"]) == ["local", "global", "fedala", "ssala"]
+
+
+def test_an_overlong_name_of_a_network_gets_a_sentence(malcom, filmed_sites):
+    status, _, err = malcom("evaluate", filmed_sites, "--network", "x" * 300)
+    assert status == 2
+    assert "is not timm:NAME" in err
