@@ -2,14 +2,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Pair files for `make bench`, as in: make bench PAIRS="densenet.toml resnet20.toml"
 PAIRS ?= fashion
+# For `make test-versions`: two Pythons, each a version or a path, and a folder for their environments.
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.15
+VENVS ?= .venv-versions
+WORKERS ?= auto
 
-.PHONY: run test lint bench
+# A worker has one thread and takes whole files, whose tests share fixtures.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PARALLEL_PYTEST := -m pytest --ignore tests/browser --numprocesses $(WORKERS) --maxprocesses 4 --dist loadfile
 
-run: .venv/.with-timm
+.PHONY: run quick test lint bench test-versions test-lowest test-newest
+
+run: .venv/.with-all
 	$(BIN)/malcom
 
+quick: lint
+	$(ONE_THREAD) $(BIN)/python $(PARALLEL_PYTEST) -m "not slow"
+
+# The browser tests run alone: they share one server, and it and Chromium need a core each.
 test: .venv/.with-dev
-	$(BIN)/python -m pytest
+	$(ONE_THREAD) $(BIN)/python $(PARALLEL_PYTEST)
+	$(BIN)/python -m pytest tests/browser
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .
@@ -19,7 +33,17 @@ lint: .venv/.with-dev
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks $(PAIRS)
 
+test-versions: test-lowest test-newest
+
+test-lowest: INTERPRETER = $(OLDEST_PYTHON)
+test-lowest: RESOLUTION = lowest-direct
+test-newest: INTERPRETER = $(NEWEST_PYTHON)
+test-newest: RESOLUTION = highest
+test-lowest test-newest: test-%: .venv/.with-dev
+	$(BIN)/uv venv --clear --python "$(INTERPRETER)" "$(VENVS)/$*"
+	$(BIN)/uv pip install --python "$(VENVS)/$*" --resolution $(RESOLUTION) --editable ".[test]"
+	$(ONE_THREAD) "$(VENVS)/$*/bin/python" $(PARALLEL_PYTEST)
+
 .venv/.with-%: requirements.txt pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[$*]"
+	$(PYTHON) tools/install.py $*
 	touch $@

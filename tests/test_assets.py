@@ -36,6 +36,7 @@ def test_size_limits():
 
 
 @pytest.mark.parametrize("name", OFFLINE_PAIRS)
+@pytest.mark.slow
 def test_accuracy_is_the_stated_one(name):
     pair = read_pair_file(ASSETS / f"{name}.toml")
     mean, std = pair.preprocessing["mean"], pair.preprocessing["std"]
@@ -73,6 +74,7 @@ def test_cifar10_weights_load():
     assert model(torch.zeros(1, 3, 32, 32)).shape == (1, 10)
 
 
+@pytest.mark.slow
 def test_training_learns_and_resumes(tmp_path):
     images, labels = train.to_tensors(read_npz(ASSETS / "images/mnist-test.npz"), [0.131], [0.308])
     recipe = train.Recipe(width=8, sizes=(14, 28), batch=16, shift=1)
@@ -86,6 +88,7 @@ def test_training_learns_and_resumes(tmp_path):
 
 @pytest.mark.parametrize("network", ["densenet", "resnet"])
 @pytest.mark.parametrize(("data", "classes"), [("cifar10", 10), ("cifar100", 100), ("svhn", 10)])
+@pytest.mark.slow
 def test_paper_examples_load_a_checkpoint_beside_them(network, data, classes, tmp_path):
     pair = read_pair_file(Path(shutil.copy(ROOT / f"examples/paper/{network}-{data}.toml", tmp_path)))
     torch.save(build(pair.architecture, classes=classes, width=4).state_dict(), tmp_path / pair.weights)

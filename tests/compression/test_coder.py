@@ -144,6 +144,7 @@ def test_refusals():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the user's cache folder as Linux does")
 @pytest.mark.parametrize("user_cache_is_writable", [True, False])
+@pytest.mark.slow
 def test_an_install_that_cannot_be_written_to(tmp_path, user_cache_is_writable):
     package = tmp_path / "malcom"
     source = Path(compression.__file__).parent

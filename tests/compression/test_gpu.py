@@ -38,6 +38,7 @@ for levels, scan, scratch in [(256, "row", 1 << 21), (4, "hilbert", 2500), (2, "
 
 
 @needs_triton
+@pytest.mark.slow
 def test_tritons_interpreter_gives_the_cpu_kernels_lengths(pytestconfig):
     environment = {**os.environ, "TRITON_INTERPRET": "1"}
     command = [sys.executable, "-c", INTERPRETED]
@@ -47,6 +48,7 @@ def test_tritons_interpreter_gives_the_cpu_kernels_lengths(pytestconfig):
 
 @needs_triton
 @pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.slow
 def test_the_kernel_compiles_for_cuda_cards(capability, tmp_path, monkeypatch):
     import triton
     from triton.backends.compiler import GPUTarget

@@ -55,6 +55,7 @@ def test_repeats_give_the_mean_and_spread_over_references(run, pair_file):
     assert ours["auroc_std"] > knn["auroc_std"] == 0
 
 
+@pytest.mark.slow
 def test_fit_then_score_in_a_new_process(run, pair_file, tmp_path):
     saved, folder = tmp_path / "saved", pair_file.parent / "noise"
     assert run("fit", pair_file, "--out", saved)[0] == 0
@@ -129,6 +130,7 @@ def test_the_dashboard_is_the_default_command(run, monkeypatch, command):
     assert calls == [defaults, defaults | changed]
 
 
+@pytest.mark.slow
 def test_the_core_imports_neither_the_dashboard_nor_video():
     script = "import sys, malcom.cli.commands; from malcom import *; print(*sys.modules)"
     done = subprocess.run(
@@ -155,6 +157,7 @@ def test_a_source_with_a_chosen_split_is_not_overwritten(run, pair_file):
     assert "one of the pair's own files" in err
 
 
+@pytest.mark.slow
 def test_the_file_that_takes_the_output_is_not_replaced(pair_file, tmp_path):
     log = tmp_path / "log.txt"
     log.write_text("earlier runs\n")

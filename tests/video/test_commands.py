@@ -67,6 +67,7 @@ def test_the_figures_are_over_frames_and_the_scored_videos_teach_nothing(feature
     assert rival_after.scores[0] == pytest.approx(rival.scores[0])
 
 
+@pytest.mark.slow
 def test_compare_sets_all_methods_side_by_side(malcom, filmed_sites):
     words = ("--network", "fashion", "--clip-frames", 20, "--rounds", 2, "--steps", 8, "--similarity", "ncc")
     status, out, _ = malcom("evaluate", filmed_sites, *words, "--compare")
@@ -77,6 +78,7 @@ def test_compare_sets_all_methods_side_by_side(malcom, filmed_sites):
     assert "gate averages with yard." in out
 
 
+@pytest.mark.slow
 def test_train_saves_sites_and_score_lists_the_flagged_stretches(malcom, filmed_sites, film, tmp_path):
     out_folder, new, broken = tmp_path / "trained", tmp_path / "new.mp4", tmp_path / "broken.mp4"
     words = ("--network", "fashion", "--clip-frames", 20, "--rounds", 2, "--steps", 10)
@@ -168,6 +170,7 @@ def test_files_that_do_not_fit_the_rest_are_named(malcom, feature_sites):
     assert "cannot be written to as a folder" in malcom("train", folder, "--out", folder / "b/v9.mp4")[2]
 
 
+@pytest.mark.slow
 def test_the_demo_is_written_once_and_overwrites_nothing(malcom, tmp_path):
     from malcom.video.folder import read_folder
 
@@ -184,6 +187,7 @@ def test_without_the_extra_the_command_says_how_to_install_it(malcom, monkeypatc
     assert 'pip install ".[video]"' in err
 
 
+@pytest.mark.slow
 def test_the_image_explorer_imports_nothing_of_video():
     code = (
         "import sys, malcom, malcom.cli.commands, dashboard.shell;"

@@ -85,6 +85,7 @@ def federation(feature_sites, tmp_path):
 
 
 @on_posix
+@pytest.mark.slow
 def test_a_server_and_two_sites_get_the_in_process_result(federation, tmp_path):
     commands, footage, out = federation("--rounds", 2, "--steps", 3, "--seed", 7, "--strategy", "fedyogi")
     expected = train(footage, Training(rounds=2, steps=3, seed=7, strategy="fedyogi"))
@@ -100,6 +101,7 @@ def test_a_server_and_two_sites_get_the_in_process_result(federation, tmp_path):
 
 
 @on_posix
+@pytest.mark.slow
 def test_training_ends_well_when_a_site_is_killed_in_mid_round(federation):
     commands, footage, out = federation("--rounds", 2, "--steps", 60, "--patience", 0.5)
     commands["b"].wait_for("Training round 1")
@@ -116,6 +118,7 @@ def test_training_ends_well_when_a_site_is_killed_in_mid_round(federation):
 
 
 @on_posix
+@pytest.mark.slow
 def test_the_sites_hear_why_the_server_stops(federation):
     commands, _, _ = federation("--similarity", "ssim")
     for name in ("a", "b", "server"):
