@@ -11,7 +11,6 @@ from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.errors import MalcomError
 from malcom.features import FeatureTable
-from malcom.features.extractor import capture
 from malcom.features.inputs import TensorSource
 from malcom.pairs import Pair
 
@@ -81,19 +80,8 @@ def features_of(pair: Pair, pixels: np.ndarray) -> FeatureTable:
 
 def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
     """Run the network on one image (H, W, C)."""
-    outputs, encoder = capture(pair.network, pair.preprocessing.normalize(pixels[None])), pair.encoder()
-    inputs = outputs.inputs
-    row = FeatureTable(
-        pair.layers,
-        outputs.logits,
-        outputs.gap,
-        inputs.labels,
-        inputs.indices,
-        encoder.lengths(outputs.maps),
-        encoder.c_y,
-    )
-    maps = {layer.name: maps[0].cpu().numpy() for layer, maps in zip(pair.layers, outputs.maps, strict=True)}
-    return Inspection(pixels, maps, row)
+    row, maps = pair.extractor().table_and_maps(pair.preprocessing.normalize(pixels[None]))
+    return Inspection(pixels, {layer: layer_maps[0] for layer, layer_maps in maps.items()}, row)
 
 
 def inspect_reference(pair: Pair) -> Inspection:

@@ -24,7 +24,26 @@ class Extractor:
     encoder: Encoder | None = None
 
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
+        """The rows of all the readable images of `source`. `what` names the work for `progress`."""
         return extract(self.network, [self.encoder], source, progress, what)[0]
+
+    def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, dict[str, np.ndarray]]:
+        """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
+
+        def reduce(outputs: Outputs) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+            lengths = {"lengths": self.encoder.lengths(outputs.maps)} if self.encoder else {}
+            return outputs.rows() | lengths, [maps.cpu().numpy() for maps in outputs.maps]
+
+        batches = [batch for batch, _ in sweep(self.network, TensorSource(images), reduce) if batch]
+        if not batches:
+            raise MalcomError("There is no image.")
+        rows, maps = zip(*batches, strict=True)
+        arrays = {name: np.concatenate([part[name] for part in rows]) for name in rows[0]}
+        if self.encoder:
+            arrays["reference_lengths"] = self.encoder.c_y
+        names = [layer.name for layer in self.network.layers]
+        whole = dict(zip(names, map(np.concatenate, zip(*maps, strict=True)), strict=True))
+        return FeatureTable.from_arrays(arrays, self.network), whole
 
 
 def extract(
@@ -39,13 +58,7 @@ def extract(
 
     def reduce(outputs: Outputs) -> dict[str, np.ndarray]:
         lengths = {f"lengths{i}": coder.lengths(outputs.maps) for i, coder in enumerate(encoders) if coder}
-        inputs = outputs.inputs
-        return {
-            "logits": outputs.logits,
-            "gap": outputs.gap,
-            "labels": inputs.labels,
-            "indices": inputs.indices,
-        } | lengths
+        return outputs.rows() | lengths
 
     columns: dict[str, _GrowingArray] = defaultdict(_GrowingArray)
     skipped: list[str] = []
@@ -59,19 +72,11 @@ def extract(
         progress(what, done, max(done, source.count))
 
     arrays = {name: column.array() for name, column in columns.items()} or _no_rows(network, encoders)
-    return [
-        FeatureTable(
-            network.layers,
-            arrays["logits"],
-            arrays["gap"],
-            arrays["labels"],
-            arrays["indices"],
-            lengths=arrays.get(f"lengths{i}"),
-            reference_lengths=encoder.c_y if encoder else None,
-            skipped=tuple(skipped),
-        )
+    lengths = [
+        {"lengths": arrays.pop(f"lengths{i}"), "reference_lengths": encoder.c_y} if encoder else {}
         for i, encoder in enumerate(encoders)
     ]
+    return [FeatureTable.from_arrays(arrays | own, network, skipped=tuple(skipped)) for own in lengths]
 
 
 def capture(network: Network, image: torch.Tensor) -> Outputs:
@@ -88,15 +93,10 @@ def capture_maps(network: Network, image: torch.Tensor) -> list[np.ndarray]:
 
 
 def _no_rows(network: Network, encoders: Sequence[Encoder | None]) -> dict[str, np.ndarray]:
-    width = sum(layer.channels for layer in network.layers)
-    common: dict[str, np.ndarray] = {
-        "logits": np.zeros((0, 2), np.float32),
-        "gap": np.zeros((0, width), np.float32),
-        "labels": np.zeros(0, np.int64),
-        "indices": np.zeros(0, np.int64),
-    }
-    no_lengths = np.zeros((0, 3, width), np.uint16)
-    return common | {f"lengths{i}": no_lengths for i, coder in enumerate(encoders) if coder}
+    rows = capture(network, network.random_images(1)).rows()
+    no_lengths = np.zeros((0, 3, rows["gap"].shape[1]), np.uint16)
+    lengths = {f"lengths{i}": no_lengths for i, coder in enumerate(encoders) if coder}
+    return {name: values[:0] for name, values in rows.items()} | lengths
 
 
 class _GrowingArray:

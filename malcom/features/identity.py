@@ -34,7 +34,7 @@ class Weights:
 
 
 def probe(network: Network) -> np.ndarray | None:
-    """The maps' means and the logits for a fixed pattern: they change with the network's `forward`.
+    """The maps' means and the network's output for a fixed pattern: they change with the network's `forward`.
 
     None if the network has no finite answer to it.
     """
@@ -43,7 +43,7 @@ def probe(network: Network) -> np.ndarray | None:
         outputs = capture(network, torch.from_numpy(pattern).reshape(1, *network.image_shape))
     except MalcomError:
         return None
-    return np.concatenate([outputs.gap[0], outputs.logits[0]])
+    return np.concatenate([outputs.gap[0], outputs.answer[0]])
 
 
 def probes_agree(one: np.ndarray | None, other: np.ndarray | None) -> bool:

@@ -31,13 +31,31 @@ class Outputs:
     """What the network made of a batch. All of it is finite."""
 
     inputs: Inputs
-    logits: np.ndarray
+    logits: np.ndarray | None
+    """(N, classes); None for a network without a head."""
     gap: np.ndarray
     maps: list[torch.Tensor]
+    embedding: np.ndarray | None
+    """(N, E); None where it is the last tap's part of `gap`."""
+
+    @property
+    def answer(self) -> np.ndarray:
+        """What the network returned: its logits, or else its embedding."""
+        given = self.embedding if self.logits is None else self.logits
+        return self.gap[:, -self.maps[-1].shape[1] :] if given is None else given
+
+    def rows(self) -> dict[str, np.ndarray]:
+        """The batch's part of a feature table, by column, but for the lengths."""
+        inputs = self.inputs
+        rows = {"gap": self.gap, "labels": inputs.labels, "indices": inputs.indices}
+        optional = {"logits": self.logits, "embedding": self.embedding}
+        return rows | {name: values for name, values in optional.items() if values is not None}
 
 
 def batch_size(network: Network) -> int:
-    """A power of two that keeps a batch's maps near the size of a processor's cache."""
+    """The network's own, or a power of two that keeps a batch's maps near the size of a processor's cache."""
+    if network.batch_size:
+        return network.batch_size
     values = sum(layer.channels * layer.height * layer.width for layer in network.layers)
     size = 1 << int(np.clip(np.log2(BATCH_MAP_VALUES / values), 2, 6))
     return size if network.device.type == "cpu" else size * DEVICE_BATCH_FACTOR
@@ -48,13 +66,14 @@ def sweep(
 ) -> Iterator[tuple[Result | None, tuple[str, ...]]]:
     """Yield, in order, each batch's result (None if none of it was readable) and what it skipped."""
     run = network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
+    keeps_embedding = not network.embedding_is_gap
 
     def work(load: Callable[[], Inputs]) -> tuple[Result | None, tuple[str, ...]]:
         inputs = load()
         if not len(inputs.indices):
             return None, inputs.skipped
         with torch.no_grad():
-            return reduce(_outputs(network, run, inputs, source)), inputs.skipped
+            return reduce(_outputs(network, run, inputs, source, keeps_embedding)), inputs.skipped
 
     pool, workers = one_core_each(MAX_WORKERS.get(network.device.type, 1))
     try:
@@ -90,7 +109,7 @@ def _use_one_thread(default: int) -> None:
             bystander.join()
 
 
-def _outputs(network: Network, run: Runner, inputs: Inputs, source: Source) -> Outputs:
+def _outputs(network: Network, run: Runner, inputs: Inputs, source: Source, keeps_embedding: bool) -> Outputs:
     def check(values: np.ndarray, complaint: str) -> None:
         finite = np.isfinite(values).all(axis=1)
         if not finite.all():
@@ -98,10 +117,13 @@ def _outputs(network: Network, run: Runner, inputs: Inputs, source: Source) -> O
 
     # A mean is finite only if all its terms are, so the means stand in for the maps.
     check(inputs.images.mean(dim=(2, 3)).cpu().numpy(), "There is NaN or infinity in <image>.")
-    logits, maps = run(inputs.images)
+    logits, maps, embedding = run(inputs.images)
     means = [layer_maps.mean(dim=(2, 3)).cpu().numpy() for layer_maps in maps]
     for layer, layer_means in zip(network.layers, means, strict=True):
         check(layer_means, f"Layer {layer.name!r} gives NaN or infinity for <image>. Check the weights.")
-    scores = logits.cpu().numpy()
-    check(scores, "The network's last layer gives NaN or infinity for <image>. Check the weights.")
-    return Outputs(inputs, scores, np.hstack(means), maps)
+    scores = None if logits is None else logits.cpu().numpy()
+    embedded = embedding.cpu().numpy() if embedding is not None and keeps_embedding else None
+    for values in (scores, embedded):
+        if values is not None:
+            check(values, "The network's last layer gives NaN or infinity for <image>. Check the weights.")
+    return Outputs(inputs, scores, np.hstack(means), maps, embedded)

@@ -1,7 +1,8 @@
 """The feature table: all that the detectors need to know of a set of images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,13 +17,28 @@ SAME_IMAGE = 1e-5
 """An image's means move by less than this share of the largest from one batch to another."""
 
 
+_DERIVED: Any = None
+"""The default of a column that is made from another."""
+
+
+class NetworkFacts(Protocol):
+    """What a table repeats of the network that made it."""
+
+    @property
+    def layers(self) -> tuple[Layer, ...]: ...
+    @property
+    def head_weights(self) -> tuple[np.ndarray, np.ndarray] | None: ...
+    @property
+    def has_tokens(self) -> bool: ...
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureTable:
     """One row an image (N) and one column a channel (D), the tapped layers side by side."""
 
     layers: tuple[Layer, ...]
     logits: np.ndarray
-    """(N, classes) float32."""
+    """(N, classes) float32. None for a network without a head."""
     gap: np.ndarray
     """(N, D) float32: the mean of each map."""
     labels: np.ndarray
@@ -35,23 +51,74 @@ class FeatureTable:
     """(D,): C(y)."""
     skipped: tuple[str, ...] = ()
     """A message for each image that could not be read."""
+    embedding: np.ndarray = _DERIVED
+    """(N, E) float32: the input of the head's last linear layer, or a headless network's output.
+
+    Failing both, and by default, it is a view of the last layer's columns of `gap`.
+    """
+    head: tuple[np.ndarray, np.ndarray] | None = None
+    """The weight (classes, E) and bias (classes,), if `logits` is `embedding @ weight.T + bias`."""
+    folder_labels: np.ndarray = _DERIVED
+    """(N,): the user's own class, whether or not the network knows it, or -1. By default `labels`."""
+    has_tokens: bool = False
+    """Whether the network is a transformer."""
+
+    def __post_init__(self) -> None:
+        if self.embedding is None:
+            object.__setattr__(self, "embedding", self._last_gap)
+        if self.folder_labels is None:
+            object.__setattr__(self, "folder_labels", self.labels)
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], network: NetworkFacts, **fields: Any
+    ) -> "FeatureTable":
+        """The table whose `to_arrays` gave `arrays`.
+
+        Args:
+            arrays: the columns, by name.
+            network: the network that made them.
+            fields: other fields, such as `labels`, `folder_labels` and `skipped`. Labels default to -1.
+        """
+        absent: dict[str, Any] = {"logits": None, "labels": np.full(len(arrays["gap"]), NO_LABEL)}
+        given = absent | dict(arrays) | fields
+        return cls(network.layers, head=network.head_weights, has_tokens=network.has_tokens, **given)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """What the pass through the network computed, by name, for storing. Labels are no part of it."""
+        arrays = self._computed_rows() | {"reference_lengths": self.reference_lengths}
+        return {name: values for name, values in arrays.items() if values is not None}
 
     def __len__(self) -> int:
-        return len(self.logits)
+        return len(self.gap)
+
+    @property
+    def headless(self) -> bool:
+        """Whether the network gives an embedding and no logits."""
+        return self.logits is None
 
     @property
     def predictions(self) -> np.ndarray:
-        return self.logits.argmax(axis=1)
+        """(N,): the class with the largest logit; -1 for a network without a head."""
+        return np.full(len(self), NO_LABEL) if self.headless else self.logits.argmax(axis=1)
 
     @property
     def probabilities(self) -> np.ndarray:
         """(N, classes) float64: the softmax."""
+        if self.headless:
+            raise MalcomError("The network has no head, so it gives no class probabilities.")
         shares = np.exp(self.logits.astype(np.float64) - self.logits.max(axis=1, keepdims=True))
         return shares / shares.sum(axis=1, keepdims=True)
 
     @property
     def fitting_labels(self) -> np.ndarray:
-        """The labels, with the network's prediction wherever there is none."""
+        """The labels, with the network's prediction wherever there is none.
+
+        Without a head they are the folder labels, and the images that have none form one more class.
+        """
+        if self.headless:
+            known = self.folder_labels
+            return np.where(known == NO_LABEL, known.max(initial=NO_LABEL) + 1, known)
         return np.where(self.labels == NO_LABEL, self.predictions, self.labels)
 
     @property
@@ -100,14 +167,12 @@ class FeatureTable:
         return [(layer.name, channel) for layer in self.layers for channel in range(layer.channels)]
 
     def take(self, rows: Rows) -> "FeatureTable":
-        return replace(
-            self,
-            logits=self.logits[rows],
-            gap=self.gap[rows],
-            labels=self.labels[rows],
-            indices=self.indices[rows],
-            lengths=None if self.lengths is None else self.lengths[rows],
-        )
+        """The table of some rows: positions, a mask or a slice."""
+        columns = self._computed_rows() | {"labels": self.labels, "folder_labels": self.folder_labels}
+        taken: dict[str, Any] = {
+            name: None if values is None else values[rows] for name, values in columns.items()
+        }
+        return replace(self, **taken)
 
     def repeats(self, other: "FeatureTable") -> np.ndarray:
         """(N,): whether a row's image is also in `other`, going by its maps' means, up to float noise."""
@@ -121,8 +186,9 @@ class FeatureTable:
             found.append(distance <= SAME_IMAGE * np.abs(chunk.gap).max(axis=1))
         return np.concatenate(found)
 
-    def with_labels(self, labels: np.ndarray) -> "FeatureTable":
-        return replace(self, labels=labels)
+    def with_labels(self, labels: np.ndarray, folder_labels: np.ndarray | None = None) -> "FeatureTable":
+        """The table with other labels (N,). `folder_labels` defaults to the new `labels`."""
+        return replace(self, labels=labels, folder_labels=labels if folder_labels is None else folder_labels)
 
     def chunks(self, rows: np.ndarray | None = None) -> Iterator["FeatureTable"]:
         """The table, or some of its rows, in pieces that are small even as float64."""
@@ -130,6 +196,16 @@ class FeatureTable:
         for start in range(0, len(self if rows is None else rows), step):
             piece = slice(start, start + step)
             yield self.take(piece if rows is None else rows[piece])
+
+    @property
+    def _last_gap(self) -> np.ndarray:
+        return self.gap[:, -self.layers[-1].channels :]
+
+    def _computed_rows(self) -> dict[str, Any]:
+        """The pass's columns. An embedding that is a view of `gap` is None, and so takes no room twice."""
+        is_view = self.embedding.__array_interface__ == self._last_gap.__array_interface__
+        columns = {name: getattr(self, name) for name in ("logits", "gap", "indices", "lengths")}
+        return columns | {"embedding": None if is_view else self.embedding}
 
     def _length(self, which: int) -> np.ndarray:
         # Signed, so that differences of lengths do not wrap around.

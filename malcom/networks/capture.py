@@ -1,4 +1,4 @@
-"""Run a model and return its logits with the tapped feature maps."""
+"""Run a model and return its logits and its embedding with the tapped feature maps."""
 
 import warnings
 import weakref
@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -19,14 +21,42 @@ from malcom.networks.survey import TO_PROBABILITIES, first_map, tensors_in
 from malcom.networks.taps import Tap, choose_taps
 from malcom.networks.tuning import tune
 
-__all__ = ["Network", "Outputs", "Runner", "resolve_device"]
+__all__ = ["Captured", "Network", "Runner", "resolve_device"]
 
-Outputs = tuple[Tensor, list[Tensor]]
-Runner = Callable[[Tensor], Outputs]
+SAME_VALUES = 1e-4
+"""Two results are taken for equal when they differ by less than this share of the largest value."""
+
+
+class Captured(NamedTuple):
+    """What a model made of a batch, as float32 tensors on its device."""
+
+    logits: Tensor | None
+    """(N, classes); None for a network without a head."""
+    maps: list[Tensor]
+    """(N, C, H, W) for each tap."""
+    embedding: Tensor | None
+    """(N, E); None where the network has neither a last linear layer nor an embedding for its output."""
+
+
+Runner = Callable[[Tensor], Captured]
 
 
 class Network:
-    """A model with the layers to read from it. `example` is one image as the model takes it, (1, C, H, W)."""
+    """A model with the layers to read from it.
+
+    Args:
+        model: any vision network. It is left as it is.
+        layers: the taps, by name. None picks them.
+        example: one image as the model takes it, (1, C, H, W).
+        device: where it runs; "auto" takes a GPU if there is one.
+        head: whether its output is class scores (True) or an embedding (False). None finds out.
+        batch_size: how many images it takes at once. None picks a number for the device.
+
+    Attributes:
+        layers: the name and shape of each tap, in forward order.
+        headless: it gives no logits.
+        has_tokens: it is a transformer.
+    """
 
     def __init__(
         self,
@@ -34,16 +64,31 @@ class Network:
         layers: Sequence[str] | None,
         example: Tensor,
         device: str | torch.device = "auto",
+        *,
+        head: bool | None = True,
+        batch_size: int | None = None,
     ) -> None:
+        if head is not None and not isinstance(head, bool):
+            raise MalcomError(f"head must be true or false, or left out, not {head!r}.")
+        if batch_size is not None and (not isinstance(batch_size, Integral) or batch_size < 1):
+            raise MalcomError(f"The batch size must be a whole number, 1 or more, not {batch_size!r}.")
         inner = unwrap(model)
-        self.model = model
+        self.model, self.batch_size = model, batch_size
         self.placement, found = place(inner, example, candidate_devices(inner, device))
         self.device = self.placement.device
         self.taps = choose_taps(inner, found, layers)
         self.layers = tuple(tap.layer for tap in self.taps)
         self.image_shape = tuple(example.shape[1:])
-        self.logits_position = found.logits_position
-        self.gives_probabilities = found.gives_probabilities
+        self.has_tokens = found.has_tokens
+        self.output_position, self.gives_probabilities = found.output.position, found.output.is_probabilities
+        # timm's models say `num_classes = 0`.
+        has_head = getattr(
+            inner, "has_head", found.output.is_class_scores and getattr(inner, "num_classes", None) != 0
+        )
+        self.headless = not (has_head if head is None else head)
+        linear = None if self.headless else found.output.last_linear
+        self.last_linear = (linear.path, linear.number) if linear else None
+        self.output_is_embedding = self.headless or not (has_head or linear)
         for name, module in inner.named_modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.running_mean is None:
                 warnings.warn(
@@ -55,7 +100,7 @@ class Network:
                 break
 
     def runner(self, tuned: bool = True) -> Runner:
-        """A function from a batch to its logits (N, K) and maps [(N, C, H, W)], float32, on the device.
+        """A function from a batch (N, C, H, W) to what is `Captured` of it.
 
         It runs the model as it is now: make a new runner after changing the model. Threads may share it.
         A tuned runner takes longer to make and less time to run; its results differ by float noise.
@@ -65,7 +110,7 @@ class Network:
             return plain
         current = _Runner(self, tuned=True)
 
-        def run(batch: Tensor) -> Outputs:
+        def run(batch: Tensor) -> Captured:
             nonlocal current
             try:
                 return current(batch)
@@ -77,28 +122,67 @@ class Network:
 
         return run
 
+    @property
+    def head_weights(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The weight (classes, E) and bias (classes,) that turn the embedding into the logits, if any do."""
+        return self._head_facts[0]
+
+    @property
+    def embedding_is_gap(self) -> bool:
+        """Whether the embedding is the mean of the last tap's maps, as in a ResNet."""
+        return self._head_facts[1]
+
+    @cached_property
+    def _head_facts(self) -> tuple[tuple[np.ndarray, np.ndarray] | None, bool]:
+        """Both are checked on a random image."""
+        logits, maps, embedding = _Runner(self, tuned=False)(self.random_images(1))
+        if embedding is None:
+            return None, True
+        with self.placement.running():
+            embedding = embedding.cpu()
+            is_gap = bool(embedding.any()) and _same(embedding, maps[-1].mean((2, 3)).cpu())
+            if logits is None or self.last_linear is None:
+                return None, is_gap
+            layer: Any = private_copy(_module(unwrap(self.model), self.last_linear[0]))
+            weight = layer.weight.detach().to("cpu", torch.float32, copy=True).flatten(1)
+            bias = (
+                torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().to(weight, copy=True)
+            )
+            if len(weight) == 1:
+                weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
+            fits = weight.shape[1] == embedding.shape[1] and _same(logits.cpu(), embedding @ weight.T + bias)
+        return (weight.numpy(), bias.numpy()) if fits else None, is_gap
+
     @cached_property
     def _tuning_agrees(self) -> bool:
         """Whether the tuned model gives the plain one's results; one that calls `.view` may not even run."""
-        probe = torch.randn(2, *self.image_shape, generator=torch.Generator().manual_seed(0))
         try:
-            logits, maps = _Runner(self, tuned=False)(probe)
-            tuned_logits, tuned_maps = _Runner(self, tuned=True)(probe)
+            plain, tuned = (_Runner(self, tuned)(self.random_images(2)) for tuned in (False, True))
         except Exception:  # Tuning leans on corners of torch that a later version may lack.
             return False
-        pairs = zip([logits, *maps], [tuned_logits, *tuned_maps], strict=True)
-        return all((plain - tuned).abs().max() <= 1e-3 * plain.abs().max() for plain, tuned in pairs)
+        pairs = zip(tensors_in(plain), tensors_in(tuned), strict=True)
+        with self.placement.running():
+            return all(_same(one, other, 10 * SAME_VALUES) for (_, one), (_, other) in pairs)
+
+    def random_images(self, count: int) -> Tensor:
+        """Seeded noise (count, C, H, W), to try the model on."""
+        return torch.randn(count, *self.image_shape, generator=torch.Generator().manual_seed(0))
+
+
+def _same(one: Tensor, other: Tensor, tolerance: float = SAME_VALUES) -> bool:
+    return one.shape == other.shape and bool((one - other).abs().max() <= tolerance * one.abs().max())
 
 
 class _Runner:
-    """Lends each call a copy of the model to itself, so that calls cannot see one another's state."""
+    """Runs each call on its own copy of the model, so that calls cannot see one another's state."""
 
     def __init__(self, network: Network, tuned: bool) -> None:
         self.network = network
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         self.template = private_copy(unwrap(network.model), network.placement.move)
         self.release_at_end(self.template)
-        tapped = {_tapped_module(self.template, tap) for tap in network.taps}
+        paths = [tap.path for tap in network.taps] + ([network.last_linear[0]] if network.last_linear else [])
+        tapped = {_module(self.template, path) for path in paths}
         if tuned:
             with network.placement.running():
                 tune(self.template, tapped)
@@ -107,7 +191,7 @@ class _Runner:
     def release_at_end(self, copy: nn.Module) -> None:
         weakref.finalize(self, release, copy)
 
-    def __call__(self, batch: Tensor) -> Outputs:
+    def __call__(self, batch: Tensor) -> Captured:
         try:
             copy = self.idle.pop()
         except IndexError:
@@ -130,7 +214,13 @@ class _TappedCopy:
         self.calls: Counter[Tap] = Counter()
         self.maps: dict[Tap, Tensor] = {}
         for tap in network.taps:
-            _tapped_module(model, tap).register_forward_hook(partial(self.keep, tap))
+            _module(model, tap.path).register_forward_hook(partial(self.keep, tap))
+        self.linear_inputs: list[Tensor] = []
+        if network.last_linear:
+            _module(model, network.last_linear[0]).register_forward_hook(self.keep_linear_input)
+
+    def keep_linear_input(self, module: nn.Module, inputs: Any, output: Any) -> None:
+        self.linear_inputs.append(inputs[0].to(torch.float32, copy=True))
 
     def keep(self, tap: Tap, module: nn.Module, inputs: Any, output: Any) -> None:
         self.calls[tap] += 1
@@ -138,20 +228,26 @@ class _TappedCopy:
             # Always a new tensor: an in-place ReLU or += may follow.
             self.maps[tap] = maps.relu().float() if tap.relu else maps.to(torch.float32, copy=True)
 
-    def run(self, images: Tensor) -> Outputs:
+    def run(self, images: Tensor) -> Captured:
+        network, count = self.network, len(images)
         self.calls.clear()
         self.maps.clear()
+        self.linear_inputs.clear()
         recovered = _RecoveredLogits()
         try:
-            with recovered if self.network.gives_probabilities else nullcontext():
+            with recovered if network.gives_probabilities and not network.headless else nullcontext():
                 output = self.model(images)
-            _, scores = list(tensors_in(output))[self.network.logits_position]
-            logits = recovered.behind(scores).float().reshape(len(images), -1)
+            _, scores = list(tensors_in(output))[network.output_position]
+            rows = recovered.behind(scores).float().reshape(count, -1)
+            embedding = rows if network.output_is_embedding else None
+            if network.last_linear:
+                embedding = self.linear_inputs[network.last_linear[1] - 1].reshape(count, -1)
         except Exception as error:  # The user's forward() may raise anything.
             raise model_failure(images, error) from error
-        if logits.shape[1] == 1:  # A sigmoid's one logit z is the softmax's (0, z).
-            logits = torch.cat([torch.zeros_like(logits), logits], 1)
-        return logits, [self.take(tap, len(images)) for tap in self.network.taps]
+        if rows.shape[1] == 1:  # A sigmoid's one logit z is the softmax's (0, z).
+            rows = torch.cat([torch.zeros_like(rows), rows], 1)
+        maps = [self.take(tap, count) for tap in network.taps]
+        return Captured(None if network.headless else rows, maps, embedding)
 
     def take(self, tap: Tap, count: int) -> Tensor:
         layer, maps = tap.layer, self.maps.pop(tap, None)
@@ -188,8 +284,8 @@ class _RecoveredLogits(TorchFunctionMode):
         return next((logits for it, logits in self.seen if (it.data_ptr(), it.numel()) == place), scores)
 
 
-def _tapped_module(model: nn.Module, tap: Tap) -> nn.Module:
+def _module(model: nn.Module, path: str) -> nn.Module:
     try:
-        return model.get_submodule(tap.path)
+        return model.get_submodule(path)
     except AttributeError as error:
-        raise MalcomError(f"The model no longer has the layer {tap.path!r}.") from error
+        raise MalcomError(f"The model no longer has the layer {path!r}.") from error

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,10 @@ Size = tuple[int, int]
 _AVERAGES = {"adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "mean", "amax", "sum"}
 _SLIDING_WINDOWS = {"conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"}
 _RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous", "float"}
+_LINEAR = {"linear", "conv2d", "matmul", "mm", "addmm", "einsum", "cdist"}
+_ACTIVATIONS = {"relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "gelu", "silu", "mish", "hardswish"}
+_NEVER_END_A_HEAD = _ACTIVATIONS | {"tanh", "hardtanh", "normalize"}  # Nor does any kind of norm.
+_ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 TO_PROBABILITIES = {"softmax", "log_softmax", "sigmoid", "log_sigmoid"}
 
 
@@ -35,12 +39,22 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Output:
+    """The model's row of numbers for an image: its logits, or else its embedding."""
+
+    position: int  # Among `tensors_in(output)`.
+    is_probabilities: bool
+    is_class_scores: bool
+    last_linear: Call | None  # The last linear layer on the way that took one row an image.
+
+
+@dataclass(frozen=True)
 class Survey:
     calls: list[Call]  # Those that returned a feature map, in the order in which they returned.
     call_counts: Counter[str]
     window_sizes: set[Size]  # Sizes that convolutions and pooling gave: other 4-D tensors are no pictures.
-    logits_position: int  # Among `tensors_in(output)`.
-    gives_probabilities: bool
+    has_tokens: bool  # It is a transformer.
+    output: "Output"
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -67,6 +81,17 @@ class _Origin:
     operation: str = ""
     channels_moved: bool = False
     pooled: bool = False
+    scores: bool = False  # A linear map's result, with no activation or normalisation since.
+    class_maps: bool = False  # A biased 1×1 convolution's maps, which SqueezeNet rectifies and averages.
+    last_linear: Call | None = None
+
+
+def _is_row(tensor: Tensor) -> bool:
+    return tensor.shape[2:].numel() == 1 or tensor.shape[:-1].numel() == 1
+
+
+def _is_linear(module: nn.Module) -> bool:
+    return isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.kernel_size == (1, 1))
 
 
 class _Watcher(TorchFunctionMode):
@@ -82,6 +107,7 @@ class _Watcher(TorchFunctionMode):
         self.window_sizes: set[Size] = set()
         self.image_size = example.shape[2:]
         self.steps = 0
+        self.attends = False
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -116,7 +142,31 @@ class _Watcher(TorchFunctionMode):
         if operation in _RESHAPES and origins[0].operation in TO_PROBABILITIES:
             operation = origins[0].operation
         self.steps += 1
-        self.origins[result] = _Origin(self.steps, operation, moved, pooled)
+        self.attends |= operation in _ATTENTION or (
+            operation == "softmax"
+            and result.shape[2:].numel() > 1
+            and result.ndim == 4
+            and result.shape[2] == result.shape[3]
+            and result.shape[2:] not in self.window_sizes
+        )
+        self.origins[result] = _Origin(
+            self.steps, operation, moved, pooled, *self.head_state(operation, inputs, result)
+        )
+
+    def head_state(
+        self, operation: str, inputs: list[Tensor], result: Tensor
+    ) -> tuple[bool, bool, Call | None]:
+        """The last three fields of `_Origin`: how far `result` looks like a classifier's output."""
+        origins = [self.origins[tensor] for tensor in inputs]
+        latest = max((each for each in origins if each.last_linear), key=lambda each: each.step, default=None)
+        last_linear = latest.last_linear if latest and _is_row(result) else None
+        if operation in _LINEAR:
+            return True, False, last_linear
+        if origins[0].class_maps and (operation == "relu" or operation.startswith("dropout")):
+            return True, True, None
+        ends = operation in _NEVER_END_A_HEAD or operation.endswith("norm")
+        mixes_maps = len(inputs) > 1 and not _is_row(result)  # As a residual connection does.
+        return not ends and not mixes_maps and all(each.scores for each in origins), False, last_linear
 
     def feature_map(self, value: Any) -> Tensor | None:
         maps = first_map(value)
@@ -136,6 +186,13 @@ class _Watcher(TorchFunctionMode):
 
         def leave(_: nn.Module, inputs: Any, output: Any) -> None:
             call = self.open_calls.pop()
+            if _is_linear(module) and inputs and isinstance(output, Tensor) and output in self.origins:
+                origin = self.origins[output]
+                self.origins[output] = replace(
+                    origin,
+                    last_linear=call if _is_row(inputs[0]) else None,
+                    class_maps=output.ndim == 4 and module.bias is not None and not origin.pooled,
+                )
             if (maps := self.feature_map(output)) is not None:
                 call.shape = (maps.shape[1], maps.shape[2], maps.shape[3])
                 call.pooled = self.origins.get(maps, _Origin()).pooled
@@ -148,7 +205,7 @@ class _Watcher(TorchFunctionMode):
         module.register_forward_pre_hook(enter)
         module.register_forward_hook(leave)
 
-    def find_logits(self, output: Any) -> tuple[int, bool]:
+    def find_output(self, output: Any) -> Output:
         """Of several rows of numbers, the one so named, or else the last that a linear layer gave."""
         ranked = []
         for position, (key, tensor) in enumerate(tensors_in(output)):
@@ -160,14 +217,17 @@ class _Watcher(TorchFunctionMode):
                     origin.operation == "linear",
                     origin.step,
                 )
-                ranked.append((rank, position, origin.operation in TO_PROBABILITIES))
+                squashed = origin.operation in TO_PROBABILITIES
+                named_otherwise = any(word in key for word in ("embed", "feature", "pooler"))
+                is_scores = rank[0] or squashed or (origin.scores and not named_otherwise)
+                ranked.append((rank, position, Output(position, squashed, is_scores, origin.last_linear)))
         if not ranked:
             shapes = ", ".join(str(tuple(tensor.shape)) for _, tensor in tensors_in(output))
             raise MalcomError(
                 "The model must return one row of class scores an image, but for one image it returned "
                 f"{shapes or type(output).__name__}."
             )
-        return max(ranked)[1:]
+        return max(ranked)[2]
 
 
 def survey(copy: nn.Module, example: Tensor) -> Survey:
@@ -184,4 +244,6 @@ def survey(copy: nn.Module, example: Tensor) -> Survey:
             "The model has no feature maps: none of its layers returns a tensor of shape (images, channels, "
             "height, width). MALCOM reads the maps of a convolutional network."
         )
-    return Survey(watcher.calls, watcher.call_counts, watcher.window_sizes, *watcher.find_logits(output))
+    return Survey(
+        watcher.calls, watcher.call_counts, watcher.window_sizes, watcher.attends, watcher.find_output(output)
+    )

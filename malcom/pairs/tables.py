@@ -22,7 +22,7 @@ from malcom.pairs.sets import Sets
 from malcom.progress import Progress, silent
 from malcom.storage import digest
 
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 """Raise this with any change that alters a feature table, readers and generated sets included."""
 
 SET_TITLES = {
@@ -33,7 +33,7 @@ SET_TITLES = {
 
 
 def identify_network(definition: Definition, network: Network, weights: Weights) -> tuple[str, int]:
-    """A key for what the network computes, and its number of classes.
+    """A key for what the network computes, and its number of classes (0 without a head).
 
     Equal weights under another `forward` are another network, so its answer to a probe counts too,
     rounded well above float noise.
@@ -44,7 +44,7 @@ def identify_network(definition: Definition, network: Network, weights: Weights)
     except MalcomError as error:
         raise MalcomError(f"{definition.name}: {error}".replace("image 0", "a trial image")) from error
     answers = [
-        np.abs(values).ravel() for values in (outputs.logits, *(maps.cpu().numpy() for maps in outputs.maps))
+        np.abs(values).ravel() for values in (outputs.answer, *(maps.cpu().numpy() for maps in outputs.maps))
     ]
     behaviour = [f"{np.linspace(0, 1, len(values)) @ values:.2e}" for values in answers]
     code = definition.origin and definition.origin.code_file
@@ -53,10 +53,11 @@ def identify_network(definition: Definition, network: Network, weights: Weights)
         weights.fingerprint,
         code.read_bytes() if code else None,
         behaviour,
+        network.headless,
         [astuple(layer) for layer in network.layers],
         definition.preprocessing.to_dict(),
     )
-    return key, outputs.logits.shape[1]
+    return key, 0 if outputs.logits is None else outputs.logits.shape[1]
 
 
 class Tables(Memoizing):
@@ -119,7 +120,7 @@ class Tables(Memoizing):
             skipped = self._still_skipped(name, arrays["indices"]) if header["skipped"] else ()
             if skipped is None:
                 return None
-            table = FeatureTable(self.network.layers, labels=labels, skipped=skipped, **arrays)
+            table = FeatureTable.from_arrays(arrays, self.network, labels=labels, skipped=skipped)
             return self.memo.get(("table", name), lambda: table)
         return self.memo[("table", name)]
 
@@ -128,12 +129,7 @@ class Tables(Memoizing):
             cause = f" {table.skipped[0]}" if table.skipped else ""
             raise MalcomError(f"No image of {self.sets.images(name).source} could be read.{cause}")
         self.check_weights()
-        fields = ("logits", "gap", "indices", "lengths", "reference_lengths")
-        cache.store(
-            self.table_key(name),
-            {field: getattr(table, field) for field in fields},
-            {"skipped": table.skipped},
-        )
+        cache.store(self.table_key(name), table.to_arrays(), {"skipped": table.skipped})
         if in_memory or not cache.has(self.table_key(name)):
             self.memo.get(("table", name), lambda: table.with_labels(self.sets.labels(name)[table.indices]))
 

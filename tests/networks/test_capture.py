@@ -50,7 +50,7 @@ def state_of(model):
 @both_runners
 def test_taps_are_safe_from_in_place_operations(tuned):
     model = Net().eval()
-    _, (normed, rectified) = run(model, ["norm", "relu"], tuned)
+    _, (normed, rectified), _ = run(model, ["norm", "relu"], tuned)
     torch.testing.assert_close(normed, model.norm(model.conv(IMAGES)))
     assert normed.min() < 0
     assert torch.equal(rectified, normed.relu())
@@ -63,7 +63,7 @@ def test_model_in_train_mode_is_scored_in_eval_mode_and_left_as_it_was(tuned):
     model.conv.register_forward_hook(lambda *_: None)
     before = state_of(model)
     runner = Network(model, None, IMAGES).runner(tuned)
-    logits, _ = runner(IMAGES)
+    logits, *_ = runner(IMAGES)
     with pytest.raises(MalcomError, match="fails on images of 2×8×8"):
         runner(IMAGES[:, :2])
     assert state_of(model) == before
@@ -87,7 +87,7 @@ def test_layers_reached_through_lambdas_lists_and_methods_are_the_copys():
 
     model, images = Roundabout(), IMAGES.clone()
     before = state_of(model)
-    logits, _ = run(model, ["conv", "norm"], images=images)
+    logits, *_ = run(model, ["conv", "norm"], images=images)
     assert state_of(model) == before
     assert torch.equal(images, IMAGES)
     torch.testing.assert_close(logits, model.eval()(images))
@@ -131,9 +131,9 @@ FAULTS = {
 def test_next_runner_follows_the_live_model(fault, tuned):
     model = Net().eval()
     network = Network(model, None, IMAGES, "cpu")
-    healthy, _ = network.runner(tuned)(IMAGES)
+    healthy, *_ = network.runner(tuned)(IMAGES)
     FAULTS[fault](model)
-    faulty, _ = network.runner(tuned)(IMAGES)
+    faulty, *_ = network.runner(tuned)(IMAGES)
     assert not torch.allclose(healthy, faulty, atol=1e-3)
     torch.testing.assert_close(faulty, model(IMAGES))
 
@@ -148,7 +148,7 @@ def test_removed_layer_is_named():
 
 @pytest.mark.parametrize("size", [(7, 7), (14, 14), (5, 9), (1, 1)])
 def test_any_rectangle(size):
-    _, (maps,) = run(Net(), images=torch.randn(2, 3, *size))
+    _, (maps,), _ = run(Net(), images=torch.randn(2, 3, *size))
     assert maps.shape == (2, 4, *size)
 
 
@@ -220,7 +220,7 @@ def test_other_precisions_run_in_float32(dtype):
     model = Net().to(dtype).eval()
     before = state_of(model)
     with torch.autocast("cpu"):
-        logits, maps = run(model)
+        logits, maps, _ = run(model)
     assert maps[0].dtype == torch.float32
     assert state_of(model) == before
     torch.testing.assert_close(logits, model.float()(IMAGES))

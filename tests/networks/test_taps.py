@@ -60,7 +60,7 @@ def test_torchvision_models_are_tapped_at_the_ends_of_stages(name, expected):
 
 def test_last_densenet_tap_is_the_map_that_is_pooled(trained):
     model = trained(torchvision.models.DenseNet(4, (1, 1), 8, num_classes=3))
-    logits, maps = Network(model, None, IMAGE).runner()(IMAGE)
+    logits, maps, _ = Network(model, None, IMAGE).runner()(IMAGE)
     torch.testing.assert_close(model.classifier(maps[-1].mean((2, 3))), logits)
 
 
@@ -85,7 +85,7 @@ def test_module_called_twice_has_a_name_for_each_call():
         Layer("relu#2", 6, 6, 6),
     ]
     assert find_taps(model, IMAGE) == ["relu#1", "relu#2"]
-    _, (first, second) = Network(model, ["relu#2", "relu#1"], IMAGE).runner()(IMAGE)
+    _, (first, second), _ = Network(model, ["relu#2", "relu#1"], IMAGE).runner()(IMAGE)
     torch.testing.assert_close(first, model.conv1(IMAGE).relu())
     torch.testing.assert_close(second, model.conv2(first).relu())
 
@@ -93,7 +93,7 @@ def test_module_called_twice_has_a_name_for_each_call():
 def test_functional_relu_is_tapped_without_a_module():
     model = FunctionalNet()
     assert find_taps(model, IMAGE) == ["conv1+relu", "conv2+relu"]
-    _, (before, after) = Network(model, ["conv1", "conv1+relu"], IMAGE).runner()(IMAGE)
+    _, (before, after), _ = Network(model, ["conv1", "conv1+relu"], IMAGE).runner()(IMAGE)
     assert before.min() < 0
     assert torch.equal(after, before.relu())
 

@@ -79,7 +79,7 @@ def test_a_hook_on_any_layer_survives_tuning(make, trained):
 def test_tapped_convolution_is_not_folded(trained, monkeypatch):
     model = trained(build("resnet-8"))
     runner = Network(model, ["layer1.0.conv1"], IMAGES, "cpu").runner()
-    (_, (maps,)), norms = count_norms(monkeypatch, lambda: runner(IMAGES))
+    (_, (maps,), _), norms = count_norms(monkeypatch, lambda: runner(IMAGES))
     assert norms == 2  # the tapped block's
     expected = model.layer1[0].conv1(model.bn1(model.conv1(IMAGES)).relu())
     torch.testing.assert_close(maps, expected, atol=1e-4, rtol=1e-4)
@@ -123,5 +123,5 @@ def test_folded_weights_are_freed_with_their_runner(monkeypatch):
 def test_tuning_that_changes_results_is_dropped(trained, monkeypatch):
     monkeypatch.setattr(tuning, "_scale_and_shift", lambda norm: (norm.weight, norm.bias))
     model = trained(build("resnet-8"))
-    logits, _ = Network(model, None, IMAGES, "cpu").runner()(IMAGES)
+    logits, *_ = Network(model, None, IMAGES, "cpu").runner()(IMAGES)
     torch.testing.assert_close(logits, model(IMAGES))
