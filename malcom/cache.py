@@ -13,12 +13,11 @@ from filelock import FileLock
 
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.paths import cache_folder
-from malcom.storage import load_arrays, save_arrays
+from malcom.storage import ABANDONED_AFTER_SECONDS, checksum, header_checksum, load_arrays, save_arrays
 
 Entry = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 MAX_BYTES = 20 << 30
-ABANDONED_AFTER_SECONDS = 3600
 
 
 def has(key: str) -> bool:
@@ -28,18 +27,20 @@ def has(key: str) -> bool:
 def load(key: str) -> Entry | None:
     """None if the entry is missing or damaged: either way it is computed again."""
     try:
-        entry = load_arrays(_path(key))
+        arrays, header = load_arrays(_path(key))
     except MalcomError:
+        return None
+    if header.pop("checksum", None) != _checksum(arrays, header):
         return None
     with suppress(OSError):
         _path(key).touch()  # the least recently used entries go first
-    return entry
+    return arrays, header
 
 
 def store(key: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
     """Keep a result if the disk allows; the work is not lost if it does not."""
     try:
-        save_arrays(_path(key), arrays, header)
+        save_arrays(_path(key), arrays, {**header, "checksum": _checksum(arrays, header)})
     except MalcomError as error:
         message = f"Results are not being cached in {cache_folder()}. MALCOM_CACHE can name another folder."
         warnings.warn(f"{message} ({error.__cause__})", MalcomWarning, stacklevel=2)
@@ -69,13 +70,17 @@ def exclusive(keys: Iterable[str]) -> Iterator[None]:
         yield
 
 
+def _checksum(arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> str:
+    return checksum(arrays) + header_checksum(header)
+
+
 def _path(key: str) -> Path:
     return cache_folder() / "features" / f"{key}.safetensors"
 
 
 def _prune(newest: Path) -> None:
-    for scratch in newest.parent.glob(".*"):
-        if time.time() - scratch.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+    for scratch in newest.parent.glob(".*"):  # safetensors' temporary files, from earlier versions
+        if scratch.is_file() and time.time() - scratch.stat().st_mtime > ABANDONED_AFTER_SECONDS:
             scratch.unlink()
     entries = sorted(newest.parent.glob("*.safetensors"), key=lambda path: path.stat().st_mtime, reverse=True)
     total = 0

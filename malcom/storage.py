@@ -3,43 +3,74 @@
 import hashlib
 import json
 import os
+import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from malcom.errors import MalcomError
 
 HEADER_KEY = "malcom"
+SCRATCH_PATTERN = f".{'[0-9a-f]' * 32}.partial"
+ABANDONED_AFTER_SECONDS = 3600
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only once it is written whole."""
     target = Path(os.path.realpath(path))  # a link stays a link
-    scratch = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         check_replaceable(path)
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-        # safetensors would leave a file only its owner can read
-        usual_mode = (target if target.exists() else scratch).stat().st_mode
-        yield scratch
-        with scratch.open("r+b") as written:
-            os.fsync(written.fileno())
-        scratch.chmod(usual_mode)
-        scratch.replace(target)
+        clear_leftovers(target.parent)
+        with _scratch_file(target.parent) as scratch:
+            # safetensors would leave a file only its owner can read
+            usual_mode = (target if target.exists() else scratch).stat().st_mode
+            yield scratch
+            with scratch.open("r+b") as written:
+                os.fsync(written.fileno())
+            scratch.chmod(usual_mode)
+            scratch.replace(target)
     except (OSError, SafetensorError) as error:
         cause = getattr(error, "strerror", None) or error
         raise MalcomError(f"{path} cannot be written: {cause}.") from error
-    finally:
-        with suppress(OSError):
-            scratch.unlink()
+
+
+@contextmanager
+def _scratch_file(parent: Path) -> Iterator[Path]:
+    """An empty file in a locked folder of its own, which also catches safetensors' temporary files."""
+    folder = parent / f".{uuid.uuid4().hex}.partial"
+    folder.mkdir()
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with suppress(OSError, NotImplementedError):  # where nothing can be locked, nothing is cleared
+            stack.enter_context(FileLock(folder / "lock"))
+        (folder / "file").touch()
+        yield folder / "file"
+
+
+def clear_leftovers(folder: Path) -> None:
+    """Remove what killed writers left in `folder`. A live writer holds a lock, and is left alone."""
+    for leftover in folder.glob(SCRATCH_PATTERN):
+        with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError
+            is_old = time.time() - leftover.stat().st_mtime > ABANDONED_AFTER_SECONDS
+            if leftover.is_symlink():
+                continue
+            if leftover.is_file():  # earlier versions took no lock
+                if is_old:
+                    leftover.unlink()
+            elif is_old or (leftover / "file").exists():  # before that, its writer may not have locked yet
+                with FileLock(leftover / "lock", timeout=0):
+                    pass
+                shutil.rmtree(leftover)
 
 
 def check_replaceable(path: Path) -> None:
@@ -73,10 +104,20 @@ def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             if not isinstance(header, dict):
                 raise MalcomError(f"{path} is a safetensors file, but not one that malcom saved.")
             return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118
-    except (SafetensorError, json.JSONDecodeError, TypeError) as error:
+    except (SafetensorError, json.JSONDecodeError, TypeError, RecursionError) as error:
         raise MalcomError(f"{path} is cut off, damaged or not a safetensors file ({error}).") from error
     except OSError as error:
         raise MalcomError(f"{path} cannot be read: {error}.") from error
+
+
+def checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    """A digest of the arrays' names, types, shapes and values."""
+    return digest(*(part for name in sorted(arrays) for part in (name, arrays[name])))
+
+
+def header_checksum(header: Mapping[str, Any]) -> str:
+    """A digest of a header that is the same before it is saved and after it is read."""
+    return digest(json.loads(json.dumps(header)))
 
 
 def digest(*parts: Any) -> str:
