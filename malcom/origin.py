@@ -26,6 +26,11 @@ class Origin:
             return None
         return self.folder / self.architecture.strip().rpartition(":")[0].replace("\\", "/")
 
+    def missing_files(self) -> list[Path]:
+        """Those of the Python file and the checkpoint that are not there."""
+        # pathlib raises on an overlong name.
+        return [file for file in (self.code_file, self.weights) if file and not os.path.isfile(file)]  # noqa: PTH113
+
     def to_dict(self, beside: Path) -> dict[str, Any]:
         """For a file in the folder `beside`."""
         weights = None if self.weights is None else _describe(self.weights, beside)
@@ -39,7 +44,7 @@ class Origin:
     def candidates(
         cls, record: Mapping[str, Any], beside: Path, weights: Path | None = None
     ) -> list["Origin"]:
-        """The places worth trying, best first; if nothing is left in any of them, the recorded one."""
+        """The places worth trying, best first; if none has all the files, the one that lacks fewest."""
         folders = [*_places(record["folder"], beside), beside]
         files: list[Path | None] = [weights]
         if weights is None and record["weights"] is not None:
@@ -48,14 +53,8 @@ class Origin:
         origins = list(
             dict.fromkeys(cls(record["architecture"], folder, file) for folder in folders for file in files)
         )
-        present = [
-            origin
-            for origin in origins
-            if all(map(os.path.isfile, filter(None, (origin.weights, origin.code_file))))
-        ]
-        return (
-            list({(origin.weights, origin.code_file): origin for origin in present}.values()) or origins[:1]
-        )
+        present = {(each.weights, each.code_file): each for each in origins if not each.missing_files()}
+        return list(present.values()) or [min(origins, key=lambda each: len(each.missing_files()))]
 
 
 def _describe(path: Path, beside: Path) -> dict[str, str]:

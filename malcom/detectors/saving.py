@@ -1,6 +1,5 @@
 """A detector as one safetensors file. docs/saved-detectors.md describes the format."""
 
-import json
 import warnings
 from collections.abc import Mapping
 from dataclasses import astuple
@@ -13,6 +12,7 @@ import torch
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors import DETECTORS, make_detector
 from malcom.detectors.base import Detector, nest, unnest
+from malcom.detectors.saved_checks import check_header, check_state, reporting_damage
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import Encoder, Extractor
 from malcom.features.identity import Weights, probe, probes_agree, repeatable_probe
@@ -22,7 +22,7 @@ from malcom.networks.loading import names_code
 from malcom.networks.taps import Layer
 from malcom.origin import Origin
 from malcom.paths import user_path
-from malcom.storage import digest, load_arrays, save_arrays
+from malcom.storage import checksum, header_checksum, load_arrays, save_arrays
 from malcom.version import __version__
 
 FORMAT = "malcom-detector"
@@ -51,7 +51,7 @@ def save(detector: Detector, path: Path) -> None:
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
-        "checksum": _checksum(arrays),
+        "checksum": checksum(arrays),
         "detector": detector.name,
         "recipe": recipe,
         "levels": int(detector.levels),
@@ -66,7 +66,7 @@ def save(detector: Detector, path: Path) -> None:
         "preprocessing": detector.preprocessing_ and detector.preprocessing_.to_dict(),
         "classes": detector.classes_ and list(detector.classes_),
     }
-    save_arrays(path, arrays, header | {"header_checksum": _header_checksum(header)})
+    save_arrays(path, arrays, header | {"header_checksum": header_checksum(header)})
 
 
 def load(
@@ -101,7 +101,7 @@ def load(
         detector = _rebuild(path, arrays, header, model, device)
     except MalcomError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise MalcomError(f"{path} is damaged: its header does not fit ({error!r}).") from error
     detector.origin_ = origin
     return detector
@@ -118,19 +118,13 @@ def read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             f"{path} was saved by a newer malcom ({header.get('written_by')}, format {version}) than "
             f"this one ({__version__}, format {FORMAT_VERSION}). Upgrade malcom to open it."
         )
-    if header.get("checksum") != _checksum(arrays):
+    if header.get("checksum") != checksum(arrays):
         raise MalcomError(f"{path} is damaged: its numbers do not match its checksum.")
-    if (stated := header.pop("header_checksum", None)) and stated != _header_checksum(header):
+    if (stated := header.pop("header_checksum", None)) and stated != header_checksum(header):
         raise MalcomError(f"{path} is damaged: its header does not match its checksum.")
+    with reporting_damage(path):
+        check_header(header, arrays, has_checksum=bool(stated))
     return arrays, header
-
-
-def _header_checksum(header: Mapping[str, Any]) -> str:
-    return digest(json.loads(json.dumps(header)))  # as it is read back
-
-
-def _checksum(arrays: Mapping[str, np.ndarray]) -> str:
-    return digest(*(part for name in sorted(arrays) for part in (name, arrays[name])))
 
 
 def _find_network(
@@ -148,6 +142,12 @@ def _find_network(
         )
     problems = []
     for origin in Origin.candidates(record, path.parent, weights):
+        if origin.code_file in origin.missing_files():
+            code = record["architecture"].strip().rpartition(":")[0]
+            raise MalcomError(
+                f"{path} builds its network with {code}, and {origin.code_file} does not exist. Put {code} "
+                "there or beside the detector."
+            )
         try:
             model = origin.load(allow_code).model
         except MalcomError as error:
@@ -156,9 +156,9 @@ def _find_network(
         if weights_fingerprint(model) == header["fingerprint"]:
             return model, origin
         problems.append(f"{origin.weights or origin.architecture} is another network: its weights differ.")
+    advice = " Put the right checkpoint beside the detector, or name it with --weights."
     raise MalcomError(
-        f"{path} needs the network that it was fitted on. {problems[0]} Put the right checkpoint beside the "
-        "detector, or name it with --weights."
+        f"{path} needs the network that it was fitted on. {problems[0]}{advice if record['weights'] else ''}"
     )
 
 
@@ -171,7 +171,10 @@ def _rebuild(
 ) -> Detector:
     layers = tuple(Layer(*fields) for fields in header["layers"])
     names = [layer.name for layer in layers]
-    network = Network(model, names, torch.zeros(1, *header["input_shape"]), device)
+    try:
+        network = Network(model, names, torch.zeros(1, *header["input_shape"]), device)
+    except MalcomError as error:
+        raise MalcomError(f"{path}: {error}") from error
     if network.layers != layers:
         raise MalcomError(f"{path} was fitted on another network: its feature maps have other shapes.")
     if "probe" in arrays and not probes_agree(arrays["probe"], probe(network)):
@@ -182,9 +185,9 @@ def _rebuild(
     detector = make_detector(
         header["detector"], model, layers=names, levels=header["levels"], seed=header["seed"], device=device
     )
-    encoder = (
-        Encoder.from_arrays(unnest("encoder", arrays), layers, header["scan"]) if header["scan"] else None
-    )
+    with reporting_damage(path):
+        scan = header["scan"]
+        encoder = Encoder.from_arrays(unnest("encoder", arrays), layers, scan) if scan else None
     detector.extractor_, detector.weights_ = Extractor(network, encoder), Weights(model)
     detector.constant_gap_ = arrays["constant_gap"]
     detector.held_out_scores_ = arrays.get("held_out_scores")
@@ -192,5 +195,7 @@ def _rebuild(
     detector.notes_ = tuple(header["notes"])
     detector.classes_ = header["classes"]
     detector.preprocessing_ = header["preprocessing"] and Preprocessing.from_dict(header["preprocessing"])
-    detector.restore(unnest("state", arrays), header["recipe"])
+    with reporting_damage(path):
+        detector.restore(unnest("state", arrays), header["recipe"])
+        check_state(detector)
     return detector
