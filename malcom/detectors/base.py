@@ -113,6 +113,7 @@ class Detector(ABC):
                 "Pass iter(loader), which is kept in a temporary file."
             )
         self.fit_table(table)
+        self.notes_ += source.doubts()
         self.weights_, self.fitting_checksums_ = None, np.concatenate(source.checksums)
         with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
             self.weights_ = Weights(self.model)
@@ -147,6 +148,8 @@ class Detector(ABC):
         source = self._source(held_out)
         source.checksums = []
         self.calibrate_table(self.table_of(source), false_alarm_rate)
+        for doubt in source.doubts():
+            warnings.warn(doubt, MalcomWarning, stacklevel=2)
         if self.fitting_checksums_ is not None:
             repeated = np.isin(np.concatenate(source.checksums), self.fitting_checksums_)
             if repeated.mean() > MAX_REPEATED_SHARE:

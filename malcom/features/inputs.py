@@ -3,6 +3,7 @@
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from malcom.data.labels import NO_LABEL
 from malcom.data.preprocessing import Preprocessing
@@ -19,6 +21,20 @@ from malcom.errors import MalcomError
 MAX_DRAWN_BYTES = 1 << 29
 CHECKSUM_VALUES = 4096
 EXPECTED = "a float tensor of shape (N, C, H, W), as the model takes it, or a loader of such batches"
+IMAGE_KEYS = ("image", "images", "pixel_values", "img", "input", "inputs", "x")
+LABEL_KEYS = ("label", "labels")
+TARGET_KEYS = ("target", "targets", "y")
+"""These may hold masks or boxes instead, so they count only where they hold classes."""
+REREAD_IMAGES = 32
+
+AUGMENTED = (
+    "The images differ each time they are read, as with random augmentation, so the false-alarm rate will "
+    "not hold for plain images. Give the data set the transform that you use for testing."
+)
+MULTI_LABEL = (
+    "The labels are multi-label, with several values for each image, so the network's predictions are used "
+    "as classes. If they are one-hot, pass labels.argmax(1); otherwise leave them out."
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,8 @@ class TensorSource:
         self._fitting = fitting
         self._original_indices: np.ndarray | None = None
         self._begun: Iterator[tuple[torch.Tensor, np.ndarray]] | None = None
+        self._doubts: dict[str, None] = {}
+        self._first_pass: list[np.ndarray] = []
         self.checksums: list[np.ndarray] | None = None
         """Make this a list to gather, in no order, a checksum for each image that is read."""
         if labels is None and _is_one_batch(images):
@@ -117,11 +135,9 @@ class TensorSource:
             self.count = len(images) if images.ndim else 0
         elif labels is not None:
             raise MalcomError("Labels go with a tensor of images. A loader yields (images, labels) itself.")
-        elif isinstance(images, torch.utils.data.Dataset):
+        elif isinstance(images, Dataset):
             # With a generator of its own, or the loader would draw from the user's random stream.
-            self._loader = torch.utils.data.DataLoader(
-                images, batch_size=64, collate_fn=collate, generator=torch.Generator()
-            )
+            self._loader = DataLoader(images, batch_size=64, collate_fn=collate, generator=torch.Generator())
             self.count = len(images) if isinstance(images, Sized) else 0
         elif isinstance(images, str | bytes) or not isinstance(images, Iterable):
             raise MalcomError(f"The images must be {EXPECTED}, not a {type(images).__name__}.")
@@ -131,6 +147,15 @@ class TensorSource:
 
     def name(self, index: int) -> str:
         return f"image {index}"
+
+    def doubts(self) -> tuple[str, ...]:
+        """What the user should be warned of, once the batches have been read."""
+        loader = self._loader
+        if isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset):
+            augmented = _rereads_differ(loader)  # its passes may differ by the sampler alone
+        else:
+            augmented = self._passes_differ()
+        return (*self._doubts, AUGMENTED) if augmented else tuple(self._doubts)
 
     def peek(self) -> torch.Tensor:
         """The first image, (1, C, H, W). `batches` carries on from here: a loader may not start anew."""
@@ -172,6 +197,7 @@ class TensorSource:
             kept += [(keys[row], seen + row, images[row].clone()) for row in best]
             kept = sorted(kept, key=lambda entry: entry[0])[:count]
             seen += len(images)
+            self._first_pass.append(_checksums(images))
         if not kept:
             raise MalcomError("There are no images to fit on.")
         self.count = seen
@@ -197,7 +223,55 @@ class TensorSource:
             self._shape = self._shape or shape
             if shape != self._shape:
                 raise MalcomError(f"All images must have the (C, H, W) shape {self._shape}; found {shape}.")
-            yield images, as_labels(labels if self._fitting else None, len(images))
+            yield images, as_labels(self._usable(labels, batch, len(images)), len(images))
+
+    def _usable(self, labels: Any, batch: Any, count: int) -> Any:
+        """A batch's labels, or None where the network's predictions are to serve."""
+        if not self._fitting:
+            return None
+        if labels is None and isinstance(batch, Mapping):
+            found = [key for key, value in batch.items() if _holds_classes(value, count)]
+            labels = next((batch[key] for key in TARGET_KEYS if key in found), None)
+            if labels is None and found:
+                self._doubts[
+                    f"Labels are read from the keys {', '.join(LABEL_KEYS + TARGET_KEYS)}, and the batches "
+                    f"have none there, so the network's predictions are used. If {found[0]!r} holds the "
+                    "labels, rename it."
+                ] = None
+        if _is_multi_label(labels, count):
+            self._doubts[MULTI_LABEL] = None
+            return None
+        return labels
+
+    def _passes_differ(self) -> bool:
+        """Whether `batches` met images that `draw` did not, in whatever order they came."""
+        if not self._first_pass or not self.checksums:
+            return False
+        new = np.isin(np.concatenate(self.checksums), np.concatenate(self._first_pass), invert=True)
+        # A shuffled loader that drops its last, short batch leaves out other images each time.
+        sizes = {len(batch) for batch in self._first_pass}
+        return bool(new.sum() >= (sizes.pop() if len(sizes) == 1 and len(self._first_pass) > 1 else 1))
+
+
+def _rereads_differ(loader: DataLoader) -> bool:
+    """Whether a few of a loader's images come out differently when they are read twice."""
+    with suppress(Exception):  # the data set may have no length, or keys that only its own sampler knows
+        count = len(loader.dataset)  # type: ignore[arg-type]
+        few = list(range(0, count, -(-count // REREAD_IMAGES)))
+        first, second = (
+            _checksums(split_batch(batch)[0])
+            for batch in DataLoader(
+                loader.dataset,
+                batch_sampler=[few, few],
+                num_workers=min(loader.num_workers, 1),  # it may open its files only in a worker
+                collate_fn=loader.collate_fn,
+                worker_init_fn=loader.worker_init_fn,
+                multiprocessing_context=loader.multiprocessing_context,
+                generator=torch.Generator(),
+            )
+        )
+        return not np.array_equal(first, second)
+    return False
 
 
 def _is_one_batch(images: Any) -> bool:
@@ -211,7 +285,7 @@ def _is_one_batch(images: Any) -> bool:
 
 def _checksums(images: torch.Tensor) -> np.ndarray:
     values = images.flatten(1)
-    sampled = values[:, :: (values.shape[1] // CHECKSUM_VALUES) | 1].contiguous().cpu().numpy()
+    sampled = values[:, :: (values.shape[1] // CHECKSUM_VALUES) | 1].float().contiguous().cpu().numpy()
     return np.array([zlib.crc32(row) for row in sampled], np.uint32)
 
 
@@ -229,8 +303,13 @@ def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
     """The images of a batch, checked, and its labels if it has any."""
     images, labels = batch, None
     if isinstance(batch, Mapping):
-        images = next((batch[key] for key in ("image", "images", "pixel_values") if key in batch), batch)
-        labels = next((batch[key] for key in ("label", "labels") if key in batch), None)
+        images = next((batch[key] for key in IMAGE_KEYS if key in batch), None)
+        labels = next((batch[key] for key in LABEL_KEYS if key in batch), None)
+        if images is None:
+            raise MalcomError(
+                f"A batch that is a dict must hold its images under one of the keys {', '.join(IMAGE_KEYS)}; "
+                f"this one has {', '.join(map(repr, batch)) or 'no keys'}."
+            )
     elif isinstance(batch, tuple | list) and batch:
         images, labels = batch[0], batch[1] if len(batch) > 1 else None
     if isinstance(images, np.ndarray) and images.dtype.kind in "fiub":
@@ -248,15 +327,35 @@ def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
 def as_labels(labels: Any, count: int) -> np.ndarray:
     if labels is None:
         return np.full(count, NO_LABEL)
-    try:
-        values = np.asarray(labels.detach().cpu() if isinstance(labels, torch.Tensor) else labels)
-    except (TypeError, ValueError) as error:
-        raise MalcomError(f"Labels must be whole numbers, one for each image ({error}).") from error
+    values = _label_array(labels)
     if values.shape not in ((count,), (count, 1)):
         raise MalcomError(f"There are {count} images, but the labels have the shape {values.shape}.")
     if values.dtype.kind not in "fiub" or not np.all(np.isfinite(values) & (values == values // 1)):
         raise MalcomError("Labels must be whole numbers, one for each image.")
     return np.maximum(values.reshape(count).astype(np.int64), NO_LABEL)  # torch's losses ignore −100
+
+
+def _label_array(labels: Any) -> np.ndarray:
+    try:
+        return np.asarray(labels.detach().cpu() if isinstance(labels, torch.Tensor) else labels)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MalcomError(f"Labels must be whole numbers, one for each image ({error}).") from error
+
+
+def _is_multi_label(labels: Any, count: int) -> bool:
+    """Several values in −1..1 for each image. A data set's lists arrive transposed, as (classes, N)."""
+    values = _label_array(labels)
+    is_table = values.ndim == 2 and count in values.shape and values.size > count
+    return is_table and values.dtype.kind in "fiub" and not (np.abs(values) > 1).any()
+
+
+def _holds_classes(values: Any, count: int) -> bool:
+    if values is None or getattr(values, "ndim", 0) > 2:
+        return False
+    try:
+        return _is_multi_label(values, count) or len(as_labels(values, count)) > 0
+    except MalcomError:
+        return False
 
 
 class _Spool:

@@ -1,0 +1,105 @@
+"""Loaders as people write them: dicts, augmentation, shuffling and multi-label rows."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, Dataset, TensorDataset, WeightedRandomSampler
+
+import malcom
+from malcom import MalcomError, MalcomWarning
+from malcom.detectors import DETECTORS
+from tests.core.toys import static, stripes
+
+pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
+IMAGES, TRUE_LABELS = stripes(210, seed=0)
+LABELS = TRUE_LABELS[torch.randperm(210, generator=torch.Generator().manual_seed(0))]
+"""Unlike the predictions, so that dropping them shows in the scores."""
+NEW = static(5)
+
+
+def scores(model, *fitting):
+    return malcom.Mahalanobis(model).fit(*fitting).score(NEW)
+
+
+class Flipped(Dataset):
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+
+    def __len__(self):
+        return len(IMAGES)
+
+    def __getitem__(self, index):
+        return IMAGES[index].flip(2) if self.random.random() < 0.5 else IMAGES[index]
+
+
+class Opaque:
+    """A loader that does not show its data set."""
+
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+@pytest.mark.parametrize(("images", "labels"), [("img", "target"), ("x", "y"), ("pixel_values", "targets")])
+def test_dicts_under_other_keys_give_the_scores_of_tensors(model, images, labels):
+    batches = [{images: IMAGES, labels: LABELS, "index": torch.arange(210), "path": ["a.png"] * 210}]
+    np.testing.assert_array_equal(scores(model, batches), scores(model, IMAGES, LABELS))
+    assert not np.allclose(scores(model, batches), scores(model, IMAGES))
+
+
+def test_unknown_keys_are_answered_with_the_known_ones(model):
+    with pytest.raises(MalcomError, match=r"keys image, images, pixel_values.*has 'photo'"):
+        scores(model, [{"photo": IMAGES}])
+    with pytest.warns(MalcomWarning, match=r"keys label, labels, target.*'species'"):
+        scores(model, [{"image": IMAGES, "species": LABELS}])
+
+
+@pytest.mark.parametrize("target", [torch.zeros(210, 12, 12), torch.full((210,), 0.5), [{"boxes": []}] * 210])
+def test_a_target_that_is_no_class_is_ignored(model, target):
+    np.testing.assert_array_equal(scores(model, [{"image": IMAGES, "target": target}]), scores(model, IMAGES))
+
+
+@pytest.mark.parametrize("form", ["tensor", "generator", "lists", "dicts"])
+def test_multi_label_rows_are_named_and_predictions_serve(model, form):
+    rows = (torch.rand(210, 3, generator=torch.Generator().manual_seed(0)) < 0.5).float()
+    fitting = {
+        "tensor": (IMAGES, rows),
+        "generator": (iter([(IMAGES, rows)]),),
+        "lists": (DataLoader(list(zip(IMAGES, rows.tolist(), strict=True)), 64),),
+        "dicts": ([{"image": IMAGES, "target": rows}],),
+    }[form]
+    with pytest.warns(MalcomWarning, match="multi-label") as caught:
+        detector = malcom.Mahalanobis(model).fit(*fitting)
+    assert len(caught) == 1
+    np.testing.assert_array_equal(detector.score((NEW, rows[:5])), scores(model, IMAGES))
+
+
+@pytest.mark.parametrize("name", DETECTORS)
+def test_every_detector_warns_of_augmentation(model, name):
+    with pytest.warns(MalcomWarning, match="random augmentation"):
+        DETECTORS[name](model).fit(DataLoader(Flipped(), 50, shuffle=True))
+
+
+def test_augmentation_is_noticed_in_data_sets_other_loaders_and_calibration(model):
+    with pytest.warns(MalcomWarning, match="random augmentation"):
+        malcom.Energy(model).fit(Flipped())
+    with pytest.warns(MalcomWarning, match="random augmentation"):
+        malcom.Malcom(model).fit(Opaque(DataLoader(Flipped(), 50)))
+    detector = malcom.Energy(model).fit(NEW)
+    with pytest.warns(MalcomWarning, match="random augmentation"):
+        detector.calibrate(Flipped())
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda data: DataLoader(data, 50, shuffle=True, drop_last=True),
+        lambda data: DataLoader(data, 50, sampler=WeightedRandomSampler([1.0] * 210, 210)),
+        lambda data: Opaque(DataLoader(data, 50, shuffle=True)),
+        lambda data: Opaque(DataLoader(data, 50, shuffle=True, drop_last=True)),
+    ],
+)
+def test_shuffling_and_sampling_are_no_augmentation(model, wrap):
+    assert malcom.Malcom(model).fit(wrap(TensorDataset(IMAGES, TRUE_LABELS))).notes_ == ()
