@@ -1,15 +1,78 @@
-"""Progress and warnings on stderr, so that stdout holds results alone."""
+"""A command's two streams: results on stdout, progress and warnings on stderr."""
 
+import io
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from malcom.errors import MalcomWarning
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.progress import Progress
+
+
+@contextmanager
+def guarded_stdout() -> Iterator[None]:
+    """Let the work go on if stdout fails. Raise afterwards, unless its reader just left, as `head` does."""
+    failures: list[OSError] = []
+    stream = _guarded(sys.stdout, failures)
+    try:
+        with redirect_stdout(stream):
+            yield
+    finally:  # also when argparse exits after --help
+        stream.flush()
+        if failures and not isinstance(failures[0], BrokenPipeError):
+            raise MalcomError(f"The output is incomplete: it cannot be written ({failures[0].strerror}).")
+
+
+@contextmanager
+def guarded_stderr() -> Iterator[None]:
+    """Let the work go on if nobody can read its progress."""
+    stream = _guarded(sys.stderr, [])
+    try:
+        with redirect_stderr(stream):
+            yield
+    finally:
+        stream.flush()
+
+
+def _guarded(stream: TextIO | None, failures: list[OSError]) -> TextIO:
+    if not isinstance(stream, io.TextIOWrapper):
+        return stream or io.StringIO()  # None where the caller closed it
+    stream.flush()
+    # Always buffered: under `python -u`, the rest of a short write would be dropped without an error.
+    return io.TextIOWrapper(
+        io.BufferedWriter(_Sink(getattr(stream.buffer, "raw", stream.buffer), failures)),
+        stream.encoding,
+        errors="backslashreplace",  # a file's name need not fit the terminal's encoding
+        line_buffering=stream.line_buffering or stream.write_through,
+    )
+
+
+class _Sink(io.RawIOBase):
+    """Passes bytes on until a write fails. It then adds the error to `failures` and drops the rest."""
+
+    def __init__(self, target: Any, failures: list[OSError]):
+        self._target, self._failures = target, failures
+
+    def write(self, data: Any) -> int | None:
+        if not self._failures:
+            try:
+                return self._target.write(data)
+            except OSError as error:
+                self._failures.append(error)
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return self._target.isatty()
+
+    def fileno(self) -> int:
+        return self._target.fileno()
 
 
 @contextmanager

@@ -1,7 +1,5 @@
-"""The `malcom` command. Exit status: 0 done, 1 done but with files skipped, 2 bad input."""
+"""The `malcom` command. Exit status: 0 done, 1 done but with files skipped, 2 bad input or output."""
 
-import io
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -9,28 +7,20 @@ from contextlib import redirect_stdout
 from malcom.cli.arguments import parse
 from malcom.errors import MalcomError
 from malcom.launcher import serve
-from malcom.terminal import plain_warnings
+from malcom.terminal import guarded_stderr, guarded_stdout, plain_warnings
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a file's name need not fit the terminal's encoding
-    try:
-        with plain_warnings():
-            status = _run(words)
-        sys.stdout.flush()
-        return status
-    except MalcomError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as in `malcom score ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    with guarded_stderr():
+        try:
+            with guarded_stdout(), plain_warnings():
+                return _run(words)
+        except MalcomError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            return 130
 
 
 def _run(words: list[str]) -> int:
