@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from malcom.errors import MalcomError
+
 Value = TypeVar("Value")
 Owner = TypeVar("Owner", bound="Memoizing")
 Arguments = ParamSpec("Arguments")
@@ -44,6 +46,9 @@ def memoized(
     @wraps(method)
     def remembered(self: Owner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
         key = (method.__name__, *args, *sorted(kwargs.items()))
+        for value in (*args, *kwargs.values()):
+            if not isinstance(value, Hashable):
+                raise MalcomError(f"Give one name at a time, not a {type(value).__name__}: {value!r:.80}.")
         return self.memo.get(key, lambda: method(self, *args, **kwargs))
 
     return remembered

@@ -1,6 +1,7 @@
 """A pair's results: every detector against every OOD set, over one or more references."""
 
 import platform
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -8,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.metrics import METRIC_TITLES
+from malcom.notes import Detail
 from malcom.pairs import IN_DISTRIBUTION, Pair, prepare_together
 from malcom.progress import Progress, silent
 from malcom.text import csv_text
@@ -33,8 +36,8 @@ class Report:
     pair: Pair
     references: list[int]
     results: list[Result]
-    false_alarm_rates: dict[str, float]
-    """For each detector, the share of test images with p ≤ 5%."""
+    false_alarm_rates: dict[str, float | None]
+    """For each detector, the share of test images with p ≤ 5%; None if too few calibrate to flag any."""
 
     def to_dict(self) -> dict[str, Any]:
         results = [
@@ -53,7 +56,8 @@ class Report:
 
     def to_text(self) -> str:
         pair, accuracy = self.pair, self.pair.accuracy()
-        fitting, held_out, test = (len(pair.features(name)) for name in IN_DISTRIBUTION)
+        fitting, test = len(pair.features("train")), len(pair.features("test"))
+        held_out = pair.calibration_count()
         repeats = len(self.references)
         spread = f" Mean ± standard deviation over {repeats} references." if repeats > 1 else ""
         lines = [
@@ -66,8 +70,16 @@ class Report:
             rows = [[result.detector, *_cells(result)] for result in self.results if result.ood == ood]
             title = f"{ood} ({kind}, {len(pair.features(ood)):,} images)"
             lines += ["", title, *_aligned([["detector", *METRIC_TITLES.values()], *rows])]
-        rates = [[name, f"{100 * rate:.1f}"] for name, rate in self.false_alarm_rates.items()]
-        return "\n".join([*lines, "", "Test images flagged at a false-alarm rate of 5%", *_aligned(rates)])
+        rates = [
+            [name, f"{100 * rate:.1f}"] for name, rate in self.false_alarm_rates.items() if rate is not None
+        ]
+        too_few = (
+            f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {held_out}."
+        )
+        lines += ["", "Test images flagged at a false-alarm rate of 5%", *(_aligned(rates) or [too_few])]
+        if details := [note for note in pair.notes() if isinstance(note, Detail)]:
+            lines += ["", "Notes", *map(_bullet, details)]
+        return "\n".join(lines)
 
 
 def make_report(
@@ -100,7 +112,7 @@ def make_report(
             else None
         )
         results.append(Result(detector, ood, pair.ood_sets[ood], mean, spread))
-    rates = {detector: float(np.mean(pair.p_values(detector, "test") <= 0.05)) for detector in detectors}
+    rates = {detector: pair.false_alarms(detector) for detector in detectors}
     return Report(pair, references, results, rates)
 
 
@@ -139,6 +151,11 @@ def _cells(result: Result) -> list[str]:
         f"{100 * value:.1f}" + (f" ± {100 * result.spread[name]:.1f}" if result.spread else "")
         for name, value in result.mean.items()
     ]
+
+
+def _bullet(note: str) -> str:
+    wrapper = textwrap.TextWrapper(100, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(note)
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

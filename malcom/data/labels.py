@@ -3,14 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import Any, Protocol
 
 import numpy as np
 
 from malcom.errors import MalcomError
-
-if TYPE_CHECKING:
-    from malcom.data.sets import ImageSet
 
 NO_LABEL = -1
 # What a table may call its column of labels, the likeliest first.
@@ -22,16 +20,25 @@ Labelling = tuple[np.ndarray | None, tuple[str, ...] | None]
 """An int64 label for each image and the names of the classes; either may be absent."""
 
 
-def match_labels(images: "ImageSet", classes: Sequence[str]) -> np.ndarray:
+class Labelled(Protocol):
+    """Images with optional labels and class names, such as an `ImageSet`."""
+
+    labels: np.ndarray | None
+    classes: tuple[str, ...] | None
+
+    def __len__(self) -> int: ...
+
+
+def match_labels(images: Labelled, classes: Sequence[str]) -> np.ndarray:
     """Each image's index in `classes`, int64 (N,); -1 where its class is absent or not among them.
 
-    Names match whatever their case, separators or Unicode form. Numbers without names stay as they are.
+    Names match as in `find_classes`. Numbers without names stay as they are.
     """
     if images.labels is None:
         return np.full(len(images), NO_LABEL, np.int64)
     if images.classes is None:
         return np.where(images.labels < len(classes), images.labels, NO_LABEL)
-    places = _places(images.classes, [str(name) for name in classes])
+    places = find_classes(images.classes, [str(name) for name in classes])
     return np.array([*places, NO_LABEL], np.int64)[images.labels]
 
 
@@ -41,14 +48,14 @@ def class_orders(classes: Sequence[str]) -> list[tuple[str, ...]]:
     There is a second for numbers such as 0 to 10, which torchvision's ImageFolder sorts as text.
     """
     as_text = tuple(sorted(classes))
-    differs = all(map(_is_number, classes)) and as_text != tuple(classes)
+    differs = all(map(is_number, classes)) and as_text != tuple(classes)
     return [tuple(classes), as_text] if differs else [tuple(classes)]
 
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
     """Numbers in their own order; other names as torchvision's ImageFolder sorts them."""
     ordered = sorted(set(names))
-    return tuple(sorted(ordered, key=int) if all(map(_is_number, ordered)) else ordered)
+    return tuple(sorted(ordered, key=int) if all(map(is_number, ordered)) else ordered)
 
 
 def labels_from_names(names: Sequence[str | None], also: Iterable[str] = ()) -> Labelling:
@@ -77,7 +84,7 @@ def checked_labels(labels: Any, classes: Any, count: int, source: str) -> Labell
         numbers, found = labels_from_names([_text(value) for value in values.tolist()])
         if names is None or numbers is None or found is None:
             return numbers, names or found
-        return np.array([*_places(found, names), NO_LABEL], np.int64)[numbers], names
+        return np.array([*find_classes(found, names), NO_LABEL], np.int64)[numbers], names
     if values.dtype.kind not in "biuf" or not np.all((np.abs(values) < 2.0**53) & (values == values // 1)):
         raise MalcomError(f"The labels of {source} are neither whole numbers nor names.")
     numbers = np.maximum(values.astype(np.int64), NO_LABEL)
@@ -86,29 +93,61 @@ def checked_labels(labels: Any, classes: Any, count: int, source: str) -> Labell
     return (numbers if (numbers >= 0).any() else None), names
 
 
-def _places(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+def find_classes(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Each name's index in `classes`, or -1.
+
+    Names match whatever their case, separators or Unicode form. "tench, Tinca tinca" stands for each of its
+    names, on either side, and a WordNet id such as n01440764 for the names of its ImageNet class.
+    """
     if list(names) == list(classes):  # also when two classes share a name, as ImageNet's cranes do
         return list(range(len(names)))
+    numbered = all(is_number(name) and int(name) < len(classes) for name in names)
+    if numbered and not all(map(is_number, classes)):
+        return [int(name) for name in names]
     exact = {name: index for index, name in reversed(list(enumerate(classes)))}
     loose: dict[str, int] = {}
     for index, name in enumerate(classes):
-        # "tench, Tinca tinca" answers to each of its names. A name that two classes share matches neither.
-        for key in {_loosely(name), *map(_loosely, name.split(", "))}:
-            loose[key] = NO_LABEL if key in loose else index
-    places = [exact.get(name, loose.get(_loosely(name), NO_LABEL)) for name in names]
-    numbered = all(_is_number(name) and int(name) < len(classes) for name in names)
-    if numbered and not all(map(_is_number, classes)):
-        return [int(name) for name in names]
-    return places
+        for key in {loosely(name), *map(loosely, name.split(", "))}:
+            loose[key] = NO_LABEL if key in loose else index  # A name of two classes matches neither.
+    is_imagenet = len(classes) == 1000 and (loose.get("tench"), loose.get("goldfish")) == (0, 1)
+
+    def place(name: str) -> int:
+        spellings = [name, *name.split(", ")]
+        wordnet_id = None if name in exact or not classes else re.match(r"n\d{8}(?!\d)", name)
+        if wordnet_id and wordnet_id[0] in _imagenet_classes():
+            index, description = _imagenet_classes()[wordnet_id[0]]
+            if is_imagenet:
+                return index
+            spellings += [wordnet_id[0], description, *description.split(", ")]
+        places = (exact.get(each, loose.get(loosely(each), NO_LABEL)) for each in spellings)
+        return next((index for index in places if index != NO_LABEL), NO_LABEL)
+
+    return [place(name) for name in names]
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """A class name without its case, separators, Unicode form and leading zeros."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
-    return str(int(folded)) if _is_number(folded) else re.sub(r"[\s_/-]+", "", folded)
+    return str(int(folded)) if is_number(folded) else re.sub(r"[\s_/-]+", "", folded)
 
 
-def _is_number(name: str) -> bool:
+def is_number(name: str) -> bool:
+    """Whether a class name is a whole number that fits a label."""
     return name.isascii() and name.isdigit() and len(name) < 19
+
+
+@cache
+def _imagenet_classes() -> dict[str, tuple[int, str]]:
+    """The index and names of each of ImageNet's 1,000 WordNet ids; empty without timm."""
+    try:
+        from timm.data import ImageNetInfo
+    except ImportError:
+        return {}
+    info = ImageNetInfo()
+    return {
+        name: (index, info.index_to_description(index, detailed=False))
+        for index, name in enumerate(info.label_names())
+    }
 
 
 def _is_one_hot(rows: np.ndarray) -> bool:

@@ -8,6 +8,8 @@ import numpy as np
 from malcom.errors import MalcomError
 
 DEFAULT_FALSE_ALARM_RATE = 0.05
+LEAST_CALIBRATION = round(1 / DEFAULT_FALSE_ALARM_RATE) - 1
+"""With fewer held-out images, no p-value is as low as the default rate."""
 
 
 def p_values(scores: np.ndarray, held_out: np.ndarray) -> np.ndarray:

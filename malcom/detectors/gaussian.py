@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from malcom.errors import MalcomError
+from malcom.notes import Detail
 
 Chunks = Callable[[], Iterator[np.ndarray]]
 """Goes through the fitting features, (n, d) float64 at a time, as often as it is called."""
@@ -20,6 +21,10 @@ SHRUNK = f"the covariance's diagonal was multiplied by {1 + SHRINKAGE} to keep i
 EPSILON = np.finfo(np.float64).eps
 # Deviations this far below the features' size are rounding in the network, not spread.
 FLOAT32_NOISE = 1e-6
+
+
+class Shrunk(Detail):
+    """The note that there were too few images for the plain covariance."""
 
 
 @dataclass(frozen=True)
@@ -115,20 +120,19 @@ class Gaussian:
         no_spread = np.sqrt(np.max(variances)) <= FLOAT32_NOISE * np.abs(means).max()
 
         if len(classes) > 1 and (no_spread or count < 2 * len(classes)):
-            note(
+            text = (
                 f"{count:,} fitting images in {len(classes):,} classes show too little spread within a "
                 "class, so one Gaussian serves for all. Class means need at least "
                 f"{2 * len(classes):,} different images."
             )
+            note(Detail(text))
             return cls.fit(chunks, np.zeros_like(labels), note)
         if no_spread:
             raise MalcomError("The chosen layers give the same features for all the fitting images.")
         if covariance is not None:
             return cls(means, classes, FullWhitening.fit(covariance))
-        note(
-            f"{means.shape[1]:,} features need at least {needed:,} different fitting images, and there are "
-            f"{distinct:,}: {SHRUNK}"
-        )
+        text = f"{means.shape[1]:,} features need at least {needed:,} different fitting images"
+        note(Shrunk(f"{text}, and there are {distinct:,}: {SHRUNK}"))
         return cls(means, classes, ShrunkWhitening.fit(residuals, np.asarray(variances), count))
 
     @classmethod

@@ -14,6 +14,7 @@ import torch
 from malcom.detectors.base import Detector
 from malcom.detectors.pooled import unit_length
 from malcom.features import FeatureTable
+from malcom.notes import Detail
 
 NEIGHBOUR = 20
 BLOCK_VALUES = 1 << 22
@@ -42,9 +43,8 @@ class Knn(Detector):
             start += len(chunk)
         self.neighbour_ = min(NEIGHBOUR, len(rows))
         if len(rows) < NEIGHBOUR:
-            self._note(
-                f"knn needs at least {NEIGHBOUR} fitting images; with {len(rows)}, it takes the farthest."
-            )
+            text = f"knn needs at least {NEIGHBOUR} fitting images; with {len(rows)}, it takes the farthest."
+            self._note(Detail(text))
 
     def _score(self, table: FeatureTable) -> np.ndarray:
         queries = directions(table)

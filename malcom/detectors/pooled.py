@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL
 from malcom.detectors.base import Detector
 from malcom.detectors.explanation import Explanation
 from malcom.detectors.gaussian import Gaussian
@@ -69,29 +68,11 @@ class PooledDetector(Detector):
 
     def _fit(self, table: FeatureTable, rows: np.ndarray) -> None:
         self.pooling_ = self._choose([layer.name for layer in table.layers])
-        labels = table.fitting_labels[rows]
-        self.gaussian_ = self._fit_gaussian(table, rows, labels)
-        merged = len(self.gaussian_.classes) < len(np.unique(labels))
-        # Without labels, classes that the network never predicts are simply not in the data.
-        if not merged and (table.labels != NO_LABEL).any():
-            sizes = np.array([np.count_nonzero(labels == label) for label in range(table.logits.shape[1])])
-            self._note_small_classes(np.flatnonzero(sizes < 2))
 
-    def _fit_gaussian(self, table: FeatureTable, rows: np.ndarray, labels: np.ndarray) -> Gaussian:
         def chunks() -> Iterator[np.ndarray]:
             return map(self.pooling_.features, table.chunks(rows))
 
-        return Gaussian.fit(chunks, labels, self._note)
-
-    def _note_small_classes(self, small: np.ndarray) -> None:
-        if len(small):
-            named = ", ".join(map(str, small[:5])) + (
-                f" and {len(small) - 5:,} more" if len(small) > 5 else ""
-            )
-            self._note(
-                f"Each class needs at least 2 fitting images, and {'classes' if len(small) > 1 else 'class'} "
-                f"{named} had one or none: their images may be flagged as OOD."
-            )
+        self.gaussian_ = Gaussian.fit(chunks, table.fitting_labels[rows], self._note)
 
     def _score(self, table: FeatureTable) -> np.ndarray:
         return self.gaussian_.distances(self.pooling_.features(table))

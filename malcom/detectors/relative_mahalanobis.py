@@ -14,6 +14,7 @@ from malcom.detectors.base import Detector, pack_parts, restore_parts
 from malcom.detectors.explanation import Explanation, explain_parts
 from malcom.detectors.mahalanobis import Mahalanobis
 from malcom.features import FeatureTable
+from malcom.notes import Detail
 
 
 class RelativeMahalanobis(Detector):
@@ -29,9 +30,8 @@ class RelativeMahalanobis(Detector):
         self.parts_ = {"mahalanobis": by_class, "background": background}
         self.notes_ = by_class.notes_
         if len(by_class.gaussian_.classes) == 1:
-            self._note(
-                "relative-mahalanobis needs at least 2 classes with 2 images each; all its scores are 0."
-            )
+            text = "relative-mahalanobis needs at least 2 classes with 2 images each; all its scores are 0."
+            self._note(Detail(text))
 
     def _score(self, table: FeatureTable) -> np.ndarray:
         return self.parts_["mahalanobis"].score_table(table) - self.parts_["background"].score_table(table)

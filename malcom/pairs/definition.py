@@ -39,6 +39,10 @@ class Definition:
     """A folder that no source may lead out of."""
     origin: Origin | None = None
     notes: Sequence[str] = ()
+    unseen: Sequence[str] = ()
+    """Classes that are kept out of the in-distribution sets, and form a near OOD set."""
+    pretrained: bool = False
+    """Whether the weights are a library's own, so that the network was trained on other images."""
 
 
 @dataclass(frozen=True)

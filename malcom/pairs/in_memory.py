@@ -23,12 +23,13 @@ from malcom.errors import MalcomError
 from malcom.features.inputs import TensorSource, collate, split_batch
 from malcom.launcher import serve
 from malcom.networks.loading import preprocessing_for
+from malcom.notes import Detail
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.pair import Pair
 from malcom.storage import digest
 
 SCAN_BATCH = 64
-GUESSED_PREPROCESSING = (
+GUESSED_PREPROCESSING = Detail(
     "The mean and std were worked out from the range of the training tensors. The sets' scores do not "
     "depend on that, but those of picture files do: pass mean= and std= to be exact."
 )
@@ -67,6 +68,8 @@ def pair_from_memory(
     near: Mapping[str, Any] | None = None,
     name: str | None = None,
     classes: Sequence[str] | None = None,
+    unseen: Sequence[str | int] = (),
+    pretrained: bool = False,
     layers: Sequence[str] | None = None,
     size: int | tuple[int, int] | None = None,
     mean: float | Sequence[float] | None = None,
@@ -76,7 +79,9 @@ def pair_from_memory(
     """Each set is a float tensor as the model takes it, (images, labels), a Dataset, a loader, or a path.
 
     `ood` sets count as far and `near` ones as near. Paths need `mean` and `std`, and `size` too if
-    `train` is one. `settings` are seed, fit_size, limit, levels and device.
+    `train` is one. The classes in `unseen`, by name or number, are kept out of `train` and `test` and form
+    a near OOD set. `pretrained` says that the model was trained on other images than these, so that some of
+    `train` may set the threshold. `settings` are seed, fit_size, limit, levels and device.
     """
     if not isinstance(model, torch.nn.Module):
         raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
@@ -117,6 +122,8 @@ def pair_from_memory(
         classes=None if classes is None else [str(each) for each in classes],
         folder=Path.cwd(),
         notes=(GUESSED_PREPROCESSING,) if guessed else (),
+        unseen=[str(each) for each in np.atleast_1d(np.asarray(unseen, object))],
+        pretrained=pretrained,
     )
     return Pair(definition, Settings(**settings))
 

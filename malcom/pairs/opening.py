@@ -7,7 +7,7 @@ from typing import Any
 from malcom.data.locations import resolve
 from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
-from malcom.networks.loading import LoadedModel, preprocessing_for
+from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
 from malcom.origin import Origin
 from malcom.pair_file import PairFile, read_pair_file
 from malcom.pairs.definition import Definition, Settings
@@ -70,8 +70,6 @@ def open_pair(
     try:
         loaded = origin.load(allow_code)
     except MalcomError as error:
-        if weights and str(weights) in str(error):
-            raise
         raise MalcomError(f"{file.name}: {error}") from error
     definition = Definition(
         file.name,
@@ -88,6 +86,7 @@ def open_pair(
         origin.folder,
         confine,
         origin,
+        pretrained=weights is None and not names_code(file.architecture),
     )
     return Pair(definition, settings)
 

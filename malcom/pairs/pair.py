@@ -1,7 +1,6 @@
 """A network and its images, with every detector fitted on demand."""
 
 import copy
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,17 +11,17 @@ import torch
 from malcom.data import downloads
 from malcom.data.labels import NO_LABEL
 from malcom.data.sets import ImageSet
-from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, Detector, MalcomFused, make_detector
-from malcom.detectors.base import MAX_REPEATED_SHARE
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values
+from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, Detector, MalcomFused, checks, make_detector
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
 from malcom.detectors.fused import MIN_SHARED_IMAGES, PARTS
-from malcom.detectors.gaussian import IMAGES_A_FEATURE, SHRUNK
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.detectors.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
+from malcom.errors import MalcomError
 from malcom.features import Encoder, Extractor, FeatureTable
 from malcom.features.identity import Weights
 from malcom.memo import Memo, Memoizing, memoized
 from malcom.metrics import Metrics, evaluate
 from malcom.networks.capture import Network
+from malcom.notes import Detail, Notes, Urgent
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import IN_DISTRIBUTION, Sets
 from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
@@ -56,13 +55,11 @@ class Pair(Memoizing):
             raise MalcomError(
                 f"{self.name} names {len(definition.classes)} classes; its network has {self.class_count}."
             )
-        self._notes = _Notes()
+        self._notes = Notes()
         for note in definition.notes:
             self._notes.add(note)
         self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
         self._tables = self._tables_under(self.settings)
-        self.ood_sets: dict[str, str] = self._sets.ood_kinds
-        """Each OOD set's name, and whether it is "near" or "far"."""
 
     def variant(self, **changes: Any) -> "Pair":
         """The same network and images with another `reference`, `levels` or `scan`."""
@@ -76,6 +73,16 @@ class Pair(Memoizing):
     # Images
 
     @property
+    def ood_sets(self) -> dict[str, str]:
+        """Each OOD set's name, and whether it is "near" or "far"."""
+        return self._sets.ood_kinds()
+
+    @property
+    def folder_classes(self) -> list[str]:
+        """The classes of the training images, whether or not the network knows them; empty without labels."""
+        return self._sets.folder_classes()
+
+    @property
     def classes(self) -> Sequence[str]:
         return self._sets.classes()
 
@@ -86,6 +93,10 @@ class Pair(Memoizing):
     def labels(self, name: str) -> np.ndarray:
         """For each of `images(name)`, its place in `classes`, or -1."""
         return self._sets.labels(name)
+
+    def folder_labels(self, name: str) -> np.ndarray:
+        """For each of `images(name)`, its place in `folder_classes`, or -1."""
+        return self._sets.folder_labels(name)
 
     def pixels(self, name: str, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         """(n, H, W, C) in 0..255: what the network sees, before normalising."""
@@ -148,14 +159,23 @@ class Pair(Memoizing):
 
     def usual_rate(self) -> float:
         """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""
-        count = len(self.features("calibration"))
+        count = len(self._held_out())
         if (lowest := 1 / (count + 1)) > DEFAULT_FALSE_ALARM_RATE:
             self._notes.add(
                 f"With {count} calibration images, no image can be flagged at a false-alarm rate under "
-                f"{lowest:.1%}. A rate of {DEFAULT_FALSE_ALARM_RATE:.0%} needs at least "
-                f"{round(1 / DEFAULT_FALSE_ALARM_RATE) - 1}."
+                f"{lowest:.1%}. A rate of {DEFAULT_FALSE_ALARM_RATE:.0%} needs at least {LEAST_CALIBRATION}: "
+                "bring more normal images."
             )
         return max(DEFAULT_FALSE_ALARM_RATE, lowest)
+
+    def false_alarms(self, detector: str, rate: float = DEFAULT_FALSE_ALARM_RATE) -> float | None:
+        """The share of test images flagged at `rate`; None if too few images calibrate to flag any."""
+        p = self.p_values(detector, "test")
+        return None if rate < 1 / (self.calibration_count() + 1) else float(np.mean(p <= rate))
+
+    def calibration_count(self) -> int:
+        """How many images set the threshold: the calibration images, with many copies counted as one."""
+        return len(self._held_out())
 
     def uses_reference(self, detector: str) -> bool:
         return self._fitted(detector).compresses
@@ -179,6 +199,10 @@ class Pair(Memoizing):
             )
         else:
             scores = fitted.score_table(table)
+        if name == "test":
+            held_out = fitted.calibration()
+            note = checks.false_alarms_note(detector, p_values(scores, held_out), held_out, self.usual_rate())
+            self._notes.add(note, topic="false alarms")
         scores.flags.writeable = False
         return scores
 
@@ -201,15 +225,16 @@ class Pair(Memoizing):
             1 / self.class_count,
         )
         if accuracy < chance + NEAR_CHANCE * (1 - chance):
-            self._notes.add(
+            text = (
                 f"The network's accuracy, {accuracy:.1%}, is near chance ({chance:.1%}). Check the mean, std "
                 "and size, and that the classes are in the network's order."
             )
+            self._notes.add(Urgent(text))
         return accuracy
 
     def notes(self) -> list[str]:
-        """What a user should know of the work done so far. Each was also given as a MalcomWarning."""
-        return list(self._notes.texts)
+        """What a user should know of the work so far. All but each `Detail` were also a MalcomWarning."""
+        return self._notes.texts()
 
     def __repr__(self) -> str:
         return f"<Pair {self.name!r}>"
@@ -225,8 +250,7 @@ class Pair(Memoizing):
             seed=settings.seed,
             device=settings.device,
         )
-        held_out = self.features("calibration")
-        self._note_overlap("calibration", "train", "there will be more false alarms than promised")
+        held_out, remarks = self._held_out(), self._check_images()
         if isinstance(detector, MalcomFused) and len(held_out) >= MIN_SHARED_IMAGES:
             shared = {part: self._fitted(part) for part in PARTS if part in DETECTORS}
             detector.fit_beside(self.features("train"), held_out, shared)
@@ -236,23 +260,46 @@ class Pair(Memoizing):
         detector.preprocessing_, detector.origin_ = self.preprocessing, self.definition.origin
         detector.classes_, detector.weights_ = self.classes, self._weights
         for note in detector.notes_:
-            self._notes.add(self._few_images_note() if note.endswith(SHRUNK) else note)
+            self._notes.add(self._few_images_note() if isinstance(note, Shrunk) else note)
+        detector.notes_ += remarks
         return detector
 
     @memoized
-    def _note_overlap(self, name: str, other: str, harm: str) -> None:
+    def _held_out(self) -> FeatureTable:
+        table, note = checks.without_copies(self.features("calibration"))
+        self._notes.add(note)
+        return table
+
+    @memoized
+    def _check_images(self) -> tuple[str, ...]:
+        """Tell, and return, what is amiss with the fitting and calibration images for any detector."""
+        train = self.features("train")
+        copied = self._note_overlap("calibration", "train", "there will be more false alarms than promised")
+        notes = (
+            checks.few_images_note(train.gap),
+            checks.rare_classes_note(self.folder_labels("train")[train.indices], self.folder_classes),
+            checks.absent_classes_note(train.labels, self.class_count, self.classes),
+            None if copied else checks.near_copies_note(self._held_out().gap, train.gap),
+        )
+        for note in notes:
+            self._notes.add(note)
+        return tuple(filter(None, notes))
+
+    @memoized
+    def _note_overlap(self, name: str, other: str, harm: str) -> bool:
         repeated = self.features(name).repeats(self.features(other))
-        if repeated.mean() > MAX_REPEATED_SHARE:
+        if overlaps := bool(repeated.mean() > checks.MAX_REPEATED_SHARE):
             self._notes.add(
                 f"{repeated.sum():,} of the {len(repeated):,} {name} images ({self.images(name).source}) are "
                 f"also among {SET_TITLES[other]} ({self.images(other).source}), so {harm}. Keep each image "
                 "in one set only."
             )
+        return overlaps
 
     def _few_images_note(self) -> str:
         """One note for all detectors, where each would give its own count."""
         images, channels = self.features("train").gap.shape
-        return (
+        return Detail(
             f"A Gaussian model needs {IMAGES_A_FEATURE} different fitting images for each feature: "
             f"{IMAGES_A_FEATURE * 2 * channels:,} for MALCOM here. Where {images:,} were too few, {SHRUNK}"
         )
@@ -279,13 +326,3 @@ def prepare_together(
     for name in wanted:
         first.images(name)  # a bad set is refused before any long work
     compute_tables([variant._tables for variant in variants], wanted, progress)
-
-
-class _Notes:
-    def __init__(self) -> None:
-        self.texts: list[str] = []
-
-    def add(self, text: str) -> None:
-        if text not in self.texts:
-            self.texts.append(text)
-            warnings.warn(text, MalcomWarning, stacklevel=2)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from malcom.data.labels import NO_LABEL
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION
 from malcom.errors import MalcomError
 from malcom.features import Encoder, Extractor
 from malcom.features.encoder import SAMPLE_IMAGES
@@ -23,7 +23,6 @@ from malcom.progress import Progress, silent
 SHOWN = 12
 SAMPLE_PIXELS = 2_000_000
 MAX_SAMPLE = 256
-LEAST_CALIBRATION = math.ceil(1 / DEFAULT_FALSE_ALARM_RATE) - 1
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,16 @@ class Preview:
 def preview(pair: Pair, progress: Progress = silent) -> Preview:
     """Run the network on a seeded sample of the test images. Nothing is cached."""
     if (held_out := len(pair.images("calibration"))) < LEAST_CALIBRATION:
+        needed = (
+            f"{2 * (LEAST_CALIBRATION + 1)} normal images in all"
+            if pair.definition.pretrained
+            else f"{2 * LEAST_CALIBRATION} test images or, without any, "
+            f"{4 * LEAST_CALIBRATION} training images"
+        )
         raise MalcomError(
             f"Too few images: {held_out} can be set aside for calibration, and flagging anything at a "
             f"{DEFAULT_FALSE_ALARM_RATE:.0%} false-alarm rate takes {LEAST_CALIBRATION}. Bring at least "
-            f"{2 * LEAST_CALIBRATION} test images or, without any, {4 * LEAST_CALIBRATION} training images."
+            f"{needed}."
         )
     images, preprocessing = pair.images("test"), pair.preprocessing
     count = int(np.clip(SAMPLE_PIXELS // math.prod(preprocessing.size), TUNE_FROM_IMAGES, MAX_SAMPLE))

@@ -1,8 +1,7 @@
-"""Which images play which part. No image of a source is given two of them."""
+"""A pair's image sets and their labels, opened on first use."""
 
-import difflib
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -16,7 +15,10 @@ from malcom.features import Extractor
 from malcom.features.inputs import SetSource
 from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
+from malcom.notes import Detail, some_of
 from malcom.pairs.definition import Definition, SetSpec, Settings
+from malcom.pairs.folder_classes import nearest_name
+from malcom.pairs.roles import Roles, assign_roles, sample
 
 IN_DISTRIBUTION = ("train", "calibration", "test")
 NOISE_SETS = {"Uniform noise": "generated:uniform-noise", "Gaussian noise": "generated:gaussian-noise"}
@@ -26,10 +28,7 @@ STAND_IN_SETS = {
     "Blurred": "generated:blur",
 }
 MAX_GENERATED = 2000
-MAX_CALIBRATION = 2000
-SMALL_TEST_SET = 1000
 ORDER_SAMPLE = 64
-HELD_OUT_RANGE = (40, 10_000)
 
 
 class Sets(Memoizing):
@@ -52,32 +51,41 @@ class Sets(Memoizing):
             raise MalcomError(f"An OOD set cannot be named {reserved.pop()!r}.")
         if twice := set(definition.near) & set(far):
             raise MalcomError(f"The OOD set {twice.pop()!r} is listed as both near and far.")
-        self._ood: dict[str, SetSpec] = listed | {
+        self._listed: dict[str, SetSpec] = listed | {
             name: spec
             for name, spec in NOISE_SETS.items()
             if name not in listed and spec not in listed.values()
         }
-        self.ood_kinds = {name: "near" if name in definition.near else "far" for name in self._ood}
+
+    def ood_kinds(self) -> dict[str, str]:
+        """Each OOD set's name, and whether it is "near" or "far". The near ones come first."""
+        found: dict[str, ImageSet] = {}
+        with suppress(MalcomError):  # Sources that are not at hand are refused when their images are needed.
+            found = self._found()
+        near = dict.fromkeys([*self._definition.near, *found], "near")
+        return near | {name: "far" for name in self._listed if name not in near}
 
     def check_name(self, name: str) -> None:
-        if name not in IN_DISTRIBUTION and name not in self._ood:
-            names = ", ".join([*IN_DISTRIBUTION, *self._ood])
+        """Refuse a name that is none of the pair's sets."""
+        if name not in [*IN_DISTRIBUTION, *self._listed] and name not in list(self._found()):
+            names = ", ".join([*IN_DISTRIBUTION, *self.ood_kinds()])
             raise MalcomError(f"{self._definition.name} has no set {name!r}. It has: {names}.")
 
     def sources(self, name: str) -> list[str]:
         """The sources that must be at hand to score a set."""
         self.check_name(name)
         definition = self._definition
-        specs = [definition.train, definition.test, definition.calibration, self._ood.get(name)]
+        specs = [definition.train, definition.test, definition.calibration, self._listed.get(name)]
         return [spec for spec in specs if isinstance(spec, str) and not spec.startswith(GENERATED)]
 
     @memoized
     def images(self, name: str) -> ImageSet:
+        """A set after splitting and sampling."""
         self.check_name(name)
         if name in IN_DISTRIBUTION:
             limit = {"train": self._settings.fit_size, "test": self._settings.limit}.get(name)
-            return self._sample(self._split()[name], limit, name)
-        spec = self._ood[name]
+            return self._sample(self._roles().normal[name], limit, name)
+        spec = self._listed[name] if name in self._listed else self._found()[name]
         if isinstance(spec, str) and spec.startswith(GENERATED):
             base = self._sample(self.images("test"), MAX_GENERATED, "generated")
             return generate(spec, base, self._settings.seed)
@@ -93,59 +101,76 @@ class Sets(Memoizing):
 
     @memoized
     def labels(self, name: str) -> np.ndarray:
-        """Each image's class as the network numbers them, or -1."""
+        """(N,): each image's class as the network numbers them, or -1."""
         images = self.images(name)
         if name not in IN_DISTRIBUTION or (names := self._label_names()) is None:
             return np.full(len(images), NO_LABEL)
-        labels = self._matched(images, names)
-        if images.labels is not None and (
-            foreign := np.sum((labels == NO_LABEL) & (images.labels != NO_LABEL))
-        ):
-            self._note(
-                f"{foreign:,} of the {len(labels):,} {name} images are of classes that the network does not "
-                "have. They count as in-distribution, but not towards its accuracy."
-            )
-        return labels
+        return self._matched(images, names)
+
+    def folder_classes(self) -> list[str]:
+        """The classes of the training images, whether or not the network knows them."""
+        return list(self._roles().classes.names)
+
+    @memoized
+    def folder_labels(self, name: str) -> np.ndarray:
+        """(N,): each image's place in `folder_classes`; -1 without a label, and in OOD sets."""
+        images = self.images(name)
+        if name not in IN_DISTRIBUTION:
+            return np.full(len(images), NO_LABEL)
+        return self._roles().classes.labels(images)
 
     @memoized
     def _label_names(self) -> Sequence[str] | None:
         """The class names by which images are matched to the network's outputs, if any do match."""
-        train = self._split()["train"]
+        train, classes = self._roles().normal["train"], self._roles().classes
         if train.labels is None:
-            self._note("The fitting images have no labels, so the network's predictions serve.")
+            self._note(Detail("The fitting images have no labels, so the network's predictions serve."))
             return self.classes()
-        labels = train.labels[train.labels != NO_LABEL]
-        known = self._matched(train, self.classes())[train.labels != NO_LABEL] != NO_LABEL
-        if known.all():
+        labels, names = classes.present(train)
+        matched = self._matched(train, self.classes()) != NO_LABEL
+        foreign = [names[label] for label in np.unique(labels[~matched & (labels != NO_LABEL)])]
+        if not foreign:
             return self.classes()
         # Where some names match, the rest are misspelt or foreign: the images' own order would be a guess.
-        if not known.any() and (own := self._classes_of_the_images()):
+        if not matched.any() and (own := self._classes_of_the_images()):
             return own
-        example = ""
-        if train.classes and known.any():
-            name = train.classes[labels[~known][0]]
-            near = difflib.get_close_matches(name, self.classes(), n=1)
-            example = f" It has no class {name!r}" + (f", but has {near[0]!r}." if near else ".")
-        self._note(
-            f"The classes of {train.source} are not the network's {self._class_count:,}, so the network's "
-            f"predictions serve as labels, and its accuracy cannot be measured.{example}"
+        measured = "is measured on the other classes" if matched.any() else "cannot be measured"
+        text = (
+            f"The network's {self._class_count:,} classes do not include these of {train.source}: "
+            f"{some_of(foreign)}. Its predictions serve as labels for those images, and its accuracy "
+            f"{measured}."
         )
-        return None
+        if self._definition.pretrained or len(names) == 1:
+            self._note(Detail(text))
+        elif near := nearest_name(foreign[0], self.classes(), 0.6):
+            self._note(f"{text} It has no class {foreign[0]!r}, but has {near!r}: check the spelling.")
+        else:
+            self._note(f"{text} If it was trained on them, list its classes in order, as classes = [...].")
+        return self.classes() if matched.any() else None
 
     @memoized
     def _classes_of_the_images(self) -> Sequence[str] | None:
         """The images' own class names if they are as many as the network's, in the order that it learnt."""
-        train, test = self._split()["train"], self._split()["test"]
-        images = test if train.labels is None else train
-        if not images.classes or len(images.classes) != self._class_count:
+        roles = self._roles()
+        images = roles.normal["test" if roles.normal["train"].labels is None else "train"]
+
+        def readings() -> Iterator[Sequence[str]]:
+            if images.classes:
+                yield images.classes
+                yield roles.classes.names  # without unseen classes and second spellings
+                if len(roles.classes.names) > self._class_count:
+                    yield roles.classes.without_typos()
+
+        names = next((names for names in readings() if len(names) == self._class_count), None)
+        if names is None:
             return None
-        orders = class_orders(images.classes)
+        orders = class_orders(names)
         if len(orders) == 1:
             return orders[0]
-        sample = self._sample(images, ORDER_SAMPLE, "class order")
-        table = Extractor(self._network).table(SetSource(sample, self._definition.preprocessing))
+        some = self._sample(images, ORDER_SAMPLE, "class order")
+        table = Extractor(self._network).table(SetSource(some, self._definition.preprocessing))
         return max(
-            orders, key=lambda order: np.sum(match_labels(sample, order)[table.indices] == table.predictions)
+            orders, key=lambda order: np.sum(match_labels(some, order)[table.indices] == table.predictions)
         )
 
     def _matched(self, images: ImageSet, names: Sequence[str]) -> np.ndarray:
@@ -153,56 +178,52 @@ class Sets(Memoizing):
         return np.where((labels >= 0) & (labels < self._class_count), labels, NO_LABEL)
 
     @memoized
-    def _split(self) -> dict[str, ImageSet]:
+    def _roles(self) -> Roles:
         definition = self._definition
-        train = self._open(definition.train, "train")
-        test = self._open_unless_repeated("test", definition.test, [train])
-        if test is None:
-            count = min(int(np.clip(len(train) // 5, *HELD_OUT_RANGE)), len(train) // 2)
-            test, train = self._divide(train, count, "held out")
-            self._note(
-                f"There is no test set, so {len(test):,} of the training images are held out in its place. "
-                "If the network was trained on them it knows them too well: accuracy and metrics will look "
-                "better than they are, and new images will raise more false alarms than promised."
-            )
-        calibration = self._open_unless_repeated("calibration", definition.calibration, [train, test])
-        if calibration is None:
-            count = len(test) // 2 if len(test) < SMALL_TEST_SET else min(len(test) // 5, MAX_CALIBRATION)
-            calibration, test = self._divide(test, count, "calibration")
-        return {"train": train, "calibration": calibration, "test": test}
+        given = {"train": self._open(definition.train, "train")}
+        for role, spec, split in (
+            ("test", definition.test, "test"),
+            ("calibration", definition.calibration, "validation"),
+        ):
+            if spec is None:
+                continue
+            images = self._open(spec, split)
+            if any(images.fingerprint() == other.fingerprint() for other in given.values()):
+                self._note(
+                    f"The {role} set, {images.source}, repeats another set and is not used as such. Name "
+                    "other images, or none."
+                )
+            else:
+                given[role] = images
+        return assign_roles(definition, given, self._class_count, self._settings.seed, self._note)
+
+    @memoized
+    def _found(self) -> dict[str, ImageSet]:
+        """The OOD sets that lay among the in-distribution sources, under names that are still free."""
+        found = {}
+        for name, images in self._roles().near.items():
+            while name in (*IN_DISTRIBUTION, *self._listed, *found):
+                name += " (class)"
+            found[name] = images
+        return found
 
     def _open(self, spec: SetSpec, split: str = "test") -> ImageSet:
         if isinstance(spec, str):
             return open_images(spec, self._definition.folder, split=split, confine=self._definition.confine)
         return spec
 
-    def _open_unless_repeated(
-        self, role: str, spec: SetSpec | None, others: list[ImageSet]
-    ) -> ImageSet | None:
-        images = None if spec is None else self._open(spec, "test" if role == "test" else "validation")
-        if images is not None and any(images.fingerprint() == other.fingerprint() for other in others):
-            self._note(f"The {role} set, {images.source}, repeats another set and is not used as such.")
-            return None
-        return images
-
-    def _divide(self, images: ImageSet, count: int, purpose: str) -> tuple[ImageSet, ImageSet]:
-        if not count:
-            raise MalcomError(f"{images.source} has too few images to set some aside for calibration.")
-        order = self._order(len(images), purpose)
-        return images.take(np.sort(order[:count])), images.take(np.sort(order[count:]))
-
     def _sample(self, images: ImageSet, count: int | None, purpose: str) -> ImageSet:
-        if count is None or count >= len(images):
-            return images
-        return images.take(np.sort(self._order(len(images), purpose)[:count]))
-
-    def _order(self, count: int, purpose: str) -> np.ndarray:
-        return np.random.default_rng([self._settings.seed, zlib.crc32(purpose.encode())]).permutation(count)
+        return sample(images, count, self._settings.seed, purpose)
 
     def _note_native_size(self, name: str, images: ImageSet) -> None:
-        theirs, ours = images.native_size(), self._split()["test"].native_size()
+        theirs, ours = images.native_size(), self._roles().normal["test"].native_size()
         if theirs and ours and not 0.9 < min(theirs) / min(ours) < 1.1:
-            self._note(
+            text = (
                 f"The images of {name} are {theirs[0]}×{theirs[1]} pixels and the in-distribution ones "
                 f"{ours[0]}×{ours[1]}. Resizing leaves traces that MALCOM detects, which flatters it."
+            )
+            # Photographs come in all sizes, and shrinking both leaves much the same traces.
+            both_shrink = min(*theirs, *ours) > min(self._definition.preprocessing.size)
+            self._note(
+                Detail(text) if both_shrink else f"{text} For a fair figure, bring images of one size."
             )

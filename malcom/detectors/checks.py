@@ -1,0 +1,181 @@
+"""Signs that the images at hand cannot keep the promised false-alarm rate. Each check returns notes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from malcom.data.labels import NO_LABEL
+from malcom.features.table import SAME_IMAGE, FeatureTable
+from malcom.notes import Detail, some_of
+
+MAX_REPEATED_SHARE = 0.05
+"""Of held-out images that are copies. Real data sets hold a few duplicates."""
+MIN_FITTING_IMAGES = 16
+RARE_SHARE = 1 / 3
+"""A class is rare when it has less than this share of an average class's images."""
+SIGNIFICANCE = 1e-3
+NEAR_COPY_SAMPLE, NEAR_COPY_CHANNELS = 200, 128
+
+
+def distinct_rows(gap: np.ndarray) -> np.ndarray:
+    """One row number for each different image in `gap` (N, D), sorted. Float noise makes no difference."""
+    order = np.argsort(gap.sum(axis=1, dtype=np.float64), kind="stable")
+    repeated = np.zeros(len(gap), bool)
+    for start in range(0, len(gap), 1024):
+        rows = gap[order[start : start + 1025]]
+        steps = np.abs(np.diff(rows, axis=0)).max(axis=1)
+        repeated[start + 1 : start + len(rows)] = steps <= SAME_IMAGE * np.abs(rows[1:]).max(axis=1)
+    return np.sort(order[~repeated])
+
+
+def without_copies(held_out: FeatureTable) -> tuple[FeatureTable, str | None]:
+    """The calibration images with each counted once, and a warning if that left out more than a few."""
+    rows = distinct_rows(held_out.gap)
+    if len(rows) >= (1 - MAX_REPEATED_SHARE) * len(held_out):
+        return held_out, None
+    return held_out.take(rows), (
+        f"The {len(held_out):,} calibration images hold copies of each other: {len(rows):,} are distinct, "
+        "and only those set the threshold. Replace the copies with other images."
+    )
+
+
+def few_images_note(gap: np.ndarray) -> str | None:
+    """A warning if the fitting images, by their (N, D) means, are too few for any detector."""
+    if (count := len(distinct_rows(gap))) >= MIN_FITTING_IMAGES:
+        return None
+    return (
+        f"There are only {count} different fitting images, too few to show what is normal. Bring at least "
+        f"{MIN_FITTING_IMAGES}, and if you can a few hundred."
+    )
+
+
+def rare_classes_note(labels: np.ndarray, names: Sequence[str] | None = None) -> str | None:
+    """A warning that names the classes with few fitting images.
+
+    Args:
+        labels: (N,) the fitting images' classes, -1 for none.
+        names: a name for each label; by default its number.
+    """
+    classes, sizes = np.unique(labels[labels != NO_LABEL], return_counts=True)
+    if len(classes) < 2 or not (rare := sizes < RARE_SHARE * sizes.mean()).any():
+        return None
+    named = [
+        f"{names[label] if names else f'class {label}'} ({size:,})"
+        for size, label in sorted(zip(sizes[rare].tolist(), classes[rare].tolist(), strict=True))
+    ]
+    return (
+        f"Some classes are rare among the {len(labels):,} fitting images: {some_of(named)}. Their normal "
+        "images will be flagged far more often than the false-alarm rate says. Bring more images of them."
+    )
+
+
+def absent_classes_note(labels: np.ndarray, count: int, names: Sequence[str] | None = None) -> str | None:
+    """A note on the network's classes that no fitting image has; a detail where that is most of them.
+
+    Args:
+        labels: (N,) the fitting images' classes as the network numbers them.
+        count: how many classes the network has.
+        names: a name for each; by default its number.
+    """
+    absent = np.setdiff1d(np.arange(count), labels).tolist()
+    if not absent or (labels == NO_LABEL).any():  # an image without a label may be of any class
+        return None
+    if 2 * len(absent) > count:
+        return Detail(
+            f"The fitting images are of {count - len(absent):,} of the network's {count:,} classes. Images "
+            "of its other classes count as OOD."
+        )
+    named = some_of([names[label] if names else f"class {label}" for label in absent])
+    return f"No fitting image is of {named}, so such images may be flagged. If they are normal, add some."
+
+
+def fitting_notes(table: FeatureTable) -> tuple[str, ...]:
+    """All that there is to say of a table of fitting images whose classes have no names."""
+    notes = (
+        few_images_note(table.gap),
+        rare_classes_note(table.labels),
+        absent_classes_note(table.labels, table.logits.shape[1]),
+    )
+    return tuple(filter(None, notes))
+
+
+def near_copies_note(held_out: np.ndarray, fitting: np.ndarray) -> str | None:
+    """A warning if many calibration images are all but equal to a fitting image, as re-saved ones are.
+
+    A near copy is much closer to its nearest fitting image than to the second nearest. The fitting images,
+    measured against each other, show how often that happens by chance.
+
+    Args:
+        held_out: (n, D) the calibration images' means.
+        fitting: (N, D) the fitting images' means.
+    """
+    if len(fitting) < MIN_FITTING_IMAGES:
+        return None
+    random = np.random.default_rng(0)
+    columns = random.permutation(fitting.shape[1])[:NEAR_COPY_CHANNELS]
+    bank = fitting[:, columns].astype(np.float64)
+    centre, scale = bank.mean(axis=0), np.maximum(bank.std(axis=0), SAME_IMAGE * np.abs(bank).max() + 1e-30)
+    bank = (bank - centre) / scale
+    lengths = np.einsum("nd,nd->n", bank, bank)
+
+    def ratios(rows: np.ndarray, skip: int) -> np.ndarray:
+        sample, nearest = rows[random.permutation(len(rows))[:NEAR_COPY_SAMPLE]], []
+        for block in np.array_split((sample[:, columns] - centre) / scale, 8):
+            squares = lengths - 2 * block @ bank.T + (block**2).sum(axis=1, keepdims=True)
+            nearest.append(np.sort(np.partition(squares, 2, axis=1)[:, :3], axis=1)[:, skip : skip + 2])
+        first, second = np.maximum(np.concatenate(nearest), 1e-9).T
+        return first / second
+
+    theirs, usual = ratios(held_out, 0), np.sort(ratios(fitting, 1))
+    rank = max(1, len(usual) // 20)
+    close = int(np.sum(theirs < usual[rank - 1]))
+    if not _far_above(close, len(theirs), rank, len(usual), factor=3):
+        return None
+    return (
+        f"About {close / len(theirs):.0%} of the calibration images are nearly the same as a fitting image, "
+        "as re-saved copies and neighbouring frames are, so there will be more false alarms than promised. "
+        "Calibrate on images that were taken separately."
+    )
+
+
+def false_alarms_note(detector: str, p_values: np.ndarray, held_out: np.ndarray, rate: float) -> str | None:
+    """A warning if the share of flagged test images is far from `rate`, beyond the noise of both samples.
+
+    Args:
+        detector: its name.
+        p_values: (m,) of the test images.
+        held_out: (n,) the calibration images' scores.
+        rate: the promised false-alarm rate, at least 1 / (n + 1).
+    """
+    count, flagged = len(held_out), int(np.sum(p_values <= rate))
+    rank = int(np.sum(np.arange(1, count + 1) / (count + 1) <= rate))
+    if _far_above(flagged, len(p_values), rank, count, factor=1.5):
+        advice = "The calibration images are too like the fitting images, or unlike the test images."
+    elif 2 * len(np.unique(held_out)) > count and _far_below(flagged, len(p_values), rank, count, factor=2):
+        # Tied scores also flag less than promised, through no fault of the images.
+        advice = "It will miss more than it needs to: some calibration images may not be normal."
+    else:
+        return None
+    return (
+        f"{detector} flags {flagged / len(p_values):.1%} of the {len(p_values):,} test images, where "
+        f"{rate:.1%} was promised. {advice} Calibrate on new, normal images like those it will see in use."
+    )
+
+
+# Of `trials` new values, the number beyond the `rank`th most extreme of `count` old ones is beta-binomial.
+
+
+def _far_above(found: int, trials: int, rank: int, count: int, factor: float) -> bool:
+    if found <= factor * trials * rank / (count + 1):
+        return False
+    from scipy.stats import betabinom  # slow to import, and seldom needed
+
+    return bool(betabinom.sf(found - 1, trials, rank, count + 1 - rank) < SIGNIFICANCE)
+
+
+def _far_below(found: int, trials: int, rank: int, count: int, factor: float) -> bool:
+    if found >= trials * rank / (count + 1) / factor:
+        return False
+    from scipy.stats import betabinom
+
+    return bool(betabinom.cdf(found, trials, rank, count + 1 - rank) < SIGNIFICANCE)

@@ -1,0 +1,49 @@
+"""What a fit has to tell. A note is text; its type says how loudly.
+
+A plain string is a warning: the user should act, and the text says how.
+"""
+
+import warnings
+from collections.abc import Hashable, Iterable, Sequence
+
+from malcom.errors import MalcomWarning
+
+MAX_NAMED = 5
+
+
+class Detail(str):
+    """A note that needs no action. It goes into reports, and is no `MalcomWarning`."""
+
+
+class Urgent(str):
+    """A warning that casts doubt on every figure."""
+
+
+class Notes:
+    """The notes so far, each once. A warning is raised when it is added."""
+
+    def __init__(self) -> None:
+        self._texts: dict[Hashable, str] = {}
+
+    def add(self, text: str | None, topic: str | None = None) -> None:
+        """Keep `text`, unless it is None or an earlier note has the same text or `topic`."""
+        if text is not None and (topic or text) not in self._texts:
+            self._texts[topic or text] = text
+            warn_of([text], stacklevel=3)
+
+    def texts(self) -> list[str]:
+        """Warnings and details, oldest first."""
+        return list(self._texts.values())
+
+
+def warn_of(notes: Iterable[str | None], stacklevel: int = 1) -> None:
+    """Raise a `MalcomWarning` for each note that is neither a `Detail` nor None."""
+    for note in notes:
+        if note is not None and not isinstance(note, Detail):
+            warnings.warn(note, MalcomWarning, stacklevel=stacklevel + 1)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few names for a sentence, as in "a, b, c, d, e and 7 more"."""
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    return ", ".join(names[:MAX_NAMED]) + more

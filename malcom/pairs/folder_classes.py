@@ -1,0 +1,76 @@
+"""The user's own classes: those that the training images have, whether or not the network knows them."""
+
+import difflib
+from collections.abc import Sequence
+
+import numpy as np
+
+from malcom.data.labels import NO_LABEL, Labelled, find_classes, loosely
+
+TYPO_SHARE = 0.2
+"""A name may be a slip of the pen for a similar one if it has at most this share of that one's images."""
+
+
+class FolderClasses:
+    """Numbers the classes of `train`, and finds them again in other sets.
+
+    Args:
+        train: the training images.
+        outputs: the network's class names, if known. Names of one output are one class, and names of two
+            outputs are two, however alike they are.
+        number_names: what labels that are bare numbers stand for, if known.
+    """
+
+    def __init__(self, train: Labelled, outputs: Sequence[str] = (), number_names: Sequence[str] = ()):
+        self._outputs, self._number_names = outputs, number_names
+        labels, names = self.present(train)
+        sizes = np.bincount(labels[labels != NO_LABEL], minlength=len(names)).tolist()
+        places = find_classes(names, outputs)
+        spellings: dict[int | str, list[int]] = {}
+        for index, (name, place) in enumerate(zip(names, places, strict=True)):
+            spellings.setdefault(loosely(name) if place == NO_LABEL else place, []).append(index)
+        groups = sorted((max(group, key=sizes.__getitem__), group) for group in spellings.values())
+        self.names = [names[commonest] for commonest, _ in groups]
+        self._sizes = [sum(sizes[index] for index in group) for _, group in groups]
+        self._places = [places[commonest] for commonest, _ in groups]
+
+    def present(self, images: Labelled) -> tuple[np.ndarray, list[str]]:
+        """(N,) each image's place among the names of the classes that `images` has, or -1; and the names."""
+        if images.labels is None:
+            return np.full(len(images), NO_LABEL), []
+        numbers, known = np.unique(images.labels[images.labels != NO_LABEL]), images.classes
+        known_names = self._number_names if known is None else known
+        names = [known_names[n] if n < len(known_names) else str(n) for n in numbers.tolist()]
+        return np.where(images.labels == NO_LABEL, NO_LABEL, np.searchsorted(numbers, images.labels)), names
+
+    def find(self, names: Sequence[str]) -> list[int]:
+        """Each name's place in `self.names`, or -1."""
+        by_place = {place: number for number, place in enumerate(self._places) if place != NO_LABEL}
+        by_name = {loosely(name): number for number, name in enumerate(self.names)}
+        found = []
+        for name, place in zip(names, find_classes(names, self._outputs), strict=True):
+            number = by_name.get(loosely(name), NO_LABEL)
+            told_apart = NO_LABEL not in (number, place) and self._places[number] != NO_LABEL
+            found.append(by_place.get(place, NO_LABEL if told_apart else number))
+        return found
+
+    def labels(self, images: Labelled) -> np.ndarray:
+        """(N,) int64: each image's place in `self.names`, or -1."""
+        labels, names = self.present(images)
+        return np.array([*self.find(names), NO_LABEL], np.int64)[labels]
+
+    def without_typos(self) -> list[str]:
+        """The names, less those that look like a rare misspelling of another."""
+        sized = list(zip(self.names, self._sizes, strict=True))
+        return [
+            name
+            for name, size in sized
+            if not nearest_name(name, [other for other, larger in sized if size <= TYPO_SHARE * larger])
+        ]
+
+
+def nearest_name(name: str, names: Sequence[str], likeness: float = 0.8) -> str | None:
+    """The one of `names` that `name` may be a misspelling of. `likeness` runs from 0 to 1."""
+    spelt = {loosely(other): other for other in names}
+    near = difflib.get_close_matches(loosely(name), spelt, n=1, cutoff=likeness)
+    return spelt[near[0]] if near else None

@@ -1,0 +1,250 @@
+"""Which images fit, calibrate, test or count as OOD. No image of a source is given two of these roles."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+import numpy as np
+
+from malcom.data.labels import NO_LABEL, find_classes, is_number, labels_from_names, loosely
+from malcom.data.sets import ImageSet, JoinedSet
+from malcom.data.splits import SPLIT_WORDS
+from malcom.detectors.calibration import LEAST_CALIBRATION
+from malcom.detectors.checks import MIN_FITTING_IMAGES
+from malcom.errors import MalcomError
+from malcom.notes import Detail, some_of
+from malcom.pairs.definition import Definition
+from malcom.pairs.folder_classes import FolderClasses, nearest_name
+
+UNSEEN, ALL_DEFECTS, ALL_NEW = "unseen classes", "all defects", "all new classes"
+MAX_CLASS_SETS = 12
+"""More new classes than this form only one OOD set, together."""
+MAX_CALIBRATION = 2000
+SMALL_TEST_SET = 1000
+HELD_OUT_RANGE = (40, 10_000)
+KNOWN_TOO_WELL = (
+    "If the network was trained on them it knows them too well: accuracy and metrics will look better than "
+    "they are, and new images will raise more false alarms than promised. In that case, name as test at "
+    f"least {2 * LEAST_CALIBRATION} images that it was not trained on."
+)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """A pair's in-distribution images, and the near OOD sets that were found among its sources."""
+
+    normal: dict[str, ImageSet]
+    """The sets "train", "calibration" and "test"."""
+    near: dict[str, ImageSet]
+    classes: FolderClasses
+
+
+def assign_roles(
+    definition: Definition,
+    given: dict[str, ImageSet],
+    class_count: int,
+    seed: int,
+    note: Callable[[str], None],
+) -> Roles:
+    """Set aside unseen and new classes, then hold out whatever the pair does not name.
+
+    Args:
+        definition: the pair.
+        given: its opened sources: "train", and "test" and "calibration" if it has them.
+        class_count: how many classes the network has.
+        seed: decides which images are held out.
+        note: receives warnings and details.
+    """
+    sets = given | {"train": _named_after_its_folder(given["train"], given.get("test"))}
+    own = sets["train"].classes or ()
+    outputs = definition.classes or (own if len(own) == class_count else ())
+    number_names = () if definition.pretrained else outputs
+    near = {}
+    if definition.unseen:
+        near[UNSEEN] = _take_unseen(
+            sets, definition.unseen, FolderClasses(sets["train"], outputs, number_names)
+        )
+    classes = FolderClasses(sets["train"], outputs, number_names)
+    near |= _take_new_classes(sets, classes, class_count, note)
+
+    foreign = not any(map(is_number, classes.names)) and set(find_classes(classes.names, outputs)) <= {
+        NO_LABEL
+    }
+    # No classifier is trained on one class alone.
+    never_seen = definition.pretrained or (foreign and len(classes.names) == 1)
+    _hold_out(sets, never_seen, never_seen or foreign, seed, note)
+    return Roles(sets, near, classes)
+
+
+def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> ImageSet:
+    """At most `count` of the images, in their own order. Each `purpose` draws differently."""
+    return images if count is None or count >= len(images) else _divide(images, count, seed, purpose)[0]
+
+
+def _named_after_its_folder(train: ImageSet, test: ImageSet | None) -> ImageSet:
+    """The images in `train/good` have no label, but are plainly of the test set's class `good`."""
+    name = PurePath(train.source).name
+    if train.labels is not None or test is None or name.lower() in SPLIT_WORDS:
+        return train
+    if is_number(name) or loosely(name) not in map(loosely, test.classes or ()):
+        return train
+    named = train.take(np.arange(len(train)))
+    named.labels, named.classes = np.zeros(len(train), np.int64), (name,)
+    return named
+
+
+def _take_unseen(sets: dict[str, ImageSet], unseen: Sequence[str], classes: FolderClasses) -> ImageSet:
+    """Remove these classes from all of `sets`, and return their images."""
+    present = {role: classes.present(images) for role, images in sets.items()}
+    everything = list(dict.fromkeys(name for _, names in present.values() for name in names))
+    if not everything:
+        raise MalcomError(f"unseen names classes, but the images of {sets['train'].source} have none.")
+    wanted = set()
+    for name in unseen:
+        number = classes.find([name])[0]
+        same = [
+            other
+            for other, theirs in zip(everything, classes.find(everything), strict=True)
+            if theirs == number and (number != NO_LABEL or loosely(other) == loosely(name))
+        ]
+        if not same:
+            near = nearest_name(name, everything, 0.6)
+            advice = f"Did you mean {near!r}?" if near else f"They have: {some_of(everything)}."
+            raise MalcomError(f"unseen names {name!r}, but the images have no such class. {advice}")
+        wanted.update(same)
+    if wanted >= set(present["train"][1]):
+        raise MalcomError(f"unseen names every class of {sets['train'].source}. Leave one to fit on.")
+    parts = []
+    for role, (labels, names) in present.items():
+        chosen = np.array([*(name in wanted for name in names), False])[labels]
+        parts.append(sets[role].take(np.flatnonzero(chosen)))
+        _remove(sets, role, chosen)
+    return _joined(parts)
+
+
+def _take_new_classes(
+    sets: dict[str, ImageSet], classes: FolderClasses, class_count: int, note: Callable[[str], None]
+) -> dict[str, ImageSet]:
+    """Remove the classes that the training images lack from the other sets, and return them as OOD sets."""
+    parts: dict[str, list[ImageSet]] = {}
+    together = []
+    for role in [role for role in sets if role != "train"]:
+        images = sets[role]
+        labels, names = classes.present(images)
+        new = [index for index, number in enumerate(classes.find(names)) if number == NO_LABEL]
+        if not classes.names:
+            if 1 < len(names) != class_count:
+                note(
+                    f"The training images have no classes, so all classes of {images.source} count as "
+                    f"normal: {some_of(names)}. If some are not, name only the normal images as {role}."
+                )
+            continue
+        numbered = all(map(is_number, names)), all(map(is_number, classes.names))
+        if not new or (len(new) == len(names) and numbered[0] != numbered[1]):
+            continue  # Numbers cannot be compared with names.
+        for index in new:
+            title = f"class {names[index]}" if is_number(names[index]) else names[index]
+            parts.setdefault(title, []).append(images.take(np.flatnonzero(labels == index)))
+        chosen = np.isin(labels, new)
+        together.append(images.take(np.flatnonzero(chosen)))
+        note(_new_classes_note(images, [names[index] for index in new], chosen, classes.names))
+        _remove(sets, role, chosen)
+    found = {title: _joined(each) for title, each in parts.items()} if len(parts) <= MAX_CLASS_SETS else {}
+    if len(classes.names) == 1 and parts:
+        return {ALL_DEFECTS: _joined(together)} | found
+    return {ALL_NEW: _joined(together)} | found if len(parts) > 1 else found
+
+
+def _new_classes_note(images: ImageSet, new: list[str], chosen: np.ndarray, known: Sequence[str]) -> str:
+    text = (
+        f"{chosen.sum():,} of the {len(images):,} images of {images.source} are of classes that the training "
+        f"images lack: {some_of(new)}. They count as near OOD, and do not set the threshold."
+    )
+    for name in new[:MAX_CLASS_SETS]:
+        if not is_number(name) and (near := nearest_name(name, known)):
+            return f"{text} If {name!r} is the training images' {near!r}, spell the two alike."
+    if chosen.all():
+        return f"{text} If they are normal, name their classes as in the training images: {some_of(known)}."
+    return Detail(text)
+
+
+def _hold_out(
+    sets: dict[str, ImageSet], never_seen: bool, may_lend: bool, seed: int, note: Callable[[str], None]
+) -> None:
+    """Add the test and calibration images that `sets` lacks.
+
+    Args:
+        never_seen: the network is known not to have been trained on the training images.
+        may_lend: it is not known to have been, so they may calibrate if the test images are too few.
+    """
+
+    def tell(text: str) -> None:
+        note(Detail(text) if never_seen else f"{text} {KNOWN_TOO_WELL}")
+
+    if "test" not in sets:
+        total = len(sets["train"])
+        count = min(int(np.clip(total // 5, *HELD_OUT_RANGE)), total // 2)
+        fewer = (total - LEAST_CALIBRATION) // 5
+        scarce = may_lend and "calibration" not in sets and count < 2 * LEAST_CALIBRATION
+        if scarce and total - fewer >= LEAST_CALIBRATION + MIN_FITTING_IMAGES:
+            count = fewer
+        sets["test"], sets["train"] = _divide(sets["train"], count, seed, "held out")
+        tell(f"There is no test set, so {count:,} of the training images are held out in its place.")
+    if "calibration" in sets:
+        return
+    train, test = sets["train"], sets["test"]
+    count = len(test) // 2 if len(test) < SMALL_TEST_SET else min(len(test) // 5, MAX_CALIBRATION)
+    # With 19, 39, 59 ... images, a rate of 5% is met exactly; those in between only make it stricter.
+    step = LEAST_CALIBRATION + 1
+    wanted = max(step, min(len(train) // 5 + 1, MAX_CALIBRATION) // step * step) - 1
+    lent = int(np.clip(len(train) - MIN_FITTING_IMAGES, 0, wanted))
+    lacking = max(0, LEAST_CALIBRATION - lent)
+    if count >= LEAST_CALIBRATION or not may_lend or lacking >= len(test):
+        sets["calibration"], sets["test"] = _divide(test, count, seed, "calibration")
+        return
+    parts = []
+    for role, count in (("train", lent), ("test", lacking)):
+        if count:
+            part, sets[role] = _divide(sets[role], count, seed, "calibration")
+            parts.append(part)
+    sets["calibration"] = _joined(parts)
+    if lent:
+        tell(
+            f"The {len(test)} test images are too few to calibrate on, so {lent:,} of the training images "
+            "are kept out of the fit to set the threshold."
+        )
+
+
+def _remove(sets: dict[str, ImageSet], role: str, chosen: np.ndarray) -> None:
+    if chosen.all():
+        del sets[role]
+    elif chosen.any():
+        sets[role] = sets[role].take(np.flatnonzero(~chosen))
+
+
+def _joined(parts: Sequence[ImageSet]) -> ImageSet:
+    """The parts as one set, with their labels."""
+    parts = [part for part in parts if len(part)]
+    if len(parts) == 1:
+        return parts[0]
+    joined = JoinedSet(parts, " and ".join(dict.fromkeys(part.source for part in parts)))
+    labels = [np.full(len(part), NO_LABEL) if part.labels is None else part.labels for part in parts]
+    if any(part.classes for part in parts):
+        joined.labels, joined.classes = labels_from_names(
+            [
+                part.classes[label] if part.classes and label != NO_LABEL else None
+                for part, own in zip(parts, labels, strict=True)
+                for label in own.tolist()
+            ]
+        )
+    elif any(part.labels is not None for part in parts):
+        joined.labels = np.concatenate(labels)
+    return joined
+
+
+def _divide(images: ImageSet, count: int, seed: int, purpose: str) -> tuple[ImageSet, ImageSet]:
+    if not count:
+        raise MalcomError(f"{images.source} has too few images to set some aside for calibration.")
+    order = np.random.default_rng([seed, zlib.crc32(purpose.encode())]).permutation(len(images))
+    return images.take(np.sort(order[:count])), images.take(np.sort(order[count:]))
