@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from malcom.errors import MalcomError
-from malcom.storage import load_arrays, save_arrays
+from malcom.storage import checksum, load_arrays, save_arrays
 from malcom.video import heads
-from malcom.video.settings import Reading
+from malcom.video.settings import DETECTORS, Reading
 from malcom.video.snippets import smoothed
 from malcom.video.weights import Weights, fault, initial_weights
 
@@ -52,13 +52,15 @@ class SavedSite:
 
     def save(self, folder: Path) -> Path:
         model, path = self.model, folder / f"{self.model.site}{SUFFIX}"
+        arrays = model.weights | {"centre": model.centre, "scale": model.scale}
         header = {
             "format": FORMAT,
+            "checksum": checksum(arrays),
             "thresholds": model.thresholds,
             "reading": asdict(self.reading),
             "network_key": self.network_key,
         }
-        save_arrays(path, model.weights | {"centre": model.centre, "scale": model.scale}, header)
+        save_arrays(path, arrays, header)
         return path
 
 
@@ -72,14 +74,35 @@ def load_site(folder: Path, site: str) -> SavedSite:
     if header.get("format") != FORMAT:
         raise MalcomError(f"{paths[site]} is not a site that this version of `malcom video train` saved.")
     try:
+        if "checksum" in header and header["checksum"] != checksum(arrays):  # the first release wrote none
+            raise MalcomError("its numbers do not match its checksum")
         centre, scale = arrays.pop("centre"), arrays.pop("scale")
         thresholds = {name: float(value) for name, value in header["thresholds"].items()}
         model = SiteModel(site, arrays, centre, scale, thresholds)
-        problem = fault(arrays, initial_weights(len(centre), centre.shape[1], seed=0))
-        if scale.shape != centre.shape or not (np.isfinite(centre).all() and (scale > 0).all()):
-            problem = "its centre and scale do not fit"
-        if problem or model.detector not in thresholds:
-            raise MalcomError(problem or "it has no threshold")
-        return SavedSite(model, Reading(**header["reading"]), header["network_key"])
+        saved = SavedSite(model, Reading(**header["reading"]), header["network_key"])
+        if problem := _impossible_value(saved):
+            raise MalcomError(problem)
+        return saved
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise MalcomError(f"{paths[site]} is damaged: {error}.") from error
+        raise MalcomError(f"{paths[site]} is damaged: {str(error).rstrip('.')}.") from error
+
+
+def _impossible_value(saved: SavedSite) -> str | None:
+    model, reading = saved.model, saved.reading
+    centre, scale = model.centre, model.scale
+    has_shape = centre.ndim == 2 and len(centre) in (1, 3) and centre.size and scale.shape == centre.shape
+    if not (has_shape and np.isfinite([centre, scale]).all() and (scale > 0).all()):
+        return "its centre and scale do not fit"
+    if model.weights["caad.hidden.weight"].shape[1:] != centre.shape[1:]:
+        return "its centre and weights do not fit"
+    if problem := fault(model.weights, initial_weights(len(centre), centre.shape[1], seed=0)):
+        return problem
+    if not set(DETECTORS if len(centre) == 3 else ["caad"]) <= model.thresholds.keys():
+        return "it has no threshold"
+    if not all(0 <= round(threshold, 9) <= 1 for threshold in model.thresholds.values()):
+        return "a threshold does not lie between 0 and 1"
+    if not (isinstance(reading.snippet_frames, int) and isinstance(reading.clip_frames, int | None)):
+        return "a number of frames is not whole"
+    if not (isinstance(reading.network, str) and isinstance(saved.network_key, str | None)):
+        return "its network has no name"
+    return None
