@@ -67,6 +67,11 @@ def parse(words: list[str]) -> argparse.Namespace:
         "--allow-code", action="store_true", help="let the detector run the Python file that it names"
     )
 
+    for each in (score,):
+        each.add_argument(
+            "--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device"
+        )
+
     commands.add_parser("video", help="find anomalies in video, across sites")
 
     if not words or words[0] not in (*commands.choices, "-h", "--help", "--version"):

@@ -16,6 +16,7 @@ from malcom.detectors import DETECTORS, check_detector_name
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.saving import load
 from malcom.errors import MalcomError
+from malcom.notes import Detail
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.report import make_report, scores_csv
 from malcom.storage import atomic_write, check_replaceable
@@ -53,8 +54,12 @@ def fit(options: Namespace, out: TextIO) -> int:
         pair.prepare(IN_DISTRIBUTION, progress)
     pair.detector(options.detector, options.false_alarm_rate).save(options.out)
     accuracy = pair.accuracy()
-    flagged = (pair.p_values(options.detector, "test") <= options.false_alarm_rate).mean()
-    fitting, held_out, test = (len(pair.features(name)) for name in IN_DISTRIBUTION)
+    flagged = pair.false_alarms(options.detector, options.false_alarm_rate)
+    fitting, held_out, test = (
+        len(pair.features("train")),
+        pair.calibration_count(),
+        len(pair.features("test")),
+    )
     print(f"Saved {options.detector} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).", file=out)
     rate = f"{100 * options.false_alarm_rate:g}%"
     print(
@@ -66,6 +71,9 @@ def fit(options: Namespace, out: TextIO) -> int:
         + ("." if accuracy is None else f", on which the network is {accuracy:.1%} accurate."),
         file=out,
     )
+    for note in pair.notes():
+        if isinstance(note, Detail):
+            print(f"Note: {note}", file=out)
     return _status(pair, IN_DISTRIBUTION)
 
 
@@ -76,7 +84,11 @@ def score(options: Namespace, out: TextIO) -> int:
     if not read(options.file)[1].get("preprocessing"):
         raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
     detector = load(
-        options.file, weights=options.weights, allow_code=options.allow_code, device=options.device
+        options.file,
+        weights=options.weights,
+        allow_code=options.allow_code,
+        device=options.device,
+        batch_size=options.batch_size,
     )
     with progress_bars() as progress:
         verdicts = detector.score_files(options.paths, progress=progress)

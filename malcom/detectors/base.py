@@ -19,6 +19,7 @@ import torch
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values, threshold
+from malcom.detectors.checks import MAX_REPEATED_SHARE, fitting_notes, without_copies
 from malcom.detectors.explanation import Explanation, explain_parts
 from malcom.detectors.gaussian import FLOAT32_NOISE
 from malcom.errors import MalcomError, MalcomWarning
@@ -28,6 +29,7 @@ from malcom.features.extractor import capture_maps
 from malcom.features.identity import Weights
 from malcom.features.inputs import Source, TensorSource
 from malcom.networks.capture import Network
+from malcom.notes import warn_of
 from malcom.paths import user_path
 from malcom.progress import Progress, silent
 
@@ -39,9 +41,6 @@ if TYPE_CHECKING:
 Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Iterable[Any]
 """A float (N, C, H, W) tensor as the model takes it, or a loader of such batches, with or without labels."""
 
-MAX_REPEATED_SHARE = 0.05
-"""Of held-out images that are also fitting images. Real data sets hold a few duplicates."""
-
 
 class Detector(ABC):
     """Scores are float64, one for each image, and higher means more OOD.
@@ -52,11 +51,13 @@ class Detector(ABC):
         levels: how many symbols a feature map is quantized to, in detectors that compress.
         seed: draws the reference image and the quantizers' sample.
         device: where the network runs; "auto" takes a GPU if there is one.
+        batch_size: how many images the network takes at once. None picks a number for the device.
     """
 
     name: str
     compresses: ClassVar[bool] = False
     has_gaussian: ClassVar[bool] = True
+    batch_size: int | None = None
 
     # What fitting and calibrating learn.
     extractor_: Extractor | None = None
@@ -82,12 +83,15 @@ class Detector(ABC):
         levels: int = 4,
         seed: int = 0,
         device: str = "auto",
+        batch_size: int | None = None,
     ):
         self.model = model
         self.layers = layers
         self.levels = levels
         self.seed = seed
         self.device = device
+        if batch_size is not None:  # a subclass may have set one of its own
+            self.batch_size = batch_size
 
     def fit(self, images: Images, labels: Any = None, *, progress: Progress = silent) -> Self:
         """Learn what in-distribution images look like. Without labels, the network's predictions serve."""
@@ -98,7 +102,9 @@ class Detector(ABC):
         source = TensorSource(images, labels, fitting=True)
         drawn = source.draw(SAMPLE_IMAGES, self.seed) if self.compresses else source
         reference = drawn.peek()
-        network = Network(self.model, self.layers, torch.zeros_like(reference), self.device)
+        network = Network(
+            self.model, self.layers, torch.zeros_like(reference), self.device, batch_size=self.batch_size
+        )
         encoder = None
         if self.compresses:
             thresholds = fit_quantizers(sample_channels(network, drawn, self.seed, progress), self.levels)
@@ -113,14 +119,13 @@ class Detector(ABC):
                 "Pass iter(loader), which is kept in a temporary file."
             )
         self.fit_table(table)
-        self.notes_ += source.doubts()
+        self.notes_ += fitting_notes(table) + source.doubts()
         self.weights_, self.fitting_checksums_ = None, np.concatenate(source.checksums)
         with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
             self.weights_ = Weights(self.model)
         self.preprocessing_ = self.classes_ = self.origin_ = None
         self.extractor_ = extractor
-        for note in self.notes_:
-            warnings.warn(note, MalcomWarning, stacklevel=2)
+        warn_of(self.notes_, stacklevel=2)
         return self
 
     def features(self, images: Images, *, progress: Progress = silent) -> FeatureTable:
@@ -147,9 +152,9 @@ class Detector(ABC):
         """Set the threshold from in-distribution images that neither the network nor `fit` has seen."""
         source = self._source(held_out)
         source.checksums = []
-        self.calibrate_table(self.table_of(source), false_alarm_rate)
-        for doubt in source.doubts():
-            warnings.warn(doubt, MalcomWarning, stacklevel=2)
+        table, copies = without_copies(self.table_of(source))
+        warn_of([copies, *source.doubts()], stacklevel=2)
+        self.calibrate_table(table, false_alarm_rate)
         if self.fitting_checksums_ is not None:
             repeated = np.isin(np.concatenate(source.checksums), self.fitting_checksums_)
             if repeated.mean() > MAX_REPEATED_SHARE:

@@ -81,7 +81,8 @@ def check_state(detector: Detector) -> None:
         row = extractor.table(TensorSource(image))
     except MalcomError:
         return  # the network has no finite answer to noise, which is not the file's fault
-    _require("classes", not detector.classes_ or len(detector.classes_) >= row.logits.shape[1])
+    if detector.classes_ and not row.headless:
+        _require("classes", len(detector.classes_) >= row.logits.shape[1])
     scores = detector.score_table(row)
     _require("state", scores.shape == (1,) and bool(np.isfinite(scores).all()))
 

@@ -76,6 +76,7 @@ def load(
     weights: str | Path | None = None,
     allow_code: bool = False,
     device: str = "auto",
+    batch_size: int | None = None,
 ) -> Detector:
     """Open a saved detector.
 
@@ -83,6 +84,8 @@ def load(
         model: the network that it was fitted on. Not needed if it was fitted from a pair.
         weights: where that network's checkpoint is now, if it has moved.
         allow_code: let a `file.py:function` architecture run.
+        device: where the network runs; "auto" takes a GPU if there is one.
+        batch_size: how many images the network takes at once. None picks a number for the device.
     """
     path = user_path(path)
     arrays, header = read(path)
@@ -98,7 +101,7 @@ def load(
             raise MalcomError(f"{path} was fitted on another network: this model's weights are not the same.")
         elif header["network"]:
             origin = Origin.candidates(header["network"], path.parent)[0]
-        detector = _rebuild(path, arrays, header, model, device)
+        detector = _rebuild(path, arrays, header, model, device, batch_size)
     except MalcomError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -168,11 +171,12 @@ def _rebuild(
     header: Mapping[str, Any],
     model: torch.nn.Module,
     device: str,
+    batch_size: int | None,
 ) -> Detector:
     layers = tuple(Layer(*fields) for fields in header["layers"])
     names = [layer.name for layer in layers]
     try:
-        network = Network(model, names, torch.zeros(1, *header["input_shape"]), device)
+        network = Network(model, names, torch.zeros(1, *header["input_shape"]), device, batch_size=batch_size)
     except MalcomError as error:
         raise MalcomError(f"{path}: {error}") from error
     if network.layers != layers:
@@ -189,6 +193,8 @@ def _rebuild(
         scan = header["scan"]
         encoder = Encoder.from_arrays(unnest("encoder", arrays), layers, scan) if scan else None
     detector.extractor_, detector.weights_ = Extractor(network, encoder), Weights(model)
+    if batch_size is not None:  # not through the constructor: a user's own may not take it
+        detector.batch_size = batch_size
     detector.constant_gap_ = arrays["constant_gap"]
     detector.held_out_scores_ = arrays.get("held_out_scores")
     detector.false_alarm_rate_ = header["false_alarm_rate"]

@@ -1,7 +1,7 @@
 """The cached pass: a pair's encoder and feature tables, computed once and kept on disk."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cache as once
 
 import numpy as np
@@ -12,9 +12,10 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
 from malcom.features import Encoder, FeatureTable
 from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
-from malcom.features.extractor import capture, capture_maps, extract
+from malcom.features.extractor import capture_maps, extract
 from malcom.features.identity import Weights
-from malcom.features.inputs import SetSource, draw_order, first_image
+from malcom.features.inputs import SetSource, TensorSource, draw_order, first_image
+from malcom.features.sweep import sweep
 from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
 from malcom.pairs.definition import Definition, Settings
@@ -32,6 +33,13 @@ SET_TITLES = {
 }
 
 
+class _Trial(TensorSource):
+    """An image of our own making, which messages must not call the user's first."""
+
+    def name(self, index: int) -> str:
+        return "a trial image"
+
+
 def identify_network(definition: Definition, network: Network, weights: Weights) -> tuple[str, int]:
     """A key for what the network computes, and its number of classes (0 without a head).
 
@@ -40,9 +48,10 @@ def identify_network(definition: Definition, network: Network, weights: Weights)
     """
     probe = torch.randn(1, *network.image_shape, generator=torch.Generator().manual_seed(0))
     try:
-        outputs = capture(network, probe)
+        ((outputs, _),) = sweep(network, _Trial(probe), lambda outputs: outputs)
     except MalcomError as error:
-        raise MalcomError(f"{definition.name}: {error}".replace("image 0", "a trial image")) from error
+        raise MalcomError(f"{definition.name}: {error}") from error
+    assert outputs is not None
     answers = [
         np.abs(values).ravel() for values in (outputs.answer, *(maps.cpu().numpy() for maps in outputs.maps))
     ]
@@ -116,11 +125,10 @@ class Tables(Memoizing):
             if (entry := cache.load(self.table_key(name))) is None:
                 return None
             arrays, header = entry
-            labels = self.sets.labels(name)[arrays["indices"]]
             skipped = self._still_skipped(name, arrays["indices"]) if header["skipped"] else ()
             if skipped is None:
                 return None
-            table = FeatureTable.from_arrays(arrays, self.network, labels=labels, skipped=skipped)
+            table = self._labelled(name, FeatureTable.from_arrays(arrays, self.network, skipped=skipped))
             return self.memo.get(("table", name), lambda: table)
         return self.memo[("table", name)]
 
@@ -131,7 +139,7 @@ class Tables(Memoizing):
         self.check_weights()
         cache.store(self.table_key(name), table.to_arrays(), {"skipped": table.skipped})
         if in_memory or not cache.has(self.table_key(name)):
-            self.memo.get(("table", name), lambda: table.with_labels(self.sets.labels(name)[table.indices]))
+            self.memo.get(("table", name), lambda: self._labelled(name, table))
 
     def check_weights(self) -> None:
         """What is computed now would be kept under the key of the old weights, and spoil later runs."""
@@ -140,6 +148,11 @@ class Tables(Memoizing):
                 "The model's weights or BatchNorm statistics have changed since this pair was opened. "
                 "Open it again, or give it a copy of the model: copy.deepcopy(model)."
             )
+
+    def _labelled(self, name: str, table: FeatureTable) -> FeatureTable:
+        """Labels are not cached: they change with the folders' names, which are no part of the key."""
+        labels, folder_labels = self.sets.labels(name), self.sets.folder_labels(name)
+        return replace(table, labels=labels[table.indices], folder_labels=folder_labels[table.indices])
 
     def _still_skipped(self, name: str, read: np.ndarray) -> tuple[str, ...] | None:
         """The messages for the files as they lie now; None if one can now be read, as after an install."""

@@ -140,6 +140,7 @@ def write(path):
         scratch.write_text("whole")
 
 
+@pytest.mark.slow
 def test_a_killed_writer_is_cleared_up_after_and_a_live_one_is_not(tmp_path):
     command = [sys.executable, "-c", WRITER, tmp_path / "theirs"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:

@@ -17,8 +17,8 @@ LABELS = TRUE_LABELS[torch.randperm(210, generator=torch.Generator().manual_seed
 NEW = static(5)
 
 
-def scores(model, *fitting):
-    return malcom.Mahalanobis(model).fit(*fitting).score(NEW)
+def scores(model, *fitting, new=NEW):
+    return malcom.Mahalanobis(model).fit(*fitting).score(new)
 
 
 class Flipped(Dataset):
@@ -87,7 +87,7 @@ def test_augmentation_is_noticed_in_data_sets_other_loaders_and_calibration(mode
         malcom.Energy(model).fit(Flipped())
     with pytest.warns(MalcomWarning, match="random augmentation"):
         malcom.Malcom(model).fit(Opaque(DataLoader(Flipped(), 50)))
-    detector = malcom.Energy(model).fit(NEW)
+    detector = malcom.Energy(model).fit(stripes(30, seed=1)[0])
     with pytest.warns(MalcomWarning, match="random augmentation"):
         detector.calibrate(Flipped())
 
@@ -103,3 +103,18 @@ def test_augmentation_is_noticed_in_data_sets_other_loaders_and_calibration(mode
 )
 def test_shuffling_and_sampling_are_no_augmentation(model, wrap):
     assert malcom.Malcom(model).fit(wrap(TensorDataset(IMAGES, TRUE_LABELS))).notes_ == ()
+
+
+def test_the_batch_size_holds_in_fitting_and_after_loading(model, tmp_path):
+    sizes = []
+    model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    detector = malcom.Mahalanobis(model, batch_size=7).fit(IMAGES, TRUE_LABELS)
+    assert max(sizes) == 7
+    detector.save(tmp_path / "saved")
+    loaded = malcom.load(tmp_path / "saved", model, batch_size=3)
+    sizes.clear()
+    scored = loaded.score(IMAGES[:9])
+    assert sizes == [3, 3, 3]
+    np.testing.assert_allclose(scored, scores(model, IMAGES, TRUE_LABELS, new=IMAGES[:9]), rtol=1e-2)
+    with pytest.raises(MalcomError, match="batch size"):
+        malcom.Energy(model, batch_size=0).fit(IMAGES)
