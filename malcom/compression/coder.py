@@ -10,6 +10,7 @@ from malcom.compression.hilbert import scan_order
 from malcom.compression.kernel import lzw_length
 from malcom.compression.lockstep import LANES, Lockstep, plane_size
 from malcom.compression.quantizer import quantize
+from malcom.compression.selfcheck import check_kernels
 from malcom.compression.symbols import as_symbols, check_levels
 from malcom.compression.tncd import pair_lengths
 from malcom.errors import MalcomError
@@ -59,6 +60,7 @@ class LayerCoder:
         maps = self._checked(maps)
         if not len(maps):
             return np.empty((3, 0, self.channels), np.int32)
+        check_kernels(self.order.size, self.levels, self.fits_flat_trie)
         work = self._lockstep.lengths if self._lockstep else self._one_by_one
         share = -(-len(maps) // max(1, threads))
         others = range(share, len(maps), share)

@@ -59,7 +59,8 @@ class Lockstep:
         padding = (0, spare_lanes), (0, max(0, 4 - self._levels))
         self._thresholds = np.tile(np.pad(thresholds, padding, constant_values=np.inf).T, positions).copy()
 
-        starts = np.pad(reference, ((0, spare_lanes), (0, 0))) * np.int64(plane) + lane_starts[:, None]
+        # The array is widened, not the factor: numpy 1 keeps uint8 when a scalar's value fits in it.
+        starts = np.pad(reference.astype(np.int64), ((0, spare_lanes), (0, 0))) * plane + lane_starts[:, None]
         self._references = np.zeros((self._padded // LANES, length + 1, LANES), start_type)
         self._references[:, :-1] = starts.reshape(-1, LANES, length).transpose(0, 2, 1)
 
