@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import unwrap
+from malcom.networks.legacy import ForeignObjectError, read_legacy
 
 Weights = dict[str, Tensor]
 
@@ -141,17 +142,21 @@ def _read(path: Path) -> Any:
     if not start.startswith((b"PK", b"\x80")):
         cause = "is not a PyTorch or safetensors checkpoint" if start else "is empty"
         raise MalcomError(f"{path} {cause}. Save the weights with: {_SAVE_WEIGHTS}")
-    return _unpickle(path)
+    return _unpickle(path, zipped=start.startswith(b"PK"))
 
 
-def _unpickle(path: Path) -> Any:
+def _unpickle(path: Path, zipped: bool) -> Any:
     try:
+        if not zipped:
+            with path.open("rb") as file:
+                return read_legacy(file, [_full_name(kind) for kind in _plain_data()])
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                     raise MalcomError(
                         f"{path} is TorchScript, which refuses the hooks that read feature maps. Take its "
-                        f'weights: torch.save(torch.jit.load({path.name!r}).state_dict(), "weights.pt")'
+                        "weights, with the torch that wrote it: "
+                        f'torch.save(torch.jit.load({path.name!r}).state_dict(), "weights.pt")'
                     )
         with _LOAD_LOCK, path.open("rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
@@ -160,19 +165,26 @@ def _unpickle(path: Path) -> Any:
                 return torch.load(file, map_location="cpu", weights_only=True)
     except MalcomError:
         raise
+    except ForeignObjectError as error:
+        raise MalcomError(_why_refused(path, str(error))) from error
     except Exception as error:  # A damaged pickle raises almost anything.
         raise MalcomError(_why_unreadable(path, str(error))) from error
 
 
-def _why_unreadable(path: Path, message: str) -> str:
+def _why_refused(path: Path, kind: str) -> str:
     load = f'torch.load({path.name!r}, map_location="cpu", weights_only=False)'
+    return (
+        f"{path} holds a whole pickled model or another Python object ({kind}), and opening that could run "
+        "any code. If you trust it, save the weights alone, where its classes can be imported: "
+        f'torch.save({load}.state_dict(), "weights.pt") for a model, or '
+        f'torch.save({load}["state_dict"], "weights.pt") for a training checkpoint.'
+    )
+
+
+def _why_unreadable(path: Path, message: str) -> str:
+    """torch raises one type for every cause, so only its message tells them apart."""
     if refused := re.search(r"GLOBAL (\S+)|but got <class '(\S+)'>", message):
-        return (
-            f"{path} holds a whole pickled model or another Python object ({refused[1] or refused[2]}), and "
-            "opening that could run any code. If you trust it, save the weights alone, where its classes can "
-            f'be imported: torch.save({load}.state_dict(), "weights.pt") for a model, or '
-            f'torch.save({load}["state_dict"], "weights.pt") for a training checkpoint.'
-        )
+        return _why_refused(path, refused[1] or refused[2])
     if "Unsupported operand" in message:
         return f"{path} is pickled in a way that cannot be read safely. Save it again: {_SAVE_WEIGHTS}"
     return f"{path} is cut off, damaged or no PyTorch checkpoint. Copy it again, or save it: {_SAVE_WEIGHTS}"
@@ -199,6 +211,10 @@ def _plain_data() -> list[Any]:
         ),
         range,
     ]
+
+
+def _full_name(kind: Any) -> str:
+    return kind[1] if isinstance(kind, tuple) else f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _find_weights(content: Any, path: Path) -> Weights:

@@ -120,12 +120,13 @@ def test_prefix_that_the_model_has_itself_is_kept(path):
     assert weights_fingerprint(fresh) == weights_fingerprint(saved)
 
 
-def test_pickled_code_is_not_run(path, tmp_path):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_pickled_code_is_not_run(zipped, path, tmp_path):
     class Trap:
         def __reduce__(self):
             return open, (str(tmp_path / "sprung"), "w")
 
-    torch.save({"model": Trap()}, path)
+    torch.save({"model": Trap()}, path, _use_new_zipfile_serialization=zipped)
     with pytest.raises(MalcomError, match="could run any code"):
         read_weights(path)
     assert not (tmp_path / "sprung").exists()
@@ -144,9 +145,17 @@ def other_zip(model, path):
         archive.writestr("notes.txt", "")
 
 
+def torchscript(model, path):
+    if hasattr(torch.jit, "trace"):
+        torch.jit.trace(model, torch.zeros(1, 3, 8, 8)).save(str(path))
+    else:  # The newest torch no longer writes it.
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("model/constants.pkl", b"\x80\x02).")
+
+
 REFUSED = {
     r"whole pickled model.*weights_only=False\).state_dict\(\)": torch.save,
-    "TorchScript.*torch.jit.load": lambda m, p: torch.jit.trace(m, torch.zeros(1, 3, 8, 8)).save(str(p)),
+    "TorchScript.*torch.jit.load": torchscript,
     "Git LFS pointer.*git lfs pull": lambda m, p: p.write_text(
         "version https://git-lfs.github.com/spec/v1\n"
     ),
