@@ -94,7 +94,7 @@ def write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
         )
         for number, frame in enumerate(frames):
             if number == 0:
-                stream.height, stream.width = frame.shape
+                stream.codec_context.height, stream.codec_context.width = frame.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="gray")))
         container.mux(stream.encode())
 

@@ -73,11 +73,11 @@ def _pictures(folder: Path) -> Iterator[Image.Image]:
 def _open(path: Path) -> Any:
     import av
 
+    # A title need not be UTF-8. PyAV 19 allows for that by itself, and has no such option.
+    lenient: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         # A playlist under a video's name must not make FFmpeg fetch anything.
-        container = av.open(
-            str(path.resolve()), container_options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-        )
+        container = av.open(str(path.resolve()), container_options={"protocol_whitelist": "file"}, **lenient)
     except (av.FFmpegError, OSError) as error:
         raise MalcomError(f"{path} cannot be read as a video: {error.strerror}.") from error
     if not container.streams.video or container.format.name == "tty":  # FFmpeg would film a text file

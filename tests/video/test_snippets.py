@@ -131,6 +131,21 @@ def test_a_cut_off_video_is_refused_by_name(tmp_path, film, suffix):
         list(read_frames(path))
 
 
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])
+def test_a_title_that_is_not_utf_8_does_not_matter(tmp_path, suffix):
+    path = tmp_path / f"gate{suffix}"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("mpeg4", rate=25, width=32, height=16)
+        container.metadata["title"] = stream.metadata["title"] = "Entr_e"
+        for shade in (0, 100, 200):
+            frame = av.VideoFrame.from_ndarray(np.full((16, 32), shade, np.uint8), format="gray")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    assert b"Entr_e" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Entr_e", "Entrée".encode("latin-1")))
+    assert [frame.mean() for frame in read_frames(path)] == pytest.approx([0, 100, 200], abs=3)
+
+
 def test_what_is_no_video_is_refused_by_name(tmp_path, network):
     (tmp_path / "text.mp4").write_text("not a video")
     (tmp_path / "empty.avi").touch()
