@@ -22,13 +22,14 @@ MAX_BYTES = 2_000_000
 OWN_SETS = ("train", "test", "calibration")
 KEYS = {
     "": ("name", "description", "model", "data"),
-    "model": ("architecture", "weights", *SETTINGS, "layers", "classes"),
-    "data": (*OWN_SETS, "fit_size", "near", "far"),
+    "model": ("architecture", "weights", "head", *SETTINGS, "layers", "classes"),
+    "data": (*OWN_SETS, "fit_size", "unseen", "near", "far"),
 }
 # Other tools' words for our keys, which no likeness of spelling would find.
 OTHER_WORDS = {
     "arch": "architecture",
     "checkpoint": "weights",
+    "crop_mode": "framing",
     "image_size": "size",
     "input_size": "size",
     "labels": "classes",
@@ -60,16 +61,22 @@ class PairFile:
     classes: tuple[str, ...] | None = None
     description: str = ""
     fit_size: int | None = None
+    head: bool | None = None
+    """False if the network's output is an embedding and not logits; None leaves it to be found out."""
+    unseen: tuple[str, ...] = ()
+    """Classes of `train` that are kept out of fitting."""
 
     def to_toml(self) -> str:
+        """The text of a pair file that says the same."""
         settings = {key: self.preprocessing.get(key) for key in SETTINGS}
         if isinstance(size := settings["size"], list | tuple) and size[0] == size[-1]:
             settings["size"] = size[0]
-        network = {"architecture": self.architecture, "weights": self.weights}
+        network = {"architecture": self.architecture, "weights": self.weights, "head": self.head}
+        data = {key: getattr(self, key) for key in (*OWN_SETS, "fit_size")}
         tables: dict[str, Mapping[str, Any]] = {
             "": {"name": self.name, "description": self.description or None},
             "[model]\n": network | settings | {"layers": self.layers, "classes": self.classes},
-            "[data]\n": {key: getattr(self, key) for key in (*OWN_SETS, "fit_size")},
+            "[data]\n": data | {"unseen": self.unseen or None},
             "[data.near]\n": self.near,
             "[data.far]\n": self.far,
         }
@@ -77,12 +84,29 @@ class PairFile:
 
 
 def read_pair_file(path: str | Path) -> PairFile:
+    """Read and check a pair file, without opening its network or its images.
+
+    Args:
+        path: the TOML file. `~` expands.
+
+    Returns:
+        What it says. Its paths start from the file's folder.
+    """
     path = resolve(path)
     return parse_pair_file(read_text(path, MAX_BYTES), path.absolute().parent, str(path))
 
 
 def parse_pair_file(text: str, folder: Path, origin: str = "pair.toml") -> PairFile:
-    """`origin` is the file's name: it is for messages, and its stem names a pair that has no name."""
+    """Check the text of a pair file.
+
+    Args:
+        text: the TOML.
+        folder: where its paths start from.
+        origin: the file's name, for messages. Its stem names a pair that has no name.
+
+    Returns:
+        What it says.
+    """
     if len(text) > MAX_BYTES:
         raise MalcomError(f"{origin} is larger than the limit of {MAX_BYTES:,} bytes for a pair file.")
     try:
@@ -112,6 +136,8 @@ def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, st
     fit_size = data.get("fit_size")
     if fit_size is not None and (type(fit_size) is not int or fit_size < 2):
         raise MalcomError(f"fit_size must be a whole number of at least 2, not {fit_size!r}.")
+    if not isinstance(model.get("head", True), bool):
+        raise MalcomError(f"head must be true or false, without quotes, not {model['head']!r}.")
     return PairFile(
         name=_text(document.get("name", ""), "name") or stem,
         description=_text(document.get("description", ""), "description"),
@@ -127,6 +153,8 @@ def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, st
         near=near,
         far=far,
         fit_size=fit_size,
+        head=model.get("head"),
+        unseen=() if data.get("unseen") == [] else _names(data, "unseen") or (),
     )
 
 
@@ -173,10 +201,10 @@ def _path(value: Any, key: str) -> str:
     return path
 
 
-def _names(model: Mapping[str, Any], key: str) -> tuple[str, ...] | None:
-    if key not in model:
+def _names(table: Mapping[str, Any], key: str) -> tuple[str, ...] | None:
+    if key not in table:
         return None
-    values = model[key]
+    values = table[key]
     if not isinstance(values, list) or not values or not all(type(value) in (str, int) for value in values):
         raise MalcomError(f'{key} must be a list of names, such as ["a", "b"], not {values!r}.')
     return tuple(map(str, values))
@@ -236,6 +264,8 @@ def _key(key: str) -> str:
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_value, value))}]"
     return lenient_toml.quoted(str(value)) if isinstance(value, str | PurePath) else str(value)

@@ -33,6 +33,9 @@ class _GeneratedSet(ImageSet):
     def name(self, index: int) -> str:
         return f"{self._kind}[{index}]" if self._kind in NOISES else f"{self._base.name(index)}, {self._kind}"
 
+    def warnings(self, preprocessing: Preprocessing) -> list[str]:
+        return []  # They belong to the set that this one is made from.
+
     def _rng(self, index: int) -> np.random.Generator:
         """One for each image, so that it is the same in any batch."""
         return np.random.default_rng([self._seed % 2**64, GENERATED.index(self._kind), index])

@@ -23,8 +23,12 @@ INTERPOLATIONS = {
     "box": Image.Resampling.BOX,
     "hamming": Image.Resampling.HAMMING,
 }
-SETTINGS = ("size", "resize", "interpolation", "mean", "std")
+FRAMINGS = ("crop", "stretch", "pad")
+SETTINGS = ("size", "resize", "interpolation", "framing", "white", "mean", "std")
+# Left out of `to_dict` at these values, so that files and cache keys that do not use them stay the same.
+OMITTED_DEFAULTS = {"framing": "crop", "white": None}
 MAX_SIDE = 8192
+MAX_WHITE = 2**64
 # ITU-R 601 luma in 16-bit fixed point, as in Pillow, so that arrays and files turn the same grey.
 LUMA = np.array([19595, 38470, 7471], np.uint32)
 # Past this many times the crop's area, only the part of a long strip that is kept gets resized.
@@ -33,10 +37,20 @@ MAX_RESIZED_AREA = 64
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The shorter side to `resize` (by default, just enough to cover `size`), then the centre is cropped.
+    """How an image is resized and normalised for a network.
 
-    `size` is (height, width). `mean` and `std` have one value a channel, for pixels in 0..1.
     "Pixels" are (..., H, W, C) arrays in 0..255, uint8 or float32.
+
+    Args:
+        size: the network's (height, width), or one number for both.
+        mean: one value a channel, for pixels in 0..1.
+        std: likewise.
+        resize: the image is resized as if the shorter side of `size` were this long, and its centre is cut
+            out. None resizes straight to `size`.
+        interpolation: a name in `INTERPOLATIONS`, in any case.
+        framing: for an image of other proportions than `size`. "crop" keeps its centre, "stretch" changes
+            its proportions, and "pad" adds borders in the colour of `mean`.
+        white: the value that is white in files deeper than 8 bits. None goes by the file's depth.
     """
 
     size: tuple[int, int]
@@ -44,11 +58,14 @@ class Preprocessing:
     std: tuple[float, ...]
     resize: int | None = None
     interpolation: str = "bilinear"
+    framing: str = "crop"
+    white: float | None = None
 
     def __post_init__(self) -> None:
         values = {key: getattr(self, key) for key in SETTINGS}
-        if self.resize is None:
-            del values["resize"]
+        for key in ("resize", "white"):
+            if values[key] is None:
+                del values[key]
         values = checked_settings(values)
         channels = max(len(values["mean"]), len(values["std"]))
         for key, value in values.items():
@@ -57,7 +74,12 @@ class Preprocessing:
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any], channels: int | None = None) -> "Preprocessing":
-        """Given the network's `channels`, a single mean and std serve them all."""
+        """The inverse of `to_dict`.
+
+        Args:
+            values: the constructor's arguments by name. None stands for the default.
+            channels: how many the network takes. A single mean and std then serve them all.
+        """
         given = {key: value for key, value in values.items() if value is not None}
         if unknown := [key for key in given if key not in SETTINGS]:
             raise MalcomError(f"The preprocessing has an unknown setting, {unknown[0]}.")
@@ -73,18 +95,29 @@ class Preprocessing:
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as JSON holds them."""
         values = {key: getattr(self, key) for key in SETTINGS}
+        for key, default in OMITTED_DEFAULTS.items():
+            if values[key] == default:
+                del values[key]
         return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     @property
     def channels(self) -> int:
+        """1 for grey, 3 for colour."""
         return len(self.mean)
+
+    def kept_share(self, height: int, width: int) -> float:
+        """The share of the area of an image of this size that the network sees, from 0 to 1."""
+        if (height, width) == self.size:
+            return 1.0
+        full_height, full_width = self._resized(height, width)
+        return min(1, self.size[0] / full_height) * min(1, self.size[1] / full_width)
 
     def fit_image(self, image: Image.Image | np.ndarray) -> np.ndarray:
         """A Pillow image, or an (H, W) or (H, W, C) array in 0..255, as (H, W, C) pixels for the network."""
         if isinstance(image, Image.Image):
             picture = as_displayed(image)
             picture = self._fit_picture(picture.convert("L") if self.channels == 1 else picture)
-            return self._to_channels(np.atleast_3d(np.array(picture)))
+            return self._padded(self._to_channels(np.atleast_3d(np.array(picture))))
         if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)) or not image.size:
             raise MalcomError(
                 f"An array of shape {image.shape} is not one image of height × width × channels."
@@ -100,9 +133,9 @@ class Preprocessing:
         if self.channels == 1:
             images = self._to_channels(images)
         if images.shape[1:3] != self.size:
-            fitted = np.empty((len(images), *self.size, images.shape[-1]), images.dtype)
+            fitted = np.empty((len(images), *self.size, self.channels), images.dtype)
             for target, image in zip(fitted, images, strict=True):
-                target[:] = self._fit_array(image)
+                target[:] = self._padded(self._to_channels(self._fit_array(image)))
             images = fitted
         return np.ascontiguousarray(self._to_channels(images))
 
@@ -135,22 +168,48 @@ class Preprocessing:
         planes = [self._fit_picture(Image.fromarray(plane)) for plane in np.moveaxis(image, -1, 0)]
         return np.stack([np.asarray(plane) for plane in planes], axis=-1).clip(0, 255)
 
-    def _fit_picture(self, picture: Image.Image) -> Image.Image:
-        height, width = self.size
-        if picture.size == (width, height):
-            return picture
+    def _scale(self, height: int, width: int) -> tuple[int, int]:
+        """(to, of): the factor, as a fraction, by which an image is resized in its own proportions."""
+        scales = [(self.size[0], height), (self.size[1], width)]
+        if self.framing == "crop":
+            scales.insert(0, (self.resize or 0, min(height, width)))
+            return max(scales, key=lambda scale: scale[0] / scale[1])
+        to, of = min(scales, key=lambda scale: scale[0] / scale[1])
+        return to * (self.resize or min(self.size)), of * min(self.size)
+
+    def _resized(self, height: int, width: int) -> tuple[int, int]:
+        """An image's (height, width) before its centre is cut out."""
+        if self.framing == "stretch":
+            height, width = self.size
         # Rounded as torchvision's Resize and CenterCrop do, with which most networks were tested.
-        shorter = min(picture.size)
-        scales = [(self.resize or 0, shorter), (height, picture.height), (width, picture.width)]
-        to, of = max(scales, key=lambda scale: scale[0] / scale[1])
-        full_width, full_height = picture.width * to // of, picture.height * to // of
+        to, of = self._scale(height, width)
+        return max(1, height * to // of), max(1, width * to // of)
+
+    def _fit_picture(self, picture: Image.Image) -> Image.Image:
+        """At `size`, or smaller where it is still to be padded."""
+        if (picture.height, picture.width) == self.size:
+            return picture
+        full_height, full_width = self._resized(picture.height, picture.width)
+        height, width = min(self.size[0], full_height), min(self.size[1], full_width)
         left, top = round((full_width - width) / 2), round((full_height - height) / 2)
         crop = (left, top, left + width, top + height)
         resample = INTERPOLATIONS[self.interpolation]
-        if full_width * full_height <= MAX_RESIZED_AREA * width * height:
+        if self.framing != "crop" or full_width * full_height <= MAX_RESIZED_AREA * width * height:
             return picture.resize((full_width, full_height), resample).crop(crop)
+        to, of = self._scale(picture.height, picture.width)
         x0, y0, x1, y1 = (edge * of / to for edge in crop)
         return picture.resize((width, height), resample, box=(x0, y0, x1, y1))
+
+    def _padded(self, pixels: np.ndarray) -> np.ndarray:
+        """The borders have the mean colour, which is zero once normalised, as a convolution's padding is."""
+        height, width = pixels.shape[:2]
+        if (height, width) == self.size:
+            return pixels
+        colour = np.rint(255 * np.clip(self.mean, 0, 1))
+        frame = np.full((*self.size, self.channels), colour, pixels.dtype)
+        top, left = (self.size[0] - height) // 2, (self.size[1] - width) // 2
+        frame[top : top + height, left : left + width] = pixels
+        return frame
 
 
 def _on_background(images: np.ndarray) -> np.ndarray:
@@ -172,8 +231,15 @@ def checked_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         if not _is_side(values["resize"]) or values["resize"] < least:
             raise _refusal("resize", f"a whole number from {least} to {MAX_SIDE}", values)
         checked["resize"] = int(values["resize"])
-    if values.get("interpolation", "bilinear") not in tuple(INTERPOLATIONS):
-        raise _refusal("interpolation", f"one of {', '.join(INTERPOLATIONS)}", values)
+    for key, choices in (("interpolation", INTERPOLATIONS), ("framing", FRAMINGS)):
+        if key in values:
+            checked[key] = str(values[key]).strip().lower()
+            if checked[key] not in choices:
+                raise _refusal(key, f"one of {', '.join(choices)}", values)
+    if "white" in values:
+        if not _is_number(white := values["white"]) or not 0 < white < MAX_WHITE:
+            raise _refusal("white", "a number above 0, such as 4095 for 12 bits", values)
+        checked["white"] = int(white) if white == int(white) else float(white)
     for key in ("mean", "std"):
         if key in values:
             numbers = _listed(values[key])

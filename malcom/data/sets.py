@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from malcom.data import cautions
 from malcom.data.images import image_size, read_image
 from malcom.data.labels import checked_labels
 from malcom.data.layouts import find_layout, find_values
@@ -32,6 +33,9 @@ class Batch(NamedTuple):
 
 class ImageSet(ABC):
     """Images with optional labels (int64, -1 for none) and class names. Any thread may read from it."""
+
+    multi_label = False
+    """Whether the source gives an image several labels. `labels` is then None."""
 
     def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
         self.source = source
@@ -68,12 +72,25 @@ class ImageSet(ABC):
 
     def native_size(self) -> tuple[int, int] | None:
         """The typical (height, width) before preprocessing: the commonest in a sample, else the median."""
-        sample = np.unique(np.linspace(0, len(self) - 1, min(len(self), SIZE_SAMPLE)).astype(np.int64))
-        sizes = sorted(self._sizes(sample), key=lambda size: size[0] * size[1])
+        sizes = sorted(self._sizes(self._sample(SIZE_SAMPLE)), key=lambda size: size[0] * size[1])
         if not sizes:
             return None
         commonest, count = Counter(sizes).most_common(1)[0]
         return commonest if 4 * count > len(sizes) and count > 1 else sizes[len(sizes) // 2]
+
+    def warnings(self, preprocessing: Preprocessing) -> list[str]:
+        """What the user should know before trusting results on this set, judged from a small sample.
+
+        Args:
+            preprocessing: how the images will be read.
+
+        Returns:
+            One message for each matter; usually none. A part from `take` gives those of its whole set.
+        """
+        return cautions.about_framing(self.source, self._sizes(self._sample(SIZE_SAMPLE)), preprocessing)
+
+    def _sample(self, count: int) -> np.ndarray:
+        return np.unique(np.linspace(0, len(self) - 1, min(len(self), count)).astype(np.int64))
 
     @abstractmethod
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch: ...
@@ -179,7 +196,7 @@ class _Subset(ImageSet):
     def __init__(self, whole: ImageSet, indices: np.ndarray) -> None:
         labels = None if whole.labels is None else whole.labels[indices]
         super().__init__(whole.source, len(indices))
-        self.labels, self.classes = labels, whole.classes
+        self.labels, self.classes, self.multi_label = labels, whole.classes, whole.multi_label
         self._whole, self._indices = whole, indices
 
     def name(self, index: int) -> str:
@@ -190,6 +207,9 @@ class _Subset(ImageSet):
 
     def take(self, indices: Indices) -> ImageSet:
         return _Subset(self._whole, self._indices[self._checked(indices)])
+
+    def warnings(self, preprocessing: Preprocessing) -> list[str]:
+        return self._whole.warnings(preprocessing)
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         wanted = self._indices[indices]
