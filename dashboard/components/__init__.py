@@ -1,4 +1,4 @@
-"""Views that respond in the browser. Each is NAME.py with NAME.js and NAME.css beside it."""
+"""Views that respond in the browser. Each Python module loads the JavaScript and CSS files beside it."""
 
 from pathlib import Path
 from typing import Any

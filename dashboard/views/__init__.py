@@ -1,1 +1,1 @@
-"""One module a page, each with `render()`."""
+"""The pages, each a module with `render()`, and the parts that they are split into."""

@@ -1,1 +1,1 @@
-"""What the dashboard shows of a pair, computed from its feature tables."""
+"""Computes what the dashboard shows: comparisons, ablations, explanations, layer health and exports."""

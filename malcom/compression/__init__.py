@@ -1,1 +1,1 @@
-"""From a feature map to LZW lengths: scan, quantize, compress, compare. Only `gpu` knows of torch."""
+"""From a feature map to LZW lengths: scan, quantize, compress, compare."""

@@ -1,4 +1,4 @@
-"""From images to one small row of numbers each: the only place where the network is run."""
+"""Runs a network over images, and reduces each image to one row of the feature table."""
 
 from malcom.features.encoder import Encoder
 from malcom.features.extractor import Extractor

@@ -1,4 +1,4 @@
-"""A pair is a network and its images. One cached pass through the network serves everything else."""
+"""A pair is a network and its images. It splits the images into sets, and caches their feature tables."""
 
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.opening import DEFAULT_PAIR, builtin_pairs, open_pair
