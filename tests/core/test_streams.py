@@ -1,0 +1,92 @@
+"""Commands whose reader leaves early, or whose output goes to a full disk."""
+
+import io
+import os
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import pytest
+
+import malcom
+from malcom.cli import main
+from tests.released.observing import write_sites
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::malcom.MalcomWarning"),
+    pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full"),
+]
+ROOT = Path(malcom.__file__).parents[1]
+
+
+def stream(target, buffered):
+    """As Python makes stdout, without and with -u."""
+    raw = io.FileIO(target, "w")
+    return io.TextIOWrapper(io.BufferedWriter(raw) if buffered else raw, "utf-8", write_through=not buffered)
+
+
+def run_unread(*words):
+    """As in `malcom ... 2>&1 | head -1`, once head has left."""
+    reader, writer = os.pipe()
+    os.close(reader)
+    with stream(writer, buffered=False) as pipe, redirect_stdout(pipe), redirect_stderr(pipe):
+        return main([str(word) for word in words])
+
+
+def test_files_are_saved_though_nobody_reads(pair_file, tmp_path):
+    assert run_unread("fit", pair_file, "--out", tmp_path / "saved") == 0
+    assert malcom.load(tmp_path / "saved", allow_code=True).name == "malcom-fused"
+    assert run_unread("evaluate", pair_file, "--detectors", "knn", "--scores", tmp_path / "scores.csv") == 0
+    assert (tmp_path / "scores.csv").read_text().count("\nStatic,") == 50
+
+
+def test_sites_are_saved_though_nobody_reads(tmp_path):
+    sites, out = write_sites(tmp_path / "sites"), tmp_path / "trained"
+    assert run_unread("video", "train", sites, "--out", out, "--rounds", 1, "--steps", 1) == 0
+    assert sorted(path.stem for path in out.iterdir()) == ["a", "b"]
+
+
+def test_the_status_holds_though_nobody_reads(pair_file, tmp_path):
+    assert run_unread("fit", tmp_path / "nowhere.toml", "--out", tmp_path / "saved") == 2
+    malcom.open_pair(pair_file).detector("energy").save(tmp_path / "saved")
+    (pair_file.parent / "noise" / "cut.png").write_bytes(b"\x89PNG")
+    assert run_unread("score", tmp_path / "saved", pair_file.parent / "noise", "--allow-code") == 1
+
+
+@pytest.mark.parametrize("buffered", [True, False])
+def test_results_onto_a_full_disk_fail_with_a_sentence(pair_file, tmp_path, capsys, buffered):
+    for words in (
+        ["fit", pair_file, "--detector", "energy", "--out", tmp_path / "saved"],
+        ["score", tmp_path / "saved", pair_file.parent / "noise", "--csv", "--allow-code"],
+        ["evaluate", pair_file, "--detectors", "energy", "--json"],
+        ["video", "--help"],
+    ):
+        with stream("/dev/full", buffered) as full, redirect_stdout(full):
+            assert main([str(word) for word in words]) == 2
+        assert capsys.readouterr().err.endswith("it cannot be written (No space left on device).\n")
+
+
+FILLS_MIDWAY = """
+import resource, sys
+from malcom.cli import main
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+sys.exit(main(["--help"]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_disk_that_fills_within_one_write(tmp_path, unbuffered):
+    with (tmp_path / "out").open("w") as out:
+        done = subprocess.run(
+            [sys.executable, "-B", "-c", FILLS_MIDWAY],
+            cwd=ROOT,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            stdout=out,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert (tmp_path / "out").stat().st_size == 100
+    assert done.returncode == 2
+    assert done.stderr == "error: The output is incomplete: it cannot be written (File too large).\n"
