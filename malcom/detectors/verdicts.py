@@ -15,6 +15,7 @@ from malcom.detectors.calibration import p_values
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.features import FeatureTable
 from malcom.features.inputs import SetSource
+from malcom.notes import warn_of
 from malcom.progress import Progress
 from malcom.text import csv_text
 
@@ -34,6 +35,7 @@ def score_files(detector: Detector, paths: Sequence[str | Path], progress: Progr
     table = detector.table_of(SetSource(images, detector.preprocessing_), progress)
     for message in table.skipped:
         warnings.warn(f"Skipped: {message}", MalcomWarning, stacklevel=3)
+    warn_of(images.warnings(detector.preprocessing_), stacklevel=3)
     detector.warn_of_woken_channels(table)
     return verdict_table(detector, images, table)
 

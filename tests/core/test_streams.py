@@ -7,6 +7,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import malcom
@@ -90,3 +91,11 @@ def test_a_disk_that_fills_within_one_write(tmp_path, unbuffered):
     assert (tmp_path / "out").stat().st_size == 100
     assert done.returncode == 2
     assert done.stderr == "error: The output is incomplete: it cannot be written (File too large).\n"
+
+
+def test_score_warns_of_the_images_on_stderr_and_keeps_its_status(pair_file, tmp_path, capsys):
+    malcom.open_pair(pair_file).detector("energy").save(tmp_path / "saved")
+    np.save(tmp_path / "wide.npy", np.random.default_rng(0).integers(0, 256, (20, 12, 60, 3), np.uint8))
+    assert main(["score", str(tmp_path / "saved"), str(tmp_path / "wide.npy"), "--csv", "--allow-code"]) == 0
+    out, err = capsys.readouterr()
+    assert (out.count("\n"), err.count("framing")) == (21, 1)
