@@ -94,7 +94,7 @@ def fitting_notes(table: FeatureTable) -> tuple[str, ...]:
     notes = (
         few_images_note(table.gap),
         rare_classes_note(table.labels),
-        absent_classes_note(table.labels, table.logits.shape[1]),
+        None if table.logits is None else absent_classes_note(table.labels, table.logits.shape[1]),
     )
     return tuple(filter(None, notes))
 

@@ -55,16 +55,18 @@ class Settings:
     reference: int | None = None
     """An index into the fitting images; None draws one by seed."""
     device: str = "auto"
+    batch_size: int | None = None
+    """How many images go through the network at a time; None chooses. It is in no cache key."""
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
         check_levels(self.levels)
-        for name, least in (("fit_size", 2), ("limit", 1), ("reference", 0)):
+        for name, least in (("fit_size", 2), ("limit", 1), ("reference", 0), ("batch_size", 1)):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, Integral) or value < least):
                 raise MalcomError(f"{name} must be a whole number, {least} or more, not {value!r}.")
         if self.scan not in SCANS:
             raise MalcomError(f"scan must be one of {', '.join(SCANS)}, not {self.scan!r}.")
-        for name in ("seed", "fit_size", "limit", "levels", "reference"):
+        for name in ("seed", "fit_size", "limit", "levels", "reference", "batch_size"):
             if getattr(self, name) is not None:  # numpy's integers would not go into a cache key
                 object.__setattr__(self, name, int(getattr(self, name)))

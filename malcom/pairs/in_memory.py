@@ -81,7 +81,7 @@ def pair_from_memory(
     `ood` sets count as far and `near` ones as near. Paths need `mean` and `std`, and `size` too if
     `train` is one. The classes in `unseen`, by name or number, are kept out of `train` and `test` and form
     a near OOD set. `pretrained` says that the model was trained on other images than these, so that some of
-    `train` may set the threshold. `settings` are seed, fit_size, limit, levels and device.
+    `train` may set the threshold. `settings` are seed, fit_size, limit, levels, device and batch_size.
     """
     if not isinstance(model, torch.nn.Module):
         raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")

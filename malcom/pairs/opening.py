@@ -46,6 +46,7 @@ def open_pair(
     scan: str = "hilbert",
     reference: int | None = None,
     device: str = "auto",
+    batch_size: int | None = None,
     allow_code: bool = True,
     confine: Path | None = None,
 ) -> Pair:
@@ -56,13 +57,13 @@ def open_pair(
         fit_size: fit on a sample of this many training images.
         limit: score a sample of this many images from the test set and from each OOD set.
         reference: which fitting image is the reference; None draws one.
+        batch_size: how many images go through the network at a time; None chooses.
         allow_code: whether the file may name Python code. Pass False for a file that is not yours.
         confine: a folder outside of which the file may name nothing.
     """
     file = pair if isinstance(pair, PairFile) else find_pair_file(pair)
-    settings = Settings(
-        seed, file.fit_size if fit_size is None else fit_size, limit, levels, scan, reference, device
-    )
+    fit_size = file.fit_size if fit_size is None else fit_size
+    settings = Settings(seed, fit_size, limit, levels, scan, reference, device, batch_size)
     weights = None if file.weights is None else resolve(file.weights, file.folder).absolute()
     if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
         raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")
@@ -94,8 +95,9 @@ def open_pair(
 def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
     """The file's values over those that pretrained weights bring."""
     values: dict[str, Any] = loaded.preprocessing | file.preprocessing
-    if "size" in file.preprocessing and "resize" not in file.preprocessing:
-        values.pop("resize", None)  # it belonged to another size
+    reframed = "size" in file.preprocessing or file.preprocessing.get("framing") in ("stretch", "pad")
+    if reframed and "resize" not in file.preprocessing:
+        values.pop("resize", None)  # it belonged to another size, or would still cut off the edges
     if missing := [key for key in ("size", "mean", "std") if key not in values]:
         raise MalcomError(
             f"{file.name}: [model] needs {' and '.join(missing)}, as used in training. For images that were "

@@ -45,7 +45,13 @@ class Pair(Memoizing):
         self.preprocessing = definition.preprocessing
         example = torch.zeros(1, self.preprocessing.channels, *self.preprocessing.size)
         try:
-            self.network = Network(definition.model, definition.layers, example, self.settings.device)
+            self.network = Network(
+                definition.model,
+                definition.layers,
+                example,
+                self.settings.device,
+                batch_size=self.settings.batch_size,
+            )
         except MalcomError as error:
             raise MalcomError(f"{self.name}: {error}") from error
         self.layers = self.network.layers

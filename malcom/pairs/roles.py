@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -75,6 +76,20 @@ def assign_roles(
     never_seen = definition.pretrained or (foreign and len(classes.names) == 1)
     _hold_out(sets, never_seen, never_seen or foreign, seed, note)
     return Roles(sets, near, classes)
+
+
+def own_test_split(train: ImageSet, open_test: Callable[[], ImageSet]) -> ImageSet | None:
+    """The test images of a source in MVTec's layout, whose training split has one class; else None.
+
+    Args:
+        train: the source's training split.
+        open_test: opens the same source, asking for its test split.
+    """
+    if len(train.classes or ()) == 1:
+        with suppress(MalcomError):
+            if (test := open_test()).fingerprint() != train.fingerprint():
+                return test
+    return None
 
 
 def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> ImageSet:

@@ -18,7 +18,7 @@ from malcom.networks.capture import Network
 from malcom.notes import Detail, some_of
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.folder_classes import nearest_name
-from malcom.pairs.roles import Roles, assign_roles, sample
+from malcom.pairs.roles import Roles, assign_roles, own_test_split, sample
 
 IN_DISTRIBUTION = ("train", "calibration", "test")
 NOISE_SETS = {"Uniform noise": "generated:uniform-noise", "Gaussian noise": "generated:gaussian-noise"}
@@ -195,6 +195,10 @@ class Sets(Memoizing):
                 )
             else:
                 given[role] = images
+        if "test" not in given and isinstance(definition.train, str):
+            test = own_test_split(given["train"], lambda: self._open(definition.train))
+            if test and all(test.fingerprint() != other.fingerprint() for other in given.values()):
+                given["test"] = test
         return assign_roles(definition, given, self._class_count, self._settings.seed, self._note)
 
     @memoized

@@ -1,0 +1,119 @@
+"""What a fit says of its images: warnings where the user should act, details where not."""
+
+import io
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from malcom import MalcomError, MalcomWarning
+from malcom.data.sets import ArraySet
+from malcom.detectors import DETECTORS, checks
+from malcom.detectors.calibration import p_values
+from malcom.notes import Detail
+from malcom.report import make_report
+from tests.core.test_roles import CLASSES, make, named, pixels
+
+pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
+FAR = {"Noise": "generated:uniform-noise"}
+
+
+def test_an_ordinary_small_fit_gives_details_in_the_report_and_no_warning(model):
+    names = ["roses", "tulips"]
+    pair = make(model, named(names, 40, 0), named(names, 80, 1), far=FAR, pretrained=True)
+    report = make_report(pair, list(DETECTORS))
+    assert all(isinstance(note, Detail) for note in pair.notes())
+    for text in (
+        " ".join(report.to_text().split()),
+        " ".join(json.loads(json.dumps(report.to_dict()))["notes"]),
+    ):
+        assert "diagonal was multiplied by 1.05" in text
+        assert "roses, tulips" in text
+
+
+def test_rare_classes_are_named(model):
+    names = ["cats"] * 180 + ["dogs"] * 14 + ["eels"] * 4 + ["owls"] * 2
+    pair = make(model, named(names, 200, 0), named(["cats"], 60, 1), pretrained=True)
+    with pytest.warns(MalcomWarning, match=r"fitting images: owls \(2\), eels \(4\), dogs \(14\)\. "):
+        pair.detector("knn")
+    assert checks.rare_classes_note(np.repeat([0, 1, 2, -1], [50, 30, 20, 1])) is None
+
+
+def test_absent_classes_are_a_warning_unless_they_are_most():
+    few, most = (checks.absent_classes_note(np.arange(5), count) for count in (6, 1000))
+    assert "of class 5," in few and not isinstance(few, Detail)
+    assert "5 of the network's 1,000" in most and isinstance(most, Detail)
+    assert checks.absent_classes_note(np.arange(5), 5) is None
+
+
+def test_copies_count_once_through_float_noise():
+    random = np.random.default_rng(0)
+    copies = random.integers(0, 1500, 3000)
+    gap = random.random((1500, 20))[copies] * random.uniform(1 - 1e-7, 1 + 1e-7, (3000, 20))
+    assert sorted(copies[checks.distinct_rows(gap)]) == sorted(set(copies))
+
+
+def test_copies_among_the_calibration_images_count_once(model):
+    def copied(distinct):
+        held_out = ArraySet(np.tile(pixels(distinct, 2), (10, 1, 1, 1)))
+        return make(
+            model, named(CLASSES, 90, 0), named(CLASSES, 60, 1), calibration=held_out, classes=CLASSES
+        )
+
+    with pytest.warns(
+        MalcomWarning, match="250 calibration images hold copies of each other: 25 are distinct"
+    ):
+        assert len(copied(25).detector().calibration()) == 25
+    with pytest.warns(MalcomWarning), pytest.raises(MalcomError, match="at least 19 .* there are 6"):
+        copied(6).detector()
+
+
+def test_re_saved_fitting_images_are_noticed(model):
+    def as_jpeg(image):
+        Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=100, subsampling=0)
+        return np.asarray(Image.open(file))
+
+    held_out = ArraySet(np.array([as_jpeg(image) for image in pixels(150, 0)[:80]]))
+    pair = make(model, named(CLASSES, 150, 0), named(CLASSES, 60, 1), calibration=held_out, classes=CLASSES)
+    with pytest.warns(MalcomWarning, match="nearly the same as a fitting image"):
+        pair.detector("energy")
+
+
+@pytest.mark.parametrize("width", [1, 3, 200])
+def test_separate_images_are_not_taken_for_near_copies(width):
+    random = np.random.default_rng(0)
+    draws = (random.normal(size=(2, 150, width)) for _ in range(30))
+    assert not any(checks.near_copies_note(*draw) for draw in draws)
+
+
+@pytest.mark.parametrize(
+    ("count", "shift", "least", "most"),
+    [(19, 0, 0, 1), (500, 0, 0, 1), (500, 0.65, 195, 200), (500, -1.2, 195, 200)],
+)
+def test_a_measured_rate_is_warned_of_only_beyond_the_noise(count, shift, least, most):
+    """Shifts of 0.65 and -1.2 make the true rate 16% and 0.2%."""
+    random, warned = np.random.default_rng(0), 0
+    for _ in range(200):
+        held_out = np.sort(random.normal(size=count))
+        p = p_values(random.normal(shift, size=2000), held_out)
+        warned += checks.false_alarms_note("knn", p, held_out, 0.05) is not None
+    assert least <= warned <= most
+
+
+def test_a_pair_warns_once_of_a_broken_promise(model):
+    darker, held_out = ArraySet(pixels(90, 1) // 2), named(CLASSES, 90, 2)
+    pair = make(model, named(CLASSES, 90, 0), darker, calibration=held_out, classes=CLASSES)
+    with pytest.warns(MalcomWarning, match="malcom flags 100.0% of the 90 test images, where 5.0%") as caught:
+        assert pair.false_alarms("malcom") == pair.false_alarms("mahalanobis") == 1
+    assert len(caught) == 1
+
+
+def test_too_few_images_to_flag_anything_give_no_figure(model):
+    pair = make(model, named(CLASSES, 90, 0), named(CLASSES, 20, 1), far=FAR, classes=CLASSES)
+    with pytest.warns(MalcomWarning, match="With 10 calibration images"):
+        report = make_report(pair, ["malcom"])
+    assert report.to_dict()["false_alarm_rates"] == {"malcom": None}
+    assert any("needs at least 19" in note for note in report.to_dict()["notes"])
+    assert "of 5%\n  No figure: flagging any image takes 19 calibration images, not 10." in report.to_text()
+    assert pair.false_alarms("malcom", 0.5) > 0
