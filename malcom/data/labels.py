@@ -136,6 +136,11 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdigit() and len(name) < 19
 
 
+def class_title(name: str) -> str:
+    """A class's name for a sentence or a title: "cat", but "class 3"."""
+    return f"class {name}" if is_number(name) else name
+
+
 @cache
 def _imagenet_classes() -> dict[str, tuple[int, str]]:
     """The index and names of each of ImageNet's 1,000 WordNet ids; empty without timm."""

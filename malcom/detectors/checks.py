@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL
+from malcom.data.labels import NO_LABEL, class_title
 from malcom.features.table import SAME_IMAGE, FeatureTable
 from malcom.notes import Detail, some_of
 
@@ -60,7 +60,7 @@ def rare_classes_note(labels: np.ndarray, names: Sequence[str] | None = None) ->
     if len(classes) < 2 or not (rare := sizes < RARE_SHARE * sizes.mean()).any():
         return None
     named = [
-        f"{names[label] if names else f'class {label}'} ({size:,})"
+        f"{class_title(names[label] if names else str(label))} ({size:,})"
         for size, label in sorted(zip(sizes[rare].tolist(), classes[rare].tolist(), strict=True))
     ]
     return (
@@ -85,7 +85,7 @@ def absent_classes_note(labels: np.ndarray, count: int, names: Sequence[str] | N
             f"The fitting images are of {count - len(absent):,} of the network's {count:,} classes. Images "
             "of its other classes count as OOD."
         )
-    named = some_of([names[label] if names else f"class {label}" for label in absent])
+    named = some_of([class_title(names[label] if names else str(label)) for label in absent])
     return f"No fitting image is of {named}, so such images may be flagged. If they are normal, add some."
 
 

@@ -281,10 +281,11 @@ class Pair(Memoizing):
         """Tell, and return, what is amiss with the fitting and calibration images for any detector."""
         train = self.features("train")
         copied = self._note_overlap("calibration", "train", "there will be more false alarms than promised")
+        absent = checks.absent_classes_note(train.labels, self.class_count, self.classes)
         notes = (
             checks.few_images_note(train.gap),
             checks.rare_classes_note(self.folder_labels("train")[train.indices], self.folder_classes),
-            checks.absent_classes_note(train.labels, self.class_count, self.classes),
+            None if self.definition.unseen else absent,
             None if copied else checks.near_copies_note(self._held_out().gap, train.gap),
         )
         for note in notes:

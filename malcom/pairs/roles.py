@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL, find_classes, is_number, labels_from_names, loosely
+from malcom.data.labels import NO_LABEL, class_title, find_classes, is_number, labels_from_names, loosely
 from malcom.data.sets import ImageSet, JoinedSet
 from malcom.data.splits import SPLIT_WORDS
 from malcom.detectors.calibration import LEAST_CALIBRATION
@@ -159,7 +159,7 @@ def _take_new_classes(
         if not new or (len(new) == len(names) and numbered[0] != numbered[1]):
             continue  # Numbers cannot be compared with names.
         for index in new:
-            title = f"class {names[index]}" if is_number(names[index]) else names[index]
+            title = class_title(names[index])
             parts.setdefault(title, []).append(images.take(np.flatnonzero(labels == index)))
         chosen = np.isin(labels, new)
         together.append(images.take(np.flatnonzero(chosen)))
