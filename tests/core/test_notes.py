@@ -65,7 +65,7 @@ def test_copies_among_the_calibration_images_count_once(model):
         MalcomWarning, match="250 calibration images hold copies of each other: 25 are distinct"
     ):
         assert len(copied(25).detector().calibration()) == 25
-    with pytest.warns(MalcomWarning), pytest.raises(MalcomError, match="at least 19 .* there are 6"):
+    with pytest.warns(MalcomWarning), pytest.raises(MalcomError, match=r"at least 19 .* there are 6"):
         copied(6).detector()
 
 
@@ -104,7 +104,9 @@ def test_a_measured_rate_is_warned_of_only_beyond_the_noise(count, shift, least,
 def test_a_pair_warns_once_of_a_broken_promise(model):
     darker, held_out = ArraySet(pixels(90, 1) // 2), named(CLASSES, 90, 2)
     pair = make(model, named(CLASSES, 90, 0), darker, calibration=held_out, classes=CLASSES)
-    with pytest.warns(MalcomWarning, match="malcom flags 100.0% of the 90 test images, where 5.0%") as caught:
+    with pytest.warns(
+        MalcomWarning, match=r"malcom flags 100.0% of the 90 test images, where 5.0%"
+    ) as caught:
         assert pair.false_alarms("malcom") == pair.false_alarms("mahalanobis") == 1
     assert len(caught) == 1
 

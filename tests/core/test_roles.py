@@ -116,7 +116,7 @@ def test_forty_good_images_give_a_detector_and_no_warning(model):
 
 def test_images_that_the_network_may_have_learnt_calibrate_only_with_a_warning(model):
     assert sizes(make(model, named(CLASSES, 200, 0), named(CLASSES, 20, 1))) == [200, 10, 10]
-    with pytest.warns(MalcomWarning, match="39 of the training images.*If the network was trained on them"):
+    with pytest.warns(MalcomWarning, match=r"39 of the training images.*If the network was trained on them"):
         assert sizes(make(model, ArraySet(pixels(200, 0)), ArraySet(pixels(20, 1)))) == [161, 39, 20]
 
 
