@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import private_copy, release, unwrap
 from malcom.networks.placement import candidate_devices, model_failure, place, resolve_device
-from malcom.networks.survey import TO_PROBABILITIES, first_map, tensors_in
+from malcom.networks.survey import TO_PROBABILITIES, tensors_in
 from malcom.networks.taps import Tap, choose_taps
 from malcom.networks.tuning import tune
 
@@ -80,15 +80,23 @@ class Network:
         self.layers = tuple(tap.layer for tap in self.taps)
         self.image_shape = tuple(example.shape[1:])
         self.has_tokens = found.has_tokens
-        self.output_position, self.gives_probabilities = found.output.position, found.output.is_probabilities
+        self.output = found.output
         # timm's models say `num_classes = 0`.
         has_head = getattr(
             inner, "has_head", found.output.is_class_scores and getattr(inner, "num_classes", None) != 0
         )
         self.headless = not (has_head if head is None else head)
-        linear = None if self.headless else found.output.last_linear
-        self.last_linear = (linear.path, linear.number) if linear else None
-        self.output_is_embedding = self.headless or not (has_head or linear)
+        if self.output.is_map and not self.headless:
+            raise MalcomError("The model must return one row of class scores an image, but it returns a map.")
+        self.last_linear = None if self.headless else found.output.last_linear
+        self.output_is_embedding = self.headless or not (has_head or self.last_linear)
+        if layers is None and found.attends and not self.has_tokens and len(self.taps) == 1:
+            warnings.warn(
+                f"The model is tapped only at {self.layers[0].name!r}: its tokens could not be put back into "
+                "the grid of patches. If it shuffles or drops patches, switch that off.",
+                MalcomWarning,
+                stacklevel=2,
+            )
         for name, module in inner.named_modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.running_mean is None:
                 warnings.warn(
@@ -224,7 +232,7 @@ class _TappedCopy:
 
     def keep(self, tap: Tap, module: nn.Module, inputs: Any, output: Any) -> None:
         self.calls[tap] += 1
-        if self.calls[tap] == tap.call_number and (maps := first_map(output)) is not None:
+        if self.calls[tap] == tap.call_number and (maps := tap.maps_in(output)) is not None:
             # Always a new tensor: an in-place ReLU or += may follow.
             self.maps[tap] = maps.relu().float() if tap.relu else maps.to(torch.float32, copy=True)
 
@@ -235,10 +243,10 @@ class _TappedCopy:
         self.linear_inputs.clear()
         recovered = _RecoveredLogits()
         try:
-            with recovered if network.gives_probabilities and not network.headless else nullcontext():
+            with recovered if network.output.is_probabilities and not network.headless else nullcontext():
                 output = self.model(images)
-            _, scores = list(tensors_in(output))[network.output_position]
-            rows = recovered.behind(scores).float().reshape(count, -1)
+            _, scores = list(tensors_in(output))[network.output.position]
+            rows = network.output.rows(recovered.behind(scores)).float().reshape(count, -1)
             embedding = rows if network.output_is_embedding else None
             if network.last_linear:
                 embedding = self.linear_inputs[network.last_linear[1] - 1].reshape(count, -1)

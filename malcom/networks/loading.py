@@ -6,9 +6,10 @@ import re
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,25 +18,23 @@ import torch
 from torch import nn
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.errors import MalcomError
-from malcom.networks import architectures
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.networks import architectures, hugging_face
 from malcom.networks.checkpoints import Weights, fill, read_weights, saved_weight
 from malcom.networks.copies import unwrap
-from malcom.networks.neighbours import importable
+from malcom.networks.fine_tuned import ACTIVATIONS, adopt_head
+from malcom.networks.loaded import LoadedModel, distinct_names
+from malcom.networks.local_imports import importable
 from malcom.networks.placement import place
 
 _CODE = re.compile(r"(?P<file>.+\.py):(?P<function>[^:/\\]+)", re.IGNORECASE)
-_KINDS = "densenet-bc-100, resnet-20, resnet-34, torchvision:resnet18, timm:resnet18.a1_in1k or net.py:build"
+_KINDS = (
+    "densenet-bc-100, resnet-20, resnet-34, torchvision:resnet18, timm:resnet18.a1_in1k, "
+    "hf:facebook/dinov2-small or net.py:build"
+)
+_LIBRARIES = ("torchvision", "timm", "hf")
+_INPUT_CHOICES = ("transform_input", "no_transform_input")
 _BUILD_LOCK = threading.RLock()  # Building touches the global random state and sys.path.
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    """A model in eval mode. Pretrained weights bring their class names and preprocessing."""
-
-    model: nn.Module
-    classes: list[str] | None = None
-    preprocessing: dict[str, Any] = field(default_factory=dict)
 
 
 def names_code(architecture: str) -> bool:
@@ -49,7 +48,7 @@ def input_channels(model: nn.Module) -> int | None:
 
 
 def preprocessing_for(model: nn.Module, values: Mapping[str, Any]) -> Preprocessing:
-    """A single mean and std serve as many channels as the model takes."""
+    """The `Preprocessing` of these `values`. A single mean and std serve all the model's channels."""
     given = Preprocessing.from_dict(values)
     return Preprocessing.from_dict(values, _channels_taken(model, given.channels, given.size))
 
@@ -65,8 +64,28 @@ def _channels_taken(model: nn.Module, expected: int, size: tuple[int, int]) -> i
     return first
 
 
-def load_model(architecture: str, weights: Path | None, *, folder: Path, allow_code: bool) -> LoadedModel:
-    """Build `architecture` and load the file `weights`. A Python file is looked for in `folder`."""
+def load_model(
+    architecture: str,
+    weights: Path | None,
+    *,
+    folder: Path,
+    allow_code: bool,
+    revision: str | None = None,
+    confine: Path | None = None,
+) -> LoadedModel:
+    """Build a network and load its weights.
+
+    Args:
+        architecture: its name, as in a pair file; docs/networks.md lists the kinds.
+        weights: a checkpoint. None takes the pretrained weights.
+        folder: where a Python file, or the folder of an `hf:` model, is looked for.
+        allow_code: whether a Python file may be run.
+        revision: the commit of a model on the Hugging Face Hub. None takes the newest.
+        confine: a folder that the folder of an `hf:` model must lie in.
+
+    Returns:
+        The model in eval mode, with what pretrained weights bring.
+    """
     architecture = architecture.strip()
     library, _, name = architecture.partition(":")
     code = _CODE.fullmatch(architecture)
@@ -75,25 +94,32 @@ def load_model(architecture: str, weights: Path | None, *, folder: Path, allow_c
             f"The architecture {architecture} runs Python code, which is not allowed here. If you trust it, "
             "name the pair file on the command line, or pass --allow-code (allow_code=True) for a detector."
         )
-    if not code and library not in ("torchvision", "timm") and not architectures.is_builtin(architecture):
+    if not code and library not in _LIBRARIES and not architectures.is_builtin(architecture):
         raise MalcomError(f"{architecture!r} is not an architecture. Name one like {_KINDS}.")
-    tensors = None if weights is None else read_weights(weights)
+    if not code and library == "hf" and weights is not None:
+        raise MalcomError(
+            f"{architecture} brings its own weights. Save a model that you fine-tuned with "
+            'model.save_pretrained("my-model"), and write architecture = "hf:my-model".'
+        )
+    tensors = None if weights is None else _with_current_names(read_weights(weights), library)
 
     # Seeded, so that whatever a builder leaves random is the same in every process.
     with _BUILD_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         if code:
             loaded = LoadedModel(_from_code(folder / code["file"].replace("\\", "/"), code["function"]))
-        elif library == "torchvision":
-            loaded = _from_torchvision(name, tensors)
-        elif library == "timm":
-            loaded = _from_timm(name, tensors)
+        elif library == "hf":
+            loaded = hugging_face.load(name.strip(), folder, revision, confine)
+        elif library in _LIBRARIES and tensors is None:
+            loaded = _pretrained_timm(name) if library == "timm" else _pretrained_torchvision(name)
         elif tensors is None:
             raise MalcomError(f'{architecture} needs a checkpoint: weights = "my-network.safetensors"')
+        elif library in _LIBRARIES:
+            loaded = LoadedModel(_for_checkpoint(architecture, tensors))
         else:
             loaded = LoadedModel(architectures.build_for(architecture, tensors))
     if tensors is not None:
-        fill(loaded.model, _with_current_names(tensors, library), str(weights), architecture)
+        fill(loaded.model, tensors, str(weights), architecture)
     loaded.model.eval()
     return loaded
 
@@ -120,23 +146,58 @@ def _from_code(path: Path, function: str) -> nn.Module:
     return unwrap(model)
 
 
-def _from_torchvision(name: str, tensors: Weights | None) -> LoadedModel:
+def _for_checkpoint(architecture: str, tensors: Weights) -> nn.Module:
+    """An unfilled model of torchvision or timm. What a checkpoint cannot say follows its name, after `+`."""
+    library, _, rest = architecture.partition(":")
+    name, *choices = (part.strip() for part in rest.split("+"))
+    rescales = library == "torchvision" and name in ("googlenet", "inception_v3")
+    known = [*ACTIVATIONS, *(_INPUT_CHOICES if rescales else ())]
+    activations = [choice for choice in choices if choice in ACTIVATIONS]
+    inputs = [choice for choice in choices if choice not in ACTIVATIONS]
+    if not set(choices) <= set(known) or len(activations) > 1 or len(inputs) > 1:
+        raise MalcomError(f"{architecture}: what may follow the name is +{', +'.join(known)}; one of a kind.")
+
+    create = _timm_builder(name) if library == "timm" else _torchvision_builder(name)
+    if rescales:
+        has_helper_heads = any(key.startswith(("aux1.", "AuxLogits.")) for key in tensors)
+        transform_input = inputs == ["transform_input"]
+        create = partial(
+            create, aux_logits=has_helper_heads, init_weights=False, transform_input=transform_input
+        )
+        if not inputs:
+            _warn(
+                f"{architecture} runs without transform_input, which a checkpoint does not record. Name the "
+                f"architecture {architecture}+transform_input if it was fine-tuned from torchvision's "
+                f"weights, or {architecture}+no_transform_input if it was trained from scratch."
+            )
+    model = _sized_for(tensors, create)
+    _resize_input(model, tensors)
+    if adopt_head(model, tensors, *activations) and not activations:
+        _warn(
+            "The checkpoint's head has a hidden layer, and a checkpoint does not record its activation: ReLU "
+            f'is assumed. Confirm it with architecture = "{architecture}+relu", or name another: '
+            f"+{', +'.join(list(ACTIVATIONS)[1:])}."
+        )
+    return model
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, MalcomWarning, stacklevel=4)
+
+
+def _torchvision_builder(name: str) -> Callable[..., nn.Module]:
     from torchvision import models
 
     _check_name("torchvision", name, models.list_models(models))
-    if tensors is not None:
-        options: dict[str, Any] = {}
-        if name in ("googlenet", "inception_v3"):
-            has_helper_heads = any(key.startswith(("aux1.", "AuxLogits.")) for key in tensors)
-            options = {"aux_logits": has_helper_heads, "init_weights": False}
-        model = _sized_for(tensors, lambda **sizes: models.get_model(name, **options, **sizes))
-        _resize_input(model, tensors)
-        return LoadedModel(model)
+    return partial(models.get_model, name)
 
+
+def _pretrained_torchvision(name: str) -> LoadedModel:
+    from torchvision import models
+
+    create = _torchvision_builder(name)
     pretrained = models.get_model_weights(name).DEFAULT
-    model = _download(
-        f"torchvision:{name}", lambda: models.get_model(name, weights=pretrained, progress=False)
-    )
+    model = _download(f"torchvision:{name}", lambda: create(weights=pretrained, progress=False))
     transform = pretrained.transforms()
     preprocessing = {
         "size": (transform.crop_size[0],) * 2,
@@ -145,10 +206,10 @@ def _from_torchvision(name: str, tensors: Weights | None) -> LoadedModel:
         "mean": tuple(transform.mean),
         "std": tuple(transform.std),
     }
-    return LoadedModel(model, _distinct(pretrained.meta["categories"]), preprocessing)
+    return LoadedModel(model, distinct_names(pretrained.meta["categories"]), preprocessing)
 
 
-def _from_timm(name: str, tensors: Weights | None) -> LoadedModel:
+def _timm_builder(name: str) -> Callable[..., nn.Module]:
     try:
         import timm
     except ImportError as error:
@@ -156,12 +217,16 @@ def _from_timm(name: str, tensors: Weights | None) -> LoadedModel:
 
     # Names from timm's own list only: "hf-hub:" and "local-dir:" would load whatever they point at.
     _check_name("timm", name, [*timm.list_models(), *timm.list_pretrained()])
-    if tensors is not None:
-        model = _sized_for(tensors, lambda **sizes: timm.create_model(name, **sizes))
-        _resize_input(model, tensors)
-        return LoadedModel(model)
+    # These would otherwise take one size only.
+    any_size = timm.models.is_model_in_modules(name, ("vision_transformer", "deit"))
+    return partial(timm.create_model, name, **({"dynamic_img_size": True} if any_size else {}))
 
-    model = _download(f"timm:{name}", lambda: timm.create_model(name, pretrained=True))
+
+def _pretrained_timm(name: str) -> LoadedModel:
+    create = _timm_builder(name)
+    import timm
+
+    model = _download(f"timm:{name}", lambda: create(pretrained=True))
     config = timm.data.resolve_model_data_config(model)
     size = tuple(config["input_size"][1:])
     preprocessing = {
@@ -171,12 +236,16 @@ def _from_timm(name: str, tensors: Weights | None) -> LoadedModel:
         "mean": tuple(config["mean"]),
         "std": tuple(config["std"]),
     }
+    if framing := {"squash": "stretch", "border": "pad"}.get(config["crop_mode"]):
+        preprocessing["framing"] = framing
     subset = timm.data.infer_imagenet_subset(model)
     if subset is None:
+        if "clip" in name:  # Its `head` is the projection into the space that images and texts share.
+            vars(model)["has_head"] = False
         return LoadedModel(model, None, preprocessing)
     info = timm.data.ImageNetInfo(subset)
     names = (info.index_to_description(index).split(",")[0] for index in range(info.num_classes()))
-    return LoadedModel(model, _distinct(names), preprocessing)
+    return LoadedModel(model, distinct_names(names), preprocessing)
 
 
 def _check_name(library: str, name: str, known: list[str]) -> None:
@@ -221,11 +290,3 @@ def _with_current_names(tensors: Weights, library: str) -> Weights:
     if library != "torchvision":
         return tensors
     return {re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", k): v for k, v in tensors.items()}
-
-
-def _distinct(names: Iterable[str]) -> list[str]:
-    """ImageNet has two cranes and two maillots."""
-    distinct: dict[str, None] = {}
-    for index, name in enumerate(names):
-        distinct[f"{name} ({index})" if name in distinct else name] = None
-    return list(distinct)

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from malcom.errors import MalcomError
+from malcom.networks.grids import CellTracer, Grid
 
 Size = tuple[int, int]
 
@@ -24,7 +25,7 @@ _ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
 TO_PROBABILITIES = {"softmax", "log_softmax", "sigmoid", "log_sigmoid"}
 
 
-@dataclass
+@dataclass(eq=False)
 class Call:
     """One call of a module."""
 
@@ -36,6 +37,10 @@ class Call:
     shape: tuple[int, int, int] | None = None  # (C, H, W), if it returned a feature map.
     pooled: bool = False  # Made from maps' averages alone, as in a squeeze-and-excitation block.
     bare_relu: bool = False  # `F.relu`, which has no module to tap, was applied to its result.
+    grid: Grid | None = None  # How that map lies in its tensor, unless as (N, C, H, W).
+    position: int = 0  # Of that tensor, among `tensors_in(output)`.
+    is_picture: bool = True  # False for a transformer's other 4-D tensors, such as attention weights.
+    adds_shortcut: bool = False  # Its own `forward` adds two maps, as a residual block's does.
 
 
 @dataclass(frozen=True)
@@ -45,15 +50,26 @@ class Output:
     position: int  # Among `tensors_in(output)`.
     is_probabilities: bool
     is_class_scores: bool
-    last_linear: Call | None  # The last linear layer on the way that took one row an image.
+    last_linear: tuple[str, int] | None  # The path and call number of the last linear layer that took a row.
+    is_map: bool = False  # It is a whole map, of which the class token or the mean is the row.
+    grid: Grid | None = None
+
+    def rows(self, tensor: Tensor) -> Tensor:
+        """The rows of a batch, from the tensor that the model returned at `position`."""
+        if self.grid and self.grid.first:
+            return tensor.movedim(self.grid.batch_axis, 0)[:, 0]
+        return (self.grid.as_maps(tensor) if self.grid else tensor).mean((2, 3)) if self.is_map else tensor
 
 
 @dataclass(frozen=True)
 class Survey:
+    """What one pass showed of a model."""
+
     calls: list[Call]  # Those that returned a feature map, in the order in which they returned.
     call_counts: Counter[str]
     window_sizes: set[Size]  # Sizes that convolutions and pooling gave: other 4-D tensors are no pictures.
-    has_tokens: bool  # It is a transformer.
+    attends: bool
+    has_tokens: bool  # It is a transformer, whose blocks' outputs are maps with their channels last.
     output: "Output"
 
 
@@ -83,7 +99,7 @@ class _Origin:
     pooled: bool = False
     scores: bool = False  # A linear map's result, with no activation or normalisation since.
     class_maps: bool = False  # A biased 1×1 convolution's maps, which SqueezeNet rectifies and averages.
-    last_linear: Call | None = None
+    last_linear: tuple[str, int] | None = None
 
 
 def _is_row(tensor: Tensor) -> bool:
@@ -100,6 +116,7 @@ class _Watcher(TorchFunctionMode):
     def __init__(self, example: Tensor) -> None:
         super().__init__()
         self.origins = WeakIdKeyDictionary({example: _Origin()})
+        self.cells = CellTracer(example)
         self.returned_by = WeakIdKeyDictionary()
         self.open_calls: list[Call] = []
         self.calls: list[Call] = []
@@ -111,15 +128,19 @@ class _Watcher(TorchFunctionMode):
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        for _, tensor in tensors_in(result):
-            self.follow(getattr(func, "__name__", "").strip("_"), args, kwargs or {}, tensor)
+        operation = getattr(func, "__name__", "").strip("_")
+        if inputs := [tensor for _, tensor in tensors_in((args, kwargs)) if tensor in self.origins]:
+            oldest_first = sorted(inputs, key=lambda tensor: self.origins[tensor].step)
+            self.cells.follow(operation, (func, args, kwargs or {}), oldest_first, result)
+            for _, tensor in tensors_in(result):
+                self.follow(operation, (*args[1:], *(kwargs or {}).values()), inputs, tensor)
         return result
 
-    def follow(self, operation: str, args: tuple, kwargs: dict[str, Any], result: Tensor) -> None:
-        inputs = [tensor for _, tensor in tensors_in((args, kwargs)) if tensor in self.origins]
+    def follow(self, operation: str, settings: tuple, inputs: list[Tensor], result: Tensor) -> None:
+        """`inputs` are the arguments that depend on the image, and `settings` all but the first."""
         origins = [self.origins[tensor] for tensor in inputs]
-        if not inputs:
-            return
+        if operation in ("add", "iadd") and self.open_calls and result.ndim > 2:
+            self.open_calls[-1].adds_shortcut |= [tensor.shape for tensor in inputs] == [result.shape] * 2
         in_relu_module = bool(self.open_calls) and isinstance(self.open_calls[-1].module, nn.ReLU)
         if operation == "relu" and not in_relu_module and inputs[0] in self.returned_by:
             self.returned_by[inputs[0]].bare_relu = True
@@ -130,8 +151,7 @@ class _Watcher(TorchFunctionMode):
         if result.ndim == 4 and all(tensor.ndim != 4 for tensor in inputs):  # Reshaped, as after attention.
             moved = result.shape[2:] not in {*self.window_sizes, self.image_size, (1, 1)}
         if operation == "permute" and result.ndim == 4:
-            order = (*args[1:], *kwargs.values())
-            order = tuple(order[0]) if len(order) == 1 else order
+            order = tuple(settings[0]) if len(settings) == 1 else settings
             moved = order[1] % 4 != (3 if moved else 1) and order[3] % 4 == 1
         if operation in _SLIDING_WINDOWS and result.ndim == 4:
             moved = False
@@ -142,20 +162,14 @@ class _Watcher(TorchFunctionMode):
         if operation in _RESHAPES and origins[0].operation in TO_PROBABILITIES:
             operation = origins[0].operation
         self.steps += 1
-        self.attends |= operation in _ATTENTION or (
-            operation == "softmax"
-            and result.shape[2:].numel() > 1
-            and result.ndim == 4
-            and result.shape[2] == result.shape[3]
-            and result.shape[2:] not in self.window_sizes
-        )
+        self.attends |= operation in _ATTENTION or (operation == "softmax" and not _is_row(result))
         self.origins[result] = _Origin(
             self.steps, operation, moved, pooled, *self.head_state(operation, inputs, result)
         )
 
     def head_state(
         self, operation: str, inputs: list[Tensor], result: Tensor
-    ) -> tuple[bool, bool, Call | None]:
+    ) -> tuple[bool, bool, tuple[str, int] | None]:
         """The last three fields of `_Origin`: how far `result` looks like a classifier's output."""
         origins = [self.origins[tensor] for tensor in inputs]
         latest = max((each for each in origins if each.last_linear), key=lambda each: each.step, default=None)
@@ -174,6 +188,12 @@ class _Watcher(TorchFunctionMode):
             return None
         return maps
 
+    def channels_last_map(self, value: Any) -> tuple[int, Tensor, Grid] | None:
+        for position, (_, tensor) in enumerate(tensors_in(value)):
+            if grid := self.cells.grid(tensor):
+                return position, tensor, grid
+        return None
+
     def watch(self, path: str, module: nn.Module) -> None:
         def enter(_: nn.Module, inputs: Any) -> None:
             self.call_counts[path] += 1
@@ -190,10 +210,17 @@ class _Watcher(TorchFunctionMode):
                 origin = self.origins[output]
                 self.origins[output] = replace(
                     origin,
-                    last_linear=call if _is_row(inputs[0]) else None,
+                    last_linear=(path, call.number) if _is_row(inputs[0]) else None,
                     class_maps=output.ndim == 4 and module.bias is not None and not origin.pooled,
                 )
-            if (maps := self.feature_map(output)) is not None:
+            maps, found = self.feature_map(output), self.channels_last_map(output)
+            is_picture = maps is not None and self.cells.has_channels_first(maps)
+            if found and not is_picture:
+                call.position, tensor, call.grid = found
+                call.shape = (tensor.shape[-1], call.grid.height, call.grid.width)
+                self.calls.append(call)
+            elif maps is not None:
+                call.is_picture = is_picture
                 call.shape = (maps.shape[1], maps.shape[2], maps.shape[3])
                 call.pooled = self.origins.get(maps, _Origin()).pooled
                 call.sizes.add(call.shape[1:])
@@ -221,17 +248,22 @@ class _Watcher(TorchFunctionMode):
                 named_otherwise = any(word in key for word in ("embed", "feature", "pooler"))
                 is_scores = rank[0] or squashed or (origin.scores and not named_otherwise)
                 ranked.append((rank, position, Output(position, squashed, is_scores, origin.last_linear)))
+        if not ranked and (found := self.channels_last_map(output)):
+            return Output(found[0], False, False, None, is_map=True, grid=found[2])
+        for position, (_, tensor) in enumerate(tensors_in(output)):
+            if not ranked and tensor is self.feature_map(output):
+                return Output(position, False, False, None, is_map=True)
         if not ranked:
             shapes = ", ".join(str(tuple(tensor.shape)) for _, tensor in tensors_in(output))
             raise MalcomError(
-                "The model must return one row of class scores an image, but for one image it returned "
+                "The model must return class scores, an embedding or a map, but for one image it returned "
                 f"{shapes or type(output).__name__}."
             )
         return max(ranked)[2]
 
 
 def survey(copy: nn.Module, example: Tensor) -> Survey:
-    """Run a private copy, which keeps the hooks added here, on one image (1, C, H, W)."""
+    """Run a private copy, which keeps the hooks added here, on one `example` image (1, C, H, W)."""
     example = example.clone(memory_format=torch.contiguous_format)
     watcher = _Watcher(example)
     for path, module in copy.named_modules():
@@ -242,8 +274,17 @@ def survey(copy: nn.Module, example: Tensor) -> Survey:
     if not watcher.calls:
         raise MalcomError(
             "The model has no feature maps: none of its layers returns a tensor of shape (images, channels, "
-            "height, width). MALCOM reads the maps of a convolutional network."
+            "height, width). MALCOM reads the maps of a convolutional network or a vision transformer."
         )
+    blocks = [call.grid for call in watcher.calls if call.grid and call.adds_shortcut]
+    has_tokens = any(watcher.attends or grid.tokens for grid in blocks)
+    for call in watcher.calls:
+        call.is_picture |= not has_tokens  # A CNN's maps count even where their cells were lost.
     return Survey(
-        watcher.calls, watcher.call_counts, watcher.window_sizes, watcher.attends, watcher.find_output(output)
+        watcher.calls,
+        watcher.call_counts,
+        watcher.window_sizes,
+        watcher.attends,
+        has_tokens,
+        watcher.find_output(output),
     )

@@ -3,13 +3,15 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from malcom.errors import MalcomError
+from malcom.networks.grids import Grid
 from malcom.networks.placement import place
-from malcom.networks.survey import Call, Size, Survey
+from malcom.networks.survey import Call, Size, Survey, first_map, tensors_in
 
 MAX_AUTOMATIC_TAPS = 5
 _NO_STAGE_END = (nn.Identity, nn.Dropout, nn.Dropout2d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
@@ -17,6 +19,8 @@ _NO_STAGE_END = (nn.Identity, nn.Dropout, nn.Dropout2d, nn.AdaptiveAvgPool2d, nn
 
 @dataclass(frozen=True)
 class Layer:
+    """A tap's name, and the shape of one image's maps there."""
+
     name: str
     channels: int
     height: int
@@ -31,25 +35,52 @@ class Tap:
     path: str
     call_number: int
     relu: bool
+    grid: Grid | None = None
+    position: int = 0
+
+    def maps_in(self, output: Any) -> Tensor | None:
+        """A view (N, C, H, W) of the maps in what the module returned, before any ReLU."""
+        if self.grid is None:
+            return first_map(output)
+        tensors = [tensor for _, tensor in tensors_in(output)]
+        return self.grid.as_maps(tensors[self.position]) if self.position < len(tensors) else None
 
 
 def find_taps(model: nn.Module, example: Tensor) -> list[str]:
-    """The names of the automatic taps, for an `example` image (1, C, H, W)."""
+    """Choose a model's taps as a detector does when it is given no `layers`.
+
+    Args:
+        model: any vision network. It is left as it is.
+        example: one image as the model takes it, (1, C, H, W).
+
+    Returns:
+        The taps' names, in forward order.
+    """
     return [tap.layer.name for tap in choose_taps(model, _survey(model, example), None)]
 
 
 def list_layers(model: nn.Module, example: Tensor) -> list[Layer]:
-    """Every place that can be tapped, in forward order."""
-    return [tap.layer for tap in _all_taps(_survey(model, example)).values()]
+    """List every place where a model can be tapped.
+
+    Args:
+        model: any vision network. It is left as it is.
+        example: one image as the model takes it, (1, C, H, W).
+
+    Returns:
+        Each tap's name and shape, in forward order.
+    """
+    survey = _survey(model, example)
+    return [tap.layer for tap in _taps(survey, [call for call in survey.calls if call.is_picture]).values()]
 
 
 def choose_taps(model: nn.Module, survey: Survey, names: Sequence[str] | None) -> tuple[Tap, ...]:
-    """The taps of these names, or the automatic ones, in forward order."""
-    taps = _all_taps(survey)
+    """The taps of these `names`, or the automatic ones for None, in forward order."""
+    taps = _taps(survey, survey.calls)
     if names is None:
         names = getattr(model, "standard_taps", ())
         if not names or not set(names) <= set(taps):
-            names = [_name(survey, call, call.bare_relu) for call in _stage_ends(survey)]
+            calls = _spread_blocks(survey) if survey.has_tokens else _stage_ends(survey)
+            names = [_name(survey, call, call.bare_relu) for call in calls]
     names = list(names) if isinstance(names, Iterable) and not isinstance(names, str | nn.Module) else [names]
     if not names:
         raise MalcomError("The list of layers is empty. Name at least one, or leave it out.")
@@ -72,13 +103,13 @@ def _name(survey: Survey, call: Call, relu: bool) -> str:
     return f"{call.path}{number}{'+relu' if relu else ''}"
 
 
-def _all_taps(survey: Survey) -> dict[str, Tap]:
+def _taps(survey: Survey, calls: Iterable[Call]) -> dict[str, Tap]:
     taps = {}
-    for call in survey.calls:
+    for call in calls:
         assert call.shape is not None
         for relu in (False, True) if call.bare_relu else (False,):
             name = _name(survey, call, relu)
-            taps[name] = Tap(Layer(name, *call.shape), call.path, call.number, relu)
+            taps[name] = Tap(Layer(name, *call.shape), call.path, call.number, relu, call.grid, call.position)
     return taps
 
 
@@ -91,7 +122,8 @@ def _opens_next_stage(call: Call) -> bool:
     """Whether the map arises inside a block that then shrinks it, like a bottleneck's first convolution."""
     block = call.parent
     while block is not None:
-        if block.shape and _size(block) != _size(call) and len(block.sizes - {(1, 1), _size(block)}) == 1:
+        shrinks = block.shape and not block.grid and _size(block) != _size(call)
+        if shrinks and len(block.sizes - {(1, 1), _size(block)}) == 1:
             return True
         block = block.parent
     return False
@@ -99,16 +131,36 @@ def _opens_next_stage(call: Call) -> bool:
 
 def _stage_ends(survey: Survey) -> list[Call]:
     """The last map of each size. With too many sizes, the largest maps go: they cost the most."""
+    channels_first = [call for call in survey.calls if not call.grid] or survey.calls
     calls = [
         call
-        for call in survey.calls
+        for call in channels_first
         if _size(call) in survey.window_sizes
         and not call.pooled
         and not isinstance(call.module, _NO_STAGE_END)
-    ] or survey.calls
+    ] or channels_first
     ends = {_size(call): call for call in calls}
     ends |= {_size(call): call for call in calls if call is calls[-1] or not _opens_next_stage(call)}
     return [call for call in calls if ends[_size(call)] is call][-MAX_AUTOMATIC_TAPS:]
+
+
+def _spread_blocks(survey: Survey) -> list[Call]:
+    """A transformer's last block of each size. With few sizes, also its first and those at each third."""
+    calls = [call for call in survey.calls if call.is_picture and not call.pooled]
+    norms = [call for call in calls if "Norm" in type(call.module).__name__]
+    blocks = [
+        call for call in calls if call.adds_shortcut and not (call.parent and call.parent.adds_shortcut)
+    ]
+    if len(blocks) < 2 and len(norms) > 3:  # One `forward` adds all the shortcuts, so no module is a block.
+        blocks = norms
+    blocks = blocks or calls
+    chosen = set({_size(block): number for number, block in enumerate(blocks)}.values())
+    if len(chosen) < 3:
+        chosen |= {max(round(len(blocks) * third / 3) - 1, 0) for third in range(3)}
+    *earlier, last = (blocks[number] for number in sorted(chosen))
+    later = calls[calls.index(last) + 1 :]
+    final = next((call for call in later if call in norms and call.shape == last.shape), last)
+    return [*earlier, final][-MAX_AUTOMATIC_TAPS:]
 
 
 def _why_no_tap(name: str, known: list[str], survey: Survey) -> str:

@@ -269,7 +269,7 @@ def test_data_parallel_is_seen_through():
 )
 def test_refusals(make, message):
     with pytest.raises(MalcomError, match=message):
-        Network(make(), None, IMAGES)
+        Network(make(), None, IMAGES, head=True)
 
 
 @pytest.mark.parametrize(("name", "message"), [("gpu", "not a device"), ("cuda:99", "not available")])

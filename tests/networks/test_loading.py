@@ -6,10 +6,12 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 import pytest
 import torch
 import torchvision
+from PIL import Image
 
 from malcom.errors import MalcomError
+from malcom.networks.capture import Network
 from malcom.networks.checkpoints import weights_fingerprint
-from malcom.networks.loading import input_channels, load_model, names_code
+from malcom.networks.loading import input_channels, load_model, names_code, preprocessing_for
 
 NET = """
 from dataclasses import dataclass
@@ -146,6 +148,24 @@ def test_timm_pretrained_weights_bring_classes_and_preprocessing(load, monkeypat
         235,
         "bicubic",
     ]
+
+
+def test_timm_weights_that_were_tested_on_squashed_images_stretch(load, monkeypatch):
+    timm = pytest.importorskip("timm")
+    model = timm.create_model("test_resnet", pretrained_cfg_overlay={"crop_mode": "squash", "crop_pct": 0.8})
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained: model)
+    ours = preprocessing_for(model, load("timm:test_resnet").preprocessing)
+    theirs = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    picture = Image.fromarray(torch.randint(256, (90, 300, 3), dtype=torch.uint8).numpy())
+    torch.testing.assert_close(ours.normalize(ours.fit_image(picture)[None])[0], theirs(picture))
+
+
+def test_timm_clip_projection_is_no_head_and_any_size_runs(load, monkeypatch):
+    timm = pytest.importorskip("timm")
+    create, sizes = timm.create_model, {"embed_dim": 8, "depth": 1, "num_heads": 1}
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **more: create(name, **sizes, **more))
+    model = load("timm:vit_base_patch32_clip_224.openai").model
+    assert Network(model, None, torch.zeros(1, 3, 64, 96), head=None).headless
 
 
 @pytest.mark.parametrize("name", ["hf-hub:someone/resnet18", "local-dir:.", "resnet18.no_such_tag"])

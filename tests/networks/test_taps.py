@@ -64,18 +64,6 @@ def test_last_densenet_tap_is_the_map_that_is_pooled(trained):
     torch.testing.assert_close(model.classifier(maps[-1].mean((2, 3))), logits)
 
 
-def test_permuted_tensors_are_no_taps_even_when_all_sides_are_equal():
-    block = torchvision.models.convnext.CNBlock(16, 1.0, 0.0)
-    model = nn.Sequential(nn.Conv2d(3, 16, 1), block, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    names = [layer.name for layer in list_layers(model, IMAGE)]
-    assert [name for name in names if "block" in name] == ["1.block.0", "1.block.6", "1.block"]
-
-
-def test_attention_tensors_are_no_taps():
-    model = torchvision.models.SwinTransformer([2, 2], 6, [1, 1], [1, 1], [4, 4])
-    assert [layer.name for layer in list_layers(model, IMAGE)] == ["features.0.0", "permute", "avgpool"]
-
-
 def test_module_called_twice_has_a_name_for_each_call():
     model = TwiceBlock()
     assert list_layers(model, IMAGE) == [

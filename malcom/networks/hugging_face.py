@@ -1,0 +1,247 @@
+"""Load `hf:NAME` and `hf:FOLDER` with transformers' own classes. A repository's code is never run."""
+
+import inspect
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import nn
+
+from malcom.data.locations import check_inside, resolve
+from malcom.data.preprocessing import INTERPOLATIONS, Preprocessing
+from malcom.errors import MalcomError, MalcomWarning
+from malcom.networks.loaded import LoadedModel, distinct_names
+
+_HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
+_SETTINGS_FILES = ["config.json", "preprocessor_config.json", "processor_config.json"]
+# In order of preference. The second kind is read with `weights_only=True`.
+_WEIGHTS_FILES = (
+    ["model.safetensors", "model.safetensors.index.json", "model-*.safetensors"],
+    ["pytorch_model.bin", "pytorch_model.bin.index.json", "pytorch_model-*.bin"],
+)
+# Models of images and text, of which only the image encoder is loaded.
+_IMAGE_ENCODERS = {"clip": "CLIPVisionModelWithProjection", "siglip": "SiglipVisionModel"}
+# With these, transformers would load other repositories, files or libraries.
+_FOREIGN_SETTINGS = ("quantization_config", "transformers_weights", "backbone", "backbone_config")
+_SAME_PIXELS = 0.005
+
+
+def load(name: str, folder: Path, revision: str | None, confine: Path | None) -> LoadedModel:
+    """Load an image classifier or an image encoder.
+
+    Args:
+        name: a folder written by `save_pretrained`, or else a name on the Hub.
+        folder: where a relative folder starts from.
+        revision: the commit to take from the Hub; None takes the newest.
+        confine: a folder outside of which nothing may be read.
+
+    Returns:
+        The model with its class names, its preprocessing and, from the Hub, its revision.
+    """
+    if find_spec("transformers") is None:
+        raise MalcomError(f'hf:{name} needs the transformers package: pip install "malcom[hf]"')
+    path = resolve(name, folder)
+    check_inside(path, confine, f"hf:{name}")
+    is_local = revision is None and os.path.isdir(path)  # noqa: PTH112 (pathlib raises on an overlong name)
+    if not is_local and not _HUB_NAME.fullmatch(name):
+        raise MalcomError(f"hf:{name} is neither a folder ({path}) nor a name like hf:facebook/dinov2-small.")
+    try:
+        with _quiet():
+            if is_local:
+                _check_files(path, confine)
+                return _from_folder(name, path, None)
+            path = _fetch(name, revision)
+            return _from_folder(name, path, path.name)
+    except MalcomError:
+        raise
+    except Exception as error:  # transformers raises many kinds on a file that it cannot read.
+        raise MalcomError(f"hf:{name} cannot be loaded ({_cause(error)}).") from error
+
+
+def _fetch(name: str, revision: str | None) -> Path:
+    """The cache's folder for a commit. Without a connection, it is the one fetched last."""
+    import huggingface_hub
+
+    def download(files: list[str], revision: str | None, offline: bool = False) -> Path:
+        options: dict[str, Any] = {"revision": revision, "allow_patterns": files, "local_files_only": offline}
+        return Path(huggingface_hub.snapshot_download(name, **options))
+
+    def whole(path: Path) -> bool:
+        return any((path / file).is_file() for files in _WEIGHTS_FILES for file in files[:2])
+
+    with suppress(OSError):
+        if revision and whole(path := download(_SETTINGS_FILES, revision, offline=True)):
+            return path
+    try:
+        path = download(_SETTINGS_FILES, revision)
+        _model_class(name, path)  # Before the weights: a language model's may fill the disk.
+        for files in _WEIGHTS_FILES:
+            if not whole(path):
+                download(files, path.name)
+    except MalcomError:
+        raise
+    except Exception as error:  # The Hub's client and its HTTP client have errors of their own.
+        raise MalcomError(
+            f"hf:{name} is no folder here, is not in the cache, and could not be fetched from the Hugging "
+            f"Face Hub ({type(error).__name__}). Check the name and the connection."
+        ) from error
+    return path
+
+
+def _check_files(path: Path, confine: Path | None) -> None:
+    """transformers follows links, the file names in an index, and an adapter's base model."""
+    if (path / "adapter_config.json").exists():
+        raise MalcomError(f"{path} holds an adapter. Save the merged model: model.merge_and_unload()")
+    for file in path.iterdir():
+        check_inside(file, confine)
+        if confine and file.name.endswith(".index.json"):
+            for shard in set(json.loads(file.read_bytes())["weight_map"].values()):
+                check_inside(path / shard, confine)
+
+
+def _model_class(name: str, path: Path) -> tuple[Any, Any]:
+    """One of transformers' own classes, and its configuration."""
+    import transformers
+
+    if not (path / "config.json").is_file():
+        raise MalcomError(f"hf:{name} has no config.json. Save the model with model.save_pretrained(FOLDER).")
+    stated = json.loads((path / "config.json").read_bytes())
+    kind = stated.get("model_type")
+    if "pretrained_cfg" in stated or kind in ("timm_wrapper", "timm_backbone"):
+        raise MalcomError(f"hf:{name} is a timm model. Name it like timm:{name.rpartition('/')[2]}.")
+    if kind not in transformers.CONFIG_MAPPING:
+        raise MalcomError(
+            f"hf:{name} is of a kind ({kind}) that transformers {transformers.__version__} does not have, "
+            "and the code in a repository is never run. Upgrade transformers, or build the model yourself: "
+            'architecture = "net.py:build"'
+        )
+    config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False, local_files_only=True)
+    saved_as = (config.architectures or [""])[0]
+    model_class = None
+    if "ForImageClassification" in saved_as or saved_as.endswith(
+        ("VisionModel", "VisionModelWithProjection")
+    ):
+        model_class = getattr(transformers, saved_as, None)
+    elif kind in _IMAGE_ENCODERS:
+        model_class = getattr(transformers, _IMAGE_ENCODERS[kind])
+        config.vision_config.projection_dim = getattr(config, "projection_dim", None)
+        config = config.vision_config
+    elif type(config) in transformers.MODEL_MAPPING:
+        model_class = transformers.MODEL_MAPPING[type(config)]
+    if getattr(model_class, "main_input_name", None) != "pixel_values":
+        raise MalcomError(f"hf:{name} is a {saved_as or kind}, not an image classifier or an image encoder.")
+    if foreign := [key for key in _FOREIGN_SETTINGS if stated.get(key)]:
+        raise MalcomError(f"hf:{name} sets {foreign[0]} in its config.json, which is not supported.")
+    return model_class, config
+
+
+def _from_folder(name: str, path: Path, revision: str | None) -> LoadedModel:
+    model_class, config = _model_class(name, path)
+    model, report = model_class.from_pretrained(
+        path,
+        config=config,
+        # Stated, since config.json could name a kernel to download and run.
+        attn_implementation="sdpa" if model_class._supports_sdpa else "eager",
+        trust_remote_code=False,
+        weights_only=True,
+        local_files_only=True,
+        output_loading_info=True,
+    )
+    missing = sorted(report["missing_keys"])
+    if hasattr(getattr(model, "pooler", None), "dense"):
+        # A ViT's embedding is its class token. The layer after it is seldom trained, or even saved.
+        model.pooler, missing = None, [key for key in missing if not key.startswith("pooler.")]
+    if missing := [key for key in missing if not key.endswith(("mask_token", "num_batches_tracked"))]:
+        raise MalcomError(f"hf:{name} lacks {len(missing)} of its tensors (first: {missing[0]}).")
+    if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+        model.register_forward_pre_hook(_allow_any_size, with_kwargs=True)
+    classes = _classes(config) if "ForImageClassification" in model_class.__name__ else None
+    return LoadedModel(model.float().eval(), classes, _preprocessing(name, path, config), revision)
+
+
+def _allow_any_size(model: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
+    return args, {"interpolate_pos_encoding": True} | kwargs
+
+
+def _classes(config: Any) -> list[str] | None:
+    names = [str(name) for _, name in sorted(config.id2label.items())]
+    if len(names) < 2 or names[0] == "LABEL_0":
+        return None
+    is_imagenet = len(names) >= 1000  # Its names are lists of synonyms: "tench, Tinca tinca".
+    return distinct_names(name.split(",")[0] if is_imagenet else name for name in names)
+
+
+def _preprocessing(name: str, path: Path, config: Any) -> dict[str, Any]:
+    """The image processor's settings as ours, checked against what it makes of a picture."""
+    from transformers import AutoImageProcessor
+
+    if not any((path / file).is_file() for file in _SETTINGS_FILES[1:]):
+        return {"size": config.image_size} if getattr(config, "image_size", None) else {}
+    processor = AutoImageProcessor.from_pretrained(path, trust_remote_code=False, local_files_only=True)
+    rows, columns = np.mgrid[0:255:300j, 0:255:400j]
+    picture = Image.fromarray(np.stack([rows, columns, (rows + columns) / 2], axis=-1).astype(np.uint8))
+    expected = processor(picture, return_tensors="pt")["pixel_values"]
+
+    def setting(key: str, default: Any = None) -> Any:
+        value = getattr(processor, key, None)
+        return default if value is None else value
+
+    scale = 255 * (setting("rescale_factor", 1 / 255) if setting("do_rescale") else 1)
+    mean, std = (setting("image_mean"), setting("image_std")) if setting("do_normalize") else (0, 1)
+    names = {int(resample): key for key, resample in INTERPOLATIONS.items()}
+    values: dict[str, Any] = {
+        "size": tuple(expected.shape[2:]) if setting("do_resize") else config.image_size,
+        "interpolation": names.get(setting("resample"), "bilinear"),
+        "mean": tuple((np.atleast_1d(mean) / scale).tolist()),
+        "std": tuple((np.atleast_1d(std) / scale).tolist()),
+    }
+    if not setting("do_resize"):
+        return values
+    shorter = processor.size.get("shortest_edge")
+    side = shorter or min(processor.size.get("height"), processor.size.get("width"))
+    # ConvNeXt's processor, which ResNets share, crops small inputs and stretches large ones.
+    if setting("crop_pct") and side < 384:
+        side = int(side / processor.crop_pct)
+    elif setting("crop_pct") or not shorter:
+        values["framing"] = "stretch"
+    values["resize"] = max(side, min(values["size"]))
+
+    ours = Preprocessing.from_dict(values, expected.shape[1])
+    error = (ours.normalize(ours.fit_image(picture)[None]) - expected).abs().mean() * max(ours.std)
+    if error > _SAME_PIXELS:
+        warnings.warn(
+            f"The {type(processor).__name__} of hf:{name} does more than resize, crop and normalise, so its "
+            "pixels differ from ours. Check the accuracy, or pass the processor's tensors in Python.",
+            MalcomWarning,
+            stacklevel=2,
+        )
+    return values
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """transformers reports unused tensors, such as a text encoder's; what is missing is checked here."""
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _cause(error: Exception) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"

@@ -1,0 +1,27 @@
+"""A model with what its pretrained weights bring."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model in eval mode. Pretrained weights bring their class names and preprocessing."""
+
+    model: nn.Module
+    classes: list[str] | None = None
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    """Arguments of `Preprocessing`, perhaps not all."""
+    revision: str | None = None
+    """The commit of a model from the Hugging Face Hub."""
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """The class names, with its number after a repeated one: ImageNet has two cranes and two maillots."""
+    distinct: dict[str, None] = {}
+    for index, name in enumerate(names):
+        distinct[f"{name} ({index})" if name in distinct else name] = None
+    return list(distinct)
