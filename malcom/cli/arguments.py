@@ -67,7 +67,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         "--allow-code", action="store_true", help="let the detector run the Python file that it names"
     )
 
-    for each in (score,):
+    for each in (evaluate, fit, score):
         each.add_argument(
             "--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device"
         )

@@ -28,9 +28,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
     detectors = list(dict.fromkeys(name.strip().lower() for name in asked))
     for name in detectors:
         check_detector_name(name)
-    pair = open_pair(
-        options.pair, seed=options.seed, fit_size=options.fit_size, limit=options.limit, device=options.device
-    )
+    pair = _open(options, options.limit)
     if options.scores:
         _check_output(options.scores, pair, options.pair)
     names = [*IN_DISTRIBUTION, *pair.ood_sets]
@@ -46,7 +44,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
 
 def fit(options: Namespace, out: TextIO) -> int:
     check_detector_name(options.detector)
-    pair = open_pair(options.pair, seed=options.seed, fit_size=options.fit_size, device=options.device)
+    pair = _open(options)
     _check_output(options.out, pair, options.pair)
     _fetch(pair, IN_DISTRIBUTION, options.download)
     check_rate(options.false_alarm_rate, len(pair.images("calibration")))
@@ -109,6 +107,17 @@ def score(options: Namespace, out: TextIO) -> int:
     if skipped:
         print(f"Scored {len(verdicts):,} and skipped {skipped:,}.", file=sys.stderr)
     return 1 if skipped else 0
+
+
+def _open(options: Namespace, limit: int | None = None) -> Pair:
+    return open_pair(
+        options.pair,
+        seed=options.seed,
+        fit_size=options.fit_size,
+        limit=limit,
+        device=options.device,
+        batch_size=options.batch_size,
+    )
 
 
 def _check_output(path: Path, pair: Pair, pair_file: str) -> None:

@@ -1,5 +1,7 @@
 """Loaders as people write them: dicts, augmentation, shuffling and multi-label rows."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset, WeightedRandomS
 
 import malcom
 from malcom import MalcomError, MalcomWarning
+from malcom.cli import main
 from malcom.detectors import DETECTORS
 from tests.core.toys import static, stripes
 
@@ -118,3 +121,18 @@ def test_the_batch_size_holds_in_fitting_and_after_loading(model, tmp_path):
     np.testing.assert_allclose(scored, scores(model, IMAGES, TRUE_LABELS, new=IMAGES[:9]), rtol=1e-2)
     with pytest.raises(MalcomError, match="batch size"):
         malcom.Energy(model, batch_size=0).fit(IMAGES)
+
+
+@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+def test_the_commands_take_a_batch_size(pair_file, tmp_path, capsys):
+    code = pair_file.parent / "net.py"
+    code.write_text(
+        code.read_text().replace("return self.head", "print(f'Batch {len(x)}'); return self.head")
+    )
+    for size, words in (
+        (5, ["fit", pair_file, "--detector", "energy", "--out", tmp_path / "saved"]),
+        (6, ["evaluate", pair_file, "--detectors", "energy"]),
+        (7, ["score", tmp_path / "saved", pair_file.parent / "noise", "--allow-code"]),
+    ):
+        assert main([str(word) for word in (*words, "--batch-size", size)]) == 0
+        assert max(map(int, re.findall(r"Batch (\d+)", capsys.readouterr().err))) == size
