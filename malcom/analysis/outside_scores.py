@@ -119,8 +119,13 @@ def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
     if "index" in sheet.header and ANY_OOD_SET not in sets:
         indices = np.array(_read_each(sheet, "index", origin, _read_index))
         _check_images(sheet, sets, indices.tolist(), origin, pair)
-    columns = [name for name in sheet.header if _holds_scores(sheet, name)]
+    candidates = [name for name in sheet.header if _may_hold_scores(name)]
+    columns = [name for name in candidates if _holds_numbers(sheet, name)]
     if not columns:
+        if empty := [name for name in candidates if not any(text for _, text in _cells(sheet, name))]:
+            raise MalcomError(
+                f"In {origin}, the column {empty[0]!r} is empty. Fill in a score for each image."
+            )
         raise MalcomError(f"{origin} has no column of scores. Add one, under your detector's name.")
     return ScoreFile(origin, columns, sheet, np.array(sets, dtype=object), indices)
 
@@ -218,9 +223,11 @@ def _comparable(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", name).lower())
 
 
-def _holds_scores(sheet: Sheet, column: str) -> bool:
-    if not column or column_key(column) in NOT_SCORES or column.startswith("Unnamed: "):
-        return False
+def _may_hold_scores(column: str) -> bool:
+    return bool(column) and column_key(column) not in NOT_SCORES and not column.startswith("Unnamed: ")
+
+
+def _holds_numbers(sheet: Sheet, column: str) -> bool:
     at = sheet.header.index(column)
     return any(map(is_number, islice((cells[at] for _, cells in sheet.rows if cells[at]), 50)))
 

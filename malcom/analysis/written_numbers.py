@@ -50,8 +50,12 @@ def read_numbers(cells: Sequence[tuple[int, str]], origin: str, column: str, del
         raise refuse(len(values), "is not a number. Mend it, or leave the cell empty to skip that image.")
     if len(points) == len(commas) and points != commas:
         doubtful = [row for row in range(len(cells)) if points[row] != commas[row]]
-        # Points are decimal marks in a comma-separated file, and when every cell has one, as "%.3f" writes.
-        if "," in cells[doubtful[0]][1] or (delimiter != "," and len(doubtful) < len(cells)):
+        # Semicolons part the cells because commas are the decimal marks. Points are decimal marks in a
+        # comma-separated file, and when every cell has one, as "%.3f" writes.
+        has_comma = "," in cells[doubtful[0]][1]
+        if has_comma and delimiter == ";":
+            values = commas
+        elif has_comma or (delimiter != "," and len(doubtful) < len(cells)):
             low, high = sorted((points[doubtful[0]], commas[doubtful[0]]), key=abs)
             raise refuse(
                 doubtful[0],

@@ -85,6 +85,7 @@ def test_bad_files_are_refused_with_the_cause(toy_pair):
         "0,1.5\n1,7": "needs a header row",
         "ood,score": "no rows",
         "ood,name\n0,a\n1,b": "no column of scores",
+        export.template_csv(toy_pair, [FAINT]): "the column 'my_detector' is empty",
         "ood,score\n0,1\n0,2": "for any OOD image",
         "ood,score\n1,1\n0,": "for any in-distribution test image",
         "label,score\n0,1\n1,2": "line 2: '0' under 'label' could mean in or out",
@@ -114,6 +115,7 @@ def numbers(texts, delimiter=";"):
     ("texts", "delimiter", "expected"),
     [
         ("1,234|0,5", ";", [1.234, 0.5]),
+        ("5,664|7|-12,250", ";", [5.664, 7, -12.25]),
         ("1,234|0.5", ",", [1234, 0.5]),
         ("1.234|7,25", ";", [1234, 7.25]),
         ("1.234,5|1.234.567", ";", [1234.5, 1234567]),
@@ -130,7 +132,6 @@ def test_the_column_settles_its_decimal_mark(texts, delimiter, expected):
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
-        ("7|1,234", "line 3: '1,234' .* could mean 1.234 or 1234"),
         ("1.234|17", "line 2: '1.234' .* could mean 1.234 or 1234"),
         ("0,5|0.5", "line 3: '0.5' .* another decimal mark"),
         ("1|1_000", "line 3: .* not a number"),
@@ -140,3 +141,9 @@ def test_the_column_settles_its_decimal_mark(texts, delimiter, expected):
 def test_doubtful_numbers_are_refused_with_their_line(texts, cause):
     with pytest.raises(MalcomError, match=cause):
         numbers(texts)
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_only_semicolons_settle_a_doubtful_comma(delimiter):
+    with pytest.raises(MalcomError, match=r"line 3: '1,234' .* could mean 1.234 or 1234"):
+        numbers("7|1,234", delimiter)
