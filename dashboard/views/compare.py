@@ -23,6 +23,7 @@ from dashboard.views.compare_own import OwnDetector, own_detectors
 from malcom.analysis import export
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
+from malcom.analysis.latex import metrics_latex
 from malcom.analysis.outlines import Outline, outline
 from malcom.detectors import PAPER_DETECTORS
 from malcom.metrics import METRIC_TITLES, Metrics, evaluate
@@ -81,7 +82,7 @@ class Field:
 
     def in_background(self, what: tuple, title: str, work: Callable[[Progress], object]) -> None:
         """Do work whose results are memoized, with a progress bar if it takes long."""
-        theirs = [(each.upload.id, each.scores.name, each.higher_is_in) for each in self.own]
+        theirs = [(each.upload.id, each.upload.ood, each.scores.name, each.higher_is_in) for each in self.own]
         jobs.run((self.picked.key, what, *self.detectors, *theirs), title, work, keep=False, long=False)
 
     def _known(self, ood: str) -> dict[str, Entry]:
@@ -100,11 +101,11 @@ def render() -> None:
     picked.prepare(picked.ood)
     detectors = url.multiselect("Detectors", "detector", look.DETECTOR_TITLES, PAPER_DETECTORS)
     field = Field(picked, detectors, own_detectors(picked))
-    if not field.pens:
-        st.info("Choose at least one detector.", icon=":material/info:")
-        return
     field.in_background(("judge", picked.ood), "Fitting and scoring", partial(field.entries, picked.ood))
     entries, pens = field.entries(picked.ood), field.pens
+    if not entries:
+        st.info("Choose at least one detector.", icon=":material/info:")
+        return
     standings = [entry.standing for entry in entries]
     outlines = {pens[entry.standing.name]: entry.outline for entry in entries}
 
@@ -166,9 +167,8 @@ def _differences(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> None
     st.subheader("Are the differences real?")
     shown = differences(standings)
     if len(standings) > FEW_DETECTORS:
-        options = {name: f"{pen.title} against the others" for name, pen in pens.items()} | {
-            "all": "Every two"
-        }
+        options = {each.name: f"{pens[each.name].title} against the others" for each in standings}
+        options["all"] = "Every two"
         chosen = url.select("Differences shown", "against", options, best_first(standings)[0].name, width=360)
         if chosen != "all":
             first = next(each for each in standings if each.name == chosen)
@@ -223,9 +223,7 @@ def _downloads(field: Field, scored: Sequence[str], has_differences: bool) -> No
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
             results.download("Metrics (CSV)", "metrics.csv", tables(export.metrics_csv))
-            results.download(
-                "Metrics (LaTeX)", "metrics.tex", tables(partial(export.metrics_latex, titles=titles))
-            )
+            results.download("Metrics (LaTeX)", "metrics.tex", tables(partial(metrics_latex, titles=titles)))
             if has_differences:
                 results.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
             scores = partial(export.scores_csv, pair, field.detectors, sets)

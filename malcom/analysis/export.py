@@ -14,7 +14,6 @@ from malcom import report
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing, differences
-from malcom.metrics import METRIC_TITLES
 from malcom.pairs import Pair
 from malcom.text import csv_text
 
@@ -24,20 +23,6 @@ Standings = Mapping[str, Sequence[Standing]]
 """By OOD set."""
 
 TEMPLATE_COLUMN = "my_detector"
-_LATEX_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*"}  # after \\ they would be its arguments
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "·": r"\textperiodcentered{}",
-        "×": r"\texttimes{}",
-    }
-)
 
 
 def gather_facts(pair: Pair, ood_sets: Sequence[str]) -> dict[str, Any]:
@@ -125,53 +110,6 @@ def studies_csv(pair: Pair, studies: Mapping[str, Sequence[Outcome]], ood: str) 
         for standing in (each.with_gap, each.alone)
     ]
     return table_csv(rows, gather_facts(pair, [ood]))
-
-
-def metrics_latex(standings: Standings, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
-    """A booktabs table in percent, the best of each column in bold."""
-    header = ["Detector", "AUROC", "95% interval", *list(METRIC_TITLES.values())[1:]]
-    short = {"TNR at TPR 95%": "TNR95", "Detection accuracy": "Det. acc."}
-    body = []
-    for ood, group in standings.items():
-        body += [r"\midrule", rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{latex(ood)}}}}} \\"]
-        body += [
-            _latex_row(standing, group, (titles or {}).get(standing.name, standing.name))
-            for standing in group
-        ]
-    unpaired = any(not standing.contender.paired for group in standings.values() for standing in group)
-    caption = (
-        f"OOD detection in percent; higher is better. {report.POSITIVE_CLASS} TNR95 is the TNR at TPR 95%. "
-        f"Intervals from {RESAMPLES:,} bootstrap resamples. {' '.join(fact_lines(facts))}"
-    )
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        f"% {json.dumps(facts)}",
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{latex(caption)}" + (r" $\dagger$: on images of its own." if unpaired else "") + "}",
-        r"\begin{tabular}{lrcrrrr}",
-        r"\toprule",
-        " & ".join(latex(short.get(title, title)) for title in header) + r" \\",
-        *body,
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def latex(text: str) -> str:
-    return " ".join(text.split()).translate(_LATEX_ESCAPES)
-
-
-def _latex_row(standing: Standing, group: Sequence[Standing], title: str) -> str:
-    cells = []
-    for metric, value in standing.metrics.to_dict().items():
-        shown, best = f"{100 * value:.1f}", max(getattr(other.metrics, metric) for other in group)
-        cells.append(rf"\textbf{{{shown}}}" if len(group) > 1 and shown == f"{100 * best:.1f}" else shown)
-    interval = f"{100 * standing.auroc.low:.1f}--{100 * standing.auroc.high:.1f}"
-    name = latex(title) + ("" if standing.contender.paired else r"$^\dagger$")
-    return " & ".join([name, cells[0], interval, *cells[1:]]) + r" \\"
 
 
 def _json(facts: Facts) -> str:

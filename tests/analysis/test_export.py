@@ -9,6 +9,7 @@ import pytest
 import malcom
 from malcom.analysis import export
 from malcom.analysis.comparison import Contender, judge
+from malcom.analysis.latex import metrics_latex
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401
 
 AWKWARD = "=[my_net] 5% & \\input{x} $~^#"
@@ -50,7 +51,7 @@ def test_metrics_and_differences_as_csv(toy_pair, tables):
 
 
 def test_latex_is_escaped_and_complete(toy_pair, tables):
-    text = export.metrics_latex(*tables, titles={"malcom": "MALCOM"})
+    text = metrics_latex(*tables, titles={"malcom": "MALCOM"})
     body = "\n".join(line for line in text.splitlines() if not line.startswith("%"))
     escaped = r"={[}my\_net{]} 5\% \& \textbackslash{}input\{x\} \$\textasciitilde{}\textasciicircum{}\#"
     assert escaped + r"$^\dagger$ & 25.0 &" in body
@@ -58,6 +59,6 @@ def test_latex_is_escaped_and_complete(toy_pair, tables):
     assert not re.search(r"(?<!\\)[%_#]", body)
     assert body.count("{") == body.count("}")
     rows = [line for line in body.splitlines() if line.endswith(r"\\") and "multicolumn" not in line]
-    assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [7, 7, 7]
+    assert [len(re.split(r"(?<!\\)&", row)) for row in rows] == [7, 7, 7, 7]
     for needed in r"\toprule", r"\bottomrule", "Seed 0", "test 100", "torch ", "positive class":
         assert needed in body
