@@ -1,6 +1,7 @@
 """Names and numbers as a page says them."""
 
 import html
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -52,8 +53,39 @@ def unusualness(p: float) -> str:
     return f"more unusual than {percent(1 - p)} of normal images"
 
 
+def at_rate(false_alarm_rate: float) -> str:
+    """For example "at 5% false alarms"."""
+    return f"at {percent(false_alarm_rate)} false alarms"
+
+
+def about_rate(held_out: int) -> str:
+    """Where the rate comes from, given the number of calibration images."""
+    if 1 / (held_out + 1) > FALSE_ALARM_RATE:
+        return (
+            f"So few can flag nothing {at_rate(FALSE_ALARM_RATE)}; that needs {1 / FALSE_ALARM_RATE - 1:.0f}."
+        )
+    return "Diagnose sets the rate."
+
+
 def verdict(p: float, false_alarm_rate: float = FALSE_ALARM_RATE) -> str:
-    return f"{'Out of distribution' if p <= false_alarm_rate else 'Looks normal'}: {unusualness(p)}."
+    kind = "Out of distribution" if p <= false_alarm_rate else "Looks normal"
+    return f"{kind} {at_rate(false_alarm_rate)}: {unusualness(p)}."
+
+
+def told_apart(titles: Sequence[str], length: int = 28) -> list[str]:
+    """The titles cut to about `length`. Those that would then read alike show where they differ."""
+    short = [each if len(each) <= length else f"{each[: length - 11]}…{each[-10:]}" for each in titles]
+    told = []
+    for title, cut in zip(titles, short, strict=True):
+        twins = [other for other, its in zip(titles, short, strict=True) if its == cut and other != title]
+        forks = sorted({_first_difference(title, twin) for twin in twins})
+        parts = [title[:8], *(title[max(0, at - 5) : at + 9] for at in forks), ""]
+        told.append("…".join(parts) if twins else cut)
+    return told
+
+
+def _first_difference(first: str, second: str) -> int:
+    return next(at for at in itertools.count() if first[at : at + 1] != second[at : at + 1])
 
 
 def duration(seconds: float) -> str:

@@ -90,10 +90,11 @@ def _share_axis(low: float, high: float) -> dict[str, Any]:
 def differences_figure(differences: Sequence[Difference], pens: Mapping[str, Pen]) -> go.Figure:
     """A dot and its interval a row, hollow where the interval holds zero."""
     traces, labels = [], []
+    short = dict(zip(pens, words.told_apart([pen.title for pen in pens.values()]), strict=True))
     for row, each in enumerate(differences):
         value, low, high = (100 * number for number in (each.auroc.value, each.auroc.low, each.auroc.high))
         colour = pens[each.first].colour
-        names = " − ".join(words.plotly(_shortened(pens[name].title)) for name in (each.first, each.second))
+        names = " − ".join(words.plotly(short[name]) for name in (each.first, each.second))
         labels.append(names if each.paired else f"{names} (unpaired)")
         line = {"mode": "lines", "line": {"color": colour, "width": 2.5}, "hoverinfo": "skip"}
         dot = {
@@ -139,6 +140,7 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
     rows = math.ceil(len(histograms) / columns)
     traces: list[dict[str, Any]] = []
     layout: dict[str, Any] = {"annotations": [], "shapes": []}
+    short = words.told_apart([pen.title for pen in histograms])
     for number, (pen, histogram) in enumerate(histograms.items()):
         row, column = divmod(number, columns)
         x, y = (f"{axis}{number + 1 if number else ''}" for axis in "xy")
@@ -159,7 +161,7 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
             "rangemode": "tozero",
         }
         frame = {"xref": f"{x} domain", "yref": f"{y} domain"}
-        title = f'<span style="color:{pen.colour}">●</span> <b>{words.plotly(_shortened(pen.title))}</b>'
+        title = f'<span style="color:{pen.colour}">●</span> <b>{words.plotly(short[number])}</b>'
         layout["annotations"].append(
             frame
             | {"text": title, "x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
@@ -208,7 +210,3 @@ def _tick(score: float) -> str:
     if abs(score) >= 1e6:
         text = min(text, np.format_float_scientific(score, trim="-", exp_digits=1).replace("+", ""), key=len)
     return text.replace("-", "−")
-
-
-def _shortened(title: str) -> str:
-    return title if len(title) <= 28 else f"{title[:17]}…{title[-10:]}"

@@ -13,7 +13,6 @@ from dashboard.views import results
 from malcom.analysis import export
 from malcom.analysis.comparison import Contender
 from malcom.analysis.outside_scores import ANY_OOD_SET, MAX_MEGABYTES, OutsideScores, read_score_file
-from malcom.errors import MalcomError
 from malcom.metrics import evaluate
 
 T = TypeVar("T")
@@ -24,6 +23,8 @@ class Upload:
     id: str
     name: str
     content: bytes
+    ood: str
+    """The OOD set that scores belong to if the file names none."""
     # Widgets forget their values on another page, so the choices are kept here.
     columns: list[str] | None = None
     turned: dict[str, bool] = field(default_factory=dict)
@@ -43,8 +44,8 @@ class OwnDetector:
     higher_is_in: bool
 
     def against(self, picked: Selection, ood: str) -> Contender | None:
-        """A file that names no OOD set counts for the one on screen alone."""
-        if ood != picked.ood and ood not in self.scores.scores:
+        """None if the file has no scores for this OOD set."""
+        if ood != self.upload.ood and ood not in self.scores.scores:
             return None
 
         def match() -> Contender | None:
@@ -65,7 +66,7 @@ def own_detectors(picked: Selection) -> list[OwnDetector]:
     def changed() -> None:
         uploads.clear()
         if file := st.session_state[key]:
-            uploads[picked.id] = Upload(file.file_id, file.name, file.getvalue())
+            uploads[picked.id] = Upload(file.file_id, file.name, file.getvalue(), picked.ood)
 
     with st.expander("Add your own detector's scores", icon=":material/upload_file:", key="own-panel"):
         how, where = st.columns(2, gap="medium")
@@ -86,7 +87,10 @@ def own_detectors(picked: Selection) -> list[OwnDetector]:
     found: list[OwnDetector] = []
     with st.container(key="own-detectors", gap="xsmall"), ui.errors_as_sentences():
         if upload:
-            for number, column in enumerate(_choose_columns(picked, upload)):
+            with st.container(horizontal=True):
+                columns = _choose_columns(picked, upload)
+                _choose_set(picked, upload)
+            for number, column in enumerate(columns):
                 with ui.errors_as_sentences():
                     found.append(_introduce(picked, upload, column, OWN_COLOURS[number]))
     return found
@@ -104,10 +108,19 @@ def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
     new = [column for column in columns if column not in look.DETECTOR_TITLES] or columns
     label = f"Columns of {words.markdown(upload.name)} to compare"
     default = new[:2] if upload.columns is None else upload.columns
+    labels = dict(zip(columns, words.told_apart(columns, 16), strict=True))
     upload.columns = st.multiselect(
-        label, columns, default, key=f"columns-{upload.id}", max_selections=len(OWN_COLOURS)
+        label, columns, default, labels.get, key=f"columns-{upload.id}", max_selections=len(OWN_COLOURS)
     )
     return upload.columns
+
+
+def _choose_set(picked: Selection, upload: Upload) -> None:
+    """Scores that name no OOD set belong to one: at first, that on screen when they were uploaded."""
+    if ANY_OOD_SET in upload.results["file"].sets:
+        names, key = list(picked.ood_sets), f"set-{upload.id}"
+        label = f"The OOD scores of {words.markdown(upload.name)} are for"
+        upload.ood = st.selectbox(label, names, names.index(upload.ood), key=key, width=320)
 
 
 def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> OwnDetector:
@@ -115,8 +128,10 @@ def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> O
     scores = upload.once(("column", column), lambda: upload.results["file"].read(column))
     own = OwnDetector(upload, scores, Pen(f"{column} (yours)", colour), higher_is_in=False)
     if (contender := own.against(picked, picked.ood)) is None:
-        covered = ", ".join(name for name in scores.scores if name in picked.pair.ood_sets)
-        raise MalcomError(f"{upload.name} has no {column!r} scores for {picked.ood}, only for {covered}.")
+        covered = ", ".join(name for name in picked.ood_sets if own.against(picked, name))
+        text = f"{upload.name} has no {column!r} scores for {picked.ood}, only for {covered}."
+        st.info(words.markdown(text), icon=":material/info:")
+        return replace(own, higher_is_in=upload.turned.get(column, False))
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"**{words.markdown(column)}**: {words.markdown(_reading(picked, scores, contender))}")
         label = f"Higher {words.markdown(column)} means normal"
@@ -141,8 +156,6 @@ def _reading(picked: Selection, scores: OutsideScores, contender: Contender) -> 
     if scores.indices is not None:
         ours = " and ".join(f"{len(picked.pair.features(name)):,}" for name in ("test", picked.ood))
         why = f"they do not cover our {ours} images"
-    elif ANY_OOD_SET in scores.scores and picked.ood not in scores.scores:
-        why = f"the file does not say which images they are, or that the OOD ones are {picked.ood}"
     else:
         why = "the file does not say which images they are"
     return f"{counts}, compared unpaired: {why}.{skipped}"

@@ -128,7 +128,7 @@ def test_a_filled_in_template_is_paired_and_can_be_turned_round(tab, new_tab, mo
 def test_flags_alone_are_unpaired_and_a_bad_file_spoils_nothing(tab):
     tab.open("compare")
     tab.page.get_by_text("Add your own detector's scores").click()
-    upload(tab, "ood;score\n0;7\n1;1,234\n")
+    upload(tab, "ood\tscore\n0\t7\n1\t1,234\n")
     expect(tab.page.get_by_test_id("stAlert")).to_contain_text("mine.csv, line 3")
     assert len(table(tab, "metrics")) == 3
 
@@ -137,6 +137,28 @@ def test_flags_alone_are_unpaired_and_a_bad_file_spoils_nothing(tab):
     assert table(tab, "metrics")["score (yours)"][0] == "75.0"
     assert area(*traces(tab, "roc")["score (yours)"]) == 0.75
     assert table(tab, "sets")["score (yours)"][:2] == ["75.0", "–"]
+
+    tab.choose("Out-of-distribution", "Digits")
+    expect(tab.page.get_by_test_id("stAlert")).to_contain_text(f"for Digits, only for {OOD}")
+    assert "score (yours)" not in table(tab, "metrics")
+    assert table(tab, "sets")["score (yours)"][:2] == ["75.0", "–"]
+    tab.choose("The OOD scores of", "Digits")
+    assert table(tab, "metrics")["score (yours)"][0] == "75.0"
+    assert table(tab, "sets")["score (yours)"][0] == "–"
+
+
+def test_long_twin_names_are_told_apart(tab):
+    twins = [f"resnet50_finetuned_energy_T{heat}_without_augmentation_final" for heat in (1, 2)]
+    tab.open("compare", detector="")
+    tab.page.get_by_text("Add your own detector's scores").click()
+    upload(tab, f"ood;{';'.join(twins)}\n0;1,664;1\n0;3,125;2\n1;2,500;3\n1;5,664;4\n")
+    assert [table(tab, "metrics")[f"{name} (yours)"][0] for name in twins] == ["75.0", "100.0"]
+    assert tab.page.locator(".scores tbody th").evaluate_all(
+        "c => c.every((e) => e.scrollWidth <= e.clientWidth)"
+    )
+    for key in "differences", "histograms":
+        for part in "_T1_", "_T2_":
+            expect(tab.page.locator(f".st-key-{key} .js-plotly-plot")).to_contain_text(part)
 
 
 def test_sets_not_yet_scored_or_unreadable_hold_up_nothing(start_server, new_tab, tmp_path):
