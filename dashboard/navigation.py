@@ -1,6 +1,8 @@
 """The pages, and links between them."""
 
 import importlib
+import json
+import time
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -9,8 +11,9 @@ from urllib.parse import urlencode
 import streamlit as st
 from streamlit.navigation.page import Page
 
-CARRIED = ("pair", "ood", "ref")
+CARRIED = ("pair", "ood", "ref", "rate")
 """The parameters that every link takes along."""
+BROWSER_PATIENCE = 5  # seconds
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,18 @@ def link(path: str, label: str, params: dict[str, object] | None = None, **more:
 
 
 def go(path: str, **params: object) -> NoReturn:
-    """Leave for a page now. Call it from a page's body, not from a callback."""
+    """Leave for a page now, in one step of the browser's history. Call it from a page, not a callback."""
+    # `st.switch_page` takes two: it first puts the new parameters on the old page, and Back ends there.
+    address = json.dumps(href(path, **params))
+    script = f'history.pushState({{}}, "", {address}); dispatchEvent(new PopStateEvent("popstate"));'
+    st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+    deadline = time.monotonic() + BROWSER_PATIENCE
+    while time.monotonic() < deadline:
+        st.session_state.get("pages")  # the browser's request for the new page ends this run here
+        time.sleep(0.02)
     st.switch_page(st.session_state["pages"][path], query_params=_query(params))
 
 
 def href(path: str, **params: object) -> str:
-    """A relative URL, for a table's link column. Following it starts a new session, without uploads."""
+    """A page's relative URL, with the parameters that links take along."""
     return f"{path}?{urlencode(_query(params))}"

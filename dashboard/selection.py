@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import streamlit as st
 
-from dashboard import jobs, registry, server, url, words
+from dashboard import jobs, registry, server, uploads, url, words
 from malcom.errors import MalcomError
 from malcom.progress import Progress
 
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_REMEMBERED = 96
-OF_AN_OOD_SET = ("set", "image", "layer", "channel", "page", "at")
+OF_AN_OOD_SET = ("set", "image", "page")
 """Parameters that lose their meaning with another OOD set."""
-OF_A_PAIR = (*OF_AN_OOD_SET, "ref", "preview", "layers")
+OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers")
 
 on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open", default=None)
 """Lets the sidebar show a pair as soon as a page has opened it, ahead of the page's long work."""
@@ -52,6 +52,13 @@ class Selection:
     @property
     def ood_sets(self) -> dict[str, str]:
         return offered_ood_sets(self.pair)
+
+    @property
+    def rate(self) -> float:
+        """The false-alarm rate of every verdict: the URL's, or the pair's usual one. Call `prepare` first."""
+        from malcom.analysis.mistakes import possible_rates
+
+        return url.get_choice("rate", possible_rates(self.pair), self.pair.usual_rate())
 
     def prepare(self, *sets: str) -> None:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""
@@ -88,7 +95,11 @@ def offered_ood_sets(pair: "Pair") -> dict[str, str]:
 
 def picked_entry() -> registry.Entry:
     entries = registry.visitors_entries(url.get("pair"))
-    return entries.get(url.get("pair")) or entries[registry.default_id()]
+    entry = entries.get(url.get("pair")) or entries[registry.default_id()]
+    if url.get("pair") not in ("", entry.id):
+        notice = f"The pair in this link is not on offer here, so you see {entry.name}."
+        url.drop(notice, "pair", "ood", *OF_A_PAIR)
+    return entry
 
 
 def peek() -> Selection | None:
@@ -121,6 +132,9 @@ def current() -> Selection:
     selection = _select(entry, opened)
     if draw_sidebar := on_open.get():
         draw_sidebar(selection)
+    with st.empty():  # always one place, so that what follows stays put
+        if notices := url.notices():
+            st.warning(words.markdown(" ".join(notices)), icon=":material/link_off:")
     return selection
 
 
@@ -130,8 +144,36 @@ def _select(entry: registry.Entry, pair: "Pair") -> Selection:
         pair = registry.open_entry(entry, reference)
     else:
         reference = None
+        if url.get("ref"):
+            url.drop("The reference in this link cannot be used here, so you see the pair's own.", "ref")
     sets = offered_ood_sets(pair)
-    return Selection(entry.id, pair, url.get_choice("ood", sets, next(iter(sets))), reference)
+    ood = url.get_choice("ood", sets, next(iter(sets)))
+    if url.get("ood") not in ("", ood):
+        if url.get("ood") == st.session_state.get("last OOD set"):  # the visitor has picked another pair
+            url.update(ood=None)
+        else:
+            notice = f"The OOD set in this link is not on offer here, so you see {ood}."
+            url.drop(notice, "ood", *(() if url.get("set") else OF_AN_OOD_SET))
+    st.session_state["last OOD set"] = ood
+    selection = Selection(entry.id, pair, ood, reference)
+    _check_linked_image(selection)
+    return selection
+
+
+def _check_linked_image(picked: Selection) -> None:
+    """No page may put another image in the place of the linked one without a word."""
+    name, image = url.get("set", picked.ood), url.get("image")
+    if name in picked.ood_sets or name in words.SET_TITLES:
+        if image and url.get_int("image", 0, len(picked.pair.images(name)) - 1) is None:
+            url.drop("The image in this link is not in its set, so you see another.", "image")
+    elif name != uploads.SET:
+        url.drop("The set in this link is not on offer here, so you see another.", *OF_AN_OOD_SET)
+    elif not (uploads.tray().find(image) if image else uploads.tray().drops):
+        notice = (
+            "The uploaded picture in this link is not here, so you see one of the pair's own. "
+            "Drop it again on the page Try an image."
+        )
+        url.drop(notice, *OF_AN_OOD_SET)
 
 
 def _download(entry: registry.Entry, missing: "dict[str, Download]") -> None:

@@ -50,7 +50,7 @@ def picture(image: np.ndarray, description: str, *, width: int | None = None) ->
     st.html(f'<img class="crisp" style="width:{size}" alt="{html.escape(description)}" src="{source}">')
 
 
-def verdicts(p_values: Mapping[str, float], false_alarm_rate: float = words.FALSE_ALARM_RATE) -> None:
+def verdicts(p_values: Mapping[str, float], false_alarm_rate: float) -> None:
     """What each detector, by name, says of one image."""
     items = (
         f'<li data-detector="{name}" title="{words.verdict(p, false_alarm_rate)}">'

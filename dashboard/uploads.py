@@ -1,38 +1,71 @@
-"""Pictures that a visitor brought, kept in their session so that other pages can show them."""
+"""The pictures that a visitor dropped on *Try an image*, kept so that every page can show them."""
 
-from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from malcom.storage import digest
+from dashboard import jobs, server
+from malcom.errors import MalcomError
+from malcom.progress import Progress
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from dashboard.bringing.drops import Drop, Scored
+    from dashboard.selection import Selection
 
 SET = "uploads"
 """Stands for them in the `set` parameter."""
-MAX_KEPT = 12
+MAX_IMAGES = 2000
+MAX_IN_A_CLASSROOM = 200
+MAX_DROPS = 50
 
 
-@dataclass(frozen=True)
-class Upload:
-    name: str
-    image: "Image"
+@dataclass
+class Tray:
+    """What a visitor has dropped, newest first. It outlives the upload box, which empties between pages."""
+
+    drops: "list[Drop]" = field(default_factory=list)
+    version: int = 0
+    """Part of widgets' keys, so that a new drop empties the box and the table's selection."""
+    refusal: str = ""
+    chosen: "tuple[Drop, int] | None" = None
+
+    def add(self, files: list[tuple[str, bytes]]) -> None:
+        """Take files, each a name and its content. `refusal` then says what could not be kept."""
+        from dashboard.bringing.drops import Drop
+
+        limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
+        self.version, self.refusal, self.chosen = self.version + 1, "", None
+        try:
+            self.drops.insert(0, Drop(files, limit))
+        except MalcomError as error:
+            self.refusal = str(error)
+        while len(self.drops) > MAX_DROPS or sum(len(drop.images) for drop in self.drops) > limit:
+            self.drops.pop()
+            self.refusal = "The oldest pictures were taken off the list to make room."
+
+    def clear(self) -> None:
+        """Forget every picture."""
+        self.drops, self.version, self.refusal, self.chosen = [], self.version + 1, "", None
+
+    def find(self, id_: str) -> "tuple[Drop, int] | None":
+        """The drop and the index that `Drop.id` gave this id, if the picture is still here."""
+        places = ((drop, index) for drop in self.drops for index in range(len(drop.images)))
+        return next(((drop, index) for drop, index in places if drop.id(index) == id_), None)
+
+    def scored(self, picked: "Selection") -> "dict[Drop, Scored]":
+        """Each drop's features under this pair, computed behind a progress bar if need be."""
+        drops = list(self.drops)
+
+        def work(report: Progress) -> "dict[Drop, Scored]":
+            return {
+                drop: drop.scored.get(picked.key) or drop.score(picked.pair, picked.key, report)
+                for drop in drops
+            }
+
+        return jobs.run(("pictures", picked.key, *drops), "Scoring", work, keep=False, long=False)
 
 
-def kept() -> OrderedDict[str, Upload]:
-    """By id, oldest first."""
-    return st.session_state.setdefault("kept-uploads", OrderedDict())
-
-
-def keep(name: str, image: "Image") -> str:
-    """Keep a picture, and return the id that goes in the `image` parameter."""
-    id_ = digest(name, image.mode, image.size, image.tobytes())[:10]
-    uploads = kept()
-    uploads[id_] = Upload(name, image)
-    uploads.move_to_end(id_)
-    while len(uploads) > MAX_KEPT:
-        uploads.popitem(last=False)
-    return id_
+def tray() -> Tray:
+    """This visitor's pictures."""
+    return st.session_state.setdefault("tray", Tray())

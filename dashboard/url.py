@@ -42,6 +42,22 @@ def update(**values: object) -> None:
         st.query_params.from_dict(after)
 
 
+def drop(notice: str, *names: str) -> None:
+    """Remove parameters that cannot be followed. `notices` gives the reason until the view changes."""
+    earlier = notices()
+    update(**dict.fromkeys(names))
+    st.session_state["link notices"] = (st.query_params.to_dict(), [*earlier, notice])
+
+
+def notices() -> list[str]:
+    """What the link to this view asked for in vain, in plain sentences."""
+    view, texts = st.session_state.get("link notices", (None, []))
+    if view == st.query_params.to_dict():
+        return texts
+    st.session_state.pop("link notices", None)
+    return []
+
+
 def _texts(value: object) -> list[str]:
     if isinstance(value, list | tuple):
         return [str(item) for item in value] or [""]

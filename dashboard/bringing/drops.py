@@ -1,6 +1,7 @@
 """Pictures dropped on *Try an image*. They are read and scored by the code behind `malcom score`."""
 
 import io
+import secrets
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from malcom.pairs import Pair
 from malcom.progress import Progress, silent
 
 THUMBNAIL = 40
+TILE = 66
 THUMBNAIL_BATCH = 16
 EXAMPLES_OF_A_KIND = 3
 
@@ -27,6 +29,12 @@ class Scored:
     table: FeatureTable
     thumbnails: list[str]
     """A data URL for each row."""
+    tiles: list[np.ndarray]
+    """Small pixels (h, w, C) for each row, for a gallery."""
+    left_out: dict[int, str]
+    """Why each of the other images has no row, by its index."""
+    warnings: list[str]
+    """What may mislead in these pictures, such as a crop that drops most of them."""
 
 
 class Drop:
@@ -44,22 +52,38 @@ class Drop:
                 "For more, use `malcom score`."
             )
         self.scored: dict[Hashable, Scored] = {}
+        self._token = secrets.token_hex(4)
+
+    def id(self, index: int) -> str:
+        """What names a picture in the URL's `image`."""
+        return f"{self._token}-{index}"
 
     def score(self, pair: Pair, key: Hashable, progress: Progress = silent) -> Scored:
         """Only the last result is kept, under `key`."""
         table = pair.extractor().table(SetSource(self.images, pair.preprocessing), progress, "Pictures")
         thumbnails: list[str] = []
+        tiles: list[np.ndarray] = []
         for start in range(0, len(table), THUMBNAIL_BATCH):
             progress("Thumbnails", start, len(table))
             batch = self.images.read(table.indices[start : start + THUMBNAIL_BATCH], pair.preprocessing)
             thumbnails += map(pixels.png_url, pixels.shrink(batch.pixels, THUMBNAIL))
-        scored = Scored(table, thumbnails)
+            tiles += list(pixels.as_bytes(pixels.shrink(batch.pixels, TILE)))
+        left_out = {
+            index: dict(self.images.read([index], pair.preprocessing).skipped).get(
+                index, f"{self.images.name(index)} could not be scored."
+            )
+            for index in np.setdiff1d(np.arange(len(self.images)), table.indices).tolist()
+        }
+        scored = Scored(table, thumbnails, tiles, left_out, self.images.warnings(pair.preprocessing))
         self.scored = {key: scored}
         return scored
 
     def seen(self, pair: Pair, index: int) -> np.ndarray:
         """(H, W, C): the picture as the network sees it."""
-        return self.images.read([index], pair.preprocessing).pixels[0]
+        batch = self.images.read([index], pair.preprocessing)
+        if batch.skipped:
+            raise MalcomError(batch.skipped[0][1])
+        return batch.pixels[0]
 
     def original(self, pair: Pair, index: int) -> Image.Image:
         """The whole picture if it came as a file of its own, or else what the network sees of it."""

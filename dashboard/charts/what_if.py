@@ -19,8 +19,9 @@ def scene(
     classes: Sequence[str] | None,
     levels: int,
     calibration_images: int,
+    rate: float,
 ) -> dict[str, Any]:
-    """All that the strength slider shows."""
+    """All that the strength slider shows, with verdicts at the false-alarm rate `rate`."""
     chances = series.table.probabilities
     steps = [
         {
@@ -46,7 +47,6 @@ def scene(
         for name, title in look.DETECTOR_TITLES.items()
     ]
     is_cut = any(track.maps[0].size > MAX_STRING for track in series.tracks)
-    rate = words.FALSE_ALARM_RATE
     return {
         "scene": "what-if",
         "label": f"Strength ({corruption.unit})",
@@ -60,7 +60,7 @@ def scene(
         "stringTitle": "String, cut into LZW phrases"
         + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
         "captions": {
-            "plot": f"In the tinted zone, p ≤ {rate:g}, the image is flagged.",
+            "plot": f"In the tinted zone, p ≤ {rate:.3g}, the image is flagged {words.at_rate(rate)}.",
             "tracks": "Unless you pick one, each layer shows the channel whose tNCD moves most. "
             "A smoother map makes longer phrases, and so fewer: C(x) counts them.",
         },

@@ -3,7 +3,7 @@
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, look, selection, ui, url, words
+from dashboard import jobs, look, selection, ui, url
 from dashboard.charts import diagnose as charts
 from dashboard.components.ledger import ledger
 from dashboard.components.stepped import stepped
@@ -26,8 +26,7 @@ def render() -> None:
     picked.prepare(picked.ood)
     subject = subjects.asked_subject(picked)
     view = url.get_choice("view", VIEWS, "mistakes")
-    rates = mistakes.possible_rates(picked.pair)
-    rate = url.get_choice("rate", rates, min(rates, key=lambda rate: abs(rate - words.FALSE_ALARM_RATE)))
+    rates, rate = mistakes.possible_rates(picked.pair), picked.rate
 
     st.html("<style>.st-key-url-view button { min-height: 2.5rem; }</style>")
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
@@ -51,7 +50,7 @@ def render() -> None:
     if subject:
         if view == "mistakes":
             _siblings(picked, detector, mistakes.operating_point(pair, detector, picked.ood, rate), subject)
-        explain(picked, subject.pixels, detector, name=subject.name, link=subject.params, rate=rate)
+        explain(picked, subject.pixels, detector, name=subject.name, link=subject.params)
         st.html(TO_THE_TOP, unsafe_allow_javascript=True)
     elif other:
         disagreements.show(picked, detector, other, rate)
@@ -64,7 +63,7 @@ def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float)
 
     def scene() -> dict[str, object]:
         points = [mistakes.operating_point(pair, detector, ood, each) for each in rates]
-        return charts.alarm_scene(detector, points, len(pair.features("calibration")))
+        return charts.alarm_scene(detector, points, pair.calibration_count())
 
     stepped(
         picked.remember(("alarm scene", detector, ood), scene),

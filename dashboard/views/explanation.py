@@ -36,7 +36,6 @@ def explain(
     *,
     name: str,
     link: Mapping[str, object],
-    rate: float = words.FALSE_ALARM_RATE,
 ) -> None:
     """Draw the explanation of pixels (H, W, C) at the network's size, once on a page.
 
@@ -60,7 +59,7 @@ def explain(
 
     st.html(f"<style>{STYLE}</style>")
     with st.container(key="reasons", gap="xsmall"):
-        _headline(picked, image, detector, name, p, rate, _summary(whole))
+        _headline(picked, image, detector, name, p, _summary(whole))
         if woken := whole.explanation.woken_channels:
             _warn_of(list(woken))
         with st.container(key="reasons-columns", horizontal=True, gap="medium"):
@@ -99,18 +98,17 @@ def _summary(reasons: Reasons) -> str:
     return f"What stands out most is {name}: it adds {value} to the score, where {typical} is typical."
 
 
-def _headline(
-    picked: Selection, image: Inspection, detector: str, name: str, p: float, rate: float, summary: str
-) -> None:
+def _headline(picked: Selection, image: Inspection, detector: str, name: str, p: float, summary: str) -> None:
     chances = image.row.probabilities[0]
     guess = words.class_name(picked.pair.classes, int(chances.argmax()))
+    rate = picked.rate
     kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
     details = (
         f"{name}. The network takes it for “{guess}” and is {words.percent(chances.max())} sure. {summary}"
     )
     st.html(
-        f'<div class="headline {kind}" role="status"><p><b>{look.DETECTOR_TITLES[detector]} {verdict}:</b> '
-        f"{words.unusualness(p)}.</p><p>{html.escape(details)}</p></div>"
+        f'<div class="headline {kind}" role="status"><p><b>{look.DETECTOR_TITLES[detector]} {verdict}</b> '
+        f"{words.at_rate(rate)}: {words.unusualness(p)}.</p><p>{html.escape(details)}</p></div>"
     )
 
 

@@ -37,7 +37,7 @@ def render() -> None:
         subject = pickers.pick_image(picked, set_name)
     image = _inspected(picked, "image", (subject.set, subject.id), subject.pixels)
     with top:
-        _verdicts(pair, subject, image)
+        _verdicts(pair, subject, image, picked.rate)
     with second, st.container(gap="xxsmall"):
         layer, channel = pickers.pick_channel(picked, image)
     with third, st.container(gap="xxsmall"):
@@ -97,7 +97,7 @@ def _view(story: ChannelStory) -> tuple[int, int]:
     return opening_view(story) if zoom is None or at is None else (zoom, at)
 
 
-def _verdicts(pair: Pair, subject: Subject, image: Inspection) -> None:
+def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> None:
     row = image.row if subject.row is None else pair.features(subject.set).take([subject.row])
     p_values = {
         name: inspection.calibrated(pair, name).p_value_table(row)[0] for name in look.DETECTOR_TITLES
@@ -108,20 +108,20 @@ def _verdicts(pair: Pair, subject: Subject, image: Inspection) -> None:
         right = row.labels[0] == row.predictions[0]
         truth = ", rightly" if right else f", but it is {html.escape(pair.classes[row.labels[0]])}"
     p = p_values["malcom"]
-    verdict = f'<b class="ood">flags it</b>: {words.unusualness(p)}'
-    if p > words.FALSE_ALARM_RATE:
-        verdict = f'<b class="normal">lets it pass</b>: {words.percent(p)} of normal images look as unusual'
+    verdict, why = '<b class="ood">flags it</b>', words.unusualness(p)
+    if p > rate:
+        verdict = '<b class="normal">lets it pass</b>'
+        why = f"{words.percent(p)} of normal images look as unusual"
     st.html(
         f'<p class="headline"><span class="subject">{html.escape(subject.name)}</span> '
         f"The network says <b>{guess}</b>, {words.percent(row.probabilities.max())} sure{truth}. "
-        f"MALCOM {verdict}.</p>"
+        f"MALCOM {verdict} {words.at_rate(rate)}: {why}.</p>"
     )
-    ui.verdicts(p_values)
-    held_out, rate = len(pair.features("calibration")), words.FALSE_ALARM_RATE
+    ui.verdicts(p_values, rate)
+    held_out = pair.calibration_count()
     ui.caption(
         f"p is the share of {held_out:,} held-out normal images that a detector finds at least as unusual. "
-        f"At {rate} or less it calls the image out-of-distribution (OOD)."
-        + (" With so few, it can flag nothing." if 1 / (held_out + 1) > rate else "")
+        f"At {rate:.3g} or less it calls the image out-of-distribution (OOD). {words.about_rate(held_out)}"
     )
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
-from dashboard import pixels, uploads, url, words
+from dashboard import notes, pixels, uploads, url, words
 from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
 from dashboard.views import subjects
 from malcom import inspection
 from malcom.analysis.outlines import evenly
+from malcom.errors import MalcomError
 from malcom.inspection import Inspection
 from malcom.networks.taps import Layer
 from malcom.pairs import Pair
@@ -31,6 +32,7 @@ IMAGE_ORDERS = {
     "stored": "As stored",
 }
 CHANNEL_ORDERS = {"unusual": "Oddest first", "number": "By number"}
+FLAGGED = "A red corner: MALCOM flags the image."
 ZOOM = ("zoom", "at")
 
 
@@ -43,7 +45,7 @@ class Subject(subjects.Subject):
 
 def asked_set(picked: Selection) -> str:
     """The set in the URL, if there is such a set, or else the sidebar's OOD set."""
-    names = [*picked.ood_sets, *words.SET_TITLES, *([uploads.SET] if uploads.kept() else [])]
+    names = [*picked.ood_sets, *words.SET_TITLES, *([uploads.SET] if uploads.tray().drops else [])]
     return url.get_choice("set", names, picked.ood)
 
 
@@ -57,7 +59,7 @@ def pick_image(picked: Selection, name: str) -> Subject:
         "test": "Normal: test images",
         "train": "Normal: fitting images",
     }
-    if uploads.kept():
+    if uploads.tray().drops:
         sets.setdefault(uploads.SET, "Your pictures")
     sets.setdefault(name, "Normal: calibration images" if name == "calibration" else f"OOD: {name}")
     with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
@@ -76,13 +78,43 @@ def pick_image(picked: Selection, name: str) -> Subject:
 
 
 def _pick_upload(picked: Selection) -> Subject:
-    kept = uploads.kept()
-    ids = list(reversed(kept))
+    scored = uploads.tray().scored(picked)
+    detector, rate = inspection.calibrated(picked.pair, "malcom"), picked.rate
+    pictures = {
+        drop.id(index): (drop, index, tile, p)
+        for drop, each in scored.items()
+        if len(each.table)
+        for index, tile, p in zip(
+            each.table.indices.tolist(), each.tiles, detector.p_value_table(each.table), strict=True
+        )
+    }
+    if not pictures:
+        raise MalcomError("None of your files could be read. Try an image says why.")
+    ids = list(pictures)
     chosen = url.get_choice("image", ids, ids[0])
-    images = np.stack([picked.pair.preprocessing.fit_image(kept[id_].image) for id_ in ids])
-    _image_gallery(images, ids, chosen, titles=[kept[id_].name for id_ in ids])
-    st.caption("The pictures that you tried, newest first.")
-    return Subject(uploads.SET, chosen, kept[chosen].name, images[ids.index(chosen)], None)
+    _note_if_replaced(chosen)
+    shown, page, pages = _page_of(np.array(ids), ids.index(chosen))
+    drops, indices, tiles, p_values = zip(*(pictures[id_] for id_ in shown), strict=True)
+    titles = [
+        f"{drop.images.name(index)}. {words.verdict(p, rate)}"
+        for drop, index, p in zip(drops, indices, p_values, strict=True)
+    ]
+    _image_gallery(np.stack(tiles), shown.tolist(), chosen, titles=titles, marked=np.array(p_values) <= rate)
+    _pager("images", FLAGGED, page, pages, lambda to: url.update(page=to))
+    drop, index, *_ = pictures[chosen]
+    return Subject(uploads.SET, chosen, drop.images.name(index), drop.seen(picked.pair, index), None)
+
+
+def _note_if_replaced(shown: Id) -> None:
+    if url.get("image") not in ("", str(shown)):
+        notes.add("The image in this link cannot be read, so you see another.")
+
+
+def _page_of(items: np.ndarray, place: int) -> tuple[np.ndarray, int, int]:
+    """The items on the URL's page, or else on that of `place`; its number; and the number of pages."""
+    pages = math.ceil(len(items) / PAGE)
+    page = url.get_int("page", 1, pages) or place // PAGE + 1
+    return items[(page - 1) * PAGE : page * PAGE], page, pages
 
 
 def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
@@ -90,24 +122,23 @@ def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
     table, images = pair.features(name), pair.images(name)
     p_values = picked.remember(("p-values", "malcom", name), lambda: pair.p_values("malcom", name))
     rows = picked.remember(("image order", name, order), lambda: _rows_in_order(pair, name, order))
-    flagged = p_values <= words.FALSE_ALARM_RATE
+    rate = picked.rate
 
     asked = np.flatnonzero(table.indices == url.get_int("image", 0, len(images) - 1))
     row = int(asked[0] if len(asked) else rows[0])
-    pages = math.ceil(len(rows) / PAGE)
-    page = url.get_int("page", 1, pages) or int(np.flatnonzero(rows == row)[0]) // PAGE + 1
-    shown = rows[(page - 1) * PAGE : page * PAGE]
+    shown, page, pages = _page_of(rows, int(np.flatnonzero(rows == row)[0]))
     indices = table.indices[shown]
 
     predictions = [words.class_name(pair.classes, label) for label in table.logits[shown].argmax(axis=1)]
     titles = [
-        f"#{index}, taken for {prediction}. {words.verdict(p)}"
+        f"#{index}, taken for {prediction}. {words.verdict(p, rate)}"
         for index, prediction, p in zip(indices, predictions, p_values[shown], strict=True)
     ]
     index = int(table.indices[row])
+    _note_if_replaced(index)
     thumbnails = _thumbnails(picked, name, indices)
-    _image_gallery(thumbnails, indices.tolist(), index, titles=titles, marked=flagged[shown])
-    _pager("images", "A red corner: MALCOM flags the image.", page, pages, lambda to: url.update(page=to))
+    _image_gallery(thumbnails, indices.tolist(), index, titles=titles, marked=p_values[shown] <= rate)
+    _pager("images", FLAGGED, page, pages, lambda to: url.update(page=to))
     kind = words.SET_TITLES[name].removesuffix("s") if name in words.SET_TITLES else name
     return Subject(name, index, f"{kind} #{index}", pair.pixels(name, [index])[0], row)
 

@@ -48,8 +48,9 @@ def asked_subject(picked: Selection) -> Subject | None:
     if name in picked.ood_sets or name in words.SET_TITLES:
         index = url.get_int("image", 0, len(picked.pair.images(name)) - 1)
         return None if index is None else from_set(picked, name, index)
-    if name == uploads.SET and (upload := uploads.kept().get(url.get("image"))):
-        return Subject(name, url.get("image"), upload.name, picked.pair.preprocessing.fit_image(upload.image))
+    if name == uploads.SET and (found := uploads.tray().find(url.get("image"))):
+        drop, index = found
+        return Subject(name, drop.id(index), drop.images.name(index), drop.seen(picked.pair, index))
     return None
 
 

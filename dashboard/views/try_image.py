@@ -1,7 +1,6 @@
 """Try an image: drop in pictures, and get a verdict on each."""
 
 import html
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,47 +11,18 @@ import streamlit as st
 from dashboard import jobs, look, navigation, pixels, selection, server, ui, uploads, url, words
 from dashboard.bringing.drops import Drop, Scored, example_files
 from dashboard.selection import Selection
-from malcom import inspection
+from dashboard.uploads import Tray
 from malcom.detectors import DEFAULT_DETECTOR, Detector
-from malcom.detectors.verdicts import verdict_table, verdicts_csv
-from malcom.errors import MalcomError
-from malcom.progress import Progress
+from malcom.detectors.verdicts import verdict_table
+from malcom.text import csv_text
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-MAX_IMAGES = 2000
-MAX_IN_A_CLASSROOM = 200
 SHARED_MEGABYTES = 200
-MAX_DROPS = 50
 MAX_NAMED = 20
 ROW_HEIGHT = 40
 ROWS_SHOWN = 8
 PICTURE_SIDE = 320
-
-
-@dataclass
-class Tray:
-    """What a visitor has dropped, newest first. It outlives the upload box, which empties between pages."""
-
-    drops: list[Drop] = field(default_factory=list)
-    version: int = 0
-    """Part of widgets' keys, so that a new drop empties the box and the table's selection."""
-    refusal: str = ""
-    chosen: tuple[Drop, int] | None = None
-
-    def add(self, files: list[tuple[str, bytes]]) -> None:
-        limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
-        self.version, self.refusal, self.chosen = self.version + 1, "", None
-        try:
-            self.drops.insert(0, Drop(files, limit))
-        except MalcomError as error:
-            self.refusal = str(error)
-        while len(self.drops) > MAX_DROPS or sum(len(drop.images) for drop in self.drops) > limit:
-            self.drops.pop()
-            self.refusal = "The oldest pictures were taken off the list to make room."
-
-    def clear(self) -> None:
-        self.drops, self.version, self.refusal, self.chosen = [], self.version + 1, "", None
-        uploads.kept().clear()
+VERDICT_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
 def render() -> None:
@@ -60,7 +30,7 @@ def render() -> None:
     ui.title("Try an image", "Drop in pictures, and see whether the network has met their like before.")
     picked = selection.current()
     picked.prepare()
-    tray: Tray = st.session_state.setdefault("tray", Tray())
+    tray = uploads.tray()
     name = _inbox(picked, tray)
     if tray.refusal:
         st.warning(words.markdown(tray.refusal), icon=":material/warning:")
@@ -68,18 +38,25 @@ def render() -> None:
         _what_is_normal(picked)
         return
 
-    def work(report: Progress) -> tuple[Detector, list[Scored]]:
-        scored = [
-            drop.scored.get(picked.key) or drop.score(picked.pair, picked.key, report) for drop in drops
-        ]
-        report("Fitting the detector", 0, 0)
-        return inspection.calibrated(picked.pair, name), scored
-
-    drops = list(tray.drops)
-    detector, scored = jobs.run(("try", picked.key, name, *drops), "Scoring", work, keep=False, long=False)
-    _name_unreadable([message for each in scored for message in each.table.skipped])
-    frames = [_verdicts(detector, *both) for both in zip(drops, scored, strict=True) if len(both[1].table)]
+    scored, rate = tray.scored(picked), picked.rate
+    detector = jobs.run(
+        ("try", picked.key, name, rate),
+        "Fitting the detector",
+        lambda _: picked.pair.detector(name, rate),
+        keep=False,
+        long=False,
+    )
+    left_out = [
+        (drop.images.name(index), why)
+        for drop, each in scored.items()
+        for index, why in each.left_out.items()
+    ]
+    _name_unreadable([why for _, why in left_out])
+    for warning in dict.fromkeys(text for each in scored.values() for text in each.warnings):
+        st.warning(words.markdown(warning), icon=":material/warning:")
+    frames = [_verdicts(detector, drop, each) for drop, each in scored.items() if len(each.table)]
     if not frames:
+        _summary(tray, pd.DataFrame(columns=VERDICT_COLUMNS), left_out)
         return
     frame = pd.concat(frames, ignore_index=True)
     places = list(zip(frame["drop"], frame["index"], strict=True))
@@ -90,12 +67,13 @@ def render() -> None:
         with st.container(key="card", border=True, gap="small"):
             link = _card(picked, detector, row)
         with st.container(key="list", gap="xsmall"):
-            _table(picked, tray, detector, frame)
+            _summary(tray, frame, left_out)
+            _table(tray, detector, frame)
     if url.toggle("Show why", "why", help="Splits this picture's score into layers and channels."):
         from dashboard.views.explanation import explain
 
         seen = row["drop"].seen(picked.pair, row["index"])
-        explain(picked, seen, name, name=row["path"], link=link, rate=detector.false_alarm_rate_)
+        explain(picked, seen, name, name=row["path"], link=link)
 
 
 def _inbox(picked: Selection, tray: Tray) -> str:
@@ -169,17 +147,9 @@ def _name_unreadable(messages: list[str]) -> None:
         st.warning("\n".join([heading, *lines]), icon=":material/broken_image:")
 
 
-def _keep(picked: Selection, row: pd.Series) -> dict[str, object]:
-    """Hand a picture to the other pages, and return what names it in a link."""
-    return {
-        "set": uploads.SET,
-        "image": uploads.keep(row["path"], row["drop"].original(picked.pair, row["index"])),
-    }
-
-
 def _card(picked: Selection, detector: Detector, row: pd.Series) -> dict[str, object]:
-    link = _keep(picked, row)
-    whole = uploads.kept()[str(link["image"])].image
+    link = {"set": uploads.SET, "image": row["drop"].id(row["index"])}
+    whole = row["drop"].original(picked.pair, row["index"])
     seen = picked.pair.preprocessing.fit_image(whole)
     pictures = {"As the network sees it": (pixels.png_url(seen), max(seen.shape) < PICTURE_SIDE / 2)}
     if whole.size != seen.shape[1::-1]:
@@ -197,7 +167,8 @@ def _card(picked: Selection, detector: Detector, row: pd.Series) -> dict[str, ob
     st.html(
         f'<div class="verdict-card" role="status"><p class="name">{html.escape(row["path"])}</p>'
         f'<div class="pictures">{figures}</div><h2 class="{kind}">{verdict}</h2>'
-        f"<p>It is <b>{words.unusualness(row['p_value'])}</b>.</p>"
+        f"<p>It is <b>{words.unusualness(row['p_value'])}</b>, and was judged "
+        f"{words.at_rate(detector.false_alarm_rate_)}.</p>"
         f"<p>The network takes it for <b>{html.escape(row['prediction'])}</b>, and is "
         f"{words.percent(row['sure'])} sure.</p></div>"
     )
@@ -207,7 +178,30 @@ def _card(picked: Selection, detector: Detector, row: pd.Series) -> dict[str, ob
     return link
 
 
-def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
+def _summary(tray: Tray, frame: pd.DataFrame, left_out: list[tuple[str, str]]) -> None:
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        counts = f"**{words.count(len(frame), 'picture')}**, {int(frame['ood'].sum()):,} flagged"
+        st.markdown(counts + (f", {len(left_out):,} left out" if left_out else ""), width="stretch")
+        st.download_button(
+            "CSV",
+            partial(_as_csv, frame, left_out),
+            "verdicts.csv",
+            "text/csv",
+            icon=":material/download:",
+            on_click="ignore",
+        )
+        st.button("Clear", icon=":material/delete:", on_click=tray.clear)
+
+
+def _as_csv(frame: pd.DataFrame, left_out: list[tuple[str, str]]) -> str:
+    """The rows of `malcom score --csv`, then one for each file that has an error and no verdict."""
+    verdicts = frame[VERDICT_COLUMNS].itertuples(index=False, name=None)
+    rows = [(*row, str(ood).lower(), "") for *row, ood in verdicts]
+    rows += [(path, "", "", "", "", why) for path, why in left_out]
+    return csv_text([*VERDICT_COLUMNS, "error"], rows)
+
+
+def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
     key, rate = f"verdicts-{tray.version}", detector.false_alarm_rate_
 
     def choose(position: int) -> None:
@@ -221,24 +215,13 @@ def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFram
         choose(st.session_state["inspect-row"].row)
         st.session_state["leave-for-inspect"] = True
 
-    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        flagged = int(frame["ood"].sum())
-        st.markdown(f"**{words.count(len(frame), 'picture')}**, {flagged:,} flagged", width="stretch")
-        st.download_button(
-            "CSV",
-            partial(verdicts_csv, frame),
-            "verdicts.csv",
-            "text/csv",
-            icon=":material/download:",
-            on_click="ignore",
-        )
-        st.button("Clear", icon=":material/delete:", on_click=tray.clear)
     shown = frame[["picture", "path", "prediction"]].assign(
         verdict=frame["ood"].map({True: "OOD", False: "normal"}),
         unusual=[float(words.percent(1 - p).rstrip("%")) for p in frame["p_value"]],
         score=frame["score"],
         inspect=":material/frame_inspect:",
     )
+    held_out = len(detector.calibration())
     ood_style = f"color: {look.OOD_COLOUR}; font-weight: bold"
     columns = st.column_config
     st.dataframe(
@@ -271,6 +254,7 @@ def _table(picked: Selection, tray: Tray, detector: Detector, frame: pd.DataFram
     )
     ui.caption(
         f"Click a row to see it, or a heading to sort. {look.DETECTOR_TITLES[detector.name]} compares each "
-        f"picture with {len(detector.calibration()):,} held-out normal images, and flags it as OOD past "
-        f"{words.percent(1 - rate)} of them. So about {rate:.0%} of normal pictures are flagged too."
+        f"picture with {held_out:,} held-out normal images, and flags it as OOD past "
+        f"{words.percent(1 - rate)} of them. So about {words.percent(rate)} of normal pictures are flagged "
+        f"too. {words.about_rate(held_out)}"
     )

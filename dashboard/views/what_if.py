@@ -26,14 +26,15 @@ def render() -> None:
     titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
     kind = url.select("Corruption", "corruption", titles, kind="pills", label_visibility="collapsed")
     corruption, pair, follow = CORRUPTIONS[kind], picked.pair, _followed(picked)
+    rate = picked.rate
 
     def work(_: object) -> dict[str, Any]:
         series = spoil(pair, subject.pixels, kind, follow)
         return charts.scene(
-            series, corruption, pair.classes, pair.settings.levels, len(pair.features("calibration"))
+            series, corruption, pair.classes, pair.settings.levels, pair.calibration_count(), rate
         )
 
-    key = ("what if", picked.key, digest(subject.pixels), kind, *follow.items())
+    key = ("what if", picked.key, digest(subject.pixels), kind, rate, *follow.items())
     scene = jobs.run(key, "Scoring the image at every strength", work, long=False)
     step = url.get_int("step", 0, len(corruption.strengths) - 1) or 0
     stepped(scene, step, key="spoilt", on_release=lambda step: url.update(step=step))

@@ -19,8 +19,9 @@ def calibrated(pair: Pair, name: str) -> Detector:
 
 
 def possible_rates(pair: Pair) -> list[float]:
-    """Those of `RATES` at which the calibration images could flag anything."""
-    return [rate for rate in RATES if rate >= 1 / (len(pair.features("calibration")) + 1)]
+    """The pair's usual rate, and those of `RATES` at which the calibration images could flag anything."""
+    lowest = 1 / (pair.calibration_count() + 1)
+    return sorted({pair.usual_rate(), *(rate for rate in RATES if rate >= lowest)})
 
 
 @dataclass(frozen=True)

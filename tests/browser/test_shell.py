@@ -49,8 +49,9 @@ def own_things():
     if st.button("Add a pair"):
         navigation.go("inspect", pair=registry.add_own(assets_folder() / "fashion.toml"))
     if st.button("Add a picture"):
-        picture = uploads.keep("my *cat*.png", Image.linear_gradient("L"))
-        navigation.go("inspect", set=uploads.SET, image=picture)
+        Image.linear_gradient("L").save("cat.png")
+        uploads.tray().add([("my *cat*.png", Path("cat.png").read_bytes())])
+        navigation.go("inspect", set=uploads.SET, image=uploads.tray().drops[0].id(0))
 
 def texts():
     for text in {TEXTS!r}:

@@ -5,10 +5,12 @@ import io
 import re
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from malcom.cli import main
 from tests.browser.conftest import PATIENCE
+from tests.browser.results import download
 from tests.dashboard.own_files import write_own_files
 
 NOISE = "=a _noise_ [b] &amp;.jpg"
@@ -51,6 +53,10 @@ def test_verdicts_equal_those_of_malcom_score(tab, pictures, tmp_path, monkeypat
         list(csv.DictReader(io.StringIO(text)))
         for text in (started.value.path().read_text(encoding="utf-8"), capsys.readouterr().out)
     )
+    *ours, broken = ours
+    assert broken.pop("error").startswith("cut.jpg is cut off")
+    assert broken == dict.fromkeys(theirs[0], "") | {"path": "cut.jpg"}
+    assert [row.pop("error") for row in ours] == ["", ""]
     assert [row["path"] for row in ours] == [f"'{NOISE}", "één.png"]
     assert [row | {"score": pytest.approx(float(row["score"]))} for row in theirs] == [
         row | {"score": float(row["score"])} for row in ours
@@ -72,6 +78,40 @@ def test_a_sorted_row_leads_to_its_own_picture_in_inspect(tab, pictures):
     expect(page.get_by_text("2 pictures, 1 flagged")).to_be_visible()
     page.get_by_role("button", name="Clear").click()
     expect(page.get_by_text("What counts as normal here")).to_be_visible()
+
+
+def test_a_broken_file_alone_can_be_cleared(tab, pictures):
+    page = tab.open("try").page
+    drop(tab, [path for path in pictures if path.name == "cut.jpg"])
+    expect(page.get_by_text("0 pictures, 0 flagged, 1 left out")).to_be_visible()
+    assert download(tab, "CSV").splitlines()[1].startswith("cut.jpg,,,,,")
+    tab.click(page.get_by_role("button", name="Clear"))
+    expect(page.get_by_test_id("stAlert")).to_have_count(0)
+
+
+def test_a_crop_that_drops_most_of_a_picture_is_mentioned(tab, tmp_path):
+    Image.new("L", (280, 28)).save(tmp_path / "strip.png")
+    drop(tab.open("try"), [tmp_path / "strip.png"])
+    expect(tab.page.get_by_test_id("stAlert")).to_contain_text(re.compile(r"keeps only 10% .* in strip\.png"))
+
+
+def test_inspect_lists_every_picture_and_a_reload_keeps_them(tab, tmp_path):
+    for number in range(50):
+        Image.new("L", (28, 28), 5 * number).save(tmp_path / f"grey {number:02}.png")
+    page = tab.open("try").page
+    drop(tab, sorted(tmp_path.glob("*.png")))
+    tab.click(page.get_by_role("button", name="Open in Inspect"))
+    tab.open("inspect", **tab.params | {"page": 1})
+    expect(tab.thumbnails("images")).to_have_count(48)
+    tab.click(page.get_by_role("button", name="Next images"))
+    expect(tab.thumbnails("images")).to_have_count(2)
+    tab.click(tab.thumbnails("images").first)
+    headline = page.locator(".headline")
+    expect(headline).to_contain_text("grey 48.png")
+    before = headline.inner_text()
+    page.reload()
+    tab.settle()
+    assert headline.inner_text() == before
 
 
 def test_a_classroom_tries_pictures_but_fits_nothing(start_server, new_tab, pictures):
