@@ -1,29 +1,32 @@
 """Images in zip and tar archives. A member's name is only ever a name: nothing is written under it."""
 
+import io
 import tarfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Generic, TypeVar
+from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
-from malcom.data import limits
+from malcom.data import cautions, limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files
-from malcom.data.folders import Listing, arrange, is_clutter
-from malcom.data.images import is_image_name
+from malcom.data.folders import Listing, arrange, count_ignored, is_clutter
+from malcom.data.images import Encoded, is_image_name
 from malcom.data.locations import printable
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
-from malcom.data.stored import cached_copy
+from malcom.data.stored import COPY_BYTES, cached_copy
 from malcom.errors import MalcomError
 from malcom.storage import digest
 
 Member = TypeVar("Member")
 ENCRYPTED_FLAG = 0x1
 UTF8_FLAG = 0x800
+# A larger member is decoded as it is unpacked, so that one that is no image is known by its first bytes.
+WHOLE_BYTES = 16 << 20
 
 
 class NoImages(MalcomError):
@@ -31,18 +34,23 @@ class NoImages(MalcomError):
 
 
 class ArchiveSet(EncodedSet, Generic[Member]):
-    """`members` are (name, is a folder, whatever `read` needs), and lie in the file `store`."""
+    """`members` are (name, is a folder, whatever `read` needs), and lie in the file `store`.
+
+    `read` opens a member, and gives it with its size.
+    """
 
     def __init__(
         self,
         path: Path,
         store: Path,
         members: Iterable[tuple[str, bool, Member]],
-        read: Callable[[Member], bytes],
+        read: Callable[[Member], AbstractContextManager[tuple[IO[bytes], int]]],
         split: str | None,
     ) -> None:
-        self._images, empty_folders = _contents(members)
+        self._images, empty_folders, others = _contents(members)
         if not self._images:
+            if any(cautions.DICOM in kind for kind in count_ignored(others, [])):
+                raise NoImages(cautions.about_ignored(str(path), count_ignored(others, []))[0])
             raise NoImages(
                 f"{path} holds no image files. If it holds arrays or other archives, unpack it first."
             )
@@ -50,6 +58,7 @@ class ArchiveSet(EncodedSet, Generic[Member]):
             Listing(sorted(self._images), empty_folders), path, split, wrapped=True
         )
         super().__init__(str(path), len(self._names), *labelling)
+        self.ignored = count_ignored(others, self._names)
         self._path, self._read_member = path.absolute(), read
         self._store, self._state = store, file_state(store)
 
@@ -63,9 +72,22 @@ class ArchiveSet(EncodedSet, Generic[Member]):
         check_unchanged(self._store, self._state)
         return super()._read(indices, preprocessing)
 
-    def _file(self, index: int) -> bytes:
+    @contextmanager
+    def _open(self, index: int) -> Iterator[Encoded]:
+        with ExitStack() as stack:
+            with self._naming(index):
+                file, size = stack.enter_context(self._read_member(self._images[self._names[index]]))
+                _check_member_size(size)
+                content = file.read(size) if size <= WHOLE_BYTES else file
+            yield content
+            with self._naming(index):
+                while file.read(COPY_BYTES):  # A zip's checksum is tested at the end.
+                    pass
+
+    @contextmanager
+    def _naming(self, index: int) -> Iterator[None]:
         try:
-            return self._read_member(self._images[self._names[index]])
+            yield
         except Exception as error:  # Each decompressor has errors of its own.
             raise MalcomError(f"{self.location(index)} cannot be read: {error}.") from error
 
@@ -74,6 +96,7 @@ class ArchiveSet(EncodedSet, Generic[Member]):
 
 
 def open_zip(path: Path, split: str | None = None) -> ArchiveSet:
+    """The images of a zip, as the folder that it holds."""
     archive = zipfile.ZipFile(path)  # Stays open as long as the set lives; it locks its own reads.
     entries = archive.infolist()
     limits.check_file_count(len(entries), path)
@@ -82,13 +105,13 @@ def open_zip(path: Path, split: str | None = None) -> ArchiveSet:
     if any(entry.flag_bits & ENCRYPTED_FLAG for entry in images):
         raise MalcomError(f"{path} is protected by a password. Unpack it first.")
 
-    def read(entry: zipfile.ZipInfo) -> bytes:
-        _check_member_size(entry.file_size)
+    @contextmanager
+    def read(entry: zipfile.ZipInfo) -> Iterator[tuple[IO[bytes], int]]:
         # Opening and closing members counts references without a lock of its own.
         with opening:
             file = archive.open(entry)
         try:
-            return file.read(entry.file_size)
+            yield file, entry.file_size
         finally:
             with opening:
                 file.close()
@@ -111,15 +134,38 @@ def open_tar(path: Path, compressed: bool, split: str | None = None) -> ArchiveS
             place = places.get(member.linkname if member.islnk() else member.name)
             members.append((member.name, member.isdir(), place))
 
-    def read(place: tuple[int, int] | None) -> bytes:
+    @contextmanager
+    def read(place: tuple[int, int] | None) -> Iterator[tuple[IO[bytes], int]]:
         if place is None:
             raise MalcomError("it is a link, and links in archives are not followed")
-        _check_member_size(place[1])
         with store.open("rb") as file:
-            file.seek(place[0])
-            return file.read(place[1])
+            yield io.BufferedReader(_Window(file, *place)), place[1]
 
     return ArchiveSet(path, store, members, read, split)
+
+
+class _Window(io.RawIOBase):
+    """A part of a file, as a file. With tarfile's own, Pillow cannot read a compressed TIFF."""
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._start, self._size, self._position = file, start, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._start + self._position)
+        content = self._file.read(max(0, min(len(buffer), self._size - self._position)))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def _repack(path: Path, target: IO[bytes]) -> None:
@@ -160,8 +206,9 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
     return entry.filename
 
 
-def _contents(members: Iterable[tuple[str, bool, Member]]) -> tuple[dict[str, Member], list[str]]:
-    """The image files by name, and the empty folders. Of two files with one name, the later counts."""
+def _contents(members: Iterable[tuple[str, bool, Member]]) -> tuple[dict[str, Member], list[str], list[str]]:
+    """The image files by name, the empty folders and the other files. Of two namesakes, the later counts."""
+    others = []
     images, folders, parents = {}, set[str](), set[str]()
     for raw_name, is_folder, member in members:
         parts = [part for part in raw_name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
@@ -173,4 +220,6 @@ def _contents(members: Iterable[tuple[str, bool, Member]]) -> tuple[dict[str, Me
             folders.add(name)
         elif is_image_name(name):
             images[name] = member
-    return images, sorted(folders - parents)
+        else:
+            others.append(name)
+    return images, sorted(folders - parents), others

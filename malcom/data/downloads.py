@@ -1,5 +1,6 @@
 """CIFAR-10, CIFAR-100 and SVHN: found in the data folder, or fetched through torchvision when asked."""
 
+import os
 import shutil
 import threading
 import time
@@ -24,6 +25,8 @@ class NeedsDownload(MalcomError):
 
 @dataclass(frozen=True)
 class Download:
+    """A published data set that torchvision can fetch."""
+
     title: str
     """The same for the two splits of CIFAR, which come in one file."""
     megabytes: int
@@ -69,18 +72,28 @@ def locate(source: str) -> tuple[Path, str]:
     """The file or folder that holds a `torchvision:` set, and its split."""
     name = _name(source)
     wanted = DOWNLOADS[name]
+    _clear_leftovers()
     if found := _find(name):
         return found, wanted.split
     raise NeedsDownload(f"{wanted.title} ({wanted.megabytes} MB) has not been downloaded. {_by_hand(name)}")
 
 
 def download(source: str, progress: Progress = silent) -> None:
-    """Fetch a `torchvision:` set unless it is there. Progress is counted in megabytes."""
+    """Fetch a built-in set into the data folder (`MALCOM_DATA`), unless it is there.
+
+    Args:
+        source: such as `torchvision:cifar10-train`. Any other kind of source needs nothing.
+        progress: called with a title, the megabytes that have arrived, and their total.
+
+    Raises:
+        MalcomError: if it fails. The message says which file to put where.
+    """
+    _clear_leftovers()
     wanted = missing(source)
     if wanted is None:
         return
     name, folder = _name(source), data_folder()
-    staging = folder / f".{wanted.entry}.partial"
+    staging = _staging(wanted)
     failures: list[Exception] = []
 
     def work() -> None:
@@ -136,6 +149,17 @@ def _fetch_and_install(name: str, folder: Path, staging: Path) -> None:
                 fetched.replace(folder / wanted.entry)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+
+
+def _staging(wanted: Download) -> Path:
+    return data_folder() / f".{wanted.entry}.partial"
+
+
+def _clear_leftovers() -> None:
+    """Remove what a killed download left. One that is running holds its lock."""
+    for staging in filter(os.path.isdir, map(_staging, DOWNLOADS.values())):
+        with suppress(OSError, NotImplementedError), FileLock(staging.with_suffix(".lock"), timeout=0):
+            shutil.rmtree(staging)
 
 
 def _name(source: str) -> str:

@@ -31,6 +31,7 @@ def check_unchanged(path: Path, state: tuple[int, ...]) -> None:
 
 
 def hash_file(path: str | Path) -> str:
+    """The SHA-256 of a file, or "unreadable"."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,28 +1,45 @@
 """Image files on disk, and the classes that their folders give them."""
 
+import heapq
 import os
 import warnings
-from collections.abc import Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from malcom.data import limits
-from malcom.data.fingerprints import hash_files
+from malcom.data.cautions import DICOM
+from malcom.data.fingerprints import check_unchanged, file_state, hash_files
+from malcom.data.images import START_BYTES, is_dicom, is_image_name
 from malcom.data.labels import Labelling, labels_from_names
 from malcom.data.locations import check_inside, printable
-from malcom.data.sets import EncodedSet
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import Batch, EncodedSet
 from malcom.data.splits import SPLIT_WORDS, check_no_demand, choose_split
 from malcom.errors import MalcomError, MalcomWarning
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
+# Notes, annotations, code and weights: what lies beside images without being taken for one.
+COMPANION_SUFFIXES = {
+    *(".txt", ".md", ".rst", ".html", ".log", ".csv", ".tsv", ".lst", ".list", ".xlsx", ".json", ".jsonl"),
+    *(".xml", ".xmp", ".aae", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cache", ".md5", ".sha256"),
+    *(".py", ".ipynb", ".sh", ".pt", ".pth", ".ckpt", ".safetensors", ".malcom"),
+}
+COMPANION_NAMES = {"readme", "license", "licence", "copying", "notice", "citation"}
+# MVTec keeps its masks there, beside train and test.
+MASKS_FOLDER = "ground_truth"
+UNHASHED = -1
 
 
 class Listing(NamedTuple):
     """What a folder or archive holds, as sorted relative names with `/`, clutter left out."""
 
     files: list[str]
+    """Also the folders that cannot be read. Their names end in `/`."""
     empty_folders: list[str]
 
 
@@ -36,6 +53,7 @@ class FileSet(EncodedSet):
         self._names = names
         self._shown_root = "" if root == Path() else str(root)
         self._root = str(root.absolute())
+        self._hashed_states = np.full((len(names), 2), UNHASHED, np.int64)
 
     def name(self, index: int) -> str:
         return printable(self._names[index])
@@ -43,17 +61,33 @@ class FileSet(EncodedSet):
     def location(self, index: int) -> str:
         return printable(os.path.join(self._shown_root, self._names[index]))  # noqa: PTH118
 
-    def _file(self, index: int) -> Path:
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        batch = super()._read(indices, preprocessing)
+        for index in batch.indices.tolist():  # afterwards, so that a change while reading is seen too
+            if self._hashed_states[index, 0] != UNHASHED:
+                check_unchanged(Path(self._root, self._names[index]), tuple(self._hashed_states[index]))
+        return batch
+
+    def _open(self, index: int) -> nullcontext[Path]:
         path = Path(self._root, self._names[index])
+        if self._names[index].endswith("/"):
+            raise MalcomError(
+                f"The folder {self.location(index)} cannot be read, so its images are left out. "
+                "Check its permissions."
+            )
         if os.path.exists(path) and not path.is_file():  # noqa: PTH110 (a pipe would wait for ever)
             raise MalcomError(f"{self.location(index)} is not a file.")
-        return path
+        return nullcontext(path)
 
     def _hash_images(self) -> str:
         return self._hash_some(np.arange(len(self)))
 
     def _hash_some(self, indices: np.ndarray) -> str:
-        return hash_files([os.path.join(self._root, self._names[i]) for i in indices.tolist()])  # noqa: PTH118
+        paths = [os.path.join(self._root, self._names[i]) for i in indices.tolist()]  # noqa: PTH118
+        for index, path in zip(indices.tolist(), paths, strict=True):
+            if self._hashed_states[index, 0] == UNHASHED:
+                self._hashed_states[index] = file_state(path)[:2]
+        return hash_files(paths)
 
 
 def is_clutter(name: str) -> bool:
@@ -61,17 +95,32 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in CLUTTER
 
 
-def list_folder(root: Path, confine: Path | None = None) -> Listing:
-    """Everything below `root`. Links are followed, except back into a folder that holds them."""
+def list_folder(root: Path, confine: Path | None = None, split: str | None = None) -> Listing:
+    """Everything below `root`. A folder is listed once, by its own name before that of a link to it.
+
+    Unless `split` is "all", that is once for each split: `train/` may consist of links into another folder.
+    """
     files, empty = [], []
-    pending: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), (os.path.realpath(root),))]
-    while pending:
-        prefix, folder, ancestors = pending.pop()
+    pending: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), ())]
+    linked: list[tuple[str, str, tuple[str, ...]]] = []
+    listed = set()
+    while pending or linked:
+        prefix, folder, ancestors = pending.pop() if pending else heapq.heappop(linked)
+        real = os.path.realpath(folder)
+        within = next((part for part in prefix.lower().split("/") if part in SPLIT_WORDS), None)
+        if (visit := (real, split != "all" and within)) in listed or real in ancestors:
+            if real not in ancestors:
+                empty.append(prefix[:-1])  # If it is a class, it keeps its number.
+            continue
+        listed.add(visit)
         try:
             with os.scandir(folder) as scan:
                 entries = [entry for entry in scan if not is_clutter(entry.name)]
         except OSError as error:
-            raise MalcomError(f"{folder} cannot be read: {error.strerror}.") from error
+            if not prefix:
+                raise MalcomError(f"{folder} cannot be read: {error.strerror}.") from error
+            files.append(prefix)
+            continue
         if prefix and not entries:
             empty.append(prefix[:-1])
         for entry in entries:
@@ -80,10 +129,42 @@ def list_folder(root: Path, confine: Path | None = None) -> Listing:
                 check_inside(entry.path, confine)
             if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):  # noqa: PTH112
                 files.append(prefix + entry.name)
-            elif (real := os.path.realpath(entry.path)) not in ancestors:
+            elif is_link:
+                heapq.heappush(linked, (f"{prefix}{entry.name}/", entry.path, (*ancestors, real)))
+            else:
                 pending.append((f"{prefix}{entry.name}/", entry.path, (*ancestors, real)))
-        limits.check_file_count(len(files) + len(empty) + len(pending), root)
+        limits.check_file_count(len(files) + len(empty) + len(pending) + len(linked), root)
     return Listing(sorted(files), sorted(empty))
+
+
+def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None = None) -> Counter[str]:
+    """Count by suffix the files that may be images in a format that is not read.
+
+    Args:
+        names: all the files of a folder or archive.
+        used: its images that are used. Where they lie in one split, only that split's files count.
+        root: the folder. With it, DICOM files are known whatever their suffix.
+    """
+    folders = _shared_folder(used).split("/") if used else []
+    ends = [place + 1 for place, folder in enumerate(folders) if folder.lower() in SPLIT_WORDS]
+    prefix = "/".join([*folders[: ends[0]], ""]) if ends else ""
+    kinds: dict[str, list[str]] = {}
+    for name in names:
+        if name.startswith(prefix) and not name.endswith("/") and not is_image_name(name):
+            path = PurePosixPath(name.lower())
+            if path.suffix not in COMPANION_SUFFIXES and path.stem not in COMPANION_NAMES:
+                # Scanners name their files 1.2.840.113619.
+                kinds.setdefault("" if path.suffix[1:].isdigit() else path.suffix, []).append(name)
+    counts: Counter[str] = Counter()
+    for suffix, found in kinds.items():
+        dicom = suffix in (".dcm", ".dicom")
+        if root is not None and not dicom:
+            with suppress(OSError):
+                if (root / found[0]).is_file():
+                    with (root / found[0]).open("rb") as file:
+                        dicom = is_dicom(file.read(START_BYTES))
+        counts[f"{printable(suffix)} ({DICOM})".strip() if dicom else printable(suffix)] = len(found)
+    return counts
 
 
 def arrange(
@@ -105,7 +186,8 @@ def arrange(
         if split == "all":
             return names, (None, None)
         chosen = f"{prefix}{choose_split(splits, split, source)}/"
-        if others := [name for name, top in zip(names, tops, strict=True) if top not in splits.values()]:
+        expected = {*splits.values(), MASKS_FOLDER}
+        if others := [name for name, top in zip(names, tops, strict=True) if top not in expected]:
             message = (
                 f"{len(others):,} of the images in {source}, such as {printable(others[0])}, lie outside "
                 f"{' and '.join(splits.values())}, and are left out."
@@ -130,7 +212,7 @@ def arrange(
     return names, labels_from_names(classes, also=[printable(name) for name in unused if "/" not in name])
 
 
-def _shared_folder(names: list[str]) -> str:
+def _shared_folder(names: Sequence[str]) -> str:
     shared = os.path.commonprefix([names[0], names[-1]])  # noqa: RUF071 (cut back to a folder below)
     return shared[: shared.rfind("/") + 1]
 

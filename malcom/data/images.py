@@ -2,15 +2,17 @@
 
 import functools
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, NamedTuple
 
-import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from malcom.data import limits
+from malcom.data import depth, limits, tiff
+from malcom.data.depth import BACKGROUND
+from malcom.data.memory import Budget
 from malcom.errors import MalcomError
 
 # Not all that Pillow knows: it would hand PostScript, for one, to an outside program.
@@ -27,11 +29,16 @@ SUFFIXES_BY_FORMAT = {
     "HEIF": (".heic", ".heif", ".hif"),
 }
 IMAGE_SUFFIXES = tuple(suffix for suffixes in SUFFIXES_BY_FORMAT.values() for suffix in suffixes)
-BACKGROUND = 255
 # A large JPEG is decoded at 1/2, 1/4 or 1/8 of its size while both sides stay this long. The rule does
 # not look at the network, so a file gives the same pixels whoever reads it.
 DETAIL_SIDE = 1024
 HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+DICOM_ADVICE = "DICOM is not read: export the scans as 16-bit PNG or TIFF."
+# Enough of a file's start to tell what it is.
+START_BYTES = 132
+DECODING = Budget(limits.DECODING_BYTES)
+# Bytes that a pixel takes, with the copies that are made on the way.
+PIXEL_BYTES, DEEP_PIXEL_BYTES = 8, 32
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -43,37 +50,149 @@ UPRIGHT = {
 }
 
 
+Encoded = str | Path | bytes | IO[bytes]
+"""An image file: its path, its bytes, or the file open at its start."""
+
+
+class Peak(NamedTuple):
+    """The brightest value of a picture that is deeper than 8 bits."""
+
+    value: float
+    white: float | None
+    """What its file's depth makes white, if that says."""
+    is_float: bool
+
+
 def is_image_name(name: str) -> bool:
+    """Whether a file's suffix is that of a format that is read."""
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def read_image(source: str | Path | bytes, name: str | None = None, side: int = DETAIL_SIDE) -> Image.Image:
-    """Decode a file or its bytes: upright, 8-bit, mode L or RGB, transparency on white.
+def read_image(
+    source: Encoded, name: str | None = None, side: int = DETAIL_SIDE, white: float | None = None
+) -> Image.Image:
+    """Decode an image file.
 
-    `name` is for messages. A large JPEG may come back smaller, with both sides at least `side`.
+    Args:
+        source: its path or bytes.
+        name: what messages call it.
+        side: a large JPEG may come back smaller, with both sides at least this long.
+        white: the value that is white, if the file is deeper than 8 bits.
+
+    Returns:
+        The image upright, in mode L or RGB, with transparency on white.
     """
-    with _opened(source, name) as image:
-        if image.format in ("JPEG", "MPO"):
+    with decoded(source, name, side, white) as image:
+        return image
+
+
+@contextmanager
+def decoded(
+    source: Encoded,
+    name: str | None,
+    side: int,
+    white: float | None,
+    white_of_set: Callable[[], float | None] | None = None,
+) -> Iterator[Image.Image]:
+    """`read_image`, with the image counted against the memory budget until the block ends.
+
+    `white_of_set` gives the scale of a file that states none. It may decode other files.
+    """
+    with _opened(source, name) as (image, file):
+        if isinstance(image, Image.Image) and image.format in ("JPEG", "MPO"):
             image.draft(None, (max(side, DETAIL_SIDE),) * 2)
-        image.load()
-        return as_displayed(image)
+        # Asked first: a thread that waits for more of the budget while it holds some could wait for ever.
+        usual = white_of_set() if white_of_set and white is None and _may_lack_scale(image) else None
+        with DECODING.reserve(_bytes_needed(image)):
+            if isinstance(image, tiff.Tiff):
+                samples = image.samples()
+                shown = depth.to_8_bits(samples, 255 if samples.white == 255 else white, usual)
+                yield _turned(shown, image.orientation)
+            elif white is not None and depth.is_deep_colour(image):
+                if tiff.is_planar(image):
+                    raise MalcomError("white does not apply to its compression. Save it with Deflate or none")
+                shown = depth.to_8_bits(depth.colour_samples(image, file), white)
+                yield _turned(shown, _orientation(image))
+            else:
+                yield as_displayed(image, white, usual)
 
 
-def image_size(source: str | Path | bytes, name: str | None = None) -> tuple[int, int]:
+def image_size(source: Encoded, name: str | None = None) -> tuple[int, int]:
     """(height, width) of the upright image at its full size."""
-    with _opened(source, name) as image:
-        # Pillow already reports a TIFF's size as turned.
-        turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+    with _opened(source, name) as (image, _):
+        if isinstance(image, tiff.Tiff):
+            turned = image.orientation in (5, 6, 7, 8)
+        elif image.format == "PNG" and "exif" not in image.info:
+            turned = False  # Pillow would decode it all to look for metadata behind the pixels.
+        else:  # Pillow already reports a TIFF's size as turned.
+            turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def as_displayed(image: Image.Image) -> Image.Image:
-    """Any Pillow image as upright, opaque, 8-bit L or RGB."""
+def image_peak(source: Encoded) -> Peak | None:
+    """The brightest value of a file that is deeper than 8 bits. Any other gives None, from its header."""
+    with _opened(source, None) as (image, file), ExitStack() as reserved:
+        if _is_deep(image):
+            reserved.enter_context(DECODING.reserve(_bytes_needed(image)))
+        if isinstance(image, tiff.Tiff):
+            samples = image.samples()
+        elif depth.is_deep_colour(image):
+            samples = depth.colour_samples(image, file)
+        elif depth.is_deep_grey(image) and not _is_rescaled(image):
+            samples = depth.grey_samples(image)
+        else:
+            return None
+        peak = Peak(float(samples.values.max()), samples.white, samples.values.dtype.kind == "f")
+        return peak if samples.white != 255 and math.isfinite(peak.value) else None
+
+
+def as_displayed(image: Image.Image, white: float | None = None, usual: float | None = None) -> Image.Image:
+    """Any Pillow image as upright, opaque, 8-bit L or RGB. `white` and `usual` go to `depth.to_8_bits`."""
+    white = None if _is_rescaled(image) else white
     image.load()
-    turn = UPRIGHT.get(_orientation(image))
-    shown = _opaque_8_bit(image)
-    if turn is not None:
-        shown = shown.transpose(turn)
+    if depth.is_deep_grey(image):
+        return _turned(depth.to_8_bits(depth.grey_samples(image), white, usual), _orientation(image))
+    return _turned(_opaque(image), _orientation(image))
+
+
+def what_else(start: bytes) -> str | None:
+    """If a file with these first `START_BYTES` is a known thing that is not read, the end of a sentence."""
+    if not start:
+        return "is empty."
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the data. Run: git lfs pull"
+    if is_dicom(start):
+        return f"is a DICOM file. {DICOM_ADVICE}"
+    if start[4:8] == b"ftyp" and start[8:12] in HEIF_BRANDS and "HEIF" not in _formats():
+        return "is a HEIC image. To read those, run: pip install pillow-heif"
+    return None
+
+
+def is_dicom(start: bytes) -> bool:
+    """Whether a file with these first `START_BYTES` is DICOM."""
+    return start[128:132] == b"DICM"
+
+
+def _is_deep(image: Image.Image | tiff.Tiff) -> bool:
+    return isinstance(image, tiff.Tiff) or depth.is_deep_grey(image) or depth.is_deep_colour(image)
+
+
+def _may_lack_scale(image: Image.Image | tiff.Tiff) -> bool:
+    return isinstance(image, tiff.Tiff) or (image.format == "TIFF" and image.mode in ("I", "F"))
+
+
+def _is_rescaled(image: Image.Image) -> bool:
+    """Whether this is a PGM file that names its own white, which Pillow moves to 65,535."""
+    return any(tile.codec_name.startswith("ppm") for tile in getattr(image, "tile", None) or ())
+
+
+def _bytes_needed(image: Image.Image | tiff.Tiff) -> int:
+    return image.height * image.width * (DEEP_PIXEL_BYTES if _is_deep(image) else PIXEL_BYTES)
+
+
+def _turned(shown: Image.Image, orientation: int) -> Image.Image:
+    if orientation in UPRIGHT:
+        shown = shown.transpose(UPRIGHT[orientation])
         shown.info = {}  # or a second call would turn it again
     return shown
 
@@ -85,9 +204,7 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _opaque_8_bit(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I") or image.mode == "F":
-        return _deep_grey(image)
+def _opaque(image: Image.Image) -> Image.Image:
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if image.has_transparency_data:
         layer = image.convert("LA" if image.mode == "La" else "RGBA")
@@ -104,24 +221,6 @@ def _opaque_8_bit(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _deep_grey(image: Image.Image) -> Image.Image:
-    """Scale more than 8 bits of grey down; Pillow's own conversion clips them."""
-    values = np.asarray(image)
-    low, high = values.min(), values.max()
-    if image.mode.startswith("I;16") or image.format in ("PNG", "PPM"):
-        white = 1 if image.mode == "F" else 65535
-    else:
-        white = 1 if image.mode == "F" and high <= 1 else 255 if high <= 255 else 65535
-    if not 0 <= low <= high <= white:
-        raise MalcomError(f"its values run from {low} to {high}, which is no known range of grey")
-    grey = np.rint(values.astype(np.float32) * np.float32(255 / white)).astype(np.uint8)
-    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
-        grey = 255 - grey  # Zero is white, which Pillow heeds up to 8 bits only.
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = BACKGROUND
-    return Image.fromarray(grey)
-
-
 @functools.cache
 def _formats() -> tuple[str, ...]:
     """Set Pillow up, and name the formats that this installation decodes."""
@@ -136,39 +235,52 @@ def _formats() -> tuple[str, ...]:
 
 
 @contextmanager
-def _opened(source: str | Path | bytes, name: str | None) -> Iterator[Image.Image]:
-    """Open an image; whatever goes wrong with it, here or in the block, names the file."""
-    name = name or ("The image" if isinstance(source, bytes) else str(source))
-    try:
-        file: BinaryIO = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
-    except FileNotFoundError as error:
-        raise MalcomError(f"{name} does not exist.") from error
-    except (OSError, ValueError) as error:
-        raise MalcomError(f"{name} cannot be read: {getattr(error, 'strerror', error)}.") from error
-    with file:
+def _opened(source: Encoded, name: str | None) -> Iterator[tuple[Image.Image | tiff.Tiff, IO[bytes]]]:
+    """Read an image's header; whatever goes wrong with it, here or in the block, names the file."""
+    name = name or (str(source) if isinstance(source, str | Path) else "The image")
+    with ExitStack() as stack:
         try:
-            image = Image.open(file, formats=_formats())
-        except UnidentifiedImageError as error:
-            file.seek(0)
-            raise MalcomError(f"{name} {_why_unknown(file.read(64))}") from error
-        except Image.DecompressionBombError as error:
-            raise MalcomError(f"{name} has more pixels than the limit of {limits.MAX_PIXELS:,}.") from error
-        except Exception as error:  # Each decoder has errors of its own.
-            raise MalcomError(f"{name} is cut off or damaged ({error}).") from error
+            if isinstance(source, str | Path):
+                source = stack.enter_context(Path(source).open("rb"))
+        except FileNotFoundError as error:
+            raise MalcomError(f"{name} does not exist.") from error
+        except (OSError, ValueError) as error:
+            raise MalcomError(f"{name} cannot be read: {getattr(error, 'strerror', error)}.") from error
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        assert not isinstance(file, str | Path)
+        with _naming(name, file):
+            image = _header(file)
         limits.check_pixels(image.height, image.width, name)
-        try:
-            yield image
-        except MalcomError as error:
-            raise MalcomError(f"{name} cannot be shown: {error}.") from error
-        except Exception as error:
-            raise MalcomError(f"{name} is cut off or damaged ({error}).") from error
+        with _naming(name, file, f" ({image.width:,}×{image.height:,} pixels)"):
+            yield image, file
 
 
-def _why_unknown(start: bytes) -> str:
-    if not start:
-        return "is empty."
-    if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the image. Run: git lfs pull"
-    if start[4:8] == b"ftyp" and start[8:12] in HEIF_BRANDS and "HEIF" not in _formats():
-        return "is a HEIC image. To read those, run: pip install pillow-heif"
-    return "is damaged, or not an image in a known format."
+def _header(file: IO[bytes]) -> Image.Image | tiff.Tiff:
+    try:
+        image = Image.open(file, formats=_formats())
+    except UnidentifiedImageError:
+        file.seek(0)
+        if file.read(4) in tiff.STARTS:
+            return tiff.Tiff(file)
+        raise
+    return tiff.Tiff(file) if tiff.needs_tifffile(image) else image
+
+
+@contextmanager
+def _naming(name: str, file: IO[bytes], size: str = "") -> Iterator[None]:
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        file.seek(0)
+        cause = what_else(file.read(START_BYTES)) or "is damaged, or not an image in a known format."
+        raise MalcomError(f"{name} {cause}") from error
+    except Image.DecompressionBombError as error:
+        raise MalcomError(f"{name} has more pixels than the limit of {limits.MAX_PIXELS:,}.") from error
+    except MemoryError as error:
+        raise MalcomError(
+            f"{name}{size} is too large for the memory that is free. Save it smaller."
+        ) from error
+    except MalcomError as error:
+        raise MalcomError(f"{name} cannot be shown: {error}.") from error
+    except Exception as error:  # Each decoder has errors of its own.
+        raise MalcomError(f"{name} is cut off or damaged ({error}).") from error

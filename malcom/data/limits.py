@@ -4,6 +4,8 @@ from malcom.errors import MalcomError
 
 MAX_PIXELS = 300_000_000
 MAX_IMAGE_BYTES = 2 * 10**9
+# What all threads together may take to decode pictures. A larger picture is decoded alone.
+DECODING_BYTES = 2**30
 MAX_FILES = 20_000_000
 MAX_LIST_BYTES = 2 * 10**9
 MAX_UNPACKED_BYTES = 10**12
@@ -13,11 +15,13 @@ MAX_PACKING_RATIO = 200
 
 
 def check_file_count(count: int, source: object) -> None:
+    """Refuse a source with too many files."""
     if count > MAX_FILES:
         raise MalcomError(f"{source} holds more than the limit of {MAX_FILES:,} files.")
 
 
 def check_unpacked_size(unpacked: int, packed: int, source: object) -> None:
+    """Refuse a source that would unpack to too many bytes, in all or for its `packed` size."""
     if unpacked > MAX_UNPACKED_BYTES:
         raise MalcomError(f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.")
     if unpacked > max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed):
@@ -28,5 +32,6 @@ def check_unpacked_size(unpacked: int, packed: int, source: object) -> None:
 
 
 def check_pixels(height: int, width: int, source: object) -> None:
+    """Refuse an image with too many pixels."""
     if height * width > MAX_PIXELS:
         raise MalcomError(f"{source} has {width:,}×{height:,} pixels, over the limit of {MAX_PIXELS:,}.")

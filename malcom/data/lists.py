@@ -32,9 +32,23 @@ NOT_A_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 SPLIT_HEADINGS = ("split", "subset", "partition")
 MAX_PREAMBLE = 10
 ROOT_SAMPLE = 50
+# OpenOOD keeps its images in these, two folders above its lists.
+OPENOOD_FOLDERS = ("images_classic", "images_largescale")
+SEVERAL_LABELS = re.compile(r".+[|;].+|\[.*,.*\]|-?\d+([\s,]+-?\d+){2,}|-?\d+,?\s+-?\d+")
+TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
+
+
+class UnclearLabel(MalcomError):
+    """A line names its image clearly, but has several values that could be its label."""
+
+    def __init__(self, message: str, entry: "Entry", multi_label: bool) -> None:
+        super().__init__(message)
+        self.entry, self.multi_label = entry, multi_label
 
 
 class Columns(NamedTuple):
+    """What a header says. `label` and `split` are places among the `headings`."""
+
     separator: str
     headings: list[str]
     label: int | None
@@ -47,6 +61,7 @@ class Entry(NamedTuple):
     name: str
     label: str
     split: str = ""
+    multi_label: bool = False
 
 
 def open_list(
@@ -55,7 +70,7 @@ def open_list(
     """Paths start from the list's folder; failing that, from one of a few usual places such as `folder`."""
     entries: list[Entry] = []
     splits: dict[str, list[Entry]] = {}
-    for entry in _entries(read_text(path, limits.MAX_LIST_BYTES), path):
+    for entry in _entries(read_text(path, limits.MAX_LIST_BYTES), path, needs_labels=split != "all"):
         entries.append(entry)
         splits.setdefault(SPLIT_WORDS.get(entry.split.lower(), UNNAMED), []).append(entry)
         limits.check_file_count(len(entries), path)
@@ -67,10 +82,32 @@ def open_list(
     names = [respell(name, root) for name in names]
     for name in names if confine else ():
         check_inside(root / name, confine, f"{name} in {path}")
-    return FileSet(root, names, str(path), *_labelling(labels, path))
+    multi_label = any(entry.multi_label for entry in entries) or _holds_several(set(labels))
+    try:
+        labelling = (None, None) if multi_label else _labelling(labels, path)
+    except MalcomError:
+        if split != "all":
+            raise
+        labelling = None, None
+    images = FileSet(root, names, str(path), *labelling)
+    images.multi_label = multi_label
+    return images
 
 
-def _entries(text: str, path: Path) -> Iterator[Entry]:
+def _holds_several(labels: set[str]) -> bool:
+    """Whether a label is a list. `cat, dog` is one if both are labels too; `tench, Tinca tinca` is not."""
+    return any(
+        SEVERAL_LABELS.fullmatch(label)
+        or (
+            "," in label
+            and not NUMBER.fullmatch(label)
+            and {part.strip() for part in label.split(",")} <= labels
+        )
+        for label in labels
+    )
+
+
+def _entries(text: str, path: Path, needs_labels: bool) -> Iterator[Entry]:
     """Above the first image, lines are a header or a title."""
     if not NAMES_IMAGE.search(text):
         return
@@ -96,6 +133,9 @@ def _entries(text: str, path: Path) -> Iterator[Entry]:
                     message = f"{path}, line {number}, names no image file and is passed over: {line[:200]}"
                     warnings.warn(message, MalcomWarning, stacklevel=2)
         except (MalcomError, csv.Error) as error:
+            if isinstance(error, UnclearLabel) and (error.multi_label or not needs_labels):
+                yield error.entry._replace(multi_label=error.multi_label)
+                continue
             raise MalcomError(f"{path}, line {number}: {error}. The line reads: {line[:200]}") from error
 
 
@@ -145,13 +185,17 @@ def _by_columns(line: str, columns: Columns) -> Entry:
             return Entry(name, "", value) if columns.split else Entry(name, value)
         raise MalcomError("its cells do not fit the header")
     label = columns.label
+    filled: dict[int | None, str] = dict(enumerate(cells))
     if label is None:
         others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
         others = [place for place in others if place not in (images[0], columns.split)]
         if len(others) > 1:
-            raise MalcomError("which column holds the label is not clear; head it label")
+            raise UnclearLabel(
+                "which column holds the label is not clear; head it label",
+                Entry(cells[images[0]], "", filled.get(columns.split, "")),
+                multi_label=all(filled.get(place, "").lower() in TICKS for place in others),
+            )
         label = others[0] if others else None
-    filled: dict[int | None, str] = dict(enumerate(cells))
     return Entry(cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""))
 
 
@@ -178,8 +222,15 @@ def _by_suffix(line: str) -> tuple[str, str]:
         return name, quoted[1].strip()
     label = re.split(r"(?:^|\s)#\s|\s#", rest, maxsplit=1)[0].strip() if "#" in rest else rest
     if (separator and separator in label) or re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
-        raise MalcomError(
-            "there is more than one value after the path; add a header that names the label column"
+        values = [
+            value.strip().lower()
+            for value in label.split(separator if separator and separator in label else None)
+        ]
+        alike = len({bool(NUMBER.fullmatch(value)) for value in values if value}) == 1
+        raise UnclearLabel(
+            "there is more than one value after the path; add a header that names the label column",
+            Entry(name, ""),
+            multi_label=alike and not any(value in SPLIT_WORDS for value in values),
         )
     return name, label
 
@@ -216,7 +267,10 @@ def _find_root(names: list[str], path: Path, folder: Path, confine: Path | None)
     sample = names[:: max(1, len(names) // ROOT_SAMPLE)]
     for name in sample:  # first, so that the answer does not tell what exists outside
         check_inside(home / respell(name, home), confine, f"{name} in {path}")
-    for root in (home, folder, home / path.stem, home / "images", home.absolute().parent):
+    above = Path(os.path.abspath(home)).parents  # noqa: PTH100 (it also folds ..)
+    roots = [home, folder, home / path.stem, home / "images", home.absolute().parent]
+    roots += [base / name for base in (home, folder, *above[:2]) for name in OPENOOD_FOLDERS]
+    for root in (*roots, *above[1:2]):
         if confine and not root.resolve().is_relative_to(confine.resolve()):
             continue
         if any(os.path.isfile(root / respell(name, root)) for name in sample):  # noqa: PTH113

@@ -40,6 +40,7 @@ def open_npy(path: Path, confine: Path | None = None, labelled: bool = True) -> 
 
 
 def open_npz(path: Path, split: str | None = None) -> ImageSet:
+    """Images, labels and class names, found by their usual keys."""
     with zipfile.ZipFile(path) as archive:
         entries = {e.filename[:-4]: e for e in archive.infolist() if e.filename.endswith(".npy")}
         splits = _keys_by_split(archive, entries, path)
@@ -55,7 +56,12 @@ def open_npz(path: Path, split: str | None = None) -> ImageSet:
             image_key, label_key = splits[name]
             source = f"{path}#{name}" if len(splits) > 1 else str(path)
             images = _stored(archive, entries[image_key], path)
-            return _array_set(images, small(label_key), small(class_key), source)
+            try:
+                return _array_set(images, small(label_key), small(class_key), source)
+            except MalcomError:
+                if split != "all" or label_key is None:
+                    raise
+                return _array_set(images, None, None, source)  # Scoring needs no labels.
 
         if split == "all" and len(splits) > 1:
             return JoinedSet([part(name) for name in splits], str(path))

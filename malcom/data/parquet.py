@@ -1,22 +1,26 @@
 """Hugging Face's image data sets: parquet files with a column of encoded images."""
 
 import json
+import re
 import threading
-from collections import OrderedDict
+import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from cachetools import LRUCache
 
 from malcom.data import limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files
 from malcom.data.labels import LABEL_WORDS
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
-from malcom.errors import MalcomError
+from malcom.data.splits import SPLIT_WORDS
+from malcom.errors import MalcomError, MalcomWarning
 
 IMAGE_COLUMNS = ("image", "img", "images", "picture", "jpg", "png")
 # Row groups last read are kept up to this size, since a batch seldom ends where a group does.
@@ -24,10 +28,25 @@ KEPT_BYTES = 256 << 20
 
 
 def has_images(path: Path) -> bool:
+    """Whether a parquet file has a column of images."""
     try:
         return _image_column(pq.read_schema(path)) is not None
     except (pa.ArrowException, OSError):
         return True  # A damaged shard must be reported, not passed over.
+
+
+def warn_of_configs(shards: Sequence[str], folder: Path) -> None:
+    """Warn if shards, named from `folder` like `digits/train-0.parquet`, belong to several configs."""
+    before_split = re.compile(rf"(.*)(?<![a-z0-9])(?:{'|'.join(SPLIT_WORDS)})(?![a-z0-9])", re.IGNORECASE)
+    configs = sorted(
+        {found[1].rstrip("/-_.") or "." for name in shards if (found := before_split.match(name))}
+    )
+    if len(configs) > 1:
+        message = (
+            f"{folder} holds several configs ({', '.join(configs[:8])}), which are read as one set. "
+            "To use only one, name its folder or file."
+        )
+        warnings.warn(message, MalcomWarning, stacklevel=2)
 
 
 class ParquetSet(EncodedSet):
@@ -36,7 +55,10 @@ class ParquetSet(EncodedSet):
     def __init__(self, shards: Sequence[Path], source: str) -> None:
         self._states = {shard.absolute(): file_state(shard) for shard in shards}
         self._groups: list[tuple[Path, Any, str, int]] = []
-        self._kept: OrderedDict[int, pa.ChunkedArray] = OrderedDict()
+        # A group over the limit counts as the limit, so that it is kept too, alone.
+        self._kept: LRUCache[int, pa.ChunkedArray] = LRUCache(
+            KEPT_BYTES, lambda group: min(group.nbytes, KEPT_BYTES)
+        )
         self._lock = threading.Lock()
         labelling = [self._add_shard(shard) for shard in self._states]
         counts = [metadata.row_group(group).num_rows for _, metadata, _, group in self._groups]
@@ -65,6 +87,7 @@ class ParquetSet(EncodedSet):
                 limits.check_file_count(metadata.num_rows, shard)
                 self._groups += [(shard, metadata, column, group) for group in groups]
                 label, classes = _label_column(schema)
+                self.multi_label |= label is None and _has_lists_of_labels(schema)
                 return file.read([label])[0].to_pylist() if label else [None] * metadata.num_rows, classes
         except (pa.ArrowException, OSError) as error:
             raise MalcomError(f"{shard} is cut off, damaged or not a parquet file ({error}).") from error
@@ -75,7 +98,7 @@ class ParquetSet(EncodedSet):
             check_unchanged(shard, self._states[shard])
         return super()._read(indices, preprocessing)
 
-    def _file(self, index: int) -> bytes:
+    def _open(self, index: int) -> nullcontext[bytes]:
         owner = int(np.searchsorted(self._starts, index, side="right")) - 1
         try:
             cell = self._row_group(owner)[index - int(self._starts[owner])].as_py()
@@ -84,7 +107,7 @@ class ParquetSet(EncodedSet):
         content = cell["bytes"] if isinstance(cell, dict) else cell
         if content is None:
             raise MalcomError(f"{self.location(index)} has no image embedded in its row.")
-        return content
+        return nullcontext(content)
 
     def _row_group(self, owner: int) -> pa.ChunkedArray:
         with self._lock:
@@ -92,9 +115,6 @@ class ParquetSet(EncodedSet):
                 shard, metadata, column, group = self._groups[owner]
                 with pq.ParquetFile(shard, metadata=metadata) as file:
                     self._kept[owner] = file.read_row_group(group, [column], use_threads=False)[0]
-                while len(self._kept) > 1 and sum(kept.nbytes for kept in self._kept.values()) > KEPT_BYTES:
-                    self._kept.popitem(last=False)
-            self._kept.move_to_end(owner)
             return self._kept[owner]
 
     def _hash_images(self) -> str:
@@ -109,6 +129,11 @@ def _image_column(schema: pa.Schema) -> str | None:
 
     names = [field.name for field in schema if holds_bytes(field.type)]
     return next((name for name in names if name.lower() in IMAGE_COLUMNS), names[0] if names else None)
+
+
+def _has_lists_of_labels(schema: pa.Schema) -> bool:
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return any(field.name.lower() in LABEL_WORDS and isinstance(field.type, lists) for field in schema)
 
 
 def _label_column(schema: pa.Schema) -> tuple[str | None, list[str] | None]:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from malcom.data.images import BACKGROUND, as_displayed
+from malcom.data.depth import BACKGROUND
+from malcom.data.images import as_displayed
 from malcom.errors import MalcomError
 
 if TYPE_CHECKING:
@@ -33,6 +34,10 @@ MAX_WHITE = 2**64
 LUMA = np.array([19595, 38470, 7471], np.uint32)
 # Past this many times the crop's area, only the part of a long strip that is kept gets resized.
 MAX_RESIZED_AREA = 64
+
+
+class ChannelMismatch(MalcomError):
+    """The mean and std are for another number of channels than the network takes."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,9 @@ class Preprocessing:
         if channels is None or channels == made.channels:
             return made
         if made.channels != 1 or channels != 3:
-            raise MalcomError(f"mean and std are for {made.channels} channels; the network takes {channels}.")
+            raise ChannelMismatch(
+                f"mean and std are for {made.channels} channels; the network takes {channels}."
+            )
         return replace(made, mean=made.mean * channels)
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,7 +122,7 @@ class Preprocessing:
     def fit_image(self, image: Image.Image | np.ndarray) -> np.ndarray:
         """A Pillow image, or an (H, W) or (H, W, C) array in 0..255, as (H, W, C) pixels for the network."""
         if isinstance(image, Image.Image):
-            picture = as_displayed(image)
+            picture = as_displayed(image, self.white)
             picture = self._fit_picture(picture.convert("L") if self.channels == 1 else picture)
             return self._padded(self._to_channels(np.atleast_3d(np.array(picture))))
         if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)) or not image.size:

@@ -1,16 +1,19 @@
 """Sets of images that are read a batch at a time."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path, PurePath
+from contextlib import AbstractContextManager, suppress
+from pathlib import PurePath
+from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from malcom.data import cautions
-from malcom.data.images import image_size, read_image
+from malcom.data.depth import guess_white
+from malcom.data.images import Encoded, Peak, decoded, image_peak, image_size
 from malcom.data.labels import checked_labels
 from malcom.data.layouts import find_layout, find_values
 from malcom.data.preprocessing import Preprocessing
@@ -20,9 +23,13 @@ from malcom.storage import digest
 
 Indices = Sequence[int] | np.ndarray
 SIZE_SAMPLE = 32
+# Fewer, since these are decoded.
+DEPTH_SAMPLE = 16
 
 
 class Batch(NamedTuple):
+    """What `ImageSet.read` gives."""
+
     pixels: np.ndarray
     """(n, H, W, C), one for each of `indices`."""
     indices: np.ndarray
@@ -32,14 +39,24 @@ class Batch(NamedTuple):
 
 
 class ImageSet(ABC):
-    """Images with optional labels (int64, -1 for none) and class names. Any thread may read from it."""
+    """Images that are read when asked for, from any thread. `open_images` makes one.
+
+    Attributes:
+        source: where they come from, as messages name it.
+        labels: (N,) int64, with -1 for an image without one; or None.
+        classes: a name for each label, or None.
+    """
 
     multi_label = False
     """Whether the source gives an image several labels. `labels` is then None."""
 
     def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
         self.source = source
+        if _is_multi_hot(labels, count):
+            labels, self.multi_label = None, True
         self.labels, self.classes = checked_labels(labels, classes, count, source)
+        self.ignored: Counter[str] = Counter()
+        """How many files beside the images are not read, by kind."""
         self._count = count
         self._fingerprint: str | None = None
 
@@ -58,6 +75,15 @@ class ImageSet(ABC):
         return f"{self.source}[{index}]"
 
     def read(self, indices: Indices, preprocessing: Preprocessing) -> Batch:
+        """Decode some images and bring them to a network's size.
+
+        Args:
+            indices: which, from 0.
+            preprocessing: their size, framing and number of channels.
+
+        Returns:
+            (n, H, W, C) pixels in 0..255 with their indices, and a message for each image that was skipped.
+        """
         return self._read(self._checked(indices), preprocessing)
 
     def take(self, indices: Indices) -> "ImageSet":
@@ -87,7 +113,21 @@ class ImageSet(ABC):
         Returns:
             One message for each matter; usually none. A part from `take` gives those of its whole set.
         """
-        return cautions.about_framing(self.source, self._sizes(self._sample(SIZE_SAMPLE)), preprocessing)
+        peaks, sizes = self._peaks(self._sample(DEPTH_SAMPLE)), self._sizes(self._sample(SIZE_SAMPLE))
+        return [
+            *cautions.about_ignored(self.source, self.ignored),
+            *cautions.about_framing(self.source, sizes, preprocessing),
+            *cautions.about_depth(self.source, peaks, preprocessing.white, _usual_white(peaks)),
+            *cautions.about_fourth_band(self.source, self._is_translucent()),
+        ]
+
+    def _peaks(self, indices: np.ndarray) -> list[Peak]:
+        """Of those among these images to which `white` applies."""
+        return []
+
+    def _is_translucent(self) -> bool:
+        """Whether a fourth channel that may be another band changes the pixels."""
+        return False
 
     def _sample(self, count: int) -> np.ndarray:
         return np.unique(np.linspace(0, len(self) - 1, min(len(self), count)).astype(np.int64))
@@ -144,13 +184,33 @@ class ArraySet(ImageSet):
         self._rounds = whole or stored
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
-        images = self._images[indices]
-        if self._layout != "NHWC":
-            images = images[..., None] if self._layout == "NHW" else images.transpose(0, 2, 3, 1)
+        images = self._channels_last(indices)
         if images.dtype != np.uint8:
-            images = (images.astype(np.float32) * np.float32(255 / self._white)).clip(0, 255)
+            white = preprocessing.white if preprocessing.white and self._is_16_bit() else self._white
+            images = (images.astype(np.float32) * np.float32(255 / white)).clip(0, 255)
             images = np.rint(images).astype(np.uint8) if self._rounds else images
         return Batch(preprocessing.fit_batch(images), indices, [])
+
+    def _channels_last(self, indices: np.ndarray) -> np.ndarray:
+        images = self._images[indices]
+        if self._layout == "NHWC":
+            return images
+        return images[..., None] if self._layout == "NHW" else images.transpose(0, 2, 3, 1)
+
+    def _is_16_bit(self) -> bool:
+        return bool(self._images.dtype.kind == "u" and self._images.dtype.itemsize == 2)
+
+    def _peaks(self, indices: np.ndarray) -> list[Peak]:
+        if not self._is_16_bit():
+            return []
+        images = (self._channels_last(index) for index in indices[:, None])
+        return [Peak(float(image[..., :3].max()), self._white, is_float=False) for image in images]
+
+    def _is_translucent(self) -> bool:
+        if self._layout == "NHW" or self._images.shape[self._layout.index("C")] != 4:
+            return False
+        images = (self._channels_last(index) for index in self._sample(SIZE_SAMPLE)[:, None])
+        return any(image[..., 3].min() < self._white * 254.5 / 255 for image in images)
 
     def _hash_images(self) -> str:
         images = self._images
@@ -165,9 +225,28 @@ class ArraySet(ImageSet):
 class EncodedSet(ImageSet):
     """Image files, wherever they are kept. One that cannot be read is skipped."""
 
+    def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
+        super().__init__(source, count, labels, classes)
+        self._sampling = threading.Lock()
+        self._sampled_peaks: list[Peak] | None = None
+
     @abstractmethod
-    def _file(self, index: int) -> Path | bytes:
-        """An image's path or bytes. Raises `MalcomError` when it has neither."""
+    def _open(self, index: int) -> AbstractContextManager[Encoded]:
+        """An image's path, bytes or open file. Raises `MalcomError` when it has none."""
+
+    def _white_of_set(self) -> float | None:
+        """One scale for all the files that state none, or a dark file would be brightened."""
+        with self._sampling:
+            if self._sampled_peaks is None:
+                self._sampled_peaks = self._peaks(self._sample(DEPTH_SAMPLE))
+        return _usual_white(self._sampled_peaks)
+
+    def _peaks(self, indices: np.ndarray) -> list[Peak]:
+        peaks = []
+        for index in indices.tolist():
+            with suppress(MalcomError), self._open(index) as file:
+                peaks.append(image_peak(file))
+        return [peak for peak in peaks if peak]
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         side = max(*preprocessing.size, preprocessing.resize or 0)
@@ -177,8 +256,13 @@ class EncodedSet(ImageSet):
         for place in np.argsort(indices, kind="stable"):  # in the order in which they are stored
             index = int(indices[place])
             try:
-                image = read_image(self._file(index), self.location(index), side)
-                pixels[place] = preprocessing.fit_image(image)
+                with (
+                    self._open(index) as file,
+                    decoded(
+                        file, self.location(index), side, preprocessing.white, self._white_of_set
+                    ) as image,
+                ):
+                    pixels[place] = preprocessing.fit_image(image)
             except MalcomError as error:
                 readable[place] = False
                 skipped.append((index, str(error)))
@@ -187,8 +271,8 @@ class EncodedSet(ImageSet):
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
         sizes = []
         for index in indices.tolist():
-            with suppress(MalcomError):
-                sizes.append(image_size(self._file(index)))
+            with suppress(MalcomError), self._open(index) as file:
+                sizes.append(image_size(file))
         return sizes
 
 
@@ -235,6 +319,8 @@ class JoinedSet(ImageSet):
         self._parts = list(parts)
         self._starts = np.cumsum([0, *map(len, parts)])
         super().__init__(source, int(self._starts[-1]))
+        for part in parts:
+            self.ignored.update(part.ignored)
 
     def name(self, index: int) -> str:
         return self.location(index)
@@ -263,8 +349,26 @@ class JoinedSet(ImageSet):
             skipped += [(index + start, message) for index, message in batch.skipped]
         return Batch(np.concatenate(pixels), np.concatenate(kept), skipped)
 
+    def _peaks(self, indices: np.ndarray) -> list[Peak]:
+        return [peak for part, _, own in self._runs(indices) for peak in part._peaks(own)]
+
+    def _is_translucent(self) -> bool:
+        return any(part._is_translucent() for part in self._parts)
+
     def _hash_images(self) -> str:
         return digest([part.fingerprint() for part in self._parts])
 
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
         return [size for part, _, own in self._runs(indices) for size in part._sizes(own)]
+
+
+def _usual_white(peaks: Sequence[Peak]) -> float | None:
+    """The scale of most of the files that state none."""
+    guesses = [guess_white(peak.value, peak.is_float) for peak in peaks if peak.white is None]
+    return median_high(guesses) if guesses else None
+
+
+def _is_multi_hot(labels: Any, count: int) -> bool:
+    if getattr(labels, "ndim", 0) != 2 or len(labels) != count or labels.shape[1] < 2:
+        return False
+    return bool(((labels == 0) | (labels == 1)).all() and (labels.sum(1) != 1).any())

@@ -6,11 +6,12 @@ import tarfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
-from malcom.data import archives, cifar, downloads, generated, idx
+from malcom.data import archives, cautions, cifar, downloads, generated, idx, tiff
 from malcom.data.damage import blaming
-from malcom.data.folders import FileSet, arrange, list_folder
-from malcom.data.images import image_size, is_image_name
+from malcom.data.folders import FileSet, arrange, count_ignored, list_folder
+from malcom.data.images import image_size, is_image_name, what_else
 from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
 from malcom.data.numpy_files import open_npy, open_npz
@@ -35,10 +36,18 @@ FORMATS = (
 def open_images(
     source: str | Path, folder: Path = Path(), *, split: str | None = None, confine: Path | None = None
 ) -> ImageSet:
-    """Open a path, relative to `folder`, or a built-in set such as `torchvision:cifar10-test`.
+    """Open a set of images in any of the formats in `docs/images.md`. No image is decoded yet.
 
-    `split` ("train", "test", "validation" or "all") chooses within a source that holds several, unless
-    the source ends in its own choice, as `mnist.npz#test`. Nothing outside `confine` is read.
+    Args:
+        source: a path, or a built-in set such as `torchvision:cifar10-test`.
+        folder: where a relative path starts from.
+        split: "train", "test", "validation" or "all", for a source that holds several. A source that
+            ends in its own choice, as `mnist.npz#test` does, overrules it. "all" is for scoring: labels
+            that make no sense are then dropped and not refused.
+        confine: a folder outside of which nothing is read.
+
+    Returns:
+        The images, with their labels and class names if the source has any.
     """
     text = str(source)
     if text.startswith(generated.PREFIX):
@@ -67,7 +76,12 @@ def open_images(
 def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None = None) -> ImageSet:
     """Any mix of sources as one set, in the order given, each image named by its path.
 
-    A path that cannot be opened counts as one image, which is skipped when it is read.
+    Args:
+        paths: one or more of what `open_images` takes.
+        confine: a folder outside of which nothing is read.
+
+    Returns:
+        The images, without labels. A path that cannot be opened counts as one, which is skipped when read.
     """
     parts: list[ImageSet] = []
     for path in [paths] if isinstance(paths, str | Path) else paths:
@@ -120,10 +134,8 @@ def _kind_of_file(path: Path) -> str | None:
         return "image"
     with path.open("rb") as file:
         start = file.read(tarfile.BLOCKSIZE)
-    if not start:
-        raise MalcomError(f"{path} is empty.")
-    if start.startswith(b"version https://git-lfs"):
-        raise MalcomError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
+    if start[257:262] != b"ustar" and not start.startswith(tiff.STARTS) and (cause := what_else(start)):
+        raise MalcomError(f"{path} {cause}")
     suffix = path.suffix.lower()
     if suffix in LIST_SUFFIXES:
         return "list"
@@ -157,15 +169,25 @@ def _open_tar(path: Path, compressed: bool, split: str | None) -> ImageSet:
 
 
 def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSet:
-    listing = list_folder(path, confine)
+    listing = list_folder(path, confine, split)
+    unreadable = [name for name in listing.files if name.endswith("/")]
     if shards := [name for name in listing.files if name.lower().endswith(".parquet")]:
-        from malcom.data.parquet import ParquetSet, has_images
+        from malcom.data.parquet import ParquetSet, has_images, warn_of_configs
 
         if shards := [name for name in shards if has_images(path / name)]:
-            return ParquetSet([path / name for name in files_of_split(shards, split, path)], str(path))
+            if unreadable:
+                raise _unreadable(path / unreadable[0])
+            shards = files_of_split(shards, split, path)
+            warn_of_configs(shards, path)
+            return ParquetSet([path / name for name in shards], str(path))
     if images := [name for name in listing.files if is_image_name(name)]:
-        names, labelling = arrange(listing._replace(files=images), path, split, wrapped=False)
-        return FileSet(path, names, str(path), *labelling)
+        entries = listing._replace(files=sorted(images + unreadable))
+        names, labelling = arrange(entries, path, split, wrapped=False)
+        files = FileSet(path, names, str(path), *labelling)
+        files.ignored = count_ignored(listing.files, names, path)
+        return files
+    if unreadable:
+        raise _unreadable(path / unreadable[0])
     homes = {(path / name).parent for name in listing.files if cifar.BATCH_NAME.fullmatch(Path(name).name)}
     if len(homes) == 1:
         return cifar.open_batch_folder(homes.pop(), split, confine)
@@ -178,12 +200,19 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
         return idx.open_idx(path / chosen[0], confine)
     if chosen and split == "all":
         return JoinedSet([idx.open_idx(path / name, confine) for name in chosen], str(path))
+    ignored = count_ignored(listing.files, [], path)
+    if any(cautions.DICOM in kind for kind in ignored):
+        raise MalcomError(cautions.about_ignored(str(path), ignored)[0])
     others = (
         f" To use another kind of file, such as {printable(listing.files[0])}, name it."
         if listing.files
         else ""
     )
     raise MalcomError(f"{path} holds no image files.{others}")
+
+
+def _unreadable(folder: Path) -> MalcomError:
+    return MalcomError(f"The folder {folder} cannot be read. Check its permissions.")
 
 
 class _Unopened(EncodedSet):
@@ -196,7 +225,7 @@ class _Unopened(EncodedSet):
     def location(self, index: int) -> str:
         return self.source
 
-    def _file(self, index: int) -> bytes:
+    def _open(self, index: int) -> NoReturn:
         raise MalcomError(self._message)
 
     def _hash_images(self) -> str:

@@ -2,7 +2,9 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -12,11 +14,14 @@ from malcom.data import limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files, remembered
 from malcom.data.layouts import chunks
 from malcom.paths import cache_folder
-from malcom.storage import atomic_write, digest
+from malcom.storage import atomic_write, clear_leftovers, digest
 
 COPY_BYTES = 1 << 20
 # A compressed array up to this size is unpacked into memory; a larger one into the cache.
 IN_MEMORY_BYTES = 64 << 20
+MAX_CACHED_BYTES = 20 << 30
+# A copy that was opened more recently may still be read from.
+IN_USE_SECONDS = 24 * 3600
 
 
 class StoredArray:
@@ -56,12 +61,14 @@ class StoredArray:
         return content.view(self.dtype).reshape(len(rows), *self.shape[1:])
 
     def fingerprint(self) -> str:
+        """A hash of the values."""
         if isinstance(self._store, bytes):
             return hash_rows(self)
         return remembered([self._store], f"array at {self._offset}", lambda: hash_rows(self))
 
 
 def hash_rows(array: np.ndarray | StoredArray) -> str:
+    """A hash of an array's values, read a few rows at a time."""
     hasher = hashlib.sha256()
     for _, chunk in chunks(array):
         hasher.update(np.ascontiguousarray(chunk).data)
@@ -74,7 +81,28 @@ def cached_copy(packed: Path, part: str, write: Callable[[IO[bytes]], None]) -> 
     if not copy.is_file():
         with atomic_write(copy) as scratch, scratch.open("wb") as target:
             write(target)
+    with suppress(OSError):  # A read-only cache is not pruned.
+        _last_use(copy).touch()
+        _prune(copy.parent)
     return copy
+
+
+def _last_use(copy: Path) -> Path:
+    """A file whose time says when a copy was last opened. Touching the copy would look like a change."""
+    return copy.with_suffix(".used")
+
+
+def _prune(folder: Path) -> None:
+    """Remove what killed processes left, and the least recently used copies past `MAX_CACHED_BYTES`."""
+    clear_leftovers(folder)
+    copies = [path for path in folder.iterdir() if not path.suffix and path.is_file()]
+    used = {copy: (_last_use(copy) if _last_use(copy).exists() else copy).stat().st_mtime for copy in copies}
+    total = 0
+    for copy in sorted(copies, key=used.__getitem__, reverse=True):
+        total += copy.stat().st_size
+        if total > MAX_CACHED_BYTES and time.time() - used[copy] > IN_USE_SECONDS:
+            copy.unlink()
+            _last_use(copy).unlink(missing_ok=True)
 
 
 def unpacked(packed: Path, part: str, stream: IO[bytes], size: int) -> Path | bytes:

@@ -187,15 +187,15 @@ def test_a_tiny_test_set_with_a_foreign_class_gets_notes(model):
 
 
 def test_a_cached_table_does_not_go_on_skipping_what_can_now_be_read(pair_file, monkeypatch):
-    read_image = sets.read_image
+    decoded = sets.decoded
 
-    def without_a_plugin(file, name, side):
+    def without_a_plugin(file, name, *settings):
         if name.endswith("07.png"):
             raise MalcomError(f"{name} needs a plugin.")
-        return read_image(file, name, side)
+        return decoded(file, name, *settings)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sets, "read_image", without_a_plugin)
+        patch.setattr(sets, "decoded", without_a_plugin)
         assert len(malcom.open_pair(pair_file).features("Static")) == 49
         moved = shutil.move(pair_file.parent, pair_file.parents[1] / "elsewhere") / pair_file.name
         pair = malcom.open_pair(moved)

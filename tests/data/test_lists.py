@@ -84,7 +84,6 @@ def test_a_missing_file_is_skipped(listed, colour):
         ("\n# nothing\n", "lists no image files"),
         ("gone.png 1", "there is no .*gone.png"),
         (f"{A} 0\ncat/2 0", "line 2: it names no image file"),
-        (f"{A} 0 1 0", "line 1: there is more than one value"),
         (f"{A} 0.5", "the label 0.5"),
         (f"{A} 1,000", "the label 1,000"),
         (f"{A},0,train", "more than one value"),
