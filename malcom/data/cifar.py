@@ -29,10 +29,12 @@ def batch_names(names: Iterable[str]) -> list[str]:
 
 
 def open_batch(path: Path, confine: Path | None = None) -> ArraySet:
+    """One batch file, with class names from the meta file beside it."""
     return _join([path.name], _reader(path.parent, confine), str(path))
 
 
 def open_batch_folder(folder: Path, split: str | None, confine: Path | None = None) -> ArraySet:
+    """The batches of one split in an unpacked CIFAR folder, end to end."""
     names = batch_names(path.name for path in folder.iterdir() if path.is_file())
     return _join(_of_split(names, split, folder), _reader(folder, confine), str(folder))
 

@@ -14,6 +14,8 @@ from malcom.errors import MalcomError
 
 @dataclass(frozen=True)
 class Corruption:
+    """A way to spoil an image, at several strengths."""
+
     title: str
     unit: str
     strengths: tuple[float, ...]

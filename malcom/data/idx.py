@@ -20,6 +20,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 
 
 def starts_as_idx(start: bytes) -> bool:
+    """Whether a file with these first bytes is an idx file."""
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in TYPES and 1 <= start[3] <= 4
 
 

@@ -14,6 +14,8 @@ ROUNDING = 1e-3
 
 
 class Values(NamedTuple):
+    """The scale of an array's values."""
+
     white: float
     whole: bool
     """Whether, scaled to 0..255, they are whole numbers."""

@@ -34,7 +34,7 @@ MAX_PREAMBLE = 10
 ROOT_SAMPLE = 50
 # OpenOOD keeps its images in these, two folders above its lists.
 OPENOOD_FOLDERS = ("images_classic", "images_largescale")
-SEVERAL_LABELS = re.compile(r".+[|;].+|\[.*,.*\]|-?\d+([\s,]+-?\d+){2,}|-?\d+,?\s+-?\d+")
+SEVERAL_LABELS = re.compile(r".+[|;].+|\[[^,]*,.*\]|-?\d+([\s,]+-?\d+){2,}|-?\d+,?\s+-?\d+")
 TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
 
 
