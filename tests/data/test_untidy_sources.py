@@ -85,7 +85,7 @@ def test_an_unreadable_subfolder_is_skipped_and_keeps_its_class(
 
 
 def test_a_file_that_changes_between_hashing_and_reading_is_noticed(tmp_path, write_files, pixels, colour):
-    images = open_images(write_files(tmp_path, {"1.png": pixels[0], "2.png": pixels[1]})).take([1])
+    images = open_images(write_files(tmp_path, {"0.png": pixels[0], "2.png": pixels[1]})).take([1])
     images.fingerprint()
     write_files(tmp_path, {"2.png": pixels[2, :20]})
     with pytest.raises(MalcomError, match=r"2\.png was changed"):
@@ -128,7 +128,7 @@ def test_large_members_give_the_same_pixels(
 
 @pytest.mark.parametrize(("room_for", "most"), [(0.5, 1), (2, 2)])
 def test_threads_share_a_memory_budget(tmp_path, write_files, pixels, colour, monkeypatch, room_for, most):
-    images = open_images(write_files(tmp_path, {"1.png": pixels[0]}))
+    images = open_images(write_files(tmp_path, {"0.png": pixels[0]}))
     monkeypatch.setattr(decoding.DECODING, "limit", room_for * 32 * 32 * decoding.PIXEL_BYTES)
     places = threading.Semaphore(most)
 
