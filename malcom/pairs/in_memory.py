@@ -110,6 +110,7 @@ def pair_from_memory(
         preprocessing = Preprocessing.from_dict({"size": size, "mean": mean, "std": std}, channels)
     else:
         preprocessing = preprocessing_for(model, {"size": size, "mean": mean, "std": std})
+    doubts = [doubt for each in everything if isinstance(each, ModelInputSet) for doubt in each.doubts]
     definition = Definition(
         name or type(model).__name__,
         model,
@@ -121,7 +122,7 @@ def pair_from_memory(
         layers=layers,
         classes=None if classes is None else [str(each) for each in classes],
         folder=Path.cwd(),
-        notes=(GUESSED_PREPROCESSING,) if guessed else (),
+        notes=[GUESSED_PREPROCESSING, *doubts] if guessed else doubts,
         unseen=[str(each) for each in np.atleast_1d(np.asarray(unseen, object))],
         pretrained=pretrained,
     )
@@ -136,7 +137,8 @@ class ModelInputSet(ImageSet):
             self._items = _indexable(images, labelled)
             labels, hashes, lows, highs = [], [], [], []
             whole = self._items.tensors if isinstance(self._items, _Gathered) else self._items
-            for load in TensorSource(whole, fitting=labelled).batches(SCAN_BATCH):
+            reader = TensorSource(whole, fitting=labelled)
+            for load in reader.batches(SCAN_BATCH):
                 batch = load()
                 values = batch.images.cpu().numpy()
                 labels.append(batch.labels)
@@ -153,6 +155,8 @@ class ModelInputSet(ImageSet):
         self._low, self._high, self._hash = np.min(lows, axis=0), np.max(highs, axis=0), digest(hashes)
         if not np.isfinite([self._low, self._high]).all():
             raise MalcomError(f"There is NaN or infinity in {source}.")
+        doubts = (*reader.doubts(), *(self._items.doubts if isinstance(self._items, _Gathered) else ()))
+        self.doubts = [f"{source}: {doubt}" for doubt in doubts if labelled]
         known = np.concatenate(labels)
         names = getattr(self._items, "classes", None) if labelled else None
         super().__init__(source, len(known), None if (known == NO_LABEL).all() else known, names)
@@ -184,6 +188,9 @@ class ModelInputSet(ImageSet):
 class _Gathered(TensorDataset):
     """Our own copy of images and labels, which can be read a batch at a time."""
 
+    doubts: tuple[str, ...] = ()
+    """The warnings of the loader that they came from."""
+
 
 def _indexable(images: Any, labelled: bool) -> Dataset:
     """A data set as it is, so that a large one stays on disk; anything else gathered into tensors."""
@@ -197,7 +204,9 @@ def _indexable(images: Any, labelled: bool) -> Dataset:
     batches = [load() for load in source.batches(source.count or SCAN_BATCH)]
     if not batches:
         return TensorDataset(torch.zeros(0))
-    return _Gathered(
+    gathered = _Gathered(
         batches[0].images if len(batches) == 1 else torch.cat([batch.images for batch in batches]),
         torch.from_numpy(np.concatenate([batch.labels for batch in batches])),
     )
+    gathered.doubts = source.doubts()
+    return gathered

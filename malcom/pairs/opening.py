@@ -87,6 +87,7 @@ def open_pair(
         origin.folder,
         confine,
         origin,
+        unseen=file.unseen,
         pretrained=weights is None and not names_code(file.architecture),
     )
     return Pair(definition, settings)

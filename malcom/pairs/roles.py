@@ -23,6 +23,8 @@ MAX_CLASS_SETS = 12
 """More new classes than this form only one OOD set, together."""
 MAX_CALIBRATION = 2000
 SMALL_TEST_SET = 1000
+LENT_SHARE, MAX_LENT = 0.4, 199
+"""Of the training images, to calibrate on. Few calibration images cost more detections than few to fit on."""
 HELD_OUT_RANGE = (40, 10_000)
 KNOWN_TOO_WELL = (
     "If the network was trained on them it knows them too well: accuracy and metrics will look better than "
@@ -212,7 +214,7 @@ def _hold_out(
     count = len(test) // 2 if len(test) < SMALL_TEST_SET else min(len(test) // 5, MAX_CALIBRATION)
     # With 19, 39, 59 ... images, a rate of 5% is met exactly; those in between only make it stricter.
     step = LEAST_CALIBRATION + 1
-    wanted = max(step, min(len(train) // 5 + 1, MAX_CALIBRATION) // step * step) - 1
+    wanted = max(step, (min(int(LENT_SHARE * len(train)), MAX_LENT) + 1) // step * step) - 1
     lent = int(np.clip(len(train) - MIN_FITTING_IMAGES, 0, wanted))
     lacking = max(0, LEAST_CALIBRATION - lent)
     if count >= LEAST_CALIBRATION or not may_lend or lacking >= len(test):

@@ -82,6 +82,12 @@ class Sets(Memoizing):
     def images(self, name: str) -> ImageSet:
         """A set after splitting and sampling."""
         self.check_name(name)
+        images = self._chosen(name)
+        for warning in images.warnings(self._definition.preprocessing):
+            self._note(warning)
+        return images
+
+    def _chosen(self, name: str) -> ImageSet:
         if name in IN_DISTRIBUTION:
             limit = {"train": self._settings.fit_size, "test": self._settings.limit}.get(name)
             return self._sample(self._roles().normal[name], limit, name)
@@ -123,6 +129,12 @@ class Sets(Memoizing):
     def _label_names(self) -> Sequence[str] | None:
         """The class names by which images are matched to the network's outputs, if any do match."""
         train, classes = self._roles().normal["train"], self._roles().classes
+        if train.multi_label:
+            self._note(
+                f"{train.source} is multi-label: it gives an image several labels, so the network's "
+                "predictions serve as labels. To use your own, give each image one."
+            )
+            return self.classes()
         if train.labels is None:
             self._note(Detail("The fitting images have no labels, so the network's predictions serve."))
             return self.classes()

@@ -93,11 +93,11 @@ def test_nan_names_the_image_or_the_layer(name, model):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (list(range(12)), "at least 48 different"),
-        (list(range(12)) * 10, "at least 48 different"),
-        ([row for row in range(300) if row % 3 != 2], "at least 2 fitting images, and class 2"),
-        ([row for row in range(300) if row % 3 != 2 or row == 2], "at least 2 fitting images, and class 2"),
-        ([0, 1, 2], "one Gaussian"),
+        (list(range(12)), "only 12 different"),
+        (list(range(12)) * 10, "only 12 different"),
+        ([row for row in range(300) if row % 3 != 2], "No fitting image is of class 2"),
+        ([row for row in range(300) if row % 3 != 2 or row == 2], r"rare .* class 2 \(1\)"),
+        ([0, 1, 2], "only 3 different"),
     ],
 )
 def test_too_few_images_give_finite_scores_and_a_warning(rows, message, model):

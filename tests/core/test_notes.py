@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.data.sets import ArraySet
 from malcom.detectors import DETECTORS, checks
@@ -14,6 +15,7 @@ from malcom.detectors.calibration import p_values
 from malcom.notes import Detail
 from malcom.report import make_report
 from tests.core.test_roles import CLASSES, make, named, pixels
+from tests.core.toys import stripes
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 FAR = {"Noise": "generated:uniform-noise"}
@@ -30,6 +32,13 @@ def test_an_ordinary_small_fit_gives_details_in_the_report_and_no_warning(model)
     ):
         assert "diagonal was multiplied by 1.05" in text
         assert "roses, tulips" in text
+
+
+def test_a_fit_on_tensors_keeps_its_details_and_does_not_warn(model):
+    detector = malcom.Malcom(model).fit(*stripes(30, 0))
+    assert ["diagonal" in note for note in detector.notes_] == [True]
+    with pytest.warns(MalcomWarning, match="20 are distinct"):
+        assert len(detector.calibrate(stripes(20, 1)[0].repeat(5, 1, 1, 1)).calibration()) == 20
 
 
 def test_rare_classes_are_named(model):

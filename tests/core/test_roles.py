@@ -64,7 +64,7 @@ def test_defects_are_ood_sets_and_never_set_the_threshold(pair_file, data):
     pair_file.write_text(pair_file.read_text().split("[data]")[0] + f"[data]\n{data}\n")
     pair = malcom.open_pair(pair_file)
     assert near(pair) == {"all defects": 40, "crack": 15, "spot": 25}
-    assert sizes(pair) == [81, 19, 20]
+    assert sizes(pair) == [61, 39, 20]
     assert all("/good/" in place for role in ROLES for place in places(pair, role))
     assert len(set.union(*(places(pair, role) for role in ROLES))) == 120
     assert (pair.p_values("malcom", "all defects") <= 0.05).mean() > 0.9
@@ -92,7 +92,8 @@ def test_numbers_and_names_are_not_taken_for_different_classes(model):
 @pytest.mark.parametrize(
     ("train", "test", "expected"),
     [
-        (209, 20, [170, 39, 20]),
+        (209, 20, [130, 79, 20]),
+        (600, 20, [401, 199, 20]),
         (40, 20, [21, 19, 20]),
         (40, 0, [17, 19, 4]),
         (20, 20, [16, 19, 5]),
@@ -116,8 +117,8 @@ def test_forty_good_images_give_a_detector_and_no_warning(model):
 
 def test_images_that_the_network_may_have_learnt_calibrate_only_with_a_warning(model):
     assert sizes(make(model, named(CLASSES, 200, 0), named(CLASSES, 20, 1))) == [200, 10, 10]
-    with pytest.warns(MalcomWarning, match=r"39 of the training images.*If the network was trained on them"):
-        assert sizes(make(model, ArraySet(pixels(200, 0)), ArraySet(pixels(20, 1)))) == [161, 39, 20]
+    with pytest.warns(MalcomWarning, match=r"79 of the training images.*If the network was trained on them"):
+        assert sizes(make(model, ArraySet(pixels(200, 0)), ArraySet(pixels(20, 1)))) == [121, 79, 20]
 
 
 @pytest.mark.parametrize("test_count", [0, 80])
@@ -203,6 +204,32 @@ def test_lists_of_names_and_wordnet_ids_match():
     ]
     first_names = [text.split(",")[0] for text in info.label_descriptions()]
     assert find_classes(info.label_names(), first_names) == list(range(1000))
+
+
+def test_a_pair_file_names_unseen_classes(pair_file):
+    pair_file.write_text(pair_file.read_text().replace("[data]\n", '[data]\nunseen = ["flat"]\n'))
+    pair = malcom.open_pair(pair_file)
+    assert near(pair) == {"unseen classes": 167}
+    assert pair.folder_classes == ["upright", "checked"]
+    assert (pair.features("test").folder_labels + 1 == pair.features("test").labels).all()
+    assert pair.accuracy() > 0.9
+
+
+def test_what_a_set_warns_of_is_said_once_by_the_pair(model):
+    wide = ArraySet(np.tile(pixels(120, 0), (1, 1, 4, 1)))
+    pair = make(model, wide, pretrained=True)
+    with pytest.warns(MalcomWarning, match="framing") as caught:
+        sizes(pair)
+    assert [str(caught.pop().message), *caught] == [note for note in pair.notes() if "framing" in note]
+
+
+def test_multi_label_training_images_are_warned_of(model):
+    rows = np.tile([[1, 1, 0], [0, 1, 0]], (45, 1))
+    with pytest.warns(MalcomWarning, match="multi-label"):
+        assert (make(model, ArraySet(pixels(90, 0), rows), named(CLASSES, 90, 1)).labels("train") == -1).all()
+    images, labels = stripes(90, 0)
+    with pytest.warns(MalcomWarning, match=r"train: .*multi-label"):
+        pair_from_memory(model, torch.utils.data.TensorDataset(images, torch.tensor(rows)), (images, labels))
 
 
 def test_the_sets_can_be_listed_before_their_sources_are_at_hand(pair_file):
