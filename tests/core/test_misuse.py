@@ -182,8 +182,8 @@ def test_a_tiny_test_set_with_a_foreign_class_gets_notes(model):
     pair = pair_from_memory(model, (TRAIN, LABELS), (FRESH[:12], LABELS[:12] + 1))
     pair.scores("energy", "test")
     notes = " ".join(pair.notes())
-    assert "With 6 calibration images, no image can be flagged" in notes
-    assert "of classes that the network does not have" in notes
+    assert "With 4 calibration images, no image can be flagged" in notes
+    assert "of classes that the training images lack: 3." in notes
 
 
 def test_a_cached_table_does_not_go_on_skipping_what_can_now_be_read(pair_file, monkeypatch):

@@ -223,10 +223,12 @@ def test_what_a_set_warns_of_is_said_once_by_the_pair(model):
     assert [str(caught.pop().message), *caught] == [note for note in pair.notes() if "framing" in note]
 
 
-def test_multi_label_training_images_are_warned_of(model):
+def test_multi_label_training_images_are_warned_of(model, tmp_path):
     rows = np.tile([[1, 1, 0], [0, 1, 0]], (45, 1))
+    np.savez(tmp_path / "tags.npz", images=pixels(90, 0), labels=rows)
+    pair = make(model, str(tmp_path / "tags.npz"), named(CLASSES, 90, 1))
     with pytest.warns(MalcomWarning, match="multi-label"):
-        assert (make(model, ArraySet(pixels(90, 0), rows), named(CLASSES, 90, 1)).labels("train") == -1).all()
+        assert (pair.labels("train") == -1).all()
     images, labels = stripes(90, 0)
     with pytest.warns(MalcomWarning, match=r"train: .*multi-label"):
         pair_from_memory(model, torch.utils.data.TensorDataset(images, torch.tensor(rows)), (images, labels))
