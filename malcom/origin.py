@@ -2,23 +2,47 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from malcom.data.locations import resolve
 from malcom.networks.loading import LoadedModel, load_model, names_code
 from malcom.paths import assets_folder
 
 
 @dataclass(frozen=True)
 class Origin:
+    """What `load_model` needs to build a network again."""
+
     architecture: str
     folder: Path
-    """Where a Python file that the architecture names is looked for."""
+    """Where a Python file or a model's folder that the architecture names is looked for."""
     weights: Path | None
+    revision: str | None = None
+    """The commit of a model from the Hugging Face Hub."""
 
-    def load(self, allow_code: bool) -> LoadedModel:
-        return load_model(self.architecture, self.weights, folder=self.folder, allow_code=allow_code)
+    def load(self, allow_code: bool, confine: Path | None = None) -> LoadedModel:
+        """Build the network. The arguments are those of `load_model`."""
+        return load_model(
+            self.architecture,
+            self.weights,
+            folder=self.folder,
+            allow_code=allow_code,
+            revision=self.revision,
+            confine=confine,
+        )
+
+    def pinned(self, loaded: LoadedModel) -> "Origin":
+        """This origin, held to the revision that `load` gave."""
+        return replace(self, revision=loaded.revision)
+
+    @property
+    def model_folder(self) -> Path | None:
+        """The folder of an `hf:FOLDER` architecture."""
+        library, _, name = self.architecture.strip().partition(":")
+        is_folder = library == "hf" and self.revision is None and not names_code(self.architecture)
+        return resolve(name.strip(), self.folder) if is_folder else None
 
     @property
     def code_file(self) -> Path | None:
@@ -27,9 +51,10 @@ class Origin:
         return self.folder / self.architecture.strip().rpartition(":")[0].replace("\\", "/")
 
     def missing_files(self) -> list[Path]:
-        """Those of the Python file and the checkpoint that are not there."""
+        """Those of the Python file, the checkpoint and a model folder's config.json that are not there."""
+        files = self.code_file, self.weights, self.model_folder and self.model_folder / "config.json"
         # pathlib raises on an overlong name.
-        return [file for file in (self.code_file, self.weights) if file and not os.path.isfile(file)]  # noqa: PTH113
+        return [file for file in files if file and not os.path.isfile(file)]  # noqa: PTH113
 
     def to_dict(self, beside: Path) -> dict[str, Any]:
         """For a file in the folder `beside`."""
@@ -38,7 +63,7 @@ class Origin:
             "architecture": self.architecture,
             "folder": _describe(self.folder, beside),
             "weights": weights,
-        }
+        } | ({"revision": self.revision} if self.revision else {})
 
     @classmethod
     def candidates(
@@ -51,9 +76,17 @@ class Origin:
             places = list(_places(record["weights"], beside))
             files = [*places, beside / PureWindowsPath(places[-1]).name]
         origins = list(
-            dict.fromkeys(cls(record["architecture"], folder, file) for folder in folders for file in files)
+            dict.fromkeys(
+                cls(record["architecture"], folder, file, record.get("revision"))
+                for folder in folders
+                for file in files
+            )
         )
-        present = {(each.weights, each.code_file): each for each in origins if not each.missing_files()}
+        present = {
+            (each.weights, each.code_file, each.model_folder): each
+            for each in origins
+            if not each.missing_files()
+        }
         return list(present.values()) or [min(origins, key=lambda each: len(each.missing_files()))]
 
 

@@ -12,7 +12,7 @@ from malcom.compression.coder import LayerCoder
 from malcom.compression.quantizer import fit_thresholds
 from malcom.errors import MalcomWarning
 
-Kernel = Callable[[LayerCoder, torch.Tensor], np.ndarray]
+Kernel = Callable[[LayerCoder, torch.Tensor], torch.Tensor]
 
 # (images, channels, height, width, levels): a usual layer, one that fills no warp, and a single cell.
 _CHECKED_LAYERS = ((3, 24, 8, 8, 4), (2, 5, 7, 9, 7), (1, 1, 1, 1, 2))
@@ -21,18 +21,28 @@ _kernels: dict[torch.device, Kernel | None] = {}
 _lock = threading.Lock()
 
 
-def device_lengths(coder: LayerCoder, maps: torch.Tensor) -> np.ndarray:
-    """C(x), C(xy) and C(yx), int32 (3, N, C), of maps (N, C, H, W) on any device."""
+def device_lengths(coder: LayerCoder, maps: torch.Tensor) -> torch.Tensor:
+    """Compress a layer's maps. On Apple's GPU, the caller must be the only thread that uses it.
+
+    Args:
+        coder: the layer's quantizers and reference.
+        maps: (N, C, H, W), on any device.
+
+    Returns:
+        C(x), C(xy) and C(yx), int32 (3, N, C). From Triton they stay on the card, and nothing waits for them.
+    """
     coder.check_shape(tuple(maps.shape))
     maps = maps.detach().float()
     kernel = _kernel_for(maps.device) if coder.fits_flat_trie and len(maps) else None
     if kernel is not None:
         try:
             return kernel(coder, maps)
+        except torch.OutOfMemoryError:  # No fault of the kernel's: a smaller batch will do.
+            raise
         except Exception as error:  # Triton and CUDA raise many kinds, and the CPU can still do the work.
             _kernels[maps.device] = None
             _warn(maps.device, f"failed ({type(error).__name__}: {error})")
-    return coder.lengths(maps.cpu().numpy())
+    return torch.from_numpy(coder.lengths(maps.cpu().numpy()))
 
 
 def _kernel_for(device: torch.device) -> Kernel | None:
@@ -75,7 +85,9 @@ def agrees_with_cpu(kernel: Kernel, device: torch.device) -> bool:
         maps[:, 0] = 0
         thresholds = fit_thresholds(maps[0].reshape(channels, -1), levels)
         coder = LayerCoder(thresholds, random.integers(0, levels, (channels, height * width)), height, width)
-        if not np.array_equal(kernel(coder, torch.from_numpy(maps).to(device)), coder.lengths(maps)):
+        if not np.array_equal(
+            kernel(coder, torch.from_numpy(maps).to(device)).cpu().numpy(), coder.lengths(maps)
+        ):
             return False
     return True
 

@@ -74,8 +74,13 @@ class Encoder:
 
     def lengths(self, maps: Sequence[torch.Tensor]) -> np.ndarray:
         """C(x), C(xy) and C(yx), as (N, 3, D), of each layer's maps (N, C, H, W)."""
+        return self.lengths_on_device(maps).cpu().numpy().astype(self.length_type)
+
+    def lengths_on_device(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        """The same as int32, left on a CUDA card if they were computed there."""
         parts = [device_lengths(coder, layer) for coder, layer in zip(self.coders, maps, strict=True)]
-        return np.concatenate(parts, axis=2).transpose(1, 0, 2).astype(self.length_type, order="C")
+        device = next((part.device for part in parts if not part.is_cpu), None)
+        return torch.cat([part.to(device).transpose(0, 1) for part in parts], 2).contiguous()
 
 
 def sample_channels(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -56,15 +56,20 @@ def extract(
 ) -> list[FeatureTable]:
     """One table for each encoder, from a single pass through the network."""
 
+    coders = {f"lengths{i}": coder for i, coder in enumerate(encoders) if coder}
+
+    def measure(maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+        return {name: coder.lengths_on_device(maps) for name, coder in coders.items()}
+
     def reduce(outputs: Outputs) -> dict[str, np.ndarray]:
-        lengths = {f"lengths{i}": coder.lengths(outputs.maps) for i, coder in enumerate(encoders) if coder}
+        lengths = {name: outputs.measured[name].astype(coder.length_type) for name, coder in coders.items()}
         return outputs.rows() | lengths
 
     columns: dict[str, _GrowingArray] = defaultdict(_GrowingArray)
     skipped: list[str] = []
     done = 0
     progress(what, done, source.count)
-    for rows, messages in sweep(network, source, reduce, batch_size):
+    for rows, messages in sweep(network, source, reduce, batch_size, measure):
         skipped += messages
         for name, values in (rows or {}).items():
             columns[name].extend(values)
@@ -80,8 +85,12 @@ def extract(
 
 
 def capture(network: Network, image: torch.Tensor) -> Outputs:
-    """The logits, means and whole maps of one image (1, C, H, W)."""
-    for outputs, _ in sweep(network, TensorSource(image), lambda outputs: outputs):
+    """The logits, means and whole maps of one image (1, C, H, W), all on the CPU."""
+
+    def fetch_maps(outputs: Outputs) -> Outputs:
+        return replace(outputs, maps=[maps.cpu() for maps in outputs.maps])
+
+    for outputs, _ in sweep(network, TensorSource(image), fetch_maps):
         if outputs is not None:
             return outputs
     raise MalcomError("There is no image.")
@@ -89,7 +98,7 @@ def capture(network: Network, image: torch.Tensor) -> Outputs:
 
 def capture_maps(network: Network, image: torch.Tensor) -> list[np.ndarray]:
     """Each layer's maps (C, H, W) for one image (1, C, H, W)."""
-    return [maps[0].cpu().numpy() for maps in capture(network, image).maps]
+    return [maps[0].numpy() for maps in capture(network, image).maps]
 
 
 def _no_rows(network: Network, encoders: Sequence[Encoder | None]) -> dict[str, np.ndarray]:

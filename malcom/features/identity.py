@@ -7,6 +7,7 @@ from malcom.errors import MalcomError
 from malcom.features.extractor import capture
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import weights_fingerprint
+from malcom.networks.placement import exclusive
 
 PROBE_TOLERANCE = 0.05
 """Well above the float noise between devices, and below what another activation or stride does."""
@@ -17,14 +18,17 @@ class Weights:
 
     def __init__(self, model: torch.nn.Module):
         self._model = model
-        self.fingerprint = weights_fingerprint(model)
-        self._sums = self._current_sums()
+        self._device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
+        with exclusive(self._device):
+            self.fingerprint = weights_fingerprint(model)
+            self._sums = self._current_sums()
 
     def changed(self) -> bool:
         """Sums are quick and nearly always settle it. When they differ, it may be by float noise alone."""
-        sums = self._current_sums()
-        if sums != self._sums and weights_fingerprint(self._model) != self.fingerprint:
-            return True
+        with exclusive(self._device):
+            sums = self._current_sums()
+            if sums != self._sums and weights_fingerprint(self._model) != self.fingerprint:
+                return True
         self._sums = sums
         return False
 

@@ -6,7 +6,7 @@ they are still in that core's cache, and no thread spins waiting for another whe
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -17,8 +17,10 @@ import torch
 from malcom.errors import MalcomError
 from malcom.features.inputs import Inputs, Source
 from malcom.networks.capture import Network, Runner
+from malcom.networks.placement import exclusive, is_out_of_memory, model_failure
 
 Result = TypeVar("Result")
+Measure = Callable[[list[torch.Tensor]], dict[str, torch.Tensor]]
 
 BATCH_MAP_VALUES = 1_500_000
 DEVICE_BATCH_FACTOR = 16
@@ -35,8 +37,11 @@ class Outputs:
     """(N, classes); None for a network without a head."""
     gap: np.ndarray
     maps: list[torch.Tensor]
+    """Each tap's (N, C, H, W), on the network's device."""
     embedding: np.ndarray | None
     """(N, E); None where it is the last tap's part of `gap`."""
+    measured: dict[str, np.ndarray]
+    """What the sweep's `measure` gave."""
 
     @property
     def answer(self) -> np.ndarray:
@@ -53,37 +58,79 @@ class Outputs:
 
 
 def batch_size(network: Network) -> int:
-    """The network's own, or a power of two that keeps a batch's maps near the size of a processor's cache."""
+    """The network's own, or a power of two that keeps a batch's maps near the size of a processor's cache.
+
+    A GPU takes batches that are `DEVICE_BATCH_FACTOR` times as large.
+    """
     if network.batch_size:
         return network.batch_size
-    values = sum(layer.channels * layer.height * layer.width for layer in network.layers)
-    size = 1 << int(np.clip(np.log2(BATCH_MAP_VALUES / values), 2, 6))
-    return size if network.device.type == "cpu" else size * DEVICE_BATCH_FACTOR
+    fitting = BATCH_MAP_VALUES / sum(layer.channels * layer.height * layer.width for layer in network.layers)
+    if network.device.type == "cpu":
+        return 1 << int(np.clip(np.log2(fitting), 2, 6))
+    return 1 << int(np.clip(np.log2(fitting * DEVICE_BATCH_FACTOR), 0, 10))
 
 
 def sweep(
-    network: Network, source: Source, reduce: Callable[[Outputs], Result], size: int | None = None
+    network: Network,
+    source: Source,
+    reduce: Callable[[Outputs], Result],
+    size: int | None = None,
+    measure: Measure | None = None,
 ) -> Iterator[tuple[Result | None, tuple[str, ...]]]:
-    """Yield, in order, each batch's result (None if none of it was readable) and what it skipped."""
+    """Run a network on all of a source. When memory runs out, the batches are halved from then on.
+
+    Args:
+        network: the model and its taps.
+        source: the images.
+        reduce: makes what is kept of a batch. It runs in worker threads.
+        size: the images in a batch; by default `batch_size(network)`.
+        measure: computes tensors of 4-byte numbers from a batch's maps, on their device. They are fetched
+            with the means, in one transfer, as `Outputs.measured`.
+
+    Yields:
+        In order, each batch's result (None if none of it was readable), and a message for each image skipped.
+    """
     run = network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
     keeps_embedding = not network.embedding_is_gap
+    size = size or batch_size(network)
+    fitting = size
 
-    def work(load: Callable[[], Inputs]) -> tuple[Result | None, tuple[str, ...]]:
-        inputs = load()
-        if not len(inputs.indices):
-            return None, inputs.skipped
-        with torch.no_grad():
-            return reduce(_outputs(network, run, inputs, source, keeps_embedding)), inputs.skipped
+    def results_of(inputs: Inputs) -> list[Result]:
+        nonlocal fitting
+        count = len(inputs.indices)
+        if count <= fitting:
+            try:
+                return [reduce(_outputs(network, run, inputs, source, keeps_embedding, measure))]
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if count == 1:
+                    raise model_failure(inputs.images, error) from error
+                fitting = min(fitting, (count + 1) // 2)
+        halves = slice((count + 1) // 2), slice((count + 1) // 2, None)
+        parts = (Inputs(inputs.images[half], inputs.labels[half], inputs.indices[half]) for half in halves)
+        return [result for part in parts for result in results_of(part)]
 
+    def work(load: Callable[[], Inputs]) -> list[tuple[Result | None, tuple[str, ...]]]:
+        with exclusive(network.device), torch.no_grad():
+            inputs = load()
+            first, *others = results_of(inputs) if len(inputs.indices) else [None]
+        return [(first, inputs.skipped), *((result, ()) for result in others)]
+
+    def next_batch() -> Callable[[], Inputs] | None:
+        with exclusive(network.device):  # A loader's tensors may lie on the device.
+            return next(batches, None)
+
+    batches = iter(source.batches(size))
     pool, workers = one_core_each(MAX_WORKERS.get(network.device.type, 1))
     try:
-        waiting: deque[Future[tuple[Result | None, tuple[str, ...]]]] = deque()
-        for load in source.batches(size or batch_size(network)):
+        waiting: deque[Future[list[tuple[Result | None, tuple[str, ...]]]]] = deque()
+        while load := next_batch():
             waiting.append(pool.submit(work, load))
             if len(waiting) > 3 * workers:
-                yield waiting.popleft().result()
+                yield from waiting.popleft().result()
         while waiting:
-            yield waiting.popleft().result()
+            yield from waiting.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -109,7 +156,14 @@ def _use_one_thread(default: int) -> None:
             bystander.join()
 
 
-def _outputs(network: Network, run: Runner, inputs: Inputs, source: Source, keeps_embedding: bool) -> Outputs:
+def _outputs(
+    network: Network,
+    run: Runner,
+    inputs: Inputs,
+    source: Source,
+    keeps_embedding: bool,
+    measure: Measure | None,
+) -> Outputs:
     def check(values: np.ndarray, complaint: str) -> None:
         finite = np.isfinite(values).all(axis=1)
         if not finite.all():
@@ -118,12 +172,29 @@ def _outputs(network: Network, run: Runner, inputs: Inputs, source: Source, keep
     # A mean is finite only if all its terms are, so the means stand in for the maps.
     check(inputs.images.mean(dim=(2, 3)).cpu().numpy(), "There is NaN or infinity in <image>.")
     logits, maps, embedding = run(inputs.images)
-    means = [layer_maps.mean(dim=(2, 3)).cpu().numpy() for layer_maps in maps]
-    for layer, layer_means in zip(network.layers, means, strict=True):
-        check(layer_means, f"Layer {layer.name!r} gives NaN or infinity for <image>. Check the weights.")
-    scores = None if logits is None else logits.cpu().numpy()
-    embedded = embedding.cpu().numpy() if embedding is not None and keeps_embedding else None
-    for values in (scores, embedded):
-        if values is not None:
-            check(values, "The network's last layer gives NaN or infinity for <image>. Check the weights.")
-    return Outputs(inputs, scores, np.hstack(means), maps, embedded)
+    wanted = {"logits": logits, "embedding": embedding if keeps_embedding else None}
+    wanted["gap"] = torch.cat([layer_maps.mean(dim=(2, 3)) for layer_maps in maps], 1)
+    measured = measure(maps) if measure else {}
+    rows = _fetch({name: tensor for name, tensor in wanted.items() if tensor is not None} | measured)
+    ends = np.cumsum([layer.channels for layer in network.layers])
+    for layer, means in zip(network.layers, np.split(rows["gap"], ends[:-1], axis=1), strict=True):
+        check(means, f"Layer {layer.name!r} gives NaN or infinity for <image>. Check the weights.")
+    for name in rows.keys() & {"logits", "embedding"}:
+        check(rows[name], "The network's last layer gives NaN or infinity for <image>. Check the weights.")
+    own = {name: rows[name] for name in measured}
+    return Outputs(inputs, rows.get("logits"), rows["gap"], maps, rows.get("embedding"), own)
+
+
+def _fetch(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    """Tensors of 4-byte numbers as arrays. Each transfer waits for the device, so they travel as one."""
+    fetched = dict(tensors)
+    if away := {name: tensor for name, tensor in tensors.items() if _is_on_device(tensor)}:
+        packed = torch.cat([tensor.contiguous().view(-1).view(torch.int32) for tensor in away.values()]).cpu()
+        parts = packed.split([tensor.numel() for tensor in away.values()])
+        for (name, tensor), part in zip(away.items(), parts, strict=True):
+            fetched[name] = part.view(tensor.dtype).view(tensor.shape)
+    return {name: tensor.numpy() for name, tensor in fetched.items()}
+
+
+def _is_on_device(tensor: torch.Tensor) -> bool:
+    return not tensor.is_cpu

@@ -16,7 +16,14 @@ from torch.overrides import TorchFunctionMode
 
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import private_copy, release, unwrap
-from malcom.networks.placement import candidate_devices, model_failure, place, resolve_device
+from malcom.networks.placement import (
+    OutOfMemoryError,
+    candidate_devices,
+    exclusive,
+    model_failure,
+    place,
+    resolve_device,
+)
 from malcom.networks.survey import TO_PROBABILITIES, tensors_in
 from malcom.networks.taps import Tap, choose_taps
 from malcom.networks.tuning import tune
@@ -122,6 +129,8 @@ class Network:
             nonlocal current
             try:
                 return current(batch)
+            except OutOfMemoryError:
+                raise
             except MalcomError:
                 # A hook added since the check may refuse channels-last. A true fault comes again here.
                 outputs = plain(batch)
@@ -187,7 +196,8 @@ class _Runner:
     def __init__(self, network: Network, tuned: bool) -> None:
         self.network = network
         self.layout = torch.channels_last if tuned else torch.contiguous_format
-        self.template = private_copy(unwrap(network.model), network.placement.move)
+        with exclusive(network.device):
+            self.template = private_copy(unwrap(network.model), network.placement.move)
         self.release_at_end(self.template)
         paths = [tap.path for tap in network.taps] + ([network.last_linear[0]] if network.last_linear else [])
         tapped = {_module(self.template, path) for path in paths}
@@ -200,15 +210,21 @@ class _Runner:
         weakref.finalize(self, release, copy)
 
     def __call__(self, batch: Tensor) -> Captured:
-        try:
-            copy = self.idle.pop()
-        except IndexError:
-            copy = _TappedCopy(private_copy(self.template), self.network)
-            self.release_at_end(copy.model)
         placement = self.network.placement
         with placement.running():
-            # A copy, since the model may write into its input.
-            images = batch.to(placement.device, placement.dtype, copy=True, memory_format=self.layout)
+            try:
+                copy = self.idle.pop()
+            except IndexError:
+                copy = _TappedCopy(private_copy(self.template), self.network)
+                self.release_at_end(copy.model)
+            # A copy, since the model may write into its input. The host does not wait for a CUDA card.
+            images = batch.to(
+                placement.device,
+                placement.dtype,
+                non_blocking=placement.device.type == "cuda",
+                copy=True,
+                memory_format=self.layout,
+            )
             try:
                 return copy.run(images)
             finally:
@@ -251,6 +267,7 @@ class _TappedCopy:
             if network.last_linear:
                 embedding = self.linear_inputs[network.last_linear[1] - 1].reshape(count, -1)
         except Exception as error:  # The user's forward() may raise anything.
+            self.maps.clear()  # A smaller batch may need their room.
             raise model_failure(images, error) from error
         if rows.shape[1] == 1:  # A sigmoid's one logit z is the softmax's (0, z).
             rows = torch.cat([torch.zeros_like(rows), rows], 1)

@@ -53,6 +53,8 @@ def load(name: str, folder: Path, revision: str | None, confine: Path | None) ->
     is_local = revision is None and os.path.isdir(path)  # noqa: PTH112 (pathlib raises on an overlong name)
     if not is_local and not _HUB_NAME.fullmatch(name):
         raise MalcomError(f"hf:{name} is neither a folder ({path}) nor a name like hf:facebook/dinov2-small.")
+    if revision is not None and not re.fullmatch("[0-9a-f]{40}", revision):
+        raise MalcomError(f"The revision of hf:{name} must be a commit's 40 hex digits, not {revision!r}.")
     try:
         with _quiet():
             if is_local:

@@ -1,43 +1,79 @@
 """The device and the precision in which a model is run."""
 
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from malcom.errors import MalcomError
+from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import private_copy, unwrap
 from malcom.networks.survey import Survey, survey
 
 _ACCELERATOR_LOCK = threading.RLock()
+_NOT_THREAD_SAFE = {"mps"}
+
+
+class OutOfMemoryError(MalcomError):
+    """A batch does not fit into the device's memory."""
+
+
+def exclusive(device: torch.device) -> AbstractContextManager[Any]:
+    """To be held around all work on `device`'s tensors: Apple's GPU takes one thread at a time."""
+    return _ACCELERATOR_LOCK if device.type in _NOT_THREAD_SAFE else nullcontext()
 
 
 @dataclass(frozen=True)
 class Placement:
+    """A device and a floating-point type."""
+
     device: torch.device
     dtype: torch.dtype
 
     def move(self, tensor: Tensor) -> Tensor:
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
+        """The tensor on this device and, unless it holds whole numbers, in this type."""
+        with exclusive(self.device):
+            return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """No gradients and no reduced precision, whatever the caller has switched on."""
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            if self.device.type == "cpu":
+        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), exclusive(self.device):
+            if self.device.type != "cuda":
                 yield
                 return
-            # One pass at a time: Apple's backend is not thread-safe, and the TF32 switch is global.
-            # TF32 keeps 10 bits of each number, which flips far more symbols than float32's noise does.
-            with _ACCELERATOR_LOCK:
-                before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
-                try:
-                    yield
-                finally:
-                    torch.backends.cudnn.allow_tf32 = before
+            with _ACCELERATOR_LOCK, _without_tf32():  # One pass at a time: the TF32 switches are global.
+                yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """TF32 keeps 10 bits of each number, which flips far more symbols than float32's noise does."""
+    backends: Any = torch.backends
+    name: str
+    on: object
+    off: object
+    if hasattr(backends, "fp32_precision"):  # From torch 2.9, where reading `allow_tf32` may raise.
+        switches, name, on, off = (
+            (backends.cudnn.conv, backends.cuda.matmul),
+            "fp32_precision",
+            "tf32",
+            "ieee",
+        )
+    else:
+        switches, name, on, off = (backends.cudnn, backends.cuda.matmul), "allow_tf32", True, False
+    switched = [switch for switch in switches if getattr(switch, name) == on]
+    try:
+        for switch in switched:
+            setattr(switch, name, off)
+        yield
+    finally:
+        for switch in switched:
+            setattr(switch, name, on)
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
@@ -49,7 +85,8 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     except (RuntimeError, TypeError) as error:
         raise MalcomError(f"{name!r} is not a device. Use auto, cpu, cuda, cuda:N or mps.") from error
     try:
-        torch.zeros(1, device=device).cpu()
+        with exclusive(device):
+            torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise MalcomError(f"The device {name} is not available on this machine. Use auto or cpu.") from error
     return device
@@ -64,7 +101,16 @@ def candidate_devices(model: nn.Module, name: str | torch.device) -> list[torch.
 
 
 def place(model: nn.Module, example: Tensor, devices: Sequence[torch.device]) -> tuple[Placement, Survey]:
-    """The first way in which the model runs: in float32 if it can, else in its own precision."""
+    """Find the first way in which a model runs: in float32 if it can, else in its own precision.
+
+    Args:
+        model: it is left as it is.
+        example: images (N, C, H, W), of which the first is tried.
+        devices: the devices to try, best first.
+
+    Returns:
+        Where it ran, and what that pass showed of it.
+    """
     model = unwrap(model)
     if not isinstance(example, Tensor) or example.ndim != 4 or not len(example):
         given = tuple(example.shape) if isinstance(example, Tensor) else type(example).__name__
@@ -81,17 +127,42 @@ def place(model: nn.Module, example: Tensor, devices: Sequence[torch.device]) ->
             try:
                 with placement.running():
                     image = example[:1].to(device, dtype)
-                    return placement, survey(private_copy(model, placement.move), image)
+                    found = survey(private_copy(model, placement.move), image)
             except MalcomError:
                 raise
             except Exception as error:  # The user's forward() may raise anything.
                 failure = error
+                continue
+            if device != devices[0]:
+                warnings.warn(
+                    f"The model fails on {devices[0]} ({type(failure).__name__}: {failure}), so it runs on "
+                    'the CPU. Mend that, or ask for the CPU: --device cpu, or device="cpu".',
+                    MalcomWarning,
+                    stacklevel=2,
+                )
+            return placement, found
     assert failure is not None
     raise model_failure(example, failure) from failure
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether an error says that a device's memory, or the machine's, is full."""
+    if isinstance(error, OutOfMemoryError | torch.OutOfMemoryError | MemoryError):
+        return True
+    # torch has no type for it on Apple's GPU or on the CPU.
+    return type(error) is RuntimeError and any(
+        sign in str(error) for sign in ("out of memory", "DefaultCPUAllocator")
+    )
+
+
 def model_failure(images: Tensor, error: Exception) -> MalcomError:
+    """The error to raise when a model raised `error` on `images` (N, C, H, W)."""
     shape = "×".join(map(str, images.shape[1:]))
+    if is_out_of_memory(error):
+        return OutOfMemoryError(
+            f"There is not enough memory for the model and an image of {shape}. Close other programs, use "
+            "smaller images, or choose another --device."
+        )
     return MalcomError(
         f"The model fails on images of {shape} (channels × height × width): {type(error).__name__}: {error}"
     )

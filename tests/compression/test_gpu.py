@@ -33,7 +33,7 @@ for levels, scan, scratch in [(256, "row", 1 << 21), (4, "hilbert", 2500), (2, "
     maps[0, 0, 0, :3] = np.nan, np.inf, coder.thresholds[0, 0]
     for layout in (torch.contiguous_format, torch.channels_last):
         found = triton_lengths(coder, torch.tensor(maps).contiguous(memory_format=layout), scratch)
-        np.testing.assert_array_equal(found, coder.lengths(maps), strict=True)
+        np.testing.assert_array_equal(found.numpy(), coder.lengths(maps), strict=True)
 """
 
 
@@ -84,7 +84,7 @@ def stand_in(monkeypatch):
 
 
 def right(coder, maps):
-    return coder.lengths(maps.numpy())
+    return torch.from_numpy(coder.lengths(maps.numpy()))
 
 
 def one_length_off(coder, maps):
@@ -129,6 +129,44 @@ def test_a_faulty_kernel_warns_once_and_the_cpu_takes_over(stand_in, kernel, cau
     calls.clear()
     assert_right_without_warning()
     assert not calls
+
+
+def test_a_full_card_is_no_fault_of_the_kernel(stand_in):
+    def fits_one_image(coder, maps):
+        if coder is CODER and len(maps) > 1:
+            raise torch.OutOfMemoryError
+        return right(coder, maps)
+
+    calls = stand_in(fits_one_image)
+    with pytest.raises(torch.OutOfMemoryError):
+        gpu.device_lengths(CODER, MAPS)
+    assert_right_without_warning(MAPS[:1])
+    assert len(calls[-1]) == 1
+
+
+@needs_triton
+def test_scratch_follows_the_cards_free_memory(monkeypatch):
+    from malcom.compression.triton_kernel import scratch_size
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (70 << 30, 80 << 30))
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 5 << 30)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 3 << 30)
+    assert scratch_size(torch.device("cuda")) == 9 << 30
+
+
+@needs_triton
+def test_the_kernel_uploads_once_and_reads_nothing_back(monkeypatch):
+    """The meta device holds no values, so whatever would wait for a card raises there."""
+    from malcom.compression import triton_kernel
+
+    def compress(pairs, levels, slots):
+        return pairs.new_empty((2, pairs.shape[1]), dtype=torch.int32)
+
+    monkeypatch.setattr(triton_kernel, "_compress", compress)
+    triton_kernel.triton_lengths(CODER, MAPS.to("meta"))
+    monkeypatch.delattr(torch, "tensor")
+    lengths = triton_kernel.triton_lengths(CODER, MAPS.to("meta"))
+    assert (lengths.shape, lengths.is_meta) == ((3, 2, 3), True)
 
 
 def test_only_cuda_with_triton_gets_the_gpu_kernel(monkeypatch):

@@ -247,7 +247,8 @@ def test_auto_falls_back_to_the_cpu_when_the_model_fails_on_the_card(monkeypatch
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
     portable, tied = Net(), Net(lambda logits, features: logits + torch.ones(5))
     assert Network(portable, None, IMAGES).device.type == "meta"
-    assert Network(tied, None, IMAGES).device.type == "cpu"
+    with pytest.warns(MalcomWarning, match="fails on meta.*runs on the CPU"):
+        assert Network(tied, None, IMAGES).device.type == "cpu"
     assert portable.conv.weight.is_cpu
 
 
