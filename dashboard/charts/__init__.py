@@ -1,1 +1,1 @@
-"""Chart builders: data in, Plotly figure out."""
+"""Pure builders of what the pages show: Plotly figures, table cells and HTML."""
