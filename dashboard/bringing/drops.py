@@ -89,9 +89,8 @@ class Drop:
         """The whole picture if it came as a file of its own, or else what the network sees of it."""
         folder, name = self.images.folder.path, self.images.name(index)
         if any(path.name == name for path in folder.iterdir()):
-            return read_image(
-                folder / name, name, max(pair.preprocessing.resize or 0, *pair.preprocessing.size)
-            )
+            side = max(pair.preprocessing.resize or 0, *pair.preprocessing.size)
+            return read_image(folder / name, name, side, pair.preprocessing.white)
         return _picture(self.seen(pair, index))
 
 
