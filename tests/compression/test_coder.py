@@ -75,6 +75,7 @@ def test_equals_plain_on_both_sides_of_the_switch_to_wider_integers(levels):
 
 
 @pytest.mark.parametrize("levels", [2, 4, 16])
+@pytest.mark.slow
 def test_equals_plain_on_300_000_symbols(levels):
     coder, maps = layer(1, 2, 500, 600, levels)
     assert_equals_plain(coder, maps)
