@@ -31,6 +31,7 @@ def passes(toy_pair, monkeypatch):
     return made
 
 
+@pytest.mark.slow
 def test_table_2_holds_the_papers_detectors_and_never_runs_the_network(toy_pair, passes, monkeypatch):
     monkeypatch.setattr(type(toy_pair.network), "runner", lambda *_, **__: pytest.fail("The network ran."))
     choices = [*ablation.paper_rows(toy_pair), *ablation.single_layers(toy_pair)]
@@ -72,6 +73,7 @@ def test_the_tncd_of_1_by_1_maps_is_chance_rather_than_an_error(toy_pair):
     assert gap.metrics["Static"] == pair.metrics("mahalanobis", "Static")
 
 
+@pytest.mark.slow
 def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
     assert all(ablation.needs_pass(toy_pair, study, FAINT) for study in ("reference", "levels", "scan"))
     studies = ablation.run_studies(toy_pair, ablation.STUDIES, FAINT)
@@ -97,6 +99,7 @@ def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
     assert table.auroc.iloc[-1] == pytest.approx(studies["measure"][-1].alone.metrics.auroc)
 
 
+@pytest.mark.slow
 def test_large_tables_take_several_passes_and_are_let_go(toy_pair, passes, monkeypatch):
     monkeypatch.setattr(ablation, "PASS_BYTES", 2 * toy_pair.features("train").lengths.nbytes)
     seen, alive, features = weakref.WeakSet(), [], Pair.features

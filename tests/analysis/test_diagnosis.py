@@ -130,6 +130,7 @@ def test_contributions_add_up_to_the_score(request, which, name):
 
 
 @pytest.mark.parametrize("name", ["baseline", "knn", "relative-mahalanobis", "malcom-fused"])
+@pytest.mark.slow
 def test_the_usual_range_holds_nine_in_ten_normal_images(pair, name):
     def measures(found):
         splits = (found.parts, found.blocks, found.logits, found.distances)
