@@ -110,7 +110,12 @@ def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
     default = new[:2] if upload.columns is None else upload.columns
     labels = dict(zip(columns, words.told_apart(columns, 16), strict=True))
     upload.columns = st.multiselect(
-        label, columns, default, labels.get, key=f"columns-{upload.id}", max_selections=len(OWN_COLOURS)
+        label,
+        columns,
+        default,
+        labels.__getitem__,
+        key=f"columns-{upload.id}",
+        max_selections=len(OWN_COLOURS),
     )
     return upload.columns
 
