@@ -176,7 +176,9 @@ def _rebuild(
     layers = tuple(Layer(*fields) for fields in header["layers"])
     names = [layer.name for layer in layers]
     try:
-        network = Network(model, names, torch.zeros(1, *header["input_shape"]), device, batch_size=batch_size)
+        example = torch.zeros(1, *header["input_shape"])
+        # Format 1 took any network's output for logits.
+        network = Network(model, names, example, device, head=True, batch_size=batch_size)
     except MalcomError as error:
         raise MalcomError(f"{path}: {error}") from error
     if network.layers != layers:

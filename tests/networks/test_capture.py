@@ -261,7 +261,11 @@ def test_data_parallel_is_seen_through():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: torch.jit.trace(Net().eval(), IMAGES), "TorchScript"),
+        pytest.param(
+            lambda: torch.jit.trace(Net().eval(), IMAGES),
+            "TorchScript",
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch.jit.trace is gone"),
+        ),
         (lambda: Net().state_dict(), "must be a torch.nn.Module"),
         (lambda: nn.Sequential(nn.Conv2d(3, 4, 3)), "one row of class scores"),
         (lambda: nn.Sequential(nn.Conv2d(1, 4, 3)), "fails on images of 3×8×8"),
