@@ -69,7 +69,7 @@ def open_pair(
         raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")
     origin = Origin(file.architecture, file.folder.absolute(), weights)
     try:
-        loaded = origin.load(allow_code)
+        loaded = origin.load(allow_code, confine)
     except MalcomError as error:
         raise MalcomError(f"{file.name}: {error}") from error
     definition = Definition(
@@ -86,7 +86,7 @@ def open_pair(
         file.description,
         origin.folder,
         confine,
-        origin,
+        origin.pinned(loaded),
         unseen=file.unseen,
         pretrained=weights is None and not names_code(file.architecture),
     )

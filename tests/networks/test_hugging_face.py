@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+import malcom
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.capture import Network
 from malcom.networks.loading import load_model, preprocessing_for
@@ -207,3 +208,39 @@ def test_cached_revisions_load_without_a_connection(asked, given, offline_cache,
 def test_uncached_model_without_a_connection_gets_a_sentence(offline_cache, load):
     with pytest.raises(MalcomError, match=r"not in the cache.*Check the name and the connection"):
         load("someone/other")
+
+
+def pair_file(folder, name):
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 60, 32, 32, 3), np.uint8)
+    for set_name, images in zip(("train", "test"), pixels, strict=True):
+        np.save(folder / f"{set_name}.npy", images)
+    model = f'[model]\narchitecture = "hf:{name}"\nmean = 0.5\nstd = 0.5\n'
+    (folder / "pair.toml").write_text(model + '[data]\ntrain = "train.npy"\ntest = "test.npy"\n')
+    return folder / "pair.toml"
+
+
+@pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")  # of the few images
+def test_saved_detector_keeps_its_revision_when_the_hub_moves_on(offline_cache, tmp_path):
+    detector = malcom.open_pair(pair_file(tmp_path, "someone/tiny")).detector("knn")
+    detector.save(tmp_path / "detector.safetensors")
+    (tmp_path / "hub/models--someone--tiny/refs/main").write_text(OLD)
+    np.testing.assert_array_equal(
+        malcom.load(tmp_path / "detector.safetensors").score(IMAGES), detector.score(IMAGES)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+def test_saved_detector_finds_a_model_folder_that_moved_with_it(saved, tmp_path):
+    detector = malcom.open_pair(pair_file(tmp_path, "model")).detector("knn")
+    (moved := tmp_path / "moved").mkdir()
+    detector.save(moved / "detector.safetensors")
+    (tmp_path / "model").rename(moved / "model")
+    np.testing.assert_array_equal(
+        malcom.load(moved / "detector.safetensors").score(IMAGES), detector.score(IMAGES)
+    )
+
+
+def test_uploaded_pair_file_cannot_name_a_model_folder_elsewhere(saved, tmp_path):
+    (uploads := tmp_path / "uploads").mkdir()
+    with pytest.raises(MalcomError, match=r"hf:\.\./model leads outside"):
+        malcom.open_pair(pair_file(uploads, "../model"), confine=uploads)
