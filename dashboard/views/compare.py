@@ -6,7 +6,7 @@ from functools import partial
 
 import streamlit as st
 
-from dashboard import jobs, look, selection, ui, url
+from dashboard import jobs, look, selection, ui, url, words
 from dashboard.charts import score_tables
 from dashboard.charts.comparison import (
     Pen,
@@ -167,7 +167,9 @@ def _differences(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> None
     st.subheader("Are the differences real?")
     shown = differences(standings)
     if len(standings) > FEW_DETECTORS:
-        options = {each.name: f"{pens[each.name].title} against the others" for each in standings}
+        names = [each.name for each in standings]
+        titles = words.told_apart([pens[name].title for name in names])
+        options = {name: f"{title} against the others" for name, title in zip(names, titles, strict=True)}
         options["all"] = "Every two"
         chosen = url.select("Differences shown", "against", options, best_first(standings)[0].name, width=360)
         if chosen != "all":

@@ -122,4 +122,6 @@ def test_plotlys_toolbar_covers_nothing_and_can_be_reached(tab, path, params):
         plot.hover()
         toolbar = plot.locator(".modebar")
         assert not overlap(toolbar.bounding_box(), plot.locator(".main-svg").first.bounding_box())
+        frame = plot.locator("xpath=ancestor::*[@data-testid='stElementContainer'][1]")
+        assert frame.evaluate("(box) => box.scrollHeight <= box.clientHeight + 1")  # nothing is cut off
         toolbar.locator(".modebar-btn").last.click(trial=True, timeout=5000)
