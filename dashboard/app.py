@@ -8,7 +8,12 @@ ROOT = str(Path(__file__).resolve().parent.parent)
 if ROOT not in sys.path:
     sys.path.insert(0, ROOT)
 
-from dashboard import server, shell  # noqa: E402
+import streamlit as st  # noqa: E402
+
+from dashboard import guard, server, shell  # noqa: E402
 
 server.forbid_address_lookups()
-shell.main()
+if __name__ == "__main__":  # run as a page's script, as by `AppTest`
+    shell.main()
+else:  # `streamlit run` finds this line, and serves the app
+    app = st.App(shell.main, middleware=guard.MIDDLEWARE)

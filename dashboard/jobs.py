@@ -3,36 +3,74 @@
 import logging
 import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Generic, NoReturn, TypeVar
+from weakref import WeakSet
 
 import streamlit as st
+from cachetools import LRUCache
 
-from dashboard import notes, server, words
+from dashboard import notes, server, visitor, words
 from malcom.errors import MalcomError
 from malcom.progress import Progress
 
 T = TypeVar("T")
+Page = tuple[str, dict[str, object]]
+"""A page's path, and its parameters."""
 
 MAX_KEPT = 24
 QUIET_SECONDS = 0.35  # work that ends sooner shows no bar
+LISTED_AFTER_SECONDS = 2  # for work that is expected to be short
 READ_ONLY = "This dashboard is read-only: it shows what was prepared, and starts no long work."
+
+
+class Stopped(MalcomError):
+    """Raised in a job at its first progress report after Stop."""
 
 
 class Job(Generic[T]):
     """`work(progress)` runs outside any page, so it must not call Streamlit."""
 
-    def __init__(self, key: Hashable, title: str, work: Callable[[Progress], T], keep: bool) -> None:
-        self.key, self.title, self.keep = key, title, keep
+    def __init__(
+        self,
+        key: Hashable,
+        title: str,
+        work: Callable[[Progress], T],
+        keep: bool,
+        long: bool = True,
+        page: Page | None = None,
+    ) -> None:
+        self.key, self.title, self.keep, self.long, self.page = key, title, keep, long, page
+        self.visitors: WeakSet[visitor.Visitor] = WeakSet()
+        """Those who have asked for this work."""
+        self.began = time.monotonic()
         self.finished = threading.Event()
-        self.cancelled = False
+        self.stopped = False
         self.error: BaseException | None = None
         self.result: T
         self.warnings: list[str] = []
         self.step = ("", 0, 0)
-        self._step_began = (time.monotonic(), 0)
+        self._step_began = (self.began, 0)
         self._work: Callable[[Progress], T] | None = work
+
+    def may_stop(self) -> bool:
+        """A stranger may stop only work that nobody else has asked for."""
+        who = visitor.current()
+        with _lock:
+            return not who.stranger or set(self.visitors) == {who}
+
+    def stop(self) -> None:
+        """End the work at its next progress report, if this visitor may."""
+        if self.may_stop() and not self.finished.is_set():
+            self.stopped = True
+
+    def dismiss(self) -> None:
+        """Take the finished job off the list."""
+        with _lock:
+            if self in _listed:
+                _listed.remove(self)
 
     def _run(self) -> None:
         work, self._work = self._work, None  # a finished job must not keep its pair in memory
@@ -40,61 +78,133 @@ class Job(Generic[T]):
         try:
             with notes.collecting(self.warnings.append):
                 self.result = work(self._report)
+            self.stopped = False  # a Stop came too late
         except BaseException as error:
             if not isinstance(error, MalcomError):
                 logging.getLogger(__name__).exception("%s failed", self.title)
-            self.error = error
-        if not self.keep:
-            _forget(self)
-        self.finished.set()
+            self.error = Stopped() if self.stopped else error  # without the frames, which hold the data
+        with _lock:
+            if _running.get(self.key) is self:
+                del _running[self.key]
+                # A stopped job is remembered, or the page that needs it would start it again at once.
+                if self.keep or self.stopped:
+                    _kept[self.long][self.key] = self
+            if self.stopped or not self.page:
+                self.dismiss()
+            self.finished.set()
 
     def _report(self, what: str, done: int, total: int) -> None:
-        if self.cancelled:
-            raise MalcomError("The dashboard was stopped.")
+        if self.stopped:
+            raise Stopped(f"{self.title} was stopped.")
         if what != self.step[0] or done < self.step[1]:
             self._step_began = (time.monotonic(), done)
         self.step = (what, done, total)
 
-    def status(self) -> tuple[float, str]:
-        """How far the present step is, as a share and in Markdown."""
+    def progress(self) -> tuple[float | None, str]:
+        """How far the present step is: as a share, or None if that is unknown, and in words."""
         what, done, total = self.step
-        text = f"**{words.markdown(self.title)}**"
         if total <= 0:
-            return 0.0, f"{text} · {words.markdown(what)}" if what else text
-        text += f" · {words.markdown(what)}: {done:,} of {total:,}"
+            return None, what
+        text = f"{what}: {done:,} of {total:,}"
         began, done_then = self._step_began
         elapsed = time.monotonic() - began
         if done_then < done < total and elapsed > 1:
             text += f" · {words.duration(elapsed * (total - done) / (done - done_then))} left"
         return min(done / total, 1.0), text
 
+    def status(self) -> tuple[float, str]:
+        """The share and the Markdown for a progress bar."""
+        share, text = self.progress()
+        title = f"**{words.markdown(self.title)}**"
+        return share or 0.0, f"{title} · {words.markdown(text)}" if text else title
 
-_lock = threading.Lock()
-_jobs: OrderedDict[Hashable, Job[Any]] = OrderedDict()
+
+_lock = threading.RLock()
+_running: dict[Hashable, Job[Any]] = {}
+# By `long`, so that many quick results never push out a trained model.
+_kept: "dict[bool, LRUCache[Hashable, Job[Any]]]" = {long: LRUCache(MAX_KEPT) for long in (False, True)}
+_listed: list[Job[Any]] = []
+_while_waiting: ContextVar[Callable[[], None]] = ContextVar("while_waiting", default=lambda: None)
+
+
+def _remembered(key: Hashable) -> Job[Any] | None:
+    return _running.get(key) or _kept[True].get(key) or _kept[False].get(key)
 
 
 def find(key: Hashable) -> Job[Any] | None:
-    """The job under way for this key, or finished and still remembered."""
+    """The job under way for this key, or finished and still remembered.
+
+    A stopped job is forgotten here: a page that looks before it starts has a button of its own for that.
+    """
     with _lock:
-        if key in _jobs:
-            _jobs.move_to_end(key)
-        return _jobs.get(key)
+        if (job := _remembered(key)) and job.stopped:
+            _forget(job)
+            return None
+        return job
 
 
 def start(
-    key: Hashable, title: str, work: Callable[[Progress], T], *, keep: bool = True, long: bool = True
+    key: Hashable,
+    title: str,
+    work: Callable[[Progress], T],
+    *,
+    keep: bool = True,
+    long: bool = True,
+    page: Page | None = None,
 ) -> Job[T]:
-    """Start a job unless one has this key. `keep` remembers its result; read-only refuses a `long` one."""
+    """Start a job unless one has this key.
+
+    Args:
+        key: Names the work. Whoever asks for the same key shares the job.
+        title: Says what is being done, in plain text.
+        work: Takes a `Progress`, which raises once the job is stopped.
+        keep: Whether the result is remembered for the next to ask.
+        long: Whether the job is listed at once, and refused on a read-only server.
+        page: Where the result is shown. The list links to it until it has been.
+
+    Returns:
+        The new job, or the one that has this key.
+    """
+    who = visitor.current()
     with _lock:
-        if key not in _jobs:
+        job = _remembered(key)
+        if job and job.stopped and who not in job.visitors:  # another's Stop does not hold for this visitor
+            _forget(job)
+            job = None
+        if job is None:
             if long and server.settings.read_only:
                 raise MalcomError(READ_ONLY)
-            for old in [job for job in _jobs.values() if job.finished.is_set()][:-MAX_KEPT]:
-                del _jobs[old.key]
-            _jobs[key] = Job(key, title, work, keep)
-            threading.Thread(target=_jobs[key]._run, daemon=True).start()
-        _jobs.move_to_end(key)
-        return _jobs[key]
+            job = _running[key] = Job(key, title, work, keep, long, page)
+            _listed.append(job)
+            threading.Thread(target=job._run, daemon=True).start()
+        job.visitors.add(who)
+        return job
+
+
+def listed() -> list[Job[Any]]:
+    """The jobs to show this visitor: running ones, and finished ones whose result they have yet to see.
+
+    The machine's own user sees all that are running, and a stranger only those they have asked for.
+    """
+    who, now = visitor.current(), time.monotonic()
+    with _lock:
+        _listed[:] = [job for job in _listed if job.visitors or not job.finished.is_set()]
+        return [
+            job
+            for job in _listed
+            if (who in job.visitors or not (who.stranger or job.finished.is_set()))
+            and (job.long or now - job.began > LISTED_AFTER_SECONDS)
+        ]
+
+
+@contextmanager
+def while_waiting(refresh: Callable[[], None]) -> Iterator[None]:
+    """Within this block, `wait` calls `refresh` whenever it moves its bar."""
+    token = _while_waiting.set(refresh)
+    try:
+        yield
+    finally:
+        _while_waiting.reset(token)
 
 
 def wait(job: Job[T] | None) -> T | None:
@@ -105,13 +215,21 @@ def wait(job: Job[T] | None) -> T | None:
     place = st.empty()
     if job is None:
         return None
-    if not job.finished.wait(QUIET_SECONDS):
+    who = visitor.current()
+    with _lock:
+        job.visitors.add(who)
+    if not job.stopped and not job.finished.wait(QUIET_SECONDS):
         # What is left of the last view would only mislead.
         st.html('<style>.st-key-page [data-stale="true"] { opacity: 0.12; }</style>')
-        while not job.finished.is_set():
+        while not (job.finished.is_set() or job.stopped):
             place.progress(*job.status())  # a rerun interrupts here, and the job goes on
+            _while_waiting.get()()
             job.finished.wait(0.2)
         place.empty()
+    if job.stopped:
+        with place.container():
+            _offer_again(job)
+    job.dismiss()
     for warning in job.warnings:
         notes.add(warning)
     if job.error is not None:
@@ -129,18 +247,30 @@ def run(
     return job.result
 
 
+def _offer_again(job: Job[Any]) -> NoReturn:
+    from dashboard.selection import Halt  # which imports this module
+
+    st.info(f"Stopped: {words.markdown(job.title)}.", icon=":material/stop_circle:")
+    st.button(
+        "Start again", key=f"again-{id(job)}", icon=":material/play_arrow:", on_click=_forget, args=(job,)
+    )
+    raise Halt
+
+
 def _forget(job: Job[Any]) -> None:
     with _lock:
-        if _jobs.get(job.key) is job:
-            del _jobs[job.key]
+        for held in (_running, *_kept.values()):
+            if held.get(job.key) is job:
+                del held[job.key]
 
 
 def cancel_all() -> None:
     """End every job at its next progress report."""
     with _lock:
-        running = list(_jobs.values())
-        _jobs.clear()
+        running = list(_listed)
+        for held in (_running, _listed, *_kept.values()):
+            held.clear()
     for job in running:
-        job.cancelled = True
+        job.stopped = True
     for job in running:
         job.finished.wait(5)

@@ -19,7 +19,7 @@ import uvicorn
 from streamlit.runtime import Runtime
 from streamlit.web import bootstrap
 
-from dashboard import jobs, registry, server, shell
+from dashboard import guard, jobs, registry, server, shell, visitor
 from malcom.errors import MalcomError
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Dashboard:
 
         server.forbid_address_lookups()
         # A callable, since a script would take the place of a notebook's `__main__`.
-        app = st.App(shell.main)
+        app = st.App(shell.main, middleware=guard.MIDDLEWARE)
         bootstrap.load_config_options(
             {"server.address": host, "server.port": self.port, "server.headless": True}
         )
@@ -65,6 +65,7 @@ class Dashboard:
             self._thread.join()
             jobs.cancel_all()
             registry.clear()
+            visitor.forget_all()
             Runtime._instance = None  # Streamlit would refuse a second start in this process
 
     def __repr__(self) -> str:

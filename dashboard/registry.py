@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import streamlit as st
-
-from dashboard import server
+from dashboard import server, visitor
+from dashboard.visitor import Visitor
 from malcom.errors import MalcomError
 
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 CORE_SETS = ("train", "calibration", "test")
 MAX_OPEN = 3
 MAX_OWN = 4
+"""How many pairs a stranger may hold in the server's memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,8 @@ class Entry:
     source: "str | Pair"
     """What `open_pair` takes, or a pair that exists only in memory."""
     file: "PairFile | None" = None
+    saved: bool = False
+    """Whether it was made in the dashboard and lies in the user's data folder."""
 
     def missing_downloads(self) -> "dict[str, Download]":
         """By source, the data sets that must be fetched before the pair can open."""
@@ -47,7 +49,7 @@ class Entry:
 
 _lock = threading.RLock()
 _shared: dict[str, Entry] | None = None
-_own_by_link: OrderedDict[str, Entry] = OrderedDict()
+_saved: dict[str, Entry] = {}
 _open: "OrderedDict[tuple[Entry, int | None], Pair]" = OrderedDict()
 _opening: dict[tuple[Entry, int | None], threading.RLock] = {}
 
@@ -121,39 +123,87 @@ def clear() -> None:
     global _shared
     with _lock:
         _shared = None
-        for held in (_own_by_link, _open, _opening):
+        for held in (_saved, _open, _opening):
             held.clear()
 
 
-def add_own(source: "Path | Pair") -> str:
-    """Add a pair to this visitor's picker alone, and return its id."""
+def add_own(source: "Path | Pair", owner: Visitor | None = None) -> str:
+    """Add a pair to one visitor's picker alone, by default this visitor's, and return its id."""
     entry = replace(entry_for(source), id=f"own-{secrets.token_hex(12)}")
-    _remember(_visitors_own(), entry)
-    if not server.settings.exposed:
-        with _lock:
-            _remember(_own_by_link, entry)
+    _held_by(owner or visitor.current())[entry.id] = entry
     return entry.id
 
 
-def _visitors_own() -> OrderedDict[str, Entry]:
-    return st.session_state.setdefault("own-pairs", OrderedDict())
+def _held_by(owner: Visitor) -> dict[str, Entry]:
+    return owner.state.setdefault("own-pairs", {})
 
 
-def _remember(entries: OrderedDict[str, Entry], entry: Entry) -> None:
-    entries[entry.id] = entry
-    while len(entries) > MAX_OWN:
-        entries.popitem(last=False)
+def _saved_entries() -> tuple[dict[str, Entry], dict[str, str]]:
+    """By id: the saved pairs, and what is wrong with those whose file cannot be read."""
+    from malcom.pair_file import read_pair_file
+    from malcom.pairs import saved
+
+    entries, unreadable = {}, {}
+    with _lock:
+        for id_ in [] if visitor.current().stranger else saved.ids():
+            try:
+                if id_ not in _saved:
+                    file = read_pair_file(path := saved.pair_path(id_))
+                    _saved[id_] = Entry(id_, file.name, str(path), file, saved=True)
+                entries[id_] = _saved[id_]
+            except MalcomError as error:
+                unreadable[id_] = str(error)
+    return entries, unreadable
+
+
+def own_entries() -> dict[str, Entry]:
+    """The pairs that this visitor has made: in memory and, for the machine's own user, on disk."""
+    entries = _saved_entries()[0] | _held_by(visitor.current())
+    return {entry.id: entry for entry in sorted(entries.values(), key=lambda entry: entry.name.casefold())}
+
+
+def unreadable_saved() -> dict[str, str]:
+    """By id, what is wrong with each saved pair that is not on offer."""
+    return _saved_entries()[1]
+
+
+def rename_own(id_: str, name: str) -> None:
+    """Rename one of `own_entries`."""
+    from malcom.pairs import saved
+
+    if not (name := name.strip()):
+        raise MalcomError("A pair needs a name.")
+    if (entry := own_entries().get(id_)) is None:
+        raise MalcomError("This pair has been removed.")
+    if entry.saved:
+        saved.rename(id_, name)
+    else:
+        _held_by(visitor.current())[id_] = replace(entry, name=name)
+        if not isinstance(entry.source, str):
+            entry.source.name = name
+    _close(id_)
+
+
+def remove_own(id_: str) -> None:
+    """Remove one of `own_entries` or `unreadable_saved`, with its uploads."""
+    from malcom.pairs import saved
+
+    if _held_by(visitor.current()).pop(id_, None) is None and any(id_ in ids for ids in _saved_entries()):
+        saved.remove(id_)
+    _close(id_)
+
+
+def _close(id_: str) -> None:
+    with _lock:
+        _saved.pop(id_, None)
+        for key in [key for key in _open if key[0].id == id_]:
+            del _open[key]
 
 
 def visitors_entries(asked_for: str | None = None) -> dict[str, Entry]:
-    """The pairs that this visitor may pick.
-
-    Reloading a page starts a new session. On the user's own machine, the secret id in the URL
-    brings their pair back.
-    """
-    if (linked := _own_by_link.get(asked_for or "")) and not server.settings.exposed:
-        _remember(_visitors_own(), linked)
-    return _shared_by_id() | _visitors_own()
+    """The pairs that this visitor may pick."""
+    shared = _shared_by_id()
+    return shared if server.settings.read_only else shared | own_entries()
 
 
 def already_open(entry: Entry, reference: int | None = None) -> "Pair | None":
@@ -177,7 +227,7 @@ def open_entry(entry: Entry, reference: int | None = None) -> "Pair":
             if reference is not None:
                 pair = open_entry(entry).variant(reference=reference)
             elif isinstance(entry.source, str):
-                pair = open_pair(entry.source, device=server.settings.device)
+                pair = open_pair(entry.source, device=server.settings.device, allow_code=not entry.saved)
             else:
                 pair = entry.source
             pair.images("train")  # reading a large folder's list is part of opening

@@ -1,6 +1,7 @@
 """How this server was started, for the pages to read."""
 
 import ipaddress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -8,22 +9,54 @@ import streamlit as st
 from streamlit import net_util
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
+VISITOR_MEGABYTES = 200
+PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
+
 
 @dataclass
 class Settings:
     read_only: bool = False
     device: str = "auto"
+    serving: bool = False
+    """Whether pages are drawn for real requests, and not for Streamlit's `AppTest`."""
 
     @property
     def exposed(self) -> bool:
         """Whether the visitor may be a stranger: we listen beyond loopback, or a proxy leads here."""
-        asked_for = st.context.headers.get("Host") if get_script_run_ctx(suppress_warning=True) else None
-        if asked_for and not is_loopback(urlsplit(f"//{asked_for}").hostname):
-            return True
+        headers = st.context.headers if get_script_run_ctx(suppress_warning=True) else None
+        # A page whose tab has just closed has no headers any more, and then passes for a stranger's.
+        if headers or (headers is not None and self.serving):
+            return is_stranger(headers)
         return not is_loopback(st.get_option("server.address"))
 
 
 settings = Settings()
+_large_uploaders: set[str] = set()
+
+
+def is_stranger(headers: Mapping[str, str]) -> bool:
+    """Whether a request with these headers may come from another machine."""
+    direct = names_loopback(headers.get("Host")) and not any(map(headers.get, PROXY_HEADERS))
+    return not (direct and is_loopback(st.get_option("server.address")))
+
+
+def names_loopback(host: str | None) -> bool:
+    """Whether a `Host` header names this machine's loopback."""
+    try:
+        return is_loopback(urlsplit(f"//{host or ''}").hostname)
+    except ValueError:
+        return False
+
+
+def allow_large_uploads(allowed: bool) -> None:
+    """Say whether the page being drawn takes more than `VISITOR_MEGABYTES` from a stranger."""
+    if context := get_script_run_ctx():
+        (_large_uploaders.add if allowed else _large_uploaders.discard)(context.session_id)
+
+
+def upload_megabytes(session: str) -> int:
+    """The largest upload that the server takes from a stranger's session."""
+    return st.get_option("server.maxUploadSize") if session in _large_uploaders else VISITOR_MEGABYTES
 
 
 def is_loopback(address: str | None) -> bool:

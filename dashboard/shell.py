@@ -4,7 +4,8 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard import navigation, notes, registry, selection, sidebar, ui, words
+from dashboard import jobs, navigation, notes, registry, selection, server, sidebar, ui, words
+from dashboard.job_list import JobList
 
 FOLDER = Path(__file__).parent
 STYLE = (FOLDER / "style.css").read_text(encoding="utf-8")
@@ -23,13 +24,17 @@ def main() -> None:
     st.html(f"<style>{STYLE}</style>")
     st.logo(LOGO, size="medium")
     sidebar.draw_menu(path)
+    server.allow_large_uploads(path == "your-model" and not server.settings.read_only)
 
     warnings: list[str] = []
     pickers = None
     selection.on_open.set(None)
     above_page = st.empty()
-    with notes.collecting(warnings.append):
-        with st.container(key="page"), ui.errors_as_sentences():
+    body = st.container(key="page")
+    job_list = JobList()
+    job_list.refresh()
+    with notes.collecting(warnings.append), jobs.while_waiting(job_list.refresh):
+        with body, ui.errors_as_sentences():
             if view.uses_pair:
                 if not registry.is_listed():
                     waiting = f"<small>Starting PyTorch…</small><script>{PRELOAD}</script>"
@@ -45,3 +50,4 @@ def main() -> None:
             warnings += pickers.urgent_notes() if pickers else []
             if fresh := [text for text in dict.fromkeys(warnings) if text not in in_sidebar]:
                 above_page.warning("\n\n".join(map(words.markdown, fresh)), icon=":material/warning:")
+    job_list.finish()

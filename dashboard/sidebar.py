@@ -6,18 +6,32 @@ from itertools import groupby
 
 import streamlit as st
 
-from dashboard import navigation, registry, selection, server, url, words
+from dashboard import navigation, registry, selection, server, url, visitor, words
 from dashboard.selection import Selection
 from malcom.errors import MalcomError
 
+FORMS_IN_THE_URL = ("video",)
+"""Pages that the menu reopens with the parameters that they were left with."""
+
 
 def draw_menu(current_path: str) -> None:
+    left_with = visitor.current().state.setdefault("left-with", {})
+    if current_path in FORMS_IN_THE_URL and (params := url_params()):
+        left_with[current_path] = params
     with st.sidebar.container(key="menu", gap=None):
         for group, views in groupby(navigation.VIEWS.items(), key=lambda item: item[1].group):
             st.html(f'<p class="menu-group">{group}</p>')
             for path, view in views:
                 with st.container(key=f"menu-{'here' if path == current_path else path}"):
-                    navigation.link(path, view.title, icon=f":material/{view.icon}:", width="stretch")
+                    icon = f":material/{view.icon}:"
+                    navigation.link(path, view.title, left_with.get(path), icon=icon, width="stretch")
+
+
+def url_params() -> dict[str, object]:
+    """The present page's own parameters, without those that every link carries."""
+    return {
+        name: value for name, value in st.query_params.to_dict().items() if name not in navigation.CARRIED
+    }
 
 
 class Pickers:

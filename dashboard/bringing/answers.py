@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,6 +15,7 @@ from malcom.data.uploads import UploadFolder, safe_name
 from malcom.errors import MalcomError
 from malcom.networks.architectures import is_builtin
 from malcom.pair_file import PairFile, parse_pair_file, read_pair_file
+from malcom.pairs.saved import is_path, with_paths
 
 Given = str | Sequence[tuple[str, bytes]]
 """A typed path, or uploads as (name, content). Empty if nothing was given."""
@@ -115,27 +116,6 @@ def pair_file_from_given(given: Given, folder: UploadFolder, paths_allowed: bool
         return Path(os.path.relpath(folder.path / stand_in, file.folder)).as_posix() + source[len(wanted) :]
 
     return with_paths(file, among_uploads)
-
-
-def is_path(source: str) -> bool:
-    return not source.startswith((generated.PREFIX, downloads.PREFIX))
-
-
-def with_paths(file: PairFile, change: Callable[[str], str]) -> PairFile:
-    """The same pair file with every path changed."""
-
-    def changed(source: str) -> str:
-        return change(source) if is_path(source) else source
-
-    return replace(
-        file,
-        weights=file.weights and change(file.weights),
-        train=changed(file.train),
-        test=file.test and changed(file.test),
-        calibration=file.calibration and changed(file.calibration),
-        near={name: changed(source) for name, source in file.near.items()},
-        far={name: changed(source) for name, source in file.far.items()},
-    )
 
 
 def _source(role: str, given: Given, folder: UploadFolder, paths_allowed: bool) -> str | None:

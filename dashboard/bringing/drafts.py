@@ -12,11 +12,9 @@ from dashboard import notes
 from dashboard.bringing.answers import (
     Answers,
     Given,
-    is_path,
     likely_preset,
     pair_file_from_answers,
     pair_file_from_given,
-    with_paths,
 )
 from malcom.data import downloads
 from malcom.data.locations import resolve
@@ -28,6 +26,7 @@ from malcom.origin import Origin
 from malcom.pair_file import PairFile
 from malcom.pairs import Pair, open_pair
 from malcom.pairs.preview import Preview, prepare_with_one_count, preview
+from malcom.pairs.saved import is_path, with_paths
 from malcom.paths import cache_folder, data_folder
 from malcom.progress import Progress, silent
 
@@ -41,6 +40,7 @@ class Draft:
     pair: Pair
     preview: Preview
     warnings: list[str]
+    uploads: UploadFolder
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
         path = resolve(source, file.folder)
         return source if folder.holds(path) else path.absolute().as_posix()
 
-    return Draft(with_paths(file, portable), pair, seen, warnings)
+    return Draft(with_paths(file, portable), pair, seen, warnings, folder)
 
 
 def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: Progress = silent) -> Draft:
@@ -104,12 +104,16 @@ def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: 
 
 
 def fit(draft: Draft, progress: Progress = silent) -> Takeaway:
-    pair, file = draft.pair, draft.file
     with notes.collecting(lambda _: None):
-        prepare_with_one_count(pair, progress)
+        prepare_with_one_count(draft.pair, progress)
         progress("Fitting and calibrating the detector", 0, 0)
-        detector = pair.detector()
-        pair.accuracy()
+        draft.pair.accuracy()
+        return takeaway(draft.pair, draft.file)
+
+
+def takeaway(pair: Pair, file: PairFile) -> Takeaway:
+    """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
+    detector = pair.detector()
     detector.origin_ = _Beside(file.architecture, Path(), Path(file.weights) if file.weights else None)
     with tempfile.TemporaryDirectory() as scratch:
         detector.save(saved := Path(scratch, "detector.safetensors"))

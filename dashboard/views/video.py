@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, server, ui, url, words
+from dashboard import jobs, server, sidebar, ui, url, words
 from malcom.errors import MalcomError
 from malcom.progress import Progress
 from malcom.video import INSTALL_COMMAND, demo, missing_packages
@@ -86,8 +86,9 @@ def render() -> None:
         if st.button(
             label, type="primary", icon=":material/play_arrow:", disabled=not ready or label == "Trained"
         ):
-            title = folder.name if folder else SOURCES["demo"]
-            job = jobs.start(key, title, partial(_study, folder, reading, training))
+            title = f"Training on {folder.name if folder else 'the synthetic demo'}"
+            work = partial(_study, folder, reading, training)
+            job = jobs.start(key, title, work, page=("video", sidebar.url_params()))
 
     bar = st.container()
     if job is None or not job.finished.is_set():

@@ -2,45 +2,52 @@
 
 import html
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import streamlit as st
 
-from dashboard import jobs, navigation, pixels, registry, selection, server, ui, url, words
+from dashboard import jobs, navigation, notes, pixels, registry, selection, server, ui, url, visitor, words
 from dashboard.bringing import drafts
-from dashboard.bringing.drafts import Draft, Takeaway
+from dashboard.bringing.drafts import Draft
+from dashboard.views import your_model_pairs as own_pairs
 from dashboard.views.your_model_form import Form, describe
-from malcom.detectors import DEFAULT_DETECTOR
-from malcom.pairs import Pair
+from malcom.errors import MalcomError
+from malcom.pairs import saved
 from malcom.pairs.preview import passes_to_fit
 from malcom.progress import Progress
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 FORM = "own-form"
-
-_takeaways: "WeakKeyDictionary[Pair, Takeaway]" = WeakKeyDictionary()
+HERE: jobs.Page = ("your-model", {})
 
 
 @dataclass
 class Work:
-    """Where a visitor stands. Jobs are held here, so that they are found again after a visit elsewhere."""
+    """Where a visitor stands. It outlasts a reload, and a visit to another page."""
 
+    form: Form = field(default_factory=Form)
+    checked: dict[str, Any] | None = None
+    """The answers at the last press of Check, until they have been fitted."""
+    picked: str = ""
+    """The pair that was picked in the sidebar then."""
+    refusal: str = ""
     draft: Draft | None = None
     checking: jobs.Job[Draft] | None = None
-    fitting: jobs.Job[Takeaway] | None = None
+    fitting: jobs.Job[str] | None = None
     revision: int = 0
 
-    def forget(self) -> None:
-        """The form has changed, so what was made of it no longer holds."""
-        for job in (self.checking, self.fitting):
-            if job:
-                job.cancelled = True
-        self.draft = self.checking = self.fitting = None
+    @property
+    def current(self) -> bool:
+        """Whether the form still says what was checked."""
+        return self.checked == self.form.answers
 
     def start_check(self, check: Callable[[Progress], Draft]) -> None:
-        self.checking = jobs.start(object(), "Checking", check, keep=False)
+        if self.checking:
+            self.checking.stop()
+            self.checking.dismiss()
+        self.checking = jobs.start(object(), "Checking your model", check, keep=False, page=HERE)
 
 
 def render() -> None:
@@ -56,50 +63,95 @@ def render() -> None:
             "try", "Try your own pictures on the models here", icon=":material/add_photo_alternate:"
         )
         return
-    work: Work = st.session_state.setdefault("own-work", Work())
-    source = selection.picked_entry().source
-    takeaway = None if isinstance(source, str) else _takeaways.get(source)
+    work: Work = visitor.current().state.setdefault("own-work", Work())
+    picked = selection.picked_entry()
+    if picked.id != work.picked and not (work.draft or work.checking):
+        work.checked, work.refusal = None, ""  # a failed check does not hide a pair that is picked later
+    if work.fitting and work.fitting.stopped:
+        st.toast("The fit was stopped.", icon=":material/stop_circle:")
+        work.fitting = None
+    if work.checking and work.checking.stopped:
+        work.checking, work.revision = None, work.revision + 1
 
+    # Each part has its place at once, so that waiting for a job in one does not hold up those below it.
+    first, second, third, pairs = st.container(), st.container(), st.container(), st.container()
+    own = picked if picked.id in registry.own_entries() else None
+    with first:
+        below_form = _describe(work, picked.id, has_pair=own is not None)
+    with pairs:
+        own_pairs.draw_list()
+    draft = work.draft if work.current else None
+    done = own if work.checked is None and not work.fitting else None
+    with second, st.container(key="step-2", border=True):
+        _step(2, "Checked" if done else "Check what the network sees", bool(draft or done))
+        if work.draft and not draft:
+            st.caption("The form has changed since the last check. Press **Check** again.")
+        step_2 = st.container() if draft else None
+    with third, st.container(key="step-3", border=True):
+        title = (
+            work.fitting.title if work.fitting else f"{done.name} is ready" if done else "Use the detector"
+        )
+        _step(3, title, bool(done or work.fitting))
+        step_3 = st.container() if done or work.fitting else None
+
+    if work.draft is None and work.checking:
+        with below_form, ui.errors_as_sentences():
+            _finish_first_check(work)
+    if step_2 and draft:
+        with step_2:
+            with ui.errors_as_sentences():
+                _finish_check(work)
+            _review(work, work.draft or draft)
+    if step_3:
+        with step_3:
+            if done:
+                own_pairs.draw_ready(done)
+            else:
+                _finish_fit(work)
+
+
+def _describe(work: Work, picked: str, has_pair: bool) -> Any:
+    """Step 1. Returns the place for the check's progress."""
     if st.session_state.pop("fold-form", False) or FORM not in st.session_state:
-        st.session_state[FORM] = not (work.draft or takeaway)
-    title = (
-        "Describe another network" if takeaway and not work.draft else "Describe the network and its images"
-    )
+        st.session_state[FORM] = not ((work.draft and work.current) or (has_pair and work.checked is None))
+    another = has_pair and work.checked is None
+    title = "Describe another network" if another else "Describe the network and its images"
     with st.expander(f"**1** {title}", key=FORM, on_change="rerun"):
-        read = Form(work.forget).ask()
+        read = work.form.ask()
         with st.container(horizontal=True, vertical_alignment="center"):
             clicked = st.button("Check", type="primary", icon=":material/fact_check:")
             st.caption("Tries a small sample. Nothing long starts yet.", width="stretch")
-        with ui.errors_as_sentences():
-            if clicked:
-                work.forget()
-                request, settings = read(), server.settings
-                shared, device = settings.exposed, settings.device
+        if clicked:
+            work.checked, work.picked, work.draft, work.refusal = work.form.answers, picked, None, ""
+            shared, device = visitor.current().stranger, server.settings.device
+            try:
+                request = read()
                 work.start_check(
                     lambda report: drafts.check(request, shared=shared, device=device, progress=report)
                 )
-            if work.draft is None and _finish_check(work):
-                st.session_state["fold-form"] = True
-                st.rerun()
-
-    done = takeaway if work.draft is None else None
-    with st.container(key="step-2", border=True):
-        _step(2, "Checked" if done else "Check what the network sees", bool(work.draft or done))
-        if work.draft:
-            with ui.errors_as_sentences():
-                _finish_check(work)
-            _review(work, work.draft)
-    with st.container(key="step-3", border=True):
-        _step(3, f"{done.file.name} is ready" if done else "Use the detector", done is not None)
-        if done:
-            _ready(done)
+            except MalcomError as error:
+                work.refusal = str(error)
+        place = st.container()
+        if work.refusal and work.current:
+            place.error(words.markdown(work.refusal), icon=":material/error:")
+    return place
 
 
 def _step(number: int, title: str, reached: bool) -> None:
     st.html(f'<h2 class="own-step{" ahead" * (not reached)}"><b>{number}</b>{html.escape(title)}</h2>')
 
 
-def _finish_check(work: Work) -> bool:
+def _finish_first_check(work: Work) -> None:
+    try:
+        _finish_check(work)
+    except MalcomError as error:
+        work.refusal = str(error)
+    else:
+        st.session_state["fold-form"] = True
+    st.rerun()
+
+
+def _finish_check(work: Work) -> None:
     job = work.checking
     try:
         draft = jobs.wait(job)
@@ -107,7 +159,6 @@ def _finish_check(work: Work) -> bool:
         if job and job.finished.is_set():  # and not merely interrupted by a rerun
             work.checking, work.revision = None, work.revision + 1
     work.draft = draft or work.draft
-    return draft is not None
 
 
 def _review(work: Work, draft: Draft) -> None:
@@ -130,7 +181,7 @@ def _review(work: Work, draft: Draft) -> None:
 
     counts = {name: f"{len(pair.images(name)):,}" for name in registry.CORE_SETS}
     accuracy = f"Accuracy on {seen.judged:,} images" if seen.judged else "Accuracy"
-    _facts(
+    own_pairs.facts(
         {
             accuracy: "no labels" if seen.accuracy is None else f"{seen.accuracy:.1%}",
             "Classes": f"{pair.class_count:,}",
@@ -141,24 +192,24 @@ def _review(work: Work, draft: Draft) -> None:
     )
     for fault in seen.faults:
         st.warning(words.markdown(fault), icon=":material/warning:")
-    if notes := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
-        st.html(f'<ul class="own-notes">{"".join(f"<li>{html.escape(note)}</li>" for note in notes)}</ul>')
+    if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
+        st.html(f'<ul class="own-notes">{"".join(f"<li>{html.escape(note)}</li>" for note in remarks)}</ul>')
     _choices(work, draft)
 
+    if work.fitting:
+        return
+    full = visitor.current().stranger and len(registry.own_entries()) >= registry.MAX_OWN
     with st.container(horizontal=True, vertical_alignment="center"):
-        if st.button(
-            "Fit the detector", type="primary", icon=":material/play_arrow:", disabled=bool(work.fitting)
-        ):
-            work.fitting = jobs.start(
-                object(), "Fitting", lambda report: drafts.fit(draft, report), keep=False
-            )
+        if st.button("Fit the detector", type="primary", icon=":material/play_arrow:", disabled=full):
+            _start_fit(work, draft)
             st.rerun()
-        if work.fitting:
-            st.button("Stop", icon=":material/stop:", on_click=_stop, args=(work,))
-        else:
-            estimate = words.duration(seen.seconds_per_image * passes_to_fit(pair))
-            st.caption(f"It should take {estimate}, going by the sample.", width="stretch")
-    _finish_fit(work, draft)
+        estimate = words.duration(seen.seconds_per_image * passes_to_fit(pair))
+        st.caption(
+            f"A visitor can hold {registry.MAX_OWN} pairs here. Remove one below to fit another."
+            if full
+            else f"It should take {estimate}, going by the sample.",
+            width="stretch",
+        )
 
 
 def _choices(work: Work, draft: Draft) -> None:
@@ -196,66 +247,42 @@ def _choices(work: Work, draft: Draft) -> None:
         )
 
 
-def _stop(work: Work) -> None:
-    if work.fitting:
-        work.fitting.cancelled, work.fitting = True, None
+def _start_fit(work: Work, draft: Draft) -> None:
+    """The job also keeps the pair, so that it is kept even if no tab is open when the fit ends."""
+    owner, checked, first_name = visitor.current(), work.checked, work.form.name
+
+    def fit_and_keep(report: Progress) -> str:
+        fitted = drafts.fit(draft, report)
+        report("Saving", 0, 0)
+        name = work.form.name if work.form.answers == checked else first_name  # it may have been typed since
+        file = replace(draft.file, name=name or draft.file.name)
+        id_ = None
+        if not owner.stranger:
+            try:
+                id_ = saved.save(file, draft.uploads.path, report)
+            except jobs.Stopped:
+                raise
+            except MalcomError as error:
+                notes.add(f"{error} It lasts until the dashboard stops, so download its files now.")
+        id_ = id_ or own_pairs.hold(owner, draft.pair, replace(fitted, file=file))
+        if work.draft is draft:
+            work.draft = work.checked = None
+        return id_
+
+    title = f"Fitting {first_name or draft.file.name}"
+    work.fitting = jobs.start(object(), title, fit_and_keep, keep=False, page=HERE)
 
 
-def _finish_fit(work: Work, draft: Draft) -> None:
+def _finish_fit(work: Work) -> None:
     job = work.fitting
     try:
-        takeaway = jobs.wait(job)
+        id_ = jobs.wait(job)
     except Exception:
         work.fitting = None
         raise
-    if takeaway:
-        _takeaways[draft.pair] = takeaway
-        work.forget()
-        url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood"]), pair=registry.add_own(draft.pair))
-        st.rerun()
-
-
-def _facts(facts: dict[str, str]) -> None:
-    items = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in facts.items())
-    st.html(f'<dl class="own-facts">{items}</dl>')
-
-
-def _ready(done: Takeaway) -> None:
-    picked = selection.current()
-    picked.prepare()
-    pair, accuracy = picked.pair, picked.pair.accuracy()
-    flagged = pair.p_values(DEFAULT_DETECTOR, "test") <= words.FALSE_ALARM_RATE
-    _facts(
-        {
-            "Test accuracy": "no labels" if accuracy is None else f"{accuracy:.1%}",
-            f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": f"{flagged.sum():,} of {len(flagged):,}",
-            "Fitted on": words.count(len(pair.features("train")), "image"),
-        }
-    )
-    with st.container(horizontal=True, vertical_alignment="center"):
-        if st.button("Try an image", type="primary", icon=":material/add_photo_alternate:"):
-            navigation.go("try")
-        if st.button("Inspect", icon=":material/frame_inspect:"):
-            navigation.go("inspect")
-        until = "you close or reload this tab" if server.settings.exposed else "the dashboard stops"
-        st.caption(f"It is picked in the sidebar, for you alone, until {until}.", width="stretch")
-
-    toml, saved = f"{done.stem}.toml", f"{done.stem}.detector.safetensors"
-    needs = f"Save it beside {', '.join(done.uploaded)}." if done.uploaded else "It can lie in any folder."
-    weights = done.file.weights
-    with st.container(key="halves-ready", horizontal=True, gap="medium"):
-        with st.container(gap="xsmall"):
-            label = f"Detector ({max(len(done.detector) / 1e6, 0.1):,.1f} MB)"
-            _download(label, saved, done.detector)
-            beside = f" Save it beside {Path(weights).name}." if weights in done.uploaded else ""
-            ui.caption(f"Gives verdicts without the dashboard or the training images.{beside}")
-            st.code(f"malcom score {saved} PICTURES", language=None, wrap_lines=True)
-        with st.container(gap="xsmall"):
-            _download("Pair file", toml, done.file.to_toml().encode(errors="replace"))
-            ui.caption(f"Opens this pair again, with every page. {needs}")
-            st.code(f"malcom {toml}", language=None, wrap_lines=True)
-
-
-def _download(label: str, name: str, content: bytes) -> None:
-    # A callable, so that the content gets an address only once its owner has clicked.
-    st.download_button(label, lambda: content, name, icon=":material/download:", on_click="ignore")
+    work.fitting = None
+    for warning in job.warnings if job else ():  # the rerun would clear them from the page
+        st.toast(words.markdown(warning), icon=":material/warning:", duration="infinite")
+    if id_ in registry.own_entries():
+        url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood"]), pair=id_)
+    st.rerun()

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from dashboard import server, ui
+from dashboard import server, ui, words
 from dashboard.bringing.answers import PRESETS, Answers, Given, typed_preprocessing
 from malcom.data.preprocessing import INTERPOLATIONS
 
@@ -29,43 +30,69 @@ IMAGE_FORMATS = (
     "A folder, with or without a subfolder for each class; a zip or tar of one; `.npz`, `.npy`, parquet, "
     "CIFAR's batches, SVHN's `.mat` or an idx file."
 )
+MAX_NAME = 80
+DESCRIBED, PAIR_FILE = "Fill in a form", "I have a pair file"
+OPTIONAL = ("test-", "ood-", "classes", "name")
 
 
 class Form:
-    """Draws the widgets. `edited` is called whenever one of them changes."""
+    """Holds the answers and the uploads, which Streamlit's widgets forget when the page is left."""
 
-    def __init__(self, edited: Callable[[], None]) -> None:
-        self._edited = edited
+    def __init__(self) -> None:
+        self.answers: dict[str, Any] = {}
+        """What the form showed when it was last drawn. The name is left out: it needs no new check."""
+        self.name = ""
+        self._values: dict[str, Any] = {}
+        self._drawn: dict[str, Any] = {}
 
     def ask(self) -> Callable[[], Answers | Given]:
-        """Returns what reads the answers: only a check needs the uploads' content."""
-        ways = ["Fill in a form", "I have a pair file"]
-        way = st.segmented_control(
-            "Start from",
-            ways,
-            default=ways[0],
-            required=True,
-            label_visibility="collapsed",
-            **self._kept("way"),
-        )
-        return self._described() if way == ways[0] else self._pair_file()
+        """Draw the form. Returns what reads the answers: only a check needs the uploads' content."""
+        self._drawn = {}
+        way = self._switch("Start from", "way", [DESCRIBED, PAIR_FILE])
+        read = self._described() if way == DESCRIBED else self._pair_file()
+        self.answers = {name: value for name, value in self._drawn.items() if name != "name"}
+        self.name = self._drawn.get("name", "").strip()
+        return read
 
-    def _kept(self, name: str) -> dict[str, Any]:
-        return {"key": f"own-{name}", "on_change": self._edited, "persist_state": "session"}
+    def _kept(self, name: str, default: Any) -> tuple[Any, dict[str, Any]]:
+        """An answer, and the arguments that tie a widget to it."""
+        key, value = f"own-{name}", self._values.get(name, default)
+        if st.session_state.get(key, value) != value:  # changed in another tab
+            st.session_state[key] = value
+        self._drawn[name] = value
+        return value, {"key": key, "on_change": lambda: self._values.update({name: st.session_state[key]})}
+
+    def _text(self, label: str, name: str, default: str = "", kind: str = "text_input", **more: Any) -> str:
+        value, tie = self._kept(name, default)
+        getattr(st, kind)(label, value, **tie, **more)
+        return value
+
+    def _select(self, label: str, name: str, options: list[str], default: str | None, **more: Any) -> Any:
+        value, tie = self._kept(name, default)
+        options = options if value is None or value in options else [*options, value]
+        st.selectbox(label, options, None if value is None else options.index(value), **tie, **more)
+        return value
+
+    def _switch(self, label: str, name: str, options: list[str]) -> str:
+        value, tie = self._kept(name, options[0])
+        st.segmented_control(
+            label, options, default=value, required=True, label_visibility="collapsed", **tie
+        )
+        return value
 
     def _described(self) -> Callable[[], Answers]:
         with st.container(key="halves", horizontal=True, gap="medium"):
             network, images = st.container(), st.container()
         with network:
-            architecture = st.selectbox(
+            architecture = self._select(
                 "**Architecture**",
+                "architecture",
                 ARCHITECTURES,
-                index=None,
+                None,
                 placeholder="Choose one, or type a name",
                 accept_new_options=True,
                 help="Any CNN of torchvision or timm, as `torchvision:NAME` or `timm:NAME`, or the small "
                 "CIFAR networks `resnet-N` and `densenet-bc-N`.",
-                **self._kept("architecture"),
             )
             weights = self._files(
                 "weights",
@@ -78,7 +105,8 @@ class Form:
             preprocessing = self._preprocessing()
         with images:
             train = self._files("train", "Training images", [FILE, FOLDER], "~/photos", IMAGE_FORMATS)
-            with st.expander("Optional: test images, OOD images, names"):
+            filled = any(value for name, value in self._values.items() if name.startswith(OPTIONAL))
+            with st.expander("Optional: test images, OOD images, names", expanded=filled):
                 test = self._files(
                     "test",
                     "Test images",
@@ -94,15 +122,16 @@ class Form:
                     "~/other-photos",
                     "Only to measure the detectors. Without them, generated ones serve.",
                 )
-                classes = st.text_area(
+                classes = self._text(
                     "**Class names**, in the network's order",
+                    "classes",
+                    kind="text_area",
                     placeholder="cat, dog, horse (by default, from the folders)",
                     height=68,
-                    **self._kept("classes"),
                 )
-                name = st.text_input("**Name** in the picker", max_chars=80, **self._kept("name"))
+                self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
         return lambda: Answers(
-            architecture or "", train(), weights(), test(), ood(), preprocessing(), classes or "", name or ""
+            architecture or "", train(), weights(), test(), ood(), preprocessing(), classes
         )
 
     def _pair_file(self) -> Callable[[], Given]:
@@ -117,44 +146,58 @@ class Form:
 
     def _files(self, name: str, title: str, ways: list[str], example: str, hint: str) -> Callable[[], Given]:
         ways = ways if server.settings.exposed else [PATH, *ways]
-        way, given = ways[0], None
         with st.container(key=f"source-{name}", gap="xxsmall"):
             with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
                 st.markdown(f"**{title}**", width="stretch")
-                if len(ways) > 1:
-                    way = st.segmented_control(
-                        f"{title} from",
-                        ways,
-                        default=way,
-                        required=True,
-                        label_visibility="collapsed",
-                        **self._kept(f"{name}-way"),
-                    )
+                way = self._switch(f"{title} from", f"{name}-way", ways) if len(ways) > 1 else ways[0]
             if way == PATH:
                 placeholder = f"A path on this machine, such as {example}"
-                given = st.text_input(
-                    title, placeholder=placeholder, label_visibility="collapsed", **self._kept(f"{name}-path")
+                path = self._text(
+                    title, f"{name}-path", placeholder=placeholder, label_visibility="collapsed"
                 )
             else:
-                given = st.file_uploader(
-                    title,
-                    accept_multiple_files={FILE: False, FILES: True, FOLDER: "directory"}[way],  # type: ignore[call-overload]
-                    key=f"own-{name}-{way.split()[-1]}",
-                    on_change=self._edited,
-                    label_visibility="collapsed",
-                )
+                files = self._uploads(title, f"{name}-{way.split()[-1]}", way)
             st.caption(hint)
+        return lambda: path if way == PATH else [(file.name, file.getvalue()) for file in files]
 
-        def read() -> Given:
-            if isinstance(given, str) or not given:
-                return given or ""
-            return [(file.name, file.getvalue()) for file in (given if isinstance(given, list) else [given])]
+    def _uploads(self, title: str, name: str, way: str) -> list[UploadedFile]:
+        """An upload box cannot be filled again, so its files are taken out and listed below it."""
+        key = f"own-{name}-{st.session_state.setdefault(f'own-{name}-taken', 0)}"
 
-        return read
+        def take() -> None:
+            if arrived := st.session_state[key]:
+                files = arrived if isinstance(arrived, list) else [arrived]
+                names = {file.name for file in files}
+                earlier = self._values.get(name, []) if way == FILES else []
+                self._values[name] = [file for file in earlier if file.name not in names] + files
+                st.session_state[f"own-{name}-taken"] += 1
+
+        files: list[UploadedFile] = self._values.get(name, [])
+        self._drawn[name] = [file.file_id for file in files]
+        with st.container(key=f"own-{name}", gap="xxsmall"):
+            st.file_uploader(
+                title,
+                accept_multiple_files={FILE: False, FILES: True, FOLDER: "directory"}[way],  # type: ignore[call-overload]
+                key=key,
+                on_change=take,
+                label_visibility="collapsed",
+            )
+            if files:
+                with st.container(key=f"uploaded-{name}", horizontal=True, vertical_alignment="center"):
+                    st.markdown(f":material/attach_file: {words.markdown(_listed(files))}", width="stretch")
+                    st.button(
+                        "Clear",
+                        key=f"clear-{name}",
+                        type="tertiary",
+                        icon=":material/close:",
+                        on_click=self._values.pop,
+                        args=(name, None),
+                    )
+        return files
 
     def _preprocessing(self) -> Callable[[], dict[str, Any]]:
         with st.container(gap="xxsmall"):
-            preset = st.selectbox("**Preprocessing**", [AUTOMATIC, *PRESETS, OTHER], **self._kept("preset"))
+            preset = self._select("**Preprocessing**", "preset", [AUTOMATIC, *PRESETS, OTHER], AUTOMATIC)
             if preset == AUTOMATIC:
                 st.caption(
                     "What the pretrained weights bring. With a checkpoint: ImageNet's, or CIFAR-10's for "
@@ -166,18 +209,21 @@ class Form:
             return lambda: PRESETS.get(preset, {})
         with st.container(horizontal=True):
             texts = {
-                "size": st.text_input(
-                    "Size", "224", placeholder="224, or height width", **self._kept("size")
-                ),
-                "resize": st.text_input("Resize first to", placeholder="optional", **self._kept("resize")),
+                "size": self._text("Size", "size", "224", placeholder="224, or height width"),
+                "resize": self._text("Resize first to", "resize", placeholder="optional"),
             }
-            interpolation = st.selectbox("Interpolation", list(INTERPOLATIONS), **self._kept("interpolation"))
+            interpolation = self._select("Interpolation", "interpolation", list(INTERPOLATIONS), "bilinear")
         with st.container(horizontal=True):
             for key, title, usual in (("mean", "Mean", "0"), ("std", "Std", "1")):
-                texts[key] = st.text_input(
-                    title, usual, help="For pixels in 0 to 1: one number, or three.", **self._kept(key)
-                )
+                texts[key] = self._text(title, key, usual, help="For pixels in 0 to 1: one number, or three.")
         return lambda: typed_preprocessing(texts) | {"interpolation": interpolation}
+
+
+def _listed(files: list[UploadedFile]) -> str:
+    tops = list(dict.fromkeys(file.name.partition("/")[0] for file in files))
+    names = ", ".join(tops[:6]) + (", …" if len(tops) > 6 else "")
+    count = f"{words.count(len(files), 'file')}, " if len(files) > 1 else ""
+    return f"{names} ({count}{max(sum(file.size for file in files) / 1e6, 0.1):,.1f} MB)"
 
 
 def describe(settings: dict[str, Any]) -> str:

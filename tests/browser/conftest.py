@@ -37,6 +37,7 @@ class Server:
     url: str
     log: Path
     cache: Path
+    process: subprocess.Popen
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +69,7 @@ def start_server(tmp_path_factory):
             while not (found := re.search(r"is at (http://\S+)", log.read_text())):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
-            yield Server(found[1], log, Path(cache))
+            yield Server(found[1], log, Path(cache), process)
         finally:
             process.send_signal(signal.SIGINT)
             try:
@@ -126,13 +127,18 @@ class Tab:
         self.context.route(self._is_elsewhere, self._refuse)
         self.page.on("pageerror", lambda error: self.problems.append(f"JavaScript: {error}"))
         self._ended_on_server, self._runs_on_server = 0, False
+        self._timers, self._is_timed_run = set(), False
         self.page.on("websocket", lambda socket: socket.on("framereceived", self._count_run))
 
     def _count_run(self, frame):
         message = ForwardMsg.FromString(frame)
-        if message.HasField("new_session"):
-            self._runs_on_server = True
-        elif message.HasField("script_finished"):
+        if message.HasField("auto_rerun"):
+            self._timers.add(message.auto_rerun.fragment_id)
+        elif message.HasField("new_session"):  # the job list's runs, one a second, answer no click
+            fragments = set(message.new_session.fragment_ids_this_run)
+            self._is_timed_run = bool(fragments) and fragments <= self._timers
+            self._runs_on_server = not self._is_timed_run
+        elif message.HasField("script_finished") and not self._is_timed_run:
             self._runs_on_server = message.script_finished == message.FINISHED_EARLY_FOR_RERUN
             self._ended_on_server += not self._runs_on_server
 

@@ -1,11 +1,14 @@
 """From the form to a fitted pair, on one's own machine and on a shared one."""
 
+import re
+import shlex
 import shutil
 
 import pytest
 from playwright.sync_api import expect
 
 import malcom
+from malcom.cli import main
 from tests.browser.conftest import PATIENCE
 from tests.dashboard.own_files import write_own_files
 
@@ -37,9 +40,10 @@ def type_in(tab, label, text):
 
 def upload(tab, source, paths):
     box = tab.page.locator(f".st-key-source-{source}")
-    with tab.page.expect_response(lambda response: "upload_file" in response.url):
-        box.locator("input[type=file]").set_input_files(paths)
-    expect(box.get_by_role("button", name="Cancel upload")).to_have_count(0, timeout=PATIENCE)
+    box.locator("input[type=file]").set_input_files(paths)
+    last = paths[-1] if isinstance(paths, list) else paths
+    expect(box.locator("[class*=st-key-uploaded-]")).to_contain_text(last.name, timeout=PATIENCE)
+    tab.settle()
 
 
 def press(tab, button, until):
@@ -108,6 +112,9 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
         assert list(scratch.rglob("best.pt"))
         saved, pair_file = (download(owner, button, mine) for button in ("Detector (", "Pair file"))
 
+        assert not (server.log.parent / "data").exists()
+        expect(owner.open("your-model", **owner.params).page.get_by_text("is ready")).to_be_visible()
+
         other = new_tab(server).open("your-model", **owner.params)
         assert "digits" not in other.page.locator("body").text_content()
         other.page.get_by_role("radio", name="I have a pair file").click()
@@ -118,3 +125,135 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
     assert not list(scratch.glob("malcom-uploads-*"))
     assert b"malcom-uploads" not in saved.read_bytes() + pair_file.read_bytes()
     assert malcom.load(saved).score_files(next((mine / "pictures").glob("=*"))).ood.tolist() == [True]
+
+
+# Holds every fit back for as long as the file `hold` exists.
+HELD_FITS = """
+import time
+from pathlib import Path
+from dashboard.bringing import drafts
+
+def held(draft, report, fit=drafts.fit):
+    while Path("hold").exists():
+        report("Held", 1, 4)
+        time.sleep(0.05)
+    return fit(draft, report)
+
+drafts.fit = held
+"""
+
+
+def upload_and_check(tab, home):
+    tab.open("your-model")
+    name_architecture(tab, "resnet-8")
+    choose_mnist_preprocessing(tab)
+    for source, name in (("weights", "best.pt"), ("train", "digits.zip")):
+        if (way := tab.page.locator(f".st-key-source-{source}").get_by_role("radio", name="a file")).count():
+            way.click()
+        upload(tab, source, home / name)
+    press(tab, "Check", until="It should take about")
+
+
+def verdict(tab, picture):
+    """The card's text, with its score and p-value."""
+    tab.go("Try an image")
+    with tab.rerun():
+        tab.page.locator("input[type=file]").set_input_files(picture)
+    return tab.page.locator(".st-key-card").inner_text()
+
+
+def test_a_pair_outlives_a_killed_server_and_can_be_renamed_and_removed(
+    start_server, new_tab, home, tmp_path
+):
+    env = {"MALCOM_DATA": str(tmp_path / "my data"), "TMPDIR": str(tmp_path / "tmp")}
+    (tmp_path / "tmp").mkdir()
+    picture = home / "pictures" / "één.png"
+    with start_server(env=env) as server:
+        tab = new_tab(server)
+        upload_and_check(tab, home)
+        press(tab, "Fit the detector", until="digits · resnet-8 is ready")
+        command = shlex.split(tab.page.get_by_test_id("stCode").last.inner_text())
+        before = verdict(tab, picture)
+        assert "more unusual than" in before
+        tab.check()
+        tab.page.goto("about:blank")
+        server.process.kill()
+        server.process.wait()
+    tab.page.set_content("")
+    shutil.rmtree(tmp_path / "tmp")
+    (tmp_path / "tmp").mkdir()
+
+    with start_server(env=env) as server:
+        tab = new_tab(server).open("try")
+        page = tab.page
+        tab.choose("Model and data", "digits · resnet-8")
+        assert verdict(tab, picture) == before
+        assert command[:2] == ["malcom", "fit"] and main([*command[1:4], str(tmp_path / "out")]) == 0
+        assert len(malcom.load(tmp_path / "out").score_files(picture)) == 1
+
+        tab.go("Your model")
+        tab.click(page.get_by_role("button", name="Rename"))
+        type_in(tab, "New name", "My *digits*")
+        press(tab, "Save the name", until="My *digits* is ready")
+        expect(page.get_by_role("combobox", name="Model and data")).to_have_value("My *digits*")
+        assert malcom.open_pair(command[2]).name == "My *digits*"
+
+        tab.click(page.get_by_role("button", name="Remove"))
+        assert list((tmp_path / "my data").rglob("best.pt"))
+        tab.click(page.get_by_role("button", name="Remove for good"))
+        expect(page.locator(".st-key-own-pairs")).to_have_count(0)
+        assert "pair" not in tab.params
+        assert [path.name for path in (tmp_path / "my data/pairs").iterdir()] in ([], [".lock"])
+
+
+def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, new_tab, home):
+    with start_server(prelude=HELD_FITS) as server:
+        (hold := server.log.parent / "hold").touch()
+        tab = new_tab(server)
+        page, corner = tab.page, tab.page.locator(".st-key-job-corner")
+        upload_and_check(tab, home)
+        page.get_by_role("button", name="Fit the detector").click()
+        corner.get_by_role("button", name="Stop").click()
+        expect(page.get_by_role("button", name="Fit the detector")).to_be_enabled()
+        expect(corner.get_by_text("Fitting")).to_have_count(0)
+
+        page.get_by_role("button", name="Fit the detector").click()
+        expect(corner).to_contain_text("Held: 1 of 4")
+        page.reload()
+        page.get_by_text("Describe the network").click()
+        page.get_by_text("Optional: test images").click()
+        type_in(tab, "Name in the picker", "Typed late")
+        page.keyboard.press("Enter")
+        page.wait_for_timeout(500)
+        tab.go("Video")
+        expect(corner).to_contain_text(re.compile("Fitting digits · resnet-8.*Held: 1 of 4.*Stop"))
+
+        page.goto("about:blank")
+        assert not list(server.log.parent.glob("data/pairs/*/pair.toml"))
+        hold.unlink()
+        tab._wait_until(lambda: list(server.log.parent.glob("data/pairs/typed-late-*/pair.toml")))
+        tab.open("video")
+        expect(corner).to_contain_text("Done")
+        corner.get_by_role("link", name="Show").click()
+        expect(page.get_by_text("Typed late is ready")).to_be_visible(timeout=PATIENCE)
+        tab.settle()
+        expect(corner.get_by_text("Done")).to_have_count(0)
+
+        if not page.get_by_role("combobox", name="Architecture").is_visible():
+            tab.click(page.get_by_text("Describe another network"))
+        expect(page.get_by_role("combobox", name="Architecture")).to_have_value("resnet-8")
+        expect(page.locator(".st-key-source-train")).to_contain_text("digits.zip")
+        name_architecture(tab, "resnet-14")
+        press(tab, "Check", until="resnet-14 ")
+        for _ in range(2):
+            expect(page.get_by_test_id("stAlert")).to_contain_text("best.pt")
+            expect(page.locator(".own-step.ahead")).to_have_count(2)
+            tab.go("Video")
+            tab.go("Your model")
+
+
+def test_the_video_page_is_as_it_was_left(tab, tmp_path):
+    tab.open("video", footage="folder", folder=tmp_path, rounds=2).go("Your model")
+    assert "folder" not in tab.params
+    tab.go("Video")
+    assert tab.params == {"footage": "folder", "folder": str(tmp_path), "rounds": "2"}

@@ -41,12 +41,18 @@ def test_only_loopback_counts_as_private(address, expected):
 
 
 @pytest.mark.parametrize(
-    ("host", "exposed"), [("localhost:8501", False), ("[::1]:1", False), ("lab.test", True)]
+    ("headers", "exposed"),
+    [
+        ({"Host": "localhost:8501"}, False),
+        ({"Host": "[::1]:1"}, False),
+        ({"Host": "lab.test"}, True),
+        ({"Host": "127.0.0.1:8501", "X-Forwarded-For": "192.0.2.7"}, True),
+        ({}, True),  # a tab that has closed
+    ],
 )
-def test_a_visitor_who_comes_through_a_proxy_is_a_stranger(monkeypatch, host, exposed):
-    streamlit = SimpleNamespace(
-        context=SimpleNamespace(headers={"Host": host}), get_option=lambda _: "127.0.0.1"
-    )
+def test_a_visitor_who_comes_through_a_proxy_is_a_stranger(monkeypatch, headers, exposed):
+    streamlit = SimpleNamespace(context=SimpleNamespace(headers=headers), get_option=lambda _: "127.0.0.1")
+    monkeypatch.setattr(server.settings, "serving", True)
     monkeypatch.setattr(server, "st", streamlit)
     monkeypatch.setattr(server, "get_script_run_ctx", lambda suppress_warning: True)
     assert server.settings.exposed is exposed
@@ -89,6 +95,7 @@ second.stop()
 """
 
 
+@pytest.mark.slow
 def test_a_notebook_can_add_a_pair_stop_and_start_again(tmp_path, monkeypatch):
     monkeypatch.setenv("MALCOM_CACHE", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 from streamlit.testing.v1 import AppTest
 
-from dashboard import jobs, look, navigation, notes, pixels, registry, server, words
+from dashboard import jobs, look, navigation, notes, pixels, registry, server, visitor, words
 from malcom import MalcomError, MalcomWarning
 from malcom.detectors import DETECTORS
 
@@ -43,7 +43,7 @@ def test_the_time_left_follows_the_pace_of_the_present_step(monkeypatch):
     for now, step in [(0, ("Reading", 0, 10)), (500, ("Scoring", 0, 400)), (510, ("Scoring", 100, 400))]:
         monkeypatch.setattr(jobs.time, "monotonic", lambda now=now: now)
         job._report(*step)
-    assert job.status() == (0.25, "**Work** · Scoring: 100 of 400 · about 30 s left")
+    assert job.status() == (0.25, "**Work** · Scoring\\: 100 of 400 · about 30 s left")
 
 
 def test_read_only_refuses_long_work_only(monkeypatch):
@@ -88,20 +88,22 @@ def own_pair_page():
 
     if url.get("add"):
         registry.add_own(assets_folder() / "mnist.toml")
-    st.text(" ".join(id_ for id_ in registry.visitors_entries(url.get("pair")) if id_.startswith("own-")))
+    st.text(" ".join(id_ for id_ in registry.visitors_entries() if id_.startswith("own-")))
 
 
 @pytest.mark.parametrize("exposed", [False, True])
-def test_only_on_the_users_own_machine_does_a_link_reopen_their_pair(monkeypatch, exposed):
+def test_without_a_cookie_only_the_machines_own_user_finds_their_pair_again(monkeypatch, exposed):
     def visit(**params):
         app = AppTest.from_function(own_pair_page, default_timeout=60)
         app.query_params.update(params)
         return app.run().text[0].value
 
     monkeypatch.setattr(server.Settings, "exposed", exposed)
-    id_ = visit(add="1")
-    assert id_.startswith("own-") and visit() == ""
-    assert visit(pair=id_) == ("" if exposed else id_)
+    try:
+        id_ = visit(add="1")
+        assert id_.startswith("own-") and visit(pair=id_) == visit() == ("" if exposed else id_)
+    finally:
+        visitor.forget_all()
 
 
 def widgets_page():

@@ -1,0 +1,181 @@
+"""The pairs made on *Your model*: how to use the picked one, and a list to rename and remove them."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import streamlit as st
+
+from dashboard import jobs, navigation, registry, selection, ui, url, visitor, words
+from dashboard.bringing import drafts
+from dashboard.bringing.drafts import Takeaway
+from dashboard.markup import tag
+from dashboard.views.your_model_form import MAX_NAME
+from malcom.data.locations import resolve
+from malcom.detectors import DEFAULT_DETECTOR
+from malcom.errors import MalcomError
+from malcom.pairs import Pair, saved
+from malcom.progress import Progress
+
+OF_THE_PICKED_PAIR = dict.fromkeys([*selection.OF_A_PAIR, "ood", "pair"])
+
+_takeaways: "WeakKeyDictionary[Pair, Takeaway]" = WeakKeyDictionary()
+
+
+def hold(owner: visitor.Visitor, pair: Pair, takeaway: Takeaway) -> str:
+    """Keep a fitted pair in memory for one visitor, and return its id."""
+    pair.name, _takeaways[pair] = takeaway.file.name, takeaway
+    return registry.add_own(pair, owner)
+
+
+def facts(values: dict[str, str]) -> None:
+    """A row of large figures, each under its name."""
+    st.html(
+        tag("dl.own-facts", (tag("div", tag("dt", name), tag("dd", value)) for name, value in values.items()))
+    )
+
+
+def draw_ready(entry: registry.Entry) -> None:
+    """The picked pair's figures, files and commands."""
+    picked = selection.current()
+    picked.prepare()
+    pair, done = picked.pair, _takeaway(entry)
+    accuracy, flagged = pair.accuracy(), pair.p_values(DEFAULT_DETECTOR, "test") <= words.FALSE_ALARM_RATE
+    facts(
+        {
+            "Test accuracy": "no labels" if accuracy is None else f"{accuracy:.1%}",
+            f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": f"{flagged.sum():,} of {len(flagged):,}",
+            "Fitted on": words.count(len(pair.features("train")), "image"),
+        }
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if st.button("Try an image", type="primary", icon=":material/add_photo_alternate:"):
+            navigation.go("try")
+        if st.button("Inspect", icon=":material/frame_inspect:"):
+            navigation.go("inspect")
+        st.caption(f"It is picked in the sidebar. {_lifetime(entry)}", width="stretch")
+
+    toml, detector = f"{done.stem}.toml", f"{done.stem}.detector.safetensors"
+    weights = done.file.weights
+    with st.container(key="halves-ready", horizontal=True, gap="medium"):
+        with st.container(gap="xsmall"):
+            _download(f"Detector ({max(len(done.detector) / 1e6, 0.1):,.1f} MB)", detector, done.detector)
+            beside = f" Save it beside {Path(weights).name}." if weights and weights in done.uploaded else ""
+            ui.caption(f"Gives verdicts without the dashboard or the training images.{beside}")
+            _command("score", detector, "PICTURES")
+        with st.container(gap="xsmall"):
+            _download("Pair file", toml, done.file.to_toml().encode(errors="replace"))
+            if entry.saved:
+                ui.caption("The saved pair file works on the command line, wherever a pair is taken.")
+                _command("fit", str(entry.source), "--out", detector)
+            else:
+                needs = (
+                    f"Save it beside {', '.join(done.uploaded)}."
+                    if done.uploaded
+                    else "It can lie in any folder."
+                )
+                ui.caption(f"Opens this pair again, with every page. {needs}")
+                _command(toml)
+
+
+def draw_list() -> None:
+    """This visitor's pairs, if there are any."""
+    entries, unreadable = registry.own_entries(), registry.unreadable_saved()
+    if not (entries or unreadable):
+        return
+    with st.container(key="own-pairs", border=True, gap="xsmall"):
+        st.html(tag("h2.own-step", "Your pairs"))
+        if problem := st.session_state.pop("own-problem", None):
+            st.error(words.markdown(problem), icon=":material/error:")
+        for id_ in [*entries, *unreadable]:
+            entry = entries.get(id_)
+            name = entry.name if entry else id_
+            where = unreadable.get(id_) or (str(entry.source) if entry and entry.saved else "In memory")
+            with st.container(
+                key=f"own-pair-{id_}", horizontal=True, vertical_alignment="center", gap="xsmall"
+            ):
+                st.html(tag("p.own-pair", tag("b", name), tag("small", where)), width="stretch")
+                if entry:
+                    if st.button("Pick", key=f"pick-{id_}", disabled=url.get("pair") == id_):
+                        url.update(**OF_THE_PICKED_PAIR | {"pair": id_})
+                        st.rerun()
+                    _offer_rename(id_, name)
+                _offer_removal(id_, name, is_saved=entry is None or entry.saved)
+
+
+def _offer_rename(id_: str, name: str) -> None:
+    box, typed = f"renaming-{id_}", f"new-name-{id_}-{name}"
+    with st.popover("Rename", key=box, on_change="rerun"), st.form(f"rename-{id_}", border=False):
+        st.text_input("New name", name, max_chars=MAX_NAME, key=typed)
+        st.form_submit_button(
+            "Save the name",
+            type="primary",
+            on_click=_change,
+            args=(box, lambda: registry.rename_own(id_, st.session_state[typed])),
+        )
+
+
+def _offer_removal(id_: str, name: str, is_saved: bool) -> None:
+    def remove() -> None:
+        registry.remove_own(id_)
+        if url.get("pair") == id_:
+            url.update(**OF_THE_PICKED_PAIR)
+
+    box = f"removing-{id_}"
+    with st.popover("Remove", key=box, on_change="rerun"):
+        st.markdown(f"Remove **{words.markdown(name)}**?")
+        ui.caption(
+            "This deletes its pair file and the copies of your uploads, and cannot be undone. Files and "
+            "folders that you gave as paths stay as they are. A downloaded detector then needs "
+            "its checkpoint beside it."
+            if is_saved
+            else "It cannot be brought back."
+        )
+        st.button(
+            "Remove for good", key=f"remove-{id_}", type="primary", on_click=_change, args=(box, remove)
+        )
+
+
+def _change(box: str, action: Callable[[], None]) -> None:
+    st.session_state[box] = False
+    try:
+        action()
+    except MalcomError as error:  # a callback has no place on the page
+        st.session_state["own-problem"] = str(error)
+
+
+def _takeaway(entry: registry.Entry) -> Takeaway:
+    pair, file = registry.open_entry(entry), entry.file
+
+    def make(report: Progress) -> Takeaway:
+        assert file is not None
+        pair.prepare(registry.CORE_SETS, report)
+        absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
+        return _takeaways.setdefault(pair, drafts.takeaway(pair, absolute))
+
+    job = None
+    if pair not in _takeaways:
+        job = jobs.start(("takeaway", entry), "Fitting the detector", make, keep=False, long=False)
+    jobs.wait(job)
+    return replace(_takeaways[pair], file=replace(_takeaways[pair].file, name=entry.name))
+
+
+def _lifetime(entry: registry.Entry) -> str:
+    if entry.saved:
+        return "It is saved on this machine, and will be here after a restart."
+    until = "you leave" if visitor.current().stranger else "the dashboard stops"
+    return f"It is not saved: it lasts, for you alone, until {until}."
+
+
+def _command(*arguments: str) -> None:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    st.code(join(["malcom", *arguments]), language=None, wrap_lines=True)
+
+
+def _download(label: str, name: str, content: bytes) -> None:
+    # A callable, so that the content gets an address only once its owner has clicked.
+    st.download_button(label, lambda: content, name, icon=":material/download:", on_click="ignore")

@@ -1,0 +1,83 @@
+"""The limits that the server itself holds, on an app that only reads what it is sent."""
+
+import asyncio
+
+import pytest
+import streamlit as st
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
+from streamlit import config
+
+from dashboard import guard, server
+
+MEGABYTE = b"\0" * (1 << 20)
+
+
+@pytest.fixture
+def options(monkeypatch):
+    values = {"server.address": "127.0.0.1", "server.allowedHosts": [], "server.maxUploadSize": 4}
+    for module in (st, config):
+        monkeypatch.setattr(module, "get_option", values.get)
+    monkeypatch.setattr(server, "VISITOR_MEGABYTES", 1)
+    monkeypatch.setattr(server, "settings", server.Settings())
+    return values
+
+
+def ask(headers, path="/", megabytes=0, kind="http"):
+    """The first message of the answer."""
+
+    async def read(request):
+        return PlainTextResponse(str(len(await request.body())))
+
+    async def receive():
+        return {"type": "http.request", "body": body.pop(), "more_body": bool(body)}
+
+    async def send(message):
+        sent.append(message)
+
+    app = Starlette(routes=[Route("/{rest:path}", read, methods=["PUT"])], middleware=guard.MIDDLEWARE)
+    body, sent = [b"", *[MEGABYTE] * megabytes], []
+    raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
+    asyncio.run(app({"type": kind, "method": "PUT", "path": path, "headers": raw}, receive, send))
+    return sent[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "host", "status"),
+    [
+        ({}, "localhost:8501", 200),
+        ({}, "[::1]:8501", 200),
+        ({}, "lab.test:8501", 403),
+        ({}, "[", 403),
+        ({"server.allowedHosts": ["lab.test"]}, "lab.test", 200),
+        ({"server.address": "0.0.0.0"}, "lab.test", 200),
+        ({"server.address": "0.0.0.0", "server.allowedHosts": ["lab.test"]}, "other.test", 403),
+    ],
+)
+def test_only_known_host_names_are_answered(options, change, host, status):
+    options.update(change)
+    assert ask({"Host": host})["status"] == status
+    if status == 403:
+        assert ask({"Host": host}, kind="websocket") == {"type": "websocket.close", "code": 1008}
+
+
+@pytest.mark.parametrize("stated", [False, True])
+def test_a_strangers_upload_is_limited_except_on_your_model(options, monkeypatch, stated):
+    def status(megabytes, session="trying"):
+        length = {"Content-Length": str(megabytes << 20)} if stated else {}
+        return ask({"Host": "localhost"} | length, f"/_stcore/upload_file/{session}/file", megabytes)[
+            "status"
+        ]
+
+    monkeypatch.setattr(server, "_large_uploaders", {"fitting"})
+    assert status(2) == 200
+    options["server.address"] = "0.0.0.0"
+    assert [status(1), status(2), status(2, "fitting"), status(5, "fitting")] == [200, 413, 200, 413]
+
+
+def test_a_browser_gets_its_cookie_once(options):
+    headers = {"Host": "localhost", "Accept": "text/html"}
+    cookie = dict(ask(headers)["headers"])[b"set-cookie"].decode()
+    assert "HttpOnly" in cookie
+    assert b"set-cookie" not in dict(ask(headers | {"Cookie": cookie.split(";")[0]})["headers"])
