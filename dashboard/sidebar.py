@@ -9,6 +9,7 @@ import streamlit as st
 from dashboard import navigation, registry, selection, server, url, visitor, words
 from dashboard.selection import Selection
 from malcom.errors import MalcomError
+from malcom.notes import Detail, Urgent
 
 FORMS_IN_THE_URL = ("video",)
 """Pages that the menu reopens with the parameters that they were left with."""
@@ -38,10 +39,7 @@ class Pickers:
     """Filled in as things become known: the pair at once, its sets when open, its accuracy when run."""
 
     def __init__(self) -> None:
-        entries = registry.visitors_entries(url.get("pair"))
-        if url.get("pair") and url.get("pair") not in entries:
-            st.toast("The pair in this link is not on offer here, so you see the first one.")
-            url.update(pair=None, ref=None)
+        entries = registry.visitors_entries()
         with st.sidebar:
             url.select(
                 "Model and data",
@@ -71,8 +69,6 @@ class Pickers:
                 st.button(
                     "Use the pair's own", icon=":material/undo:", on_click=url.update, kwargs={"ref": None}
                 )
-            elif url.get("ref"):
-                st.caption("The reference in this link cannot be used here, so you see the pair's own.")
 
     def finish(self) -> list[str]:
         """Add what the page's work has made known, and return the notes that are shown here."""
@@ -80,8 +76,10 @@ class Pickers:
         with self._below:
             if picked is not None:
                 st.html(_facts(picked))
-                if notes := [note for note in picked.pair.notes() if not _is_urgent(note)]:
-                    with st.expander(f"{words.count(len(notes), 'note')} on this pair", expanded=True):
+                if notes := [note for note in picked.pair.notes() if not isinstance(note, Urgent)]:
+                    notes.sort(key=lambda note: isinstance(note, Detail))
+                    title = f"{words.count(len(notes), 'note')} on this pair"
+                    with st.expander(title, expanded=not isinstance(notes[0], Detail)):
                         for note in notes:
                             st.caption(words.markdown(note))
             if server.settings.read_only:
@@ -90,11 +88,8 @@ class Pickers:
 
     def urgent_notes(self) -> list[str]:
         """The notes that belong above the page, since nothing on it can be trusted."""
-        return [note for note in self._picked.pair.notes() if _is_urgent(note)] if self._picked else []
-
-
-def _is_urgent(note: str) -> bool:
-    return "near chance" in note
+        notes = self._picked.pair.notes() if self._picked else []
+        return [note for note in notes if isinstance(note, Urgent)]
 
 
 def _facts(picked: Selection) -> str:

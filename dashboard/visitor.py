@@ -33,7 +33,8 @@ def current() -> Visitor:
     """The visitor whose page is being drawn."""
     if "visitor" not in st.session_state:
         stranger = server.settings.exposed
-        token = st.context.cookies.get(COOKIE) or (secrets.token_hex() if stranger else "")
+        cookie = st.context.cookies.get(COOKIE) if server.settings.serving else None
+        token = cookie or (secrets.token_hex() if stranger else "")
         with _lock:
             known = _strangers if stranger else _owners
             st.session_state["visitor"] = known.setdefault(token, Visitor(stranger))

@@ -42,6 +42,10 @@ class Answers:
     """Empty leaves it to the pretrained weights or, with a checkpoint, to `likely_preset`."""
     classes: str = ""
     name: str = ""
+    framing: str = "crop"
+    white: str = ""
+    unseen: str = ""
+    """Class names, written like `classes`."""
 
 
 def likely_preset(architecture: str) -> str:
@@ -77,18 +81,25 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
         raise MalcomError("Add the training images: they show the detector what is normal.")
     if weights is None and is_builtin(architecture):
         raise MalcomError(f"{architecture} has no pretrained weights. Add your checkpoint.")
-    guess = PRESETS[likely_preset(architecture)] if weights else {}
-    separator = "\n" if "\n" in answers.classes.strip() else ","
+    library, _, model = architecture.partition(":")
+    if library == "hf" and paths_allowed and os.path.isdir(place := resolve(model.strip())):  # noqa: PTH112
+        architecture = f"hf:{place.absolute().as_posix()}"
+    preprocessing = answers.preprocessing or (PRESETS[likely_preset(architecture)] if weights else {})
+    if answers.framing != "crop":
+        if preprocessing in PRESETS.values():  # a preset's resize would still cut off the edges
+            preprocessing = {key: value for key, value in preprocessing.items() if key != "resize"}
+        preprocessing = preprocessing | {"framing": answers.framing}
     file = PairFile(
         name=answers.name.strip() or f"{_title(train)} · {architecture.rpartition(':')[2]}",
         folder=folder.path,
         architecture=architecture,
         weights=weights,
-        preprocessing=answers.preprocessing or guess,
+        preprocessing=preprocessing | typed_preprocessing({"white": answers.white}),
         train=train,
         test=test or _own_test_split(train, folder),
         far={_ood_title(ood): ood} if ood else {},
-        classes=tuple(filter(None, map(str.strip, answers.classes.split(separator)))) or None,
+        classes=_names(answers.classes) or None,
+        unseen=_names(answers.unseen),
     )
     return parse_pair_file(file.to_toml(), folder.path, "The form")  # the same checks as for any pair file
 
@@ -116,6 +127,11 @@ def pair_file_from_given(given: Given, folder: UploadFolder, paths_allowed: bool
         return Path(os.path.relpath(folder.path / stand_in, file.folder)).as_posix() + source[len(wanted) :]
 
     return with_paths(file, among_uploads)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    """One a line, or separated by commas."""
+    return tuple(filter(None, map(str.strip, text.split("\n" if "\n" in text.strip() else ","))))
 
 
 def _source(role: str, given: Given, folder: UploadFolder, paths_allowed: bool) -> str | None:

@@ -17,7 +17,7 @@ from dashboard.bringing.answers import (
     pair_file_from_given,
 )
 from malcom.data import downloads
-from malcom.data.locations import resolve
+from malcom.data.locations import check_inside, resolve
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadedSet, UploadFolder
 from malcom.errors import MalcomError
@@ -114,7 +114,8 @@ def fit(draft: Draft, progress: Progress = silent) -> Takeaway:
 def takeaway(pair: Pair, file: PairFile) -> Takeaway:
     """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
     detector = pair.detector()
-    detector.origin_ = _Beside(file.architecture, Path(), Path(file.weights) if file.weights else None)
+    places = {"architecture": file.architecture, "weights": Path(file.weights) if file.weights else None}
+    detector.origin_ = _Beside(**vars(pair.definition.origin) | places)
     with tempfile.TemporaryDirectory() as scratch:
         detector.save(saved := Path(scratch, "detector.safetensors"))
         return Takeaway(file, saved.read_bytes())
@@ -126,7 +127,7 @@ class _Beside(Origin):
     def to_dict(self, beside: Path) -> dict[str, Any]:
         place = "absolute" if self.weights and self.weights.is_absolute() else "relative"
         weights = self.weights and {place: self.weights.as_posix()}
-        return {"architecture": self.architecture, "folder": {"relative": "."}, "weights": weights}
+        return super().to_dict(beside) | {"folder": {"relative": "."}, "weights": weights}
 
 
 def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progress: Progress) -> Pair:
@@ -136,6 +137,9 @@ def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progr
             "it, name it in a pair file and start the dashboard on that: malcom my-pair.toml"
         )
     confine = folder.path if shared else None
+    library, _, model = file.architecture.partition(":")
+    if library == "hf":
+        check_inside(resolve(model.strip(), file.folder), confine, file.architecture)
 
     def opened(source: str | None, split: str = "test") -> Any:
         if source and (needed := downloads.missing(source)):

@@ -8,7 +8,7 @@ from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from dashboard import server, ui, words
 from dashboard.bringing.answers import PRESETS, Answers, Given, typed_preprocessing
-from malcom.data.preprocessing import INTERPOLATIONS
+from malcom.data.preprocessing import FRAMINGS, INTERPOLATIONS
 
 ARCHITECTURES = [
     "timm:resnet18.a1_in1k",
@@ -20,6 +20,7 @@ ARCHITECTURES = [
     "torchvision:efficientnet_b0",
     "torchvision:convnext_tiny",
     "torchvision:vgg16",
+    "hf:microsoft/resnet-50",
     "resnet-20",
     "resnet-34",
     "densenet-bc-100",
@@ -30,9 +31,10 @@ IMAGE_FORMATS = (
     "A folder, with or without a subfolder for each class; a zip or tar of one; `.npz`, `.npy`, parquet, "
     "CIFAR's batches, SVHN's `.mat` or an idx file."
 )
+FRAMING_TITLES = {"crop": "Crop to the centre", "stretch": "Stretch", "pad": "Pad with borders"}
 MAX_NAME = 80
 DESCRIBED, PAIR_FILE = "Fill in a form", "I have a pair file"
-OPTIONAL = ("test-", "ood-", "classes", "name")
+OPTIONAL = ("test-", "ood-", "unseen", "classes", "name")
 
 
 class Form:
@@ -91,18 +93,34 @@ class Form:
                 None,
                 placeholder="Choose one, or type a name",
                 accept_new_options=True,
-                help="Any CNN of torchvision or timm, as `torchvision:NAME` or `timm:NAME`, or the small "
-                "CIFAR networks `resnet-N` and `densenet-bc-N`.",
+                help="A network of torchvision, timm or the Hugging Face Hub, as `torchvision:NAME`, "
+                "`timm:NAME` or `hf:NAME`, or the small CIFAR networks `resnet-N` and "
+                "`densenet-bc-N`.",
             )
             weights = self._files(
                 "weights",
                 "Checkpoint",
                 [FILE],
                 "runs/best.pt",
-                "`.pt`, `.pth`, `.ckpt` or `.safetensors`. Without one, timm's or torchvision's pretrained "
+                "`.pt`, `.pth`, `.ckpt` or `.safetensors`. Without one, the architecture's pretrained "
                 "weights are fetched.",
             )
             preprocessing = self._preprocessing()
+            with st.container(horizontal=True):
+                framing = self._select(
+                    "**Framing**",
+                    "framing",
+                    list(FRAMINGS),
+                    "crop",
+                    format_func=FRAMING_TITLES.get,
+                    help="For images of other proportions than the network's input.",
+                )
+                white = self._text(
+                    "**White**",
+                    "white",
+                    placeholder="By the files' depth",
+                    help="The value that is white in files deeper than 8 bits, such as 4095 for 12 bits.",
+                )
         with images:
             train = self._files("train", "Training images", [FILE, FOLDER], "~/photos", IMAGE_FORMATS)
             filled = any(value for name, value in self._values.items() if name.startswith(OPTIONAL))
@@ -122,6 +140,12 @@ class Form:
                     "~/other-photos",
                     "Only to measure the detectors. Without them, generated ones serve.",
                 )
+                unseen = self._text(
+                    "**Unseen classes**",
+                    "unseen",
+                    placeholder="tulips, roses",
+                    help="Classes of your images to keep out of fitting. They become a near OOD set.",
+                )
                 classes = self._text(
                     "**Class names**, in the network's order",
                     "classes",
@@ -131,7 +155,16 @@ class Form:
                 )
                 self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
         return lambda: Answers(
-            architecture or "", train(), weights(), test(), ood(), preprocessing(), classes
+            architecture or "",
+            train(),
+            weights(),
+            test(),
+            ood(),
+            preprocessing(),
+            classes,
+            framing=framing,
+            white=white,
+            unseen=unseen,
         )
 
     def _pair_file(self) -> Callable[[], Given]:
@@ -231,5 +264,8 @@ def describe(settings: dict[str, Any]) -> str:
     size = settings["size"]
     height, width = (size, size) if isinstance(size, int) else size
     resized = f"Shorter side to {settings['resize']}, centre" if settings.get("resize") else "Resized to"
+    if framing := {"stretch": "Stretched", "pad": "Padded"}.get(settings.get("framing", "")):
+        resized = f"{framing} to {settings['resize']}, centre" if settings.get("resize") else f"{framing} to"
+    white = f"; white {settings['white']:g}" if settings.get("white") else ""
     mean, std = (", ".join(f"{value:.4g}" for value in settings[key]) for key in ("mean", "std"))
-    return f"{resized} {height}×{width}; mean {mean}; std {std}."
+    return f"{resized} {height}×{width}{white}; mean {mean}; std {std}."

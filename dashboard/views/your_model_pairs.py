@@ -45,10 +45,13 @@ def draw_ready(entry: registry.Entry) -> None:
     picked.prepare()
     pair, done = picked.pair, _takeaway(entry)
     accuracy, flagged = pair.accuracy(), pair.p_values(DEFAULT_DETECTOR, "test") <= words.FALSE_ALARM_RATE
+    alarms = f"{flagged.sum():,} of {len(flagged):,}"
+    if pair.false_alarms(DEFAULT_DETECTOR, words.FALSE_ALARM_RATE) is None:
+        alarms = "too few calibration images"
     facts(
         {
             "Test accuracy": "no labels" if accuracy is None else f"{accuracy:.1%}",
-            f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": f"{flagged.sum():,} of {len(flagged):,}",
+            f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": alarms,
             "Fitted on": words.count(len(pair.features("train")), "image"),
         }
     )

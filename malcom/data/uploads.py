@@ -74,7 +74,7 @@ class UploadedSet(ImageSet):
 
     def __init__(self, images: ImageSet, folder: UploadFolder) -> None:
         super().__init__(folder.unnamed(images.source), len(images))
-        self.labels, self.classes = images.labels, images.classes
+        self.labels, self.classes, self.multi_label = images.labels, images.classes, images.multi_label
         self._images, self.folder = images, folder
 
     def name(self, index: int) -> str:
@@ -82,6 +82,9 @@ class UploadedSet(ImageSet):
 
     def location(self, index: int) -> str:
         return self.folder.unnamed(self._images.location(index))
+
+    def warnings(self, preprocessing: Preprocessing) -> list[str]:
+        return [self.folder.unnamed(text) for text in self._images.warnings(preprocessing)]
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         with self.folder.unnamed_in_errors():

@@ -113,7 +113,10 @@ def is_path(source: str) -> bool:
 
 
 def with_paths(file: PairFile, change: Callable[[str], str]) -> PairFile:
-    """The same pair file with `change` applied to every path."""
+    """The same pair file with `change` applied to every path, that of an `hf:` model's folder included."""
+    library, _, model = file.architecture.partition(":")
+    if library == "hf" and (model.startswith(("/", ".", "~")) or os.path.isdir(resolve(model, file.folder))):  # noqa: PTH112
+        file = replace(file, architecture=f"hf:{change(model)}")
 
     def changed(source: str) -> str:
         return change(source) if is_path(source) else source

@@ -10,8 +10,10 @@ import pytest
 
 import malcom
 from dashboard.bringing import drafts
-from dashboard.bringing.answers import PRESETS, Answers, typed_preprocessing
+from dashboard.bringing.answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
 from dashboard.bringing.drops import Drop, example_files
+from dashboard.views.your_model_form import describe
+from malcom.data.uploads import UploadFolder
 from malcom.detectors.verdicts import verdict_table
 from malcom.errors import MalcomError
 from malcom.pairs.preview import passes_to_fit
@@ -214,3 +216,21 @@ def test_examples_are_the_images_that_they_are_named_for(answers):
     for place, name in ((0, "Blurred"), (5, "test")):
         index = int(drop.images.name(place).removesuffix(".png").split()[-1])
         assert np.array_equal(drop.seen(pair, place), pair.pixels(name, [index])[0])
+
+
+def test_framing_white_and_unseen_classes_reach_the_pair(answers):
+    pair = check(replace(answers, framing="pad", white=" 4095", unseen="7, 6")).pair
+    assert (pair.preprocessing.framing, pair.preprocessing.white) == ("pad", 4095)
+    assert pair.ood_sets["unseen classes"] == "near"
+    assert set(pair.labels("train")) == set(range(6))
+    assert describe(pair.preprocessing.to_dict()).startswith("Padded to 28×28; white 4095; mean")
+
+
+def test_a_hugging_face_folder_is_a_path_like_any_other(answers, tmp_path, monkeypatch):
+    (tmp_path / "my-model").mkdir()
+    monkeypatch.chdir(tmp_path)
+    local = replace(answers, architecture="hf:my-model", weights="")
+    file = pair_file_from_answers(local, UploadFolder(), paths_allowed=True)
+    assert file.architecture == f"hf:{(tmp_path / 'my-model').as_posix()}"
+    with pytest.raises(MalcomError, match="leads outside"):
+        check(replace(local, architecture=file.architecture))
