@@ -200,7 +200,7 @@ def _close(id_: str) -> None:
             del _open[key]
 
 
-def visitors_entries(asked_for: str | None = None) -> dict[str, Entry]:
+def visitors_entries() -> dict[str, Entry]:
     """The pairs that this visitor may pick."""
     shared = _shared_by_id()
     return shared if server.settings.read_only else shared | own_entries()

@@ -94,7 +94,7 @@ def offered_ood_sets(pair: "Pair") -> dict[str, str]:
 
 
 def picked_entry() -> registry.Entry:
-    entries = registry.visitors_entries(url.get("pair"))
+    entries = registry.visitors_entries()
     entry = entries.get(url.get("pair")) or entries[registry.default_id()]
     if url.get("pair") not in ("", entry.id):
         notice = f"The pair in this link is not on offer here, so you see {entry.name}."

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import streamlit as st
-
-from dashboard import jobs, server
+from dashboard import jobs, server, visitor
 from malcom.errors import MalcomError
 from malcom.progress import Progress
 
@@ -68,4 +66,4 @@ class Tray:
 
 def tray() -> Tray:
     """This visitor's pictures."""
-    return st.session_state.setdefault("tray", Tray())
+    return visitor.current().state.setdefault("tray", Tray())

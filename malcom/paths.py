@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 
 def data_folder() -> Path:
-    """Downloaded data sets. `MALCOM_DATA` moves it."""
+    """Downloaded data sets and saved pairs. `MALCOM_DATA` moves it."""
     return Path(os.environ.get("MALCOM_DATA") or platformdirs.user_data_path("malcom")).expanduser()
 
 

@@ -18,6 +18,7 @@ from dashboard.bringing.answers import (
 )
 from malcom.data import downloads
 from malcom.data.locations import check_inside, resolve
+from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadedSet, UploadFolder
 from malcom.errors import MalcomError
@@ -79,7 +80,7 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
             try:
                 pair = _open(file, folder, shared, device, progress)
             except MalcomError as error:
-                if isinstance(request, Answers) and "mean and std" in str(error):
+                if isinstance(request, Answers) and isinstance(error.__cause__, ChannelMismatch):
                     raise MalcomError(f"{error} Choose another preprocessing.") from None
                 raise
             seen = preview(pair, progress)

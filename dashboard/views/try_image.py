@@ -17,7 +17,6 @@ from malcom.detectors.verdicts import verdict_table
 from malcom.text import csv_text
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-SHARED_MEGABYTES = 200
 MAX_NAMED = 20
 ROW_HEIGHT = 40
 ROWS_SHOWN = 8
@@ -89,7 +88,7 @@ def _inbox(picked: Selection, tray: Tray) -> str:
             accept_multiple_files=True,
             key=key,
             on_change=dropped,
-            max_upload_size=SHARED_MEGABYTES if server.settings.exposed else None,
+            max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
         )
         with st.container(width=210, gap="xsmall"):
             name = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR)

@@ -99,7 +99,7 @@ def draw_list() -> None:
             name = entry.name if entry else id_
             where = unreadable.get(id_) or (str(entry.source) if entry and entry.saved else "In memory")
             with st.container(
-                key=f"own-pair-{id_}", horizontal=True, vertical_alignment="center", gap="xsmall"
+                key=f"listed-pair-{id_}", horizontal=True, vertical_alignment="center", gap="xsmall"
             ):
                 st.html(tag("p.own-pair", tag("b", name), tag("small", where)), width="stretch")
                 if entry:
