@@ -198,7 +198,6 @@ def test_a_pair_outlives_a_killed_server_and_can_be_renamed_and_removed(
         assert malcom.open_pair(command[2]).name == "My *digits*"
 
         tab.click(page.get_by_role("button", name="Remove"))
-        page.screenshot(path="/tmp/kept_shots/remove.png")  # SHOT
         assert list((tmp_path / "my data").rglob("best.pt"))
         tab.click(page.get_by_role("button", name="Remove for good"))
         expect(page.locator(".st-key-own-pairs")).to_have_count(0)
@@ -221,17 +220,14 @@ def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, ne
         expect(corner).to_contain_text("Held: 1 of 4")
         page.reload()
         expect(corner).to_contain_text("Held: 1 of 4")
-        page.screenshot(path="/tmp/kept_shots/fitting.png")  # SHOT
         page.get_by_text("Describe the network").click()
         page.get_by_text("Optional: test images").click()
         type_in(tab, "Name in the picker", "Typed late")
         page.keyboard.press("Enter")
         page.wait_for_timeout(500)
-        page.screenshot(path="/tmp/kept_shots/form.png")  # SHOT
         tab.go("Video")
         expect(corner).to_contain_text(re.compile("Fitting digits · resnet-8.*Held: 1 of 4.*Stop"))
 
-        page.set_viewport_size({"width": 1024, "height": 768}); page.emulate_media(color_scheme="dark"); page.wait_for_timeout(700); page.screenshot(path="/tmp/kept_shots/video.png"); page.set_viewport_size({"width": 1440, "height": 900})  # SHOT
         page.goto("about:blank")
         assert not list(server.log.parent.glob("data/pairs/*/pair.toml"))
         hold.unlink()
