@@ -1,38 +1,17 @@
 """One colour for one meaning, and one layout for every chart. Each colour reads on light and on dark."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
-DETECTOR_TITLES = {
-    "baseline": "Baseline",
-    "mahalanobis": "Mahalanobis",
-    "mahalanobis-assemble": "Mahalanobis, all layers",
-    "malcom": "MALCOM",
-    "malcom-fused": "MALCOM fused",
-    "energy": "Energy",
-    "knn": "k-NN",
-    "relative-mahalanobis": "Relative Mahalanobis",
-}
 # Okabe and Ito's palette for colour-blind readers, with a grey and a brown for its black and yellow.
-DETECTOR_COLOURS = {
-    "baseline": "#666666",
-    "mahalanobis": "#0072B2",
-    "mahalanobis-assemble": "#56B4E9",
-    "malcom": "#D55E00",
-    "malcom-fused": "#CC79A7",
-    "energy": "#009E73",
-    "knn": "#E69F00",
-    "relative-mahalanobis": "#8C6D31",
-}
-# Eight hues are many for any eye, so lines differ in their dashes too.
-DETECTOR_DASHES = dict.fromkeys(DETECTOR_COLOURS, "solid") | {
-    "mahalanobis-assemble": "dash",
-    "energy": "dot",
-    "knn": "dashdot",
-    "relative-mahalanobis": "longdash",
-}
+LINE_COLOURS = ("#666666", "#0072B2", "#56B4E9", "#D55E00", "#009E73", "#E69F00", "#8C6D31", "#CC79A7")
+FURTHER_COLOURS = ("#7B4FD0", "#C2185B", "#6B9E1F", "#00A3A3", "#3F5BD9", "#B07AA1", "#A6761D")
+# So many hues are too many for any eye, so lines differ in their dashes too.
+LINE_DASHES = ("solid", "solid", "dash", "solid", "dot", "dashdot", "longdash", "solid")
+FURTHER_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
 IN_COLOUR = "#1F97AB"
 OOD_COLOUR = "#E8643C"
@@ -56,6 +35,26 @@ MAP_COLOURS = (
 """Viridis, for the values of a feature map."""
 SYMBOL_COLOURS = ("#3B3F86", "#3F8FC5", "#7CCBA2", "#F5C542")
 """The four symbols, lowest first: a quantized map looks like its feature map in four inks."""
+
+
+@dataclass(frozen=True)
+class LineStyle:
+    """How one detector is drawn. `title` is plain text."""
+
+    title: str
+    colour: str
+    dash: str = "solid"
+
+
+def line(detector: str) -> LineStyle:
+    """A detector's own title, with a colour and a dash by its place among all detectors."""
+    from malcom.detectors import detector_names
+    from malcom.scorers.registry import title_of
+
+    place, title = [*detector_names(everything=True), detector].index(detector), title_of(detector)
+    if (further := place - len(LINE_COLOURS)) < 0:
+        return LineStyle(title, LINE_COLOURS[place], LINE_DASHES[place])
+    return LineStyle(title, *(each[further % len(each)] for each in (FURTHER_COLOURS, FURTHER_DASHES)))
 
 
 def symbol_colours(levels: int) -> list[str]:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import streamlit as st
 
-from dashboard import jobs, registry, server, uploads, url, words
+from dashboard import jobs, look, registry, server, uploads, url, words
 from malcom.errors import MalcomError
 from malcom.progress import Progress
 
@@ -59,6 +59,11 @@ class Selection:
         from malcom.analysis.mistakes import possible_rates
 
         return url.get_choice("rate", possible_rates(self.pair), self.pair.usual_rate())
+
+    @property
+    def detectors(self) -> dict[str, str]:
+        """The title of every detector that applies to the pair, by name."""
+        return {name: look.line(name).title for name in self.pair.detector_names(everything=True)}
 
     def prepare(self, *sets: str) -> None:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""

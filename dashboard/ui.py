@@ -53,8 +53,9 @@ def picture(image: np.ndarray, description: str, *, width: int | None = None) ->
 def verdicts(p_values: Mapping[str, float], false_alarm_rate: float) -> None:
     """What each detector, by name, says of one image."""
     items = (
-        f'<li data-detector="{name}" title="{words.verdict(p, false_alarm_rate)}">'
-        f'<i style="background:{look.DETECTOR_COLOURS[name]}"></i><span>{look.DETECTOR_TITLES[name]}</span>'
+        f'<li data-detector="{html.escape(name)}" title="{words.verdict(p, false_alarm_rate)}">'
+        f'<i style="background:{look.line(name).colour}"></i>'
+        f"<span>{html.escape(look.line(name).title)}</span>"
         f"<small>p {words.p_value(p)}</small>"
         + ('<b class="ood">OOD</b>' if p <= false_alarm_rate else '<b class="normal">normal</b>')
         + "</li>"

@@ -10,16 +10,20 @@ malcom.evaluate(pair.scores("malcom", "test"), pair.scores("malcom", "Gaussian n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from malcom import _moved  # noqa: F401
 from malcom.errors import MalcomError, MalcomWarning
 from malcom.version import __version__
 
+# Each name is imported on first use: torch alone takes seconds, and `malcom --help` needs none of it.
 if TYPE_CHECKING:
     from malcom.compression.hilbert import hilbert_order
     from malcom.compression.kernel import lzw_length
     from malcom.compression.tncd import tncd
-    from malcom.detectors import (
+    from malcom.detectors.base import Detector
+    from malcom.detectors.choices import register
+    from malcom.detectors.loading import load
+    from malcom.detectors.named import (
         Baseline,
-        Detector,
         Energy,
         Knn,
         Mahalanobis,
@@ -27,65 +31,38 @@ if TYPE_CHECKING:
         MalcomFused,
         RelativeMahalanobis,
     )
-    from malcom.detectors.saving import load
-    from malcom.features import FeatureTable
+    from malcom.features.table import FeatureTable
     from malcom.metrics import Metrics, evaluate
     from malcom.pairs import Pair, builtin_pairs, open_pair
     from malcom.pairs.in_memory import explore
+    from malcom.scorers.base import Scorer
 
-# Imported on first use: torch alone takes seconds, and `malcom --help` or `malcom.evaluate` needs none of it.
 _HOMES = {
-    "compression.hilbert": ["hilbert_order"],
-    "compression.kernel": ["lzw_length"],
-    "compression.tncd": ["tncd"],
-    "detectors": [
-        "Baseline",
-        "Detector",
-        "Energy",
-        "Knn",
-        "Mahalanobis",
-        "Malcom",
-        "MalcomFused",
-        "RelativeMahalanobis",
-    ],
-    "detectors.saving": ["load"],
-    "features": ["FeatureTable"],
-    "metrics": ["Metrics", "evaluate"],
-    "pairs": ["Pair", "builtin_pairs", "open_pair"],
-    "pairs.in_memory": ["explore"],
+    "compression.hilbert": "hilbert_order",
+    "compression.kernel": "lzw_length",
+    "compression.tncd": "tncd",
+    "detectors": "Baseline Detector Energy Knn Mahalanobis Malcom MalcomFused RelativeMahalanobis",
+    "detectors.choices": "register",
+    "detectors.loading": "load",
+    "features.table": "FeatureTable",
+    "metrics": "Metrics evaluate",
+    "pairs": "Pair builtin_pairs open_pair",
+    "pairs.in_memory": "explore",
+    "scorers.base": "Scorer",
 }
-
+_HOME_OF = {name: f"malcom.{home}" for home, names in _HOMES.items() for name in names.split()}
 __all__ = [
-    "Baseline",
-    "Detector",
-    "Energy",
-    "FeatureTable",
-    "Knn",
-    "Mahalanobis",
-    "Malcom",
-    "MalcomError",
-    "MalcomFused",
-    "MalcomWarning",
-    "Metrics",
-    "Pair",
-    "RelativeMahalanobis",
-    "__version__",
-    "builtin_pairs",
-    "evaluate",
-    "explore",
-    "hilbert_order",
-    "load",
-    "lzw_length",
-    "open_pair",
+    "Baseline", "Detector", "Energy", "FeatureTable", "Knn", "Mahalanobis", "Malcom", "MalcomError",
+    "MalcomFused", "MalcomWarning", "Metrics", "Pair", "RelativeMahalanobis", "Scorer", "__version__",
+    "builtin_pairs", "evaluate", "explore", "hilbert_order", "load", "lzw_length", "open_pair", "register",
     "tncd",
-]
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"malcom.{home}"), name)
-    raise AttributeError(f"module 'malcom' has no attribute {name!r}")
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'malcom' has no attribute {name!r}")
+    return getattr(import_module(_HOME_OF[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -7,3 +7,23 @@ class MalcomError(ValueError):
 
 class MalcomWarning(UserWarning):
     """The work went on, but its result deserves a second look."""
+
+
+class NotFittedError(MalcomError):
+    """A detector was used before `fit`, or asked for verdicts before `calibrate`."""
+
+
+class UnknownDetectorError(MalcomError):
+    """No detector has this name."""
+
+
+class ScorerError(MalcomError):
+    """One detector raised or gave unusable scores. Others can still run."""
+
+
+class NotApplicableError(ScorerError):
+    """A detector needs what this network does not have, such as logits."""
+
+
+class DamagedFileError(MalcomError):
+    """A saved file is cut off, or holds values that do not fit together."""

@@ -11,9 +11,9 @@ from malcom.analysis.bootstrap import Interval
 
 KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "length": "LZW length", "ncd": "Textbook NCD"}
 POOLING_PENS: dict[tuple[str, ...], Pen] = {
-    ("gap",): Pen("GAP", look.DETECTOR_COLOURS["mahalanobis-assemble"]),
+    ("gap",): Pen("GAP", look.line("mahalanobis-assemble").colour),
     ("tncd",): Pen("tNCD", "#9B59B6"),
-    ("gap", "tncd"): Pen("GAP + tNCD", look.DETECTOR_COLOURS["malcom"]),
+    ("gap", "tncd"): Pen("GAP + tNCD", look.line("malcom").colour),
 }
 SYMBOLS = {("gap",): "square", ("tncd",): "diamond", ("gap", "tncd"): "circle"}
 STUDY_AXES = {

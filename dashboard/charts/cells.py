@@ -11,7 +11,7 @@ from malcom.analysis.reasons import Measure
 Cell = dict[str, Any]
 
 KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "ncd": "NCD", "length": "C(x)"}
-KIND_COLOURS = dict.fromkeys(KIND_TITLES, look.DETECTOR_COLOURS["malcom"]) | {"gap": "#2B86C5"}
+KIND_COLOURS = dict.fromkeys(KIND_TITLES, look.line("malcom").colour) | {"gap": "#2B86C5"}
 """Near those of the detector that reads only means, and of the one that adds compression."""
 
 

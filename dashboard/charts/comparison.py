@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -23,19 +23,7 @@ GUIDE = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
 SCALE_NOTES = {"linear": "Score", "log": "Score, log scale", "compressed": "Score, tails compressed"}
 
 
-@dataclass(frozen=True)
-class Pen:
-    """How one detector is drawn. `title` is plain text."""
-
-    title: str
-    colour: str
-    dash: str = "solid"
-
-    @classmethod
-    def of(cls, detector: str) -> "Pen":
-        return cls(
-            look.DETECTOR_TITLES[detector], look.DETECTOR_COLOURS[detector], look.DETECTOR_DASHES[detector]
-        )
+Pen = look.LineStyle
 
 
 def curves_figure(kind: str, lines: Mapping[Pen, Line], zoomed: bool = False) -> go.Figure:

@@ -47,7 +47,7 @@ def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_ima
         "colours": {
             "normal": look.IN_COLOUR,
             "ood": look.OOD_COLOUR,
-            "detector": look.DETECTOR_COLOURS[detector],
+            "detector": look.line(detector).colour,
         },
         "histograms": {
             "normal": normal.tolist(),
@@ -144,8 +144,8 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
     return look.styled(
         figure,
         height=500,
-        x=f"More unusual to {look.DETECTOR_TITLES[first]} →",
-        y=f"More unusual to {look.DETECTOR_TITLES[second]} →",
+        x=f"More unusual to {look.line(first).title} →",
+        y=f"More unusual to {look.line(second).title} →",
         dragmode="select",
         shapes=shapes,
         xaxis=axis,

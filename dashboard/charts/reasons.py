@@ -9,27 +9,15 @@ from dashboard.charts import cells
 from dashboard.charts.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Row, Table
 from malcom.analysis.reasons import Measure, Reasons, Suspect
 
-PART_NOTES = {
-    "malcom": "means and textures of the maps",
-    "malcom-scaled": "textures, and means at unit length",
-    "mahalanobis": "distance to the nearest class",
-    "background": "distance to all images, taken off",
-    "knn": "distance to its closest relatives",
-    "energy": "little evidence for any class",
-    "baseline": "the network's own doubt",
-    "relative-mahalanobis": "fits no class in particular",
-}
 LABEL = Column(width="42%")
 
 
-def part_title(name: str) -> str:
-    return look.DETECTOR_TITLES.get(name, name.replace("-", " ").capitalize().replace("Malcom", "MALCOM"))
+def part_title(reasons: Reasons) -> str:
+    return reasons.scorer.title or reasons.scorer.name
 
 
 def part_colour(name: str) -> str:
-    return look.DETECTOR_COLOURS.get(
-        name, look.DETECTOR_COLOURS["malcom"] if "malcom" in name else look.NEUTRAL
-    )
+    return look.line("malcom" if name == "malcom-scaled" else name).colour
 
 
 def _bars(label: str, names: Sequence[Cell], measures: Sequence[Measure], colour: str) -> Table:
@@ -46,8 +34,8 @@ def score_table(reasons: Reasons, detector: str) -> Table:
 def parts_table(reasons: Reasons) -> Table:
     bars = cells.measured_bars(list(reasons.parts.values()), [part_colour(name) for name in reasons.parts])
     rows = [
-        Row([cells.text(part_title(name), PART_NOTES.get(name)), bar], name, "Look inside this part")
-        for name, bar in zip(reasons.parts, bars, strict=True)
+        Row([cells.text(part_title(part), part.scorer.summary or None), bar], name, "Look inside this part")
+        for (name, part), bar in zip(reasons.inside.items(), bars, strict=True)
     ]
     return Table("The score, by part", [Column(width="50%"), Column()], rows)
 

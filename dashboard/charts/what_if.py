@@ -1,6 +1,7 @@
 """An image at every strength of a corruption."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -38,13 +39,11 @@ def scene(
     detectors = [
         {
             "name": name,
-            "title": title,
-            "colour": look.DETECTOR_COLOURS[name],
-            "dash": look.DETECTOR_DASHES[name],
+            **asdict(look.line(name)),
             "p": series.p_values[name].tolist(),
             "shown": [words.p_value(p) for p in series.p_values[name]],
         }
-        for name, title in look.DETECTOR_TITLES.items()
+        for name in series.p_values
     ]
     is_cut = any(track.maps[0].size > MAX_STRING for track in series.tracks)
     return {

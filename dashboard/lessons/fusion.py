@@ -49,7 +49,7 @@ def _aurocs(contest: Contest) -> Html:
             "div.score",
             tag("span", f"Best rival: {part_title(name)}" if name == contest.rival else part_title(name)),
             tag("b", f"{100 * auroc:.1f}%", data_value="rival" if name == contest.rival else name),
-            tag("div.track", bar(2 * auroc - 1, look.DETECTOR_COLOURS[name])),
+            tag("div.track", bar(2 * auroc - 1, look.line(name).colour)),
         )
         for name, auroc in contest.aurocs.items()
     )

@@ -19,8 +19,8 @@ from malcom.analysis import ablation, export
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.comparison import Standing, difference, judge
 from malcom.analysis.outlines import Line, outline
-from malcom.detectors.pooled import Pooling
 from malcom.progress import Progress
+from malcom.scorers.pooling import Pooling
 
 YOURS = Pen("Your choice", look.ACCENT, "dot")
 POOLINGS = {"-".join(kinds): pen.title for kinds, pen in POOLING_PENS.items()}
@@ -151,7 +151,7 @@ def _against_malcom(
         return picked.remember(("judged", each.pooling, picked.ood), work)
 
     malcom = paper[-1]
-    shown = {Pen.of("mahalanobis"): paper[0], Pen.of("malcom"): malcom}
+    shown = {look.line("mahalanobis"): paper[0], look.line("malcom"): malcom}
     if yours is not None:
         if yours not in shown.values():
             shown[YOURS] = yours

@@ -53,7 +53,7 @@ class Field:
 
     @property
     def pens(self) -> dict[str, Pen]:
-        return {name: Pen.of(name) for name in self.detectors} | {
+        return {name: look.line(name) for name in self.detectors} | {
             each.pen.title: each.pen for each in self.own
         }
 
@@ -99,7 +99,9 @@ def render() -> None:
     results.begin("Compare", "How well each detector tells normal test images from OOD ones.")
     picked = selection.current()
     picked.prepare(picked.ood)
-    detectors = url.multiselect("Detectors", "detector", look.DETECTOR_TITLES, PAPER_DETECTORS)
+    detectors = url.multiselect(
+        "Detectors", "detector", picked.detectors, list(filter(picked.pair.applies, PAPER_DETECTORS))
+    )
     field = Field(picked, detectors, own_detectors(picked))
     field.in_background(("judge", picked.ood), "Fitting and scoring", partial(field.entries, picked.ood))
     entries, pens = field.entries(picked.ood), field.pens

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from dashboard import look, ui, words
+from dashboard import ui, words
 from dashboard.charts.comparison import OWN_COLOURS, Pen
 from dashboard.selection import Selection
 from dashboard.views import results
@@ -105,7 +105,7 @@ def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
     columns = upload.once("file", lambda: read_score_file(upload.content, upload.name, picked.pair)).columns
     if len(columns) == 1:
         return columns
-    new = [column for column in columns if column not in look.DETECTOR_TITLES] or columns
+    new = [column for column in columns if column not in picked.detectors] or columns
     label = f"Columns of {words.markdown(upload.name)} to compare"
     default = new[:2] if upload.columns is None else upload.columns
     labels = dict(zip(columns, words.told_apart(columns, 16), strict=True))

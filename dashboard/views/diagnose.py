@@ -35,9 +35,9 @@ def render() -> None:
             st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
         else:
             url.select("Show", "view", VIEWS, kind="segmented_control", label_visibility="collapsed")
-        detector = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR, width=186)
+        detector = url.select("Detector", "detector", picked.detectors, DEFAULT_DETECTOR, width=186)
         compares = view == "disagreements" and not subject
-        other = disagreements.pick_other(detector, rates, rate) if compares else None
+        other = disagreements.pick_other(picked, detector, rates, rate) if compares else None
 
     pair, sets = picked.pair, ("test", picked.ood)
     jobs.run(
@@ -119,7 +119,7 @@ def _siblings(picked: Selection, detector: str, point: OperatingPoint, subject: 
         return
     if len(rows):
         with st.container(gap="xxsmall"):
-            ui.caption(f"{label} of {look.DETECTOR_TITLES[detector]}:")
+            ui.caption(f"{label} of {look.line(detector).title}:")
             chosen = int(subject.id)
             subjects.show_rows(
                 picked, subject.set, rows, detector, key="siblings", label=label, selected=chosen

@@ -16,9 +16,9 @@ SHOWN = 18
 CLICK_REACH = 1.5  # percentage points around a clicked dot
 
 
-def pick_other(detector: str, rates: list[float], rate: float) -> str:
-    others = {name: title for name, title in look.DETECTOR_TITLES.items() if name != detector}
-    other = url.select("Against", "against", others, "baseline", width=186)
+def pick_other(picked: Selection, detector: str, rates: list[float], rate: float) -> str:
+    others = {name: title for name, title in picked.detectors.items() if name != detector}
+    other = url.select("Against", "against", others, width=186)
     url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=90)
     return other
 
@@ -30,7 +30,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
     )
     left, right = st.columns(2, gap="medium")
     with right.container(gap="xsmall"):
-        box, rows = _pick_images(both, look.DETECTOR_TITLES[first], look.DETECTOR_TITLES[second])
+        box, rows = _pick_images(both, look.line(first).title, look.line(second).title)
         for is_ood, name, noun in [(True, picked.ood, "OOD image"), (False, "test", "normal image")]:
             own = rows[both.is_ood[rows] == is_ood]
             more = f", the clearest {SHOWN} shown" if len(own) > SHOWN else ""

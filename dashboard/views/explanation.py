@@ -55,7 +55,7 @@ def explain(
     inner = whole
     for part in path:
         inner = inner.inside[part]
-    title = charts.part_title(path[-1] if path else detector)
+    title = charts.part_title(inner)
 
     st.html(f"<style>{STYLE}</style>")
     with st.container(key="reasons", gap="xsmall"):
@@ -87,7 +87,7 @@ def _opened_parts(reasons: Reasons) -> list[str]:
 
 def _summary(reasons: Reasons) -> str:
     """What stands out most, if anything does."""
-    shares = {f"the {charts.part_title(name)} part": measure for name, measure in reasons.parts.items()}
+    shares = {f"the {charts.part_title(reasons.inside[name])} part": m for name, m in reasons.parts.items()}
     shares |= {f"the {cells.KIND_TITLES[kind]} of {layer}": m for (layer, kind), m in reasons.blocks.items()}
     if len(shares) < 2:
         return ""
@@ -101,13 +101,13 @@ def _summary(reasons: Reasons) -> str:
 def _headline(picked: Selection, image: Inspection, detector: str, name: str, p: float, summary: str) -> None:
     chances = image.row.probabilities[0]
     guess = words.class_name(picked.pair.classes, int(chances.argmax()))
-    rate = picked.rate
+    rate, title = picked.rate, html.escape(look.line(detector).title)
     kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
     details = (
         f"{name}. The network takes it for “{guess}” and is {words.percent(chances.max())} sure. {summary}"
     )
     st.html(
-        f'<div class="headline {kind}" role="status"><p><b>{look.DETECTOR_TITLES[detector]} {verdict}</b> '
+        f'<div class="headline {kind}" role="status"><p><b>{title} {verdict}</b> '
         f"{words.at_rate(rate)}: {words.unusualness(p)}.</p><p>{html.escape(details)}</p></div>"
     )
 
@@ -162,10 +162,10 @@ def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -
         def open_part(name: str, above: tuple[str, ...] = tuple(path[:depth])) -> None:
             url.update(part="/".join([*above, name]))
 
-        st.subheader(f"{charts.part_title(detector)}, by part" if depth else "By part")
+        st.subheader(f"{charts.part_title(reasons)}, by part" if depth else "By part")
         ledger(charts.parts_table(reasons), key=f"parts-{depth}", selected=part, on_pick=open_part)
         reasons, detector = reasons.inside[part], part
-    inside = f"Inside {charts.part_title(detector)}: " if path else ""
+    inside = f"Inside {charts.part_title(reasons)}: " if path else ""
     if reasons.blocks:
         st.subheader(f"{inside}by layer" if inside else "By layer")
         ledger(charts.blocks_table(reasons), key="blocks")

@@ -66,16 +66,17 @@ def render() -> None:
 
 def _fit_detectors(picked: Selection) -> None:
     """Behind a progress bar, since thousands of features take a while."""
+    names = picked.pair.detector_names()
     fitted: set[str] = picked.remember("fitted detectors", set)
 
     def fit(report: Progress) -> None:
-        for done, (name, title) in enumerate(look.DETECTOR_TITLES.items()):
-            report(title, done, len(look.DETECTOR_TITLES))
+        for done, name in enumerate(names):
+            report(look.line(name).title, done, len(names))
             inspection.calibrated(picked.pair, name)
             fitted.add(name)
 
     job = None
-    if len(fitted) < len(look.DETECTOR_TITLES):
+    if len(fitted) < len(names):
         job = jobs.start(("fit all", picked.key), "Fitting the detectors", fit, keep=False, long=False)
     jobs.wait(job)
 
@@ -100,7 +101,7 @@ def _view(story: ChannelStory) -> tuple[int, int]:
 def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> None:
     row = image.row if subject.row is None else pair.features(subject.set).take([subject.row])
     p_values = {
-        name: inspection.calibrated(pair, name).p_value_table(row)[0] for name in look.DETECTOR_TITLES
+        name: inspection.calibrated(pair, name).p_value_table(row)[0] for name in pair.detector_names()
     }
     guess = html.escape(words.class_name(pair.classes, int(row.predictions[0])))
     truth = ""

@@ -13,7 +13,6 @@ from dashboard.bringing.drops import Drop, Scored, example_files
 from dashboard.selection import Selection
 from dashboard.uploads import Tray
 from malcom.detectors import DEFAULT_DETECTOR, Detector
-from malcom.detectors.verdicts import verdict_table
 from malcom.text import csv_text
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
@@ -91,7 +90,7 @@ def _inbox(picked: Selection, tray: Tray) -> str:
             max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
         )
         with st.container(width=210, gap="xsmall"):
-            name = url.select("Detector", "detector", look.DETECTOR_TITLES, DEFAULT_DETECTOR)
+            name = url.select("Detector", "detector", picked.detectors, DEFAULT_DETECTOR)
             if st.button(
                 "Try some examples",
                 icon=":material/casino:",
@@ -128,7 +127,7 @@ def _what_is_normal(picked: Selection) -> None:
 
 def _verdicts(detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
     table = scored.table
-    return verdict_table(detector, drop.images, table).assign(
+    return detector.verdicts(drop.images, table).assign(
         drop=np.full(len(table), drop, object),
         index=table.indices,
         sure=table.probabilities.max(axis=1),
@@ -252,7 +251,7 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
         },
     )
     ui.caption(
-        f"Click a row to see it, or a heading to sort. {look.DETECTOR_TITLES[detector.name]} compares each "
+        f"Click a row to see it, or a heading to sort. {look.line(detector.name).title} compares each "
         f"picture with {held_out:,} held-out normal images, and flags it as OOD past "
         f"{words.percent(1 - rate)} of them. So about {words.percent(rate)} of normal pictures are flagged "
         f"too. {words.about_rate(held_out)}"

@@ -68,7 +68,7 @@ def show(study: Study, training: Training, synthetic: bool) -> None:
 
 
 def _side_by_side(methods: Mapping[str, Mapping[str, Judged]]) -> str:
-    titles = SHARING_TITLES | look.DETECTOR_TITLES
+    titles = SHARING_TITLES | {name: look.line(name).title for name in ("mahalanobis", "malcom")}
     header = "".join(
         f'<th scope="col">{titles[name]}<small>{METHOD_NOTES[name]}</small></th>' for name in methods
     )

@@ -12,10 +12,11 @@ import numpy as np
 
 from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.compression.hilbert import SCANS
-from malcom.detectors.pooled import CustomPooling, Pooling
 from malcom.metrics import Metrics, evaluate
 from malcom.pairs import Pair, prepare_together
 from malcom.progress import Progress, silent
+from malcom.scorers.mahalanobis import PoolingScorer
+from malcom.scorers.pooling import Pooling
 
 STUDIES = ("reference", "levels", "scan", "measure")
 POOLINGS = (("gap",), ("tncd",), ("gap", "tncd"))
@@ -46,7 +47,7 @@ def ablate(pair: Pair, pooling: Pooling, ood_sets: Sequence[str]) -> Ablated:
     tables = {name: pair.features(name) for name in ["test", *ood_sets]}
     first = pooling.features(fitting.take([0]))
     if any((pooling.features(chunk) != first).any() for chunk in fitting.chunks()):
-        detector = CustomPooling(pooling).fit_table(fitting)
+        detector = PoolingScorer(pooling).fit_table(fitting)
         scores, notes = {name: detector.score_table(table) for name, table in tables.items()}, detector.notes_
     else:  # the pseudo-inverse of no spread is zero
         scores, notes = {name: np.zeros(len(table)) for name, table in tables.items()}, (NO_SPREAD,)

@@ -7,15 +7,16 @@ import numpy as np
 
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
-from malcom.detectors.gaussian import FLOAT32_NOISE
-from malcom.detectors.pooled import CustomPooling, Pooling
 from malcom.errors import MalcomError
 from malcom.features import FeatureTable
-from malcom.features.encoder import sample_channels
+from malcom.features.encoder import FirstPass
 from malcom.features.inputs import SetSource
 from malcom.metrics import evaluate
 from malcom.pairs import Pair
 from malcom.progress import Progress, silent
+from malcom.scorers.gaussian import FLOAT32_NOISE
+from malcom.scorers.mahalanobis import PoolingScorer
+from malcom.scorers.pooling import Pooling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,10 +117,10 @@ def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Exa
     return Examples(indices.tolist(), pixels, table_and_maps(pair, pixels)[1][layer][:, channel])
 
 
-def _block_detector(pair: Pair, layer: str, kind: str) -> CustomPooling | None:
-    def fit() -> CustomPooling | None:
+def _block_detector(pair: Pair, layer: str, kind: str) -> PoolingScorer | None:
+    def fit() -> PoolingScorer | None:
         try:
-            return CustomPooling(Pooling((kind,), (layer,))).fit_table(pair.features("train"))
+            return PoolingScorer(Pooling((kind,), (layer,))).fit_table(pair.features("train"))
         except MalcomError:
             return None
 
@@ -140,7 +141,7 @@ def _survey(pair: Pair, progress: Progress) -> Survey:
 
     seed = pair.settings.seed
     drawn = SetSource(pair.images("train"), pair.preprocessing).draw(MAP_IMAGES, seed)
-    samples = sample_channels(pair.network, drawn, seed, report)
+    samples = FirstPass.over(pair.network, drawn, seed, report).values()
     means = sample_rows(pair, "train", AUROC_IMAGES).gap
     layers = []
     for layer, values, thresholds in zip(pair.layers, samples, pair.encoder().thresholds, strict=True):

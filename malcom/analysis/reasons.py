@@ -4,19 +4,18 @@ Every value is that of `detector.explain`. This module groups them, and adds the
 """
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from malcom.analysis.mistakes import calibrated
 from malcom.analysis.samples import sample_rows
-from malcom.detectors import Baseline, Detector, Energy, Knn, MalcomFused, RelativeMahalanobis
-from malcom.detectors.explanation import Explanation
-from malcom.detectors.pooled import PooledDetector
 from malcom.features import FeatureTable
 from malcom.inspection import Inspection
 from malcom.pairs import Pair
+from malcom.scorers.base import Scorer
+from malcom.scorers.explanation import Explanation
 
 USUAL_IMAGES = 500
 USUAL_PERCENTILES = (5, 50, 95)
@@ -54,6 +53,7 @@ class Reasons:
 
     explanation: Explanation
     score: Measure
+    scorer: Scorer
     parts: dict[str, Measure] = field(default_factory=dict)
     inside: dict[str, "Reasons"] = field(default_factory=dict)
     """Each part's own reasons."""
@@ -76,14 +76,12 @@ class Reasons:
 def give_reasons(pair: Pair, detector: str, row: FeatureTable) -> Reasons:
     """Explain a table of one row, such as `inspect_image(pair, pixels).row`."""
     fitted = calibrated(pair, detector)
-    return _reasons(pair, (detector,), fitted, fitted.explain_table(row), row)
+    return _reasons(pair, fitted.scorer_, fitted.explain_table(row), row)
 
 
 def nearest_fitting_images(pair: Pair, row: FeatureTable, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows of the fitting table that are closest as `knn` measures it, and their distances."""
-    knn = calibrated(pair, "knn")
-    assert isinstance(knn, Knn)
-    rows, distances = knn.neighbours(row, count)
+    rows, distances = calibrated(pair, "knn").neighbours(row, count)
     return rows[0], distances[0]
 
 
@@ -105,70 +103,59 @@ def _stretched(values: np.ndarray) -> np.ndarray:
     return (values - values.min()) / (np.ptp(values) or 1)
 
 
-def _reasons(
-    pair: Pair, path: tuple[str, ...], detector: Detector, explanation: Explanation, row: FeatureTable
-) -> Reasons:
-    usual = pair.memo.get(("usual", *path), lambda: _usual(pair, detector))
+def _reasons(pair: Pair, scorer: Any, explanation: Explanation, row: FeatureTable) -> Reasons:
+    """What is shown follows from the scorer's measures, so that any scorer is explained."""
 
-    def measure(what: str, column: int, value: float) -> Measure:
-        return Measure(float(value), *usual[what][:, column].tolist())
+    def percentiles() -> dict[str, np.ndarray]:
+        normal = _measures(scorer, sample_rows(pair, "calibration", USUAL_IMAGES))
+        return {what: np.percentile(columns, USUAL_PERCENTILES, axis=0) for what, columns in normal.items()}
 
-    frame = explanation.contributions
-    reasons = Reasons(explanation, measure("score", 0, explanation.score))
-    if isinstance(detector, PooledDetector):
-        names, values = detector.pooling_.names(row), frame["value"].to_numpy()
-        features = detector.pooling_.features(row)[0]
-        blocks = {
-            block: measure("blocks", place, values[columns].sum())
-            for place, (block, columns) in enumerate(_blocks(names).items())
-        }
-        suspects = []
-        for i in np.argsort(-values, kind="stable")[:TOP_CHANNELS].tolist():
-            layer, channel, kind = names[i]
-            share, feature = measure("contributions", i, values[i]), measure("features", i, features[i])
-            is_scaled = kind == "gap" and detector.pooling_.unit_gap
-            suspects.append(Suspect(layer, channel, kind, share, feature, is_scaled))
-        nearest = explanation.nearest_class if len(detector.gaussian_.classes) > 1 else None
+    usual, own = pair.memo.get(("usual", scorer), percentiles), _measures(scorer, row)
+
+    def measure(what: str, column: int) -> Measure:
+        return Measure(float(own[what][0, column]), *usual[what][:, column].tolist())
+
+    reasons = Reasons(explanation, measure("score", 0), scorer)
+    if "blocks" in own:
+        pooling, model = scorer.pooling_, scorer.gaussian_
+        names = pooling.names(row)
+        top = np.argsort(-own["contributions"][0], kind="stable")[:TOP_CHANNELS].tolist()
+        scaled = {"gap"} if pooling.unit_gap else set()
+        suspects = [
+            Suspect(*names[i], measure("contributions", i), measure("features", i), names[i][2] in scaled)
+            for i in top
+            if names[i][2] != "embedding"  # its features have no maps to show
+        ]
+        blocks = {block: measure("blocks", place) for place, block in enumerate(_blocks(names))}
+        nearest = explanation.nearest_class if len(model.classes) > 1 else None
         return replace(reasons, blocks=blocks, suspects=suspects, nearest_class=nearest)
-    if isinstance(detector, MalcomFused | RelativeMahalanobis):
-        shares = dict(zip(frame["layer"], frame["value"], strict=True))
-        parts = {name: measure(f"part {name}", 0, value) for name, value in shares.items()}
+    if "shares" in own:
+        parts = {
+            name: measure("shares", place) for place, name in enumerate(explanation.contributions["layer"])
+        }
         inside = {
-            name: _reasons(pair, (*path, name), detector.parts_[name], part, row)
-            for name, part in explanation.parts.items()
+            name: _reasons(pair, scorer.parts_[name], part, row) for name, part in explanation.parts.items()
         }
         return replace(reasons, parts=parts, inside=inside)
-    if isinstance(detector, Knn):
-        ranks = [rank for rank in NEIGHBOUR_RANKS if rank < detector.neighbour_] + [detector.neighbour_]
-        found = detector.neighbours(row, detector.neighbour_)[1][0]
-        return replace(reasons, distances={k: measure("distances", k - 1, found[k - 1]) for k in ranks})
-    if isinstance(detector, Baseline | Energy):
+    if "distances" in own:
+        last = own["distances"].shape[1]
+        ranks = [rank for rank in NEIGHBOUR_RANKS if rank < last] + [last]
+        return replace(reasons, distances={rank: measure("distances", rank - 1) for rank in ranks})
+    if "logits" in own:
         best = np.argsort(-row.logits[0], kind="stable")[:TOP_CLASSES].tolist()
-        return replace(
-            reasons, logits={k: measure("logits", i, row.logits[0, k]) for i, k in enumerate(best)}
-        )
+        return replace(reasons, logits={label: measure("logits", place) for place, label in enumerate(best)})
     return reasons
 
 
-def _usual(pair: Pair, detector: Detector) -> dict[str, np.ndarray]:
-    """The percentiles, (3, columns), of all that `_reasons` measures."""
-    table = sample_rows(pair, "calibration", USUAL_IMAGES)
-    values = {"score": detector.score_table(table)[:, None]}
-    if isinstance(detector, PooledDetector):
-        contributions = values["contributions"] = detector.contributions(table)
-        blocks = _blocks(detector.pooling_.names(table)).values()
-        values["blocks"] = np.column_stack([contributions[:, columns].sum(axis=1) for columns in blocks])
-        values["features"] = detector.pooling_.features(table)
-    elif isinstance(detector, MalcomFused):
-        values |= {f"part {name}": share[:, None] for name, share in detector.shares(table).items()}
-    elif isinstance(detector, RelativeMahalanobis):
-        for name, sign in (("mahalanobis", 1), ("background", -1)):
-            values[f"part {name}"] = sign * detector.parts_[name].score_table(table)[:, None]
-    elif isinstance(detector, Knn):
-        values["distances"] = detector.neighbours(table, detector.neighbour_)[1]
-    else:
-        values["logits"] = -np.sort(-table.logits, axis=1)[:, :TOP_CLASSES]
-    return {what: np.percentile(columns, USUAL_PERCENTILES, axis=0) for what, columns in values.items()}
+def _measures(scorer: Any, table: FeatureTable) -> dict[str, np.ndarray]:
+    with scorer.naming_failures("explaining"):
+        found = {"score": scorer.score_table(table)[:, None], **scorer.measures(table)}
+    if "contributions" in found:
+        blocks = _blocks(scorer.pooling_.names(table)).values()
+        found["blocks"] = np.column_stack([found["contributions"][:, each].sum(axis=1) for each in blocks])
+    if tuple(scorer.needs) == ("logits",):
+        found["logits"] = -np.sort(-table.logits, axis=1)[:, :TOP_CLASSES]
+    return found
 
 
 def _blocks(names: list[tuple[str, int, str]]) -> dict[tuple[str, str], list[int]]:

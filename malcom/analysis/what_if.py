@@ -10,7 +10,6 @@ from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
-from malcom.detectors import DETECTORS
 from malcom.features import FeatureTable
 from malcom.pairs import Pair
 
@@ -54,7 +53,7 @@ def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, 
     strengths = CORRUPTIONS[corruption].strengths
     spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
     table, maps = table_and_maps(pair, spoilt)
-    p_values = {name: calibrated(pair, name).p_value_table(table) for name in DETECTORS}
+    p_values = {name: calibrated(pair, name).p_value_table(table) for name in pair.detector_names()}
 
     follow, movement = follow or {}, _movement(pair, table)
     spread = np.linspace(0, len(pair.layers) - 1, MAX_LAYERS).round()

@@ -12,9 +12,11 @@ from typing import TextIO
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
-from malcom.detectors import DETECTORS, check_detector_name
+from malcom.detectors import DETECTORS, make_detector
+from malcom.detectors.base import NO_PREPROCESSING
 from malcom.detectors.calibration import check_rate
-from malcom.detectors.saving import load
+from malcom.detectors.file_format import read
+from malcom.detectors.loading import load
 from malcom.errors import MalcomError
 from malcom.notes import Detail
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
@@ -25,9 +27,7 @@ from malcom.terminal import progress_bars
 
 def evaluate(options: Namespace, out: TextIO) -> int:
     asked = DETECTORS if options.detectors is None else options.detectors.split(",")
-    detectors = list(dict.fromkeys(name.strip().lower() for name in asked))
-    for name in detectors:
-        check_detector_name(name)
+    detectors = list(dict.fromkeys(make_detector(name).name for name in asked))
     pair = _open(options, options.limit)
     if options.scores:
         _check_output(options.scores, pair, options.pair)
@@ -43,7 +43,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
 
 
 def fit(options: Namespace, out: TextIO) -> int:
-    check_detector_name(options.detector)
+    make_detector(options.detector)
     pair = _open(options)
     _check_output(options.out, pair, options.pair)
     _fetch(pair, IN_DISTRIBUTION, options.download)
@@ -76,8 +76,7 @@ def fit(options: Namespace, out: TextIO) -> int:
 
 
 def score(options: Namespace, out: TextIO) -> int:
-    from malcom.detectors.saving import read
-    from malcom.detectors.verdicts import NO_PREPROCESSING, in_words, verdicts_csv
+    from malcom.detectors.verdicts import in_words, verdicts_csv
 
     if not read(options.file)[1].get("preprocessing"):
         raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")

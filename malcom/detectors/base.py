@@ -1,116 +1,145 @@
-"""The life cycle that all detectors share: fit, score, calibrate, predict, explain, save.
+"""A detector joins a network, a scorer and a calibration.
 
-A detector is a function of the feature table. Subclasses write that function; this class gets the
-table from images.
+    images ─► Extractor ─► feature table ─► Scorer ─► scores ─► calibration ─► p-values and verdicts
+
+Each step on images makes their table, and then calls the method of the same name that ends in `_table`.
 """
 
-import warnings
-from abc import ABC, abstractmethod
+import copy
+import os
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
 from malcom.compression.symbols import check_levels
-from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import ImageSet
+from malcom.data.sources import open_files
+from malcom.detectors import checks, file_format
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values, threshold
-from malcom.detectors.checks import MAX_REPEATED_SHARE, fitting_notes, without_copies
-from malcom.detectors.explanation import Explanation, explain_parts
-from malcom.detectors.gaussian import FLOAT32_NOISE
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.features import Encoder, Extractor, FeatureTable
-from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
-from malcom.features.extractor import capture_maps
-from malcom.features.identity import Weights
-from malcom.features.inputs import Source, TensorSource
+from malcom.detectors.choices import Choice, SubclassScorer, scorer_for
+from malcom.errors import MalcomError, NotFittedError
+from malcom.features import Extractor, FeatureTable
+from malcom.features.inputs import SetSource, Source, TensorSource, check_seed
 from malcom.networks.capture import Network
 from malcom.notes import warn_of
 from malcom.paths import user_path
 from malcom.progress import Progress, silent
+from malcom.scorers.base import Scorer
+from malcom.scorers.explanation import Explanation
+from malcom.scorers.state import State, nest, unnest
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from malcom.origin import Origin
-
 Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Iterable[Any]
 """A float (N, C, H, W) tensor as the model takes it, or a loader of such batches, with or without labels."""
 
+NOT_FITTED = "This detector is not fitted yet. Call fit(images, labels) first."
+CHANGED_WEIGHTS = (
+    "The model's weights or BatchNorm statistics have changed since this detector was fitted, so its scores "
+    "no longer hold. Fit it again, or put the old weights back."
+)
+NO_PREPROCESSING = (
+    "was fitted on tensors, so it does not know how to prepare image files. Make one that does with "
+    "`malcom fit PAIR --out FILE`, or with malcom.open_pair(PAIR).detector(NAME)."
+)
 
-class Detector(ABC):
-    """Scores are float64, one for each image, and higher means more OOD.
+
+def _of_extractor(field: str) -> Any:
+    return property(
+        lambda self: getattr(self.extractor_, field, None),
+        lambda self, value: self.attach(replace(self.fitted_extractor(), **{field: value})),
+    )
+
+
+class Detector:
+    """Tells whether images are unlike those it was fitted on. Scores are float64; higher means more OOD.
+
+    What the fitted scorer has, such as `parts_` or `neighbours`, can be read from the detector too.
 
     Args:
-        model: any CNN classifier. It is left as it is.
-        layers: the modules to tap, by name. None picks the ends of its stages.
-        levels: how many symbols a feature map is quantized to, in detectors that compress.
-        seed: draws the reference image and the quantizers' sample.
+        model: any vision network. It is left as it is.
+        scorer: the method: a `Scorer`, or a detector's name. It is copied before it is fitted.
+        layers: the modules to tap, by name. None picks the ends of the network's stages.
+        levels: how many symbols a feature map is quantized to, if the scorer needs LZW lengths.
+        seed: draws the reference image and the quantizers' sample, and fills a scorer's `seed=None`.
         device: where the network runs; "auto" takes a GPU if there is one.
-        batch_size: how many images the network takes at once. None picks a number for the device.
+        head: whether the model's output is logits (True) or an embedding (False). None finds out.
+        batch_size: how many images go through the network at once. None chooses.
+
+    Example:
+        >>> import malcom, torch
+        >>> from torch import nn
+        >>> model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(288, 2))
+        >>> detector = malcom.Detector(model, scorer="malcom").fit(torch.rand(200, 3, 8, 8))
+        >>> detector = detector.calibrate(torch.rand(100, 3, 8, 8), false_alarm_rate=0.05)
+        >>> detector.predict(5 * torch.randn(2, 3, 8, 8)).tolist()
+        [True, True]
     """
 
-    name: str
-    compresses: ClassVar[bool] = False
-    has_gaussian: ClassVar[bool] = True
+    name: str = "detector"
+    scorer: Scorer | None = None
+    compresses = False
+    has_gaussian = True
+    head: bool | None = None
     batch_size: int | None = None
 
-    # What fitting and calibrating learn.
+    # The network
     extractor_: Extractor | None = None
-    weights_: Weights | None = None
-    fitting_checksums_: np.ndarray | None = None
-    """One for each image given to `fit`. They are not saved."""
+    weights_, preprocessing_, classes_, origin_ = map(
+        _of_extractor, ("weights", "preprocessing", "classes", "origin")
+    )
+    # The scorer
+    scorer_: Scorer
+    notes_: tuple[str, ...] = ()
     constant_gap_: np.ndarray | None = None
     """(D,): a channel's mean if that was the same on all fitting images, else NaN."""
+    fitting_checksums_: np.ndarray | None = None
+    """One for each image given to `fit`. They are not saved."""
+    # The calibration
     held_out_scores_: np.ndarray | None = None
     false_alarm_rate_: float = DEFAULT_FALSE_ALARM_RATE
-    notes_: tuple[str, ...] = ()
-
-    # What a pair adds.
-    preprocessing_: Preprocessing | None = None
-    classes_: Sequence[str] | None = None
-    origin_: "Origin | None" = None
 
     def __init__(
         self,
         model: torch.nn.Module | None,
+        scorer: Choice | None = None,
         *,
         layers: Sequence[str] | None = None,
         levels: int = 4,
         seed: int = 0,
         device: str = "auto",
+        head: bool | None = None,
         batch_size: int | None = None,
     ):
-        self.model = model
-        self.layers = layers
-        self.levels = levels
-        self.seed = seed
-        self.device = device
-        if batch_size is not None:  # a subclass may have set one of its own
-            self.batch_size = batch_size
+        self.model, self.layers, self.levels, self.seed, self.device = model, layers, levels, seed, device
+        self.head = self.head if head is None else head  # a subclass may have set these
+        self.batch_size = self.batch_size if batch_size is None else batch_size
+        if scorer is not None:
+            _describe(self, scorer_for(scorer))
+
+    def __init_subclass__(cls, scorer: Choice | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if scorer is not None:
+            _describe(cls, scorer_for(scorer))
 
     def fit(self, images: Images, labels: Any = None, *, progress: Progress = silent) -> Self:
-        """Learn what in-distribution images look like. Without labels, the network's predictions serve."""
-        if not isinstance(self.model, torch.nn.Module):
-            raise MalcomError(f"The model must be a torch.nn.Module, not a {type(self.model).__name__}.")
+        """Learn what in-distribution images look like, and return self.
+
+        Args:
+            images: (N, C, H, W) floats as the model takes them, a data set, or a loader of such batches.
+            labels: (N,) classes for a tensor; a loader yields its own. Without any, the predictions serve.
+            progress: is called with what is being done, how much is done, and how much there is.
+        """
         check_levels(self.levels)
         check_seed(self.seed)
         source = TensorSource(images, labels, fitting=True)
-        drawn = source.draw(SAMPLE_IMAGES, self.seed) if self.compresses else source
-        reference = drawn.peek()
-        network = Network(
-            self.model, self.layers, torch.zeros_like(reference), self.device, batch_size=self.batch_size
-        )
-        encoder = None
-        if self.compresses:
-            thresholds = fit_quantizers(sample_channels(network, drawn, self.seed, progress), self.levels)
-            encoder = Encoder.build(thresholds, capture_maps(network, reference))
-        del drawn
-        extractor = Extractor(network, encoder)
+        levels = self.levels if self.compresses else None
+        extractor = Extractor.fit(self.tap, source, levels, self.seed, progress)
         source.checksums = []
         table = extractor.table(source, progress, "Fitting")
         if not len(table):
@@ -118,235 +147,239 @@ class Detector(ABC):
                 f"{self.name} goes through the loader twice, and it was empty the second time. "
                 "Pass iter(loader), which is kept in a temporary file."
             )
-        self.fit_table(table)
-        self.notes_ += fitting_notes(table) + source.doubts()
-        self.weights_, self.fitting_checksums_ = None, np.concatenate(source.checksums)
-        with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
-            self.weights_ = Weights(self.model)
-        self.preprocessing_ = self.classes_ = self.origin_ = None
-        self.extractor_ = extractor
+        self.fit_table(table).attach(extractor)
+        self.fitting_checksums_ = np.concatenate(source.checksums)
+        self.notes_ += checks.fitting_notes(table) + source.doubts()
         warn_of(self.notes_, stacklevel=2)
         return self
 
+    def calibrate(self, held_out: Images, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE) -> Self:
+        """Set the threshold, and return self.
+
+        Args:
+            held_out: in-distribution images that neither the network nor `fit` has seen.
+            false_alarm_rate: the share of such images to flag, at least 1 / (their number + 1).
+        """
+        source = self._source(held_out)
+        source.checksums = []
+        table, copies = checks.without_copies(self.table_of(source))
+        warn_of([copies, *source.doubts()], stacklevel=2)
+        self.calibrate_table(table, false_alarm_rate)
+        warn_of([checks.fitting_images_note(np.concatenate(source.checksums), self.fitting_checksums_)], 2)
+        return self
+
     def features(self, images: Images, *, progress: Progress = silent) -> FeatureTable:
-        """The table from which this detector scores `images`."""
+        """Return the table from which this detector scores `images`."""
         return self.table_of(self._source(images), progress)
 
-    def table_of(self, source: Source, progress: Progress = silent) -> FeatureTable:
-        table = self.fitted_extractor().table(source, progress)
-        if self.weights_ and self.weights_.changed():
-            warnings.warn(
-                "The model's weights or BatchNorm statistics have changed since this detector was fitted, so "
-                "its scores no longer hold. Fit it again, or put the old weights back.",
-                MalcomWarning,
-                stacklevel=4,
-            )
-        return table
-
     def score(self, images: Images, *, progress: Progress = silent) -> np.ndarray:
+        """Return (N,) scores for `images`, which are given as to `fit`."""
         table = self.features(images, progress=progress)
         self.warn_of_woken_channels(table)
         return self.score_table(table)
 
-    def calibrate(self, held_out: Images, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE) -> Self:
-        """Set the threshold from in-distribution images that neither the network nor `fit` has seen."""
-        source = self._source(held_out)
-        source.checksums = []
-        table, copies = without_copies(self.table_of(source))
-        warn_of([copies, *source.doubts()], stacklevel=2)
-        self.calibrate_table(table, false_alarm_rate)
-        if self.fitting_checksums_ is not None:
-            repeated = np.isin(np.concatenate(source.checksums), self.fitting_checksums_)
-            if repeated.mean() > MAX_REPEATED_SHARE:
-                warnings.warn(
-                    f"{repeated.sum():,} of the {len(repeated):,} held-out images are fitting images, which "
-                    "score lower than new ones: there will be more false alarms than promised. Calibrate on "
-                    "images that fit has not seen.",
-                    MalcomWarning,
-                    stacklevel=2,
-                )
-        return self
-
     def p_value(self, images: Images) -> np.ndarray:
-        """The share of held-out images that look at least as unusual."""
+        """Return (N,): for each image, the share of held-out images that look at least as unusual."""
         held_out = self.calibration()
         return p_values(self.score(images), held_out)
 
     def predict(self, images: Images) -> np.ndarray:
-        """True where an image is OOD."""
+        """Return (N,) bools, True where an image is OOD."""
         return self.p_value(images) <= self.false_alarm_rate_
 
     def explain(self, image: torch.Tensor | np.ndarray) -> Explanation:
-        """Split the score of one (C, H, W) image into contributions."""
+        """Return the score of one (C, H, W) image, split into contributions."""
         shape = tuple(getattr(image, "shape", ()))
         if not (len(shape) == 3 or (len(shape) == 4 and shape[0] == 1)):
-            raise MalcomError(
-                f"explain takes one image of shape (C, H, W), not {shape or type(image).__name__}."
-            )
+            found = shape or type(image).__name__
+            raise MalcomError(f"explain takes one image of shape (C, H, W), not {found}.")
         return self.explain_table(self.features(image.reshape(1, *shape[-3:])))
 
     def score_files(
         self, paths: str | Path | Iterable[str | Path], *, progress: Progress = silent
     ) -> "pd.DataFrame":
-        """Verdicts on image files, folders and archives: path, prediction, score, p_value and ood.
+        """Return verdicts on the image files, folders and archives at `paths`.
 
-        Unreadable files are left out, warned of, and listed in the table's `attrs["skipped"]`.
+        The columns are path, prediction, score, p_value and ood. Unreadable files are left out, warned
+        of, and listed in `attrs["skipped"]`.
         """
-        from malcom.detectors.verdicts import score_files
-
         listed = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
-        return score_files(self, listed, progress)
+        if self.preprocessing_ is None:
+            raise MalcomError(f"This detector {NO_PREPROCESSING}")
+        self.calibration()
+        if others := [type(path).__name__ for path in listed if not isinstance(path, str | os.PathLike)]:
+            raise MalcomError(f"score_files takes paths, not a {others[0]}. Tensors go to score.")
+        images = open_files(listed)
+        table = self.table_of(SetSource(images, self.preprocessing_), progress)
+        warn_of([*images.warnings(self.preprocessing_), *(f"Skipped: {why}" for why in table.skipped)], 2)
+        self.warn_of_woken_channels(table)
+        return self.verdicts(images, table)
 
     def save(self, path: str | Path) -> None:
-        """Write one safetensors file, atomically. `malcom.load` reads it."""
-        from malcom.detectors.saving import save
-
-        save(self, user_path(path))
+        """Write one safetensors file at `path`, atomically. `malcom.load` reads it."""
+        extractor, (state, recipe) = self.fitted_extractor(), self.state()
+        arrays = {"constant_gap": self.constant_gap_, "held_out_scores": self.held_out_scores_}
+        header = {"detector": self.name, "settings": self.scorer_.settings(), "recipe": recipe}
+        header |= {"levels": int(self.levels), "seed": int(self.seed), "notes": self.notes_}
+        header |= {"false_alarm_rate": self.false_alarm_rate_}
+        file_format.write(user_path(path), extractor, arrays | nest("state", state), header)
 
     # The same steps on feature tables, with no pass through the network.
 
-    def fit_table(self, table: FeatureTable, rows: np.ndarray | None = None) -> Self:
-        """Fit on a table, or on some of its rows. What a user should know is left in `notes_`."""
-        rows = np.arange(len(table)) if rows is None else rows
-        if len(rows) < 2:
-            raise MalcomError(f"Fitting needs at least 2 images, and got {len(rows)}.")
-        low, high = table.gap.min(axis=0), table.gap.max(axis=0)
-        same_means = (high - low).max() <= FLOAT32_NOISE * np.abs(high).max()
-        if same_means and (table.lengths is None or not np.ptp(table.lengths, axis=0).any()):
-            raise MalcomError(
-                "All the fitting images are identical, at least to the network: there is no spread to learn."
-            )
-        self.notes_, self.held_out_scores_, self.constant_gap_ = (), None, None
-        self._fit(table, rows)
-        self.constant_gap_ = np.where(low == high, low, np.nan)
+    def table_of(self, source: Source, progress: Progress = silent) -> FeatureTable:
+        """Return the table of the images of `source`, with a warning if the model has changed."""
+        table = self.fitted_extractor().table(source, progress)
+        warn_of([CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None], stacklevel=4)
+        return table
+
+    def fit_table(
+        self, table: FeatureTable, rows: np.ndarray | None = None, *, held_out: FeatureTable | None = None
+    ) -> Self:
+        """Fit on `table`, or on its `rows`, and return self. `held_out` is as in `Scorer.fit_beside`."""
+        fitting = table if rows is None else table.take(rows)
+        constant = checks.constant_means(fitting)
+        self.held_out_scores_, self.constant_gap_, self.scorer_ = None, None, self._new_scorer()
+        self.notes_, self.constant_gap_ = self.scorer_.fit_table(fitting, held_out).notes_, constant
         return self
 
     def score_table(self, table: FeatureTable) -> np.ndarray:
-        self._check_fitted()
-        return np.concatenate([np.zeros(0), *(self._score(chunk) for chunk in table.chunks())])
+        """Return (N,) scores for the rows of `table`."""
+        return self._fitted_scorer().score_table(table)
 
     def calibrate_table(
         self, table: FeatureTable, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     ) -> Self:
+        """Set the threshold from the `table` of held-out images, and return self."""
         check_rate(false_alarm_rate, len(table))
-        self._learn_from_held_out(table)
-        self.held_out_scores_ = np.sort(self.score_table(table))
+        scorer = copy.copy(self._fitted_scorer())  # a pair's copies of a detector share theirs
+        with scorer.naming_failures("calibrating"):
+            scorer.calibrate(table.read_only())
+        self.scorer_, self.held_out_scores_ = scorer, np.sort(scorer.score_table(table))
         self.false_alarm_rate_ = float(false_alarm_rate)
         return self
 
     def p_value_table(self, table: FeatureTable) -> np.ndarray:
+        """Return (N,) p-values for the rows of `table`."""
         return p_values(self.score_table(table), self.calibration())
 
+    def verdicts(self, images: ImageSet, table: FeatureTable) -> "pd.DataFrame":
+        """Return what `score_files` does, for a `table` that was made from `images`."""
+        import pandas as pd
+
+        scores, classes = self.score_table(table), self.classes_
+        p_value = p_values(scores, self.calibration())
+        columns = {
+            "path": [images.name(index) for index in table.indices.tolist()],
+            "prediction": ["" if k < 0 else classes[k] if classes else str(k) for k in table.predictions],
+        }
+        frame = pd.DataFrame(columns).assign(
+            score=scores, p_value=p_value, ood=p_value <= self.false_alarm_rate_
+        )
+        frame.attrs["skipped"] = list(table.skipped)
+        return frame
+
     def explain_table(self, row: FeatureTable) -> Explanation:
-        """Explain a table of one row."""
-        self._check_fitted()
-        return replace(self._explain(row), woken_channels=self.woken_channels(row))
+        """Return the explanation of a table of one row."""
+        with self._fitted_scorer().naming_failures("explaining"):
+            return replace(self.scorer_.explain(row), woken_channels=self.woken_channels(row))
+
+    def woken_channels(self, table: FeatureTable) -> list[tuple[str, int]]:
+        """Return the (layer, channel) pairs that never varied on the fitting images but do in `table`."""
+        self._fitted_scorer()
+        constant, channels = np.asarray(self.constant_gap_), table.channels()
+        columns = np.flatnonzero(~np.isnan(constant))
+        return [
+            channels[i] for i in columns[~np.isclose(table.gap[:, columns], constant[columns]).all(axis=0)]
+        ]
+
+    def warn_of_woken_channels(self, table: FeatureTable) -> None:
+        """Warn if channels fire in `table` that the score cannot see."""
+        warn_of([checks.woken_note(self.woken_channels(table)) if self.has_gaussian else None], stacklevel=3)
+
+    # The three parts
+
+    def tap(self, example: torch.Tensor) -> Network:
+        """Return the model with its taps, for images like `example` (1, C, H, W)."""
+        model: Any = self.model
+        return Network(model, self.layers, example, self.device, head=self.head, batch_size=self.batch_size)
+
+    def attach(self, extractor: Extractor) -> Self:
+        """Take images through `extractor`, which made the table that this was fitted on. Returns self."""
+        self.extractor_ = extractor
+        return self
+
+    def fitted_extractor(self) -> Extractor:
+        """Return the way from images to this detector's table."""
+        if self.extractor_ is None:
+            raise NotFittedError(NOT_FITTED)
+        return self.extractor_
+
+    def calibration(self) -> np.ndarray:
+        """Return the held-out images' scores, sorted."""
+        self._fitted_scorer()
+        if self.held_out_scores_ is None:
+            raise NotFittedError("This detector has no threshold yet. Call calibrate(held_out_images) first.")
+        return self.held_out_scores_
 
     @property
     def threshold_(self) -> float:
         """An image is OOD when its score is above this."""
         return threshold(self.calibration(), self.false_alarm_rate_)
 
-    def calibration(self) -> np.ndarray:
-        """The held-out images' scores, sorted."""
-        self._check_fitted()
-        if self.held_out_scores_ is None:
-            raise MalcomError("This detector has no threshold yet. Call calibrate(held_out_images) first.")
-        return self.held_out_scores_
+    def state(self) -> State:
+        """Return what the scorer has learned, as arrays and as JSON."""
+        return self.scorer_.state()
 
-    def fitted_extractor(self) -> Extractor:
-        if self.extractor_ is None:
-            raise MalcomError("This detector is not fitted yet. Call fit(images, labels) first.")
-        return self.extractor_
+    def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
+        """Give the scorer the `arrays` and the JSON `recipe` that `state` returned."""
+        self.scorer_ = vars(self).get("scorer_") or self._new_scorer()
+        self.scorer_.restore(arrays, recipe)
 
-    def woken_channels(self, table: FeatureTable) -> list[tuple[str, int]]:
-        """The (layer, channel) pairs that never varied on the fitting images but do in `table`."""
-        constant = self._check_fitted()
-        columns = np.flatnonzero(~np.isnan(constant))
-        woken = columns[~np.isclose(table.gap[:, columns], constant[columns]).all(axis=0)]
-        channels = table.channels()
-        return [channels[column] for column in woken]
+    def restore_saved(self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Self:
+        """Take back the `arrays` and the `header` that `save` wrote, and return self."""
+        self.scorer_ = self._new_scorer().set_params(**header["settings"])
+        self.constant_gap_, self.held_out_scores_ = arrays["constant_gap"], arrays.get("held_out_scores")
+        self.false_alarm_rate_, self.notes_ = header["false_alarm_rate"], tuple(header["notes"])
+        self.restore(unnest("state", arrays), header["recipe"])
+        return self
 
-    def warn_of_woken_channels(self, table: FeatureTable) -> None:
-        if self.has_gaussian and (woken := self.woken_channels(table)):
-            named = ", ".join(f"{layer} channel {channel}" for layer, channel in woken[:5])
-            more = f" and {len(woken) - 5} more" if len(woken) > 5 else ""
-            warnings.warn(
-                f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}{more}.",
-                MalcomWarning,
-                stacklevel=3,
-            )
+    def __getattr__(self, name: str) -> Any:
+        scorer = vars(self).get("scorer_", self.scorer)
+        if name.startswith("_") or not hasattr(scorer, name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(scorer, name)
 
     def __repr__(self) -> str:
         state = "calibrated" if self.held_out_scores_ is not None else "fitted"
-        return (
-            f"<{type(self).__name__} {self.name!r}, {'not fitted' if self.constant_gap_ is None else state}>"
-        )
+        state = "not fitted" if self.constant_gap_ is None else state
+        return f"<{type(self).__name__} {self.name!r}, {state}>"
 
-    # What a subclass writes.
+    def _new_scorer(self) -> Scorer:
+        if hasattr(self, "_score"):
+            return SubclassScorer(self)
+        if self.scorer is None:
+            raise MalcomError('A Detector needs a method, as in Detector(model, scorer="malcom-fused").')
+        scorer = copy.deepcopy(self.scorer)
+        return scorer.set_params(seed=int(self.seed)) if getattr(scorer, "seed", 0) is None else scorer
 
-    @abstractmethod
-    def _score(self, table: FeatureTable) -> np.ndarray: ...
-
-    def _fit(self, table: FeatureTable, rows: np.ndarray) -> None:  # noqa: B027 (some learn nothing)
-        pass
-
-    def _learn_from_held_out(self, table: FeatureTable) -> None:  # noqa: B027
-        pass
-
-    def _explain(self, row: FeatureTable) -> Explanation:
-        return explain_parts({self.name: float(self._score(row)[0])})
-
-    def state(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """What `_fit` learned, as arrays and as JSON."""
-        return {}, {}
-
-    def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:  # noqa: B027
-        """Take back what `state` gave."""
+    def _fitted_scorer(self) -> Scorer:
+        if self.constant_gap_ is None:
+            raise NotFittedError(NOT_FITTED)
+        return self.scorer_
 
     def _source(self, images: Images) -> TensorSource:
         return TensorSource(images, shape=self.fitted_extractor().network.image_shape)
 
+    # For a subclass that writes `_score(table)` in place of a scorer.
+
+    def _fit(self, table: FeatureTable, rows: np.ndarray) -> None:
+        pass
+
     def _note(self, text: str) -> None:
-        if text not in self.notes_:
-            self.notes_ += (text,)
-
-    def _check_fitted(self) -> np.ndarray:
-        if self.constant_gap_ is None:
-            raise MalcomError("This detector is not fitted yet. Call fit(images, labels) first.")
-        return self.constant_gap_
+        self.scorer_.note(text)
 
 
-def check_seed(seed: int) -> None:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise MalcomError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
-
-
-def nest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def unnest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
-
-
-def pack_parts(parts: Mapping[str, Detector]) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The states of a detector's parts, as one."""
-    arrays: dict[str, np.ndarray] = {}
-    recipes: dict[str, Any] = {}
-    for name, part in parts.items():
-        part_arrays, recipes[name] = part.state()
-        arrays |= nest(name, part_arrays)
-    return arrays, recipes
-
-
-def restore_parts(
-    whole: Detector,
-    parts: Mapping[str, Detector],
-    arrays: Mapping[str, np.ndarray],
-    recipes: Mapping[str, Any],
-) -> None:
-    for name, part in parts.items():
-        part.constant_gap_ = whole.constant_gap_
-        part.restore(unnest(name, arrays), recipes[name])
+def _describe(detector: Any, scorer: Scorer) -> None:
+    """Give a detector, or a class of them, its scorer and the attributes that follow from it."""
+    detector.scorer, detector.name = scorer, scorer.name
+    detector.compresses, detector.has_gaussian = "lengths" in scorer.needs, not scorer.sees_constant_channels

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from malcom.data.labels import NO_LABEL, class_title
+from malcom.errors import MalcomError
 from malcom.features.table import SAME_IMAGE, FeatureTable
 from malcom.notes import Detail, some_of
+from malcom.scorers.gaussian import FLOAT32_NOISE
 
 MAX_REPEATED_SHARE = 0.05
 """Of held-out images that are copies. Real data sets hold a few duplicates."""
@@ -37,6 +39,37 @@ def without_copies(held_out: FeatureTable) -> tuple[FeatureTable, str | None]:
         f"The {len(held_out):,} calibration images hold copies of each other: {len(rows):,} are distinct, "
         "and only those set the threshold. Replace the copies with other images."
     )
+
+
+def fitting_images_note(held_out: np.ndarray, fitting: np.ndarray | None) -> str | None:
+    """A warning if many held-out images are fitting images, going by the checksums of both."""
+    if fitting is None or (repeated := np.isin(held_out, fitting)).mean() <= MAX_REPEATED_SHARE:
+        return None
+    return (
+        f"{repeated.sum():,} of the {len(repeated):,} held-out images are fitting images, which score lower "
+        "than new ones: there will be more false alarms than promised. Calibrate on images that fit has not "
+        "seen."
+    )
+
+
+def constant_means(table: FeatureTable) -> np.ndarray:
+    """(D,): each channel's mean if it never varies, else NaN. Refuses a table that cannot be fitted."""
+    if len(table) < 2:
+        raise MalcomError(f"Fitting needs at least 2 images, and got {len(table)}.")
+    low, high = table.gap.min(axis=0), table.gap.max(axis=0)
+    same_means = (high - low).max() <= FLOAT32_NOISE * np.abs(high).max()
+    if same_means and (table.lengths is None or not np.ptp(table.lengths, axis=0).any()):
+        raise MalcomError(
+            "All the fitting images are identical, at least to the network: there is no spread to learn."
+        )
+    return np.where(low == high, low, np.nan)
+
+
+def woken_note(woken: Sequence[tuple[str, int]]) -> str | None:
+    """A warning that names the (layer, channel) pairs that were constant in fitting and are not now."""
+    named = some_of([f"{layer} channel {channel}" for layer, channel in woken])
+    text = f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}."
+    return text if woken else None
 
 
 def few_images_note(gap: np.ndarray) -> str | None:
@@ -94,7 +127,7 @@ def fitting_notes(table: FeatureTable) -> tuple[str, ...]:
     notes = (
         few_images_note(table.gap),
         rare_classes_note(table.labels),
-        None if table.logits is None else absent_classes_note(table.labels, table.logits.shape[1]),
+        absent_classes_note(table.labels, table.class_count),
     )
     return tuple(filter(None, notes))
 

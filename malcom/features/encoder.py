@@ -1,7 +1,8 @@
 """What turns feature maps into LZW lengths: a quantizer for each channel, and the reference's strings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +12,17 @@ from malcom.compression.gpu import device_lengths
 from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import fit_thresholds, quantize
 from malcom.features.inputs import Source
-from malcom.features.sweep import Outputs, sweep
+from malcom.features.sweep import sweep
+from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
 from malcom.networks.taps import Layer
 from malcom.progress import Progress, silent
 
 SAMPLE_IMAGES = 512
 SAMPLE_VALUES = 8192
+
+Reduce = Callable[[Iterable[int], list[torch.Tensor]], Any]
+MapPass = Callable[[Reduce], Iterable[Any]]
 
 
 @dataclass(frozen=True)
@@ -83,34 +88,54 @@ class Encoder:
         return torch.cat([part.to(device).transpose(0, 1) for part in parts], 2).contiguous()
 
 
-def sample_channels(
-    network: Network, drawn: Source, seed: int, progress: Progress = silent
-) -> list[np.ndarray]:
-    """For each layer, (C, M) values from seeded places in the maps of the `drawn` images."""
-    per_image = -(-SAMPLE_VALUES // drawn.count)
+class FirstPass(Memoizing):
+    """The small pass that fits the quantizers, for detectors, pairs and video alike. It runs when needed.
 
-    def reduce(outputs: Outputs) -> list[np.ndarray]:
-        randoms = [np.random.default_rng([seed, index]) for index in outputs.inputs.indices]
-        picked = []
-        for maps in outputs.maps:
+    Args:
+        run: sends the drawn images through the network, and yields what its argument makes of each
+            batch's numbers (n,) and maps [(n, C, H, W)].
+        count: how many images were drawn.
+        seed: draws the places in their maps.
+    """
+
+    def __init__(self, run: MapPass, count: int, seed: int, progress: Progress = silent):
+        super().__init__()
+        self._run, self._count, self._seed, self._progress = run, count, seed, progress
+
+    @classmethod
+    def over(cls, network: Network, drawn: Source, seed: int, progress: Progress = silent) -> "FirstPass":
+        """Return the pass of `network` over the images of `drawn`."""
+
+        def run(reduce: Reduce) -> Iterator[Any]:
+            swept = sweep(network, drawn, lambda outputs: reduce(outputs.inputs.indices, outputs.maps))
+            return (result for result, _ in swept if result is not None)
+
+        return cls(run, drawn.count, seed, progress)
+
+    def encoder(self, reference: Sequence[np.ndarray], levels: int, scan: str = "hilbert") -> Encoder:
+        """Return the encoder of `levels` symbols for a `reference` image's maps, (C, H, W) for each layer."""
+        return Encoder.build(self.thresholds(levels), reference, scan)
+
+    @memoized
+    def values(self) -> list[np.ndarray]:
+        """Return, for each layer, (C, M) values from seeded places in the drawn images' maps."""
+        batches, done = [], 0
+        for count, picked in self._run(self._pick):
+            batches.append(picked)
+            self._progress("Fitting the quantizers", done := done + count, self._count)
+        return [np.ascontiguousarray(np.concatenate(layer).T) for layer in zip(*batches, strict=True)]
+
+    @memoized
+    def thresholds(self, levels: int) -> list[np.ndarray]:
+        """Return, for each layer, the quantizers' thresholds (C, levels − 1)."""
+        return [fit_thresholds(values, levels) for values in self.values()]
+
+    def _pick(self, numbers: Iterable[int], layers: list[torch.Tensor]) -> tuple[int, list[np.ndarray]]:
+        randoms, picked = [np.random.default_rng([self._seed, number]) for number in numbers], []
+        for maps in layers:
             count, channels, height, width = maps.shape
-            size = min(per_image, height * width)
-            cells = torch.from_numpy(
-                np.stack([r.choice(height * width, size, replace=False) for r in randoms])
-            )
+            size = min(-(-SAMPLE_VALUES // self._count), height * width)
+            cells = torch.from_numpy(np.stack([r.choice(height * width, size, False) for r in randoms]))
             values = maps[torch.arange(count)[:, None], :, cells // width, cells % width]
             picked.append(values.reshape(-1, channels).cpu().numpy())
-        return picked
-
-    batches = []
-    for picked, _ in sweep(network, drawn, reduce):
-        if picked is not None:
-            batches.append(picked)
-            first = network.layers[0]
-            done = sum(len(batch[0]) for batch in batches) // min(per_image, first.height * first.width)
-            progress("Fitting the quantizers", done, drawn.count)
-    return [np.ascontiguousarray(np.concatenate(layer).T) for layer in zip(*batches, strict=True)]
-
-
-def fit_quantizers(samples: Sequence[np.ndarray], levels: int) -> list[np.ndarray]:
-    return [fit_thresholds(layer_samples, levels) for layer_samples in samples]
+        return len(randoms), picked

@@ -1,27 +1,71 @@
 """The pass that makes feature tables. Only the rows are kept: a batch's maps are dropped at once."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
-from malcom.features.encoder import Encoder
+from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
 from malcom.features.sweep import Outputs, sweep
 from malcom.features.table import FeatureTable
 from malcom.networks.capture import Network
+from malcom.networks.watch import WeightsWatch
+from malcom.origin import Origin
 from malcom.progress import Progress, silent
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """A tapped network, and the encoder for its maps if they are to be compressed."""
+    """The way from images to a feature table.
+
+    Args:
+        network: the tapped network.
+        encoder: turns its maps into LZW lengths; None leaves those out.
+        weights: the model's weights as they were at the fit, if they have a fingerprint.
+        preprocessing: turns files into the network's input; None for a fit on tensors.
+        classes: a name for each prediction.
+        origin: where the network can be found again.
+    """
 
     network: Network
     encoder: Encoder | None = None
+    weights: WeightsWatch | None = None
+    preprocessing: Preprocessing | None = None
+    classes: Sequence[str] | None = None
+    origin: Origin | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        tap: Callable[[torch.Tensor], Network],
+        source: TensorSource,
+        levels: int | None,
+        seed: int,
+        progress: Progress = silent,
+    ) -> "Extractor":
+        """Return an extractor for images like those of `source`.
+
+        Args:
+            tap: makes the network, given an example image (1, C, H, W).
+            levels: how many symbols the maps are quantized to; None if they are not to be compressed.
+            seed: draws the quantizers' sample, whose first image is the reference.
+        """
+        drawn = source.draw(SAMPLE_IMAGES, seed) if levels else source
+        reference = drawn.peek()
+        network, encoder, weights = tap(torch.zeros_like(reference)), None, None
+        if levels:
+            encoder = FirstPass.over(network, drawn, seed, progress).encoder(
+                capture_maps(network, reference), levels
+            )
+        with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
+            weights = WeightsWatch(network.model)
+        return cls(network, encoder, weights)
 
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
         """The rows of all the readable images of `source`. `what` names the work for `progress`."""

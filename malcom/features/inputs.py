@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from numbers import Integral
 from typing import Any, Protocol
 
 import numpy as np
@@ -59,6 +60,12 @@ class Source(Protocol):
 
     def draw(self, count: int, seed: int) -> "Source":
         """The first `count` images in the order of `draw_order`."""
+
+
+def check_seed(seed: int) -> None:
+    """Refuse a `seed` that numpy's generator would not take."""
+    if not isinstance(seed, Integral) or seed < 0:
+        raise MalcomError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
 
 
 def draw_order(count: int, seed: int) -> np.ndarray:

@@ -98,6 +98,21 @@ class FeatureTable:
         return self.logits is None
 
     @property
+    def class_count(self) -> int:
+        """How many classes the network has; 0 without a head."""
+        return 0 if self.headless else self.logits.shape[1]
+
+    @property
+    def layer_names(self) -> list[str]:
+        """The tapped layers' names, in running order."""
+        return [layer.name for layer in self.layers]
+
+    @property
+    def has_own_embedding(self) -> bool:
+        """Whether `embedding` is something other than the last layer's GAP."""
+        return self.embedding.__array_interface__ != self._last_gap.__array_interface__
+
+    @property
     def predictions(self) -> np.ndarray:
         """(N,): the class with the largest logit; -1 for a network without a head."""
         return np.full(len(self), NO_LABEL) if self.headless else self.logits.argmax(axis=1)
@@ -174,6 +189,14 @@ class FeatureTable:
         }
         return replace(self, **taken)
 
+    def read_only(self) -> "FeatureTable":
+        """The same table, in views that cannot be written to. Every scorer shares it."""
+        views = self.take(slice(None))
+        for values in vars(views).values():
+            if isinstance(values, np.ndarray) and values is not self.reference_lengths:
+                values.flags.writeable = False
+        return replace(views, head=self.head and (self.head[0].copy(), self.head[1].copy()))
+
     def repeats(self, other: "FeatureTable") -> np.ndarray:
         """(N,): whether a row's image is also in `other`, going by its maps' means, up to float noise."""
         sums = other.gap.sum(axis=1, dtype=np.float64)
@@ -203,9 +226,8 @@ class FeatureTable:
 
     def _computed_rows(self) -> dict[str, Any]:
         """The pass's columns. An embedding that is a view of `gap` is None, and so takes no room twice."""
-        is_view = self.embedding.__array_interface__ == self._last_gap.__array_interface__
         columns = {name: getattr(self, name) for name in ("logits", "gap", "indices", "lengths")}
-        return columns | {"embedding": None if is_view else self.embedding}
+        return columns | {"embedding": self.embedding if self.has_own_embedding else None}
 
     def _length(self, which: int) -> np.ndarray:
         # Signed, so that differences of lengths do not wrap around.

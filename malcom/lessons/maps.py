@@ -7,7 +7,7 @@ import numpy as np
 from malcom.compression.hilbert import scan_order
 from malcom.compression.kernel import lzw_length
 from malcom.compression.quantizer import Step, lloyd_max_steps, quantize
-from malcom.features.encoder import SAMPLE_IMAGES, sample_channels
+from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.inputs import SetSource
 from malcom.inspection import inspect_reference
 from malcom.pairs import Pair
@@ -129,7 +129,7 @@ def settling(pair: Pair) -> Settling:
     """On the channel with the fullest histogram, of those whose maps are large enough to look at."""
     seed = pair.settings.seed
     drawn = SetSource(pair.images("train"), pair.preprocessing).draw(SAMPLE_IMAGES, seed)
-    samples = sample_channels(pair.network, drawn, seed)
+    samples = FirstPass.over(pair.network, drawn, seed).values()
     areas = [layer.height * layer.width for layer in pair.layers]
     histograms = {
         (layer, channel): np.histogram(values.astype(np.float64), HISTOGRAM_BINS)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.detectors import DETECTORS, MalcomFused
+from malcom.detectors import DETECTORS, Detector
 from malcom.lessons.confidence import evenly_ranked
 from malcom.metrics import Curve, curve, evaluate
 from malcom.pairs import Pair
@@ -88,15 +88,14 @@ class Fusion:
 def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
     rate = pair.usual_rate()
     fused = pair.detector("malcom-fused", rate)
-    assert isinstance(fused, MalcomFused)
     contests = [_contest(pair, fused, ood) for ood in ood_sets]
     return Fusion(
         list(fused.parts_), rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag)
     )
 
 
-def _contest(pair: Pair, fused: MalcomFused, ood: str) -> Contest:
-    rival = max(RIVALS, key=lambda name: pair.metrics(name, ood).auroc)
+def _contest(pair: Pair, fused: Detector, ood: str) -> Contest:
+    rival = max(filter(pair.applies, RIVALS), key=lambda name: pair.metrics(name, ood).auroc)
     aurocs = {name: pair.metrics(name, ood).auroc for name in ("malcom", rival, fused.name)}
     missed, caught = (
         pair.p_values("malcom", ood) > fused.false_alarm_rate_,

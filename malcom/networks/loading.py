@@ -1,17 +1,13 @@
 """From an architecture's name and a checkpoint to a model."""
 
 import difflib
-import os
 import re
-import sys
 import threading
-import uuid
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
@@ -24,10 +20,9 @@ from malcom.networks.checkpoints import Weights, fill, read_weights, saved_weigh
 from malcom.networks.copies import unwrap
 from malcom.networks.fine_tuned import ACTIVATIONS, adopt_head
 from malcom.networks.loaded import LoadedModel, distinct_names
-from malcom.networks.local_imports import importable
 from malcom.networks.placement import place
+from malcom.user_code import CODE, run_file
 
-_CODE = re.compile(r"(?P<file>.+\.py):(?P<function>[^:/\\]+)", re.IGNORECASE)
 _KINDS = (
     "densenet-bc-100, resnet-20, resnet-34, torchvision:resnet18, timm:resnet18.a1_in1k, "
     "hf:facebook/dinov2-small or net.py:build"
@@ -39,7 +34,7 @@ _BUILD_LOCK = threading.RLock()  # Building touches the global random state and 
 
 def names_code(architecture: str) -> bool:
     """Whether loading this architecture runs a Python file."""
-    return _CODE.fullmatch(architecture.strip()) is not None
+    return CODE.fullmatch(architecture.strip()) is not None
 
 
 def input_channels(model: nn.Module) -> int | None:
@@ -88,7 +83,7 @@ def load_model(
     """
     architecture = architecture.strip()
     library, _, name = architecture.partition(":")
-    code = _CODE.fullmatch(architecture)
+    code = CODE.fullmatch(architecture)
     if code and not allow_code:
         raise MalcomError(
             f"The architecture {architecture} runs Python code, which is not allowed here. If you trust it, "
@@ -107,7 +102,7 @@ def load_model(
     with _BUILD_LOCK, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         if code:
-            loaded = LoadedModel(_from_code(folder / code["file"].replace("\\", "/"), code["function"]))
+            loaded = LoadedModel(_from_code(folder / code["file"].replace("\\", "/"), code["name"]))
         elif library == "hf":
             loaded = hugging_face.load(name.strip(), folder, revision, confine)
         elif library in _LIBRARIES and tensors is None:
@@ -125,22 +120,8 @@ def load_model(
 
 
 def _from_code(path: Path, function: str) -> nn.Module:
-    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on an overlong name)
-        raise MalcomError(f"{path} does not exist.")
-    name = f"_malcom_network_{uuid.uuid4().hex}"  # Two pairs may each have a net.py.
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    try:
-        with importable(path.resolve().parent):
-            # From the source: cached bytecode would hide an edit made within the same second.
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-            builder = getattr(module, function, None)
-            model = builder() if callable(builder) else None
-    except (Exception, SystemExit) as error:
-        raise MalcomError(f"{path}:{function} failed with {type(error).__name__}: {error}") from error
-    if not callable(builder):
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == name]
-        raise MalcomError(f"{path} has no function {function!r}. It defines: {', '.join(own) or 'nothing'}.")
+    with run_file(path, function) as build:
+        model = build()
     if not isinstance(model, nn.Module):
         raise MalcomError(f"{path}:{function} must return a torch.nn.Module, not {type(model).__name__}.")
     return unwrap(model)

@@ -11,8 +11,8 @@ from malcom.compression.hilbert import SCANS
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
-from malcom.detectors.base import check_seed
 from malcom.errors import MalcomError
+from malcom.features.inputs import check_seed
 from malcom.origin import Origin
 
 SetSpec = str | ImageSet

@@ -11,21 +11,21 @@ import torch
 from malcom.data import downloads
 from malcom.data.labels import NO_LABEL
 from malcom.data.sets import ImageSet
-from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, Detector, MalcomFused, checks, make_detector
+from malcom.detectors import DEFAULT_DETECTOR, Detector, checks, detector_names, make_detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
-from malcom.detectors.fused import MIN_SHARED_IMAGES, PARTS
-from malcom.detectors.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
-from malcom.errors import MalcomError
+from malcom.detectors.choices import Choice, identity
+from malcom.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.features import Encoder, Extractor, FeatureTable
-from malcom.features.identity import Weights
 from malcom.memo import Memo, Memoizing, memoized
 from malcom.metrics import Metrics, evaluate
 from malcom.networks.capture import Network
+from malcom.networks.watch import WeightsWatch
 from malcom.notes import Detail, Notes, Urgent
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import IN_DISTRIBUTION, Sets
 from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
 from malcom.progress import Progress, silent
+from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 
 NEAR_CHANCE = 0.2
 """An accuracy is near chance when it covers less than this share of the way from chance to 100%."""
@@ -55,8 +55,9 @@ class Pair(Memoizing):
         except MalcomError as error:
             raise MalcomError(f"{self.name}: {error}") from error
         self.layers = self.network.layers
-        self._weights = Weights(definition.model)
-        self._network_key, self.class_count = identify_network(definition, self.network, self._weights)
+        self._weights = WeightsWatch(definition.model)
+        self._network_key, self._columns = identify_network(definition, self.network, self._weights)
+        self.class_count = self._columns.class_count
         if definition.classes and len(definition.classes) != self.class_count:
             raise MalcomError(
                 f"{self.name} names {len(definition.classes)} classes; its network has {self.class_count}."
@@ -131,7 +132,11 @@ class Pair(Memoizing):
         return self._tables.encoder()
 
     def extractor(self) -> Extractor:
-        return Extractor(self.network, self.encoder())
+        """Return the way from any images to a table that this pair's detectors can score."""
+        origin = self.definition.origin
+        return Extractor(
+            self.network, self.encoder(), self._weights, self.preprocessing, self.classes, origin
+        )
 
     def is_ready(self, name: str) -> bool:
         """Whether a set's table can be had without running the network."""
@@ -153,15 +158,32 @@ class Pair(Memoizing):
 
     # Detectors
 
+    def detector_names(self, everything: bool = False) -> list[str]:
+        """Return the usual and the registered detectors that apply here; with `everything`, all that do."""
+        return [name for name in detector_names(everything) if self.applies(name)]
+
+    def applies(self, detector: Choice) -> bool:
+        """Return False if `detector` needs what this network lacks. One that is merely broken applies."""
+        try:
+            self._unfitted(detector)
+        except ScorerError as error:
+            return not isinstance(error, NotApplicableError)
+        return True
+
     def detector(
-        self, name: str = DEFAULT_DETECTOR, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+        self, name: Choice = DEFAULT_DETECTOR, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     ) -> Detector:
-        """Fitted on "train", calibrated on "calibration", and with the pair's preprocessing."""
+        """Return a detector that is fitted on "train", calibrated on "calibration", and can score files.
+
+        Args:
+            name: a detector's name, or a `Scorer`.
+            false_alarm_rate: the share of normal images to flag.
+        """
         check_rate(false_alarm_rate, len(self.images("calibration")))  # before any long work
         detector = copy.copy(self._fitted(name))  # the caller may calibrate it anew
         check_rate(false_alarm_rate, len(detector.calibration()))
-        detector.false_alarm_rate_, detector.extractor_ = float(false_alarm_rate), self.extractor()
-        return detector
+        detector.false_alarm_rate_ = float(false_alarm_rate)
+        return detector.attach(self.extractor())
 
     def usual_rate(self) -> float:
         """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""
@@ -174,7 +196,7 @@ class Pair(Memoizing):
             )
         return max(DEFAULT_FALSE_ALARM_RATE, lowest)
 
-    def false_alarms(self, detector: str, rate: float = DEFAULT_FALSE_ALARM_RATE) -> float | None:
+    def false_alarms(self, detector: Choice, rate: float = DEFAULT_FALSE_ALARM_RATE) -> float | None:
         """The share of test images flagged at `rate`; None if too few images calibrate to flag any."""
         p = self.p_values(detector, "test")
         return None if rate < 1 / (self.calibration_count() + 1) else float(np.mean(p <= rate))
@@ -183,41 +205,28 @@ class Pair(Memoizing):
         """How many images set the threshold: the calibration images, with many copies counted as one."""
         return len(self._held_out())
 
-    def uses_reference(self, detector: str) -> bool:
-        return self._fitted(detector).compresses
+    def uses_reference(self, detector: Choice) -> bool:
+        """Return whether the scores of `detector` depend on the reference image."""
+        return self._unfitted(detector).compresses
 
-    @memoized
-    def scores(self, detector: str, name: str) -> np.ndarray:
-        """One for each row of `features(name)`; higher means more OOD."""
+    def scores(self, detector: Choice, name: str) -> np.ndarray:
+        """Return (N,) scores, higher for more OOD: one for each row of `features(name)`.
+
+        Args:
+            detector: a detector's name, or a `Scorer`. It is fitted on first use.
+            name: the set.
+        """
         self._sets.check_name(name)
-        fitted, table = self._fitted(detector), self.features(name)
-        if name == "test":
-            for other in ("train", "calibration"):
-                self._note_overlap(name, other, "the metrics will look better than they are")
-        if isinstance(fitted, MalcomFused):  # the search for neighbours is too dear to make twice
-            scores = fitted.join(
-                {
-                    key: self.scores(key, name)
-                    if key in DETECTORS and part is self._fitted(key)
-                    else part.score_table(table)
-                    for key, part in fitted.parts_.items()
-                }
-            )
-        else:
-            scores = fitted.score_table(table)
-        if name == "test":
-            held_out = fitted.calibration()
-            note = checks.false_alarms_note(detector, p_values(scores, held_out), held_out, self.usual_rate())
-            self._notes.add(note, topic="false alarms")
-        scores.flags.writeable = False
-        return scores
+        return self._scores(self._fitted(detector), name)
 
-    def p_values(self, detector: str, name: str) -> np.ndarray:
+    def p_values(self, detector: Choice, name: str) -> np.ndarray:
+        """Return (N,): for each of `scores`, the share of calibration images that score at least as high."""
         return p_values(self.scores(detector, name), self._fitted(detector).calibration())
 
-    @memoized
-    def metrics(self, detector: str, ood: str) -> Metrics:
-        return evaluate(self.scores(detector, "test"), self.scores(detector, ood))
+    def metrics(self, detector: Choice, ood: str) -> Metrics:
+        """Return the five metrics of `detector`, for the test images against the set `ood`."""
+        scores = self.scores(detector, "test"), self.scores(detector, ood)
+        return self.memo.get(("metrics", self._fitted(detector), ood), lambda: evaluate(*scores))
 
     @memoized
     def accuracy(self) -> float | None:
@@ -245,30 +254,41 @@ class Pair(Memoizing):
     def __repr__(self) -> str:
         return f"<Pair {self.name!r}>"
 
-    @memoized
-    def _fitted(self, name: str) -> Detector:
-        settings = self.settings
-        detector = make_detector(
-            name,
-            self.definition.model,
-            layers=[layer.name for layer in self.layers],
-            levels=settings.levels,
-            seed=settings.seed,
-            device=settings.device,
-        )
+    def _unfitted(self, choice: Choice) -> Detector:
+        settings = {key: getattr(self.settings, key) for key in ("levels", "seed", "device")}
+        settings |= {"layers": self._columns.layer_names, "head": not self._columns.headless}
+        detector = make_detector(choice, self.definition.model, **settings)
+        if detector.scorer:
+            detector.scorer.check_applies(self._columns)
+        return detector
+
+    def _fitted(self, choice: Choice) -> Detector:
+        detector = self._unfitted(choice)
+        key = ("fitted", type(detector), detector.name, detector.scorer and identity(detector.scorer))
+        return self.memo.get(key, lambda: self._fit(detector))
+
+    def _fit(self, detector: Detector) -> Detector:
         held_out, remarks = self._held_out(), self._check_images()
-        if isinstance(detector, MalcomFused) and len(held_out) >= MIN_SHARED_IMAGES:
-            shared = {part: self._fitted(part) for part in PARTS if part in DETECTORS}
-            detector.fit_beside(self.features("train"), held_out, shared)
-        else:
-            detector.fit_table(self.features("train"))
+        detector.fit_table(self.features("train"), held_out=held_out)
         detector.calibrate_table(held_out, self.usual_rate())
-        detector.preprocessing_, detector.origin_ = self.preprocessing, self.definition.origin
-        detector.classes_, detector.weights_ = self.classes, self._weights
         for note in detector.notes_:
             self._notes.add(self._few_images_note() if isinstance(note, Shrunk) else note)
         detector.notes_ += remarks
         return detector
+
+    @memoized
+    def _scores(self, fitted: Detector, name: str) -> np.ndarray:
+        scores = fitted.score_table(self.features(name))
+        scores.flags.writeable = False
+        if name == "test":
+            for other in ("train", "calibration"):
+                self._note_overlap(name, other, "the metrics will look better than they are")
+            held_out = fitted.calibration()
+            note = checks.false_alarms_note(
+                fitted.name, p_values(scores, held_out), held_out, self.usual_rate()
+            )
+            self._notes.add(note, topic="false alarms")
+        return scores
 
     @memoized
     def _held_out(self) -> FeatureTable:

@@ -1,8 +1,8 @@
 """The cached pass: a pair's encoder and feature tables, computed once and kept on disk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, replace
-from functools import cache as once
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -11,13 +11,13 @@ from malcom import cache
 from malcom.data.preprocessing import Preprocessing
 from malcom.errors import MalcomError
 from malcom.features import Encoder, FeatureTable
-from malcom.features.encoder import SAMPLE_IMAGES, fit_quantizers, sample_channels
+from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.extractor import capture_maps, extract
-from malcom.features.identity import Weights
 from malcom.features.inputs import SetSource, TensorSource, draw_order, first_image
 from malcom.features.sweep import sweep
 from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
+from malcom.networks.watch import WeightsWatch
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import Sets
 from malcom.progress import Progress, silent
@@ -40,8 +40,10 @@ class _Trial(TensorSource):
         return "a trial image"
 
 
-def identify_network(definition: Definition, network: Network, weights: Weights) -> tuple[str, int]:
-    """A key for what the network computes, and its number of classes (0 without a head).
+def identify_network(
+    definition: Definition, network: Network, weights: WeightsWatch
+) -> tuple[str, FeatureTable]:
+    """A key for what the network computes, and a table of no rows that has all the columns of a pair's.
 
     Equal weights under another `forward` are another network, so its answer to a probe counts too,
     rounded well above float noise.
@@ -66,7 +68,8 @@ def identify_network(definition: Definition, network: Network, weights: Weights)
         [astuple(layer) for layer in network.layers],
         definition.preprocessing.to_dict(),
     )
-    return key, 0 if outputs.logits is None else outputs.logits.shape[1]
+    lengths = np.zeros((1, 3, outputs.gap.shape[1]), np.uint16)
+    return key, FeatureTable.from_arrays(outputs.rows(), network, lengths=lengths).take(slice(0))
 
 
 class Tables(Memoizing):
@@ -75,7 +78,7 @@ class Tables(Memoizing):
     def __init__(
         self,
         network: Network,
-        weights: Weights,
+        weights: WeightsWatch,
         network_key: str,
         preprocessing: Preprocessing,
         sets: Sets,
@@ -108,13 +111,23 @@ class Tables(Memoizing):
             )
         return self.draw_references(1)[0] if chosen is None else chosen
 
-    def encoder(self, sample: Callable[[], list[np.ndarray]] | None = None) -> Encoder:
-        """`sample` gives the channels' values, should the quantizers not be in the cache."""
-        return self.memo.get("encoder", lambda: self._encoder(sample or self.sample))
+    def encoder(self, first_pass: FirstPass | None = None) -> Encoder:
+        """`first_pass` fits the quantizers, should the encoder not be in the cache. Variants share one."""
+        layers, scan = self.network.layers, self._settings.scan
 
-    def sample(self, progress: Progress = silent) -> list[np.ndarray]:
+        def fit() -> dict[str, np.ndarray]:
+            self.check_weights()
+            reference = first_image(self.source("train", np.array([self.reference_index()]))).images
+            maps = capture_maps(self.network, reference)
+            return (first_pass or self.first_pass()).encoder(maps, self._settings.levels, scan).to_arrays()
+
+        return self.memo.get(
+            "encoder", lambda: Encoder.from_arrays(cache.arrays(self._encoder_key(), fit), layers, scan)
+        )
+
+    def first_pass(self, progress: Progress = silent) -> FirstPass:
         seed = self._settings.seed
-        return sample_channels(self.network, self.source("train").draw(SAMPLE_IMAGES, seed), seed, progress)
+        return FirstPass.over(self.network, self.source("train").draw(SAMPLE_IMAGES, seed), seed, progress)
 
     def is_ready(self, name: str) -> bool:
         return ("table", name) in self.memo or cache.has(self.table_key(name))
@@ -169,31 +182,10 @@ class Tables(Memoizing):
         return digest("table", self._encoder_key(), self.sets.images(name).fingerprint())
 
     @memoized
-    def _quantizer_key(self) -> str:
-        fitting = self.sets.images("train").fingerprint()
-        return digest("quantizers", self._network_key, fitting, self._settings.seed, self._settings.levels)
-
     def _encoder_key(self) -> str:
-        return digest("encoder", self._quantizer_key(), self.reference_index(), self._settings.scan)
-
-    def _encoder(self, sample: Callable[[], list[np.ndarray]]) -> Encoder:
-        def fit() -> dict[str, np.ndarray]:
-            return {
-                str(i): values for i, values in enumerate(fit_quantizers(sample(), self._settings.levels))
-            }
-
-        def build() -> dict[str, np.ndarray]:
-            self.check_weights()
-            fitted = cache.arrays(self._quantizer_key(), fit)
-            reference = first_image(self.source("train", np.array([self.reference_index()]))).images
-            thresholds = [fitted[str(i)] for i in range(len(fitted))]
-            return Encoder.build(
-                thresholds, capture_maps(self.network, reference), self._settings.scan
-            ).to_arrays()
-
-        return Encoder.from_arrays(
-            cache.arrays(self._encoder_key(), build), self.network.layers, self._settings.scan
-        )
+        fitting, settings = self.sets.images("train").fingerprint(), self._settings
+        quantizers = digest("quantizers", self._network_key, fitting, settings.seed, settings.levels)
+        return digest("encoder", quantizers, self.reference_index(), settings.scan)
 
 
 def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: Progress) -> None:
@@ -202,7 +194,6 @@ def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: P
     The first variant's stay in memory; the others' wait on disk until they are asked for.
     """
     first = variants[0]
-    sample = once(lambda: first.sample(progress))
 
     def lacking(name: str) -> dict[str, Tables]:
         absent = [
@@ -216,8 +207,7 @@ def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: P
         with cache.exclusive(lacking(name)):
             if missing := list(lacking(name).values()):
                 first.check_weights()
-                encoders = [variant.encoder(sample) for variant in missing]
-                sample.cache_clear()
+                encoders = list(map(Tables.encoder, missing, repeat(first.first_pass(progress))))
                 what = f"Running the network on {SET_TITLES.get(name, name)}"
                 tables = extract(first.network, encoders, first.source(name), progress, what)
                 for variant in missing:

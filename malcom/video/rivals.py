@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from malcom import cache
-from malcom.detectors import Mahalanobis, Malcom
 from malcom.features import Encoder, FeatureTable
-from malcom.features.encoder import SAMPLE_IMAGES, SAMPLE_VALUES, fit_quantizers
+from malcom.features.encoder import SAMPLE_IMAGES, FirstPass, Reduce
 from malcom.networks.taps import Layer
 from malcom.progress import Progress, silent
+from malcom.scorers.mahalanobis import MahalanobisScorer
+from malcom.scorers.malcom import MalcomScorer
 from malcom.storage import digest
 from malcom.version import __version__
 from malcom.video.clips import alarm_threshold
@@ -53,9 +54,10 @@ def score_rivals(
     wanted = np.concatenate([clips.snippets(calibration), np.arange(len(clips.rows), len(means))])
 
     count, width = means.shape
-    one_class = np.zeros((count, 1), np.float32), means, np.zeros(count, np.int64), np.arange(count)
-    table = FeatureTable((Layer("mean", width, 1, 1),), *one_class)
-    scores = {"mahalanobis": Mahalanobis(None).fit_table(table.take(fitting)).score_table(table.take(wanted))}
+    table = FeatureTable((Layer("mean", width, 1, 1),), None, means, np.zeros(count, int), np.arange(count))
+    scores = {
+        "mahalanobis": MahalanobisScorer().fit_table(table.take(fitting)).score_table(table.take(wanted))
+    }
     if network := known.network:
 
         def malcom() -> dict[str, np.ndarray]:
@@ -64,10 +66,10 @@ def score_rivals(
             needed = np.union1d(fitting, wanted)
             lengths = np.concatenate(passes.over(needed, lambda _, maps: encoder.lengths(maps)))
             compressed = replace(table.take(needed), lengths=lengths, reference_lengths=encoder.c_y)
-            detector = Malcom(None).fit_table(compressed.take(np.searchsorted(needed, fitting)))
+            detector = MalcomScorer().fit_table(compressed.take(np.searchsorted(needed, fitting)))
             return {"scores": detector.score_table(compressed.take(np.searchsorted(needed, wanted)))}
 
-        key = digest("video rival", __version__, network.key, means, fitting, wanted, training.seed)
+        key = digest("video malcom", __version__, network.key, means, fitting, wanted, training.seed)
         scores["malcom"] = cache.arrays(key, malcom)["scores"]
 
     ends = np.cumsum([*np.diff(clips.bounds[calibration])[:, 0], *(len(v.features.rows) for v in scored)])
@@ -112,13 +114,9 @@ class _Passes:
 def _fit_encoder(passes: _Passes, fitting: np.ndarray, seed: int) -> Encoder:
     """Quantizers from a seeded sample of the fitting snippets, the first of which is the reference."""
     drawn = np.random.default_rng(seed).permutation(fitting)[:SAMPLE_IMAGES]
-    per_snippet = -(-SAMPLE_VALUES // len(drawn))
 
-    def sample(number: int, maps: list[torch.Tensor]) -> list[np.ndarray]:
-        random = np.random.default_rng([seed, number])
-        planes = [stage[0].flatten(1).numpy() for stage in maps]
-        return [plane[:, random.integers(plane.shape[1], size=per_snippet)] for plane in planes]
+    def run(reduce: Reduce) -> list[Any]:
+        return passes.over(drawn, lambda number, maps: reduce([number], maps))
 
-    samples = [np.concatenate(stage, axis=1) for stage in zip(*passes.over(drawn, sample), strict=True)]
     (reference,) = passes.over(drawn[:1], lambda _, maps: [stage[0].numpy() for stage in maps])
-    return Encoder.build(fit_quantizers(samples, LEVELS), reference)
+    return FirstPass(run, len(drawn), seed).encoder(reference, LEVELS)

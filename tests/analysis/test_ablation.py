@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from malcom.detectors.pooled import Pooling
 from torch import nn
 
 from malcom.analysis import ablation, export
-from malcom.detectors.pooled import Pooling
 from malcom.pairs import Pair, tables
 from malcom.pairs.in_memory import pair_from_memory
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401

@@ -4,11 +4,11 @@ import io
 
 import pandas as pd
 import pytest
+from malcom.detectors.pooled import Pooling
 from playwright.sync_api import expect
 
 import malcom
 from malcom.analysis.ablation import ablate
-from malcom.detectors.pooled import Pooling
 from tests.browser.results import area, button, core_pair, download, percent, small_pair_file, table, traces
 
 OOD = "Sandals and bags"

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from dashboard.look import DETECTOR_TITLES
+from dashboard import look
 from malcom.analysis.bootstrap import resampled_aurocs
-from malcom.detectors import PAPER_DETECTORS
+from malcom.detectors import DETECTORS, PAPER_DETECTORS
 from tests.browser.results import area, button, core_pair, download, percent, small_pair_file, table, traces
 
 OOD = "Sandals and bags"
@@ -34,7 +34,7 @@ def test_curves_tables_and_intervals_are_the_cores(tab, monkeypatch):
     metrics, overview = table(tab, "metrics"), table(tab, "sets")
     assert list(metrics) == ["Baseline", "Mahalanobis", "MALCOM"]
     for number, detector in enumerate(PAPER_DETECTORS):
-        title, expected = DETECTOR_TITLES[detector], pair.metrics(detector, OOD)
+        title, expected = look.line(detector).title, pair.metrics(detector, OOD)
         areas = [area(*curve[title]) for curve in curves.values()]
         assert areas == pytest.approx([expected.auroc, expected.aupr_in, expected.aupr_out], abs=5e-4)
         fpr, tpr = curves["roc"]["95% of normal images accepted"]
@@ -71,7 +71,7 @@ def test_the_keyboard_changes_the_view_and_a_link_reopens_it(new_tab, monkeypatc
         assert table(each, "sets")["k-NN"][0] == percent(pair.metrics("knn", OOD).aupr_out)
         assert each.page.locator(".st-key-roc .js-plotly-plot").evaluate("p => p.layout.xaxis.range[1]") < 0.3
 
-    tab.open("compare", detector=list(DETECTOR_TITLES), against="all")
+    tab.open("compare", detector=list(DETECTORS), against="all")
     assert sum(" − " in name for name in traces(tab, "differences")) == 28
     tab.open("compare", detector="")
     expect(tab.page.get_by_text("Choose at least one detector")).to_be_visible()

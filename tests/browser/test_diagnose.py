@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from dashboard import look
 from dashboard.charts.cells import number
-from dashboard.look import DETECTOR_TITLES
 from malcom.analysis.what_if import spoil
+from malcom.detectors import DETECTORS
 from malcom.pairs import open_pair
 from tests.analysis import planted
 
@@ -117,7 +118,8 @@ def test_the_operating_point_follows_the_hand_and_its_link_reopens_it(visitor, p
 def test_every_detector_shows_the_numbers_of_explain(visitor, pair):
     image = pair.preprocessing.normalize(pair.pixels("Sparks", [4]))[0]
     visitor.open("diagnose", set="Sparks", image=4, detector="malcom-fused")
-    for name, title in DETECTOR_TITLES.items():
+    for name in DETECTORS:
+        title = look.line(name).title
         visitor.choose("Detector", title)
         explanation = pair.detector(name).explain(image)
         values = explanation.contributions["value"]
@@ -203,7 +205,7 @@ def test_what_if_follows_the_hand_and_its_link_reopens_it(visitor, pair):
     page = visitor.page
 
     def check(step):
-        verdicts = ["OOD" if series.p_values[name][step] <= 0.05 else "normal" for name in DETECTOR_TITLES]
+        verdicts = ["OOD" if series.p_values[name][step] <= 0.05 else "normal" for name in DETECTORS]
         expect(page.locator(".says b")).to_have_text(verdicts)
         track, row = series.tracks[0], page.locator(".tracks tbody tr").first
         expect(row.get_by_role("img", name=f"{track.length[step]:.0f} phrases")).to_be_visible()

@@ -3,7 +3,7 @@ import pytest
 
 from malcom import MalcomError
 from malcom.detectors.calibration import check_rate, p_values, threshold
-from malcom.detectors.tails import surprise
+from malcom.scorers.tails import surprise
 
 
 def test_p_values_count_ties_as_at_least_as_high():

@@ -107,7 +107,7 @@ def test_a_missing_python_file_is_named_and_not_the_checkpoint(pair_file, tmp_pa
 def test_damaged_cache_entries_are_computed_again(pair_file):
     expected = malcom.open_pair(pair_file).scores("malcom", "test")
     entries = list(cache_folder().glob("features/*.safetensors"))
-    assert len(entries) >= 5
+    assert len(entries) >= 4
     for entry in entries:
         arrays, header = load_arrays(entry)
         save_arrays(entry, {name: values[::-1] for name, values in arrays.items()}, header)

@@ -12,11 +12,11 @@ import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.compression.lzw import plain_length
 from malcom.detectors import DETECTORS
-from malcom.detectors.malcom_scaled import MalcomScaled
-from malcom.detectors.tails import surprise
 from malcom.features import FeatureTable
 from malcom.features.inputs import draw_order
 from malcom.networks.taps import Layer
+from malcom.scorers.malcom_scaled import MalcomScaledScorer
+from malcom.scorers.tails import surprise
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -193,7 +193,7 @@ def test_energy_is_minus_logsumexp():
 
 @pytest.mark.parametrize("block_rows", [1, 300, 5000])
 def test_knn_is_the_distance_to_the_20th_neighbour_on_the_unit_sphere(monkeypatch, block_rows):
-    monkeypatch.setattr("malcom.detectors.knn.BLOCK_VALUES", 700 * block_rows)
+    monkeypatch.setattr("malcom.scorers.knn.BLOCK_VALUES", 700 * block_rows)
     bank, queries = (np.random.default_rng(seed).random((700, 6)) for seed in (0, 1))
     unit = [values / np.linalg.norm(values, axis=1, keepdims=True) for values in (bank, queries)]
     expected = NearestNeighbors(n_neighbors=20).fit(unit[0]).kneighbors(unit[1])[0][:, -1]
@@ -243,7 +243,7 @@ def test_calibrating_moves_the_scales_of_fused(model):
 
 def test_the_scaled_part_ignores_the_size_of_gap_and_evens_out_the_classes(model):
     table = fitted("malcom", model).features(TRAIN).with_labels(LABELS.numpy())
-    part = MalcomScaled(None).fit_table(table)
+    part = MalcomScaledScorer().fit_table(table)
     scores = part.score_table(table)
     np.testing.assert_allclose(part.score_table(replace(table, gap=4 * table.gap)), scores, rtol=1e-6)
     unscaled = part.gaussian_.distances(part.pooling_.features(table))

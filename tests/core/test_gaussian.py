@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from malcom.detectors.gaussian import Gaussian
+from malcom.scorers.gaussian import Gaussian
 
 
 def sample(count, width, seed=0):

@@ -14,7 +14,6 @@ from dashboard.bringing.answers import PRESETS, Answers, pair_file_from_answers,
 from dashboard.bringing.drops import Drop, example_files
 from dashboard.views.your_model_form import describe
 from malcom.data.uploads import UploadFolder
-from malcom.detectors.verdicts import verdict_table
 from malcom.errors import MalcomError
 from malcom.pairs.preview import passes_to_fit
 from tests.dashboard.own_files import uploaded, write_own_files
@@ -199,7 +198,7 @@ def test_a_drop_scores_as_score_files_does(answers, home):
     drop = Drop(uploaded(*paths), limit=63)
     scored = drop.score(pair, "key")
     ours, theirs = (
-        verdict_table(pair.detector(), drop.images, scored.table),
+        pair.detector().verdicts(drop.images, scored.table),
         pair.detector().score_files(paths),
     )
     assert ours.drop(columns="path").equals(theirs.drop(columns="path"))

@@ -169,8 +169,8 @@ def cielab(colour, vision):
 
 @pytest.mark.parametrize("vision", VISION)
 def test_colours_stay_apart_for_colour_blind_readers(vision):
-    assert set(look.DETECTOR_COLOURS) == set(look.DETECTOR_TITLES) == set(DETECTORS)
-    for palette in (look.DETECTOR_COLOURS.values(), look.SYMBOL_COLOURS, (look.IN_COLOUR, look.OOD_COLOUR)):
+    colours = [look.line(name).colour for name in DETECTORS]
+    for palette in (colours, look.SYMBOL_COLOURS, (look.IN_COLOUR, look.OOD_COLOUR)):
         for pair in itertools.combinations(palette, 2):
             first, second = (cielab(colour, VISION[vision]) for colour in pair)
             assert np.linalg.norm(first - second) > 15, pair

@@ -10,7 +10,7 @@ from torch import nn
 
 from malcom.errors import MalcomError
 from malcom.features import Encoder, Extractor, sweep
-from malcom.features.encoder import fit_quantizers, sample_channels
+from malcom.features.encoder import FirstPass
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource
 from malcom.networks import placement
@@ -32,7 +32,7 @@ def extractor(before_forward=lambda images: None):
     model = nn.Sequential(*layers)
     model.register_forward_pre_hook(lambda _, inputs: before_forward(inputs[0]))
     network = Network(model, None, IMAGES, "cpu")
-    thresholds = fit_quantizers(sample_channels(network, TensorSource(IMAGES[:2]), 0), 4)
+    thresholds = FirstPass.over(network, TensorSource(IMAGES[:2]), 0).thresholds(4)
     return Extractor(network, Encoder.build(thresholds, capture_maps(network, IMAGES[:1])))
 
 

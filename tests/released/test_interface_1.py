@@ -184,9 +184,10 @@ def test_a_subclass_serves_in_a_pair_and_on_the_command_line(tmp_path, monkeypat
 
 
 def test_the_examples_on_pairs(pairs):
+    from malcom.detectors.pooled import Pooling
+
     from malcom.analysis.ablation import ablate, run_studies
     from malcom.analysis.comparison import Contender, difference, judge
-    from malcom.detectors.pooled import Pooling
     from malcom.pairs import prepare_together
 
     pair = pairs[HELD_OUT_COUNTS[0]]

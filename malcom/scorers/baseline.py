@@ -7,16 +7,19 @@ This ranks images as −p does, and still tells them apart where p has rounded t
 
 import numpy as np
 
-from malcom.detectors.base import Detector
-from malcom.features import FeatureTable
+from malcom.features.table import FeatureTable
+from malcom.scorers.base import Scorer
 
 
-class Baseline(Detector):
+class BaselineScorer(Scorer):
     """Flags the images about which the network is least sure."""
 
     name = "baseline"
-    has_gaussian = False
+    title = "Baseline"
+    source = "Hendrycks and Gimpel 2017"
+    summary = "the network's own doubt"
+    needs = ("logits",)
 
-    def _score(self, table: FeatureTable) -> np.ndarray:
-        logits = np.sort(table.logits.astype(np.float64), axis=1)
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        logits = np.sort(np.asarray(table.logits, np.float64), axis=1)
         return np.logaddexp.reduce(logits[:, :-1], axis=1) - logits[:, -1]

@@ -7,14 +7,19 @@ the same channel of a reference image. From "Out-of-Distribution Image Detection
 Compression Distance", submitted to ICLR 2020.
 """
 
-from malcom.detectors.pooled import PooledDetector, Pooling
+from malcom.features.table import FeatureTable
+from malcom.scorers.mahalanobis import MahalanobisScorer
+from malcom.scorers.pooling import Pooling
 
 
-class Malcom(PooledDetector):
+class MalcomScorer(MahalanobisScorer):
     """Sees what averaging forgets: how the values of each feature map are laid out."""
 
     name = "malcom"
-    compresses = True
+    title = "MALCOM"
+    source = "the MALCOM paper, 2020"
+    summary = "means and textures of the maps"
+    needs = ("gap", "lengths")
 
-    def _choose(self, layers: list[str]) -> Pooling:
-        return Pooling(("gap", "tncd"), layers)
+    def choose(self, table: FeatureTable) -> Pooling:
+        return Pooling(("gap", "tncd"), table.layer_names)

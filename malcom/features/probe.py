@@ -1,4 +1,4 @@
-"""Whether a model is still the one that was fitted on. It is the user's, who may go on training it."""
+"""Whether a network still computes what it did, going by its answer to a fixed image."""
 
 import numpy as np
 import torch
@@ -6,35 +6,9 @@ import torch
 from malcom.errors import MalcomError
 from malcom.features.extractor import capture
 from malcom.networks.capture import Network
-from malcom.networks.checkpoints import weights_fingerprint
-from malcom.networks.placement import exclusive
 
 PROBE_TOLERANCE = 0.05
 """Well above the float noise between devices, and below what another activation or stride does."""
-
-
-class Weights:
-    """A model's weights as they were when this was made."""
-
-    def __init__(self, model: torch.nn.Module):
-        self._model = model
-        self._device = next((weight.device for weight in model.parameters()), torch.device("cpu"))
-        with exclusive(self._device):
-            self.fingerprint = weights_fingerprint(model)
-            self._sums = self._current_sums()
-
-    def changed(self) -> bool:
-        """Sums are quick and nearly always settle it. When they differ, it may be by float noise alone."""
-        with exclusive(self._device):
-            sums = self._current_sums()
-            if sums != self._sums and weights_fingerprint(self._model) != self.fingerprint:
-                return True
-        self._sums = sums
-        return False
-
-    def _current_sums(self) -> list[float]:
-        values = self._model.state_dict().values()
-        return [float(each.sum()) for each in values if torch.is_tensor(each) and each.is_floating_point()]
 
 
 def probe(network: Network) -> np.ndarray | None:

@@ -1,0 +1,28 @@
+"""Modules that have moved can still be imported from where a release had them."""
+
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+MOVED = {
+    "malcom.detectors.pooled": "malcom.scorers.pooling",
+    "malcom.detectors.saving": "malcom.detectors.loading",
+}
+
+
+class MovedModules:
+    """A finder and loader for `sys.meta_path`. The old name gives the very module, not a copy."""
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(MOVED[module.__name__])
+
+
+sys.meta_path.append(MovedModules())  # type: ignore[arg-type]

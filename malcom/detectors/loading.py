@@ -1,0 +1,161 @@
+"""From a saved file back to a detector: find its network, check that it is the same, and restore it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from malcom.data.preprocessing import Preprocessing
+from malcom.detectors.base import Detector
+from malcom.detectors.file_format import read, reporting_damage, require
+from malcom.detectors.named import make_detector
+from malcom.errors import MalcomError, UnknownDetectorError
+from malcom.features import Encoder, Extractor
+from malcom.features.inputs import TensorSource
+from malcom.features.probe import probe, probes_agree
+from malcom.networks.capture import Network
+from malcom.networks.checkpoints import weights_fingerprint
+from malcom.networks.loading import names_code
+from malcom.networks.taps import Layer
+from malcom.networks.watch import WeightsWatch
+from malcom.origin import Origin
+from malcom.paths import user_path
+from malcom.scorers import registry
+from malcom.scorers.state import unnest
+
+
+def load(
+    path: str | Path,
+    model: torch.nn.Module | None = None,
+    *,
+    weights: str | Path | None = None,
+    allow_code: bool = False,
+    device: str = "auto",
+    batch_size: int | None = None,
+) -> Detector:
+    """Open a saved detector. One with a scorer of your own needs `malcom.register` first.
+
+    Args:
+        path: a file that `Detector.save` or `malcom fit` wrote.
+        model: the network that it was fitted on. Not needed if it was fitted from a pair.
+        weights: where that network's checkpoint is now, if it has moved.
+        allow_code: let a `file.py:function` architecture run.
+        device: where the network runs; "auto" takes a GPU if there is one.
+        batch_size: how many images go through the network at once. None chooses.
+
+    Returns:
+        The detector, fitted and calibrated as it was saved.
+    """
+    path = user_path(path)
+    arrays, header = read(path)
+    settings = {key: header[key] for key in ("levels", "seed", "head")}
+    names = [name for name, *_ in header["layers"]]
+    try:
+        # Only ever looked up: a saved file must not get a scorer's Python file run.
+        detector = make_detector(
+            header["detector"],
+            run_files=False,
+            layers=names,
+            device=device,
+            batch_size=batch_size,
+            **settings,
+        )
+    except UnknownDetectorError:
+        raise UnknownDetectorError(
+            f"{path} was fitted with the detector {header['detector']!r}, which is not known here. If it is "
+            "your own, name it first: malcom.register(TheClass), or --detectors FILE.py:TheClass. If it "
+            f"came with malcom {header['written_by']}, upgrade."
+        ) from None
+    detector.model, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
+    network = _same_network(path, arrays, header, detector)
+    with reporting_damage(path):
+        scan, preprocessing = header["scan"], header["preprocessing"]
+        extractor = Extractor(
+            network,
+            Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan) if scan else None,
+            WeightsWatch(network.model),
+            preprocessing and Preprocessing.from_dict(preprocessing),
+            header["classes"],
+            origin,
+        )
+        _try_out(detector.restore_saved(arrays, header).attach(extractor))
+    return detector
+
+
+def _find_network(
+    path: Path, header: Mapping[str, Any], model: Any, weights: Any, allow_code: bool
+) -> tuple[torch.nn.Module, Origin | None]:
+    record = header["network"]
+    with reporting_damage(path):
+        origins = Origin.candidates(record, path.parent, weights) if record else []
+    if model is not None:
+        if weights_fingerprint(model) != header["fingerprint"]:
+            raise MalcomError(f"{path} was fitted on another network: this model's weights are not the same.")
+        return model, next(iter(origins), None)
+    if not record:
+        raise MalcomError(
+            f"{path} was fitted on a model in memory. Pass that model: malcom.load(path, model)."
+        )
+    if names_code(record["architecture"]) and not allow_code:
+        raise MalcomError(
+            f"{path} builds its network by running {record['architecture']}. If you trust that file, pass "
+            "--allow-code (in Python, allow_code=True or the model itself)."
+        )
+    problems = []
+    for origin in origins:
+        if origin.code_file in origin.missing_files():
+            code = record["architecture"].strip().rpartition(":")[0]
+            raise MalcomError(
+                f"{path} builds its network with {code}, and {origin.code_file} does not exist. Put {code} "
+                "there or beside the detector."
+            )
+        try:
+            model = origin.load(allow_code).model
+        except MalcomError as error:
+            problems.append(str(error))
+            continue
+        if weights_fingerprint(model) == header["fingerprint"]:
+            return model, origin
+        problems.append(f"{origin.weights or origin.architecture} is another network: its weights differ.")
+    advice = " Put the right checkpoint beside the detector, or name it with --weights."
+    raise MalcomError(
+        f"{path} needs the network that it was fitted on. {problems[0]}{advice if record['weights'] else ''}"
+    )
+
+
+def _same_network(
+    path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], detector: Detector
+) -> Network:
+    try:
+        network = detector.tap(torch.zeros(1, *header["input_shape"]))
+    except MalcomError as error:
+        raise MalcomError(f"{path}: {error}") from error
+    if network.layers != tuple(Layer(*fields) for fields in header["layers"]):
+        raise MalcomError(f"{path} was fitted on another network: its feature maps have other shapes.")
+    if "probe" in arrays and not probes_agree(arrays["probe"], probe(network)):
+        raise MalcomError(
+            f"{path} was fitted on another network: this one has the same weights but computes something "
+            "else. Has its code changed?"
+        )
+    return network
+
+
+def _try_out(detector: Detector) -> None:
+    """Score a trial image with a restored detector: arrays that do not fit one another fail there."""
+    if detector.name not in registry.BUILT_IN:
+        return  # a user's own may need more than `restore` before it scores, and may hold NaN
+    state, recipe = detector.state()
+    for name, values in (state | {"held_out_scores": detector.held_out_scores_}).items():
+        require(name, values is None or bool(np.isfinite(values).all()))
+        if (means := state.get(f"{name.removesuffix('classes')}means")) is not None:
+            require(name, np.shape(values) == means.shape[:1])
+    require("recipe", recipe.get("power", 1) >= 1)
+    extractor = detector.fitted_extractor()
+    try:
+        row = extractor.table(TensorSource(extractor.network.random_images(1)))
+    except MalcomError:
+        return  # the network has no finite answer to noise, which is not the file's fault
+    require("classes", not detector.classes_ or len(detector.classes_) >= row.class_count)
+    detector.score_table(row)

@@ -1,0 +1,110 @@
+"""MALCOM joined with two detectors of meaning, so that it has no blind spot on other classes.
+
+Each part's score becomes a surprise t (see tails.py), and the three are joined as a vector's length:
+
+    score(x) = √(t(malcom-scaled)² + t(knn)² + t(energy)²)
+
+One alarmed part is enough, where a sum would let two calm ones outvote it.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from malcom.errors import MalcomError
+from malcom.features.inputs import draw_order
+from malcom.features.table import FeatureTable
+from malcom.scorers.base import JoinedScorer, Scorer
+from malcom.scorers.energy import EnergyScorer
+from malcom.scorers.knn import KnnScorer
+from malcom.scorers.malcom_scaled import MalcomScaledScorer
+from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
+from malcom.scorers.tails import surprise
+
+PARTS: dict[str, type[Scorer]] = {part.name: part for part in (MalcomScaledScorer, KnnScorer, EnergyScorer)}
+POWER = 2
+
+STAND_IN_SHARE = 0.1
+STAND_IN_RANGE = (50, 1000)
+MIN_SHARED_IMAGES = 200
+"""Fewer held-out images cannot give both the scales and the p-values: too many others would be flagged."""
+
+
+class FusedScorer(JoinedScorer):
+    """Flags an image that is unusual in texture, in meaning, or somewhat in both.
+
+    Until it is calibrated, fitting images that were kept out of the fit set the parts' scales, so
+    calibrating on 200 images or more changes the scores.
+
+    Args:
+        seed: draws the fitting images that are kept out. None takes the detector's or the pair's.
+    """
+
+    name = "malcom-fused"
+    title = "MALCOM fused"
+    source = "this project"
+    summary = "texture and meaning, joined"
+    needs = ("gap", "lengths", "logits")
+    sees_constant_channels = False
+
+    power_: float
+    scales_: dict[str, np.ndarray]
+    """For each part, the sorted scores against which its surprise is measured."""
+    stand_in_scales_: dict[str, np.ndarray]
+
+    def __init__(self, seed: int | None = None):
+        self.seed = seed
+
+    def fit(self, table: FeatureTable) -> Self:
+        if len(table) < 4:
+            raise MalcomError(f"It needs at least 4 fitting images, and got {len(table)}.")
+        count = max(2, min(int(np.clip(STAND_IN_SHARE * len(table), *STAND_IN_RANGE)), len(table) // 5))
+        order = draw_order(len(table), self.seed or 0)  # the reference comes first, so it stays in the fit
+        return self._fit_parts(table.take(np.sort(order[:-count])), table.take(order[-count:]))
+
+    def fit_beside(self, table: FeatureTable, held_out: FeatureTable) -> Self:
+        return self._fit_parts(table, held_out) if len(held_out) >= MIN_SHARED_IMAGES else self.fit(table)
+
+    def calibrate(self, held_out: FeatureTable) -> None:
+        enough = len(held_out) >= MIN_SHARED_IMAGES
+        self.scales_ = self._sorted_scores(held_out) if enough else self.stand_in_scales_
+
+    def join(self, part_scores: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the fused scores (N,), from each part's own by its name."""
+        return np.linalg.norm(list(self._surprises(part_scores).values()), ord=self.power_, axis=0)
+
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        return self.join(self._part_scores(table))
+
+    def shares(self, table: FeatureTable) -> dict[str, np.ndarray]:
+        part_scores = self._part_scores(table)
+        rest = self.join(part_scores) ** (self.power_ - 1)
+        return {name: values**self.power_ / rest for name, values in self._surprises(part_scores).items()}
+
+    def state(self) -> State:
+        arrays, recipes = pack_parts(self.parts_)
+        scales = nest("scales", self.scales_) | nest("stand_in_scales", self.stand_in_scales_)
+        return nest("parts", arrays) | scales, {"power": self.power_, "parts": recipes}
+
+    def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
+        self.power_ = recipe["power"]
+        self.parts_ = {name: PARTS[name]() for name in recipe["parts"]}
+        restore_parts(self.parts_, unnest("parts", arrays), recipe["parts"])
+        self.scales_, self.stand_in_scales_ = unnest("scales", arrays), unnest("stand_in_scales", arrays)
+
+    def _fit_parts(self, table: FeatureTable, stand_in: FeatureTable) -> Self:
+        self.parts_ = {name: part().fit(table) for name, part in PARTS.items()}
+        self.notes_ = tuple(note for part in self.parts_.values() for note in part.notes_)
+        self.power_ = POWER
+        self.scales_ = self.stand_in_scales_ = self._sorted_scores(stand_in)
+        return self
+
+    def _part_scores(self, table: FeatureTable) -> dict[str, np.ndarray]:
+        return {name: part.score_table(table) for name, part in self.parts_.items()}
+
+    def _sorted_scores(self, table: FeatureTable) -> dict[str, np.ndarray]:
+        return {name: np.sort(scores) for name, scores in self._part_scores(table).items()}
+
+    def _surprises(self, part_scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return {name: surprise(part_scores[name], self.scales_[name]) for name in self.parts_}

@@ -1,0 +1,87 @@
+"""Deep nearest neighbours (Sun et al. 2022).
+
+    score(x) = the distance from z(x) to the 20th nearest z among the fitting images
+
+z is the last tapped layer's GAP, scaled to unit length. On a transformer or a network without a head it
+is the embedding, scaled likewise.
+"""
+
+from typing import Self
+
+import numpy as np
+import torch
+
+from malcom.features.table import FeatureTable
+from malcom.notes import Detail
+from malcom.scorers.base import Scorer
+from malcom.scorers.pooling import last_features, unit_length
+
+BLOCK_VALUES = 1 << 22
+
+
+class KnnScorer(Scorer):
+    """Flags the images that have few close relatives among the fitting images.
+
+    Args:
+        k: which neighbour's distance is the score.
+    """
+
+    name = "knn"
+    title = "k-NN"
+    source = "Sun et al. 2022"
+    summary = "distance to its closest relatives"
+    needs = ("gap", "embedding")
+
+    bank_: np.ndarray
+    """(N, channels) float32: z of each fitting image."""
+    neighbour_: int
+    on_embedding_ = False
+
+    def __init__(self, k: int = 20):
+        self.k = k
+
+    def fit(self, table: FeatureTable) -> Self:
+        self.on_embedding_ = last_features(table).kinds == ("embedding",)
+        self.bank_ = np.concatenate([self.directions(chunk) for chunk in table.chunks()])
+        self.neighbour_ = min(self.k, len(table))
+        if len(table) < self.k:
+            text = f"knn needs at least {self.k} fitting images; with {len(table)}, it takes the farthest."
+            self.note(Detail(text))
+        return self
+
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        queries = self.directions(table)
+        neighbours = self.bank_[nearest_rows(self.bank_, queries, self.neighbour_)[:, -1]]
+        # Taken anew from the difference: the search's float32 products blur small distances.
+        return np.linalg.norm(queries.astype(np.float64) - neighbours, axis=1)
+
+    def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
+        """Return "distances": to the nearest fitting image, the second nearest, and so on to the k-th."""
+        return {"distances": self.neighbours(table, self.neighbour_)[1]}
+
+    def neighbours(self, table: FeatureTable, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `count` fitting rows nearest to each image and their distances, both (N, count)."""
+        queries = self.directions(table)
+        rows = nearest_rows(self.bank_, queries, min(count, len(self.bank_)))
+        return rows, np.linalg.norm(queries[:, None].astype(np.float64) - self.bank_[rows], axis=2)
+
+    def directions(self, table: FeatureTable) -> np.ndarray:
+        """Return z for each row, (N, channels) float32."""
+        values = table.embedding if self.on_embedding_ else table.gap[:, table.columns(table.layers[-1].name)]
+        return unit_length(values.astype(np.float64)).astype(np.float32)
+
+
+@torch.autocast("cpu", enabled=False)  # a caller's half precision would find other neighbours
+def nearest_rows(bank: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
+    """Return the `count` rows of `bank` (M, d) nearest to each of `queries` (N, d), nearest first."""
+    points = torch.from_numpy(bank)
+    offsets = torch.from_numpy(-0.5 * np.einsum("nd,nd->n", bank, bank))
+    step = max(1, BLOCK_VALUES // len(bank))
+    # Made once: small results kept between large passing blocks would fragment the heap.
+    closeness = points.new_empty(min(step, len(queries)), len(bank))
+    rows = np.empty((len(queries), count), np.int64)
+    for start in range(0, len(queries), step):
+        block = torch.from_numpy(queries[start : start + step])
+        found = torch.addmm(offsets, block, points.T, out=closeness[: len(block)])
+        rows[start : start + step] = found.topk(count).indices.numpy()
+    return rows

@@ -1,0 +1,65 @@
+"""MALCOM with two nuisances scaled away: the part of `malcom-fused` that sees texture.
+
+    score(x) = d(x) / s(k)
+
+d is MALCOM's distance with each layer's GAP scaled to unit length. Images of other classes excite a
+network weakly, and unscaled they fall close to every class mean. k is the nearest class and s(k) the
+usual distance of its fitting images, since some classes vary far more in texture than others.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from malcom.features.table import FeatureTable
+from malcom.scorers.malcom import MalcomScorer
+from malcom.scorers.pooling import Pooling
+from malcom.scorers.state import State
+
+SPREAD_SAMPLE = 10_000
+PRIOR_IMAGES = 20
+"""Each class counts this many average images beside its own, so that a small one gets the common spread."""
+
+
+class MalcomScaledScorer(MalcomScorer):
+    """Flags unusual texture, whatever the strength of the response and whichever the class."""
+
+    name = "malcom-scaled"
+    title = "MALCOM scaled"
+    source = "this project"
+    summary = "textures, and means at unit length"
+
+    spreads_: np.ndarray
+    """s for each class mean, relative to that of all classes together."""
+
+    def choose(self, table: FeatureTable) -> Pooling:
+        return Pooling(("gap", "tncd"), table.layer_names, unit_gap=True)
+
+    def fit(self, table: FeatureTable) -> Self:
+        super().fit(table)
+        sample = np.random.default_rng(0).permutation(len(table))[:SPREAD_SAMPLE]
+        measured = [self._nearest(chunk) for chunk in table.chunks(sample)]
+        distances, nearest = map(np.concatenate, zip(*measured, strict=True))
+        count = len(self.gaussian_.means)
+        sums = np.bincount(nearest, distances / distances.mean(), count)
+        self.spreads_ = (sums + PRIOR_IMAGES) / (np.bincount(nearest, minlength=count) + PRIOR_IMAGES)
+        return self
+
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        distances, nearest = self._nearest(table)
+        return distances / self.spreads_[nearest]
+
+    def contributions(self, table: FeatureTable) -> np.ndarray:
+        return super().contributions(table) / self.spreads_[self._nearest(table)[1], None]
+
+    def state(self) -> State:
+        arrays, recipe = super().state()
+        return arrays | {"spreads": self.spreads_}, recipe
+
+    def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
+        super().restore(arrays, recipe)
+        self.spreads_ = arrays["spreads"]
+
+    def _nearest(self, table: FeatureTable) -> tuple[np.ndarray, np.ndarray]:
+        return self.gaussian_.nearest(self.pooling_.features(table))

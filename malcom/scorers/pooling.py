@@ -1,0 +1,62 @@
+"""Which columns of the feature table a Gaussian model sees."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.errors import MalcomError
+from malcom.features.table import FeatureTable
+
+KINDS = ("gap", "tncd", "ncd", "length", "embedding")
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """A choice of features.
+
+    Args:
+        kinds: of "gap", "tncd", "ncd" (the textbook NCD) and "length" (C(x)); or "embedding".
+        layers: the names of tapped layers. The embedding has none, and goes with the name "embedding".
+        unit_gap: scale each layer's GAP to unit length.
+    """
+
+    kinds: Sequence[str]
+    layers: Sequence[str]
+    unit_gap: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.layers or not self.kinds or not set(self.kinds) <= set(KINDS):
+            raise MalcomError(f"Choose at least one layer, and at least one of {', '.join(KINDS)}.")
+
+    def features(self, table: FeatureTable) -> np.ndarray:
+        """Return (N, d) float64: the first kind for every layer, then the next kind."""
+        return np.hstack([self._block(table, kind, layer) for kind in self.kinds for layer in self.layers])
+
+    def names(self, table: FeatureTable) -> list[tuple[str, int, str]]:
+        """Return the layer, channel and kind of each of the d features."""
+        no_rows = table.take(slice(0))
+        return [
+            (layer, channel, kind)
+            for kind in self.kinds
+            for layer in self.layers
+            for channel in range(self._block(no_rows, kind, layer).shape[1])
+        ]
+
+    def _block(self, table: FeatureTable, kind: str, layer: str) -> np.ndarray:
+        if kind == "embedding":
+            return table.embedding.astype(np.float64)
+        values = table.values(kind, table.columns(layer))
+        return unit_length(values) if self.unit_gap and kind == "gap" else values
+
+
+def last_features(table: FeatureTable) -> Pooling:
+    """Return the last tap's GAP, or the embedding of a transformer or a network without a head."""
+    if (table.headless or table.has_tokens) and table.has_own_embedding:
+        return Pooling(("embedding",), ("embedding",))
+    return Pooling(("gap",), (table.layers[-1].name,))
+
+
+def unit_length(rows: np.ndarray) -> np.ndarray:
+    """Return `rows` (N, d), each scaled to length 1. A row of zeros stays as it is."""
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)

@@ -1,0 +1,83 @@
+"""Scorers by name: the built-in ones, those that are registered, and those of installed packages."""
+
+import copy
+from functools import cache
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from malcom.errors import MalcomError, ScorerError, UnknownDetectorError
+from malcom.scorers.base import Scorer
+
+BUILT_IN = {
+    "baseline": "baseline:BaselineScorer",
+    "mahalanobis": "mahalanobis:MahalanobisScorer",
+    "mahalanobis-assemble": "mahalanobis:AssembledMahalanobisScorer",
+    "malcom": "malcom:MalcomScorer",
+    "energy": "energy:EnergyScorer",
+    "knn": "knn:KnnScorer",
+    "relative-mahalanobis": "relative_mahalanobis:RelativeMahalanobisScorer",
+    "malcom-fused": "fused:FusedScorer",
+    "malcom-scaled": "malcom_scaled:MalcomScaledScorer",
+}
+"""Each name's module in this package, and its class."""
+ENTRY_POINTS = "malcom.detectors"
+
+registered: dict[str, Scorer] = {}
+
+
+def add(scorer: Scorer) -> None:
+    """Register `scorer` under its name, in place of an earlier one that is not built in."""
+    if scorer.name.lower() in BUILT_IN:
+        raise MalcomError(f"{scorer.name} is a built-in detector. Give {type(scorer).__name__} another name.")
+    registered[scorer.name] = scorer
+
+
+def names() -> list[str]:
+    """Return every name that `find` knows, the built-in ones first."""
+    return list(_homes() | registered)
+
+
+def find(name: str) -> Scorer:
+    """Return a new, unfitted scorer of this name, in any letter case."""
+    if name not in (known := names()):
+        if not (alike := [other for other in known if other.lower() == name.lower()]):
+            raise UnknownDetectorError(f"There is no detector {name!r}. Choose from: {', '.join(known)}.")
+        name = alike[0]
+    if name in registered:
+        return copy.deepcopy(registered[name])
+    try:
+        scorer = as_scorer(resolve_name(_homes()[name]))
+    except Exception as error:  # another package's code may raise anything
+        raise ScorerError(f"{name} could not be imported: {type(error).__name__}: {error}") from error
+    scorer.name = name
+    return scorer
+
+
+def title_of(name: str) -> str:
+    """Return the title of the scorer of this name; the name itself if it has none or cannot be had."""
+    try:
+        return find(name).title or name
+    except MalcomError:
+        return name
+
+
+def as_scorer(given: Any) -> Scorer:
+    """Return a copy of a scorer, or one made from its class with the default settings."""
+    if isinstance(given, type) and issubclass(given, Scorer):
+        with given.__new__(given).naming_failures("its constructor"):
+            given = given()
+    if not isinstance(given, Scorer):
+        raise MalcomError(
+            f"A detector is given as one name or one malcom.Scorer, not as a {type(given).__name__}."
+        )
+    if not isinstance(given.name, str) or not given.name.strip() or "," in given.name:
+        raise MalcomError(f"The name of {type(given).__name__} must be text without commas: {given.name!r}.")
+    return copy.deepcopy(given)
+
+
+@cache
+def _homes() -> dict[str, str]:
+    homes = {name: f"malcom.scorers.{home}" for name, home in BUILT_IN.items()}
+    installed = entry_points(group=ENTRY_POINTS)
+    return homes | {each.name: each.value for each in installed if each.name not in homes}
