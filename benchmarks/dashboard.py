@@ -23,8 +23,8 @@ from dashboard.views.layer_health import ORDERS
 from malcom import open_pair
 from malcom.analysis.mistakes import RATES
 from malcom.data.corruptions import CORRUPTIONS
-from malcom.metrics import METRIC_TITLES
-from malcom.networks.taps import Layer
+from malcom.scorers.metrics import METRIC_TITLES
+from malcom.table import Layer
 
 ROUNDS = 5
 CLICK_TARGET = 0.5

@@ -12,7 +12,7 @@ from pytorch_ood import detector as theirs
 from scipy.stats import spearmanr
 
 import malcom
-from malcom.features import FeatureTable
+from malcom.table import FeatureTable
 
 Scorer = Callable[[FeatureTable], torch.Tensor]
 

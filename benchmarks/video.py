@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import empty_cache, hardware
-from malcom.errors import MalcomWarning
+from malcom.support.errors import MalcomWarning
 from malcom.video import demo
 from malcom.video.footage import load_footage
 from malcom.video.settings import VIEWS, Reading, Training

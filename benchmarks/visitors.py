@@ -25,7 +25,7 @@ from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from streamlit.proto.RootContainer_pb2 import RootContainer
 from websockets.sync.client import connect
 
-from malcom.paths import bundle_root
+from malcom.support.paths import bundle_root
 
 PATIENCE = 600
 Params = Mapping[str, object]

@@ -13,8 +13,8 @@ import streamlit as st
 from cachetools import LRUCache
 
 from dashboard import notes, server, visitor, words
-from malcom.errors import MalcomError
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 
 T = TypeVar("T")
 Page = tuple[str, dict[str, object]]

@@ -20,7 +20,7 @@ from streamlit.runtime import Runtime
 from streamlit.web import bootstrap
 
 from dashboard import guard, jobs, registry, server, shell, visitor
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
     from malcom.pairs import Pair
@@ -138,7 +138,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
     raise MalcomError(f"{busy} in use. Choose another with --port, or stop the program that has it.")
 
 
-def _offer(entries: list[registry.Entry]) -> None:
+def _offer(entries: list[registry.OfferedPair]) -> None:
     ids = registry.put_first(entries)
     if server.settings.read_only:
         _prepare_classroom(ids or [registry.default_id()])

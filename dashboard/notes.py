@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from malcom.errors import MalcomWarning
+from malcom.support.errors import MalcomWarning
 
 _thread = threading.local()
 _install_lock = threading.Lock()

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 from dashboard import server, visitor
 from dashboard.visitor import Visitor
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
     from malcom.data.downloads import Download
-    from malcom.pair_file import PairFile
     from malcom.pairs import Pair
+    from malcom.pairs.pair_file import PairFile
 
 CORE_SETS = ("train", "calibration", "test")
 MAX_OPEN = 3
@@ -28,7 +28,7 @@ MAX_OWN = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class OfferedPair:
     id: str
     name: str
     source: "str | Pair"
@@ -48,36 +48,36 @@ class Entry:
 
 
 _lock = threading.RLock()
-_shared: dict[str, Entry] | None = None
-_saved: dict[str, Entry] = {}
-_open: "OrderedDict[tuple[Entry, int | None], Pair]" = OrderedDict()
-_opening: dict[tuple[Entry, int | None], threading.RLock] = {}
+_shared: dict[str, OfferedPair] | None = None
+_saved: dict[str, OfferedPair] = {}
+_open: "OrderedDict[tuple[OfferedPair, int | None], Pair]" = OrderedDict()
+_opening: dict[tuple[OfferedPair, int | None], threading.RLock] = {}
 
 
-def entry_for(source: "str | Path | Pair") -> Entry:
+def entry_for(source: "str | Path | Pair") -> OfferedPair:
     """An entry for a built-in pair's name, a pair file or an open pair. A bad file is refused here."""
     if not isinstance(source, str | Path):
-        return Entry(_slug(source.name), source.name, source)
+        return OfferedPair(_slug(source.name), source.name, source)
     from malcom.pairs.opening import builtin_pairs, find_pair_file
 
     file = find_pair_file(source)
     if isinstance(source, str) and source in builtin_pairs():
-        return Entry(source, file.name, source, file)
+        return OfferedPair(source, file.name, source, file)
     path = Path(source).expanduser()
-    return Entry(_slug(path.stem), file.name, str(path.resolve()), file)
+    return OfferedPair(_slug(path.stem), file.name, str(path.resolve()), file)
 
 
 def _slug(name: str) -> str:
     return re.sub(r"[\W_]+", "-", name.lower()).strip("-") or "pair"
 
 
-def _shared_by_id() -> dict[str, Entry]:
+def _shared_by_id() -> dict[str, OfferedPair]:
     global _shared
     with _lock:
         if _shared is None:
             from malcom.pairs import builtin_pairs
 
-            _shared = {id_: Entry(id_, file.name, id_, file) for id_, file in builtin_pairs().items()}
+            _shared = {id_: OfferedPair(id_, file.name, id_, file) for id_, file in builtin_pairs().items()}
         return _shared
 
 
@@ -86,7 +86,7 @@ def is_listed() -> bool:
     return _shared is not None
 
 
-def shared_entries() -> list[Entry]:
+def shared_entries() -> list[OfferedPair]:
     """What every visitor is offered: the pairs given at launch, then the built-in ones."""
     return list(_shared_by_id().values())
 
@@ -95,13 +95,13 @@ def default_id() -> str:
     return shared_entries()[0].id
 
 
-def put_first(entries: list[Entry]) -> list[str]:
+def put_first(entries: list[OfferedPair]) -> list[str]:
     """Offer these to everyone, ahead of the others. Returns their ids, made unique."""
     global _shared
     if not entries:
         return []
     with _lock:
-        first: dict[str, Entry] = {}
+        first: dict[str, OfferedPair] = {}
         for entry in entries:
             taken = _shared_by_id() | first
             id_, number = entry.id, 1
@@ -134,14 +134,14 @@ def add_own(source: "Path | Pair", owner: Visitor | None = None) -> str:
     return entry.id
 
 
-def _held_by(owner: Visitor) -> dict[str, Entry]:
+def _held_by(owner: Visitor) -> dict[str, OfferedPair]:
     return owner.state.setdefault("own-pairs", {})
 
 
-def _saved_entries() -> tuple[dict[str, Entry], dict[str, str]]:
+def _saved_entries() -> tuple[dict[str, OfferedPair], dict[str, str]]:
     """By id: the saved pairs, and what is wrong with those whose file cannot be read."""
-    from malcom.pair_file import read_pair_file
     from malcom.pairs import saved
+    from malcom.pairs.pair_file import read_pair_file
 
     entries, unreadable = {}, {}
     with _lock:
@@ -149,14 +149,14 @@ def _saved_entries() -> tuple[dict[str, Entry], dict[str, str]]:
             try:
                 if id_ not in _saved:
                     file = read_pair_file(path := saved.pair_path(id_))
-                    _saved[id_] = Entry(id_, file.name, str(path), file, saved=True)
+                    _saved[id_] = OfferedPair(id_, file.name, str(path), file, saved=True)
                 entries[id_] = _saved[id_]
             except MalcomError as error:
                 unreadable[id_] = str(error)
     return entries, unreadable
 
 
-def own_entries() -> dict[str, Entry]:
+def own_entries() -> dict[str, OfferedPair]:
     """The pairs that this visitor has made: in memory and, for the machine's own user, on disk."""
     entries = _saved_entries()[0] | _held_by(visitor.current())
     return {entry.id: entry for entry in sorted(entries.values(), key=lambda entry: entry.name.casefold())}
@@ -200,20 +200,20 @@ def _close(id_: str) -> None:
             del _open[key]
 
 
-def visitors_entries() -> dict[str, Entry]:
+def visitors_entries() -> dict[str, OfferedPair]:
     """The pairs that this visitor may pick."""
     shared = _shared_by_id()
     return shared if server.settings.read_only else shared | own_entries()
 
 
-def already_open(entry: Entry, reference: int | None = None) -> "Pair | None":
+def already_open(entry: OfferedPair, reference: int | None = None) -> "Pair | None":
     with _lock:
         if (entry, reference) in _open:
             _open.move_to_end((entry, reference))
         return _open.get((entry, reference))
 
 
-def open_entry(entry: Entry, reference: int | None = None) -> "Pair":
+def open_entry(entry: OfferedPair, reference: int | None = None) -> "Pair":
     """The one open pair that all tabs share for this entry and reference image."""
     from malcom.pairs import open_pair
 
@@ -246,7 +246,7 @@ def open_entry(entry: Entry, reference: int | None = None) -> "Pair":
             _opening.pop(key, None)
 
 
-def is_cached(entry: Entry) -> bool:
+def is_cached(entry: OfferedPair) -> bool:
     """Whether the pair can be shown with no pass through its network."""
     try:
         if entry.missing_downloads():

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 import streamlit as st
 
 from dashboard import jobs, look, registry, server, uploads, url, words
-from malcom.errors import MalcomError
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 
 if TYPE_CHECKING:
     from malcom.data.downloads import Download
@@ -98,7 +98,7 @@ def offered_ood_sets(pair: "Pair") -> dict[str, str]:
     return {name: kind for name, kind in pair.ood_sets.items() if not read_only or pair.is_ready(name)}
 
 
-def picked_entry() -> registry.Entry:
+def picked_entry() -> registry.OfferedPair:
     entries = registry.visitors_entries()
     entry = entries.get(url.get("pair")) or entries[registry.default_id()]
     if url.get("pair") not in ("", entry.id):
@@ -143,7 +143,7 @@ def current() -> Selection:
     return selection
 
 
-def _select(entry: registry.Entry, pair: "Pair") -> Selection:
+def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
     reference = url.get_int("ref", 0, len(pair.images("train")) - 1)
     if reference is not None and not server.settings.read_only:
         pair = registry.open_entry(entry, reference)
@@ -181,7 +181,7 @@ def _check_linked_image(picked: Selection) -> None:
         url.drop(notice, *OF_AN_OOD_SET)
 
 
-def _download(entry: registry.Entry, missing: "dict[str, Download]") -> None:
+def _download(entry: registry.OfferedPair, missing: "dict[str, Download]") -> None:
     from malcom.data import downloads
 
     if server.settings.read_only:

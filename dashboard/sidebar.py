@@ -8,8 +8,8 @@ import streamlit as st
 
 from dashboard import navigation, registry, selection, server, url, visitor, words
 from dashboard.selection import Selection
-from malcom.errors import MalcomError
-from malcom.notes import Detail, Urgent
+from malcom.support.errors import MalcomError
+from malcom.support.notes import Detail, Urgent
 
 FORMS_IN_THE_URL = ("video",)
 """Pages that the menu reopens with the parameters that they were left with."""

@@ -11,7 +11,7 @@ import streamlit as st
 
 from dashboard import look, pixels, words
 from dashboard.selection import Halt
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go

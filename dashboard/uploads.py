@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dashboard import jobs, server, visitor
-from malcom.errors import MalcomError
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 
 if TYPE_CHECKING:
     from dashboard.bringing.drops import Drop, Scored

@@ -10,12 +10,13 @@ malcom.evaluate(pair.scores("malcom", "test"), pair.scores("malcom", "Gaussian n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from malcom import _moved  # noqa: F401
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.version import __version__
+from malcom.support import moved  # noqa: F401
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.version import __version__
 
 # Each name is imported on first use: torch alone takes seconds, and `malcom --help` needs none of it.
 if TYPE_CHECKING:
+    from malcom.cli.launcher import explore
     from malcom.compression.hilbert import hilbert_order
     from malcom.compression.kernel import lzw_length
     from malcom.compression.tncd import tncd
@@ -31,11 +32,10 @@ if TYPE_CHECKING:
         MalcomFused,
         RelativeMahalanobis,
     )
-    from malcom.features.table import FeatureTable
-    from malcom.metrics import Metrics, evaluate
     from malcom.pairs import Pair, builtin_pairs, open_pair
-    from malcom.pairs.in_memory import explore
     from malcom.scorers.base import Scorer
+    from malcom.scorers.metrics import Metrics, evaluate
+    from malcom.table import FeatureTable
 
 _HOMES = {
     "compression.hilbert": "hilbert_order",
@@ -44,10 +44,10 @@ _HOMES = {
     "detectors": "Baseline Detector Energy Knn Mahalanobis Malcom MalcomFused RelativeMahalanobis",
     "detectors.choices": "register",
     "detectors.loading": "load",
-    "features.table": "FeatureTable",
-    "metrics": "Metrics evaluate",
+    "table": "FeatureTable",
+    "scorers.metrics": "Metrics evaluate",
     "pairs": "Pair builtin_pairs open_pair",
-    "pairs.in_memory": "explore",
+    "cli.launcher": "explore",
     "scorers.base": "Scorer",
 }
 _HOME_OF = {name: f"malcom.{home}" for home, names in _HOMES.items() for name in names.split()}

@@ -12,7 +12,7 @@ from assets.scripts import train
 from assets.scripts.images import read_npz
 from malcom.networks.architectures import build
 from malcom.networks.loading import load_model
-from malcom.pair_file import read_pair_file
+from malcom.pairs.pair_file import read_pair_file
 
 ROOT = Path(__file__).parent.parent
 ASSETS = ROOT / "assets"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from malcom.version import __version__
+from malcom.support.version import __version__
 
 ROOT = Path(__file__).parents[1]
 SHIPPED = {"malcom": "malcom", "dashboard": "malcom/_bundle/dashboard", "assets": "malcom/_bundle/assets"}
@@ -21,7 +21,7 @@ SHIPPED = {"malcom": "malcom", "dashboard": "malcom/_bundle/dashboard", "assets"
 DASHBOARD = """
 import sys
 import malcom
-from malcom.launcher import serve
+from malcom.cli.launcher import serve
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from websockets.sync.client import connect

@@ -12,10 +12,10 @@ from malcom.data.locations import resolve
 from malcom.data.sources import open_images
 from malcom.data.splits import demanded_split
 from malcom.data.uploads import UploadFolder, safe_name
-from malcom.errors import MalcomError
 from malcom.networks.architectures import is_builtin
-from malcom.pair_file import PairFile, parse_pair_file, read_pair_file
+from malcom.pairs.pair_file import PairFile, parse_pair_file, read_pair_file
 from malcom.pairs.saved import is_path, with_paths
+from malcom.support.errors import MalcomError
 
 Given = str | Sequence[tuple[str, bytes]]
 """A typed path, or uploads as (name, content). Empty if nothing was given."""

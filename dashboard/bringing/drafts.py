@@ -21,15 +21,15 @@ from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadedSet, UploadFolder
-from malcom.errors import MalcomError
 from malcom.networks.loading import names_code
-from malcom.origin import Origin
-from malcom.pair_file import PairFile
+from malcom.networks.origin import Origin
 from malcom.pairs import Pair, open_pair
+from malcom.pairs.pair_file import PairFile
 from malcom.pairs.preview import Preview, prepare_with_one_count, preview
 from malcom.pairs.saved import is_path, with_paths
-from malcom.paths import cache_folder, data_folder
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError
+from malcom.support.paths import cache_folder, data_folder
+from malcom.support.progress import Progress, silent
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Takeaway:
+class DetectorDownload:
     file: PairFile
     detector: bytes
 
@@ -104,7 +104,7 @@ def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: 
         return replace(draft, file=file, pair=pair, preview=preview(pair, progress))
 
 
-def fit(draft: Draft, progress: Progress = silent) -> Takeaway:
+def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
     with notes.collecting(lambda _: None):
         prepare_with_one_count(draft.pair, progress)
         progress("Fitting and calibrating the detector", 0, 0)
@@ -112,14 +112,14 @@ def fit(draft: Draft, progress: Progress = silent) -> Takeaway:
         return takeaway(draft.pair, draft.file)
 
 
-def takeaway(pair: Pair, file: PairFile) -> Takeaway:
+def takeaway(pair: Pair, file: PairFile) -> DetectorDownload:
     """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
     detector = pair.detector()
     places = {"architecture": file.architecture, "weights": Path(file.weights) if file.weights else None}
     detector.origin_ = _Beside(**vars(pair.definition.origin) | places)
     with tempfile.TemporaryDirectory() as scratch:
         detector.save(saved := Path(scratch, "detector.safetensors"))
-        return Takeaway(file, saved.read_bytes())
+        return DetectorDownload(file, saved.read_bytes())
 
 
 class _Beside(Origin):

@@ -12,11 +12,11 @@ from dashboard import notes, pixels
 from malcom.data.images import read_image
 from malcom.data.sources import open_files
 from malcom.data.uploads import UploadedSet, UploadFolder, safe_name
-from malcom.errors import MalcomError
-from malcom.features import FeatureTable
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress, silent
+from malcom.table import FeatureTable
 
 THUMBNAIL = 40
 TILE = 66

@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 import plotly.graph_objects as go
 
 from dashboard import look, words
-from dashboard.charts.comparison import GUIDE, Pen
+from dashboard.charts.comparison import GUIDE
+from dashboard.look import LineStyle
 from malcom.analysis.ablation import Outcome, Variation
 from malcom.analysis.bootstrap import Interval
 
 KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "length": "LZW length", "ncd": "Textbook NCD"}
-POOLING_PENS: dict[tuple[str, ...], Pen] = {
-    ("gap",): Pen("GAP", look.line("mahalanobis-assemble").colour),
-    ("tncd",): Pen("tNCD", "#9B59B6"),
-    ("gap", "tncd"): Pen("GAP + tNCD", look.line("malcom").colour),
+POOLING_STYLES: dict[tuple[str, ...], LineStyle] = {
+    ("gap",): LineStyle("GAP", look.line("mahalanobis-assemble").colour),
+    ("tncd",): LineStyle("tNCD", "#9B59B6"),
+    ("gap", "tncd"): LineStyle("GAP + tNCD", look.line("malcom").colour),
 }
 SYMBOLS = {("gap",): "square", ("tncd",): "diamond", ("gap", "tncd"): "circle"}
 STUDY_AXES = {
@@ -31,9 +32,9 @@ def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequen
         {
             "y": [100 * value for value in values],
             "text": names,
-            "name": POOLING_PENS[kinds].title,
+            "name": POOLING_STYLES[kinds].title,
             "mode": "lines+markers",
-            "line": {"color": POOLING_PENS[kinds].colour, "width": 2},
+            "line": {"color": POOLING_STYLES[kinds].colour, "width": 2},
             "marker": {"symbol": SYMBOLS[kinds], "size": 9},
             "hovertemplate": "%{fullData.name} on %{text}: %{y:.1f}<extra></extra>",
         }
@@ -54,7 +55,7 @@ def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> go.Figure:
         y=[100 * gap_alone] * 2,
         name="GAP alone",
         mode="lines",
-        line=GUIDE | {"color": POOLING_PENS["gap",].colour, "width": 2},
+        line=GUIDE | {"color": POOLING_STYLES["gap",].colour, "width": 2},
         hovertemplate="GAP alone: %{y:.1f}<extra></extra>",
     )
     for at, each in enumerate(outcomes):
@@ -73,7 +74,7 @@ def setting_title(variation: Variation) -> str:
 def _intervals(
     name: str, kinds: tuple[str, ...], shift: float, intervals: Sequence[Interval], names: Sequence[str]
 ) -> list[go.Scatter]:
-    colour = POOLING_PENS[kinds].colour
+    colour = POOLING_STYLES[kinds].colour
     whiskers = {
         "array": [100 * (each.high - each.value) for each in intervals],
         "arrayminus": [100 * (each.value - each.low) for each in intervals],

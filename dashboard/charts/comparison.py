@@ -9,6 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dashboard import look, words
+from dashboard.look import LineStyle
 from malcom.analysis.comparison import Difference
 from malcom.analysis.outlines import BINS, Histogram, Line
 
@@ -23,10 +24,7 @@ GUIDE = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
 SCALE_NOTES = {"linear": "Score", "log": "Score, log scale", "compressed": "Score, tails compressed"}
 
 
-Pen = look.LineStyle
-
-
-def curves_figure(kind: str, lines: Mapping[Pen, Line], zoomed: bool = False) -> go.Figure:
+def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = False) -> go.Figure:
     """`kind` is a key of CURVE_AXES; `zoomed` shows the best corner alone."""
     x_title, y_title = CURVE_AXES[kind]
     readings = f"{x_title}: %{{x:.1%}}<br>{y_title}: %{{y:.1%}}"
@@ -35,19 +33,19 @@ def curves_figure(kind: str, lines: Mapping[Pen, Line], zoomed: bool = False) ->
             "x": line.x.astype(np.float32),
             "y": line.y.astype(np.float32),
             "mode": "lines",
-            "name": words.plotly(pen.title),
-            "line": {"color": pen.colour, "dash": pen.dash, "width": 2.2},
+            "name": words.plotly(style.title),
+            "line": {"color": style.colour, "dash": style.dash, "width": 2.2},
             "hovertemplate": f"<b>%{{fullData.name}}</b><br>{readings}<extra></extra>",
         }
-        for pen, line in lines.items()
+        for style, line in lines.items()
     ]
     points = {
         "x": [line.point_95[0] for line in lines.values()],
         "y": [line.point_95[1] for line in lines.values()],
-        "text": [words.plotly(pen.title) for pen in lines],
+        "text": [words.plotly(style.title) for style in lines],
         "mode": "markers",
         "name": "95% of normal images accepted",
-        "marker": {"color": [pen.colour for pen in lines], "size": 10},
+        "marker": {"color": [style.colour for style in lines], "size": 10},
         "hovertemplate": f"<b>%{{text}}</b> at the 95% point<br>{readings}<extra></extra>",
     }
     lowest = min(0.9, math.floor(10 * min(line.y.min() for line in lines.values())) / 10)
@@ -75,13 +73,13 @@ def _share_axis(low: float, high: float) -> dict[str, Any]:
     return {"range": [low - room, high + room], "title": {"font": {"size": 13}}} | ticks
 
 
-def differences_figure(differences: Sequence[Difference], pens: Mapping[str, Pen]) -> go.Figure:
+def differences_figure(differences: Sequence[Difference], styles: Mapping[str, LineStyle]) -> go.Figure:
     """A dot and its interval a row, hollow where the interval holds zero."""
     traces, labels = [], []
-    short = dict(zip(pens, words.told_apart([pen.title for pen in pens.values()]), strict=True))
+    short = dict(zip(styles, words.told_apart([style.title for style in styles.values()]), strict=True))
     for row, each in enumerate(differences):
         value, low, high = (100 * number for number in (each.auroc.value, each.auroc.low, each.auroc.high))
-        colour = pens[each.first].colour
+        colour = styles[each.first].colour
         names = " − ".join(words.plotly(short[name]) for name in (each.first, each.second))
         labels.append(names if each.paired else f"{names} (unpaired)")
         line = {"mode": "lines", "line": {"color": colour, "width": 2.5}, "hoverinfo": "skip"}
@@ -122,14 +120,14 @@ def in_points(difference: Difference, sign: str = "+") -> list[str]:
     return [f"{number:{sign}.{digits}f}".replace("-", "−") for number in numbers]
 
 
-def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
+def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> go.Figure:
     """A panel a detector, each on an axis of its own."""
     columns = 2 if len(histograms) in (2, 4) else min(3, len(histograms))
     rows = math.ceil(len(histograms) / columns)
     traces: list[dict[str, Any]] = []
     layout: dict[str, Any] = {"annotations": [], "shapes": []}
-    short = words.told_apart([pen.title for pen in histograms])
-    for number, (pen, histogram) in enumerate(histograms.items()):
+    short = words.told_apart([style.title for style in histograms])
+    for number, (style, histogram) in enumerate(histograms.items()):
         row, column = divmod(number, columns)
         x, y = (f"{axis}{number + 1 if number else ''}" for axis in "xy")
         layout[x.replace("x", "xaxis")] = {
@@ -149,7 +147,7 @@ def histograms_figure(histograms: Mapping[Pen, Histogram]) -> go.Figure:
             "rangemode": "tozero",
         }
         frame = {"xref": f"{x} domain", "yref": f"{y} domain"}
-        title = f'<span style="color:{pen.colour}">●</span> <b>{words.plotly(short[number])}</b>'
+        title = f'<span style="color:{style.colour}">●</span> <b>{words.plotly(short[number])}</b>'
         layout["annotations"].append(
             frame
             | {"text": title, "x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False}

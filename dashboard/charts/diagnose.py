@@ -11,7 +11,7 @@ from dashboard.charts import cells
 from dashboard.charts.cells import Column, Row, Table
 from malcom.analysis.mistakes import ClassRate, Disagreement, OperatingPoint
 from malcom.analysis.outlines import evenly
-from malcom.metrics import curve, evaluate
+from malcom.scorers.metrics import curve, evaluate
 
 BINS = 44
 CURVE_POINTS = 300

@@ -11,7 +11,7 @@ from dashboard import look, pixels, words
 from dashboard.charts import cells
 from dashboard.charts.cells import KIND_COLOURS, Cell, Column, Row, Table
 from malcom.analysis.health import KINDS, Examples
-from malcom.networks.taps import Layer
+from malcom.table import Layer
 
 TILE_SIDE = 56
 FINDING_TITLES = {

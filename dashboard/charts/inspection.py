@@ -4,8 +4,8 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dashboard import look, words
+from malcom.analysis.inspection import ChannelStory, UsualRange
 from malcom.analysis.outlines import evenly
-from malcom.inspection import ChannelStory, UsualRange
 
 HEIGHT = 215
 # Margins that fit themselves make the browser draw a chart several times.

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dashboard import look
-from dashboard.charts.comparison import Pen
+from dashboard.look import LineStyle
 from dashboard.markup import Content, Html, tag
 from malcom.analysis.comparison import Standing
-from malcom.metrics import METRIC_TITLES
+from malcom.scorers.metrics import METRIC_TITLES
 
 # A line's dashes, as the lengths of ink and of the whole period.
 DASHES = {"solid": (1, 1), "dash": (6, 9), "dot": (2, 5), "dashdot": (9, 12), "longdash": (13, 16)}
@@ -19,17 +19,19 @@ class Row:
     title: str
     values: Mapping[str, float]
     """By OOD set, in 0..1; a set that has no value is left out."""
-    pen: Pen | None = None
+    style: LineStyle | None = None
     remark: str = ""
     is_chosen: bool = False
 
 
-def legend(pens: Iterable[Pen]) -> Html:
+def legend(styles: Iterable[LineStyle]) -> Html:
     point = tag("li", tag("i.point"), "threshold that accepts 95% of normal images")
-    return tag("ul.pens", (tag("li", _swatch(pen), pen.title) for pen in pens), point, aria_label="Legend")
+    return tag(
+        "ul.pens", (tag("li", _swatch(style), style.title) for style in styles), point, aria_label="Legend"
+    )
 
 
-def metrics_table(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> Html:
+def metrics_table(standings: Sequence[Standing], styles: Mapping[str, LineStyle]) -> Html:
     first, *others = METRIC_TITLES.values()
     head = tag(
         "tr", (tag("th", title, scope="col") for title in ["Detector", first, "95% interval", *others])
@@ -41,8 +43,8 @@ def metrics_table(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> Htm
             for metric, value in standing.metrics.to_dict().items()
         )
         interval = tag("td.soft", f"{100 * standing.auroc.low:.1f} to {100 * standing.auroc.high:.1f}")
-        pen = pens[standing.name]
-        name = _row_head(pen.title, pen, "" if standing.contender.paired else "unpaired")
+        style = styles[standing.name]
+        name = _row_head(style.title, style, "" if standing.contender.paired else "unpaired")
         rows.append(tag("tr", name, auroc, interval, cells))
     return _table("metrics", "The five metrics", [head], rows)
 
@@ -67,7 +69,9 @@ def sets_table(
 
     def line(row: Row) -> Html:
         cells = apart([cell(row, name) for name in names] for names in groups.values())
-        return tag("tr", _row_head(row.title, row.pen, row.remark), cells, aria_current=_flag(row.is_chosen))
+        return tag(
+            "tr", _row_head(row.title, row.style, row.remark), cells, aria_current=_flag(row.is_chosen)
+        )
 
     kinds = apart(
         tag("th", KIND_TITLES[kind], scope="colgroup", colspan=len(groups[kind])) for kind in groups
@@ -85,15 +89,15 @@ def _table(kind: str, label: str, head: Sequence[Html], rows: Sequence[Html]) ->
     return tag(f"div.scores.{kind}", table, role="region", tabindex=0, aria_label=label)
 
 
-def _row_head(title: str, pen: Pen | None, remark: str) -> Html:
+def _row_head(title: str, style: LineStyle | None, remark: str) -> Html:
     aside = tag("small", f" {remark}") if remark else ""
-    return tag("th", _swatch(pen) if pen else "", tag("span", title), aside, scope="row", title=title)
+    return tag("th", _swatch(style) if style else "", tag("span", title), aside, scope="row", title=title)
 
 
-def _swatch(pen: Pen) -> Html:
-    ink, period = DASHES[pen.dash]
-    dashes = f"repeating-linear-gradient(90deg, {pen.colour} 0 {ink}px, transparent {ink}px {period}px)"
-    return tag("i.pen", style=f"background:{pen.colour if ink == period else dashes}")
+def _swatch(style: LineStyle) -> Html:
+    ink, period = DASHES[style.dash]
+    dashes = f"repeating-linear-gradient(90deg, {style.colour} 0 {ink}px, transparent {ink}px {period}px)"
+    return tag("i.pen", style=f"background:{style.colour if ink == period else dashes}")
 
 
 def _number(value: float, rivals: Sequence[float]) -> str:

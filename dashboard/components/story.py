@@ -9,7 +9,7 @@ import streamlit as st
 
 from dashboard import look, pixels
 from dashboard.components import declare
-from malcom.inspection import ChannelStory, Trail
+from malcom.analysis.inspection import ChannelStory, Trail
 
 LEGIBLE_SYMBOLS = 1024
 """A longer string opens zoomed in."""

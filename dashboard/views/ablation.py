@@ -9,9 +9,10 @@ from streamlit.delta_generator import DeltaGenerator
 
 from dashboard import jobs, look, selection, server, ui, url, words
 from dashboard.charts import score_tables
-from dashboard.charts.ablation import KIND_TITLES, POOLING_PENS, STUDY_AXES, layers_figure, study_figure
-from dashboard.charts.comparison import Pen, curves_figure, in_points
+from dashboard.charts.ablation import KIND_TITLES, POOLING_STYLES, STUDY_AXES, layers_figure, study_figure
+from dashboard.charts.comparison import curves_figure, in_points
 from dashboard.components.save_svg import svg_buttons
+from dashboard.look import LineStyle
 from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.views import results
@@ -19,11 +20,11 @@ from malcom.analysis import ablation, export
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.comparison import Standing, difference, judge
 from malcom.analysis.outlines import Line, outline
-from malcom.progress import Progress
 from malcom.scorers.pooling import Pooling
+from malcom.support.progress import Progress
 
-YOURS = Pen("Your choice", look.ACCENT, "dot")
-POOLINGS = {"-".join(kinds): pen.title for kinds, pen in POOLING_PENS.items()}
+YOURS = LineStyle("Your choice", look.ACCENT, "dot")
+POOLINGS = {"-".join(kinds): style.title for kinds, style in POOLING_STYLES.items()}
 STUDY_TITLES = {
     "reference": "5 reference images",
     "levels": "2 to 8 levels",
@@ -167,7 +168,7 @@ def _against_malcom(
         )
         for note in yours.notes:
             finding.caption(words.markdown(note))
-    figure = curves_figure("roc", {pen: judged(each)[1] for pen, each in shown.items()})
+    figure = curves_figure("roc", {style: judged(each)[1] for style, each in shown.items()})
     figure.update_traces(showlegend=False, selector={"mode": "markers"})
     results.chart(
         figure.update_layout(showlegend=True, margin_t=30),

@@ -9,13 +9,13 @@ import streamlit as st
 from dashboard import jobs, look, selection, ui, url, words
 from dashboard.charts import score_tables
 from dashboard.charts.comparison import (
-    Pen,
     curves_figure,
     differences_figure,
     histograms_figure,
     in_points,
 )
 from dashboard.components.save_svg import svg_buttons
+from dashboard.look import LineStyle
 from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.views import results
@@ -26,8 +26,8 @@ from malcom.analysis.comparison import Contender, Standing, best_first, differen
 from malcom.analysis.latex import metrics_latex
 from malcom.analysis.outlines import Outline, outline
 from malcom.detectors import PAPER_DETECTORS
-from malcom.metrics import METRIC_TITLES, Metrics, evaluate
-from malcom.progress import Progress, silent
+from malcom.scorers.metrics import METRIC_TITLES, Metrics, evaluate
+from malcom.support.progress import Progress, silent
 
 CURVES = {
     "roc": ("ROC", "Each point is one threshold; nearer the top left is better, and the diagonal is chance."),
@@ -38,7 +38,7 @@ FEW_DETECTORS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class Judged:
     standing: Standing
     outline: Outline
 
@@ -52,12 +52,12 @@ class Field:
     own: Sequence[OwnDetector]
 
     @property
-    def pens(self) -> dict[str, Pen]:
+    def styles(self) -> dict[str, LineStyle]:
         return {name: look.line(name) for name in self.detectors} | {
-            each.pen.title: each.pen for each in self.own
+            each.style.title: each.style for each in self.own
         }
 
-    def entries(self, ood: str, progress: Progress = silent) -> list[Entry]:
+    def entries(self, ood: str, progress: Progress = silent) -> list[Judged]:
         pair, known = self.picked.pair, self._known(ood)
         fresh = []
         for number, name in enumerate(self.detectors):
@@ -73,7 +73,7 @@ class Field:
 
     def metrics(self, name: str, ood: str) -> Metrics | None:
         for each in self.own:
-            if each.pen.title == name:
+            if each.style.title == name:
                 found = each.against(self.picked, ood)
                 if found is None:
                     return None
@@ -85,12 +85,12 @@ class Field:
         theirs = [(each.upload.id, each.upload.ood, each.scores.name, each.higher_is_in) for each in self.own]
         jobs.run((self.picked.key, what, *self.detectors, *theirs), title, work, keep=False, long=False)
 
-    def _known(self, ood: str) -> dict[str, Entry]:
+    def _known(self, ood: str) -> dict[str, Judged]:
         return self.picked.remember(("compare", ood), dict)
 
-    def _judged(self, contenders: Sequence[Contender]) -> list[Entry]:
+    def _judged(self, contenders: Sequence[Contender]) -> list[Judged]:
         return [
-            Entry(standing, outline(standing.contender.in_scores, standing.contender.out_scores))
+            Judged(standing, outline(standing.contender.in_scores, standing.contender.out_scores))
             for standing in judge(contenders, self.picked.pair.settings.seed)
         ]
 
@@ -104,26 +104,26 @@ def render() -> None:
     )
     field = Field(picked, detectors, own_detectors(picked))
     field.in_background(("judge", picked.ood), "Fitting and scoring", partial(field.entries, picked.ood))
-    entries, pens = field.entries(picked.ood), field.pens
+    entries, styles = field.entries(picked.ood), field.styles
     if not entries:
         st.info("Choose at least one detector.", icon=":material/info:")
         return
     standings = [entry.standing for entry in entries]
-    outlines = {pens[entry.standing.name]: entry.outline for entry in entries}
+    outlines = {styles[entry.standing.name]: entry.outline for entry in entries}
 
-    _finding(standings, pens, picked.ood)
+    _finding(standings, styles, picked.ood)
     _curves(outlines)
     st.subheader("The five metrics")
     results.table(
-        score_tables.metrics_table(standings, pens),
+        score_tables.metrics_table(standings, styles),
         "In percent, the best in bold. Normal (in-distribution) images are the positive class, except in "
         "AUPR-out; both AUPRs depend on the sizes of the sets.",
     )
     if len(standings) > 1:
-        _differences(standings, pens)
+        _differences(standings, styles)
     st.subheader("Scores")
     results.chart(
-        histograms_figure({pen: each.histogram for pen, each in outlines.items()}),
+        histograms_figure({style: each.histogram for style, each in outlines.items()}),
         "Bars are shares of each set, and the less the colours overlap the better: right of the dashed 95% "
         "threshold, an image is flagged.",
         key="histograms",
@@ -138,21 +138,21 @@ def render() -> None:
         results.score_other_sets(picked, scored)
 
 
-def _finding(standings: Sequence[Standing], pens: Mapping[str, Pen], ood: str) -> None:
+def _finding(standings: Sequence[Standing], styles: Mapping[str, LineStyle], ood: str) -> None:
     best, *others = best_first(standings)
     auroc = f"{100 * best.metrics.auroc:.1f}"
     verdict = f"has an AUROC of {auroc}, where 50 is chance."
     if others:
-        lead, second = difference(best, others[0]), pens[others[0].name].title
+        lead, second = difference(best, others[0]), styles[others[0].name].title
         value, low, high = in_points(lead, sign="")
         verdict = f"(AUROC {auroc}) and {second} are too close to tell apart."
         if lead.auroc.excludes_zero:
             margin = f"{value} points above {second} (95% interval {low} to {high})"
             verdict = f"leads with an AUROC of {auroc}, {margin}."
-    st.html(tag("p.finding", f"On {ood}, ", tag("b", pens[best.name].title), f" {verdict}"))
+    st.html(tag("p.finding", f"On {ood}, ", tag("b", styles[best.name].title), f" {verdict}"))
 
 
-def _curves(outlines: Mapping[Pen, Outline]) -> None:
+def _curves(outlines: Mapping[LineStyle, Outline]) -> None:
     with st.container(key="curves", gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             st.html(score_tables.legend(outlines))
@@ -160,17 +160,17 @@ def _curves(outlines: Mapping[Pen, Outline]) -> None:
         for column, (kind, (title, sentence)) in zip(st.columns(3), CURVES.items(), strict=True):
             with column:
                 figure = curves_figure(
-                    kind, {pen: getattr(each, kind) for pen, each in outlines.items()}, zoomed
+                    kind, {style: getattr(each, kind) for style, each in outlines.items()}, zoomed
                 )
                 results.chart(figure, sentence, key=kind, title=title)
 
 
-def _differences(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> None:
+def _differences(standings: Sequence[Standing], styles: Mapping[str, LineStyle]) -> None:
     st.subheader("Are the differences real?")
     shown = differences(standings)
     if len(standings) > FEW_DETECTORS:
         names = [each.name for each in standings]
-        titles = words.told_apart([pens[name].title for name in names])
+        titles = words.told_apart([styles[name].title for name in names])
         options = {name: f"{title} against the others" for name, title in zip(names, titles, strict=True)}
         options["all"] = "Every two"
         chosen = url.select("Differences shown", "against", options, best_first(standings)[0].name, width=360)
@@ -178,7 +178,7 @@ def _differences(standings: Sequence[Standing], pens: Mapping[str, Pen]) -> None
             first = next(each for each in standings if each.name == chosen)
             shown = [difference(first, other) for other in best_first(standings) if other is not first]
     results.chart(
-        differences_figure(shown, pens),
+        differences_figure(shown, styles),
         f"Each line is a 95% interval from {RESAMPLES:,} paired resamples of the images; where it "
         "touches zero the dot is hollow, and the difference may be luck.",
         key="differences",
@@ -192,11 +192,11 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
 
     def rows(report: Progress = silent) -> list[score_tables.Row]:
         found: list[score_tables.Row] = []
-        for name, pen in field.pens.items():
-            report("Detectors", len(found), len(field.pens))
+        for name, style in field.styles.items():
+            report("Detectors", len(found), len(field.styles))
             known = {ood: metrics for ood in scored if (metrics := field.metrics(name, ood))}
             found.append(
-                score_tables.Row(pen.title, {ood: getattr(known[ood], metric) for ood in known}, pen)
+                score_tables.Row(style.title, {ood: getattr(known[ood], metric) for ood in known}, style)
             )
         return found
 
@@ -214,7 +214,7 @@ def _downloads(field: Field, scored: Sequence[str], has_differences: bool) -> No
     st.subheader("Download")
     everything = url.toggle("Tables cover every scored OOD set, not only this one", "all")
     sets = list(scored) if everything else [ood]
-    titles = {name: pen.title for name, pen in field.pens.items()}
+    titles = {name: style.title for name, style in field.styles.items()}
 
     def tables(write: Callable[[export.Standings, export.Facts], str]) -> Callable[[], str]:
         return lambda: write(

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from dashboard import ui, words
-from dashboard.charts.comparison import OWN_COLOURS, Pen
+from dashboard.charts.comparison import OWN_COLOURS
+from dashboard.look import LineStyle
 from dashboard.selection import Selection
 from dashboard.views import results
 from malcom.analysis import export
 from malcom.analysis.comparison import Contender
 from malcom.analysis.outside_scores import ANY_OOD_SET, MAX_MEGABYTES, OutsideScores, read_score_file
-from malcom.metrics import evaluate
+from malcom.scorers.metrics import evaluate
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class Upload:
 class OwnDetector:
     upload: Upload
     scores: OutsideScores
-    pen: Pen
+    style: LineStyle
     higher_is_in: bool
 
     def against(self, picked: Selection, ood: str) -> Contender | None:
@@ -50,7 +51,7 @@ class OwnDetector:
 
         def match() -> Contender | None:
             found = self.scores.against(picked.pair, ood, self.higher_is_in)
-            return found and replace(found, name=self.pen.title)
+            return found and replace(found, name=self.style.title)
 
         return self.once("contender", ood, match)
 
@@ -131,7 +132,7 @@ def _choose_set(picked: Selection, upload: Upload) -> None:
 def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> OwnDetector:
     """Say how a column was understood, and offer to turn it round."""
     scores = upload.once(("column", column), lambda: upload.results["file"].read(column))
-    own = OwnDetector(upload, scores, Pen(f"{column} (yours)", colour), higher_is_in=False)
+    own = OwnDetector(upload, scores, LineStyle(f"{column} (yours)", colour), higher_is_in=False)
     if (contender := own.against(picked, picked.ood)) is None:
         covered = ", ".join(name for name in picked.ood_sets if own.against(picked, name))
         text = f"{upload.name} has no {column!r} scores for {picked.ood}, only for {covered}."

@@ -15,10 +15,10 @@ from dashboard.components.ledger import ledger
 from dashboard.selection import Selection
 from dashboard.views.subjects import thumbnails
 from malcom.analysis import reasons as analysis
+from malcom.analysis.inspection import Inspection, inspect_image
 from malcom.analysis.mistakes import calibrated
 from malcom.analysis.reasons import Reasons
-from malcom.inspection import Inspection, inspect_image
-from malcom.storage import digest
+from malcom.support.storage import digest
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 NEIGHBOURS = 6

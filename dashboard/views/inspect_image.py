@@ -12,10 +12,10 @@ from dashboard.components.story import deepest_zoom, opening_view, story_rows
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
 from dashboard.views.inspect_pickers import Subject
-from malcom import inspection
-from malcom.inspection import ChannelStory, Inspection
+from malcom.analysis import inspection
+from malcom.analysis.inspection import ChannelStory, Inspection
 from malcom.pairs import Pair
-from malcom.progress import Progress
+from malcom.support.progress import Progress
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 

@@ -12,12 +12,12 @@ from dashboard import notes, pixels, uploads, url, words
 from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
 from dashboard.views import subjects
-from malcom import inspection
+from malcom.analysis import inspection
+from malcom.analysis.inspection import Inspection
 from malcom.analysis.outlines import evenly
-from malcom.errors import MalcomError
-from malcom.inspection import Inspection
-from malcom.networks.taps import Layer
 from malcom.pairs import Pair
+from malcom.support.errors import MalcomError
+from malcom.table import Layer
 
 PAGE = 48
 CHANNEL_PAGE = 128
@@ -162,7 +162,7 @@ def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
     if order == "stored":
         return np.arange(len(pair.features(name)))
     if order == "telling":
-        return inspection.telling_rows(pair, name)
+        return inspection.clearest_rows(pair, name)
     scores = pair.scores("baseline" if order == "confident" else "malcom", name)
     return np.argsort(-scores if order == "unusual" else scores, kind="stable")
 

@@ -13,8 +13,8 @@ from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
 from dashboard.selection import Selection
 from malcom.analysis import health
-from malcom.progress import Progress
-from malcom.text import csv_text
+from malcom.support.progress import Progress
+from malcom.support.text import csv_text
 
 PAGE = 10
 EXAMPLES = 8

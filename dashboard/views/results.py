@@ -9,9 +9,9 @@ import streamlit as st
 from dashboard import jobs, server, ui, words
 from dashboard.markup import tag
 from dashboard.selection import Selection
-from malcom.errors import MalcomError
 from malcom.pairs import builtin_pairs
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go

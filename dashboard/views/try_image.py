@@ -13,7 +13,7 @@ from dashboard.bringing.drops import Drop, Scored, example_files
 from dashboard.selection import Selection
 from dashboard.uploads import Tray
 from malcom.detectors import DEFAULT_DETECTOR, Detector
-from malcom.text import csv_text
+from malcom.support.text import csv_text
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 MAX_NAMED = 20

@@ -11,8 +11,8 @@ import numpy as np
 import streamlit as st
 
 from dashboard import jobs, server, sidebar, ui, url, words
-from malcom.errors import MalcomError
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 from malcom.video import INSTALL_COMMAND, demo, missing_packages
 from malcom.video.files import visible
 from malcom.video.folder import read_folder

@@ -13,7 +13,7 @@ from dashboard.views import subjects
 from dashboard.views.subjects import Subject
 from malcom.analysis.what_if import spoil, typical_rows
 from malcom.data.corruptions import CORRUPTIONS
-from malcom.storage import digest
+from malcom.support.storage import digest
 
 OFFERED = 16
 

@@ -13,10 +13,10 @@ from dashboard.bringing import drafts
 from dashboard.bringing.drafts import Draft
 from dashboard.views import your_model_pairs as own_pairs
 from dashboard.views.your_model_form import Form, describe
-from malcom.errors import MalcomError
 from malcom.pairs import saved
 from malcom.pairs.preview import passes_to_fit
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 FORM = "own-form"

@@ -12,21 +12,21 @@ import streamlit as st
 
 from dashboard import jobs, navigation, registry, selection, ui, url, visitor, words
 from dashboard.bringing import drafts
-from dashboard.bringing.drafts import Takeaway
+from dashboard.bringing.drafts import DetectorDownload
 from dashboard.markup import tag
 from dashboard.views.your_model_form import MAX_NAME
 from malcom.data.locations import resolve
 from malcom.detectors import DEFAULT_DETECTOR
-from malcom.errors import MalcomError
 from malcom.pairs import Pair, saved
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
 
 OF_THE_PICKED_PAIR = dict.fromkeys([*selection.OF_A_PAIR, "ood", "pair"])
 
-_takeaways: "WeakKeyDictionary[Pair, Takeaway]" = WeakKeyDictionary()
+_takeaways: "WeakKeyDictionary[Pair, DetectorDownload]" = WeakKeyDictionary()
 
 
-def hold(owner: visitor.Visitor, pair: Pair, takeaway: Takeaway) -> str:
+def hold(owner: visitor.Visitor, pair: Pair, takeaway: DetectorDownload) -> str:
     """Keep a fitted pair in memory for one visitor, and return its id."""
     pair.name, _takeaways[pair] = takeaway.file.name, takeaway
     return registry.add_own(pair, owner)
@@ -39,7 +39,7 @@ def facts(values: dict[str, str]) -> None:
     )
 
 
-def draw_ready(entry: registry.Entry) -> None:
+def draw_ready(entry: registry.OfferedPair) -> None:
     """The picked pair's figures, files and commands."""
     picked = selection.current()
     picked.prepare()
@@ -151,10 +151,10 @@ def _change(box: str, action: Callable[[], None]) -> None:
         st.session_state["own-problem"] = str(error)
 
 
-def _takeaway(entry: registry.Entry) -> Takeaway:
+def _takeaway(entry: registry.OfferedPair) -> DetectorDownload:
     pair, file = registry.open_entry(entry), entry.file
 
-    def make(report: Progress) -> Takeaway:
+    def make(report: Progress) -> DetectorDownload:
         assert file is not None
         pair.prepare(registry.CORE_SETS, report)
         absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
@@ -167,7 +167,7 @@ def _takeaway(entry: registry.Entry) -> Takeaway:
     return replace(_takeaways[pair], file=replace(_takeaways[pair].file, name=entry.name))
 
 
-def _lifetime(entry: registry.Entry) -> str:
+def _lifetime(entry: registry.OfferedPair) -> str:
     if entry.saved:
         return "It is saved on this machine, and will be here after a restart."
     until = "you leave" if visitor.current().stranger else "the dashboard stops"

@@ -12,11 +12,11 @@ import numpy as np
 
 from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.compression.hilbert import SCANS
-from malcom.metrics import Metrics, evaluate
 from malcom.pairs import Pair, prepare_together
-from malcom.progress import Progress, silent
 from malcom.scorers.mahalanobis import PoolingScorer
+from malcom.scorers.metrics import Metrics, evaluate
 from malcom.scorers.pooling import Pooling
+from malcom.support.progress import Progress, silent
 
 STUDIES = ("reference", "levels", "scan", "measure")
 POOLINGS = (("gap",), ("tncd",), ("gap", "tncd"))

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from malcom.errors import MalcomError
-from malcom.metrics import as_scores
+from malcom.scorers.metrics import as_scores
+from malcom.support.errors import MalcomError
 
 RESAMPLES = 1000
 CHUNK_WEIGHTS = 1 << 17  # small enough to stay in the processor's cache

@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from malcom.analysis.bootstrap import Interval, resampled_aurocs
-from malcom.metrics import Metrics, evaluate
+from malcom.scorers.metrics import Metrics, evaluate
 
 
 @dataclass(frozen=True, eq=False)

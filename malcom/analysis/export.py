@@ -10,12 +10,12 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from malcom import report
+from malcom.analysis import report
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing, differences
 from malcom.pairs import Pair
-from malcom.text import csv_text
+from malcom.support.text import csv_text
 
 Facts = Mapping[str, Any]
 """What `report.provenance` gives."""

@@ -7,16 +7,16 @@ import numpy as np
 
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
-from malcom.errors import MalcomError
-from malcom.features import FeatureTable
 from malcom.features.encoder import FirstPass
 from malcom.features.inputs import SetSource
-from malcom.metrics import evaluate
 from malcom.pairs import Pair
-from malcom.progress import Progress, silent
 from malcom.scorers.gaussian import FLOAT32_NOISE
 from malcom.scorers.mahalanobis import PoolingScorer
+from malcom.scorers.metrics import evaluate
 from malcom.scorers.pooling import Pooling
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress, silent
+from malcom.table import FeatureTable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +32,7 @@ SCREENING_VALUES = 1024
 
 
 @dataclass(frozen=True)
-class Survey:
+class ChannelSurvey:
     """What the fitting images say of each of the D channels."""
 
     is_constant: np.ndarray
@@ -58,7 +58,7 @@ class Examples:
     """(n, h, w): one channel's."""
 
 
-def survey(pair: Pair, progress: Progress = silent) -> Survey:
+def survey(pair: Pair, progress: Progress = silent) -> ChannelSurvey:
     """Runs the network on `MAP_IMAGES` fitting images, once for a pair."""
     return pair.memo.get("survey", lambda: _survey(pair, progress))
 
@@ -127,7 +127,7 @@ def _block_detector(pair: Pair, layer: str, kind: str) -> PoolingScorer | None:
     return pair.memo.get(("block", layer, kind), fit)
 
 
-def _survey(pair: Pair, progress: Progress) -> Survey:
+def _survey(pair: Pair, progress: Progress) -> ChannelSurvey:
     fitting = pair.features("train")
     assert fitting.lengths is not None
     size = np.maximum(fitting.gap.max(axis=0), -fitting.gap.min(axis=0))
@@ -152,7 +152,7 @@ def _survey(pair: Pair, progress: Progress) -> Survey:
         dead = constant[columns] & (size[columns] == 0) & ~values.any(axis=1)
         original = _originals(values, means[:, columns].T, constant[columns] | faint)
         layers.append((dead, faint, original, *_quantization(values, thresholds)))
-    return Survey(constant, *map(np.concatenate, zip(*layers, strict=True)))
+    return ChannelSurvey(constant, *map(np.concatenate, zip(*layers, strict=True)))
 
 
 def _quantization(values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

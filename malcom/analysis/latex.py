@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from malcom import report
+from malcom.analysis import report
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing
 from malcom.analysis.export import Facts, Standings, fact_lines

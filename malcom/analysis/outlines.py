@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.metrics import curve
+from malcom.scorers.metrics import curve
 
 RESOLUTION = 1000
 """A thinned curve stays within 1/RESOLUTION of the full one along each axis."""

@@ -15,9 +15,9 @@ import numpy as np
 
 from malcom.analysis.comparison import Contender
 from malcom.analysis.written_numbers import is_number, parse_number, read_numbers
-from malcom.errors import MalcomError
-from malcom.spreadsheet import DELIMITERS, MAX_TITLE_ROWS, Sheet, column_key, parse_sheet
-from malcom.text import decode_text
+from malcom.support.errors import MalcomError
+from malcom.support.spreadsheet import DELIMITERS, MAX_TITLE_ROWS, Sheet, column_key, parse_sheet
+from malcom.support.text import decode_text
 
 if TYPE_CHECKING:
     from malcom.pairs import Pair

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from malcom.analysis.inspection import Inspection
 from malcom.analysis.mistakes import calibrated
 from malcom.analysis.samples import sample_rows
-from malcom.features import FeatureTable
-from malcom.inspection import Inspection
 from malcom.pairs import Pair
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
+from malcom.table import FeatureTable
 
 USUAL_IMAGES = 500
 USUAL_PERCENTILES = (5, 50, 95)

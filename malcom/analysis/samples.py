@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from malcom.features import FeatureTable
-from malcom.features.inputs import draw_order
 from malcom.pairs import Pair
+from malcom.table import FeatureTable, draw_order
 
 
 def sample_rows(pair: Pair, name: str, at_most: int) -> FeatureTable:

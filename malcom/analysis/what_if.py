@@ -10,8 +10,8 @@ from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
-from malcom.features import FeatureTable
 from malcom.pairs import Pair
+from malcom.table import FeatureTable
 
 MAX_LAYERS = 4
 MAX_STRING = 1024

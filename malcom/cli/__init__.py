@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 
 from malcom.cli.arguments import parse
-from malcom.errors import MalcomError
-from malcom.launcher import serve
-from malcom.terminal import guarded_stderr, guarded_stdout, plain_warnings
+from malcom.cli.launcher import serve
+from malcom.support.errors import MalcomError
+from malcom.support.terminal import guarded_stderr, guarded_stdout, plain_warnings
 
 
 def main(argv: Sequence[str] | None = None) -> int:

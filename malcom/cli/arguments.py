@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Callable
 
-from malcom.paths import user_path
-from malcom.version import __version__
+from malcom.support.paths import user_path
+from malcom.support.version import __version__
 
 PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10) or a pair file"
 

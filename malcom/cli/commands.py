@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
+from malcom.analysis.report import make_report, scores_csv
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
@@ -17,12 +18,11 @@ from malcom.detectors.base import NO_PREPROCESSING
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.file_format import read
 from malcom.detectors.loading import load
-from malcom.errors import MalcomError
-from malcom.notes import Detail
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
-from malcom.report import make_report, scores_csv
-from malcom.storage import atomic_write, check_replaceable
-from malcom.terminal import progress_bars
+from malcom.support.errors import MalcomError
+from malcom.support.notes import Detail
+from malcom.support.storage import atomic_write, check_replaceable
+from malcom.support.terminal import progress_bars
 
 
 def evaluate(options: Namespace, out: TextIO) -> int:

@@ -13,7 +13,7 @@ from malcom.compression.quantizer import quantize
 from malcom.compression.selfcheck import check_kernels
 from malcom.compression.symbols import as_symbols, check_levels
 from malcom.compression.tncd import pair_lengths
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 # Huge maps with a wide alphabet would need gigabytes of trie; past this, strings go one at a time.
 MAX_TRIE_SLOTS = 1 << 24

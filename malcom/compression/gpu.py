@@ -10,7 +10,7 @@ import torch
 
 from malcom.compression.coder import LayerCoder
 from malcom.compression.quantizer import fit_thresholds
-from malcom.errors import MalcomWarning
+from malcom.support.errors import MalcomWarning
 
 Kernel = Callable[[LayerCoder, torch.Tensor], torch.Tensor]
 

@@ -9,7 +9,7 @@ from numbers import Integral
 
 import numpy as np
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 SCANS = ("hilbert", "row", "column")
 MAX_CELLS = 1 << 26

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from malcom.compression.symbols import MAX_LEVELS, check_levels
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 MAX_ROUNDS = 500
 _BLOCK_VALUES = 1 << 22  # channels are fitted in blocks of this many samples, to bound memory

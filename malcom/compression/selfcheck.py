@@ -8,7 +8,7 @@ import numpy as np
 from malcom.compression.kernel import lzw_length
 from malcom.compression.lockstep import LANES, Lockstep
 from malcom.compression.lzw import plain_length
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 @cache

@@ -5,7 +5,7 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 MAX_LEVELS = 256
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from malcom.compression.kernel import lzw_length
 from malcom.compression.symbols import Symbols, as_symbols
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 class Lengths(NamedTuple):

@@ -19,8 +19,8 @@ from malcom.data.locations import printable
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.stored import COPY_BYTES, cached_copy
-from malcom.errors import MalcomError
-from malcom.storage import digest
+from malcom.support.errors import MalcomError
+from malcom.support.storage import digest
 
 Member = TypeVar("Member")
 ENCRYPTED_FLAG = 0x1

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from malcom.data import limits
-from malcom.data.labels import NO_LABEL
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet
 from malcom.data.splits import choose_split
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
+from malcom.table import NO_LABEL
 
 BATCH_NAME = re.compile(r"(data_batch_\d+|test_batch|train|test)(\.bin)?")
 NAME_FILES = ("batches.meta", "meta", "batches.meta.txt", "fine_label_names.txt")

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from malcom.data.preprocessing import INTERPOLATIONS
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 DAMAGE = (
     *(EOFError, ValueError, NotImplementedError, struct.error, tokenize.TokenError),
@@ -20,7 +20,7 @@ DAMAGE = (
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path) -> Iterator[None]:
     """The innermost names the file: labels beside the images are blamed for their own damage."""
     try:
         yield

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from malcom.data.layouts import DIMMEST_PEAK
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 BACKGROUND = 255
 # Resampling and calibration leave values a little past black or white. Up to this share, they are clipped.

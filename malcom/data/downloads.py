@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from malcom.errors import MalcomError
-from malcom.paths import data_folder
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError
+from malcom.support.paths import data_folder
+from malcom.support.progress import Progress, silent
 
 PREFIX = "torchvision:"
 POLL_SECONDS = 0.2

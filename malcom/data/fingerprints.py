@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from malcom.errors import MalcomError
-from malcom.paths import cache_folder
-from malcom.storage import atomic_write, digest
+from malcom.support.errors import MalcomError
+from malcom.support.paths import cache_folder
+from malcom.support.storage import atomic_write, digest
 
 # A file system's clock ticks this coarsely at worst, so a younger file could change again unseen.
 SETTLING_SECONDS = 2.0

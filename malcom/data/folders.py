@@ -20,7 +20,7 @@ from malcom.data.locations import check_inside, printable
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.splits import SPLIT_WORDS, check_no_demand, choose_split
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
 # Notes, annotations, code and weights: what lies beside images without being taken for one.

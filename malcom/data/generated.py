@@ -5,8 +5,8 @@ import numpy as np
 from malcom.data.corruptions import as_pixels, blur, shuffle_tiles
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
-from malcom.errors import MalcomError
-from malcom.storage import digest
+from malcom.support.errors import MalcomError
+from malcom.support.storage import digest
 
 PREFIX = "generated:"
 GENERATED = ("upside-down", "shuffled-tiles", "blur", "uniform-noise", "gaussian-noise")

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from malcom.data.damage import blaming
+from malcom.data.damage import reporting_damage
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet
 from malcom.data.stored import StoredArray, unpacked
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 IMAGES_NAME = re.compile(r"images[-.]idx[34]-ubyte(\.gz)?$")
@@ -44,7 +44,7 @@ def open_idx(path: Path, confine: Path | None = None) -> ArraySet:
 def _read(path: Path) -> StoredArray:
     with path.open("rb") as file:
         compressed = file.read(2) == GZIP_MAGIC
-    with blaming(path), gzip.open(path) if compressed else path.open("rb") as stream:
+    with reporting_damage(path), gzip.open(path) if compressed else path.open("rb") as stream:
         start = stream.read(4)
         if not starts_as_idx(start):
             raise MalcomError(f"{path} is not an idx file.")

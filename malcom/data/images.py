@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from malcom.data import depth, limits, tiff
 from malcom.data.depth import BACKGROUND
 from malcom.data.memory import Budget
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 # Not all that Pillow knows: it would hand PostScript, for one, to an outside program.
 SUFFIXES_BY_FORMAT = {

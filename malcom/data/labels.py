@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
+from malcom.table import NO_LABEL
 
-NO_LABEL = -1
 # What a table may call its column of labels, the likeliest first.
 LABEL_WORDS = (
     *("label", "labels", "fine_label", "class", "target", "category", "y"),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 CHUNK_BYTES = 1 << 22
 # Floats that peak between 1 and this are neither 0..1 nor a believable 0..255.

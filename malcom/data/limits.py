@@ -1,6 +1,6 @@
 """What is too large to be a real data set. `docs/images.md` states these limits."""
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 MAX_PIXELS = 300_000_000
 MAX_IMAGE_BYTES = 2 * 10**9

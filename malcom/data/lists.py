@@ -13,11 +13,12 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.folders import FileSet
 from malcom.data.images import IMAGE_SUFFIXES, is_image_name
-from malcom.data.labels import LABEL_WORDS, NO_LABEL, Labelling, labels_from_names
+from malcom.data.labels import LABEL_WORDS, Labelling, labels_from_names
 from malcom.data.locations import check_inside, respell
 from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.text import read_text
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.text import read_text
+from malcom.table import NO_LABEL
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 SEPARATORS = "\t;,|"
@@ -41,7 +42,7 @@ TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
 class UnclearLabel(MalcomError):
     """A line names its image clearly, but has several values that could be its label."""
 
-    def __init__(self, message: str, entry: "Entry", multi_label: bool) -> None:
+    def __init__(self, message: str, entry: "ListedImage", multi_label: bool) -> None:
         super().__init__(message)
         self.entry, self.multi_label = entry, multi_label
 
@@ -55,7 +56,7 @@ class Columns(NamedTuple):
     split: int | None
 
 
-class Entry(NamedTuple):
+class ListedImage(NamedTuple):
     """One line's cells, as written."""
 
     name: str
@@ -68,8 +69,8 @@ def open_list(
     path: Path, folder: Path = Path(), confine: Path | None = None, split: str | None = None
 ) -> FileSet:
     """Paths start from the list's folder; failing that, from one of a few usual places such as `folder`."""
-    entries: list[Entry] = []
-    splits: dict[str, list[Entry]] = {}
+    entries: list[ListedImage] = []
+    splits: dict[str, list[ListedImage]] = {}
     for entry in _entries(read_text(path, limits.MAX_LIST_BYTES), path, needs_labels=split != "all"):
         entries.append(entry)
         splits.setdefault(SPLIT_WORDS.get(entry.split.lower(), UNNAMED), []).append(entry)
@@ -107,7 +108,7 @@ def _holds_several(labels: set[str]) -> bool:
     )
 
 
-def _entries(text: str, path: Path, needs_labels: bool) -> Iterator[Entry]:
+def _entries(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]:
     """Above the first image, lines are a header or a title."""
     if not NAMES_IMAGE.search(text):
         return
@@ -120,7 +121,7 @@ def _entries(text: str, path: Path, needs_labels: bool) -> Iterator[Entry]:
         try:
             if NAMES_IMAGE.search(line):
                 started = True
-                yield _by_columns(raw, columns) if columns else Entry(*_by_suffix(line))
+                yield _by_columns(raw, columns) if columns else ListedImage(*_by_suffix(line))
             elif line in preamble:  # Lists that were joined repeat their header.
                 continue
             elif started or len(preamble) == MAX_PREAMBLE:
@@ -175,14 +176,14 @@ def _cells(line: str, separator: str) -> list[str]:
     return [_unquoted(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
 
 
-def _by_columns(line: str, columns: Columns) -> Entry:
+def _by_columns(line: str, columns: Columns) -> ListedImage:
     cells = _cells(line, columns.separator)
     named = [place for place, heading in enumerate(columns.headings) if heading]
     images = [place for place, cell in enumerate(cells) if is_image_name(cell)]
     if any(cells[len(columns.headings) :]) or not images:
         if named == [0, 1] and 0 not in (columns.label, columns.split):
             name, value = _by_suffix(line.strip())  # a separator within a path that is not in quotes
-            return Entry(name, "", value) if columns.split else Entry(name, value)
+            return ListedImage(name, "", value) if columns.split else ListedImage(name, value)
         raise MalcomError("its cells do not fit the header")
     label = columns.label
     filled: dict[int | None, str] = dict(enumerate(cells))
@@ -192,11 +193,11 @@ def _by_columns(line: str, columns: Columns) -> Entry:
         if len(others) > 1:
             raise UnclearLabel(
                 "which column holds the label is not clear; head it label",
-                Entry(cells[images[0]], "", filled.get(columns.split, "")),
+                ListedImage(cells[images[0]], "", filled.get(columns.split, "")),
                 multi_label=all(filled.get(place, "").lower() in TICKS for place in others),
             )
         label = others[0] if others else None
-    return Entry(cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""))
+    return ListedImage(cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""))
 
 
 def _by_suffix(line: str) -> tuple[str, str]:
@@ -229,7 +230,7 @@ def _by_suffix(line: str) -> tuple[str, str]:
         alike = len({bool(NUMBER.fullmatch(value)) for value in values if value}) == 1
         raise UnclearLabel(
             "there is more than one value after the path; add a header that names the label column",
-            Entry(name, ""),
+            ListedImage(name, ""),
             multi_label=alike and not any(value in SPLIT_WORDS for value in values),
         )
     return name, label

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from pathlib import Path
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def resolve(source: str | Path, folder: Path = Path()) -> Path:

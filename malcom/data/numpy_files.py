@@ -11,14 +11,14 @@ import numpy as np
 from numpy.lib import format as npy
 
 from malcom.data import limits
-from malcom.data.damage import blaming
+from malcom.data.damage import reporting_damage
 from malcom.data.fingerprints import remembered
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet, ImageSet, JoinedSet
 from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
 from malcom.data.stored import COPY_BYTES, StoredArray, unpacked
-from malcom.errors import MalcomError
-from malcom.storage import digest
+from malcom.support.errors import MalcomError
+from malcom.support.storage import digest
 
 IMAGE_KEYS = ("images", "image", "imgs", "img", "x", "data", "inputs", "samples", "arr_0")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target", "fine_labels", "arr_1")
@@ -34,7 +34,7 @@ def open_npy(path: Path, confine: Path | None = None, labelled: bool = True) -> 
     labels = None
     if labelled and (beside := _labels_beside(path)):
         check_inside(beside, confine)
-        with blaming(beside), beside.open("rb") as file:
+        with reporting_damage(beside), beside.open("rb") as file:
             labels = _small_array(file, str(beside))
     return _array_set(images, labels, None, str(path))
 

@@ -20,7 +20,7 @@ from malcom.data.labels import LABEL_WORDS
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.splits import SPLIT_WORDS
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 
 IMAGE_COLUMNS = ("image", "img", "images", "picture", "jpg", "png")
 # Row groups last read are kept up to this size, since a batch seldom ends where a group does.

@@ -11,7 +11,7 @@ from PIL import Image
 
 from malcom.data.depth import BACKGROUND
 from malcom.data.images import as_displayed
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
     import torch

@@ -18,8 +18,8 @@ from malcom.data.labels import checked_labels
 from malcom.data.layouts import find_layout, find_values
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.stored import StoredArray, hash_rows
-from malcom.errors import MalcomError
-from malcom.storage import digest
+from malcom.support.errors import MalcomError
+from malcom.support.storage import digest
 
 Indices = Sequence[int] | np.ndarray
 SIZE_SAMPLE = 32

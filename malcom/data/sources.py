@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from malcom.data import archives, cautions, cifar, downloads, generated, idx, tiff
-from malcom.data.damage import blaming
+from malcom.data.damage import reporting_damage
 from malcom.data.folders import FileSet, arrange, count_ignored, list_folder
 from malcom.data.images import image_size, is_image_name, what_else
 from malcom.data.lists import LIST_SUFFIXES, open_list
@@ -18,7 +18,7 @@ from malcom.data.numpy_files import open_npy, open_npz
 from malcom.data.sets import EncodedSet, ImageSet, JoinedSet
 from malcom.data.splits import check_no_demand, demanded_split, files_of_split
 from malcom.data.svhn import open_mat
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 FIRST_BYTES = {
     "npy": (b"\x93NUMPY",),
@@ -65,7 +65,7 @@ def open_images(
         if demand and not os.path.lexists(path):
             path, split = resolve(whole, folder), demand
     check_inside(path, confine, text)
-    with blaming(path):
+    with reporting_damage(path):
         if path.is_dir():
             return _open_folder(path, split, confine)
         if path.is_file():

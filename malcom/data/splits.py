@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Mapping
 from typing import TypeVar
 
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 
 T = TypeVar("T")
 SPLIT_WORDS = {

@@ -13,8 +13,8 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files, remembered
 from malcom.data.layouts import chunks
-from malcom.paths import cache_folder
-from malcom.storage import atomic_write, clear_leftovers, digest
+from malcom.support.paths import cache_folder
+from malcom.support.storage import atomic_write, clear_leftovers, digest
 
 COPY_BYTES = 1 << 20
 # A compressed array up to this size is unpacked into memory; a larger one into the cache.

@@ -6,7 +6,7 @@ import numpy as np
 
 from malcom.data import limits
 from malcom.data.sets import ArraySet
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 DIGITS = tuple("0123456789")
 

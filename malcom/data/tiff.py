@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from malcom.data.depth import Samples
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ZERO_IS_WHITE, GREY, RGB = 0, 1, 2

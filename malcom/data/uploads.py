@@ -15,7 +15,7 @@ from filelock import BaseFileLock, FileLock
 
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 PREFIX = "malcom-uploads-"
 MAX_NAME_BYTES = 200

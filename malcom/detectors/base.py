@@ -21,16 +21,17 @@ from malcom.data.sources import open_files
 from malcom.detectors import checks, file_format
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values, threshold
 from malcom.detectors.choices import Choice, SubclassScorer, scorer_for
-from malcom.errors import MalcomError, NotFittedError
-from malcom.features import Extractor, FeatureTable
+from malcom.features import Extractor
 from malcom.features.inputs import SetSource, Source, TensorSource, check_seed
 from malcom.networks.capture import Network
-from malcom.notes import warn_of
-from malcom.paths import user_path
-from malcom.progress import Progress, silent
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.state import State, nest, unnest
+from malcom.support.errors import MalcomError, NotFittedError
+from malcom.support.notes import warn_of
+from malcom.support.paths import user_path
+from malcom.support.progress import Progress, silent
+from malcom.table import FeatureTable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 DEFAULT_FALSE_ALARM_RATE = 0.05
 LEAST_CALIBRATION = round(1 / DEFAULT_FALSE_ALARM_RATE) - 1

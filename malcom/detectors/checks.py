@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL, class_title
-from malcom.errors import MalcomError
-from malcom.features.table import SAME_IMAGE, FeatureTable
-from malcom.notes import Detail, some_of
+from malcom.data.labels import class_title
 from malcom.scorers.gaussian import FLOAT32_NOISE
+from malcom.support.errors import MalcomError
+from malcom.support.notes import Detail, some_of
+from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable
 
 MAX_REPEATED_SHARE = 0.05
 """Of held-out images that are copies. Real data sets hold a few duplicates."""

@@ -9,11 +9,11 @@ from typing import Any, Self
 import joblib
 import numpy as np
 
-from malcom.features.table import FeatureTable
-from malcom.paths import user_path
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
-from malcom.user_code import CODE, run_file
+from malcom.support.paths import user_path
+from malcom.support.user_code import CODE, run_file
+from malcom.table import FeatureTable
 
 Choice = str | Scorer | type[Scorer]
 """A detector's name, "file.py:Class", a scorer, or a scorer's class."""

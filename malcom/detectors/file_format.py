@@ -12,16 +12,16 @@ import numpy as np
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibration import check_rate
-from malcom.errors import DamagedFileError, MalcomError
 from malcom.features import Extractor
 from malcom.features.inputs import check_seed
 from malcom.features.probe import repeatable_probe
-from malcom.networks.taps import Layer
 from malcom.networks.watch import WeightsWatch
-from malcom.notes import warn_of
 from malcom.scorers.state import State, nest
-from malcom.storage import checksum, header_checksum, load_arrays, save_arrays
-from malcom.version import __version__
+from malcom.support.errors import DamagedFileError, MalcomError
+from malcom.support.notes import warn_of
+from malcom.support.storage import checksum, header_checksum, load_arrays, save_arrays
+from malcom.support.version import __version__
+from malcom.table import Layer
 
 FORMAT = "malcom-detector"
 FORMAT_VERSION = 2

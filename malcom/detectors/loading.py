@@ -11,19 +11,19 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.base import Detector
 from malcom.detectors.file_format import read, reporting_damage, require
 from malcom.detectors.named import make_detector
-from malcom.errors import MalcomError, UnknownDetectorError
 from malcom.features import Encoder, Extractor
 from malcom.features.inputs import TensorSource
 from malcom.features.probe import probe, probes_agree
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import weights_fingerprint
 from malcom.networks.loading import names_code
-from malcom.networks.taps import Layer
+from malcom.networks.origin import Origin
 from malcom.networks.watch import WeightsWatch
-from malcom.origin import Origin
-from malcom.paths import user_path
 from malcom.scorers import registry
 from malcom.scorers.state import unnest
+from malcom.support.errors import MalcomError, UnknownDetectorError
+from malcom.support.paths import user_path
+from malcom.table import Layer
 
 
 def load(

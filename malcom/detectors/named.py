@@ -8,8 +8,8 @@ import torch
 
 from malcom.detectors.base import Detector
 from malcom.detectors.choices import Choice, scorer_for
-from malcom.features import FeatureTable
 from malcom.scorers import registry
+from malcom.table import FeatureTable
 
 
 class Baseline(Detector, scorer="baseline"):

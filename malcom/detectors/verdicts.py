@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from malcom.text import csv_text
+from malcom.support.text import csv_text
 
 
 def verdicts_csv(verdicts: pd.DataFrame) -> str:

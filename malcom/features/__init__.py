@@ -2,6 +2,5 @@
 
 from malcom.features.encoder import Encoder
 from malcom.features.extractor import Extractor
-from malcom.features.table import FeatureTable
 
-__all__ = ["Encoder", "Extractor", "FeatureTable"]
+__all__ = ["Encoder", "Extractor"]

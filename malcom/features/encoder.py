@@ -13,10 +13,10 @@ from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import fit_thresholds, quantize
 from malcom.features.inputs import Source
 from malcom.features.sweep import sweep
-from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
-from malcom.networks.taps import Layer
-from malcom.progress import Progress, silent
+from malcom.support.memo import Memoizing, memoized
+from malcom.support.progress import Progress, silent
+from malcom.table import Layer
 
 SAMPLE_IMAGES = 512
 SAMPLE_VALUES = 8192

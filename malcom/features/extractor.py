@@ -9,15 +9,15 @@ import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.errors import MalcomError
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
 from malcom.features.sweep import Outputs, sweep
-from malcom.features.table import FeatureTable
 from malcom.networks.capture import Network
+from malcom.networks.origin import Origin
 from malcom.networks.watch import WeightsWatch
-from malcom.origin import Origin
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress, silent
+from malcom.table import FeatureTable
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from malcom.data.labels import NO_LABEL
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
+from malcom.table import NO_LABEL, draw_order
 
 MAX_DRAWN_BYTES = 1 << 29
 CHECKSUM_VALUES = 4096
@@ -66,11 +66,6 @@ def check_seed(seed: int) -> None:
     """Refuse a `seed` that numpy's generator would not take."""
     if not isinstance(seed, Integral) or seed < 0:
         raise MalcomError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
-
-
-def draw_order(count: int, seed: int) -> np.ndarray:
-    """A seeded order of positions that can also be found in one sweep over a stream."""
-    return np.argsort(np.random.default_rng(seed).random(count), kind="stable")
 
 
 def first_image(source: Source) -> Inputs:

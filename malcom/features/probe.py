@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from malcom.errors import MalcomError
 from malcom.features.extractor import capture
 from malcom.networks.capture import Network
+from malcom.support.errors import MalcomError
 
 PROBE_TOLERANCE = 0.05
 """Well above the float noise between devices, and below what another activation or stride does."""

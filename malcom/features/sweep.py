@@ -14,10 +14,10 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from malcom.errors import MalcomError
 from malcom.features.inputs import Inputs, Source
 from malcom.networks.capture import Network, Runner
 from malcom.networks.placement import exclusive, is_out_of_memory, model_failure
+from malcom.support.errors import MalcomError
 
 Result = TypeVar("Result")
 Measure = Callable[[list[torch.Tensor]], dict[str, torch.Tensor]]

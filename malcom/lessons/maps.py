@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from malcom.analysis.inspection import inspect_reference
 from malcom.compression.hilbert import scan_order
 from malcom.compression.kernel import lzw_length
 from malcom.compression.quantizer import Step, lloyd_max_steps, quantize
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.inputs import SetSource
-from malcom.inspection import inspect_reference
 from malcom.pairs import Pair
 
 SHUFFLE_STEPS = 20

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.errors import MalcomError
-from malcom.features import FeatureTable
 from malcom.lessons.confidence import evenly_ranked
-from malcom.metrics import evaluate
 from malcom.pairs import Pair
 from malcom.scorers.gaussian import Gaussian
+from malcom.scorers.metrics import evaluate
+from malcom.support.errors import MalcomError
+from malcom.table import FeatureTable
 
 RANKING_IMAGES = 2000
 CANDIDATES = 128

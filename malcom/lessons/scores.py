@@ -6,8 +6,8 @@ import numpy as np
 
 from malcom.detectors import DETECTORS, Detector
 from malcom.lessons.confidence import evenly_ranked
-from malcom.metrics import Curve, curve, evaluate
 from malcom.pairs import Pair
+from malcom.scorers.metrics import Curve, curve, evaluate
 
 BINS = 50
 SHOWN_SHARE = 0.995

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from malcom.errors import MalcomError
 from malcom.networks.checkpoints import saved_weight
+from malcom.support.errors import MalcomError
 
 MAX_DEPTH = 1202  # The deepest of these networks in print.
 _NAME = re.compile(r"(resnet|densenet-bc)-([0-9]{1,6})")

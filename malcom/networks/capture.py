@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import private_copy, release, unwrap
 from malcom.networks.placement import (
     OutOfMemoryError,
@@ -27,6 +26,7 @@ from malcom.networks.placement import (
 from malcom.networks.survey import TO_PROBABILITIES, tensors_in
 from malcom.networks.taps import Tap, choose_taps
 from malcom.networks.tuning import tune
+from malcom.support.errors import MalcomError, MalcomWarning
 
 __all__ = ["Captured", "Network", "Runner", "resolve_device"]
 

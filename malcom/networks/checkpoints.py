@@ -19,11 +19,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import unwrap
 from malcom.networks.legacy import ForeignObjectError, read_legacy
+from malcom.support.errors import MalcomError, MalcomWarning
 
-Weights = dict[str, Tensor]
+StateDict = dict[str, Tensor]
 
 # Where a training checkpoint keeps the weights, best first. An average ("ema") is the last resort.
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
@@ -33,7 +33,7 @@ _SAVE_WEIGHTS = 'torch.save(model.state_dict(), "weights.pt")'
 _LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
 
 
-def read_weights(path: Path) -> Weights:
+def read_weights(path: Path) -> StateDict:
     """The tensors of a safetensors or torch.save file, on the CPU, floats as float32, without wrappers."""
     path = Path(path)
     weights = _find_weights(_read(path), path)
@@ -93,7 +93,7 @@ def saved_weight(weights: Mapping[str, Tensor], module: str) -> Tensor | None:
     return weights[min(matches, key=len)] if matches else None
 
 
-def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor], what: str) -> Weights:
+def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor], what: str) -> StateDict:
     """Add or remove a prefix, such as a Lightning module's, if all the model's names then match."""
     wanted, given = ({name for name in names if not name.endswith(_COUNTER)} for names in (own, weights))
     if wanted <= given or not given:
@@ -217,7 +217,7 @@ def _full_name(kind: Any) -> str:
     return kind[1] if isinstance(kind, tuple) else f"{kind.__module__}.{kind.__qualname__}"
 
 
-def _find_weights(content: Any, path: Path) -> Weights:
+def _find_weights(content: Any, path: Path) -> StateDict:
     found = dict(_tensor_dicts(content, ()))
     for wrapper in _WRAPPERS:
         if named := [keys for keys in found if wrapper in keys and not _is_average(keys)]:
@@ -238,7 +238,7 @@ def _is_average(keys: tuple[str, ...]) -> bool:
     return any("ema" in re.split(r"[\W_]", key.lower()) for key in keys)
 
 
-def _tensor_dicts(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Weights]]:
+def _tensor_dicts(content: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], StateDict]]:
     """Each dict that looks like a state dict, with the keys that lead to it."""
     if isinstance(content, list | tuple):
         content = dict(enumerate(content))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def unwrap(model: nn.Module) -> nn.Module:

@@ -17,8 +17,8 @@ from torch import nn
 
 from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import INTERPOLATIONS, Preprocessing
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.loaded import LoadedModel, distinct_names
+from malcom.support.errors import MalcomError, MalcomWarning
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
 _SETTINGS_FILES = ["config.json", "preprocessor_config.json", "processor_config.json"]

@@ -14,14 +14,14 @@ import torch
 from torch import nn
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks import architectures, hugging_face
-from malcom.networks.checkpoints import Weights, fill, read_weights, saved_weight
+from malcom.networks.checkpoints import StateDict, fill, read_weights, saved_weight
 from malcom.networks.copies import unwrap
 from malcom.networks.fine_tuned import ACTIVATIONS, adopt_head
 from malcom.networks.loaded import LoadedModel, distinct_names
 from malcom.networks.placement import place
-from malcom.user_code import CODE, run_file
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.user_code import CODE, run_file
 
 _KINDS = (
     "densenet-bc-100, resnet-20, resnet-34, torchvision:resnet18, timm:resnet18.a1_in1k, "
@@ -127,7 +127,7 @@ def _from_code(path: Path, function: str) -> nn.Module:
     return unwrap(model)
 
 
-def _for_checkpoint(architecture: str, tensors: Weights) -> nn.Module:
+def _for_checkpoint(architecture: str, tensors: StateDict) -> nn.Module:
     """An unfilled model of torchvision or timm. What a checkpoint cannot say follows its name, after `+`."""
     library, _, rest = architecture.partition(":")
     name, *choices = (part.strip() for part in rest.split("+"))
@@ -247,7 +247,7 @@ def _download(architecture: str, create: Callable[[], nn.Module]) -> nn.Module:
         ) from error
 
 
-def _sized_for(tensors: Weights, create: Callable[..., nn.Module]) -> nn.Module:
+def _sized_for(tensors: StateDict, create: Callable[..., nn.Module]) -> nn.Module:
     """The library's model with as many classes as the checkpoint's last layer has rows."""
     model = create()
     name, head = [(k, m) for k, m in model.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)][-1]
@@ -257,7 +257,7 @@ def _sized_for(tensors: Weights, create: Callable[..., nn.Module]) -> nn.Module:
     return create(num_classes=len(saved))
 
 
-def _resize_input(model: nn.Module, tensors: Weights) -> None:
+def _resize_input(model: nn.Module, tensors: StateDict) -> None:
     """Let the first convolution take as many channels as the checkpoint's: one, for grey images."""
     name, stem = next(((k, m) for k, m in model.named_modules() if isinstance(m, nn.Conv2d)), ("", None))
     saved = saved_weight(tensors, name)
@@ -266,7 +266,7 @@ def _resize_input(model: nn.Module, tensors: Weights) -> None:
         stem.weight = nn.Parameter(torch.zeros(stem.out_channels, stem.in_channels, *stem.kernel_size))
 
 
-def _with_current_names(tensors: Weights, library: str) -> Weights:
+def _with_current_names(tensors: StateDict, library: str) -> StateDict:
     """torchvision's published DenseNet files still say `norm.1` for `norm1`."""
     if library != "torchvision":
         return tensors

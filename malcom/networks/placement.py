@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.copies import private_copy, unwrap
 from malcom.networks.survey import Survey, survey
+from malcom.support.errors import MalcomError, MalcomWarning
 
 _ACCELERATOR_LOCK = threading.RLock()
 _NOT_THREAD_SAFE = {"mps"}

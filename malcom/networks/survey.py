@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from malcom.errors import MalcomError
 from malcom.networks.grids import CellTracer, Grid
+from malcom.support.errors import MalcomError
 
 Size = tuple[int, int]
 

@@ -8,23 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from malcom.errors import MalcomError
 from malcom.networks.grids import Grid
 from malcom.networks.placement import place
 from malcom.networks.survey import Call, Size, Survey, first_map, tensors_in
+from malcom.support.errors import MalcomError
+from malcom.table import Layer
 
 MAX_AUTOMATIC_TAPS = 5
 _NO_STAGE_END = (nn.Identity, nn.Dropout, nn.Dropout2d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool2d)
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A tap's name, and the shape of one image's maps there."""
-
-    name: str
-    channels: int
-    height: int
-    width: int
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from malcom.compression.hilbert import SCANS
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
-from malcom.errors import MalcomError
 from malcom.features.inputs import check_seed
-from malcom.origin import Origin
+from malcom.networks.origin import Origin
+from malcom.support.errors import MalcomError
 
 SetSpec = str | ImageSet
 """Images, or a source as a pair file gives it, opened only when it is needed."""

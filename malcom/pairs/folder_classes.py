@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL, Labelled, find_classes, loosely
+from malcom.data.labels import Labelled, find_classes, loosely
+from malcom.table import NO_LABEL
 
 TYPO_SHARE = 0.2
 """A name may be a slip of the pen for a similar one if it has at most this share of that one's images."""

@@ -1,6 +1,5 @@
 """A pair made of a model and images that are already in memory."""
 
-import sys
 from collections.abc import Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any
@@ -16,47 +15,22 @@ from torch.utils.data import (
     TensorDataset,
 )
 
-from malcom.data.labels import NO_LABEL
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
-from malcom.errors import MalcomError
 from malcom.features.inputs import TensorSource, collate, split_batch
-from malcom.launcher import serve
 from malcom.networks.loading import preprocessing_for
-from malcom.notes import Detail
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.pair import Pair
-from malcom.storage import digest
+from malcom.support.errors import MalcomError
+from malcom.support.notes import Detail
+from malcom.support.storage import digest
+from malcom.table import NO_LABEL
 
 SCAN_BATCH = 64
 GUESSED_PREPROCESSING = Detail(
     "The mean and std were worked out from the range of the training tensors. The sets' scores do not "
     "depend on that, but those of picture files do: pass mean= and std= to be exact."
 )
-
-
-def explore(
-    model: torch.nn.Module,
-    train: Any,
-    test: Any = None,
-    ood: Mapping[str, Any] | None = None,
-    *,
-    port: int | None = None,
-    host: str = "127.0.0.1",
-    open_browser: bool = True,
-    block: bool | None = None,
-    **options: Any,
-) -> Any:
-    """Open the dashboard on a model in memory. `options` are those of `pair_from_memory`.
-
-    In a script this serves until Ctrl+C. In a notebook, or with `block=False`, it returns at once with a
-    handle that has `.url` and `.stop()`.
-    """
-    pair = pair_from_memory(model, train, test, ood, **options)
-    block = "ipykernel" not in sys.modules if block is None else block
-    return serve(
-        [pair], host=host, port=port, open_browser=open_browser, device=pair.settings.device, block=block
-    )
 
 
 def pair_from_memory(

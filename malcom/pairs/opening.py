@@ -6,13 +6,13 @@ from typing import Any
 
 from malcom.data.locations import resolve
 from malcom.data.preprocessing import Preprocessing
-from malcom.errors import MalcomError
 from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
-from malcom.origin import Origin
-from malcom.pair_file import PairFile, read_pair_file
+from malcom.networks.origin import Origin
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.pair import Pair
-from malcom.paths import assets_folder, user_path
+from malcom.pairs.pair_file import PairFile, read_pair_file
+from malcom.support.errors import MalcomError
+from malcom.support.paths import assets_folder, user_path
 
 DEFAULT_PAIR = "fashion"
 

@@ -9,23 +9,23 @@ import numpy as np
 import torch
 
 from malcom.data import downloads
-from malcom.data.labels import NO_LABEL
 from malcom.data.sets import ImageSet
 from malcom.detectors import DEFAULT_DETECTOR, Detector, checks, detector_names, make_detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
 from malcom.detectors.choices import Choice, identity
-from malcom.errors import MalcomError, NotApplicableError, ScorerError
-from malcom.features import Encoder, Extractor, FeatureTable
-from malcom.memo import Memo, Memoizing, memoized
-from malcom.metrics import Metrics, evaluate
+from malcom.features import Encoder, Extractor
 from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
-from malcom.notes import Detail, Notes, Urgent
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import IN_DISTRIBUTION, Sets
 from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
-from malcom.progress import Progress, silent
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
+from malcom.scorers.metrics import Metrics, evaluate
+from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
+from malcom.support.memo import Memo, Memoizing, memoized
+from malcom.support.notes import Detail, Notes, Urgent
+from malcom.support.progress import Progress, silent
+from malcom.table import NO_LABEL, FeatureTable
 
 NEAR_CHANCE = 0.2
 """An accuracy is near chance when it covers less than this share of the way from chance to 100%."""

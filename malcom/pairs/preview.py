@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from malcom.data.labels import NO_LABEL
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION
-from malcom.errors import MalcomError
 from malcom.features import Encoder, Extractor
 from malcom.features.encoder import SAMPLE_IMAGES
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import SetSource, first_image
 from malcom.features.sweep import TUNE_FROM_IMAGES
-from malcom.networks.taps import Layer, list_layers
+from malcom.networks.taps import list_layers
 from malcom.pairs.pair import NEAR_CHANCE, Pair
 from malcom.pairs.sets import IN_DISTRIBUTION
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress, silent
+from malcom.table import NO_LABEL, Layer
 
 SHOWN = 12
 SAMPLE_PIXELS = 2_000_000

@@ -8,15 +8,16 @@ from pathlib import PurePath
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL, class_title, find_classes, is_number, labels_from_names, loosely
+from malcom.data.labels import class_title, find_classes, is_number, labels_from_names, loosely
 from malcom.data.sets import ImageSet, JoinedSet
 from malcom.data.splits import SPLIT_WORDS
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.detectors.checks import MIN_FITTING_IMAGES
-from malcom.errors import MalcomError
-from malcom.notes import Detail, some_of
 from malcom.pairs.definition import Definition
 from malcom.pairs.folder_classes import FolderClasses, nearest_name
+from malcom.support.errors import MalcomError
+from malcom.support.notes import Detail, some_of
+from malcom.table import NO_LABEL
 
 UNSEEN, ALL_DEFECTS, ALL_NEW = "unseen classes", "all defects", "all new classes"
 MAX_CLASS_SETS = 12

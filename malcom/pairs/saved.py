@@ -17,12 +17,12 @@ from filelock import FileLock
 
 from malcom.data import downloads, generated
 from malcom.data.locations import resolve
-from malcom.errors import MalcomError
 from malcom.networks.loading import names_code
-from malcom.pair_file import PairFile, read_pair_file
-from malcom.paths import data_folder
-from malcom.progress import Progress, silent
-from malcom.storage import atomic_write
+from malcom.pairs.pair_file import PairFile, read_pair_file
+from malcom.support.errors import MalcomError
+from malcom.support.paths import data_folder
+from malcom.support.progress import Progress, silent
+from malcom.support.storage import atomic_write
 
 PAIR_FILE = "pair.toml"
 ID = re.compile(r"[a-z0-9-]+-[0-9a-f]{8}")

@@ -7,18 +7,19 @@ import numpy as np
 
 from malcom.data.generated import PREFIX as GENERATED
 from malcom.data.generated import generate
-from malcom.data.labels import NO_LABEL, class_orders, match_labels
+from malcom.data.labels import class_orders, match_labels
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
-from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
-from malcom.notes import Detail, some_of
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.folder_classes import nearest_name
 from malcom.pairs.roles import Roles, assign_roles, own_test_split, sample
+from malcom.support.errors import MalcomError
+from malcom.support.memo import Memoizing, memoized
+from malcom.support.notes import Detail, some_of
+from malcom.table import NO_LABEL
 
 IN_DISTRIBUTION = ("train", "calibration", "test")
 NOISE_SETS = {"Uniform noise": "generated:uniform-noise", "Gaussian noise": "generated:gaussian-noise"}

@@ -7,21 +7,22 @@ from itertools import repeat
 import numpy as np
 import torch
 
-from malcom import cache
 from malcom.data.preprocessing import Preprocessing
-from malcom.errors import MalcomError
-from malcom.features import Encoder, FeatureTable
+from malcom.features import Encoder
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.extractor import capture_maps, extract
-from malcom.features.inputs import SetSource, TensorSource, draw_order, first_image
+from malcom.features.inputs import SetSource, TensorSource, first_image
 from malcom.features.sweep import sweep
-from malcom.memo import Memoizing, memoized
 from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import Sets
-from malcom.progress import Progress, silent
-from malcom.storage import digest
+from malcom.support import cache
+from malcom.support.errors import MalcomError
+from malcom.support.memo import Memoizing, memoized
+from malcom.support.progress import Progress, silent
+from malcom.support.storage import digest
+from malcom.table import FeatureTable, draw_order
 
 FEATURES_VERSION = 2
 """Raise this with any change that alters a feature table, readers and generated sets included."""

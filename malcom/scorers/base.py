@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from malcom.errors import MalcomError, NotApplicableError, ScorerError
-from malcom.features.table import FeatureTable
 from malcom.scorers.explanation import Explanation, explain_parts
 from malcom.scorers.state import State, as_json, learned_state
+from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
+from malcom.table import FeatureTable
 
 NEEDS = {
     "logits": "class scores, and this network has no classifier head",

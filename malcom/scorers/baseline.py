@@ -7,8 +7,8 @@ This ranks images as −p does, and still tells them apart where p has rounded t
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
 from malcom.scorers.base import Scorer
+from malcom.table import FeatureTable
 
 
 class BaselineScorer(Scorer):

@@ -5,8 +5,8 @@ score(x) = −logsumexp(logits)
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
 from malcom.scorers.base import Scorer
+from malcom.table import FeatureTable
 
 
 class EnergyScorer(Scorer):

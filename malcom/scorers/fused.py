@@ -12,15 +12,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from malcom.errors import MalcomError
-from malcom.features.inputs import draw_order
-from malcom.features.table import FeatureTable
 from malcom.scorers.base import JoinedScorer, Scorer
 from malcom.scorers.energy import EnergyScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
 from malcom.scorers.tails import surprise
+from malcom.support.errors import MalcomError
+from malcom.table import FeatureTable, draw_order
 
 PARTS: dict[str, type[Scorer]] = {part.name: part for part in (MalcomScaledScorer, KnnScorer, EnergyScorer)}
 POWER = 2

@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from malcom.errors import MalcomError
-from malcom.notes import Detail
+from malcom.support.errors import MalcomError
+from malcom.support.notes import Detail
 
 Chunks = Callable[[], Iterator[np.ndarray]]
 """Goes through the fitting features, (n, d) float64 at a time, as often as it is called."""

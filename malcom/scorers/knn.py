@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 import torch
 
-from malcom.features.table import FeatureTable
-from malcom.notes import Detail
 from malcom.scorers.base import Scorer
 from malcom.scorers.pooling import last_features, unit_length
+from malcom.support.notes import Detail
+from malcom.table import FeatureTable
 
 BLOCK_VALUES = 1 << 22
 

@@ -12,12 +12,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.gaussian import Gaussian
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.scorers.state import State
+from malcom.table import FeatureTable
 
 
 class MahalanobisScorer(Scorer):

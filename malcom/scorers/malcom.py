@@ -7,9 +7,9 @@ the same channel of a reference image. From "Out-of-Distribution Image Detection
 Compression Distance", submitted to ICLR 2020.
 """
 
-from malcom.features.table import FeatureTable
 from malcom.scorers.mahalanobis import MahalanobisScorer
 from malcom.scorers.pooling import Pooling
+from malcom.table import FeatureTable
 
 
 class MalcomScorer(MahalanobisScorer):

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
 from malcom.scorers.malcom import MalcomScorer
 from malcom.scorers.pooling import Pooling
 from malcom.scorers.state import State
+from malcom.table import FeatureTable
 
 SPREAD_SAMPLE = 10_000
 PRIOR_IMAGES = 20

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.errors import MalcomError
-from malcom.features.table import FeatureTable
+from malcom.support.errors import MalcomError
+from malcom.table import FeatureTable
 
 KINDS = ("gap", "tncd", "ncd", "length", "embedding")
 

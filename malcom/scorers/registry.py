@@ -6,8 +6,8 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any
 
-from malcom.errors import MalcomError, ScorerError, UnknownDetectorError
 from malcom.scorers.base import Scorer
+from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
 
 BUILT_IN = {
     "baseline": "baseline:BaselineScorer",

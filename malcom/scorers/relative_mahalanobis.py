@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
-from malcom.notes import Detail
 from malcom.scorers.base import JoinedScorer
 from malcom.scorers.mahalanobis import MahalanobisScorer
 from malcom.scorers.state import State, pack_parts, restore_parts
+from malcom.support.notes import Detail
+from malcom.table import FeatureTable
 
 
 class BackgroundScorer(MahalanobisScorer):

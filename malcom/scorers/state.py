@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from malcom.errors import ScorerError
+from malcom.support.errors import ScorerError
 
 State = tuple[dict[str, np.ndarray], dict[str, Any]]
 """Arrays by name, and the recipe: whatever else was learned, as JSON."""

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 from malcom.video import INSTALL_COMMAND, missing_packages
 from malcom.video.settings import DETECTORS, MIN_SIMILARITY, SHARING, STRATEGIES, VIEWS, Reading, Training
 

@@ -11,9 +11,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.terminal import progress_bars
-from malcom.text import csv_text
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.terminal import progress_bars
+from malcom.support.text import csv_text
 from malcom.video.footage import load_footage
 
 if TYPE_CHECKING:

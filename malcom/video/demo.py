@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from malcom.errors import MalcomError
-from malcom.paths import assets_folder, cache_folder
-from malcom.progress import Progress, silent
-from malcom.text import csv_text
+from malcom.support.errors import MalcomError
+from malcom.support.paths import assets_folder, cache_folder
+from malcom.support.progress import Progress, silent
+from malcom.support.text import csv_text
 from malcom.video.folder import COLUMNS, TABLE
 from malcom.video.settings import Reading, Training
 

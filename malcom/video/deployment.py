@@ -19,9 +19,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.paths import bundle_root
-from malcom.storage import save_arrays
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.paths import bundle_root
+from malcom.support.storage import save_arrays
 from malcom.video.footage import Footage
 from malcom.video.settings import Training
 

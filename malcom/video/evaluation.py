@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from malcom import metrics
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.progress import Progress, silent
+from malcom.scorers import metrics
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
 from malcom.video.rivals import score_rivals
 from malcom.video.settings import SHARING, Training

@@ -19,8 +19,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordD
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.storage import load_arrays
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.storage import load_arrays
 from malcom.video.clips import Clips
 from malcom.video.server import Server
 from malcom.video.settings import Reading, Training

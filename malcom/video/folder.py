@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.spreadsheet import parse_sheet
-from malcom.text import read_text
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.spreadsheet import parse_sheet
+from malcom.support.text import read_text
 from malcom.video.files import NOTE_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES, visible
 
 TABLE = "anomalies.csv"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.progress import Progress, silent
 from malcom.video.clips import Clips, cut_clips
 from malcom.video.folder import Video, read_folder
 from malcom.video.network import SnippetNetwork

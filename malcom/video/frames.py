@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 from malcom.video.files import frame_files
 
 MAX_SIDE = 384

@@ -26,14 +26,14 @@ TINY = 1e-7
 Tensors = Mapping[str, Tensor]
 
 
-class Outputs(NamedTuple):
+class HeadOutputs(NamedTuple):
     scores: dict[str, Tensor]
     """(N,) in 0..1 for "caad" and, with three rows, "csad" and "fused"."""
     curvatures: list[Tensor]
     """(N,) in −1..1: α and, with three rows, β."""
 
 
-def predict(weights: Tensors, rows: Tensor, dropout: torch.Generator | None = None) -> Outputs:
+def predict(weights: Tensors, rows: Tensor, dropout: torch.Generator | None = None) -> HeadOutputs:
     """Score snippets (N, 3 or 1, D). Training passes the generator that draws the dropout."""
     mean = rows[:, 0]
     hidden = relu(_dense(weights, "caad.hidden", mean))
@@ -43,19 +43,19 @@ def predict(weights: Tensors, rows: Tensor, dropout: torch.Generator | None = No
         noisy_logit = _dense(weights, "caad.out", hidden * kept / (1 - DROPOUT))[:, 0]
     caad, alpha = noisy_logit.sigmoid(), logit.tanh()
     if rows.shape[1] == 1:
-        return Outputs({"caad": caad}, [alpha])
+        return HeadOutputs({"caad": caad}, [alpha])
 
     joined = torch.cat([mean, _attend_and_fold(weights, rows)], dim=1)
     z = _dense(weights, "csad.out", relu(_dense(weights, "csad.hidden", joined)))[:, 0]
     csad, beta = z.sigmoid(), z.tanh()
-    return Outputs({"caad": caad, "csad": csad, "fused": fuse(caad, csad, alpha, beta)}, [alpha, beta])
+    return HeadOutputs({"caad": caad, "csad": csad, "fused": fuse(caad, csad, alpha, beta)}, [alpha, beta])
 
 
 def fuse(caad: Tensor, csad: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
     return _bend(_bend(caad, alpha), beta) * _bend(_bend(csad, alpha), beta)
 
 
-def loss(outputs: Outputs, lengths: list[int], anomalous: Tensor) -> Tensor:
+def loss(outputs: HeadOutputs, lengths: list[int], anomalous: Tensor) -> Tensor:
     """The loss of clips that lie one after another in `outputs`; `anomalous` is (clips,) bool."""
 
     def by_clip(values: list[Tensor]) -> Tensor:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from malcom.errors import MalcomError
-from malcom.storage import checksum, load_arrays, save_arrays
+from malcom.support.errors import MalcomError
+from malcom.support.storage import checksum, load_arrays, save_arrays
 from malcom.video import heads
 from malcom.video.settings import DETECTORS, Reading
 from malcom.video.snippets import smoothed

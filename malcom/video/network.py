@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from malcom.errors import MalcomError
-from malcom.paths import assets_folder
-from malcom.storage import digest
+from malcom.support.errors import MalcomError
+from malcom.support.paths import assets_folder
+from malcom.support.storage import digest
 from malcom.video.settings import Reading
 
 if TYPE_CHECKING:
-    from malcom.pair_file import PairFile
+    from malcom.pairs.pair_file import PairFile
     from malcom.video.stages import Stages
 
 
@@ -45,7 +45,7 @@ class SnippetNetwork:
             return self._stages
 
     def _pair_file(self) -> "PairFile":
-        from malcom.pair_file import read_pair_file
+        from malcom.pairs.pair_file import read_pair_file
 
         built_in = {path.stem: path for path in assets_folder().glob("*.toml")}
         if self.name not in built_in and not os.path.isfile(self.name):  # noqa: PTH113

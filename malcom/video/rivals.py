@@ -8,15 +8,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from malcom import cache
-from malcom.features import Encoder, FeatureTable
+from malcom.features import Encoder
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass, Reduce
-from malcom.networks.taps import Layer
-from malcom.progress import Progress, silent
 from malcom.scorers.mahalanobis import MahalanobisScorer
 from malcom.scorers.malcom import MalcomScorer
-from malcom.storage import digest
-from malcom.version import __version__
+from malcom.support import cache
+from malcom.support.progress import Progress, silent
+from malcom.support.storage import digest
+from malcom.support.version import __version__
+from malcom.table import FeatureTable, Layer
 from malcom.video.clips import alarm_threshold
 from malcom.video.footage import Footage, Recording
 from malcom.video.frames import read_frames

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 from malcom.video.model import SavedSite
 from malcom.video.network import SnippetNetwork
 from malcom.video.snippets import Features, is_ready_made, per_frame, video_features

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video.settings import MIN_SIMILARITY, PROXIMAL_MU, Training
 from malcom.video.similarity import alike_sites
 from malcom.video.weights import Upload, Weights, fault

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 DEFAULT_NETWORK = "timm:resnet18.a1_in1k"
 VIEWS = ("motion", "frames")

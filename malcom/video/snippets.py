@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from malcom import cache
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.storage import digest
+from malcom.support import cache
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.storage import digest
 from malcom.video.files import doubts_about_frames, frame_files
 from malcom.video.frames import doubts_about_times, read_frames
 from malcom.video.network import SnippetNetwork

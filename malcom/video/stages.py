@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from malcom.errors import MalcomError
-from malcom.pair_file import PairFile
+from malcom.pairs.pair_file import PairFile
+from malcom.support.errors import MalcomError
 
 MOTION_GAIN = 8.0
 TIMM_STAGES = {"motion": (0, 1), "frames": (2, 3)}

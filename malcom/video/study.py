@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from malcom.progress import Progress, silent
+from malcom.support.progress import Progress, silent
 from malcom.video.evaluation import Judged, evaluate_rivals, evaluate_sharing
 from malcom.video.footage import load_footage
 from malcom.video.settings import Reading, Training

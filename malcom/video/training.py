@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.progress import Progress, silent
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage
 from malcom.video.model import SiteModel
 from malcom.video.server import Server

@@ -8,14 +8,14 @@ from benchmarks import faults
 from dashboard.charts import cells
 from dashboard.charts.diagnose import alarm_scene
 from malcom.analysis import health, mistakes, reasons, what_if
+from malcom.analysis.inspection import Inspection, channel_story, inspect_image
 from malcom.compression.kernel import lzw_length
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors import DETECTORS
-from malcom.inspection import Inspection, channel_story, inspect_image
 from malcom.pairs import open_pair
 from tests.analysis import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 OOD = "Sparks"
 SHAPE = (planted.SIDE, planted.SIDE)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from malcom.analysis.outlines import BINS, RESOLUTION, histogram, outline
-from malcom.metrics import curve, evaluate
+from malcom.scorers.metrics import curve, evaluate
 
 
 def envelope(x, y):

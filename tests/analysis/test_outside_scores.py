@@ -4,8 +4,8 @@ import io
 import numpy as np
 import pytest
 
-from malcom import MalcomError, report
-from malcom.analysis import export, outside_scores
+from malcom import MalcomError
+from malcom.analysis import export, outside_scores, report
 from malcom.analysis.outside_scores import read_score_file
 from malcom.analysis.written_numbers import read_numbers
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401

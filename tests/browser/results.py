@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 
 import malcom
-from malcom.paths import assets_folder
+from malcom.support.paths import assets_folder
 
 READ_TRACES = """(plot) => plot._fullData.map(
   (trace) => ({ name: trace.name, x: Array.from(trace.x ?? []), y: Array.from(trace.y ?? []) }))"""

@@ -14,7 +14,7 @@ from malcom.detectors import DETECTORS
 from malcom.pairs import open_pair
 from tests.analysis import planted
 
-pytestmark = pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 
 
 @pytest.fixture(scope="module")

@@ -29,7 +29,7 @@ from PIL import Image
 from dashboard import jobs, navigation, registry, ui, uploads, url
 from malcom import MalcomError, MalcomWarning
 from malcom.data import downloads
-from malcom.paths import assets_folder
+from malcom.support.paths import assets_folder
 
 starts = []
 

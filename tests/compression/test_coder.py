@@ -15,7 +15,7 @@ from malcom.compression.hilbert import SCANS, hilbert_order
 from malcom.compression.lockstep import LANES, plane_size
 from malcom.compression.lzw import plain_length
 from malcom.compression.tncd import pair_lengths
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def layer(count, channels, height, width, levels=4, scan="hilbert"):

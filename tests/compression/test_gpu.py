@@ -10,7 +10,7 @@ import torch
 
 from malcom.compression import gpu
 from malcom.compression.coder import LayerCoder
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from malcom.compression.hilbert import hilbert_order, scan_order
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def test_known_order():

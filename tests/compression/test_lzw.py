@@ -6,7 +6,7 @@ import pytest
 from malcom.compression.kernel import lzw_length, most_nodes
 from malcom.compression.lzw import Phrase, plain_length, trace
 from malcom.compression.tncd import ncd_from_lengths, pair_lengths, tncd, tncd_from_lengths
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 KNOWN = [
     ("0000000000000000", "0000000000000000", (6, 6, 8, 8), 2 / 6),

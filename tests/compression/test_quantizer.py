@@ -5,7 +5,7 @@ import pytest
 
 from malcom.compression import quantizer
 from malcom.compression.quantizer import fit_thresholds, lloyd_max_steps, quantize
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 NORMAL = np.array([NormalDist().inv_cdf((i + 0.5) / 100_000) for i in range(100_000)])
 

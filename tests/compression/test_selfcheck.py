@@ -7,7 +7,7 @@ from malcom.compression import selfcheck
 from malcom.compression.coder import LayerCoder
 from malcom.compression.lockstep import Lockstep
 from malcom.compression.lzw import plain_length
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,10 @@ import pytest
 from safetensors.torch import load_file
 
 import malcom
-from malcom import MalcomError, cache
-from malcom.paths import cache_folder
-from malcom.storage import atomic_write, checksum, load_arrays, save_arrays
+from malcom import MalcomError
+from malcom.support import cache
+from malcom.support.paths import cache_folder
+from malcom.support.storage import atomic_write, checksum, load_arrays, save_arrays
 from tests.core.toys import Toy
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -127,7 +128,7 @@ def test_a_changed_cache_header_is_noticed():
 WRITER = """
 import sys
 from pathlib import Path
-from malcom.storage import atomic_write
+from malcom.support.storage import atomic_write
 with atomic_write(Path(sys.argv[1])) as scratch:
     scratch.write_text("half")
     print(flush=True)

@@ -12,11 +12,9 @@ import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.compression.lzw import plain_length
 from malcom.detectors import DETECTORS
-from malcom.features import FeatureTable
-from malcom.features.inputs import draw_order
-from malcom.networks.taps import Layer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
 from malcom.scorers.tails import surprise
+from malcom.table import FeatureTable, Layer, draw_order
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

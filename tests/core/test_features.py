@@ -7,9 +7,10 @@ import pytest
 import torch
 
 import malcom
-from malcom.features.inputs import TensorSource, draw_order, first_image
+from malcom.features.inputs import TensorSource, first_image
 from malcom.features.sweep import sweep
 from malcom.networks.capture import Network
+from malcom.table import draw_order
 from tests.core.toys import static, stripes
 
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 import malcom
-from malcom.metrics import curve
+from malcom.scorers.metrics import curve
 
 
 def tied_scores(seed):

@@ -17,7 +17,7 @@ from malcom import MalcomError, MalcomWarning
 from malcom.cli import main
 from malcom.data import sets
 from malcom.pairs.in_memory import pair_from_memory
-from malcom.storage import atomic_write, load_arrays
+from malcom.support.storage import atomic_write, load_arrays
 from tests.core.toys import make_model, static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

@@ -9,11 +9,11 @@ from PIL import Image
 
 import malcom
 from malcom import MalcomError, MalcomWarning
+from malcom.analysis.report import make_report
 from malcom.data.sets import ArraySet
 from malcom.detectors import DETECTORS, checks
 from malcom.detectors.calibration import p_values
-from malcom.notes import Detail
-from malcom.report import make_report
+from malcom.support.notes import Detail
 from tests.core.test_roles import CLASSES, make, named, pixels
 from tests.core.toys import stripes
 

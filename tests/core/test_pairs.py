@@ -219,14 +219,14 @@ def test_a_process_killed_while_writing_leaves_the_old_files_whole(pair_file, tm
     pair.detector("malcom").save(saved)
     before = {path: path.read_bytes() for path in [saved, *tmp_path.glob("cache/features/*.safetensors")]}
     script = """
-        import os, sys, threading, malcom, malcom.storage
+        import os, sys, threading, malcom, malcom.support.storage
         half_written = threading.Barrier(2, action=lambda: os._exit(9))
         def die_in_mid_write(arrays, path, metadata):
             path.write_bytes(b"half a file")
             half_written.wait()
         pair = malcom.open_pair(sys.argv[1])
         detector = pair.detector("knn")
-        malcom.storage.save_file = die_in_mid_write
+        malcom.support.storage.save_file = die_in_mid_write
         threading.Thread(target=detector.save, args=[sys.argv[2]]).start()
         pair.features("Static")
     """

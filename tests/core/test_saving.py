@@ -7,7 +7,7 @@ import torch
 import malcom
 from malcom import MalcomError
 from malcom.detectors import DETECTORS
-from malcom.storage import load_arrays, save_arrays
+from malcom.support.storage import load_arrays, save_arrays
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

@@ -10,8 +10,8 @@ from sklearn.base import clone
 
 import malcom
 from malcom.detectors.choices import scorer_for
-from malcom.errors import NotApplicableError, ScorerError, UnknownDetectorError
 from malcom.scorers import registry
+from malcom.support.errors import NotApplicableError, ScorerError, UnknownDetectorError
 from tests.core.toys import make_model, static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from malcom.paths import assets_folder
+from malcom.support.paths import assets_folder
 
 
 def write_digits(folder, source, count):

@@ -14,11 +14,11 @@ from dashboard.bringing.answers import PRESETS, Answers, pair_file_from_answers,
 from dashboard.bringing.drops import Drop, example_files
 from dashboard.views.your_model_form import describe
 from malcom.data.uploads import UploadFolder
-from malcom.errors import MalcomError
 from malcom.pairs.preview import passes_to_fit
+from malcom.support.errors import MalcomError
 from tests.dashboard.own_files import uploaded, write_own_files
 
-pytestmark = pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 MODEL = '[model]\narchitecture = "resnet-8"\nweights = "runs/best.pt"\nsize = 28\nmean = 0.13\nstd = 0.31\n'
 
 

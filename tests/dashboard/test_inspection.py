@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import malcom
-from malcom import inspection
+from malcom.analysis import inspection
 from malcom.compression.lzw import plain_length
 
 OOD = "Gaussian noise"
@@ -60,7 +60,7 @@ def test_the_usual_range_holds_most_normal_images_and_few_of_noise(pair):
 
 
 def test_telling_rows_are_all_rows_with_the_flagged_first(pair):
-    rows = inspection.telling_rows(pair, "test")
+    rows = inspection.clearest_rows(pair, "test")
     flagged = pair.p_values("malcom", "test")[rows] <= 0.05
     assert sorted(rows) == list(range(100))
     assert flagged.any() and flagged[: flagged.sum()].all()

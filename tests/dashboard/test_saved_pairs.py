@@ -11,12 +11,12 @@ import malcom
 from dashboard import registry, visitor
 from dashboard.bringing import drafts
 from malcom.data.uploads import UploadFolder
-from malcom.errors import MalcomError
-from malcom.pair_file import PairFile, read_pair_file
 from malcom.pairs import saved
+from malcom.pairs.pair_file import PairFile, read_pair_file
+from malcom.support.errors import MalcomError
 from tests.dashboard.own_files import uploaded, write_own_files
 
-pytestmark = pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 
 
 @pytest.fixture(autouse=True)

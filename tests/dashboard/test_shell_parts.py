@@ -84,7 +84,7 @@ def own_pair_page():
     import streamlit as st
 
     from dashboard import registry, url
-    from malcom.paths import assets_folder
+    from malcom.support.paths import assets_folder
 
     if url.get("add"):
         registry.add_own(assets_folder() / "mnist.toml")

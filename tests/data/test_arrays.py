@@ -7,7 +7,7 @@ import torch
 from malcom.data import limits, stored
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 
 FORMS = {
     "uint8": lambda a: a,

@@ -11,7 +11,7 @@ from malcom.data.images import image_size, read_image
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files, open_images
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)
 TWELVE_BITS = np.rint(LEVELS / 255 * 4095).astype(np.uint16)

@@ -10,8 +10,8 @@ from torchvision import datasets
 
 from malcom.data import downloads
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError
-from malcom.paths import data_folder
+from malcom.support.errors import MalcomError
+from malcom.support.paths import data_folder
 
 CIFAR = "torchvision:cifar10-train"
 

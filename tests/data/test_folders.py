@@ -13,8 +13,8 @@ import pytest
 from malcom.data import fingerprints, limits
 from malcom.data.images import read_image
 from malcom.data.sources import open_files, open_images
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.paths import cache_folder
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.paths import cache_folder
 
 ARCHIVES = ["zip", "tar", "gztar", "bztar", "xztar"]
 

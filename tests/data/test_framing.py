@@ -6,8 +6,8 @@ from torchvision import transforms
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
-from malcom.errors import MalcomError
-from malcom.pair_file import parse_pair_file
+from malcom.pairs.pair_file import parse_pair_file
+from malcom.support.errors import MalcomError
 
 WIDE = np.random.default_rng(0).integers(0, 256, (16, 48, 3), np.uint8)
 PAIR = '[model]\narchitecture = "a"\n{}\n[data]\ntrain = "b"\n{}\n'

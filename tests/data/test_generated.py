@@ -6,7 +6,7 @@ from malcom.data.generated import GENERATED, generate
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def tiles(image):

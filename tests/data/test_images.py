@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from malcom.data import images
 from malcom.data.images import image_size, read_image
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 # How a camera stores an upright picture under each EXIF orientation.
 STORED = {

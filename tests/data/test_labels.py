@@ -4,7 +4,7 @@ import pytest
 from malcom.data.labels import checked_labels, class_orders, match_labels
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def labelled(labels, classes=None):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 
 NAMES = ["cat/1.png", "dog/my dog, 2.JPG", "猫/café.png"]
 A, B, C = NAMES

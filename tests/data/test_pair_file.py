@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from malcom.errors import MalcomError
-from malcom.pair_file import PairFile, parse_pair_file, read_pair_file, resolve
+from malcom.pairs.pair_file import PairFile, parse_pair_file, read_pair_file, resolve
+from malcom.support.errors import MalcomError
 
 TEXT = """name = "Кошки · 猫"
 

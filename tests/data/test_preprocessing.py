@@ -7,7 +7,7 @@ from PIL import Image
 from torchvision import transforms
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 RGB = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 

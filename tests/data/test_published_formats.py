@@ -15,7 +15,7 @@ from scipy.io import savemat
 
 from malcom.data import parquet
 from malcom.data.sources import open_images
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def planar(pixels):

@@ -18,10 +18,10 @@ from malcom.data import archives, downloads, stored
 from malcom.data import images as decoding
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files, open_images
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.paths import cache_folder, data_folder
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.paths import cache_folder, data_folder
 
-pytestmark = pytest.mark.filterwarnings("error::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 DICOM = bytes(128) + b"DICM" + bytes(20)
 
 

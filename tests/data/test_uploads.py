@@ -11,7 +11,7 @@ from PIL import Image
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadedSet, UploadFolder
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 @pytest.fixture(autouse=True)

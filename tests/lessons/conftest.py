@@ -3,8 +3,8 @@ import warnings
 import pytest
 import torch
 
-from malcom.errors import MalcomWarning
 from malcom.pairs.in_memory import pair_from_memory
+from malcom.support.errors import MalcomWarning
 from tests.core.toys import make_model, static, stripes
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import malcom
-from malcom.inspection import inspect_reference
+from malcom.analysis.inspection import inspect_reference
 from malcom.lessons import confidence, maps, plane, scores
 
 

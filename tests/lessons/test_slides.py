@@ -57,7 +57,7 @@ ODD_PAIRS = {
 }
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::malcom.errors.MalcomWarning")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::malcom.MalcomWarning")
 @pytest.mark.parametrize("kind", ODD_PAIRS)
 def test_every_lesson_holds_for_an_odd_pair(kind, seeded):
     usual = {"model": network(3), "train": stripes(60, 0), "test": stripes(60, 1), "ood": {ODD: static(20)}}

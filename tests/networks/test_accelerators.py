@@ -8,14 +8,14 @@ import pytest
 import torch
 from torch import nn
 
-from malcom.errors import MalcomError
 from malcom.features import Encoder, Extractor, sweep
 from malcom.features.encoder import FirstPass
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource
 from malcom.networks import placement
 from malcom.networks.capture import Network
-from malcom.networks.taps import Layer
+from malcom.support.errors import MalcomError
+from malcom.table import Layer
 
 IMAGES = torch.randn(70, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from malcom.errors import MalcomError
 from malcom.networks.architectures import PaddedShortcut, build, build_for
 from malcom.networks.capture import Network
+from malcom.support.errors import MalcomError
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.capture import Network, resolve_device
+from malcom.support.errors import MalcomError, MalcomWarning
 
 IMAGES = torch.randn(6, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 both_runners = pytest.mark.parametrize("tuned", [False, True])

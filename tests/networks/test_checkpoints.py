@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import save_file, save_model
 from torch import nn
 
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.architectures import build
 from malcom.networks.checkpoints import fill, read_weights, weights_fingerprint
 from malcom.networks.loading import load_model
+from malcom.support.errors import MalcomError, MalcomWarning
 
 
 @pytest.fixture

@@ -5,12 +5,13 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from malcom.errors import MalcomError
-from malcom.features import Extractor, FeatureTable
+from malcom.features import Extractor
 from malcom.features.inputs import TensorSource
 from malcom.features.sweep import sweep
 from malcom.networks.architectures import build
 from malcom.networks.capture import Network
+from malcom.support.errors import MalcomError
+from malcom.table import FeatureTable
 
 IMAGES = torch.randn(70, 3, 8, 8, generator=torch.Generator().manual_seed(0))  # enough to be tuned
 

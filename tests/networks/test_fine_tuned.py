@@ -5,10 +5,10 @@ import torch
 import torchvision
 from torch import nn
 
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.loading import load_model
+from malcom.support.errors import MalcomError, MalcomWarning
 
-pytestmark = pytest.mark.filterwarnings("error::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 SHUFFLENET = "torchvision:shufflenet_v2_x0_5"

@@ -8,13 +8,13 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import malcom
-from malcom.errors import MalcomError, MalcomWarning
 from malcom.networks.capture import Network
 from malcom.networks.loading import load_model, preprocessing_for
+from malcom.support.errors import MalcomError, MalcomWarning
 
 transformers = pytest.importorskip("transformers")
 huggingface_hub = pytest.importorskip("huggingface_hub")
-pytestmark = pytest.mark.filterwarnings("error::malcom.errors.MalcomWarning")
+pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 LAYERS = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}

@@ -9,8 +9,8 @@ import pytest
 import torch
 from torch import nn
 
-from malcom.errors import MalcomError
 from malcom.networks.checkpoints import read_weights
+from malcom.support.errors import MalcomError
 
 VALUES = torch.arange(12.0)
 

@@ -8,10 +8,10 @@ import torch
 import torchvision
 from PIL import Image
 
-from malcom.errors import MalcomError
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import weights_fingerprint
 from malcom.networks.loading import input_channels, load_model, names_code, preprocessing_for
+from malcom.support.errors import MalcomError
 
 NET = """
 from dataclasses import dataclass

@@ -4,9 +4,10 @@ import torchvision
 from torch import nn
 from torch.nn import functional
 
-from malcom.errors import MalcomError
 from malcom.networks.capture import Network
-from malcom.networks.taps import Layer, find_taps, list_layers
+from malcom.networks.taps import find_taps, list_layers
+from malcom.support.errors import MalcomError
+from malcom.table import Layer
 
 IMAGE = torch.linspace(-1, 1, 3 * 16 * 16).view(1, 3, 16, 16)
 

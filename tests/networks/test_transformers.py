@@ -5,9 +5,9 @@ import torch
 from torch import nn
 from torchvision import models
 
-from malcom.errors import MalcomWarning
 from malcom.networks.capture import Network
 from malcom.networks.taps import list_layers
+from malcom.support.errors import MalcomWarning
 
 timm = pytest.importorskip("timm")
 transformers = pytest.importorskip("transformers")

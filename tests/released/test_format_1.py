@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from malcom.pair_file import read_pair_file
 from safetensors.torch import load_file
 
 import malcom
 from malcom.detectors import DETECTORS
-from malcom.pair_file import read_pair_file
 from malcom.video.model import load_site
 from malcom.video.network import SnippetNetwork
 from malcom.video.settings import Reading

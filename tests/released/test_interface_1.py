@@ -206,10 +206,11 @@ def test_the_examples_on_pairs(pairs):
 
 
 def test_the_examples_on_files_and_networks(tmp_path):
+    from malcom.pair_file import read_pair_file
+
     from malcom.data.preprocessing import Preprocessing
     from malcom.data.sources import open_images
     from malcom.networks.taps import find_taps, list_layers
-    from malcom.pair_file import read_pair_file
 
     file = write_pair(tmp_path / "pair")
     assert "Scans" in malcom.open_pair(replace(read_pair_file(file), far={"Scans": "static.npz"})).ood_sets
@@ -238,7 +239,7 @@ def test_the_example_on_video(tmp_path):
 
 
 def test_the_arguments_of_explore(monkeypatch):
-    monkeypatch.setattr("malcom.pairs.in_memory.serve", lambda pairs, **options: pairs[0])
+    monkeypatch.setattr("malcom.cli.launcher.serve", lambda pairs, **options: pairs[0])
     sets = stripes(60, seed=0), stripes(60, seed=1), {"far": new_images()}
     described = {"name": "Toy", "classes": list("abc"), "layers": ["late"], "size": 12, "mean": 0, "std": 1}
     settings = {"seed": 1, "fit_size": 50, "limit": 10, "levels": 3, "device": "cpu"}

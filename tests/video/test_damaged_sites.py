@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from malcom import MalcomError
-from malcom.storage import load_arrays, save_arrays
+from malcom.support.storage import load_arrays, save_arrays
 from malcom.video.model import load_site
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1" / "sites"

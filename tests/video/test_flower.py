@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video import deployment, flower_app
 from malcom.video.footage import load_footage
 from malcom.video.model import load_site

@@ -3,7 +3,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video.clips import Clips, alarm_threshold, cut_clips
 from malcom.video.folder import read_folder
 from malcom.video.scoring import stretches

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 from malcom.video.files import doubts_about_frames, frame_files
 from malcom.video.frames import read_frames
 from malcom.video.network import SnippetNetwork

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video.server import Rule, Server
 from malcom.video.settings import MIN_SIMILARITY, STRATEGIES, Training
 from malcom.video.similarity import MEASURES, fsim, ncc, similarity_matrix, ssim

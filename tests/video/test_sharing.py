@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from malcom.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video import heads
 from malcom.video.footage import load_footage
 from malcom.video.settings import STRATEGIES, Reading, Training

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 from malcom.video.frames import read_frames
 from malcom.video.network import SnippetNetwork
 from malcom.video.settings import Reading

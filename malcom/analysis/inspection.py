@@ -9,10 +9,10 @@ from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import pair_lengths, tncd_from_lengths
 from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
-from malcom.errors import MalcomError
-from malcom.features import FeatureTable
 from malcom.features.inputs import TensorSource
 from malcom.pairs import Pair
+from malcom.support.errors import MalcomError
+from malcom.table import FeatureTable
 
 USUAL_SHARE = 0.95
 
@@ -142,7 +142,7 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
     return pair.memo.get(("usual range", layer), measure)
 
 
-def telling_rows(pair: Pair, name: str) -> np.ndarray:
+def clearest_rows(pair: Pair, name: str) -> np.ndarray:
     """A set's rows, first those where MALCOM sees most plainly what the network's confidence hides."""
     p_values = pair.p_values("malcom", name)
     plainness = np.digitize(p_values, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)

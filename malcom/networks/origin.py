@@ -8,7 +8,7 @@ from typing import Any
 
 from malcom.data.locations import resolve
 from malcom.networks.loading import LoadedModel, load_model, names_code
-from malcom.paths import assets_folder
+from malcom.support.paths import assets_folder
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 HEADER_KEY = "malcom"
 SCRATCH_PATTERN = f".{'[0-9a-f]' * 32}.partial"

@@ -7,11 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from malcom.compression.tncd import ncd_from_lengths, tncd_from_lengths
-from malcom.data.labels import NO_LABEL
-from malcom.errors import MalcomError
-from malcom.networks.taps import Layer
+from malcom.support.errors import MalcomError
 
 Rows = Sequence[int] | np.ndarray | slice
+NO_LABEL = -1
 CHUNK_VALUES = 1 << 19
 SAME_IMAGE = 1e-5
 """An image's means move by less than this share of the largest from one batch to another."""
@@ -19,6 +18,16 @@ SAME_IMAGE = 1e-5
 
 _DERIVED: Any = None
 """The default of a column that is made from another."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A tap's name, and the shape of one image's maps there."""
+
+    name: str
+    channels: int
+    height: int
+    width: int
 
 
 class NetworkFacts(Protocol):
@@ -232,6 +241,11 @@ class FeatureTable:
     def _length(self, which: int) -> np.ndarray:
         # Signed, so that differences of lengths do not wrap around.
         return _compressed(self.lengths)[:, which].astype(np.int32)
+
+
+def draw_order(count: int, seed: int) -> np.ndarray:
+    """A seeded order of positions that can also be found in one sweep over a stream."""
+    return np.argsort(np.random.default_rng(seed).random(count), kind="stable")
 
 
 def _compressed(lengths: np.ndarray | None) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.progress import Progress
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.progress import Progress
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 20

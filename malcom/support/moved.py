@@ -9,6 +9,10 @@ from typing import Any
 MOVED = {
     "malcom.detectors.pooled": "malcom.scorers.pooling",
     "malcom.detectors.saving": "malcom.detectors.loading",
+    "malcom.errors": "malcom.support.errors",
+    "malcom.features.table": "malcom.table",
+    "malcom.metrics": "malcom.scorers.metrics",
+    "malcom.pair_file": "malcom.pairs.pair_file",
 }
 
 

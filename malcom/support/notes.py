@@ -6,7 +6,7 @@ A plain string is a warning: the user should act, and the text says how.
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 
-from malcom.errors import MalcomWarning
+from malcom.support.errors import MalcomWarning
 
 MAX_NAMED = 5
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from malcom.detectors.calibration import LEAST_CALIBRATION
-from malcom.metrics import METRIC_TITLES
-from malcom.notes import Detail
 from malcom.pairs import IN_DISTRIBUTION, Pair, prepare_together
-from malcom.progress import Progress, silent
-from malcom.text import csv_text
-from malcom.version import __version__
+from malcom.scorers.metrics import METRIC_TITLES
+from malcom.support.notes import Detail
+from malcom.support.progress import Progress, silent
+from malcom.support.text import csv_text
+from malcom.support.version import __version__
 
 POSITIVE_CLASS = "In-distribution is the positive class."
 

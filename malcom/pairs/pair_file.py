@@ -13,8 +13,8 @@ from malcom.data import lenient_toml
 from malcom.data.generated import GENERATED, PREFIX
 from malcom.data.locations import resolve
 from malcom.data.preprocessing import SETTINGS, checked_settings
-from malcom.errors import MalcomError
-from malcom.text import read_text
+from malcom.support.errors import MalcomError
+from malcom.support.text import read_text
 
 __all__ = ["PairFile", "parse_pair_file", "read_pair_file", "resolve"]
 

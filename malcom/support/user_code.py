@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 CODE = re.compile(r"(?P<file>.+\.py):(?P<name>[^:/\\]+)", re.IGNORECASE)
 """How a function or class in a file is named, as in net.py:build."""

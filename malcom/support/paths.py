@@ -5,12 +5,12 @@ from pathlib import Path
 
 import platformdirs
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 
 def bundle_root() -> Path:
     """The folder that holds `dashboard/` and `assets/`: inside an installed package, or the checkout."""
-    package = Path(__file__).resolve().parent
+    package = Path(__file__).resolve().parents[1]
     return package / "_bundle" if (package / "_bundle").is_dir() else package.parent
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 Value = TypeVar("Value")
 Owner = TypeVar("Owner", bound="Memoizing")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.

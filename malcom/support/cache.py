@@ -11,11 +11,17 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from malcom.errors import MalcomError, MalcomWarning
-from malcom.paths import cache_folder
-from malcom.storage import ABANDONED_AFTER_SECONDS, checksum, header_checksum, load_arrays, save_arrays
+from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.paths import cache_folder
+from malcom.support.storage import (
+    ABANDONED_AFTER_SECONDS,
+    checksum,
+    header_checksum,
+    load_arrays,
+    save_arrays,
+)
 
-Entry = tuple[dict[str, np.ndarray], dict[str, Any]]
+CachedResult = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 MAX_BYTES = 20 << 30
 
@@ -24,7 +30,7 @@ def has(key: str) -> bool:
     return os.path.isfile(_path(key))  # noqa: PTH113 (pathlib raises in a folder that is closed to us)
 
 
-def load(key: str) -> Entry | None:
+def load(key: str) -> CachedResult | None:
     """None if the entry is missing or damaged: either way it is computed again."""
     try:
         arrays, header = load_arrays(_path(key))

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from malcom.errors import MalcomError
+from malcom.support.errors import MalcomError
 
 METRIC_TITLES = {
     "auroc": "AUROC",
