@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from malcom.analysis.samples import table_and_maps
 from malcom.compression.lzw import Phrase, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import pair_lengths, tncd_from_lengths
 from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
-from malcom.features.inputs import TensorSource
 from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable
@@ -73,14 +73,9 @@ class UsualRange:
         return (np.abs(tncd - self.median) + 0.02) / (reach + 0.02) * (tncd != self.median)
 
 
-def features_of(pair: Pair, pixels: np.ndarray) -> FeatureTable:
-    """The table for any pixels (n, H, W, C), as the pair's detectors score it."""
-    return pair.extractor().table(TensorSource(pair.preprocessing.normalize(pixels)))
-
-
 def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
     """Run the network on one image (H, W, C)."""
-    row, maps = pair.extractor().table_and_maps(pair.preprocessing.normalize(pixels[None]))
+    row, maps = table_and_maps(pair, pixels[None])
     return Inspection(pixels, {layer: layer_maps[0] for layer, layer_maps in maps.items()}, row)
 
 

@@ -4,18 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.detectors import Detector
+from malcom.analysis.inspection import calibrated
 from malcom.detectors.calibration import threshold
 from malcom.pairs import Pair
 from malcom.table import NO_LABEL
 
 _PER_MILLE = (1, 2, 3, 5, 7, 10, 15, 20, 25, *range(30, 100, 10), *range(100, 200, 20), *range(200, 501, 50))
 RATES = tuple(value / 1000 for value in _PER_MILLE)
-
-
-def calibrated(pair: Pair, name: str) -> Detector:
-    """A pair's detector, at a rate that even one calibration image allows. Scores do not depend on it."""
-    return pair.detector(name, false_alarm_rate=0.5)
 
 
 def possible_rates(pair: Pair) -> list[float]:

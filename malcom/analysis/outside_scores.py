@@ -16,7 +16,7 @@ import numpy as np
 from malcom.analysis.comparison import Contender
 from malcom.analysis.written_numbers import is_number, parse_number, read_numbers
 from malcom.support.errors import MalcomError
-from malcom.support.spreadsheet import DELIMITERS, MAX_TITLE_ROWS, Sheet, column_key, parse_sheet
+from malcom.support.spreadsheet import MAX_TITLE_ROWS, Sheet, column_key, parse_sheet
 from malcom.support.text import decode_text
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ TRUE_MEANS_IN = ("in_distribution", "is_in_distribution", "in", "is_in", "is_id"
 NEUTRAL_COLUMNS = ("dataset", "split", "in_out", "flag", "group", "truth", "y_true", "target", "label")
 SIDE_COLUMNS = ("set", *TRUE_MEANS_OOD, *TRUE_MEANS_IN, *NEUTRAL_COLUMNS)
 NOT_SCORES = (*SIDE_COLUMNS, "index", "id", "image", "prediction", "provenance")
+HEADER = (
+    "a column of scores and either 'set' and 'index', as in the template, or 'ood', holding 1 for OOD images "
+    "and 0 for the others"
+)
 
 IN_WORDS = ("in", "id", "ind", "in_distribution", "in_dist", "inlier", "normal")
 OUT_WORDS = ("out", "ood", "out_of_distribution", "outlier", "anomaly")
@@ -105,8 +109,17 @@ def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
     text = decode_text(content, origin)
     if text.count("\n") > MAX_ROWS + MAX_TITLE_ROWS:
         raise MalcomError(f"{origin} has more than the limit of {MAX_ROWS:,} rows.")
-    side_column = _find_side_column(text, origin)
-    sheet = parse_sheet(text, origin, [side_column], {name: name for name in ("index", "image")})
+
+    def is_header(cells: list[str]) -> bool:
+        if len(cells) > MAX_COLUMNS:
+            raise MalcomError(f"{origin} has more than the limit of {MAX_COLUMNS} columns.")
+        has_side = not set(cells).isdisjoint(SIDE_COLUMNS)
+        return has_side and sum(map(bool, cells)) > 1 and not any(map(is_number, cells))
+
+    sheet = parse_sheet(
+        text, origin, is_header, {name: name for name in (*SIDE_COLUMNS, "index", "image")}, HEADER
+    )
+    side_column = next(name for name in SIDE_COLUMNS if name in sheet.header)
     if not sheet.rows:
         raise MalcomError(f"{origin} has no rows under its header.")
     if side_column == "ood" and {"path", "p_value"} <= set(sheet.header):
@@ -128,24 +141,6 @@ def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
             )
         raise MalcomError(f"{origin} has no column of scores. Add one, under your detector's name.")
     return ScoreFile(origin, columns, sheet, np.array(sets, dtype=object), indices)
-
-
-def _find_side_column(text: str, origin: str) -> str:
-    """The column that tells in-distribution images from OOD ones."""
-    lines = (line for line in text[: 1 << 20].split("\n") if line.strip(f'{DELIMITERS}" '))
-    for line in islice(lines, MAX_TITLE_ROWS + 1):
-        cells = [cell.strip('" ') for cell in re.split(f"[{DELIMITERS}]", line)]
-        if len(cells) > MAX_COLUMNS:
-            raise MalcomError(f"{origin} has more than the limit of {MAX_COLUMNS} columns.")
-        keys = [column_key(cell) for cell in cells if cell]
-        if len(keys) > 1 and not any(map(is_number, cells)):
-            for name in SIDE_COLUMNS:
-                if name in keys:
-                    return name
-    raise MalcomError(
-        f"{origin} needs a header row, with a column of scores and either 'set' and 'index', as in the "
-        "template, or 'ood', holding 1 for OOD images and 0 for the others."
-    )
 
 
 def _set_reader(column: str, pair: "Pair") -> Callable[[str], str]:

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from malcom.analysis.inspection import Inspection
-from malcom.analysis.mistakes import calibrated
+from malcom.analysis.inspection import Inspection, calibrated
 from malcom.analysis.samples import sample_rows
 from malcom.pairs import Pair
 from malcom.scorers.base import Scorer

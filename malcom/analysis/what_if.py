@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.analysis.mistakes import calibrated
+from malcom.analysis.inspection import calibrated
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize

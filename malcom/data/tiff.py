@@ -10,7 +10,7 @@ from malcom.support.errors import MalcomError
 
 STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ZERO_IS_WHITE, GREY, RGB = 0, 1, 2
-PREMULTIPLIED_ALPHA, ALPHA = 1, 2
+PREMULTIPLIED_ALPHA = 1
 # None and Deflate. For most others tifffile needs the large package imagecodecs.
 PLAIN_COMPRESSIONS = (1, 8, 32946)
 

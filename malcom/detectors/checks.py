@@ -7,7 +7,7 @@ import numpy as np
 from malcom.data.labels import class_title
 from malcom.scorers.gaussian import FLOAT32_NOISE
 from malcom.support.errors import MalcomError
-from malcom.support.notes import Detail, some_of
+from malcom.support.notes import Detail, Urgent, some_of
 from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable
 
 MAX_REPEATED_SHARE = 0.05
@@ -15,6 +15,8 @@ MAX_REPEATED_SHARE = 0.05
 MIN_FITTING_IMAGES = 16
 RARE_SHARE = 1 / 3
 """A class is rare when it has less than this share of an average class's images."""
+NEAR_CHANCE = 0.2
+"""An accuracy is near chance when it covers less than this share of the way from chance to 100%."""
 SIGNIFICANCE = 1e-3
 NEAR_COPY_SAMPLE, NEAR_COPY_CHANNELS = 200, 128
 
@@ -68,7 +70,10 @@ def constant_means(table: FeatureTable) -> np.ndarray:
 def woken_note(woken: Sequence[tuple[str, int]]) -> str | None:
     """A warning that names the (layer, channel) pairs that were constant in fitting and are not now."""
     named = some_of([f"{layer} channel {channel}" for layer, channel in woken])
-    text = f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}."
+    text = (
+        f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}. If these "
+        "images are normal, fit on more that are like them."
+    )
     return text if woken else None
 
 
@@ -120,6 +125,18 @@ def absent_classes_note(labels: np.ndarray, count: int, names: Sequence[str] | N
         )
     named = some_of([class_title(names[label] if names else str(label)) for label in absent])
     return f"No fitting image is of {named}, so such images may be flagged. If they are normal, add some."
+
+
+def accuracy(table: FeatureTable) -> tuple[float | None, str | None]:
+    """The share of the labelled rows that are predicted rightly, and a warning if that is near chance."""
+    if not (known := table.labels != NO_LABEL).any():
+        return None, None
+    share, chance = float(np.mean(table.predictions[known] == table.labels[known])), 1 / table.class_count
+    text = (
+        f"The network's accuracy, {share:.1%}, is near chance ({chance:.1%}). Check the mean, std and size, "
+        "and that the classes are in the network's order."
+    )
+    return share, Urgent(text) if share < chance + NEAR_CHANCE * (1 - chance) else None
 
 
 def fitting_notes(table: FeatureTable) -> tuple[str, ...]:

@@ -23,12 +23,9 @@ from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 from malcom.scorers.metrics import Metrics, evaluate
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.support.memo import Memo, Memoizing, memoized
-from malcom.support.notes import Detail, Notes, Urgent
+from malcom.support.notes import Detail, Notes
 from malcom.support.progress import Progress, silent
-from malcom.table import NO_LABEL, FeatureTable
-
-NEAR_CHANCE = 0.2
-"""An accuracy is near chance when it covers less than this share of the way from chance to 100%."""
+from malcom.table import FeatureTable
 
 
 class Pair(Memoizing):
@@ -231,20 +228,8 @@ class Pair(Memoizing):
     @memoized
     def accuracy(self) -> float | None:
         """On the test images; None if they have no labels that the network knows."""
-        table = self.features("test")
-        known = table.labels != NO_LABEL
-        if not known.any():
-            return None
-        accuracy, chance = (
-            float(np.mean(table.predictions[known] == table.labels[known])),
-            1 / self.class_count,
-        )
-        if accuracy < chance + NEAR_CHANCE * (1 - chance):
-            text = (
-                f"The network's accuracy, {accuracy:.1%}, is near chance ({chance:.1%}). Check the mean, std "
-                "and size, and that the classes are in the network's order."
-            )
-            self._notes.add(Urgent(text))
+        accuracy, doubt = checks.accuracy(self.features("test"))
+        self._notes.add(doubt)
         return accuracy
 
     def notes(self) -> list[str]:

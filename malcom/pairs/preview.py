@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from malcom.detectors import checks
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION
 from malcom.features import Encoder, Extractor
 from malcom.features.encoder import SAMPLE_IMAGES
@@ -14,7 +15,7 @@ from malcom.features.extractor import capture_maps
 from malcom.features.inputs import SetSource, first_image
 from malcom.features.sweep import TUNE_FROM_IMAGES
 from malcom.networks.taps import list_layers
-from malcom.pairs.pair import NEAR_CHANCE, Pair
+from malcom.pairs.pair import Pair
 from malcom.pairs.sets import IN_DISTRIBUTION
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
@@ -69,15 +70,8 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     seconds = time.perf_counter() - began
 
     labels = pair.labels("test")[table.indices]
-    known = labels != NO_LABEL
-    accuracy = float(np.mean(table.predictions[known] == labels[known])) if known.any() else None
-    faults = [f"Skipped: {message}" for message in table.skipped[:3]]
-    chance = 1 / pair.class_count
-    if accuracy is not None and accuracy < chance + NEAR_CHANCE * (1 - chance):
-        faults.append(
-            f"An accuracy of {accuracy:.0%} is near chance ({chance:.1%}). Check the preprocessing, and that "
-            "the classes are in the network's order."
-        )
+    accuracy, doubt = checks.accuracy(table.with_labels(labels))
+    faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([doubt] if doubt else [])
     shown = table.indices[:SHOWN]
     return Preview(
         pair.pixels("test", shown),
@@ -85,7 +79,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
         table.predictions[:SHOWN],
         labels[:SHOWN],
         accuracy,
-        int(known.sum()),
+        int(np.sum(labels != NO_LABEL)),
         seconds / sample.count,
         list_layers(pair.definition.model, torch.zeros_like(example)),
         faults,

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from malcom.support.errors import MalcomError
 
@@ -17,7 +18,7 @@ class Sheet:
     """A table's cells, stripped, with empty rows left out. Every row is as long as the header."""
 
     header: list[str]
-    """The columns' names as written, but for the required ones, which carry their standard names."""
+    """The columns' names as written, but for those that have a standard name."""
     rows: list[tuple[int, list[str]]]
     """Each row with the line on which it ends."""
     delimiter: str
@@ -29,25 +30,30 @@ def column_key(name: str) -> str:
 
 
 def parse_sheet(
-    text: str, origin: str, required: Sequence[str], aliases: Mapping[str, str] | None = None
+    text: str, origin: str, is_header: Callable[[list[str]], bool], names: Mapping[str, str], needed: str
 ) -> Sheet:
-    """Find the header that holds the `required` columns, under any title rows, and read on from there."""
-    standard = {**{name: name for name in required}, **(aliases or {})}
+    """Find the header under any title rows, and read on from there.
+
+    Args:
+        text: the file's content. `origin` names it in messages.
+        is_header: tells the header from a title, given a row's cells.
+        names: the standard name for each `column_key` that has one.
+        needed: what the header must hold, in words.
+    """
     problem = ""
     for delimiter in DELIMITERS:
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
         filled = ((line, cells) for line, cells in rows if any(cells))
         try:
-            for _, (_, cells) in zip(range(MAX_TITLE_ROWS + 1), filled, strict=False):
-                header = [standard.get(column_key(cell), cell) for cell in cells]
-                if set(required) <= set(header):
+            for _, cells in islice(filled, MAX_TITLE_ROWS + 1):
+                if is_header(header := [names.get(column_key(cell), cell) for cell in cells]):
                     sheet = Sheet(header, list(filled), delimiter)
                     _check_quotes(sheet, text, origin)
                     return _checked(sheet, origin)
         except csv.Error as error:
             problem = f" (line {reader.line_num}: {error})"
-    raise MalcomError(f"{origin} has no header row with the columns {', '.join(required)}{problem}.")
+    raise MalcomError(f"{origin} needs a header row with {needed}{problem}.")
 
 
 def _check_quotes(sheet: Sheet, text: str, origin: str) -> None:

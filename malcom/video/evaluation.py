@@ -9,6 +9,7 @@ import numpy as np
 
 from malcom.scorers import metrics
 from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.notes import some_of
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
 from malcom.video.rivals import score_rivals
@@ -129,7 +130,7 @@ def _judged(
 def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> None:
     notes = []
     if vague := [video.path.name for video in videos if video.truth is None]:
-        named = ", ".join(vague[:5]) + (f" and {len(vague) - 5} more" if len(vague) > 5 else "")
+        named = some_of(vague)
         notes.append(f"At the site {site}, videos without frame numbers count in no figure: {named}.")
     if judged.auc is None:
         lacking = "anomalous" if judged.recall is None else "normal"

@@ -78,7 +78,8 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
 
     find_site = _finder([path.name for path in entries if path.is_dir()])
     find_video = {site: _finder(videos) for site, videos in sites.items()}
-    sheet = parse_sheet(read_text(table, MAX_TABLE_BYTES), str(table), COLUMNS, ALIASES)
+    text, names = read_text(table, MAX_TABLE_BYTES), {name: name for name in COLUMNS} | ALIASES
+    sheet = parse_sheet(text, str(table), set(COLUMNS).issubset, names, f"the columns {', '.join(COLUMNS)}")
     places = [sheet.header.index(column) for column in COLUMNS]
     absent: dict[str, None] = {}
     for line, cells in sheet.rows:
