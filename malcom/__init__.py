@@ -20,10 +20,7 @@ if TYPE_CHECKING:
     from malcom.compression.hilbert import hilbert_order
     from malcom.compression.kernel import lzw_length
     from malcom.compression.tncd import tncd
-    from malcom.detectors.base import Detector
-    from malcom.detectors.choices import register
-    from malcom.detectors.loading import load
-    from malcom.detectors.named import (
+    from malcom.detectors import (
         Baseline,
         Energy,
         Knn,
@@ -32,6 +29,9 @@ if TYPE_CHECKING:
         MalcomFused,
         RelativeMahalanobis,
     )
+    from malcom.detectors.base import Detector
+    from malcom.detectors.choices import register
+    from malcom.detectors.loading import load
     from malcom.pairs import Pair, builtin_pairs, open_pair
     from malcom.scorers.base import Scorer
     from malcom.scorers.metrics import Metrics, evaluate

@@ -1,7 +1,6 @@
 """LZW lengths of maps that lie on a torch device: by Triton on a CUDA card, otherwise on the CPU."""
 
 import threading
-import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
 
@@ -10,7 +9,7 @@ import torch
 
 from malcom.compression.coder import LayerCoder
 from malcom.compression.quantizer import fit_thresholds
-from malcom.support.errors import MalcomWarning
+from malcom.support.notes import warn
 
 Kernel = Callable[[LayerCoder, torch.Tensor], torch.Tensor]
 
@@ -94,4 +93,4 @@ def agrees_with_cpu(kernel: Kernel, device: torch.device) -> bool:
 
 def _warn(device: torch.device, problem: str) -> None:
     message = f"The GPU kernel on {device} {problem}. LZW lengths are computed on the CPU instead."
-    warnings.warn(message, MalcomWarning, stacklevel=2)
+    warn(message)

@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
@@ -20,7 +19,8 @@ from malcom.data.locations import check_inside, printable
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.splits import SPLIT_WORDS, check_no_demand, choose_split
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
 # Notes, annotations, code and weights: what lies beside images without being taken for one.
@@ -192,7 +192,7 @@ def arrange(
                 f"{len(others):,} of the images in {source}, such as {printable(others[0])}, lie outside "
                 f"{' and '.join(splits.values())}, and are left out."
             )
-            warnings.warn(message, MalcomWarning, stacklevel=2)
+            warn(message)
         inside = [name for name in names if name.startswith(chosen)]
         return arrange(Listing(inside, listing.empty_folders), source, "all", wrapped)
     check_no_demand(split, source)
@@ -205,7 +205,7 @@ def arrange(
     elif None in found and split != "all":
         loose = tops.count(None)
         message = f"{loose:,} of the images in {source} lie beside the class folders, and so have no label."
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
     # An empty class folder keeps its place, or the classes after it would be numbered wrongly.
     unused = [name.removeprefix(prefix) for name in listing.empty_folders if name.startswith(prefix)]
     classes = [top and printable(top) for top in tops]

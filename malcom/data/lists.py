@@ -3,7 +3,6 @@
 import csv
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,8 @@ from malcom.data.images import IMAGE_SUFFIXES, is_image_name
 from malcom.data.labels import LABEL_WORDS, Labelling, labels_from_names
 from malcom.data.locations import check_inside, respell
 from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.text import read_text
 from malcom.table import NO_LABEL
 
@@ -132,7 +132,7 @@ def _entries(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]
                     columns = header
                 elif not _is_plain_header(line):
                     message = f"{path}, line {number}, names no image file and is passed over: {line[:200]}"
-                    warnings.warn(message, MalcomWarning, stacklevel=2)
+                    warn(message)
         except (MalcomError, csv.Error) as error:
             if isinstance(error, UnclearLabel) and (error.multi_label or not needs_labels):
                 yield error.entry._replace(multi_label=error.multi_label)
@@ -249,7 +249,7 @@ def _labelling(labels: list[str], path: Path) -> Labelling:
         return np.array([numbers.get(label, NO_LABEL) for label in labels], np.int64), None
     if max(numbers.values(), default=NO_LABEL) >= 0:
         message = f"The labels of {path} mix numbers and names, such as {names[0]!r}. All are taken as names."
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
     return labels_from_names(
         [None if numbers.get(label, 0) < 0 else " ".join(label.split()) for label in labels]
     )

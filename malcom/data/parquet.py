@@ -3,7 +3,6 @@
 import json
 import re
 import threading
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -20,7 +19,8 @@ from malcom.data.labels import LABEL_WORDS
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.splits import SPLIT_WORDS
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 IMAGE_COLUMNS = ("image", "img", "images", "picture", "jpg", "png")
 # Row groups last read are kept up to this size, since a batch seldom ends where a group does.
@@ -46,7 +46,7 @@ def warn_of_configs(shards: Sequence[str], folder: Path) -> None:
             f"{folder} holds several configs ({', '.join(configs[:8])}), which are read as one set. "
             "To use only one, name its folder or file."
         )
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
 
 
 class ParquetSet(EncodedSet):

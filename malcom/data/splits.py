@@ -4,11 +4,11 @@ A split is None, "all", a preference such as "test", or a demand such as "#test"
 """
 
 import re
-import warnings
 from collections.abc import Mapping
 from typing import TypeVar
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 T = TypeVar("T")
 SPLIT_WORDS = {
@@ -44,7 +44,7 @@ def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T
     if split is None and "train" in parts:
         other = next(name for name in names if name != "train")
         message = f"{source} holds several splits; the training one is used. For another: {source}#{other}"
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
         return parts["train"]
     for name in (split, STAND_INS.get(split or "")):
         if name and name in parts:

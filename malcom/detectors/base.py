@@ -28,7 +28,7 @@ from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.state import State, nest, unnest
 from malcom.support.errors import MalcomError, NotFittedError
-from malcom.support.notes import warn_of
+from malcom.support.notes import warn
 from malcom.support.paths import user_path
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
@@ -151,7 +151,7 @@ class Detector:
         self.fit_table(table).attach(extractor)
         self.fitting_checksums_ = np.concatenate(source.checksums)
         self.notes_ += checks.fitting_notes(table) + source.doubts()
-        warn_of(self.notes_, stacklevel=2)
+        warn(*self.notes_)
         return self
 
     def calibrate(self, held_out: Images, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE) -> Self:
@@ -164,9 +164,9 @@ class Detector:
         source = self._source(held_out)
         source.checksums = []
         table, copies = checks.without_copies(self.table_of(source))
-        warn_of([copies, *source.doubts()], stacklevel=2)
+        warn(copies, *source.doubts())
         self.calibrate_table(table, false_alarm_rate)
-        warn_of([checks.fitting_images_note(np.concatenate(source.checksums), self.fitting_checksums_)], 2)
+        warn(checks.fitting_images_note(np.concatenate(source.checksums), self.fitting_checksums_))
         return self
 
     def features(self, images: Images, *, progress: Progress = silent) -> FeatureTable:
@@ -212,7 +212,7 @@ class Detector:
             raise MalcomError(f"score_files takes paths, not a {others[0]}. Tensors go to score.")
         images = open_files(listed)
         table = self.table_of(SetSource(images, self.preprocessing_), progress)
-        warn_of([*images.warnings(self.preprocessing_), *(f"Skipped: {why}" for why in table.skipped)], 2)
+        warn(*images.warnings(self.preprocessing_), *(f"Skipped: {why}" for why in table.skipped))
         self.warn_of_woken_channels(table)
         return self.verdicts(images, table)
 
@@ -230,7 +230,7 @@ class Detector:
     def table_of(self, source: Source, progress: Progress = silent) -> FeatureTable:
         """Return the table of the images of `source`, with a warning if the model has changed."""
         table = self.fitted_extractor().table(source, progress)
-        warn_of([CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None], stacklevel=4)
+        warn(CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None)
         return table
 
     def fit_table(
@@ -295,7 +295,7 @@ class Detector:
 
     def warn_of_woken_channels(self, table: FeatureTable) -> None:
         """Warn if channels fire in `table` that the score cannot see."""
-        warn_of([checks.woken_note(self.woken_channels(table)) if self.has_gaussian else None], stacklevel=3)
+        warn(checks.woken_note(self.woken_channels(table)) if self.has_gaussian else None)
 
     # The three parts
 

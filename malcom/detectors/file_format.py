@@ -18,7 +18,7 @@ from malcom.features.probe import repeatable_probe
 from malcom.networks.watch import WeightsWatch
 from malcom.scorers.state import State, nest
 from malcom.support.errors import DamagedFileError, MalcomError
-from malcom.support.notes import warn_of
+from malcom.support.notes import warn
 from malcom.support.storage import checksum, header_checksum, load_arrays, save_arrays
 from malcom.support.version import __version__
 from malcom.table import Layer
@@ -37,9 +37,7 @@ def write(path: Path, extractor: Extractor, arrays: Mapping[str, Any], header: M
     network, encoder = extractor.network, extractor.encoder
     weights = extractor.weights or WeightsWatch(network.model)
     if changed := weights.changed():
-        warn_of(
-            [f"The model has changed since it was fitted on. {path} will load only with the old weights."], 3
-        )
+        warn(f"The model has changed since it was fitted on. {path} will load only with the old weights.")
     arrays = {**arrays, "probe": None if changed else repeatable_probe(network)}
     arrays = {name: values for name, values in arrays.items() if values is not None}
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
+from malcom.detectors import make_detector
 from malcom.detectors.base import Detector
 from malcom.detectors.file_format import read, reporting_damage, require
-from malcom.detectors.named import make_detector
 from malcom.features import Encoder, Extractor
 from malcom.features.inputs import TensorSource
 from malcom.features.probe import probe, probes_agree

@@ -1,6 +1,5 @@
 """Run a model and return its logits and its embedding with the tapped feature maps."""
 
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -26,7 +25,8 @@ from malcom.networks.placement import (
 from malcom.networks.survey import TO_PROBABILITIES, tensors_in
 from malcom.networks.taps import Tap, choose_taps
 from malcom.networks.tuning import tune
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 __all__ = ["Captured", "Network", "Runner", "resolve_device"]
 
@@ -98,19 +98,15 @@ class Network:
         self.last_linear = None if self.headless else found.output.last_linear
         self.output_is_embedding = self.headless or not (has_head or self.last_linear)
         if layers is None and found.attends and not self.has_tokens and len(self.taps) == 1:
-            warnings.warn(
+            warn(
                 f"The model is tapped only at {self.layers[0].name!r}: its tokens could not be put back into "
-                "the grid of patches. If it shuffles or drops patches, switch that off.",
-                MalcomWarning,
-                stacklevel=2,
+                "the grid of patches. If it shuffles or drops patches, switch that off."
             )
         for name, module in inner.named_modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.running_mean is None:
-                warnings.warn(
+                warn(
                     f"The layer {name!r} keeps no running statistics, so an image's score depends on the "
-                    "others in its batch. Train it with track_running_stats=True.",
-                    MalcomWarning,
-                    stacklevel=2,
+                    "others in its batch. Train it with track_running_stats=True."
                 )
                 break
 

@@ -21,7 +21,8 @@ from torch import Tensor, nn
 
 from malcom.networks.copies import unwrap
 from malcom.networks.legacy import ForeignObjectError, read_legacy
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 StateDict = dict[str, Tensor]
 
@@ -105,11 +106,9 @@ def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor], wha
         return dict(weights)
     prefix = prefixes[0]
     if others := sorted(name for name in given if not name.startswith(prefix)):
-        warnings.warn(
+        warn(
             f"{what} holds the network under {prefix!r}, and {len(others)} other tensors that were left out "
-            f"(first: {others[0]}). Check the accuracy.",
-            MalcomWarning,
-            stacklevel=2,
+            f"(first: {others[0]}). Check the accuracy."
         )
     return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
 

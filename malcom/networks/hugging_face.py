@@ -4,7 +4,6 @@ import inspect
 import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -18,7 +17,8 @@ from torch import nn
 from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import INTERPOLATIONS, Preprocessing
 from malcom.networks.loaded import LoadedModel, distinct_names
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
 _SETTINGS_FILES = ["config.json", "preprocessor_config.json", "processor_config.json"]
@@ -219,11 +219,9 @@ def _preprocessing(name: str, path: Path, config: Any) -> dict[str, Any]:
     ours = Preprocessing.from_dict(values, expected.shape[1])
     error = (ours.normalize(ours.fit_image(picture)[None]) - expected).abs().mean() * max(ours.std)
     if error > _SAME_PIXELS:
-        warnings.warn(
+        warn(
             f"The {type(processor).__name__} of hf:{name} does more than resize, crop and normalise, so its "
-            "pixels differ from ours. Check the accuracy, or pass the processor's tensors in Python.",
-            MalcomWarning,
-            stacklevel=2,
+            "pixels differ from ours. Check the accuracy, or pass the processor's tensors in Python."
         )
     return values
 

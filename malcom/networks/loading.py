@@ -3,7 +3,6 @@
 import difflib
 import re
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -20,7 +19,8 @@ from malcom.networks.copies import unwrap
 from malcom.networks.fine_tuned import ACTIVATIONS, adopt_head
 from malcom.networks.loaded import LoadedModel, distinct_names
 from malcom.networks.placement import place
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.user_code import CODE, run_file
 
 _KINDS = (
@@ -163,7 +163,7 @@ def _for_checkpoint(architecture: str, tensors: StateDict) -> nn.Module:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, MalcomWarning, stacklevel=4)
+    warn(message)
 
 
 def _torchvision_builder(name: str) -> Callable[..., nn.Module]:

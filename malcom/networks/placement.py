@@ -1,7 +1,6 @@
 """The device and the precision in which a model is run."""
 
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -12,7 +11,8 @@ from torch import Tensor, nn
 
 from malcom.networks.copies import private_copy, unwrap
 from malcom.networks.survey import Survey, survey
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 
 _ACCELERATOR_LOCK = threading.RLock()
 _NOT_THREAD_SAFE = {"mps"}
@@ -134,11 +134,9 @@ def place(model: nn.Module, example: Tensor, devices: Sequence[torch.device]) ->
                 failure = error
                 continue
             if device != devices[0]:
-                warnings.warn(
+                warn(
                     f"The model fails on {devices[0]} ({type(failure).__name__}: {failure}), so it runs on "
-                    'the CPU. Mend that, or ask for the CPU: --device cpu, or device="cpu".',
-                    MalcomWarning,
-                    stacklevel=2,
+                    'the CPU. Mend that, or ask for the CPU: --device cpu, or device="cpu".'
                 )
             return placement, found
     assert failure is not None

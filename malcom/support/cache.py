@@ -2,7 +2,6 @@
 
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.paths import cache_folder
 from malcom.support.storage import (
     ABANDONED_AFTER_SECONDS,
@@ -49,7 +49,7 @@ def store(key: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any])
         save_arrays(_path(key), arrays, {**header, "checksum": _checksum(arrays, header)})
     except MalcomError as error:
         message = f"Results are not being cached in {cache_folder()}. MALCOM_CACHE can name another folder."
-        warnings.warn(f"{message} ({error.__cause__})", MalcomWarning, stacklevel=2)
+        warn(f"{message} ({error.__cause__})")
     else:
         with suppress(OSError):
             _prune(_path(key))

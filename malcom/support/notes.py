@@ -3,8 +3,9 @@
 A plain string is a warning: the user should act, and the text says how.
 """
 
+import sys
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from malcom.support.errors import MalcomWarning
 
@@ -29,18 +30,21 @@ class Notes:
         """Keep `text`, unless it is None or an earlier note has the same text or `topic`."""
         if text is not None and (topic or text) not in self._texts:
             self._texts[topic or text] = text
-            warn_of([text], stacklevel=3)
+            warn(text)
 
     def texts(self) -> list[str]:
         """Warnings and details, oldest first."""
         return list(self._texts.values())
 
 
-def warn_of(notes: Iterable[str | None], stacklevel: int = 1) -> None:
-    """Raise a `MalcomWarning` for each note that is neither a `Detail` nor None."""
+def warn(*notes: str | None) -> None:
+    """Raise a `MalcomWarning` for each note that is neither a `Detail` nor None, from the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("malcom."):
+        frame, level = frame.f_back, level + 1
     for note in notes:
         if note is not None and not isinstance(note, Detail):
-            warnings.warn(note, MalcomWarning, stacklevel=stacklevel + 1)
+            warnings.warn(note, MalcomWarning, stacklevel=level)
 
 
 def some_of(names: Sequence[str]) -> str:

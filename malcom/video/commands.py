@@ -4,14 +4,14 @@ import json
 import shlex
 import sys
 import tempfile
-import warnings
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.terminal import progress_bars
 from malcom.support.text import csv_text
 from malcom.video.footage import load_footage
@@ -101,7 +101,7 @@ def score(options: Namespace) -> int:
     if not flagged:
         raise MalcomError(" ".join(dict.fromkeys(problems)))
     for problem in problems:
-        warnings.warn(f"Skipped: {problem}", MalcomWarning, stacklevel=2)
+        warn(f"Skipped: {problem}")
     if options.csv:
         rows = [
             [options.site, str(path), stretch.first_frame, stretch.last_frame, f"{stretch.peak:.6f}"]

@@ -13,13 +13,13 @@ import sys
 import sysconfig
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.paths import bundle_root
 from malcom.support.storage import save_arrays
 from malcom.video.footage import Footage
@@ -95,11 +95,9 @@ def run_server(
         raise MalcomError("TLS needs all three of --ca, --certificate and --key.")
     security.check(host, "--ca, --certificate and --key")
     if not _is_loopback(host):
-        warnings.warn(
+        warn(
             f"Flower lets anyone who reaches port {port} run code on the server and the sites, even with "
-            "TLS. Let only the sites reach it.",
-            MalcomWarning,
-            stacklevel=2,
+            "TLS. Let only the sites reach it."
         )
     tls = [word for flag, file in files.items() if file for word in (flag, str(file.resolve()))]
     trust = f"root-certificates = {_toml(security.ca.resolve())}" if security.ca else "insecure = true"
@@ -215,7 +213,7 @@ class _Flower:
                 if kind == "error":
                     raise MalcomError(text)
                 if kind == "warning":
-                    warnings.warn(text, MalcomWarning, stacklevel=2)
+                    warn(text)
                 else:
                     print(text, file=sys.stderr, flush=True)
             if ended:

@@ -1,6 +1,5 @@
 """Train on every other video of each site, and judge frame by frame on the rest."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from malcom.scorers import metrics
-from malcom.support.errors import MalcomError, MalcomWarning
-from malcom.support.notes import some_of
+from malcom.support.errors import MalcomError
+from malcom.support.notes import some_of, warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
 from malcom.video.rivals import score_rivals
@@ -110,7 +109,7 @@ def evaluate_rivals(
             by_rival = score_rivals(site, known, videos, training, progress)
         except MalcomError as error:
             message = f"The rivals are left out, as they cannot be fitted at the site {site}. {error}"
-            warnings.warn(message, MalcomWarning, stacklevel=2)
+            warn(message)
             return {}
         for rival, scores in by_rival.items():
             results.setdefault(rival, {})[site] = _judged(scores.by_video, scores.threshold, videos, footage)
@@ -138,4 +137,4 @@ def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> Non
             f"The site {site} has no AUC: its 2nd, 4th, ... videos have no {lacking} frames to judge by."
         )
     for note in notes:
-        warnings.warn(note, MalcomWarning, stacklevel=3)
+        warn(note)

@@ -20,6 +20,7 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.notes import warn
 from malcom.support.storage import load_arrays
 from malcom.video.clips import Clips
 from malcom.video.server import Server
@@ -179,7 +180,7 @@ def _admit(
             if odd_scene or not name.isprintable() or kind[0] not in (1, 3) or not 0 < kind[1] <= MAX_WIDTH:
                 raise ValueError("its introduction makes no sense")
         except (LookupError, TypeError, ValueError) as error:
-            warnings.warn(f"Flower's node {node} is left out: {error}.", MalcomWarning, stacklevel=2)
+            warn(f"Flower's node {node} is left out: {error}.")
             continue
         if name in nodes:
             raise MalcomError(f"Two sites are called {name}. Give each its own folder name.")
@@ -191,7 +192,7 @@ def _admit(
         message = (
             f"The site {name} is left out: its features come from another network or view than the rest."
         )
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
         del nodes[name], scenes[name]
     return nodes, usual[:2], scenes
 

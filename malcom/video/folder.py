@@ -3,14 +3,14 @@
 import os
 import re
 import unicodedata
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.spreadsheet import parse_sheet
 from malcom.support.text import read_text
 from malcom.video.files import NOTE_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES, visible
@@ -74,7 +74,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
         raise MalcomError(f"{folder} has no site {f'{only!r} ' if only else ''}with videos in it. {LAYOUT}")
     if empty := [name for name in found if name not in sites]:
         message = f"Folders of {folder} that hold no videos are no sites: {', '.join(empty)}."
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
 
     find_site = _finder([path.name for path in entries if path.is_dir()])
     find_video = {site: _finder(videos) for site, videos in sites.items()}
@@ -100,7 +100,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
         sites[site][video].marks.append(Mark(origin, _frames(first, last, origin)))
     if absent:  # a misspelt row's video would be learned as normal
         message = f"{table} has rows for sites that are not here, which are passed over: {', '.join(absent)}."
-        warnings.warn(message, MalcomWarning, stacklevel=2)
+        warn(message)
     return {site: list(videos.values()) for site, videos in sites.items()}
 
 
@@ -119,7 +119,7 @@ def _videos(site: Path) -> dict[str, Video]:
         message = (
             f"{site}: files without a video's suffix are left out ({len(unknown):,}, such as {unknown[0]})."
         )
-        warnings.warn(message, MalcomWarning, stacklevel=3)
+        warn(message)
     masks = {stem + MASKS_ENDING for stem in by_stem}
     return {path.name: Video(path) for stem, path in by_stem.items() if stem not in masks}
 

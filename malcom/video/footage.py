@@ -1,13 +1,13 @@
 """A site's videos with their features and labels, ready to train on or to score."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
 from malcom.video.clips import Clips, cut_clips
 from malcom.video.folder import Video, read_folder
@@ -101,10 +101,8 @@ def _all_ready_made(videos: Sequence[Video], reading: Reading) -> bool:
             "over features from one network, so bring one kind or the other."
         )
     if True in kinds and any(mark.frames for video in videos for mark in video.marks):
-        warnings.warn(
+        warn(
             f"Each row of an .npy file is taken for {reading.snippet_frames} frames; "
-            "--snippet-frames, or the page's Settings, sets another number.",
-            MalcomWarning,
-            stacklevel=3,
+            "--snippet-frames, or the page's Settings, sets another number."
         )
     return True in kinds

@@ -1,13 +1,13 @@
 """The server's side of the training. Its rules are Flower's; how messages travel is the caller's affair."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.video.settings import MIN_SIMILARITY, PROXIMAL_MU, Training
 from malcom.video.similarity import alike_sites
 from malcom.video.weights import Upload, Weights, fault
@@ -93,7 +93,7 @@ class Server:
             raise MalcomError(f"No site gave usable weights in round {self.rounds_done} ({reasons}).")
         for site, reason in left_out.items():
             message = f"Round {self.rounds_done} went on without the site {site}: {reason}."
-            warnings.warn(message, MalcomWarning, stacklevel=2)
+            warn(message)
         for group, rule in self._rules.items():
             rule.merge([uploads[site] for site in group if site in uploads])
         return Round(uploads, left_out)

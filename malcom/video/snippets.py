@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tokenize
-import warnings
 from array import array as typed_list
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,8 @@ import numpy as np
 from PIL import Image
 
 from malcom.support import cache
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.storage import digest
 from malcom.video.files import doubts_about_frames, frame_files
 from malcom.video.frames import doubts_about_times, read_frames
@@ -43,7 +43,7 @@ class Features:
     def warn(self) -> None:
         """Apart from the reading, whose thread is not the one that listens."""
         for doubt in self.doubts:
-            warnings.warn(doubt, MalcomWarning, stacklevel=3)
+            warn(doubt)
 
 
 def is_ready_made(path: Path) -> bool:

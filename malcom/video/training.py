@@ -1,12 +1,12 @@
 """All the sites and their server in one process."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage
 from malcom.video.model import SiteModel
@@ -78,6 +78,6 @@ def _check_clips(sites: Mapping[str, Site], partners: Mapping[str, tuple[str, ..
             message = (
                 f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn."
             )
-            warnings.warn(message, MalcomWarning, stacklevel=3)
+            warn(message)
         if note := site.threshold_note():
-            warnings.warn(note, MalcomWarning, stacklevel=3)
+            warn(note)
