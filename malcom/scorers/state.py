@@ -1,7 +1,7 @@
 """What a scorer has learned, as arrays and JSON: all that a saved file can hold."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -11,17 +11,7 @@ State = tuple[dict[str, np.ndarray], dict[str, Any]]
 """Arrays by name, and the recipe: whatever else was learned, as JSON."""
 
 
-class Stateful(Protocol):
-    """A scorer, as far as saving goes."""
-
-    name: str
-
-    def state(self) -> State: ...
-
-    def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None: ...
-
-
-def learned_state(scorer: Stateful) -> State:
+def learned_state(scorer: Any) -> State:
     """Return the attributes that end in `_`, under their names without it. Nothing is left out in silence."""
     arrays, recipe = {}, {}
     for key, value in vars(scorer).items():
@@ -59,7 +49,7 @@ def unnest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarra
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
-def pack_parts(parts: Mapping[str, Stateful]) -> State:
+def pack_parts(parts: Mapping[str, Any]) -> State:
     """Return the states of several scorers as one, each under its name."""
     states = {name: part.state() for name, part in parts.items()}
     arrays = {key: array for name, (own, _) in states.items() for key, array in nest(name, own).items()}
@@ -67,7 +57,7 @@ def pack_parts(parts: Mapping[str, Stateful]) -> State:
 
 
 def restore_parts(
-    parts: Mapping[str, Stateful], arrays: Mapping[str, np.ndarray], recipes: Mapping[str, Any]
+    parts: Mapping[str, Any], arrays: Mapping[str, np.ndarray], recipes: Mapping[str, Any]
 ) -> None:
     """Give each of `parts` its share of what `pack_parts` returned."""
     for name, part in parts.items():
