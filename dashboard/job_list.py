@@ -1,7 +1,6 @@
 """The running jobs, in a corner of every page, each with its progress and Stop."""
 
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
@@ -10,7 +9,6 @@ from streamlit.delta_generator import DeltaGenerator
 from dashboard import jobs, navigation
 from dashboard.markup import tag
 
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 REFRESH_SECONDS = 1
 
 Shown = list[tuple[jobs.Job[Any], str]]
@@ -23,7 +21,6 @@ class JobList:
     """
 
     def __init__(self) -> None:
-        st.html(f"<style>{STYLE}</style>")
         self._place = st.container(key="job-corner").empty()
         self._shown: Shown = []
         self._bars: dict[jobs.Job[Any], DeltaGenerator] = {}

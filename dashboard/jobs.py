@@ -12,7 +12,8 @@ from weakref import WeakSet
 import streamlit as st
 from cachetools import LRUCache
 
-from dashboard import notes, server, visitor, words
+from dashboard import server, ui, visitor, words
+from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 
@@ -231,7 +232,7 @@ def wait(job: Job[T] | None) -> T | None:
             _offer_again(job)
     job.dismiss()
     for warning in job.warnings:
-        notes.add(warning)
+        notes.warn(warning)
     if job.error is not None:
         _forget(job)  # asking again tries again
         raise job.error
@@ -247,14 +248,20 @@ def run(
     return job.result
 
 
-def _offer_again(job: Job[Any]) -> NoReturn:
-    from dashboard.selection import Halt  # which imports this module
+def run_unless(known: T | None, key: Hashable, title: str, work: Callable[[Progress], T]) -> T:
+    """What a cache holds or, if that is None, the result of short work that fills the cache."""
+    if known is None:
+        return run(key, title, work, keep=False, long=False)
+    wait(None)
+    return known
 
+
+def _offer_again(job: Job[Any]) -> NoReturn:
     st.info(f"Stopped: {words.markdown(job.title)}.", icon=":material/stop_circle:")
     st.button(
         "Start again", key=f"again-{id(job)}", icon=":material/play_arrow:", on_click=_forget, args=(job,)
     )
-    raise Halt
+    raise ui.Halt
 
 
 def _forget(job: Job[Any]) -> None:

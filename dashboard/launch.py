@@ -146,6 +146,7 @@ def _offer(entries: list[registry.OfferedPair]) -> None:
 
 def _prepare_classroom(ids: list[str]) -> None:
     """Do now the long work that visitors may not start, and withdraw the pairs that still need some."""
+    registry.make_room_for_all()
     for entry in registry.shared_entries():
         if entry.id in ids:
             print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)

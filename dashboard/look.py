@@ -1,10 +1,9 @@
 """One colour for one meaning, and one layout for every chart. Each colour reads on light and on dark."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
+import plotly.graph_objects as go
 
 # Okabe and Ito's palette for colour-blind readers, with a grey and a brown for its black and yellow.
 LINE_COLOURS = ("#666666", "#0072B2", "#56B4E9", "#D55E00", "#009E73", "#E69F00", "#8C6D31", "#CC79A7")
@@ -78,8 +77,8 @@ def translucent(colour: str, opacity: float) -> str:
 
 
 def styled(
-    figure: "go.Figure", *, height: int = 320, x: str | None = None, y: str | None = None, **layout: Any
-) -> "go.Figure":
+    figure: go.Figure, *, height: int = 320, x: str | None = None, y: str | None = None, **layout: Any
+) -> go.Figure:
     """Give a figure the shared layout. Text and background are left to the visitor's theme."""
     # Plain dictionaries, since `update_layout` would take a third of a click's time over these.
     own = figure.layout.to_plotly_json()

@@ -5,6 +5,7 @@ import json
 import time
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 from urllib.parse import urlencode
 
@@ -23,12 +24,14 @@ class View:
     icon: str
     group: str
     uses_pair: bool = True
+    style: str = ""
+    """The name of its style sheet, if that is not the module's."""
 
 
 VIEWS = {
     "inspect": View("inspect_image", "Inspect", "frame_inspect", "Explore"),
-    "compare": View("compare", "Compare", "show_chart", "Explore"),
-    "ablation": View("ablation", "Ablation", "tune", "Explore"),
+    "compare": View("compare", "Compare", "show_chart", "Explore", style="results"),
+    "ablation": View("ablation", "Ablation", "tune", "Explore", style="results"),
     "learn": View("learn", "Learn", "school", "Explore"),
     "diagnose": View("diagnose", "Diagnose", "troubleshoot", "Ask why"),
     "layer-health": View("layer_health", "Layer health", "layers", "Ask why"),
@@ -41,8 +44,11 @@ HOME = "inspect"
 
 
 def render(path: str) -> None:
-    """Draw a page. Its module is imported on the first visit."""
-    importlib.import_module(f"dashboard.views.{VIEWS[path].module}").render()
+    """Draw a page, with its style sheet if it has one. Its module is imported on the first visit."""
+    view = VIEWS[path]
+    if (style := Path(__file__).with_name("views") / f"{view.style or view.module}.css").exists():
+        st.html(style)
+    importlib.import_module(f"dashboard.views.{view.module}").render()
 
 
 def route() -> tuple[str, Page]:
@@ -70,7 +76,7 @@ def link(path: str, label: str, params: dict[str, object] | None = None, **more:
 def go(path: str, **params: object) -> NoReturn:
     """Leave for a page now, in one step of the browser's history. Call it from a page, not a callback."""
     # `st.switch_page` takes two: it first puts the new parameters on the old page, and Back ends there.
-    address = json.dumps(href(path, **params))
+    address = json.dumps(f"{path}?{urlencode(_query(params))}")
     script = f'history.pushState({{}}, "", {address}); dispatchEvent(new PopStateEvent("popstate"));'
     st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
     deadline = time.monotonic() + BROWSER_PATIENCE
@@ -78,8 +84,3 @@ def go(path: str, **params: object) -> NoReturn:
         st.session_state.get("pages")  # the browser's request for the new page ends this run here
         time.sleep(0.02)
     st.switch_page(st.session_state["pages"][path], query_params=_query(params))
-
-
-def href(path: str, **params: object) -> str:
-    """A page's relative URL, with the parameters that links take along."""
-    return f"{path}?{urlencode(_query(params))}"

@@ -1,36 +1,15 @@
-"""Arrays as lossless pictures for the browser."""
+"""Feature maps and symbols in colour, and sprites."""
 
-import base64
-import io
 import math
-from functools import lru_cache
 
 import numpy as np
-from PIL import Image
 
 from dashboard import look
+from malcom.analysis.thumbnails import as_bytes, png_url, shrink
+
+__all__ = ["as_bytes", "colour_maps", "colour_symbols", "png_url", "shrink", "sprite"]
 
 _MAP_PALETTE = np.array([look.rgb(look.blend(look.MAP_COLOURS, i / 255)) for i in range(256)], np.uint8)
-
-
-def as_bytes(pixels: np.ndarray) -> np.ndarray:
-    return pixels if pixels.dtype == np.uint8 else np.clip(np.rint(pixels), 0, 255).astype(np.uint8)
-
-
-def png_url(pixels: np.ndarray) -> str:
-    """A data URL of pixels (H, W) or (H, W, 1, 3 or 4), in 0..255."""
-    return _png_url(as_bytes(pixels).tobytes(), pixels.shape)
-
-
-@lru_cache(maxsize=16)  # most clicks leave most of a page's pictures as they were
-def _png_url(content: bytes, shape: tuple[int, ...]) -> str:
-    pixels = np.frombuffer(content, np.uint8).reshape(shape)
-    image = Image.fromarray(pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels)
-    if image.mode == "RGB" and (colours := image.getcolors(256)):
-        image = image.quantize(len(colours), dither=Image.Dither.NONE)  # a third of the bytes
-    buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=3)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def colour_maps(maps: np.ndarray, low: float | None = None, high: float | None = None) -> np.ndarray:
@@ -43,19 +22,6 @@ def colour_maps(maps: np.ndarray, low: float | None = None, high: float | None =
 def colour_symbols(symbols: np.ndarray, levels: int) -> np.ndarray:
     """Symbols of any shape as RGB (..., 3)."""
     return np.array([look.rgb(colour) for colour in look.symbol_colours(levels)], np.uint8)[symbols]
-
-
-def shrink(images: np.ndarray, side: int) -> np.ndarray:
-    """Images (n, H, W, ...) averaged down until neither side is longer than `side`."""
-    step = math.ceil(max(images.shape[1:3]) / side)
-    if step == 1:
-        return images
-    for axis in (1, 2):
-        starts = np.arange(0, images.shape[axis], step)
-        sizes = np.diff(starts, append=images.shape[axis]).astype(np.float32)
-        sums = np.add.reduceat(images, starts, axis=axis, dtype=np.float32)
-        images = sums / sizes.reshape(-1, *[1] * (images.ndim - axis - 1))
-    return images
 
 
 def sprite(tiles: np.ndarray) -> tuple[np.ndarray, int, int]:

@@ -7,7 +7,6 @@ import gc
 import re
 import secrets
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 from dashboard import server, visitor
 from dashboard.visitor import Visitor
 from malcom.support.errors import MalcomError
+from malcom.support.memo import Memo
 
 if TYPE_CHECKING:
     from malcom.data.downloads import Download
@@ -50,8 +50,8 @@ class OfferedPair:
 _lock = threading.RLock()
 _shared: dict[str, OfferedPair] | None = None
 _saved: dict[str, OfferedPair] = {}
-_open: "OrderedDict[tuple[OfferedPair, int | None], Pair]" = OrderedDict()
-_opening: dict[tuple[OfferedPair, int | None], threading.RLock] = {}
+_open = Memo(MAX_OPEN)
+"""The open pairs, by entry and reference image."""
 
 
 def entry_for(source: "str | Path | Pair") -> OfferedPair:
@@ -119,12 +119,16 @@ def withdraw(id_: str) -> None:
         _shared = {other: entry for other, entry in _shared_by_id().items() if other != id_}
 
 
+def make_room_for_all() -> None:
+    """Let every shared pair stay open: a class spreads over them, and its visitors can add no others."""
+    _open.resize(max(MAX_OPEN, len(_shared_by_id())))
+
+
 def clear() -> None:
-    global _shared
+    global _shared, _open
     with _lock:
-        _shared = None
-        for held in (_saved, _open, _opening):
-            held.clear()
+        _shared, _open = None, Memo(MAX_OPEN)
+        _saved.clear()
 
 
 def add_own(source: "Path | Pair", owner: Visitor | None = None) -> str:
@@ -196,8 +200,7 @@ def remove_own(id_: str) -> None:
 def _close(id_: str) -> None:
     with _lock:
         _saved.pop(id_, None)
-        for key in [key for key in _open if key[0].id == id_]:
-            del _open[key]
+        _open.forget(lambda key: key[0].id == id_)
 
 
 def visitors_entries() -> dict[str, OfferedPair]:
@@ -207,43 +210,27 @@ def visitors_entries() -> dict[str, OfferedPair]:
 
 
 def already_open(entry: OfferedPair, reference: int | None = None) -> "Pair | None":
-    with _lock:
-        if (entry, reference) in _open:
-            _open.move_to_end((entry, reference))
-        return _open.get((entry, reference))
+    return _open.peek((entry, reference))
 
 
 def open_entry(entry: OfferedPair, reference: int | None = None) -> "Pair":
     """The one open pair that all tabs share for this entry and reference image."""
     from malcom.pairs import open_pair
 
-    key = (entry, reference)
-    with _lock:
-        opening = _opening.setdefault(key, threading.RLock())
-    try:
-        with opening:
-            if (pair := already_open(*key)) is not None:
-                return pair
-            if reference is not None:
-                pair = open_entry(entry).variant(reference=reference)
-            elif isinstance(entry.source, str):
-                pair = open_pair(entry.source, device=server.settings.device, allow_code=not entry.saved)
-            else:
-                pair = entry.source
-            pair.images("train")  # reading a large folder's list is part of opening
-            with _lock:
-                _open[key] = pair
-                # A class spreads over the prepared pairs, and its visitors can add no others.
-                room = max(MAX_OPEN, len(_shared_by_id())) if server.settings.read_only else MAX_OPEN
-                crowded = len(_open) > room
-                if crowded:
-                    _open.popitem(last=False)
-            if crowded:
-                gc.collect()  # a few large arrays are too few objects to set the collector off
-            return pair
-    finally:
-        with _lock:
-            _opening.pop(key, None)
+    def opened() -> "Pair":
+        if reference is not None:
+            pair = open_entry(entry).variant(reference=reference)
+        elif isinstance(entry.source, str):
+            pair = open_pair(entry.source, device=server.settings.device, allow_code=not entry.saved)
+        else:
+            pair = entry.source
+        pair.images("train")  # reading a large folder's list is part of opening
+        return pair
+
+    if (pair := already_open(entry, reference)) is None:
+        pair = _open.get((entry, reference), opened)
+        gc.collect()  # a pair that made way has too few objects to set the collector off
+    return pair
 
 
 def is_cached(entry: OfferedPair) -> bool:

@@ -1,20 +1,20 @@
 """What the visitor has picked in the sidebar, opened and ready for a page to use."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 import streamlit as st
 
-from dashboard import jobs, look, registry, server, uploads, url, words
+from dashboard import jobs, look, registry, server, ui, uploads, url, words
 from malcom.support.errors import MalcomError
+from malcom.support.memo import Memo
 from malcom.support.progress import Progress
 
 if TYPE_CHECKING:
+    from malcom.analysis.dropped_images import Drop, Scored
     from malcom.data.downloads import Download
     from malcom.pairs import Pair
 
@@ -27,13 +27,6 @@ OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers
 
 on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open", default=None)
 """Lets the sidebar show a pair as soon as a page has opened it, ahead of the page's long work."""
-
-_lock = threading.Lock()
-_remembered: "WeakKeyDictionary[Pair, OrderedDict[Hashable, Any]]" = WeakKeyDictionary()
-
-
-class Halt(Exception):
-    """The page has said why it cannot go on. Unlike `st.stop`, this lets the sidebar be finished."""
 
 
 @dataclass(frozen=True)
@@ -69,27 +62,36 @@ class Selection:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""
         pair = self.pair
         needed = [name for name in dict.fromkeys([*registry.CORE_SETS, *sets]) if not pair.is_ready(name)]
-        job = None
-        if needed:
-            title = "Running the network, once for each image"
-            job = jobs.start(
-                ("prepare", self.key, *needed), title, lambda report: pair.prepare(needed, report), keep=False
-            )
-        jobs.wait(job)
+        key, title = ("prepare", self.key, *needed), "Running the network, once for each image"
+        jobs.wait(jobs.start(key, title, partial(pair.prepare, needed), keep=False) if needed else None)
+
+    @property
+    def _memo(self) -> Memo:
+        return self.pair.memo.get("dashboard", lambda: Memo(MAX_REMEMBERED))
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Share a small result between reruns and tabs, for as long as the pair is open."""
-        with _lock:
-            results = _remembered.setdefault(self.pair, OrderedDict())
-            if key in results:
-                results.move_to_end(key)
-                return results[key]
-        result = compute()
-        with _lock:
-            results[key] = result
-            while len(results) > MAX_REMEMBERED:
-                results.popitem(last=False)
-        return result
+        return self._memo.get(key, compute)
+
+    def computed(self, key: Hashable, title: str, work: Callable[[Progress], T], *, keep: bool = True) -> T:
+        """`remember`, as a job with a progress bar. Call `prepare` first for the sets that it reads.
+
+        `keep=False` is for a result that is large, or one visitor's own.
+        """
+
+        def remembered(report: Progress) -> T:
+            return self.remember(key, partial(work, report))
+
+        return jobs.run_unless(self._memo.peek(key), (self.key, key), title, remembered if keep else work)
+
+    def scored_uploads(self) -> "dict[Drop, Scored]":
+        """The features of this visitor's dropped pictures."""
+        drops = list(uploads.tray().drops)
+
+        def work(report: Progress) -> "dict[Drop, Scored]":
+            return {drop: drop.score(self.pair, self.key, report) for drop in drops}
+
+        return self.computed(("pictures", *drops), "Scoring", work, keep=False)
 
 
 def offered_ood_sets(pair: "Pair") -> dict[str, str]:
@@ -121,20 +123,12 @@ def current() -> Selection:
     """The selection, opening its pair if need be. Call it once, near the top of a page."""
     entry = picked_entry()
     pair = registry.already_open(entry)
-    job = None
-    if pair is None:
-        if missing := entry.missing_downloads():
-            _download(entry, missing)
-        job = jobs.start(
-            ("open", entry),
-            f"Opening {entry.name}",
-            lambda _: registry.open_entry(entry),
-            keep=False,
-            long=False,
-        )
-    opened = jobs.wait(job) or pair
-    assert opened is not None
-    selection = _select(entry, opened)
+    if pair is None and (missing := entry.missing_downloads()):
+        _download(entry, missing)
+    pair = jobs.run_unless(
+        pair, ("open", entry), f"Opening {entry.name}", lambda _: registry.open_entry(entry)
+    )
+    selection = _select(entry, pair)
     if draw_sidebar := on_open.get():
         draw_sidebar(selection)
     with st.empty():  # always one place, so that what follows stays put
@@ -202,6 +196,6 @@ def _download(entry: registry.OfferedPair, missing: "dict[str, Download]") -> No
             icon=":material/cloud_download:",
         )
         if not st.button(f"Download {sum(sizes.values()):,.0f} MB", type="primary"):
-            raise Halt
+            raise ui.Halt
     jobs.run(key, "Downloading", fetch, keep=False)
     st.rerun()

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard import jobs, navigation, notes, registry, selection, server, sidebar, ui, words
+from dashboard import jobs, navigation, registry, selection, server, sidebar, ui, words
 from dashboard.job_list import JobList
+from malcom.support import notes
 
 FOLDER = Path(__file__).parent
-STYLE = (FOLDER / "style.css").read_text(encoding="utf-8")
 LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
 # Streamlit fetches its 5 MB of Plotly at the first chart. A browser can do that while torch is imported.
 PLOTLY_SCRIPTS = (Path(st.__file__).parent / "static/static/js").glob("PlotlyChart.*.js")
@@ -21,7 +21,7 @@ def main() -> None:
     st.set_page_config(
         page_title=f"{view.title} · MALCOM Explorer", page_icon=LOGO, layout="wide", initial_sidebar_state=264
     )
-    st.html(f"<style>{STYLE}</style>")
+    st.html(FOLDER / "style.css")
     st.logo(LOGO, size="medium")
     sidebar.draw_menu(path)
     server.allow_large_uploads(path == "your-model" and not server.settings.read_only)

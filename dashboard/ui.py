@@ -2,22 +2,26 @@
 
 import html
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import plotly.graph_objects as go
 import streamlit as st
 
 from dashboard import look, pixels, words
-from dashboard.selection import Halt
+from dashboard.markup import Html, tag
 from malcom.support.errors import MalcomError
 
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
-
 UNEXPECTED = "Something went wrong that should not have"
+MIME_TYPES = {".csv": "text/csv", ".tex": "application/x-tex"}
 HIDDEN_BUTTONS = ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud"]
+
+
+class Halt(Exception):
+    """The page has said why it cannot go on. Unlike `st.stop`, this lets the sidebar be finished."""
 
 
 def title(name: str, purpose: str) -> None:
@@ -30,7 +34,7 @@ def caption(sentence: str) -> None:
     st.caption(words.markdown(sentence))
 
 
-def chart(figure: "go.Figure", sentence: str, *, key: str, **more: Any) -> Any:
+def chart(figure: go.Figure, sentence: str, *, key: str, **more: Any) -> Any:
     """A chart with its caption, which is also its description for screen readers. `key` names its SVG."""
     config = {
         "displaylogo": False,
@@ -43,11 +47,30 @@ def chart(figure: "go.Figure", sentence: str, *, key: str, **more: Any) -> Any:
     return event
 
 
-def picture(image: np.ndarray, description: str, *, width: int | None = None) -> None:
-    """Pixels (H, W) or (H, W, C) in 0..255, enlarged without blur to `width`, or to fill the column."""
-    size = f"{width}px" if width else "100%"
-    source = pixels.png_url(image)
-    st.html(f'<img class="crisp" style="width:{size}" alt="{html.escape(description)}" src="{source}">')
+def picture(image: np.ndarray, description: str) -> None:
+    """Pixels (H, W) or (H, W, C) in 0..255, enlarged without blur to fill the column."""
+    st.html(tag("img.crisp", style="width:100%", alt=description, src=pixels.png_url(image)))
+
+
+def captioned(image: np.ndarray, caption: str, *, alt: str = "", crisp: bool = False) -> Html:
+    """The markup of a picture over its caption. A `crisp` one is enlarged without blur."""
+    shown = tag("img.crisp" if crisp else "img", alt=alt, src=pixels.png_url(image))
+    return tag("figure", shown, tag("figcaption", caption))
+
+
+def download(label: str, file_name: str, build: Callable[[], str | bytes], **more: Any) -> None:
+    """The file is built, and gets an address, only on a click. `more` goes to `st.download_button`."""
+    mime = MIME_TYPES.get(Path(file_name).suffix)
+    st.download_button(label, build, file_name, mime, key=f"download-{file_name}", on_click="ignore", **more)
+
+
+def page_buttons(what: str, page: int, pages: int, turn: Callable[[int], None], **more: Any) -> None:
+    """Previous and Next, for pages that count from 1. `more` goes to `st.button`."""
+    for label, side, to in [("Previous", "left", page - 1), ("Next", "right", page + 1)]:
+        shown = {"icon": f":material/chevron_{side}:", "type": "tertiary"} | more
+        st.button(
+            f"{label} {what}".strip(), disabled=not 1 <= to <= pages, on_click=turn, args=(to,), **shown
+        )
 
 
 def verdicts(p_values: Mapping[str, float], false_alarm_rate: float) -> None:

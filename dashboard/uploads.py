@@ -3,13 +3,11 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from dashboard import jobs, server, visitor
+from dashboard import server, visitor
 from malcom.support.errors import MalcomError
-from malcom.support.progress import Progress
 
 if TYPE_CHECKING:
-    from dashboard.bringing.drops import Drop, Scored
-    from dashboard.selection import Selection
+    from malcom.analysis.dropped_images import Drop
 
 SET = "uploads"
 """Stands for them in the `set` parameter."""
@@ -30,7 +28,7 @@ class Tray:
 
     def add(self, files: list[tuple[str, bytes]]) -> None:
         """Take files, each a name and its content. `refusal` then says what could not be kept."""
-        from dashboard.bringing.drops import Drop
+        from malcom.analysis.dropped_images import Drop
 
         limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
         self.version, self.refusal, self.chosen = self.version + 1, "", None
@@ -50,18 +48,6 @@ class Tray:
         """The drop and the index that `Drop.id` gave this id, if the picture is still here."""
         places = ((drop, index) for drop in self.drops for index in range(len(drop.images)))
         return next(((drop, index) for drop, index in places if drop.id(index) == id_), None)
-
-    def scored(self, picked: "Selection") -> "dict[Drop, Scored]":
-        """Each drop's features under this pair, computed behind a progress bar if need be."""
-        drops = list(self.drops)
-
-        def work(report: Progress) -> "dict[Drop, Scored]":
-            return {
-                drop: drop.scored.get(picked.key) or drop.score(picked.pair, picked.key, report)
-                for drop in drops
-            }
-
-        return jobs.run(("pictures", picked.key, *drops), "Scoring", work, keep=False, long=False)
 
 
 def tray() -> Tray:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import streamlit as st
 
 T = TypeVar("T")
+Options = Mapping[T, str] | Sequence[T]
+"""Ids, or ids with their labels."""
 Number = TypeVar("Number", int, float)
 
 MAX_TEXT = 2000  # browsers and servers refuse URLs that are much longer
@@ -66,7 +68,7 @@ def _texts(value: object) -> list[str]:
     return [] if value is None else [str(value)]
 
 
-def _bound(name: str, value: object, clears: Sequence[str]) -> dict[str, Any]:
+def _bound(name: str, value: object, clears: Sequence[str] = ()) -> dict[str, Any]:
     """The arguments that tie a widget, now showing `value`, to a parameter."""
     key = f"url-{name}"
     if key in st.session_state and st.session_state[key] != value:
@@ -81,14 +83,14 @@ def _bound(name: str, value: object, clears: Sequence[str]) -> dict[str, Any]:
 def select(
     label: str,
     name: str,
-    options: Mapping[T, str] | Sequence[T],
+    options: Options[T],
     default: T | None = None,
     *,
     kind: str = "selectbox",
     clears: Sequence[str] = (),
     **more: Any,
 ) -> T:
-    """One of `options` (ids, or ids with their labels), by default the first.
+    """One of `options`, by default the first.
 
     `kind` is "selectbox", "radio", "segmented_control", "pills" or "select_slider". A change
     removes the parameters in `clears`.
@@ -106,14 +108,7 @@ def select(
 
 
 def multiselect(
-    label: str,
-    name: str,
-    options: Mapping[T, str] | Sequence[T],
-    default: Sequence[T] = (),
-    *,
-    kind: str = "pills",
-    clears: Sequence[str] = (),
-    **more: Any,
+    label: str, name: str, options: Options[T], default: Sequence[T] = (), *, kind: str = "pills", **more: Any
 ) -> list[T]:
     """Any of `options`, in their order. `kind` is "pills", "segmented_control" or "multiselect"."""
     ids, texts = list(options), st.query_params.get_all(name)
@@ -123,11 +118,11 @@ def multiselect(
     if kind != "multiselect":
         more["selection_mode"] = "multi"
     widget = getattr(st, kind)
-    widget(label, ids, default=values, format_func=_labeller(options), **_bound(name, values, clears), **more)
+    widget(label, ids, default=values, format_func=_labeller(options), **_bound(name, values), **more)
     return values
 
 
-def _labeller(options: Mapping[T, str] | Sequence[T]) -> Callable[[T], str]:
+def _labeller(options: Options[T]) -> Callable[[T], str]:
     """Streamlit tells options apart by their labels, so repeated ones get a number."""
     labels: dict[T, str] = {}
     taken: set[str] = set()
@@ -143,15 +138,7 @@ def _labeller(options: Mapping[T, str] | Sequence[T]) -> Callable[[T], str]:
 
 
 def number(
-    label: str,
-    name: str,
-    low: Number,
-    high: Number,
-    default: Number,
-    *,
-    kind: str = "slider",
-    clears: Sequence[str] = (),
-    **more: Any,
+    label: str, name: str, low: Number, high: Number, default: Number, *, kind: str = "slider", **more: Any
 ) -> Number:
     """A number of the type of `default`. `kind` is "slider" or "number_input"."""
     try:
@@ -160,17 +147,17 @@ def number(
         value = default
     if not (low <= value <= high and math.isfinite(value)):
         value = default
-    getattr(st, kind)(label, low, high, value, **_bound(name, value, clears), **more)
+    getattr(st, kind)(label, low, high, value, **_bound(name, value), **more)
     return value
 
 
-def toggle(label: str, name: str, default: bool = False, *, clears: Sequence[str] = (), **more: Any) -> bool:
+def toggle(label: str, name: str, default: bool = False, **more: Any) -> bool:
     value = {"0": False, "1": True}.get(get(name), default)
-    st.toggle(label, value, **_bound(name, value, clears), **more)
+    st.toggle(label, value, **_bound(name, value), **more)
     return value
 
 
 def text(label: str, name: str, default: str = "", *, max_chars: int = MAX_TEXT, **more: Any) -> str:
     value = get(name, default)[:max_chars]
-    st.text_input(label, value, max_chars=max_chars, **_bound(name, value, ()), **more)
+    st.text_input(label, value, max_chars=max_chars, **_bound(name, value), **more)
     return value

@@ -29,8 +29,9 @@ def class_name(classes: Sequence[str] | None, index: int) -> str:
     return str(classes[index]) if classes is not None and 0 <= index < len(classes) else f"class {index}"
 
 
-def set_title(name: str) -> str:
-    return SET_TITLES.get(name, name)
+def image_title(set_name: str, index: int) -> str:
+    """For example "Test image #7"."""
+    return f"{SET_TITLES[set_name].removesuffix('s') if set_name in SET_TITLES else set_name} #{index}"
 
 
 def count(number: int, noun: str) -> str:

@@ -46,10 +46,9 @@ def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequen
 def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> go.Figure:
     """One study's settings, the one in use shaded."""
     names = [setting_title(each.variation) for each in outcomes]
-    figure = go.Figure(
-        _intervals("With GAP", ("gap", "tncd"), -0.1, [each.with_gap.auroc for each in outcomes], names)
-        + _intervals("Without GAP", ("tncd",), 0.1, [each.alone.auroc for each in outcomes], names)
-    )
+    both = _intervals("With GAP", ("gap", "tncd"), -0.1, [each.with_gap.auroc for each in outcomes], names)
+    alone = _intervals("Without GAP", ("tncd",), 0.1, [each.alone.auroc for each in outcomes], names)
+    figure = go.Figure([both, alone])
     figure.add_scatter(
         x=[-0.5, len(names) - 0.5],
         y=[100 * gap_alone] * 2,
@@ -73,7 +72,7 @@ def setting_title(variation: Variation) -> str:
 
 def _intervals(
     name: str, kinds: tuple[str, ...], shift: float, intervals: Sequence[Interval], names: Sequence[str]
-) -> list[go.Scatter]:
+) -> go.Scatter:
     colour = POOLING_STYLES[kinds].colour
     whiskers = {
         "array": [100 * (each.high - each.value) for each in intervals],
@@ -81,7 +80,7 @@ def _intervals(
         "color": colour,
         "width": 0,
     }
-    dots = go.Scatter(
+    return go.Scatter(
         x=[at + shift for at in range(len(intervals))],
         y=[100 * each.value for each in intervals],
         error_y=whiskers,
@@ -94,7 +93,6 @@ def _intervals(
         marker={"color": colour, "symbol": SYMBOLS[kinds], "size": 9},
         hovertemplate="%{fullData.name}, %{text}<extra></extra>",
     )
-    return [dots]
 
 
 def _by_category(figure: go.Figure, names: Sequence[str], title: str, height: int) -> go.Figure:

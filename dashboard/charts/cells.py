@@ -60,9 +60,9 @@ def badge(words: str, colour: str) -> Cell:
     return {"type": "badge", "text": words, "colour": colour}
 
 
-def bar(start: float, end: float, colour: str, words: str) -> Cell:
-    """From `start` to `end`, as shares of the cell's width."""
-    return {"type": "bar", "start": float(start), "end": float(end), "colour": colour, "text": words}
+def bar(start: float, end: float, colour: str, words: str, **more: object) -> Cell:
+    """From `start` to `end`, as shares of the cell's width. `more` may give `usual`, `hint` and `dot`."""
+    return {"type": "bar", "start": float(start), "end": float(end), "colour": colour, "text": words} | more
 
 
 def measured_bars(measures: Sequence[Measure], colours: Sequence[str]) -> list[Cell]:
@@ -83,19 +83,10 @@ def measured_dot(measure: Measure, colour: str) -> Cell:
     """For a number whose zero means nothing."""
     low, span = min(measure), max(measure) - min(measure) or 1
     dot, *usual = (0.05 + 0.9 * (value - low) / span for value in measure)
-    return bar(dot, dot, colour, number(measure.value)) | {
-        "usual": usual,
-        "hint": usual_range(measure),
-        "dot": True,
-    }
+    return bar(dot, dot, colour, number(measure.value), usual=usual, hint=usual_range(measure), dot=True)
 
 
 def symbol_stack(shares: Sequence[float]) -> Cell:
     words = ", ".join(f"symbol {symbol}: {share:.0%}" for symbol, share in enumerate(shares))
-    colours = look.symbol_colours(len(shares))
-    return {
-        "type": "stack",
-        "shares": [round(float(s), 4) for s in shares],
-        "colours": colours,
-        "text": words,
-    }
+    rounded = [round(float(share), 4) for share in shares]
+    return {"type": "stack", "shares": rounded, "colours": look.symbol_colours(len(shares)), "text": words}

@@ -9,6 +9,7 @@ import plotly.graph_objects as go
 from dashboard import look, words
 from dashboard.charts import cells
 from dashboard.charts.cells import Column, Row, Table
+from dashboard.charts.stage import round_ticks
 from malcom.analysis.mistakes import ClassRate, Disagreement, OperatingPoint
 from malcom.analysis.outlines import evenly
 from malcom.scorers.metrics import curve, evaluate
@@ -88,9 +89,7 @@ def _score_axis(
         powers = range(int(np.floor(scaled(low))), int(scaled(high)) + 1)
         ticks = [multiple * 10.0**power for power in powers for multiple in multiples]
     else:
-        rough = (high - low or 1) / 5
-        step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** np.floor(np.log10(rough))) >= rough)
-        ticks = (np.arange(np.ceil(low / step), high / step + 1) * step + 0.0).tolist()
+        ticks = list(round_ticks(low, high if high > low else low + 1))
     ticks = [tick for tick in ticks if low <= tick <= high]
     return place, ticks[:: 1 + len(ticks) // 7], is_log
 

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from dashboard import look, words
-
-if TYPE_CHECKING:
-    from malcom.video.evaluation import Judged
+from dashboard.charts.comparison import GUIDE
+from malcom.video.evaluation import Judged
 
 HEAD_TITLES = {"caad": "CAAD", "csad": "CSAD", "fused": "Fused"}
 HEAD_LINES = {
@@ -25,7 +24,7 @@ ROC_COLUMNS = 4
 ROC_POINTS = 400
 
 
-def roc_by_site(judged: Mapping[str, Mapping[str, "Judged"]]) -> go.Figure:
+def roc_by_site(judged: Mapping[str, Mapping[str, Judged]]) -> go.Figure:
     """A panel for each site, with a curve for each detector and a dot at its threshold."""
     columns = min(len(judged), ROC_COLUMNS)
     rows = math.ceil(len(judged) / columns)
@@ -41,9 +40,8 @@ def roc_by_site(judged: Mapping[str, Mapping[str, "Judged"]]) -> go.Figure:
     figure.update_annotations(font_size=14)
     for index, detectors in enumerate(judged.values()):
         panel = {"row": index // columns + 1, "col": index % columns + 1}
-        chance = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
         figure.add_scatter(
-            x=[0, 1], y=[0, 1], mode="lines", line=chance, hoverinfo="skip", showlegend=False, **panel
+            x=[0, 1], y=[0, 1], mode="lines", line=GUIDE, hoverinfo="skip", showlegend=False, **panel
         )
         for name, one in detectors.items():
             false_alarms, recall = one.roc()
@@ -85,18 +83,16 @@ def roc_by_site(judged: Mapping[str, Mapping[str, "Judged"]]) -> go.Figure:
     return figure.update_layout(margin_t=58, legend={"y": 1, "yref": "container", "yanchor": "top"})
 
 
-def loss_by_round(losses: Mapping[str, np.ndarray]) -> go.Figure:
+def _by_site(lines: Mapping[str, dict[str, Any]]) -> go.Figure:
     figure = go.Figure()
-    for (site, values), colour in zip(losses.items(), cycle(SITE_COLOURS)):
-        rounds = np.arange(1, len(values) + 1)
-        figure.add_scatter(
-            x=rounds,
-            y=values,
-            name=words.plotly(site),
-            line_color=colour,
-            mode="lines+markers",
-            yhoverformat=".3f",
-        )
+    for (site, line), colour in zip(lines.items(), cycle(SITE_COLOURS)):
+        figure.add_scatter(name=words.plotly(site), mode="lines+markers", line_color=colour, **line)
+    return figure
+
+
+def loss_by_round(losses: Mapping[str, np.ndarray]) -> go.Figure:
+    figure = _by_site({site: {"x": np.arange(1, len(each) + 1), "y": each} for site, each in losses.items()})
+    figure.update_traces(yhoverformat=".3f")
     return look.styled(figure, x="Round", y="Training loss", hovermode="x unified", showlegend=True)
 
 
@@ -104,18 +100,12 @@ def weight_paths(
     points: Mapping[str, np.ndarray], rounds: Mapping[str, Sequence[int]], explained: Sequence[float]
 ) -> go.Figure:
     """`points` is (rounds, 2) for each site, from the common start at the origin."""
-    figure = go.Figure()
-    for (site, path), colour in zip(points.items(), cycle(SITE_COLOURS)):
-        figure.add_scatter(
-            x=path[:, 0],
-            y=path[:, 1],
-            name=words.plotly(site),
-            mode="lines+markers",
-            line_color=colour,
-            marker_size=[0, *[6] * (len(path) - 2), 13],
-            customdata=list(rounds[site]),
-            hovertemplate="Round %{customdata}",
-        )
+    lines = {}
+    for site, path in points.items():
+        hover = {"customdata": list(rounds[site]), "hovertemplate": "Round %{customdata}"}
+        sizes = [0, *[6] * (len(path) - 2), 13]
+        lines[site] = {"x": path[:, 0], "y": path[:, 1], "marker_size": sizes} | hover
+    figure = _by_site(lines)
     start = {"color": look.NEUTRAL, "size": 11, "symbol": "square"}
     figure.add_scatter(x=[0], y=[0], mode="markers", marker=start, name="Start", hoverinfo="name")
     x, y = (f"Component {i + 1} ({share:.0%} of variance)" for i, share in enumerate(explained))

@@ -1,6 +1,5 @@
 """An image at every strength of a corruption."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,26 +9,20 @@ from dashboard import look, pixels, words
 from dashboard.charts.cells import number
 from malcom.analysis.what_if import MAX_STRING, Series, Track
 from malcom.data.corruptions import Corruption
+from malcom.pairs import Pair
 
 PICTURE_SIDE = 256
 
 
-def scene(
-    series: Series,
-    corruption: Corruption,
-    classes: Sequence[str] | None,
-    levels: int,
-    calibration_images: int,
-    rate: float,
-) -> dict[str, Any]:
+def scene(series: Series, corruption: Corruption, pair: Pair, rate: float) -> dict[str, Any]:
     """All that the strength slider shows, with verdicts at the false-alarm rate `rate`."""
-    chances = series.table.probabilities
+    chances, levels = series.table.probabilities, pair.settings.levels
     steps = [
         {
             "label": f"{strength:g}" if place else "untouched",
             "tick": f"{strength:g}",
             "picture": pixels.png_url(picture),
-            "guess": words.class_name(classes, int(chances[place].argmax())),
+            "guess": words.class_name(pair.classes, int(chances[place].argmax())),
             "confidence": words.percent(chances[place].max()),
         }
         for place, (strength, picture) in enumerate(
@@ -53,7 +46,7 @@ def scene(
         "steps": steps,
         "detectors": detectors,
         "rate": rate,
-        "floor": 1 / (calibration_images + 1),
+        "floor": 1 / (pair.calibration_count() + 1),
         "tracks": [_track(track, levels) for track in series.tracks],
         "symbolColours": look.symbol_colours(levels),
         "stringTitle": "String, cut into LZW phrases"

@@ -2,18 +2,13 @@
 // Tab enters it, arrows move, Enter or Space picks.
 
 function tile(data, index) {
-  const option = document.createElement("div");
-  const picture = option.appendChild(document.createElement("span"));
   const share = (place, count, side) => (100 * (place * (side + 2) + 1)) / (count * (side + 2) - side);
-  picture.className = "picture";
   const across = share(index % data.columns, data.columns, data.tile.width);
   const down = share(Math.floor(index / data.columns), data.rows, data.tile.height);
-  picture.style.backgroundPosition = `${across}% ${down}%`;
-  option.role = "option";
-  option.dataset.id = data.ids[index];
-  option.title = option.ariaLabel = data.titles?.[index] ?? data.captions?.[index] ?? data.ids[index];
-  if (data.captions) option.appendChild(document.createElement("small")).textContent = data.captions[index];
-  return option;
+  const title = data.titles?.[index] ?? data.captions?.[index] ?? data.ids[index];
+  const picture = make("span", { class: "picture", style: `background-position:${across}% ${down}%` });
+  const caption = data.captions && make("small", {}, data.captions[index]);
+  return make("div", { role: "option", "data-id": data.ids[index], title, "aria-label": title }, picture, caption);
 }
 
 // Each tile's style would parse a data URL anew, and a blob's URL is short.
@@ -66,12 +61,7 @@ function neighbour(list, option, key) {
 }
 
 export default function ({ data, parentElement, setTriggerValue }) {
-  let list = parentElement.querySelector(".gallery");
-  if (!list) {
-    list = parentElement.appendChild(document.createElement("div"));
-    list.className = "gallery";
-    list.role = "listbox";
-  }
+  const list = parentElement.querySelector(".gallery") ?? add(parentElement, "div", { class: "gallery", role: "listbox" });
   const hadFocus = list.matches(":focus-within");
   const content = JSON.stringify({ ...data, selected: null });
   const changed = list.content !== content;

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
-import streamlit as st
 
 from dashboard import pixels
 from dashboard.components import declare
@@ -44,10 +43,9 @@ def gallery(
     sheet, columns, rows = pixels.sprite(np.pad(tiles, [(0, 0), (1, 1), (1, 1), (0, 0)], mode="edge"))
     by_text = {str(id_): id_.item() if isinstance(id_, np.generic) else id_ for id_ in ids}
 
-    def picked() -> None:
-        id_ = by_text.get(str(st.session_state[key].get("pick")))
-        if on_pick is not None and id_ is not None:
-            on_pick(id_)
+    def picked(text: object) -> None:
+        if on_pick and str(text) in by_text:
+            on_pick(by_text[str(text)])
 
     data = {
         "sprite": pixels.png_url(sheet),
@@ -63,4 +61,4 @@ def gallery(
         "size": size,
         "maxHeight": max_height,
     }
-    return by_text.get(str(_mount(key=key, data=data, on_pick_change=picked).pick))
+    return by_text.get(str(_mount(key, data, pick=picked).pick))

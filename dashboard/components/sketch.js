@@ -1,21 +1,4 @@
-// Elements, small plots and a stepped slider, for components that redraw as a hand moves.
-
-const SVG_TAGS = new Set(["svg", "g", "path", "line", "rect", "circle", "text"]);
-
-// Strings among the children become text nodes, so names stay text.
-function make(tag, attributes = {}, ...children) {
-  const node = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  node.append(...children.filter((child) => child !== null && child !== undefined));
-  return assign(node, attributes);
-}
-
-function assign(node, attributes) {
-  for (const [name, value] of Object.entries(attributes))
-    if (value !== null && value !== undefined) node.setAttribute(name, value);
-  return node;
-}
+// Small plots and a stepped slider, for components that redraw as a hand moves.
 
 const polyline = (xs, ys) => "M" + xs.map((x, i) => `${x.toFixed(1)},${ys[i].toFixed(1)}`).join("L");
 

@@ -23,10 +23,6 @@ const OWNS_ARROWS = "input, [role=slider], [role=option], [role=separator]";
 const SETTLE_MS = 250;
 const MIN_HEIGHT = 560;
 
-function element(parent, name, properties = {}) {
-  return parent.appendChild(Object.assign(document.createElement(name), properties));
-}
-
 // Changes what differs and keeps the rest, so that CSS can carry a mark from one frame to the next.
 function morph(target, source) {
   const wanted = [...source.childNodes];
@@ -44,12 +40,13 @@ function morph(target, source) {
 }
 
 function fill(target, markup) {
-  morph(target, Object.assign(document.createElement("template"), { innerHTML: markup }).content);
+  morph(target, Object.assign(make("template"), { innerHTML: markup }).content);
 }
 
 class Deck {
   constructor(parent) {
-    this.root = element(parent, "div", { className: "deck", innerHTML: SKELETON });
+    this.root = add(parent, "div", { class: "deck" });
+    this.root.innerHTML = SKELETON;
     this.unanswered = [];
     this.find(".back").onclick = () => this.turn(-1);
     this.find(".next").onclick = () => this.turn(1);
@@ -100,9 +97,8 @@ class Deck {
     this.find("h2").textContent = new Map(lessons).get(lesson);
     for (const part of [".stage", ".fields"]) this.find(part).replaceChildren();
     this.inputs = fields.map(({ name, label, max_length }) => {
-      const box = element(this.find(".fields"), "label");
-      element(box, "span", { textContent: label });
-      const input = element(box, "input", { name, maxLength: max_length, autocomplete: "off", spellcheck: false });
+      const box = add(this.find(".fields"), "label", {}, make("span", {}, label));
+      const input = add(box, "input", { name, maxlength: max_length, autocomplete: "off", spellcheck: false });
       input.oninput = () => this.reportSoon();
       input.onkeydown = (event) => {
         event.stopPropagation(); // Streamlit's one-letter shortcuts cannot see that this is a text box
@@ -110,11 +106,11 @@ class Deck {
       };
       return input;
     });
-    this.hint = fields.length ? element(this.find(".fields"), "small", { role: "status" }) : null;
+    this.hint = fields.length ? add(this.find(".fields"), "small", { role: "status" }) : null;
     if (this.find(".steps button")) return;
     lessons.forEach(([id, title], index) => {
-      const step = { textContent: index + 1, title, ariaLabel: `${index + 1}. ${title}` };
-      element(this.find(".steps"), "button", step).onclick = () => this.go(id);
+      const step = add(this.find(".steps"), "button", { title, "aria-label": `${index + 1}. ${title}` }, index + 1);
+      step.onclick = () => this.go(id);
     });
   }
 
@@ -123,18 +119,15 @@ class Deck {
     const row = this.find(".control");
     row.replaceChildren();
     Object.assign(row, { role: pace ? null : "radiogroup", ariaLabel: pace ? null : control });
-    if (pace) element(row, "button", { className: "play", ariaLabel: "Play" }).onclick = () => this.toggle();
-    element(row, "span", { className: "name", textContent: control });
+    if (pace) add(row, "button", { class: "play", "aria-label": "Play" }).onclick = () => this.toggle();
+    add(row, "span", { class: "name" }, control);
     if (pace) {
-      element(row, "input", { type: "range", max: frames.length - 1, ariaLabel: control });
-      element(row, "output", { ariaHidden: true });
+      add(row, "input", { type: "range", max: frames.length - 1, "aria-label": control });
+      add(row, "output", { "aria-hidden": true });
       row.style.setProperty("--longest", Math.max(...frames.map(({ setting }) => setting.length)));
     } else {
-      frames.forEach(({ setting }, value) => {
-        const choice = element(row, "label", { className: "choice" });
-        element(choice, "input", { type: "radio", name: "frame", value });
-        choice.append(setting);
-      });
+      for (const [value, { setting }] of frames.entries())
+        add(row, "label", { class: "choice" }, make("input", { type: "radio", name: "frame", value }), setting);
     }
     row.oninput = (event) => {
       this.pause();

@@ -2,14 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
-
-import streamlit as st
 
 from dashboard.components import declare
 from dashboard.markup import Html
-
-KEY = "slide"
 
 _mount = declare(__file__)
 
@@ -56,11 +51,5 @@ def show(
     on_change: Callable[[str, int | None, Mapping[str, str]], None],
 ) -> None:
     """`on_change` gets the lesson wanted, its frame (None for its start) and the texts typed."""
-
-    def changed() -> None:
-        wanted: dict[str, Any] | None = st.session_state[KEY].get("view")
-        if wanted:
-            on_change(wanted["lesson"], wanted["frame"], wanted["texts"])
-
     data = asdict(slide) | {"lesson": lesson, "lessons": list(titles.items()), "frame": frame}
-    _mount(key=KEY, data=data, on_view_change=changed)
+    _mount("slide", data, view=lambda wanted: on_change(wanted["lesson"], wanted["frame"], wanted["texts"]))

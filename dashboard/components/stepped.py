@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import streamlit as st
-
 from dashboard.components import declare
 
 _mount = declare(__file__, "sketch.js", "stepped_alarms.js", "stepped_what_if.js")
@@ -13,9 +11,8 @@ _mount = declare(__file__, "sketch.js", "stepped_alarms.js", "stepped_what_if.js
 def stepped(scene: dict[str, Any], step: int, *, key: str, on_release: Callable[[int], None]) -> None:
     """Show `charts.diagnose.alarm_scene` or `charts.what_if.scene` at one of its steps."""
 
-    def released() -> None:
-        chosen = str(st.session_state[key].get("step"))
-        if chosen.isdecimal() and int(chosen) < len(scene["steps"]):
-            on_release(int(chosen))
+    def released(chosen: object) -> None:
+        if str(chosen).isdecimal() and int(str(chosen)) < len(scene["steps"]):
+            on_release(int(str(chosen)))
 
-    _mount(key=key, data=scene | {"step": step}, on_step_change=released)
+    _mount(key, scene | {"step": step}, step=released)

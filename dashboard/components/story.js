@@ -5,10 +5,6 @@
 const HINT = "Point at a cell, a point or a symbol to light the same place everywhere. Click to zoom in.";
 const KEYS = "Arrow keys move along the scan, Page Up and Page Down by a phrase, plus and minus zoom.";
 
-function add(parent, tag, properties = {}) {
-  return parent.appendChild(Object.assign(document.createElement(tag), properties));
-}
-
 const decode = (text, Type) => new Type(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
 
 async function readRow(row) {
@@ -30,30 +26,29 @@ function penFor(canvas, { width, height }) {
 
 class Story {
   constructor(parent, columns) {
-    this.root = add(parent, "div", { className: "story" });
+    this.root = add(parent, "div", { class: "story" });
     this.showsPath = true;
     this.buildBar();
-    this.grid = add(this.root, "div", { className: "columns", tabIndex: 0, role: "application", ariaLabel: KEYS });
+    this.grid = add(this.root, "div", { class: "columns", tabindex: 0, role: "application", "aria-label": KEYS });
     this.panels = columns.flatMap((column, index) => this.buildColumn(column, index));
-    this.readout = add(this.root, "div", { className: "readout", ariaLive: "polite" });
+    this.readout = add(this.root, "div", { class: "readout", "aria-live": "polite" });
     this.grid.onkeydown = (event) => this.press(event);
     this.grid.onblur = () => this.light(undefined);
     new ResizeObserver(() => this.rows && this.paint()).observe(this.grid);
   }
 
   buildBar() {
-    const bar = add(this.root, "div", { className: "bar" });
+    const bar = add(this.root, "div", { class: "bar" });
     this.heading = add(bar, "h2");
-    add(bar, "p", { textContent: "a distance, by compression, from the same map of a fixed reference image" });
-    const label = add(bar, "label");
-    const box = add(label, "input", { type: "checkbox", checked: true });
-    label.append("Show the path");
+    add(bar, "p", {}, "a distance, by compression, from the same map of a fixed reference image");
+    const box = make("input", { type: "checkbox", checked: "" });
+    add(bar, "label", {}, box, "Show the path");
     box.onchange = () => {
       this.showsPath = box.checked;
       this.paint();
     };
-    const group = add(bar, "div", { className: "zoom", role: "group", ariaLabel: "Zoom" });
-    const button = (textContent, title, onclick) => add(group, "button", { textContent, title, ariaLabel: title, onclick });
+    const group = add(bar, "div", { class: "zoom", role: "group", "aria-label": "Zoom" });
+    const button = (sign, title, onclick) => Object.assign(add(group, "button", { title, "aria-label": title }, sign), { onclick });
     const middle = () => Math.floor((this.view.first + this.view.last) / 2);
     this.out = button("−", "Zoom out", () => this.zoomTo(this.view.zoom - 1, middle()));
     this.back = button("‹", "Previous part", () => this.zoomTo(this.view.zoom, this.view.first - 1));
@@ -63,13 +58,13 @@ class Story {
   }
 
   buildColumn({ kind, title, caption }, index) {
-    const figure = add(this.grid, "figure", { className: kind });
-    add(figure, "h3", { textContent: `${index ? "→ " : ""}${title}` });
+    const figure = add(this.grid, "figure", { class: kind });
+    add(figure, "h3", {}, `${index ? "→ " : ""}${title}`);
     const panels = [0, 1].map((row) => {
-      const element = add(figure, "div", { className: "panel" });
+      const element = add(figure, "div", { class: "panel" });
       const panel = { kind, row, element, base: add(element, "canvas"), top: add(element, "canvas") };
-      panel.label = add(element, "span", { className: "who" });
-      if (kind === "string") panel.count = add(element, "span", { className: "count" });
+      panel.label = add(element, "span", { class: "who" });
+      if (kind === "string") panel.count = add(element, "span", { class: "count" });
       const under = (event) => panel.drawn?.at(event.offsetX, event.offsetY);
       panel.top.onpointermove = (event) => this.light(under(event));
       panel.top.onpointerleave = () => this.light(undefined);
@@ -81,7 +76,7 @@ class Story {
       };
       return panel;
     });
-    add(figure, "figcaption", { textContent: caption });
+    add(figure, "figcaption", {}, caption);
     return panels;
   }
 
@@ -157,11 +152,11 @@ class Story {
     }
     this.readout.replaceChildren();
     if (position === undefined) {
-      add(this.readout, "p", { className: "hint", textContent: this.grid.matches(":focus-visible") ? KEYS : HINT });
+      add(this.readout, "p", { class: "hint" }, this.grid.matches(":focus-visible") ? KEYS : HINT);
       return;
     }
     const [column, line] = cellOf(this.view, position);
-    add(this.readout, "p", { textContent: `Step ${position + 1} · row ${line}, column ${column}` });
+    add(this.readout, "p", {}, `Step ${position + 1} · row ${line}, column ${column}`);
     for (const row of this.rows) this.describe(row, position);
   }
 
@@ -169,9 +164,9 @@ class Story {
     const [first, last] = phraseSpan(row, position);
     const letters = Array.from(row.symbols.subarray(first, Math.min(last, first + 12)), (symbol) => symbol.toString(36));
     const line = add(this.readout, "p");
-    add(line, "b", { textContent: row.letter }).style.color = row.colour;
+    add(line, "b", {}, row.letter).style.color = row.colour;
     line.append(`: value ${shortNumber(row.signal[position], 3)} → symbol ${row.symbols[position]}, in phrase ${row.phraseAt[position] + 1}: `);
-    add(line, "code", { textContent: letters.join("") + (last - first > 12 ? `… (${last - first})` : "") });
+    add(line, "code", {}, letters.join("") + (last - first > 12 ? `… (${last - first})` : ""));
   }
 
   press(event) {

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import streamlit as st
 
 from dashboard import look, pixels
 from dashboard.components import declare
@@ -67,10 +66,6 @@ def story_rows(
             "starts": _packed([phrase.start for phrase in trail.phrases], "<u4"),
         }
 
-    def zoomed() -> None:
-        if reported := st.session_state["story"].get("zoom"):
-            on_zoom(*reported)
-
     values = np.concatenate([story.image.signal, story.reference.signal, story.thresholds])
     low, high = float(values.min()), float(values.max())
     height, width = story.image.map.shape
@@ -93,7 +88,7 @@ def story_rows(
         "zoom": view[0],
         "at": view[1],
     }
-    _mount(key="story", data=data, on_zoom_change=zoomed)
+    _mount("story", data, zoom=lambda reported: on_zoom(*reported))
 
 
 def _packed(values: np.ndarray | list[int], dtype: str) -> str:

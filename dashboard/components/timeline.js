@@ -37,14 +37,8 @@ function ticks(top, count) {
 }
 
 function label(axis, values, side, share) {
-  axis.replaceChildren(
-    ...values.map((value) => {
-      const tick = document.createElement("span");
-      tick.textContent = value.toLocaleString("en");
-      tick.style[side] = `${100 * share(value)}%`;
-      return tick;
-    }),
-  );
+  const tick = (value) => make("span", { style: `${side}:${100 * share(value)}%` }, value.toLocaleString("en"));
+  axis.replaceChildren(...values.map(tick));
 }
 
 function draw(root, data, top) {
@@ -75,8 +69,7 @@ export default function ({ data, parentElement }) {
   previous?.pause();
   previous?.remove();
 
-  const root = parentElement.appendChild(document.createElement("div"));
-  root.className = "timeline";
+  const root = add(parentElement, "div", { class: "timeline" });
   root.content = content;
   root.innerHTML = LAYOUT;
   root.style.setProperty("--score", data.colours.score);

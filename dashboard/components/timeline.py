@@ -13,6 +13,7 @@ from PIL import Image
 
 from dashboard import look, pixels
 from dashboard.components import declare
+from malcom.support.memo import Memo
 from malcom.video.frames import frame_rate, read_frames
 from malcom.video.snippets import is_ready_made
 
@@ -20,6 +21,7 @@ MAX_STOPS = 300
 PICTURE_SIDE = 240
 
 _mount = declare(__file__)
+_films = Memo(24)
 
 
 def timeline(path: Path, scores: np.ndarray, truth: np.ndarray | None, threshold: float, *, key: str) -> None:
@@ -35,16 +37,18 @@ def timeline(path: Path, scores: np.ndarray, truth: np.ndarray | None, threshold
         "flagged": (peaks > threshold).tolist(),
         "truth": None if truth is None else np.logical_or.reduceat(truth, starts).tolist(),
         "threshold": threshold,
-        "film": None
-        if is_ready_made(path) or not path.exists()
-        else _film(path, path.stat().st_mtime_ns, stride),
+        "film": None if is_ready_made(path) or not path.exists() else _film(path, stride),
         "colours": {"score": look.ACCENT, "anomaly": look.OOD_COLOUR},
     }
     _mount(key=key, data=data)
 
 
-@st.cache_data(max_entries=24, show_spinner="Reading the frames…")
-def _film(path: Path, modified: int, stride: int) -> dict[str, Any]:
+def _film(path: Path, stride: int) -> dict[str, Any]:
+    with st.spinner("Reading the frames…"):
+        return _films.get((path, path.stat().st_mtime_ns, stride), lambda: _read_film(path, stride))
+
+
+def _read_film(path: Path, stride: int) -> dict[str, Any]:
     frames = read_frames(path, colour=True, max_side=PICTURE_SIDE)
     tiles = np.stack(list(islice(frames, 0, stride * MAX_STOPS, stride)))
     sheet, columns, _ = pixels.sprite(tiles)

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 
-from dashboard import jobs, look, url
+from dashboard import look, url
 from dashboard.components.slide import Field, Slide
 from dashboard.markup import Content, Html, tag
 from dashboard.selection import Selection
@@ -12,13 +12,8 @@ from malcom.lessons.strings import MAX_CHARACTERS, MAX_CODE_POINTS, clip
 
 def prepared(picked: Selection, key: Hashable, sets: Sequence[str], draw: Callable[[], Slide]) -> Slide:
     """A slide that is drawn once for a pair, after its `sets` have been through the network."""
-
-    def compute() -> Slide:
-        picked.prepare(*sets)
-        job = ("lesson", picked.key, key, *sets)
-        return jobs.run(job, "Preparing the lesson", lambda _: draw(), keep=False, long=False)
-
-    return picked.remember(("lesson", key, *sets), compute)
+    picked.prepare(*sets)
+    return picked.computed(("lesson", key, *sets), "Preparing the lesson", lambda _: draw())
 
 
 def field(name: str, label: str, default: str) -> Field:

@@ -51,10 +51,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
         key(ood, look.OOD_COLOUR),
         key("A class" if len(rows) == len(every_class) else f"{len(rows)} of the classes", "inherit", "ring"),
     )
-    frames = [
-        _frame(result, plot, rows, visit, f"{number} of {len(result.visits)}", classes, features)
-        for number, visit in enumerate(result.visits, 1)
-    ]
+    frames = [_frame(result, plot, rows, place, classes, features) for place in range(len(result.visits))]
     return Slide(
         join(
             "One channel gives an image two numbers, so the image is a point. Each class gets an ellipse "
@@ -71,14 +68,9 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
 
 
 def _frame(
-    result: Plane,
-    plot: Plot,
-    rows: list[int],
-    visit: Visit,
-    setting: str,
-    classes: Sequence[str],
-    features: int,
+    result: Plane, plot: Plot, rows: list[int], place: int, classes: Sequence[str], features: int
 ) -> Frame:
+    visit = result.visits[place]
     mean, name = result.model.means[visit.nearest], _name(result, visit.nearest, classes)
     colour = look.OOD_COLOUR if visit.is_ood else look.IN_COLOUR
     slots = {
@@ -108,7 +100,7 @@ def _frame(
         strong(f"{visit.distance:.2f} times its size"),
         f". This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
     )
-    return Frame(setting, finding, slots)
+    return Frame(f"{place + 1} of {len(result.visits)}", finding, slots)
 
 
 def _name(result: Plane, row: int, classes: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Lesson 8: a threshold on MALCOM's score draws the ROC curve."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -19,13 +20,8 @@ PERCENT_TICKS = {0: "0", 0.5: "50", 1: "100"}
 
 
 def build(picked: Selection) -> Slide:
-    pair, ood = picked.pair, picked.ood
-    return prepared(
-        picked,
-        TITLE,
-        [ood],
-        lambda: draw(sweep(pair.scores("malcom", "test"), pair.scores("malcom", ood)), ood),
-    )
+    ood, scores = picked.ood, partial(picked.pair.scores, "malcom")
+    return prepared(picked, TITLE, [ood], lambda: draw(sweep(scores("test"), scores(ood)), ood))
 
 
 def draw(result: Sweep, ood: str) -> Slide:

@@ -37,12 +37,13 @@ STUDY_SENTENCES = {
     "scan": "A Hilbert curve keeps neighbouring cells close in the string; rows and columns only one way.",
     "measure": "LZW length needs no reference image; the textbook NCD is another formula for tNCD's lengths.",
 }
+NEW_PASS = "This sends the fitting, test and OOD images through the network again, and caches the results."
 
 Studies = Mapping[str, Sequence[Outcome]]
 
 
 def render() -> None:
-    results.begin("Ablation", "Which parts of MALCOM do the work? Take them away and see.")
+    ui.title("Ablation", "Which parts of MALCOM do the work? Take them away and see.")
     picked = selection.current()
     picked.prepare(picked.ood)
     scored = results.scored_sets(picked)
@@ -102,7 +103,7 @@ def _ablated(picked: Selection, poolings: Sequence[Pooling], sets: Sequence[str]
             found.append(ablation.ablate(picked.pair, pooling, sets))
         return found
 
-    return results.computed(picked, ("ablated", *poolings, *sets), "Fitting", work)
+    return picked.computed(("ablated", *poolings, *sets), "Fitting", work)
 
 
 def _describe(pooling: Pooling, picked: Selection) -> tuple[str, str]:
@@ -128,7 +129,7 @@ def _table_2(
 
     rows = [row(each) for each in paper]
     rows[0], rows[-1] = replace(rows[0], remark="Mahalanobis"), replace(rows[-1], remark="MALCOM")
-    softmax = results.computed(picked, ("baseline", *scored), "Scoring", baseline)
+    softmax = picked.computed(("baseline", *scored), "Scoring", baseline)
     rows.insert(0, score_tables.Row("Softmax only", softmax, remark="Baseline"))
     if yours is not None and yours not in paper:
         rows.append(row(yours))
@@ -143,13 +144,11 @@ def _against_malcom(
     picked: Selection, paper: Sequence[Ablated], yours: Ablated | None, finding: DeltaGenerator
 ) -> None:
     def judged(each: Ablated) -> tuple[Standing, Line]:
-        def work() -> tuple[Standing, Line]:
-            contender = each.contender("choice", picked.ood)
-            return judge([contender], picked.pair.settings.seed)[0], outline(
-                contender.in_scores, contender.out_scores
-            ).roc
-
-        return picked.remember(("judged", each.pooling, picked.ood), work)
+        ours, seed = each.contender("choice", picked.ood), picked.pair.settings.seed
+        return picked.remember(
+            ("judged", each.pooling, picked.ood),
+            lambda: (judge([ours], seed)[0], outline(ours.in_scores, ours.out_scores).roc),
+        )
 
     malcom = paper[-1]
     shown = {look.line("mahalanobis"): paper[0], look.line("malcom"): malcom}
@@ -219,16 +218,10 @@ def _ask(picked: Selection, studies: list[str], costly: list[str]) -> list[str]:
         return cached
     with st.container(horizontal=True, vertical_alignment="center"):
         pressed = st.button("Run", type="primary", icon=":material/play_arrow:", key="run-studies")
-        ui.caption(_cost(costly))
+        ui.caption(NEW_PASS if costly else "This needs no new pass through the network.")
     if pressed:
         url.update(ran=1)
     return studies if pressed else []
-
-
-def _cost(costly: Sequence[str]) -> str:
-    if not costly:
-        return "This needs no new pass through the network."
-    return "This sends the fitting, test and OOD images through the network again, and caches the results."
 
 
 def _studies(done: Studies, gap_alone: float) -> None:
@@ -250,11 +243,11 @@ def _downloads(picked: Selection, choices: Sequence[Ablated], scored: Sequence[s
     st.subheader("Download")
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
-            results.download(
+            ui.download(
                 "The table (CSV)", "ablation.csv", partial(export.ablation_csv, pair, choices, scored)
             )
             if done:
-                results.download(
+                ui.download(
                     "Other settings (CSV)", "settings.csv", partial(export.studies_csv, pair, done, ood)
                 )
         charts = {"ablation_roc": "ROC", "layers": "Layers"} | {

@@ -1,19 +1,14 @@
 """Compare: how well each detector tells the test images from an OOD set, and how sure that is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import streamlit as st
 
-from dashboard import jobs, look, selection, ui, url, words
+from dashboard import look, selection, ui, url, words
 from dashboard.charts import score_tables
-from dashboard.charts.comparison import (
-    curves_figure,
-    differences_figure,
-    histograms_figure,
-    in_points,
-)
+from dashboard.charts.comparison import curves_figure, differences_figure, histograms_figure, in_points
 from dashboard.components.save_svg import svg_buttons
 from dashboard.look import LineStyle
 from dashboard.markup import tag
@@ -58,7 +53,8 @@ class Field:
         }
 
     def entries(self, ood: str, progress: Progress = silent) -> list[Judged]:
-        pair, known = self.picked.pair, self._known(ood)
+        pair = self.picked.pair
+        known: dict[str, Judged] = self.picked.remember(("compare", ood), dict)
         fresh = []
         for number, name in enumerate(self.detectors):
             if name not in known:
@@ -75,18 +71,16 @@ class Field:
         for each in self.own:
             if each.style.title == name:
                 found = each.against(self.picked, ood)
-                if found is None:
-                    return None
-                return each.once("metrics", ood, partial(evaluate, found.in_scores, found.out_scores))
+                return found and each.once(
+                    "metrics", ood, partial(evaluate, found.in_scores, found.out_scores)
+                )
         return self.picked.pair.metrics(name, ood)
 
-    def in_background(self, what: tuple, title: str, work: Callable[[Progress], object]) -> None:
-        """Do work whose results are memoized, with a progress bar if it takes long."""
+    @property
+    def key(self) -> tuple[Hashable, ...]:
+        """Names these detectors, as part of a job's key."""
         theirs = [(each.upload.id, each.upload.ood, each.scores.name, each.higher_is_in) for each in self.own]
-        jobs.run((self.picked.key, what, *self.detectors, *theirs), title, work, keep=False, long=False)
-
-    def _known(self, ood: str) -> dict[str, Judged]:
-        return self.picked.remember(("compare", ood), dict)
+        return (*self.detectors, *theirs)
 
     def _judged(self, contenders: Sequence[Contender]) -> list[Judged]:
         return [
@@ -96,15 +90,15 @@ class Field:
 
 
 def render() -> None:
-    results.begin("Compare", "How well each detector tells normal test images from OOD ones.")
+    ui.title("Compare", "How well each detector tells normal test images from OOD ones.")
     picked = selection.current()
     picked.prepare(picked.ood)
     detectors = url.multiselect(
         "Detectors", "detector", picked.detectors, list(filter(picked.pair.applies, PAPER_DETECTORS))
     )
     field = Field(picked, detectors, own_detectors(picked))
-    field.in_background(("judge", picked.ood), "Fitting and scoring", partial(field.entries, picked.ood))
-    entries, styles = field.entries(picked.ood), field.styles
+    work, styles = partial(field.entries, picked.ood), field.styles
+    entries = picked.computed(("judge", picked.ood, field.key), "Fitting and scoring", work, keep=False)
     if not entries:
         st.info("Choose at least one detector.", icon=":material/info:")
         return
@@ -190,7 +184,7 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
         "Metric", "metric", METRIC_TITLES, kind="segmented_control", label_visibility="collapsed"
     )
 
-    def rows(report: Progress = silent) -> list[score_tables.Row]:
+    def rows(report: Progress) -> list[score_tables.Row]:
         found: list[score_tables.Row] = []
         for name, style in field.styles.items():
             report("Detectors", len(found), len(field.styles))
@@ -200,10 +194,12 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
             )
         return found
 
-    field.in_background(("overview", *scored), "Scoring every set", rows)
+    found = field.picked.computed(
+        ("overview", metric, *scored, field.key), "Scoring every set", rows, keep=False
+    )
     floor = 0.5 if metric in ("auroc", "detection_accuracy") else 0
     results.table(
-        score_tables.sets_table("Detector", rows(), field.picked.ood_sets, field.picked.ood, floor),
+        score_tables.sets_table("Detector", found, field.picked.ood_sets, field.picked.ood, floor),
         f"{METRIC_TITLES[metric]} in percent, with {'OOD' if metric == 'aupr_out' else 'normal'} images as "
         "the positive class: near sets are other classes of the same kind of picture, far sets other kinds.",
     )
@@ -226,12 +222,12 @@ def _downloads(field: Field, scored: Sequence[str], has_differences: bool) -> No
     charts |= ({"differences": "Differences"} if has_differences else {}) | {"histograms": "Histograms"}
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
-            results.download("Metrics (CSV)", "metrics.csv", tables(export.metrics_csv))
-            results.download("Metrics (LaTeX)", "metrics.tex", tables(partial(metrics_latex, titles=titles)))
+            ui.download("Metrics (CSV)", "metrics.csv", tables(export.metrics_csv))
+            ui.download("Metrics (LaTeX)", "metrics.tex", tables(partial(metrics_latex, titles=titles)))
             if has_differences:
-                results.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
+                ui.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
             scores = partial(export.scores_csv, pair, field.detectors, sets)
-            results.download("Every image's scores (CSV)", "scores.csv", scores, disabled=not field.detectors)
+            ui.download("Every image's scores (CSV)", "scores.csv", scores, disabled=not field.detectors)
         svg_buttons(
             charts, ood, field.picked.remember(("facts", ood), partial(export.gather_facts, pair, [ood]))
         )

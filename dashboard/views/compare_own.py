@@ -1,8 +1,9 @@
 """A visitor's own scores on the Compare page. They stay in that visitor's session."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 import streamlit as st
 
@@ -15,6 +16,7 @@ from malcom.analysis import export
 from malcom.analysis.comparison import Contender
 from malcom.analysis.outside_scores import ANY_OOD_SET, MAX_MEGABYTES, OutsideScores, read_score_file
 from malcom.scorers.metrics import evaluate
+from malcom.support.memo import Memo
 
 T = TypeVar("T")
 
@@ -29,12 +31,7 @@ class Upload:
     # Widgets forget their values on another page, so the choices are kept here.
     columns: list[str] | None = None
     turned: dict[str, bool] = field(default_factory=dict)
-    results: dict[Hashable, Any] = field(default_factory=dict)
-
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self.results:
-            self.results[key] = compute()
-        return self.results[key]
+    results: Memo = field(default_factory=Memo)
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class OwnDetector:
         return self.once("contender", ood, match)
 
     def once(self, what: str, ood: str, compute: Callable[[], T]) -> T:
-        return self.upload.once((what, self.scores.name, self.higher_is_in, ood), compute)
+        return self.upload.results.get((what, self.scores.name, self.higher_is_in, ood), compute)
 
 
 def own_detectors(picked: Selection) -> list[OwnDetector]:
@@ -76,7 +73,8 @@ def own_detectors(picked: Selection) -> list[OwnDetector]:
             "A file with just the columns `ood` (1 or 0) and `score` works too, unpaired."
         )
         with how:
-            results.download("Template (CSV)", "template.csv", _template(picked))
+            template = partial(export.template_csv, picked.pair, results.scored_sets(picked))
+            ui.download("Template (CSV)", "template.csv", template)
         file = where.file_uploader(
             "Your scores", ["csv", "tsv", "txt"], key=key, on_change=changed, max_upload_size=MAX_MEGABYTES
         )
@@ -97,13 +95,10 @@ def own_detectors(picked: Selection) -> list[OwnDetector]:
     return found
 
 
-def _template(picked: Selection) -> Callable[[], str]:
-    scored = results.scored_sets(picked)
-    return lambda: export.template_csv(picked.pair, scored)
-
-
 def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
-    columns = upload.once("file", lambda: read_score_file(upload.content, upload.name, picked.pair)).columns
+    columns = upload.results.get(
+        "file", lambda: read_score_file(upload.content, upload.name, picked.pair)
+    ).columns
     if len(columns) == 1:
         return columns
     new = [column for column in columns if column not in picked.detectors] or columns
@@ -131,7 +126,7 @@ def _choose_set(picked: Selection, upload: Upload) -> None:
 
 def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> OwnDetector:
     """Say how a column was understood, and offer to turn it round."""
-    scores = upload.once(("column", column), lambda: upload.results["file"].read(column))
+    scores = upload.results.get(("column", column), lambda: upload.results["file"].read(column))
     own = OwnDetector(upload, scores, LineStyle(f"{column} (yours)", colour), higher_is_in=False)
     if (contender := own.against(picked, picked.ood)) is None:
         covered = ", ".join(name for name in picked.ood_sets if own.against(picked, name))

@@ -3,7 +3,7 @@
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, look, selection, ui, url
+from dashboard import look, selection, ui, url
 from dashboard.charts import diagnose as charts
 from dashboard.components.ledger import ledger
 from dashboard.components.stepped import stepped
@@ -16,6 +16,8 @@ from malcom.analysis.mistakes import OperatingPoint
 VIEWS = {"mistakes": "Mistakes", "disagreements": "Disagreements"}
 DEFAULT_DETECTOR = "malcom"
 WORST = 18
+MISTAKES = {"misses": "OOD, yet passed.", "false-alarms": "Normal, yet flagged."}
+INVITATION = "Under each is the network's guess. Click one to see why."
 # Runs when an explanation takes the place of the galleries, which may lie far down the page.
 TO_THE_TOP = "<script>document.querySelector('[data-testid=stMain]')?.scrollTo(0, 0)</script>"
 
@@ -40,17 +42,15 @@ def render() -> None:
         other = disagreements.pick_other(picked, detector, rates, rate) if compares else None
 
     pair, sets = picked.pair, ("test", picked.ood)
-    jobs.run(
-        ("score", picked.key, picked.ood, detector, other),
+    picked.computed(
+        ("score", picked.ood, detector, other),
         "Fitting the detector",
         lambda _: [pair.scores(each, name) for each in (detector, other or detector) for name in sets],
-        keep=False,
-        long=False,
     )
     if subject:
         if view == "mistakes":
             _siblings(picked, detector, mistakes.operating_point(pair, detector, picked.ood, rate), subject)
-        explain(picked, subject.pixels, detector, name=subject.name, link=subject.params)
+        explain(picked, subject, detector)
         st.html(TO_THE_TOP, unsafe_allow_javascript=True)
     elif other:
         disagreements.show(picked, detector, other, rate)
@@ -73,26 +73,23 @@ def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float)
     )
     point = mistakes.operating_point(pair, detector, ood, rate)
     left, right = st.columns(2, gap="medium")
-    with left.container(gap="xsmall"):
-        st.subheader("The worst misses")
-        rows = point.worst_misses(WORST)
-        ui.caption(f"OOD, yet passed. {_invitation(rows)}")
-        subjects.show_rows(picked, ood, rows, detector, key="misses", label="The worst misses")
-        _by_class(picked, ood, point.is_miss, "missed", look.OOD_COLOUR)
-    with right.container(gap="xsmall"):
-        st.subheader("The worst false alarms")
-        rows = point.worst_false_alarms(WORST)
-        ui.caption(f"Normal, yet flagged. {_invitation(rows)}")
-        subjects.show_rows(picked, "test", rows, detector, key="false-alarms", label="The worst false alarms")
-        _by_class(picked, "test", point.is_false_alarm, "flagged", look.IN_COLOUR)
+    for column, name, key, is_wrong, verb, colour in [
+        (left, ood, "misses", point.is_miss, "missed", look.OOD_COLOUR),
+        (right, "test", "false-alarms", point.is_false_alarm, "flagged", look.IN_COLOUR),
+    ]:
+        label, rows = _worst(point, name)
+        with column.container(gap="xsmall"):
+            st.subheader(label)
+            ui.caption(f"{MISTAKES[key]} {INVITATION if len(rows) else 'There are none at this rate.'}")
+            subjects.show_rows(picked, name, rows, detector, key=key, label=label)
+            _by_class(picked, name, is_wrong, verb, colour)
 
 
-def _invitation(rows: np.ndarray) -> str:
-    return (
-        "Under each is the network's guess. Click one to see why."
-        if len(rows)
-        else "There are none at this rate."
-    )
+def _worst(point: OperatingPoint, name: str) -> tuple[str, np.ndarray]:
+    """A heading, and the rows of the worst mistakes in the test set or the OOD set."""
+    if name == "test":
+        return "The worst false alarms", point.worst_false_alarms(WORST)
+    return "The worst misses", point.worst_misses(WORST)
 
 
 def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str, colour: str) -> None:
@@ -111,13 +108,8 @@ def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str, colo
 
 def _siblings(picked: Selection, detector: str, point: OperatingPoint, subject: subjects.Subject) -> None:
     """The gallery that the image came from, so that the next one is a click away."""
-    if subject.set == picked.ood:
-        label, rows = "The worst misses", point.worst_misses(WORST)
-    elif subject.set == "test":
-        label, rows = "The worst false alarms", point.worst_false_alarms(WORST)
-    else:
-        return
-    if len(rows):
+    label, rows = _worst(point, subject.set)
+    if subject.set in (picked.ood, "test") and len(rows):
         with st.container(gap="xxsmall"):
             ui.caption(f"{label} of {look.line(detector).title}:")
             chosen = int(subject.id)

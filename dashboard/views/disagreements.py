@@ -40,17 +40,15 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
             subjects.show_rows(picked, name, table_rows, first, key=key, label=f"The chosen {noun}s")
         ui.caption("Under each image is the network's guess. Click one to see its reasons.")
     with left:
-        thinned = max(np.bincount(both.is_ood)) > charts.MAX_DOTS
-        ui.chart(
-            charts.scatter(both, first, second, box),
+        sentence = (
             "Each image by its rank under both detectors; past a dashed line, that detector flags it. "
             "Drag a box, or click a dot, to see the images there."
-            + (
-                f" Up to {charts.MAX_DOTS:,} of each set are drawn; a box counts them all." if thinned else ""
-            ),
-            key="disagreement",
-            on_select=_take_selection,
-            selection_mode=("points", "box"),
+        )
+        if max(np.bincount(both.is_ood)) > charts.MAX_DOTS:
+            sentence += f" Up to {charts.MAX_DOTS:,} of each set are drawn; a box counts them all."
+        figure = charts.scatter(both, first, second, box)
+        ui.chart(
+            figure, sentence, key="disagreement", on_select=_take_selection, selection_mode=("points", "box")
         )
 
 

@@ -1,4 +1,4 @@
-"""Why an image got its score. Any page can show this for any pixels."""
+"""Why an image got its score. Any page can show this for any image."""
 
 import html
 from collections.abc import Mapping
@@ -7,20 +7,19 @@ from pathlib import Path
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, look, navigation, ui, url, words
+from dashboard import look, navigation, ui, url, words
 from dashboard.charts import cells
 from dashboard.charts import reasons as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
 from dashboard.selection import Selection
-from dashboard.views.subjects import thumbnails
+from dashboard.views.subjects import Subject, thumbnails
 from malcom.analysis import reasons as analysis
 from malcom.analysis.inspection import Inspection, inspect_image
 from malcom.analysis.mistakes import calibrated
 from malcom.analysis.reasons import Reasons
 from malcom.support.storage import digest
 
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 NEIGHBOURS = 6
 MAX_WOKEN = 8
 LOGIT_CAPTIONS = {
@@ -29,19 +28,9 @@ LOGIT_CAPTIONS = {
 }
 
 
-def explain(
-    picked: Selection,
-    pixels: np.ndarray,
-    detector: str,
-    *,
-    name: str,
-    link: Mapping[str, object],
-) -> None:
-    """Draw the explanation of pixels (H, W, C) at the network's size, once on a page.
-
-    `link` holds the `set` and `image` under which other pages find them. The URL's `part` is used here.
-    """
-    pair = picked.pair
+def explain(picked: Selection, subject: Subject, detector: str) -> None:
+    """Draw the explanation of an image, once on a page. The URL's `part` is used here."""
+    pair, pixels, name, link = picked.pair, subject.pixels, subject.name, subject.params
 
     def work(_: object) -> tuple[Inspection, Reasons, float, tuple[np.ndarray, np.ndarray]]:
         image = inspect_image(pair, pixels)
@@ -49,15 +38,15 @@ def explain(
         nearest = analysis.nearest_fitting_images(pair, image.row, NEIGHBOURS)
         return image, analysis.give_reasons(pair, detector, image.row), p, nearest
 
-    key = ("explain", picked.key, detector, digest(pixels))
-    image, whole, p, nearest = jobs.run(key, "Learning what is usual", work, keep=False, long=False)
+    key = ("explain", detector, digest(pixels))
+    image, whole, p, nearest = picked.computed(key, "Learning what is usual", work, keep=False)
     path = _opened_parts(whole)
     inner = whole
     for part in path:
         inner = inner.inside[part]
     title = charts.part_title(inner)
 
-    st.html(f"<style>{STYLE}</style>")
+    st.html(Path(__file__).with_suffix(".css"))
     with st.container(key="reasons", gap="xsmall"):
         _headline(picked, image, detector, name, p, _summary(whole))
         if woken := whole.explanation.woken_channels:

@@ -1,7 +1,7 @@
 """Inspect: follow one feature map of one image to its tNCD."""
 
 import html
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import streamlit as st
@@ -11,24 +11,25 @@ from dashboard.charts import inspection as charts
 from dashboard.components.story import deepest_zoom, opening_view, story_rows
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
-from dashboard.views.inspect_pickers import Subject
+from dashboard.views.subjects import Subject
 from malcom.analysis import inspection
 from malcom.analysis.inspection import ChannelStory, Inspection
+from malcom.detectors import Detector
 from malcom.pairs import Pair
+from malcom.support.memo import Memo
 from malcom.support.progress import Progress
 
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+ADOPTING = "Runs the network over the sets again. Others' views stay as they are."
 
 
 def render() -> None:
-    st.html(f"<style>{STYLE}</style>")
     ui.title(
         "Inspect", "MALCOM spots unfamiliar images by how well their feature maps compress. Follow one map."
     )
     picked = selection.current()
     pair, set_name = picked.pair, pickers.asked_set(picked)
     picked.prepare(picked.ood, *([] if pickers.is_upload(picked, set_name) else [set_name]))
-    _fit_detectors(picked)
+    detectors = picked.computed("detectors", "Fitting the detectors", partial(_calibrated, pair))
 
     top = st.container(key="verdict", gap="xxsmall")
     with st.container(key="pickers"):
@@ -37,7 +38,7 @@ def render() -> None:
         subject = pickers.pick_image(picked, set_name)
     image = _inspected(picked, "image", (subject.set, subject.id), subject.pixels)
     with top:
-        _verdicts(pair, subject, image, picked.rate)
+        _verdicts(pair, detectors, subject, image, picked.rate)
     with second, st.container(gap="xxsmall"):
         layer, channel = pickers.pick_channel(picked, image)
     with third, st.container(gap="xxsmall"):
@@ -61,48 +62,34 @@ def render() -> None:
         on_zoom=lambda zoom, at: url.update(zoom=zoom, at=at),
     )
     _arithmetic(picked, subject, shown, scored, image.row.columns(layer.name).start + channel)
-    _all_channels(pair, subject, image, layer.name, channel)
+    _all_channels(pair, image, layer.name, channel)
 
 
-def _fit_detectors(picked: Selection) -> None:
-    """Behind a progress bar, since thousands of features take a while."""
-    names = picked.pair.detector_names()
-    fitted: set[str] = picked.remember("fitted detectors", set)
-
-    def fit(report: Progress) -> None:
-        for done, name in enumerate(names):
-            report(look.line(name).title, done, len(names))
-            inspection.calibrated(picked.pair, name)
-            fitted.add(name)
-
-    job = None
-    if len(fitted) < len(names):
-        job = jobs.start(("fit all", picked.key), "Fitting the detectors", fit, keep=False, long=False)
-    jobs.wait(job)
+def _calibrated(pair: Pair, report: Progress) -> dict[str, Detector]:
+    names, detectors = pair.detector_names(), {}
+    for done, name in enumerate(names):
+        report(look.line(name).title, done, len(names))
+        detectors[name] = inspection.calibrated(pair, name)
+    return detectors
 
 
 def _inspected(picked: Selection, role: str, identity: object, pixels: np.ndarray) -> Inspection:
     """The session keeps its last image's maps, so that a click on a channel needs no forward pass."""
-    key, slot = (picked.key, identity), f"inspected-{role}"
-    held = st.session_state.get(slot)
-    if held is None or held[0] != key:
-        held = st.session_state[slot] = (key, inspection.inspect_image(picked.pair, pixels))
-    return held[1]
+    last: Memo = st.session_state.setdefault(f"inspected-{role}", Memo(1))
+    return last.get((picked.key, identity), lambda: inspection.inspect_image(picked.pair, pixels))
 
 
 def _view(story: ChannelStory) -> tuple[int, int]:
-    zoom, at = (
-        url.get_int("zoom", 0, deepest_zoom(len(story.order))),
-        url.get_int("at", 0, len(story.order) - 1),
-    )
+    zoom = url.get_int("zoom", 0, deepest_zoom(len(story.order)))
+    at = url.get_int("at", 0, len(story.order) - 1)
     return opening_view(story) if zoom is None or at is None else (zoom, at)
 
 
-def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> None:
+def _verdicts(
+    pair: Pair, detectors: dict[str, Detector], subject: Subject, image: Inspection, rate: float
+) -> None:
     row = image.row if subject.row is None else pair.features(subject.set).take([subject.row])
-    p_values = {
-        name: inspection.calibrated(pair, name).p_value_table(row)[0] for name in pair.detector_names()
-    }
+    p_values = {name: detector.p_value_table(row)[0] for name, detector in detectors.items()}
     guess = html.escape(words.class_name(pair.classes, int(row.predictions[0])))
     truth = ""
     if row.labels[0] >= 0:
@@ -135,15 +122,9 @@ def _offer_adoption(preview: int, scored: ChannelStory, shown: ChannelStory, **v
             f"not {scored.tncd:.3f}. Verdicts and usual ranges change only if you adopt it.",
             width="stretch",
         )
-        st.button(
-            "Adopt and refit",
-            type="primary",
-            disabled=read_only,
-            help=jobs.READ_ONLY
-            if read_only
-            else "Runs the network over the sets again. Others' views stay as they are.",
-            on_click=lambda: url.update(ref=preview, preview=None, **view),
-        )
+        hint = jobs.READ_ONLY if read_only else ADOPTING
+        adopt = partial(url.update, ref=preview, preview=None, **view)
+        st.button("Adopt and refit", type="primary", disabled=read_only, help=hint, on_click=adopt)
         st.button("Cancel", on_click=lambda: url.update(preview=None))
 
 
@@ -186,7 +167,7 @@ def _arithmetic(
                 )
 
 
-def _all_channels(pair: Pair, subject: Subject, image: Inspection, layer: str, channel: int) -> None:
+def _all_channels(pair: Pair, image: Inspection, layer: str, channel: int) -> None:
     def clicked() -> None:
         if points := st.session_state["all-channels"].selection.points:
             url.update(channel=points[0].get("customdata", channel))

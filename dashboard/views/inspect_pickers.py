@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import streamlit as st
 
-from dashboard import notes, pixels, uploads, url, words
+from dashboard import pixels, ui, uploads, url, words
 from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
 from dashboard.views import subjects
+from dashboard.views.subjects import Subject
 from malcom.analysis import inspection
 from malcom.analysis.inspection import Inspection
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair
+from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.table import Layer
 
@@ -34,13 +35,6 @@ IMAGE_ORDERS = {
 CHANNEL_ORDERS = {"unusual": "Oddest first", "number": "By number"}
 FLAGGED = "A red corner: MALCOM flags the image."
 ZOOM = ("zoom", "at")
-
-
-@dataclass(frozen=True)
-class Subject(subjects.Subject):
-    """The image on screen. `row` is its place in the set's feature table; an upload has none."""
-
-    row: int | None
 
 
 def asked_set(picked: Selection) -> str:
@@ -78,7 +72,7 @@ def pick_image(picked: Selection, name: str) -> Subject:
 
 
 def _pick_upload(picked: Selection) -> Subject:
-    scored = uploads.tray().scored(picked)
+    scored = picked.scored_uploads()
     detector, rate = inspection.calibrated(picked.pair, "malcom"), picked.rate
     pictures = {
         drop.id(index): (drop, index, tile, p)
@@ -92,7 +86,6 @@ def _pick_upload(picked: Selection) -> Subject:
         raise MalcomError("None of your files could be read. Try an image says why.")
     ids = list(pictures)
     chosen = url.get_choice("image", ids, ids[0])
-    _note_if_replaced(chosen)
     shown, page, pages = _page_of(np.array(ids), ids.index(chosen))
     drops, indices, tiles, p_values = zip(*(pictures[id_] for id_ in shown), strict=True)
     titles = [
@@ -101,13 +94,7 @@ def _pick_upload(picked: Selection) -> Subject:
     ]
     _image_gallery(np.stack(tiles), shown.tolist(), chosen, titles=titles, marked=np.array(p_values) <= rate)
     _pager("images", FLAGGED, page, pages, lambda to: url.update(page=to))
-    drop, index, *_ = pictures[chosen]
-    return Subject(uploads.SET, chosen, drop.images.name(index), drop.seen(picked.pair, index), None)
-
-
-def _note_if_replaced(shown: Id) -> None:
-    if url.get("image") not in ("", str(shown)):
-        notes.add("The image in this link cannot be read, so you see another.")
+    return subjects.from_drop(picked, *pictures[chosen][:2])
 
 
 def _page_of(items: np.ndarray, place: int) -> tuple[np.ndarray, int, int]:
@@ -135,27 +122,16 @@ def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
         for index, prediction, p in zip(indices, predictions, p_values[shown], strict=True)
     ]
     index = int(table.indices[row])
-    _note_if_replaced(index)
     thumbnails = _thumbnails(picked, name, indices)
     _image_gallery(thumbnails, indices.tolist(), index, titles=titles, marked=p_values[shown] <= rate)
     _pager("images", FLAGGED, page, pages, lambda to: url.update(page=to))
-    kind = words.SET_TITLES[name].removesuffix("s") if name in words.SET_TITLES else name
-    return Subject(name, index, f"{kind} #{index}", pair.pixels(name, [index])[0], row)
+    return Subject(name, index, words.image_title(name, index), pair.pixels(name, [index])[0], row)
 
 
 def _pager(what: str, caption: str, page: int, pages: int, turn: Callable[[int], None]) -> None:
     with st.container(horizontal=True, wrap=False, gap="xxsmall", key=f"pager-{what}"):
         st.caption(caption)
-        for label, icon, to in [("Previous", "left", page - 1), ("Next", "right", page + 1)]:
-            st.button(
-                f"{label} {what}",
-                icon=f":material/chevron_{icon}:",
-                type="tertiary",
-                help=f"Page {page} of {pages:,}",
-                disabled=not 1 <= to <= pages,
-                on_click=turn,
-                args=(to,),
-            )
+        ui.page_buttons(what, page, pages, turn, help=f"Page {page} of {pages:,}")
 
 
 def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
@@ -168,13 +144,15 @@ def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
 
 
 def _thumbnails(picked: Selection, name: str, indices: np.ndarray) -> np.ndarray:
+    key = ("thumbnails", name, indices.tobytes())
     return picked.remember(
-        ("thumbnails", name, indices.tobytes()),
-        lambda: pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), THUMBNAIL * 3 // 2)),
+        key, lambda: subjects.thumbnails(picked, name, indices.tolist(), THUMBNAIL * 3 // 2)
     )
 
 
 def _image_gallery(images: np.ndarray, ids: Sequence[Id], selected: Id, **more: Any) -> None:
+    if url.get("image") not in ("", str(selected)):
+        notes.warn("The image in this link cannot be read, so you see another.")
     gallery(
         images,
         ids,

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from dashboard import jobs, navigation, selection, ui, url, words
+from dashboard import navigation, selection, ui, url, words
 from dashboard.charts import health as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
@@ -39,7 +40,7 @@ def render() -> None:
         channels = charts.channel_frame(frame, health.survey(pair).symbol_shares)
         return channels, charts.layer_frame(channels, pair.layers, health.layer_aurocs(pair, ood, report))
 
-    channels, layers = jobs.run(("health", picked.key, ood), "Examining the layers", work, long=False)
+    channels, layers = picked.computed(("health", ood), "Examining the layers", work)
     only = url.get_choice("only", [layer.name for layer in pair.layers], "")
     with st.container(gap="xxsmall"):
         order = url.get_choice("layer-sort", ORDERS, "place")
@@ -118,24 +119,9 @@ def _channel_table(channels: pd.DataFrame, listed: pd.DataFrame) -> Mapping[Any,
             ui.caption(
                 f"Page {page:,} of {pages:,}. Click a heading to sort, and a row to see its maps below."
             )
-            for label, icon, to in [("Previous", "left", page - 1), ("Next", "right", page + 1)]:
-                st.button(
-                    label,
-                    icon=f":material/chevron_{icon}:",
-                    type="tertiary",
-                    disabled=not 1 <= to <= pages,
-                    on_click=url.update,
-                    kwargs={"page": to},
-                )
-            st.download_button(
-                "CSV",
-                lambda: _as_csv(listed),
-                "layer-health.csv",
-                "text/csv",
-                on_click="ignore",
-                type="tertiary",
-                icon=":material/download:",
-            )
+            ui.page_buttons("", page, pages, lambda to: url.update(page=to))
+            build = partial(_as_csv, listed)
+            ui.download("CSV", "layer-health.csv", build, type="tertiary", icon=":material/download:")
     return chosen
 
 

@@ -1,9 +1,6 @@
-"""What Compare and Ablation share: remembered work, the OOD sets still to score, and downloads."""
+"""What Compare and Ablation share: charts, tables, and the OOD sets still to score."""
 
-from collections.abc import Callable, Hashable
-from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
-
+import plotly.graph_objects as go
 import streamlit as st
 
 from dashboard import jobs, server, ui, words
@@ -13,33 +10,8 @@ from malcom.pairs import builtin_pairs
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
 
-T = TypeVar("T")
-
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
-
-
-def begin(name: str, purpose: str) -> None:
-    st.html(f"<style>{STYLE}</style>")
-    ui.title(name, purpose)
-
-
-def computed(picked: Selection, key: Hashable, title: str, work: Callable[[Progress], T]) -> T:
-    """`picked.remember`, with a progress bar if the work takes long. It must not run the network."""
-    kept: list[T] = picked.remember(key, list)
-
-    def keep(report: Progress) -> T:
-        kept[:] = [work(report)]
-        return kept[0]
-
-    job = None if kept else jobs.start((picked.key, key), title, keep, keep=False, long=False)
-    jobs.wait(job)
-    return kept[0] if job is None else job.result
-
-
-def chart(figure: "go.Figure", sentence: str, *, key: str, title: str = "") -> None:
+def chart(figure: go.Figure, sentence: str, *, key: str, title: str = "") -> None:
     """Plotly's own save button is left out: its file would not say how the chart was made."""
     with st.container(gap="xxsmall"):
         if title:
@@ -52,14 +24,6 @@ def table(markup: str, sentence: str) -> None:
     with st.container(gap="xsmall"):
         st.html(markup)
         ui.caption(sentence)
-
-
-def download(label: str, file_name: str, build: Callable[[], str], *, disabled: bool = False) -> None:
-    """The file is built only when asked for, outside the page's run."""
-    mime = "text/csv" if file_name.endswith(".csv") else "application/x-tex"
-    st.download_button(
-        label, build, file_name, mime, key=f"download-{file_name}", on_click="ignore", disabled=disabled
-    )
 
 
 def scored_sets(picked: Selection) -> list[str]:

@@ -1,4 +1,4 @@
-"""Images of a pair's sets, or a visitor's, as Diagnose and What if pick them."""
+"""Images of a pair's sets, or a visitor's, as the pages pick them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 from dashboard import pixels, uploads, url, words
 from dashboard.components.gallery import gallery
 from dashboard.selection import Selection
+from malcom.analysis.dropped_images import Drop
 
 THUMBNAIL_SIDE = 112
 
@@ -18,6 +19,8 @@ class Subject:
     id: int | str
     name: str
     pixels: np.ndarray
+    row: int | None = None
+    """Its place in the set's feature table, if that is known. An upload has none."""
 
     @property
     def params(self) -> dict[str, object]:
@@ -27,11 +30,15 @@ class Subject:
 
 def from_set(picked: Selection, name: str, index: int) -> Subject:
     pair = picked.pair
-    title = f"{words.SET_TITLES[name].removesuffix('s') if name in words.SET_TITLES else name} #{index}"
+    title = words.image_title(name, index)
     labels, classes = true_classes(picked, name)
     if labels is not None and labels[index] >= 0:
         title += f" ({words.class_name(classes, labels[index])})"
     return Subject(name, index, title, pair.pixels(name, [index])[0])
+
+
+def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
+    return Subject(uploads.SET, drop.id(index), drop.images.name(index), drop.seen(picked.pair, index))
 
 
 def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:
@@ -49,13 +56,14 @@ def asked_subject(picked: Selection) -> Subject | None:
         index = url.get_int("image", 0, len(picked.pair.images(name)) - 1)
         return None if index is None else from_set(picked, name, index)
     if name == uploads.SET and (found := uploads.tray().find(url.get("image"))):
-        drop, index = found
-        return Subject(name, drop.id(index), drop.images.name(index), drop.seen(picked.pair, index))
+        return from_drop(picked, *found)
     return None
 
 
-def thumbnails(picked: Selection, name: str, indices: Sequence[int]) -> np.ndarray:
-    return pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), THUMBNAIL_SIDE))
+def thumbnails(
+    picked: Selection, name: str, indices: Sequence[int], side: int = THUMBNAIL_SIDE
+) -> np.ndarray:
+    return pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), side))
 
 
 def show_rows(

@@ -2,20 +2,21 @@
 
 import html
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import streamlit as st
 
-from dashboard import jobs, look, navigation, pixels, selection, server, ui, uploads, url, words
-from dashboard.bringing.drops import Drop, Scored, example_files
+from dashboard import look, navigation, pixels, selection, server, ui, uploads, url, words
+from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.uploads import Tray
+from dashboard.views import subjects
+from dashboard.views.explanation import explain
+from malcom.analysis.dropped_images import Drop, Scored, example_files
 from malcom.detectors import DEFAULT_DETECTOR, Detector
 from malcom.support.text import csv_text
 
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 MAX_NAMED = 20
 ROW_HEIGHT = 40
 ROWS_SHOWN = 8
@@ -24,7 +25,6 @@ VERDICT_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
 def render() -> None:
-    st.html(f"<style>{STYLE}</style>")
     ui.title("Try an image", "Drop in pictures, and see whether the network has met their like before.")
     picked = selection.current()
     picked.prepare()
@@ -36,13 +36,9 @@ def render() -> None:
         _what_is_normal(picked)
         return
 
-    scored, rate = tray.scored(picked), picked.rate
-    detector = jobs.run(
-        ("try", picked.key, name, rate),
-        "Fitting the detector",
-        lambda _: picked.pair.detector(name, rate),
-        keep=False,
-        long=False,
+    scored, rate = picked.scored_uploads(), picked.rate
+    detector = picked.computed(
+        ("try", name, rate), "Fitting the detector", lambda _: picked.pair.detector(name, rate)
     )
     left_out = [
         (drop.images.name(index), why)
@@ -63,15 +59,12 @@ def render() -> None:
 
     with st.container(key="results", horizontal=True, gap="medium"):
         with st.container(key="card", border=True, gap="small"):
-            link = _card(picked, detector, row)
+            _card(picked, detector, row)
         with st.container(key="list", gap="xsmall"):
             _summary(tray, frame, left_out)
             _table(tray, detector, frame)
     if url.toggle("Show why", "why", help="Splits this picture's score into layers and channels."):
-        from dashboard.views.explanation import explain
-
-        seen = row["drop"].seen(picked.pair, row["index"])
-        explain(picked, seen, name, name=row["path"], link=link)
+        explain(picked, subjects.from_drop(picked, row["drop"], row["index"]), name)
 
 
 def _inbox(picked: Selection, tray: Tray) -> str:
@@ -111,10 +104,8 @@ def _what_is_normal(picked: Selection) -> None:
         return [pixels.png_url(each) for each in pixels.shrink(some, 128)]
 
     st.subheader("What counts as normal here")
-    tiles = (
-        f'<img class="crisp" alt="A fitting image" src="{s}">' for s in picked.remember("normal", sample)
-    )
-    st.html(f'<div class="normal-images">{"".join(tiles)}</div>')
+    tiles = (tag("img.crisp", alt="A fitting image", src=each) for each in picked.remember("normal", sample))
+    st.html(tag("div.normal-images", tiles))
     height, width = pair.preprocessing.size
     colour = "grey" if pair.preprocessing.channels == 1 else "colour"
     ui.caption(
@@ -145,21 +136,17 @@ def _name_unreadable(messages: list[str]) -> None:
         st.warning("\n".join([heading, *lines]), icon=":material/broken_image:")
 
 
-def _card(picked: Selection, detector: Detector, row: pd.Series) -> dict[str, object]:
-    link = {"set": uploads.SET, "image": row["drop"].id(row["index"])}
+def _card(picked: Selection, detector: Detector, row: pd.Series) -> None:
     whole = row["drop"].original(picked.pair, row["index"])
     seen = picked.pair.preprocessing.fit_image(whole)
-    pictures = {"As the network sees it": (pixels.png_url(seen), max(seen.shape) < PICTURE_SIDE / 2)}
+    pictures = {"As the network sees it": seen}
     if whole.size != seen.shape[1::-1]:
         small = whole.copy()
         small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-        pictures = {
-            "Your picture": (pixels.png_url(np.asarray(small)), max(small.size) < PICTURE_SIDE / 2)
-        } | pictures
+        pictures = {"Your picture": np.asarray(small)} | pictures
     figures = "".join(
-        f'<figure><img class="{"crisp" * crisp}" alt="{title}" src="{source}">'
-        f"<figcaption>{title}</figcaption></figure>"
-        for title, (source, crisp) in pictures.items()
+        ui.captioned(image, title, alt=title, crisp=max(image.shape) < PICTURE_SIDE / 2)
+        for title, image in pictures.items()
     )
     kind, verdict = ("ood", "Out of distribution") if row["ood"] else ("normal", "Looks normal")
     st.html(
@@ -172,22 +159,14 @@ def _card(picked: Selection, detector: Detector, row: pd.Series) -> dict[str, ob
     )
     asked = st.session_state.pop("leave-for-inspect", False)
     if st.button("Open in Inspect", icon=":material/frame_inspect:", type="primary") or asked:
-        navigation.go("inspect", **link)
-    return link
+        navigation.go("inspect", set=uploads.SET, image=row["drop"].id(row["index"]))
 
 
 def _summary(tray: Tray, frame: pd.DataFrame, left_out: list[tuple[str, str]]) -> None:
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         counts = f"**{words.count(len(frame), 'picture')}**, {int(frame['ood'].sum()):,} flagged"
         st.markdown(counts + (f", {len(left_out):,} left out" if left_out else ""), width="stretch")
-        st.download_button(
-            "CSV",
-            partial(_as_csv, frame, left_out),
-            "verdicts.csv",
-            "text/csv",
-            icon=":material/download:",
-            on_click="ignore",
-        )
+        ui.download("CSV", "verdicts.csv", partial(_as_csv, frame, left_out), icon=":material/download:")
         st.button("Clear", icon=":material/delete:", on_click=tray.clear)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import streamlit as st
@@ -22,7 +22,6 @@ from malcom.video.settings import MAX_SNIPPET_FRAMES, MIN_SIMILARITY, Reading, T
 if TYPE_CHECKING:
     from malcom.video.study import Study
 
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 SOURCES = {"demo": "Synthetic demo", "folder": "A folder of mine"}
 STRATEGY_TITLES = {
     "fedavg": "FedAvg",
@@ -66,7 +65,6 @@ def render() -> None:
         ui.caption("Then start the dashboard again.")
         return
 
-    st.html(f"<style>{STYLE}</style>")
     with st.container(horizontal=True, vertical_alignment="bottom"):
         # A stranger must not name this machine's folders, by the widget or by the URL.
         sources = {"demo": SOURCES["demo"]} if server.settings.exposed else SOURCES
@@ -107,24 +105,11 @@ def render() -> None:
 def _settings(is_demo: bool) -> tuple[Reading, Training]:
     reading, training = (demo.READING, demo.TRAINING) if is_demo else (Reading(), Training())
     if not is_demo:
-        length = url.number(
-            "Frames in a training clip",
-            "clip",
-            0,
-            100_000,
-            30,
-            kind="number_input",
-            step=5,
-            help="0 leaves videos whole.",
-        )
+        box: dict[str, Any] = {"kind": "number_input", "step": 5, "help": "0 leaves videos whole."}
+        length = url.number("Frames in a training clip", "clip", 0, 100_000, 30, **box)
+        box = {"kind": "number_input", "help": "For .npy features, the frames that one row stands for."}
         snippet = url.number(
-            "Frames in a snippet",
-            "snippet",
-            1,
-            MAX_SNIPPET_FRAMES,
-            reading.snippet_frames,
-            kind="number_input",
-            help="For .npy features, the frames that one row stands for.",
+            "Frames in a snippet", "snippet", 1, MAX_SNIPPET_FRAMES, reading.snippet_frames, **box
         )
         reading = replace(reading, clip_frames=length or None, snippet_frames=snippet)
     strategy = url.select("The server's rule", "strategy", STRATEGY_TITLES)

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 import streamlit as st
 
-from dashboard import look, pixels, ui, url
+from dashboard import look, ui, url
 from dashboard.charts import video as charts
 from dashboard.components.timeline import timeline
+from dashboard.markup import tag
 from malcom.video.evaluation import Judged
 from malcom.video.settings import Training
 from malcom.video.study import Run, Study
@@ -121,12 +122,7 @@ def _show_scenes(study: Study, training: Training) -> None:
     with left:
         measures = {name: name.upper() for name in study.similarities}
         measure = url.select("Measure", "measure", measures, training.similarity, kind="segmented_control")
-        figures = (
-            f'<figure><img alt="" src="{pixels.png_url(scene)}">'
-            f"<figcaption>{html.escape(site)}</figcaption></figure>"
-            for site, scene in study.scenes.items()
-        )
-        st.html(f'<div class="scenes">{"".join(figures)}</div>')
+        st.html(tag("div.scenes", (ui.captioned(scene, site) for site, scene in study.scenes.items())))
         ui.caption("Each site's median frame, in which what moves fades away.")
     with right:
         groups = "; ".join(

@@ -4,7 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from dashboard import jobs, navigation, selection, ui, url, words
+from dashboard import navigation, selection, ui, url, words
 from dashboard.charts import what_if as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.stepped import stepped
@@ -29,13 +29,10 @@ def render() -> None:
     rate = picked.rate
 
     def work(_: object) -> dict[str, Any]:
-        series = spoil(pair, subject.pixels, kind, follow)
-        return charts.scene(
-            series, corruption, pair.classes, pair.settings.levels, pair.calibration_count(), rate
-        )
+        return charts.scene(spoil(pair, subject.pixels, kind, follow), corruption, pair, rate)
 
-    key = ("what if", picked.key, digest(subject.pixels), kind, rate, *follow.items())
-    scene = jobs.run(key, "Scoring the image at every strength", work, long=False)
+    key = ("what if", digest(subject.pixels), kind, rate, *follow.items())
+    scene = picked.computed(key, "Scoring the image at every strength", work)
     step = url.get_int("step", 0, len(corruption.strengths) - 1) or 0
     stepped(scene, step, key="spoilt", on_release=lambda step: url.update(step=step))
     _pick_channel(picked, subject, scene["tracks"])
@@ -67,13 +64,9 @@ def _pick_image(picked: Selection) -> Subject:
 
 
 def _followed(picked: Selection) -> dict[str, int]:
-    for layer in picked.pair.layers:
-        if (
-            layer.name == url.get("layer")
-            and (channel := url.get_int("channel", 0, layer.channels - 1)) is not None
-        ):
-            return {layer.name: channel}
-    return {}
+    widths, layer = {layer.name: layer.channels for layer in picked.pair.layers}, url.get("layer")
+    channel = url.get_int("channel", 0, widths.get(layer, 0) - 1)
+    return {} if channel is None else {layer: channel}
 
 
 def _pick_channel(picked: Selection, subject: Subject, tracks: list[dict[str, Any]]) -> None:

@@ -3,22 +3,20 @@
 import html
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
-from dashboard import jobs, navigation, notes, pixels, registry, selection, server, ui, url, visitor, words
-from dashboard.bringing import drafts
-from dashboard.bringing.drafts import Draft
+from dashboard import jobs, navigation, pixels, registry, selection, server, ui, visitor, words
 from dashboard.views import your_model_pairs as own_pairs
 from dashboard.views.your_model_form import Form, describe
-from malcom.pairs import saved
+from malcom.pairs import drafts, saved
+from malcom.pairs.drafts import Draft
 from malcom.pairs.preview import passes_to_fit
+from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 
-STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 FORM = "own-form"
 HERE: jobs.Page = ("your-model", {})
 
@@ -51,7 +49,6 @@ class Work:
 
 
 def render() -> None:
-    st.html(f"<style>{STYLE}</style>")
     ui.title("Your model", "From your own network and a folder of images to a detector, in three steps.")
     if server.settings.read_only:
         st.info(
@@ -179,17 +176,10 @@ def _review(work: Work, draft: Draft) -> None:
         st.html(f'<div class="own-sample">{"".join(tiles)}</div>')
         ui.caption(f"Test images over the network's guesses. {describe(pair.preprocessing.to_dict())}")
 
-    counts = {name: f"{len(pair.images(name)):,}" for name in registry.CORE_SETS}
-    accuracy = f"Accuracy on {seen.judged:,} images" if seen.judged else "Accuracy"
-    own_pairs.facts(
-        {
-            accuracy: "no labels" if seen.accuracy is None else f"{seen.accuracy:.1%}",
-            "Classes": f"{pair.class_count:,}",
-            "Fitting images": counts["train"],
-            "Calibration images": counts["calibration"],
-            "Test images": counts["test"],
-        }
-    )
+    judged = f"Accuracy on {seen.judged:,} images" if seen.judged else "Accuracy"
+    accuracy = "no labels" if seen.accuracy is None else f"{seen.accuracy:.1%}"
+    counts = {title: f"{len(pair.images(name)):,}" for name, title in words.SET_TITLES.items()}
+    own_pairs.facts({judged: accuracy, "Classes": f"{pair.class_count:,}"} | counts)
     for fault in seen.faults:
         st.warning(words.markdown(fault), icon=":material/warning:")
     if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
@@ -263,7 +253,7 @@ def _start_fit(work: Work, draft: Draft) -> None:
             except jobs.Stopped:
                 raise
             except MalcomError as error:
-                notes.add(f"{error} It lasts until the dashboard stops, so download its files now.")
+                notes.warn(f"{error} It lasts until the dashboard stops, so download its files now.")
         id_ = id_ or own_pairs.hold(owner, draft.pair, replace(fitted, file=file))
         if work.draft is draft:
             work.draft = work.checked = None
@@ -284,5 +274,5 @@ def _finish_fit(work: Work) -> None:
     for warning in job.warnings if job else ():  # the rerun would clear them from the page
         st.toast(words.markdown(warning), icon=":material/warning:", duration="infinite")
     if id_ in registry.own_entries():
-        url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood"]), pair=id_)
+        own_pairs.pick(id_)
     st.rerun()

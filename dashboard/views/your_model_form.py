@@ -7,8 +7,8 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from dashboard import server, ui, words
-from dashboard.bringing.answers import PRESETS, Answers, Given, typed_preprocessing
 from malcom.data.preprocessing import FRAMINGS, INTERPOLATIONS
+from malcom.pairs.form_answers import PRESETS, Answers, Given, typed_preprocessing
 
 ARCHITECTURES = [
     "timm:resnet18.a1_in1k",
@@ -85,6 +85,7 @@ class Form:
     def _described(self) -> Callable[[], Answers]:
         with st.container(key="halves", horizontal=True, gap="medium"):
             network, images = st.container(), st.container()
+        typed: dict[str, Any] = {}
         with network:
             architecture = self._select(
                 "**Architecture**",
@@ -107,7 +108,7 @@ class Form:
             )
             preprocessing = self._preprocessing()
             with st.container(horizontal=True):
-                framing = self._select(
+                typed["framing"] = self._select(
                     "**Framing**",
                     "framing",
                     list(FRAMINGS),
@@ -115,7 +116,7 @@ class Form:
                     format_func=FRAMING_TITLES.get,
                     help="For images of other proportions than the network's input.",
                 )
-                white = self._text(
+                typed["white"] = self._text(
                     "**White**",
                     "white",
                     placeholder="By the files' depth",
@@ -140,13 +141,13 @@ class Form:
                     "~/other-photos",
                     "Only to measure the detectors. Without them, generated ones serve.",
                 )
-                unseen = self._text(
+                typed["unseen"] = self._text(
                     "**Unseen classes**",
                     "unseen",
                     placeholder="tulips, roses",
                     help="Classes of your images to keep out of fitting. They become a near OOD set.",
                 )
-                classes = self._text(
+                typed["classes"] = self._text(
                     "**Class names**, in the network's order",
                     "classes",
                     kind="text_area",
@@ -155,16 +156,7 @@ class Form:
                 )
                 self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
         return lambda: Answers(
-            architecture or "",
-            train(),
-            weights(),
-            test(),
-            ood(),
-            preprocessing(),
-            classes,
-            framing=framing,
-            white=white,
-            unseen=unseen,
+            architecture or "", train(), weights(), test(), ood(), preprocessing(), **typed
         )
 
     def _pair_file(self) -> Callable[[], Given]:

@@ -11,25 +11,27 @@ from weakref import WeakKeyDictionary
 import streamlit as st
 
 from dashboard import jobs, navigation, registry, selection, ui, url, visitor, words
-from dashboard.bringing import drafts
-from dashboard.bringing.drafts import DetectorDownload
 from dashboard.markup import tag
 from dashboard.views.your_model_form import MAX_NAME
 from malcom.data.locations import resolve
 from malcom.detectors import DEFAULT_DETECTOR
-from malcom.pairs import Pair, saved
+from malcom.pairs import Pair, drafts, saved
+from malcom.pairs.drafts import DetectorDownload
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 
-OF_THE_PICKED_PAIR = dict.fromkeys([*selection.OF_A_PAIR, "ood", "pair"])
-
-_takeaways: "WeakKeyDictionary[Pair, DetectorDownload]" = WeakKeyDictionary()
+_downloads: "WeakKeyDictionary[Pair, DetectorDownload]" = WeakKeyDictionary()
 
 
-def hold(owner: visitor.Visitor, pair: Pair, takeaway: DetectorDownload) -> str:
+def hold(owner: visitor.Visitor, pair: Pair, fitted: DetectorDownload) -> str:
     """Keep a fitted pair in memory for one visitor, and return its id."""
-    pair.name, _takeaways[pair] = takeaway.file.name, takeaway
+    pair.name, _downloads[pair] = fitted.file.name, fitted
     return registry.add_own(pair, owner)
+
+
+def pick(id_: str | None) -> None:
+    """Put a pair in the URL, or None for the default one."""
+    url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood"]), pair=id_)
 
 
 def facts(values: dict[str, str]) -> None:
@@ -43,7 +45,7 @@ def draw_ready(entry: registry.OfferedPair) -> None:
     """The picked pair's figures, files and commands."""
     picked = selection.current()
     picked.prepare()
-    pair, done = picked.pair, _takeaway(entry)
+    pair, done = picked.pair, _detector_download(entry)
     accuracy, flagged = pair.accuracy(), pair.p_values(DEFAULT_DETECTOR, "test") <= words.FALSE_ALARM_RATE
     alarms = f"{flagged.sum():,} of {len(flagged):,}"
     if pair.false_alarms(DEFAULT_DETECTOR, words.FALSE_ALARM_RATE) is None:
@@ -104,7 +106,7 @@ def draw_list() -> None:
                 st.html(tag("p.own-pair", tag("b", name), tag("small", where)), width="stretch")
                 if entry:
                     if st.button("Pick", key=f"pick-{id_}", disabled=url.get("pair") == id_):
-                        url.update(**OF_THE_PICKED_PAIR | {"pair": id_})
+                        pick(id_)
                         st.rerun()
                     _offer_rename(id_, name)
                 _offer_removal(id_, name, is_saved=entry is None or entry.saved)
@@ -126,7 +128,7 @@ def _offer_removal(id_: str, name: str, is_saved: bool) -> None:
     def remove() -> None:
         registry.remove_own(id_)
         if url.get("pair") == id_:
-            url.update(**OF_THE_PICKED_PAIR)
+            pick(None)
 
     box = f"removing-{id_}"
     with st.popover("Remove", key=box, on_change="rerun"):
@@ -151,20 +153,17 @@ def _change(box: str, action: Callable[[], None]) -> None:
         st.session_state["own-problem"] = str(error)
 
 
-def _takeaway(entry: registry.OfferedPair) -> DetectorDownload:
+def _detector_download(entry: registry.OfferedPair) -> DetectorDownload:
     pair, file = registry.open_entry(entry), entry.file
 
     def make(report: Progress) -> DetectorDownload:
         assert file is not None
         pair.prepare(registry.CORE_SETS, report)
         absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
-        return _takeaways.setdefault(pair, drafts.takeaway(pair, absolute))
+        return _downloads.setdefault(pair, drafts.detector_download(pair, absolute))
 
-    job = None
-    if pair not in _takeaways:
-        job = jobs.start(("takeaway", entry), "Fitting the detector", make, keep=False, long=False)
-    jobs.wait(job)
-    return replace(_takeaways[pair], file=replace(_takeaways[pair].file, name=entry.name))
+    done = jobs.run_unless(_downloads.get(pair), ("download", entry), "Fitting the detector", make)
+    return replace(done, file=replace(done.file, name=entry.name))
 
 
 def _lifetime(entry: registry.OfferedPair) -> str:
@@ -180,5 +179,4 @@ def _command(*arguments: str) -> None:
 
 
 def _download(label: str, name: str, content: bytes) -> None:
-    # A callable, so that the content gets an address only once its owner has clicked.
-    st.download_button(label, lambda: content, name, icon=":material/download:", on_click="ignore")
+    ui.download(label, name, lambda: content, icon=":material/download:")

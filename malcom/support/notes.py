@@ -5,11 +5,16 @@ A plain string is a warning: the user should act, and the text says how.
 
 import sys
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 
 from malcom.support.errors import MalcomWarning
 
 MAX_NAMED = 5
+
+_receiver: ContextVar[Callable[[str], None] | None] = ContextVar("receiver", default=None)
 
 
 class Detail(str):
@@ -42,9 +47,23 @@ def warn(*notes: str | None) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("malcom."):
         frame, level = frame.f_back, level + 1
+    tell = _receiver.get() or partial(warnings.warn, category=MalcomWarning, stacklevel=level)
     for note in notes:
         if note is not None and not isinstance(note, Detail):
-            warnings.warn(note, MalcomWarning, stacklevel=level)
+            tell(str(note))
+
+
+@contextmanager
+def collecting(receive: Callable[[str], None]) -> Iterator[None]:
+    """Pass the text of each warning of this thread to `receive`, in place of raising it.
+
+    `warnings.catch_warnings` changes the whole process, so it would mix up the dashboard's visitors.
+    """
+    token = _receiver.set(receive)
+    try:
+        yield
+    finally:
+        _receiver.reset(token)
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -38,7 +38,7 @@ def slow(report):
     while not Path("finish").exists():
         report("Counting", 1, 2)
         time.sleep(0.05)
-    warnings.warn("Mind *this*.", MalcomWarning)
+    warn("Mind *this*.")
     return len(starts)
 
 def long_work():

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import malcom
-from dashboard.bringing import drafts
-from dashboard.bringing.answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
-from dashboard.bringing.drops import Drop, example_files
 from dashboard.views.your_model_form import describe
+from malcom.analysis.dropped_images import Drop, example_files
 from malcom.data.uploads import UploadFolder
+from malcom.pairs import drafts
+from malcom.pairs.form_answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
 from malcom.pairs.preview import passes_to_fit
 from malcom.support.errors import MalcomError
 from tests.dashboard.own_files import uploaded, write_own_files

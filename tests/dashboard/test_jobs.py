@@ -6,7 +6,7 @@ import time
 import pytest
 
 from dashboard import jobs, visitor
-from dashboard.selection import Halt
+from dashboard.ui import Halt
 
 
 @pytest.fixture

@@ -9,9 +9,8 @@ import pytest
 
 import malcom
 from dashboard import registry, visitor
-from dashboard.bringing import drafts
 from malcom.data.uploads import UploadFolder
-from malcom.pairs import saved
+from malcom.pairs import drafts, saved
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from tests.dashboard.own_files import uploaded, write_own_files

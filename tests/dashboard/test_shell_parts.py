@@ -4,7 +4,6 @@ import base64
 import io
 import itertools
 import threading
-import warnings
 import weakref
 from pathlib import Path
 
@@ -14,9 +13,11 @@ import pytest
 from PIL import Image
 from streamlit.testing.v1 import AppTest
 
-from dashboard import jobs, look, navigation, notes, pixels, registry, server, visitor, words
-from malcom import MalcomError, MalcomWarning
+from dashboard import jobs, look, navigation, pixels, registry, server, visitor, words
+from malcom import MalcomError
 from malcom.detectors import DETECTORS
+from malcom.support import notes
+from malcom.support.memo import Memo
 
 
 def test_a_key_has_one_job_and_a_failed_one_can_be_tried_again():
@@ -59,7 +60,7 @@ def test_a_warning_reaches_only_the_thread_that_caused_it():
     def visit(name):
         with notes.collecting(heard[name].append):
             both_listen.wait(10)
-            warnings.warn(f"for {name}", MalcomWarning, stacklevel=1)
+            notes.warn(f"for {name}")
             both_listen.wait(10)
 
     threads = [threading.Thread(target=visit, args=(name,)) for name in heard]
@@ -78,6 +79,16 @@ def test_switching_references_frees_the_old_ones():
         assert registry.open_entry(entry, 7) is opened[-1]()
     finally:
         registry.clear()
+
+
+def test_a_bounded_memo_keeps_the_values_last_used():
+    memo = Memo(2)
+    assert [memo.get(key, key.upper) for key in "abac"] == list("ABAC")
+    assert [memo.peek(key) for key in "abc"] == ["A", None, "C"]
+    memo.resize(3)
+    memo.get("d", str)
+    memo.forget(lambda key: key == "c")
+    assert [key for key in "abcd" if key in memo] == ["a", "d"]
 
 
 def own_pair_page():

@@ -33,6 +33,8 @@ NO_PATHS = "This dashboard is shared, so it reads no paths on its own machine. U
 
 @dataclass(frozen=True)
 class Answers:
+    """What the form says of a network and its images, as it was typed or uploaded."""
+
     architecture: str
     train: Given
     weights: Given = ""
@@ -49,6 +51,7 @@ class Answers:
 
 
 def likely_preset(architecture: str) -> str:
+    """Return the key of `PRESETS` that a checkpoint of this architecture most likely needs."""
     return "CIFAR-10" if is_builtin(architecture.strip()) else "ImageNet"
 
 

@@ -8,14 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from dashboard import notes
-from dashboard.bringing.answers import (
-    Answers,
-    Given,
-    likely_preset,
-    pair_file_from_answers,
-    pair_file_from_given,
-)
 from malcom.data import downloads
 from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
@@ -23,10 +15,12 @@ from malcom.data.sources import open_images
 from malcom.data.uploads import UploadedSet, UploadFolder
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
-from malcom.pairs import Pair, open_pair
+from malcom.pairs import Pair, form_answers, open_pair
+from malcom.pairs.form_answers import Answers, Given, likely_preset
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.preview import Preview, prepare_with_one_count, preview
 from malcom.pairs.saved import is_path, with_paths
+from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
 from malcom.support.progress import Progress, silent
@@ -46,6 +40,8 @@ class Draft:
 
 @dataclass(frozen=True)
 class DetectorDownload:
+    """A pair file, and the content of its saved detector."""
+
     file: PairFile
     detector: bytes
 
@@ -69,14 +65,14 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
     try:
         with _messages(folder, shared) as warnings:
             if isinstance(request, Answers):
-                file = pair_file_from_answers(request, folder, not shared)
+                file = form_answers.pair_file_from_answers(request, folder, not shared)
                 if request.weights and not request.preprocessing:
                     warnings.append(
                         "A checkpoint does not say how its images were prepared, so the usual "
                         f"preprocessing for {likely_preset(file.architecture)} is assumed."
                     )
             else:
-                file = pair_file_from_given(request, folder, not shared)
+                file = form_answers.pair_file_from_given(request, folder, not shared)
             try:
                 pair = _open(file, folder, shared, device, progress)
             except MalcomError as error:
@@ -105,18 +101,20 @@ def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: 
 
 
 def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
+    """Run the network on the pair's sets, and return its fitted default detector as a file."""
     with notes.collecting(lambda _: None):
         prepare_with_one_count(draft.pair, progress)
         progress("Fitting and calibrating the detector", 0, 0)
         draft.pair.accuracy()
-        return takeaway(draft.pair, draft.file)
+        return detector_download(draft.pair, draft.file)
 
 
-def takeaway(pair: Pair, file: PairFile) -> DetectorDownload:
+def detector_download(pair: Pair, file: PairFile) -> DetectorDownload:
     """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
     detector = pair.detector()
     places = {"architecture": file.architecture, "weights": Path(file.weights) if file.weights else None}
-    detector.origin_ = _Beside(**vars(pair.definition.origin) | places)
+    origin = _Beside(**vars(pair.definition.origin) | places)
+    detector.attach(replace(detector.fitted_extractor(), origin=origin))
     with tempfile.TemporaryDirectory() as scratch:
         detector.save(saved := Path(scratch, "detector.safetensors"))
         return DetectorDownload(file, saved.read_bytes())

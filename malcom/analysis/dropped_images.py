@@ -8,13 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from dashboard import notes, pixels
+from malcom.analysis.thumbnails import as_bytes, png_url, shrink
 from malcom.data.images import read_image
 from malcom.data.sources import open_files
 from malcom.data.uploads import UploadedSet, UploadFolder, safe_name
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
+from malcom.support import notes
 from malcom.support.errors import MalcomError
+from malcom.support.memo import Memo
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
@@ -26,6 +28,8 @@ EXAMPLES_OF_A_KIND = 3
 
 @dataclass(frozen=True)
 class Scored:
+    """What one pair's network made of some dropped pictures."""
+
     table: FeatureTable
     thumbnails: list[str]
     """A data URL for each row."""
@@ -51,7 +55,7 @@ class Drop:
                 f"These files hold {len(self.images):,} images, and this page takes {limit:,} at a time. "
                 "For more, use `malcom score`."
             )
-        self.scored: dict[Hashable, Scored] = {}
+        self._last = Memo(1)
         self._token = secrets.token_hex(4)
 
     def id(self, index: int) -> str:
@@ -59,24 +63,25 @@ class Drop:
         return f"{self._token}-{index}"
 
     def score(self, pair: Pair, key: Hashable, progress: Progress = silent) -> Scored:
-        """Only the last result is kept, under `key`."""
+        """Pass the pictures through the pair's network. Only the last result is kept, under `key`."""
+        return self._last.get(key, lambda: self._score(pair, progress))
+
+    def _score(self, pair: Pair, progress: Progress) -> Scored:
         table = pair.extractor().table(SetSource(self.images, pair.preprocessing), progress, "Pictures")
         thumbnails: list[str] = []
         tiles: list[np.ndarray] = []
         for start in range(0, len(table), THUMBNAIL_BATCH):
             progress("Thumbnails", start, len(table))
             batch = self.images.read(table.indices[start : start + THUMBNAIL_BATCH], pair.preprocessing)
-            thumbnails += map(pixels.png_url, pixels.shrink(batch.pixels, THUMBNAIL))
-            tiles += list(pixels.as_bytes(pixels.shrink(batch.pixels, TILE)))
+            thumbnails += map(png_url, shrink(batch.pixels, THUMBNAIL))
+            tiles += list(as_bytes(shrink(batch.pixels, TILE)))
         left_out = {
             index: dict(self.images.read([index], pair.preprocessing).skipped).get(
                 index, f"{self.images.name(index)} could not be scored."
             )
             for index in np.setdiff1d(np.arange(len(self.images)), table.indices).tolist()
         }
-        scored = Scored(table, thumbnails, tiles, left_out, self.images.warnings(pair.preprocessing))
-        self.scored = {key: scored}
-        return scored
+        return Scored(table, thumbnails, tiles, left_out, self.images.warnings(pair.preprocessing))
 
     def seen(self, pair: Pair, index: int) -> np.ndarray:
         """(H, W, C): the picture as the network sees it."""
@@ -108,4 +113,4 @@ def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
 
 
 def _picture(seen: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels.as_bytes(seen[..., 0] if seen.shape[-1] == 1 else seen))
+    return Image.fromarray(as_bytes(seen[..., 0] if seen.shape[-1] == 1 else seen))
