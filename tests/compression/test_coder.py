@@ -150,7 +150,7 @@ def test_an_install_that_cannot_be_written_to(tmp_path, user_cache_is_writable):
     package = tmp_path / "malcom"
     source = Path(compression.__file__).parent
     shutil.copytree(source, package / "compression", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(source.parent / "errors.py", package)
+    shutil.copytree(source.parent / "support", package / "support")
     (package / "__init__.py").touch()
     # A file in a folder's place stops even root, as permissions would not.
     (package / "compression" / "__pycache__").touch()
