@@ -1,6 +1,6 @@
 """What the visitor has picked in the sidebar, opened and ready for a page to use."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 import streamlit as st
 
 from dashboard import jobs, look, registry, server, ui, uploads, url, words
-from malcom.support.errors import MalcomError
+from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo
 from malcom.support.progress import Progress
 
@@ -56,7 +56,26 @@ class Selection:
     @property
     def detectors(self) -> dict[str, str]:
         """The title of every detector that applies to the pair, by name."""
-        return {name: look.line(name).title for name in self.pair.detector_names(everything=True)}
+        from malcom.detectors import detector_names
+
+        names = detector_names(everything=True)
+        return self.remember(
+            ("titles", *names),
+            lambda: {name: look.line(name).title for name in names if self.pair.applies(name)},
+        )
+
+    def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
+        """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
+        from malcom.analysis.attempts import failures
+
+        key = ("fit", tuple(detectors), sets)
+        return self.computed(key, "Fitting the detectors", partial(failures, self.pair, detectors, sets))
+
+    def require(self, detectors: Sequence[str], *sets: str) -> None:
+        """`fit`, for a page that cannot go on without these detectors."""
+        if failed := self.fit(detectors, *sets):
+            ui.failures(failed.values(), "Pick another detector.")
+            raise ui.Halt
 
     def prepare(self, *sets: str) -> None:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""

@@ -2,7 +2,8 @@
 
 import html
 import logging
-from collections.abc import Callable, Iterator, Mapping
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from dashboard.markup import Html, tag
 from malcom.support.errors import MalcomError
 
 UNEXPECTED = "Something went wrong that should not have"
+MAX_CAUSE = 600  # letters; an error may quote a whole array
 MIME_TYPES = {".csv": "text/csv", ".tex": "application/x-tex"}
 HIDDEN_BUTTONS = ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud"]
 
@@ -85,6 +87,13 @@ def verdicts(p_values: Mapping[str, float], false_alarm_rate: float) -> None:
         for name, p in p_values.items()
     )
     st.html(f'<ul class="verdicts">{"".join(items)}</ul>')
+
+
+def failures(errors: Iterable[object], advice: str = "") -> None:
+    """Name each detector that failed, with its cause. Nothing is drawn if there are none."""
+    if lines := [words.markdown(textwrap.shorten(str(error), MAX_CAUSE)) for error in errors]:
+        advice = advice or f"The other detectors go on without {'it' if len(lines) == 1 else 'these'}."
+        st.warning("\n\n".join([*lines, advice]), icon=":material/warning:")
 
 
 @contextmanager

@@ -139,12 +139,13 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
         {"type": "line", "x0": 0, "x1": 100, "y0": y, "y1": y, "line": line},
         {"type": "rect", "x0": x0, "x1": x1, "y0": y0, "y1": y1} | chosen,
     ]
+    across, up = words.told_apart([look.line(name).title for name in (first, second)])
     axis = {"range": [-1.5, 101.5], "dtick": 25, "ticksuffix": "%", "showgrid": False}
     return look.styled(
         figure,
         height=500,
-        x=f"More unusual to {look.line(first).title} →",
-        y=f"More unusual to {look.line(second).title} →",
+        x=f"More unusual to {words.plotly(across)} →",
+        y=f"More unusual to {words.plotly(up)} →",
         dragmode="select",
         shapes=shapes,
         xaxis=axis,

@@ -45,6 +45,7 @@ def scene(series: Series, corruption: Corruption, pair: Pair, rate: float) -> di
         "unit": f"{corruption.title} ({corruption.unit})",
         "steps": steps,
         "detectors": detectors,
+        "failures": series.failures,
         "rate": rate,
         "floor": 1 / (pair.calibration_count() + 1),
         "tracks": [_track(track, levels) for track in series.tracks],

@@ -37,19 +37,15 @@ def render() -> None:
             st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
         else:
             url.select("Show", "view", VIEWS, kind="segmented_control", label_visibility="collapsed")
-        detector = url.select("Detector", "detector", picked.detectors, DEFAULT_DETECTOR, width=186)
+        detector = url.select("Detector", "detector", picked.detectors, DEFAULT_DETECTOR, width=206)
         compares = view == "disagreements" and not subject
         other = disagreements.pick_other(picked, detector, rates, rate) if compares else None
 
-    pair, sets = picked.pair, ("test", picked.ood)
-    picked.computed(
-        ("score", picked.ood, detector, other),
-        "Fitting the detector",
-        lambda _: [pair.scores(each, name) for each in (detector, other or detector) for name in sets],
-    )
+    picked.require([detector, other] if other else [detector], "test", picked.ood)
     if subject:
         if view == "mistakes":
-            _siblings(picked, detector, mistakes.operating_point(pair, detector, picked.ood, rate), subject)
+            point = mistakes.operating_point(picked.pair, detector, picked.ood, rate)
+            _siblings(picked, detector, point, subject)
         explain(picked, subject, detector)
         st.html(TO_THE_TOP, unsafe_allow_javascript=True)
     elif other:

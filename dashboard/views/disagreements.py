@@ -18,7 +18,7 @@ CLICK_REACH = 1.5  # percentage points around a clicked dot
 
 def pick_other(picked: Selection, detector: str, rates: list[float], rate: float) -> str:
     others = {name: title for name, title in picked.detectors.items() if name != detector}
-    other = url.select("Against", "against", others, width=186)
+    other = url.select("Against", "against", others, width=206)
     url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=90)
     return other
 
@@ -28,9 +28,10 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
         ("disagreement", first, second, picked.ood, rate),
         lambda: disagreement(picked.pair, first, second, picked.ood, rate),
     )
+    titles = words.told_apart([look.line(name).title for name in (first, second)])
     left, right = st.columns(2, gap="medium")
     with right.container(gap="xsmall"):
-        box, rows = _pick_images(both, look.line(first).title, look.line(second).title)
+        box, rows = _pick_images(both, *map(words.markdown, titles))
         for is_ood, name, noun in [(True, picked.ood, "OOD image"), (False, "test", "normal image")]:
             own = rows[both.is_ood[rows] == is_ood]
             more = f", the clearest {SHOWN} shown" if len(own) > SHOWN else ""
@@ -53,6 +54,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
 
 
 def _pick_images(both: Disagreement, first: str, second: str) -> tuple[Box, np.ndarray]:
+    """`first` and `second` are the detectors' titles, as Markdown."""
     x, y = (_asked_range(name) for name in BOX)
     titles = {"first": f"Only {first}", "second": f"Only {second}", "both": "Both", "neither": "Neither"}
     titles |= {"box": "Pick a box"}

@@ -151,10 +151,10 @@ def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -
         def open_part(name: str, above: tuple[str, ...] = tuple(path[:depth])) -> None:
             url.update(part="/".join([*above, name]))
 
-        st.subheader(f"{charts.part_title(reasons)}, by part" if depth else "By part")
+        st.subheader(f"{words.markdown(charts.part_title(reasons))}, by part" if depth else "By part")
         ledger(charts.parts_table(reasons), key=f"parts-{depth}", selected=part, on_pick=open_part)
         reasons, detector = reasons.inside[part], part
-    inside = f"Inside {charts.part_title(reasons)}: " if path else ""
+    inside = f"Inside {words.markdown(charts.part_title(reasons))}: " if path else ""
     if reasons.blocks:
         st.subheader(f"{inside}by layer" if inside else "By layer")
         ledger(charts.blocks_table(reasons), key="blocks")
@@ -181,7 +181,7 @@ def _about_blocks(picked: Selection, reasons: Reasons) -> str:
 
 
 def _channels(image: Inspection, reasons: Reasons, title: str, link: Mapping[str, object]) -> None:
-    st.subheader(f"Top channels of {title}" if reasons.suspects else "Channels")
+    st.subheader(f"Top channels of {words.markdown(title)}" if reasons.suspects else "Channels")
     if not reasons.suspects:
         ui.caption(f"The score of {title} does not split by channel. Those of MALCOM and Mahalanobis do.")
         navigation.link("inspect", "See this image's maps", dict(link), icon=":material/frame_inspect:")

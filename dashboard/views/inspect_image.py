@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, look, navigation, selection, server, ui, url, words
+from dashboard import jobs, navigation, selection, server, ui, url, words
 from dashboard.charts import inspection as charts
 from dashboard.components.story import deepest_zoom, opening_view, story_rows
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
 from dashboard.views.subjects import Subject
 from malcom.analysis import inspection
+from malcom.analysis.attempts import p_values_by_detector
 from malcom.analysis.inspection import ChannelStory, Inspection
-from malcom.detectors import Detector
 from malcom.pairs import Pair
+from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
-from malcom.support.progress import Progress
 
 ADOPTING = "Runs the network over the sets again. Others' views stay as they are."
 
@@ -29,7 +29,7 @@ def render() -> None:
     picked = selection.current()
     pair, set_name = picked.pair, pickers.asked_set(picked)
     picked.prepare(picked.ood, *([] if pickers.is_upload(picked, set_name) else [set_name]))
-    detectors = picked.computed("detectors", "Fitting the detectors", partial(_calibrated, pair))
+    picked.fit(pair.detector_names())
 
     top = st.container(key="verdict", gap="xxsmall")
     with st.container(key="pickers"):
@@ -38,7 +38,7 @@ def render() -> None:
         subject = pickers.pick_image(picked, set_name)
     image = _inspected(picked, "image", (subject.set, subject.id), subject.pixels)
     with top:
-        _verdicts(pair, detectors, subject, image, picked.rate)
+        _verdicts(pair, subject, image, picked.rate)
     with second, st.container(gap="xxsmall"):
         layer, channel = pickers.pick_channel(picked, image)
     with third, st.container(gap="xxsmall"):
@@ -65,14 +65,6 @@ def render() -> None:
     _all_channels(pair, image, layer.name, channel)
 
 
-def _calibrated(pair: Pair, report: Progress) -> dict[str, Detector]:
-    names, detectors = pair.detector_names(), {}
-    for done, name in enumerate(names):
-        report(look.line(name).title, done, len(names))
-        detectors[name] = inspection.calibrated(pair, name)
-    return detectors
-
-
 def _inspected(picked: Selection, role: str, identity: object, pixels: np.ndarray) -> Inspection:
     """The session keeps its last image's maps, so that a click on a channel needs no forward pass."""
     last: Memo = st.session_state.setdefault(f"inspected-{role}", Memo(1))
@@ -85,11 +77,12 @@ def _view(story: ChannelStory) -> tuple[int, int]:
     return opening_view(story) if zoom is None or at is None else (zoom, at)
 
 
-def _verdicts(
-    pair: Pair, detectors: dict[str, Detector], subject: Subject, image: Inspection, rate: float
-) -> None:
+def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> None:
     row = image.row if subject.row is None else pair.features(subject.set).take([subject.row])
-    p_values = {name: detector.p_value_table(row)[0] for name, detector in detectors.items()}
+    found, failed = p_values_by_detector(pair, row)
+    if "malcom" in failed:
+        raise MalcomError(str(failed["malcom"]))
+    p_values = {name: each[0] for name, each in found.items()}
     guess = html.escape(words.class_name(pair.classes, int(row.predictions[0])))
     truth = ""
     if row.labels[0] >= 0:
@@ -106,6 +99,7 @@ def _verdicts(
         f"MALCOM {verdict} {words.at_rate(rate)}: {why}.</p>"
     )
     ui.verdicts(p_values, rate)
+    ui.failures(failed.values())
     held_out = pair.calibration_count()
     ui.caption(
         f"p is the share of {held_out:,} held-out normal images that a detector finds at least as unusual. "

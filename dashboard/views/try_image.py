@@ -37,9 +37,8 @@ def render() -> None:
         return
 
     scored, rate = picked.scored_uploads(), picked.rate
-    detector = picked.computed(
-        ("try", name, rate), "Fitting the detector", lambda _: picked.pair.detector(name, rate)
-    )
+    picked.require([name])
+    detector = picked.pair.detector(name, rate)
     left_out = [
         (drop.images.name(index), why)
         for drop, each in scored.items()

@@ -35,6 +35,7 @@ def render() -> None:
     scene = picked.computed(key, "Scoring the image at every strength", work)
     step = url.get_int("step", 0, len(corruption.strengths) - 1) or 0
     stepped(scene, step, key="spoilt", on_release=lambda step: url.update(step=step))
+    ui.failures(scene["failures"])
     _pick_channel(picked, subject, scene["tracks"])
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.analysis.inspection import calibrated
+from malcom.analysis.attempts import p_values_by_detector
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
@@ -46,6 +46,8 @@ class Series:
     p_values: dict[str, np.ndarray]
     """(S,) for each detector."""
     tracks: list[Track]
+    failures: tuple[str, ...] = ()
+    """A sentence for each detector that failed."""
 
 
 def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int] | None = None) -> Series:
@@ -53,7 +55,7 @@ def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, 
     strengths = CORRUPTIONS[corruption].strengths
     spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
     table, maps = table_and_maps(pair, spoilt)
-    p_values = {name: calibrated(pair, name).p_value_table(table) for name in pair.detector_names()}
+    p_values, failed = p_values_by_detector(pair, table)
 
     follow, movement = follow or {}, _movement(pair, table)
     spread = np.linspace(0, len(pair.layers) - 1, MAX_LAYERS).round()
@@ -62,7 +64,7 @@ def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, 
         if place in spread or layer.name in follow:
             channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
             tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
-    return Series(strengths, spoilt, table, p_values, tracks)
+    return Series(strengths, spoilt, table, p_values, tracks, tuple(map(str, failed.values())))
 
 
 def typical_rows(pair: Pair, count: int) -> np.ndarray:
