@@ -1,4 +1,4 @@
-"""One layer's way from feature maps to LZW lengths."""
+"""Turn one layer's feature maps into LZW lengths."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +56,10 @@ class LayerCoder:
         return quantize(cells, self.thresholds).take(self.order, axis=2)
 
     def lengths(self, maps: np.ndarray, threads: int = 1) -> np.ndarray:
-        """C(x), C(xy) and C(yx), int32 (3, N, C), of maps (N, C, H, W). Channels-last is fastest."""
+        """Return C(x), C(xy) and C(yx), int32 (3, N, C), of `maps` (N, C, H, W).
+
+        The images are divided among `threads` threads. Maps that are channels-last in memory are fastest.
+        """
         maps = self._checked(maps)
         if not len(maps):
             return np.empty((3, 0, self.channels), np.int32)
@@ -81,7 +84,7 @@ class LayerCoder:
         return maps
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuse maps that are not (N, C, H, W) of this layer."""
+        """Raise `MalcomError` unless `shape` is (N, C, H, W) with this layer's C, H and W."""
         if tuple(shape[1:]) != (self.channels, self.height, self.width):
             raise MalcomError(
                 f"Expected feature maps of shape (N, {self.channels}, {self.height}, {self.width}), "

@@ -77,7 +77,7 @@ def _checked_kernel(device: torch.device) -> Kernel | None:
 
 
 def agrees_with_cpu(kernel: Kernel, device: torch.device) -> bool:
-    """Whether `kernel` gives the CPU's lengths on seeded maps with runs, ties and a dead channel."""
+    """Whether `kernel`, run on `device`, gives the CPU's lengths on seeded test maps."""
     random = np.random.default_rng(0)
     for count, channels, height, width, levels in _CHECKED_LAYERS:
         maps = random.standard_normal((count, channels, height, width), np.float32).clip(min=0)

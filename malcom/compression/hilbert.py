@@ -16,15 +16,30 @@ MAX_CELLS = 1 << 26
 
 
 def hilbert_order(height: int, width: int) -> np.ndarray:
-    """Flat row-major indices, int64 (height * width,), in the order of the generalised Hilbert curve.
+    """List the cells of a map in the order of the generalised Hilbert curve.
 
     It starts at 0 and visits each cell once. Every step goes to a neighbour, at most one diagonally.
+
+    Args:
+        height: the map's number of rows.
+        width: its number of columns.
+
+    Returns:
+        Flat row-major indices, int64 (height * width,). `map.ravel()[order]` scans a map.
+
+    Example:
+        >>> order = hilbert_order(4, 4)
+        >>> order.argsort().reshape(4, 4)  # the step at which each cell is read
+        array([[ 0,  1, 14, 15],
+               [ 3,  2, 13, 12],
+               [ 4,  7,  8, 11],
+               [ 5,  6,  9, 10]])
     """
     return scan_order(height, width, "hilbert")
 
 
 def scan_order(height: int, width: int, scan: str = "hilbert") -> np.ndarray:
-    """Flat row-major indices, int64 (height * width,), in the order of one of `SCANS`."""
+    """Return flat row-major indices, int64 (height * width,), in the order `scan`: one of `SCANS`."""
     if not all(isinstance(side, Integral) and side >= 1 for side in (height, width)):
         raise MalcomError(f"A map's sides must be whole numbers from 1 up, not {height!r} and {width!r}.")
     height, width = int(height), int(width)

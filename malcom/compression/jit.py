@@ -7,7 +7,7 @@ import numba
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile on first call, release the GIL, and keep the machine code on disk where that is possible.
+    """Return `function` as a Numba kernel that releases the GIL and is cached on disk if possible.
 
     Never `parallel=True`: such a kernel aborts the process when two threads call it.
     """

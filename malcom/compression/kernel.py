@@ -12,9 +12,20 @@ _MAX_WIDE_SLOTS = 1 << 24
 
 
 def lzw_length(symbols: Symbols, levels: int = 4) -> int:
-    """The number of codes that LZW emits, the last included; 0 for an empty string.
+    """Measure how far LZW compresses a string.
 
-    `symbols` is a list, an array, bytes or digits such as "0123", each from 0 to `levels` − 1.
+    Args:
+        symbols: a list, an array (L,), bytes or digits such as "0123", each from 0 to `levels` − 1.
+        levels: the size of the alphabet, from 2 to 256.
+
+    Returns:
+        The number of codes that LZW emits, the last included; 0 for an empty string.
+
+    Example:
+        >>> lzw_length("0000000000")  # 0, 00, 000, 0000
+        4
+        >>> lzw_length([0, 1, 2, 3, 3, 2, 1, 0])  # no pair comes twice
+        8
     """
     string = as_symbols(symbols, levels)
     if not string.size:

@@ -31,7 +31,7 @@ Lanes = tuple[Index, Index, Index, Index]
 
 
 def plane_size(length: int, levels: int) -> int:
-    """Slots in one plane of a trie that takes two strings of this length."""
+    """The slots in one plane of a trie for two strings of `length` symbols from `levels` values."""
     return -(-most_nodes(2 * length, levels) // _CHUNK) * _CHUNK
 
 

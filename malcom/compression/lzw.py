@@ -22,7 +22,7 @@ class Phrase(NamedTuple):
 
 
 def plain_length(symbols: Symbols, levels: int = 4) -> int:
-    """The number of codes that LZW emits, the last included."""
+    """Return the number of codes that LZW emits for `symbols`, from an alphabet of `levels`."""
     string = as_symbols(symbols, levels).tolist()
     if not string:
         return 0
@@ -32,7 +32,7 @@ def plain_length(symbols: Symbols, levels: int = 4) -> int:
 
 
 def extend(dictionary: dict[int, int], phrase: int, string: list[int], levels: int) -> int:
-    """Carry on from an open `phrase` through `string`, and return the phrase then open.
+    """Run LZW from the open `phrase` through `string`, in an alphabet of `levels`. Return the open phrase.
 
     Each emitted code adds one entry to `dictionary`.
     """
@@ -47,7 +47,7 @@ def extend(dictionary: dict[int, int], phrase: int, string: list[int], levels: i
 
 
 def trace(symbols: Symbols, levels: int = 4) -> list[Phrase]:
-    """The phrases that LZW cuts the string into, in order."""
+    """Return the phrases into which LZW cuts `symbols`, from an alphabet of `levels`, in order."""
     string = as_symbols(symbols, levels).tolist()
     if not string:
         return []

@@ -39,7 +39,7 @@ def fit_thresholds(samples: ArrayLike, levels: int = 4) -> np.ndarray:
 
 
 def lloyd_max_steps(values: ArrayLike, levels: int = 4) -> list[Step]:
-    """Every round of the fit on one channel's values (of any shape), from the start to convergence."""
+    """Fit `levels` levels to one channel's `values`, of any shape, and return every round."""
     samples = _as_samples(np.reshape(values, (1, -1)))
     steps = []
     for (centres,) in _rounds(samples, check_levels(levels)):

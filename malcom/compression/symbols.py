@@ -13,13 +13,17 @@ Symbols = ArrayLike | bytes | bytearray | str
 
 
 def check_levels(levels: int) -> int:
+    """Return `levels` as an int. Raise `MalcomError` unless it is a whole number from 2 to 256."""
     if not isinstance(levels, Integral) or not 2 <= levels <= MAX_LEVELS:
         raise MalcomError(f"levels must be a whole number from 2 to {MAX_LEVELS}, not {levels!r}.")
     return int(levels)
 
 
 def as_symbols(symbols: Symbols, levels: int) -> np.ndarray:
-    """A new uint8 (L,) array from a list, an array, bytes (a symbol a byte) or digits such as "0123"."""
+    """Return `symbols` as a new uint8 (L,) array, and refuse any outside 0 to `levels` − 1.
+
+    They may be a list, an array, bytes (a symbol a byte) or digits such as "0123".
+    """
     levels = check_levels(levels)
     values = _as_array(symbols)
     if values.ndim != 1:

@@ -24,9 +24,10 @@ _uploaded: WeakKeyDictionary[LayerCoder, dict[torch.device, _Constants]] = WeakK
 # Unspecialised, one binary serves every layer, and it is the one that the self-check ran.
 @triton.jit(do_not_specialize=["count", "length", "levels", "slots"])
 def compress_pairs(pairs, tries, codes, count, length, levels, slots, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
-    """`pairs` is uint8 (2 * length, count); `tries` int32 (count, slots); `codes` int32 (2, count).
+    """Compress `count` strings of 2 * `length` symbols from `levels` values, `BLOCK` in each program.
 
-    `codes` gets the LZW length of each string's first half, and of all of it.
+    `pairs` is uint8 (2 * length, count), and `tries` is zeroed int32 (count, slots). `codes`, int32 (2,
+    count), gets the LZW length of each string's first half, and of all of it.
     """
     string = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = string < count
@@ -83,7 +84,7 @@ def triton_lengths(coder: LayerCoder, maps: torch.Tensor, scratch_bytes: int | N
 
 
 def scratch_size(device: torch.device) -> int:
-    """`SCRATCH_SHARE` of the bytes that are free on a card, counting those that torch holds unused."""
+    """Return `SCRATCH_SHARE` of the free bytes on `device`, counting those that torch holds unused."""
     if device.type != "cuda":  # Triton's interpreter.
         return 1 << 28
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

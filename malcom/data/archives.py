@@ -96,7 +96,7 @@ class ArchiveSet(EncodedSet, Generic[Member]):
 
 
 def open_zip(path: Path, split: str | None = None) -> ArchiveSet:
-    """The images of a zip, as the folder that it holds."""
+    """Open the zip file `path` like the folder that it holds, and return the images of `split`."""
     archive = zipfile.ZipFile(path)  # Stays open as long as the set lives; it locks its own reads.
     entries = archive.infolist()
     limits.check_file_count(len(entries), path)
@@ -122,7 +122,10 @@ def open_zip(path: Path, split: str | None = None) -> ArchiveSet:
 
 
 def open_tar(path: Path, compressed: bool, split: str | None = None) -> ArchiveSet:
-    """A compressed tar cannot be read out of order, so its images go once to a plain one in the cache."""
+    """Open the tar file `path` like the folder that it holds, and return the images of `split`.
+
+    A `compressed` tar cannot be read out of order, so its images are copied once to a plain one in the cache.
+    """
     store = cached_copy(path, "tar", lambda target: _repack(path, target)) if compressed else path.absolute()
     places: dict[str, tuple[int, int]] = {}
     members = []

@@ -19,7 +19,10 @@ MAX_KINDS_NAMED = 6
 
 
 def about_framing(source: str, sizes: Sequence[tuple[int, int]], preprocessing: Preprocessing) -> list[str]:
-    """A warning if the crop drops most of many of the images whose (height, width) are given."""
+    """Return a warning if `preprocessing` crops away most of many images, or an empty list.
+
+    `sizes` holds the (height, width) of a sample of the set called `source`.
+    """
     if preprocessing.framing != "crop":
         return []
     frame = preprocessing.size[1] / preprocessing.size[0]
@@ -71,7 +74,7 @@ def about_depth(source: str, peaks: Sequence[Peak], white: float | None, usual: 
 
 
 def about_fourth_band(source: str, translucent: bool) -> list[str]:
-    """A warning if arrays have a fourth channel that is not opaque."""
+    """Return a warning if the arrays of `source` are `translucent`, or an empty list."""
     message = (
         f"The images in {source} have a fourth channel, which is taken for transparency. If it is another "
         "band, such as infrared, save only the three that the network takes."
@@ -80,7 +83,7 @@ def about_fourth_band(source: str, translucent: bool) -> list[str]:
 
 
 def about_ignored(source: str, ignored: Counter[str]) -> list[str]:
-    """A warning that counts the files that are not read. `ignored` is keyed by their kind."""
+    """Return a warning if `source` has files that are not read. `ignored` counts them by kind."""
     if not ignored:
         return []
     kinds = [

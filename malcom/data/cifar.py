@@ -24,23 +24,23 @@ IMAGE_BYTES = 3 * 32 * 32
 
 
 def batch_names(names: Iterable[str]) -> list[str]:
-    """Those of a folder's files that are batches, in order."""
+    """Return those of the file `names` that are CIFAR batches, in order."""
     return sorted((name for name in names if BATCH_NAME.fullmatch(name)), key=lambda name: (len(name), name))
 
 
 def open_batch(path: Path, confine: Path | None = None) -> ArraySet:
-    """One batch file, with class names from the meta file beside it."""
+    """Open the batch file `path`, with the class names beside it. Files must lie inside `confine`."""
     return _join([path.name], _reader(path.parent, confine), str(path))
 
 
 def open_batch_folder(folder: Path, split: str | None, confine: Path | None = None) -> ArraySet:
-    """The batches of one split in an unpacked CIFAR folder, end to end."""
+    """Open the batches of `split` in a CIFAR `folder` as one set. Files must lie inside `confine`."""
     names = batch_names(path.name for path in folder.iterdir() if path.is_file())
     return _join(_of_split(names, split, folder), _reader(folder, confine), str(folder))
 
 
 def open_batch_archive(path: Path, split: str | None) -> ArraySet | None:
-    """The batches in a tar archive as it is published, or None if it has none."""
+    """Open the batches of `split` in the tar archive `path`. Return None if it has no batches."""
     contents, total = {}, 0
     with tarfile.open(path, "r|*") as archive:
         for member in archive:

@@ -1,4 +1,4 @@
-"""Ways to spoil an image by degrees. Lengths are shares of its shorter side, so they suit any size."""
+"""Corrupt an image by degrees. Lengths are shares of its shorter side, so they suit any size."""
 
 import io
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from malcom.support.errors import MalcomError
 
 @dataclass(frozen=True)
 class Corruption:
-    """A way to spoil an image, at several strengths."""
+    """A way to corrupt an image, at several strengths."""
 
     title: str
     unit: str
@@ -24,7 +24,10 @@ class Corruption:
 
 
 def corrupt(pixels: np.ndarray, kind: str, strength: float, seed: int = 0) -> np.ndarray:
-    """A spoilt copy of (H, W, C) pixels, of the same shape and type."""
+    """Return a corrupted copy of `pixels` (H, W, C), of the same shape and type.
+
+    `kind` is a key of `CORRUPTIONS`, `strength` is in that kind's unit, and `seed` fixes what is random.
+    """
     if kind not in CORRUPTIONS:
         raise MalcomError(f"There is no corruption {kind!r}. Choose from {', '.join(CORRUPTIONS)}.")
     corruption = CORRUPTIONS[kind]
@@ -37,14 +40,17 @@ def corrupt(pixels: np.ndarray, kind: str, strength: float, seed: int = 0) -> np
 
 
 def as_pixels(values: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
-    """Clip to 0..255, and round if the type is uint8."""
+    """Return `values` clipped to 0..255, as `dtype`. For uint8 they are rounded."""
     clipped = values.clip(0, 255)
     rounds = dtype == np.uint8 and values.dtype.kind == "f"
     return np.ascontiguousarray(np.rint(clipped) if rounds else clipped, dtype)
 
 
 def blur(pixels: np.ndarray, percent: float, rng: np.random.Generator | None = None) -> np.ndarray:
-    """Gaussian blur of (..., H, W, C), with a deviation of `percent` of the shorter side."""
+    """Return `pixels` (..., H, W, C) under a Gaussian blur, as float32.
+
+    Its standard deviation is `percent` of the shorter side. `rng` is unused: every corruption takes one.
+    """
     from scipy.ndimage import gaussian_filter
 
     sigma = percent / 100 * min(pixels.shape[-3:-1])
@@ -52,7 +58,10 @@ def blur(pixels: np.ndarray, percent: float, rng: np.random.Generator | None = N
 
 
 def shuffle_tiles(pixels: np.ndarray, per_side: float, rng: np.random.Generator) -> np.ndarray:
-    """Cut (H, W, C) into a grid of tiles and reorder them. A margin that fills no tile stays in place."""
+    """Return a copy of `pixels` (H, W, C) whose tiles, `per_side` to a side, are shuffled by `rng`.
+
+    A margin that fills no tile stays in place.
+    """
     rows, columns = (min(int(per_side), side) for side in pixels.shape[:2])
     height, width = pixels.shape[0] // rows, pixels.shape[1] // columns
     top, left = pixels.shape[0] % rows // 2, pixels.shape[1] % columns // 2

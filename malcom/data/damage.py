@@ -1,4 +1,4 @@
-"""What readers raise on a bad file, as one sentence that names it."""
+"""Turn what a reader raises on a bad file into a `MalcomError` that names the file."""
 
 import gzip
 import lzma
@@ -21,7 +21,10 @@ DAMAGE = (
 
 @contextmanager
 def reporting_damage(path: Path) -> Iterator[None]:
-    """The innermost names the file: labels beside the images are blamed for their own damage."""
+    """Raise read errors in the block as a `MalcomError` that names `path`.
+
+    Where blocks are nested, the innermost names the file, so a damaged file of labels is named itself.
+    """
     try:
         yield
     except MalcomError:

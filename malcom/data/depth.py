@@ -30,7 +30,7 @@ class Samples(NamedTuple):
 
 
 def is_deep_grey(image: Image.Image) -> bool:
-    """Whether Pillow holds more than 8 bits of grey, which its own conversion would clip."""
+    """Whether `image` has more than 8 bits of grey, which Pillow's own conversion would clip."""
     return image.mode.startswith("I") or image.mode == "F"
 
 
@@ -63,7 +63,7 @@ def colour_samples(image: Image.Image, file: IO[bytes]) -> Samples:
 
 
 def guess_white(peak: float, is_float: bool) -> float:
-    """The usual scale, 1, 255 or 65,535, for values that reach `peak`."""
+    """Guess the value of white, 1, 255 or 65,535, for values up to `peak`. It is 1 only if `is_float`."""
     if is_float and peak < DIMMEST_PEAK:
         return 1
     return 255 if peak <= 255 * (1 + OVERSHOOT * is_float) else 65535

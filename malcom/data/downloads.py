@@ -69,7 +69,10 @@ def missing(source: str | Path) -> Download | None:
 
 
 def locate(source: str) -> tuple[Path, str]:
-    """The file or folder that holds a `torchvision:` set, and its split."""
+    """Return the file or folder that holds the `torchvision:` set `source`, and its split.
+
+    Raises `NeedsDownload` if it is not on this machine.
+    """
     name = _name(source)
     wanted = DOWNLOADS[name]
     _clear_leftovers()
@@ -122,7 +125,7 @@ def download(source: str, progress: Progress = silent) -> None:
 
 
 def fetch_with_torchvision(wanted: Download, folder: Path) -> None:
-    """Download, verify and unpack a set into `folder`. The only code here that uses the network."""
+    """Download, verify and unpack `wanted` into `folder`. No other code here uses the network."""
     from torchvision import datasets
 
     split = {"split": wanted.split} if wanted.dataset == "SVHN" else {"train": wanted.split == "train"}

@@ -16,7 +16,7 @@ SETTLING_SECONDS = 2.0
 
 
 def file_state(path: str | Path) -> tuple[int, ...]:
-    """What changes when a file does: its size, when it was written, when it was changed, and its inode."""
+    """Return the size, modification time, change time and inode of `path`; zeros if it is missing."""
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each of a million files costs seconds)
     except (OSError, ValueError):
@@ -25,13 +25,16 @@ def file_state(path: str | Path) -> tuple[int, ...]:
 
 
 def check_unchanged(path: Path, state: tuple[int, ...]) -> None:
-    """Refuse to read other images than those that were opened: results are cached under their hash."""
+    """Raise `MalcomError` if the size or modification time of `path` differs from its earlier `state`.
+
+    Results are cached under the hash of the images that were opened, so no others may be read.
+    """
     if file_state(path)[:2] != state[:2]:
         raise MalcomError(f"{path} was changed or removed after it was opened. Open it again.")
 
 
 def hash_file(path: str | Path) -> str:
-    """The SHA-256 of a file, or "unreadable"."""
+    """Return the SHA-256 of the file `path` in hexadecimal, or "unreadable"."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -40,12 +43,12 @@ def hash_file(path: str | Path) -> str:
 
 
 def hash_files(paths: list[str]) -> str:
-    """One hash of the files' contents, in order."""
+    """Return one hash of the contents of `paths`, in order."""
     return remembered(paths, "files", lambda: digest([hash_file(path) for path in paths]))
 
 
 def remembered(paths: Iterable[str | Path], what: str, compute: Callable[[], str]) -> str:
-    """`compute()`, a `digest` of `what` in these files; or its last result, if no file has changed since."""
+    """Return `compute()`, a `digest` of `what` in `paths`; or its last result, if no file has changed."""
     states = hashlib.sha256(what.encode())
     newest = 0
     for path in paths:

@@ -96,9 +96,10 @@ def is_clutter(name: str) -> bool:
 
 
 def list_folder(root: Path, confine: Path | None = None, split: str | None = None) -> Listing:
-    """Everything below `root`. A folder is listed once, by its own name before that of a link to it.
+    """List everything below `root`, and refuse links that lead out of `confine`.
 
-    Unless `split` is "all", that is once for each split: `train/` may consist of links into another folder.
+    A folder is listed once, by its own name before that of a link to it. Unless `split` is "all", that is
+    once for each split: `train/` may consist of links into another folder.
     """
     files, empty = [], []
     pending: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), ())]
@@ -170,10 +171,11 @@ def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None =
 def arrange(
     listing: Listing, source: object, split: str | None, wrapped: bool
 ) -> tuple[list[str], Labelling]:
-    """The image files to use, with the classes that their topmost differing folders name.
+    """Return the files of `listing` that belong to `split`, with their labels and classes.
 
-    Folders that wrap all the rest are seen through. Where all images share one folder, that is their
-    class, unless it is the outermost of an archive (`wrapped`). `split="all"` keeps every split.
+    The topmost folders that differ name the classes, and folders that wrap all the rest are skipped. Where
+    all images share one folder, that is their class, unless it is the outermost of an archive (`wrapped`).
+    `split="all"` keeps every split. `source` names the set in messages.
     """
     names = listing.files
     prefix = _shared_folder(names)

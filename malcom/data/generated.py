@@ -1,4 +1,4 @@
-"""OOD sets that need no data: noise, and spoilt copies of in-distribution images."""
+"""OOD sets that need no data: noise, and corrupted copies of in-distribution images."""
 
 import numpy as np
 
@@ -18,7 +18,10 @@ RECIPE = 1
 
 
 def generate(kind: str, base: ImageSet, seed: int = 0) -> ImageSet:
-    """As many images as `base` has, made at the network's size when they are read."""
+    """Return a set of `kind`, one of `GENERATED`, with one image for each of `base`.
+
+    The images are made from `seed` when they are read, at the network's size.
+    """
     kind = kind.removeprefix(PREFIX)
     if kind not in GENERATED:
         raise MalcomError(f"There is no generated set {kind!r}. Choose from {', '.join(GENERATED)}.")

@@ -20,12 +20,16 @@ GZIP_MAGIC = b"\x1f\x8b"
 
 
 def starts_as_idx(start: bytes) -> bool:
-    """Whether a file with these first bytes is an idx file."""
+    """Whether a file whose first bytes are `start` is an idx file."""
     return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in TYPES and 1 <= start[3] <= 4
 
 
 def open_idx(path: Path, confine: Path | None = None) -> ArraySet:
-    """Labels come from the file beside it that has `labels` and `idx1` for `images` and `idx3`."""
+    """Open the idx file of images `path`.
+
+    Labels come from the file beside it whose name has `labels` and `idx1` for `images` and `idx3`. That file
+    must lie inside `confine`.
+    """
     images = _read(path)
     if len(images.shape) < 3:
         raise MalcomError(

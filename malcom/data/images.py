@@ -64,7 +64,7 @@ class Peak(NamedTuple):
 
 
 def is_image_name(name: str) -> bool:
-    """Whether a file's suffix is that of a format that is read."""
+    """Whether the file `name` has the suffix of a format that is read."""
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
@@ -94,7 +94,7 @@ def decoded(
     white: float | None,
     white_of_set: Callable[[], float | None] | None = None,
 ) -> Iterator[Image.Image]:
-    """`read_image`, with the image counted against the memory budget until the block ends.
+    """Yield `read_image(source, name, side, white)`, counted against the memory budget in the block.
 
     `white_of_set` gives the scale of a file that states none. It may decode other files.
     """
@@ -118,7 +118,7 @@ def decoded(
 
 
 def image_size(source: Encoded, name: str | None = None) -> tuple[int, int]:
-    """(height, width) of the upright image at its full size."""
+    """Return the full (height, width) of the image file `source`, upright. Errors call it `name`."""
     with _opened(source, name) as (image, _):
         if isinstance(image, tiff.Tiff):
             turned = image.orientation in (5, 6, 7, 8)
@@ -130,7 +130,7 @@ def image_size(source: Encoded, name: str | None = None) -> tuple[int, int]:
 
 
 def image_peak(source: Encoded) -> Peak | None:
-    """The brightest value of a file that is deeper than 8 bits. Any other gives None, from its header."""
+    """Return the brightest value of the file `source`, or None if it has at most 8 bits."""
     with _opened(source, None) as (image, file), ExitStack() as reserved:
         if _is_deep(image):
             reserved.enter_context(DECODING.reserve(_bytes_needed(image)))
@@ -156,7 +156,7 @@ def as_displayed(image: Image.Image, white: float | None = None, usual: float | 
 
 
 def what_else(start: bytes) -> str | None:
-    """If a file with these first `START_BYTES` is a known thing that is not read, the end of a sentence."""
+    """Say what kind of unreadable file begins with the bytes `start`, as in "is empty."; None if unknown."""
     if not start:
         return "is empty."
     if start.startswith(b"version https://git-lfs"):
@@ -169,7 +169,7 @@ def what_else(start: bytes) -> str | None:
 
 
 def is_dicom(start: bytes) -> bool:
-    """Whether a file with these first `START_BYTES` is DICOM."""
+    """Whether a file whose first `START_BYTES` are `start` is DICOM."""
     return start[128:132] == b"DICM"
 
 

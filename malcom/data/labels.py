@@ -1,4 +1,4 @@
-"""Labels as files hold them, and how they meet a network's classes."""
+"""Read labels as files hold them, and match them to a network's classes."""
 
 import re
 import unicodedata
@@ -30,7 +30,7 @@ class Labelled(Protocol):
 
 
 def match_labels(images: Labelled, classes: Sequence[str]) -> np.ndarray:
-    """Each image's index in `classes`, int64 (N,); -1 where its class is absent or not among them.
+    """Return the index in `classes` of each of the `images`, int64 (N,); -1 for no class or another.
 
     Names match as in `find_classes`. Numbers without names stay as they are.
     """
@@ -43,7 +43,7 @@ def match_labels(images: Labelled, classes: Sequence[str]) -> np.ndarray:
 
 
 def class_orders(classes: Sequence[str]) -> list[tuple[str, ...]]:
-    """The orders in which a network may have learnt these class folders, the given one first.
+    """Return the orders in which a network may have learnt the folders `classes`, the given one first.
 
     There is a second for numbers such as 0 to 10, which torchvision's ImageFolder sorts as text.
     """
@@ -53,13 +53,13 @@ def class_orders(classes: Sequence[str]) -> list[tuple[str, ...]]:
 
 
 def sorted_classes(names: Iterable[str]) -> tuple[str, ...]:
-    """Numbers in their own order; other names as torchvision's ImageFolder sorts them."""
+    """Return the distinct `names`: numbers by value, and others as torchvision's ImageFolder sorts them."""
     ordered = sorted(set(names))
     return tuple(sorted(ordered, key=int) if all(map(is_number, ordered)) else ordered)
 
 
 def labels_from_names(names: Sequence[str | None], also: Iterable[str] = ()) -> Labelling:
-    """Number the images' class names. `also` adds classes that no image has."""
+    """Return labels (N,) and classes for the images' class `names`. `also` adds empty classes."""
     spelling = {name: unicodedata.normalize("NFC", name) for name in {*names, *also} if name}
     if not any(names):
         return None, None
@@ -69,7 +69,10 @@ def labels_from_names(names: Sequence[str | None], also: Iterable[str] = ()) -> 
 
 
 def checked_labels(labels: Any, classes: Any, count: int, source: str) -> Labelling:
-    """Labels given as numbers, a column, one-hot rows or names, for `count` images."""
+    """Return int64 labels (count,) and class names for the set `source`; either may be None.
+
+    `labels` may be numbers, a column, one-hot rows or names. `classes` names the numbers.
+    """
     names = None if classes is None else tuple(map(_text, np.asarray(classes).reshape(-1).tolist()))
     if labels is None:
         return None, names

@@ -22,7 +22,7 @@ class Values(NamedTuple):
 
 
 def find_layout(shape: tuple[int, ...], source: str) -> str:
-    """One of NHWC, NCHW, NHW, and HWC for a lone image."""
+    """Return the axes of an array of `shape`: NHWC, NCHW, NHW or HWC. Errors call it `source`."""
     if len(shape) == 3:
         return "HWC" if shape[2] in (1, 3, 4) and shape[1] > 4 else "NHW"
     if len(shape) == 4:
@@ -41,14 +41,17 @@ def find_layout(shape: tuple[int, ...], source: str) -> str:
 
 
 def chunks(images: Any) -> Iterator[tuple[int, np.ndarray]]:
-    """(first index, images) through an array that may lie on disk, a few megabytes at a time."""
+    """Yield (first index, a few megabytes of images) through `images`, an array that may lie on disk."""
     step = max(1, CHUNK_BYTES // (int(np.prod(images.shape[1:])) * images.dtype.itemsize))
     for start in range(0, len(images), step):
         yield start, images[np.arange(start, min(start + step, len(images)))]
 
 
 def find_values(images: Any, source: str, white: float | None = None) -> Values:
-    """Look at every value once, unless the type says it all. `white` overrules the guess."""
+    """Return the scale of the array `images`, and refuse NaN and infinity in the name of `source`.
+
+    It reads every value unless the type is bool or uint8. `white` overrules the guess.
+    """
     kind = images.dtype.kind
     if kind not in "biuf":
         raise MalcomError(f"{source} holds {images.dtype} values, not numbers.")

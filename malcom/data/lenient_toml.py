@@ -28,7 +28,7 @@ TEXT_ESCAPES = re.compile(rf'(?:[^\\"]|{SURE_ESCAPE}|\\[btnfr])*')
 
 
 def loads(text: str, *, as_paths: bool = False) -> dict[str, Any]:
-    """Parse TOML. `as_paths` reads `"data\\train"` as a path, not as holding a tab."""
+    """Parse the TOML `text` into a dict. `as_paths` reads `"data\\train"` as a path, with no tab."""
     escapes = PATH_ESCAPES if as_paths else TEXT_ESCAPES
 
     def mended(token: re.Match[str]) -> str:

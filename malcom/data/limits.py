@@ -15,13 +15,13 @@ MAX_PACKING_RATIO = 200
 
 
 def check_file_count(count: int, source: object) -> None:
-    """Refuse a source with too many files."""
+    """Refuse `source` if its `count` of files is over `MAX_FILES`."""
     if count > MAX_FILES:
         raise MalcomError(f"{source} holds more than the limit of {MAX_FILES:,} files.")
 
 
 def check_unpacked_size(unpacked: int, packed: int, source: object) -> None:
-    """Refuse a source that would unpack to too many bytes, in all or for its `packed` size."""
+    """Refuse `source` if `unpacked` bytes are too many, in all or for its `packed` size."""
     if unpacked > MAX_UNPACKED_BYTES:
         raise MalcomError(f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES:,} bytes.")
     if unpacked > max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * packed):
@@ -32,6 +32,6 @@ def check_unpacked_size(unpacked: int, packed: int, source: object) -> None:
 
 
 def check_pixels(height: int, width: int, source: object) -> None:
-    """Refuse an image with too many pixels."""
+    """Refuse the image `source` if `height` × `width` is over `MAX_PIXELS`."""
     if height * width > MAX_PIXELS:
         raise MalcomError(f"{source} has {width:,}×{height:,} pixels, over the limit of {MAX_PIXELS:,}.")

@@ -68,7 +68,10 @@ class ListedImage(NamedTuple):
 def open_list(
     path: Path, folder: Path = Path(), confine: Path | None = None, split: str | None = None
 ) -> FileSet:
-    """Paths start from the list's folder; failing that, from one of a few usual places such as `folder`."""
+    """Open the images of `split` that the text file `path` lists. They must lie inside `confine`.
+
+    Their paths start from the list's folder; failing that, from one of a few usual places such as `folder`.
+    """
     entries: list[ListedImage] = []
     splits: dict[str, list[ListedImage]] = {}
     for entry in _entries(read_text(path, limits.MAX_LIST_BYTES), path, needs_labels=split != "all"):

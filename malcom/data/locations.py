@@ -8,12 +8,15 @@ from malcom.support.errors import MalcomError
 
 
 def resolve(source: str | Path, folder: Path = Path()) -> Path:
-    """Where a path leads from `folder`. `~` expands, and backslashes separate folders on any system."""
+    """Return the path `source` from `folder`. `~` expands, and backslashes separate folders anywhere."""
     return folder / respell(str(source), folder)
 
 
 def respell(name: str, folder: Path) -> str:
-    """A path as this system spells it. Accents match whether composed or, as macOS may store them, not."""
+    """Return the spelling of the path `name` that exists in `folder`, or else its usual one.
+
+    It tries `~`, both kinds of slash, and accents both composed and, as macOS may store them, not.
+    """
     if name.isascii() and "\\" not in name and not name.startswith("~"):
         return name
     forward = name.replace("\\", "/")
@@ -24,7 +27,10 @@ def respell(name: str, folder: Path) -> str:
 
 
 def check_inside(path: str | Path, confine: Path | None, shown: object = None) -> None:
-    """Refuse a path that leads out of `confine`, be it by `..`, from the root or through a link."""
+    """Refuse a `path` that leads out of `confine`, by `..`, from the root or through a link.
+
+    A `confine` of None allows any path. The message names `shown`, if given, in place of `path`.
+    """
     if confine is not None and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(confine)):
         raise MalcomError(f"{shown or path} leads outside the folder that may be read.")
 

@@ -27,7 +27,11 @@ ZIP_ENTRY = struct.Struct("<26xHH")  # ends with the lengths of the name and ext
 
 
 def open_npy(path: Path, confine: Path | None = None, labelled: bool = True) -> ArraySet:
-    """Labels come from a file beside it: `labels.npy` for `images.npy`, `y_test.npy` for `x_test.npy`."""
+    """Open the array of images `path`.
+
+    If `labelled`, labels come from a file beside it, which must lie inside `confine`: `labels.npy` for
+    `images.npy`, `y_test.npy` for `x_test.npy`.
+    """
     with path.open("rb") as file:
         shape, fortran, dtype = _header(file, str(path))
         images = StoredArray(path, file.tell(), shape, dtype, fortran)
@@ -40,7 +44,7 @@ def open_npy(path: Path, confine: Path | None = None, labelled: bool = True) -> 
 
 
 def open_npz(path: Path, split: str | None = None) -> ImageSet:
-    """Images, labels and class names, found by their usual keys."""
+    """Open the images, labels and class names of `split` in the file `path`, found by their usual keys."""
     with zipfile.ZipFile(path) as archive:
         entries = {e.filename[:-4]: e for e in archive.infolist() if e.filename.endswith(".npy")}
         splits = _keys_by_split(archive, entries, path)

@@ -28,7 +28,7 @@ KEPT_BYTES = 256 << 20
 
 
 def has_images(path: Path) -> bool:
-    """Whether a parquet file has a column of images."""
+    """Whether the parquet file `path` has a column of images. A damaged file counts as having one."""
     try:
         return _image_column(pq.read_schema(path)) is not None
     except (pa.ArrowException, OSError):

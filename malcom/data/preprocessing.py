@@ -113,7 +113,7 @@ class Preprocessing:
         return len(self.mean)
 
     def kept_share(self, height: int, width: int) -> float:
-        """The share of the area of an image of this size that the network sees, from 0 to 1."""
+        """Return the share of a `height` × `width` image that the network sees, from 0 to 1."""
         if (height, width) == self.size:
             return 1.0
         full_height, full_width = self._resized(height, width)
@@ -226,7 +226,7 @@ def _on_background(images: np.ndarray) -> np.ndarray:
 
 
 def checked_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Any of the `SETTINGS`, checked and in the form that `Preprocessing` keeps them."""
+    """Check `values`, any of the `SETTINGS` by name, and return them as `Preprocessing` keeps them."""
     checked = dict(values)
     if "size" in values:
         sides = _listed(values["size"])

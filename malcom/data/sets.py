@@ -67,11 +67,11 @@ class ImageSet(ABC):
         return f"<{len(self):,} images from {self.source}>"
 
     def name(self, index: int) -> str:
-        """What an image is called within its set."""
+        """Return the name of image `index` within its set."""
         return f"{PurePath(self.source).name}[{index}]"
 
     def location(self, index: int) -> str:
-        """Where an image is: its name, with the path of its set."""
+        """Return the name of image `index` with the path of its set."""
         return f"{self.source}[{index}]"
 
     def read(self, indices: Indices, preprocessing: Preprocessing) -> Batch:
@@ -87,7 +87,7 @@ class ImageSet(ABC):
         return self._read(self._checked(indices), preprocessing)
 
     def take(self, indices: Indices) -> "ImageSet":
-        """These images, in this order, as a set of their own."""
+        """Return the images at `indices`, in that order, as a set of their own."""
         return _Subset(self, self._checked(indices))
 
     def fingerprint(self) -> str:

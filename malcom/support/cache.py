@@ -27,11 +27,12 @@ MAX_BYTES = 20 << 30
 
 
 def has(key: str) -> bool:
+    """Whether the cache has a file for `key`. The file may still be damaged."""
     return os.path.isfile(_path(key))  # noqa: PTH113 (pathlib raises in a folder that is closed to us)
 
 
 def load(key: str) -> CachedResult | None:
-    """None if the entry is missing or damaged: either way it is computed again."""
+    """Return the arrays and header stored under `key`, or None if the entry is missing or damaged."""
     try:
         arrays, header = load_arrays(_path(key))
     except MalcomError:
@@ -44,7 +45,7 @@ def load(key: str) -> CachedResult | None:
 
 
 def store(key: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
-    """Keep a result if the disk allows; the work is not lost if it does not."""
+    """Store `arrays` and a JSON `header` under `key`. If the disk refuses, warn and go on."""
     try:
         save_arrays(_path(key), arrays, {**header, "checksum": _checksum(arrays, header)})
     except MalcomError as error:
@@ -56,7 +57,7 @@ def store(key: str, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any])
 
 
 def arrays(key: str, compute: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """The arrays under a key, computed and stored if they are not there."""
+    """Return the arrays under `key`. If there are none, call `compute` and store what it returns."""
     with exclusive([key]):
         if entry := load(key):
             return entry[0]

@@ -65,6 +65,8 @@ class Memo:
 
 
 class Memoizing:
+    """A base class that gives each object the `memo` in which `memoized` keeps results."""
+
     def __init__(self) -> None:
         self.memo = Memo()
 

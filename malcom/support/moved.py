@@ -17,15 +17,18 @@ MOVED = {
 
 
 class MovedModules:
-    """A finder and loader for `sys.meta_path`. The old name gives the very module, not a copy."""
+    """A finder and loader for `sys.meta_path`. The old name gives the same module, not a copy."""
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        """Return a spec if the module `name` has moved, and None for any other."""
         return ModuleSpec(name, self) if name in MOVED else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
-        return None
+        """Return None, so that Python makes an empty module for `spec`."""
+        return None  # noqa: RET501
 
     def exec_module(self, module: ModuleType) -> None:
+        """Replace the empty `module` in `sys.modules` with the one at the new path."""
         sys.modules[module.__name__] = import_module(MOVED[module.__name__])
 
 

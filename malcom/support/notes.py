@@ -1,4 +1,4 @@
-"""What a fit has to tell. A note is text; its type says how loudly.
+"""Warnings and details about a fit. A note is text, and its type says how serious it is.
 
 A plain string is a warning: the user should act, and the text says how.
 """

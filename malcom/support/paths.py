@@ -15,16 +15,17 @@ def bundle_root() -> Path:
 
 
 def assets_folder() -> Path:
+    """The folder with the networks and images of the built-in pairs."""
     return bundle_root() / "assets"
 
 
 def cache_folder() -> Path:
-    """Results that can be computed again. `MALCOM_CACHE` moves it."""
+    """The folder for results that can be computed again. `MALCOM_CACHE` moves it."""
     return Path(os.environ.get("MALCOM_CACHE") or platformdirs.user_cache_path("malcom")).expanduser()
 
 
 def data_folder() -> Path:
-    """Downloaded data sets and saved pairs. `MALCOM_DATA` moves it."""
+    """The folder for downloaded data sets and saved pairs. `MALCOM_DATA` moves it."""
     return Path(os.environ.get("MALCOM_DATA") or platformdirs.user_data_path("malcom")).expanduser()
 
 

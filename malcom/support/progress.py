@@ -1,4 +1,4 @@
-"""How long work reports on itself."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable
 
@@ -7,4 +7,4 @@ Progress = Callable[[str, int, int], None]
 
 
 def silent(what: str, done: int, total: int) -> None:
-    """The progress report of those who want none."""
+    """A `Progress` callback that does nothing."""

@@ -25,17 +25,18 @@ class Sheet:
 
 
 def column_key(name: str) -> str:
-    """`First Frame` and `first_frame` name the same column."""
+    """Return a column's `name` in a form in which `First Frame` and `first_frame` are equal."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def parse_sheet(
     text: str, origin: str, is_header: Callable[[list[str]], bool], names: Mapping[str, str], needed: str
 ) -> Sheet:
-    """Find the header under any title rows, and read on from there.
+    """Find a CSV table's header under any title rows, and return it with the rows below.
 
     Args:
-        text: the file's content. `origin` names it in messages.
+        text: the file's content.
+        origin: what messages call the file.
         is_header: tells the header from a title, given a row's cells.
         names: the standard name for each `column_key` that has one.
         needed: what the header must hold, in words.

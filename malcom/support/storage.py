@@ -74,7 +74,10 @@ def clear_leftovers(folder: Path) -> None:
 
 
 def check_replaceable(path: Path) -> None:
-    """Renaming would do away with a pipe, a device, or the log to which the output is appended."""
+    """Refuse a `path` that is not a plain file, or that is this program's stdout or stderr.
+
+    `atomic_write` renames a file over it, which would destroy a pipe, a device or a log.
+    """
     if path.exists() and not path.is_file():
         raise MalcomError(f"{path} cannot be written: it is not a plain file.")
     with suppress(OSError):
@@ -85,7 +88,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
-    """Write arrays and a JSON header as one safetensors file, atomically."""
+    """Write `arrays` and a JSON `header` to `path` as one safetensors file, atomically."""
     # safetensors writes an array's buffer as it lies, whatever its strides say.
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     with atomic_write(path) as scratch:
@@ -93,7 +96,7 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[st
 
 
 def load_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Read what `save_arrays` wrote."""
+    """Return the arrays and the header that `save_arrays` wrote to `path`."""
     try:
         if not path.is_file():
             raise MalcomError(

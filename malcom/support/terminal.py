@@ -77,7 +77,7 @@ class _Sink(io.RawIOBase):
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    """One bar for each piece of work; in a log file, one line."""
+    """Yield a `Progress` callback that draws one bar for each piece of work, or logs one line."""
     bars: dict[str, tqdm] = {}
 
     def report(what: str, done: int, total: int) -> None:

@@ -1,4 +1,4 @@
-"""Text as people save it, and text that stays text in a spreadsheet."""
+"""Decode text files, and write CSV whose cells a spreadsheet cannot take for formulas."""
 
 import codecs
 import csv
@@ -18,7 +18,10 @@ MARKED_ENCODINGS = (
 
 
 def decode_text(content: bytes, origin: str) -> str:
-    """Decode UTF-8, marked UTF-16 or UTF-32, or Windows-1252, with every line ending as `\\n`."""
+    """Return `content` as text, with every line ending as `\\n`. `origin` names it in errors.
+
+    It may be UTF-8, Windows-1252, or UTF-16 or UTF-32 with a byte order mark.
+    """
     marked = [encoding for marks, encoding in MARKED_ENCODINGS if content.startswith(marks)]
     for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
         try:
@@ -31,7 +34,7 @@ def decode_text(content: bytes, origin: str) -> str:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    """Read a text file of at most `max_bytes`."""
+    """Return the text of the file `path`, as `decode_text` reads it. Refuse more than `max_bytes`."""
     try:
         with path.open("rb") as file:
             content = file.read(max_bytes + 1)
@@ -43,7 +46,7 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """A CSV table in which no text cell can be taken for a formula."""
+    """Return `header` and `rows` as CSV text in which no text cell can be taken for a formula."""
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(map(_defused, header))
