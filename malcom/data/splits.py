@@ -26,14 +26,17 @@ STAND_INS = {"test": "validation", "validation": "test"}
 
 
 def demanded_split(source: str) -> tuple[str, str | None]:
-    """("mnist.npz", "#test") from "mnist.npz#test"."""
+    """Split a `source` such as "mnist.npz#test" into ("mnist.npz", "#test"); else (source, None)."""
     path, _, word = source.rpartition("#")
     name = {**SPLIT_WORDS, UNNAMED: UNNAMED}.get(word.lower())
     return (path, f"#{name}") if path and name else (source, None)
 
 
 def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T:
-    """The part for `split`, or the only one; with no preference, the training images."""
+    """Return the one of `parts` for `split`, or the only one; for None, the training images.
+
+    A test and a validation split stand in for each other. `source` names the set in messages.
+    """
     names = sorted(parts)
     if split and split.startswith("#"):
         if split[1:] not in parts:
@@ -53,12 +56,12 @@ def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T
 
 
 def check_no_demand(split: str | None, source: object) -> None:
-    """For a source that has no splits."""
+    """Refuse a `split` such as "#test" for a `source` that has no splits."""
     choose_split({UNNAMED: None}, split, source)
 
 
 def files_of_split(names: list[str], split: str | None, source: object) -> list[str]:
-    """Those of the files, named like `data/test-00001.parquet`, that belong to `split`."""
+    """Return those file `names` of `source`, like `data/test-00001.parquet`, that belong to `split`."""
     groups: dict[str, list[str]] = {}
     for name in names:
         words = reversed(re.findall(r"[a-z0-9]+", name.lower()))

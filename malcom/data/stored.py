@@ -106,7 +106,11 @@ def _prune(folder: Path) -> None:
 
 
 def unpacked(packed: Path, part: str, stream: IO[bytes], size: int) -> Path | bytes:
-    """The next `size` bytes of a stream that decompresses `packed`, in a form that allows random access."""
+    """Return the next `size` bytes of a `stream` that decompresses `packed`, for random access.
+
+    A few come as bytes. Many go to a file in the cache, keyed by `packed` and `part`, and its path is
+    returned.
+    """
     limits.check_unpacked_size(size, packed.stat().st_size, packed)
     if size <= IN_MEMORY_BYTES:
         return stream.read(size)

@@ -12,7 +12,7 @@ DIGITS = tuple("0123456789")
 
 
 def open_mat(path: Path) -> ArraySet:
-    """`X` holds the images as H×W×C×N, and `y` their labels, with 10 for the digit 0."""
+    """Open the file `path`: `X` holds the images as H×W×C×N, and `y` their labels, with 10 for 0."""
     from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError
 

@@ -16,12 +16,12 @@ PLAIN_COMPRESSIONS = (1, 8, 32946)
 
 
 def is_planar(image: Image.Image) -> bool:
-    """Whether this is a TIFF that stores its bands one after another."""
+    """Whether `image` is a TIFF that stores its bands one after another."""
     return getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
 
 
 def needs_tifffile(image: Image.Image) -> bool:
-    """Whether Pillow has opened a TIFF whose bands it would scramble or drop."""
+    """Whether `image` is a TIFF whose bands Pillow would scramble or drop."""
     tags = getattr(image, "tag_v2", {})
     if image.format != "TIFF" or tags.get(ExifTags.Base.SamplesPerPixel, 1) == 1:
         return False

@@ -1,4 +1,4 @@
-"""Files that came through a browser: a private folder for them, whose path no message gives away."""
+"""Keep uploaded files in a private folder, and keep its path out of messages."""
 
 import os
 import re
@@ -24,7 +24,7 @@ UNWRITABLE = re.compile(r'[\x00-\x1f<>:"|?*]' if os.name == "nt" else r"[\x00-\x
 
 
 class UploadFolder:
-    """It is deleted when nothing refers to it any more, or when the process ends."""
+    """A temporary folder for uploads. It is deleted when nothing refers to it, or the process ends."""
 
     def __init__(self) -> None:
         _remove_abandoned()
@@ -39,7 +39,7 @@ class UploadFolder:
         self.remove = weakref.finalize(self, _remove, outer, in_use)
 
     def add(self, name: str, content: bytes) -> str:
-        """Write a file, and return its name here: never outside the folder, and never another file's."""
+        """Write `content` to a new file in the folder, and return its name: `name`, made safe and unique."""
         wanted = stored = safe_name(name)
         try:
             number = 1
@@ -53,16 +53,18 @@ class UploadFolder:
         return str(stored)
 
     def holds(self, path: Path) -> bool:
+        """Whether `path` lies in this folder, once links are followed."""
         return Path(os.path.realpath(path)).is_relative_to(self.path)
 
     def unnamed(self, text: str) -> str:
-        """A message, with files called what their owner calls them."""
+        """Return `text` without this folder's path, so that files have the names they came with."""
         for spelling in (str(self.path), self.path.as_posix()):
             text = re.sub(rf"{re.escape(spelling)}[/\\]", "", text).replace(spelling, "the uploads")
         return text
 
     @contextmanager
     def unnamed_in_errors(self) -> Iterator[None]:
+        """Remove this folder's path from any `MalcomError` that the block raises."""
         try:
             yield
         except MalcomError as error:
@@ -102,7 +104,7 @@ class UploadedSet(ImageSet):
 
 
 def safe_name(name: str) -> PurePosixPath:
-    """A browser sends whatever name it likes."""
+    """Return an upload's `name` as a relative path with no `..`, unwritable character or overlong part."""
     parts = [_shortened(UNWRITABLE.sub("_", part)) for part in re.split(r"[/\\]", name) if part.strip(". ")]
     return PurePosixPath(*parts or ["upload"])
 

@@ -12,13 +12,15 @@ SHOWN_CLASSES = 10
 
 
 def evenly_ranked(values: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` rows at even steps of rank, from the least value to the greatest."""
+    """Return up to `count` indices into `values` (N,), at even steps of rank from least to greatest."""
     ranks = np.linspace(0, len(values) - 1, min(count, len(values))).round().astype(int)
     return np.argsort(values, kind="stable")[ranks]
 
 
 @dataclass(frozen=True)
 class Answer:
+    """One OOD image (H, W, C), with the network's class probabilities for it."""
+
     pixels: np.ndarray
     probabilities: np.ndarray
     classes: list[int]
@@ -27,6 +29,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Overconfidence:
+    """Examples and a count of how sure the network is on an OOD set."""
+
     answers: list[Answer]
     """From the surest to the least sure."""
     specimens: dict[int, np.ndarray]
@@ -37,6 +41,7 @@ class Overconfidence:
 
 
 def overconfidence(pair: Pair, ood: str) -> Overconfidence:
+    """Return the softmax of `pair`'s network on images of the set `ood`, from surest to least sure."""
     table, train = pair.features(ood), pair.features("train")
     probabilities = table.probabilities
     rows = evenly_ranked(pair.scores("baseline", ood), SHOWN_IMAGES)

@@ -29,11 +29,11 @@ class Example:
     order: np.ndarray
 
     def symbols(self, thresholds: np.ndarray) -> np.ndarray:
-        """The map (H, W) as symbols."""
+        """Return the map (H, W), quantized by `thresholds` (levels − 1,)."""
         return quantize(self.map.reshape(1, -1), thresholds[None]).reshape(self.map.shape)
 
     def length(self, values: np.ndarray) -> int:
-        """The LZW length of any map (H, W), as the pair takes it in this channel."""
+        """Return the LZW length of any map `values` (H, W), under this channel's scan and quantizer."""
         string = quantize(values.reshape(1, -1)[:, self.order], self.thresholds[None])[0]
         return lzw_length(string, len(self.thresholds) + 1)
 
@@ -46,7 +46,8 @@ def _example(pair: Pair, layer: int, channel: int) -> Example:
 
 
 def example(pair: Pair) -> Example:
-    """Of the largest maps, the one whose layout matters most: shuffling adds the most codes to it."""
+    """Return the channel of `pair`'s reference, among its largest maps, to which shuffling adds most
+    codes."""
     layer = int(np.argmax([layer.height * layer.width for layer in pair.layers]))
     maps, coder = inspect_reference(pair).maps[pair.layers[layer].name], pair.encoder().coders[layer]
     mixed = maps.reshape(len(maps), -1)[:, np.random.default_rng(0).permutation(coder.order.size)]
@@ -56,6 +57,8 @@ def example(pair: Pair) -> Example:
 
 @dataclass(frozen=True)
 class Shuffle:
+    """A partly shuffled map (H, W), with its mean and its LZW length."""
+
     share: float
     """Of the cells that took part."""
     map: np.ndarray
@@ -64,7 +67,7 @@ class Shuffle:
 
 
 def shuffles(source: Example) -> list[Shuffle]:
-    """The map with more and more of its cells changing places, from none to all."""
+    """Return the map of `source` with more and more of its cells shuffled, from none to all."""
     random = np.random.default_rng(0)
     cells = random.permutation(source.map.size)
     values, done, frames = source.map.copy(), 0, []
@@ -90,6 +93,7 @@ class Scan:
 
     @property
     def signal(self) -> np.ndarray:
+        """The map's values (side²,) in scan order."""
         return self.map[tuple(self.cells.T)]
 
     @property
@@ -105,7 +109,7 @@ class Scan:
 
 
 def scan(values: np.ndarray, order: int, kind: str) -> Scan:
-    """A map (H, W), resampled to 2**order cells a side, under one of the scans."""
+    """Resample the map `values` (H, W) to 2**order cells a side, and scan it by `kind`, one of `SCANS`."""
     side = 2**order
     for axis in (0, 1):
         size = values.shape[axis]
@@ -126,7 +130,7 @@ class Settling:
 
 
 def settling(pair: Pair) -> Settling:
-    """On the channel with the fullest histogram, of those whose maps are large enough to look at."""
+    """Return the Lloyd-Max rounds on one channel of `pair`: of its larger maps, the fullest histogram's."""
     seed = pair.settings.seed
     drawn = SetSource(pair.images("train"), pair.preprocessing).draw(SAMPLE_IMAGES, seed)
     samples = FirstPass.over(pair.network, drawn, seed).values()

@@ -36,6 +36,8 @@ class Visit:
 
 @dataclass(frozen=True)
 class Plane:
+    """The Gaussian model on one channel's GAP and tNCD, with test (`normal`) and OOD (`strange`) points."""
+
     layer: str
     channel: int
     model: Gaussian
@@ -46,7 +48,7 @@ class Plane:
     """From the nearest to the farthest."""
 
     def ellipse(self, row: int, distance: float) -> np.ndarray:
-        """(n, 2) points at one Mahalanobis distance from a class mean, as a closed line."""
+        """Return a closed line (n, 2) at the Mahalanobis `distance` from the class mean in `row`."""
         angles = np.linspace(0, 2 * np.pi, 73)
         circle = distance * np.column_stack([np.cos(angles), np.sin(angles)])
         whitening = self.model.whitening(np.eye(2))  # one column only, if a feature never varies
@@ -54,12 +56,13 @@ class Plane:
 
 
 def points(table: FeatureTable, column: int) -> np.ndarray:
-    """(N, 2): one channel's GAP and tNCD."""
+    """Return the GAP and tNCD, (N, 2), of the channel in `column` of `table`."""
     return np.hstack([table.values(kind, [column]) for kind in ("gap", "tncd")])
 
 
 def plane(pair: Pair, ood: str) -> Plane:
-    """Of the channels that best tell the classes apart, the one in which `ood` stands out most."""
+    """Return the plane of the channel in which `ood` stands out most, of those that best part `pair`'s
+    classes."""
     train, test, strange = (pair.features(name) for name in ("train", "test", ood))
     sample = _thinned(train, RANKING_IMAGES)
     clearest = sorted(_candidates(sample), key=lambda column: -_clearance(_fit(sample, column)))

@@ -30,6 +30,8 @@ class Sweep:
 
 
 def sweep(normal: np.ndarray, strange: np.ndarray) -> Sweep:
+    """Return the histograms and the ROC curve of the test scores `normal` (N,) and OOD scores `strange`
+    (M,)."""
     counts = curve(normal, strange)
     pooled = np.concatenate([normal, strange])
     low = pooled[pooled > 0].min() if (pooled > 0).any() else 1.0
@@ -73,11 +75,14 @@ class Contest:
 
     @property
     def lag(self) -> float:
+        """The rival's AUROC minus MALCOM's."""
         return self.aurocs[self.rival] - self.aurocs["malcom"]
 
 
 @dataclass(frozen=True)
 class Fusion:
+    """The fused detector's parts and threshold, and how it does on each OOD set."""
+
     parts: list[str]
     false_alarm_rate: float
     threshold: float
@@ -86,6 +91,7 @@ class Fusion:
 
 
 def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
+    """Compare MALCOM, its best rival and the fused detector on each of `pair`'s `ood_sets`."""
     rate = pair.usual_rate()
     fused = pair.detector("malcom-fused", rate)
     contests = [_contest(pair, fused, ood) for ood in ood_sets]

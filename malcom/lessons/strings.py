@@ -38,7 +38,7 @@ def _continues(character: str, point: str) -> bool:
 
 
 def clip(text: str) -> tuple[list[str], bool]:
-    """The first MAX_CHARACTERS characters, and whether there were more."""
+    """Return the first `MAX_CHARACTERS` characters of `text`, and whether there were more."""
     found = characters(text[:MAX_CODE_POINTS])
     return found[:MAX_CHARACTERS], len(found) > MAX_CHARACTERS or len(text) > MAX_CODE_POINTS
 
@@ -55,12 +55,15 @@ def _levels(alphabet: Sequence[str]) -> int:
 
 @dataclass(frozen=True)
 class Compression:
+    """A typed string's alphabet, and the phrases into which LZW cuts it."""
+
     alphabet: list[str]
     """The dictionary at the start: a character's code is its place here."""
     phrases: list[Phrase]
 
 
 def compress(string: Sequence[str]) -> Compression:
+    """Run LZW on the characters `string`, with their own alphabet as the first dictionary."""
     alphabet, (symbols,) = _numbered(string)
     unused = _levels(alphabet) - len(alphabet)  # the coder's alphabet has two symbols at least
 
@@ -95,6 +98,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two strings after translation, with their LZW lengths and their tNCD."""
+
     x: Reading
     y: Reading
     lengths: Lengths
@@ -103,7 +108,7 @@ class Comparison:
 
 
 def compare(x: Sequence[str], y: Sequence[str], translation: str) -> Comparison:
-    """The tNCD of two strings, neither of them empty, under one of TRANSLATIONS."""
+    """Return the tNCD of `x` and `y`, neither empty, after `translation`: a key of `TRANSLATIONS`."""
     translated = [[TRANSLATIONS[translation](character) for character in string] for string in (x, y)]
     alphabet, (first, second) = _numbered(*translated)
     levels = _levels(alphabet)

@@ -30,6 +30,8 @@ class PaddedShortcut(nn.Module):
 
 
 class BasicBlock(nn.Module):
+    """Two 3×3 convolutions and a shortcut. At a stride above 1, `projection` makes that a 1×1 convolution."""
+
     def __init__(self, inputs: int, outputs: int, stride: int, projection: bool) -> None:
         super().__init__()
         self.conv1 = _conv(inputs, outputs, 3, stride)
@@ -71,6 +73,7 @@ class ResNet(nn.Module):
         self.standard_taps = ("relu", *self.stage_names)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the logits (N, classes) of the images `x` (N, C, H, W)."""
         x = self.relu(self.bn1(self.conv1(x)))
         for name in self.stage_names:
             x = getattr(self, name)(x)
@@ -78,6 +81,8 @@ class ResNet(nn.Module):
 
 
 class DenseLayer(nn.Module):
+    """A 1×1 bottleneck and a 3×3 convolution, which append `growth` channels to the `inputs`."""
+
     def __init__(self, inputs: int, growth: int) -> None:
         super().__init__()
         self.bn1 = nn.BatchNorm2d(inputs)
@@ -91,6 +96,8 @@ class DenseLayer(nn.Module):
 
 
 class DenseBlock(nn.Module):
+    """A run of `count` dense layers, each of which appends `growth` channels to the `inputs`."""
+
     def __init__(self, inputs: int, growth: int, count: int) -> None:
         super().__init__()
         self.layer = nn.Sequential(*(DenseLayer(inputs + i * growth, growth) for i in range(count)))
@@ -100,6 +107,8 @@ class DenseBlock(nn.Module):
 
 
 class Transition(nn.Module):
+    """Halves the channels and the size of the maps between two dense blocks."""
+
     def __init__(self, inputs: int) -> None:
         super().__init__()
         self.bn1 = nn.BatchNorm2d(inputs)
@@ -131,19 +140,24 @@ class DenseNet(nn.Module):
         self.fc = nn.Linear(third + added, classes)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the logits (N, classes) of the images `x` (N, C, H, W)."""
         x = self.trans1(self.block1(self.conv1(x)))
         x = self.block3(self.trans2(self.block2(x)))
         return self.fc(self.relu(self.bn1(x)).mean((2, 3)))
 
 
 def is_builtin(architecture: str) -> bool:
+    """Whether `architecture` has the form resnet-N or densenet-bc-N."""
     return _NAME.fullmatch(architecture) is not None
 
 
 def build(
     architecture: str, *, channels: int = 3, classes: int = 10, width: int | None = None
 ) -> ResNet | DenseNet:
-    """An untrained network. `width` is that of the first convolution: twice a DenseNet's growth."""
+    """Return an untrained `architecture` for images of `channels` channels and `classes` classes.
+
+    `width` is that of the first convolution: twice a DenseNet's growth.
+    """
     match = _NAME.fullmatch(architecture)
     if match is None:
         raise MalcomError(f"{architecture!r} is neither resnet-N nor densenet-bc-N.")
@@ -165,7 +179,7 @@ def build(
 
 
 def build_for(architecture: str, weights: Mapping[str, Tensor]) -> ResNet | DenseNet:
-    """An untrained network with the input channels, width and classes that `weights` were made for."""
+    """Return an untrained `architecture` with the input channels, width and classes of `weights`."""
     sizes: dict[str, int] = {}
     stem = saved_weight(weights, "conv1")
     if stem is not None and stem.ndim == 4:

@@ -35,7 +35,10 @@ _LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
 
 
 def read_weights(path: Path) -> StateDict:
-    """The tensors of a safetensors or torch.save file, on the CPU, floats as float32, without wrappers."""
+    """Return the state dict in the safetensors or `torch.save` file `path`.
+
+    Its tensors are on the CPU, floats are float32, and prefixes such as `module.` are removed.
+    """
     path = Path(path)
     weights = _find_weights(_read(path), path)
     weights = {name.replace("._orig_mod.", "."): tensor for name, tensor in weights.items()}
@@ -49,7 +52,10 @@ def read_weights(path: Path) -> StateDict:
 
 
 def fill(model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str) -> None:
-    """Load all of `weights` into all of `model`, or say how the two differ. `what` names the file."""
+    """Load all of `weights` into all of `model`, or raise a `MalcomError` that says how the two differ.
+
+    The message calls the file `what` and the model `architecture`.
+    """
     own = model.state_dict(keep_vars=True)
     weights = _with_names_of(own, weights, what)
     counters = {name: tensor for name, tensor in own.items() if name.endswith(_COUNTER)}
@@ -77,7 +83,7 @@ def fill(model: nn.Module, weights: Mapping[str, Tensor], what: str, architectur
 
 
 def weights_fingerprint(model: nn.Module) -> str:
-    """A key for the names, shapes and values of the weights: the same in any memory format, on any device."""
+    """Hash the names, shapes and values of `model`'s weights, whatever their layout or device."""
     hasher = hashlib.sha256()
     for name, tensor in sorted(unwrap(model).state_dict().items()):
         if isinstance(tensor, Tensor) and not name.endswith(_COUNTER):
@@ -89,7 +95,7 @@ def weights_fingerprint(model: nn.Module) -> str:
 
 
 def saved_weight(weights: Mapping[str, Tensor], module: str) -> Tensor | None:
-    """The weight of the module of this name, behind whatever prefix."""
+    """Return the weight of `module` in the state dict `weights`, under any prefix, or None."""
     matches = [name for name in weights if f".{name}".endswith(f".{module}.weight")]
     return weights[min(matches, key=len)] if matches else None
 

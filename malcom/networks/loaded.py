@@ -1,4 +1,4 @@
-"""A model with what its pretrained weights bring."""
+"""A loaded model, with the class names and preprocessing of its pretrained weights."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -38,7 +38,7 @@ def names_code(architecture: str) -> bool:
 
 
 def input_channels(model: nn.Module) -> int | None:
-    """The channels that the first convolution takes."""
+    """Return the input channels of `model`'s first convolution, or None if it has none."""
     return next((m.in_channels or None for m in model.modules() if isinstance(m, nn.Conv2d)), None)
 
 

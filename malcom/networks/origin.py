@@ -23,7 +23,7 @@ class Origin:
     """The commit of a model from the Hugging Face Hub."""
 
     def load(self, allow_code: bool, confine: Path | None = None) -> LoadedModel:
-        """Build the network. The arguments are those of `load_model`."""
+        """Build the network and load its weights. `allow_code` and `confine` go to `load_model`."""
         return load_model(
             self.architecture,
             self.weights,
@@ -34,7 +34,7 @@ class Origin:
         )
 
     def pinned(self, loaded: LoadedModel) -> "Origin":
-        """This origin, held to the revision that `load` gave."""
+        """Return this origin, fixed to the revision of the model `loaded`."""
         return replace(self, revision=loaded.revision)
 
     @property
@@ -46,6 +46,7 @@ class Origin:
 
     @property
     def code_file(self) -> Path | None:
+        """The Python file of an architecture such as `net.py:build`; None for any other."""
         if not names_code(self.architecture):
             return None
         return self.folder / self.architecture.strip().rpartition(":")[0].replace("\\", "/")
@@ -57,7 +58,7 @@ class Origin:
         return [file for file in files if file and not os.path.isfile(file)]  # noqa: PTH113
 
     def to_dict(self, beside: Path) -> dict[str, Any]:
-        """For a file in the folder `beside`."""
+        """Return the origin as plain values, to be saved in a file in the folder `beside`."""
         weights = None if self.weights is None else _describe(self.weights, beside)
         return {
             "architecture": self.architecture,
@@ -69,7 +70,13 @@ class Origin:
     def candidates(
         cls, record: Mapping[str, Any], beside: Path, weights: Path | None = None
     ) -> list["Origin"]:
-        """The places worth trying, best first; if none has all the files, the one that lacks fewest."""
+        """Return the origins to try, best first; if none has all its files, the one that lacks fewest.
+
+        Args:
+            record: what `to_dict` returned.
+            beside: the folder in which the saved file lies now.
+            weights: a checkpoint to use in place of the recorded one.
+        """
         folders = [*_places(record["folder"], beside), beside]
         files: list[Path | None] = [weights]
         if weights is None and record["weights"] is not None:

@@ -23,7 +23,7 @@ class OutOfMemoryError(MalcomError):
 
 
 def exclusive(device: torch.device) -> AbstractContextManager[Any]:
-    """To be held around all work on `device`'s tensors: Apple's GPU takes one thread at a time."""
+    """Return the lock to hold around work on `device`: Apple's GPU takes one thread at a time."""
     return _ACCELERATOR_LOCK if device.type in _NOT_THREAD_SAFE else nullcontext()
 
 
@@ -77,7 +77,7 @@ def _without_tf32() -> Iterator[None]:
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
-    """A device that exists here. "auto" is a CUDA card, else Apple's GPU, else the CPU."""
+    """Return the device `name`, if it works here. "auto" is CUDA, else Apple's GPU, else the CPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
@@ -93,7 +93,10 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def candidate_devices(model: nn.Module, name: str | torch.device) -> list[torch.device]:
-    """The devices to try. A model that makes CPU tensors in `forward` runs on the CPU only."""
+    """Return the devices on which to try `model`, best first, for the device `name`.
+
+    "auto" ends with the CPU, since a model that makes CPU tensors in `forward` runs nowhere else.
+    """
     if name != "auto":
         return [resolve_device(name)]
     own = next((weight.device for weight in model.parameters() if not weight.is_cpu), None)

@@ -74,7 +74,10 @@ class Survey:
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Every tensor in nested tuples, lists, dicts and dataclasses, with the nearest name it has."""
+    """Yield (name, tensor) for each tensor in `value`, through tuples, lists, dicts and dataclasses.
+
+    The name is that of the nearest key or field, or `key` if there is none.
+    """
     if isinstance(value, Tensor):
         yield key, value
     elif isinstance(value, Mapping):
@@ -88,6 +91,7 @@ def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
 
 
 def first_map(value: Any) -> Tensor | None:
+    """Return the first 4-D floating-point tensor in `value`, or None."""
     return next((t for _, t in tensors_in(value) if t.ndim == 4 and t.is_floating_point()), None)
 
 

@@ -30,7 +30,7 @@ class Tap:
     position: int = 0
 
     def maps_in(self, output: Any) -> Tensor | None:
-        """A view (N, C, H, W) of the maps in what the module returned, before any ReLU."""
+        """Return a view (N, C, H, W) of the maps in the module's `output`, before any ReLU; or None."""
         if self.grid is None:
             return first_map(output)
         tensors = [tensor for _, tensor in tensors_in(output)]
@@ -65,7 +65,10 @@ def list_layers(model: nn.Module, example: Tensor) -> list[Layer]:
 
 
 def choose_taps(model: nn.Module, survey: Survey, names: Sequence[str] | None) -> tuple[Tap, ...]:
-    """The taps of these `names`, or the automatic ones for None, in forward order."""
+    """Return the taps of `model` with these `names`, in forward order. None chooses them.
+
+    `survey` is what one forward pass showed of the model.
+    """
     taps = _taps(survey, survey.calls)
     if names is None:
         names = getattr(model, "standard_taps", ())

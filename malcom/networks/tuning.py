@@ -29,7 +29,10 @@ _DENSE_BYTES = 4 << 20
 
 
 def tune(model: nn.Module, tapped: set[nn.Module]) -> None:
-    """Change `model`, a private copy in eval mode, for channels-last input. Shared weights stay whole."""
+    """Speed up `model`, a private copy in eval mode, in place, for channels-last input.
+
+    The modules in `tapped` keep their outputs, and weights shared with the original are not changed.
+    """
     registry = torch.nn.modules.module
     if registry._global_forward_hooks or registry._global_forward_pre_hooks:
         return

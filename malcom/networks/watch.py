@@ -17,7 +17,7 @@ class WeightsWatch:
             self._sums = self._current_sums()
 
     def changed(self) -> bool:
-        """Sums are quick and nearly always settle it. When they differ, it may be by float noise alone."""
+        """Whether the weights have changed. It compares their sums, and hashes only if those differ."""
         with exclusive(self._device):
             sums = self._current_sums()
             if sums != self._sums and weights_fingerprint(self._model) != self.fingerprint:

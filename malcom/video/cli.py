@@ -14,6 +14,7 @@ DEFAULT_PORT = 9092
 
 
 def main(argv: list[str]) -> int:
+    """Run `malcom video` with the arguments `argv`, and return the exit status."""
     options = _parser().parse_args(argv)
     if missing := missing_packages():
         raise MalcomError(

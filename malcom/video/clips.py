@@ -13,6 +13,8 @@ HELD_OUT_SHARE = 5
 
 @dataclass(frozen=True)
 class Clips:
+    """A site's training snippets, grouped into clips that are labelled normal or anomalous."""
+
     rows: np.ndarray
     """(snippets, 3 or 1, D): the training videos, one after another."""
     bounds: np.ndarray
@@ -25,10 +27,12 @@ class Clips:
         return np.concatenate([np.arange(0), *(np.arange(*self.bounds[clip]) for clip in clips)])
 
     def split_normal(self, false_alarm_rate: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The normal clips to fit on, and those kept back to set the threshold.
+        """Return the indices of the normal clips to fit on, and of those held out for the threshold.
 
         A fifth is kept back, as one run so that few have a neighbour among the fitted ones; more
         where the rate needs it. Where that would take over a third, none is.
+
+        `false_alarm_rate` sets how many are needed, and `seed` where their run starts.
         """
         normal = np.flatnonzero(~self.anomalous)
         order = np.roll(normal, np.random.default_rng(seed).integers(len(normal)))
@@ -39,12 +43,15 @@ class Clips:
 
 
 def snippets_needed(false_alarm_rate: float) -> int:
-    """With fewer normal snippets, even the highest of their scores is passed too often."""
+    """Return the fewest normal snippets from which a threshold for `false_alarm_rate` can be set."""
     return math.ceil(1 / false_alarm_rate - 1e-9) - 1
 
 
 def alarm_threshold(normal_scores: np.ndarray, false_alarm_rate: float) -> float:
-    """The score above which a snippet is flagged. Too few scores for the rate give their highest."""
+    """Return the score that normal snippets pass at `false_alarm_rate`, from `normal_scores` (T,).
+
+    If there are too few scores for that rate, it is their highest.
+    """
     from malcom.detectors.calibration import threshold
 
     return threshold(np.sort(normal_scores), max(false_alarm_rate, 1 / (len(normal_scores) + 1)))
@@ -53,7 +60,9 @@ def alarm_threshold(normal_scores: np.ndarray, false_alarm_rate: float) -> float
 def cut_clips(
     videos: Sequence[tuple[Features, np.ndarray | None]], snippet_frames: int, clip_frames: int | None
 ) -> Clips:
-    """Cut videos, each given with its anomalous frames (bool), or None for "somewhere in it".
+    """Cut `videos` into clips of `clip_frames` frames, or keep them whole for None. Each comes as its
+    features, for snippets of `snippet_frames`, and its anomalous frames (bool), or None for "somewhere in
+    it".
 
     A snippet belongs to the clip in which it starts. A video whose anomaly has no frame numbers stays
     whole, since none of its parts could be labelled.

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(options: Namespace) -> int:
+    """Train on half of each site's videos, print the metrics on the rest, and return 0."""
     from malcom.video import evaluation
 
     training = options.training
@@ -73,6 +74,7 @@ def evaluate(options: Namespace) -> int:
 
 
 def train(options: Namespace) -> int:
+    """Train on all the videos, save each site's model in `options.out`, and return 0."""
     from malcom.video import training
     from malcom.video.model import SavedSite
 
@@ -86,6 +88,7 @@ def train(options: Namespace) -> int:
 
 
 def score(options: Namespace) -> int:
+    """Print the flagged stretches of `options.videos`. Return 1 if any video was skipped, else 0."""
     from malcom.video.model import load_site
     from malcom.video.scoring import Scorer
 
@@ -116,6 +119,7 @@ def score(options: Namespace) -> int:
 
 
 def demo(options: Namespace) -> int:
+    """Write the synthetic sites to `options.folder`, and return 0."""
     from malcom.video.demo import READING, write_demo
 
     if options.folder.exists() and (not options.folder.is_dir() or any(options.folder.iterdir())):
@@ -136,6 +140,7 @@ def demo(options: Namespace) -> int:
 
 
 def server(options: Namespace) -> int:
+    """Run the federated server until its training ends, and return 0."""
     from malcom.video.deployment import Security, run_server
 
     security = Security(options.ca, options.certificate, options.key, options.insecure)
@@ -144,6 +149,7 @@ def server(options: Namespace) -> int:
 
 
 def site(options: Namespace) -> int:
+    """Train one site with a running server, print the path of its saved model, and return 0."""
     from malcom.video.deployment import Security, run_site, site_flags
 
     connection = site_flags(options.server, Security(options.ca, insecure=options.insecure))

@@ -30,6 +30,8 @@ SIDE = 28
 
 @dataclass(frozen=True)
 class Scene:
+    """The look of one synthetic site, and which of its videos have an anomaly."""
+
     tiled: bool
     walkers: int
     pace: float
@@ -63,6 +65,7 @@ def demo_folder(progress: Progress = silent) -> Path:
 
 
 def write_demo(folder: Path, progress: Progress = silent) -> None:
+    """Write the four sites' videos and their anomalies.csv into `folder`."""
     clothes, strangers = _images("fashion-test"), _images("fashion-unseen")
     rows = []
     for index, (site, scene) in enumerate(SCENES.items()):
@@ -85,7 +88,7 @@ def write_demo(folder: Path, progress: Progress = silent) -> None:
 
 
 def write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
-    """Grey uint8 frames as MPEG-4, which every build of FFmpeg can write."""
+    """Write grey uint8 `frames` (H, W) to `path` as MPEG-4, which every build of FFmpeg can write."""
     import av
 
     with av.open(str(path), "w") as container:

@@ -52,12 +52,18 @@ components = { serverapp = "malcom_video:server_app", clientapp = "malcom_video:
 
 @dataclass(frozen=True)
 class Security:
+    """The files for TLS, or `insecure` to go without it beyond this machine."""
+
     ca: Path | None = None
     certificate: Path | None = None
     key: Path | None = None
     insecure: bool = False
 
     def check(self, host: str, flags: str) -> None:
+        """Refuse unusable files, and a remote `host` with neither TLS nor `insecure`.
+
+        `flags` names the options that the message asks for.
+        """
         for file in filter(None, (self.ca, self.certificate, self.key)):
             if not file.is_file():
                 raise MalcomError(f"{file} does not exist.")
@@ -83,7 +89,16 @@ class Security:
 def run_server(
     training: Training, sites: int, host: str, port: int, patience: float, security: Security
 ) -> None:
-    """Wait for `sites` sites, and lead their training to its end."""
+    """Wait for the sites to connect, and run their training to its end.
+
+    Args:
+        training: the settings, which are sent to every site.
+        sites: how many sites to wait for.
+        host: the address to listen on.
+        port: the port to listen on.
+        patience: the seconds that the other sites have to answer once one has.
+        security: the files for TLS.
+    """
     if sites < 1 or not patience > 0 or not 0 < port < 1 << 16:
         raise MalcomError("--sites and --patience must be above 0, and --port between 1 and 65535.")
     files = {
@@ -134,7 +149,7 @@ def run_server(
 
 
 def site_flags(server: str, security: Security) -> list[str]:
-    """How a SuperNode is told of its server."""
+    """Return the flags that connect a SuperNode to `server` (HOST:PORT) under `security`."""
     host, _, port = server.rpartition(":")
     if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 1 << 16):
         raise MalcomError(f"The server's address must be HOST:PORT, not {server!r}.")
@@ -144,7 +159,15 @@ def site_flags(server: str, security: Security) -> list[str]:
 
 
 def run_site(footage: Footage, site: str, out: Path, connection: list[str], share_scene: bool) -> str:
-    """Take part in one training, and return the path of the saved model."""
+    """Take part in one federated training, and return the path of the saved model.
+
+    Args:
+        footage: the site's videos.
+        site: its name.
+        out: the folder in which to save the model.
+        connection: the flags from `site_flags`.
+        share_scene: whether the server may have the site's median frame.
+    """
     arrays = vars(footage.clips(site)) | ({"scene": footage.scene(site)} if share_scene else {})
     with _flower() as flower:
         header = {

@@ -28,14 +28,17 @@ class Judged:
 
     @cached_property
     def auc(self) -> float | None:
+        """The frame-level AUROC."""
         return metrics.evaluate(*self._by_kind()).auroc if all(map(len, self._by_kind())) else None
 
     @property
     def false_alarm_rate(self) -> float | None:
+        """The share of the normal frames that score above the threshold."""
         return self._flagged(self._by_kind()[0])
 
     @property
     def recall(self) -> float | None:
+        """The share of the anomalous frames that score above the threshold."""
         return self._flagged(self._by_kind()[1])
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +47,7 @@ class Judged:
         return 1 - curve.tpr[::-1], 1 - curve.fpr[::-1]
 
     def to_dict(self) -> dict[str, float | None]:
+        """Return the three metrics and the threshold, by name."""
         return {name: getattr(self, name) for name in ("auc", "false_alarm_rate", "recall", "threshold")}
 
     def _by_kind(self) -> tuple[np.ndarray, np.ndarray]:
@@ -58,18 +62,21 @@ class Judged:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The trained sites, and each detector's results on their held-out videos."""
+
     trained: Trained
     judged: dict[str, dict[str, Judged]]
     """By site, then by detector."""
 
     def verdicts(self, detector: str | None = None) -> dict[str, Judged]:
-        """By site, for one detector: by default the fusion, or CAAD where it is alone."""
+        """Return one `detector`'s results by site: by default the fusion's, or CAAD's where it is alone."""
         return {
             site: self.judged[site][detector or model.detector] for site, model in self.trained.models.items()
         }
 
 
 def evaluate(footage: Footage, training: Training, progress: Progress = silent) -> Evaluation:
+    """Train on the odd videos of `footage` with the settings `training`, and judge on the even ones."""
     known, scored = footage.halves()
     trained = train(known, training, progress)
     judged = {}
@@ -87,7 +94,7 @@ def evaluate(footage: Footage, training: Training, progress: Progress = silent) 
 def evaluate_sharing(
     footage: Footage, training: Training, progress: Progress = silent
 ) -> dict[str, Evaluation]:
-    """The same training under each kind of sharing."""
+    """Run `evaluate` on `footage` with `training` under each kind of sharing. Return them by kind."""
     evaluations: dict[str, Evaluation] = {}
 
     def report(what: str, done: int, total: int) -> None:
@@ -101,7 +108,10 @@ def evaluate_sharing(
 def evaluate_rivals(
     footage: Footage, training: Training, progress: Progress = silent
 ) -> dict[str, dict[str, Judged]]:
-    """By rival, then by site. Empty, with a warning, if they fail at some site."""
+    """Judge the rivals on the halves of `footage` that `evaluate` uses, at the rate in `training`.
+
+    Returns their results by rival, then by site. If they fail at some site, it warns and returns none.
+    """
     known, scored = footage.halves()
     results: dict[str, dict[str, Judged]] = {}
     for site, videos in scored.sites.items():

@@ -59,7 +59,7 @@ def frame_files(folder: Path) -> list[Path]:
 
 
 def doubts_about_frames(folder: Path) -> list[str]:
-    """Signs in the names that a picture is no frame, or that a frame is missing."""
+    """Return warnings if the names in `folder` suggest a stray picture or a missing frame."""
     pictures = frame_files(folder)
     examples = {DECIMAL.sub("0", path.name.casefold()): path.name for path in reversed(pictures)}
     if len(examples) > 1:

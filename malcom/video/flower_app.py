@@ -45,6 +45,10 @@ server_app = ServerApp()
 
 @site_app.query()
 def introduce(message: Message, context: Context) -> Message:
+    """Answer the server's greeting with the site's name, its features' shape and its network's key.
+
+    The scene goes with them only if the server asks for it and the site allows it.
+    """
     arrays, header = _prepared(context)
     rows, width = arrays["rows"].shape[1:]
     facts = {"name": header["name"], "rows": rows, "width": width, "network": header["network_key"]}
@@ -54,12 +58,14 @@ def introduce(message: Message, context: Context) -> Message:
 
 @site_app.query("dismiss")
 def leave(message: Message, context: Context) -> Message:
+    """Report the reason in `message` for which the server has dismissed this site, and acknowledge it."""
     _reporter(_prepared(context)[1]["reports"])("error", f"The server says: {_facts(message.content)['why']}")
     return Message(_content({}, {}), reply_to=message)
 
 
 @site_app.train()
 def train(message: Message, context: Context) -> Message:
+    """Train one round from the global weights in `message`, and reply with the site's new weights."""
     with _resumed(message, context) as (site, _, report):
         number = _facts(message.content)["round"]
         report("note", f"Training round {number} of {site.training.rounds}")
@@ -74,6 +80,7 @@ def train(message: Message, context: Context) -> Message:
 
 @site_app.train("finish")
 def finish(message: Message, context: Context) -> Message:
+    """Blend in the last global weights from `message`, set the thresholds, and save the site's model."""
     from malcom.video.model import SavedSite
 
     with _resumed(message, context) as (site, header, report):
@@ -88,6 +95,7 @@ def finish(message: Message, context: Context) -> Message:
 
 @server_app.main()
 def lead(grid: Grid, context: Context) -> None:
+    """Run the training that the job in `context` describes. If it fails, tell the sites on `grid` why."""
     job = json.loads(str(context.run_config["job"]))
     report = _reporter(job["reports"])
     with warnings.catch_warnings():
@@ -101,6 +109,15 @@ def lead(grid: Grid, context: Context) -> None:
 
 
 def lead_training(grid: Grid, training: Training, count: int, patience: float, report: Report) -> None:
+    """Admit the sites, run the rounds, and have each site save its model.
+
+    Args:
+        grid: Flower's connection to the sites.
+        training: the settings.
+        count: how many sites to wait for.
+        patience: the seconds that the other sites have to answer once one has.
+        report: takes notes, warnings and the result.
+    """
     report("note", f"Waiting for {count} site{'s' * (count != 1)}")
     while len(connected := list(grid.get_node_ids())) < count:
         time.sleep(POLL_SECONDS)

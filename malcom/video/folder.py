@@ -39,6 +39,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Video:
+    """A video's path, with the rows of anomalies.csv that name it."""
+
     path: Path
     marks: list[Mark] = field(default_factory=list)
 
@@ -60,7 +62,7 @@ class Video:
 
 
 def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]:
-    """Each site's videos, in name order. With `only`, other sites and their rows are left alone."""
+    """Return each site's videos in `folder`, in name order. With `only`, read just that site."""
     if not os.path.isdir(folder):  # noqa: PTH112 (pathlib raises on an overlong name)
         cause = "is not a folder" if os.path.exists(folder) else "does not exist"  # noqa: PTH110
         raise MalcomError(f"{folder} {cause}. {LAYOUT}")

@@ -19,6 +19,8 @@ from malcom.video.workers import each
 
 @dataclass(frozen=True)
 class Recording:
+    """One video, with its features and its anomalous frames."""
+
     path: Path
     features: Features
     truth: np.ndarray | None
@@ -27,6 +29,8 @@ class Recording:
 
 @dataclass(frozen=True)
 class Footage:
+    """Each site's videos, with the settings and the network by which they were read."""
+
     sites: dict[str, list[Recording]]
     reading: Reading
     network: SnippetNetwork | None
@@ -34,6 +38,7 @@ class Footage:
 
     @property
     def network_key(self) -> str | None:
+        """The key of the network that made the features; None for ready-made ones."""
         return self.network.key if self.network else None
 
     def halves(self) -> tuple["Footage", "Footage"]:
@@ -42,6 +47,7 @@ class Footage:
         return Footage(odd, self.reading, self.network), Footage(even, self.reading, self.network)
 
     def clips(self, site: str) -> Clips:
+        """Cut the videos of `site` into training clips. It must have two normal snippets or more."""
         reading, videos = self.reading, self.sites[site]
         labelled = [(video.features, video.truth) for video in videos]
         clips = cut_clips(labelled, reading.snippet_frames, reading.clip_frames)
@@ -65,7 +71,7 @@ class Footage:
 def load_footage(
     folder: Path, reading: Reading, progress: Progress = silent, only: str | None = None
 ) -> Footage:
-    """Read a folder of sites, or `only` one of them."""
+    """Read the sites in `folder`, or `only` one, and compute their features as `reading` says."""
     sites = read_folder(folder, only)
     videos = [video for site in sites.values() for video in site]
     ready_made = _all_ready_made(videos, reading)

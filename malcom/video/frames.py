@@ -28,7 +28,7 @@ def read_frames(
     size: Size | None = None,
     times: MutableSequence[float] | None = None,
 ) -> Iterator[np.ndarray]:
-    """Upright uint8 frames, (H, W) or in colour (H, W, 3), all of one size.
+    """Yield the frames of `path`, upright and of one size: uint8 (H, W), or (H, W, 3) with `colour`.
 
     That size is `size`, or else the first frame's, shrunk until no side passes `max_side`. `times` is
     given the second at which each frame is shown, where the file says.
@@ -42,7 +42,7 @@ def read_frames(
 
 
 def frame_rate(path: Path) -> float | None:
-    """Frames a second, where the file says."""
+    """Return the frames a second of the video `path`, or None if the file does not say."""
     if path.is_dir() or path.suffix.lower() == ".npy":
         return None
     with _open(path) as container:
@@ -51,7 +51,10 @@ def frame_rate(path: Path) -> float | None:
 
 
 def doubts_about_times(path: Path, times: np.ndarray) -> list[str]:
-    """FFmpeg passes over damage without a word. No refusal, since a camera may also pause."""
+    """Return a warning if the `times` (frames,) of the video `path` jump, or an empty list.
+
+    FFmpeg skips damaged frames silently. It is not an error, since a camera may also pause.
+    """
     pauses = np.diff(times, prepend=0.0)
     jumps = pauses > JUMP_FRAMES * np.median(pauses[1:])
     jumps[0] &= pauses[0] > MISSING_SECONDS

@@ -27,6 +27,8 @@ Tensors = Mapping[str, Tensor]
 
 
 class HeadOutputs(NamedTuple):
+    """The detectors' scores for N snippets, and the curvatures by which they are fused."""
+
     scores: dict[str, Tensor]
     """(N,) in 0..1 for "caad" and, with three rows, "csad" and "fused"."""
     curvatures: list[Tensor]
@@ -34,7 +36,7 @@ class HeadOutputs(NamedTuple):
 
 
 def predict(weights: Tensors, rows: Tensor, dropout: torch.Generator | None = None) -> HeadOutputs:
-    """Score snippets (N, 3 or 1, D). Training passes the generator that draws the dropout."""
+    """Score the snippets `rows` (N, 3 or 1, D) with `weights`. Training passes a `dropout` generator."""
     mean = rows[:, 0]
     hidden = relu(_dense(weights, "caad.hidden", mean))
     logit = noisy_logit = _dense(weights, "caad.out", hidden)[:, 0]
@@ -52,11 +54,16 @@ def predict(weights: Tensors, rows: Tensor, dropout: torch.Generator | None = No
 
 
 def fuse(caad: Tensor, csad: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
+    """Return the fused score p (N,) of the scores `caad` and `csad` under the curvatures `alpha` and
+    `beta`."""
     return _bend(_bend(caad, alpha), beta) * _bend(_bend(csad, alpha), beta)
 
 
 def loss(outputs: HeadOutputs, lengths: list[int], anomalous: Tensor) -> Tensor:
-    """The loss of clips that lie one after another in `outputs`; `anomalous` is (clips,) bool."""
+    """Return the scalar loss of clips that lie one after another in `outputs`.
+
+    `lengths` counts each clip's snippets, and `anomalous` (clips,) holds its label.
+    """
 
     def by_clip(values: list[Tensor]) -> Tensor:
         return pad_sequence(list(torch.stack(values, dim=1).split(lengths)), batch_first=True)

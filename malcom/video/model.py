@@ -20,6 +20,8 @@ SNIPPETS_AT_ONCE = 256
 
 @dataclass(frozen=True)
 class SiteModel:
+    """One site's trained detectors, with its standardisation and thresholds."""
+
     site: str
     weights: Weights
     centre: np.ndarray
@@ -30,11 +32,11 @@ class SiteModel:
 
     @property
     def detector(self) -> str:
-        """The one whose verdict counts."""
+        """The default detector: "fused", or "caad" for features of one row."""
         return "fused" if len(self.centre) == 3 else "caad"
 
     def scores(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Each detector's scores, (T,) float64 and smoothed over time, for a video's features."""
+        """Return each detector's scores, float64 (T,) and smoothed over time, for `rows` (T, 3 or 1, D)."""
         # In float64, so that confident scores do not tie.
         weights = {name: torch.tensor(array, dtype=torch.float64) for name, array in self.weights.items()}
         pieces = np.split(rows, range(SNIPPETS_AT_ONCE, len(rows), SNIPPETS_AT_ONCE))
@@ -45,12 +47,15 @@ class SiteModel:
 
 @dataclass(frozen=True)
 class SavedSite:
+    """A site's model, with what is needed to read new videos in the same way."""
+
     model: SiteModel
     reading: Reading
     network_key: str | None
     """None for a site trained on ready-made features."""
 
     def save(self, folder: Path) -> Path:
+        """Write the site to `folder` as SITE.safetensors, and return that path."""
         model, path = self.model, folder / f"{self.model.site}{SUFFIX}"
         arrays = model.weights | {"centre": model.centre, "scale": model.scale}
         header = {
@@ -65,6 +70,7 @@ class SavedSite:
 
 
 def load_site(folder: Path, site: str) -> SavedSite:
+    """Read the saved `site` from `folder`, and refuse a file that is damaged."""
     if not folder.is_dir():
         raise MalcomError(f"{folder} is not a folder. `malcom video train FOLDER --out DIR` makes one.")
     paths = {path.stem: path for path in sorted(folder.glob(f"*{SUFFIX}"))}

@@ -26,7 +26,7 @@ class SnippetNetwork:
 
     @cached_property
     def key(self) -> str:
-        """Equal for networks that give equal features."""
+        """A hash that is equal for networks that give equal features."""
         if self.name.startswith("timm:"):
             return digest(self.name, self.view)
         pair = self._pair_file()
@@ -35,6 +35,7 @@ class SnippetNetwork:
         return digest(pair.architecture, content, pair.preprocessing, pair.layers, self.view)
 
     def stages(self) -> "Stages":
+        """Return the network's stages. The first call loads them."""
         from malcom.video.stages import pair_stages, timm_stages
 
         with self._loading:

@@ -32,6 +32,8 @@ LEVELS = 4
 
 @dataclass(frozen=True)
 class RivalScores:
+    """One rival's scores on a site's held-out videos, and its threshold."""
+
     by_video: list[np.ndarray]
     """Each scored video's snippets, smoothed as the trained detectors' are."""
     threshold: float
@@ -40,9 +42,16 @@ class RivalScores:
 def score_rivals(
     site: str, known: Footage, scored: Sequence[Recording], training: Training, progress: Progress = silent
 ) -> dict[str, RivalScores]:
-    """`mahalanobis` on the mean row and, where there are pictures, `malcom`.
+    """Score videos with `mahalanobis` on the mean row and, where there are pictures, `malcom`.
 
-    They are fitted and calibrated on the same normal clips of `known` as the trained detectors.
+    Args:
+        site: the site's name.
+        known: the training footage. The rivals use the same normal clips as the trained detectors.
+        scored: the videos to score.
+        training: gives the false-alarm rate and the seed.
+
+    Returns:
+        Each rival's scores and threshold, by name.
     """
     clips = known.clips(site)
     fitted, held_out = clips.split_normal(training.false_alarm_rate, training.seed)

@@ -14,6 +14,8 @@ from malcom.video.workers import each
 
 @dataclass(frozen=True)
 class Stretch:
+    """A run of flagged frames, with its highest score."""
+
     first_frame: int
     last_frame: int
     """Counted from 1, both ends included."""
@@ -23,12 +25,14 @@ class Stretch:
 
 
 def stretches(flags: np.ndarray) -> list[tuple[int, int]]:
-    """The runs of True as (first, last), counted from 1."""
+    """Return the runs of True in `flags` (frames,) as (first, last), counted from 1."""
     edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
     return [(int(start) + 1, int(stop)) for start, stop in edges.reshape(-1, 2)]
 
 
 class Scorer:
+    """Scores new videos with a `saved` site. `detector` and `threshold` default to the site's own."""
+
     def __init__(self, saved: SavedSite, detector: str | None = None, threshold: float | None = None) -> None:
         self.saved = saved
         self.network = SnippetNetwork(saved.reading)
@@ -38,6 +42,7 @@ class Scorer:
         self.threshold = saved.model.thresholds[self.detector] if threshold is None else threshold
 
     def flagged(self, path: Path) -> list[Stretch]:
+        """Return the stretches of the video `path` that score above the threshold, in order."""
         scores, starts = self._scores_and_times(path)
         ends = None if starts is None else starts + np.median(np.diff(starts))
 

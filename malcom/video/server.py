@@ -1,4 +1,4 @@
-"""The server's side of the training. Its rules are Flower's; how messages travel is the caller's affair."""
+"""The server's side of the training. Flower's strategies merge the weights; the caller sends the messages."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -41,6 +41,7 @@ class Rule:
         self._strategy = kind(initial_parameters=start, fit_metrics_aggregation_fn=lambda _: {}, **options)
 
     def merge(self, uploads: Sequence[Upload]) -> None:
+        """Update the global weights from the sites' `uploads`. With none, they stay as they are."""
         from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
 
         if not uploads:
@@ -57,6 +58,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Round:
+    """The usable uploads of one round, by site."""
+
     uploads: dict[str, Upload]
     left_out: dict[str, str]
     """Why a site had no part in this round."""
@@ -77,6 +80,10 @@ class Server:
         return {site: self._rules[group].weights for site, group in self.partners.items()}
 
     def run_round(self, exchange: Exchange) -> Round:
+        """Have the sites train through `exchange`, merge their usable uploads, and return the round.
+
+        A site that fails is left out with a warning. If all fail, it raises `MalcomError`.
+        """
         self.rounds_done += 1
         replies = exchange(self.rounds_done, self.shared)
         uploads, left_out = {}, {}

@@ -18,6 +18,8 @@ PROXIMAL_MU = 0.01
 
 @dataclass(frozen=True)
 class Reading:
+    """How videos are turned into features and cut into clips."""
+
     network: str = DEFAULT_NETWORK
     view: str = "motion"
     """What the network is shown of a snippet; see stages.py."""
@@ -37,6 +39,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Training:
+    """How the sites train and share their weights. docs/video.md explains each setting."""
+
     sharing: str = "ssala"
     strategy: str = "fedavg"
     similarity: str | None = None

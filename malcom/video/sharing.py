@@ -22,6 +22,7 @@ class Blend:
     gain: Tensor
 
     def theta(self) -> Tensor:
+        """Return the blended weights θ."""
         return self.gain * self._mixed()
 
     def gradients(self, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,6 +30,7 @@ class Blend:
         return gradient * self.gain * (self.shared - self.local), gradient * self._mixed()
 
     def step(self, gradient: Tensor, eta: float, mu: float) -> "Blend":
+        """Return the blend after one step against `gradient` (at θ): of size `eta` for W, and `mu` for A."""
         by_mix, by_gain = self.gradients(gradient)
         mix = (self.mix - eta * by_mix).clamp(0, 1)
         gain = (self.gain - mu * by_gain).clamp(0, 2)

@@ -15,7 +15,7 @@ GRADIENT_CONSTANT = 160.0
 
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:
-    """Structural similarity of two grey pictures in 0..255 (Wang et al. 2004)."""
+    """Return the structural similarity of grey pictures `a` and `b`, (H, W) in 0..255 (Wang et al. 2004)."""
     from skimage.metrics import structural_similarity
 
     return float(
@@ -24,14 +24,16 @@ def ssim(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def ncc(a: np.ndarray, b: np.ndarray) -> float:
-    """Normalised cross-correlation at no shift. A blank picture is like only another blank one."""
+    """Return the correlation of the pictures `a` and `b` (H, W). A blank one matches only another blank
+    one."""
     if not np.ptp(a) or not np.ptp(b):
         return float(np.ptp(a) == np.ptp(b))
     return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
 
 
 def fsim(a: np.ndarray, b: np.ndarray) -> float:
-    """Feature similarity: agreement in phase congruency and gradient, where either picture has features."""
+    """Return the feature similarity of `a` and `b` (H, W): their agreement in phase congruency and
+    gradient."""
     congruencies = _phase_congruency(a), _phase_congruency(b)
     agreement = _agreement(*congruencies, CONGRUENCY_CONSTANT)
     agreement *= _agreement(_gradient(a), _gradient(b), GRADIENT_CONSTANT)
@@ -42,7 +44,7 @@ MEASURES = {"ssim": ssim, "ncc": ncc, "fsim": fsim}
 
 
 def similarity_matrix(scenes: Mapping[str, np.ndarray], measure: str) -> np.ndarray:
-    """(sites, sites), in the order of `scenes`."""
+    """Return the `measure` of every two `scenes`, (sites, sites), in their order."""
     pictures = [scene.astype(np.float64) for scene in scenes.values()]
     matrix = np.eye(len(pictures))
     for i, j in combinations(range(len(pictures)), 2):
@@ -51,7 +53,7 @@ def similarity_matrix(scenes: Mapping[str, np.ndarray], measure: str) -> np.ndar
 
 
 def alike_sites(scenes: Mapping[str, np.ndarray], measure: str, least: float) -> dict[str, tuple[str, ...]]:
-    """For each site, the sites that it averages with, itself among them."""
+    """Return each site's partners, itself included: those whose `scenes` reach `least` by `measure`."""
     rows = similarity_matrix(scenes, measure) >= least
     return {
         site: tuple(other for other, alike in zip(scenes, row, strict=True) if alike)

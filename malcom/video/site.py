@@ -31,7 +31,7 @@ class Site:
         self.centre, self.scale = self._standardization()
 
     def train(self, round_number: int, shared: Weights) -> Upload:
-        """One round: blend in the global weights, then train on the site's own clips."""
+        """Blend in the global weights `shared`, train round `round_number`, and return the upload."""
         training = self.training
         weights = {name: array.requires_grad_() for name, array in self._start(round_number, shared).items()}
         anchor = _tensors(shared) if training.strategy == "fedprox" and training.sharing != "local" else {}
@@ -56,7 +56,8 @@ class Site:
         return Upload(trained, count, float(np.mean(losses)))
 
     def finish(self, shared: Weights) -> SiteModel:
-        """Blend in the last global weights, and set the thresholds on normal clips."""
+        """Blend in the last global weights `shared`, set the thresholds on normal clips, and return the
+        model."""
         weights = _arrays(self._start(self.training.rounds + 1, shared))
         model = SiteModel(self.name, weights, self.centre, self.scale, {})
         calibration = self.held_out if len(self.held_out) else self.normal
@@ -69,6 +70,7 @@ class Site:
         return model
 
     def threshold_note(self) -> str | None:
+        """Return a warning if no normal clips could be held out for the threshold, or None."""
         if len(self.held_out):
             return None
         return (

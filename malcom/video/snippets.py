@@ -30,6 +30,8 @@ SCENE_SAMPLES = 32
 
 @dataclass(frozen=True)
 class Features:
+    """A video's features: one entry of `rows` for each of its T snippets."""
+
     rows: np.ndarray
     """(T, 3, D) float32: mean, standard deviation and maximum. (T, 1, D) for a T×D `.npy`."""
     frames: int
@@ -41,17 +43,21 @@ class Features:
     """Signs that the frames are not those which the user means."""
 
     def warn(self) -> None:
-        """Apart from the reading, whose thread is not the one that listens."""
+        """Raise the `doubts` as warnings. Call it in the thread that collects them, not the reader's."""
         for doubt in self.doubts:
             warn(doubt)
 
 
 def is_ready_made(path: Path) -> bool:
+    """Whether `path` names an `.npy` file of features, and not footage."""
     return path.suffix.lower() == ".npy" and not os.path.isdir(path)  # noqa: PTH112
 
 
 def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> Features:
-    """The features of a video file, a folder of frames or an `.npy` file."""
+    """Return the features that `network` gives for each `snippet_frames` frames of `path`.
+
+    `path` is a video file or a folder of frames, whose features are cached, or an `.npy` file of features.
+    """
     if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on an overlong name)
         raise MalcomError(f"{path} does not exist.")
     if is_ready_made(path):
@@ -97,12 +103,12 @@ def _batches(snippets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 
 
 def per_frame(snippet_values: np.ndarray, frames: int, snippet_frames: int) -> np.ndarray:
-    """Give every frame its snippet's value."""
+    """Repeat each of `snippet_values` (T,) for its `snippet_frames` frames, and return (frames,)."""
     return np.repeat(snippet_values, snippet_frames)[:frames]
 
 
 def smoothed(scores: np.ndarray) -> np.ndarray:
-    """Each snippet's score averaged with its neighbours', by the weights 1 4 6 4 1."""
+    """Return `scores` (T,), each averaged with its neighbours by the weights 1 4 6 4 1."""
     return np.convolve(np.pad(scores, 2, mode="edge"), np.array([1, 4, 6, 4, 1]) / 16, mode="valid")
 
 

@@ -22,6 +22,8 @@ PAIR_LAYERS = {"motion": slice(None, 2), "frames": slice(-2, None)}
 
 
 class Stages:
+    """Two stages of a frozen network. `run` gives their maps, and `view` is "motion" or "frames"."""
+
     def __init__(
         self, run: Callable[[Tensor], list[Tensor]], view: str, mean: Sequence[float], std: Sequence[float]
     ) -> None:
@@ -42,7 +44,8 @@ class Stages:
             return self._run(pictures.contiguous(memory_format=torch.channels_last))
 
     def rows(self, snippets: np.ndarray) -> np.ndarray:
-        """(N, 3, D): the mean, standard deviation and maximum of every map."""
+        """Return the mean, standard deviation and maximum of each map, (N, 3, D), for `snippets` (N, 5, H,
+        W)."""
         pooled = []
         for maps in self.maps(snippets):
             mean = maps.mean((2, 3), keepdim=True)
@@ -52,6 +55,7 @@ class Stages:
 
 
 def timm_stages(name: str, view: str) -> Stages:
+    """Load timm's pretrained network `name`, and return the stages that `view` reads."""
     import timm
 
     try:
@@ -66,6 +70,7 @@ def timm_stages(name: str, view: str) -> Stages:
 
 
 def pair_stages(pair: PairFile, view: str) -> Stages:
+    """Load the network of the file `pair`, running no code, and return the stages that `view` reads."""
     from malcom.networks.capture import Network, Runner
     from malcom.networks.loading import load_model
 

@@ -27,6 +27,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Study:
+    """The results on one folder: a run for each kind of sharing, the rivals, and the scenes' similarity."""
+
     scored: dict[str, list[Path]]
     """Each site's 2nd, 4th, ... video."""
     runs: dict[str, Run]
@@ -37,6 +39,7 @@ class Study:
 
 
 def make_study(folder: Path, reading: Reading, training: Training, progress: Progress = silent) -> Study:
+    """Read `folder` as `reading` says, and evaluate the rivals and `training` under every kind of sharing."""
     footage = load_footage(folder, reading, progress)
     known, scored = footage.halves()
     runs = {}

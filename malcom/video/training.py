@@ -21,6 +21,8 @@ MAX_PATH_POINTS = 50
 
 @dataclass(frozen=True)
 class Trained:
+    """Each site's model, and the history of its training."""
+
     models: dict[str, SiteModel]
     partners: dict[str, tuple[str, ...]]
     """The sites that each site averaged with."""
@@ -31,7 +33,7 @@ class Trained:
 
 
 def train(footage: Footage, training: Training, progress: Progress = silent) -> Trained:
-    """Train on all of `footage`."""
+    """Train every site on all of its `footage` with the settings `training`, and return the models."""
     sites = {name: Site(name, footage.clips(name), training) for name in footage.sites}
     rows, width = next(iter(sites.values())).centre.shape
     scenes = {name: footage.scene(name) if training.similarity else None for name in sites}
@@ -59,7 +61,10 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
 
 
 def project_paths(paths: Mapping[str, Mapping[int, np.ndarray]]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each path as (points, 2) on the two main axes of all of them, and those axes' shares of variance."""
+    """Project the sites' weight `paths` on their two principal axes, with the start at the origin.
+
+    Returns each site's (points, 2), and the axes' shares of the variance (2,).
+    """
     from sklearn.decomposition import PCA
 
     pca = PCA(2, svd_solver="randomized", random_state=0)

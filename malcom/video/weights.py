@@ -15,6 +15,8 @@ Weights = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Upload:
+    """What a site sends to the server after a round: its weights and its mean loss."""
+
     weights: Weights
     clips: int
     """How many clips they were trained on: the site's weight in an average."""
@@ -36,7 +38,10 @@ def layer_shapes(rows: int, width: int) -> dict[str, tuple[int, ...]]:
 
 
 def initial_weights(rows: int, width: int, seed: int) -> Weights:
-    """Uniform within ±1/√(inputs), but for the last layers, which start by giving every snippet the prior."""
+    """Return the starting weights, drawn from `seed`, for features of shape (rows, width).
+
+    They are uniform within ±1/√(inputs), but for the last layers, which give every snippet the prior.
+    """
     random = np.random.default_rng(seed)
     weights = {}
     for layer, shape in layer_shapes(rows, width).items():
@@ -65,4 +70,5 @@ def fault(weights: Weights, expected: Weights) -> str | None:
 
 
 def flatten(weights: Weights) -> np.ndarray:
+    """Return `weights` as one vector, in the order of their names."""
     return np.concatenate([weights[name].ravel() for name in sorted(weights)])

@@ -12,7 +12,7 @@ MAX_WORKERS = 8
 def each(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int = MAX_WORKERS
 ) -> Iterator[Result]:
-    """`map`, in order, on at most as many threads as torch would use."""
+    """Yield `work` of each of `items`, in order, on at most `workers` threads and no more than torch uses."""
     from malcom.features.sweep import one_core_each
 
     pool, _ = one_core_each(workers)
