@@ -31,19 +31,41 @@ class Layer:
 
 
 class NetworkFacts(Protocol):
-    """What a table repeats of the network that made it."""
+    """What a table copies from the network that made it."""
 
     @property
-    def layers(self) -> tuple[Layer, ...]: ...
+    def layers(self) -> tuple[Layer, ...]:
+        """The tapped layers, in forward order."""
+        ...
+
     @property
-    def head_weights(self) -> tuple[np.ndarray, np.ndarray] | None: ...
+    def head_weights(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The last linear layer's weight (classes, E) and bias (classes,), or None."""
+        ...
+
     @property
-    def has_tokens(self) -> bool: ...
+    def has_tokens(self) -> bool:
+        """Whether the network is a transformer."""
+        ...
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureTable:
-    """One row an image (N) and one column a channel (D), the tapped layers side by side."""
+    """The features of a set of images: one row an image (N) and one column a channel (D).
+
+    The tapped layers lie side by side. `Pair.features` returns a table, and a `Scorer` reads one.
+
+    Example:
+        >>> import malcom
+        >>> table = malcom.open_pair("mnist", fit_size=200, limit=50).features("test")
+        >>> len(table), table.logits.shape
+        (50, (50, 10))
+        >>> first = table.layers[0]
+        >>> table.values("tncd", table.columns(first.name)).shape == (50, first.channels)
+        True
+        >>> len(table.take(slice(10)))
+        10
+    """
 
     layers: tuple[Layer, ...]
     logits: np.ndarray
@@ -147,18 +169,22 @@ class FeatureTable:
 
     @property
     def c_x(self) -> np.ndarray:
+        """(N, D) int32: C(x), the LZW length of each map's string."""
         return self._length(0)
 
     @property
     def c_xy(self) -> np.ndarray:
+        """(N, D) int32: C(xy), the LZW length of each string followed by the reference's."""
         return self._length(1)
 
     @property
     def c_yx(self) -> np.ndarray:
+        """(N, D) int32: C(yx), the LZW length of the reference's string followed by each."""
         return self._length(2)
 
     @property
     def c_y(self) -> np.ndarray:
+        """(D,): C(y), the LZW length of each of the reference's strings."""
         return _compressed(self.reference_lengths)
 
     @property
@@ -167,7 +193,15 @@ class FeatureTable:
         return self.values("tncd")
 
     def values(self, kind: str, columns: Rows = slice(None)) -> np.ndarray:
-        """Some columns of "gap", "tncd", "ncd" (the textbook NCD) or "length" (C(x)), as float64."""
+        """Compute one kind of feature for some channels.
+
+        Args:
+            kind: "gap", "tncd", "ncd" (the textbook NCD) or "length" (C(x)).
+            columns: positions, a mask or a slice, such as `table.columns(layer)`. By default all.
+
+        Returns:
+            A float64 array (N, columns).
+        """
         if kind == "gap":
             return self.gap[:, columns].astype(np.float64)
         lengths = _compressed(self.lengths)[:, :, columns]
@@ -177,7 +211,7 @@ class FeatureTable:
         return formula(lengths[:, 0], self.c_y[columns], lengths[:, 1], lengths[:, 2])
 
     def columns(self, layer: str) -> slice:
-        """Where a layer's channels lie."""
+        """Return the slice of columns that holds the channels of the layer named `layer`."""
         start = 0
         for candidate in self.layers:
             if candidate.name == layer:
@@ -191,7 +225,7 @@ class FeatureTable:
         return [(layer.name, channel) for layer in self.layers for channel in range(layer.channels)]
 
     def take(self, rows: Rows) -> "FeatureTable":
-        """The table of some rows: positions, a mask or a slice."""
+        """Return the table of some `rows`: positions, a mask or a slice."""
         columns = self._computed_rows() | {"labels": self.labels, "folder_labels": self.folder_labels}
         taken: dict[str, Any] = {
             name: None if values is None else values[rows] for name, values in columns.items()
@@ -244,7 +278,10 @@ class FeatureTable:
 
 
 def draw_order(count: int, seed: int) -> np.ndarray:
-    """A seeded order of positions that can also be found in one sweep over a stream."""
+    """Return the positions 0 to `count` − 1 in an order drawn from `seed`.
+
+    The same order can be found in one sweep over a stream.
+    """
     return np.argsort(np.random.default_rng(seed).random(count), kind="stable")
 
 

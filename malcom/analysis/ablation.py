@@ -39,10 +39,12 @@ class Ablated:
     notes: tuple[str, ...]
 
     def contender(self, name: str, ood: str) -> Contender:
+        """Return the scores of the test set and the set `ood` as a contender called `name`."""
         return Contender(name, self.scores["test"], self.scores[ood])
 
 
 def ablate(pair: Pair, pooling: Pooling, ood_sets: Sequence[str]) -> Ablated:
+    """Fit the Gaussian model on `pooling` of `pair`'s cached tables, and judge it on each of `ood_sets`."""
     fitting = pair.features("train")
     tables = {name: pair.features(name) for name in ["test", *ood_sets]}
     first = pooling.features(fitting.take([0]))
@@ -57,12 +59,16 @@ def ablate(pair: Pair, pooling: Pooling, ood_sets: Sequence[str]) -> Ablated:
 
 
 def paper_rows(pair: Pair) -> list[Pooling]:
-    """The paper's Table 2: each pooling on the last layer, then on all layers. The last is MALCOM."""
+    """Return the paper's Table 2 for `pair`: each pooling on the last layer, then on all layers.
+
+    The last is MALCOM.
+    """
     names = tuple(layer.name for layer in pair.layers)
     return [Pooling(kinds, layers) for layers in dict.fromkeys([names[-1:], names]) for kinds in POOLINGS]
 
 
 def single_layers(pair: Pair) -> list[Pooling]:
+    """Return each pooling on each single layer of `pair`."""
     return [Pooling(kinds, (layer.name,)) for layer in pair.layers for kinds in POOLINGS]
 
 
@@ -77,10 +83,12 @@ class Variation:
 
     @property
     def measure(self) -> str:
+        """The compression feature: "tncd", unless the study varies it."""
         return str(self.value) if self.study == "measure" else "tncd"
 
     @property
     def is_current(self) -> bool:
+        """Whether this is the pair's own setting."""
         return not self.changes and self.measure == "tncd"
 
 
@@ -94,6 +102,7 @@ class Outcome:
 
 
 def variations(pair: Pair, study: str) -> list[Variation]:
+    """Return the values that `study`, one of `STUDIES`, tries on `pair`, its current one included."""
     if study == "measure":
         return [Variation(study, measure) for measure in MEASURES]
     values: Sequence[int | str]
@@ -108,6 +117,7 @@ def variations(pair: Pair, study: str) -> list[Variation]:
 
 
 def needs_pass(pair: Pair, study: str, ood: str) -> bool:
+    """Whether `study` on the set `ood` needs tables of `pair` that are not computed yet."""
     variants = [pair.variant(**each.changes) for each in variations(pair, study)]
     return not all(variant.is_ready(name) for variant in variants for name in _sets(ood))
 
@@ -115,6 +125,7 @@ def needs_pass(pair: Pair, study: str, ood: str) -> bool:
 def run_studies(
     pair: Pair, studies: Sequence[str], ood: str, progress: Progress = silent
 ) -> dict[str, list[Outcome]]:
+    """Judge every variation of the `studies` on `pair`'s set `ood`. Return the outcomes by study."""
     wanted = [each for study in studies for each in variations(pair, study)]
     layers = tuple(layer.name for layer in pair.layers)
     measured: dict[tuple, list[Standing]] = {}

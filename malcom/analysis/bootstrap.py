@@ -19,17 +19,21 @@ CHUNK_WEIGHTS = 1 << 17  # small enough to stay in the processor's cache
 
 @dataclass(frozen=True)
 class Interval:
+    """A value with the bounds of its 95% interval."""
+
     value: float
     low: float
     high: float
 
     @classmethod
     def around(cls, value: float, resampled: np.ndarray) -> "Interval":
+        """Return `value` with the 2.5th and 97.5th percentiles of `resampled` as its bounds."""
         low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
         return cls(value, low, high)
 
     @property
     def excludes_zero(self) -> bool:
+        """Whether the interval lies wholly above or wholly below zero."""
         return self.low > 0 or self.high < 0
 
 
@@ -56,7 +60,10 @@ def resampled_aurocs(
 def resample_weights(
     in_count: int, out_count: int, seed: int | Sequence[int], resamples: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """How often each image is drawn: (r, in_count) and (r, out_count), a few resamples at a time."""
+    """Yield how often each image is drawn, (r, in_count) and (r, out_count), from `seed`.
+
+    Each step holds r of the `resamples`.
+    """
     generator = np.random.default_rng(seed)
 
     def draw(rows: int, count: int) -> np.ndarray:

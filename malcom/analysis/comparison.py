@@ -24,16 +24,20 @@ class Contender:
 
 @dataclass(frozen=True, eq=False)
 class Standing:
+    """A contender's metrics, and its AUROC on each bootstrap resample."""
+
     contender: Contender
     metrics: Metrics
     resampled: np.ndarray
 
     @property
     def name(self) -> str:
+        """The contender's name."""
         return self.contender.name
 
     @property
     def auroc(self) -> Interval:
+        """The AUROC with its 95% interval."""
         return Interval.around(self.metrics.auroc, self.resampled)
 
 
@@ -48,7 +52,10 @@ class Difference:
 
 
 def judge(contenders: Sequence[Contender], seed: int = 0) -> list[Standing]:
-    """Paired contenders share their resamples, in this call or any other; the rest each get their own."""
+    """Return the metrics and bootstrap AUROCs of each of the `contenders`, in order.
+
+    Paired contenders share their resamples, in any call with the same `seed`. The rest each get their own.
+    """
     paired = [each for each in contenders if each.paired]
     sides = [(each.in_scores, each.out_scores) for each in paired]
     resampled = dict(zip(paired, resampled_aurocs(sides, seed), strict=True)) if paired else {}
@@ -60,14 +67,16 @@ def judge(contenders: Sequence[Contender], seed: int = 0) -> list[Standing]:
 
 
 def difference(first: Standing, second: Standing) -> Difference:
+    """Return the AUROC of `first` minus that of `second`, with its 95% interval."""
     auroc = Interval.around(first.metrics.auroc - second.metrics.auroc, first.resampled - second.resampled)
     return Difference(first.name, second.name, auroc, first.contender.paired and second.contender.paired)
 
 
 def best_first(standings: Sequence[Standing]) -> list[Standing]:
+    """Return `standings` sorted by AUROC, the highest first."""
     return sorted(standings, key=lambda standing: -standing.metrics.auroc)
 
 
 def differences(standings: Sequence[Standing]) -> list[Difference]:
-    """For every two detectors, the better less the worse."""
+    """Return the difference in AUROC, the better minus the worse, of every two `standings`."""
     return [difference(first, second) for first, second in combinations(best_first(standings), 2)]

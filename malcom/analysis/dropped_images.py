@@ -59,7 +59,7 @@ class Drop:
         self._token = secrets.token_hex(4)
 
     def id(self, index: int) -> str:
-        """What names a picture in the URL's `image`."""
+        """Return the name of picture `index` in the URL's `image`."""
         return f"{self._token}-{index}"
 
     def score(self, pair: Pair, key: Hashable, progress: Progress = silent) -> Scored:
@@ -84,14 +84,14 @@ class Drop:
         return Scored(table, thumbnails, tiles, left_out, self.images.warnings(pair.preprocessing))
 
     def seen(self, pair: Pair, index: int) -> np.ndarray:
-        """(H, W, C): the picture as the network sees it."""
+        """Return picture `index` as `pair`'s network sees it, (H, W, C)."""
         batch = self.images.read([index], pair.preprocessing)
         if batch.skipped:
             raise MalcomError(batch.skipped[0][1])
         return batch.pixels[0]
 
     def original(self, pair: Pair, index: int) -> Image.Image:
-        """The whole picture if it came as a file of its own, or else what the network sees of it."""
+        """Return picture `index` whole if it came as its own file, or else as `pair`'s network sees it."""
         folder, name = self.images.folder.path, self.images.name(index)
         if any(path.name == name for path in folder.iterdir()):
             side = max(pair.preprocessing.resize or 0, *pair.preprocessing.size)
@@ -100,7 +100,10 @@ class Drop:
 
 
 def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
-    """A few OOD and a few test images, drawn at random and not for their verdicts."""
+    """Return (name, PNG bytes) for a few of `pair`'s images from `ood` and from the test set.
+
+    They are drawn from `seed`, and not chosen for their verdicts.
+    """
     files = []
     for name, title in ((ood, safe_name(ood).name), ("test", "Normal image")):
         images = pair.images(name)

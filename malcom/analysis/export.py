@@ -26,12 +26,13 @@ TEMPLATE_COLUMN = "my_detector"
 
 
 def gather_facts(pair: Pair, ood_sets: Sequence[str]) -> dict[str, Any]:
+    """Return the provenance of `pair`'s results on `ood_sets`: settings, sizes and versions."""
     facts = report.provenance(pair, ["train", "calibration", "test", *ood_sets])
     return facts | {"positive_class": "in-distribution", "bootstrap_resamples": RESAMPLES}
 
 
 def fact_lines(facts: Facts) -> list[str]:
-    """The seed, sizes and versions, to be read by people."""
+    """Return the seed, sizes and versions in `facts` as lines of text."""
     lines = [
         f"{facts['pair']}. Seed {facts['seed']}, reference image {facts['reference']}, "
         f"{facts['levels']} levels, {facts['scan']} scan.",
@@ -42,12 +43,13 @@ def fact_lines(facts: Facts) -> list[str]:
 
 
 def scores_csv(pair: Pair, detectors: Sequence[str], ood_sets: Sequence[str]) -> str:
+    """Return a CSV of the `detectors`' scores for each image of `pair`'s test set and `ood_sets`."""
     table = report.scores_csv(pair, detectors, ["test", *ood_sets])
     return _with_column(table, "provenance", _json(gather_facts(pair, ood_sets)))
 
 
 def template_csv(pair: Pair, ood_sets: Sequence[str]) -> str:
-    """A row for each image, and an empty column for another detector's scores."""
+    """Return a CSV that lists `pair`'s test images and `ood_sets`, with an empty column for scores."""
     rows = (
         [name, index, pair.images(name).name(index), ""]
         for name in ["test", *ood_sets]
@@ -57,17 +59,20 @@ def template_csv(pair: Pair, ood_sets: Sequence[str]) -> str:
 
 
 def table_csv(rows: Sequence[Mapping[str, Any]], facts: Facts) -> str:
+    """Return `rows`, which all have the same keys, as a CSV with `facts` as its provenance."""
     table = csv_text(list(rows[0]), (list(row.values()) for row in rows))
     return _with_column(table, "provenance", _json(facts))
 
 
 def metric_columns(standing: Standing) -> dict[str, float]:
+    """Return the metrics of `standing` and the bounds of its AUROC, by column name."""
     interval = standing.auroc
     bounds = {"auroc": interval.value, "auroc_low": interval.low, "auroc_high": interval.high}
     return bounds | standing.metrics.to_dict()
 
 
 def metrics_csv(standings: Standings, facts: Facts) -> str:
+    """Return a CSV with a row of metrics for each detector and set in `standings`, and with `facts`."""
     rows = [
         {"detector": standing.name, "ood": ood, **metric_columns(standing)}
         | {"in_images": len(standing.contender.in_scores), "ood_images": len(standing.contender.out_scores)}
@@ -79,6 +84,7 @@ def metrics_csv(standings: Standings, facts: Facts) -> str:
 
 
 def differences_csv(standings: Standings, facts: Facts) -> str:
+    """Return a CSV of the AUROC difference of every two detectors in `standings`, with `facts`."""
     rows = [
         {"first": each.first, "second": each.second, "ood": ood, "auroc_difference": each.auroc.value}
         | {"low": each.auroc.low, "high": each.auroc.high, "paired": each.paired, "seed": facts["seed"]}
@@ -89,6 +95,7 @@ def differences_csv(standings: Standings, facts: Facts) -> str:
 
 
 def ablation_csv(pair: Pair, choices: Sequence[Ablated], ood_sets: Sequence[str]) -> str:
+    """Return a CSV of the metrics of `pair`'s softmax baseline and of the `choices`, on `ood_sets`."""
     measured = [("softmax", "", {ood: pair.metrics("baseline", ood) for ood in ood_sets})]
     measured += [
         ("+".join(each.pooling.kinds), " ".join(each.pooling.layers), each.metrics) for each in choices
@@ -102,6 +109,7 @@ def ablation_csv(pair: Pair, choices: Sequence[Ablated], ood_sets: Sequence[str]
 
 
 def studies_csv(pair: Pair, studies: Mapping[str, Sequence[Outcome]], ood: str) -> str:
+    """Return a CSV of the outcomes of `pair`'s `studies` on the set `ood`, with and without GAP."""
     rows = [
         {"study": study, "setting": each.variation.value, "with_gap": standing is each.with_gap, "ood": ood}
         | metric_columns(standing)

@@ -51,6 +51,8 @@ class ChannelSurvey:
 
 @dataclass(frozen=True)
 class Examples:
+    """A few images of a set, with their maps in one channel."""
+
     indices: list[int]
     pixels: np.ndarray
     """(n, H, W, C)."""
@@ -64,7 +66,7 @@ def survey(pair: Pair, progress: Progress = silent) -> ChannelSurvey:
 
 
 def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> "pd.DataFrame":
-    """A row for each channel, in the order of a feature table's columns.
+    """Return a row for each channel of `pair`, in the feature table's order, judged on the set `ood`.
 
     `finding` is one of `FINDINGS`, or empty. `woken_normal` and `woken_ood` count the test and OOD images
     that move a constant channel. An AUROC is that of the distance from the fitting images' mean, so no
@@ -96,7 +98,10 @@ def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> "pd.Dat
 
 
 def layer_aurocs(pair: Pair, ood: str, progress: Progress = silent) -> dict[tuple[str, str], float]:
-    """By layer and kind, the AUROC of the Gaussian model on those features alone; NaN if they never vary."""
+    """Return the AUROC on `pair`'s set `ood` of the Gaussian model on each (layer, kind) alone.
+
+    It is NaN where those features never vary.
+    """
     blocks = [(layer.name, kind) for layer in pair.layers for kind in KINDS]
     aurocs = {}
     for done, block in enumerate(blocks):
@@ -108,7 +113,10 @@ def layer_aurocs(pair: Pair, ood: str, progress: Progress = silent) -> dict[tupl
 
 
 def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Examples:
-    """The images of a set on which a channel's mean lies farthest from that of the fitting images."""
+    """Return the `count` images of `pair`'s set `name` whose GAP is farthest from the fitting mean.
+
+    The GAP is that of `channel` in `layer`.
+    """
     table = pair.features(name)
     column = table.columns(layer).start + channel
     distances = np.abs(table.gap[:, column] - pair.features("train").gap[:, column].mean())

@@ -1,4 +1,4 @@
-"""One image under the magnifier: its maps, and each step from a map to its tNCD."""
+"""Inspect one image: its maps, and each step from a map to its tNCD."""
 
 from dataclasses import dataclass
 
@@ -19,6 +19,8 @@ USUAL_SHARE = 0.95
 
 @dataclass(frozen=True)
 class Inspection:
+    """One image with its feature maps and its row of features."""
+
     pixels: np.ndarray
     """(H, W, C) in 0..255."""
     maps: dict[str, np.ndarray]
@@ -40,6 +42,8 @@ class Trail:
 
 @dataclass(frozen=True)
 class ChannelStory:
+    """One channel of an image and of the reference, from the maps to the four LZW lengths."""
+
     order: np.ndarray
     """Flat row-major indices, in scan order."""
     thresholds: np.ndarray
@@ -52,6 +56,7 @@ class ChannelStory:
 
     @property
     def tncd(self) -> float:
+        """The tNCD between the image's string and the reference's."""
         return float(tncd_from_lengths(self.c_x, self.c_y, self.c_xy, self.c_yx))
 
 
@@ -64,22 +69,24 @@ class UsualRange:
     high: np.ndarray
 
     def excludes(self, tncd: np.ndarray) -> np.ndarray:
+        """Whether each of `tncd` (..., C) lies outside its channel's bounds."""
         return (tncd < self.low) | (tncd > self.high)
 
     def oddness(self, tncd: np.ndarray) -> np.ndarray:
-        """How far tNCDs (..., C) lie from the median, with 1 at the bound on their side."""
+        """Return how far `tncd` (..., C) lies from the median, with 1 at the bound on its side."""
         reach = np.where(tncd > self.median, self.high - self.median, self.median - self.low)
         # A channel that hardly ever varies has no reach; a trifle there must not outrank all else.
         return (np.abs(tncd - self.median) + 0.02) / (reach + 0.02) * (tncd != self.median)
 
 
 def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
-    """Run the network on one image (H, W, C)."""
+    """Run `pair`'s network on one image's `pixels` (H, W, C), and return its maps and features."""
     row, maps = table_and_maps(pair, pixels[None])
     return Inspection(pixels, {layer: layer_maps[0] for layer, layer_maps in maps.items()}, row)
 
 
 def inspect_reference(pair: Pair) -> Inspection:
+    """Return the inspection of `pair`'s reference image. It is computed once."""
     return pair.memo.get(
         "reference", lambda: inspect_image(pair, pair.pixels("train", [pair.reference_index])[0])
     )
@@ -88,7 +95,7 @@ def inspect_reference(pair: Pair) -> Inspection:
 def channel_story(
     pair: Pair, image: Inspection, layer: str, channel: int, reference: Inspection | None = None
 ) -> ChannelStory:
-    """Follow one channel of an image, and of the reference, from the map to the tNCD.
+    """Follow `channel` of `layer` from the map to the tNCD, for `image` and `pair`'s reference.
 
     Another `reference` gives what `pair.variant` would: the quantizers do not depend on it.
     """
@@ -119,7 +126,7 @@ def channel_story(
 
 
 def usual_range(pair: Pair, layer: str) -> UsualRange:
-    """Where the tNCD of each channel of a layer lies for the test images."""
+    """Return the range of each channel's tNCD in `layer` over `pair`'s test images."""
 
     def measure() -> UsualRange:
         table, tail = pair.features("test"), (1 - USUAL_SHARE) / 2
@@ -138,7 +145,7 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
 
 
 def clearest_rows(pair: Pair, name: str) -> np.ndarray:
-    """A set's rows, first those where MALCOM sees most plainly what the network's confidence hides."""
+    """Return the rows of `pair`'s set `name`, first those that MALCOM flags while the softmax is sure."""
     p_values = pair.p_values("malcom", name)
     plainness = np.digitize(p_values, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
     rows = np.lexsort((pair.scores("baseline", name), plainness))

@@ -21,7 +21,7 @@ def possible_rates(pair: Pair) -> list[float]:
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """The verdicts on the test images and on an OOD set, under a threshold that neither had a say in."""
+    """The scores of the test images and an OOD set, with a threshold from the calibration images."""
 
     rate: float
     threshold: float
@@ -30,41 +30,47 @@ class OperatingPoint:
 
     @property
     def is_false_alarm(self) -> np.ndarray:
+        """Whether each test image is flagged, (N,)."""
         return self.in_scores > self.threshold
 
     @property
     def is_miss(self) -> np.ndarray:
+        """Whether each OOD image is not flagged, (M,)."""
         return self.out_scores <= self.threshold
 
     def worst_false_alarms(self, count: int) -> np.ndarray:
-        """Rows of the test table, the highest score first."""
+        """Return the test table's rows of up to `count` false alarms, the highest score first."""
         rows = np.flatnonzero(self.is_false_alarm)
         return rows[np.argsort(-self.in_scores[rows], kind="stable")[:count]]
 
     def worst_misses(self, count: int) -> np.ndarray:
-        """Rows of the OOD set's table, the lowest score first."""
+        """Return the OOD table's rows of up to `count` misses, the lowest score first."""
         rows = np.flatnonzero(self.is_miss)
         return rows[np.argsort(self.out_scores[rows], kind="stable")[:count]]
 
 
 def operating_point(pair: Pair, detector: str, ood: str, rate: float) -> OperatingPoint:
+    """Return `detector`'s scores on `pair`'s test set and `ood`, with the threshold for `rate`."""
     limit = threshold(calibrated(pair, detector).calibration(), rate)
     return OperatingPoint(rate, limit, pair.scores(detector, "test"), pair.scores(detector, ood))
 
 
 @dataclass(frozen=True)
 class ClassRate:
+    """How many of one class's images get the wrong verdict."""
+
     label: int
     wrong: int
     images: int
 
     @property
     def rate(self) -> float:
+        """The share of the class's images that get the wrong verdict."""
         return self.wrong / self.images
 
 
 def rates_by_class(labels: np.ndarray, is_wrong: np.ndarray) -> list[ClassRate]:
-    """For each class that occurs, the highest rate first."""
+    """Return the share of `is_wrong` (N,) in each class of `labels` (N,), the highest first."""
     rates = [
         ClassRate(int(label), int(is_wrong[labels == label].sum()), int(np.sum(labels == label)))
         for label in np.unique(labels[labels != NO_LABEL])
@@ -90,19 +96,23 @@ class Disagreement:
         return np.where(self.flagged, 0, self.ranks).max(axis=1)
 
     def with_verdicts(self, first: bool, second: bool) -> np.ndarray:
-        """The images that the two detectors flag or pass as given, the clearest cases first."""
+        """Return the rows that the detectors flag (True) or pass as `first` and `second` say.
+
+        The clearest cases come first.
+        """
         rows = np.flatnonzero((self.flagged[0] == first) & (self.flagged[1] == second))
         signs = np.where([first, second], -1, 1)
         return rows[np.argsort(signs @ self.ranks[:, rows], kind="stable")]
 
     def within(self, first: tuple[float, float], second: tuple[float, float]) -> np.ndarray:
-        """The images whose ranks lie in both ranges, the widest disagreement first."""
+        """Return the rows whose ranks lie in the ranges `first` and `second`, widest disagreement first."""
         low, high = np.array([first, second]).T[..., None]
         rows = np.flatnonzero(((low <= self.ranks) & (self.ranks <= high)).all(axis=0))
         return rows[np.argsort(-np.abs(self.ranks[0, rows] - self.ranks[1, rows]), kind="stable")]
 
 
 def disagreement(pair: Pair, first: str, second: str, ood: str, rate: float) -> Disagreement:
+    """Compare the detectors `first` and `second` on `pair`'s test set and `ood`, at a false-alarm `rate`."""
     ranks, flagged = [], []
     for detector in (first, second):
         point = operating_point(pair, detector, ood, rate)

@@ -17,6 +17,8 @@ END_SHARE = 0.002
 
 @dataclass(frozen=True)
 class Line:
+    """A thinned curve, and its point at a TPR of 95%."""
+
     x: np.ndarray
     y: np.ndarray
     point_95: tuple[float, float]
@@ -24,6 +26,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Histogram:
+    """The share of the in-distribution and of the OOD scores in each of `BINS` bins."""
+
     edges: np.ndarray
     """(BINS + 1,) scores, to be drawn evenly spaced."""
     in_shares: np.ndarray
@@ -37,6 +41,8 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Outline:
+    """A detector's ROC curve, its two precision-recall curves and its histogram."""
+
     roc: Line
     pr_in: Line
     pr_out: Line
@@ -44,6 +50,7 @@ class Outline:
 
 
 def outline(in_scores: np.ndarray, out_scores: np.ndarray) -> Outline:
+    """Return the thinned curves and the histogram of `in_scores` (N,) and `out_scores` (M,)."""
     counts = curve(in_scores, out_scores)
     at = counts.point_95
     precision_in, recall_in = counts.precision_recall_in()
@@ -72,7 +79,7 @@ def evenly(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def thin(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Which points of a curve to keep, for `x` rising within 0..1.
+    """Return the indices of the points to keep of a curve `x`, `y`, with `x` rising within 0..1.
 
     In each of RESOLUTION columns: the first, lowest, highest and last point, which light the same pixels
     as all of them. Of those, a point in the middle of a level or upright run is dropped.
@@ -89,7 +96,10 @@ def thin(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def histogram(in_scores: np.ndarray, out_scores: np.ndarray, threshold: float) -> Histogram:
-    """Both sides on the plainest axis that does not squeeze them into a few tall bars."""
+    """Bin `in_scores` and `out_scores`, and place `threshold` on their axis.
+
+    The axis is the simplest that does not squeeze the scores into a few tall bars.
+    """
     sides = (in_scores, out_scores)
     low = min(float(np.quantile(side, END_SHARE, method="lower")) for side in sides)
     high = max(float(np.quantile(side, 1 - END_SHARE, method="higher")) for side in sides)

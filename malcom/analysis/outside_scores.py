@@ -58,7 +58,10 @@ class OutsideScores:
     empty_cells: int
 
     def against(self, pair: "Pair", ood: str, higher_is_in: bool = False) -> Contender | None:
-        """None if the column has no scores for this OOD set."""
+        """Return the scores as a contender on `pair`'s set `ood`, or None if it has none.
+
+        It is paired if it covers all of the pair's images. `higher_is_in` negates the scores.
+        """
         out = ood if ood in self.scores else ANY_OOD_SET
         if out not in self.scores:
             return None
@@ -75,6 +78,8 @@ class OutsideScores:
 
 @dataclass(frozen=True, eq=False)
 class ScoreFile:
+    """A parsed CSV of scores, with each row's set and, if the file says, its image's index."""
+
     origin: str
     columns: list[str]
     """Those that hold numbers. Each is read when asked for, so a fault in one spoils no other."""
@@ -83,6 +88,7 @@ class ScoreFile:
     indices: np.ndarray | None
 
     def read(self, column: str) -> OutsideScores:
+        """Return the scores in `column`, by set. It must have both test and OOD scores."""
         cells = _cells(self.sheet, column)
         filled = np.flatnonzero([bool(text) for _, text in cells])
         values = read_numbers([cells[row] for row in filled], self.origin, column, self.sheet.delimiter)
@@ -102,6 +108,7 @@ class ScoreFile:
 
 
 def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
+    """Parse the CSV `content`, and match its rows to `pair`'s sets. Errors call the file `origin`."""
     if len(content) > MAX_MEGABYTES << 20:
         raise MalcomError(f"{origin} is larger than the limit of {MAX_MEGABYTES} MB for a file of scores.")
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):

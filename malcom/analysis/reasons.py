@@ -69,23 +69,27 @@ class Reasons:
 
     @property
     def has_channels(self) -> bool:
+        """Whether the score, or any of its parts, is traced to channels."""
         return bool(self.suspects) or any(part.has_channels for part in self.inside.values())
 
 
 def give_reasons(pair: Pair, detector: str, row: FeatureTable) -> Reasons:
-    """Explain a table of one row, such as `inspect_image(pair, pixels).row`."""
+    """Explain the score that `pair`'s `detector` gives `row`, such as `inspect_image(pair, pixels).row`."""
     fitted = calibrated(pair, detector)
     return _reasons(pair, fitted.scorer_, fitted.explain_table(row), row)
 
 
 def nearest_fitting_images(pair: Pair, row: FeatureTable, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of the fitting table that are closest as `knn` measures it, and their distances."""
+    """Return the `count` rows of `pair`'s fitting table nearest to `row`, and their distances.
+
+    Distances are those that `knn` measures.
+    """
     rows, distances = calibrated(pair, "knn").neighbours(row, count)
     return rows[0], distances[0]
 
 
 def response_map(image: Inspection, suspects: list[Suspect]) -> np.ndarray:
-    """(H, W) in 0..1: the suspects' maps, each stretched to 0..1, weighted by contribution and enlarged.
+    """Return (H, W) in 0..1: the `suspects`' maps of `image`, rescaled and weighted by contribution.
 
     It shows where they respond. It does not show which pixels made the score.
     """

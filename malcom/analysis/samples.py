@@ -7,7 +7,7 @@ from malcom.table import FeatureTable, draw_order
 
 
 def sample_rows(pair: Pair, name: str, at_most: int) -> FeatureTable:
-    """A seeded sample of a set's table, drawn across all of it."""
+    """Return the table of `pair`'s set `name`, cut to a seeded sample of `at_most` rows."""
     table = pair.features(name)
     if len(table) <= at_most:
         return table
@@ -15,5 +15,5 @@ def sample_rows(pair: Pair, name: str, at_most: int) -> FeatureTable:
 
 
 def table_and_maps(pair: Pair, pixels: np.ndarray) -> tuple[FeatureTable, dict[str, np.ndarray]]:
-    """The features of a few images (n, H, W, C), and each layer's maps (n, C, H, W), from one pass."""
+    """Run `pair`'s network on `pixels` (n, H, W, C). Return their table and each layer's maps."""
     return pair.extractor().table_and_maps(pair.preprocessing.normalize(pixels))

@@ -1,4 +1,4 @@
-"""One image, spoilt at every strength of a corruption, and what each detector then says."""
+"""Corrupt one image at every strength, and follow its channels and each detector's p-value."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,6 +39,8 @@ class Track:
 
 @dataclass(frozen=True)
 class Series:
+    """One image at each of a corruption's S strengths, with its features and p-values."""
+
     strengths: tuple[float, ...]
     pixels: np.ndarray
     """(S, H, W, C). The first is the image as it was."""
@@ -51,7 +53,11 @@ class Series:
 
 
 def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int] | None = None) -> Series:
-    """Follow a channel in each of a few layers: that named in `follow`, or the one whose tNCD moves most."""
+    """Apply `corruption` to `pixels` (H, W, C) at every strength, and score the results with `pair`.
+
+    It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
+    one whose tNCD moves most.
+    """
     strengths = CORRUPTIONS[corruption].strengths
     spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
     table, maps = table_and_maps(pair, spoilt)
@@ -68,7 +74,10 @@ def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, 
 
 
 def typical_rows(pair: Pair, count: int) -> np.ndarray:
-    """Test images that look most normal to the network and to MALCOM, the predicted classes taking turns."""
+    """Return `count` rows of `pair`'s test table that look most normal to the softmax and to MALCOM.
+
+    The predicted classes take turns.
+    """
     table = pair.features("test")
     order = np.argsort(
         -np.minimum(*(pair.p_values(name, "test") for name in ("malcom", "baseline"))), kind="stable"

@@ -20,7 +20,7 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def parse_number(text: str, decimal: str) -> float | None:
-    """None unless `text` is a number when `decimal` is the decimal mark."""
+    """Return `text` as a number with the decimal mark `decimal`, or None if it is not one."""
     if not text.isascii():
         text = text.translate(_SPACES_AND_SIGNS)
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
@@ -32,11 +32,15 @@ def parse_number(text: str, decimal: str) -> float | None:
 
 
 def is_number(text: str) -> bool:
+    """Whether `text` is a number with either decimal mark."""
     return any(parse_number(text, decimal) is not None for decimal in _PATTERNS)
 
 
 def read_numbers(cells: Sequence[tuple[int, str]], origin: str, column: str, delimiter: str) -> np.ndarray:
-    """Finite numbers from (line, text) cells. One decimal mark must fit them all, beyond doubt."""
+    """Return the finite numbers in `cells`, each (line, text). One decimal mark must fit them all.
+
+    The file's `delimiter` settles some doubtful cases. Errors name the file `origin` and the `column`.
+    """
 
     def refuse(row: int, reason: str) -> MalcomError:
         line, text = cells[row]
