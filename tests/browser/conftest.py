@@ -127,20 +127,17 @@ class Tab:
         self.context.route(self._is_elsewhere, self._refuse)
         self.page.on("pageerror", lambda error: self.problems.append(f"JavaScript: {error}"))
         self._ended_on_server, self._runs_on_server = 0, False
-        self._timers, self._is_timed_run = set(), False
         self.page.on("websocket", lambda socket: socket.on("framereceived", self._count_run))
 
     def _count_run(self, frame):
         message = ForwardMsg.FromString(frame)
-        if message.HasField("auto_rerun"):
-            self._timers.add(message.auto_rerun.fragment_id)
-        elif message.HasField("new_session"):  # the job list's runs, one a second, answer no click
-            fragments = set(message.new_session.fragment_ids_this_run)
-            self._is_timed_run = bool(fragments) and fragments <= self._timers
-            self._runs_on_server = not self._is_timed_run
-        elif message.HasField("script_finished") and not self._is_timed_run:
+        if message.HasField("new_session"):
+            self._runs_on_server = True
+        elif message.HasField("script_finished"):
             self._runs_on_server = message.script_finished == message.FINISHED_EARLY_FOR_RERUN
-            self._ended_on_server += not self._runs_on_server
+            # The only fragment is the job list, whose runs answer no click.
+            is_timed = message.script_finished == message.FINISHED_FRAGMENT_RUN_SUCCESSFULLY
+            self._ended_on_server += not (self._runs_on_server or is_timed)
 
     def _wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE / 1000
