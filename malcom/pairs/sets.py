@@ -66,6 +66,7 @@ class Sets(Memoizing):
         near = dict.fromkeys([*self._definition.near, *found], "near")
         return near | {name: "far" for name in self._listed if name not in near}
 
+    @memoized
     def check_name(self, name: str) -> None:
         """Refuse a name that is none of the pair's sets."""
         if name not in [*IN_DISTRIBUTION, *self._listed] and name not in list(self._found()):

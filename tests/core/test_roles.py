@@ -255,7 +255,7 @@ def test_the_sets_can_be_listed_before_their_sources_are_at_hand(pair_file):
     ],
 )
 def test_a_list_in_place_of_a_name_gets_a_sentence(pair_file, call):
-    with pytest.raises(MalcomError, match="one name at a time"):
+    with pytest.raises(MalcomError, match=r"one name.*not (as )?a (list|set)"):
         call(malcom.open_pair(pair_file))
 
 
