@@ -57,10 +57,12 @@ def line(detector: str) -> LineStyle:
 
 
 def symbol_colours(levels: int) -> list[str]:
+    """Return a colour for each of `levels` symbols, the lowest first."""
     return [blend(SYMBOL_COLOURS, symbol / (levels - 1)) for symbol in range(levels)]
 
 
 def rgb(colour: str) -> tuple[int, int, int]:
+    """Return the red, green and blue, 0 to 255, of a `colour` written as #rrggbb."""
     return int(colour[1:3], 16), int(colour[3:5], 16), int(colour[5:7], 16)
 
 
@@ -73,6 +75,7 @@ def blend(stops: tuple[str, ...], position: float) -> str:
 
 
 def translucent(colour: str, opacity: float) -> str:
+    """Return a #rrggbb `colour` as CSS with an `opacity` from 0 to 1."""
     return "rgba({},{},{},{})".format(*rgb(colour), opacity)
 
 

@@ -12,6 +12,7 @@ Content = str | Iterable["Content"]
 
 
 def join(*children: Content) -> Html:
+    """Return `children` as one piece of HTML, with plain strings escaped."""
     return Html("".join(map(_markup, children)))
 
 

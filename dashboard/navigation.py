@@ -19,6 +19,8 @@ BROWSER_PATIENCE = 5  # seconds
 
 @dataclass(frozen=True)
 class View:
+    """A page: the module that draws it, and its entry in the menu."""
+
     module: str
     title: str
     icon: str

@@ -29,6 +29,8 @@ MAX_OWN = 4
 
 @dataclass(frozen=True, eq=False)
 class OfferedPair:
+    """A pair that the sidebar lists, whether or not it is open."""
+
     id: str
     name: str
     source: "str | Pair"
@@ -92,6 +94,7 @@ def shared_entries() -> list[OfferedPair]:
 
 
 def default_id() -> str:
+    """Return the id of the first pair that all visitors are offered."""
     return shared_entries()[0].id
 
 
@@ -114,6 +117,7 @@ def put_first(entries: list[OfferedPair]) -> list[str]:
 
 
 def withdraw(id_: str) -> None:
+    """Stop offering the shared pair `id_`."""
     global _shared
     with _lock:
         _shared = {other: entry for other, entry in _shared_by_id().items() if other != id_}
@@ -125,6 +129,7 @@ def make_room_for_all() -> None:
 
 
 def clear() -> None:
+    """Forget every offered and open pair."""
     global _shared, _open
     with _lock:
         _shared, _open = None, Memo(MAX_OPEN)
@@ -210,6 +215,7 @@ def visitors_entries() -> dict[str, OfferedPair]:
 
 
 def already_open(entry: OfferedPair, reference: int | None = None) -> "Pair | None":
+    """Return the pair of `entry` with this `reference` if it is open, or None. It never waits."""
     return _open.peek((entry, reference))
 
 

@@ -31,6 +31,8 @@ on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open"
 
 @dataclass(frozen=True)
 class Selection:
+    """The open pair, OOD set and reference that the visitor has picked."""
+
     id: str
     pair: "Pair"
     ood: str
@@ -44,6 +46,7 @@ class Selection:
 
     @property
     def ood_sets(self) -> dict[str, str]:
+        """The kind of each OOD set on offer, by name."""
         return offered_ood_sets(self.pair)
 
     @property
@@ -120,6 +123,7 @@ def offered_ood_sets(pair: "Pair") -> dict[str, str]:
 
 
 def picked_entry() -> registry.OfferedPair:
+    """Return the pair that the URL names. If it is not on offer, say so and return the default."""
     entries = registry.visitors_entries()
     entry = entries.get(url.get("pair")) or entries[registry.default_id()]
     if url.get("pair") not in ("", entry.id):

@@ -15,6 +15,8 @@ PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP"
 
 @dataclass
 class Settings:
+    """The options with which the server was started."""
+
     read_only: bool = False
     device: str = "auto"
     serving: bool = False
@@ -60,6 +62,7 @@ def upload_megabytes(session: str) -> int:
 
 
 def is_loopback(address: str | None) -> bool:
+    """Whether `address` reaches only this machine. None stands for all interfaces."""
     try:
         return address == "localhost" or ipaddress.ip_address(address or "0.0.0.0").is_loopback
     except ValueError:

@@ -16,6 +16,7 @@ PRELOAD = "".join(f'import("./static/js/{script.name}").catch(() => {{}});' for 
 
 
 def main() -> None:
+    """Draw the sidebar, the page that the URL names, and the running jobs."""
     path, page = navigation.route()
     view = navigation.VIEWS[path]
     st.set_page_config(

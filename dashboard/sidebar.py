@@ -16,6 +16,7 @@ FORMS_IN_THE_URL = ("video",)
 
 
 def draw_menu(current_path: str) -> None:
+    """Draw the links to all pages, with `current_path` marked."""
     left_with = visitor.current().state.setdefault("left-with", {})
     if current_path in FORMS_IN_THE_URL and (params := url_params()):
         left_with[current_path] = params
@@ -52,6 +53,7 @@ class Pickers:
         self._picked: Selection | None = None
 
     def show(self, picked: Selection) -> None:
+        """Draw the choice of OOD set, and any adopted reference, for `picked`. Later calls do nothing."""
         if self._picked is not None:
             return
         self._picked = picked

@@ -19,6 +19,7 @@ MAX_TEXT = 2000  # browsers and servers refuse URLs that are much longer
 
 
 def get(name: str, default: str = "") -> str:
+    """Return the URL's parameter `name`, or `default`."""
     return st.query_params.get(name, default)
 
 
@@ -32,6 +33,7 @@ def get_int(name: str, low: int, high: int) -> int | None:
 
 
 def get_choice(name: str, options: Iterable[T], default: T) -> T:
+    """Return the one of `options` that the parameter `name` spells, or `default`."""
     text = st.query_params.get(name)
     return next((option for option in options if str(option) == text), default)
 
@@ -152,12 +154,14 @@ def number(
 
 
 def toggle(label: str, name: str, default: bool = False, **more: Any) -> bool:
+    """Draw a switch called `label` for the parameter `name`, and return its state, at first `default`."""
     value = {"0": False, "1": True}.get(get(name), default)
     st.toggle(label, value, **_bound(name, value), **more)
     return value
 
 
 def text(label: str, name: str, default: str = "", *, max_chars: int = MAX_TEXT, **more: Any) -> str:
+    """Draw a text box called `label` for the parameter `name`. Return it or `default`, up to `max_chars`."""
     value = get(name, default)[:max_chars]
     st.text_input(label, value, max_chars=max_chars, **_bound(name, value), **more)
     return value

@@ -26,6 +26,7 @@ def plotly(text: object) -> str:
 
 
 def class_name(classes: Sequence[str] | None, index: int) -> str:
+    """Return the name of class `index` in `classes`, or "class 3" if it has none."""
     return str(classes[index]) if classes is not None and 0 <= index < len(classes) else f"class {index}"
 
 
@@ -35,6 +36,7 @@ def image_title(set_name: str, index: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Return `number` with `noun`, as in "1 image" and "1,200 images"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -69,6 +71,7 @@ def about_rate(held_out: int) -> str:
 
 
 def verdict(p: float, false_alarm_rate: float = FALSE_ALARM_RATE) -> str:
+    """Return a sentence that judges the p-value `p` at `false_alarm_rate`."""
     kind = "Out of distribution" if p <= false_alarm_rate else "Looks normal"
     return f"{kind} {at_rate(false_alarm_rate)}: {unusualness(p)}."
 
@@ -90,6 +93,7 @@ def _first_difference(first: str, second: str) -> int:
 
 
 def duration(seconds: float) -> str:
+    """Return `seconds` rounded in words, as in "about 3 min"."""
     if seconds < 55:
         return f"about {max(1, round(seconds)) if seconds < 10 else 5 * round(seconds / 5)} s"
     return f"about {round(seconds / 60)} min" if seconds < 5400 else f"about {seconds / 3600:.1f} h"

@@ -65,6 +65,7 @@ def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> go.Figure:
 
 
 def setting_title(variation: Variation) -> str:
+    """Return the label for the value of `variation`."""
     if variation.study == "measure":
         return KIND_TITLES[variation.measure]
     return f"#{variation.value}" if variation.study == "reference" else str(variation.value).capitalize()

@@ -16,6 +16,8 @@ KIND_COLOURS = dict.fromkeys(KIND_TITLES, look.line("malcom").colour) | {"gap": 
 
 
 class Column(NamedTuple):
+    """A column's heading, width and alignment."""
+
     title: str = ""
     width: str | None = None
     id: str | None = None
@@ -27,6 +29,8 @@ class Column(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One row's cells."""
+
     cells: Sequence[Cell]
     id: str | None = None
     """Lets it be picked."""
@@ -34,6 +38,8 @@ class Row(NamedTuple):
 
 
 class Table(NamedTuple):
+    """A table's columns and rows, with a `label` for screen readers."""
+
     label: str
     columns: Sequence[Column]
     rows: Sequence[Row]
@@ -49,14 +55,17 @@ def number(value: float) -> str:
 
 
 def usual_range(measure: Measure) -> str:
+    """Return the bounds of `measure` in words, as in "usually 1 to 3"."""
     return f"usually {number(measure.low)} to {number(measure.high)}"
 
 
 def text(words: str, note: str | None = None, picture: str | None = None) -> Cell:
+    """Return a cell of `words`, with an optional `note` and `picture`."""
     return {"type": "text", "text": words, "note": note, "picture": picture}
 
 
 def badge(words: str, colour: str) -> Cell:
+    """Return a cell that shows `words` as a badge in `colour`."""
     return {"type": "badge", "text": words, "colour": colour}
 
 
@@ -87,6 +96,7 @@ def measured_dot(measure: Measure, colour: str) -> Cell:
 
 
 def symbol_stack(shares: Sequence[float]) -> Cell:
+    """Return a cell with a stacked bar of each symbol's share, from `shares` (levels,)."""
     words = ", ".join(f"symbol {symbol}: {share:.0%}" for symbol, share in enumerate(shares))
     rounded = [round(float(share), 4) for share in shares]
     return {"type": "stack", "shares": rounded, "colours": look.symbol_colours(len(shares)), "text": words}

@@ -99,6 +99,7 @@ def _tick_label(tick: float) -> str:
 
 
 def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title: str, colour: str) -> Table:
+    """Return a table called `title` of the first `rates`, named from `classes`, with bars in `colour`."""
     full = next(share for share in FULL_BARS if share >= max(each.rate for each in rates))
     rows = [
         Row(

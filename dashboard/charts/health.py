@@ -60,6 +60,7 @@ def channel_frame(health: pd.DataFrame, shares: np.ndarray) -> pd.DataFrame:
 def layer_frame(
     channels: pd.DataFrame, layers: Sequence[Layer], aurocs: Mapping[tuple[str, str], float]
 ) -> pd.DataFrame:
+    """Return a row for each of `layers`, which sums up its `channels` and adds its `aurocs`."""
     rows = []
     for place, layer in enumerate(layers):
         own = channels[channels["layer"] == layer.name]
@@ -82,6 +83,7 @@ def layer_frame(
 
 
 def layers_table(frame: pd.DataFrame, order: str) -> Table:
+    """Return the table of the layers in `frame`, sorted by `order`."""
     rows = []
     for layer in sorted_by(frame, order).to_dict("records"):
         count, width = layer["findings"], f"{layer['channels']:,}"
@@ -108,6 +110,7 @@ def channels_table(page: pd.DataFrame, order: str) -> Table:
 
 
 def finding_sentence(channel: Mapping[Any, Any]) -> str:
+    """Return a sentence that explains the finding in one `channel`'s row."""
     woken, normal = words.count(channel["woken_ood"], "OOD image"), channel["woken_normal"]
     unseen = "No Mahalanobis distance can see that."
     if normal:

@@ -13,10 +13,12 @@ LABEL = Column(width="42%")
 
 
 def part_title(reasons: Reasons) -> str:
+    """Return the title of the scorer behind `reasons`, or else its name."""
     return reasons.scorer.title or reasons.scorer.name
 
 
 def part_colour(name: str) -> str:
+    """Return the colour of the detector or part `name`."""
     return look.line("malcom" if name == "malcom-scaled" else name).colour
 
 
@@ -26,12 +28,14 @@ def _bars(label: str, names: Sequence[Cell], measures: Sequence[Measure], colour
 
 
 def score_table(reasons: Reasons, detector: str) -> Table:
+    """Return a table of one row: the score in `reasons` against its usual range, in `detector`'s colour."""
     name = cells.text("Score", cells.usual_range(reasons.score))
     dot = cells.measured_dot(reasons.score, part_colour(detector))
     return Table("The score", [LABEL, Column()], [Row([name, dot])])
 
 
 def parts_table(reasons: Reasons) -> Table:
+    """Return a table with a bar for each part of the fused score in `reasons`."""
     bars = cells.measured_bars(list(reasons.parts.values()), [part_colour(name) for name in reasons.parts])
     rows = [
         Row([cells.text(part_title(part), part.scorer.summary or None), bar], name, "Look inside this part")
@@ -73,11 +77,13 @@ def suspects_table(suspects: Sequence[Suspect], maps: Mapping[str, np.ndarray]) 
 
 
 def logits_table(reasons: Reasons, classes: Sequence[str] | None, detector: str) -> Table:
+    """Return a table of the highest logits in `reasons`, named from `classes`, in `detector`'s colour."""
     names = [cells.text(words.class_name(classes, label)) for label in reasons.logits]
     return _bars("The highest logits", names, list(reasons.logits.values()), part_colour(detector))
 
 
 def distances_table(reasons: Reasons) -> Table:
+    """Return a table of the distances in `reasons` to the nearest fitting images."""
     names = [cells.text("Nearest" if rank == 1 else f"Number {rank}") for rank in reasons.distances]
     return _bars("Distances to fitting images", names, list(reasons.distances.values()), part_colour("knn"))
 

@@ -25,6 +25,7 @@ def picture(image: np.ndarray, description: str) -> Html:
 
 
 def figure(caption: Content, *content: Content) -> Html:
+    """Return `content` as a figure with a `caption`."""
     return tag("figure", tag("figcaption", caption), content)
 
 
@@ -35,6 +36,7 @@ def readout(name: str, label: Content, value: str, colour: str | None = None) ->
 
 
 def bar(share: float, colour: str) -> Html:
+    """Return a bar in `colour` that fills `share` (0 to 1) of its width."""
     return tag("i", style=f"width:{100 * min(max(share, 0), 1):.2f}%;background:{colour}")
 
 
@@ -44,6 +46,7 @@ def key(label: str, colour: str, shape: str = "dot") -> Html:
 
 
 def round_ticks(low: float, high: float, most: int = 5) -> dict[float, str]:
+    """Return round values from `low` to `high` with their labels, in at most `most` steps."""
     rough = (high - low) / most
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -90,9 +93,11 @@ class Plot:
         return tag(f"span.pin.{kind}", content, style=style)
 
     def line(self, points: ArrayLike, colour: str, kind: str = "line") -> Html:
+        """Return a line through `points` (n, 2) in `colour`, styled by the CSS classes `kind`."""
         return self._path("M" + " ".join(f"{x:z.0f},{y:z.0f}" for x, y in self._places(points)), colour, kind)
 
     def dots(self, points: ArrayLike, colour: str) -> Html:
+        """Return a dot in `colour` at each of `points` (n, 2)."""
         return self._path("".join(f"M{x:.0f},{y:.0f}h.01" for x, y in self._places(points)), colour, "dots")
 
     def histogram(

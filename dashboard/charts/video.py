@@ -91,6 +91,7 @@ def _by_site(lines: Mapping[str, dict[str, Any]]) -> go.Figure:
 
 
 def loss_by_round(losses: Mapping[str, np.ndarray]) -> go.Figure:
+    """Return a chart with a line for each site's `losses` (rounds,)."""
     figure = _by_site({site: {"x": np.arange(1, len(each) + 1), "y": each} for site, each in losses.items()})
     figure.update_traces(yhoverformat=".3f")
     return look.styled(figure, x="Round", y="Training loss", hovermode="x unified", showlegend=True)
@@ -113,6 +114,7 @@ def weight_paths(
 
 
 def similarity(sites: Sequence[str], matrix: np.ndarray, measure: str) -> go.Figure:
+    """Return a heat map of `matrix` (sites, sites), the similarity of the `sites` by `measure`."""
     names = [words.plotly(site) for site in sites]
     heatmap = go.Heatmap(
         z=matrix,

@@ -11,6 +11,8 @@ _mount = declare(__file__)
 
 @dataclass(frozen=True)
 class Frame:
+    """What a slide shows at one setting of its control."""
+
     setting: str
     """What the control reads here."""
     finding: Html
@@ -30,6 +32,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Slide:
+    """A lesson's opening text, its stage, and the frames that its control steps through."""
+
     lead: Html
     stage: Html
     """What all frames share, with a slot for each thing that changes."""

@@ -14,6 +14,8 @@ TITLE = "Averaging forgets the layout"
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair."""
+
     def compute() -> Slide:
         source = example(picked.pair)
         return draw(source, shuffles(source))
@@ -22,6 +24,7 @@ def build(picked: Selection) -> Slide:
 
 
 def draw(source: Example, steps: Sequence[Shuffle]) -> Slide:
+    """Return the slide for the map of `source`, with a frame for each of the shuffled `steps`."""
     means, lengths = [step.mean for step in steps], [step.length for step in steps]
     frames = [
         Frame(

@@ -17,11 +17,13 @@ def prepared(picked: Selection, key: Hashable, sets: Sequence[str], draw: Callab
 
 
 def field(name: str, label: str, default: str) -> Field:
+    """Return a text field called `label` that holds the URL's parameter `name`, or `default`."""
     # One more than is ever read, so that a longer text is still known to have been cut.
     return Field(name, label, url.get(name, default)[: MAX_CODE_POINTS + 1], MAX_CODE_POINTS + 1)
 
 
 def limit_hint(*fields: Field) -> str:
+    """Return a hint on the length limit, which says whether any of `fields` is over it."""
     if any(clip(each.text)[1] for each in fields):
         return f"Only the first {MAX_CHARACTERS} characters are used"
     return f"Up to {MAX_CHARACTERS} characters"
@@ -35,6 +37,7 @@ def visible(character: str) -> str:
 
 
 def strong(*content: Content) -> Html:
+    """Return `content` in bold."""
     return tag("b", content)
 
 

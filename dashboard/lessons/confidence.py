@@ -14,11 +14,13 @@ TITLE = "A network can be sure, and wrong"
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair and OOD set."""
     pair, ood = picked.pair, picked.ood
     return prepared(picked, TITLE, [ood], lambda: draw(overconfidence(pair, ood), pair.classes, ood))
 
 
 def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
+    """Return the slide with a frame for each image of the set `ood` in `result`, named from `classes`."""
     rows = len(result.answers[0].classes)
     specimens = {label: picture(pixels, "") for label, pixels in result.specimens.items()}
     finding = join(

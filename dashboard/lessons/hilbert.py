@@ -17,10 +17,12 @@ PATH_COLOUR, STRETCH_COLOUR = "rgba(255,255,255,0.85)", "#FF4F6D"
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair."""
     return prepared(picked, TITLE, [], lambda: draw(example(picked.pair).map))
 
 
 def draw(values: np.ndarray) -> Slide:
+    """Return the slide that scans the map `values` (H, W), with a frame for each order of the curve."""
     frames = []
     for order in range(1, HILBERT_ORDERS + 1):
         scans = {kind: scan(values, order, kind) for kind in NAMES}

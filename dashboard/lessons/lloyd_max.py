@@ -18,10 +18,12 @@ MAX_FRAMES = 40
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair."""
     return prepared(picked, TITLE, [], lambda: draw(settling(picked.pair)))
 
 
 def draw(fit: Settling) -> Slide:
+    """Return the slide with a frame for each round of `fit`, up to `MAX_FRAMES`."""
     source = fit.source
     levels, last = len(fit.steps[0].centres), len(fit.steps) - 1
     heights = np.sqrt(fit.counts)  # after a ReLU, the bar at 0 would flatten all the others

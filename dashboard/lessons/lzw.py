@@ -26,6 +26,7 @@ ENTRY_SIZES = ((20, 1.45), (40, 1), (2 * MAX_CHARACTERS, 0.8))
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the text in the URL. It does not use `picked`."""
     typed = field("text", "Your text", TEXT)
     slide = draw(clip(typed.text)[0])
     # A visitor's own text is shown read to the end, so that the result follows the typing.
@@ -34,6 +35,7 @@ def build(picked: Selection) -> Slide:
 
 
 def draw(string: Sequence[str]) -> Slide:
+    """Return the slide that compresses `string`, one character a frame."""
     if not string:
         nothing = Frame(
             "0 of 0", join("An empty text takes no codes: its LZW length is ", strong("0"), "."), {}

@@ -19,12 +19,17 @@ LABEL_ROOM = (0.17, 0.08)
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair and OOD set."""
     pair, ood = picked.pair, picked.ood
     features = 2 * sum(layer.channels for layer in pair.layers)
     return prepared(picked, TITLE, [ood], lambda: draw(plane(pair, ood), pair.classes, ood, features))
 
 
 def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slide:
+    """Return the slide with a frame for each image that `result` visits.
+
+    `classes` and `ood` are names for the text, and `features` counts those of the whole MALCOM model.
+    """
     every_class = range(len(result.model.means))
     rows = list(dict.fromkeys([*(visit.nearest for visit in result.visits), *every_class]))[:MAX_ELLIPSES]
     ellipses = [result.ellipse(row, 1) for row in rows]

@@ -20,11 +20,13 @@ PERCENT_TICKS = {0: "0", 0.5: "50", 1: "100"}
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair and OOD set."""
     ood, scores = picked.ood, partial(picked.pair.scores, "malcom")
     return prepared(picked, TITLE, [ood], lambda: draw(sweep(scores("test"), scores(ood)), ood))
 
 
 def draw(result: Sweep, ood: str) -> Slide:
+    """Return the slide with a frame for each threshold in `result`. `ood` names the OOD set."""
     edges = np.log10(result.edges)
     plot = Plot((edges[0], edges[-1]), (0, 1.05 * max(result.normal.max(), result.strange.max())))
     scores = plot.axes(

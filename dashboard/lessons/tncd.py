@@ -29,11 +29,13 @@ LEAD = join(
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the two strings in the URL. It does not use `picked`."""
     x, y = field("x", "x", X), field("y", "y", Y)
     return replace(draw(clip(x.text)[0], clip(y.text)[0]), fields=[x, y], hint=limit_hint(x, y))
 
 
 def draw(x: Sequence[str], y: Sequence[str]) -> Slide:
+    """Return the slide that compares `x` and `y`, with a frame for each translation."""
     if not x or not y:
         frames = [Frame(name, join("A distance needs two strings."), {}) for name in NAMES.values()]
         return Slide(LEAD, tag("p.empty", "Type something in both boxes."), "Translation", frames, pace=None)

@@ -43,6 +43,7 @@ Studies = Mapping[str, Sequence[Outcome]]
 
 
 def render() -> None:
+    """Draw the Ablation page."""
     ui.title("Ablation", "Which parts of MALCOM do the work? Take them away and see.")
     picked = selection.current()
     picked.prepare(picked.ood)

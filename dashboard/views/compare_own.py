@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 @dataclass
 class Upload:
+    """An uploaded file of scores, with the visitor's choices about it."""
+
     id: str
     name: str
     content: bytes
@@ -36,6 +38,8 @@ class Upload:
 
 @dataclass(frozen=True)
 class OwnDetector:
+    """One column of an uploaded file, shown as a detector."""
+
     upload: Upload
     scores: OutsideScores
     style: LineStyle
@@ -53,6 +57,7 @@ class OwnDetector:
         return self.once("contender", ood, match)
 
     def once(self, what: str, ood: str, compute: Callable[[], T]) -> T:
+        """Return `compute()`, kept with the upload for this column and direction, `what` and `ood`."""
         return self.upload.results.get((what, self.scores.name, self.higher_is_in, ood), compute)
 
 

@@ -23,6 +23,7 @@ TO_THE_TOP = "<script>document.querySelector('[data-testid=stMain]')?.scrollTo(0
 
 
 def render() -> None:
+    """Draw the Diagnose page."""
     ui.title("Diagnose", "Why was this image flagged, and why was that one missed?")
     picked = selection.current()
     picked.prepare(picked.ood)

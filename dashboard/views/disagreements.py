@@ -17,6 +17,10 @@ CLICK_REACH = 1.5  # percentage points around a clicked dot
 
 
 def pick_other(picked: Selection, detector: str, rates: list[float], rate: float) -> str:
+    """Draw the choice of a detector to set against `detector`, and return its name.
+
+    Beside it goes the choice of false-alarm `rates`, with `rate` selected.
+    """
     others = {name: title for name, title in picked.detectors.items() if name != detector}
     other = url.select("Against", "against", others, width=206)
     url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=90)
@@ -24,6 +28,7 @@ def pick_other(picked: Selection, detector: str, rates: list[float], rate: float
 
 
 def show(picked: Selection, first: str, second: str, rate: float) -> None:
+    """Draw the ranks under `first` against those under `second`, at `rate`, and the images picked there."""
     both = picked.remember(
         ("disagreement", first, second, picked.ood, rate),
         lambda: disagreement(picked.pair, first, second, picked.ood, rate),

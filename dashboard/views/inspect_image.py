@@ -23,6 +23,7 @@ ADOPTING = "Runs the network over the sets again. Others' views stay as they are
 
 
 def render() -> None:
+    """Draw the Inspect page."""
     ui.title(
         "Inspect", "MALCOM spots unfamiliar images by how well their feature maps compress. Follow one map."
     )

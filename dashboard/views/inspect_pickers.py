@@ -44,10 +44,12 @@ def asked_set(picked: Selection) -> str:
 
 
 def is_upload(picked: Selection, name: str) -> bool:
+    """Whether the set `name` means the visitor's pictures, and not a set of the `picked` pair."""
     return name == uploads.SET and name not in picked.pair.ood_sets
 
 
 def pick_image(picked: Selection, name: str) -> Subject:
+    """Draw the choice of an image from `picked`'s set `name`, and return the chosen image."""
     sets = {
         picked.ood: f"OOD: {picked.ood}",
         "test": "Normal: test images",
@@ -167,6 +169,7 @@ def _image_gallery(images: np.ndarray, ids: Sequence[Id], selected: Id, **more: 
 
 
 def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
+    """Draw the gallery of `image`'s maps, and return the chosen layer and channel."""
     layers = {layer.name: layer for layer in picked.pair.layers}
     labels = {name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}" for name, it in layers.items()}
     with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):

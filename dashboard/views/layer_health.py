@@ -30,6 +30,7 @@ DEFINITIONS = """
 
 
 def render() -> None:
+    """Draw the Layer health page."""
     ui.title("Layer health", "Which channels are idle or copies, and which ones notice the OOD images?")
     picked = selection.current()
     picked.prepare(picked.ood)

@@ -14,6 +14,7 @@ FILL_THE_WINDOW = '<style>.stApp [data-testid="stMainBlockContainer"] { padding-
 
 
 def render() -> None:
+    """Draw the lesson that the URL names."""
     st.html(FILL_THE_WINDOW)
     name = url.get_choice("lesson", LESSONS, next(iter(LESSONS)))
     # Progress bars come and go in here, so that the slide keeps its place and stays in full screen.

@@ -21,6 +21,7 @@ def chart(figure: go.Figure, sentence: str, *, key: str, title: str = "") -> Non
 
 
 def table(markup: str, sentence: str) -> None:
+    """Draw the HTML table `markup`, with `sentence` as its caption."""
     with st.container(gap="xsmall"):
         st.html(markup)
         ui.caption(sentence)

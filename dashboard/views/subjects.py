@@ -15,6 +15,8 @@ THUMBNAIL_SIDE = 112
 
 @dataclass(frozen=True)
 class Subject:
+    """The image that a page shows: its set, its name and its pixels (H, W, C)."""
+
     set: str
     id: int | str
     name: str
@@ -29,6 +31,7 @@ class Subject:
 
 
 def from_set(picked: Selection, name: str, index: int) -> Subject:
+    """Return image `index` of the `picked` pair's set `name`."""
     pair = picked.pair
     title = words.image_title(name, index)
     labels, classes = true_classes(picked, name)
@@ -38,6 +41,7 @@ def from_set(picked: Selection, name: str, index: int) -> Subject:
 
 
 def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
+    """Return picture `index` of `drop`, as the `picked` pair's network sees it."""
     return Subject(uploads.SET, drop.id(index), drop.images.name(index), drop.seen(picked.pair, index))
 
 
@@ -63,6 +67,7 @@ def asked_subject(picked: Selection) -> Subject | None:
 def thumbnails(
     picked: Selection, name: str, indices: Sequence[int], side: int = THUMBNAIL_SIDE
 ) -> np.ndarray:
+    """Return the images `indices` of `picked`'s set `name`, uint8 (n, h, w, C), at most `side` long."""
     return pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), side))
 
 

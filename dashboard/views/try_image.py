@@ -25,6 +25,7 @@ VERDICT_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
 def render() -> None:
+    """Draw the Try an image page."""
     ui.title("Try an image", "Drop in pictures, and see whether the network has met their like before.")
     picked = selection.current()
     picked.prepare()

@@ -54,6 +54,7 @@ counted from 1, both ends included. The first training downloads a ResNet-18 of 
 
 
 def render() -> None:
+    """Draw the Video page."""
     ui.title(
         "Video", "Cameras at several sites learn to flag odd moments. They share weights, never footage."
     )

@@ -33,6 +33,7 @@ METHOD_NOTES = {
 
 
 def show(study: Study, training: Training, synthetic: bool) -> None:
+    """Draw the results in `study`, made with `training`. `synthetic` labels the footage as the demo's."""
     sites = [site for site, videos in study.scored.items() if videos] or list(study.scored)
     detectors = list(study.runs["ssala"].judged[sites[0]])
     heads = {name: charts.HEAD_TITLES[name] for name in detectors}

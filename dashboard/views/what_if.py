@@ -19,6 +19,7 @@ OFFERED = 16
 
 
 def render() -> None:
+    """Draw the What if page."""
     ui.title("What if", "Spoil an image by degrees, and see which detector notices first.")
     picked = selection.current()
     picked.prepare()

@@ -42,6 +42,7 @@ class Work:
         return self.checked == self.form.answers
 
     def start_check(self, check: Callable[[Progress], Draft]) -> None:
+        """Run `check` as a job, and stop any check that is still running."""
         if self.checking:
             self.checking.stop()
             self.checking.dismiss()
@@ -49,6 +50,7 @@ class Work:
 
 
 def render() -> None:
+    """Draw the Your model page."""
     ui.title("Your model", "From your own network and a folder of images to a detector, in three steps.")
     if server.settings.read_only:
         st.info(
