@@ -1,4 +1,4 @@
-"""The core's one door to the dashboard, opened only when the dashboard is asked for."""
+"""Start the dashboard from the core. It is imported only when it is asked for."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def serve(pairs: Sequence[Any], **options: Any) -> Any:
-    """Start the dashboard; see `dashboard.launch.serve`."""
+    """Start the dashboard on `pairs`, and return its handle. `options` go to `dashboard.launch.serve`."""
     root = bundle_root()
     if str(root) not in sys.path[:1]:
         sys.path.insert(0, str(root))
@@ -36,10 +36,22 @@ def explore(
     block: bool | None = None,
     **options: Any,
 ) -> Any:
-    """Open the dashboard on a model in memory. `options` are those of `pair_from_memory`.
+    """Open the dashboard on a model in memory.
 
-    In a script this serves until Ctrl+C. In a notebook, or with `block=False`, it returns at once with a
-    handle that has `.url` and `.stop()`.
+    Args:
+        model: the trained network.
+        train: the images to fit on: a float tensor (N, C, H, W) as the model takes it, (images, labels), a
+            Dataset, a loader, or a path.
+        test: other in-distribution images, in any of those forms. None holds some of `train` out.
+        ood: OOD sets in those forms, by name.
+        port: the port to listen on; None takes the first free one from 8501.
+        host: the address to listen on; by default this computer only.
+        open_browser: whether to open the page.
+        block: whether to serve until Ctrl+C. None does so in a script, but not in a notebook.
+        options: further arguments of `pair_from_memory`, such as `classes`, `layers`, `mean` and `std`.
+
+    Returns:
+        A handle with `.url` and `.stop()`.
     """
     from malcom.pairs.in_memory import pair_from_memory
 

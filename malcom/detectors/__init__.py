@@ -17,7 +17,10 @@ class Baseline(Detector, scorer="baseline"):
 
 
 class Mahalanobis(Detector, scorer="mahalanobis"):
-    """Flags the images far from every class: in the last tapped layer or, with `assemble`, in all."""
+    """Flags the images far from every class: in the last tapped layer or, with `assemble`, in all.
+
+    `model` and `settings` are the arguments of `Detector`.
+    """
 
     def __init__(self, model: torch.nn.Module | None, assemble: bool = False, **settings: Any):
         super().__init__(model, "mahalanobis-assemble" if assemble else None, **settings)

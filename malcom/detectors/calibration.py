@@ -19,14 +19,14 @@ def p_values(scores: np.ndarray, held_out: np.ndarray) -> np.ndarray:
 
 
 def threshold(held_out: np.ndarray, false_alarm_rate: float) -> float:
-    """The score above which p ≤ the rate, for sorted `held_out` scores."""
+    """Return the score above which p ≤ `false_alarm_rate`, for sorted `held_out` scores (n,)."""
     check_rate(false_alarm_rate, len(held_out))
     possible = np.arange(1, len(held_out) + 1) / (len(held_out) + 1)
     return float(held_out[-np.count_nonzero(possible <= false_alarm_rate)])
 
 
 def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
-    """Refuse a rate that could never flag anything."""
+    """Refuse a `false_alarm_rate` outside 0 to 1, or too low for `held_out_count` images to flag any."""
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
         raise MalcomError(
             f"The false-alarm rate must lie between 0 and 1 (0.05 is 5%), but is {false_alarm_rate!r}."

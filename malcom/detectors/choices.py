@@ -37,13 +37,24 @@ def register(scorer: Any) -> Any:
 
     Returns:
         `scorer`, so that this can decorate a class.
+
+    Example:
+        >>> import malcom
+        >>> @malcom.register
+        ... class Brightness(malcom.Scorer):
+        ...     name = "brightness"
+        ...
+        ...     def ood_score(self, table):
+        ...         return table.gap.mean(axis=1)
+        >>> malcom.open_pair("mnist", fit_size=200, limit=50).scores("brightness", "test").shape
+        (50,)
     """
     registry.add(scorer_for(scorer))
     return scorer
 
 
 def identity(scorer: Scorer) -> Hashable:
-    """Return a key that is equal for scorers of one class and equal settings, and only for those."""
+    """Return a key for `scorer` that is equal only for scorers of its class and with its settings."""
     with scorer.naming_failures("reading its settings"):
         settings = {
             key: value if callable(value) else joblib.hash(value) for key, value in vars(scorer).items()

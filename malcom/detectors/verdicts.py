@@ -15,5 +15,5 @@ def verdicts_csv(verdicts: pd.DataFrame) -> str:
 
 
 def in_words(p_value: float) -> str:
-    """Rounded down, so that it never claims 100%."""
+    """Return `p_value` as "more unusual than 97% of normal images", rounded down so as never to say 100%."""
     return f"more unusual than {math.floor(round(1000 * (1 - p_value), 6)) / 10:g}% of normal images"

@@ -35,7 +35,10 @@ class Encoder:
     def build(
         cls, thresholds: Sequence[np.ndarray], reference_maps: Sequence[np.ndarray], scan: str = "hilbert"
     ) -> "Encoder":
-        """From each layer's thresholds (C, levels − 1) and the reference's maps (C, H, W)."""
+        """Return the encoder for each layer's `thresholds` (C, levels − 1) and `reference_maps` (C, H, W).
+
+        `scan` is the order in which a map's cells are read.
+        """
         coders = []
         for layer_thresholds, maps in zip(thresholds, reference_maps, strict=True):
             channels, height, width = maps.shape
@@ -47,6 +50,7 @@ class Encoder:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], layers: Sequence[Layer], scan: str) -> "Encoder":
+        """Return the encoder whose `to_arrays` gave `arrays`, for these `layers` and this `scan`."""
         return cls(
             tuple(
                 LayerCoder(
@@ -57,6 +61,7 @@ class Encoder:
         )
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return each layer's thresholds and reference strings, by name, for storing."""
         return {
             f"{name}.{i}": getattr(coder, name)
             for i, coder in enumerate(self.coders)
@@ -65,10 +70,12 @@ class Encoder:
 
     @property
     def thresholds(self) -> list[np.ndarray]:
+        """Each layer's thresholds, (C, levels − 1)."""
         return [coder.thresholds for coder in self.coders]
 
     @property
     def c_y(self) -> np.ndarray:
+        """The reference's LZW lengths, int32 (D,), for all layers side by side."""
         return np.concatenate([coder.c_y for coder in self.coders]).astype(np.int32)
 
     @property
@@ -82,7 +89,7 @@ class Encoder:
         return self.lengths_on_device(maps).cpu().numpy().astype(self.length_type)
 
     def lengths_on_device(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
-        """The same as int32, left on a CUDA card if they were computed there."""
+        """Return `lengths(maps)` as an int32 tensor, left on a CUDA card if computed there."""
         parts = [device_lengths(coder, layer) for coder, layer in zip(self.coders, maps, strict=True)]
         device = next((part.device for part in parts if not part.is_cpu), None)
         return torch.cat([part.to(device).transpose(0, 1) for part in parts], 2).contiguous()

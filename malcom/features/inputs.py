@@ -49,17 +49,21 @@ class Inputs:
 
 
 class Source(Protocol):
+    """Images that can be read in batches for the network."""
+
     @property
     def count(self) -> int:
         """How many images there are; 0 when that is not known."""
 
-    def name(self, index: int) -> str: ...
+    def name(self, index: int) -> str:
+        """Return what messages call image `index`."""
+        ...
 
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
-        """Each batch as a call, so that worker threads do the decoding."""
+        """Yield a function that loads each batch of up to `size` images, for worker threads to call."""
 
     def draw(self, count: int, seed: int) -> "Source":
-        """The first `count` images in the order of `draw_order`."""
+        """Return a source of the first `count` images in the order that `draw_order` gives for `seed`."""
 
 
 def check_seed(seed: int) -> None:
@@ -69,7 +73,7 @@ def check_seed(seed: int) -> None:
 
 
 def first_image(source: Source) -> Inputs:
-    """The first image that can be read, as a batch of one."""
+    """Return the first readable image of `source`, as a batch of one."""
     problems: list[str] = []
     for load in source.batches(1):
         inputs = load()
@@ -88,16 +92,20 @@ class SetSource:
 
     @property
     def count(self) -> int:
+        """How many images there are, unreadable ones included."""
         return len(self._indices)
 
     def name(self, index: int) -> str:
+        """Return the name of image `index` in its set."""
         return self._images.name(index)
 
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
+        """Yield a function that reads and normalises each batch of up to `size` images."""
         for start in range(0, self.count, size):
             yield partial(self._read, self._indices[start : start + size])
 
     def draw(self, count: int, seed: int) -> "SetSource":
+        """Return a source of up to `count` of the images, drawn from `seed`."""
         drawn = self._indices[draw_order(self.count, seed)[:count]]
         return SetSource(self._images, self._preprocessing, drawn)
 
@@ -148,6 +156,7 @@ class TensorSource:
             self._loader = _Spool(self._parsed(images)) if spool else images
 
     def name(self, index: int) -> str:
+        """Return what messages call image `index`."""
         return f"image {index}"
 
     def doubts(self) -> tuple[str, ...]:
@@ -188,6 +197,7 @@ class TensorSource:
             yield partial(self._joined, held, done)
 
     def draw(self, count: int, seed: int) -> "TensorSource":
+        """Read all the images, and return a source of up to `count` of them, drawn from `seed`."""
         random = np.random.default_rng(seed)
         kept: list[tuple[float, int, torch.Tensor]] = []
         seen = 0
@@ -292,6 +302,7 @@ def _checksums(images: torch.Tensor) -> np.ndarray:
 
 
 def collate(items: list[Any]) -> Any:
+    """Stack a data set's `items` into a batch, or raise a `MalcomError` that says what they must be."""
     try:
         return torch.utils.data.default_collate(items)
     except (TypeError, RuntimeError) as error:
@@ -327,6 +338,7 @@ def split_batch(batch: Any) -> tuple[torch.Tensor, Any]:
 
 
 def as_labels(labels: Any, count: int) -> np.ndarray:
+    """Return `labels` as int64 (count,). Negative ones, and all if it is None, become -1."""
     if labels is None:
         return np.full(count, NO_LABEL)
     values = _label_array(labels)

@@ -25,12 +25,13 @@ def probe(network: Network) -> np.ndarray | None:
 
 
 def probes_agree(one: np.ndarray | None, other: np.ndarray | None) -> bool:
+    """Whether the probes `one` and `other` both exist and agree within `PROBE_TOLERANCE`."""
     if one is None or other is None or one.shape != other.shape:
         return False
     return bool(np.linalg.norm(one - other) <= PROBE_TOLERANCE * np.linalg.norm(one))
 
 
 def repeatable_probe(network: Network) -> np.ndarray | None:
-    """None also for a network that is random even in eval mode, which would fail its own probe."""
+    """Return `probe(network)`, or None if the network is random even in eval mode."""
     answer, again = probe(network), probe(network)
     return answer if answer is not None and again is not None and np.array_equal(answer, again) else None

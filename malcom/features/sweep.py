@@ -139,7 +139,10 @@ _thread_setting = threading.Lock()
 
 
 def one_core_each(most: int) -> tuple[ThreadPoolExecutor, int]:
-    """A pool of as many threads as torch would use, each holding torch to one; and their number."""
+    """Return a pool of threads that each hold torch to one core, and their number.
+
+    That is as many as torch would use, up to `most`.
+    """
     with _thread_setting:  # or a new thread might catch the 1 that another pool's worker sets for a moment
         threads = torch.get_num_threads()
     workers = min(threads, most)

@@ -1,4 +1,4 @@
-"""A visitor's own pair, from the first check to the files that they take home."""
+"""Check and fit a visitor's own pair, and prepare the files that they download."""
 
 import re
 import tempfile
@@ -60,7 +60,10 @@ class DetectorDownload:
 
 
 def check(request: Answers | Given, *, shared: bool, device: str, progress: Progress = silent) -> Draft:
-    """Open what the form describes, or a given pair file. On a `shared` server only uploads are read."""
+    """Open and preview the pair that `request`, a form's answers or a pair file, describes, on `device`.
+
+    On a `shared` server only uploads are read.
+    """
     folder = UploadFolder()
     try:
         with _messages(folder, shared) as warnings:
@@ -92,7 +95,7 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
 
 
 def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: Progress = silent) -> Draft:
-    """With other taps (none means the automatic ones) or another number of fitting images."""
+    """Return `draft` with other `layers` (none means the automatic ones) and another `fit_size`."""
     file = replace(draft.file, layers=tuple(layers) or None, fit_size=fit_size)
     with notes.collecting(lambda _: None):  # the pair keeps its own notes
         definition = replace(draft.pair.definition, layers=file.layers)
@@ -101,7 +104,7 @@ def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: 
 
 
 def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
-    """Run the network on the pair's sets, and return its fitted default detector as a file."""
+    """Run the network on the sets of `draft`, and return its fitted default detector as a file."""
     with notes.collecting(lambda _: None):
         prepare_with_one_count(draft.pair, progress)
         progress("Fitting and calibrating the detector", 0, 0)

@@ -56,7 +56,7 @@ class FolderClasses:
         return found
 
     def labels(self, images: Labelled) -> np.ndarray:
-        """(N,) int64: each image's place in `self.names`, or -1."""
+        """Return the place in `self.names` of each of `images`, or -1, as int64 (N,)."""
         labels, names = self.present(images)
         return np.array([*self.find(names), NO_LABEL], np.int64)[labels]
 

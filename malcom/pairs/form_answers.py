@@ -56,7 +56,7 @@ def likely_preset(architecture: str) -> str:
 
 
 def typed_preprocessing(texts: dict[str, str]) -> dict[str, Any]:
-    """Settings from text boxes, where people paste such things as `224x224` and `(0.5, 0.5, 0.5)`."""
+    """Parse `texts`, by setting, into numbers. People paste such things as `224x224` and `(0.5, 0.5)`."""
     settings: dict[str, Any] = {}
     for key, text in texts.items():
         whole = key in ("size", "resize")
@@ -72,7 +72,10 @@ def typed_preprocessing(texts: dict[str, str]) -> dict[str, Any]:
 
 
 def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed: bool) -> PairFile:
-    """Uploads go into `folder`, which the pair file then lies in."""
+    """Return the pair file that `answers` describe. It lies in `folder`, where the uploads go.
+
+    Typed paths are refused unless `paths_allowed`.
+    """
     architecture = answers.architecture.strip()
     if not architecture:
         raise MalcomError("Choose an architecture, or type its name.")
@@ -108,7 +111,10 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
 
 
 def pair_file_from_given(given: Given, folder: UploadFolder, paths_allowed: bool) -> PairFile:
-    """A pair file by its path, or the one among some uploads."""
+    """Read the pair file that is `given` by its path, if `paths_allowed`, or among uploads.
+
+    Uploads are written to `folder`.
+    """
     if isinstance(given, str) and (path := _source("pair", given, folder, paths_allowed)):
         return read_pair_file(path)
     names = [] if isinstance(given, str) else [folder.add(*upload) for upload in given]

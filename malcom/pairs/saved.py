@@ -44,7 +44,7 @@ def ids() -> list[str]:
 
 
 def pair_path(id_: str) -> Path:
-    """Where a saved pair's pair file lies."""
+    """Return the path of the pair file of the saved pair `id_`."""
     if not ID.fullmatch(id_):
         raise MalcomError(f"{id_!r} is not the id of a saved pair.")
     return folder() / id_ / PAIR_FILE
@@ -91,14 +91,14 @@ def save(file: PairFile, uploads: Path, progress: Progress = silent) -> str:
 
 
 def rename(id_: str, name: str) -> None:
-    """Change the name in a saved pair's file. Its id and its path stay, so links and commands still work."""
+    """Give the saved pair `id_` a new `name`. Its id and its path stay, so links and commands still work."""
     path = pair_path(id_)
     with _changing(f"{path} cannot be changed"):
         _write(replace(read_pair_file(path), name=name), path)
 
 
 def remove(id_: str) -> None:
-    """Delete a saved pair's folder. What its pair file or a link points to elsewhere is left alone."""
+    """Delete the folder of the saved pair `id_`. Files that it names or links to elsewhere are left alone."""
     home = pair_path(id_).parent
     with _changing(f"{home} cannot be removed") as scratch:
         if home.is_symlink():

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Explanation:
+    """One image's score, and the contributions that add up to it."""
+
     score: float
     contributions: "pd.DataFrame"
     """Columns layer, channel, kind and value; the values add up to the score.
@@ -26,7 +28,7 @@ class Explanation:
 
 
 def explain_parts(values: Mapping[str, float], parts: Mapping[str, Explanation] | None = None) -> Explanation:
-    """The explanation of a score that is the sum of named `values`."""
+    """Return the explanation of a score that is the sum of named `values`, with the `parts`' own."""
     import pandas as pd
 
     frame = pd.DataFrame(

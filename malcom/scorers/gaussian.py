@@ -36,6 +36,7 @@ class FullWhitening:
 
     @classmethod
     def fit(cls, covariance: np.ndarray) -> "FullWhitening":
+        """Return the whitening of `covariance` (d, d). Directions without variance are dropped."""
         values, vectors = np.linalg.eigh(covariance)
         kept = values > len(values) * EPSILON * values[-1]
         return cls(
@@ -70,6 +71,7 @@ class ShrunkWhitening:
 
     @classmethod
     def fit(cls, residuals: Chunks, variances: np.ndarray, count: int) -> "ShrunkWhitening":
+        """Return the whitening of `count` rows of `residuals` from their class means, of `variances` (d,)."""
         varies = variances > len(variances) * EPSILON * variances.max()
         scales = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=varies)
         if count < len(variances):
@@ -88,12 +90,14 @@ class ShrunkWhitening:
         return scaled + ((scaled @ self.axes) * self.gains) @ self.axes.T
 
     def by_feature(self, whitened: np.ndarray) -> np.ndarray:
-        """The symmetric root of a correlation matrix is the corr-max transformation already."""
+        """Return `whitened` as it is: the symmetric root is the corr-max transformation already."""
         return whitened
 
 
 @dataclass(frozen=True)
 class Gaussian:
+    """A fitted model: one mean for each class, and the whitening of their shared covariance."""
+
     means: np.ndarray
     """(classes, d)."""
     classes: np.ndarray
@@ -102,7 +106,8 @@ class Gaussian:
 
     @classmethod
     def fit(cls, chunks: Chunks, labels: np.ndarray, note: Callable[[str], None]) -> "Gaussian":
-        """Fit in a few sweeps over `chunks`. Departures from the plain model are told to `note`."""
+        """Fit to the features in `chunks` and their `labels` (N,). Departures from the plain model go to
+        `note`."""
         count = len(labels)
         classes, members = np.unique(labels, return_inverse=True)
         means = _class_means(chunks, members)
@@ -137,27 +142,31 @@ class Gaussian:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
+        """Return the model whose `to_arrays` gave `arrays`."""
         kind = FullWhitening if "matrix" in arrays else ShrunkWhitening
         return cls(arrays["means"], arrays["classes"], kind(*(arrays[field.name] for field in fields(kind))))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the means, the classes and the whitening, by name, for storing."""
         whitening = {field.name: getattr(self.whitening, field.name) for field in fields(self.whitening)}
         return {"means": self.means, "classes": self.classes} | whitening
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        """(n,) squared Mahalanobis distances to the nearest class mean."""
+        """Return the squared Mahalanobis distance (n,) from `features` (n, d) to the nearest class mean."""
         return self.nearest(features)[0]
 
     def nearest(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The distances, and which of `means` each was taken from."""
+        """Return `distances(features)`, and the row of `means` from which each was taken, both (n,)."""
         offsets, nearest = self._offsets(features)
         return np.einsum("nd,nd->n", offsets, offsets), nearest
 
     def nearest_classes(self, features: np.ndarray) -> np.ndarray:
+        """Return the label (n,) of the class mean nearest to each of `features` (n, d)."""
         return self.classes[self._offsets(features)[1]]
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
-        """(n, d) shares of each distance: never negative, and adding up to it."""
+        """Split each distance of `features` (n, d) into d shares, which are never negative and add up to
+        it."""
         return self.whitening.by_feature(self._offsets(features)[0]) ** 2
 
     def _offsets(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

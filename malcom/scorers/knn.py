@@ -20,7 +20,7 @@ BLOCK_VALUES = 1 << 22
 
 
 class KnnScorer(Scorer):
-    """Flags the images that have few close relatives among the fitting images.
+    """Flags the images that have few close neighbours among the fitting images.
 
     Args:
         k: which neighbour's distance is the score.
@@ -60,13 +60,13 @@ class KnnScorer(Scorer):
         return {"distances": self.neighbours(table, self.neighbour_)[1]}
 
     def neighbours(self, table: FeatureTable, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `count` fitting rows nearest to each image and their distances, both (N, count)."""
+        """Return the `count` fitting rows nearest to each row of `table`, and their distances: (N, count)."""
         queries = self.directions(table)
         rows = nearest_rows(self.bank_, queries, min(count, len(self.bank_)))
         return rows, np.linalg.norm(queries[:, None].astype(np.float64) - self.bank_[rows], axis=2)
 
     def directions(self, table: FeatureTable) -> np.ndarray:
-        """Return z for each row, (N, channels) float32."""
+        """Return z for each row of `table`, (N, channels) float32."""
         values = table.embedding if self.on_embedding_ else table.gap[:, table.columns(table.layers[-1].name)]
         return unit_length(values.astype(np.float64)).astype(np.float32)
 

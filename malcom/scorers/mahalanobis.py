@@ -48,7 +48,7 @@ class MahalanobisScorer(Scorer):
         return self.gaussian_.distances(self.pooling_.features(table))
 
     def contributions(self, table: FeatureTable) -> np.ndarray:
-        """Return (N, d): each image's score split over the features of `pooling_.names`."""
+        """Return (N, d): the score of each row of `table`, split over the features of `pooling_.names`."""
         return self.gaussian_.contributions(self.pooling_.features(table))
 
     def explain(self, row: FeatureTable) -> Explanation:

@@ -13,7 +13,7 @@ from malcom.table import FeatureTable
 
 
 class MalcomScorer(MahalanobisScorer):
-    """Sees what averaging forgets: how the values of each feature map are laid out."""
+    """Flags the images whose feature maps are unusual in their mean or in their layout."""
 
     name = "malcom"
     title = "MALCOM"

@@ -18,7 +18,16 @@ METRIC_TITLES = {
 
 @dataclass(frozen=True)
 class Metrics:
-    """Each in 0..1, and the higher the better."""
+    """The five metrics of OOD detection. Each is in 0..1, and the higher the better.
+
+    Attributes:
+        auroc: the chance that an OOD image scores above an in-distribution one. Ties count half.
+        tnr_at_tpr95: the share of OOD images flagged by the tightest threshold that accepts at least 95% of
+            the in-distribution ones.
+        detection_accuracy: the mean of those two shares, flagged and accepted, at the best threshold.
+        aupr_in: the average precision with in-distribution images as the positive class.
+        aupr_out: the same with OOD images as the positive class.
+    """
 
     auroc: float
     tnr_at_tpr95: float
@@ -27,6 +36,7 @@ class Metrics:
     aupr_out: float
 
     def to_dict(self) -> dict[str, float]:
+        """Return the five metrics by name."""
         return asdict(self)
 
 
@@ -54,24 +64,40 @@ class Curve:
         return int(np.searchsorted(100 * self.accepted_in, 95 * self.accepted_in[-1]))
 
     def precision_recall_in(self) -> tuple[np.ndarray, np.ndarray]:
-        """At each threshold, with in-distribution as positive."""
+        """Return the precision and recall at each threshold, with in-distribution as positive."""
         return _precision(self.accepted_in, self.accepted_out), self.tpr
 
     def precision_recall_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """At each threshold, with OOD as positive; recall falls along the curve."""
+        """Return the precision and recall at each threshold, with OOD as positive; recall falls."""
         rejected_in = self.accepted_in[-1] - self.accepted_in
         rejected_out = self.accepted_out[-1] - self.accepted_out
         return _precision(rejected_out, rejected_in), rejected_out / rejected_out[0]
 
 
 def curve(in_scores: ArrayLike, out_scores: ArrayLike) -> Curve:
+    """Count how many of `in_scores` (N,) and `out_scores` (M,) each distinct score accepts as a threshold."""
     inside, outside = np.sort(as_scores(in_scores, "in_scores")), np.sort(as_scores(out_scores, "out_scores"))
     thresholds = np.concatenate([[-np.inf], np.union1d(inside, outside)])
     return Curve(thresholds, *(np.searchsorted(side, thresholds, side="right") for side in (inside, outside)))
 
 
 def evaluate(in_scores: ArrayLike, out_scores: ArrayLike) -> Metrics:
-    """The five metrics for the scores of in-distribution and of OOD images. They depend on rank alone."""
+    """Measure how well scores tell OOD images from in-distribution ones. Only their ranks count.
+
+    Args:
+        in_scores: (N,) finite scores of in-distribution images, as a list, an array or a tensor.
+        out_scores: (M,) scores of OOD images. Higher means more OOD.
+
+    Returns:
+        The five metrics, each in 0..1.
+
+    Example:
+        >>> metrics = evaluate([0.1, 0.2, 0.3, 0.6], [0.5, 0.9])
+        >>> metrics.auroc  # 7 of the 8 pairs are in the right order
+        0.875
+        >>> metrics.tnr_at_tpr95
+        0.5
+    """
     counts = curve(in_scores, out_scores)
     tpr, fpr = counts.tpr, counts.fpr
     precision_in, recall_in = counts.precision_recall_in()
@@ -87,6 +113,7 @@ def evaluate(in_scores: ArrayLike, out_scores: ArrayLike) -> Metrics:
 
 
 def as_scores(scores: ArrayLike, name: str) -> np.ndarray:
+    """Return `scores` as float64 (N,). Refuse other shapes, NaN and infinity, calling them `name`."""
     if hasattr(scores, "detach"):  # a tensor, of any device and precision
         scores = scores.detach().cpu().double()
     try:

@@ -30,11 +30,11 @@ class Pooling:
             raise MalcomError(f"Choose at least one layer, and at least one of {', '.join(KINDS)}.")
 
     def features(self, table: FeatureTable) -> np.ndarray:
-        """Return (N, d) float64: the first kind for every layer, then the next kind."""
+        """Return the features of `table`, (N, d) float64: the first kind for every layer, then the next."""
         return np.hstack([self._block(table, kind, layer) for kind in self.kinds for layer in self.layers])
 
     def names(self, table: FeatureTable) -> list[tuple[str, int, str]]:
-        """Return the layer, channel and kind of each of the d features."""
+        """Return the layer, channel and kind of each of the d features of `table`."""
         no_rows = table.take(slice(0))
         return [
             (layer, channel, kind)
@@ -51,7 +51,7 @@ class Pooling:
 
 
 def last_features(table: FeatureTable) -> Pooling:
-    """Return the last tap's GAP, or the embedding of a transformer or a network without a head."""
+    """Choose the last tap's GAP in `table`, or the embedding of a transformer or a headless network."""
     if (table.headless or table.has_tokens) and table.has_own_embedding:
         return Pooling(("embedding",), ("embedding",))
     return Pooling(("gap",), (table.layers[-1].name,))

@@ -12,7 +12,8 @@ State = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
 def learned_state(scorer: Any) -> State:
-    """Return the attributes that end in `_`, under their names without it. Nothing is left out in silence."""
+    """Return the attributes of `scorer` that end in `_`, named without it. Refuse any that cannot be
+    saved."""
     arrays, recipe = {}, {}
     for key, value in vars(scorer).items():
         if key.endswith("_") and key != "notes_":
@@ -50,7 +51,7 @@ def unnest(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarra
 
 
 def pack_parts(parts: Mapping[str, Any]) -> State:
-    """Return the states of several scorers as one, each under its name."""
+    """Return the states of the scorers `parts` as one, each under its name."""
     states = {name: part.state() for name, part in parts.items()}
     arrays = {key: array for name, (own, _) in states.items() for key, array in nest(name, own).items()}
     return arrays, {name: recipe for name, (_, recipe) in states.items()}
@@ -59,6 +60,6 @@ def pack_parts(parts: Mapping[str, Any]) -> State:
 def restore_parts(
     parts: Mapping[str, Any], arrays: Mapping[str, np.ndarray], recipes: Mapping[str, Any]
 ) -> None:
-    """Give each of `parts` its share of what `pack_parts` returned."""
+    """Give each of `parts` its share of the `arrays` and `recipes` that `pack_parts` returned."""
     for name, part in parts.items():
         part.restore(unnest(name, arrays), recipes[name])
