@@ -50,6 +50,29 @@ class NetworkFacts(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class ClassMeans:
+    """Stands in for a missing head: it predicts the class whose mean embedding is nearest by angle."""
+
+    labels: np.ndarray
+    """(classes,)"""
+    directions: np.ndarray
+    """(classes, E) float32: the mean of each class's unit-length embeddings, scaled to unit length."""
+
+    @classmethod
+    def of(cls, table: "FeatureTable") -> "ClassMeans | None":
+        """Return those of the folder classes of `table`; None if it has logits, or no labels."""
+        labels = np.setdiff1d(table.folder_labels, [NO_LABEL])
+        if not (table.headless and len(labels)):
+            return None
+        means = [_unit(table.embedding[table.folder_labels == label]).mean(axis=0) for label in labels]
+        return cls(labels, _unit(np.array(means)))
+
+    def nearest(self, embedding: np.ndarray) -> np.ndarray:
+        """Return (N,) labels for an `embedding` (N, E)."""
+        return self.labels[(embedding @ self.directions.T).argmax(axis=1)]
+
+
+@dataclass(frozen=True, eq=False)
 class FeatureTable:
     """The features of a set of images: one row an image (N) and one column a channel (D).
 
@@ -93,6 +116,8 @@ class FeatureTable:
     """(N,): the user's own class, whether or not the network knows it, or -1. By default `labels`."""
     has_tokens: bool = False
     """Whether the network is a transformer."""
+    class_means: ClassMeans | None = None
+    """What gives `predictions` for a network without a head, once the fitting images are known."""
 
     def __post_init__(self) -> None:
         if self.embedding is None:
@@ -145,7 +170,9 @@ class FeatureTable:
 
     @property
     def predictions(self) -> np.ndarray:
-        """(N,): the class with the largest logit; -1 for a network without a head."""
+        """(N,): the class with the largest logit. Without a head, the nearest folder class, or -1."""
+        if self.class_means:
+            return self.class_means.nearest(self.embedding)
         return np.full(len(self), NO_LABEL) if self.headless else self.logits.argmax(axis=1)
 
     @property
@@ -283,6 +310,10 @@ def draw_order(count: int, seed: int) -> np.ndarray:
     The same order can be found in one sweep over a stream.
     """
     return np.argsort(np.random.default_rng(seed).random(count), kind="stable")
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.finfo(rows.dtype).tiny)
 
 
 def _compressed(lengths: np.ndarray | None) -> np.ndarray:

@@ -62,7 +62,8 @@ class Report:
         spread = f" Mean ± standard deviation over {repeats} references." if repeats > 1 else ""
         lines = [
             pair.name,
-            f"Accuracy {'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {fitting:,} images, "
+            f"{pair.accuracy_title if pair.headless else 'Accuracy'} "
+            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {fitting:,} images, "
             f"calibrated on {held_out:,}, tested on {test:,}. Seed {pair.settings.seed}.",
             f"Metrics in percent; higher is better. {POSITIVE_CLASS}{spread}",
         ]
@@ -140,7 +141,14 @@ def scores_csv(pair: Pair, detectors: Sequence[str], names: Sequence[str] | None
             table.indices.tolist(), table.labels, table.predictions, scores, strict=True
         ):
             known = pair.classes[label] if label >= 0 else ""
-            yield [name, index, images.name(index), known, pair.classes[prediction], *values]
+            yield [
+                name,
+                index,
+                images.name(index),
+                known,
+                pair.classes[prediction] if prediction >= 0 else "",
+                *values,
+            ]
 
     header = ["set", "index", "image", "label", "prediction", *detectors]
     return csv_text(header, (row for name in names or ["test", *pair.ood_sets] for row in rows(name)))

@@ -51,7 +51,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     with progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
     pair.detector(options.detector, options.false_alarm_rate).save(options.out)
-    accuracy = pair.accuracy()
+    accuracy, judge = pair.accuracy(), "nearest class" if pair.headless else "network"
     flagged = pair.false_alarms(options.detector, options.false_alarm_rate)
     fitting, held_out, test = (
         len(pair.features("train")),
@@ -66,7 +66,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     )
     print(
         f"It flags {flagged:.1%} of {test:,} other in-distribution images"
-        + ("." if accuracy is None else f", on which the network is {accuracy:.1%} accurate."),
+        + ("." if accuracy is None else f", on which the {judge} is {accuracy:.1%} accurate."),
         file=out,
     )
     for note in pair.notes():
@@ -99,7 +99,8 @@ def score(options: Namespace, out: TextIO) -> int:
         print(verdicts_csv(verdicts), end="", file=out)
     else:
         for path, prediction, _, p_value, ood in verdicts.itertuples(index=False, name=None):
-            line = f"{'OOD   ' if ood else 'normal'}  {path}: {prediction}; {in_words(p_value)}"
+            said = "; ".join(filter(None, [prediction, in_words(p_value)]))
+            line = f"{'OOD   ' if ood else 'normal'}  {path}: {said}"
             print(
                 "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line), file=out
             )

@@ -31,7 +31,7 @@ from malcom.support.errors import MalcomError, NotFittedError
 from malcom.support.notes import warn
 from malcom.support.paths import user_path
 from malcom.support.progress import Progress, silent
-from malcom.table import FeatureTable
+from malcom.table import ClassMeans, FeatureTable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -148,7 +148,7 @@ class Detector:
                 f"{self.name} goes through the loader twice, and it was empty the second time. "
                 "Pass iter(loader), which is kept in a temporary file."
             )
-        self.fit_table(table).attach(extractor)
+        self.fit_table(table).attach(replace(extractor, class_means=ClassMeans.of(table)))
         self.fitting_checksums_ = np.concatenate(source.checksums)
         self.notes_ += checks.fitting_notes(table) + source.doubts()
         warn(*self.notes_)

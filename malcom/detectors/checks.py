@@ -131,7 +131,10 @@ def accuracy(table: FeatureTable) -> tuple[float | None, str | None]:
     """The share of the labelled rows that are predicted rightly, and a warning if that is near chance."""
     if not (known := table.labels != NO_LABEL).any():
         return None, None
-    share, chance = float(np.mean(table.predictions[known] == table.labels[known])), 1 / table.class_count
+    share = float(np.mean(table.predictions[known] == table.labels[known]))
+    if table.headless:  # It never learnt these classes, so a low share is no sign of a mistake.
+        return share if table.class_means and len(table.class_means.labels) > 1 else None, None
+    chance = 1 / table.class_count
     text = (
         f"The network's accuracy, {share:.1%}, is near chance ({chance:.1%}). Check the mean, std and size, "
         "and that the classes are in the network's order."

@@ -41,6 +41,7 @@ def write(path: Path, extractor: Extractor, arrays: Mapping[str, Any], header: M
     arrays = {**arrays, "probe": None if changed else repeatable_probe(network)}
     arrays = {name: values for name, values in arrays.items() if values is not None}
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
+    arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

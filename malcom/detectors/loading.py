@@ -23,7 +23,7 @@ from malcom.scorers import registry
 from malcom.scorers.state import unnest
 from malcom.support.errors import MalcomError, UnknownDetectorError
 from malcom.support.paths import user_path
-from malcom.table import Layer
+from malcom.table import ClassMeans, Layer
 
 
 def load(
@@ -72,6 +72,7 @@ def load(
     network = _same_network(path, arrays, header, detector)
     with reporting_damage(path):
         scan, preprocessing = header["scan"], header["preprocessing"]
+        class_means = unnest("class_means", arrays)
         extractor = Extractor(
             network,
             Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan) if scan else None,
@@ -79,6 +80,7 @@ def load(
             preprocessing and Preprocessing.from_dict(preprocessing),
             header["classes"],
             origin,
+            class_means=ClassMeans(**class_means) if class_means else None,
         )
         _try_out(detector.restore_saved(arrays, header).attach(extractor))
     return detector
@@ -157,5 +159,6 @@ def _try_out(detector: Detector) -> None:
         row = extractor.table(TensorSource(extractor.network.random_images(1)))
     except MalcomError:
         return  # the network has no finite answer to noise, which is not the file's fault
-    require("classes", not detector.classes_ or len(detector.classes_) >= row.class_count)
+    last = max(row.class_count - 1, row.predictions[0])
+    require("classes", not detector.classes_ or last < len(detector.classes_))
     detector.score_table(row)

@@ -17,7 +17,7 @@ from malcom.networks.origin import Origin
 from malcom.networks.watch import WeightsWatch
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
-from malcom.table import FeatureTable
+from malcom.table import ClassMeans, FeatureTable
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Extractor:
         preprocessing: turns files into the network's input; None for a fit on tensors.
         classes: a name for each prediction.
         origin: where the network can be found again.
+        class_means: give the predictions of a network without a head.
     """
 
     network: Network
@@ -39,6 +40,7 @@ class Extractor:
     preprocessing: Preprocessing | None = None
     classes: Sequence[str] | None = None
     origin: Origin | None = None
+    class_means: ClassMeans | None = None
 
     @classmethod
     def fit(
@@ -69,7 +71,8 @@ class Extractor:
 
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
         """The rows of all the readable images of `source`. `what` names the work for `progress`."""
-        return extract(self.network, [self.encoder], source, progress, what)[0]
+        table = extract(self.network, [self.encoder], source, progress, what)[0]
+        return replace(table, class_means=self.class_means)
 
     def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, dict[str, np.ndarray]]:
         """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
@@ -87,7 +90,7 @@ class Extractor:
             arrays["reference_lengths"] = self.encoder.c_y
         names = [layer.name for layer in self.network.layers]
         whole = dict(zip(names, map(np.concatenate, zip(*maps, strict=True)), strict=True))
-        return FeatureTable.from_arrays(arrays, self.network), whole
+        return FeatureTable.from_arrays(arrays, self.network, class_means=self.class_means), whole
 
 
 def extract(

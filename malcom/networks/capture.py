@@ -72,7 +72,7 @@ class Network:
         example: Tensor,
         device: str | torch.device = "auto",
         *,
-        head: bool | None = True,
+        head: bool | None = None,
         batch_size: int | None = None,
     ) -> None:
         if head is not None and not isinstance(head, bool):

@@ -43,6 +43,8 @@ class Definition:
     """Classes that are kept out of the in-distribution sets, and form a near OOD set."""
     pretrained: bool = False
     """Whether the weights are a library's own, so that the network was trained on other images."""
+    head: bool | None = None
+    """Whether the network's output is logits (True) or an embedding (False). None finds out."""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ def pair_from_memory(
     classes: Sequence[str] | None = None,
     unseen: Sequence[str | int] = (),
     pretrained: bool = False,
+    head: bool | None = None,
     layers: Sequence[str] | None = None,
     size: int | tuple[int, int] | None = None,
     mean: float | Sequence[float] | None = None,
@@ -55,7 +56,8 @@ def pair_from_memory(
     `ood` sets count as far and `near` ones as near. Paths need `mean` and `std`, and `size` too if
     `train` is one. The classes in `unseen`, by name or number, are kept out of `train` and `test` and form
     a near OOD set. `pretrained` says that the model was trained on other images than these, so that some of
-    `train` may set the threshold. `settings` are seed, fit_size, limit, levels, device and batch_size.
+    `train` may set the threshold. `head=False` says that the model's output is an embedding; by default
+    that is found out. `settings` are seed, fit_size, limit, levels, device and batch_size.
     """
     if not isinstance(model, torch.nn.Module):
         raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
@@ -99,6 +101,7 @@ def pair_from_memory(
         notes=[GUESSED_PREPROCESSING, *doubts] if guessed else doubts,
         unseen=[str(each) for each in np.atleast_1d(np.asarray(unseen, object))],
         pretrained=pretrained,
+        head=head,
     )
     return Pair(definition, Settings(**settings))
 

@@ -47,6 +47,7 @@ def open_pair(
     reference: int | None = None,
     device: str = "auto",
     batch_size: int | None = None,
+    head: bool | None = None,
     allow_code: bool = True,
     confine: Path | None = None,
 ) -> Pair:
@@ -58,11 +59,13 @@ def open_pair(
         limit: score a sample of this many images from the test set and from each OOD set.
         reference: which fitting image is the reference; None draws one.
         batch_size: how many images go through the network at a time; None chooses.
+        head: whether the output is logits (True) or an embedding (False); None leaves it to the file.
         allow_code: whether the file may name Python code. Pass False for a file that is not yours.
         confine: a folder outside of which the file may name nothing.
     """
     file = pair if isinstance(pair, PairFile) else find_pair_file(pair)
     fit_size = file.fit_size if fit_size is None else fit_size
+    head = file.head if head is None else head
     settings = Settings(seed, fit_size, limit, levels, scan, reference, device, batch_size)
     weights = None if file.weights is None else resolve(file.weights, file.folder).absolute()
     if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
@@ -82,13 +85,14 @@ def open_pair(
         file.near,
         file.far,
         file.layers,
-        file.classes or loaded.classes,
+        file.classes or (None if head is False else loaded.classes),
         file.description,
         origin.folder,
         confine,
         origin.pinned(loaded),
         unseen=file.unseen,
         pretrained=weights is None and not names_code(file.architecture),
+        head=head,
     )
     return Pair(definition, settings)
 

@@ -25,7 +25,7 @@ from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.support.memo import Memo, Memoizing, memoized
 from malcom.support.notes import Detail, Notes
 from malcom.support.progress import Progress, silent
-from malcom.table import FeatureTable
+from malcom.table import ClassMeans, FeatureTable
 
 
 class Pair(Memoizing):
@@ -47,15 +47,16 @@ class Pair(Memoizing):
                 definition.layers,
                 example,
                 self.settings.device,
+                head=definition.head,
                 batch_size=self.settings.batch_size,
             )
         except MalcomError as error:
             raise MalcomError(f"{self.name}: {error}") from error
-        self.layers = self.network.layers
+        self.layers, self.headless = self.network.layers, self.network.headless
         self._weights = WeightsWatch(definition.model)
         self._network_key, self._columns = identify_network(definition, self.network, self._weights)
         self.class_count = self._columns.class_count
-        if definition.classes and len(definition.classes) != self.class_count:
+        if definition.classes and not self.headless and len(definition.classes) != self.class_count:
             raise MalcomError(
                 f"{self.name} names {len(definition.classes)} classes; its network has {self.class_count}."
             )
@@ -88,6 +89,7 @@ class Pair(Memoizing):
 
     @property
     def classes(self) -> Sequence[str]:
+        """A name for each prediction: the network's classes or, without a head, `folder_classes`."""
         return self._sets.classes()
 
     def images(self, name: str) -> ImageSet:
@@ -130,14 +132,14 @@ class Pair(Memoizing):
 
     def extractor(self) -> Extractor:
         """Return the way from any images to a table that this pair's detectors can score."""
-        origin = self.definition.origin
+        origin, means = self.definition.origin, self._class_means()
         return Extractor(
-            self.network, self.encoder(), self._weights, self.preprocessing, self.classes, origin
+            self.network, self.encoder(), self._weights, self.preprocessing, self.classes, origin, means
         )
 
     def is_ready(self, name: str) -> bool:
         """Whether a set's table can be had without running the network."""
-        return not self.missing_downloads([name]) and self._tables.is_ready(name)
+        return not self.missing_downloads([name]) and all(map(self._tables.is_ready, self._all([name])))
 
     def prepare(self, names: Iterable[str] | None = None, progress: Progress = silent) -> None:
         """Run the network on those of these sets (by default all) that are not cached."""
@@ -151,7 +153,7 @@ class Pair(Memoizing):
         if table.skipped:
             listed = " ".join(table.skipped[:3]) + (" And more." if len(table.skipped) > 3 else "")
             self._notes.add(f"Skipped {len(table.skipped):,} of the images of {name}: {listed}")
-        return table
+        return replace(table, class_means=self._class_means()) if self.headless else table
 
     # Detectors
 
@@ -227,10 +229,18 @@ class Pair(Memoizing):
 
     @memoized
     def accuracy(self) -> float | None:
-        """On the test images; None if they have no labels that the network knows."""
+        """On the test images; None if they have no labels that the network knows.
+
+        Without a head it is the accuracy of the nearest folder class; None with fewer than two classes.
+        """
         accuracy, doubt = checks.accuracy(self.features("test"))
         self._notes.add(doubt)
         return accuracy
+
+    @property
+    def accuracy_title(self) -> str:
+        """What to call `accuracy` where it is shown."""
+        return "Nearest-class accuracy" if self.headless else "Test accuracy"
 
     def notes(self) -> list[str]:
         """What a user should know of the work so far. All but each `Detail` were also a MalcomWarning."""
@@ -274,6 +284,15 @@ class Pair(Memoizing):
             )
             self._notes.add(note, topic="false alarms")
         return scores
+
+    @memoized
+    def _class_means(self) -> ClassMeans | None:
+        if not self.headless:
+            return None
+        self.prepare(["train"])
+        table = self._tables.table("train")
+        assert table is not None
+        return ClassMeans.of(table)
 
     @memoized
     def _held_out(self) -> FeatureTable:
@@ -322,9 +341,11 @@ class Pair(Memoizing):
         )
 
     def _all(self, names: Iterable[str] | None) -> list[str]:
-        if isinstance(names, str):
-            return [names]
-        return [*IN_DISTRIBUTION, *self.ood_sets] if names is None else list(names)
+        if names is None:
+            return [*IN_DISTRIBUTION, *self.ood_sets]
+        listed = [names] if isinstance(names, str) else list(names)
+        # Without a head, any set's predictions come from the fitting images.
+        return list(dict.fromkeys(["train", *listed])) if self.headless else listed
 
 
 def prepare_together(

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,11 +19,13 @@ from malcom.pairs.pair import Pair
 from malcom.pairs.sets import IN_DISTRIBUTION
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
-from malcom.table import NO_LABEL, Layer
+from malcom.table import NO_LABEL, ClassMeans, Layer
 
 SHOWN = 12
 SAMPLE_PIXELS = 2_000_000
 MAX_SAMPLE = 256
+IMAGES_A_CLASS = 5
+"""From which the preview of a network without a head finds each class's mean."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,13 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     table = extractor.table(sample, progress, "Trying a sample")
     seconds = time.perf_counter() - began
 
+    if pair.headless and pair.classes:
+        drawn = SetSource(pair.images("train"), preprocessing).draw(
+            max(count, IMAGES_A_CLASS * len(pair.classes)), pair.settings.seed
+        )
+        fitting = Extractor(pair.network).table(drawn, progress, "Finding the classes' means")
+        fitting = fitting.with_labels(pair.labels("train")[fitting.indices])
+        table = replace(table, class_means=ClassMeans.of(fitting))
     labels = pair.labels("test")[table.indices]
     accuracy, doubt = checks.accuracy(table.with_labels(labels))
     faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([doubt] if doubt else [])

@@ -56,14 +56,14 @@ def assign_roles(
     Args:
         definition: the pair.
         given: its opened sources: "train", and "test" and "calibration" if it has them.
-        class_count: how many classes the network has.
+        class_count: how many classes the network has; 0 without a head.
         seed: decides which images are held out.
         note: receives warnings and details.
     """
     sets = given | {"train": _named_after_its_folder(given["train"], given.get("test"))}
     own = sets["train"].classes or ()
     outputs = definition.classes or (own if len(own) == class_count else ())
-    number_names = () if definition.pretrained else outputs
+    number_names = () if definition.pretrained and class_count else outputs
     near = {}
     if definition.unseen:
         near[UNSEEN] = _take_unseen(

@@ -103,13 +103,17 @@ class Sets(Memoizing):
 
     @memoized
     def classes(self) -> Sequence[str]:
-        """A name for each of the network's outputs."""
+        """A name for each of the network's outputs; without a head, the folder classes."""
+        if self._network.headless:
+            return self.folder_classes()
         numbers = [str(number) for number in range(self._class_count)]
         return list(self._definition.classes or self._classes_of_the_images() or numbers)
 
     @memoized
     def labels(self, name: str) -> np.ndarray:
-        """(N,): each image's class as the network numbers them, or -1."""
+        """(N,): each image's class as `classes` numbers them, or -1."""
+        if self._network.headless:
+            return self.folder_labels(name)
         images = self.images(name)
         if name not in IN_DISTRIBUTION or (names := self._label_names()) is None:
             return np.full(len(images), NO_LABEL)

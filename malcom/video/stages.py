@@ -83,7 +83,7 @@ def pair_stages(pair: PairFile, view: str) -> Stages:
 
     @cache
     def runner(shape: torch.Size) -> Runner:
-        return Network(loaded.model, pair.layers, torch.zeros(1, *shape), device="cpu").runner()
+        return Network(loaded.model, pair.layers, torch.zeros(1, *shape), device="cpu", head=True).runner()
 
     def run(pictures: Tensor) -> list[Tensor]:
         return runner(pictures.shape[1:])(pictures)[1][PAIR_LAYERS[view]]
