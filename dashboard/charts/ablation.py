@@ -26,7 +26,7 @@ STUDY_AXES = {
 
 
 def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequence[float]]) -> go.Figure:
-    """For each pooling, its AUROC on each layer alone."""
+    """Return a chart with a line for each pooling's `aurocs` on each of `layers` alone."""
     names = [words.plotly(layer) for layer in layers]
     traces = [
         {
@@ -44,7 +44,7 @@ def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequen
 
 
 def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> go.Figure:
-    """One study's settings, the one in use shaded."""
+    """Return a chart of one study's `outcomes` against the AUROC `gap_alone`, the current one shaded."""
     names = [setting_title(each.variation) for each in outcomes]
     both = _intervals("With GAP", ("gap", "tncd"), -0.1, [each.with_gap.auroc for each in outcomes], names)
     alone = _intervals("Without GAP", ("tncd",), 0.1, [each.alone.auroc for each in outcomes], names)

@@ -46,7 +46,7 @@ class Table(NamedTuple):
 
 
 def number(value: float) -> str:
-    """About three significant digits, in little room."""
+    """Format `value` briefly, with about three significant digits."""
     size = abs(value)
     if size >= 1e6 or 0 < size < 1e-3:
         return re.sub(r"e\+?(-?)0?", r"e\1", f"{value:.1e}").replace("-", "−")
@@ -75,7 +75,7 @@ def bar(start: float, end: float, colour: str, words: str, **more: object) -> Ce
 
 
 def measured_bars(measures: Sequence[Measure], colours: Sequence[str]) -> list[Cell]:
-    """Bars from zero on one scale, each over the band of what is usual."""
+    """Return a bar from zero for each of `measures`, in `colours`, on one scale with the usual ranges."""
     low, high = min(0, *map(min, measures)), max(0, *map(max, measures))
 
     def place(value: float) -> float:
@@ -89,7 +89,7 @@ def measured_bars(measures: Sequence[Measure], colours: Sequence[str]) -> list[C
 
 
 def measured_dot(measure: Measure, colour: str) -> Cell:
-    """For a number whose zero means nothing."""
+    """Return a dot in `colour` on the usual range of `measure`, for a number whose zero means nothing."""
     low, span = min(measure), max(measure) - min(measure) or 1
     dot, *usual = (0.05 + 0.9 * (value - low) / span for value in measure)
     return bar(dot, dot, colour, number(measure.value), usual=usual, hint=usual_range(measure), dot=True)

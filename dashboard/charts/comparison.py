@@ -25,7 +25,7 @@ SCALE_NOTES = {"linear": "Score", "log": "Score, log scale", "compressed": "Scor
 
 
 def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = False) -> go.Figure:
-    """`kind` is a key of CURVE_AXES; `zoomed` shows the best corner alone."""
+    """Return a chart of `lines` on the axes `CURVE_AXES[kind]`. `zoomed` shows only the best corner."""
     x_title, y_title = CURVE_AXES[kind]
     readings = f"{x_title}: %{{x:.1%}}<br>{y_title}: %{{y:.1%}}"
     curves = [
@@ -74,7 +74,7 @@ def _share_axis(low: float, high: float) -> dict[str, Any]:
 
 
 def differences_figure(differences: Sequence[Difference], styles: Mapping[str, LineStyle]) -> go.Figure:
-    """A dot and its interval a row, hollow where the interval holds zero."""
+    """Return a chart of `differences` in their `styles`. A dot is hollow if its interval holds zero."""
     traces, labels = [], []
     short = dict(zip(styles, words.told_apart([style.title for style in styles.values()]), strict=True))
     for row, each in enumerate(differences):
@@ -121,7 +121,7 @@ def in_points(difference: Difference, sign: str = "+") -> list[str]:
 
 
 def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> go.Figure:
-    """A panel a detector, each on an axis of its own."""
+    """Return a chart with a panel for each detector's `histograms`, each on its own axis."""
     columns = 2 if len(histograms) in (2, 4) else min(3, len(histograms))
     rows = math.ceil(len(histograms) / columns)
     traces: list[dict[str, Any]] = []

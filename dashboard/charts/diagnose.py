@@ -118,7 +118,7 @@ def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title
 
 
 def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
-    """With `box` outlined. Large sets are thinned evenly."""
+    """Return a scatter of the ranks in `both` under `first` and `second`, thinned, with `box` outlined."""
     figure = go.Figure()
     for is_ood, name, colour in [(False, "Normal", look.IN_COLOUR), (True, "OOD", look.OOD_COLOUR)]:
         rows = evenly(np.flatnonzero(both.is_ood == is_ood), MAX_DOTS)

@@ -42,12 +42,12 @@ CHANNEL_COLUMNS = [Column("Channel", "17%", "place"), Column("Finding", "9.6rem"
 
 
 def sorted_by(frame: pd.DataFrame, order: str) -> pd.DataFrame:
-    """`order` names a column; a leading minus puts the highest first."""
+    """Return `frame` sorted by the column `order`. A leading minus puts the highest first."""
     return frame.sort_values(order.lstrip("-"), ascending=not order.startswith("-"), kind="stable")
 
 
 def channel_frame(health: pd.DataFrame, shares: np.ndarray) -> pd.DataFrame:
-    """`channel_health`, with all that the table shows and sorts by."""
+    """Return the rows of `health` with the symbol `shares` (D, levels) and the columns to sort by."""
     weights = {finding: 1 + place for place, finding in enumerate(FINDING_TITLES)} | {"": 0}
     return health.assign(
         place=np.arange(len(health)),
@@ -98,7 +98,10 @@ def layers_table(frame: pd.DataFrame, order: str) -> Table:
 
 
 def channels_table(page: pd.DataFrame, order: str) -> Table:
-    """A row's id is its channel's column in the feature table."""
+    """Return the table of the channels in `page`, with the sort `order` marked.
+
+    A row's id is its channel's column in the feature table.
+    """
     rows = []
     for channel in page.to_dict("records"):
         finding = channel["finding"]

@@ -45,7 +45,7 @@ def parts_table(reasons: Reasons) -> Table:
 
 
 def blocks_table(reasons: Reasons) -> Table:
-    """A row for each layer and a column for each kind, with sums."""
+    """Return a table of the contributions in `reasons`, by layer (rows) and kind (columns)."""
     blocks = reasons.blocks
     layers, kinds = (list(dict.fromkeys(names)) for names in zip(*blocks, strict=True))
     bars = cells.measured_bars(list(blocks.values()), [KIND_COLOURS[kind] for _, kind in blocks])
@@ -59,7 +59,7 @@ def blocks_table(reasons: Reasons) -> Table:
 
 
 def suspects_table(suspects: Sequence[Suspect], maps: Mapping[str, np.ndarray]) -> Table:
-    """A row's id is its place in `suspects`."""
+    """Return a table of `suspects`, with pictures from `maps`. A row's id is its place in the list."""
     bars = cells.measured_bars([s.contribution for s in suspects], [KIND_COLOURS[s.kind] for s in suspects])
     rows = []
     for place, (suspect, bar) in enumerate(zip(suspects, bars, strict=True)):

@@ -15,12 +15,12 @@ _UNITS = 1000
 
 
 def slot(name: str) -> Html:
-    """A place that each frame fills."""
+    """Return an empty element called `name`, which each frame fills."""
     return tag("div", data_slot=name)
 
 
 def picture(image: np.ndarray, description: str) -> Html:
-    """Pixels (H, W, C) in 0..255."""
+    """Return `image` (H, W, C) in 0..255 as an element, with `description` as its alt text."""
     return tag("img", src=pixels.png_url(pixels.shrink(image[None], MAX_PICTURE_SIDE)[0]), alt=description)
 
 

@@ -100,7 +100,7 @@ def loss_by_round(losses: Mapping[str, np.ndarray]) -> go.Figure:
 def weight_paths(
     points: Mapping[str, np.ndarray], rounds: Mapping[str, Sequence[int]], explained: Sequence[float]
 ) -> go.Figure:
-    """`points` is (rounds, 2) for each site, from the common start at the origin."""
+    """Return a chart of each site's `points` (n, 2) at its `rounds`, with the variance `explained`."""
     lines = {}
     for site, path in points.items():
         hover = {"customdata": list(rounds[site]), "hovertemplate": "Round %{customdata}"}

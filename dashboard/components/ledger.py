@@ -16,7 +16,10 @@ def ledger(
     on_pick: Callable[[str], None] = lambda _: None,
     on_sort: Callable[[str], None] = lambda _: None,
 ) -> str | None:
-    """Return the id of the row just picked, if any. The callbacks run before the page does."""
+    """Draw `table` with the row `selected`, and return the id of the row just picked, if any.
+
+    `on_pick` gets a row's id and `on_sort` a column's, before the page runs.
+    """
     rows, columns = [row.id for row in table.rows], [column.id for column in table.columns]
     data = {
         "label": table.label,

@@ -10,7 +10,7 @@ _mount = declare(__file__)
 
 
 def svg_buttons(charts: Mapping[str, str], subject: str, facts: Facts) -> None:
-    """`charts` gives the title of each chart by its key. The browser draws a file only when asked."""
+    """Draw a button for each of `charts` (titles by key). Each file names `subject` and `facts`."""
     data = {
         "charts": [
             {"key": key, "label": label, "title": words.plotly(f"{label} · {subject}")}

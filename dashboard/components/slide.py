@@ -1,4 +1,4 @@
-"""One lesson as a slide. Its frames are all drawn ahead, so that they follow the hand in the browser."""
+"""One lesson as a slide. All its frames are drawn ahead, so the slider responds at once."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -54,6 +54,9 @@ def show(
     frame: int,
     on_change: Callable[[str, int | None, Mapping[str, str]], None],
 ) -> None:
-    """`on_change` gets the lesson wanted, its frame (None for its start) and the texts typed."""
+    """Draw `slide` at `frame`, as the `lesson` among `titles`.
+
+    `on_change` gets the lesson wanted, its frame (None for its start) and the texts typed.
+    """
     data = asdict(slide) | {"lesson": lesson, "lessons": list(titles.items()), "frame": frame}
     _mount("slide", data, view=lambda wanted: on_change(wanted["lesson"], wanted["frame"], wanted["texts"]))

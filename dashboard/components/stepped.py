@@ -1,4 +1,4 @@
-"""A slider whose every step is computed ahead, so that the scene below it follows the hand."""
+"""A slider whose steps are all computed ahead, so the scene below it responds at once."""
 
 from collections.abc import Callable
 from typing import Any

@@ -30,7 +30,7 @@ _COLUMNS = [
 
 
 def deepest_zoom(length: int) -> int:
-    """Each step of zoom keeps a quarter of the string."""
+    """Return the highest zoom for a string of `length` symbols. Each step keeps a quarter of it."""
     return int(math.log(max(1, length / FEWEST_SYMBOLS), 4))
 
 
@@ -52,7 +52,10 @@ def story_rows(
     view: tuple[int, int],
     on_zoom: Callable[[int, int], None],
 ) -> None:
-    """`view` is the zoom and a position to look at; `on_zoom` hears when the visitor changes them."""
+    """Draw `story` as two rows under `heading`, with the `pictures` of the image and the reference.
+
+    `view` is the zoom and the position to show. `on_zoom` is called when the visitor changes them.
+    """
 
     def row(trail: Trail, picture: np.ndarray, letter: str, name: str, colour: str, length: int) -> dict:
         return {

@@ -25,7 +25,10 @@ _films = Memo(24)
 
 
 def timeline(path: Path, scores: np.ndarray, truth: np.ndarray | None, threshold: float, *, key: str) -> None:
-    """`scores` and `truth` are (frames,). In a long video a stop shows the peak of several frames."""
+    """Draw the video `path` with its `scores` and `truth`, both (frames,), and its `threshold`.
+
+    In a long video each stop shows the peak of several frames.
+    """
     stride = math.ceil(len(scores) / MAX_STOPS)
     starts = np.arange(0, len(scores), stride)
     peaks = np.maximum.reduceat(scores, starts)

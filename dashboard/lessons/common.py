@@ -30,7 +30,7 @@ def limit_hint(*fields: Field) -> str:
 
 
 def visible(character: str) -> str:
-    """A character that can be seen, and that cannot turn its neighbours around."""
+    """Return `character`, or a visible stand-in for a space, a control or a direction mark."""
     if character.isspace():
         return "␣"
     return "▯" if unicodedata.category(character[0]) in ("Cc", "Cf") else character
@@ -42,6 +42,6 @@ def strong(*content: Content) -> Html:
 
 
 def ink(colour: str) -> str:
-    """A style for lettering on a colour."""
+    """Return the CSS for readable text on a background of `colour`."""
     red, green, blue = look.rgb(colour)
     return f"background:{colour};color:{'#111' if 0.3 * red + 0.59 * green + 0.11 * blue > 125 else '#fff'}"
