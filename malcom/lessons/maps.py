@@ -46,8 +46,7 @@ def _example(pair: Pair, layer: int, channel: int) -> Example:
 
 
 def example(pair: Pair) -> Example:
-    """Return the channel of `pair`'s reference, among its largest maps, to which shuffling adds most
-    codes."""
+    """Of the largest maps of `pair`'s reference, return the one to which shuffling adds most codes."""
     layer = int(np.argmax([layer.height * layer.width for layer in pair.layers]))
     maps, coder = inspect_reference(pair).maps[pair.layers[layer].name], pair.encoder().coders[layer]
     mixed = maps.reshape(len(maps), -1)[:, np.random.default_rng(0).permutation(coder.order.size)]

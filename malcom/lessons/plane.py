@@ -61,8 +61,7 @@ def points(table: FeatureTable, column: int) -> np.ndarray:
 
 
 def plane(pair: Pair, ood: str) -> Plane:
-    """Return the plane of the channel in which `ood` stands out most, of those that best part `pair`'s
-    classes."""
+    """Of the channels that best separate `pair`'s classes, return the one where `ood` stands out most."""
     train, test, strange = (pair.features(name) for name in ("train", "test", ood))
     sample = _thinned(train, RANKING_IMAGES)
     clearest = sorted(_candidates(sample), key=lambda column: -_clearance(_fit(sample, column)))

@@ -106,8 +106,7 @@ class Gaussian:
 
     @classmethod
     def fit(cls, chunks: Chunks, labels: np.ndarray, note: Callable[[str], None]) -> "Gaussian":
-        """Fit to the features in `chunks` and their `labels` (N,). Departures from the plain model go to
-        `note`."""
+        """Fit to the features in `chunks` and their `labels` (N,). Any fallback is reported to `note`."""
         count = len(labels)
         classes, members = np.unique(labels, return_inverse=True)
         means = _class_means(chunks, members)
@@ -165,8 +164,7 @@ class Gaussian:
         return self.classes[self._offsets(features)[1]]
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
-        """Split each distance of `features` (n, d) into d shares, which are never negative and add up to
-        it."""
+        """Split the distances of `features` (n, d) into non-negative shares (n, d) that add up to them."""
         return self.whitening.by_feature(self._offsets(features)[0]) ** 2
 
     def _offsets(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,8 +12,7 @@ State = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 
 def learned_state(scorer: Any) -> State:
-    """Return the attributes of `scorer` that end in `_`, named without it. Refuse any that cannot be
-    saved."""
+    """Return `scorer`'s attributes that end in `_`, named without it. Refuse what cannot be saved."""
     arrays, recipe = {}, {}
     for key, value in vars(scorer).items():
         if key.endswith("_") and key != "notes_":

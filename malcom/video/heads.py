@@ -54,8 +54,7 @@ def predict(weights: Tensors, rows: Tensor, dropout: torch.Generator | None = No
 
 
 def fuse(caad: Tensor, csad: Tensor, alpha: Tensor, beta: Tensor) -> Tensor:
-    """Return the fused score p (N,) of the scores `caad` and `csad` under the curvatures `alpha` and
-    `beta`."""
+    """Fuse the scores `caad` and `csad` with the curvatures `alpha` and `beta`, and return p (N,)."""
     return _bend(_bend(caad, alpha), beta) * _bend(_bend(csad, alpha), beta)
 
 

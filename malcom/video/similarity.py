@@ -24,16 +24,14 @@ def ssim(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def ncc(a: np.ndarray, b: np.ndarray) -> float:
-    """Return the correlation of the pictures `a` and `b` (H, W). A blank one matches only another blank
-    one."""
+    """Return the correlation of the pictures `a` and `b` (H, W). A blank one matches only a blank one."""
     if not np.ptp(a) or not np.ptp(b):
         return float(np.ptp(a) == np.ptp(b))
     return float(np.corrcoef(a.ravel(), b.ravel())[0, 1])
 
 
 def fsim(a: np.ndarray, b: np.ndarray) -> float:
-    """Return the feature similarity of `a` and `b` (H, W): their agreement in phase congruency and
-    gradient."""
+    """Return the FSIM of `a` and `b` (H, W): their agreement in phase congruency and gradient."""
     congruencies = _phase_congruency(a), _phase_congruency(b)
     agreement = _agreement(*congruencies, CONGRUENCY_CONSTANT)
     agreement *= _agreement(_gradient(a), _gradient(b), GRADIENT_CONSTANT)

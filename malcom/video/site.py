@@ -56,8 +56,7 @@ class Site:
         return Upload(trained, count, float(np.mean(losses)))
 
     def finish(self, shared: Weights) -> SiteModel:
-        """Blend in the last global weights `shared`, set the thresholds on normal clips, and return the
-        model."""
+        """Blend in the last global weights `shared`, set the thresholds, and return the model."""
         weights = _arrays(self._start(self.training.rounds + 1, shared))
         model = SiteModel(self.name, weights, self.centre, self.scale, {})
         calibration = self.held_out if len(self.held_out) else self.normal

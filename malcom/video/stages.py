@@ -44,8 +44,7 @@ class Stages:
             return self._run(pictures.contiguous(memory_format=torch.channels_last))
 
     def rows(self, snippets: np.ndarray) -> np.ndarray:
-        """Return the mean, standard deviation and maximum of each map, (N, 3, D), for `snippets` (N, 5, H,
-        W)."""
+        """Return each map's mean, standard deviation and maximum, (N, 3, D), for `snippets` (N, 5, H, W)."""
         pooled = []
         for maps in self.maps(snippets):
             mean = maps.mean((2, 3), keepdim=True)
