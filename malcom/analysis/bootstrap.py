@@ -4,7 +4,8 @@ In-distribution and OOD images are resampled apart, so each side keeps its size.
 for each image, which lets every detector be ranked once rather than once a resample.
 """
 
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,15 +47,37 @@ def resampled_aurocs(
 
     The resamples depend on the seed and the two sizes alone, so rows from separate calls are paired too.
     """
-    rankings = [_Ranking(as_scores(a, "in_scores"), as_scores(b, "out_scores")) for a, b in detectors]
-    sizes = {ranking.sizes for ranking in rankings}
-    if len(sizes) != 1:
-        raise MalcomError("A paired bootstrap needs every detector's scores for the same images.")
+    rankings, sizes = _paired(detectors)
     chunks = [
         [ranking.aurocs(in_weights, out_weights) for ranking in rankings]
-        for in_weights, out_weights in resample_weights(*sizes.pop(), seed, resamples)
+        for in_weights, out_weights in resample_weights(*sizes, seed, resamples)
     ]
     return np.concatenate(chunks, axis=1)
+
+
+def resampled_aurocs_by_set(
+    detectors: Sequence[Mapping[str, tuple[ArrayLike, ArrayLike]]], draws: Sequence[str], seed: int = 0
+) -> np.ndarray:
+    """Return (detectors, sets, resamples) AUROCs. One resample of the test images serves all sets.
+
+    Args:
+        detectors: each one's (in, out) scores, by OOD set, all in the same order.
+        draws: a label for each detector. Those of one label share their resamples, and so are paired.
+        seed: with the label and a set's name and size, it fixes the resamples.
+    """
+    found = np.empty((len(detectors), len(detectors[0]), RESAMPLES))
+    for label in set(draws):
+        rows = [row for row, own in enumerate(draws) if own == label]
+        for column, ood in enumerate(detectors[0]):
+            rankings, (in_count, out_count) = _paired([detectors[row][ood] for row in rows])
+            seeds = [seed, 2, zlib.crc32(label.encode())]
+            inside = np.random.default_rng(seeds)
+            outside = np.random.default_rng([*seeds, 1, zlib.crc32(ood.encode(errors="replace"))])
+            for start in range(0, RESAMPLES, step := max(1, CHUNK_WEIGHTS // (in_count + out_count))):
+                size = min(step, RESAMPLES - start)
+                weights = _draw(inside, size, in_count), _draw(outside, size, out_count)
+                found[rows, column, start : start + size] = [each.aurocs(*weights) for each in rankings]
+    return found
 
 
 def resample_weights(
@@ -65,16 +88,23 @@ def resample_weights(
     Each step holds r of the `resamples`.
     """
     generator = np.random.default_rng(seed)
-
-    def draw(rows: int, count: int) -> np.ndarray:
-        picks = generator.integers(count, size=(rows, count))
-        picks += count * np.arange(rows)[:, None]
-        return np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, count)
-
     step = max(1, CHUNK_WEIGHTS // (in_count + out_count))
     for start in range(0, resamples, step):
         rows = min(step, resamples - start)
-        yield draw(rows, in_count), draw(rows, out_count)
+        yield _draw(generator, rows, in_count), _draw(generator, rows, out_count)
+
+
+def _draw(generator: np.random.Generator, rows: int, count: int) -> np.ndarray:
+    picks = generator.integers(count, size=(rows, count))
+    picks += count * np.arange(rows)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, count)
+
+
+def _paired(detectors: Sequence[tuple[ArrayLike, ArrayLike]]) -> tuple[list["_Ranking"], tuple[int, int]]:
+    rankings = [_Ranking(as_scores(a, "in_scores"), as_scores(b, "out_scores")) for a, b in detectors]
+    if len(sizes := {ranking.sizes for ranking in rankings}) != 1:
+        raise MalcomError("A paired bootstrap needs every detector's scores for the same images.")
+    return rankings, sizes.pop()
 
 
 class _Ranking:

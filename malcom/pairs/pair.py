@@ -1,6 +1,7 @@
 """A network and its images, with every detector fitted on demand."""
 
 import copy
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -61,6 +62,7 @@ class Pair(Memoizing):
                 f"{self.name} names {len(definition.classes)} classes; its network has {self.class_count}."
             )
         self._notes = Notes()
+        self._seconds: dict[tuple[Detector, str | None], float] = {}
         for note in definition.notes:
             self._notes.add(note)
         self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
@@ -72,7 +74,7 @@ class Pair(Memoizing):
             raise MalcomError(f"A variant changes reference, levels or scan, not {unknown.pop()}.")
         other = copy.copy(self)
         other.memo, other.settings = Memo(), replace(self.settings, **changes)
-        other._tables = self._tables_under(other.settings)
+        other._tables, other._seconds = self._tables_under(other.settings), {}
         return other
 
     # Images
@@ -227,6 +229,16 @@ class Pair(Memoizing):
         scores = self.scores(detector, "test"), self.scores(detector, ood)
         return self.memo.get(("metrics", self._fitted(detector), ood), lambda: evaluate(*scores))
 
+    def seconds(self, detector: Choice, names: Sequence[str]) -> tuple[float, float]:
+        """Return how long `detector` took to fit and calibrate, and to score the sets `names`.
+
+        Each is timed when the pair first does that work. The pass through the network is left out.
+        """
+        fitted = self._fitted(detector)
+        for name in names:
+            self.scores(detector, name)
+        return self._seconds[fitted, None], sum(self._seconds[fitted, name] for name in names)
+
     @memoized
     def accuracy(self) -> float | None:
         """On the test images; None if they have no labels that the network knows.
@@ -263,9 +275,13 @@ class Pair(Memoizing):
         return self.memo.get(key, lambda: self._fit(detector))
 
     def _fit(self, detector: Detector) -> Detector:
-        held_out, remarks = self._held_out(), self._check_images()
-        detector.fit_table(self.features("train"), held_out=held_out)
+        held_out, remarks, train = self._held_out(), self._check_images(), self.features("train")
+        if detector.scorer:
+            detector.scorer.warm_up()
+        start = time.perf_counter()
+        detector.fit_table(train, held_out=held_out)
         detector.calibrate_table(held_out, self.usual_rate())
+        self._seconds[detector, None] = time.perf_counter() - start
         for note in detector.notes_:
             self._notes.add(self._few_images_note() if isinstance(note, Shrunk) else note)
         detector.notes_ += remarks
@@ -273,7 +289,9 @@ class Pair(Memoizing):
 
     @memoized
     def _scores(self, fitted: Detector, name: str) -> np.ndarray:
-        scores = fitted.score_table(self.features(name))
+        table, start = self.features(name), time.perf_counter()
+        scores = fitted.score_table(table)
+        self._seconds[fitted, name] = time.perf_counter() - start
         scores.flags.writeable = False
         if name == "test":
             for other in ("train", "calibration"):

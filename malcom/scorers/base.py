@@ -85,6 +85,9 @@ class Scorer(BaseEstimator):
     def calibrate(self, held_out: FeatureTable) -> None:
         """Learn from the table of the calibration images, before their scores set the threshold."""
 
+    def warm_up(self) -> None:
+        """Do what is slow only the first time, such as importing a library, before the fit is timed."""
+
     def explain(self, row: FeatureTable) -> Explanation:
         """Split the score of a table of one row into contributions. By default it stays in one piece."""
         return explain_parts({self.name: float(self.score_table(row)[0])})
