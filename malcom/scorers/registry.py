@@ -1,13 +1,15 @@
-"""Scorers by name: the built-in ones, those that are registered, and those of installed packages."""
+"""Scorers by name: the built-in ones, pytorch-ood's, those of installed packages and the registered."""
 
 import copy
 from functools import cache
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
 
 from malcom.scorers.base import Scorer
 from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
+from malcom.scorers.pytorch_ood import CANNOT_RUN, INSTALL, METHODS, PREFIX, PytorchOodScorer
 
 BUILT_IN = {
     "baseline": "baseline:BaselineScorer",
@@ -21,6 +23,8 @@ BUILT_IN = {
     "malcom-scaled": "malcom_scaled:MalcomScaledScorer",
 }
 """Each name's module in this package, and its class."""
+ADAPTED = {PREFIX + detector: detector for detector in METHODS}
+"""Each name's class in pytorch-ood."""
 ENTRY_POINTS = "malcom.detectors"
 
 registered: dict[str, Scorer] = {}
@@ -28,24 +32,40 @@ registered: dict[str, Scorer] = {}
 
 def add(scorer: Scorer) -> None:
     """Register `scorer` under its name, in place of an earlier one that is not built in."""
-    if scorer.name.lower() in BUILT_IN:
-        raise MalcomError(f"{scorer.name} is a built-in detector. Give {type(scorer).__name__} another name.")
+    check_name(scorer)
     registered[scorer.name] = scorer
+
+
+def check_name(scorer: Scorer) -> None:
+    """Refuse a scorer that would pass for a built-in or adapted one, in results and in saved files."""
+    if scorer.name.lower() in map(str.lower, [*BUILT_IN, *ADAPTED]):
+        ours = find(scorer.name)
+        if (type(ours), ours.name, ours.get_params()) != (type(scorer), scorer.name, scorer.get_params()):
+            raise MalcomError(
+                f"{scorer.name} is a built-in detector. Give {type(scorer).__name__} another name."
+            )
 
 
 def names() -> list[str]:
     """Return every name that `find` knows, the built-in ones first."""
-    return list(_homes() | registered)
+    return list(_homes() | (ADAPTED if has_pytorch_ood() else {}) | registered)
+
+
+def has_pytorch_ood() -> bool:
+    """Return whether that library is installed, without importing it."""
+    return find_spec("pytorch_ood") is not None
 
 
 def find(name: str) -> Scorer:
     """Return a new, unfitted scorer of this name, in any letter case."""
     if name not in (known := names()):
         if not (alike := [other for other in known if other.lower() == name.lower()]):
-            raise UnknownDetectorError(f"There is no detector {name!r}. Choose from: {', '.join(known)}.")
+            raise _unknown(name)
         name = alike[0]
     if name in registered:
         return copy.deepcopy(registered[name])
+    if name in ADAPTED:
+        return PytorchOodScorer(ADAPTED[name])
     try:
         scorer = as_scorer(resolve_name(_homes()[name]))
     except Exception as error:  # another package's code may raise anything
@@ -74,6 +94,18 @@ def as_scorer(given: Any) -> Scorer:
     if not isinstance(given.name, str) or not given.name.strip() or "," in given.name:
         raise MalcomError(f"The name of {type(given).__name__} must be text without commas: {given.name!r}.")
     return copy.deepcopy(given)
+
+
+def _unknown(name: str) -> MalcomError:
+    adapted = name.lower().startswith(PREFIX)
+    for other, reason in CANNOT_RUN.items():
+        if name.lower() == f"{PREFIX}{other}".lower():
+            return MalcomError(f"{PREFIX}{other} cannot run on a feature table: it {reason}.")
+    if adapted and not has_pytorch_ood():
+        return MalcomError(f"{name} needs the library pytorch-ood. Install it with: {INSTALL}")
+    choices = ", ".join(other for other in names() if (other in ADAPTED) == adapted)
+    more = "" if adapted else " `malcom detectors` lists pytorch-ood's too."
+    return UnknownDetectorError(f"There is no detector {name!r}. Choose from: {choices}.{more}")
 
 
 @cache

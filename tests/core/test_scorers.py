@@ -89,7 +89,7 @@ def test_it_is_saved_and_loaded(choice, model, tmp_path):
 @pytest.mark.parametrize("name", registry.names())
 def test_a_built_in_scorer_says_what_it_is(name):
     scorer = registry.find(name)
-    assert (type(scorer).name, bool(scorer.title and scorer.source and scorer.needs)) == (name, True)
+    assert (clone(scorer).name, bool(scorer.title and scorer.source and scorer.needs)) == (name, True)
 
 
 class Scaled(malcom.Scorer):
