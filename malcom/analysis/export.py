@@ -7,7 +7,7 @@ trip most readers.
 import csv
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from malcom.analysis import report
@@ -25,9 +25,9 @@ Standings = Mapping[str, Sequence[Standing]]
 TEMPLATE_COLUMN = "my_detector"
 
 
-def gather_facts(pair: Pair, ood_sets: Sequence[str]) -> dict[str, Any]:
-    """Return the provenance of `pair`'s results on `ood_sets`: settings, sizes and versions."""
-    facts = report.provenance(pair, ["train", "calibration", "test", *ood_sets])
+def gather_facts(pair: Pair, ood_sets: Sequence[str], detectors: Iterable[str] = ()) -> dict[str, Any]:
+    """Return the provenance of the results of `detectors` on `ood_sets`: settings, sizes and versions."""
+    facts = report.provenance(pair, ["train", "calibration", "test", *ood_sets], detectors)
     return facts | {"positive_class": "in-distribution", "bootstrap_resamples": RESAMPLES}
 
 

@@ -10,6 +10,7 @@ from malcom.analysis import report
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing
 from malcom.analysis.export import Facts, Standings, fact_lines
+from malcom.analysis.leaderboard import Leaderboard
 
 # What a page of `article` holds, at 10 to 12 points.
 LINES_IN_A_TABLE = 38
@@ -87,6 +88,45 @@ def metrics_latex(standings: Standings, facts: Facts, titles: Mapping[str, str] 
             rf"\caption[OOD detection in percent]{{{text}}}",
             *_HEAD,
             *body,
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table*}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
+    """The leaderboard as booktabs tables, as many as fill a page each. The arguments are as above."""
+    caption = escape(
+        f"{facts['pair']}: mean AUROC in percent over {len(board.sets)} OOD sets. Bold: the leader, and "
+        "those too close to it to tell apart. Ranks: those that a detector shares with such neighbours. "
+        f"From {RESAMPLES:,} paired bootstrap resamples, seed {facts['seed']}."
+    )
+    rows = []
+    for each in board.placings:
+        near, far = ("--" if mean is None else f"{100 * mean.value:.1f}" for mean in (each.near, each.far))
+        overall = (
+            rf"\textbf{{{100 * each.overall.value:.1f}}}"
+            if each.ties_leader
+            else f"{100 * each.overall.value:.1f}"
+        )
+        name = escape((titles or {}).get(each.name, each.name)) + ("" if each.paired else r"$^\dagger$")
+        interval = f"{100 * each.overall.low:.1f}--{100 * each.overall.high:.1f}"
+        cells = [str(each.rank), rf"\raggedright {name}", near, far, overall, interval, each.ranks_in_words]
+        rows.append(" & ".join(cells) + r" \\")
+    if not all(each.paired for each in board.placings):
+        caption += r" $\dagger$: on images of its own."
+    lines = []
+    for start in range(0, len(rows), step := LINES_IN_A_TABLE // 2):  # a name may take two lines
+        lines += [
+            r"\begin{table*}[tp]",
+            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+            rf"\caption[Leaderboard]{{{'The leaderboard, continued.' if start else caption}}}",
+            r"\begin{tabular}{@{}rp{0.36\linewidth}rrrcc@{}}",
+            r"\toprule",
+            r" & Detector & Near & Far & All & 95\% interval & Ranks \\",
+            r"\midrule",
+            *rows[start : start + step],
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table*}",

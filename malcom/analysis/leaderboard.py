@@ -1,7 +1,8 @@
 """Detectors ranked by their mean AUROC over several OOD sets, with the noise of that ranking."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,10 +10,10 @@ from malcom.analysis.bootstrap import Interval, resampled_aurocs_by_set
 from malcom.analysis.comparison import Contender
 from malcom.detectors import make_detector
 from malcom.detectors.choices import Choice
-from malcom.errors import MalcomError, ScorerError
-from malcom.metrics import evaluate
 from malcom.pairs import Pair
-from malcom.progress import Progress, silent
+from malcom.scorers.metrics import evaluate
+from malcom.support.errors import MalcomError, ScorerError
+from malcom.support.progress import Progress, silent
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,16 @@ class Placing:
     def ties_leader(self) -> bool:
         """Whether it is the leader or lies within the leader's noise."""
         return not self.behind.excludes_zero
+
+    @property
+    def ranks_in_words(self) -> str:
+        """`rank_range` as "2 to 5", or as "2" if no other detector lies within its noise."""
+        return " to ".join(map(str, dict.fromkeys(self.rank_range)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the row as JSON holds it, with its name under "detector"."""
+        fields = asdict(self)
+        return {"detector": fields.pop("name"), **fields, "ties_leader": self.ties_leader}
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,27 @@
 
 import platform
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from malcom.analysis.bootstrap import Interval
+from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
+from malcom.analysis.leaderboard import Leaderboard, leaderboard
+from malcom.detectors import make_detector
 from malcom.detectors.calibration import LEAST_CALIBRATION
+from malcom.detectors.choices import Choice
 from malcom.pairs import IN_DISTRIBUTION, Pair, prepare_together
+from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
+from malcom.support.errors import NotApplicableError, ScorerError
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress, silent
-from malcom.support.text import csv_text
+from malcom.support.text import aligned, csv_text
 from malcom.support.version import __version__
 
 POSITIVE_CLASS = "In-distribution is the positive class."
@@ -33,28 +41,68 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
+    """What `malcom evaluate` tells. Intervals and the leaderboard are those of the first reference.
+
+    Attributes:
+        false_alarm_rates: for each detector, the share of test images with p ≤ 5%; None if too few
+            calibrate to flag any.
+        detectors: those that ran, by name.
+        failures, left_out: a sentence for each detector that failed, and for each that does not apply.
+    """
+
     pair: Pair
     references: list[int]
     results: list[Result]
     false_alarm_rates: dict[str, float | None]
-    """For each detector, the share of test images with p ≤ 5%; None if too few calibrate to flag any."""
+    detectors: dict[str, Choice]
+    leaderboard: Leaderboard
+    failures: dict[str, str]
+    left_out: dict[str, str]
 
-    def to_dict(self) -> dict[str, Any]:
+    @cached_property
+    def standings(self) -> dict[str, list[Standing]]:
+        """By OOD set, each detector's metrics and bootstrap, the same as *Compare* shows."""
+        pair, detectors = self.pair, self.detectors.items()
+        return {
+            ood: judge(
+                [
+                    Contender(name, pair.scores(each, "test"), pair.scores(each, ood))
+                    for name, each in detectors
+                ],
+                pair.settings.seed,
+            )
+            for ood in pair.ood_sets
+        }
+
+    def to_dict(self, intervals: bool = False) -> dict[str, Any]:
+        """Return the report as JSON holds it; with `intervals`, also those of each set's AUROCs."""
         results = [
             {"detector": result.detector, "ood": result.ood, "kind": result.kind, **result.mean}
             | {f"{name}_std": value for name, value in (result.spread or {}).items()}
+            | (_bounds(self._standing(result).auroc, "auroc_") if intervals else {})
             for result in self.results
+        ]
+        gaps = [
+            {"first": each.first, "second": each.second, "ood": ood, "auroc_difference": each.auroc.value}
+            | _bounds(each.auroc)
+            for ood, standings in (self.standings.items() if intervals else ())
+            for each in differences(standings)
         ]
         return {
             "accuracy": self.pair.accuracy(),
             "results": results,
+            **({"differences": gaps} if intervals else {}),
+            "leaderboard": [placing.to_dict() for placing in self.leaderboard.placings],
+            "failures": self.failures,
+            "left_out": self.left_out,
             "false_alarm_rates": self.false_alarm_rates,
             "references": self.references,
-            **provenance(self.pair, [*IN_DISTRIBUTION, *self.pair.ood_sets]),
-            "notes": self.pair.notes(),
+            **provenance(self.pair, [*IN_DISTRIBUTION, *self.pair.ood_sets], self.detectors),
+            "notes": [*self.pair.notes(), *self.left_out.values()],
         }
 
-    def to_text(self) -> str:
+    def to_text(self, intervals: bool = False) -> str:
+        """Return the report as tables for a terminal; with `intervals`, each AUROC has its own."""
         pair, accuracy = self.pair, self.pair.accuracy()
         fitting, test = len(pair.features("train")), len(pair.features("test"))
         held_out = pair.calibration_count()
@@ -67,40 +115,79 @@ class Report:
             f"calibrated on {held_out:,}, tested on {test:,}. Seed {pair.settings.seed}.",
             f"Metrics in percent; higher is better. {POSITIVE_CLASS}{spread}",
         ]
-        for ood, kind in pair.ood_sets.items():
-            rows = [[result.detector, *_cells(result)] for result in self.results if result.ood == ood]
-            title = f"{ood} ({kind}, {len(pair.features(ood)):,} images)"
-            lines += ["", title, *_aligned([["detector", *METRIC_TITLES.values()], *rows])]
+        if repeats > 1:
+            lines += ["Intervals and the leaderboard are those of the first reference."]
+        if self.detectors:
+            for ood in pair.ood_sets:
+                lines += ["", *self._set_lines(ood, intervals)]
+            lines += ["", *_leaderboard_lines(self.leaderboard, intervals), "", *self._false_alarm_lines()]
+        if self.failures:
+            lines += ["", "Failed", *map(_bullet, self.failures.values())]
+        if notes := [*(note for note in pair.notes() if isinstance(note, Detail)), *self.left_out.values()]:
+            lines += ["", "Notes", *map(_bullet, notes)]
+        return "\n".join(lines)
+
+    def _standing(self, result: Result) -> Standing:
+        return next(each for each in self.standings[result.ood] if each.name == result.detector)
+
+    def _set_lines(self, ood: str, intervals: bool) -> list[str]:
+        rows = [
+            ["detector", *METRIC_TITLES.values(), *["AUROC's 95% interval", "behind the best"] * intervals]
+        ]
+        for result in (result for result in self.results if result.ood == ood):
+            rows.append([result.detector, *_cells(result)])
+            if intervals:
+                best, own = best_first(self.standings[ood])[0], self._standing(result)
+                rows[-1] += [
+                    _span(own.auroc),
+                    "" if own is best else _percent(difference(best, own).auroc, True),
+                ]
+        return [f"{ood} ({self.pair.ood_sets[ood]}, {len(self.pair.features(ood)):,} images)", *aligned(rows)]
+
+    def _false_alarm_lines(self) -> list[str]:
         rates = [
             [name, f"{100 * rate:.1f}"] for name, rate in self.false_alarm_rates.items() if rate is not None
         ]
+        held_out = self.pair.calibration_count()
         too_few = (
             f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {held_out}."
         )
-        lines += ["", "Test images flagged at a false-alarm rate of 5%", *(_aligned(rates) or [too_few])]
-        if details := [note for note in pair.notes() if isinstance(note, Detail)]:
-            lines += ["", "Notes", *map(_bullet, details)]
-        return "\n".join(lines)
+        return ["Test images flagged at a false-alarm rate of 5%", *(aligned(rates) or [too_few])]
 
 
 def make_report(
-    pair: Pair, detectors: Sequence[str], repeats: int = 1, progress: Progress = silent
+    pair: Pair, detectors: Sequence[Choice], repeats: int = 1, progress: Progress = silent
 ) -> Report:
-    """Evaluate `detectors` with `repeats` references, which share one pass through the network."""
+    """Evaluate `detectors`. One that fails or does not apply is listed, and the others still run.
+
+    Args:
+        pair: the network and its images.
+        detectors: names, or scorers of different names.
+        repeats: how many references to draw. They share one pass through the network.
+        progress: is called with what is being done, how much is done, and how much there is.
+    """
     first = pair.reference_index
     references = [first, *(index for index in pair.draw_references(repeats) if index != first)][:repeats]
     variants = [pair, *(pair.variant(reference=index) for index in references[1:])]
     prepare_together(variants, progress=progress)
     pair.accuracy()
 
+    running = {make_detector(each).name: each for each in detectors}
     runs: dict[tuple[str, str], list[dict[str, float]]] = {}
+    failures: dict[str, str] = {}
+    left_out: dict[str, str] = {}
     for repeat in range(repeats):
         variant = variants.pop(0)  # one at a time, so that only its tables are in memory
-        for number, detector in enumerate(detectors):
+        for number, (name, detector) in enumerate(list(running.items())):
             progress("Fitting and scoring", repeat * len(detectors) + number, repeats * len(detectors))
-            scorer = variant if pair.uses_reference(detector) else pair
-            for ood in pair.ood_sets:
-                runs.setdefault((detector, ood), []).append(scorer.metrics(detector, ood).to_dict())
+            try:
+                scorer = variant if pair.uses_reference(detector) else pair
+                for ood in pair.ood_sets:
+                    runs.setdefault((name, ood), []).append(scorer.metrics(detector, ood).to_dict())
+            except ScorerError as error:
+                (left_out if isinstance(error, NotApplicableError) else failures)[name] = str(error)
+                del running[name]
+    runs = {key: metrics for key, metrics in runs.items() if key[0] in running}
 
     results = []
     for (detector, ood), metrics in runs.items():
@@ -113,13 +200,15 @@ def make_report(
             else None
         )
         results.append(Result(detector, ood, pair.ood_sets[ood], mean, spread))
-    rates = {detector: pair.false_alarms(detector) for detector in detectors}
-    return Report(pair, references, results, rates)
+    rates = {name: pair.false_alarms(detector) for name, detector in running.items()}
+    board = leaderboard(pair, list(running.values()))
+    return Report(pair, references, results, rates, running, board, failures, left_out)
 
 
-def provenance(pair: Pair, names: Sequence[str]) -> dict[str, Any]:
-    """What a reader needs to get the same numbers again."""
-    libraries = {name: version(name) for name in ("torch", "numpy", "numba")}
+def provenance(pair: Pair, names: Sequence[str], detectors: Iterable[str] = ()) -> dict[str, Any]:
+    """Return what a reader needs to get the numbers of these `detectors` on the sets `names` again."""
+    adapted = ["pytorch-ood"] * any(name in registry.ADAPTED for name in detectors)
+    libraries = {name: version(name) for name in ("torch", "numpy", "numba", *adapted)}
     return {
         "pair": pair.name,
         **asdict(pair.settings),
@@ -131,7 +220,7 @@ def provenance(pair: Pair, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def scores_csv(pair: Pair, detectors: Sequence[str], names: Sequence[str] | None = None) -> str:
+def scores_csv(pair: Pair, detectors: Sequence[Choice], names: Sequence[str] | None = None) -> str:
     """Every image's scores, for the sets `names`: by default the test set and all OOD sets."""
 
     def rows(name: str) -> Iterator[list[Any]]:
@@ -150,8 +239,37 @@ def scores_csv(pair: Pair, detectors: Sequence[str], names: Sequence[str] | None
                 *values,
             ]
 
-    header = ["set", "index", "image", "label", "prediction", *detectors]
+    header = ["set", "index", "image", "label", "prediction", *(make_detector(d).name for d in detectors)]
     return csv_text(header, (row for name in names or ["test", *pair.ood_sets] for row in rows(name)))
+
+
+def _leaderboard_lines(board: Leaderboard, intervals: bool) -> list[str]:
+    kinds = [kind for kind in ("near", "far") if kind in board.sets.values()]
+    rows = [["rank", "detector", *kinds, "overall", "within the noise", "fit, s", "score, s"]]
+    for each in board.placings:
+        means = [*(_percent(getattr(each, kind), intervals) for kind in kinds), _percent(each.overall, True)]
+        seconds = [f"{each.fit_seconds:.2f}", f"{each.score_seconds:.2f}"]
+        rows.append(
+            [f"{each.rank}{'*' * each.ties_leader}", each.name, *means, each.ranks_in_words, *seconds]
+        )
+    return [
+        "Leaderboard: mean AUROC, with 95% intervals",
+        *aligned(rows, left=2),
+        "  * The leader, or too close to it to tell apart.",
+        "  Within the noise: the ranks that it shares with detectors too close to tell apart.",
+    ]
+
+
+def _percent(interval: Interval, with_span: bool) -> str:
+    return f"{100 * interval.value:.1f}" + (f" ({_span(interval)})" if with_span else "")
+
+
+def _span(interval: Interval) -> str:
+    return f"{100 * interval.low:z.1f} to {100 * interval.high:z.1f}"
+
+
+def _bounds(interval: Interval, prefix: str = "") -> dict[str, float]:
+    return {f"{prefix}low": interval.low, f"{prefix}high": interval.high}
 
 
 def _cells(result: Result) -> list[str]:
@@ -164,8 +282,3 @@ def _cells(result: Result) -> list[str]:
 def _bullet(note: str) -> str:
     wrapper = textwrap.TextWrapper(100, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
     return wrapper.fill(note)
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]

@@ -1,4 +1,4 @@
-"""The `malcom` command. Exit status: 0 done, 1 done but with files skipped, 2 bad input or output."""
+"""The `malcom` command. Exit status: 0 done, 1 a file or a detector failed, 2 bad input or output."""
 
 import sys
 from collections.abc import Sequence
@@ -31,6 +31,10 @@ def _run(words: list[str]) -> int:
         return video(words[1:])
     options = parse(words)
     if options.command == "dashboard":
+        if options.detectors is not None:
+            from malcom.cli.detectors import register_named
+
+            register_named(options.detectors)
         serve(
             options.pairs,
             host=options.host,
@@ -40,8 +44,10 @@ def _run(words: list[str]) -> int:
             device=options.device,
         )
         return 0
-    from malcom.cli import commands
+    from malcom.cli import commands, detectors
 
     out = sys.stdout
     with redirect_stdout(sys.stderr):  # a network's own code may print
+        if options.command == "detectors":
+            return detectors.list_detectors(out)
         return getattr(commands, options.command)(options, out)

@@ -8,6 +8,8 @@ from malcom.support.version import __version__
 
 PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10) or a pair file"
 
+DETECTORS_HELP = "names that `malcom detectors` lists, FILE.py:Class, or all"
+
 
 def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
@@ -34,11 +36,12 @@ def parse(words: list[str]) -> argparse.Namespace:
     dashboard.add_argument(
         "--read-only", action="store_true", help="for a classroom: visitors start no long job"
     )
+    dashboard.add_argument("--detectors", metavar="a,b", help=f"offer these too: {DETECTORS_HELP}")
     dashboard.add_argument("--no-browser", action="store_true", help="only print the address")
 
     evaluate = command("evaluate", "compare the detectors on a pair's OOD sets")
     _add_pair(evaluate)
-    evaluate.add_argument("--detectors", metavar="a,b", help="default: all")
+    evaluate.add_argument("--detectors", metavar="a,b", help=f"{DETECTORS_HELP}; default: the usual eight")
     evaluate.add_argument(
         "--limit", type=_whole(1), metavar="N", help="score a sample of N images from each set"
     )
@@ -49,11 +52,16 @@ def parse(words: list[str]) -> argparse.Namespace:
     evaluate.add_argument(
         "--scores", type=user_path, metavar="FILE", help="write every image's scores as CSV"
     )
+    evaluate.add_argument("--intervals", action="store_true", help="give every AUROC's 95%% interval")
+    evaluate.add_argument("--latex", type=user_path, metavar="FILE", help="write the tables as LaTeX")
+    evaluate.add_argument("--plots", type=user_path, metavar="DIR", help="write the figures as SVG")
 
     fit = command("fit", "fit and calibrate a detector on a pair, and save it")
     _add_pair(fit)
     fit.add_argument("--out", type=user_path, required=True, metavar="FILE")
-    fit.add_argument("--detector", default="malcom-fused", metavar="NAME", help="default: malcom-fused")
+    fit.add_argument(
+        "--detector", default="malcom-fused", metavar="NAME", help="or FILE.py:Class; default: malcom-fused"
+    )
     fit.add_argument("--false-alarm-rate", type=float, default=0.05, metavar="R", help="default: 0.05")
 
     score = command("score", "give a saved detector's verdict on images")
@@ -66,12 +74,17 @@ def parse(words: list[str]) -> argparse.Namespace:
     score.add_argument(
         "--allow-code", action="store_true", help="let the detector run the Python file that it names"
     )
+    score.add_argument(
+        "--detectors", metavar="FILE.py:Class", help="the scorer that it was fitted with, if that is your own"
+    )
 
     for each in (evaluate, fit, score):
         each.add_argument(
             "--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device"
         )
 
+    listing = "list every detector's name, with what it needs"
+    commands.add_parser("detectors", help=listing, description=f"{listing.capitalize()}.")
     commands.add_parser("video", help="find anomalies in video, across sites")
 
     if not words or words[0] not in (*commands.choices, "-h", "--help", "--version"):

@@ -5,15 +5,19 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from malcom.analysis.report import make_report, scores_csv
+from malcom.analysis.export import gather_facts
+from malcom.analysis.latex import leaderboard_latex, metrics_latex
+from malcom.analysis.plots import plot_names, plots
+from malcom.analysis.report import Report, make_report, scores_csv
+from malcom.cli.detectors import choose, choose_one, register_named
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
-from malcom.detectors import DETECTORS, make_detector
 from malcom.detectors.base import NO_PREPROCESSING
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.file_format import read
@@ -21,44 +25,60 @@ from malcom.detectors.loading import load
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
+from malcom.support.paths import user_path
 from malcom.support.storage import atomic_write, check_replaceable
 from malcom.support.terminal import progress_bars
+from malcom.support.user_code import CODE
 
 
 def evaluate(options: Namespace, out: TextIO) -> int:
-    asked = DETECTORS if options.detectors is None else options.detectors.split(",")
-    detectors = list(dict.fromkeys(make_detector(name).name for name in asked))
+    """Compare detectors on a pair. Returns the exit status."""
+    detectors, failures = choose(options.detectors)
     pair = _open(options, options.limit)
-    if options.scores:
-        _check_output(options.scores, pair, options.pair)
+    if detectors and not any(map(pair.applies, detectors.values())):
+        pair.check_applies(next(iter(detectors.values())))
+    figures = [options.plots / name for name in plot_names(pair.ood_sets)] if options.plots else []
+    _check_outputs([options.scores, options.latex, *figures], pair, options.pair, options.detectors or "")
+    _tell("error", failures)  # before the long work, for a user who would rather mend them first
     names = [*IN_DISTRIBUTION, *pair.ood_sets]
     _fetch(pair, names, options.download)
     with progress_bars() as progress:
-        report = make_report(pair, detectors, options.repeats, progress)
-    print(json.dumps(report.to_dict(), indent=2) if options.json else report.to_text(), file=out)
-    if options.scores:
-        with atomic_write(options.scores) as scratch:
-            scratch.write_text(scores_csv(pair, detectors), encoding="utf-8", errors="backslashreplace")
-    return _status(pair, names)
+        report = make_report(pair, list(detectors.values()), options.repeats, progress)
+    _tell("note", report.left_out)
+    _tell("error", report.failures)
+    report = replace(report, failures=failures | report.failures)
+    if not report.detectors and not report.failures:
+        raise MalcomError("None of the detectors applies to this pair.")
+    intervals = options.intervals and bool(report.detectors)
+    print(
+        json.dumps(report.to_dict(intervals), indent=2) if options.json else report.to_text(intervals),
+        file=out,
+    )
+    for path, text in _files(report, options) if report.detectors else ():
+        with atomic_write(path) as scratch:
+            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+    return max(_status(pair, names), int(bool(report.failures)))
 
 
 def fit(options: Namespace, out: TextIO) -> int:
-    make_detector(options.detector)
+    """Fit, calibrate and save one detector. Returns the exit status."""
+    name, detector = choose_one(options.detector)
     pair = _open(options)
-    _check_output(options.out, pair, options.pair)
+    pair.check_applies(detector)
+    _check_outputs([options.out], pair, options.pair, options.detector)
     _fetch(pair, IN_DISTRIBUTION, options.download)
     check_rate(options.false_alarm_rate, len(pair.images("calibration")))
     with progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
-    pair.detector(options.detector, options.false_alarm_rate).save(options.out)
+    pair.detector(detector, options.false_alarm_rate).save(options.out)
     accuracy, judge = pair.accuracy(), "nearest class" if pair.headless else "network"
-    flagged = pair.false_alarms(options.detector, options.false_alarm_rate)
+    flagged = pair.false_alarms(detector, options.false_alarm_rate)
     fitting, held_out, test = (
         len(pair.features("train")),
         pair.calibration_count(),
         len(pair.features("test")),
     )
-    print(f"Saved {options.detector} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).", file=out)
+    print(f"Saved {name} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).", file=out)
     rate = f"{100 * options.false_alarm_rate:g}%"
     print(
         f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.",
@@ -80,6 +100,7 @@ def score(options: Namespace, out: TextIO) -> int:
 
     if not read(options.file)[1].get("preprocessing"):
         raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
+    register_named(options.detectors)
     detector = load(
         options.file,
         weights=options.weights,
@@ -120,8 +141,38 @@ def _open(options: Namespace, limit: int | None = None) -> Pair:
     )
 
 
+def _files(report: Report, options: Namespace) -> Iterator[tuple[Path, str]]:
+    if options.scores:
+        yield options.scores, scores_csv(report.pair, list(report.detectors.values()))
+    if options.latex:
+        facts = gather_facts(report.pair, list(report.pair.ood_sets), report.detectors)
+        tables = metrics_latex(report.standings, facts), leaderboard_latex(report.leaderboard, facts)
+        yield options.latex, "\\clearpage\n".join(tables)  # LaTeX keeps only so many floats waiting
+    if options.plots:
+        yield from ((options.plots / name, svg) for name, svg in plots(report).items())
+
+
+def _tell(kind: str, sentences: Mapping[str, str]) -> None:
+    for sentence in sentences.values():
+        print(f"{kind}: {sentence}", file=sys.stderr)
+
+
+def _check_outputs(paths: Sequence[Path | None], pair: Pair, pair_file: str, detectors: str) -> None:
+    """Before the long work: can the results be written, and without destroying what they are made from?"""
+    codes = (CODE.fullmatch(word.strip()) for word in detectors.split(","))
+    scorers = [user_path(code["file"]) for code in codes if code]
+    targets: list[Path] = []
+    for path in filter(None, paths):
+        _check_output(path, pair, pair_file)
+        if path.exists() and any(map(path.samefile, scorers)):
+            raise MalcomError(f"{path} is a detector's own file. Choose another name for the result.")
+        target = Path(os.path.realpath(path))
+        if any(target.is_relative_to(other) or other.is_relative_to(target) for other in targets):
+            raise MalcomError(f"{path} is in the way of another result. Give each a name of its own.")
+        targets.append(target)
+
+
 def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
-    """Before the long work: can the result be written, and without destroying what it is made from?"""
     definition = pair.definition
     sources = [
         definition.train,

@@ -171,6 +171,10 @@ class Pair(Memoizing):
             return not isinstance(error, NotApplicableError)
         return True
 
+    def check_applies(self, detector: Choice) -> None:
+        """Raise NotApplicableError, with the cause, if `detector` needs what this network lacks."""
+        self._unfitted(detector)
+
     def detector(
         self, name: Choice = DEFAULT_DETECTOR, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     ) -> Detector:

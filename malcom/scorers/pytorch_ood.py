@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from malcom.errors import MalcomError, NotApplicableError
-from malcom.features.table import FeatureTable
 from malcom.scorers.base import Scorer
 from malcom.scorers.state import State, nest, unnest
+from malcom.support.errors import MalcomError, NotApplicableError
+from malcom.table import FeatureTable
 
 PREFIX = "pytorch-ood:"
 INSTALL = "pip install 'malcom[pytorch-ood]'"

@@ -8,8 +8,8 @@ from pkgutil import resolve_name
 from typing import Any
 
 from malcom.scorers.base import Scorer
-from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
 from malcom.scorers.pytorch_ood import CANNOT_RUN, INSTALL, METHODS, PREFIX, PytorchOodScorer
+from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
 
 BUILT_IN = {
     "baseline": "baseline:BaselineScorer",

@@ -1,0 +1,87 @@
+"""The detectors that the command line can name: reading --detectors, and listing them."""
+
+import os
+from itertools import chain
+from typing import TextIO
+
+from malcom.detectors import DETECTORS, detector_names, make_detector
+from malcom.detectors.choices import Choice, identity, scorer_for
+from malcom.scorers import pytorch_ood, registry
+from malcom.scorers.base import Scorer
+from malcom.support.errors import MalcomError, ScorerError
+from malcom.support.paths import user_path
+from malcom.support.text import aligned
+from malcom.support.user_code import CODE
+
+
+def choose(listed: str | None) -> tuple[dict[str, Choice], dict[str, str]]:
+    """Read the value of --detectors, and run the files that it names. A mistyped name or path is refused.
+
+    Returns:
+        The detectors by name, and a sentence for each one whose code could not be imported.
+    """
+    chosen: dict[str, Choice] = {}
+    failures: dict[str, str] = {}
+    words = detector_names() if listed is None else [word.strip() for word in listed.split(",")]
+    meant = (detector_names(everything=True) if word.lower() == "all" else [word] for word in words)
+    for word in chain.from_iterable(meant):
+        try:
+            name, choice = choose_one(word)
+        except ScorerError as error:
+            failures[word] = str(error)
+            continue
+        earlier = next((other for other in chosen if other.lower() == name.lower()), name)
+        if _identity(chosen.setdefault(earlier, choice)) != _identity(choice):
+            raise MalcomError(f"Two detectors are named {name}, one of them {word}. Give one another `name`.")
+    return chosen, failures
+
+
+def choose_one(word: str) -> tuple[str, Choice]:
+    """Return the name of the detector that `word` means, and what to give a pair for it."""
+    if not (code := CODE.fullmatch(word.strip())):
+        name = make_detector(word).name
+        return name, word.strip()
+    if not os.path.isfile(path := user_path(code["file"])):  # noqa: PTH113 (pathlib raises on a long name)
+        raise MalcomError(f"{path} does not exist.")
+    try:
+        scorer = scorer_for(word)
+    except MalcomError as error:
+        raise ScorerError(f"{word} cannot be used. {error}") from error
+    registry.check_name(scorer)
+    return scorer.name, scorer
+
+
+def register_named(listed: str | None) -> None:
+    """Register the detectors of --detectors, for a command that cannot go on without one of them."""
+    chosen, failures = choose(listed) if listed is not None else ({}, {})
+    if failures:
+        raise MalcomError(" ".join(failures.values()))
+    for name, choice in chosen.items():
+        if isinstance(choice, Scorer) or name not in DETECTORS:
+            registry.add(scorer_for(choice))
+
+
+def list_detectors(out: TextIO) -> int:
+    """Print every detector's name with what it needs, and why pytorch-ood's others cannot run."""
+    rows, status = [["name", "needs", "what it measures", "source"]], 0
+    for name in registry.names():
+        try:
+            scorer = registry.find(name)
+            needs = scorer.needs if isinstance(scorer.needs, str) else ", ".join(scorer.needs)
+            rows.append([name, needs, scorer.summary, scorer.source])
+        except ScorerError as error:
+            rows.append([name, "", str(error), ""])
+            status = 1
+    lines = ["Detectors", *aligned(rows, left=4), ""]
+    if registry.has_pytorch_ood():
+        others = [[pytorch_ood.PREFIX + name, f"It {why}."] for name, why in pytorch_ood.CANNOT_RUN.items()]
+        lines += ["These of pytorch-ood's cannot run on a feature table", *aligned(others, left=2)]
+    else:
+        lines += [f"The library pytorch-ood adds {len(registry.ADAPTED)} more: {pytorch_ood.INSTALL}"]
+    print(*lines, "", "Name one of your own as FILE.py:Class.", sep="\n", file=out)
+    return status
+
+
+def _identity(choice: Choice) -> object:
+    detector = make_detector(choice)
+    return identity(detector.scorer) if detector.scorer else type(detector)
