@@ -201,12 +201,18 @@ class PytorchOodScorer(Scorer):
         if self.detector in ("SHE", "OpenMax"):
             known = labels[labels == table.predictions]
             if lacking := np.sum(np.bincount(known, minlength=classes) < 2):
-                return f"two rightly classified fitting images of every class, which {lacking:,} classes lack"
+                return (
+                    f"two rightly classified fitting images of every class, and {lacking:,} of {classes:,} "
+                    "have fewer"
+                )
         # Below these counts, the library inverts or divides by what is only rounding error.
         least = {"Mahalanobis": width + labels.max() + 1, "ViM": self.arguments(width).get("d", 0) + 1}
         if count < (needed := least.get("Mahalanobis" if self.detector == "RMD" else self.detector, 0)):
             return f"{needed:,} fitting images for an embedding of {width:,} values, and there are {count:,}"
-        sizes = {"fDBD": 4 * classes**2 * width, "GMM": 16 * (int(labels.max()) + 1) * width**2}
+        sizes = {
+            "fDBD": 4 * len(table.head[1] if table.head else ()) ** 2 * width,
+            "GMM": 16 * (int(labels.max()) + 1) * width**2,
+        }
         if (size := sizes.get(self.detector, 0)) > MOST_BYTES:
             return f"{size / 1e9:.0f} GB of memory for so many classes and so wide an embedding"
         return None

@@ -1,0 +1,103 @@
+"""The adapter: the library's own scores, its names, and the fitting images that it refuses."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pytorch_ood import api
+from pytorch_ood import detector as library
+from torch.utils.data import DataLoader, TensorDataset
+
+import malcom
+from benchmarks.rivals import their_scores
+from malcom.scorers import registry
+from malcom.scorers.pytorch_ood import CANNOT_RUN, METHODS, PytorchOodScorer
+from malcom.support.errors import NotApplicableError
+from tests.core.toys import make_model, static, stripes
+
+pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+FITTING = stripes(90, seed=0)
+MIXED = torch.cat([stripes(9, seed=1)[0], static(4)])
+
+
+@pytest.fixture(scope="module")
+def tables():
+    detector = malcom.Energy(make_model()).fit(*FITTING)
+    return detector.features(FITTING[0]).with_labels(FITTING[1].numpy()), detector.features(MIXED)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_the_scores_are_those_of_the_librarys_own_run_on_the_images(name, tables, model, capsys):
+    fitting, mixed = tables
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    with torch.inference_mode(), torch.autocast("cpu"):
+        ours = PytorchOodScorer(name).fit_table(fitting).score_table(mixed)
+    assert torch.equal(before[0], torch.get_rng_state())
+    assert np.array_equal(before[1], np.random.get_state()[1])
+    assert capsys.readouterr().out == ""
+    loaders = {"train": FITTING, "mixed": (MIXED, torch.zeros(len(MIXED)))}
+    theirs = their_scores(name, model, {k: DataLoader(TensorDataset(*v), 100) for k, v in loaders.items()})
+    np.testing.assert_allclose(ours, theirs["mixed"], rtol=1e-2, atol=1e-3 * np.ptp(ours))
+
+
+def test_each_of_the_librarys_detectors_runs_or_has_a_reason():
+    classes = (name for name, each in vars(library).items() if isinstance(each, type))
+    assert {name for name in classes if issubclass(getattr(library, name), api.Detector)} == {
+        *METHODS,
+        *CANNOT_RUN,
+    }
+    with pytest.raises(malcom.MalcomError, match=r"pytorch-ood:ODIN cannot run .* gradient"):
+        registry.find("pytorch-ood:odin")
+
+
+def test_names_keep_their_case_and_need_the_extra(monkeypatch):
+    assert registry.find("PYTORCH-OOD:vim").name == "pytorch-ood:ViM"
+    monkeypatch.setattr(registry, "has_pytorch_ood", lambda: False)
+    assert "pytorch-ood:ViM" not in registry.names()
+    with pytest.raises(malcom.MalcomError, match=r"pip install 'malcom\[pytorch-ood\]'"):
+        registry.find("pytorch-ood:ViM")
+
+
+@pytest.mark.slow
+def test_listing_does_not_import_the_library():
+    script = "import sys, malcom.cli; malcom.cli.main(['detectors']); sys.exit('pytorch_ood' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=Path(__file__).parents[2])
+    assert (done.returncode, b"pytorch-ood:ViM" in done.stdout) == (0, True)
+
+
+def test_options_reach_the_library_and_the_file(model, tmp_path):
+    detector = malcom.Detector(model, scorer=PytorchOodScorer("KNN", {"k": 1})).fit(*FITTING)
+    detector.save(tmp_path / "saved")
+    assert malcom.load(tmp_path / "saved", model).score(FITTING[0]).max() < 1e-3  # each is its own neighbour
+
+
+def test_the_users_own_classes_serve_where_the_network_does_not_know_them(tables):
+    fitting, mixed = tables
+    own = np.arange(len(fitting)) % 2
+    unknown = fitting.with_labels(np.full(len(fitting), -1), 7 * own + 3)
+    scorer = PytorchOodScorer("Mahalanobis").fit_table(unknown)
+    means = [fitting.embedding[own == each].mean(axis=0) for each in (0, 1)]
+    np.testing.assert_allclose(scorer.fitted_.mu, means, rtol=1e-4, atol=1e-6)
+    assert np.ptp(scorer.score_table(mixed)) > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "need"),
+    [
+        ("TemperatureScaling", lambda t: t.with_labels(np.full(len(t), -1)), "labelled with the network's"),
+        ("SHE", lambda t: t.take(t.labels < 2), "every class, and 1 of 3 have fewer"),
+        ("OpenMax", lambda t: t.take(t.labels > 0), "every class, and 1 of 3 have fewer"),
+        ("Mahalanobis", lambda t: t.take(slice(9)), "10 fitting images"),
+        ("RMD", lambda t: t.take(slice(9)), "10 fitting images"),
+        ("ViM", lambda t: t.take(slice(3)), "4 fitting images"),
+        ("GMM", lambda t: replace(t, embedding=np.zeros((len(t), 9000))), "4 GB"),
+        ("fDBD", lambda t: replace(t, head=(np.zeros((10_000, 7)), np.zeros(10_000))), "3 GB"),
+    ],
+)
+def test_it_refuses_where_the_scores_would_mean_nothing_or_memory_would_run_out(name, change, need, tables):
+    with pytest.raises(NotApplicableError, match=f"pytorch-ood:{name} does not apply.*{need}"):
+        PytorchOodScorer(name).fit_table(change(tables[0]))
