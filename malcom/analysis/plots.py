@@ -113,12 +113,11 @@ def _curves(
     facts: Facts,
 ) -> str:
     parts: list[str] = []
+    worst_first = list(outlines)[::-1]
     for column, (kind, title) in enumerate(CURVES.items()):
         panel = _Panel(45 + 310 * column, 80, 260, 260)
         parts += panel.axes(title, PERCENTS, PERCENTS)
-        for name in sorted(
-            list(outlines)[::-1], key=colours.__contains__
-        ):  # the best on top, the grey beneath
+        for name in sorted(worst_first, key=colours.__contains__):  # the best on top, the grey beneath
             line = getattr(outlines[name], kind)
             parts.append(panel.line(line.x, line.y, colours.get(name, GREY), 1.5 if name in colours else 0.5))
     legend = [(labels[name], colours[name]) for name in outlines if name in colours]

@@ -101,6 +101,7 @@ class PytorchOodScorer(Scorer):
     def warm_up(self) -> None:
         with self.naming_failures("importing its library"):
             import_module("pytorch_ood.detector")
+            import_module("sklearn.neighbors")  # its KNN imports this late
 
     def check_applies(self, table: FeatureTable) -> None:
         """Also refuse the fitting images on which the library's scores would mean nothing."""
@@ -196,23 +197,20 @@ class PytorchOodScorer(Scorer):
 
     def _unmet_need(self, table: FeatureTable) -> str | None:
         labels, (count, width), classes = self._labels(table), table.embedding.shape, table.class_count
-        if self.detector == "TemperatureScaling" and labels.max() < 0:
+        groups = int(labels.max()) + 1
+        if self.detector == "TemperatureScaling" and not groups:
             return "fitting images that are labelled with the network's classes"
         if self.detector in ("SHE", "OpenMax"):
-            known = labels[labels == table.predictions]
-            if lacking := np.sum(np.bincount(known, minlength=classes) < 2):
-                return (
-                    f"two rightly classified fitting images of every class, and {lacking:,} of {classes:,} "
-                    "have fewer"
-                )
+            right = labels[labels == table.predictions]
+            if lacking := np.sum(np.bincount(right, minlength=classes) < 2):
+                short = f"{lacking:,} of {classes:,} have fewer"
+                return f"two rightly classified fitting images of every class, and {short}"
         # Below these counts, the library inverts or divides by what is only rounding error.
-        least = {"Mahalanobis": width + labels.max() + 1, "ViM": self.arguments(width).get("d", 0) + 1}
-        if count < (needed := least.get("Mahalanobis" if self.detector == "RMD" else self.detector, 0)):
+        least = dict.fromkeys(("Mahalanobis", "RMD"), width + groups)
+        least["ViM"] = self.arguments(width).get("d", 0) + 1
+        if count < (needed := least.get(self.detector, 0)):
             return f"{needed:,} fitting images for an embedding of {width:,} values, and there are {count:,}"
-        sizes = {
-            "fDBD": 4 * len(table.head[1] if table.head else ()) ** 2 * width,
-            "GMM": 16 * (int(labels.max()) + 1) * width**2,
-        }
+        sizes = {"fDBD": 4 * classes**2 * width, "GMM": 16 * groups * width**2}
         if (size := sizes.get(self.detector, 0)) > MOST_BYTES:
             return f"{size / 1e9:.0f} GB of memory for so many classes and so wide an embedding"
         return None

@@ -95,7 +95,7 @@ def test_the_users_own_classes_serve_where_the_network_does_not_know_them(tables
         ("RMD", lambda t: t.take(slice(9)), "10 fitting images"),
         ("ViM", lambda t: t.take(slice(3)), "4 fitting images"),
         ("GMM", lambda t: replace(t, embedding=np.zeros((len(t), 9000))), "4 GB"),
-        ("fDBD", lambda t: replace(t, head=(np.zeros((10_000, 7)), np.zeros(10_000))), "3 GB"),
+        ("fDBD", lambda t: replace(t, logits=np.zeros((len(t), 10_000))), "3 GB"),
     ],
 )
 def test_it_refuses_where_the_scores_would_mean_nothing_or_memory_would_run_out(name, change, need, tables):
