@@ -146,12 +146,16 @@ def _offer(entries: list[registry.OfferedPair]) -> None:
 
 def _prepare_classroom(ids: list[str]) -> None:
     """Do now the long work that visitors may not start, and withdraw the pairs that still need some."""
+    from malcom.analysis.attempts import failures
+
     registry.make_room_for_all()
     for entry in registry.shared_entries():
         if entry.id in ids:
             print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)
             pair = registry.open_entry(entry)
             pair.prepare([*registry.CORE_SETS, *pair.ood_sets], _print_progress)
+            for error in failures(pair, pair.detector_names(), ["test", *pair.ood_sets]).values():
+                print(f"  {error}", file=sys.stderr)
         elif not registry.is_cached(entry):
             registry.withdraw(entry.id)
 

@@ -27,7 +27,7 @@ class Row:
 def legend(styles: Iterable[LineStyle]) -> Html:
     point = tag("li", tag("i.point"), "threshold that accepts 95% of normal images")
     return tag(
-        "ul.pens", (tag("li", _swatch(style), style.title) for style in styles), point, aria_label="Legend"
+        "ul.pens", (tag("li", swatch(style), style.title) for style in styles), point, aria_label="Legend"
     )
 
 
@@ -46,7 +46,7 @@ def metrics_table(standings: Sequence[Standing], styles: Mapping[str, LineStyle]
         style = styles[standing.name]
         name = _row_head(style.title, style, "" if standing.contender.paired else "unpaired")
         rows.append(tag("tr", name, auroc, interval, cells))
-    return _table("metrics", "The five metrics", [head], rows)
+    return scores_table("metrics", "The five metrics", [head], rows)
 
 
 def sets_table(
@@ -81,20 +81,20 @@ def sets_table(
         for names in groups.values()
     )
     head = [tag("tr", tag("th", corner, scope="col", rowspan=2), kinds), tag("tr", sets)]
-    return _table("sets", f"{corner} by OOD set", head, [line(row) for row in rows])
+    return scores_table("sets", f"{corner} by OOD set", head, [line(row) for row in rows])
 
 
-def _table(kind: str, label: str, head: Sequence[Html], rows: Sequence[Html]) -> Html:
+def scores_table(kind: str, label: str, head: Sequence[Html], rows: Sequence[Html]) -> Html:
     table = tag("table", tag("thead", head), tag("tbody", rows))
     return tag(f"div.scores.{kind}", table, role="region", tabindex=0, aria_label=label)
 
 
 def _row_head(title: str, style: LineStyle | None, remark: str) -> Html:
     aside = tag("small", f" {remark}") if remark else ""
-    return tag("th", _swatch(style) if style else "", tag("span", title), aside, scope="row", title=title)
+    return tag("th", swatch(style) if style else "", tag("span", title), aside, scope="row", title=title)
 
 
-def _swatch(style: LineStyle) -> Html:
+def swatch(style: LineStyle) -> Html:
     ink, period = DASHES[style.dash]
     dashes = f"repeating-linear-gradient(90deg, {style.colour} 0 {ink}px, transparent {ink}px {period}px)"
     return tag("i.pen", style=f"background:{style.colour if ink == period else dashes}")

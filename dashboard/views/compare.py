@@ -1,7 +1,7 @@
 """Compare: how well each detector tells the test images from an OOD set, and how sure that is."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import streamlit as st
@@ -9,18 +9,19 @@ import streamlit as st
 from dashboard import look, selection, ui, url, words
 from dashboard.charts import score_tables
 from dashboard.charts.comparison import curves_figure, differences_figure, histograms_figure, in_points
+from dashboard.charts.leaderboard import leaderboard_table
 from dashboard.components.save_svg import svg_buttons
 from dashboard.look import LineStyle
 from dashboard.markup import tag
 from dashboard.selection import Selection
-from dashboard.views import results
+from dashboard.views import compare_pickers, results
 from dashboard.views.compare_own import OwnDetector, own_detectors
 from malcom.analysis import export
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
-from malcom.analysis.latex import metrics_latex
+from malcom.analysis.latex import leaderboard_latex, metrics_latex
+from malcom.analysis.leaderboard import Leaderboard, leaderboard
 from malcom.analysis.outlines import Outline, outline
-from malcom.detectors import PAPER_DETECTORS
 from malcom.scorers.metrics import METRIC_TITLES, Metrics, evaluate
 from malcom.support.progress import Progress, silent
 
@@ -67,6 +68,13 @@ class Field:
                 entries += each.once("entry", ood, partial(self._judged, [contender]))
         return entries
 
+    def leaderboard(self, sets: Sequence[str], progress: Progress) -> Leaderboard:
+        outside = [
+            {ood: found for ood in self.picked.ood_sets if (found := each.against(self.picked, ood))}
+            for each in self.own
+        ]
+        return leaderboard(self.picked.pair, self.detectors, sets, outside, progress)
+
     def metrics(self, name: str, ood: str) -> Metrics | None:
         for each in self.own:
             if each.style.title == name:
@@ -93,19 +101,64 @@ def render() -> None:
     ui.title("Compare", "How well each detector tells normal test images from OOD ones.")
     picked = selection.current()
     picked.prepare(picked.ood)
-    detectors = url.multiselect(
-        "Detectors", "detector", picked.detectors, list(filter(picked.pair.applies, PAPER_DETECTORS))
-    )
-    field = Field(picked, detectors, own_detectors(picked))
-    work, styles = partial(field.entries, picked.ood), field.styles
-    entries = picked.computed(("judge", picked.ood, field.key), "Fitting and scoring", work, keep=False)
-    if not entries:
+    chosen = compare_pickers.pick_detectors(picked)
+    own, scored = own_detectors(picked), results.scored_sets(picked)
+    field = Field(picked, compare_pickers.those_that_run(picked, chosen, ["test", *scored]), own)
+    if not (field.detectors or any(each.against(picked, picked.ood) for each in own)):
         st.info("Choose at least one detector.", icon=":material/info:")
         return
+    board = _leaderboard(field, scored)
+    remaining = st.container(key="remaining")
+    ranked = [placing.name for placing in board.placings]
+
+    st.subheader(f"On {words.markdown(picked.ood)}")
+    with st.container(key="one-set"):
+        drawn = replace(field, detectors=compare_pickers.pick_drawn(picked, field.detectors, ranked))
+        count = _one_set(drawn, is_all=len(drawn.detectors) == len(field.detectors))
+    st.subheader("On every OOD set")
+    overview = st.container(key="overview")
+    _downloads(field, board, scored, count)
+    with overview, ui.errors_as_sentences():
+        _overview(field, scored, ranked)
+    with remaining:
+        results.score_other_sets(picked, scored)
+
+
+def _leaderboard(field: Field, scored: Sequence[str]) -> Leaderboard:
+    picked = field.picked
+    with st.container(key="board", gap="xsmall"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.subheader("Leaderboard", width="stretch")
+            alone = url.toggle("This OOD set only", "alone")
+        sets = [picked.ood] if alone else list(scored)
+        work = partial(field.leaderboard, sets)
+        board = picked.computed(("board", tuple(sets), field.key), "Ranking", work, keep=not field.own)
+        on = f"AUROC on {sets[0]}" if len(sets) == 1 else f"Mean AUROC on {len(sets)} OOD sets"
+        if board.placings:
+            results.table(
+                leaderboard_table(board, field.styles),
+                f"{on}, in percent. Tinted rows are the leader and those too close to it to tell apart; "
+                "detectors that are that close share a range of ranks. Times leave out the pass through "
+                "the network and LZW.",
+            )
+        if board.failures:
+            advice = "" if alone else " “This OOD set only” ranks scores that cover one set."
+            ui.caption(f"Not ranked: {' '.join(board.failures.values())}{advice}")
+    return board
+
+
+def _one_set(field: Field, is_all: bool) -> int:
+    """Draw curves, metrics, differences and histograms, and return how many detectors they show."""
+    picked = field.picked
+    work, styles = partial(field.entries, picked.ood), field.styles
+    entries = picked.computed(("judge", picked.ood, field.key), "Resampling", work, keep=False)
+    if not entries:
+        st.info("Choose a detector to draw.", icon=":material/info:")
+        return 0
     standings = [entry.standing for entry in entries]
     outlines = {styles[entry.standing.name]: entry.outline for entry in entries}
 
-    _finding(standings, styles, picked.ood)
+    _finding(standings, styles, "" if is_all else "Of those drawn, ")
     _curves(outlines)
     st.subheader("The five metrics")
     results.table(
@@ -122,17 +175,10 @@ def render() -> None:
         "threshold, an image is flagged.",
         key="histograms",
     )
-    scored = results.scored_sets(picked)
-    st.subheader("On every OOD set")
-    overview, remaining = st.container(key="overview"), st.container()
-    _downloads(field, scored, len(standings) > 1)
-    with overview, ui.errors_as_sentences():
-        _overview(field, scored)
-    with remaining:
-        results.score_other_sets(picked, scored)
+    return len(standings)
 
 
-def _finding(standings: Sequence[Standing], styles: Mapping[str, LineStyle], ood: str) -> None:
+def _finding(standings: Sequence[Standing], styles: Mapping[str, LineStyle], opening: str) -> None:
     best, *others = best_first(standings)
     auroc = f"{100 * best.metrics.auroc:.1f}"
     verdict = f"has an AUROC of {auroc}, where 50 is chance."
@@ -143,7 +189,7 @@ def _finding(standings: Sequence[Standing], styles: Mapping[str, LineStyle], ood
         if lead.auroc.excludes_zero:
             margin = f"{value} points above {second} (95% interval {low} to {high})"
             verdict = f"leads with an AUROC of {auroc}, {margin}."
-    st.html(tag("p.finding", f"On {ood}, ", tag("b", styles[best.name].title), f" {verdict}"))
+    st.html(tag("p.finding", opening, tag("b", styles[best.name].title), f" {verdict}"))
 
 
 def _curves(outlines: Mapping[LineStyle, Outline]) -> None:
@@ -179,15 +225,16 @@ def _differences(standings: Sequence[Standing], styles: Mapping[str, LineStyle])
     )
 
 
-def _overview(field: Field, scored: Sequence[str]) -> None:
+def _overview(field: Field, scored: Sequence[str], ranked: Sequence[str]) -> None:
     metric = url.select(
         "Metric", "metric", METRIC_TITLES, kind="segmented_control", label_visibility="collapsed"
     )
 
     def rows(report: Progress) -> list[score_tables.Row]:
         found: list[score_tables.Row] = []
-        for name, style in field.styles.items():
-            report("Detectors", len(found), len(field.styles))
+        styles = field.styles
+        for name, style in (dict.fromkeys(ranked) | styles).items():
+            report("Detectors", len(found), len(styles))
             known = {ood: metrics for ood in scored if (metrics := field.metrics(name, ood))}
             found.append(
                 score_tables.Row(style.title, {ood: getattr(known[ood], metric) for ood in known}, style)
@@ -195,7 +242,10 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
         return found
 
     found = field.picked.computed(
-        ("overview", metric, *scored, field.key), "Scoring every set", rows, keep=False
+        ("overview", metric, tuple(scored), tuple(ranked), field.key),
+        "Scoring every set",
+        rows,
+        keep=not field.own,
     )
     floor = 0.5 if metric in ("auroc", "detection_accuracy") else 0
     results.table(
@@ -205,30 +255,37 @@ def _overview(field: Field, scored: Sequence[str]) -> None:
     )
 
 
-def _downloads(field: Field, scored: Sequence[str], has_differences: bool) -> None:
+def _downloads(field: Field, board: Leaderboard, scored: Sequence[str], drawn: int) -> None:
     pair, ood = field.picked.pair, field.picked.ood
     st.subheader("Download")
-    everything = url.toggle("Tables cover every scored OOD set, not only this one", "all")
+    everything = url.toggle("Metrics, differences and scores cover every scored OOD set", "all")
     sets = list(scored) if everything else [ood]
     titles = {name: style.title for name, style in field.styles.items()}
 
     def tables(write: Callable[[export.Standings, export.Facts], str]) -> Callable[[], str]:
         return lambda: write(
             {name: [entry.standing for entry in field.entries(name)] for name in sets},
-            export.gather_facts(pair, sets),
+            export.gather_facts(pair, sets, field.detectors),
         )
 
+    def ranking(write: Callable[[Leaderboard, export.Facts], str]) -> Callable[[], str]:
+        return lambda: write(board, export.gather_facts(pair, list(board.sets), field.detectors))
+
     charts = {kind: title for kind, (title, _) in CURVES.items()}
-    charts |= ({"differences": "Differences"} if has_differences else {}) | {"histograms": "Histograms"}
+    charts |= ({"differences": "Differences"} if drawn > 1 else {}) | {"histograms": "Histograms"}
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
+            if board.placings:
+                ui.download("Leaderboard (CSV)", "leaderboard.csv", ranking(export.leaderboard_csv))
+                latex = ranking(partial(leaderboard_latex, titles=titles))
+                ui.download("Leaderboard (LaTeX)", "leaderboard.tex", latex)
             ui.download("Metrics (CSV)", "metrics.csv", tables(export.metrics_csv))
             ui.download("Metrics (LaTeX)", "metrics.tex", tables(partial(metrics_latex, titles=titles)))
-            if has_differences:
+            if drawn > 1 or len(field.detectors) > 1:
                 ui.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
             scores = partial(export.scores_csv, pair, field.detectors, sets)
             ui.download("Every image's scores (CSV)", "scores.csv", scores, disabled=not field.detectors)
-        svg_buttons(
-            charts, ood, field.picked.remember(("facts", ood), partial(export.gather_facts, pair, [ood]))
-        )
+        if drawn:
+            facts = partial(export.gather_facts, pair, [ood], field.detectors)
+            svg_buttons(charts, ood, field.picked.remember(("facts", ood, *field.detectors), facts))
         ui.caption("Each file records the seed, the sizes of the sets and the versions of the software.")

@@ -8,12 +8,14 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple
 from typing import Any
 
 from malcom.analysis import report
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing, differences
+from malcom.analysis.leaderboard import Leaderboard
 from malcom.pairs import Pair
 from malcom.support.text import csv_text
 
@@ -91,6 +93,21 @@ def differences_csv(standings: Standings, facts: Facts) -> str:
         for ood, group in standings.items()
         for each in differences(group)
     ]
+    return table_csv(rows, facts)
+
+
+def leaderboard_csv(board: Leaderboard, facts: Facts) -> str:
+    """Return a row for each detector, best first, with AUROCs in 0..1. What is unknown is left empty."""
+    rows = []
+    for each in board.placings:
+        row: dict[str, Any] = {"rank": each.rank, "detector": each.name}
+        for name in ("overall", "near", "far", "behind"):
+            interval = getattr(each, name)
+            numbers = astuple(interval) if interval else ("", "", "")
+            row |= dict(zip([name, f"{name}_low", f"{name}_high"], numbers, strict=True))
+        row |= dict(zip(["best_rank", "worst_rank"], each.rank_range, strict=True))
+        row |= {"paired": each.paired, "fit_seconds": each.fit_seconds, "score_seconds": each.score_seconds}
+        rows.append(row | {f"auroc {ood}": value for ood, value in each.aurocs.items()})
     return table_csv(rows, facts)
 
 

@@ -13,7 +13,11 @@ from malcom.detectors.choices import Choice
 from malcom.pairs import Pair
 from malcom.scorers.metrics import evaluate
 from malcom.support.errors import MalcomError, ScorerError
+from malcom.support.memo import Memo
 from malcom.support.progress import Progress, silent
+from malcom.support.storage import digest
+
+MAX_REMEMBERED = 256
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,8 @@ def leaderboard(
         else:
             entrants.append({ood: by_set[ood] for ood in names})
     sets = {ood: pair.ood_sets[ood] for ood in names}
-    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds), failures)
+    memo = pair.memo.get("resampled AUROCs", lambda: Memo(MAX_REMEMBERED))
+    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds, memo), failures)
 
 
 def rank(
@@ -121,6 +126,7 @@ def rank(
     sets: Mapping[str, str],
     seed: int = 0,
     seconds: Mapping[str, tuple[float, float]] | None = None,
+    memo: Memo | None = None,
 ) -> list[Placing]:
     """Return the placings of detectors whose scores are at hand, best first.
 
@@ -129,6 +135,7 @@ def rank(
         sets: whether each set is "near" or "far".
         seed: of the bootstrap.
         seconds: to fit and to score, by name.
+        memo: keeps each detector's resamples, so that adding one to many costs only its own.
     """
     fields = [[entrant[ood] for ood in sets] for entrant in entrants]
     names = [field[0].name for field in fields]
@@ -140,7 +147,7 @@ def rank(
     aurocs = np.array([[evaluate(c.in_scores, c.out_scores).auroc for c in field] for field in fields])
     sides = [{ood: (c.in_scores, c.out_scores) for ood, c in zip(sets, f, strict=True)} for f in fields]
     draws = ["" if shares else name for name, shares in zip(names, paired, strict=True)]
-    resampled = resampled_aurocs_by_set(sides, draws, seed)
+    resampled = _resampled(sides, draws, seed, memo or Memo())
     means, resampled_means = aurocs.mean(axis=1), resampled.mean(axis=1)
     order = np.argsort(-means, kind="stable").tolist()
 
@@ -173,3 +180,19 @@ def rank(
         )
 
     return [placing(row) for row in order]
+
+
+def _resampled(
+    sides: Sequence[Mapping[str, tuple[np.ndarray, np.ndarray]]], draws: Sequence[str], seed: int, memo: Memo
+) -> np.ndarray:
+    """`resampled_aurocs_by_set`, run only for the scores that `memo` has not met."""
+    keys = [
+        (seed, label, *((ood, digest(*map(np.asarray, scores))) for ood, scores in by_set.items()))
+        for by_set, label in zip(sides, draws, strict=True)
+    ]
+    found = [memo.peek(key) for key in keys]
+    if new := [row for row, known in enumerate(found) if known is None]:
+        fresh = resampled_aurocs_by_set([sides[row] for row in new], [draws[row] for row in new], seed)
+        for row, aurocs in zip(new, fresh, strict=True):
+            found[row] = memo.get(keys[row], aurocs.copy)
+    return np.array(found)

@@ -42,6 +42,12 @@ def download(tab, label):
     return started.value.path().read_text(encoding="utf-8")
 
 
+def upload(tab, text):
+    with tab.rerun():
+        file = {"name": "mine.csv", "mimeType": "text/csv", "buffer": text.encode()}
+        tab.page.locator("input[type=file]").set_input_files(file)
+
+
 def percent(share):
     return f"{100 * share:.1f}"
 

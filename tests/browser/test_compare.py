@@ -12,19 +12,23 @@ from playwright.sync_api import expect
 from dashboard import look
 from malcom.analysis.bootstrap import resampled_aurocs
 from malcom.detectors import DETECTORS, PAPER_DETECTORS
-from tests.browser.results import area, button, core_pair, download, percent, small_pair_file, table, traces
+from tests.browser.results import (
+    area,
+    button,
+    core_pair,
+    download,
+    percent,
+    small_pair_file,
+    table,
+    traces,
+    upload,
+)
 
 OOD = "Sandals and bags"
 
 
 def resampled(pair, detector, ood=OOD):
     return resampled_aurocs([(pair.scores(detector, "test"), pair.scores(detector, ood))])[0]
-
-
-def upload(tab, text):
-    with tab.rerun():
-        file = {"name": "mine.csv", "mimeType": "text/csv", "buffer": text.encode()}
-        tab.page.locator("input[type=file]").set_input_files(file)
 
 
 def test_curves_tables_and_intervals_are_the_cores(tab, monkeypatch):
@@ -112,6 +116,7 @@ def test_a_filled_in_template_is_paired_and_can_be_turned_round(tab, new_tab, mo
 
     tab.click(tab.page.get_by_text("means normal"))
     expect(tab.page.get_by_test_id("stAlert")).to_have_count(0)
+    assert table(tab, "board")["<b>mine</b> (yours)"][:6] == table(tab, "board")["MALCOM"][:6]
     for kind in "metrics", "sets":
         assert table(tab, kind)["<b>mine</b> (yours)"] == table(tab, kind)["MALCOM"]
     expect(tab.page.locator(".st-key-differences")).to_contain_text("+0.0 (+0.0 to +0.0)")
@@ -136,6 +141,7 @@ def test_flags_alone_are_unpaired_and_a_bad_file_spoils_nothing(tab):
     expect(tab.page.get_by_text("compared unpaired")).to_be_visible()
     assert table(tab, "metrics")["score (yours)"][0] == "75.0"
     assert area(*traces(tab, "roc")["score (yours)"]) == 0.75
+    expect(tab.page.get_by_text("Not ranked")).to_contain_text("score (yours) has no scores for")
     assert table(tab, "sets")["score (yours)"][:2] == ["75.0", "–"]
 
     tab.choose("Out-of-distribution", "Digits")
@@ -164,7 +170,7 @@ def test_long_twin_names_are_told_apart(tab):
 def test_sets_not_yet_scored_or_unreadable_hold_up_nothing(start_server, new_tab, tmp_path):
     with start_server([small_pair_file(tmp_path)], env={"MALCOM_CACHE": str(tmp_path / "cache")}) as own:
         tab = new_tab(own).open("compare")
-        expect(tab.page.locator(".finding")).to_contain_text("On <i>Unseen</i>")
+        expect(tab.page.get_by_role("heading", name="On <i>Unseen</i>")).to_be_visible()
         assert [cell == "–" for cell in table(tab, "sets")["MALCOM"]][:2] == [False, True]
         tab.page.get_by_role("button", name="more OOD sets").click()
         expect(tab.page.locator(".sets td.soft")).to_have_count(3)
