@@ -152,7 +152,7 @@ def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> go.Figure:
             frame
             | {"text": title, "x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
         )
-        below = {"x": 0.5, "y": 0, "yanchor": "top", "yshift": -24, "showarrow": False, "font": {"size": 12}}
+        below = {"x": 0.5, "y": 0, "yanchor": "top", "yshift": -29, "showarrow": False, "font": {"size": 12}}
         layout["annotations"].append(frame | below | {"text": SCALE_NOTES[histogram.scale], "opacity": 0.8})
         at = histogram.threshold_position
         dashed = GUIDE | {"dash": "4px,3px", "width": 1.5}

@@ -137,9 +137,8 @@ def _leaderboard(field: Field, scored: Sequence[str]) -> Leaderboard:
         if board.placings:
             results.table(
                 leaderboard_table(board, field.styles),
-                f"{on}, in percent. Tinted rows are the leader and those too close to it to tell apart; "
-                "detectors that are that close share a range of ranks. Times leave out the pass through "
-                "the network and LZW.",
+                f"{on}, in percent. Tinted: the leader and those within its noise. Times leave out the "
+                "pass through the network and LZW.",
             )
         if board.failures:
             advice = "" if alone else " “This OOD set only” ranks scores that cover one set."
