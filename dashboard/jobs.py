@@ -275,7 +275,8 @@ def cancel_all() -> None:
     """End every job at its next progress report."""
     with _lock:
         running = list(_listed)
-        for held in (_running, _listed, *_kept.values()):
+        _listed.clear()
+        for held in (_running, *_kept.values()):
             held.clear()
     for job in running:
         job.stopped = True

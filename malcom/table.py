@@ -137,7 +137,7 @@ class FeatureTable:
             fields: other fields, such as `labels`, `folder_labels` and `skipped`. Labels default to -1.
         """
         absent: dict[str, Any] = {"logits": None, "labels": np.full(len(arrays["gap"]), NO_LABEL)}
-        given = absent | dict(arrays) | fields
+        given: dict[str, Any] = absent | dict(arrays) | fields
         return cls(network.layers, head=network.head_weights, has_tokens=network.has_tokens, **given)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

@@ -125,9 +125,9 @@ def _reasons(pair: Pair, scorer: Any, explanation: Explanation, row: FeatureTabl
         top = np.argsort(-own["contributions"][0], kind="stable")[:TOP_CHANNELS].tolist()
         scaled = {"gap"} if pooling.unit_gap else set()
         suspects = [
-            Suspect(*names[i], measure("contributions", i), measure("features", i), names[i][2] in scaled)
-            for i in top
-            if names[i][2] != "embedding"  # its features have no maps to show
+            Suspect(layer, channel, kind, measure("contributions", i), measure("features", i), kind in scaled)
+            for i, (layer, channel, kind) in ((i, names[i]) for i in top)
+            if kind != "embedding"  # its features have no maps to show
         ]
         blocks = {block: measure("blocks", place) for place, block in enumerate(_blocks(names))}
         nearest = explanation.nearest_class if len(model.classes) > 1 else None

@@ -220,7 +220,11 @@ class Detector:
         """Write one safetensors file at `path`, atomically. `malcom.load` reads it."""
         extractor, (state, recipe) = self.fitted_extractor(), self.state()
         arrays = {"constant_gap": self.constant_gap_, "held_out_scores": self.held_out_scores_}
-        header = {"detector": self.name, "settings": self.scorer_.settings(), "recipe": recipe}
+        header: dict[str, Any] = {
+            "detector": self.name,
+            "settings": self.scorer_.settings(),
+            "recipe": recipe,
+        }
         header |= {"levels": int(self.levels), "seed": int(self.seed), "notes": self.notes_}
         header |= {"false_alarm_rate": self.false_alarm_rate_}
         file_format.write(user_path(path), extractor, arrays | nest("state", state), header)

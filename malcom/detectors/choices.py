@@ -1,7 +1,6 @@
 """The ways in which a user says which scorer they mean: by name, by class, as an object or by its file."""
 
 import os
-from collections.abc import Hashable
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -53,7 +52,7 @@ def register(scorer: Any) -> Any:
     return scorer
 
 
-def identity(scorer: Scorer) -> Hashable:
+def identity(scorer: Scorer) -> tuple[Any, ...]:
     """Return a key for `scorer` that is equal only for scorers of its class and with its settings."""
     with scorer.naming_failures("reading its settings"):
         settings = {

@@ -78,8 +78,8 @@ def _head(tensors: Mapping[str, Tensor], activation: Callable[[], nn.Module]) ->
     """The layers that these tensors belong to, one after another; None if they are of other kinds."""
     groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
     for name, tensor in tensors.items():
-        layer, _, kind = name.rpartition(".")
-        groups[layer][kind] = tensor
+        owner, _, kind = name.rpartition(".")
+        groups[owner][kind] = tensor
     layers = {name: layer for name, group in groups.items() if "." not in name and (layer := _layer(group))}
     if len(layers) < len(groups) or (len(layers) > 1 and "" in layers):
         return None

@@ -112,7 +112,8 @@ class CellTracer:
             return torch.zeros(value.shape, dtype=torch.float64) if shadow is None else shadow
 
         # A shadow's strides differ from its tensor's, and `view` minds that.
-        function = {"view": Tensor.reshape, "view_as": Tensor.reshape_as}.get(function.__name__, function)
+        stand_ins: dict[str, Callable[..., Any]] = {"view": Tensor.reshape, "view_as": Tensor.reshape_as}
+        function = stand_ins.get(function.__name__, function)
         try:
             moved = function(*shadow_of(args), **{name: shadow_of(value) for name, value in kwargs.items()})
         except (

@@ -200,7 +200,8 @@ def _timm_builder(name: str) -> Callable[..., nn.Module]:
     _check_name("timm", name, [*timm.list_models(), *timm.list_pretrained()])
     # These would otherwise take one size only.
     any_size = timm.models.is_model_in_modules(name, ("vision_transformer", "deit"))
-    return partial(timm.create_model, name, **({"dynamic_img_size": True} if any_size else {}))
+    options: dict[str, Any] = {"dynamic_img_size": True} if any_size else {}
+    return partial(timm.create_model, name, **options)
 
 
 def _pretrained_timm(name: str) -> LoadedModel:

@@ -115,8 +115,8 @@ def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
 def detector_download(pair: Pair, file: PairFile) -> DetectorDownload:
     """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
     detector = pair.detector()
-    places = {"architecture": file.architecture, "weights": Path(file.weights) if file.weights else None}
-    origin = _Beside(**vars(pair.definition.origin) | places)
+    weights = Path(file.weights) if file.weights else None
+    origin = replace(_Beside(**vars(pair.definition.origin)), architecture=file.architecture, weights=weights)
     detector.attach(replace(detector.fitted_extractor(), origin=origin))
     with tempfile.TemporaryDirectory() as scratch:
         detector.save(saved := Path(scratch, "detector.safetensors"))

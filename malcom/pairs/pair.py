@@ -275,7 +275,7 @@ class Pair(Memoizing):
 
     def _fitted(self, choice: Choice) -> Detector:
         detector = self._unfitted(choice)
-        key = ("fitted", type(detector), detector.name, detector.scorer and identity(detector.scorer))
+        key: Any = ("fitted", type(detector), detector.name, detector.scorer and identity(detector.scorer))
         return self.memo.get(key, lambda: self._fit(detector))
 
     def _fit(self, detector: Detector) -> Detector:

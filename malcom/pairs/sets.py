@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -222,7 +223,7 @@ class Sets(Memoizing):
     @memoized
     def _found(self) -> dict[str, ImageSet]:
         """The OOD sets that lay among the in-distribution sources, under names that are still free."""
-        found = {}
+        found: dict[str, Any] = {}
         for name, images in self._roles().near.items():
             while name in (*IN_DISTRIBUTION, *self._listed, *found):
                 name += " (class)"

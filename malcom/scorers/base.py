@@ -102,7 +102,7 @@ class Scorer(BaseEstimator):
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
         """Take back the `arrays` and the JSON `recipe` that `state` gave."""
-        vars(self).update({f"{key}_": value for key, value in {**arrays, **recipe}.items()})
+        self.__dict__.update({f"{key}_": value for key, value in {**arrays, **recipe}.items()})
 
     def settings(self) -> dict[str, Any]:
         """Return the constructor's arguments that a saved file records, as JSON."""

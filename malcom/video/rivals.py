@@ -63,7 +63,10 @@ def score_rivals(
     wanted = np.concatenate([clips.snippets(calibration), np.arange(len(clips.rows), len(means))])
 
     count, width = means.shape
-    table = FeatureTable((Layer("mean", width, 1, 1),), None, means, np.zeros(count, int), np.arange(count))
+    no_logits: Any = None
+    table = FeatureTable(
+        (Layer("mean", width, 1, 1),), no_logits, means, np.zeros(count, int), np.arange(count)
+    )
     scores = {
         "mahalanobis": MahalanobisScorer().fit_table(table.take(fitting)).score_table(table.take(wanted))
     }
