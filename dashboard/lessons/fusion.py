@@ -1,13 +1,14 @@
 """Lesson 9: where MALCOM is outdone, and what the fused detector does there."""
 
 from dashboard import look
-from dashboard.charts.reasons import part_colour, part_title
+from dashboard.charts.reasons import part_colour
 from dashboard.charts.stage import bar, key, picture, slot
 from dashboard.components.slide import Frame, Slide
 from dashboard.lessons.common import prepared, strong
 from dashboard.markup import Html, join, tag
 from dashboard.selection import Selection
 from malcom.lessons.scores import Contest, Fusion, fusion
+from malcom.scorers.registry import title_of
 
 TITLE = "Where MALCOM fails, and how fusion helps"
 GAUGE = 2.0
@@ -47,7 +48,7 @@ def _aurocs(contest: Contest) -> Html:
     rows = (
         tag(
             "div.score",
-            tag("span", f"Best rival: {part_title(name)}" if name == contest.rival else part_title(name)),
+            tag("span", f"Best rival: {title_of(name)}" if name == contest.rival else title_of(name)),
             tag("b", f"{100 * auroc:.1f}%", data_value="rival" if name == contest.rival else name),
             tag("div.track", bar(2 * auroc - 1, look.line(name).colour)),
         )
@@ -89,7 +90,7 @@ def _misses(result: Fusion, contest: Contest) -> Html:
         )
         for miss in contest.examples
     )
-    keys = [key(part_title(part), part_colour(part)) for part in result.parts]
+    keys = [key(title, part_colour(part)) for part, title in result.parts.items()]
     return join(
         tag("div", counts, tag("p.note", "Fused scores of some that MALCOM misses")),
         tag("div.misses", rows),
@@ -105,9 +106,7 @@ def _finding(contest: Contest) -> Html:
     # From the figures as printed, so that the words can be checked against them.
     malcom, rival, fused = (round(100 * auroc, 1) for auroc in contest.aurocs.values())
     if rival > malcom:
-        standing = join(
-            "Here MALCOM is ", _points(rival - malcom, "behind"), f" {part_title(contest.rival)}."
-        )
+        standing = join("Here MALCOM is ", _points(rival - malcom, "behind"), f" {title_of(contest.rival)}.")
     else:
         standing = join("Here ", strong("no rival beats MALCOM"), ".")
     if fused > malcom:
@@ -115,7 +114,7 @@ def _finding(contest: Contest) -> Html:
     elif fused < malcom:
         effect = join(" Fusion is not free: it ", strong(f"costs {malcom - fused:.1f} points"))
     else:
-        effect = join(" Fusion leaves the area as it is")
+        effect = join(" Fusion leaves the AUROC as it is")
     if not contest.rescued:
         return join(standing, effect, ".")
     link = ", though it" if fused < malcom else ", and"

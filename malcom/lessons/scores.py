@@ -83,7 +83,8 @@ class Contest:
 class Fusion:
     """The fused detector's parts and threshold, and how it does on each OOD set."""
 
-    parts: list[str]
+    parts: dict[str, str]
+    """The title of each part that counts, by its key."""
     false_alarm_rate: float
     threshold: float
     contests: list[Contest]
@@ -95,9 +96,12 @@ def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
     rate = pair.usual_rate()
     fused = pair.detector("malcom-fused", rate)
     contests = [_contest(pair, fused, ood) for ood in ood_sets]
-    return Fusion(
-        list(fused.parts_), rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag)
-    )
+    titles = {name: fused.parts_[name].title for name in _counted(fused)}
+    return Fusion(titles, rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag))
+
+
+def _counted(fused: Detector) -> list[str]:
+    return [name for name in fused.parts_ if fused.part_weights_[name]]
 
 
 def _contest(pair: Pair, fused: Detector, ood: str) -> Contest:
@@ -115,7 +119,7 @@ def _contest(pair: Pair, fused: Detector, ood: str) -> Contest:
     if len(rows):
         table = pair.features(ood).take(rows)
         shares = fused.shares(table)
-        by_part = np.array(list(shares.values())).T
+        by_part = np.column_stack([shares[name] for name in _counted(fused)])
         for row, pixels, split in zip(rows, pair.pixels(ood, table.indices), by_part, strict=True):
             examples.append(Miss(pixels, bool(caught[row]), split.tolist()))
     counts = (int(flags.sum()) for flags in (missed, ~caught, missed & caught))

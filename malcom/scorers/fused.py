@@ -1,10 +1,12 @@
-"""MALCOM joined with two detectors of meaning, so that it has no blind spot on other classes.
+"""MALCOM joined with detectors of meaning, so that it has no blind spot on other classes.
 
-Each part's score becomes a surprise t (see tails.py), and the three are joined as a vector's length:
+Each part's score becomes a surprise t (see tails.py), and these are joined as a vector's length:
 
-    score(x) = √(t(malcom-scaled)² + t(knn)² + t(energy)²)
+    score(x) = √(t(malcom-scaled)² + ½·t(knn)² + ½·t(kernel-probe)² + t(energy)²)
 
-One alarmed part is enough, where a sum would let two calm ones outvote it.
+One alarmed part is enough, where a sum would let the calm ones outvote it. The maps, the embedding and
+the logits count equally, so the two parts that read the embedding count half each. `energy` is
+`class-energy`, and counts only if the network's outputs stand for the user's classes.
 """
 
 from collections.abc import Mapping
@@ -13,21 +15,36 @@ from typing import Any, Self
 import numpy as np
 
 from malcom.scorers.base import JoinedScorer, Scorer
+from malcom.scorers.class_energy import ClassEnergyScorer
 from malcom.scorers.energy import EnergyScorer
+from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
+from malcom.scorers.own_classes import own_outputs
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
 from malcom.scorers.tails import surprise
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
 
-PARTS: dict[str, type[Scorer]] = {part.name: part for part in (MalcomScaledScorer, KnnScorer, EnergyScorer)}
+WEIGHTS = {"malcom-scaled": 1.0, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0}
+NEIGHBOUR = 1
 POWER = 2
 
 STAND_IN_SHARE = 0.1
 STAND_IN_RANGE = (50, 1000)
 MIN_SHARED_IMAGES = 200
 """Fewer held-out images cannot give both the scales and the p-values: too many others would be flagged."""
+
+
+class UnusedEnergy(Scorer):
+    """Takes the place of the `energy` part where the logits say nothing about the user's classes."""
+
+    name = "energy"
+    title = "Class energy"
+    summary = "not used: no logits for your classes"
+
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        return np.zeros(len(table))
 
 
 class FusedScorer(JoinedScorer):
@@ -44,10 +61,12 @@ class FusedScorer(JoinedScorer):
     title = "MALCOM fused"
     source = "this project"
     summary = "texture and meaning, joined"
-    needs = ("gap", "lengths", "logits")
+    needs: tuple[str, ...] = ("gap", "lengths", "embedding")
     sees_constant_channels = False
 
     power_: float
+    part_weights_: dict[str, float]
+    """What each part's squared surprise is multiplied by."""
     scales_: dict[str, np.ndarray]
     """For each part, the sorted scores against which its surprise is measured."""
     stand_in_scales_: dict[str, np.ndarray]
@@ -83,17 +102,47 @@ class FusedScorer(JoinedScorer):
 
     def state(self) -> State:
         arrays, recipes = pack_parts(self.parts_)
+        recipe = {"power": self.power_, "parts": recipes}
+        if "kernel-probe" in self.parts_:
+            del arrays["kernel-probe/bank"]  # it is that of knn
+            recipe |= {"weights": self.part_weights_, "probe": self.parts_["kernel-probe"].settings()}
         scales = nest("scales", self.scales_) | nest("stand_in_scales", self.stand_in_scales_)
-        return nest("parts", arrays) | scales, {"power": self.power_, "parts": recipes}
+        return nest("parts", arrays) | scales, recipe
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
+        """Take back a state under the recipe that it was saved with, whichever this class would fit."""
+        parts = unnest("parts", arrays)
+        if "weights" in recipe:
+            self.part_weights_, parts["kernel-probe/bank"] = recipe["weights"], parts["knn/bank"]
+            self.parts_ = {
+                "malcom-scaled": MalcomScaledScorer(),
+                "knn": KnnScorer(),
+                "kernel-probe": KernelProbeScorer(**recipe["probe"]),
+                "energy": ClassEnergyScorer() if self.part_weights_["energy"] else UnusedEnergy(),
+            }
+        else:
+            self.parts_ = {name: _first_parts()[name] for name in recipe["parts"]}
+            self.part_weights_ = dict.fromkeys(self.parts_, 1.0)
         self.power_ = recipe["power"]
-        self.parts_ = {name: PARTS[name]() for name in recipe["parts"]}
-        restore_parts(self.parts_, unnest("parts", arrays), recipe["parts"])
+        restore_parts(self.parts_, parts, recipe["parts"])
         self.scales_, self.stand_in_scales_ = unnest("scales", arrays), unnest("stand_in_scales", arrays)
 
+    def _fit_recipe(self, table: FeatureTable) -> None:
+        """Set `parts_`, fitted on `table`, and `part_weights_`."""
+        probe, knn = KernelProbeScorer().fit(table), KnnScorer(NEIGHBOUR)
+        # One bank serves both, in memory and on disk.
+        knn.restore({"bank": probe.bank_}, {"neighbour": NEIGHBOUR, "on_embedding": True})
+        uses_logits = len(own_outputs(table)) > 0
+        self.parts_ = {
+            "malcom-scaled": MalcomScaledScorer().fit(table),
+            "knn": knn,
+            "kernel-probe": probe,
+            "energy": ClassEnergyScorer().fit(table) if uses_logits else UnusedEnergy(),
+        }
+        self.part_weights_ = WEIGHTS | ({} if uses_logits else {"energy": 0.0})
+
     def _fit_parts(self, table: FeatureTable, stand_in: FeatureTable) -> Self:
-        self.parts_ = {name: part().fit(table) for name, part in PARTS.items()}
+        self._fit_recipe(table)
         self.notes_ = tuple(note for part in self.parts_.values() for note in part.notes_)
         self.power_ = POWER
         self.scales_ = self.stand_in_scales_ = self._sorted_scores(stand_in)
@@ -106,4 +155,26 @@ class FusedScorer(JoinedScorer):
         return {name: np.sort(scores) for name, scores in self._part_scores(table).items()}
 
     def _surprises(self, part_scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: surprise(part_scores[name], self.scales_[name]) for name in self.parts_}
+        """Return each part's surprise, scaled so that its square carries the part's weight."""
+        factors = {name: self.part_weights_[name] ** (1 / self.power_) for name in self.parts_}
+        return {name: factors[name] * surprise(part_scores[name], self.scales_[name]) for name in factors}
+
+
+class FirstFusedScorer(FusedScorer):
+    """The first release's recipe: √(t(malcom-scaled)² + t(knn)² + t(energy)²), on the network's classes."""
+
+    name = "malcom-fused-1"
+    title = "MALCOM fused, first recipe"
+    needs = ("gap", "lengths", "logits")
+
+    def _fit_recipe(self, table: FeatureTable) -> None:
+        self.parts_ = {name: part.fit(table) for name, part in _first_parts().items()}
+        self.part_weights_ = dict.fromkeys(self.parts_, 1.0)
+
+
+def _first_parts() -> dict[str, Scorer]:
+    return {
+        "malcom-scaled": MalcomScaledScorer(by_folder=False),
+        "knn": KnnScorer(),
+        "energy": EnergyScorer(),
+    }

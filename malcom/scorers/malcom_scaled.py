@@ -8,11 +8,14 @@ usual distance of its fitting images, since some classes vary far more in textur
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from malcom.scorers.explanation import Explanation
 from malcom.scorers.malcom import MalcomScorer
+from malcom.scorers.own_classes import own_classes
 from malcom.scorers.pooling import Pooling
 from malcom.scorers.state import State
 from malcom.table import FeatureTable
@@ -23,7 +26,11 @@ PRIOR_IMAGES = 20
 
 
 class MalcomScaledScorer(MalcomScorer):
-    """Flags unusual texture, whatever the strength of the response and whichever the class."""
+    """Flags unusual texture, whatever the strength of the response and whichever the class.
+
+    Args:
+        by_folder: model the user's own classes, also where the network does not have them.
+    """
 
     name = "malcom-scaled"
     title = "MALCOM scaled"
@@ -32,12 +39,19 @@ class MalcomScaledScorer(MalcomScorer):
 
     spreads_: np.ndarray
     """s for each class mean, relative to that of all classes together."""
+    foreign_classes_ = False
+    """Whether its classes are not the network's, so that explanations name none."""
+
+    def __init__(self, by_folder: bool = True):
+        self.by_folder = by_folder
 
     def choose(self, table: FeatureTable) -> Pooling:
         return Pooling(("gap", "tncd"), table.layer_names, unit_gap=True)
 
     def fit(self, table: FeatureTable) -> Self:
-        super().fit(table)
+        classes = own_classes(table) if self.by_folder else table.fitting_labels
+        self.foreign_classes_ = not np.array_equal(classes, table.fitting_labels)
+        super().fit(table.with_labels(classes))
         sample = np.random.default_rng(0).permutation(len(table))[:SPREAD_SAMPLE]
         measured = [self._nearest(chunk) for chunk in table.chunks(sample)]
         distances, nearest = map(np.concatenate, zip(*measured, strict=True))
@@ -53,12 +67,19 @@ class MalcomScaledScorer(MalcomScorer):
     def contributions(self, table: FeatureTable) -> np.ndarray:
         return super().contributions(table) / self.spreads_[self._nearest(table)[1], None]
 
+    def explain(self, row: FeatureTable) -> Explanation:
+        explanation = super().explain(row)
+        return replace(explanation, nearest_class=None) if self.foreign_classes_ else explanation
+
     def state(self) -> State:
         arrays, recipe = super().state()
-        return arrays | {"spreads": self.spreads_}, recipe
+        foreign = {"foreign_classes": True} if self.foreign_classes_ else {}
+        return arrays | {"spreads": self.spreads_}, recipe | foreign
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
-        super().restore(arrays, recipe)
+        pooling = dict(recipe)
+        self.foreign_classes_ = pooling.pop("foreign_classes", False)
+        super().restore(arrays, pooling)
         self.spreads_ = arrays["spreads"]
 
     def _nearest(self, table: FeatureTable) -> tuple[np.ndarray, np.ndarray]:

@@ -21,6 +21,9 @@ BUILT_IN = {
     "relative-mahalanobis": "relative_mahalanobis:RelativeMahalanobisScorer",
     "malcom-fused": "fused:FusedScorer",
     "malcom-scaled": "malcom_scaled:MalcomScaledScorer",
+    "kernel-probe": "kernel_probe:KernelProbeScorer",
+    "class-energy": "class_energy:ClassEnergyScorer",
+    "malcom-fused-1": "fused:FirstFusedScorer",
 }
 """Each name's module in this package, and its class."""
 ADAPTED = {PREFIX + detector: detector for detector in METHODS}

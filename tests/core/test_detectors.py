@@ -13,7 +13,6 @@ from malcom import MalcomError, MalcomWarning
 from malcom.compression.lzw import plain_length
 from malcom.detectors import DETECTORS
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
-from malcom.scorers.tails import surprise
 from malcom.table import FeatureTable, Layer, draw_order
 from tests.core.toys import static, stripes
 
@@ -247,14 +246,3 @@ def test_the_scaled_part_ignores_the_size_of_gap_and_evens_out_the_classes(model
     unscaled = part.gaussian_.distances(part.pooling_.features(table))
     by_class = [[values[label == LABELS].mean() for label in range(3)] for values in (scores, unscaled)]
     assert np.ptp(by_class[0]) < 0.2 * np.ptp(by_class[1])
-
-
-def test_fused_is_the_length_of_its_parts_surprises(model):
-    detector = fitted("malcom-fused", model).calibrate(HELD_OUT)
-    table = detector.features(torch.cat([FRESH[:50], static(5)]))
-    parts = [detector.parts_[name] for name in ("malcom-scaled", "knn", "energy")]
-    held_out = detector.features(HELD_OUT)
-    squares = sum(
-        surprise(part.score_table(table), np.sort(part.score_table(held_out))) ** 2 for part in parts
-    )
-    np.testing.assert_allclose(detector.score_table(table), np.sqrt(squares))

@@ -24,7 +24,7 @@ from safetensors.torch import load_file
 
 import malcom
 from malcom.cli import main
-from malcom.detectors import DETECTORS
+from malcom.detectors import DETECTORS, make_detector
 from tests.core.toys import NETWORK_SOURCE, Toy, static, stripes
 
 WEIGHTS = Path(__file__).parent / "format-1" / "toy.safetensors"
@@ -216,7 +216,7 @@ def outputs(folder):
 
 
 def scores_on_tensors(name, held_out):
-    detector = DETECTORS[name](toy_model()).fit(*stripes(300, seed=0))
+    detector = make_detector(name, toy_model()).fit(*stripes(300, seed=0))
     detector.calibrate(stripes(held_out, seed=1)[0])
     return [*detector.score(new_images()), detector.threshold_]
 

@@ -19,7 +19,7 @@ from tests.released.own_detector import NOTE, Spread
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 FOLDER = Path(__file__).parent / "interface-1"
 
-RELEASED_FUSED = "malcom-fused"
+RELEASED_FUSED = "malcom-fused-1"
 """Today's name for the recipe that the release called `malcom-fused`."""
 EXACT = ("baseline", "mahalanobis", "mahalanobis-assemble", "energy", "knn", "relative-mahalanobis")
 NAMES = (*EXACT, "malcom", "malcom-fused")

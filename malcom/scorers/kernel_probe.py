@@ -1,0 +1,93 @@
+"""A classifier for the user's own classes: kernel ridge regression on an image's nearest neighbours.
+
+    score(x) = −log max over classes c of  k(x)ᵀ (K + 0.1·I)⁻¹ y(c)
+
+Among the 64 fitting images nearest to x, K holds their similarities to one another, k(x) those to x,
+and y(c) is 1 for those of class c. A similarity is exp(−d² / s): d is the distance between embeddings at
+unit length, and s the mean d² from a fitting image to its nearest other one.
+
+The best class gets about 1 amid its own images, less between classes, and 0 far from all. So it sees what
+a linear probe sees and what a distance sees, and needs no training. Local learning is from Bottou and
+Vapnik 1992.
+"""
+
+from typing import Self
+
+import numpy as np
+
+from malcom.features.table import FeatureTable
+from malcom.scorers.base import Scorer
+from malcom.scorers.knn import nearest_rows
+from malcom.scorers.own_classes import own_classes
+from malcom.scorers.pooling import unit_length
+
+WIDTH_SAMPLE = 1000
+SAME_DIRECTION = 1e-8
+"""A smaller d² is that between two copies of an image."""
+LEAST_SUPPORT = 1e-3
+"""A regression can give less than 0. The best class counts at least this share of the largest similarity."""
+BLOCK_VALUES = 1 << 18
+
+
+class KernelProbeScorer(Scorer):
+    """Flags the images that lie between the user's classes, or far from them all.
+
+    Args:
+        k: how many neighbours each image's regression takes.
+        ridge: what is added to the diagonal of their similarities.
+    """
+
+    name = "kernel-probe"
+    title = "Kernel probe"
+    source = "this project"
+    summary = "a poor fit to each of your classes"
+    needs = ("embedding",)
+
+    bank_: np.ndarray
+    """(N, E) float32: each fitting image's embedding at unit length."""
+    classes_: np.ndarray
+    """(N,): its class."""
+    width_: float
+    """s."""
+
+    def __init__(self, k: int = 64, ridge: float = 0.1):
+        self.k, self.ridge = k, ridge
+
+    def fit(self, table: FeatureTable) -> Self:
+        self.bank_ = np.concatenate([_directions(chunk) for chunk in table.chunks()])
+        self.classes_ = own_classes(table)
+        sample = self.bank_[np.random.default_rng(0).permutation(len(table))[:WIDTH_SAMPLE]]
+        gaps = []
+        for query, rows in zip(sample, self._nearest(sample), strict=True):
+            squares = np.square(self.bank_[rows] - query).sum(axis=1, dtype=np.float64)
+            gaps += np.sort(squares[squares > SAME_DIRECTION])[:1].tolist()
+        self.width_ = float(np.mean(gaps)) if gaps else 1.0
+        return self
+
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        queries = _directions(table)
+        rows = self._nearest(queries)
+        step = max(1, BLOCK_VALUES // (self.k * max(self.k, queries.shape[1])))
+        blocks = (slice(start, start + step) for start in range(0, len(rows), step))
+        return np.concatenate([np.zeros(0), *(self._regress(queries[each], rows[each]) for each in blocks)])
+
+    def _nearest(self, queries: np.ndarray) -> np.ndarray:
+        return nearest_rows(self.bank_, queries, min(self.k, len(self.bank_)))
+
+    def _regress(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return the scores (n,) of `queries` (n, E), whose neighbours are `rows` (n, k) of the bank."""
+        offsets = np.subtract(self.bank_[rows], queries[:, None], dtype=np.float64)
+        products = offsets @ offsets.transpose(0, 2, 1) / self.width_
+        to_query = np.diagonal(products, axis1=1, axis2=2)
+        similarities = np.exp(2 * products - to_query[:, :, None] - to_query[:, None, :])
+        similarities += self.ridge * np.eye(rows.shape[1])
+        # The largest similarity to the query is taken out, or far images would all round to 0.
+        least = to_query.min(axis=1)
+        weights = np.linalg.solve(similarities, np.exp(least[:, None] - to_query)[..., None])
+        classes = self.classes_[rows]
+        support = (classes[:, :, None] == classes[:, None, :]) @ weights
+        return least - np.log(np.maximum(support.max(axis=(1, 2)), LEAST_SUPPORT))
+
+
+def _directions(table: FeatureTable) -> np.ndarray:
+    return unit_length(table.embedding.astype(np.float64)).astype(np.float32)
