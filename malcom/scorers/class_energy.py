@@ -9,10 +9,10 @@ from typing import Self
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
-from malcom.notes import Detail
 from malcom.scorers.base import Scorer
 from malcom.scorers.own_classes import own_outputs
+from malcom.support.notes import Detail
+from malcom.table import FeatureTable
 
 
 class ClassEnergyScorer(Scorer):

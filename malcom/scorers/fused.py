@@ -2,11 +2,12 @@
 
 Each part's score becomes a surprise t (see tails.py), and these are joined as a vector's length:
 
-    score(x) = √(t(malcom-scaled)² + ½·t(knn)² + ½·t(kernel-probe)² + t(energy)²)
+    score(x) = √(w·t(malcom-scaled)² + ½·t(knn)² + ½·t(kernel-probe)² + t(energy)²)
 
-One alarmed part is enough, where a sum would let the calm ones outvote it. The maps, the embedding and
-the logits count equally, so the two parts that read the embedding count half each. `energy` is
-`class-energy`, and counts only if the network's outputs stand for the user's classes.
+One alarmed part is enough, where a sum would let the calm ones outvote it. The two parts that read the
+embedding count half each. `energy` is `class-energy`, and counts only if the network's outputs stand for
+the user's classes. w is 1 on the user's own classifier, whose embedding has learned to forget all but the
+class, and ¼ on any other network, whose embedding keeps more.
 """
 
 from collections.abc import Mapping
@@ -20,14 +21,16 @@ from malcom.scorers.energy import EnergyScorer
 from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
-from malcom.scorers.own_classes import own_outputs
+from malcom.scorers.own_classes import is_own_classifier, own_outputs
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
 from malcom.scorers.tails import surprise
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
 
 WEIGHTS = {"malcom-scaled": 1.0, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0}
+BACKBONE_TEXTURE_WEIGHT = 0.25
 NEIGHBOUR = 1
+"""Any higher rank would reach into other classes from a small one."""
 POWER = 2
 
 STAND_IN_SHARE = 0.1
@@ -139,7 +142,11 @@ class FusedScorer(JoinedScorer):
             "kernel-probe": probe,
             "energy": ClassEnergyScorer().fit(table) if uses_logits else UnusedEnergy(),
         }
-        self.part_weights_ = WEIGHTS | ({} if uses_logits else {"energy": 0.0})
+        self.part_weights_ = dict(WEIGHTS)
+        if not is_own_classifier(table):
+            self.part_weights_["malcom-scaled"] = BACKBONE_TEXTURE_WEIGHT
+        if not uses_logits:
+            self.part_weights_["energy"] = 0.0
 
     def _fit_parts(self, table: FeatureTable, stand_in: FeatureTable) -> Self:
         self._fit_recipe(table)

@@ -15,11 +15,11 @@ from typing import Self
 
 import numpy as np
 
-from malcom.features.table import FeatureTable
 from malcom.scorers.base import Scorer
 from malcom.scorers.knn import nearest_rows
 from malcom.scorers.own_classes import own_classes
 from malcom.scorers.pooling import unit_length
+from malcom.table import FeatureTable
 
 WIDTH_SAMPLE = 1000
 SAME_DIRECTION = 1e-8

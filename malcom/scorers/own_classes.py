@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from malcom.data.labels import NO_LABEL
-from malcom.features.table import FeatureTable
+from malcom.table import NO_LABEL, FeatureTable
 
 
 def is_own_classifier(table: FeatureTable) -> bool:

@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 
 import malcom
-from malcom.features import FeatureTable
-from malcom.metrics import evaluate
-from malcom.networks.taps import Layer
 from malcom.scorers.class_energy import ClassEnergyScorer
 from malcom.scorers.energy import EnergyScorer
 from malcom.scorers.fused import FirstFusedScorer, FusedScorer
 from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
+from malcom.scorers.metrics import evaluate
 from malcom.scorers.own_classes import own_classes, own_outputs
 from malcom.scorers.tails import surprise
+from malcom.table import FeatureTable, Layer
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -43,12 +42,14 @@ def predicted(predictions, folders=-1, labels=-1, outputs=10):
 
 
 def photos(count, head=None, between=False):
-    """Three classes on a backbone. Its head of 20 outputs "knows" them, gives "noise", or is None."""
+    """Three classes. The head is their "own", or has 20 outputs and "knows" them or gives "noise"."""
     random, classes = np.random.default_rng(count), np.arange(count) % 3
     centres = np.eye(24)[classes]
     embedding = 1 + random.normal(0, 0.5, (count, 24))
     embedding += 1.5 * (centres + np.eye(24)[(classes + 1) % 3]) if between else 3 * centres
     logits = random.normal(size=(count, 20))
+    if head == "own":
+        return table_of(embedding, classes, logits[:, :3], classes)
     if head == "knows":
         logits += 6 * np.eye(20)[classes + (10 if between else 5)]
     return table_of(embedding, classes, logits if head else None)
@@ -136,9 +137,10 @@ def test_class_energy_is_the_log_odds_against_the_users_classes():
 @pytest.mark.parametrize(
     ("scorer", "head", "weights"),
     [
-        (FusedScorer, "knows", {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
-        (FusedScorer, "noise", {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
-        (FusedScorer, None, {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
+        (FusedScorer, "own", {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
+        (FusedScorer, "knows", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
+        (FusedScorer, "noise", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
+        (FusedScorer, None, {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
         (FirstFusedScorer, "noise", {"malcom-scaled": 1, "knn": 1, "energy": 1}),
     ],
 )
