@@ -82,6 +82,12 @@ def logits_table(reasons: Reasons, classes: Sequence[str] | None, detector: str)
     return _bars("The highest logits", names, list(reasons.logits.values()), part_colour(detector))
 
 
+def terms_table(reasons: Reasons, detector: str) -> Table:
+    """Return a table of the terms of a score that are no detectors themselves, in `detector`'s colour."""
+    names = [cells.text(name) for name in reasons.parts]
+    return _bars("The score, by term", names, list(reasons.parts.values()), part_colour(detector))
+
+
 def distances_table(reasons: Reasons) -> Table:
     """Return a table of the distances in `reasons` to the nearest fitting images."""
     names = [cells.text("Nearest" if rank == 1 else f"Number {rank}") for rank in reasons.distances]

@@ -16,6 +16,7 @@ from typing import Self
 import numpy as np
 
 from malcom.scorers.base import Scorer
+from malcom.scorers.explanation import Explanation, explain_parts
 from malcom.scorers.knn import nearest_rows
 from malcom.scorers.own_classes import own_classes
 from malcom.scorers.pooling import unit_length
@@ -27,6 +28,7 @@ SAME_DIRECTION = 1e-8
 LEAST_SUPPORT = 1e-3
 """A regression can give less than 0. The best class counts at least this share of the largest similarity."""
 BLOCK_VALUES = 1 << 18
+TERMS = ("Distance to the nearest image", "Disagreement among the neighbours")
 
 
 class KernelProbeScorer(Scorer):
@@ -65,17 +67,26 @@ class KernelProbeScorer(Scorer):
         return self
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
+        return self.measures(table)["shares"].sum(axis=1)
+
+    def explain(self, row: FeatureTable) -> Explanation:
+        return explain_parts(dict(zip(TERMS, self.measures(row)["shares"][0].tolist(), strict=True)))
+
+    def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
+        """Return "shares" (N, 2): d² / s to the nearest image, and the rest, which may be negative."""
         queries = _directions(table)
-        rows = self._nearest(queries)
+        rows, shares = self._nearest(queries), np.empty((len(table), len(TERMS)))
         step = max(1, BLOCK_VALUES // (self.k * max(self.k, queries.shape[1])))
-        blocks = (slice(start, start + step) for start in range(0, len(rows), step))
-        return np.concatenate([np.zeros(0), *(self._regress(queries[each], rows[each]) for each in blocks)])
+        for start in range(0, len(table), step):
+            block = slice(start, start + step)
+            shares[block] = self._regress(queries[block], rows[block])
+        return {"shares": shares}
 
     def _nearest(self, queries: np.ndarray) -> np.ndarray:
         return nearest_rows(self.bank_, queries, min(self.k, len(self.bank_)))
 
     def _regress(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return the scores (n,) of `queries` (n, E), whose neighbours are `rows` (n, k) of the bank."""
+        """Return the shares (n, 2) of `queries` (n, E), whose neighbours are `rows` (n, k) of the bank."""
         offsets = np.subtract(self.bank_[rows], queries[:, None], dtype=np.float64)
         products = offsets @ offsets.transpose(0, 2, 1) / self.width_
         to_query = np.diagonal(products, axis1=1, axis2=2)
@@ -86,7 +97,7 @@ class KernelProbeScorer(Scorer):
         weights = np.linalg.solve(similarities, np.exp(least[:, None] - to_query)[..., None])
         classes = self.classes_[rows]
         support = (classes[:, :, None] == classes[:, None, :]) @ weights
-        return least - np.log(np.maximum(support.max(axis=(1, 2)), LEAST_SUPPORT))
+        return np.column_stack([least, -np.log(np.maximum(support.max(axis=(1, 2)), LEAST_SUPPORT))])
 
 
 def _directions(table: FeatureTable) -> np.ndarray:

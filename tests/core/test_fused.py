@@ -65,6 +65,8 @@ def test_the_probe_on_two_images_by_hand():
     assert apart.width_ == pytest.approx(2)
     np.testing.assert_allclose(apart.score_table(queries), -np.log([own, midway]), rtol=1e-6)
     assert together.score_table(queries)[1] == pytest.approx(-np.log(2 * midway), rel=1e-6)
+    terms = apart.explain(queries.take([1])).contributions.value
+    np.testing.assert_allclose(terms, [(2 - np.sqrt(2)) / 2, np.log(1.1 + similar)], rtol=1e-6)
 
 
 def test_the_probe_is_scikit_learns_kernel_ridge_on_the_neighbours():

@@ -114,7 +114,7 @@ def test_a_length_that_does_not_rise_is_not_said_to():
             1,
             "no rival beats MALCOM. Fusion is not free: it costs 2.0 points, though it flags",
         ),
-        ((0.9999, 1.0, 0.9998), 0, "no rival beats MALCOM. Fusion leaves the area as it is."),
+        ((0.9999, 1.0, 0.9998), 0, "no rival beats MALCOM. Fusion leaves the AUROC as it is."),
     ],
 )
 def test_the_words_on_fusion_follow_the_figures(aurocs, rescued, sentence):
