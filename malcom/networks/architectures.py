@@ -154,9 +154,16 @@ def is_builtin(architecture: str) -> bool:
 def build(
     architecture: str, *, channels: int = 3, classes: int = 10, width: int | None = None
 ) -> ResNet | DenseNet:
-    """Return an untrained `architecture` for images of `channels` channels and `classes` classes.
+    """Build one of the paper's networks.
 
-    `width` is that of the first convolution: twice a DenseNet's growth.
+    Args:
+        architecture: resnet-N or densenet-bc-N.
+        channels: of the input images.
+        classes: how many logits it gives.
+        width: the first convolution's channels, twice a DenseNet's growth. None takes the published width.
+
+    Returns:
+        The network, untrained.
     """
     match = _NAME.fullmatch(architecture)
     if match is None:

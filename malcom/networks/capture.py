@@ -97,11 +97,6 @@ class Network:
             raise MalcomError("The model must return one row of class scores an image, but it returns a map.")
         self.last_linear = None if self.headless else found.output.last_linear
         self.output_is_embedding = self.headless or not (has_head or self.last_linear)
-        if layers is None and found.attends and not self.has_tokens and len(self.taps) == 1:
-            warn(
-                f"The model is tapped only at {self.layers[0].name!r}: its tokens could not be put back into "
-                "the grid of patches. If it shuffles or drops patches, switch that off."
-            )
         for name, module in inner.named_modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.running_mean is None:
                 warn(

@@ -43,7 +43,15 @@ def input_channels(model: nn.Module) -> int | None:
 
 
 def preprocessing_for(model: nn.Module, values: Mapping[str, Any]) -> Preprocessing:
-    """The `Preprocessing` of these `values`. A single mean and std serve all the model's channels."""
+    """Complete a preprocessing for a model.
+
+    Args:
+        model: the network that takes the images.
+        values: arguments of `Preprocessing`, by name.
+
+    Returns:
+        The preprocessing, in which a single mean and std serve as many channels as the model takes.
+    """
     given = Preprocessing.from_dict(values)
     return Preprocessing.from_dict(values, _channels_taken(model, given.channels, given.size))
 

@@ -40,11 +40,12 @@ class Call:
     grid: Grid | None = None  # How that map lies in its tensor, unless as (N, C, H, W).
     position: int = 0  # Of that tensor, among `tensors_in(output)`.
     is_picture: bool = True  # False for a transformer's other 4-D tensors, such as attention weights.
+    steps: int = 0  # The operations that the pass had done when it returned.
     adds_shortcut: bool = False  # Its own `forward` adds two maps, as a residual block's does.
 
 
 @dataclass(frozen=True)
-class Output:
+class FinalOutput:
     """The model's row of numbers for an image: its logits, or else its embedding."""
 
     position: int  # Among `tensors_in(output)`.
@@ -68,9 +69,10 @@ class Survey:
     calls: list[Call]  # Those that returned a feature map, in the order in which they returned.
     call_counts: Counter[str]
     window_sizes: set[Size]  # Sizes that convolutions and pooling gave: other 4-D tensors are no pictures.
+    steps: int  # The operations of the whole pass.
     attends: bool
     has_tokens: bool  # It is a transformer, whose blocks' outputs are maps with their channels last.
-    output: "Output"
+    output: "FinalOutput"
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -96,7 +98,7 @@ def first_map(value: Any) -> Tensor | None:
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _Lineage:
     step: int = 0
     operation: str = ""
     channels_moved: bool = False
@@ -119,7 +121,7 @@ class _Watcher(TorchFunctionMode):
 
     def __init__(self, example: Tensor) -> None:
         super().__init__()
-        self.origins = WeakIdKeyDictionary({example: _Origin()})
+        self.lineages = WeakIdKeyDictionary({example: _Lineage()})
         self.cells = CellTracer(example)
         self.returned_by = WeakIdKeyDictionary()
         self.open_calls: list[Call] = []
@@ -133,8 +135,8 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         operation = getattr(func, "__name__", "").strip("_")
-        if inputs := [tensor for _, tensor in tensors_in((args, kwargs)) if tensor in self.origins]:
-            oldest_first = sorted(inputs, key=lambda tensor: self.origins[tensor].step)
+        if inputs := [tensor for _, tensor in tensors_in((args, kwargs)) if tensor in self.lineages]:
+            oldest_first = sorted(inputs, key=lambda tensor: self.lineages[tensor].step)
             self.cells.follow(operation, (func, args, kwargs or {}), oldest_first, result)
             for _, tensor in tensors_in(result):
                 self.follow(operation, (*args[1:], *(kwargs or {}).values()), inputs, tensor)
@@ -142,7 +144,7 @@ class _Watcher(TorchFunctionMode):
 
     def follow(self, operation: str, settings: tuple, inputs: list[Tensor], result: Tensor) -> None:
         """`inputs` are the arguments that depend on the image, and `settings` all but the first."""
-        origins = [self.origins[tensor] for tensor in inputs]
+        lineages = [self.lineages[tensor] for tensor in inputs]
         if operation in ("add", "iadd") and self.open_calls and result.ndim > 2:
             self.open_calls[-1].adds_shortcut |= [tensor.shape for tensor in inputs] == [result.shape] * 2
         in_relu_module = bool(self.open_calls) and isinstance(self.open_calls[-1].module, nn.ReLU)
@@ -151,7 +153,7 @@ class _Watcher(TorchFunctionMode):
         if result is inputs[0] and operation not in ("contiguous", "to", "float", "dropout", "dropout2d"):
             self.returned_by.pop(result, None)  # Changed in place: no longer what the module returned.
 
-        moved = result.ndim == 4 and any(origin.channels_moved for origin in origins)
+        moved = result.ndim == 4 and any(lineage.channels_moved for lineage in lineages)
         if result.ndim == 4 and all(tensor.ndim != 4 for tensor in inputs):  # Reshaped, as after attention.
             moved = result.shape[2:] not in {*self.window_sizes, self.image_size, (1, 1)}
         if operation == "permute" and result.ndim == 4:
@@ -162,33 +164,35 @@ class _Watcher(TorchFunctionMode):
             self.window_sizes.add((result.shape[2], result.shape[3]))
         halves = operation == "avg_pool2d" and inputs[0].shape[-1] < 4  # As between a DenseNet's stages.
         averages = operation in _AVERAGES and result.shape[2:].numel() == 1 and not halves
-        pooled = averages or all(origin.pooled for origin in origins)
-        if operation in _RESHAPES and origins[0].operation in TO_PROBABILITIES:
-            operation = origins[0].operation
+        pooled = averages or all(lineage.pooled for lineage in lineages)
+        if operation in _RESHAPES and lineages[0].operation in TO_PROBABILITIES:
+            operation = lineages[0].operation
         self.steps += 1
         self.attends |= operation in _ATTENTION or (operation == "softmax" and not _is_row(result))
-        self.origins[result] = _Origin(
+        self.lineages[result] = _Lineage(
             self.steps, operation, moved, pooled, *self.head_state(operation, inputs, result)
         )
 
     def head_state(
         self, operation: str, inputs: list[Tensor], result: Tensor
     ) -> tuple[bool, bool, tuple[str, int] | None]:
-        """The last three fields of `_Origin`: how far `result` looks like a classifier's output."""
-        origins = [self.origins[tensor] for tensor in inputs]
-        latest = max((each for each in origins if each.last_linear), key=lambda each: each.step, default=None)
+        """The last three fields of `_Lineage`: how far `result` looks like a classifier's output."""
+        lineages = [self.lineages[tensor] for tensor in inputs]
+        latest = max(
+            (each for each in lineages if each.last_linear), key=lambda each: each.step, default=None
+        )
         last_linear = latest.last_linear if latest and _is_row(result) else None
         if operation in _LINEAR:
             return True, False, last_linear
-        if origins[0].class_maps and (operation == "relu" or operation.startswith("dropout")):
+        if lineages[0].class_maps and (operation == "relu" or operation.startswith("dropout")):
             return True, True, None
         ends = operation in _NEVER_END_A_HEAD or operation.endswith("norm")
         mixes_maps = len(inputs) > 1 and not _is_row(result)  # As a residual connection does.
-        return not ends and not mixes_maps and all(each.scores for each in origins), False, last_linear
+        return not ends and not mixes_maps and all(each.scores for each in lineages), False, last_linear
 
     def feature_map(self, value: Any) -> Tensor | None:
         maps = first_map(value)
-        if maps is None or len(maps) != 1 or self.origins.get(maps, _Origin()).channels_moved:
+        if maps is None or len(maps) != 1 or self.lineages.get(maps, _Lineage()).channels_moved:
             return None
         return maps
 
@@ -210,12 +214,13 @@ class _Watcher(TorchFunctionMode):
 
         def leave(_: nn.Module, inputs: Any, output: Any) -> None:
             call = self.open_calls.pop()
-            if _is_linear(module) and inputs and isinstance(output, Tensor) and output in self.origins:
-                origin = self.origins[output]
-                self.origins[output] = replace(
-                    origin,
+            call.steps = self.steps
+            if _is_linear(module) and inputs and isinstance(output, Tensor) and output in self.lineages:
+                lineage = self.lineages[output]
+                self.lineages[output] = replace(
+                    lineage,
                     last_linear=(path, call.number) if _is_row(inputs[0]) else None,
-                    class_maps=output.ndim == 4 and module.bias is not None and not origin.pooled,
+                    class_maps=output.ndim == 4 and module.bias is not None and not lineage.pooled,
                 )
             maps, found = self.feature_map(output), self.channels_last_map(output)
             is_picture = maps is not None and self.cells.has_channels_first(maps)
@@ -226,7 +231,7 @@ class _Watcher(TorchFunctionMode):
             elif maps is not None:
                 call.is_picture = is_picture
                 call.shape = (maps.shape[1], maps.shape[2], maps.shape[3])
-                call.pooled = self.origins.get(maps, _Origin()).pooled
+                call.pooled = self.lineages.get(maps, _Lineage()).pooled
                 call.sizes.add(call.shape[1:])
                 self.returned_by[maps] = call
                 self.calls.append(call)
@@ -236,27 +241,29 @@ class _Watcher(TorchFunctionMode):
         module.register_forward_pre_hook(enter)
         module.register_forward_hook(leave)
 
-    def find_output(self, output: Any) -> Output:
+    def find_output(self, output: Any) -> FinalOutput:
         """Of several rows of numbers, the one so named, or else the last that a linear layer gave."""
         ranked = []
         for position, (key, tensor) in enumerate(tensors_in(output)):
             if tensor.is_floating_point() and tensor.shape[2:].numel() == 1:
-                origin = self.origins.get(tensor, _Origin())
+                lineage = self.lineages.get(tensor, _Lineage())
                 rank = (
                     key in ("logits", "logit"),
                     tensor.numel() > 1,
-                    origin.operation == "linear",
-                    origin.step,
+                    lineage.operation == "linear",
+                    lineage.step,
                 )
-                squashed = origin.operation in TO_PROBABILITIES
+                squashed = lineage.operation in TO_PROBABILITIES
                 named_otherwise = any(word in key for word in ("embed", "feature", "pooler"))
-                is_scores = rank[0] or squashed or (origin.scores and not named_otherwise)
-                ranked.append((rank, position, Output(position, squashed, is_scores, origin.last_linear)))
+                is_scores = rank[0] or squashed or (lineage.scores and not named_otherwise)
+                ranked.append(
+                    (rank, position, FinalOutput(position, squashed, is_scores, lineage.last_linear))
+                )
         if not ranked and (found := self.channels_last_map(output)):
-            return Output(found[0], False, False, None, is_map=True, grid=found[2])
+            return FinalOutput(found[0], False, False, None, is_map=True, grid=found[2])
         for position, (_, tensor) in enumerate(tensors_in(output)):
             if not ranked and tensor is self.feature_map(output):
-                return Output(position, False, False, None, is_map=True)
+                return FinalOutput(position, False, False, None, is_map=True)
         if not ranked:
             shapes = ", ".join(str(tuple(tensor.shape)) for _, tensor in tensors_in(output))
             raise MalcomError(
@@ -267,7 +274,15 @@ class _Watcher(TorchFunctionMode):
 
 
 def survey(copy: nn.Module, example: Tensor) -> Survey:
-    """Run a private copy, which keeps the hooks added here, on one `example` image (1, C, H, W)."""
+    """Watch one pass of a model.
+
+    Args:
+        copy: a private copy, since it keeps the hooks added here.
+        example: one image, (1, C, H, W).
+
+    Returns:
+        Its modules' calls that gave a map, and what its output is.
+    """
     example = example.clone(memory_format=torch.contiguous_format)
     watcher = _Watcher(example)
     for path, module in copy.named_modules():
@@ -288,6 +303,7 @@ def survey(copy: nn.Module, example: Tensor) -> Survey:
         watcher.calls,
         watcher.call_counts,
         watcher.window_sizes,
+        watcher.steps,
         watcher.attends,
         has_tokens,
         watcher.find_output(output),

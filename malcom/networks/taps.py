@@ -12,6 +12,7 @@ from malcom.networks.grids import Grid
 from malcom.networks.placement import place
 from malcom.networks.survey import Call, Size, Survey, first_map, tensors_in
 from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.table import Layer
 
 MAX_AUTOMATIC_TAPS = 5
@@ -65,9 +66,15 @@ def list_layers(model: nn.Module, example: Tensor) -> list[Layer]:
 
 
 def choose_taps(model: nn.Module, survey: Survey, names: Sequence[str] | None) -> tuple[Tap, ...]:
-    """Return the taps of `model` with these `names`, in forward order. None chooses them.
+    """Find the named taps, or choose some.
 
-    `survey` is what one forward pass showed of the model.
+    Args:
+        model: it may state its own choice in `standard_taps`.
+        survey: what a pass showed of it.
+        names: the taps' names; None chooses.
+
+    Returns:
+        The taps, in forward order.
     """
     taps = _taps(survey, survey.calls)
     if names is None:
@@ -75,6 +82,12 @@ def choose_taps(model: nn.Module, survey: Survey, names: Sequence[str] | None) -
         if not names or not set(names) <= set(taps):
             calls = _spread_blocks(survey) if survey.has_tokens else _stage_ends(survey)
             names = [_name(survey, call, call.bare_relu) for call in calls]
+            if survey.attends and calls[-1].steps < survey.steps / 2:
+                warn(
+                    f"This transformer is tapped only up to {names[-1]!r}: its later tokens could not be put "
+                    "back into the grid of patches. If it shuffles or drops patches, switch that off; "
+                    "otherwise name `layers` to accept these taps."
+                )
     names = list(names) if isinstance(names, Iterable) and not isinstance(names, str | nn.Module) else [names]
     if not names:
         raise MalcomError("The list of layers is empty. Name at least one, or leave it out.")

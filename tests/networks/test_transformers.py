@@ -189,7 +189,7 @@ def test_homemade_transformer():
 def test_shuffled_tokens_are_no_maps():
     model = Homemade(lambda tokens: tokens[torch.arange(24) * 5 % 24])
     model.register_forward_hook(lambda _, inputs, tokens: tokens[0])
-    with pytest.warns(MalcomWarning, match="tapped only at 'stem'"):
+    with pytest.warns(MalcomWarning, match="tapped only up to 'stem'"):
         capture(model, WIDE)
 
 
