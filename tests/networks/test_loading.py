@@ -84,7 +84,7 @@ def test_names_code():
     [
         ("net.py:broken", "ZeroDivisionError"),
         ("net.py:weights", "must return a torch.nn.Module"),
-        ("net.py:make", "no function 'make'. It defines: Sizes, build"),
+        ("net.py:make", "no function or class 'make'. It defines: Sizes, build"),
         ("other.py:build", "does not exist"),
         ("net.py", "not an architecture"),
         ("resnet18", "torchvision:resnet18"),
