@@ -151,8 +151,8 @@ def _try_out(detector: Detector) -> None:
     state, recipe = detector.state()
     for name, values in (state | {"held_out_scores": detector.held_out_scores_}).items():
         require(name, values is None or bool(np.isfinite(values).all()))
-        if name.endswith("classes"):
-            require(name, state[name].shape == state[f"{name.removesuffix('classes')}means"].shape[:1])
+        if name.endswith("means"):
+            require(name, state[f"{name.removesuffix('means')}classes"].shape == state[name].shape[:1])
     require("recipe", recipe.get("power", 1) >= 1)
     extractor = detector.fitted_extractor()
     try:
