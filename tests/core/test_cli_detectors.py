@@ -66,6 +66,7 @@ def test_the_list_has_every_name_with_its_needs(run):
     assert "dropout" in rows["pytorch-ood:MCD"]
 
 
+@pytest.mark.slow
 def test_failures_are_named_and_the_others_run(run):
     named = "mine.py:Raises,KNN,broken.py:X,mine.py:Nan,mine.py:Short,mine.py:Patchy,mine.py:Faint,knn"
     status, out, err = run(f"evaluate toy.toml --json --repeats 2 --scores s.csv --detectors {named}")
@@ -82,6 +83,7 @@ def test_failures_are_named_and_the_others_run(run):
     assert (status, "Nan gave NaN" in out) == (1, True)
 
 
+@pytest.mark.slow
 def test_all_adds_the_other_detectors_to_the_usual_ones(run, monkeypatch):
     monkeypatch.setattr(registry, "ADAPTED", {"pytorch-ood:ViM": "ViM"})  # the rest would only take time
     status, out, _ = run("evaluate toy.toml --json --limit 30 --detectors all,mine.py:Faint")
@@ -91,6 +93,7 @@ def test_all_adds_the_other_detectors_to_the_usual_ones(run, monkeypatch):
     assert "pytorch-ood" in report["versions"]
 
 
+@pytest.mark.slow
 def test_intervals_latex_and_plots_hold_the_pairs_figures(run, pair_file):
     line = "evaluate toy.toml --intervals --detectors baseline,mine.py:Faint"
     report = json.loads(run(f"{line} --json --latex out/t.tex --plots out/plots")[1])

@@ -30,7 +30,9 @@ def tables():
     return detector.features(FITTING[0]).with_labels(FITTING[1].numpy()), detector.features(MIXED)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "OpenMax")) for name in METHODS]
+)
 def test_the_scores_are_those_of_the_librarys_own_run_on_the_images(name, tables, model, capsys):
     fitting, mixed = tables
     before = torch.get_rng_state(), np.random.get_state()[1].copy()

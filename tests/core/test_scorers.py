@@ -19,7 +19,10 @@ DOCS = Path(__file__).parents[2] / "docs" / "detectors.md"
 EXAMPLE = re.search(r"```python\n(.*?)```", DOCS.read_text(encoding="utf-8"), re.DOTALL)[1]
 exec(EXAMPLE, documented := {"__name__": __name__})
 Outermost = documented["Outermost"]
-every_scorer = pytest.mark.parametrize("choice", [*registry.names(), Outermost])
+SLOW = {"pytorch-ood:OpenMax": pytest.mark.slow}
+every_scorer = pytest.mark.parametrize(
+    "choice", [pytest.param(each, marks=SLOW.get(each, ())) for each in [*registry.names(), Outermost]]
+)
 
 
 @pytest.fixture(autouse=True)
