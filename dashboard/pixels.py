@@ -5,9 +5,18 @@ import math
 import numpy as np
 
 from dashboard import look
-from malcom.analysis.thumbnails import as_bytes, png_url, shrink
+from malcom.analysis.thumbnails import as_bytes, is_photograph, picture_url, png_url, shrink
 
-__all__ = ["as_bytes", "colour_maps", "colour_symbols", "png_url", "shrink", "sprite"]
+__all__ = [
+    "as_bytes",
+    "colour_maps",
+    "colour_symbols",
+    "is_photograph",
+    "picture_url",
+    "png_url",
+    "shrink",
+    "sprite",
+]
 
 _MAP_PALETTE = np.array([look.rgb(look.blend(look.MAP_COLOURS, i / 255)) for i in range(256)], np.uint8)
 

@@ -4,6 +4,7 @@ The core is imported inside functions: torch takes seconds, and the page should 
 """
 
 import gc
+import importlib.util
 import re
 import secrets
 import threading
@@ -45,6 +46,8 @@ class OfferedPair:
 
         if (file := self.file) is None:
             return {}
+        if file.architecture.startswith("timm:") and not importlib.util.find_spec("timm"):
+            return {}  # Opening says what to install, and no download is wasted.
         sources = [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()]
         return {source: needed for source in sources if source and (needed := downloads.missing(source))}
 
@@ -242,7 +245,8 @@ def open_entry(entry: OfferedPair, reference: int | None = None) -> "Pair":
 def is_cached(entry: OfferedPair) -> bool:
     """Whether the pair can be shown with no pass through its network."""
     try:
-        if entry.missing_downloads():
+        may_fetch_weights = entry.file and entry.file.weights is None and not already_open(entry)
+        if may_fetch_weights or entry.missing_downloads():
             return False
         pair = open_entry(entry)
         return all(map(pair.is_ready, CORE_SETS)) and any(map(pair.is_ready, pair.ood_sets))

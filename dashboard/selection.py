@@ -215,7 +215,8 @@ def _download(entry: registry.OfferedPair, missing: "dict[str, Download]") -> No
         listed = ", ".join(f"{title} ({size:,.0f} MB)" for title, size in sizes.items())
         st.info(
             f"The images of **{words.markdown(entry.name)}** are not on this machine yet: {listed}. "
-            "They are fetched once, from their publishers. The other pairs need no download.",
+            "They are fetched once, from their publishers"
+            + (", as are the network's weights." if entry.file and entry.file.weights is None else "."),
             icon=":material/cloud_download:",
         )
         if not st.button(f"Download {sum(sizes.values()):,.0f} MB", type="primary"):

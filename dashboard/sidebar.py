@@ -97,8 +97,7 @@ class Pickers:
 def _facts(picked: Selection) -> str:
     pair, facts = picked.pair, {}
     if pair.is_ready("test"):
-        accuracy = pair.accuracy()
-        facts["Test accuracy"] = "no labels" if accuracy is None else f"{accuracy:.1%}"
+        facts[pair.accuracy_title] = words.accuracy(pair.accuracy(), pair.folder_classes)
     for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
         with contextlib.suppress(MalcomError):  # a page that needs the set says what is wrong with it
             facts[title] = f"{len(pair.images(name)):,}"

@@ -51,7 +51,7 @@ def chart(figure: go.Figure, sentence: str, *, key: str, **more: Any) -> Any:
 
 def picture(image: np.ndarray, description: str) -> None:
     """Pixels (H, W) or (H, W, C) in 0..255, enlarged without blur to fill the column."""
-    st.html(tag("img.crisp", style="width:100%", alt=description, src=pixels.png_url(image)))
+    st.html(tag("img.crisp", style="width:100%", alt=description, src=pixels.picture_url(image)))
 
 
 def captioned(image: np.ndarray, caption: str, *, alt: str = "", crisp: bool = False) -> Html:

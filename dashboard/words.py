@@ -4,7 +4,7 @@ import html
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 FALSE_ALARM_RATE = 0.05
 SET_TITLES = {"train": "Fitting images", "calibration": "Calibration images", "test": "Test images"}
@@ -28,6 +28,23 @@ def plotly(text: object) -> str:
 def class_name(classes: Sequence[str] | None, index: int) -> str:
     """Return the name of class `index` in `classes`, or "class 3" if it has none."""
     return str(classes[index]) if classes is not None and 0 <= index < len(classes) else f"class {index}"
+
+
+def class_names(classes: Sequence[str] | None, labels: Iterable[int]) -> list[str]:
+    """Return the name of each of `labels` among `classes`; "" for -1, which is no class."""
+    return [class_name(classes, label) if label >= 0 else "" for label in labels]
+
+
+def taken_for(index: int, guess: str) -> str:
+    """Return, for example, "#7, taken for Coat"; only "#7" if `guess` is empty."""
+    return f"#{index}, taken for {guess}" if guess else f"#{index}"
+
+
+def accuracy(share: float | None, classes: Sequence[str]) -> str:
+    """Return `share` in percent or, if it is None, the reason. `classes` are the user's own."""
+    if share is not None:
+        return f"{share:.1%}"
+    return {0: "no labels", 1: "one class"}.get(len(classes), "unknown")
 
 
 def image_title(set_name: str, index: int) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dashboard import pixels
 from dashboard.markup import Content, Html, tag
 
-MAX_PICTURE_SIDE = 128
+MAX_PICTURE_SIDE = 256
 _UNITS = 1000
 
 
@@ -21,7 +21,8 @@ def slot(name: str) -> Html:
 
 def picture(image: np.ndarray, description: str) -> Html:
     """Return `image` (H, W, C) in 0..255 as an element, with `description` as its alt text."""
-    return tag("img", src=pixels.png_url(pixels.shrink(image[None], MAX_PICTURE_SIDE)[0]), alt=description)
+    shown = pixels.shrink(image[None], MAX_PICTURE_SIDE)[0]
+    return tag("img", src=pixels.picture_url(shown), alt=description)
 
 
 def figure(caption: Content, *content: Content) -> Html:

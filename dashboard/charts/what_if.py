@@ -16,14 +16,15 @@ PICTURE_SIDE = 256
 
 def scene(series: Series, corruption: Corruption, pair: Pair, rate: float) -> dict[str, Any]:
     """All that the strength slider shows, with verdicts at the false-alarm rate `rate`."""
-    chances, levels = series.table.probabilities, pair.settings.levels
+    table, levels = series.table, pair.settings.levels
+    guesses = words.class_names(pair.classes, table.predictions)
     steps = [
         {
             "label": f"{strength:g}" if place else "untouched",
             "tick": f"{strength:g}",
-            "picture": pixels.png_url(picture),
-            "guess": words.class_name(pair.classes, int(chances[place].argmax())),
-            "confidence": words.percent(chances[place].max()),
+            "picture": pixels.picture_url(picture),
+            "guess": guesses[place],
+            "confidence": None if table.headless else words.percent(table.probabilities[place].max()),
         }
         for place, (strength, picture) in enumerate(
             zip(series.strengths, pixels.shrink(series.pixels, PICTURE_SIDE), strict=True)

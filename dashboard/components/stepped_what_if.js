@@ -114,7 +114,9 @@ function drawWhatIf(body, data) {
   return (index) => {
     const step = data.steps[index];
     assign(picture, { src: step.picture, alt: `The image: ${step.label}` });
-    guess.replaceChildren("Taken for ", make("b", {}, step.guess), make("br"), `${step.confidence} sure`);
+    const name = make("b", {}, step.guess);
+    if (step.confidence) guess.replaceChildren("Taken for ", name, make("br"), `${step.confidence} sure`);
+    else guess.replaceChildren(step.guess && "Nearest class: ", name);
     plot.show(index);
     showVerdicts(index);
     rows.replaceChildren(...data.tracks.map((track) => trackRow(track, index, data.symbolColours)));

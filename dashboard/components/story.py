@@ -63,7 +63,7 @@ def story_rows(
             "name": f"{name}, {letter}",
             "colour": colour,
             "summary": f"C({letter}) = {length:,} codes",
-            "picture": pixels.png_url(pixels.shrink(picture[None], 256)[0]),
+            "picture": pixels.picture_url(pixels.shrink(picture[None], 256)[0]),
             "signal": _packed(trail.signal, "<f4"),
             "symbols": _packed(trail.symbols, "u1"),
             "starts": _packed([phrase.start for phrase in trail.phrases], "<u4"),

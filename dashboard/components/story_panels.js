@@ -57,7 +57,7 @@ function fitted(width, height, aspect) {
 
 function picturePanel(pen, width, height, row, view) {
   const frame = fitted(width, height, row.picture.width / row.picture.height);
-  pen.imageSmoothingEnabled = row.picture.width > frame.width * devicePixelRatio;
+  pen.imageSmoothingEnabled = row.picture.src.startsWith("data:image/jpeg") || row.picture.width > frame.width * devicePixelRatio;
   pen.drawImage(row.picture, frame.x, frame.y, frame.width, frame.height);
   const grid = cellGrid(view, { x: 0, y: 0, width: view.width, height: view.height }, frame);
   if (view.zoom > 0) {

@@ -8,7 +8,8 @@ from dashboard.components.slide import Frame, Slide
 from dashboard.lessons.common import prepared, strong
 from dashboard.markup import Html, join, tag
 from dashboard.selection import Selection
-from malcom.lessons.confidence import SURE, Answer, Overconfidence, overconfidence
+from malcom.lessons.confidence import SHOWN_IMAGES, SURE, Answer, Overconfidence, overconfidence
+from malcom.pairs import Pair
 
 TITLE = "A network can be sure, and wrong"
 
@@ -16,6 +17,8 @@ TITLE = "A network can be sure, and wrong"
 def build(picked: Selection) -> Slide:
     """Return this lesson's slide for the `picked` pair and OOD set."""
     pair, ood = picked.pair, picked.ood
+    if pair.headless:
+        return prepared(picked, TITLE, [ood], lambda: _without_a_head(pair, ood))
     return prepared(picked, TITLE, [ood], lambda: draw(overconfidence(pair, ood), pair.classes, ood))
 
 
@@ -44,7 +47,7 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
         join(
             f"This network learned to sort images into {len(classes):,} classes. ",
             strong("“None of these” is not one of them."),
-            " Show it a stranger, an image unlike those it learned from, and it still has to choose.",
+            " Show it a stranger, an image unlike the normal ones, and it still has to choose.",
         ),
         tag(
             "div.row.answer",
@@ -56,6 +59,35 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
             ),
         ),
         "Strangers, surest first",
+        frames,
+        pace=1200,
+    )
+
+
+def _without_a_head(pair: Pair, ood: str) -> Slide:
+    """There is no confidence to show, so this slide only introduces the strangers."""
+    table = pair.features(ood)
+    table = table.take(slice(None, None, 1 + (len(table) - 1) // SHOWN_IMAGES))
+    finding = join(
+        "Its output is an embedding, and a stranger gets one like any image. The term for a stranger is ",
+        strong("out of distribution"),
+        " (OOD), and MALCOM’s job is to flag it.",
+    )
+    guesses, frames = words.class_names(pair.classes, table.predictions), []
+    for number, (pixels, guess) in enumerate(zip(pair.pixels(ood, table.indices), guesses, strict=True), 1):
+        stranger = join(
+            figure([strong("A stranger: "), ood], picture(pixels, f"An image from {ood}")),
+            readout("answer", "Its nearest class", guess) if guess else "",
+        )
+        frames.append(Frame(f"{number} of {len(table)}", finding, {"image": stranger}))
+    return Slide(
+        join(
+            strong("This network has no classifier head, so it gives no confidence."),
+            " To see a classifier be sure and wrong, pick another pair in the sidebar. The other lessons "
+            "need no head.",
+        ),
+        tag("div.row.answer", tag("div.column.centred", slot("image"))),
+        "Strangers",
         frames,
         pace=1200,
     )

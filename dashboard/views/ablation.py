@@ -130,8 +130,9 @@ def _table_2(
 
     rows = [row(each) for each in paper]
     rows[0], rows[-1] = replace(rows[0], remark="Mahalanobis"), replace(rows[-1], remark="MALCOM")
-    softmax = picked.computed(("baseline", *scored), "Scoring", baseline)
-    rows.insert(0, score_tables.Row("Softmax only", softmax, remark="Baseline"))
+    if picked.pair.applies("baseline"):
+        softmax = picked.computed(("baseline", *scored), "Scoring", baseline)
+        rows.insert(0, score_tables.Row("Softmax only", softmax, remark="Baseline"))
     if yours is not None and yours not in paper:
         rows.append(row(yours))
     results.table(

@@ -13,7 +13,7 @@ from dashboard.charts import reasons as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
 from dashboard.selection import Selection
-from dashboard.views.subjects import Subject, thumbnails
+from dashboard.views.subjects import Subject, answer, thumbnails, true_classes
 from malcom.analysis import reasons as analysis
 from malcom.analysis.inspection import Inspection, inspect_image
 from malcom.analysis.mistakes import calibrated
@@ -88,16 +88,12 @@ def _summary(reasons: Reasons) -> str:
 
 
 def _headline(picked: Selection, image: Inspection, detector: str, name: str, p: float, summary: str) -> None:
-    chances = image.row.probabilities[0]
-    guess = words.class_name(picked.pair.classes, int(chances.argmax()))
     rate, title = picked.rate, html.escape(look.line(detector).title)
     kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
-    details = (
-        f"{name}. The network takes it for “{guess}” and is {words.percent(chances.max())} sure. {summary}"
-    )
+    details = f"{html.escape(name)}. {answer(picked.pair, image.row)} {html.escape(summary)}"
     st.html(
         f'<div class="headline {kind}" role="status"><p><b>{title} {verdict}</b> '
-        f"{words.at_rate(rate)}: {words.unusualness(p)}.</p><p>{html.escape(details)}</p></div>"
+        f"{words.at_rate(rate)}: {words.unusualness(p)}.</p><p>{details}</p></div>"
     )
 
 
@@ -125,16 +121,20 @@ def _pictures(image: Inspection, reasons: Reasons, name: str) -> None:
 def _neighbours(picked: Selection, rows: np.ndarray, distances: np.ndarray) -> None:
     table = picked.pair.features("train").take(rows)
     indices = table.indices.tolist()
-    classes = [words.class_name(picked.pair.classes, label) for label in table.fitting_labels]
+    labels, names = true_classes(picked, "train")
+    known = words.class_names(names, np.asarray(labels)[indices])
+    guesses = words.class_names(picked.pair.classes, table.predictions)
+    classes = [name or guess for name, guess in zip(known, guesses, strict=True)]
     st.subheader("Nearest fitting images")
     clicked = gallery(
         thumbnails(picked, "train", indices),
         indices,
         key="neighbours",
-        label="The nearest fitting images, by the last layer's means",
-        captions=classes,
+        label="The nearest fitting images",
+        captions=classes if any(classes) else None,
         titles=[
-            f"#{i}, {c}, at distance {d:.3f}" for i, c, d in zip(indices, classes, distances, strict=True)
+            ", ".join(filter(None, [f"#{i}", c, f"at distance {d:.3f}"]))
+            for i, c, d in zip(indices, classes, distances, strict=True)
         ],
         size=62,
     )

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, navigation, selection, server, ui, url, words
+from dashboard import jobs, navigation, pixels, selection, server, ui, url, words
 from dashboard.charts import inspection as charts
 from dashboard.components.story import deepest_zoom, opening_view, story_rows
+from dashboard.markup import Html, tag
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
-from dashboard.views.subjects import Subject
+from dashboard.views.subjects import Subject, answer
 from malcom.analysis import inspection
 from malcom.analysis.attempts import p_values_by_detector
 from malcom.analysis.inspection import ChannelStory, Inspection
@@ -19,6 +20,7 @@ from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
 
+PHOTOGRAPH_SIDE = 512
 ADOPTING = "Runs the network over the sets again. Others' views stay as they are."
 
 
@@ -54,6 +56,8 @@ def render() -> None:
         with banner:
             _offer_adoption(preview, scored, shown, set=subject.set, image=subject.id, channel=channel)
 
+    if pixels.is_photograph(image.pixels):
+        _photographs(shown, image.pixels, reference.pixels, f"{layer.name}, channel {channel}")
     story_rows(
         shown,
         (image.pixels, reference.pixels),
@@ -66,10 +70,32 @@ def render() -> None:
     _all_channels(pair, image, layer.name, channel)
 
 
-def _inspected(picked: Selection, role: str, identity: object, pixels: np.ndarray) -> Inspection:
+def _inspected(picked: Selection, role: str, identity: object, picture: np.ndarray) -> Inspection:
     """The session keeps its last image's maps, so that a click on a channel needs no forward pass."""
     last: Memo = st.session_state.setdefault(f"inspected-{role}", Memo(1))
-    return last.get((picked.key, identity), lambda: inspection.inspect_image(picked.pair, pixels))
+    return last.get((picked.key, identity), lambda: inspection.inspect_image(picked.pair, picture))
+
+
+def _photographs(story: ChannelStory, image: np.ndarray, reference: np.ndarray, channel: str) -> None:
+    """The image at a size to be seen, then it and the reference under their maps, on one colour scale."""
+    maps = np.stack([story.image.map, story.reference.map])
+    shares = (maps - maps.min()) / (np.ptp(maps) or 1)
+    # The lower a value, the more of the photograph shows through.
+    washes = np.concatenate([pixels.colour_maps(shares, 0, 1), 110 + 110 * shares[..., None]], axis=-1)
+
+    def figure(picture: np.ndarray, caption: str, wash: np.ndarray | None = None) -> Html:
+        source = pixels.picture_url(pixels.shrink(picture[None], PHOTOGRAPH_SIDE)[0])
+        over = "" if wash is None else tag("img.wash", src=pixels.png_url(wash), alt="")
+        return tag(
+            "figure", tag("div", tag("img", src=source, alt=caption), over), tag("figcaption", caption)
+        )
+
+    figures = [
+        figure(image, "This image, as the network is given it"),
+        figure(image, f"Under the map of {channel}. Yellow is high.", washes[0]),
+        figure(reference, "The reference, under the same channel's map", washes[1]),
+    ]
+    st.html(tag("div.photographs", figures))
 
 
 def _view(story: ChannelStory) -> tuple[int, int]:
@@ -84,11 +110,6 @@ def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> N
     if "malcom" in failed:
         raise MalcomError(str(failed["malcom"]))
     p_values = {name: each[0] for name, each in found.items()}
-    guess = html.escape(words.class_name(pair.classes, int(row.predictions[0])))
-    truth = ""
-    if row.labels[0] >= 0:
-        right = row.labels[0] == row.predictions[0]
-        truth = ", rightly" if right else f", but it is {html.escape(pair.classes[row.labels[0]])}"
     p = p_values["malcom"]
     verdict, why = '<b class="ood">flags it</b>', words.unusualness(p)
     if p > rate:
@@ -96,8 +117,7 @@ def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> N
         why = f"{words.percent(p)} of normal images look as unusual"
     st.html(
         f'<p class="headline"><span class="subject">{html.escape(subject.name)}</span> '
-        f"The network says <b>{guess}</b>, {words.percent(row.probabilities.max())} sure{truth}. "
-        f"MALCOM {verdict} {words.at_rate(rate)}: {why}.</p>"
+        f"{answer(pair, row)} MALCOM {verdict} {words.at_rate(rate)}: {why}.</p>"
     )
     ui.verdicts(p_values, rate)
     ui.failures(failed.values())

@@ -32,6 +32,7 @@ IMAGE_ORDERS = {
     "usual": "Plainest first",
     "stored": "As stored",
 }
+HEADLESS_ORDERS = {name: IMAGE_ORDERS[name] for name in ("unusual", "usual", "stored")}
 CHANNEL_ORDERS = {"unusual": "Oddest first", "number": "By number"}
 FLAGGED = "A red corner: MALCOM flags the image."
 ZOOM = ("zoom", "at")
@@ -61,14 +62,16 @@ def pick_image(picked: Selection, name: str) -> Subject:
     with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
         url.select("**1** Image", "set", sets, name, clears=("image", "page"))
         if not is_upload(picked, name):
+            orders = HEADLESS_ORDERS if picked.pair.headless else IMAGE_ORDERS
+            sure = "" if picked.pair.headless else "*Sure*: by the network's confidence. "
             order = url.select(
                 "Order",
                 "order",
-                IMAGE_ORDERS,
-                "telling" if name in picked.pair.ood_sets else "stored",
+                orders,
+                next(iter(orders)) if name in picked.pair.ood_sets else "stored",
                 clears=("image", "page"),
                 width=152,
-                help="*Sure*: by the network's confidence. *Flagged*, *odd* and *plain*: by MALCOM's score.",
+                help=f"{sure}*Flagged*, *odd* and *plain*: by MALCOM's score.",
             )
     return _pick_upload(picked) if is_upload(picked, name) else _pick_from_set(picked, name, order)
 
@@ -118,9 +121,9 @@ def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
     shown, page, pages = _page_of(rows, int(np.flatnonzero(rows == row)[0]))
     indices = table.indices[shown]
 
-    predictions = [words.class_name(pair.classes, label) for label in table.logits[shown].argmax(axis=1)]
+    predictions = words.class_names(pair.classes, table.take(shown).predictions)
     titles = [
-        f"#{index}, taken for {prediction}. {words.verdict(p, rate)}"
+        f"{words.taken_for(index, prediction)}. {words.verdict(p, rate)}"
         for index, prediction, p in zip(indices, predictions, p_values[shown], strict=True)
     ]
     index = int(table.indices[row])

@@ -1,5 +1,6 @@
 """Images of a pair's sets, or a visitor's, as the pages pick them."""
 
+import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from dashboard import pixels, uploads, url, words
 from dashboard.components.gallery import gallery
 from dashboard.selection import Selection
 from malcom.analysis.dropped_images import Drop
+from malcom.data.labels import readable_name
+from malcom.pairs import Pair
+from malcom.table import FeatureTable
 
 THUMBNAIL_SIDE = 112
 
@@ -47,10 +51,27 @@ def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
 
 def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:
     """Each image's label, and the labels' names. An OOD set has classes of its own, or none."""
-    if name in words.SET_TITLES:
-        return picked.pair.labels(name), picked.pair.classes
-    images = picked.pair.images(name)
-    return images.labels, images.classes
+    pair = picked.pair
+    if name not in words.SET_TITLES:
+        labels, classes = pair.images(name).labels, pair.images(name).classes
+    elif (pair.folder_labels(name) >= 0).sum() > (pair.labels(name) >= 0).sum():
+        labels, classes = pair.folder_labels(name), pair.folder_classes  # The network lacks some of these.
+    else:
+        labels, classes = pair.labels(name), pair.classes
+    return labels, classes and [readable_name(each) for each in classes]
+
+
+def answer(pair: Pair, row: FeatureTable) -> str:
+    """Return a sentence in HTML on the class that `pair` gives a `row` of one image; "" if it gives none."""
+    label, guess = row.labels[0], row.predictions[0]
+    if guess < 0:
+        return ""
+    name, truth = f"<b>{html.escape(words.class_name(pair.classes, guess))}</b>", ""
+    if label >= 0:
+        truth = ", rightly" if label == guess else f", but it is {html.escape(pair.classes[label])}"
+    if row.headless:
+        return f"Its nearest class is {name}{truth}."
+    return f"The network says {name}, {words.percent(row.probabilities.max())} sure{truth}."
 
 
 def asked_subject(picked: Selection) -> Subject | None:
@@ -87,9 +108,9 @@ def show_rows(
     pair = picked.pair
     table = pair.features(name).take(rows)
     indices = table.indices.tolist()
-    guesses = [words.class_name(pair.classes, guess) for guess in table.predictions]
+    guesses = words.class_names(pair.classes, table.predictions)
     titles = [
-        f"#{index}, taken for {guess}: {words.unusualness(p)}"
+        f"{words.taken_for(index, guess)}: {words.unusualness(p)}"
         for index, guess, p in zip(indices, guesses, pair.p_values(detector, name)[rows], strict=True)
     ]
     gallery(
@@ -98,7 +119,7 @@ def show_rows(
         key=key,
         label=label,
         titles=titles,
-        captions=guesses if selected is None else None,
+        captions=guesses if selected is None and any(guesses) else None,
         selected=selected,
         size=51 if selected is None else 34,
         on_pick=lambda index: url.update(set=name, image=index),

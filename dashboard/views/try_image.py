@@ -16,6 +16,7 @@ from dashboard.views.explanation import explain
 from malcom.analysis.dropped_images import Drop, Scored, example_files
 from malcom.detectors import DEFAULT_DETECTOR, Detector
 from malcom.support.text import csv_text
+from malcom.table import FeatureTable
 
 MAX_NAMED = 20
 ROW_HEIGHT = 40
@@ -59,7 +60,7 @@ def render() -> None:
 
     with st.container(key="results", horizontal=True, gap="medium"):
         with st.container(key="card", border=True, gap="small"):
-            _card(picked, detector, row)
+            _card(picked, detector, row, scored[row["drop"]].table)
         with st.container(key="list", gap="xsmall"):
             _summary(tray, frame, left_out)
             _table(tray, detector, frame)
@@ -101,7 +102,7 @@ def _what_is_normal(picked: Selection) -> None:
     def sample() -> list[str]:
         indices = pair.features("train").indices
         some = pair.pixels("train", indices[:: max(1, len(indices) // 12)][:12])
-        return [pixels.png_url(each) for each in pixels.shrink(some, 128)]
+        return [pixels.picture_url(each) for each in pixels.shrink(some, 256)]
 
     st.subheader("What counts as normal here")
     tiles = (tag("img.crisp", alt="A fitting image", src=each) for each in picked.remember("normal", sample))
@@ -121,7 +122,6 @@ def _verdicts(detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
     return detector.verdicts(drop.images, table).assign(
         drop=np.full(len(table), drop, object),
         index=table.indices,
-        sure=table.probabilities.max(axis=1),
         picture=scored.thumbnails,
     )
 
@@ -136,7 +136,8 @@ def _name_unreadable(messages: list[str]) -> None:
         st.warning("\n".join([heading, *lines]), icon=":material/broken_image:")
 
 
-def _card(picked: Selection, detector: Detector, row: pd.Series) -> None:
+def _card(picked: Selection, detector: Detector, row: pd.Series, table: FeatureTable) -> None:
+    features = table.take(table.indices == row["index"])
     whole = row["drop"].original(picked.pair, row["index"])
     seen = picked.pair.preprocessing.fit_image(whole)
     pictures = {"As the network sees it": seen}
@@ -154,8 +155,7 @@ def _card(picked: Selection, detector: Detector, row: pd.Series) -> None:
         f'<div class="pictures">{figures}</div><h2 class="{kind}">{verdict}</h2>'
         f"<p>It is <b>{words.unusualness(row['p_value'])}</b>, and was judged "
         f"{words.at_rate(detector.false_alarm_rate_)}.</p>"
-        f"<p>The network takes it for <b>{html.escape(row['prediction'])}</b>, and is "
-        f"{words.percent(row['sure'])} sure.</p></div>"
+        f"<p>{subjects.answer(picked.pair, features)}</p></div>"
     )
     asked = st.session_state.pop("leave-for-inspect", False)
     if st.button("Open in Inspect", icon=":material/frame_inspect:", type="primary") or asked:
@@ -223,7 +223,7 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
                 color=look.NEUTRAL,
             ),
             "score": columns.NumberColumn("Score", format="%.2f", width=62),
-            "prediction": columns.TextColumn("Taken for", width=100),
+            "prediction": columns.TextColumn("Taken for", width=100) if shown["prediction"].any() else None,
             "inspect": columns.ButtonColumn(
                 "Inspect", width=58, type="tertiary", on_click=opened, key="inspect-row"
             ),

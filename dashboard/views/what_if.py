@@ -55,10 +55,7 @@ def _pick_image(picked: Selection) -> Subject:
             key="images",
             label="Images to spoil",
             selected=int(subject.id) if subject.set == "test" else -1,
-            titles=[
-                f"#{i}, {words.class_name(pair.classes, k)}"
-                for i, k in zip(indices, table.predictions, strict=True)
-            ],
+            titles=list(map(words.taken_for, indices, words.class_names(pair.classes, table.predictions))),
             size=38,
             on_pick=lambda index: url.update(set="test", image=index),
         )

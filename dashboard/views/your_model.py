@@ -166,22 +166,27 @@ def _review(work: Work, draft: Draft) -> None:
     for image, name, guess, label in zip(
         pixels.shrink(seen.pixels, 128), seen.names, seen.predictions, seen.labels, strict=True
     ):
-        said = html.escape(pair.classes[guess])
+        said = html.escape(pair.classes[guess]) if guess >= 0 else ""
         mark = "" if label < 0 else "✓ " if label == guess else "✗ "
         truth = f", but is {html.escape(pair.classes[label])}" if mark == "✗ " else ""
-        about = f"{html.escape(name)} is taken for {said}{truth}"
+        about = html.escape(name) + (f" is taken for {said}{truth}" if said else "")
         tiles.append(
             f'<figure title="{about}"><img class="{crisp}" alt="{about}" src="{pixels.png_url(image)}">'
             f'<figcaption class="{"wrong" * bool(truth)}">{mark}{said}</figcaption></figure>'
         )
     with st.container(gap="xxsmall"):
         st.html(f'<div class="own-sample">{"".join(tiles)}</div>')
-        ui.caption(f"Test images over the network's guesses. {describe(pair.preprocessing.to_dict())}")
+        over = "the network's guesses"
+        if pair.headless:
+            over = "their nearest classes, since the network has no head"
+        shown = f"Test images over {over}" if pair.classes else "Test images"
+        ui.caption(f"{shown}. {describe(pair.preprocessing.to_dict())}")
 
-    judged = f"Accuracy on {seen.judged:,} images" if seen.judged else "Accuracy"
-    accuracy = "no labels" if seen.accuracy is None else f"{seen.accuracy:.1%}"
+    judged = pair.accuracy_title if pair.headless else "Accuracy"
+    judged += f" on {seen.judged:,} images" if seen.judged else ""
+    accuracy = words.accuracy(seen.accuracy, pair.folder_classes)
     counts = {title: f"{len(pair.images(name)):,}" for name, title in words.SET_TITLES.items()}
-    own_pairs.facts({judged: accuracy, "Classes": f"{pair.class_count:,}"} | counts)
+    own_pairs.facts({judged: accuracy, "Classes": f"{len(pair.classes):,}"} | counts)
     for fault in seen.faults:
         st.warning(words.markdown(fault), icon=":material/warning:")
     if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):

@@ -52,7 +52,7 @@ def draw_ready(entry: registry.OfferedPair) -> None:
         alarms = "too few calibration images"
     facts(
         {
-            "Test accuracy": "no labels" if accuracy is None else f"{accuracy:.1%}",
+            pair.accuracy_title: words.accuracy(accuracy, pair.folder_classes),
             f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": alarms,
             "Fitted on": words.count(len(pair.features("train")), "image"),
         }

@@ -113,7 +113,11 @@ def leaderboard_csv(board: Leaderboard, facts: Facts) -> str:
 
 def ablation_csv(pair: Pair, choices: Sequence[Ablated], ood_sets: Sequence[str]) -> str:
     """Return a CSV of the metrics of `pair`'s softmax baseline and of the `choices`, on `ood_sets`."""
-    measured = [("softmax", "", {ood: pair.metrics("baseline", ood) for ood in ood_sets})]
+    measured = (
+        [("softmax", "", {ood: pair.metrics("baseline", ood) for ood in ood_sets})]
+        if pair.applies("baseline")
+        else []
+    )
     measured += [
         ("+".join(each.pooling.kinds), " ".join(each.pooling.layers), each.metrics) for each in choices
     ]

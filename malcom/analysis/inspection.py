@@ -145,10 +145,10 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
 
 
 def clearest_rows(pair: Pair, name: str) -> np.ndarray:
-    """Return the rows of `pair`'s set `name`, first those that MALCOM flags while the softmax is sure."""
+    """Return the rows of `pair`'s set `name`, first those that MALCOM flags while any softmax is sure."""
     p_values = pair.p_values("malcom", name)
     plainness = np.digitize(p_values, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
-    rows = np.lexsort((pair.scores("baseline", name), plainness))
+    rows = np.lexsort((p_values if pair.headless else pair.scores("baseline", name), plainness))
     # Among the first few, lead with one that shows it in the first layer, whose maps are the largest.
     few, layer = rows[:24][plainness[rows[:24]] == plainness[rows[0]]], pair.layers[0].name
     table = pair.features(name).take(few)

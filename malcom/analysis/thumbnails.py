@@ -1,4 +1,4 @@
-"""Arrays as small, lossless pictures for a page."""
+"""Arrays as small pictures for a page."""
 
 import base64
 import io
@@ -7,6 +7,9 @@ from functools import lru_cache
 
 import numpy as np
 from PIL import Image
+
+PHOTOGRAPH_SIDE = 96
+"""A picture with a longer side than this is drawn smoothly; a smaller one shows its pixels."""
 
 
 def as_bytes(pixels: np.ndarray) -> np.ndarray:
@@ -28,6 +31,22 @@ def _png_url(content: bytes, shape: tuple[int, ...]) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "PNG", compress_level=3)
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def is_photograph(pixels: np.ndarray) -> bool:
+    """Return whether `pixels` (H, W, ...) is too large for its single pixels to matter."""
+    return max(pixels.shape[:2]) > PHOTOGRAPH_SIDE
+
+
+def picture_url(pixels: np.ndarray) -> str:
+    """Return a data URL of `pixels` (H, W, 1 or 3): a JPEG for a photograph, and otherwise a PNG."""
+    if not is_photograph(pixels):
+        return png_url(pixels)
+    buffer, values = io.BytesIO(), as_bytes(pixels)
+    Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values).save(
+        buffer, "JPEG", quality=92, subsampling=0
+    )
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def shrink(images: np.ndarray, side: int) -> np.ndarray:

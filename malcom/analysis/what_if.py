@@ -74,14 +74,13 @@ def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, 
 
 
 def typical_rows(pair: Pair, count: int) -> np.ndarray:
-    """Return `count` rows of `pair`'s test table that look most normal to the softmax and to MALCOM.
+    """Return `count` rows of `pair`'s test table that look most normal to MALCOM and to any softmax.
 
     The predicted classes take turns.
     """
     table = pair.features("test")
-    order = np.argsort(
-        -np.minimum(*(pair.p_values(name, "test") for name in ("malcom", "baseline"))), kind="stable"
-    )
+    p_values = [pair.p_values(name, "test") for name in ("malcom", "baseline") if pair.applies(name)]
+    order = np.argsort(-np.min(p_values, axis=0), kind="stable")
     guesses, turns = table.predictions[order], np.zeros(len(order))
     for guess in np.unique(guesses):
         turns[guesses == guess] = np.arange(np.count_nonzero(guesses == guess))

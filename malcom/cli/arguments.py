@@ -6,7 +6,7 @@ from collections.abc import Callable
 from malcom.support.paths import user_path
 from malcom.support.version import __version__
 
-PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10) or a pair file"
+PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10, imagenette) or a pair file"
 
 DETECTORS_HELP = "names that `malcom detectors` lists, FILE.py:Class, or all"
 

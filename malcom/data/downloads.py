@@ -1,4 +1,4 @@
-"""CIFAR-10, CIFAR-100 and SVHN: found in the data folder, or fetched through torchvision when asked."""
+"""CIFAR-10, CIFAR-100, SVHN and Imagenette: in the data folder, or fetched by torchvision when asked."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ class Download:
     """A published data set that torchvision can fetch."""
 
     title: str
-    """The same for the two splits of CIFAR, which come in one file."""
+    """The same for two splits that come in one file."""
     megabytes: int
     dataset: str
     """torchvision's class."""
@@ -38,6 +38,7 @@ class Download:
     entry: str
     """The file or folder that torchvision makes of it."""
     batches: tuple[str, ...] = ()
+    """What a whole `entry` holds, if it is a folder."""
 
 
 def _cifar10(split: str, *batches: str) -> Download:
@@ -50,6 +51,11 @@ def _cifar100(split: str) -> Download:
     return Download("CIFAR-100", 169, "CIFAR100", split, *names, (split, "meta"))
 
 
+def _imagenette(split: str) -> Download:
+    names = ("imagenette2-160.tgz", "imagenette2-160")
+    return Download("Imagenette", 99, "Imagenette", split, *names, ("train", "val"))
+
+
 DOWNLOADS = {
     "cifar10-train": _cifar10("train", *(f"data_batch_{number}" for number in range(1, 6))),
     "cifar10-test": _cifar10("test", "test_batch"),
@@ -57,6 +63,8 @@ DOWNLOADS = {
     "cifar100-test": _cifar100("test"),
     "svhn-train": Download("SVHN's training set", 182, "SVHN", "train", "train_32x32.mat", "train_32x32.mat"),
     "svhn-test": Download("SVHN's test set", 64, "SVHN", "test", "test_32x32.mat", "test_32x32.mat"),
+    "imagenette-train": _imagenette("train"),
+    "imagenette-test": _imagenette("test"),
 }
 
 
@@ -128,8 +136,9 @@ def fetch_with_torchvision(wanted: Download, folder: Path) -> None:
     """Download, verify and unpack `wanted` into `folder`. No other code here uses the network."""
     from torchvision import datasets
 
-    split = {"split": wanted.split} if wanted.dataset == "SVHN" else {"train": wanted.split == "train"}
-    getattr(datasets, wanted.dataset)(str(folder), download=True, **split)
+    special = {"SVHN": {"split": wanted.split}, "Imagenette": {"size": "160px"}}
+    options = special.get(wanted.dataset, {"train": wanted.split == "train"})
+    getattr(datasets, wanted.dataset)(str(folder), download=True, **options)
 
 
 def _fetch_and_install(name: str, folder: Path, staging: Path) -> None:
@@ -147,7 +156,8 @@ def _fetch_and_install(name: str, folder: Path, staging: Path) -> None:
             fetched = staging / wanted.entry
             if (folder / wanted.entry).is_dir():  # Mend it, and keep what else the user has there.
                 for file in fetched.iterdir():
-                    file.replace(folder / wanted.entry / file.name)
+                    if not (target := folder / wanted.entry / file.name).is_dir():
+                        file.replace(target)
             else:
                 fetched.replace(folder / wanted.entry)
         finally:
@@ -183,7 +193,7 @@ def _find(name: str) -> Path | None:
 
 
 def _is_whole(entry: Path, wanted: Download) -> bool:
-    return all(path.is_file() for path in [entry / batch for batch in wanted.batches] or [entry])
+    return all((entry / batch).exists() for batch in wanted.batches) if wanted.batches else entry.is_file()
 
 
 def _by_hand(name: str) -> str:

@@ -144,6 +144,12 @@ def class_title(name: str) -> str:
     return f"class {name}" if is_number(name) else name
 
 
+def readable_name(name: str) -> str:
+    """Return `name`, or "tench" for a WordNet id such as n01440764."""
+    found = re.fullmatch(r"n\d{8}", name) and _imagenet_classes().get(name)
+    return found[1].split(", ")[0] if found else name
+
+
 @cache
 def _imagenet_classes() -> dict[str, tuple[int, str]]:
     """The index and names of each of ImageNet's 1,000 WordNet ids; empty without timm."""

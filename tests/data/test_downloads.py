@@ -19,7 +19,7 @@ CIFAR = "torchvision:cifar10-train"
 @pytest.fixture(autouse=True)
 def stand_in(monkeypatch):
     def use(fetch):
-        for name in ("CIFAR10", "CIFAR100", "SVHN"):
+        for name in ("CIFAR10", "CIFAR100", "SVHN", "Imagenette"):
             monkeypatch.setattr(datasets, name, fetch)
 
     use(lambda *_, **__: pytest.fail("a download started by itself"))
@@ -141,11 +141,14 @@ def test_an_interrupted_caller_does_not_cause_a_second_download(stand_in, write_
 
 
 def test_file_names_are_torchvisions_own():
-    from torchvision.datasets import cifar, svhn
+    from torchvision.datasets import cifar, imagenette, svhn
 
     for wanted in downloads.DOWNLOADS.values():
         if wanted.dataset == "SVHN":
             assert wanted.published == wanted.entry == svhn.SVHN.split_list[wanted.split][1]
+        elif wanted.dataset == "Imagenette":
+            assert imagenette.Imagenette._ARCHIVES["160px"][0].endswith(f"/{wanted.published}")
+            assert wanted.published == f"{wanted.entry}.tgz"
         else:
             theirs = getattr(cifar, wanted.dataset)
             batches = [name for name, _ in getattr(theirs, f"{wanted.split}_list")]

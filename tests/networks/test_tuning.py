@@ -53,7 +53,7 @@ def test_tuned_runner_folds_norms_and_agrees_with_the_model(make, norms_left, tr
     monkeypatch.setattr(tuning, "_DENSE_BYTES", 200_000)  # So that a batch is split, unevenly.
     model = trained(make())
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    network = Network(model, None, IMAGES, "cpu")
+    network = Network(model, None, IMAGES, "cpu", head=True)
     runner = network.runner()
     outputs, norms = count_norms(monkeypatch, lambda: runner(IMAGES))
     assert norms == norms_left
