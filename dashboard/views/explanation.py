@@ -76,7 +76,9 @@ def _opened_parts(reasons: Reasons) -> list[str]:
 
 def _summary(reasons: Reasons) -> str:
     """What stands out most, if anything does."""
-    shares = {f"the {charts.part_title(reasons.inside[name])} part": m for name, m in reasons.parts.items()}
+    shares = {
+        f"the {charts.part_title(part)} part": reasons.parts[name] for name, part in reasons.inside.items()
+    }
     shares |= {f"the {cells.KIND_TITLES[kind]} of {layer}": m for (layer, kind), m in reasons.blocks.items()}
     if len(shares) < 2:
         return ""
@@ -167,6 +169,10 @@ def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -
         st.subheader(f"{inside}the distances" if inside else "Distances to fitting images")
         ledger(charts.distances_table(reasons), key="distances")
         ui.caption(f"Its score is the distance to number {max(reasons.distances)}.")
+    elif reasons.parts:
+        st.subheader(f"{inside}its terms" if inside else "By term")
+        ledger(charts.terms_table(reasons, detector), key="terms")
+        ui.caption("These add up to its score. A term below zero lowers it.")
 
 
 def _about_blocks(picked: Selection, reasons: Reasons) -> str:

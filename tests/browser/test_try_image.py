@@ -69,9 +69,7 @@ def test_a_sorted_row_leads_to_its_own_picture_in_inspect(tab, pictures):
     click_table(tab, -222, row=-1)  # by score: the digit comes first
     expect(page.locator("[data-testid=glide-cell-1-0]")).to_have_text("één.png")
     click_table(tab, 120, row=0)
-    expect(page.locator(".verdict-card")).to_contain_text(
-        re.compile(r"één\.png.*Looks normal.*says 1,")
-    )
+    expect(page.locator(".verdict-card")).to_contain_text(re.compile(r"één\.png.*Looks normal.*says 1,"))
     click_table(tab, -30, row=1)
     expect(page.locator(".st-key-verdict")).to_contain_text(NOISE, timeout=PATIENCE)
     tab.settle().go("Try an image")
