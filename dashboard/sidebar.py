@@ -40,12 +40,16 @@ class Pickers:
     """Filled in as things become known: the pair at once, its sets when open, its accuracy when run."""
 
     def __init__(self) -> None:
-        entries = registry.visitors_entries()
+        names = {id_: entry.name for id_, entry in registry.visitors_entries().items()}
+        if st.session_state.setdefault("pair-names", names) != names:
+            # The browser shows a renamed pair's old name until it is sent the value again.
+            picked = url.get_choice("pair", names, registry.default_id())
+            st.session_state.update({"pair-names": names, "url-pair": picked})
         with st.sidebar:
             url.select(
                 "Model and data",
                 "pair",
-                {id_: entry.name for id_, entry in entries.items()},
+                names,
                 clears=selection.OF_A_PAIR,
                 help="A trained network together with the images that it was trained on.",
             )

@@ -121,6 +121,7 @@ class Tab:
         self.server = server
         self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
         self.context.add_init_script(COUNT_RUNS)
+        self.context.set_default_navigation_timeout(PATIENCE)  # a new server is busy importing torch
         self.page = self.context.new_page()
         self.problems = []
         self._log_start = len(server.log.read_text())

@@ -217,6 +217,7 @@ def test_examples_are_the_images_that_they_are_named_for(answers):
         assert np.array_equal(drop.seen(pair, place), pair.pixels(name, [index])[0])
 
 
+@pytest.mark.slow
 def test_framing_white_and_unseen_classes_reach_the_pair(answers):
     pair = check(replace(answers, framing="pad", white=" 4095", unseen="7, 6")).pair
     assert (pair.preprocessing.framing, pair.preprocessing.white) == ("pad", 4095)
