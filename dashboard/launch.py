@@ -57,9 +57,11 @@ class Dashboard:
 
     @property
     def running(self) -> bool:
+        """Whether the server is still running."""
         return self._thread.is_alive()
 
     def stop(self) -> None:
+        """Stop the server, cancel its jobs, and forget its pairs and visitors."""
         if self.running:
             self._server.should_exit = True
             self._thread.join()

@@ -16,6 +16,8 @@ KIND_TITLES = {"near": "Near OOD", "far": "Far OOD"}
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a table that has a column for each OOD set."""
+
     title: str
     values: Mapping[str, float]
     """By OOD set, in 0..1; a set that has no value is left out."""
@@ -25,6 +27,7 @@ class Row:
 
 
 def legend(styles: Iterable[LineStyle]) -> Html:
+    """Return the curves' legend: an entry for each of `styles`, and one for the 95% threshold."""
     point = tag("li", tag("i.point"), "threshold that accepts 95% of normal images")
     return tag(
         "ul.pens", (tag("li", swatch(style), style.title) for style in styles), point, aria_label="Legend"
@@ -32,6 +35,7 @@ def legend(styles: Iterable[LineStyle]) -> Html:
 
 
 def metrics_table(standings: Sequence[Standing], styles: Mapping[str, LineStyle]) -> Html:
+    """Return a table of the metrics in `standings`, with each detector titled as `styles` says."""
     first, *others = METRIC_TITLES.values()
     head = tag(
         "tr", (tag("th", title, scope="col") for title in ["Detector", first, "95% interval", *others])

@@ -16,6 +16,7 @@ GAUGE = 2.0
 
 
 def build(picked: Selection) -> Slide:
+    """Return this lesson's slide for the `picked` pair, on its OOD sets that need no download."""
     pair = picked.pair
     at_hand = picked.remember(
         "sets at hand", lambda: [name for name in picked.ood_sets if not pair.missing_downloads([name])]
@@ -24,6 +25,7 @@ def build(picked: Selection) -> Slide:
 
 
 def draw(result: Fusion) -> Slide:
+    """Return the slide with a frame for each OOD set in `result`."""
     frames = [
         Frame(
             contest.ood, _finding(contest), {"aurocs": _aurocs(contest), "misses": _misses(result, contest)}

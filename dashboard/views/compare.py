@@ -35,6 +35,8 @@ FEW_DETECTORS = 4
 
 @dataclass(frozen=True, eq=False)
 class Judged:
+    """One detector's metrics and curves on one OOD set."""
+
     standing: Standing
     outline: Outline
 
@@ -49,11 +51,13 @@ class Field:
 
     @property
     def styles(self) -> dict[str, LineStyle]:
+        """The line style of each detector, the visitor's own included, by name."""
         return {name: look.line(name) for name in self.detectors} | {
             each.style.title: each.style for each in self.own
         }
 
     def entries(self, ood: str, progress: Progress = silent) -> list[Judged]:
+        """Return the metrics and curves of each detector that has scores for the set `ood`."""
         pair = self.picked.pair
         known: dict[str, Judged] = self.picked.remember(("compare", ood), dict)
         fresh = []
@@ -76,6 +80,7 @@ class Field:
         return leaderboard(self.picked.pair, self.detectors, sets, outside, progress)
 
     def metrics(self, name: str, ood: str) -> Metrics | None:
+        """Return the metrics of the detector `name` on `ood`; None if an uploaded one lacks that set."""
         for each in self.own:
             if each.style.title == name:
                 found = each.against(self.picked, ood)
@@ -98,6 +103,7 @@ class Field:
 
 
 def render() -> None:
+    """Draw the Compare page."""
     ui.title("Compare", "How well each detector tells normal test images from OOD ones.")
     picked = selection.current()
     picked.prepare(picked.ood)

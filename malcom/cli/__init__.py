@@ -11,6 +11,7 @@ from malcom.support.terminal import guarded_stderr, guarded_stdout, plain_warnin
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line `argv`, by default `sys.argv[1:]`, and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     with guarded_stderr():
         try:

@@ -33,7 +33,7 @@ def distinct_rows(gap: np.ndarray) -> np.ndarray:
 
 
 def without_copies(held_out: FeatureTable) -> tuple[FeatureTable, str | None]:
-    """The calibration images with each counted once, and a warning if that left out more than a few."""
+    """Return the table `held_out` and None; or, if it has many copies, its distinct rows and a warning."""
     rows = distinct_rows(held_out.gap)
     if len(rows) >= (1 - MAX_REPEATED_SHARE) * len(held_out):
         return held_out, None
@@ -44,7 +44,7 @@ def without_copies(held_out: FeatureTable) -> tuple[FeatureTable, str | None]:
 
 
 def fitting_images_note(held_out: np.ndarray, fitting: np.ndarray | None) -> str | None:
-    """A warning if many held-out images are fitting images, going by the checksums of both."""
+    """Return a warning if many of the checksums `held_out` are among those in `fitting`, or None."""
     if fitting is None or (repeated := np.isin(held_out, fitting)).mean() <= MAX_REPEATED_SHARE:
         return None
     return (
@@ -68,7 +68,7 @@ def constant_means(table: FeatureTable) -> np.ndarray:
 
 
 def woken_note(woken: Sequence[tuple[str, int]]) -> str | None:
-    """A warning that names the (layer, channel) pairs that were constant in fitting and are not now."""
+    """Return a warning that names the `woken` (layer, channel) pairs, constant in fitting but not now."""
     named = some_of([f"{layer} channel {channel}" for layer, channel in woken])
     text = (
         f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}. If these "
@@ -78,7 +78,7 @@ def woken_note(woken: Sequence[tuple[str, int]]) -> str | None:
 
 
 def few_images_note(gap: np.ndarray) -> str | None:
-    """A warning if the fitting images, by their (N, D) means, are too few for any detector."""
+    """Return a warning if the fitting images' means `gap` (N, D) show too few images, or None."""
     if (count := len(distinct_rows(gap))) >= MIN_FITTING_IMAGES:
         return None
     return (
@@ -128,7 +128,7 @@ def absent_classes_note(labels: np.ndarray, count: int, names: Sequence[str] | N
 
 
 def accuracy(table: FeatureTable) -> tuple[float | None, str | None]:
-    """The share of the labelled rows that are predicted rightly, and a warning if that is near chance."""
+    """Return the accuracy on the labelled rows of `table`, or None, and a warning if it is near chance."""
     if not (known := table.labels != NO_LABEL).any():
         return None, None
     share = float(np.mean(table.predictions[known] == table.labels[known]))

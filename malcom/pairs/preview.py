@@ -30,6 +30,8 @@ IMAGES_A_CLASS = 5
 
 @dataclass(frozen=True)
 class Preview:
+    """A pair's accuracy, speed and faults on a small sample, with a few of its images."""
+
     pixels: np.ndarray
     """(n, H, W, C): a few test images as the network sees them. The next three describe them."""
     names: list[str]
@@ -46,7 +48,8 @@ class Preview:
 
 
 def preview(pair: Pair, progress: Progress = silent) -> Preview:
-    """Run the network on a seeded sample of the test images. Nothing is cached."""
+    """Run `pair`'s network on a seeded sample of its test images, and return the result. Nothing is
+    cached."""
     if (held_out := len(pair.images("calibration"))) < LEAST_CALIBRATION:
         needed = (
             f"{2 * (LEAST_CALIBRATION + 1)} normal images in all"
@@ -96,13 +99,13 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
 
 
 def passes_to_fit(pair: Pair) -> int:
-    """How many images go through the network in a first fit: the quantizers' sample, then every set."""
+    """Count the images that a first fit of `pair` runs: the quantizers' sample, then each normal set."""
     counts = {name: len(pair.images(name)) for name in IN_DISTRIBUTION}
     return min(SAMPLE_IMAGES, counts["train"]) + sum(counts.values())
 
 
 def prepare_with_one_count(pair: Pair, progress: Progress) -> None:
-    """Prepare the in-distribution sets, reported as one step so that the time left covers them all."""
+    """Prepare `pair`'s in-distribution sets, reported as one step so that the time left covers all."""
     steps: dict[str, int] = {}
     total = passes_to_fit(pair)
 

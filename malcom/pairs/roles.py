@@ -96,7 +96,7 @@ def own_test_split(train: ImageSet, open_test: Callable[[], ImageSet]) -> ImageS
 
 
 def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> ImageSet:
-    """At most `count` of the images, in their own order. Each `purpose` draws differently."""
+    """Return at most `count` of `images`, in their own order, drawn from `seed` and `purpose`."""
     return images if count is None or count >= len(images) else _divide(images, count, seed, purpose)[0]
 
 
