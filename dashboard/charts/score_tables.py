@@ -89,6 +89,7 @@ def sets_table(
 
 
 def scores_table(kind: str, label: str, head: Sequence[Html], rows: Sequence[Html]) -> Html:
+    """Return a table of the `head` and body `rows`, with the CSS class `kind` and the ARIA `label`."""
     table = tag("table", tag("thead", head), tag("tbody", rows))
     return tag(f"div.scores.{kind}", table, role="region", tabindex=0, aria_label=label)
 
@@ -99,6 +100,7 @@ def _row_head(title: str, style: LineStyle | None, remark: str) -> Html:
 
 
 def swatch(style: LineStyle) -> Html:
+    """Return a short line in the colour and dashes of `style`."""
     ink, period = DASHES[style.dash]
     dashes = f"repeating-linear-gradient(90deg, {style.colour} 0 {ink}px, transparent {ink}px {period}px)"
     return tag("i.pen", style=f"background:{style.colour if ink == period else dashes}")

@@ -73,6 +73,7 @@ class Field:
         return entries
 
     def leaderboard(self, sets: Sequence[str], progress: Progress) -> Leaderboard:
+        """Rank the chosen detectors, the visitor's own included, over the OOD `sets`."""
         outside = [
             {ood: found for ood in self.picked.ood_sets if (found := each.against(self.picked, ood))}
             for each in self.own

@@ -12,6 +12,7 @@ DETECTORS_HELP = "names that `malcom detectors` lists, FILE.py:Class, or all"
 
 
 def parse(words: list[str]) -> argparse.Namespace:
+    """Parse the command line `words` into options. Without a command, it is `dashboard`."""
     parser = argparse.ArgumentParser(
         prog="malcom",
         description="Tell whether an image is unlike what a trained CNN has seen, and see why.",

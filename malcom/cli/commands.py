@@ -96,6 +96,7 @@ def fit(options: Namespace, out: TextIO) -> int:
 
 
 def score(options: Namespace, out: TextIO) -> int:
+    """Write a saved detector's verdicts on `options.paths` to `out`. Return 1 if any were skipped, else 0."""
     from malcom.detectors.verdicts import in_words, verdicts_csv
 
     if not read(options.file)[1].get("preprocessing"):

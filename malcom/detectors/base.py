@@ -180,12 +180,12 @@ class Detector:
         return self.score_table(table)
 
     def p_value(self, images: Images) -> np.ndarray:
-        """Return (N,): for each image, the share of held-out images that look at least as unusual."""
+        """Return (N,): for each of `images`, the share of held-out images that look at least as unusual."""
         held_out = self.calibration()
         return p_values(self.score(images), held_out)
 
     def predict(self, images: Images) -> np.ndarray:
-        """Return (N,) bools, True where an image is OOD."""
+        """Return (N,) bools, True for those of `images` that are OOD at the calibrated false-alarm rate."""
         return self.p_value(images) <= self.false_alarm_rate_
 
     def explain(self, image: torch.Tensor | np.ndarray) -> Explanation:
@@ -254,7 +254,7 @@ class Detector:
     def calibrate_table(
         self, table: FeatureTable, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     ) -> Self:
-        """Set the threshold from the `table` of held-out images, and return self."""
+        """Set the threshold for `false_alarm_rate` from the `table` of held-out images. Returns self."""
         check_rate(false_alarm_rate, len(table))
         scorer = copy.copy(self._fitted_scorer())  # a pair's copies of a detector share theirs
         with scorer.naming_failures("calibrating"):
@@ -314,7 +314,7 @@ class Detector:
         return self
 
     def fitted_extractor(self) -> Extractor:
-        """Return the way from images to this detector's table."""
+        """Return the extractor that turns images into this detector's table."""
         if self.extractor_ is None:
             raise NotFittedError(NOT_FITTED)
         return self.extractor_

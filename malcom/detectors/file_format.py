@@ -83,7 +83,7 @@ def read(path: Path) -> State:
 
 @contextmanager
 def reporting_damage(path: Path) -> Iterator[None]:
-    """Turn an error from using a file's values into a MalcomError that names the file."""
+    """Turn an error from using a file's values into a `DamagedFileError` that names `path`."""
     try:
         yield
     except MalcomError as error:

@@ -47,6 +47,14 @@ def load(
 
     Returns:
         The detector, fitted and calibrated as it was saved.
+
+    Example:
+        >>> import malcom
+        >>> pair = malcom.open_pair("mnist", fit_size=200, limit=50)
+        >>> pair.detector("malcom").save("digits.safetensors")
+        >>> detector = malcom.load("digits.safetensors")
+        >>> detector.name, detector.false_alarm_rate_
+        ('malcom', 0.05)
     """
     path = user_path(path)
     arrays, header = read(path)

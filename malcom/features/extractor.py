@@ -132,7 +132,7 @@ def extract(
 
 
 def capture(network: Network, image: torch.Tensor) -> Outputs:
-    """The logits, means and whole maps of one image (1, C, H, W), all on the CPU."""
+    """Run `network` on one `image` (1, C, H, W), and return its logits, means and whole maps on the CPU."""
 
     def fetch_maps(outputs: Outputs) -> Outputs:
         return replace(outputs, maps=[maps.cpu() for maps in outputs.maps])
@@ -144,7 +144,7 @@ def capture(network: Network, image: torch.Tensor) -> Outputs:
 
 
 def capture_maps(network: Network, image: torch.Tensor) -> list[np.ndarray]:
-    """Each layer's maps (C, H, W) for one image (1, C, H, W)."""
+    """Run `network` on one `image` (1, C, H, W), and return each layer's maps (C, H, W)."""
     return [maps[0].numpy() for maps in capture(network, image).maps]
 
 

@@ -21,6 +21,8 @@ SetSpec = str | ImageSet
 
 @dataclass(frozen=True)
 class Definition:
+    """A pair's network, preprocessing and image sources, before any of them is read."""
+
     name: str
     model: torch.nn.Module
     preprocessing: Preprocessing
@@ -49,6 +51,8 @@ class Definition:
 
 @dataclass(frozen=True)
 class Settings:
+    """How a pair is sampled and measured. The fields are the arguments of `open_pair`."""
+
     seed: int = 0
     fit_size: int | None = None
     limit: int | None = None

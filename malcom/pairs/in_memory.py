@@ -51,13 +51,31 @@ def pair_from_memory(
     std: float | Sequence[float] | None = None,
     **settings: Any,
 ) -> Pair:
-    """Each set is a float tensor as the model takes it, (images, labels), a Dataset, a loader, or a path.
+    """Make a pair from a model and images that are already in memory.
 
-    `ood` sets count as far and `near` ones as near. Paths need `mean` and `std`, and `size` too if
-    `train` is one. The classes in `unseen`, by name or number, are kept out of `train` and `test` and form
-    a near OOD set. `pretrained` says that the model was trained on other images than these, so that some of
-    `train` may set the threshold. `head=False` says that the model's output is an embedding; by default
-    that is found out. `settings` are seed, fit_size, limit, levels, device and batch_size.
+    Each set is a float tensor (N, C, H, W) as the model takes it, (images, labels), a Dataset, a loader, or a
+    path.
+
+    Args:
+        model: the trained network.
+        train: the images to fit on.
+        test: other in-distribution images. None holds some of `train` out.
+        ood: far OOD sets, by name.
+        near: near OOD sets, by name.
+        name: the pair's name; by default that of the model's class.
+        classes: a name for each of the network's outputs.
+        unseen: classes, by name or number, that are kept out of `train` and `test` and form a near OOD set.
+        pretrained: the model was trained on other images than these, so some of `train` may set the
+            threshold.
+        head: whether the output is logits (True) or an embedding (False); None finds out.
+        layers: the modules to tap, by name. None picks them.
+        size: the network's input size. Needed if `train` is a path.
+        mean: the mean used in training, for pixels in 0..1. Needed if any set is a path.
+        std: likewise.
+        settings: `seed`, `fit_size`, `limit`, `levels`, `device` and `batch_size`, as in `open_pair`.
+
+    Returns:
+        The pair. Nothing is fitted yet.
     """
     if not isinstance(model, torch.nn.Module):
         raise MalcomError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")

@@ -18,7 +18,7 @@ DEFAULT_PAIR = "fashion"
 
 
 def builtin_pairs() -> dict[str, PairFile]:
-    """By name, the default first."""
+    """Return the pair file of each built-in pair, by the name that `open_pair` takes, the default first."""
     paths = sorted(
         assets_folder().glob("*.toml"),
         key=lambda path: (not path.stem.startswith(DEFAULT_PAIR), len(path.stem)),
@@ -27,6 +27,7 @@ def builtin_pairs() -> dict[str, PairFile]:
 
 
 def find_pair_file(pair: str | Path) -> PairFile:
+    """Read the pair file of `pair`: a built-in pair's name, or a path."""
     built_in = builtin_pairs()
     if isinstance(pair, str) and pair in built_in:
         return built_in[pair]
@@ -51,17 +52,29 @@ def open_pair(
     allow_code: bool = True,
     confine: Path | None = None,
 ) -> Pair:
-    """Open a built-in pair by name, or a pair file. Images are read when they are first needed.
+    """Open a network with its images. Images are read when they are first needed.
 
     Args:
+        pair: a name in `builtin_pairs()`, the path of a pair file, or a `PairFile`.
         seed: decides the samples, the calibration images and the reference.
         fit_size: fit on a sample of this many training images.
         limit: score a sample of this many images from the test set and from each OOD set.
+        levels: how many symbols a feature map is quantized to.
+        scan: the order in which a map's cells are read: "hilbert", "row" or "column".
         reference: which fitting image is the reference; None draws one.
+        device: where the network runs; "auto" takes a GPU if there is one.
         batch_size: how many images go through the network at a time; None chooses.
         head: whether the output is logits (True) or an embedding (False); None leaves it to the file.
         allow_code: whether the file may name Python code. Pass False for a file that is not yours.
         confine: a folder outside of which the file may name nothing.
+
+    Returns:
+        The pair, with its network loaded.
+
+    Example:
+        >>> pair = open_pair("mnist", fit_size=200, limit=50)
+        >>> len(pair.images("train")), len(pair.images("test"))
+        (200, 50)
     """
     file = pair if isinstance(pair, PairFile) else find_pair_file(pair)
     fit_size = file.fit_size if fit_size is None else fit_size

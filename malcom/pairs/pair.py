@@ -30,10 +30,24 @@ from malcom.table import ClassMeans, FeatureTable
 
 
 class Pair(Memoizing):
-    """Sets are named "train" (the fitting images), "calibration", "test", or as in `ood_sets`.
+    """A network with its images, from which it computes features, scores and metrics. `open_pair` makes
+    one.
 
-    Everything is computed on first use and kept. Threads may share a pair. What it returns is shared
-    too: copy an array before changing it.
+    Sets are named "train" (the fitting images), "calibration", "test", or as in `ood_sets`. Everything is
+    computed on first use and kept. Threads may share a pair. What it returns is shared too: copy an array
+    before changing it.
+
+    Args:
+        definition: the network and the sources of its images.
+        settings: the seed, sample sizes and so on; None takes the defaults of `open_pair`.
+
+    Example:
+        >>> import malcom
+        >>> pair = malcom.open_pair("mnist", fit_size=200, limit=50)
+        >>> pair.scores("malcom", "test").shape
+        (50,)
+        >>> pair.metrics("malcom", "Uniform noise").auroc > 0.99
+        True
     """
 
     def __init__(self, definition: Definition, settings: Settings | None = None):
@@ -69,7 +83,7 @@ class Pair(Memoizing):
         self._tables = self._tables_under(self.settings)
 
     def variant(self, **changes: Any) -> "Pair":
-        """The same network and images with another `reference`, `levels` or `scan`."""
+        """Return a pair of the same network and images, with `changes` to `reference`, `levels` or `scan`."""
         if unknown := set(changes) - {"reference", "levels", "scan"}:
             raise MalcomError(f"A variant changes reference, levels or scan, not {unknown.pop()}.")
         other = copy.copy(self)
@@ -95,26 +109,34 @@ class Pair(Memoizing):
         return self._sets.classes()
 
     def images(self, name: str) -> ImageSet:
-        """A set as the pair uses it, after splitting and sampling. A table's `indices` point into it."""
+        """Return the set `name`, after splitting and sampling. A table's `indices` point into it."""
         return self._sets.images(name)
 
     def labels(self, name: str) -> np.ndarray:
-        """For each of `images(name)`, its place in `classes`, or -1."""
+        """Return (N,): for each of `images(name)`, its place in `classes`, or -1."""
         return self._sets.labels(name)
 
     def folder_labels(self, name: str) -> np.ndarray:
-        """For each of `images(name)`, its place in `folder_classes`, or -1."""
+        """Return (N,): for each of `images(name)`, its place in `folder_classes`, or -1."""
         return self._sets.folder_labels(name)
 
     def pixels(self, name: str, indices: Sequence[int] | np.ndarray) -> np.ndarray:
-        """(n, H, W, C) in 0..255: what the network sees, before normalising."""
+        """Read some images as the network sees them, before normalising.
+
+        Args:
+            name: the set.
+            indices: (n,) places in `images(name)`.
+
+        Returns:
+            Pixels (n, H, W, C) in 0..255.
+        """
         batch = self.images(name).read(np.asarray(indices, dtype=np.int64), self.preprocessing)
         if batch.skipped:
             raise MalcomError(batch.skipped[0][1])
         return batch.pixels
 
     def missing_downloads(self, names: Iterable[str] | None = None) -> dict[str, downloads.Download]:
-        """What has to be fetched, by source, before these sets (by default all) can be scored."""
+        """Return what must be fetched, by source, to score the sets `names`: by default all."""
         sources = dict.fromkeys(source for name in self._all(names) for source in self._sets.sources(name))
         return {source: download for source in sources if (download := downloads.missing(source))}
 
@@ -126,10 +148,11 @@ class Pair(Memoizing):
         return self._tables.reference_index()
 
     def draw_references(self, count: int) -> list[int]:
-        """Seeded choices for `variant(reference=...)`. The first is the default."""
+        """Return `count` seeded choices for `variant(reference=...)`. The first is the default."""
         return self._tables.draw_references(count)
 
     def encoder(self) -> Encoder:
+        """Return the quantizers and the reference's strings, which turn maps into LZW lengths."""
         return self._tables.encoder()
 
     def extractor(self) -> Extractor:
@@ -144,7 +167,7 @@ class Pair(Memoizing):
         return not self.missing_downloads([name]) and all(map(self._tables.is_ready, self._all([name])))
 
     def prepare(self, names: Iterable[str] | None = None, progress: Progress = silent) -> None:
-        """Run the network on those of these sets (by default all) that are not cached."""
+        """Run the network on those of the sets `names` (by default all) that are not cached."""
         prepare_together([self], names, progress)
 
     @memoized
@@ -202,7 +225,15 @@ class Pair(Memoizing):
         return max(DEFAULT_FALSE_ALARM_RATE, lowest)
 
     def false_alarms(self, detector: Choice, rate: float = DEFAULT_FALSE_ALARM_RATE) -> float | None:
-        """The share of test images flagged at `rate`; None if too few images calibrate to flag any."""
+        """Measure a detector's false alarms on the test images.
+
+        Args:
+            detector: a detector's name, or a `Scorer`.
+            rate: the false-alarm rate for which its threshold is set.
+
+        Returns:
+            The share of test images flagged; None if there are too few calibration images to flag any.
+        """
         p = self.p_values(detector, "test")
         return None if rate < 1 / (self.calibration_count() + 1) else float(np.mean(p <= rate))
 
@@ -225,7 +256,16 @@ class Pair(Memoizing):
         return self._scores(self._fitted(detector), name)
 
     def p_values(self, detector: Choice, name: str) -> np.ndarray:
-        """Return (N,): for each of `scores`, the share of calibration images that score at least as high."""
+        """Turn a set's scores into p-values.
+
+        Args:
+            detector: a detector's name, or a `Scorer`.
+            name: the set.
+
+        Returns:
+            (N,): for each of `scores`, the share of calibration images that score at least as high. The image
+            itself counts as one of them, so it is never 0.
+        """
         return p_values(self.scores(detector, name), self._fitted(detector).calibration())
 
     def metrics(self, detector: Choice, ood: str) -> Metrics:
@@ -259,7 +299,7 @@ class Pair(Memoizing):
         return "Nearest-class accuracy" if self.headless else "Test accuracy"
 
     def notes(self) -> list[str]:
-        """What a user should know of the work so far. All but each `Detail` were also a MalcomWarning."""
+        """Return the warnings and details about the work so far. All but a `Detail` were also raised."""
         return self._notes.texts()
 
     def __repr__(self) -> str:
@@ -373,7 +413,7 @@ class Pair(Memoizing):
 def prepare_together(
     variants: Sequence[Pair], names: Iterable[str] | None = None, progress: Progress = silent
 ) -> None:
-    """Prepare variants of one pair, running the network once for them all."""
+    """Compute the tables of the sets `names` (by default all) for `variants` of one pair, in one pass."""
     first = variants[0]
     if any(variant._sets is not first._sets for variant in variants):
         raise MalcomError("Only variants of one pair can share a pass.")

@@ -75,7 +75,7 @@ class Sets(Memoizing):
             raise MalcomError(f"{self._definition.name} has no set {name!r}. It has: {names}.")
 
     def sources(self, name: str) -> list[str]:
-        """The sources that must be at hand to score a set."""
+        """Return the sources that must be available to score the set `name`."""
         self.check_name(name)
         definition = self._definition
         specs = [definition.train, definition.test, definition.calibration, self._listed.get(name)]
@@ -83,7 +83,7 @@ class Sets(Memoizing):
 
     @memoized
     def images(self, name: str) -> ImageSet:
-        """A set after splitting and sampling."""
+        """Return the set `name`, after splitting and sampling."""
         self.check_name(name)
         images = self._chosen(name)
         for warning in images.warnings(self._definition.preprocessing):
@@ -126,7 +126,7 @@ class Sets(Memoizing):
 
     @memoized
     def folder_labels(self, name: str) -> np.ndarray:
-        """(N,): each image's place in `folder_classes`; -1 without a label, and in OOD sets."""
+        """Return (N,): the place in `folder_classes` of each image of the set `name`, or -1."""
         images = self.images(name)
         if name not in IN_DISTRIBUTION:
             return np.full(len(images), NO_LABEL)

@@ -44,10 +44,12 @@ class _Trial(TensorSource):
 def identify_network(
     definition: Definition, network: Network, weights: WeightsWatch
 ) -> tuple[str, FeatureTable]:
-    """A key for what the network computes, and a table of no rows that has all the columns of a pair's.
+    """Return a key for what `network` computes, and a table of no rows with all of a pair's columns.
 
     Equal weights under another `forward` are another network, so its answer to a probe counts too,
     rounded well above float noise.
+
+    The key also covers `weights`, and the code and preprocessing in `definition`.
     """
     probe = torch.randn(1, *network.image_shape, generator=torch.Generator().manual_seed(0))
     try:
@@ -90,6 +92,7 @@ class Tables(Memoizing):
         self._weights, self._network_key, self._preprocessing = weights, network_key, preprocessing
 
     def source(self, name: str, indices: np.ndarray | None = None) -> SetSource:
+        """Return the set `name`, or its images at `indices`, as batches for the network."""
         return SetSource(self.sets.images(name), self._preprocessing, indices)
 
     def draw_references(self, count: int) -> list[int]:
@@ -105,6 +108,7 @@ class Tables(Memoizing):
 
     @memoized
     def reference_index(self) -> int:
+        """Return the reference's place among the fitting images: the chosen one, or a seeded draw."""
         chosen, count = self._settings.reference, len(self.sets.images("train"))
         if chosen is not None and chosen >= count:
             raise MalcomError(
@@ -113,7 +117,7 @@ class Tables(Memoizing):
         return self.draw_references(1)[0] if chosen is None else chosen
 
     def encoder(self, first_pass: FirstPass | None = None) -> Encoder:
-        """`first_pass` fits the quantizers, should the encoder not be in the cache. Variants share one."""
+        """Return the encoder. If it is not cached, `first_pass` fits it; variants can share one pass."""
         layers, scan = self.network.layers, self._settings.scan
 
         def fit() -> dict[str, np.ndarray]:
@@ -134,7 +138,7 @@ class Tables(Memoizing):
         return ("table", name) in self.memo or cache.has(self.table_key(name))
 
     def table(self, name: str) -> FeatureTable | None:
-        """From memory or disk; None if a pass is needed."""
+        """Return the table of the set `name` from memory or disk; None if the network must run first."""
         if ("table", name) not in self.memo:
             if (entry := cache.load(self.table_key(name))) is None:
                 return None
@@ -147,6 +151,8 @@ class Tables(Memoizing):
         return self.memo[("table", name)]
 
     def keep(self, name: str, table: FeatureTable, in_memory: bool) -> None:
+        """Store `table` as that of the set `name`. It stays `in_memory` if asked, or if the disk refused
+        it."""
         if not len(table):
             cause = f" {table.skipped[0]}" if table.skipped else ""
             raise MalcomError(f"No image of {self.sets.images(name).source} could be read.{cause}")
@@ -156,7 +162,7 @@ class Tables(Memoizing):
             self.memo.get(("table", name), lambda: self._labelled(name, table))
 
     def check_weights(self) -> None:
-        """What is computed now would be kept under the key of the old weights, and spoil later runs."""
+        """Refuse to go on if the weights have changed: new results would be cached under the old key."""
         if self._weights.changed():
             raise MalcomError(
                 "The model's weights or BatchNorm statistics have changed since this pair was opened. "
@@ -180,6 +186,7 @@ class Tables(Memoizing):
 
     @memoized
     def table_key(self, name: str) -> str:
+        """Return the cache key of the table of the set `name`."""
         return digest("table", self._encoder_key(), self.sets.images(name).fingerprint())
 
     @memoized

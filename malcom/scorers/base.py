@@ -79,11 +79,11 @@ class Scorer(BaseEstimator):
         raise NotImplementedError("it has no ood_score(self, table)")
 
     def fit_beside(self, table: FeatureTable, held_out: FeatureTable) -> Self:
-        """Fit on `table` when the calibration images are at hand too, so none need be kept back."""
+        """Fit on `table`, and return self. With the calibration table `held_out`, none need be kept back."""
         return self.fit(table)
 
     def calibrate(self, held_out: FeatureTable) -> None:
-        """Learn from the table of the calibration images, before their scores set the threshold."""
+        """Learn from `held_out`, the calibration images' table, before their scores set the threshold."""
 
     def warm_up(self) -> None:
         """Do what is slow only the first time, such as importing a library, before the fit is timed."""
@@ -93,7 +93,7 @@ class Scorer(BaseEstimator):
         return explain_parts({self.name: float(self.score_table(row)[0])})
 
     def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
-        """Return the numbers behind each row's score, (N, k) each. *Diagnose* sets them against the usual."""
+        """Return the numbers behind the scores of `table`, (N, k) each, for *Diagnose* to show."""
         return {}
 
     def state(self) -> State:
@@ -173,7 +173,7 @@ class JoinedScorer(Scorer):
     parts_: dict[str, Scorer]
 
     def shares(self, table: FeatureTable) -> dict[str, np.ndarray]:
-        """Return each part's share of the score, (N,) each, by the part's name."""
+        """Return each part's share of the scores of `table`, (N,) each, by the part's name."""
         raise NotImplementedError
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:

@@ -86,7 +86,7 @@ def title_of(name: str) -> str:
 
 
 def as_scorer(given: Any) -> Scorer:
-    """Return a copy of a scorer, or one made from its class with the default settings."""
+    """Return a copy of the `given` scorer or, for a class, an instance with the default settings."""
     if isinstance(given, type) and issubclass(given, Scorer):
         with given.__new__(given).naming_failures("its constructor"):
             given = given()
