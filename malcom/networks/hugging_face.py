@@ -47,7 +47,7 @@ def load(name: str, folder: Path, revision: str | None, confine: Path | None) ->
         The model with its class names, its preprocessing and, from the Hub, its revision.
     """
     if find_spec("transformers") is None:
-        raise MalcomError(f'hf:{name} needs the transformers package: pip install "malcom[hf]"')
+        raise MalcomError(f"hf:{name} needs the transformers package: pip install transformers")
     path = resolve(name, folder)
     check_inside(path, confine, f"hf:{name}")
     is_local = revision is None and os.path.isdir(path)  # noqa: PTH112 (pathlib raises on an overlong name)

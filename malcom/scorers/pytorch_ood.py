@@ -19,7 +19,7 @@ from malcom.support.errors import MalcomError, NotApplicableError
 from malcom.table import FeatureTable
 
 PREFIX = "pytorch-ood:"
-INSTALL = "pip install 'malcom[pytorch-ood]'"
+INSTALL = "pip install pytorch-ood"
 LOGITS, EMBEDDING, HEAD = ("logits",), ("embedding",), ("embedding", "head")
 
 

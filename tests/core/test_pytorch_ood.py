@@ -60,7 +60,7 @@ def test_names_keep_their_case_and_need_the_extra(monkeypatch):
     assert registry.find("PYTORCH-OOD:vim").name == "pytorch-ood:ViM"
     monkeypatch.setattr(registry, "has_pytorch_ood", lambda: False)
     assert "pytorch-ood:ViM" not in registry.names()
-    with pytest.raises(malcom.MalcomError, match=r"pip install 'malcom\[pytorch-ood\]'"):
+    with pytest.raises(malcom.MalcomError, match="pip install pytorch-ood"):
         registry.find("pytorch-ood:ViM")
 
 

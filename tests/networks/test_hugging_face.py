@@ -181,7 +181,7 @@ def test_wrong_names_and_a_checkpoint_are_refused(load, tmp_path):
 
 def test_missing_transformers_is_explained(load, monkeypatch):
     monkeypatch.setattr("malcom.networks.hugging_face.find_spec", lambda name: None)
-    with pytest.raises(MalcomError, match=r"malcom\[hf\]"):
+    with pytest.raises(MalcomError, match="pip install transformers"):
         load()
 
 
