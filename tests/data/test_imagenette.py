@@ -46,6 +46,7 @@ def host(tmp_path, monkeypatch):
     server.server_close()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 def test_it_downloads_when_asked_and_keeps_two_classes_unseen(host, monkeypatch):
     timm = pytest.importorskip("timm")
