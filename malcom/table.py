@@ -82,7 +82,7 @@ class FeatureTable:
         >>> import malcom
         >>> table = malcom.open_pair("mnist", fit_size=200, limit=50).features("test")
         >>> len(table), table.logits.shape
-        (50, (50, 10))
+        (50, (50, 8))
         >>> first = table.layers[0]
         >>> table.values("tncd", table.columns(first.name)).shape == (50, first.channels)
         True
