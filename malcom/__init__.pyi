@@ -9,6 +9,7 @@ from .detectors import Knn as Knn
 from .detectors import Mahalanobis as Mahalanobis
 from .detectors import Malcom as Malcom
 from .detectors import MalcomFused as MalcomFused
+from .detectors import PatchKnn as PatchKnn
 from .detectors import RelativeMahalanobis as RelativeMahalanobis
 from .detectors.choices import register as register
 from .detectors.loading import load as load

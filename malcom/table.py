@@ -18,6 +18,8 @@ SAME_IMAGE = 1e-5
 
 _DERIVED: Any = None
 """The default of a column that is made from another."""
+_ABSENT: Any = None
+"""The default of a column that only the scorers that declare a need for it may read."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,13 @@ class FeatureTable:
     """Whether the network is a transformer."""
     class_means: ClassMeans | None = None
     """What gives `predictions` for a network without a head, once the fitting images are known."""
+    patches: np.ndarray = _ABSENT
+    """(N, cells) float32: each cell's distance to the bank of normal cells. None without a bank.
+
+    Those of the fitting images are too low: their own cells are in the bank.
+    """
+    patch_grid: np.ndarray = _ABSENT
+    """(2,): the height and width of the grid that `patches` lists row by row."""
 
     def __post_init__(self) -> None:
         if self.embedding is None:
@@ -143,6 +152,7 @@ class FeatureTable:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """What the pass through the network computed, by name, for storing. Labels are no part of it."""
         arrays = self._computed_rows() | {"reference_lengths": self.reference_lengths}
+        arrays["patch_grid"] = self.patch_grid
         return {name: values for name, values in arrays.items() if values is not None}
 
     def __len__(self) -> int:
@@ -296,7 +306,7 @@ class FeatureTable:
 
     def _computed_rows(self) -> dict[str, Any]:
         """The pass's columns. An embedding that is a view of `gap` is None, and so takes no room twice."""
-        columns = {name: getattr(self, name) for name in ("logits", "gap", "indices", "lengths")}
+        columns = {name: getattr(self, name) for name in ("logits", "gap", "indices", "lengths", "patches")}
         return columns | {"embedding": self.embedding if self.has_own_embedding else None}
 
     def _length(self, which: int) -> np.ndarray:

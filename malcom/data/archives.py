@@ -1,12 +1,13 @@
 """Images in zip and tar archives. A member's name is only ever a name: nothing is written under it."""
 
+import copy
 import io
 import tarfile
 import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from malcom.data.fingerprints import check_unchanged, file_state, hash_files
 from malcom.data.folders import Listing, arrange, count_ignored, is_clutter
 from malcom.data.images import Encoded, is_image_name
 from malcom.data.locations import printable
+from malcom.data.masks import MaskFiles, masks_folder
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.stored import COPY_BYTES, cached_copy
@@ -61,6 +63,12 @@ class ArchiveSet(EncodedSet, Generic[Member]):
         self.ignored = count_ignored(others, self._names)
         self._path, self._read_member = path.absolute(), read
         self._store, self._state = store, file_state(store)
+        folder = masks_folder(PurePosixPath(self._names[0])) if split != "all" else None
+        if folder and (marked := sorted(name for name in self._images if name.startswith(f"{folder}/"))):
+            files = copy.copy(self)
+            files._names = marked
+            EncodedSet.__init__(files, self.source, len(marked))
+            self.masks = MaskFiles(files)
 
     def name(self, index: int) -> str:
         return printable(self._names[index])

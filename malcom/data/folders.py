@@ -16,6 +16,7 @@ from malcom.data.fingerprints import check_unchanged, file_state, hash_files
 from malcom.data.images import START_BYTES, is_dicom, is_image_name
 from malcom.data.labels import Labelling, labels_from_names
 from malcom.data.locations import check_inside, printable
+from malcom.data.masks import MASKS_FOLDER, MaskFiles, masks_folder
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.splits import SPLIT_WORDS, check_no_demand, choose_split
@@ -30,8 +31,6 @@ COMPANION_SUFFIXES = {
     *(".py", ".ipynb", ".sh", ".pt", ".pth", ".ckpt", ".safetensors", ".malcom"),
 }
 COMPANION_NAMES = {"readme", "license", "licence", "copying", "notice", "citation"}
-# MVTec keeps its masks there, beside train and test.
-MASKS_FOLDER = "ground_truth"
 UNHASHED = -1
 
 
@@ -136,6 +135,16 @@ def list_folder(root: Path, confine: Path | None = None, split: str | None = Non
                 pending.append((f"{prefix}{entry.name}/", entry.path, (*ancestors, real)))
         limits.check_file_count(len(files) + len(empty) + len(pending) + len(linked), root)
     return Listing(sorted(files), sorted(empty))
+
+
+def find_masks(image: Path, confine: Path | None) -> MaskFiles | None:
+    """The masks that go with an `image` in MVTec's layout and with its fellows, if there are any."""
+    if folder := masks_folder(Path(os.path.abspath(image))):  # noqa: PTH100 (links are not to be followed)
+        with suppress(MalcomError):  # there is no such folder, or none that may be read
+            check_inside(str(folder), confine)
+            names = list(filter(is_image_name, list_folder(Path(folder), confine).files))
+            return MaskFiles(FileSet(Path(folder), names, str(folder)))
+    return None
 
 
 def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None = None) -> Counter[str]:

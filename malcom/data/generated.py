@@ -1,15 +1,18 @@
 """OOD sets that need no data: noise, and corrupted copies of in-distribution images."""
 
+from typing import Any
+
 import numpy as np
 
 from malcom.data.corruptions import as_pixels, blur, shuffle_tiles
+from malcom.data.defects import DEFECTS, add_defect
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
 from malcom.support.errors import MalcomError
 from malcom.support.storage import digest
 
 PREFIX = "generated:"
-GENERATED = ("upside-down", "shuffled-tiles", "blur", "uniform-noise", "gaussian-noise")
+GENERATED = ("upside-down", "shuffled-tiles", "blur", "uniform-noise", "gaussian-noise", *DEFECTS)
 NOISES = ("uniform-noise", "gaussian-noise")
 BLUR_PERCENT = 100 / 28  # one pixel in 28
 TILES_PER_SIDE = 4
@@ -28,16 +31,26 @@ def generate(kind: str, base: ImageSet, seed: int = 0) -> ImageSet:
     return _GeneratedSet(kind, base, int(seed))
 
 
+class _DrawnMasks:
+    def read(self, images: Any, index: int, preprocessing: Preprocessing) -> np.ndarray:
+        # A defect's shape depends on nothing but its seed and the size.
+        return add_defect(np.zeros((*preprocessing.size, 1)), images._kind, images._rng(index))[1]
+
+
 class _GeneratedSet(ImageSet):
     def __init__(self, kind: str, base: ImageSet, seed: int) -> None:
         super().__init__(PREFIX + kind, len(base))
         self._kind, self._base, self._seed = kind, base, seed
+        self.masks = _DrawnMasks() if kind in DEFECTS else None
 
     def name(self, index: int) -> str:
         return f"{self._kind}[{index}]" if self._kind in NOISES else f"{self._base.name(index)}, {self._kind}"
 
     def warnings(self, preprocessing: Preprocessing) -> list[str]:
         return []  # They belong to the set that this one is made from.
+
+    def size_of(self, index: int) -> None:
+        return None  # It is made at whatever size it is read.
 
     def _rng(self, index: int) -> np.random.Generator:
         """One for each image, so that it is the same in any batch."""
@@ -55,9 +68,12 @@ class _GeneratedSet(ImageSet):
         elif self._kind == "blur":
             pixels = blur(batch.pixels, BLUR_PERCENT)
         else:
-            pixels = np.empty_like(batch.pixels)
-            for place, index in enumerate(batch.indices.tolist()):
-                pixels[place] = shuffle_tiles(batch.pixels[place], TILES_PER_SIDE, self._rng(index))
+            pixels = batch.pixels.copy()
+            for image, index in zip(pixels, batch.indices.tolist(), strict=True):
+                if self._kind in DEFECTS:
+                    image[:] = add_defect(image, self._kind, self._rng(index))[0]
+                else:
+                    image[:] = shuffle_tiles(image, TILES_PER_SIDE, self._rng(index))
         return batch._replace(pixels=as_pixels(pixels, batch.pixels.dtype))
 
     def _noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

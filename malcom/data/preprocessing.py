@@ -119,6 +119,21 @@ class Preprocessing:
         full_height, full_width = self._resized(height, width)
         return min(1, self.size[0] / full_height) * min(1, self.size[1] / full_width)
 
+    def frame(self, height: int, width: int) -> tuple[float, float, float, float]:
+        """Where the network's input lies on an image of this size.
+
+        Returns:
+            (top, left, bottom, right), with the image from 0 to 1 on both axes. A crop lies within that
+            range, and padding reaches beyond it.
+        """
+        full = self.size if (height, width) == self.size else self._resized(height, width)
+        (top, bottom), (left, right) = (
+            (start / whole, (start + side) / whole)
+            for whole, side in zip(full, self.size, strict=True)
+            for start in [round((whole - side) / 2) if whole >= side else -((side - whole) // 2)]
+        )
+        return top, left, bottom, right
+
     def fit_image(self, image: Image.Image | np.ndarray) -> np.ndarray:
         """A Pillow image, or an (H, W) or (H, W, C) array in 0..255, as (H, W, C) pixels for the network."""
         if isinstance(image, Image.Image):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import PurePath
 from statistics import median_high
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,6 +38,12 @@ class Batch(NamedTuple):
     """The others, each with a message that names it."""
 
 
+class Masks(Protocol):
+    """Where the defects of a set's images lie."""
+
+    def read(self, images: "ImageSet", index: int, preprocessing: Preprocessing) -> np.ndarray: ...
+
+
 class ImageSet(ABC):
     """Images that are read when asked for, from any thread. `open_images` makes one.
 
@@ -49,6 +55,7 @@ class ImageSet(ABC):
 
     multi_label = False
     """Whether the source gives an image several labels. `labels` is then None."""
+    masks: Masks | None = None
 
     def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
         self.source = source
@@ -89,6 +96,22 @@ class ImageSet(ABC):
     def take(self, indices: Indices) -> "ImageSet":
         """Return the images at `indices`, in that order, as a set of their own."""
         return _Subset(self, self._checked(indices))
+
+    def owner(self, index: int) -> tuple["ImageSet", int]:
+        """The set that an image was first opened in, before any `take` or join, and its index there."""
+        return self, index
+
+    def size_of(self, index: int) -> tuple[int, int] | None:
+        """An upright image's (height, width) before preprocessing; None if it is unreadable or has none."""
+        return next(iter(self._sizes(self._checked([index]))), None)
+
+    def mask(self, index: int, preprocessing: Preprocessing) -> np.ndarray | None:
+        """(H, W) bools that mark an image's defect, framed as `read` frames it; None in a set without masks.
+
+        Raises `MaskError` for a mask that is missing, unreadable or of another size than its image.
+        """
+        owner, index = self.owner(index)
+        return owner.masks and owner.masks.read(owner, index, preprocessing)
 
     def fingerprint(self) -> str:
         """A hash of the images and labels, wherever they lie."""
@@ -289,6 +312,9 @@ class _Subset(ImageSet):
     def location(self, index: int) -> str:
         return self._whole.location(int(self._indices[index]))
 
+    def owner(self, index: int) -> tuple[ImageSet, int]:
+        return self._whole.owner(int(self._indices[index]))
+
     def take(self, indices: Indices) -> ImageSet:
         return _Subset(self._whole, self._indices[self._checked(indices)])
 
@@ -326,8 +352,12 @@ class JoinedSet(ImageSet):
         return self.location(index)
 
     def location(self, index: int) -> str:
-        owner = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self._parts[owner].location(index - int(self._starts[owner]))
+        owner, index = self.owner(index)
+        return owner.location(index)
+
+    def owner(self, index: int) -> tuple[ImageSet, int]:
+        part = int(np.searchsorted(self._starts, index, side="right")) - 1
+        return self._parts[part].owner(index - int(self._starts[part]))
 
     def _runs(self, indices: np.ndarray) -> list[tuple[ImageSet, int, np.ndarray]]:
         """(part, its first index here, its own indices) for each run of indices within one part."""

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from malcom.data import archives, cautions, cifar, downloads, generated, idx, tiff
 from malcom.data.damage import reporting_damage
-from malcom.data.folders import FileSet, arrange, count_ignored, list_folder
+from malcom.data.folders import FileSet, arrange, count_ignored, find_masks, list_folder
 from malcom.data.images import image_size, is_image_name, what_else
 from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
@@ -185,6 +185,7 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
         names, labelling = arrange(entries, path, split, wrapped=False)
         files = FileSet(path, names, str(path), *labelling)
         files.ignored = count_ignored(listing.files, names, path)
+        files.masks = find_masks(path / names[0], confine) if split != "all" else None
         return files
     if unreadable:
         raise _unreadable(path / unreadable[0])

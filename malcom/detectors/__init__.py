@@ -51,6 +51,10 @@ class MalcomFused(Detector, scorer="malcom-fused"):
         return self.fit_table(table, held_out=held_out)
 
 
+class PatchKnn(Detector, scorer="patch-knn"):
+    """Flags the images with a place unlike any in the fitting images. The arguments are `Detector`'s."""
+
+
 DETECTORS: dict[str, Callable[..., Detector]] = {
     "baseline": Baseline,
     "mahalanobis": Mahalanobis,
@@ -64,6 +68,7 @@ DETECTORS: dict[str, Callable[..., Detector]] = {
 """The detectors that run unless others are asked for. A subclass of `Detector` may be added."""
 PAPER_DETECTORS = ("baseline", "mahalanobis", "malcom")
 DEFAULT_DETECTOR = "malcom-fused"
+DEFECT_DETECTOR = "patch-knn"
 
 
 def make_detector(
@@ -80,9 +85,14 @@ def make_detector(
         detector = known(model, **settings)  # a user's subclass may have a constructor that lacks those
         vars(detector).update({key: value for key, value in newer.items() if value is not None})
         return detector
-    return Detector(model, scorer_for(choice, run_files), **settings)
+    scorer = scorer_for(choice, run_files)
+    return (PatchKnn if scorer.name == DEFECT_DETECTOR else Detector)(model, scorer, **settings)
 
 
 def detector_names(everything: bool = False) -> list[str]:
-    """Return the usual detectors and the registered ones; with `everything`, all that have a name."""
-    return list(dict.fromkeys([*DETECTORS, *registry.registered, *(registry.names() if everything else ())]))
+    """Return the usual detectors and the registered ones; with `everything`, all that have a name.
+
+    That still leaves out patch-knn, which takes a pass of its own unless it is a pair's default.
+    """
+    others = [name for name in registry.names() if name != DEFECT_DETECTOR] if everything else []
+    return list(dict.fromkeys([*DETECTORS, *registry.registered, *others]))

@@ -7,7 +7,7 @@ Each step on images makes their table, and then calls the method of the same nam
 
 import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -21,17 +21,19 @@ from malcom.data.sources import open_files
 from malcom.detectors import checks, file_format
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values, threshold
 from malcom.detectors.choices import Choice, SubclassScorer, scorer_for
+from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource, Source, TensorSource, check_seed
 from malcom.networks.capture import Network
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
+from malcom.scorers.places import heat_maps
 from malcom.scorers.state import State, nest, unnest
-from malcom.support.errors import MalcomError, NotFittedError
+from malcom.support.errors import CannotLocateError, MalcomError, NotFittedError, ScorerError
 from malcom.support.notes import warn
 from malcom.support.paths import user_path
 from malcom.support.progress import Progress, silent
-from malcom.table import ClassMeans, FeatureTable
+from malcom.table import ClassMeans, FeatureTable, draw_order
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -85,6 +87,7 @@ class Detector:
     name: str = "detector"
     scorer: Scorer | None = None
     compresses = False
+    uses_bank = False
     has_gaussian = True
     head: bool | None = None
     batch_size: int | None = None
@@ -104,6 +107,8 @@ class Detector:
     # The calibration
     held_out_scores_: np.ndarray | None = None
     false_alarm_rate_: float = DEFAULT_FALSE_ALARM_RATE
+    heat_scale_: HeatScale | Callable[[], HeatScale] | None = None
+    """The scale, or the way to it where that takes a pass through the network."""
 
     def __init__(
         self,
@@ -140,7 +145,7 @@ class Detector:
         check_seed(self.seed)
         source = TensorSource(images, labels, fitting=True)
         levels = self.levels if self.compresses else None
-        extractor = Extractor.fit(self.tap, source, levels, self.seed, progress)
+        extractor = Extractor.fit(self.tap, source, levels, self.seed, progress, self.uses_bank)
         source.checksums = []
         table = extractor.table(source, progress, "Fitting")
         if not len(table):
@@ -196,6 +201,41 @@ class Detector:
             raise MalcomError(f"explain takes one image of shape (C, H, W), not {found}.")
         return self.explain_table(self.features(image.reshape(1, *shape[-3:])))
 
+    def locate(self, images: Images) -> np.ndarray:
+        """Return heat maps, which are higher where an image is more unusual.
+
+        Args:
+            images: given as to `fit`.
+
+        Returns:
+            (N, H, W) float32, at the size of the network's input.
+
+        Raises:
+            CannotLocateError: for a detector whose score has no places, such as `baseline`.
+        """
+        self.check_locates()
+        extractor = self.fitted_extractor()
+        none = np.zeros((0, *extractor.network.image_shape[1:]), np.float32)
+        heat = np.concatenate([none, *extractor.each_batch(self._source(images), self.locate_table)])
+        warn(CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None)
+        return heat
+
+    def locates(self) -> bool:
+        """Return whether `locate` works with this fitted detector."""
+        return self._fitted_scorer().locates()
+
+    def check_locates(self) -> None:
+        """Raise CannotLocateError, which says what to use, unless `locate` works."""
+        if not self.locates():
+            raise CannotLocateError(
+                f"{self.name} cannot locate: on this network it judges an image only as a whole. For heat "
+                "maps, use patch-knn, malcom or malcom-fused."
+            )
+
+    def heat_scale(self) -> HeatScale | None:
+        """Return how hot normal images get under `locate`; None if that was never measured."""
+        return self.heat_scale_() if callable(self.heat_scale_) else self.heat_scale_
+
     def score_files(
         self, paths: str | Path | Iterable[str | Path], *, progress: Progress = silent
     ) -> "pd.DataFrame":
@@ -220,6 +260,8 @@ class Detector:
         """Write one safetensors file at `path`, atomically. `malcom.load` reads it."""
         extractor, (state, recipe) = self.fitted_extractor(), self.state()
         arrays = {"constant_gap": self.constant_gap_, "held_out_scores": self.held_out_scores_}
+        if scale := self.heat_scale():
+            arrays["heat_scale"] = np.array(scale)
         header: dict[str, Any] = {
             "detector": self.name,
             "settings": self.scorer_.settings(),
@@ -244,6 +286,7 @@ class Detector:
         fitting = table if rows is None else table.take(rows)
         constant = checks.constant_means(fitting)
         self.held_out_scores_, self.constant_gap_, self.scorer_ = None, None, self._new_scorer()
+        self.heat_scale_ = None
         self.notes_, self.constant_gap_ = self.scorer_.fit_table(fitting, held_out).notes_, constant
         return self
 
@@ -261,6 +304,8 @@ class Detector:
             scorer.calibrate(table.read_only())
         self.scorer_, self.held_out_scores_ = scorer, np.sort(scorer.score_table(table))
         self.false_alarm_rate_ = float(false_alarm_rate)
+        if scorer.locates_from_table and self.extractor_:
+            self.heat_scale_ = self.measure_heat_scale(table)
         return self
 
     def p_value_table(self, table: FeatureTable) -> np.ndarray:
@@ -287,6 +332,26 @@ class Detector:
         """Return the explanation of a table of one row."""
         with self._fitted_scorer().naming_failures("explaining"):
             return replace(self.scorer_.explain(row), woken_channels=self.woken_channels(row))
+
+    def locate_table(self, table: FeatureTable, maps: Mapping[str, np.ndarray] | None = None) -> np.ndarray:
+        """Return what `locate` does, for a `table` and its `maps`, as `Extractor.table_and_maps` gives them.
+
+        A scorer that `locates_from_table` needs no maps.
+        """
+        self.check_locates()
+        self.scorer_.check_applies(table)
+        with self.scorer_.naming_failures("locating"):
+            grids = np.asarray(self.scorer_.locate(table.read_only(), maps or {}), np.float64)
+        if grids.ndim != 3 or len(grids) != len(table) or not np.isfinite(grids).all():
+            raise ScorerError(
+                f"{self.name} must locate with finite values of the shape (N, h, w), and gave {grids.shape}."
+            )
+        return heat_maps(grids, self.fitted_extractor().network.image_shape[1:])
+
+    def measure_heat_scale(self, normal: FeatureTable) -> HeatScale:
+        """Return the scale of the table of some `normal` images, for a scorer that `locates_from_table`."""
+        rows = draw_order(len(normal), self.seed)[:SCALE_IMAGES]
+        return HeatScale.of(self.locate_table(normal.take([row])) for row in rows)
 
     def woken_channels(self, table: FeatureTable) -> list[tuple[str, int]]:
         """Return the (layer, channel) pairs that never varied on the fitting images but do in `table`."""
@@ -345,6 +410,7 @@ class Detector:
         self.scorer_ = self._new_scorer().set_params(**header["settings"])
         self.constant_gap_, self.held_out_scores_ = arrays["constant_gap"], arrays.get("held_out_scores")
         self.false_alarm_rate_, self.notes_ = header["false_alarm_rate"], tuple(header["notes"])
+        self.heat_scale_ = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
         self.restore(unnest("state", arrays), header["recipe"])
         return self
 
@@ -388,3 +454,4 @@ def _describe(detector: Any, scorer: Scorer) -> None:
     """Give a detector, or a class of them, its scorer and the attributes that follow from it."""
     detector.scorer, detector.name = scorer, scorer.name
     detector.compresses, detector.has_gaussian = "lengths" in scorer.needs, not scorer.sees_constant_channels
+    detector.uses_bank = "patches" in scorer.needs

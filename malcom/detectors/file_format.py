@@ -42,6 +42,8 @@ def write(path: Path, extractor: Extractor, arrays: Mapping[str, Any], header: M
     arrays = {name: values for name, values in arrays.items() if values is not None}
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
     arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
+    if bank := extractor.bank:
+        arrays |= nest("bank", bank.to_arrays())
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

@@ -12,6 +12,7 @@ from malcom.detectors import make_detector
 from malcom.detectors.base import Detector
 from malcom.detectors.file_format import read, reporting_damage, require
 from malcom.features import Encoder, Extractor
+from malcom.features.bank import Bank
 from malcom.features.inputs import TensorSource
 from malcom.features.probe import probe, probes_agree
 from malcom.networks.capture import Network
@@ -81,6 +82,8 @@ def load(
     with reporting_damage(path):
         scan, preprocessing = header["scan"], header["preprocessing"]
         class_means = unnest("class_means", arrays)
+        bank = unnest("bank", arrays)
+        require("bank", all(np.isfinite(values).all() for values in bank.values()))
         extractor = Extractor(
             network,
             Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan) if scan else None,
@@ -89,6 +92,7 @@ def load(
             header["classes"],
             origin,
             class_means=ClassMeans(**class_means) if class_means else None,
+            bank=Bank.from_arrays(bank, network.layers) if bank else None,
         )
         _try_out(detector.restore_saved(arrays, header).attach(extractor))
     return detector

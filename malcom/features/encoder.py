@@ -11,6 +11,7 @@ from malcom.compression.coder import LayerCoder
 from malcom.compression.gpu import device_lengths
 from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import fit_thresholds, quantize
+from malcom.features.bank import SAMPLE_CELLS, Bank, CellReader
 from malcom.features.inputs import Source
 from malcom.features.sweep import sweep
 from malcom.networks.capture import Network
@@ -96,48 +97,73 @@ class Encoder:
 
 
 class FirstPass(Memoizing):
-    """The small pass that fits the quantizers, for detectors, pairs and video alike. It runs when needed.
+    """The small pass that fits the quantizers and the bank of normal cells. It runs when needed.
 
     Args:
         run: sends the drawn images through the network, and yields what its argument makes of each
             batch's numbers (n,) and maps [(n, C, H, W)].
         count: how many images were drawn.
         seed: draws the places in their maps.
+        reader: gives the cells for a bank; None if there is to be none.
     """
 
-    def __init__(self, run: MapPass, count: int, seed: int, progress: Progress = silent):
+    def __init__(
+        self,
+        run: MapPass,
+        count: int,
+        seed: int,
+        progress: Progress = silent,
+        reader: CellReader | None = None,
+    ):
         super().__init__()
         self._run, self._count, self._seed, self._progress = run, count, seed, progress
+        self._reader = reader
 
     @classmethod
-    def over(cls, network: Network, drawn: Source, seed: int, progress: Progress = silent) -> "FirstPass":
-        """Return the pass of `network` over the images of `drawn`."""
+    def over(
+        cls, network: Network, drawn: Source, seed: int, progress: Progress = silent, bank: bool = False
+    ) -> "FirstPass":
+        """Return the pass of `network` over the images of `drawn`. With `bank`, it samples cells too."""
 
         def run(reduce: Reduce) -> Iterator[Any]:
             swept = sweep(network, drawn, lambda outputs: reduce(outputs.inputs.indices, outputs.maps))
             return (result for result, _ in swept if result is not None)
 
-        return cls(run, drawn.count, seed, progress)
+        return cls(run, drawn.count, seed, progress, CellReader.choose(network) if bank else None)
 
     def encoder(self, reference: Sequence[np.ndarray], levels: int, scan: str = "hilbert") -> Encoder:
         """Return the encoder of `levels` symbols for a `reference` image's maps, (C, H, W) for each layer."""
         return Encoder.build(self.thresholds(levels), reference, scan)
 
+    def bank(self) -> Bank:
+        """Return the bank of normal cells."""
+        assert self._reader is not None
+        cells, origins = (np.concatenate([batch[i] for batch in self._batches()]) for i in (-2, -1))
+        return Bank.fit(self._reader, cells, origins, self._seed)
+
     @memoized
     def values(self) -> list[np.ndarray]:
         """Return, for each layer, (C, M) values from seeded places in the drawn images' maps."""
-        batches, done = [], 0
-        for count, picked in self._run(self._pick):
-            batches.append(picked)
-            self._progress("Fitting the quantizers", done := done + count, self._count)
-        return [np.ascontiguousarray(np.concatenate(layer).T) for layer in zip(*batches, strict=True)]
+        layers = list(zip(*self._batches(), strict=True))[: -2 if self._reader else None]
+        return [np.ascontiguousarray(np.concatenate(layer).T) for layer in layers]
 
     @memoized
     def thresholds(self, levels: int) -> list[np.ndarray]:
         """Return, for each layer, the quantizers' thresholds (C, levels − 1)."""
         return [fit_thresholds(values, levels) for values in self.values()]
 
+    @memoized
+    def _batches(self) -> list[list[np.ndarray]]:
+        """For each batch, each layer's values; then, for a bank, the cells and their origins."""
+        what = "Sampling normal places" if self._reader else "Fitting the quantizers"
+        batches, done = [], 0
+        for count, picked in self._run(self._pick):
+            batches.append(picked)
+            self._progress(what, done := done + count, self._count)
+        return batches
+
     def _pick(self, numbers: Iterable[int], layers: list[torch.Tensor]) -> tuple[int, list[np.ndarray]]:
+        numbers = list(numbers)
         randoms, picked = [np.random.default_rng([self._seed, number]) for number in numbers], []
         for maps in layers:
             count, channels, height, width = maps.shape
@@ -145,4 +171,6 @@ class FirstPass(Memoizing):
             cells = torch.from_numpy(np.stack([r.choice(height * width, size, False) for r in randoms]))
             values = maps[torch.arange(count)[:, None], :, cells // width, cells % width]
             picked.append(values.reshape(-1, channels).cpu().numpy())
+        if self._reader:
+            picked += self._reader.sample(layers, numbers, -(-SAMPLE_CELLS // self._count), self._seed)
         return len(randoms), picked

@@ -1,14 +1,16 @@
 """The pass that makes feature tables. Only the rows are kept: a batch's maps are dropped at once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
+from malcom.features.bank import Bank
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
 from malcom.features.sweep import Outputs, sweep
@@ -18,6 +20,10 @@ from malcom.networks.watch import WeightsWatch
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
 from malcom.table import ClassMeans, FeatureTable
+
+Result = TypeVar("Result")
+Maps = dict[str, np.ndarray]
+"""Each layer's whole maps (n, C, H, W), by its name."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Extractor:
         classes: a name for each prediction.
         origin: where the network can be found again.
         class_means: give the predictions of a network without a head.
+        bank: the normal cells against which `patches` is measured; None leaves that column out.
     """
 
     network: Network
@@ -41,6 +48,7 @@ class Extractor:
     classes: Sequence[str] | None = None
     origin: Origin | None = None
     class_means: ClassMeans | None = None
+    bank: Bank | None = None
 
     @classmethod
     def fit(
@@ -50,6 +58,7 @@ class Extractor:
         levels: int | None,
         seed: int,
         progress: Progress = silent,
+        bank: bool = False,
     ) -> "Extractor":
         """Return an extractor for images like those of `source`.
 
@@ -57,40 +66,55 @@ class Extractor:
             tap: makes the network, given an example image (1, C, H, W).
             levels: how many symbols the maps are quantized to; None if they are not to be compressed.
             seed: draws the quantizers' sample, whose first image is the reference.
+            bank: whether to learn a bank of normal cells too.
         """
-        drawn = source.draw(SAMPLE_IMAGES, seed) if levels else source
+        drawn = source.draw(SAMPLE_IMAGES, seed) if levels or bank else source
         reference = drawn.peek()
-        network, encoder, weights = tap(torch.zeros_like(reference)), None, None
-        if levels:
-            encoder = FirstPass.over(network, drawn, seed, progress).encoder(
-                capture_maps(network, reference), levels
-            )
+        network, weights = tap(torch.zeros_like(reference)), None
+        first_pass = FirstPass.over(network, drawn, seed, progress, bank)
+        encoder = first_pass.encoder(capture_maps(network, reference), levels) if levels else None
         with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
             weights = WeightsWatch(network.model)
-        return cls(network, encoder, weights)
+        return cls(network, encoder, weights, bank=first_pass.bank() if bank else None)
 
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
         """The rows of all the readable images of `source`. `what` names the work for `progress`."""
-        table = extract(self.network, [self.encoder], source, progress, what)[0]
+        table = extract(self.network, [self.encoder], source, progress, what, bank=self.bank)[0]
         return replace(table, class_means=self.class_means)
 
-    def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, dict[str, np.ndarray]]:
+    def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, Maps]:
         """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
-
-        def reduce(outputs: Outputs) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-            lengths = {"lengths": self.encoder.lengths(outputs.maps)} if self.encoder else {}
-            return outputs.rows() | lengths, [maps.cpu().numpy() for maps in outputs.maps]
-
-        batches = [batch for batch, _ in sweep(self.network, TensorSource(images), reduce) if batch]
+        batches = [batch for batch, _ in sweep(self.network, TensorSource(images), self._whole) if batch]
         if not batches:
             raise MalcomError("There is no image.")
-        rows, maps = zip(*batches, strict=True)
-        arrays = {name: np.concatenate([part[name] for part in rows]) for name in rows[0]}
+        rows, maps = (
+            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            for parts in zip(*batches, strict=True)
+        )
+        return self._table(rows), maps
+
+    def each_batch(self, source: Source, reduce: Callable[[FeatureTable, Maps], Result]) -> Iterator[Result]:
+        """Yield what `reduce` makes of each batch's table and whole maps. Unreadable images are left out."""
+
+        def run(outputs: Outputs) -> Result:
+            rows, maps = self._whole(outputs)
+            return reduce(self._table(rows), maps)
+
+        return (result for result, _ in sweep(self.network, source, run) if result is not None)
+
+    def _whole(self, outputs: Outputs) -> tuple[dict[str, np.ndarray], Maps]:
+        rows = outputs.rows()
         if self.encoder:
-            arrays["reference_lengths"] = self.encoder.c_y
-        names = [layer.name for layer in self.network.layers]
-        whole = dict(zip(names, map(np.concatenate, zip(*maps, strict=True)), strict=True))
-        return FeatureTable.from_arrays(arrays, self.network, class_means=self.class_means), whole
+            rows["lengths"] = self.encoder.lengths(outputs.maps)
+        if self.bank:
+            rows["patches"] = self.bank.distances(outputs.maps).cpu().numpy()
+        layers = zip(self.network.layers, outputs.maps, strict=True)
+        return rows, {layer.name: maps.cpu().numpy() for layer, maps in layers}
+
+    def _table(self, rows: dict[str, np.ndarray]) -> FeatureTable:
+        shared = {"reference_lengths": self.encoder.c_y} if self.encoder else {}
+        shared |= self.bank.no_rows() if self.bank else {}
+        return FeatureTable.from_arrays(shared | rows, self.network, class_means=self.class_means)
 
 
 def extract(
@@ -100,17 +124,19 @@ def extract(
     progress: Progress = silent,
     what: str = "Scoring",
     batch_size: int | None = None,
+    bank: Bank | None = None,
 ) -> list[FeatureTable]:
-    """One table for each encoder, from a single pass through the network."""
+    """One table for each encoder, from a single pass through the network. A `bank` adds `patches`."""
 
     coders = {f"lengths{i}": coder for i, coder in enumerate(encoders) if coder}
 
     def measure(maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        return {name: coder.lengths_on_device(maps) for name, coder in coders.items()}
+        lengths = {name: coder.lengths_on_device(maps) for name, coder in coders.items()}
+        return lengths | ({"patches": bank.distances(maps)} if bank else {})
 
     def reduce(outputs: Outputs) -> dict[str, np.ndarray]:
         lengths = {name: outputs.measured[name].astype(coder.length_type) for name, coder in coders.items()}
-        return outputs.rows() | lengths
+        return outputs.rows() | outputs.measured | lengths
 
     columns: dict[str, _GrowingArray] = defaultdict(_GrowingArray)
     skipped: list[str] = []
@@ -124,6 +150,8 @@ def extract(
         progress(what, done, max(done, source.count))
 
     arrays = {name: column.array() for name, column in columns.items()} or _no_rows(network, encoders)
+    if bank:
+        arrays = bank.no_rows() | arrays
     lengths = [
         {"lengths": arrays.pop(f"lengths{i}"), "reference_lengths": encoder.c_y} if encoder else {}
         for i, encoder in enumerate(encoders)

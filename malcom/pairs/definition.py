@@ -47,6 +47,8 @@ class Definition:
     """Whether the weights are a library's own, so that the network was trained on other images."""
     head: bool | None = None
     """Whether the network's output is logits (True) or an embedding (False). None finds out."""
+    detector: str | None = None
+    """The name of its default detector; None leaves that to the layout of its images."""
 
 
 @dataclass(frozen=True)

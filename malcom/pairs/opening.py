@@ -106,6 +106,7 @@ def open_pair(
         unseen=file.unseen,
         pretrained=weights is None and not names_code(file.architecture),
         head=head,
+        detector=file.detector,
     )
     return Pair(definition, settings)
 

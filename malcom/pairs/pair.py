@@ -10,23 +10,39 @@ import numpy as np
 import torch
 
 from malcom.data import downloads
+from malcom.data.masks import MaskError
 from malcom.data.sets import ImageSet
-from malcom.detectors import DEFAULT_DETECTOR, Detector, checks, detector_names, make_detector
+from malcom.detectors import (
+    DEFAULT_DETECTOR,
+    DEFECT_DETECTOR,
+    Detector,
+    checks,
+    detector_names,
+    make_detector,
+)
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
 from malcom.detectors.choices import Choice, identity
+from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Encoder, Extractor
+from malcom.features.bank import Bank
 from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import IN_DISTRIBUTION, Sets
 from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
+from malcom.scorers import registry
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 from malcom.scorers.metrics import Metrics, evaluate
-from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
+from malcom.support.errors import MalcomError, NotApplicableError, ScorerError, UnknownDetectorError
 from malcom.support.memo import Memo, Memoizing, memoized
 from malcom.support.notes import Detail, Notes
 from malcom.support.progress import Progress, silent
 from malcom.table import ClassMeans, FeatureTable
+
+ONE_CLASS = Detail(
+    "The fitting images form one class. To find small defects in such images, and to see where they lie, "
+    f'write detector = "{DEFECT_DETECTOR}" at the top of the pair file.'
+)
 
 
 class Pair(Memoizing):
@@ -81,6 +97,7 @@ class Pair(Memoizing):
             self._notes.add(note)
         self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
         self._tables = self._tables_under(self.settings)
+        self._asked_for_patches = False
 
     def variant(self, **changes: Any) -> "Pair":
         """Return a pair of the same network and images, with `changes` to `reference`, `levels` or `scan`."""
@@ -135,6 +152,18 @@ class Pair(Memoizing):
             raise MalcomError(batch.skipped[0][1])
         return batch.pixels
 
+    def has_masks(self, name: str) -> bool:
+        """Whether `name` is an OOD set whose defects are marked."""
+        return name not in IN_DISTRIBUTION and self.images(name).owner(0)[0].masks is not None
+
+    def mask(self, name: str, index: int) -> np.ndarray | None:
+        """(H, W) bools: the defect in `pixels(name, [index])`. None without a mask; a faulty one is noted."""
+        try:
+            return self.images(name).mask(index, self.preprocessing) if self.has_masks(name) else None
+        except MaskError as error:
+            self._notes.add(f"{error} That image is left out of the pixel AUROC.")
+            return None
+
     def missing_downloads(self, names: Iterable[str] | None = None) -> dict[str, downloads.Download]:
         """Return what must be fetched, by source, to score the sets `names`: by default all."""
         sources = dict.fromkeys(source for name in self._all(names) for source in self._sets.sources(name))
@@ -155,25 +184,42 @@ class Pair(Memoizing):
         """Return the quantizers and the reference's strings, which turn maps into LZW lengths."""
         return self._tables.encoder()
 
+    def bank(self) -> Bank:
+        """Return the bank of normal cells. Its `origins` point into `images("train")`."""
+        return self._tables.bank()
+
+    @property
+    def has_patches(self) -> bool:
+        """Whether its tables have `patches`: from the start, or since a detector that needs them was used."""
+        default = self.definition.detector or self.default_detector
+        return self._asked_for_patches or any(map(_uses_bank, [default, *registry.registered]))
+
+    def expect(self, detectors: Iterable[Choice]) -> None:
+        """Say which `detectors` will be used, so that `prepare` measures all that they need in one pass."""
+        self._asked_for_patches |= any(map(_uses_bank, detectors))
+
     def extractor(self) -> Extractor:
         """Return the way from any images to a table that this pair's detectors can score."""
-        origin, means = self.definition.origin, self._class_means()
-        return Extractor(
-            self.network, self.encoder(), self._weights, self.preprocessing, self.classes, origin, means
-        )
+        return self._extractor(self.has_patches)
 
     def is_ready(self, name: str) -> bool:
         """Whether a set's table can be had without running the network."""
-        return not self.missing_downloads([name]) and all(map(self._tables.is_ready, self._all([name])))
+        if self.missing_downloads([name]):
+            return False
+        return all(self._tables.is_ready(each, self.has_patches) for each in self._all([name]))
 
     def prepare(self, names: Iterable[str] | None = None, progress: Progress = silent) -> None:
         """Run the network on those of the sets `names` (by default all) that are not cached."""
         prepare_together([self], names, progress)
 
-    @memoized
     def features(self, name: str) -> FeatureTable:
+        """Return the table of the set `name`."""
+        return self._features(name, self.has_patches)
+
+    @memoized
+    def _features(self, name: str, patches: bool) -> FeatureTable:
         self.prepare([name])
-        table = self._tables.table(name)
+        table = self._tables.with_patches(name) if patches else self._tables.table(name)
         assert table is not None
         if table.skipped:
             listed = " ".join(table.skipped[:3]) + (" And more." if len(table.skipped) > 3 else "")
@@ -182,9 +228,20 @@ class Pair(Memoizing):
 
     # Detectors
 
+    @property
+    def default_detector(self) -> str:
+        """The one that the pair file names; else patch-knn for MVTec's layout, and malcom-fused otherwise."""
+        if (named := self.definition.detector) is None:
+            return DEFECT_DETECTOR if self._sets.has_defects() else DEFAULT_DETECTOR
+        try:
+            return make_detector(named, run_files=False).name
+        except UnknownDetectorError as error:
+            raise UnknownDetectorError(f"{self.name}: {error}") from None
+
     def detector_names(self, everything: bool = False) -> list[str]:
-        """Return the usual and the registered detectors that apply here; with `everything`, all that do."""
-        return [name for name in detector_names(everything) if self.applies(name)]
+        """Return those that apply here of `detector_names(everything)` and the pair's default detector."""
+        names = dict.fromkeys([*detector_names(everything), self.default_detector])
+        return [name for name in names if self.applies(name)]
 
     def applies(self, detector: Choice) -> bool:
         """Return False if `detector` needs what this network lacks. One that is merely broken applies."""
@@ -199,19 +256,22 @@ class Pair(Memoizing):
         self._unfitted(detector)
 
     def detector(
-        self, name: Choice = DEFAULT_DETECTOR, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+        self, name: Choice | None = None, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     ) -> Detector:
         """Return a detector that is fitted on "train", calibrated on "calibration", and can score files.
 
         Args:
-            name: a detector's name, or a `Scorer`.
+            name: a detector's name, or a `Scorer`. None takes `default_detector`.
             false_alarm_rate: the share of normal images to flag.
         """
         check_rate(false_alarm_rate, len(self.images("calibration")))  # before any long work
-        detector = copy.copy(self._fitted(name))  # the caller may calibrate it anew
+        fitted = self._fitted(self.default_detector if name is None else name)
+        detector = copy.copy(fitted)  # the caller may calibrate it anew
         check_rate(false_alarm_rate, len(detector.calibration()))
         detector.false_alarm_rate_ = float(false_alarm_rate)
-        return detector.attach(self.extractor())
+        if detector.locates():
+            detector.heat_scale_ = lambda: self._heat_scale(fitted)
+        return detector.attach(self._extractor(detector.uses_bank))
 
     def usual_rate(self) -> float:
         """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""
@@ -315,6 +375,7 @@ class Pair(Memoizing):
 
     def _fitted(self, choice: Choice) -> Detector:
         detector = self._unfitted(choice)
+        self._asked_for_patches |= detector.uses_bank
         key: Any = ("fitted", type(detector), detector.name, detector.scorer and identity(detector.scorer))
         return self.memo.get(key, lambda: self._fit(detector))
 
@@ -357,8 +418,24 @@ class Pair(Memoizing):
         return ClassMeans.of(table)
 
     @memoized
+    def _heat_scale(self, fitted: Detector) -> HeatScale:
+        extractor, seed = self._extractor(fitted.uses_bank), self.settings.seed
+        detector = copy.copy(fitted).attach(extractor)
+        if detector.locates_from_table:
+            return detector.measure_heat_scale(self._held_out())
+        normal = self._tables.source("calibration").draw(SCALE_IMAGES, seed)
+        return HeatScale.of(extractor.each_batch(normal, detector.locate_table))
+
+    def _extractor(self, patches: bool) -> Extractor:
+        known = self._weights, self.preprocessing, self.classes, self.definition.origin, self._class_means()
+        return Extractor(self.network, self.encoder(), *known, self.bank() if patches else None)
+
     def _held_out(self) -> FeatureTable:
-        table, note = checks.without_copies(self.features("calibration"))
+        return self._without_copies(self.features("calibration"))
+
+    @memoized
+    def _without_copies(self, calibration: FeatureTable) -> FeatureTable:
+        table, note = checks.without_copies(calibration)
         self._notes.add(note)
         return table
 
@@ -376,6 +453,9 @@ class Pair(Memoizing):
         )
         for note in notes:
             self._notes.add(note)
+        one_class = len(self.folder_classes) == 1 or (self.definition.pretrained and not self.folder_classes)
+        if one_class and not self.has_patches:
+            self._notes.add(ONE_CLASS)
         return tuple(filter(None, notes))
 
     @memoized
@@ -420,4 +500,12 @@ def prepare_together(
     wanted = first._all(names)
     for name in wanted:
         first.images(name)  # a bad set is refused before any long work
-    compute_tables([variant._tables for variant in variants], wanted, progress)
+    compute_tables([variant._tables for variant in variants], wanted, progress, first.has_patches)
+
+
+def _uses_bank(choice: Choice) -> bool:
+    """False also for a detector that cannot be had: that is reported when it is used."""
+    try:
+        return make_detector(choice, run_files=False).uses_bank
+    except MalcomError:
+        return False

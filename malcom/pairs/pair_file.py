@@ -15,13 +15,14 @@ from malcom.data.locations import resolve
 from malcom.data.preprocessing import SETTINGS, checked_settings
 from malcom.support.errors import MalcomError
 from malcom.support.text import read_text
+from malcom.support.user_code import CODE
 
 __all__ = ["PairFile", "parse_pair_file", "read_pair_file", "resolve"]
 
 MAX_BYTES = 2_000_000
 OWN_SETS = ("train", "test", "calibration")
 KEYS = {
-    "": ("name", "description", "model", "data"),
+    "": ("name", "description", "detector", "model", "data"),
     "model": ("architecture", "weights", "head", *SETTINGS, "layers", "classes"),
     "data": (*OWN_SETS, "fit_size", "unseen", "near", "far"),
 }
@@ -65,6 +66,8 @@ class PairFile:
     """False if the network's output is an embedding and not logits; None leaves it to be found out."""
     unseen: tuple[str, ...] = ()
     """Classes of `train` that are kept out of fitting."""
+    detector: str | None = None
+    """The name of the pair's default detector."""
 
     def to_toml(self) -> str:
         """The text of a pair file that says the same."""
@@ -74,7 +77,7 @@ class PairFile:
         network = {"architecture": self.architecture, "weights": self.weights, "head": self.head}
         data = {key: getattr(self, key) for key in (*OWN_SETS, "fit_size")}
         tables: dict[str, Mapping[str, Any]] = {
-            "": {"name": self.name, "description": self.description or None},
+            "": {"name": self.name, "description": self.description or None, "detector": self.detector},
             "[model]\n": network | settings | {"layers": self.layers, "classes": self.classes},
             "[data]\n": data | {"unseen": self.unseen or None},
             "[data.near]\n": self.near,
@@ -155,6 +158,7 @@ def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, st
         fit_size=fit_size,
         head=model.get("head"),
         unseen=() if data.get("unseen") == [] else _names(data, "unseen") or (),
+        detector=_detector(document["detector"]) if "detector" in document else None,
     )
 
 
@@ -192,6 +196,16 @@ def _text(value: Any, key: str) -> str:
     if not isinstance(value, str):
         raise MalcomError(f"{key} must be text in quotes, not {value!r}.")
     return value
+
+
+def _detector(value: Any) -> str:
+    name = _text(value, "detector").strip()
+    if not name or CODE.fullmatch(name):
+        raise MalcomError(
+            f'detector must be a name, such as "patch-knn", not {value!r}. A scorer\'s file is run only when '
+            "you name it on the command line or in Python."
+        )
+    return name
 
 
 def _path(value: Any, key: str) -> str:

@@ -11,12 +11,13 @@ from malcom.data.generated import generate
 from malcom.data.labels import class_orders, match_labels
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_images
+from malcom.detectors import DEFECT_DETECTOR
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
 from malcom.networks.capture import Network
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.folder_classes import nearest_name
-from malcom.pairs.roles import Roles, assign_roles, own_test_split, sample
+from malcom.pairs.roles import ALL_DEFECTS, Roles, assign_roles, own_test_split, sample
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memoizing, memoized
 from malcom.support.notes import Detail, some_of
@@ -28,6 +29,11 @@ STAND_IN_SETS = {
     "Upside down": "generated:upside-down",
     "Shuffled tiles": "generated:shuffled-tiles",
     "Blurred": "generated:blur",
+}
+STAND_IN_DEFECTS = {
+    "Spot": "generated:spot",
+    "Scratch": "generated:scratch",
+    "Pasted patch": "generated:pasted-patch",
 }
 MAX_GENERATED = 2000
 ORDER_SAMPLE = 64
@@ -47,11 +53,14 @@ class Sets(Memoizing):
         super().__init__()
         self._definition, self._settings, self._note = definition, settings, note
         self._network, self._class_count = network, class_count
-        far = dict(definition.far) if definition.near or definition.far else dict(STAND_IN_SETS)
-        listed = {**definition.near, **far}
+        near, far = definition.near, definition.far
+        if not near and not far:
+            finds_defects = (definition.detector or "").lower() == DEFECT_DETECTOR
+            near, far = (STAND_IN_DEFECTS, {}) if finds_defects else ({}, STAND_IN_SETS)
+        self._near, listed = near, {**near, **far}
         if reserved := set(listed) & set(IN_DISTRIBUTION):
             raise MalcomError(f"An OOD set cannot be named {reserved.pop()!r}.")
-        if twice := set(definition.near) & set(far):
+        if twice := set(near) & set(far):
             raise MalcomError(f"The OOD set {twice.pop()!r} is listed as both near and far.")
         self._listed: dict[str, SetSpec] = listed | {
             name: spec
@@ -64,8 +73,14 @@ class Sets(Memoizing):
         found: dict[str, ImageSet] = {}
         with suppress(MalcomError):  # Sources that are not at hand are refused when their images are needed.
             found = self._found()
-        near = dict.fromkeys([*self._definition.near, *found], "near")
+        near = dict.fromkeys([*self._definition.near, *found, *self._near], "near")
         return near | {name: "far" for name in self._listed if name not in near}
+
+    def has_defects(self) -> bool:
+        """Whether the images are laid out as MVTec's: one class to fit on, and others among the test set."""
+        with suppress(MalcomError):
+            return ALL_DEFECTS in self._roles().near
+        return False
 
     @memoized
     def check_name(self, name: str) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
-from itertools import repeat
 
 import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
 from malcom.features import Encoder
+from malcom.features.bank import BANK_VERSION, Bank
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.extractor import capture_maps, extract
 from malcom.features.inputs import SetSource, TensorSource, first_image
@@ -72,7 +72,8 @@ def identify_network(
         definition.preprocessing.to_dict(),
     )
     lengths = np.zeros((1, 3, outputs.gap.shape[1]), np.uint16)
-    return key, FeatureTable.from_arrays(outputs.rows(), network, lengths=lengths).take(slice(0))
+    table = FeatureTable.from_arrays(outputs.rows(), network, lengths=lengths, patches=np.zeros((1, 1)))
+    return key, table.take(slice(0))
 
 
 class Tables(Memoizing):
@@ -130,12 +131,51 @@ class Tables(Memoizing):
             "encoder", lambda: Encoder.from_arrays(cache.arrays(self._encoder_key(), fit), layers, scan)
         )
 
-    def first_pass(self, progress: Progress = silent) -> FirstPass:
-        seed = self._settings.seed
-        return FirstPass.over(self.network, self.source("train").draw(SAMPLE_IMAGES, seed), seed, progress)
+    def bank(self, first_pass: FirstPass | None = None) -> Bank:
+        """The bank of normal cells. `first_pass` learns it, should it not be in the cache."""
 
-    def is_ready(self, name: str) -> bool:
+        def fit() -> dict[str, np.ndarray]:
+            self.check_weights()
+            return (first_pass or self.first_pass(bank=True)).bank().to_arrays()
+
+        layers = self.network.layers
+        return self.memo.get("bank", lambda: Bank.from_arrays(cache.arrays(self._bank_key(), fit), layers))
+
+    def first_pass(self, progress: Progress = silent, bank: bool = False) -> FirstPass:
+        seed = self._settings.seed
+        drawn = self.source("train").draw(SAMPLE_IMAGES, seed)
+        return FirstPass.over(self.network, drawn, seed, progress, bank)
+
+    def is_ready(self, name: str, patches: bool = False) -> bool:
+        if patches and not (("patches", name) in self.memo or cache.has(self.patches_key(name))):
+            return False
         return ("table", name) in self.memo or cache.has(self.table_key(name))
+
+    def with_patches(self, name: str) -> FeatureTable | None:
+        """The table and its `patches`, which are cached apart from it; None if a pass is needed."""
+        if ("patches", name) not in self.memo:
+            table, entry = self.table(name), cache.load(self.patches_key(name))
+            if table is None or entry is None or not np.array_equal(entry[0]["indices"], table.indices):
+                return None
+            return self._join(name, table, entry[0])
+        return self.memo[("patches", name)]
+
+    def keep_patches(self, name: str, measured: FeatureTable) -> None:
+        """Store the `patches` of `measured`, and add them to the set's table, which is kept already."""
+        self.check_weights()
+        columns = {key: getattr(measured, key) for key in ("patches", "patch_grid", "indices")}
+        table = self.table(name)
+        if table is None or not np.array_equal(table.indices, measured.indices):
+            source = self.sets.images(name).source
+            raise MalcomError(
+                f"The images of {source} have changed since they were read. Open the pair again."
+            )
+        cache.store(self.patches_key(name), columns, {})
+        self._join(name, table, columns)
+
+    def _join(self, name: str, table: FeatureTable, columns: dict[str, np.ndarray]) -> FeatureTable:
+        joined = replace(table, patches=columns["patches"], patch_grid=columns["patch_grid"])
+        return self.memo.get(("patches", name), lambda: joined)
 
     def table(self, name: str) -> FeatureTable | None:
         """Return the table of the set `name` from memory or disk; None if the network must run first."""
@@ -157,6 +197,7 @@ class Tables(Memoizing):
             cause = f" {table.skipped[0]}" if table.skipped else ""
             raise MalcomError(f"No image of {self.sets.images(name).source} could be read.{cause}")
         self.check_weights()
+        table = replace(table, patches=None, patch_grid=None)  # type: ignore[arg-type]
         cache.store(self.table_key(name), table.to_arrays(), {"skipped": table.skipped})
         if in_memory or not cache.has(self.table_key(name)):
             self.memo.get(("table", name), lambda: self._labelled(name, table))
@@ -190,16 +231,27 @@ class Tables(Memoizing):
         return digest("table", self._encoder_key(), self.sets.images(name).fingerprint())
 
     @memoized
+    def patches_key(self, name: str) -> str:
+        return digest("patches", self._bank_key(), self.sets.images(name).fingerprint())
+
+    def _bank_key(self) -> str:
+        fitting = self.sets.images("train").fingerprint()
+        return digest("bank", BANK_VERSION, self._network_key, fitting, self._settings.seed)
+
+    @memoized
     def _encoder_key(self) -> str:
         fitting, settings = self.sets.images("train").fingerprint(), self._settings
         quantizers = digest("quantizers", self._network_key, fitting, settings.seed, settings.levels)
         return digest("encoder", quantizers, self.reference_index(), settings.scan)
 
 
-def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: Progress) -> None:
+def compute_tables(
+    variants: Sequence[Tables], names: Sequence[str], progress: Progress, patches: bool = False
+) -> None:
     """Make the missing tables of variants that share a network and sets, with one pass over each set.
 
-    The first variant's stay in memory; the others' wait on disk until they are asked for.
+    The first variant's stay in memory; the others' wait on disk until they are asked for. With `patches`, the
+    same pass measures that column.
     """
     first = variants[0]
 
@@ -211,12 +263,23 @@ def compute_tables(variants: Sequence[Tables], names: Sequence[str], progress: P
         ]
         return {each.table_key(name): each for each in reversed(absent)}
 
+    def lacking_patches(name: str) -> list[str]:
+        return [first.patches_key(name)] if patches and first.with_patches(name) is None else []
+
     for name in names:
-        with cache.exclusive(lacking(name)):
-            if missing := list(lacking(name).values()):
-                first.check_weights()
-                encoders = list(map(Tables.encoder, missing, repeat(first.first_pass(progress))))
-                what = f"Running the network on {SET_TITLES.get(name, name)}"
-                tables = extract(first.network, encoders, first.source(name), progress, what)
-                for variant in missing:
-                    variant.keep(name, tables.pop(0), in_memory=variant is first)
+        with cache.exclusive([*lacking(name), *lacking_patches(name)]):
+            missing, measures = list(lacking(name).values()), bool(lacking_patches(name))
+            if not missing and not measures:
+                continue
+            first.check_weights()
+            first_pass = first.first_pass(progress, bank=measures)
+            encoders: list[Encoder | None] = [variant.encoder(first_pass) for variant in missing]
+            bank = first.bank(first_pass) if measures else None
+            del first_pass  # its sample is large
+            what = f"Running the network on {SET_TITLES.get(name, name)}"
+            tables = extract(first.network, encoders or [None], first.source(name), progress, what, bank=bank)
+            measured = tables[0] if bank else None
+            for variant in missing:
+                variant.keep(name, tables.pop(0), in_memory=variant is first)
+            if measured is not None:
+                first.keep_patches(name, measured)

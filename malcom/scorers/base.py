@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from malcom.scorers.explanation import Explanation, explain_parts
+from malcom.scorers.places import add_up, rescale
 from malcom.scorers.state import State, as_json, learned_state
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.table import FeatureTable
@@ -35,7 +36,8 @@ class Scorer(BaseEstimator):
         title: names it on screen. By default, `name`.
         source: the paper that it comes from.
         summary: what it measures, in a few words.
-        needs: what it reads from the table, of "logits", "embedding", "head", "gap" and "lengths".
+        needs: what it reads from the table, of "logits", "embedding", "head", "gap", "lengths" and
+            "patches".
 
     Example:
         >>> import malcom
@@ -56,6 +58,8 @@ class Scorer(BaseEstimator):
     needs: tuple[str, ...] = ()
     sees_constant_channels = True
     """False if the score ignores channels that never varied in fitting. The user is told when they fire."""
+    locates_from_table = False
+    """True if `locate` does not read its `maps`, so that the network need not run again."""
 
     notes_: tuple[str, ...] = ()
     """What a user should know of the last fit."""
@@ -95,6 +99,14 @@ class Scorer(BaseEstimator):
     def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
         """Return the numbers behind the scores of `table`, (N, k) each, for *Diagnose* to show."""
         return {}
+
+    def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return (N, h, w) heat on any grid over the image, given each layer's `maps` (N, C, H, W)."""
+        raise NotImplementedError("it has no locate(self, table, maps)")
+
+    def locates(self) -> bool:
+        """Return whether, as it was fitted, it can `locate`. By default, whether it has written that."""
+        return type(self).locate is not Scorer.locate
 
     def state(self) -> State:
         """Return what was learned, as arrays and as JSON: by default the attributes that end in `_`."""
@@ -188,3 +200,17 @@ class JoinedScorer(Scorer):
     def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
         """Return "shares", with a column for each part."""
         return {"shares": np.column_stack(list(self.shares(table).values()))}
+
+    def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the parts' heat, each scaled to its share. The share of one that cannot locate is even."""
+        shares = self.shares(table)
+        grids = [
+            rescale(part.locate(table, maps), part.ood_score(table), shares[name])
+            for name, part in self.parts_.items()
+            if part.locates()
+        ]
+        return add_up(grids, np.sum(list(shares.values()), axis=0))
+
+    def locates(self) -> bool:
+        """Return whether any part does."""
+        return any(part.locates() for part in self.parts_.values())

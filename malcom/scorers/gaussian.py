@@ -46,6 +46,10 @@ class FullWhitening:
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         return offsets @ self.matrix
 
+    def transposed(self, whitened: np.ndarray) -> np.ndarray:
+        """Multiply by Wᵀ."""
+        return whitened @ self.matrix.T
+
     def by_feature(self, whitened: np.ndarray) -> np.ndarray:
         """Turn whitened offsets, keeping their length, so that each axis lies closest to one feature."""
         return whitened @ self._rotation
@@ -86,7 +90,13 @@ class ShrunkWhitening:
         return cls(scales / np.sqrt(SHRINKAGE), np.ascontiguousarray(axes), gains)
 
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
-        scaled = offsets * self.scales
+        return self._decorrelated(offsets * self.scales)
+
+    def transposed(self, whitened: np.ndarray) -> np.ndarray:
+        """Apply the transpose of this whitening."""
+        return self._decorrelated(whitened) * self.scales
+
+    def _decorrelated(self, scaled: np.ndarray) -> np.ndarray:
         return scaled + ((scaled @ self.axes) * self.gains) @ self.axes.T
 
     def by_feature(self, whitened: np.ndarray) -> np.ndarray:
@@ -166,6 +176,10 @@ class Gaussian:
     def contributions(self, features: np.ndarray) -> np.ndarray:
         """Split the distances of `features` (n, d) into non-negative shares (n, d) that add up to them."""
         return self.whitening.by_feature(self._offsets(features)[0]) ** 2
+
+    def slopes(self, features: np.ndarray) -> np.ndarray:
+        """(n, d): Σ⁺δ, for the offset δ from the nearest mean. Its product with δ is the distance."""
+        return self.whitening.transposed(self._offsets(features)[0])
 
     def _offsets(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         whitened, means = self.whitening(features - self.means[0]), self._whitened_means

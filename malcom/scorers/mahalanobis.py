@@ -15,6 +15,7 @@ import numpy as np
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.gaussian import Gaussian
+from malcom.scorers.places import add_up, rescale
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.scorers.state import State
 from malcom.table import FeatureTable
@@ -62,6 +63,25 @@ class MahalanobisScorer(Scorer):
     def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
         """Return the "features" and their "contributions", (N, d) each."""
         return {"features": self.pooling_.features(table), "contributions": self.contributions(table)}
+
+    def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return heat whose mean is the score. The distance is Σ⁺δ · δ, and δ a mean over the cells."""
+        pooling, features = self.pooling_, self.pooling_.features(table)
+        slopes = self.gaussian_.slopes(features)
+        blocks = np.array([(layer, kind) for layer, _, kind in pooling.names(table)])
+        grids = []
+        for layer in pooling.layers:
+            weights = slopes[:, (blocks == (layer, "gap")).all(axis=1)]
+            if pooling.unit_gap:
+                lengths = np.linalg.norm(table.values("gap", table.columns(layer)), axis=1, keepdims=True)
+                weights = weights / np.maximum(lengths, 1e-30)
+            grids.append(np.einsum("nc,nchw->nhw", weights, maps[layer]))
+        distances = self.gaussian_.distances(features)
+        return rescale(add_up(grids, distances), distances, self.ood_score(table))
+
+    def locates(self) -> bool:
+        """Return whether it reads the maps' means: an embedding has no places."""
+        return "gap" in self.pooling_.kinds
 
     def state(self) -> State:
         return self.gaussian_.to_arrays(), asdict(self.pooling_)

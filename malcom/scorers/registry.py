@@ -24,6 +24,7 @@ BUILT_IN = {
     "kernel-probe": "kernel_probe:KernelProbeScorer",
     "class-energy": "class_energy:ClassEnergyScorer",
     "malcom-fused-1": "fused:FirstFusedScorer",
+    "patch-knn": "patch_knn:PatchKnnScorer",
 }
 """Each name's module in this package, and its class."""
 ADAPTED = {PREFIX + detector: detector for detector in METHODS}

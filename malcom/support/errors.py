@@ -25,5 +25,9 @@ class NotApplicableError(ScorerError):
     """A detector needs what this network does not have, such as logits."""
 
 
+class CannotLocateError(MalcomError):
+    """A detector's score cannot be split over the places of an image."""
+
+
 class DamagedFileError(MalcomError):
     """A saved file is cut off, or holds values that do not fit together."""

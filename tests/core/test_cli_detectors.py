@@ -89,7 +89,8 @@ def test_all_adds_the_other_detectors_to_the_usual_ones(run, monkeypatch):
     status, out, _ = run("evaluate toy.toml --json --limit 30 --detectors all,mine.py:Faint")
     report = json.loads(out)
     ran = [*report["false_alarm_rates"], *report["left_out"]]
-    assert (status, ran[: len(DETECTORS)], set(ran)) == (0, list(DETECTORS), {*registry.names(), FAINT})
+    assert (status, ran[: len(DETECTORS)], {*ran}) == (0, list(DETECTORS), {*detector_names(True), FAINT})
+    assert set(registry.names()) - set(ran) == {"patch-knn"}
     assert "pytorch-ood" in report["versions"]
 
 

@@ -34,7 +34,9 @@ def nothing_registered(monkeypatch):
 def tables():
     """Fitting images, other normal ones and noise."""
     images, labels = stripes(300, seed=0)
-    detector = malcom.Malcom(make_model()).fit(images, labels)
+    detector = malcom.Malcom(make_model())
+    detector.uses_bank = True
+    detector.fit(images, labels)
     fitting = detector.features(images).with_labels(labels.numpy())
     return fitting, detector.features(stripes(60, seed=1)[0]), detector.features(static(20))
 
@@ -69,12 +71,12 @@ def test_a_row_scores_the_same_alone_and_its_explanation_adds_up(choice, tables)
 @every_scorer
 def test_it_reads_only_what_it_says_that_it_needs(choice, tables):
     scorer = scorer_for(choice)
-    absent = dict.fromkeys({"lengths", "head"} - set(scorer.needs))
+    absent = dict.fromkeys({"lengths", "head", "patches"} - set(scorer.needs))
     if "logits" not in scorer.needs:
         absent["logits"] = None
     fitting, normal, _ = (replace(table, **absent) for table in tables)
     assert np.ptp(scorer.fit_table(fitting).score_table(normal)) > 0
-    for need in {"lengths", "head", "logits"} & set(scorer.needs):
+    for need in {"lengths", "head", "logits", "patches"} & set(scorer.needs):
         with pytest.raises(NotApplicableError, match=f"{scorer.name} does not apply"):
             scorer.fit_table(replace(fitting, **{need: None}))
 

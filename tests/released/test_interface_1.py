@@ -21,6 +21,8 @@ FOLDER = Path(__file__).parent / "interface-1"
 
 RELEASED_FUSED = "malcom-fused-1"
 """Today's name for the recipe that the release called `malcom-fused`."""
+PAIRS_OWN = None
+"""The one default that has changed: a new fit takes the pair's own detector, as a rule still malcom-fused."""
 EXACT = ("baseline", "mahalanobis", "mahalanobis-assemble", "energy", "knn", "relative-mahalanobis")
 NAMES = (*EXACT, "malcom", "malcom-fused")
 
@@ -76,6 +78,7 @@ def test_only_optional_parameters_may_be_added(new, accepted):
 @pytest.mark.slow
 def test_names_signatures_and_attributes(tmp_path):
     released, today = pinned("names"), observing.names(tmp_path, NAMES)
+    released["pair.detector"][0] = f"name={PAIRS_OWN}"
     assert sorted(released.keys() - today.keys()) == []
     changed = {
         name: (old, today[name])

@@ -1,0 +1,217 @@
+"""A detector's heat, laid on the picture as the user took it, and what a place in it resembles."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from malcom.data.masks import MaskError
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import ImageSet
+from malcom.detectors import Detector
+from malcom.detectors.heat import HeatScale
+from malcom.features.extractor import capture
+from malcom.pairs import Pair
+from malcom.support.errors import CannotLocateError, MalcomError
+
+MAX_SIDE = 1024
+MIN_SIDE = 224
+"""Smaller pictures are enlarged by a whole factor, so that an outline is thinner than their pixels."""
+RAMP = {0.6: (255, 235, 90, 0), 1.0: (255, 200, 40, 110), 1.5: (245, 90, 20, 160), 2.5: (200, 0, 70, 185)}
+"""The overlay's red, green, blue and opacity at each warmth. At 1, normal images end."""
+OUTLINE = (0, 230, 255)
+HATCH_PIXELS = 6
+TOP_CHANNELS = 8
+
+Box = tuple[float, float, float, float]
+"""(top, left, bottom, right), with a picture from 0 to 1 on both axes."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image as the user sees it, and as the network does."""
+
+    original: np.ndarray
+    """(h, w, 3) uint8: upright, whole, and at most `MAX_SIDE` on a side."""
+    pixels: np.ndarray
+    """(H, W, C): the network's input."""
+    frame: Box
+    """Where `pixels` lies on `original`. Padding reaches beyond 0 and 1."""
+    mask: np.ndarray | None = None
+    """(h, w) bools: the true defect."""
+
+    @classmethod
+    def read(cls, images: ImageSet, index: int, preprocessing: Preprocessing) -> "Picture":
+        """Return image `index` of `images`, for a network with this `preprocessing`."""
+        pixels = _read(images, index, preprocessing)
+        owner, own_index = images.owner(index)
+        if (size := owner.size_of(own_index)) is None:  # generated at the network's size
+            return cls.of_pixels(pixels, images.mask(index, preprocessing))
+        shown = np.maximum(1, np.rint(np.array(size) * min(1, MAX_SIDE / max(size)))).astype(int).tolist()
+        whole = Preprocessing(tuple(shown), (0, 0, 0), (1,), framing="stretch", white=preprocessing.white)
+        mask = None
+        with suppress(MaskError):  # A normal image has none, and a pair names the faulty ones.
+            mask = images.mask(index, whole)
+        plain = cls.of_pixels(_read(images, index, whole), mask)
+        return replace(plain, pixels=pixels, frame=preprocessing.frame(*size))
+
+    @classmethod
+    def of_pixels(cls, pixels: np.ndarray, mask: np.ndarray | None = None) -> "Picture":
+        """Return the picture that is nothing but the network's `pixels` (H, W, C), with its `mask` (H, W)."""
+        factor = -(-MIN_SIDE // max(pixels.shape[:2]))
+        colour = np.broadcast_to(np.rint(pixels).astype(np.uint8), (*pixels.shape[:2], 3))
+        mask = None if mask is None else mask.repeat(factor, 0).repeat(factor, 1)
+        return cls(colour.repeat(factor, 0).repeat(factor, 1), pixels, (0, 0, 1, 1), mask)
+
+    def lay(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` (H, W) over the input as (h, w) over `original`, with NaN where that is cut off."""
+        height, width = self.original.shape[:2]
+        down, across = self.to_input((np.arange(height) + 0.5) / height, (np.arange(width) + 0.5) / width)
+        places = np.meshgrid(down * values.shape[0] - 0.5, across * values.shape[1] - 0.5, indexing="ij")
+        laid = ndimage.map_coordinates(values, places, np.float32, order=1, mode="nearest")
+        laid[(down < 0) | (down > 1)] = laid[:, (across < 0) | (across > 1)] = np.nan
+        return laid
+
+    def to_input(self, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return where a place on `original` lies on the network's input, both from 0 to 1."""
+        top, left, bottom, right = self.frame
+        return (y - top) / (bottom - top), (x - left) / (right - left)
+
+    def box_of(self, row: int, column: int, grid: tuple[int, int], reach: int = 0) -> Box:
+        """Return where a cell of the input's `grid`, with `reach` cells around it, lies on `original`."""
+        top, left, bottom, right = self.frame
+        ys = top + np.clip([row - reach, row + reach + 1], 0, grid[0]) / grid[0] * (bottom - top)
+        xs = left + np.clip([column - reach, column + reach + 1], 0, grid[1]) / grid[1] * (right - left)
+        y0, y1, x0, x1 = np.clip([*ys, *xs], 0, 1).tolist()
+        return y0, x0, y1, x1
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Where a detector finds a picture unusual."""
+
+    picture: Picture
+    warmth: np.ndarray
+    """(h, w) over `picture.original`: 0 is usual, and normal images seldom pass 1. NaN is unjudged."""
+
+    @property
+    def hottest(self) -> tuple[float, float]:
+        """The (y, x) of the hottest place, from 0 to 1."""
+        row, column = np.unravel_index(np.nanargmax(self.warmth), self.warmth.shape)
+        return float((row + 0.5) / self.warmth.shape[0]), float((column + 0.5) / self.warmth.shape[1])
+
+    @property
+    def unjudged_share(self) -> float:
+        """How much of the picture the crop cut off, from 0 to 1."""
+        return float(np.isnan(self.warmth).mean())
+
+    def overlay(self, heat: bool = True, outline: bool = True) -> np.ndarray:
+        """Return (h, w, 3) uint8: the picture with its `heat` and true `outline`, hatched where unjudged."""
+        shown, unjudged = self.picture.original.astype(np.float32), np.isnan(self.warmth)
+        thickness = max(1, round(max(unjudged.shape) / 300))
+        if heat:
+            warmth = np.nan_to_num(self.warmth)
+            colours = np.stack(
+                [np.interp(warmth, list(RAMP), band) for band in np.transpose([*RAMP.values()])], 2
+            )
+            shown += (colours[..., :3] - shown) * colours[..., 3:] / 255
+        stripes = np.indices(unjudged.shape).sum(axis=0) // (HATCH_PIXELS * thickness) % 2
+        grey = 0.35 * shown.mean(axis=2) + 60 + 35 * stripes
+        shown[unjudged] = grey[unjudged, None]
+        if outline and (mask := self.picture.mask) is not None:
+            shown[ndimage.binary_dilation(mask, iterations=thickness) & ~mask] = OUTLINE
+        return np.rint(shown).astype(np.uint8)
+
+
+class Difference(NamedTuple):
+    """One channel at two places."""
+
+    layer: str
+    channel: int
+    here: float
+    there: float
+    deviations: float
+    """`here` less `there`, in the channel's standard deviations over normal places."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """A place in a picture, and the most similar place that the bank keeps of the fitting images."""
+
+    box: Box
+    """The place on the picture."""
+    index: int
+    """Which of `pair.images("train")` the other place lies in."""
+    normal: Picture
+    normal_box: Box
+    differences: list[Difference]
+    """The channels that differ most, largest first."""
+
+
+def heat_map(detector: Detector, picture: Picture) -> HeatMap:
+    """Return the heat of `picture` under a `detector` that was made from a pair, or saved from one.
+
+    Raises:
+        CannotLocateError: the detector cannot locate, or has no scale for the colours.
+    """
+    detector.check_locates()
+    extractor, scale = detector.fitted_extractor(), colour_scale(detector)
+    assert extractor.preprocessing is not None
+    table, maps = extractor.table_and_maps(extractor.preprocessing.normalize(picture.pixels[None]))
+    return HeatMap(picture, picture.lay(scale.warmth(detector.locate_table(table, maps)[0])))
+
+
+def colour_scale(detector: Detector) -> HeatScale:
+    """Return the `detector`'s heat on normal images, or raise CannotLocateError with the way to get it."""
+    detector.check_locates()
+    if (scale := detector.heat_scale()) is None or detector.preprocessing_ is None:
+        raise CannotLocateError(
+            f"This {detector.name} detector does not know how hot normal images get, so a map's colours "
+            "would mean nothing. Fit it again with `malcom fit`."
+        )
+    return scale
+
+
+def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | None:
+    """Find the normal place that is most like one in `picture`. The pair learns its bank if it has none.
+
+    Args:
+        pair: whose fitting images are searched.
+        picture: read with the pair's preprocessing.
+        y: the place on `picture.original`, from 0 at the top to 1.
+        x: likewise, from the left.
+
+    Returns:
+        None for a place that the crop cut off.
+    """
+    place = np.array(picture.to_input(np.array(y), np.array(x)))
+    if not ((place >= 0) & (place <= 1)).all():
+        return None
+    bank = pair.bank()
+    reader, grid = bank.reader, bank.reader.grid
+    row, column = np.minimum(place * grid, np.subtract(grid, 1)).astype(int).tolist()
+
+    def cells(of: Picture) -> torch.Tensor:
+        return reader.cells(capture(pair.network, pair.preprocessing.normalize(of.pixels[None])).maps)[0]
+
+    here = cells(picture)[row * grid[1] + column]
+    index, cell = bank.nearest_origin(here)
+    normal = Picture.read(pair.images("train"), index, pair.preprocessing)
+    there = cells(normal)[cell]
+    deviations, channels = (here - there).numpy() / bank.deviations, reader.channels()
+    differences = [
+        Difference(*channels[i], float(here[i]), float(there[i]), float(deviations[i]))
+        for i in np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
+    ]
+    boxes = picture.box_of(row, column, grid, reach=1), normal.box_of(*divmod(cell, grid[1]), grid, reach=1)
+    return Match(boxes[0], index, normal, boxes[1], differences)
+
+
+def _read(images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:
+    batch = images.read([index], preprocessing)
+    if batch.skipped:
+        raise MalcomError(batch.skipped[0][1])
+    return batch.pixels[0]

@@ -1,0 +1,105 @@
+"""How well heat maps find the defects that masks mark: AUROC over pixels."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from malcom.detectors import Detector
+from malcom.detectors.choices import Choice
+from malcom.features.extractor import Extractor, Maps
+from malcom.features.inputs import SetSource
+from malcom.pairs import Pair
+from malcom.support.progress import Progress, silent
+from malcom.table import FeatureTable
+
+BIN_BITS = 20
+"""A bin is the first 20 bits of a float32, so it is at most 0.05% of its value wide."""
+BLOCK_PIXELS = 1 << 20
+
+
+class PixelCounts:
+    """How many normal and how many defective pixels have each level of heat. Its size is fixed."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((1 << BIN_BITS, 2), np.int64)
+
+    def add(self, heat: np.ndarray, masks: np.ndarray) -> None:
+        """Count the pixels of `heat`, which are defective where `masks` of the same shape is True."""
+        bits = (heat.astype(np.float32) + np.float32(0)).view(np.int32)  # −0 becomes 0
+        ordered = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+        bins = (ordered >> (32 - BIN_BITS)) + (1 << (BIN_BITS - 1))
+        np.add.at(self._counts.reshape(-1), (2 * bins + masks).ravel(), 1)
+
+    def auroc(self) -> float | None:
+        """Return the chance that a defective pixel is hotter than a normal one; None without both kinds."""
+        normal, defective = self._counts.T.astype(np.float64)
+        pairs = normal.sum() * defective.sum()
+        return float(defective @ (np.cumsum(normal) - normal / 2) / pairs) if pairs else None
+
+
+def pixel_aurocs(
+    pair: Pair, detectors: Sequence[Choice], oods: Sequence[str] | None = None, progress: Progress = silent
+) -> dict[tuple[str, str], float]:
+    """Pool the pixels of the test images with those of each OOD set that has masks.
+
+    An image whose mask is missing or of another size is left out, and named in the pair's notes.
+
+    Args:
+        pair: keeps the results.
+        detectors: those that cannot locate are passed over. The others share one pass through the network.
+        oods: the sets; by default all.
+        progress: is told of each set.
+
+    Returns:
+        The AUROC from 0 to 1, by the detector's name and the set's.
+    """
+    masked = [name for name in (pair.ood_sets if oods is None else oods) if pair.has_masks(name)]
+    fitted = [pair.detector(each, pair.usual_rate()) for each in detectors] if masked else []
+    locating = [detector for detector in fitted if detector.locates()]
+    if not locating:
+        return {}
+
+    def measure() -> dict[tuple[str, str], float]:
+        normal = [PixelCounts() for _ in locating]
+        _count(pair, "test", locating, normal)
+        found = {}
+        for done, name in enumerate(masked):
+            progress("Locating the defects", done, len(masked))
+            counts = copy.deepcopy(normal)
+            _count(pair, name, locating, counts)
+            for detector, own in zip(locating, counts, strict=True):
+                if (auroc := own.auroc()) is not None:
+                    found[detector.name, name] = auroc
+        progress("Locating the defects", len(masked), len(masked))
+        return found
+
+    return pair.memo.get(("pixel AUROC", *(each.scorer_ for each in locating), *masked), measure)
+
+
+def _count(pair: Pair, name: str, detectors: Sequence[Detector], counts: Sequence[PixelCounts]) -> None:
+    clean = np.zeros(pair.preprocessing.size, bool)
+    for indices, heats in _located(pair, name, detectors):
+        for place, index in enumerate(indices.tolist()):
+            if (mask := clean if name == "test" else pair.mask(name, index)) is not None:
+                for own, heat in zip(counts, heats, strict=True):
+                    own.add(heat[place], mask)
+
+
+def _located(
+    pair: Pair, name: str, detectors: Sequence[Detector]
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """A few images at a time: their indices, and each detector's heat maps."""
+    table = pair.features(name)
+
+    def locate(rows: FeatureTable, maps: Maps | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
+        return rows.indices, [detector.locate_table(rows, maps) for detector in detectors]
+
+    if all(detector.locates_from_table for detector in detectors):
+        step = max(1, BLOCK_PIXELS // int(np.prod(pair.preprocessing.size)))
+        return (locate(table.take(slice(start, start + step))) for start in range(0, len(table), step))
+    # Only the maps are new: the rows, with their costly lengths, are in the table already.
+    return Extractor(pair.network).each_batch(
+        SetSource(pair.images(name), pair.preprocessing, table.indices),
+        lambda rows, maps: locate(table.take(np.searchsorted(table.indices, rows.indices)), maps),
+    )

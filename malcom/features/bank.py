@@ -1,0 +1,184 @@
+"""The bank of normal cells, against which every cell of an image is measured.
+
+A cell is one place on a grid over the image, described by the channels of one or two taps. The bank covers a
+bounded sample from the fitting images, so its size does not depend on their number. Farthest points reach
+every kind of normal cell, the rare ones too. Each then moves to the mean of the cells that it stands for.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from malcom.networks.capture import Network
+from malcom.table import Layer
+
+BANK_VERSION = 1
+"""Raise this with any change that alters a new bank, so that cached ones are learned again."""
+SAMPLE_CELLS = 30_000
+BANK_CELLS = 2000
+PROJECTED = 64
+LLOYD_STEPS = 2
+MAX_STRIDE = 24
+"""Cells that lie farther apart than this many pixels say more about ImageNet's classes than about a place."""
+BLOCK_CELLS = 1024
+
+
+@dataclass(frozen=True)
+class CellReader:
+    """Turns feature maps into cells.
+
+    Args:
+        layers: all of the network's taps.
+        taps: which of them are read.
+        window: each map is averaged over this many cells on a side.
+    """
+
+    layers: Sequence[Layer]
+    taps: tuple[int, ...]
+    window: int
+
+    @classmethod
+    def choose(cls, network: Network) -> "CellReader":
+        """Return the reader of the deepest two sizes of map that are fine enough: a ResNet's stages 2 and 3.
+
+        A plain transformer has one size, and its tokens have seen their neighbours already.
+        """
+        last_of_size = {(layer.height, layer.width): place for place, layer in enumerate(network.layers)}
+        fine = [at for size, at in last_of_size.items() if network.image_shape[1] <= MAX_STRIDE * size[0]]
+        taps = sorted(fine)[-2:] or [last_of_size[max(last_of_size)]]
+        return cls(network.layers, tuple(taps), 1 if network.has_tokens else 3)
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """The height and width of the grid of cells: that of the finest tap."""
+        return max((self.layers[tap].height, self.layers[tap].width) for tap in self.taps)
+
+    def channels(self) -> list[tuple[str, int]]:
+        """Return the layer and channel of each of a cell's d values."""
+        layers = [self.layers[tap] for tap in self.taps]
+        return [(layer.name, channel) for layer in layers for channel in range(layer.channels)]
+
+    def cells(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Return (n, cells, d), row by row, from all the taps' `maps` (n, C, H, W)."""
+        parts = []
+        for tap in self.taps:
+            values = functional.pad(maps[tap].float(), [self.window // 2] * 4, "replicate")
+            values = functional.avg_pool2d(values, self.window, 1)
+            values = functional.interpolate(values, self.grid, mode="bilinear")
+            # At unit length, contrast and lighting count for little, and both taps count alike.
+            parts.append(functional.normalize(values.flatten(2).transpose(1, 2), dim=2))
+        return torch.cat(parts, 2)
+
+    def sample(
+        self, maps: Sequence[torch.Tensor], numbers: Sequence[int], count: int, seed: int
+    ) -> list[np.ndarray]:
+        """Return at most `count` cells of each image, as (m, d), and their origins (m, 2).
+
+        An origin is the image's entry in `numbers`, and the cell's place in the grid.
+        """
+        cells, origins = [], []
+        for number, own in zip(numbers, self.cells(maps), strict=True):
+            places = np.random.default_rng([seed, number, 1]).permutation(len(own))[:count]
+            cells.append(own[places].cpu().numpy())
+            origins.append(np.column_stack([np.full(len(places), number), places]))
+        return [np.concatenate(cells), np.concatenate(origins)]
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """Normal cells, and the way to read an image's."""
+
+    reader: CellReader
+    cells: np.ndarray
+    """(M, d) float32."""
+    origins: np.ndarray
+    """(M, 2): for each, the fitting image that has its most typical cell, and that cell's place."""
+    deviations: np.ndarray
+    """(d,): each value's standard deviation over normal cells, above 0."""
+
+    @classmethod
+    def fit(cls, reader: CellReader, sample: np.ndarray, origins: np.ndarray, seed: int) -> "Bank":
+        """Return the bank that covers a `sample` (m, d) of normal cells with these `origins` (m, 2)."""
+        cells = torch.from_numpy(sample)
+        means = cells[farthest_points(sample, BANK_CELLS, seed)]
+        for _ in range(LLOYD_STEPS):
+            # Numbered anew, so that a mean with no cells, as of an exact copy, is dropped.
+            members = nearest(means, cells)[1].unique(return_inverse=True)[1]
+            sizes = members.bincount()[:, None]
+            means = cells.new_zeros(len(sizes), cells.shape[1]).index_add_(0, members, cells) / sizes
+        order = (cells - means[members]).norm(dim=1).argsort(stable=True).numpy()
+        typical = order[np.unique(members.numpy()[order], return_index=True)[1]]
+        variances = sample.var(axis=0)
+        # The floor keeps a channel that hardly ever fires from always differing most.
+        return cls(
+            reader, means.numpy(), origins[typical], np.sqrt(variances + variances.mean() / 10 + 1e-12)
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], layers: Sequence[Layer]) -> "Bank":
+        """Return the bank whose `to_arrays` gave `arrays`, on a network with these `layers`."""
+        reader = CellReader(layers, tuple(arrays["taps"].tolist()), int(arrays["window"][0]))
+        count, width = len(arrays["cells"]), len(reader.channels())
+        shapes = [arrays[name].shape for name in ("cells", "origins", "deviations")]
+        if not count or reader.window not in (1, 3) or shapes != [(count, width), (count, 2), (width,)]:
+            raise ValueError("the bank does not fit the taps")
+        return cls(reader, arrays["cells"].astype(np.float32), arrays["origins"], arrays["deviations"])
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return all that `from_arrays` needs, by name."""
+        recipe = {"taps": np.array(self.reader.taps), "window": np.array([self.reader.window])}
+        return recipe | {"cells": self.cells, "origins": self.origins, "deviations": self.deviations}
+
+    def no_rows(self) -> dict[str, np.ndarray]:
+        """Return its part of a feature table of no images."""
+        height, width = self.reader.grid
+        return {"patches": np.zeros((0, height * width), np.float32), "patch_grid": np.array([height, width])}
+
+    def distances(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Return (n, cells): each cell's distance to the nearest in the bank, given all the taps' `maps`."""
+        cells = self.reader.cells(maps)
+        bank = torch.from_numpy(self.cells).to(cells.device)
+        return nearest(bank, cells.flatten(0, 1))[0].view(cells.shape[:2])
+
+    def nearest_origin(self, cell: torch.Tensor) -> tuple[int, int]:
+        """Return the fitting image, and the place in its grid, of the bank's nearest to one `cell` (d,)."""
+        image, place = self.origins[int(nearest(torch.from_numpy(self.cells), cell[None])[1])].tolist()
+        return image, place
+
+
+def nearest(bank: torch.Tensor, cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return, for each of `cells` (m, d), the distance to its nearest row of `bank` (M, d), and that row."""
+    offsets, distances, rows = -0.5 * bank.square().sum(dim=1), [], []
+    with torch.autocast(cells.device.type, enabled=False):
+        for block in cells.split(BLOCK_CELLS):
+            rows.append(_argmax(torch.addmm(offsets, block, bank.T)))
+            # Taken anew from the difference: the search's float32 products blur small distances.
+            distances.append(torch.linalg.vector_norm(block - bank[rows[-1]], dim=1))
+    return torch.cat(distances), torch.cat(rows)
+
+
+def farthest_points(points: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Return at most `count` rows of `points` (m, d), each the farthest from those before it.
+
+    Distances are measured in a seeded projection to `PROJECTED` dimensions.
+    """
+    if points.shape[1] > PROJECTED:
+        points = points @ np.random.default_rng(seed).standard_normal(
+            (points.shape[1], PROJECTED), np.float32
+        )
+    columns = np.ascontiguousarray((points - points.mean(axis=0)).T)
+    squares = np.einsum("dm,dm->m", columns, columns)
+    gaps, kept = np.full(len(points), np.inf, np.float32), [0]
+    while len(kept) < min(count, len(points)):
+        np.minimum(gaps, squares + squares[kept[-1]] - 2 * columns[:, kept[-1]] @ columns, out=gaps)
+        gaps[kept[-1]] = -np.inf
+        kept.append(int(gaps.argmax()))
+    return np.array(kept)
+
+
+def _argmax(rows: torch.Tensor) -> torch.Tensor:
+    """numpy's is several times faster than torch's on a CPU."""
+    return torch.from_numpy(rows.numpy().argmax(axis=1)) if rows.is_cpu else rows.argmax(dim=1)

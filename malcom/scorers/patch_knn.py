@@ -1,0 +1,43 @@
+"""Nearest neighbours of single places, after PatchCore (Roth et al. 2022).
+
+    heat(cell) = the distance to the nearest cell in a bank of normal ones (see features/bank.py)
+    score(x)   = the mean heat of the hottest 1% of its cells
+
+A defect that covers a hundredth of the picture moves this score fully, and a mean over the map hardly at all.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from malcom.scorers.base import Scorer
+from malcom.table import FeatureTable
+
+
+class PatchKnnScorer(Scorer):
+    """Flags the images that have a place unlike any place in the fitting images.
+
+    The bank is made from the fitting images, so their own scores are too low to mean anything.
+
+    Args:
+        share: how much of the image's hottest area makes its score.
+    """
+
+    name = "patch-knn"
+    title = "Patch k-NN"
+    source = "after Roth et al. 2022"
+    summary = "its most unusual places"
+    needs = ("patches",)
+    locates_from_table = True
+
+    def __init__(self, share: float = 0.01):
+        self.share = share
+
+    def ood_score(self, table: FeatureTable) -> np.ndarray:
+        heat = table.patches
+        count = max(1, round(self.share * heat.shape[1]))
+        return np.sort(heat, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)
+
+    def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return (N, h, w): each cell's distance to the bank."""
+        return table.patches.reshape(len(table), *table.patch_grid)
