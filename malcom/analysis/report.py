@@ -13,6 +13,7 @@ import numpy as np
 from malcom.analysis.bootstrap import Interval
 from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
 from malcom.analysis.leaderboard import Leaderboard, leaderboard
+from malcom.analysis.pixel_metrics import pixel_aurocs
 from malcom.detectors import make_detector
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.detectors.choices import Choice
@@ -37,6 +38,8 @@ class Result:
     kind: str
     mean: dict[str, float]
     spread: dict[str, float] | None
+    pixel_auroc: float | None = None
+    """Under the first reference, where the detector locates and the set has masks."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Report:
         results = [
             {"detector": result.detector, "ood": result.ood, "kind": result.kind, **result.mean}
             | {f"{name}_std": value for name, value in (result.spread or {}).items()}
+            | ({} if result.pixel_auroc is None else {"pixel_auroc": result.pixel_auroc})
             | (_bounds(self._standing(result).auroc, "auroc_") if intervals else {})
             for result in self.results
         ]
@@ -142,6 +146,10 @@ class Report:
                     _span(own.auroc),
                     "" if own is best else _percent(difference(best, own).auroc, True),
                 ]
+        pixels = [result.pixel_auroc for result in self.results if result.ood == ood]
+        if any(each is not None for each in pixels):
+            cells = ["pixel AUROC", *("" if each is None else f"{100 * each:.1f}" for each in pixels)]
+            rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
         return [f"{ood} ({self.pair.ood_sets[ood]}, {len(self.pair.features(ood)):,} images)", *aligned(rows)]
 
     def _false_alarm_lines(self) -> list[str]:
@@ -166,6 +174,7 @@ def make_report(
         repeats: how many references to draw. They share one pass through the network.
         progress: is called with what is being done, how much is done, and how much there is.
     """
+    pair.expect(detectors)
     first = pair.reference_index
     references = [first, *(index for index in pair.draw_references(repeats) if index != first)][:repeats]
     variants = [pair, *(pair.variant(reference=index) for index in references[1:])]
@@ -189,6 +198,7 @@ def make_report(
                 del running[name]
     runs = {key: metrics for key, metrics in runs.items() if key[0] in running}
 
+    pixels = pixel_aurocs(pair, list(running.values()), progress=progress)
     results = []
     for (detector, ood), metrics in runs.items():
         columns = {name: np.array([run[name] for run in metrics]) for name in METRIC_TITLES}
@@ -199,7 +209,7 @@ def make_report(
             if repeats > 1
             else None
         )
-        results.append(Result(detector, ood, pair.ood_sets[ood], mean, spread))
+        results.append(Result(detector, ood, pair.ood_sets[ood], mean, spread, pixels.get((detector, ood))))
     rates = {name: pair.false_alarms(detector) for name, detector in running.items()}
     board = leaderboard(pair, list(running.values()))
     return Report(pair, references, results, rates, running, board, failures, left_out)

@@ -42,7 +42,9 @@ def parse(words: list[str]) -> argparse.Namespace:
 
     evaluate = command("evaluate", "compare the detectors on a pair's OOD sets")
     _add_pair(evaluate)
-    evaluate.add_argument("--detectors", metavar="a,b", help=f"{DETECTORS_HELP}; default: the usual eight")
+    evaluate.add_argument(
+        "--detectors", metavar="a,b", help=f"{DETECTORS_HELP}; default: eight, and the pair's"
+    )
     evaluate.add_argument(
         "--limit", type=_whole(1), metavar="N", help="score a sample of N images from each set"
     )
@@ -61,7 +63,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     _add_pair(fit)
     fit.add_argument("--out", type=user_path, required=True, metavar="FILE")
     fit.add_argument(
-        "--detector", default="malcom-fused", metavar="NAME", help="or FILE.py:Class; default: malcom-fused"
+        "--detector", metavar="NAME", help="or FILE.py:Class; default: the pair's, as a rule malcom-fused"
     )
     fit.add_argument("--false-alarm-rate", type=float, default=0.05, metavar="R", help="default: 0.05")
 
@@ -69,6 +71,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     score.add_argument("file", type=user_path, metavar="FILE", help="a detector made by malcom fit")
     score.add_argument("paths", nargs="+", metavar="PATH", help="images, folders, archives or arrays")
     score.add_argument("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood")
+    score.add_argument("--maps", type=user_path, metavar="DIR", help="draw each flagged image's heat map")
     score.add_argument(
         "--weights", type=user_path, metavar="FILE", help="the network's checkpoint, if it has moved"
     )

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import TextIO
 
 from malcom.analysis.export import gather_facts
+from malcom.analysis.heat_maps import colour_scale
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.plots import plot_names, plots
 from malcom.analysis.report import Report, make_report, scores_csv
 from malcom.cli.detectors import choose, choose_one, register_named
+from malcom.cli.maps import write_maps
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
@@ -35,6 +37,8 @@ def evaluate(options: Namespace, out: TextIO) -> int:
     """Compare detectors on a pair. Returns the exit status."""
     detectors, failures = choose(options.detectors)
     pair = _open(options, options.limit)
+    if options.detectors is None or "all" in map(str.strip, options.detectors.lower().split(",")):
+        detectors.setdefault(pair.default_detector, pair.default_detector)
     if detectors and not any(map(pair.applies, detectors.values())):
         pair.check_applies(next(iter(detectors.values())))
     figures = [options.plots / name for name in plot_names(pair.ood_sets)] if options.plots else []
@@ -62,10 +66,12 @@ def evaluate(options: Namespace, out: TextIO) -> int:
 
 def fit(options: Namespace, out: TextIO) -> int:
     """Fit, calibrate and save one detector. Returns the exit status."""
-    name, detector = choose_one(options.detector)
+    named = None if options.detector is None else choose_one(options.detector)
     pair = _open(options)
+    name, detector = named or choose_one(pair.default_detector)
+    pair.expect([detector])
     pair.check_applies(detector)
-    _check_outputs([options.out], pair, options.pair, options.detector)
+    _check_outputs([options.out], pair, options.pair, options.detector or "")
     _fetch(pair, IN_DISTRIBUTION, options.download)
     check_rate(options.false_alarm_rate, len(pair.images("calibration")))
     with progress_bars() as progress:
@@ -109,6 +115,10 @@ def score(options: Namespace, out: TextIO) -> int:
         device=options.device,
         batch_size=options.batch_size,
     )
+    if options.maps:
+        colour_scale(detector)  # refuses before the long work
+        if os.path.lexists(options.maps) and not options.maps.is_dir():
+            raise MalcomError(f"--maps needs a folder, and {options.maps} is not one.")
     with progress_bars() as progress:
         verdicts = detector.score_files(options.paths, progress=progress)
     skipped = len(verdicts.attrs["skipped"])
@@ -126,6 +136,10 @@ def score(options: Namespace, out: TextIO) -> int:
             print(
                 "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line), file=out
             )
+    if options.maps:
+        with progress_bars() as progress:
+            count = write_maps(detector, options.paths, verdicts.path[verdicts.ood], options.maps, progress)
+        print(f"Heat maps written to {options.maps}: {count:,}.", file=sys.stderr)
     if skipped:
         print(f"Scored {len(verdicts):,} and skipped {skipped:,}.", file=sys.stderr)
     return 1 if skipped else 0

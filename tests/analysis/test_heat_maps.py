@@ -1,7 +1,9 @@
 """From a folder of good images to heat maps on the original pictures, and their pixel AUROC."""
 
+import json
 import shutil
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from safetensors.torch import save_file
 from sklearn.metrics import roc_auc_score
 
 import malcom
+from malcom import cli
 from malcom.analysis.heat_maps import OUTLINE, Picture, heat_map, similar_place
 from malcom.analysis.pixel_metrics import PixelCounts, pixel_aurocs
 from malcom.data.defects import DEFECTS
@@ -224,3 +227,30 @@ def test_a_place_leads_to_the_most_similar_normal_one(parts):
 
     wide = open_files(save(parts.parent / "wide.png", cloth(np.random.default_rng(0), 30, 90)))
     assert similar_place(pair, Picture.read(wide, 0, pair.preprocessing), 0.5, 0.1) is None
+
+
+@pytest.mark.slow
+def test_the_commands_take_the_pairs_detector_and_draw_its_maps(parts, capsys, monkeypatch):
+    monkeypatch.chdir(write_pair(parts.parent).parent)
+
+    def run(line):
+        return cli.main(line.split()), *capsys.readouterr()
+
+    status, out, _ = run("evaluate pair.toml --json")
+    rows = {(row["detector"], row["ood"]): row.get("pixel_auroc") for row in json.loads(out)["results"]}
+    assert (status, rows["baseline", "stain"], rows["patch-knn", "Blurred"]) == (0, None, None)
+    assert rows["patch-knn", "all defects"] > 0.98
+    assert 0 < rows["malcom-fused", "all defects"] <= 1
+    assert run("evaluate pair.toml --detectors knn,patch-knn")[1].count("pixel AUROC") == 3
+
+    assert run("fit pair.toml --out saved")[1].startswith("Saved patch-knn")
+    status, out, _ = run("score saved parts/test --allow-code --maps maps")
+    drawn = {path.name for path in Path("maps").iterdir()}
+    assert (status, len(drawn)) == (0, out.count("OOD "))
+    assert drawn >= {f"{kind}_{number}.png.map.png" for kind in ("hole", "stain") for number in range(4)}
+    assert Image.open("maps/hole_0.png.map.png").size == (224, 224)
+    assert run("score saved parts/test --allow-code --maps saved")[0] == 2
+
+    run("fit pair.toml --out whole --detector energy")
+    status, out, error = run("score whole parts/test --allow-code --maps maps")
+    assert (status, out, "energy cannot locate" in error) == (2, "", True)

@@ -138,6 +138,7 @@ def test_a_detector_that_cannot_locate_says_so(name, model):
         detector.locate(static(2))
 
 
+@pytest.mark.slow
 def test_a_transformer_is_located_by_its_tokens():
     from timm.models.vision_transformer import VisionTransformer
 

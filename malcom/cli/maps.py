@@ -1,0 +1,45 @@
+"""`malcom score --maps`: a picture with its heat map for each flagged image."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
+from pathlib import Path, PurePath
+
+from PIL import Image
+
+from malcom.analysis.heat_maps import Picture, heat_map
+from malcom.data.sources import open_files
+from malcom.detectors import Detector
+from malcom.support.progress import Progress
+from malcom.support.storage import atomic_write
+
+MAX_NAME_BYTES = 200
+
+
+def write_maps(
+    detector: Detector, paths: Sequence[str], flagged: Iterable[str], folder: Path, progress: Progress
+) -> int:
+    """Write a PNG into `folder` for each `flagged` name among the images at `paths`. Returns how many."""
+    images = open_files(paths)
+    places = {images.name(index): index for index in range(len(images))}
+    names = list(dict.fromkeys(flagged))
+    for done, (name, path) in enumerate(zip(names, _targets(names, list(places), folder), strict=True)):
+        picture = Picture.read(images, places[name], detector.preprocessing_)
+        with atomic_write(path) as scratch:
+            Image.fromarray(heat_map(detector, picture).overlay()).save(scratch, "PNG")
+        progress("Drawing heat maps", done + 1, len(names))
+    return len(names)
+
+
+def _targets(names: Sequence[str], scored: Sequence[str], folder: Path) -> Iterator[Path]:
+    """Each is named by its image's path below the folder that all share, and overwrites no scored image."""
+    taken = {os.path.realpath(name).casefold() for name in scored}
+    shared = len(os.path.commonprefix([PurePath(name).parent.parts for name in scored]))  # noqa: RUF071
+    for name in names:
+        stem = re.sub(r"[^\w.\[\]-]+", "_", "_".join(PurePath(name).parts[shared:])).lstrip("._")
+        stem = stem.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
+        choices = (folder / f"{stem}{f'-{number}' * (number > 1)}.map.png" for number in count(1))
+        path = next(path for path in choices if os.path.realpath(path).casefold() not in taken)
+        taken.add(os.path.realpath(path).casefold())
+        yield path
