@@ -41,7 +41,9 @@ class Batch(NamedTuple):
 class Masks(Protocol):
     """Where the defects of a set's images lie."""
 
-    def read(self, images: "ImageSet", index: int, preprocessing: Preprocessing) -> np.ndarray: ...
+    def read(self, images: "ImageSet", index: int, preprocessing: Preprocessing) -> np.ndarray:
+        """Return the mask of image `index` of `images`, (H, W) bools, framed by `preprocessing`."""
+        ...
 
 
 class ImageSet(ABC):

@@ -199,11 +199,11 @@ class Pair(Memoizing):
         self._asked_for_patches |= any(map(_uses_bank, detectors))
 
     def extractor(self) -> Extractor:
-        """Return the way from any images to a table that this pair's detectors can score."""
+        """Return the extractor that turns any images into a table for this pair's detectors."""
         return self._extractor(self.has_patches)
 
     def is_ready(self, name: str) -> bool:
-        """Whether a set's table can be had without running the network."""
+        """Whether the table of the set `name` is available without running the network."""
         if self.missing_downloads([name]):
             return False
         return all(self._tables.is_ready(each, self.has_patches) for each in self._all([name]))

@@ -142,11 +142,13 @@ class Tables(Memoizing):
         return self.memo.get("bank", lambda: Bank.from_arrays(cache.arrays(self._bank_key(), fit), layers))
 
     def first_pass(self, progress: Progress = silent, bank: bool = False) -> FirstPass:
+        """Return the pass over a seeded sample of the fitting images. With `bank`, it learns that too."""
         seed = self._settings.seed
         drawn = self.source("train").draw(SAMPLE_IMAGES, seed)
         return FirstPass.over(self.network, drawn, seed, progress, bank)
 
     def is_ready(self, name: str, patches: bool = False) -> bool:
+        """Whether the table of the set `name`, with its `patches` if asked, is in memory or on disk."""
         if patches and not (("patches", name) in self.memo or cache.has(self.patches_key(name))):
             return False
         return ("table", name) in self.memo or cache.has(self.table_key(name))
@@ -232,6 +234,7 @@ class Tables(Memoizing):
 
     @memoized
     def patches_key(self, name: str) -> str:
+        """Return the cache key of the `patches` column of the set `name`."""
         return digest("patches", self._bank_key(), self.sets.images(name).fingerprint())
 
     def _bank_key(self) -> str:
