@@ -101,7 +101,10 @@ class Scorer(BaseEstimator):
         return {}
 
     def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return (N, h, w) heat on any grid over the image, given each layer's `maps` (N, C, H, W)."""
+        """Return (N, h, w) heat on any grid over the image, given each layer's `maps` (N, C, H, W).
+
+        There is one for each row of `table`.
+        """
         raise NotImplementedError("it has no locate(self, table, maps)")
 
     def locates(self) -> bool:
