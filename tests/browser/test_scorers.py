@@ -1,15 +1,14 @@
 """A user's scorers, working and broken, on every page that compares or diagnoses."""
 
 import io
-import shutil
+from statistics import fmean
 
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
 import malcom
-from malcom.support.paths import assets_folder
-from tests.browser.results import download, percent, small_pair_file, table, traces, upload
+from tests.browser.results import download, percent, small_pair_file, table, upload
 
 TITLE = "<b>My</b> *own* :red[$x$]"
 SCORERS = f"""
@@ -47,8 +46,7 @@ CAUSES = ["Raises failed in fitting: KeyError: '<i>oops</i>'", "Nan gave NaN", "
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scorers")
     file = small_pair_file(folder)
-    file.write_text(file.read_text().replace("Broken", "Digits"))
-    shutil.copy(assets_folder() / "images" / "digits.npz", folder / "broken.npz")
+    file.write_text(file.read_text().partition("[data.far]")[0])  # the generated sets are the far ones
     (folder / "mine.py").write_text(SCORERS)
     (folder / "other.py").write_text(f"open({str(folder / 'ran')!r}, 'w').close()")
     return folder
@@ -77,12 +75,13 @@ def shown(tab, selector):
 def test_the_leaderboard_ranks_a_scorer_beside_all_others(tab, folder, monkeypatch):
     monkeypatch.setenv("MALCOM_CACHE", str(folder / "cache"))
     pair = malcom.open_pair(folder / "small.toml")
-    near, far = (pair.metrics(f"{folder}/mine.py:Faint", ood).auroc for ood in pair.ood_sets)
+    near, *others = (pair.metrics(f"{folder}/mine.py:Faint", ood).auroc for ood in pair.ood_sets)
+    far = fmean(others)
     tab.open("compare")
     names_the_failures(tab)
     assert set(table(tab, "board")) == {"Baseline", "Mahalanobis", "MALCOM", TITLE}
     mean, _, _, *kinds = table(tab, "board")[TITLE][:5]
-    assert [mean, *kinds] == [percent((near + far) / 2), percent(near), percent(far)]
+    assert [mean, *kinds] == [percent(fmean([near, *others])), percent(near), percent(far)]
     assert TITLE in shown(tab, ".st-key-detectors")
     assert "Unsuited" not in shown(tab, ".st-key-detectors")
     expect(tab.page.get_by_text("Left out")).to_contain_text("Unsuited")
@@ -92,7 +91,8 @@ def test_the_leaderboard_ranks_a_scorer_beside_all_others(tab, folder, monkeypat
     means = [float(cells[0]) for cells in rows.values()]
     assert len(rows) > 8 and means == sorted(means, reverse=True)
     assert {next(iter(rows)), TITLE} <= set(table(tab, "metrics"))
-    assert len(traces(tab, "roc")) - 1 == len(table(tab, "metrics")) <= 8
+    assert len(table(tab, "metrics")) <= 8
+    expect(tab.page.locator(".st-key-roc .trace")).to_have_count(len(table(tab, "metrics")) + 1)
     saved = pd.read_csv(io.StringIO(download(tab, "Leaderboard (CSV)")), index_col="detector")
     assert list(map(percent, saved.overall)) == [cells[0] for cells in rows.values()]
     assert saved.loc["Faint", ["near", "far"]].tolist() == pytest.approx([near, far])
