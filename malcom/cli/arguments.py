@@ -15,7 +15,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     """Parse the command line `words` into options. Without a command, it is `dashboard`."""
     parser = argparse.ArgumentParser(
         prog="malcom",
-        description="Tell whether an image is unlike what a trained CNN has seen, and see why.",
+        description="Tell whether an image is unlike what a trained network has seen, and see why.",
         epilog="With no command, opens the dashboard.",
     )
     parser.add_argument("--version", action="version", version=f"malcom {__version__}")

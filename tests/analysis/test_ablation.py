@@ -23,9 +23,9 @@ def passes(toy_pair, monkeypatch):
     toy_pair.prepare(ALL_SETS)
     made, extract = [], tables.extract
 
-    def counted(network, encoders, *more):
+    def counted(network, encoders, *more, **named):
         made.append(len(encoders))
-        return extract(network, encoders, *more)
+        return extract(network, encoders, *more, **named)
 
     monkeypatch.setattr(tables, "extract", counted)
     return made
