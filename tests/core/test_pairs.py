@@ -28,9 +28,9 @@ def passes(monkeypatch):
     """The size of each set that goes through the network."""
     sizes, extract = [], tables.extract
 
-    def counting(network, encoders, source, *rest):
+    def counting(network, encoders, source, *rest, **named):
         sizes.append(source.count)
-        return extract(network, encoders, source, *rest)
+        return extract(network, encoders, source, *rest, **named)
 
     monkeypatch.setattr(tables, "extract", counting)
     return sizes
