@@ -23,6 +23,10 @@ from dashboard.ui import UNEXPECTED
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180_000  # milliseconds; a cold pass on a busy machine
+# The headless shell comes first: it has no window to draw, and takes half the processor's time.
+CHROMIUMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+POLL = 50  # milliseconds. By default Playwright asks at every frame, which keeps Chromium drawing.
 expect.set_options(timeout=30_000)
 
 
@@ -88,12 +92,10 @@ def server(start_server):
 
 @pytest.fixture(scope="session")
 def browser():
-    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    found = next(filter(None, map(shutil.which, CHROMIUMS)), None)
     with sync_playwright() as playwright:
         try:
-            chromium = playwright.chromium.launch(
-                executable_path=found, args=["--disable-background-networking", "--disable-component-update"]
-            )
+            chromium = playwright.chromium.launch(executable_path=found, args=CHROMIUM_FLAGS)
         except Error as error:
             give_up = pytest.fail if os.environ.get("CI") else pytest.skip
             give_up(f"No Chromium; run `playwright install chromium`. {error.message.splitlines()[0]}")
@@ -109,6 +111,13 @@ new MutationObserver((changes) => {
     if (change.target.getAttribute(change.attributeName) === "notRunning") window.finishedRuns++;
 }).observe(document, { subtree: true, attributeFilter: ["data-test-script-state"] });
 """
+# A spinner would be drawn in software 60 times a second, on the cores that the server needs.
+NO_SPINNERS = """
+addEventListener("DOMContentLoaded", () => {
+  const style = document.head.appendChild(document.createElement("style"));
+  style.textContent = "* { animation: none !important; }";
+});
+"""
 IS_SETTLED = """() => window.finishedRuns > 0
   && document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
   && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')"""
@@ -120,7 +129,7 @@ class Tab:
     def __init__(self, browser, server, **options):
         self.server = server
         self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
-        self.context.add_init_script(COUNT_RUNS)
+        self.context.add_init_script(COUNT_RUNS + NO_SPINNERS)
         self.context.set_default_navigation_timeout(PATIENCE)  # a new server is busy importing torch
         self.page = self.context.new_page()
         self.problems = []
@@ -159,7 +168,7 @@ class Tab:
 
     def settle(self):
         """Wait until no run is under way, and fail on any problem so far."""
-        self.page.wait_for_function(IS_SETTLED, timeout=PATIENCE)
+        self.page.wait_for_function(IS_SETTLED, timeout=PATIENCE, polling=POLL)
         if self._runs_on_server:  # a page that reruns itself looks idle for a moment in between
             self._wait_until(lambda: not self._runs_on_server)
             self.page.wait_for_timeout(300)
@@ -175,7 +184,9 @@ class Tab:
         self._wait_until(lambda: self._ended_on_server > ended)
         # A run can begin and end between two drawings, and then the page never shows it.
         with suppress(TimeoutError):
-            self.page.wait_for_function("(runs) => window.finishedRuns > runs", arg=runs, timeout=5000)
+            self.page.wait_for_function(
+                "(runs) => window.finishedRuns > runs", arg=runs, timeout=5000, polling=POLL
+            )
         self.settle()
 
     def click(self, locator):
