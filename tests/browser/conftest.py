@@ -23,7 +23,7 @@ from dashboard.ui import UNEXPECTED
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 180_000  # milliseconds; a cold pass on a busy machine
-# The headless shell comes first: it has no window to draw, and takes half the processor's time.
+# The headless shell comes first: it has no window to draw, and so takes far less processor time.
 CHROMIUMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 POLL = 50  # milliseconds. By default Playwright asks at every frame, which keeps Chromium drawing.

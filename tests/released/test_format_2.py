@@ -1,0 +1,33 @@
+"""Files as format 2 wrote them. They must open in every later version: mend the code, never the files."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import malcom
+from tests.released.observing import toy_model
+
+FOLDER = Path(__file__).parent / "format-2"
+IMAGES = FOLDER.with_name("format-1") / "toy-images.npy"
+
+
+def network(name):
+    model = toy_model()
+    if name.startswith("headless"):
+        model.head = torch.nn.Identity()
+    return model
+
+
+@pytest.mark.parametrize("name", ["malcom-fused", "headless-malcom-fused", "patch-knn"])
+def test_a_detector_fitted_on_tensors(name):
+    """On another processor, float noise may flip a symbol in an image or two."""
+    expected = json.loads((FOLDER / "expected.json").read_text())[name]
+    detector = malcom.load(FOLDER / f"{name}.detector", network(name))
+    errors = np.abs(detector.score(np.load(IMAGES)) / expected["scores"] - 1)
+    assert np.median(errors) < 1e-3
+    assert errors.max() < 0.05
+    assert detector.threshold_ == expected["threshold"]
+    assert detector.fitted_extractor().network.headless == name.startswith("headless")
