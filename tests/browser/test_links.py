@@ -104,7 +104,7 @@ def overlap(first, second):
 @pytest.mark.parametrize(("width", "height"), SIZES)
 def test_the_folded_sidebar_is_clear_of_the_title(new_tab, width, height):
     page = new_tab(viewport={"width": width, "height": height}).open("what-if").page
-    if page.get_by_test_id("stSidebar").get_attribute("aria-expanded") == "true":
+    if not page.get_by_test_id("stExpandSidebarButton").is_visible():  # a phone starts with it folded
         page.get_by_test_id("stSidebarHeader").hover()
         page.get_by_test_id("stSidebarCollapseButton").locator("button").click()
     expect(page.get_by_test_id("stExpandSidebarButton")).to_be_visible()
