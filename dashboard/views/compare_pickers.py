@@ -48,6 +48,7 @@ def _pills(label: str, titles: Mapping[str, str], chosen: Sequence[str]) -> None
         label,
         list(titles),
         selection_mode="multi",
+        wrap=True,
         format_func=lambda name: words.markdown(labels[name] + f" ({name})" * (labels[name] in twins)),
         key=key,
         on_change=lambda: url.update(detector=[*others, *st.session_state[key]]),

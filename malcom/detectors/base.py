@@ -420,6 +420,10 @@ class Detector:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(scorer, name)
 
+    def __dir__(self) -> list[str]:
+        lent = dir(vars(self).get("scorer_", self.scorer))
+        return sorted({*super().__dir__(), *(name for name in lent if not name.startswith("_"))})
+
     def __repr__(self) -> str:
         state = "calibrated" if self.held_out_scores_ is not None else "fitted"
         state = "not fitted" if self.constant_gap_ is None else state

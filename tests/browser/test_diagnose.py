@@ -120,7 +120,8 @@ def test_every_detector_shows_the_numbers_of_explain(visitor, pair):
     visitor.open("diagnose", set="Sparks", image=4, detector="malcom-fused")
     for name in DETECTORS:
         title = look.line(name).title
-        visitor.choose("Detector", title)
+        visitor.page.get_by_role("combobox", name="Detector").fill(title)  # a long list is drawn in parts
+        visitor.click(visitor.page.get_by_role("option", name=title, exact=True))
         explanation = pair.detector(name).explain(image)
         values = explanation.contributions["value"]
         expect(rows(visitor, "score").locator("b")).to_have_text(number(explanation.score))
