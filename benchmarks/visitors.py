@@ -95,7 +95,8 @@ class Client:
         request.rerun_script.page_script_hash = self._page_hashes.get(page, "")
         request.rerun_script.query_string = urlencode(params, doseq=True)
         request.rerun_script.cached_message_hashes.extend(self._cached)
-        start, size, elements, cached = time.perf_counter(), 0, {}, {}
+        start, size, cached = time.perf_counter(), 0, {}
+        elements: dict[tuple[int, ...], Any] = {}
         self.socket.send(request.SerializeToString())
         while True:
             received = self.socket.recv(PATIENCE)
@@ -111,6 +112,8 @@ class Client:
                     it.url_pathname: it.page_script_hash for it in message.navigation.app_pages
                 }
             elif message.delta.HasField("new_element") and place[0] != RootContainer.EVENT:  # not styles
+                # An element takes the place of a container with all that it held.
+                elements = {other: it for other, it in elements.items() if other[: len(place)] != place}
                 elements[place] = message.delta.new_element
             elif (
                 message.HasField("script_finished")

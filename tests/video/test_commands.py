@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from scipy.integrate import trapezoid
 from sklearn.metrics import roc_auc_score
 
 from malcom.video import EXTRA_PACKAGES
@@ -51,7 +52,7 @@ def test_the_figures_are_over_frames_and_the_scored_videos_teach_nothing(feature
     scores, truth = np.concatenate(judged.scores), np.concatenate(judged.truths)
     assert (len(scores), truth.sum()) == (800, 100)
     assert judged.auc == pytest.approx(roc_auc_score(truth, scores))
-    assert judged.auc == pytest.approx(np.trapezoid(*judged.roc()[::-1]))
+    assert judged.auc == pytest.approx(trapezoid(*judged.roc()[::-1]))
     assert judged.false_alarm_rate == np.mean(scores[~truth] > judged.threshold)
     assert judged.recall == np.mean(scores[truth] > judged.threshold)
 
