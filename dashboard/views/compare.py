@@ -84,10 +84,9 @@ class Field:
         """Return the metrics of the detector `name` on `ood`; None if an uploaded one lacks that set."""
         for each in self.own:
             if each.style.title == name:
-                found = each.against(self.picked, ood)
-                return found and each.once(
-                    "metrics", ood, partial(evaluate, found.in_scores, found.out_scores)
-                )
+                if (found := each.against(self.picked, ood)) is None:
+                    return None
+                return each.once("metrics", ood, partial(evaluate, found.in_scores, found.out_scores))
         return self.picked.pair.metrics(name, ood)
 
     @property
@@ -239,7 +238,8 @@ def _overview(field: Field, scored: Sequence[str], ranked: Sequence[str]) -> Non
     def rows(report: Progress) -> list[score_tables.Row]:
         found: list[score_tables.Row] = []
         styles = field.styles
-        for name, style in (dict.fromkeys(ranked) | styles).items():
+        for name in dict.fromkeys([*ranked, *styles]):
+            style = styles[name]
             report("Detectors", len(found), len(styles))
             known = {ood: metrics for ood in scored if (metrics := field.metrics(name, ood))}
             found.append(

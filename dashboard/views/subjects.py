@@ -52,6 +52,7 @@ def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
 def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:
     """Each image's label, and the labels' names. An OOD set has classes of its own, or none."""
     pair = picked.pair
+    classes: Sequence[str] | None
     if name not in words.SET_TITLES:
         labels, classes = pair.images(name).labels, pair.images(name).classes
     elif (pair.folder_labels(name) >= 0).sum() > (pair.labels(name) >= 0).sum():

@@ -203,7 +203,7 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
     there = cells(normal)[cell]
     deviations, channels = (here - there).numpy() / bank.deviations, reader.channels()
     differences = [
-        Difference(*channels[i], float(here[i]), float(there[i]), float(deviations[i]))
+        Difference(channels[i][0], channels[i][1], float(here[i]), float(there[i]), float(deviations[i]))
         for i in np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
     ]
     boxes = picture.box_of(row, column, grid, reach=1), normal.box_of(*divmod(cell, grid[1]), grid, reach=1)

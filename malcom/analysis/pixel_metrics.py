@@ -74,7 +74,7 @@ def pixel_aurocs(
         progress("Locating the defects", len(masked), len(masked))
         return found
 
-    return pair.memo.get(("pixel AUROC", *(each.scorer_ for each in locating), *masked), measure)
+    return pair.memo.get(("pixel AUROC", tuple(each.scorer_ for each in locating), tuple(masked)), measure)
 
 
 def _count(pair: Pair, name: str, detectors: Sequence[Detector], counts: Sequence[PixelCounts]) -> None:

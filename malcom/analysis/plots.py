@@ -72,9 +72,11 @@ class _Panel:
     def axes(self, title: str, across: Mapping[float, str], up: Mapping[float, str]) -> list[str]:
         parts = [_text(self.left, self.top - 10, title)]
         for x, label in across.items():
-            parts += [self.line(x, [0, 1], GRID, 1), _text(*np.add(self.at(x, 0), (0, 16)), label, "middle")]
+            left, top = self.at(x, 0)
+            parts += [self.line(x, [0, 1], GRID, 1), _text(float(left), float(top) + 16, label, "middle")]
         for y, label in up.items():
-            parts += [self.line([0, 1], y, GRID, 1), _text(*np.add(self.at(0, y), (-6, 4)), label, "end")]
+            left, top = self.at(0, y)
+            parts += [self.line([0, 1], y, GRID, 1), _text(float(left) - 6, float(top) + 4, label, "end")]
         return parts
 
 

@@ -113,7 +113,7 @@ class ImageSet(ABC):
         Raises `MaskError` for a mask that is missing, unreadable or of another size than its image.
         """
         owner, index = self.owner(index)
-        return owner.masks and owner.masks.read(owner, index, preprocessing)
+        return owner.masks.read(owner, index, preprocessing) if owner.masks else None
 
     def fingerprint(self) -> str:
         """A hash of the images and labels, wherever they lie."""

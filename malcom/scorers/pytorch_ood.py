@@ -91,6 +91,8 @@ class PytorchOodScorer(Scorer):
         options: arguments for that class, such as `{"k": 10}` for KNN.
     """
 
+    rows_: dict[str, np.ndarray]
+
     def __init__(self, detector: str = "EnergyBased", options: dict[str, Any] | None = None):
         if detector not in METHODS:
             raise MalcomError(f"{PREFIX}{detector} cannot run on a table. Choose from: {', '.join(METHODS)}.")
@@ -176,7 +178,7 @@ class PytorchOodScorer(Scorer):
         parts: dict[str, Any] = dict.fromkeys(("model", "encoder", "backbone"))
         if self.head_:
             weight, bias = (torch.tensor(each, dtype=torch.float32) for each in self.head_)
-            layer = torch.nn.Linear(*weight.shape[::-1], device="meta")  # draws no random numbers
+            layer = torch.nn.Linear(weight.shape[1], len(weight), device="meta")  # draws no random numbers
             layer.weight, layer.bias = torch.nn.Parameter(weight, False), torch.nn.Parameter(bias, False)
             on_maps = hasattr(kind, "predict_feature_maps")
             head = torch.nn.Sequential(torch.nn.Flatten(), layer) if on_maps else layer
