@@ -27,7 +27,7 @@ from malcom.video.weights import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each row of an .npy")
 on_posix = pytest.mark.skipif(os.name != "posix", reason="ends process groups")
-PATIENCE = 600  # seconds; a busy machine
+PATIENCE = 1200  # seconds; a busy machine
 
 
 class Command:
