@@ -100,7 +100,7 @@ def test_the_loss_of_ragged_clips_is_the_plain_sum():
     for values in curvatures:
         expected += 300 * np.mean(np.concatenate([np.diff(clip) for clip in clips(values)]) ** 2)
 
-    outputs = heads.Outputs(
+    outputs = heads.HeadOutputs(
         dict(zip("abc", torch.tensor(scores), strict=True)), list(torch.tensor(curvatures))
     )
     assert heads.loss(outputs, lengths, torch.tensor(labels)).item() == pytest.approx(expected, rel=1e-6)
@@ -109,5 +109,5 @@ def test_the_loss_of_ragged_clips_is_the_plain_sum():
 @pytest.mark.parametrize("score", [0.0, 1.0])
 @pytest.mark.parametrize("anomalous", [False, True])
 def test_the_loss_is_finite_for_saturated_scores_of_single_snippets(score, anomalous):
-    outputs = heads.Outputs({"caad": torch.tensor([score])}, [torch.ones(1)])
+    outputs = heads.HeadOutputs({"caad": torch.tensor([score])}, [torch.ones(1)])
     assert heads.loss(outputs, [1], torch.tensor([anomalous])).isfinite()
