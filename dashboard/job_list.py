@@ -21,7 +21,8 @@ class JobList:
     """
 
     def __init__(self) -> None:
-        self._place = st.container(key="job-corner").empty()
+        self._corner = st.container(key="job-corner")
+        self._place = self._corner.empty()
         self._shown: Shown = []
         self._bars: dict[jobs.Job[Any], DeltaGenerator] = {}
         self._drawings = count()  # a run may use a button's key only once
@@ -30,7 +31,7 @@ class JobList:
         """Draw the list anew if a job has come, gone or ended, and otherwise move its bars."""
         if (shown := _shown()) != self._shown:
             self._shown = shown
-            with self._place.container():
+            with self._fresh_place():
                 self._bars = _draw(shown, str(next(self._drawings)))
         for job, bar in self._bars.items():
             bar.html(_progress(job))
@@ -48,10 +49,16 @@ class JobList:
                 bar.html(_progress(job))
 
         if at_first:
-            with self._place.container():
+            with self._fresh_place():
                 follow()
         else:
             self._place.empty()
+
+    def _fresh_place(self) -> DeltaGenerator:
+        """A container drawn over another in the same run would keep the elements that it does not replace."""
+        self._place.empty()
+        self._place = self._corner.empty()
+        return self._place.container()
 
 
 def _shown() -> Shown:

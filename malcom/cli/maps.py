@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path, PurePath
 
 from PIL import Image
@@ -35,7 +35,8 @@ def write_maps(
 def _targets(names: Sequence[str], scored: Sequence[str], folder: Path) -> Iterator[Path]:
     """Each is named by its image's path below the folder that all share, and overwrites no scored image."""
     taken = {os.path.realpath(name).casefold() for name in scored}
-    shared = len(os.path.commonprefix([PurePath(name).parent.parts for name in scored]))  # noqa: RUF071
+    levels = zip(*(PurePath(name).parent.parts for name in scored), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     for name in names:
         stem = re.sub(r"[^\w.\[\]-]+", "_", "_".join(PurePath(name).parts[shared:])).lstrip("._")
         stem = stem.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -224,8 +225,8 @@ def arrange(
 
 
 def _shared_folder(names: Sequence[str]) -> str:
-    shared = os.path.commonprefix([names[0], names[-1]])  # noqa: RUF071 (cut back to a folder below)
-    return shared[: shared.rfind("/") + 1]
+    pairs = zip(names[0].split("/")[:-1], names[-1].split("/")[:-1], strict=False)
+    return "".join(f"{first}/" for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 def _next_folders(names: list[str], prefix: str) -> list[str | None]:

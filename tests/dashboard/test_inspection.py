@@ -59,7 +59,7 @@ def test_the_usual_range_holds_most_normal_images_and_few_of_noise(pair):
     assert np.array_equal(usual.oddness(noise) > 1, usual.excludes(noise))
 
 
-def test_telling_rows_are_all_rows_with_the_flagged_first(pair):
+def test_clearest_rows_are_all_rows_with_the_flagged_first(pair):
     rows = inspection.clearest_rows(pair, "test")
     flagged = pair.p_values("malcom", "test")[rows] <= 0.05
     assert sorted(rows) == list(range(100))
