@@ -27,8 +27,9 @@ from pathlib import Path
 import streamlit as st
 from PIL import Image
 from dashboard import jobs, navigation, registry, ui, uploads, url
-from malcom import MalcomError, MalcomWarning
+from malcom import MalcomError
 from malcom.data import downloads
+from malcom.support.notes import warn
 from malcom.support.paths import assets_folder
 
 starts = []
