@@ -113,8 +113,8 @@ def _describe(work: Work, picked: str, has_pair: bool) -> Any:
     """Step 1. Returns the place for the check's progress."""
     if st.session_state.pop("fold-form", False) or FORM not in st.session_state:
         st.session_state[FORM] = not ((work.draft and work.current) or (has_pair and work.checked is None))
-    another = has_pair and work.checked is None
-    title = "Describe another network" if another else "Describe the network and its images"
+    # A new title folds the expander, so the title must not change at Check: a refusal is shown inside.
+    title = "Describe another network" if has_pair else "Describe the network and its images"
     with st.expander(f"**1** {title}", key=FORM, on_change="rerun"):
         read = work.form.ask()
         with st.container(horizontal=True, vertical_alignment="center"):
