@@ -13,6 +13,7 @@ from .detectors import PatchKnn as PatchKnn
 from .detectors import RelativeMahalanobis as RelativeMahalanobis
 from .detectors.choices import register as register
 from .detectors.loading import load as load
+from .features.differences import compare_networks as compare_networks
 from .pairs import Pair as Pair
 from .pairs import builtin_pairs as builtin_pairs
 from .pairs import open_pair as open_pair

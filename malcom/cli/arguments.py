@@ -82,7 +82,17 @@ def parse(words: list[str]) -> argparse.Namespace:
         "--detectors", metavar="FILE.py:Class", help="the scorer that it was fitted with, if that is your own"
     )
 
-    for each in (evaluate, fit, score):
+    diff = command("diff", "show where a second checkpoint parts from a pair's network")
+    _add_pair(diff)
+    diff.add_argument(
+        "--weights", type=user_path, required=True, metavar="OTHER", help="the second checkpoint"
+    )
+    diff.add_argument(
+        "--limit", type=_whole(1), metavar="N", help="look for flips in a sample of N test images"
+    )
+    diff.add_argument("--json", action="store_true", help="print one JSON object")
+
+    for each in (evaluate, fit, score, diff):
         each.add_argument(
             "--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device"
         )

@@ -10,12 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+from malcom.analysis import checkpoint_diff
 from malcom.analysis.export import gather_facts
 from malcom.analysis.heat_maps import colour_scale
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.plots import plot_names, plots
 from malcom.analysis.report import Report, make_report, scores_csv
 from malcom.cli.detectors import choose, choose_one, register_named
+from malcom.cli.diff import diff_json, diff_text
 from malcom.cli.maps import write_maps
 from malcom.data import downloads
 from malcom.data.locations import resolve
@@ -143,6 +145,21 @@ def score(options: Namespace, out: TextIO) -> int:
     if skipped:
         print(f"Scored {len(verdicts):,} and skipped {skipped:,}.", file=sys.stderr)
     return 1 if skipped else 0
+
+
+def diff(options: Namespace, out: TextIO) -> int:
+    """Compare a pair's network with a second checkpoint. Returns the exit status."""
+    pair = _open(options, options.limit)
+    second = checkpoint_diff.second_network(pair, options.weights)
+    _fetch(pair, IN_DISTRIBUTION, options.download)
+    with progress_bars() as progress:
+        changes, answers = checkpoint_diff.changes(pair, second, progress), None
+        if changes.first_broken_layer is None:  # no detector gives a verdict on NaN
+            pair.prepare(IN_DISTRIBUTION, progress)
+            answers = checkpoint_diff.answers(pair, second, "test", len(pair.images("test")), progress)
+    found = pair, changes, answers
+    print(json.dumps(diff_json(*found), indent=2) if options.json else diff_text(*found), file=out)
+    return 0 if answers is None else _status(pair, IN_DISTRIBUTION)
 
 
 def _open(options: Namespace, limit: int | None = None) -> Pair:

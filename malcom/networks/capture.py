@@ -23,7 +23,7 @@ from malcom.networks.placement import (
     resolve_device,
 )
 from malcom.networks.survey import TO_PROBABILITIES, tensors_in
-from malcom.networks.taps import Tap, choose_taps
+from malcom.networks.taps import Tap, choose_taps, no_such_layer, possible_taps
 from malcom.networks.tuning import tune
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
@@ -61,6 +61,7 @@ class Network:
 
     Attributes:
         layers: the name and shape of each tap, in forward order.
+        all_taps: every layer that could be tapped, by name, in forward order.
         headless: it gives no logits.
         has_tokens: it is a transformer.
     """
@@ -84,6 +85,7 @@ class Network:
         self.placement, found = place(inner, example, candidate_devices(inner, device))
         self.device = self.placement.device
         self.taps = choose_taps(inner, found, layers)
+        self.all_taps = possible_taps(found, self.taps)
         self.layers = tuple(tap.layer for tap in self.taps)
         self.image_shape = tuple(example.shape[1:])
         self.has_tokens = found.has_tokens
@@ -104,6 +106,20 @@ class Network:
                     "others in its batch. Train it with track_running_stats=True."
                 )
                 break
+
+    def tap(self, name: str) -> Tap:
+        """Return the layer `name` of `all_taps`, or raise a `MalcomError` that suggests others."""
+        if not isinstance(name, str) or name not in self.all_taps:
+            raise no_such_layer(name, list(self.all_taps))
+        return self.all_taps[name]
+
+    def answer(self, model: nn.Module, images: Tensor) -> Tensor:
+        """Run `model`, a private copy, on `images`. Return its logits or its embedding, (N, E)."""
+        recovered = _RecoveredLogits()
+        with recovered if self.output.is_probabilities and not self.headless else nullcontext():
+            output = model(images)
+        _, scores = list(tensors_in(output))[self.output.position]
+        return self.output.rows(recovered.behind(scores)).float().reshape(len(images), -1)
 
     def runner(self, tuned: bool = True) -> Runner:
         """A function from a batch (N, C, H, W) to what is `Captured` of it.
@@ -129,6 +145,11 @@ class Network:
                 return outputs
 
         return run
+
+    @property
+    def layout(self) -> torch.memory_format:
+        """The fastest layout of images that the model is known to take."""
+        return torch.channels_last if self._tuning_agrees else torch.contiguous_format
 
     @property
     def head_weights(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -175,6 +196,11 @@ class Network:
     def random_images(self, count: int) -> Tensor:
         """Seeded noise (count, C, H, W), to try the model on."""
         return torch.randn(count, *self.image_shape, generator=torch.Generator().manual_seed(0))
+
+
+def as_logits(rows: Tensor) -> Tensor:
+    """Return a head's `rows` (N, classes) as a softmax takes them: a sigmoid's one logit z is (0, z)."""
+    return torch.cat([torch.zeros_like(rows), rows], 1) if rows.shape[1] == 1 else rows
 
 
 def _same(one: Tensor, other: Tensor, tolerance: float = SAME_VALUES) -> bool:
@@ -248,22 +274,16 @@ class _TappedCopy:
         self.calls.clear()
         self.maps.clear()
         self.linear_inputs.clear()
-        recovered = _RecoveredLogits()
         try:
-            with recovered if network.output.is_probabilities and not network.headless else nullcontext():
-                output = self.model(images)
-            _, scores = list(tensors_in(output))[network.output.position]
-            rows = network.output.rows(recovered.behind(scores)).float().reshape(count, -1)
+            rows = network.answer(self.model, images)
             embedding = rows if network.output_is_embedding else None
             if network.last_linear:
                 embedding = self.linear_inputs[network.last_linear[1] - 1].reshape(count, -1)
         except Exception as error:  # The user's forward() may raise anything.
             self.maps.clear()  # A smaller batch may need their room.
             raise model_failure(images, error) from error
-        if rows.shape[1] == 1:  # A sigmoid's one logit z is the softmax's (0, z).
-            rows = torch.cat([torch.zeros_like(rows), rows], 1)
         maps = [self.take(tap, count) for tap in network.taps]
-        return Captured(None if network.headless else rows, maps, embedding)
+        return Captured(None if network.headless else as_logits(rows), maps, embedding)
 
     def take(self, tap: Tap, count: int) -> Tensor:
         layer, maps = tap.layer, self.maps.pop(tap, None)

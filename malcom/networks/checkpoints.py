@@ -19,7 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from malcom.networks.copies import unwrap
+from malcom.networks.copies import private_copy, unwrap
 from malcom.networks.legacy import ForeignObjectError, read_legacy
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
@@ -31,13 +31,15 @@ _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model
 _PREFIXES = ("module.", "model.", "net.", "_orig_mod.")
 _COUNTER = "num_batches_tracked"  # Plays no part in eval mode, and old checkpoints lack it.
 _SAVE_WEIGHTS = 'torch.save(model.state_dict(), "weights.pt")'
+_NAME_IT = 'Name the network that was trained, or build it yourself: architecture = "net.py:build"'
 _LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
 
 
-def read_weights(path: Path) -> StateDict:
+def read_weights(path: Path, *, finite: bool = True) -> StateDict:
     """Return the state dict in the safetensors or `torch.save` file `path`.
 
-    Its tensors are on the CPU, floats are float32, and prefixes such as `module.` are removed.
+    Its tensors are on the CPU, floats are float32, and prefixes such as `module.` are removed. NaN and
+    infinity are refused, unless `finite` is False.
     """
     path = Path(path)
     weights = _find_weights(_read(path), path)
@@ -46,15 +48,17 @@ def read_weights(path: Path) -> StateDict:
         weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
     weights = {name: t.detach().float() if t.is_floating_point() else t for name, t in weights.items()}
     for name, tensor in weights.items():
-        if not tensor.isfinite().all():
+        if finite and not tensor.isfinite().all():
             raise MalcomError(f"{path} holds NaN or infinity in {name}. Use an earlier checkpoint.")
     return weights
 
 
-def fill(model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str) -> None:
+def fill(
+    model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str, advice: str = _NAME_IT
+) -> None:
     """Load all of `weights` into all of `model`, or raise a `MalcomError` that says how the two differ.
 
-    The message calls the file `what` and the model `architecture`.
+    The message calls the file `what` and the model `architecture`, and ends with `advice`.
     """
     own = model.state_dict(keep_vars=True)
     weights = _with_names_of(own, weights, what)
@@ -76,10 +80,36 @@ def fill(model: nn.Module, weights: Mapping[str, Tensor], what: str, architectur
     if found:
         raise MalcomError(
             f"{what} holds the weights of another architecture than {architecture}. Tensors: "
-            f"{'; '.join(found)}. Name the network that was trained, or build it yourself: "
-            'architecture = "net.py:build"'
+            f"{'; '.join(found)}. {advice}"
         )
     model.load_state_dict(weights)
+
+
+def with_checkpoint(model: nn.Module, path: Path, architecture: str) -> nn.Module:
+    """Return a copy of `model` with the weights in `path`, which may hold NaN or the masks of pruning.
+
+    A file that does not fit is refused, in a message that calls the model `architecture`.
+    """
+    twin = private_copy(unwrap(model), lambda tensor: tensor.detach().clone())
+    weights, own = read_weights(path, finite=False), twin.state_dict()
+    if not any(name.endswith("_orig") for name in own):
+        for name in [name.removesuffix("_orig") for name in weights if name.endswith("_orig")]:
+            if (mask := weights.get(f"{name}_mask")) is not None and mask.shape == weights[
+                f"{name}_orig"
+            ].shape:
+                weights[name] = weights.pop(f"{name}_orig") * weights.pop(f"{name}_mask")
+    fill(twin, weights, str(path), architecture, "Give another checkpoint of the same network.")
+    return twin
+
+
+def changed_tensors(model: nn.Module, other: nn.Module) -> list[str]:
+    """Return the names of the weights and buffers in which `model` and its copy `other` differ."""
+    theirs = unwrap(other).state_dict()
+    return [
+        name
+        for name, tensor in unwrap(model).state_dict().items()
+        if isinstance(tensor, Tensor) and not torch.equal(tensor, theirs[name])
+    ]
 
 
 def weights_fingerprint(model: nn.Module) -> str:

@@ -30,12 +30,21 @@ class Tap:
     grid: Grid | None = None
     position: int = 0
 
-    def maps_in(self, output: Any) -> Tensor | None:
-        """Return a view (N, C, H, W) of the maps in the module's `output`, before any ReLU; or None."""
+    def tensor_in(self, output: Any) -> Tensor | None:
+        """Return the tensor in the module's `output` that holds the maps, or None."""
         if self.grid is None:
             return first_map(output)
         tensors = [tensor for _, tensor in tensors_in(output)]
-        return self.grid.as_maps(tensors[self.position]) if self.position < len(tensors) else None
+        return tensors[self.position] if self.position < len(tensors) else None
+
+    def as_maps(self, tensor: Tensor) -> Tensor:
+        """Return a view (N, C, H, W) of that `tensor`, or of its gradient."""
+        return self.grid.as_maps(tensor) if self.grid else tensor
+
+    def maps_in(self, output: Any) -> Tensor | None:
+        """Return a view (N, C, H, W) of the maps in the module's `output`, before any ReLU; or None."""
+        tensor = self.tensor_in(output)
+        return None if tensor is None else self.as_maps(tensor)
 
 
 def find_taps(model: nn.Module, example: Tensor) -> list[str]:
@@ -61,8 +70,15 @@ def list_layers(model: nn.Module, example: Tensor) -> list[Layer]:
     Returns:
         Each tap's name and shape, in forward order.
     """
-    survey = _survey(model, example)
-    return [tap.layer for tap in _taps(survey, [call for call in survey.calls if call.is_picture]).values()]
+    return [tap.layer for tap in possible_taps(_survey(model, example)).values()]
+
+
+def possible_taps(survey: Survey, chosen: Sequence[Tap] = ()) -> dict[str, Tap]:
+    """Return, by name and in forward order, every layer of `survey` that gives maps, and those `chosen`."""
+    pictures = _taps(survey, [call for call in survey.calls if call.is_picture])
+    return {
+        name: tap for name, tap in _taps(survey, survey.calls).items() if name in pictures or tap in chosen
+    }
 
 
 def choose_taps(model: nn.Module, survey: Survey, names: Sequence[str] | None) -> tuple[Tap, ...]:
@@ -170,14 +186,23 @@ def _spread_blocks(survey: Survey) -> list[Call]:
     return [*earlier, final][-MAX_AUTOMATIC_TAPS:]
 
 
+def no_such_layer(name: str, known: list[str]) -> MalcomError:
+    """Return the error for a layer `name` that is not among those `known`."""
+    return MalcomError(f"The model has no layer of feature maps named {name!r}. {_advice(str(name), known)}")
+
+
+def _advice(name: str, known: list[str]) -> str:
+    near = difflib.get_close_matches(name, known, n=5, cutoff=0.5)
+    return f"Did you mean {', '.join(near)}?" if near else f"Its last layers are {', '.join(known[-5:])}."
+
+
 def _why_no_tap(name: str, known: list[str], survey: Survey) -> str:
     if calls := [other for other in known if other.startswith(f"{name}#")]:
         return (
             f"The layer {name!r} is called {survey.call_counts[name]} times for each image. "
             f"Say which call: {', '.join(calls)}."
         )
-    near = difflib.get_close_matches(name, known, n=5, cutoff=0.5)
-    advice = f"Did you mean {', '.join(near)}?" if near else f"Its last layers are {', '.join(known[-5:])}."
+    advice = _advice(name, known)
     if name in survey.call_counts:
         return f"The layer {name!r} gives no feature map of channels × height × width. {advice}"
     return f"The model runs no layer named {name!r}. {advice}"

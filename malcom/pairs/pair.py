@@ -4,7 +4,8 @@ import copy
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -25,8 +26,11 @@ from malcom.detectors.choices import Choice, identity
 from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Encoder, Extractor
 from malcom.features.bank import Bank
+from malcom.features.evidence import Evidence, weigh
+from malcom.features.peaks import Patch
 from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
+from malcom.pairs import top_patches
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.sets import IN_DISTRIBUTION, Sets
 from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
@@ -38,6 +42,9 @@ from malcom.support.memo import Memo, Memoizing, memoized
 from malcom.support.notes import Detail, Notes
 from malcom.support.progress import Progress, silent
 from malcom.table import ClassMeans, FeatureTable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ONE_CLASS = Detail(
     "The fitting images form one class. To find small defects in such images, and to see where they lie, "
@@ -225,6 +232,59 @@ class Pair(Memoizing):
             listed = " ".join(table.skipped[:3]) + (" And more." if len(table.skipped) > 3 else "")
             self._notes.add(f"Skipped {len(table.skipped):,} of the images of {name}: {listed}")
         return replace(table, class_means=self._class_means()) if self.headless else table
+
+    # Debugging
+
+    def top_patches(self, layer: str, channel: int, count: int = 9) -> "pd.DataFrame":
+        """Find the patches of the fitting images that excite a channel most, one to an image.
+
+        Args:
+            layer: any layer that gives maps, tapped or not.
+            channel: its number in that layer.
+            count: how many patches to return.
+
+        Returns:
+            A row a patch, highest first: `index` (in "train"), `value`, and `top`, `left`, `bottom` and
+            `right`. The patch is `pixels("train", [index])[0, top:bottom, left:right]`.
+        """
+        import pandas as pd
+
+        found = top_patches.top_patches(self._tables, lambda: self.features("train"), layer, channel, count)
+        return pd.DataFrame(found, columns=Patch._fields)
+
+    def search_patches(self, progress: Progress = silent) -> None:
+        """Make the pass over the fitting images that `top_patches` needs, unless it is cached."""
+        top_patches.search(self._tables, progress)
+
+    def has_searched_patches(self) -> bool:
+        """Whether that pass is cached."""
+        return top_patches.is_searched(self._tables)
+
+    def evidence(self, name: str, index: int, against: int | str | None = None) -> "pd.DataFrame":
+        """Split the lead of an image's predicted class over another among the tapped channels.
+
+        Args:
+            name: the set.
+            index: the image's place in `images(name)`.
+            against: the other class, by number or name. None takes the true class if the prediction is
+                wrong, and otherwise the runner-up.
+
+        Returns:
+            A row a channel: `layer`, `channel`, `value` and `exact`. Its `attrs` hold `predicted`, `against`,
+            `lead` and `bias`. The exact values and `bias` add up to `lead`; the others are estimates.
+        """
+        return self.weigh(self.pixels(name, [index])[0], int(self.labels(name)[index]), against).to_frame()
+
+    def weigh(self, pixels: np.ndarray, label: int = -1, against: int | str | None = None) -> Evidence:
+        """Return `evidence` cell by cell, for `pixels` (H, W, C) of class `label`, `against` another."""
+        classes = list(self.classes)
+        other = classes.index(against) if isinstance(against, str) and against in classes else against
+        if other is not None and not (isinstance(other, Integral) and other in range(len(classes))):
+            raise MalcomError(
+                f"{against!r} is neither the name nor the number of one of {len(classes)} classes."
+            )
+        image = self.preprocessing.normalize(pixels[None])
+        return weigh(self.network, image, self._class_means(), label, None if other is None else int(other))
 
     # Detectors
 

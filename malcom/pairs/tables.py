@@ -90,7 +90,8 @@ class Tables(Memoizing):
     ):
         super().__init__()
         self.network, self.sets, self._settings = network, sets, settings
-        self._weights, self._network_key, self._preprocessing = weights, network_key, preprocessing
+        self._weights, self.network_key, self._preprocessing = weights, network_key, preprocessing
+        self.seed = settings.seed
 
     def source(self, name: str, indices: np.ndarray | None = None) -> SetSource:
         """Return the set `name`, or its images at `indices`, as batches for the network."""
@@ -239,12 +240,12 @@ class Tables(Memoizing):
 
     def _bank_key(self) -> str:
         fitting = self.sets.images("train").fingerprint()
-        return digest("bank", BANK_VERSION, self._network_key, fitting, self._settings.seed)
+        return digest("bank", BANK_VERSION, self.network_key, fitting, self._settings.seed)
 
     @memoized
     def _encoder_key(self) -> str:
         fitting, settings = self.sets.images("train").fingerprint(), self._settings
-        quantizers = digest("quantizers", self._network_key, fitting, settings.seed, settings.levels)
+        quantizers = digest("quantizers", self.network_key, fitting, settings.seed, settings.levels)
         return digest("encoder", quantizers, self.reference_index(), settings.scan)
 
 

@@ -1,0 +1,142 @@
+"""What changed: a pair's network against a second checkpoint of it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from malcom.analysis.inspection import calibrated
+from malcom.analysis.samples import sample_rows
+from malcom.features.differences import channel_changes
+from malcom.features.inputs import SetSource
+from malcom.networks.capture import Network
+from malcom.networks.checkpoints import changed_tensors, with_checkpoint
+from malcom.pairs import Pair
+from malcom.support.progress import Progress, silent
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LAYER_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How the two networks' weights and maps differ."""
+
+    tensors: list[str]
+    """The names of the weights and buffers that differ."""
+    channels: "pd.DataFrame"
+    """The table of `compare_networks`."""
+    images: int
+
+    @property
+    def layers(self) -> "pd.DataFrame":
+        """A row a layer: its `channels`, how many `changed`, the largest `change` and its `channel`."""
+        groups = self.channels.assign(changed=self.channels["change"] > 0).groupby("layer", sort=False)
+        worst = self.channels.loc[groups["change"].idxmax()].set_index("layer")
+        return worst.assign(channels=groups.size(), changed=groups["changed"].sum())
+
+    @property
+    def first_layer(self) -> str | None:
+        """The first layer that differs."""
+        return next(iter(self.channels["layer"][self.channels["change"] > 0]), None)
+
+    @property
+    def first_broken_layer(self) -> str | None:
+        """The first layer that differs by NaN or infinity."""
+        return next(iter(self.channels["layer"][np.isinf(self.channels["change"])]), None)
+
+    def changed_in(self, layer: str) -> "pd.DataFrame":
+        """Return the rows of `layer`'s channels that differ, the largest change first."""
+        rows = self.channels[(self.channels["layer"] == layer) & (self.channels["change"] > 0)]
+        return rows.sort_values("change", ascending=False, kind="stable")
+
+    def summary(self) -> str:
+        """Return a sentence or two that say where the networks part."""
+        if (layer := self.first_layer) is None:
+            if self.tensors:
+                return f"The weights differ, but every layer gives the same on these {self.images} images."
+            return "The two checkpoints hold the same weights, and every layer gives the same."
+        rows, width = self.changed_in(layer), self.layers.loc[layer, "channels"]
+        channel, change = rows["channel"].iloc[0], rows["change"].iloc[0]
+        which = (
+            f"channel {channel} alone"
+            if len(rows) == 1
+            else f"{len(rows):,} of {width:,} channels, most in channel {channel}"
+        )
+        text = f"The networks first part at layer {layer}, in {which} (change {change_text(change)})."
+        if broken := self.first_broken_layer:
+            channel = self.layers.loc[broken, "channel"]
+            text += f" NaN or infinity first appears at layer {broken}, channel {channel}."
+        return text
+
+
+def change_text(change: float) -> str:
+    """Return a channel's `change` with three digits, or in words if it is infinite."""
+    return "not finite" if np.isinf(change) else f"{change:.3g}"
+
+
+def second_network(pair: Pair, path: Path) -> Network:
+    """Return `pair`'s network with the weights in `path`. A checkpoint that does not fit is refused."""
+    network, origin = pair.network, pair.definition.origin
+    model = with_checkpoint(network.model, path, origin.architecture if origin else pair.name)
+    example, taps = torch.zeros(1, *network.image_shape), [layer.name for layer in network.layers]
+    return Network(
+        model, taps, example, network.device, head=not network.headless, batch_size=network.batch_size
+    )
+
+
+def changes(pair: Pair, second: Network, progress: Progress = silent) -> Changes:
+    """Compare `pair`'s network with `second`, layer by layer, on a sample of the test images."""
+    source = SetSource(pair.images("test"), pair.preprocessing).draw(LAYER_IMAGES, pair.settings.seed)
+    channels = channel_changes(pair.network, second, source, progress)
+    return Changes(changed_tensors(pair.network.model, second.model), channels, source.count)
+
+
+def answers(
+    pair: Pair, second: Network, name: str, at_most: int, progress: Progress = silent
+) -> "pd.DataFrame":
+    """Give both networks' answers on up to `at_most` images of `pair`'s set `name`.
+
+    The verdicts are those of the pair's default detector, as it was fitted on the first network. If `second`
+    gives NaN or infinity, this raises as scoring does.
+
+    Returns:
+        A row an image: `index`, `label`, `prediction`, `ood`, and `other_prediction` and `other_ood`.
+    """
+    import pandas as pd
+
+    detector, before = calibrated(pair, pair.default_detector), sample_rows(pair, name, at_most)
+    source = SetSource(pair.images(name), pair.preprocessing, before.indices)
+    after = replace(detector.fitted_extractor(), network=second).table(
+        source, progress, "Running the second network"
+    )
+    before = before.take(np.isin(before.indices, after.indices))
+    frame = pd.DataFrame({"index": before.indices, "label": before.labels})
+    for prefix, table in (("", before), ("other_", after)):
+        frame[f"{prefix}prediction"] = table.predictions
+        frame[f"{prefix}ood"] = detector.p_value_table(table) <= pair.usual_rate()
+    return frame
+
+
+def flipped(frame: "pd.DataFrame", column: str) -> "pd.DataFrame":
+    """Return the rows of `frame`, from `answers`, whose `column` differs: "prediction" or "ood"."""
+    return frame[frame[column] != frame[f"other_{column}"]]
+
+
+def flips_summary(frame: "pd.DataFrame", detector: str) -> str:
+    """Return what `frame`, from `answers`, shows in a sentence or two. `detector` gave the verdicts."""
+    predictions, verdicts = (len(flipped(frame, column)) for column in ("prediction", "ood"))
+    text = (
+        f"Of {len(frame):,} images, {predictions:,} get another prediction, and {verdicts:,} another verdict "
+        f"from {detector}."
+    )
+    if len(known := frame[frame["label"] >= 0]):
+        before, after = (
+            (known[column] == known["label"]).mean() for column in ("prediction", "other_prediction")
+        )
+        text += f" The accuracy is {before:.1%} with the first checkpoint and {after:.1%} with the second."
+    return text
