@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_REMEMBERED = 96
-OF_AN_OOD_SET = ("set", "image", "page")
+OF_AN_OOD_SET = ("set", "image", "page", "place")
 """Parameters that lose their meaning with another OOD set."""
 OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers")
 
@@ -40,9 +40,9 @@ class Selection:
     """The adopted reference image, or None for the pair's own."""
 
     @property
-    def key(self) -> tuple[str, int | None]:
-        """Names this pair and reference, as part of a job's key."""
-        return (self.id, self.reference)
+    def key(self) -> tuple[str, int | None, bool]:
+        """Names this pair, its reference and its tables' columns, as part of a job's key."""
+        return (self.id, self.reference, self.pair.has_patches)
 
     @property
     def ood_sets(self) -> dict[str, str]:
@@ -57,15 +57,35 @@ class Selection:
         return url.get_choice("rate", possible_rates(self.pair), self.pair.usual_rate())
 
     @property
+    def spare_defects(self) -> list[str]:
+        """The generated defects that can be picked as the OOD set, and count as one only then."""
+        return [] if server.settings.read_only else self.pair.spare_defects
+
+    @property
     def detectors(self) -> dict[str, str]:
         """The title of every detector that applies to the pair, by name."""
-        from malcom.detectors import detector_names
+        from malcom.detectors import DEFECT_DETECTOR, detector_names
 
         names = detector_names(everything=True)
+        if self.has_bank_on_offer:
+            names.insert(len(detector_names()), DEFECT_DETECTOR)
         return self.remember(
             ("titles", *names),
             lambda: {name: look.line(name).title for name in names if self.pair.applies(name)},
         )
+
+    @property
+    def has_bank_on_offer(self) -> bool:
+        """Whether the bank of normal cells is there, or may be learned on request."""
+        return self.pair.has_patches or not server.settings.read_only
+
+    @property
+    def own_detector(self) -> str | None:
+        """The default detector, if the pair's file or layout chooses one."""
+        from malcom.detectors import DEFAULT_DETECTOR
+
+        name = self.pair.default_detector
+        return name if self.pair.definition.detector or name != DEFAULT_DETECTOR else None
 
     def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
         """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
@@ -168,6 +188,7 @@ def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
         reference = None
         if url.get("ref"):
             url.drop("The reference in this link cannot be used here, so you see the pair's own.", "ref")
+    pair = pair if server.settings.read_only else _as_asked(pair)
     sets = offered_ood_sets(pair)
     ood = url.get_choice("ood", sets, next(iter(sets)))
     if url.get("ood") not in ("", ood):
@@ -180,6 +201,15 @@ def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
     selection = Selection(entry.id, pair, ood, reference)
     _check_linked_image(selection)
     return selection
+
+
+def _as_asked(pair: "Pair") -> "Pair":
+    """With the bank and the generated defects if the URL names them. Other views do not pay for these."""
+    from malcom.detectors import DEFECT_DETECTOR
+
+    detectors = {*st.query_params.get_all("detector"), url.get("against")} & {DEFECT_DETECTOR}
+    defects = [name for name in pair.spare_defects if name == url.get("ood")]
+    return pair.extended(detectors, defects) if detectors or defects else pair
 
 
 def _check_linked_image(picked: Selection) -> None:

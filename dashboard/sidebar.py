@@ -60,15 +60,17 @@ class Pickers:
         """Draw the choice of OOD set, and any adopted reference, for `picked`. Later calls do nothing."""
         if self._picked is not None:
             return
-        self._picked = picked
+        self._picked, spare = picked, dict.fromkeys(picked.spare_defects, "generated")
+        listed = {name: kind for name, kind in picked.ood_sets.items() if name not in spare}
         with self._below:
             url.select(
                 "Out-of-distribution (OOD) set",
                 "ood",
-                {name: f"{name} · {kind}" for name, kind in picked.ood_sets.items()},
+                {name: f"{name} · {kind}" for name, kind in (listed | spare).items()},
                 clears=selection.OF_AN_OOD_SET,
                 help="Images unlike the training images. *Near*: the same kind of picture, but other "
-                "classes. *Far*: another kind of picture.",
+                "classes. *Far*: another kind of picture. *Generated*: a small defect, drawn on each test "
+                "image.",
             )
             if picked.reference is not None:
                 st.caption(f"You have adopted fitting image #{picked.reference} as the reference.")

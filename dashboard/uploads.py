@@ -1,5 +1,6 @@
 """The pictures that a visitor dropped on *Try an image*, kept so that every page can show them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,8 @@ from dashboard import server, visitor
 from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from malcom.analysis.dropped_images import Drop
 
 SET = "uploads"
@@ -26,14 +29,14 @@ class Tray:
     refusal: str = ""
     chosen: "tuple[Drop, int] | None" = None
 
-    def add(self, files: list[tuple[str, bytes]]) -> None:
-        """Take files, each a name and its content. `refusal` then says what could not be kept."""
+    def add(self, files: list[tuple[str, bytes]], masks: "Mapping[str, np.ndarray] | None" = None) -> None:
+        """Take `files`, each a name and its content, and any `masks`. `refusal` says what was not kept."""
         from malcom.analysis.dropped_images import Drop
 
         limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
         self.version, self.refusal, self.chosen = self.version + 1, "", None
         try:
-            self.drops.insert(0, Drop(files, limit))
+            self.drops.insert(0, Drop(files, limit, masks))
         except MalcomError as error:
             self.refusal = str(error)
         while len(self.drops) > MAX_DROPS or sum(len(drop.images) for drop in self.drops) > limit:

@@ -92,8 +92,3 @@ def distances_table(reasons: Reasons) -> Table:
     """Return a table of the distances in `reasons` to the nearest fitting images."""
     names = [cells.text("Nearest" if rank == 1 else f"Number {rank}") for rank in reasons.distances]
     return _bars("Distances to fitting images", names, list(reasons.distances.values()), part_colour("knn"))
-
-
-def overlay(image: np.ndarray, response: np.ndarray) -> np.ndarray:
-    """The image (H, W, C) in grey, under a response (H, W) in 0..1."""
-    return 0.35 * image.mean(axis=2, keepdims=True) + 0.65 * pixels.colour_maps(response, 0, 1)

@@ -1,35 +1,42 @@
 """An image at every strength of a corruption."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from dashboard import look, pixels, words
+from dashboard.charts import heat
 from dashboard.charts.cells import number
+from malcom.analysis.heat_maps import HeatMap
 from malcom.analysis.what_if import MAX_STRING, Series, Track
 from malcom.data.corruptions import Corruption
 from malcom.pairs import Pair
 
-PICTURE_SIDE = 256
 
-
-def scene(series: Series, corruption: Corruption, pair: Pair, rate: float) -> dict[str, Any]:
+def scene(
+    series: Series,
+    maps: Sequence[HeatMap],
+    guesses: Sequence[str],
+    corruption: Corruption,
+    pair: Pair,
+    rate: float,
+) -> dict[str, Any]:
     """All that the strength slider shows, with verdicts at the false-alarm rate `rate`."""
     table, levels = series.table, pair.settings.levels
-    guesses = words.class_names(pair.classes, table.predictions)
-    steps = [
-        {
-            "label": f"{strength:g}" if place else "untouched",
-            "tick": f"{strength:g}",
-            "picture": pixels.picture_url(picture),
-            "guess": guesses[place],
-            "confidence": None if table.headless else words.percent(table.probabilities[place].max()),
-        }
-        for place, (strength, picture) in enumerate(
-            zip(series.strengths, pixels.shrink(series.pixels, PICTURE_SIDE), strict=True)
+    steps = []
+    for place, strength in enumerate(series.strengths):
+        label, is_sure = f"{strength:g}" if place else "untouched", guesses[place] and not table.headless
+        steps.append(
+            {
+                "label": label,
+                "tick": f"{strength:g}",
+                "frame": heat.frame(maps[place], f"the image: {label}", series.warmth is not None),
+                "guess": guesses[place],
+                "confidence": words.percent(table.probabilities[place].max()) if is_sure else None,
+            }
         )
-    ]
     detectors = [
         {
             "name": name,

@@ -12,6 +12,7 @@ def declare(module_file: str, *more_scripts: str) -> Callable[..., Any]:
     """Register the component whose script and style lie beside `module_file`.
 
     Streamlit takes one script, which cannot import another, so dom.js and `more_scripts` are put before it.
+    Each may have a style sheet of its own name.
 
     Returns:
         `mount(key, data, **listeners)`. A listener is named for an event of the script, and gets the event's
@@ -19,10 +20,11 @@ def declare(module_file: str, *more_scripts: str) -> Callable[..., Any]:
     """
     path = Path(module_file)
     scripts = [*map(path.with_name, ("dom.js", *more_scripts)), path.with_suffix(".js")]
+    styles = [script.with_suffix(".css") for script in scripts]
     component = st.components.v2.component(
         f"malcom_{path.stem}",
         js="\n".join(script.read_text(encoding="utf-8") for script in scripts),
-        css=path.with_suffix(".css").read_text(encoding="utf-8"),
+        css="\n".join(style.read_text(encoding="utf-8") for style in styles if style.exists()),
     )
 
     def mount(key: str, data: object, **listeners: Callable[[Any], object]) -> Any:

@@ -11,7 +11,7 @@ function pValuePlot(box, { detectors, steps, rate, floor, unit }) {
   const ticks = steps.map((step, i) => [i, step.tick]).filter(([i]) => box.clientWidth > 400 || i % 2 === 0);
   const { svg, x, y, left, right, top, bottom } = axes(
     box,
-    208,
+    240,
     { range: [0, steps.length - 1], title: unit, ticks },
     { range: [Math.log10(Math.min(floor, rate)) - 0.15, 0], title: "p-value", ticks: decades },
     "Each detector's p-value against strength",
@@ -85,8 +85,9 @@ function trackRow(track, index, colours) {
   );
 }
 
-function drawWhatIf(body, data) {
-  const [picture, guess, box, list, rows] = [make("img"), make("p"), make("div"), make("ul", { class: "says" }), make("tbody")];
+function drawWhatIf(body, data, live) {
+  const figure = heatFigure(data.legend, (place) => live.pick(place));
+  const [guess, box, list, rows] = [make("p"), make("div"), make("ul", { class: "says" }), make("tbody")];
   const column = (title, style) => make("th", { scope: "col", style }, title);
   const head = make(
     "tr",
@@ -102,7 +103,7 @@ function drawWhatIf(body, data) {
     make(
       "div",
       { class: "stage" },
-      make("figure", { class: "subject" }, make("h4", {}, "The image"), picture, guess),
+      make("figure", { class: "subject" }, make("h4", {}, "The image"), figure.node, guess),
       make("figure", {}, make("h4", {}, "Who notices, and when"), box, make("figcaption", {}, data.captions.plot)),
       make("figure", {}, make("h4", {}, "Verdicts and p-values"), list),
     ),
@@ -113,9 +114,12 @@ function drawWhatIf(body, data) {
   const showVerdicts = verdictList(list, data, plot.lines);
   return (index) => {
     const step = data.steps[index];
-    assign(picture, { src: step.picture, alt: `The image: ${step.label}` });
+    figure.show(step.frame);
+    figure.mark(live.box);
+    // A picked place is shown below the scene, and must stay in sight of the slider.
+    for (const part of [...body.children].slice(1)) part.hidden = Boolean(live.box);
     const name = make("b", {}, step.guess);
-    if (step.confidence) guess.replaceChildren("Taken for ", name, make("br"), `${step.confidence} sure`);
+    if (step.confidence) guess.replaceChildren("Taken for ", name, `, ${step.confidence} sure`);
     else guess.replaceChildren(step.guess && "Nearest class: ", name);
     plot.show(index);
     showVerdicts(index);

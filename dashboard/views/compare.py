@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from dashboard import look, selection, ui, url, words
 from dashboard.charts import score_tables
@@ -14,7 +15,7 @@ from dashboard.components.save_svg import svg_buttons
 from dashboard.look import LineStyle
 from dashboard.markup import tag
 from dashboard.selection import Selection
-from dashboard.views import compare_pickers, results
+from dashboard.views import compare_pickers, compare_pixels, results
 from dashboard.views.compare_own import OwnDetector, own_detectors
 from malcom.analysis import export
 from malcom.analysis.bootstrap import RESAMPLES
@@ -22,6 +23,7 @@ from malcom.analysis.comparison import Contender, Standing, best_first, differen
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.leaderboard import Leaderboard, leaderboard
 from malcom.analysis.outlines import Outline, outline
+from malcom.detectors import DEFECT_DETECTOR
 from malcom.scorers.metrics import METRIC_TITLES, Metrics, evaluate
 from malcom.support.progress import Progress, silent
 
@@ -120,12 +122,14 @@ def render() -> None:
     st.subheader(f"On {words.markdown(picked.ood)}")
     with st.container(key="one-set"):
         drawn = replace(field, detectors=compare_pickers.pick_drawn(picked, field.detectors, ranked))
-        count = _one_set(drawn, is_all=len(drawn.detectors) == len(field.detectors))
+        count, pixel_place = _one_set(drawn, is_all=len(drawn.detectors) == len(field.detectors))
     st.subheader("On every OOD set")
     overview = st.container(key="overview")
     _downloads(field, board, scored, count)
     with overview, ui.errors_as_sentences():
         _overview(field, scored, ranked)
+    with pixel_place, ui.errors_as_sentences():
+        compare_pixels.show(picked, drawn.detectors, scored)
     with remaining:
         results.score_other_sets(picked, scored)
 
@@ -140,11 +144,12 @@ def _leaderboard(field: Field, scored: Sequence[str]) -> Leaderboard:
         work = partial(field.leaderboard, sets)
         board = picked.computed(("board", tuple(sets), field.key), "Ranking", work, keep=not field.own)
         on = f"AUROC on {sets[0]}" if len(sets) == 1 else f"Mean AUROC on {len(sets)} OOD sets"
+        searched = ", the search for similar places" * (DEFECT_DETECTOR in field.detectors)
         if board.placings:
             results.table(
                 leaderboard_table(board, field.styles),
                 f"{on}, in percent. Tinted: the leader and those within its noise. Times leave out the "
-                "pass through the network and LZW.",
+                f"pass through the network{searched} and LZW.",
             )
         if board.failures:
             advice = "" if alone else " “This OOD set only” ranks scores that cover one set."
@@ -152,14 +157,14 @@ def _leaderboard(field: Field, scored: Sequence[str]) -> Leaderboard:
     return board
 
 
-def _one_set(field: Field, is_all: bool) -> int:
-    """Draw curves, metrics, differences and histograms, and return how many detectors they show."""
+def _one_set(field: Field, is_all: bool) -> tuple[int, DeltaGenerator]:
+    """Draw curves, metrics, differences and histograms. Return their detectors' count, and a free place."""
     picked = field.picked
     work, styles = partial(field.entries, picked.ood), field.styles
     entries = picked.computed(("judge", picked.ood, field.key), "Resampling", work, keep=False)
     if not entries:
         st.info("Choose a detector to draw.", icon=":material/info:")
-        return 0
+        return 0, st.container(key="pixels")
     standings = [entry.standing for entry in entries]
     outlines = {styles[entry.standing.name]: entry.outline for entry in entries}
 
@@ -171,6 +176,7 @@ def _one_set(field: Field, is_all: bool) -> int:
         "In percent, the best in bold. Normal (in-distribution) images are the positive class, except in "
         "AUPR-out; both AUPRs depend on the sizes of the sets.",
     )
+    place = st.container(key="pixels")
     if len(standings) > 1:
         _differences(standings, styles)
     st.subheader("Scores")
@@ -180,7 +186,7 @@ def _one_set(field: Field, is_all: bool) -> int:
         "threshold, an image is flagged.",
         key="histograms",
     )
-    return len(standings)
+    return len(standings), place
 
 
 def _finding(standings: Sequence[Standing], styles: Mapping[str, LineStyle], opening: str) -> None:

@@ -1,12 +1,13 @@
 """Which detectors Compare ranks, and which few of those it draws."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import streamlit as st
 
 from dashboard import ui, url, words
 from dashboard.selection import Selection
-from malcom.detectors import PAPER_DETECTORS, detector_names
+from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR, PAPER_DETECTORS, detector_names
 from malcom.scorers import registry
 from malcom.support.errors import NotApplicableError
 
@@ -14,31 +15,41 @@ EVERY = "all"
 MAX_DRAWN = 8
 LEADERS_DRAWN = 4
 MAX_NAMED = 4
+IN_THE_ROW = (*PAPER_DETECTORS, "knn", DEFAULT_DETECTOR, DEFECT_DETECTOR)
+"""One of each family. The others wait in a menu, so that the row does not wrap."""
 
 
 def pick_detectors(picked: Selection) -> list[str]:
     """Draw the picker, and return the names in the URL's `detector` that are on offer."""
     titles, asked = picked.detectors, st.query_params.get_all("detector")
-    chosen = [name for name in titles if name in asked or EVERY in asked]
+    # As on the command line, "all" starts no pass through the network.
+    every = [name for name in titles if name != DEFECT_DETECTOR or picked.pair.has_patches]
+    own = [*registry.registered, picked.own_detector]
+    chosen = [name for name in every if name in asked or EVERY in asked]
     if not chosen and asked != [""]:
-        chosen = [name for name in titles if name in PAPER_DETECTORS or name in registry.registered]
+        chosen = [name for name in titles if name in PAPER_DETECTORS or name in own]
+    row = {name: title for name, title in titles.items() if name in IN_THE_ROW or name in own}
     adapted = {name: registry.ADAPTED[name] for name in titles if name in registry.ADAPTED}
+    others = {name: title for name, title in titles.items() if name not in row | adapted}
     with st.container(key="detectors", horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        _pills("Detectors", {name: titles[name] for name in titles if name not in adapted}, chosen)
-        if adapted:
-            with st.popover("pytorch-ood", key="adapted"):
+        _pills("Detectors", row, chosen, label_visibility="collapsed")
+        count = len(set(chosen) - set(row))
+        with st.popover(f"More ({count} chosen)" if count else "More", key="more-detectors"):
+            _pills("More detectors", others, chosen)
+            if adapted:
                 _pills("The detectors of pytorch-ood", adapted, chosen)
-        is_full = len(chosen) == len(titles)
+        is_full = len(chosen) == len(every)
+        kept = [DEFECT_DETECTOR] * (DEFECT_DETECTOR in asked)
         st.button(
-            "Back to a few" if is_full else f"Add all {len(titles)}",
+            "Back to a few" if is_full else f"Add all {len(every)}",
             key="every-detector",
             on_click=url.update,
-            kwargs={"detector": None if is_full else EVERY, "drawn": None},
+            kwargs={"detector": None if is_full else [*kept, EVERY], "drawn": None},
         )
     return chosen
 
 
-def _pills(label: str, titles: Mapping[str, str], chosen: Sequence[str]) -> None:
+def _pills(label: str, titles: Mapping[str, str], chosen: Sequence[str], **more: Any) -> None:
     """One of the groups that share the parameter."""
     key, labels = f"pills-{label}", dict(zip(titles, words.told_apart(list(titles.values())), strict=True))
     twins = [each for each in labels.values() if list(labels.values()).count(each) > 1]
@@ -52,6 +63,7 @@ def _pills(label: str, titles: Mapping[str, str], chosen: Sequence[str]) -> None
         format_func=lambda name: words.markdown(labels[name] + f" ({name})" * (labels[name] in twins)),
         key=key,
         on_change=lambda: url.update(detector=[*others, *st.session_state[key]]),
+        **more,
     )
 
 

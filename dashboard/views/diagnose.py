@@ -34,11 +34,12 @@ def render() -> None:
     st.html("<style>.st-key-url-view button { min-height: 2.5rem; }</style>")
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         if subject:
-            back = dict.fromkeys(["set", "image", "part"])
+            back = dict.fromkeys(["set", "image", "part", "place"])
             st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
         else:
             url.select("Show", "view", VIEWS, kind="segmented_control", label_visibility="collapsed")
-        detector = url.select("Detector", "detector", picked.detectors, DEFAULT_DETECTOR, width=206)
+        default = picked.own_detector or DEFAULT_DETECTOR
+        detector = url.select("Detector", "detector", picked.detectors, default, width=206)
         compares = view == "disagreements" and not subject
         other = disagreements.pick_other(picked, detector, rates, rate) if compares else None
 

@@ -13,7 +13,8 @@ from dashboard.charts import reasons as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
 from dashboard.selection import Selection
-from dashboard.views.subjects import Subject, answer, thumbnails, true_classes
+from dashboard.views import places
+from dashboard.views.subjects import Subject, answer, guesses, thumbnails, true_classes
 from malcom.analysis import reasons as analysis
 from malcom.analysis.inspection import Inspection, inspect_image
 from malcom.analysis.mistakes import calibrated
@@ -28,8 +29,11 @@ LOGIT_CAPTIONS = {
 }
 
 
-def explain(picked: Selection, subject: Subject, detector: str) -> None:
-    """Draw the explanation of an image, once on a page. The URL's `part` is used here."""
+def explain(picked: Selection, subject: Subject, detector: str, with_map: bool = True) -> None:
+    """Draw why the `picked` pair's `detector` scores `subject` as it does, once on a page.
+
+    The URL's `part` is used here. A page that shows the heat map itself turns `with_map` off.
+    """
     pair, pixels, name, link = picked.pair, subject.pixels, subject.name, subject.params
 
     def work(_: object) -> tuple[Inspection, Reasons, float, tuple[np.ndarray, np.ndarray]]:
@@ -40,6 +44,8 @@ def explain(picked: Selection, subject: Subject, detector: str) -> None:
 
     key = ("explain", detector, digest(pixels))
     image, whole, p, nearest = picked.computed(key, "Learning what is usual", work, keep=False)
+    located = places.locate(picked, subject, detector) if with_map else None
+    by_place = whole.scorer.locates_from_table and not whole.has_channels
     path = _opened_parts(whole)
     inner = whole
     for part in path:
@@ -49,17 +55,26 @@ def explain(picked: Selection, subject: Subject, detector: str) -> None:
     st.html(Path(__file__).with_suffix(".css"))
     with st.container(key="reasons", gap="xsmall"):
         _headline(picked, image, detector, name, p, _summary(whole))
-        if woken := whole.explanation.woken_channels:
+        if (woken := whole.explanation.woken_channels) and not by_place:
             _warn_of(list(woken))
         with st.container(key="reasons-columns", horizontal=True, gap="medium"):
             with st.container(key="reasons-image", gap="xsmall"):
-                _pictures(image, inner, name)
-                _neighbours(picked, *nearest)
-                navigation.link("what-if", "What if it were blurred?", dict(link), icon=":material/blur_on:")
+                if located:
+                    st.subheader("The image")
+                    located.draw()
             with st.container(key="reasons-sums", gap="xsmall"):
                 _sums(picked, whole, detector, path)
+                if by_place:
+                    _places(whole, located, link)
             with st.container(key="reasons-channels", gap="xsmall"):
-                _channels(image, inner, title, link)
+                if not by_place:
+                    if located and located.place:
+                        places.show_place(located.place, subject)
+                    _channels(image, inner, title, link)
+            with st.container(key="reasons-neighbours", gap="xsmall"):
+                _neighbours(picked, *nearest)
+                spoilt = {**link, "detector": detector}
+                navigation.link("what-if", "What if it were blurred?", spoilt, icon=":material/blur_on:")
 
 
 def _opened_parts(reasons: Reasons) -> list[str]:
@@ -109,24 +124,12 @@ def _warn_of(woken: list[tuple[str, int]]) -> None:
     st.warning(words.markdown(sentence), icon=":material/alarm:")
 
 
-def _pictures(image: Inspection, reasons: Reasons, name: str) -> None:
-    st.subheader("The image")
-    with st.container(key="reasons-pictures", horizontal=True, wrap=False, gap="xsmall"):
-        ui.picture(image.pixels, name)
-        if reasons.suspects:
-            response = analysis.response_map(image, reasons.suspects)
-            ui.picture(charts.overlay(image.pixels, response), "Where the top channels respond")
-    if reasons.suspects:
-        ui.caption("Yellow is where the top channels respond. It does not show what caused the score.")
-
-
 def _neighbours(picked: Selection, rows: np.ndarray, distances: np.ndarray) -> None:
     table = picked.pair.features("train").take(rows)
     indices = table.indices.tolist()
     labels, names = true_classes(picked, "train")
     known = words.class_names(names, np.asarray(labels)[indices])
-    guesses = words.class_names(picked.pair.classes, table.predictions)
-    classes = [name or guess for name, guess in zip(known, guesses, strict=True)]
+    classes = [name or guess for name, guess in zip(known, guesses(picked.pair, table), strict=True)]
     st.subheader("Nearest fitting images")
     clicked = gallery(
         thumbnails(picked, "train", indices),
@@ -184,6 +187,15 @@ def _about_blocks(picked: Selection, reasons: Reasons) -> str:
         nearest = words.class_name(picked.pair.classes, reasons.nearest_class)
         total += f", the score against the nearest class, “{nearest}”"
     return f"{total}. {meant}." if meant else f"{total}."
+
+
+def _places(reasons: Reasons, located: places.Located | None, link: Mapping[str, object]) -> None:
+    """In place of the channels, for a score that is made of places."""
+    if summary := reasons.scorer.summary:
+        ui.caption(f"{charts.part_title(reasons)} judges an image by {summary}.")
+    if located and located.place:
+        places.show_place(located.place, located.subject)
+    navigation.link("inspect", "See this image's maps", dict(link), icon=":material/frame_inspect:")
 
 
 def _channels(image: Inspection, reasons: Reasons, title: str, link: Mapping[str, object]) -> None:

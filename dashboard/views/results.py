@@ -30,7 +30,7 @@ def table(markup: str, sentence: str) -> None:
 def scored_sets(picked: Selection) -> list[str]:
     """The OOD sets that have been through the network."""
     failures = _failures(picked)
-    ready: set[str] = picked.remember("ready sets", set)
+    ready: set[str] = picked.remember(("ready sets", picked.key), set)
     for name in set(picked.ood_sets) - ready - set(failures):
         try:
             if picked.pair.is_ready(name):

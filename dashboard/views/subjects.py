@@ -10,7 +10,9 @@ from dashboard import pixels, uploads, url, words
 from dashboard.components.gallery import gallery
 from dashboard.selection import Selection
 from malcom.analysis.dropped_images import Drop
+from malcom.analysis.heat_maps import Picture
 from malcom.data.labels import readable_name
+from malcom.detectors import DEFECT_DETECTOR
 from malcom.pairs import Pair
 from malcom.table import FeatureTable
 
@@ -27,6 +29,7 @@ class Subject:
     pixels: np.ndarray
     row: int | None = None
     """Its place in the set's feature table, if that is known. An upload has none."""
+    upload: tuple[Drop, int] | None = None
 
     @property
     def params(self) -> dict[str, object]:
@@ -46,7 +49,18 @@ def from_set(picked: Selection, name: str, index: int) -> Subject:
 
 def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
     """Return picture `index` of `drop`, as the `picked` pair's network sees it."""
-    return Subject(uploads.SET, drop.id(index), drop.images.name(index), drop.seen(picked.pair, index))
+    seen = drop.seen(picked.pair, index)
+    return Subject(uploads.SET, drop.id(index), drop.images.name(index), seen, upload=(drop, index))
+
+
+def picture(picked: Selection, subject: Subject, side: int) -> Picture:
+    """Return the whole of `subject`, at most `side` long, with what the `picked` pair's network sees of it.
+
+    It may be called from a job.
+    """
+    if subject.upload:
+        return subject.upload[0].picture(picked.pair, subject.upload[1], side)
+    return Picture.read(picked.pair.images(subject.set), int(subject.id), picked.pair.preprocessing, side)
 
 
 def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:
@@ -62,10 +76,17 @@ def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Seque
     return labels, classes and [readable_name(each) for each in classes]
 
 
+def guesses(pair: Pair, table: FeatureTable) -> list[str]:
+    """Return the class that `pair` gives each row of `table`: "" for none, or if it is for defects."""
+    if pair.default_detector == DEFECT_DETECTOR and pair.is_one_class:
+        return [""] * len(table)
+    return words.class_names(pair.classes, table.predictions)
+
+
 def answer(pair: Pair, row: FeatureTable) -> str:
     """Return a sentence in HTML on the class that `pair` gives a `row` of one image; "" if it gives none."""
     label, guess = row.labels[0], row.predictions[0]
-    if guess < 0:
+    if not guesses(pair, row)[0]:
         return ""
     name, truth = f"<b>{html.escape(words.class_name(pair.classes, guess))}</b>", ""
     if label >= 0:
@@ -109,10 +130,10 @@ def show_rows(
     pair = picked.pair
     table = pair.features(name).take(rows)
     indices = table.indices.tolist()
-    guesses = words.class_names(pair.classes, table.predictions)
+    classes = guesses(pair, table)
     titles = [
         f"{words.taken_for(index, guess)}: {words.unusualness(p)}"
-        for index, guess, p in zip(indices, guesses, pair.p_values(detector, name)[rows], strict=True)
+        for index, guess, p in zip(indices, classes, pair.p_values(detector, name)[rows], strict=True)
     ]
     gallery(
         thumbnails(picked, name, indices),
@@ -120,7 +141,7 @@ def show_rows(
         key=key,
         label=label,
         titles=titles,
-        captions=guesses if selected is None and any(guesses) else None,
+        captions=classes if selected is None and any(classes) else None,
         selected=selected,
         size=51 if selected is None else 34,
         on_pick=lambda index: url.update(set=name, image=index),

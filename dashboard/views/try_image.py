@@ -11,23 +11,23 @@ from dashboard import look, navigation, pixels, selection, server, ui, uploads, 
 from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.uploads import Tray
-from dashboard.views import subjects
+from dashboard.views import places, subjects
 from dashboard.views.explanation import explain
-from malcom.analysis.dropped_images import Drop, Scored, example_files
-from malcom.detectors import DEFAULT_DETECTOR, Detector
+from malcom.analysis.dropped_images import Drop, Scored, example_files, example_masks
+from malcom.detectors import DEFECT_DETECTOR, Detector
 from malcom.support.text import csv_text
 from malcom.table import FeatureTable
 
 MAX_NAMED = 20
 ROW_HEIGHT = 40
 ROWS_SHOWN = 8
-PICTURE_SIDE = 320
+SEEN_SIDE = 160
 VERDICT_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
 def render() -> None:
     """Draw the Try an image page."""
-    ui.title("Try an image", "Drop in pictures, and see whether the network has met their like before.")
+    ui.title("Try an image", "Drop in pictures, and see whether and where they differ from normal images.")
     picked = selection.current()
     picked.prepare()
     tray = uploads.tray()
@@ -35,7 +35,7 @@ def render() -> None:
     if tray.refusal:
         st.warning(words.markdown(tray.refusal), icon=":material/warning:")
     if not tray.drops:
-        _what_is_normal(picked)
+        _what_is_normal(picked, tray)
         return
 
     scored, rate = picked.scored_uploads(), picked.rate
@@ -49,23 +49,29 @@ def render() -> None:
     _name_unreadable([why for _, why in left_out])
     for warning in dict.fromkeys(text for each in scored.values() for text in each.warnings):
         st.warning(words.markdown(warning), icon=":material/warning:")
-    frames = [_verdicts(detector, drop, each) for drop, each in scored.items() if len(each.table)]
+    frames = [_verdicts(picked, detector, drop, each) for drop, each in scored.items() if len(each.table)]
     if not frames:
         _summary(tray, pd.DataFrame(columns=VERDICT_COLUMNS), left_out)
         return
     frame = pd.concat(frames, ignore_index=True)
-    places = list(zip(frame["drop"], frame["index"], strict=True))
+    listed = list(zip(frame["drop"], frame["index"], strict=True))
     oddest_of_newest = int(frames[0]["score"].argmax())
-    row = frame.iloc[places.index(tray.chosen) if tray.chosen in places else oddest_of_newest]
+    row = frame.iloc[listed.index(tray.chosen) if tray.chosen in listed else oddest_of_newest]
 
-    with st.container(key="results", horizontal=True, gap="medium"):
-        with st.container(key="card", border=True, gap="small"):
-            _card(picked, detector, row, scored[row["drop"]].table)
+    subject = subjects.from_drop(picked, row["drop"], row["index"])
+    with st.container(key="results"):
+        card = st.container(key="card", border=True, gap="small")
         with st.container(key="list", gap="xsmall"):
             _summary(tray, frame, left_out)
             _table(tray, detector, frame)
+        with st.container(key="beside", gap=None):
+            located = places.locate(picked, subject, name)
+            with card:
+                _card(picked, detector, row, scored[row["drop"]].table, located)
+            if located.place:
+                places.show_place(located.place, subject)
     if url.toggle("Show why", "why", help="Splits this picture's score into layers and channels."):
-        explain(picked, subjects.from_drop(picked, row["drop"], row["index"]), name)
+        explain(picked, subject, name, with_map=False)
 
 
 def _inbox(picked: Selection, tray: Tray) -> str:
@@ -84,19 +90,24 @@ def _inbox(picked: Selection, tray: Tray) -> str:
             max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
         )
         with st.container(width=210, gap="xsmall"):
-            name = url.select("Detector", "detector", picked.detectors, DEFAULT_DETECTOR)
+            name = url.select("Detector", "detector", picked.detectors, picked.pair.default_detector)
             if st.button(
                 "Try some examples",
                 icon=":material/casino:",
                 width="stretch",
                 type="secondary" if tray.drops else "primary",
             ):
-                tray.add(example_files(picked.pair, picked.ood, tray.version))
-                st.rerun()
+                _add_examples(picked, picked.ood, tray)
     return name
 
 
-def _what_is_normal(picked: Selection) -> None:
+def _add_examples(picked: Selection, ood: str, tray: Tray) -> None:
+    drawn = picked.pair, ood, tray.version
+    tray.add(example_files(*drawn), example_masks(*drawn))
+    st.rerun()
+
+
+def _what_is_normal(picked: Selection, tray: Tray) -> None:
     pair = picked.pair
 
     def sample() -> list[str]:
@@ -113,16 +124,24 @@ def _what_is_normal(picked: Selection) -> None:
         f"Some of the images that the detectors of {pair.name} were fitted on. Yours will be cut to the same "
         f"{height}×{width} {colour} pixels and judged against these."
     )
-    if not server.settings.read_only:
+    if server.settings.read_only:
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
         navigation.link("your-model", "Use your own network and images", icon=":material/network_node:")
+        if picked.spare_defects and not pair.has_patches:
+            hint = "Draws spots on test images and picks Patch k-NN, which runs the network again."
+            if st.button("Find generated defects", icon=":material/target:", type="tertiary", help=hint):
+                url.update(ood=picked.spare_defects[0], detector=DEFECT_DETECTOR)
+                _add_examples(picked, picked.spare_defects[0], tray)
 
 
-def _verdicts(detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
+def _verdicts(picked: Selection, detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
     table = scored.table
     return detector.verdicts(drop.images, table).assign(
         drop=np.full(len(table), drop, object),
         index=table.indices,
         picture=scored.thumbnails,
+        guess=subjects.guesses(picked.pair, table),
     )
 
 
@@ -136,27 +155,23 @@ def _name_unreadable(messages: list[str]) -> None:
         st.warning("\n".join([heading, *lines]), icon=":material/broken_image:")
 
 
-def _card(picked: Selection, detector: Detector, row: pd.Series, table: FeatureTable) -> None:
-    features = table.take(table.indices == row["index"])
-    whole = row["drop"].original(picked.pair, row["index"])
-    seen = picked.pair.preprocessing.fit_image(whole)
-    pictures = {"As the network sees it": seen}
-    if whole.size != seen.shape[1::-1]:
-        small = whole.copy()
-        small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-        pictures = {"Your picture": np.asarray(small)} | pictures
-    figures = "".join(
-        ui.captioned(image, title, alt=title, crisp=max(image.shape) < PICTURE_SIDE / 2)
-        for title, image in pictures.items()
-    )
+def _card(
+    picked: Selection, detector: Detector, row: pd.Series, table: FeatureTable, located: places.Located
+) -> None:
+    features, seen = table.take(table.indices == row["index"]), located.subject.pixels
     kind, verdict = ("ood", "Out of distribution") if row["ood"] else ("normal", "Looks normal")
+    figure = ""
+    if row["drop"].images.size_of(row["index"]) != seen.shape[:2]:
+        title, small = "As the network sees it", pixels.shrink(seen[None], SEEN_SIDE)[0]
+        figure = ui.captioned(small, title, alt=title, crisp=not pixels.is_photograph(seen))
     st.html(
-        f'<div class="verdict-card" role="status"><p class="name">{html.escape(row["path"])}</p>'
-        f'<div class="pictures">{figures}</div><h2 class="{kind}">{verdict}</h2>'
+        f'<div class="verdict-card" role="status">{figure}<p class="name">{html.escape(row["path"])}</p>'
+        f'<h2 class="{kind}">{verdict}</h2>'
         f"<p>It is <b>{words.unusualness(row['p_value'])}</b>, and was judged "
         f"{words.at_rate(detector.false_alarm_rate_)}.</p>"
         f"<p>{subjects.answer(picked.pair, features)}</p></div>"
     )
+    located.draw()
     asked = st.session_state.pop("leave-for-inspect", False)
     if st.button("Open in Inspect", icon=":material/frame_inspect:", type="primary") or asked:
         navigation.go("inspect", set=uploads.SET, image=row["drop"].id(row["index"]))
@@ -192,7 +207,8 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
         choose(st.session_state["inspect-row"].row)
         st.session_state["leave-for-inspect"] = True
 
-    shown = frame[["picture", "path", "prediction"]].assign(
+    shown = frame[["picture", "path"]].assign(
+        prediction=frame["guess"],
         verdict=frame["ood"].map({True: "OOD", False: "normal"}),
         unusual=[float(words.percent(1 - p).rstrip("%")) for p in frame["p_value"]],
         score=frame["score"],

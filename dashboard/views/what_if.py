@@ -5,17 +5,19 @@ from typing import Any
 import streamlit as st
 
 from dashboard import navigation, selection, ui, url, words
+from dashboard.charts import heat
 from dashboard.charts import what_if as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.stepped import stepped
 from dashboard.selection import Selection
-from dashboard.views import subjects
+from dashboard.views import places, subjects
 from dashboard.views.subjects import Subject
-from malcom.analysis.what_if import spoil, typical_rows
+from malcom.analysis.heat_maps import Picture
+from malcom.analysis.what_if import heat_maps, spoil, typical_rows
 from malcom.data.corruptions import CORRUPTIONS
-from malcom.support.storage import digest
 
 OFFERED = 16
+PICTURE_SIDE = 400
 
 
 def render() -> None:
@@ -23,21 +25,43 @@ def render() -> None:
     ui.title("What if", "Spoil an image by degrees, and see which detector notices first.")
     picked = selection.current()
     picked.prepare()
-    subject = _pick_image(picked)
+    with st.container(key="choices", horizontal=True, vertical_alignment="bottom"):
+        subject = _pick_image(picked)
+        detector = url.select(
+            "Heat map of", "detector", picked.detectors, picked.pair.default_detector, width=206
+        )
     titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
     kind = url.select("Corruption", "corruption", titles, kind="pills", label_visibility="collapsed")
     corruption, pair, follow = CORRUPTIONS[kind], picked.pair, _followed(picked)
     rate = picked.rate
 
-    def work(_: object) -> dict[str, Any]:
-        return charts.scene(spoil(pair, subject.pixels, kind, follow), corruption, pair, rate)
+    def work(_: object) -> tuple[dict[str, Any], list[Picture]]:
+        series = spoil(pair, subject.pixels, kind, follow, detector)
+        maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
+        scene = charts.scene(series, maps, subjects.guesses(pair, series.table), corruption, pair, rate)
+        legend = heat.legend(detector, series.warmth is not None, picked.has_bank_on_offer)
+        return scene | {"legend": legend}, [each.picture for each in maps]
 
-    key = ("what if", digest(subject.pixels), kind, rate, *follow.items())
-    scene = picked.computed(key, "Scoring the image at every strength", work)
+    key = (subject.set, subject.id, kind, detector, rate, *follow.items())
+    scene, pictures = places.last(picked, "what if", key, "Scoring the image at every strength", work)
     step = url.get_int("step", 0, len(corruption.strengths) - 1) or 0
-    stepped(scene, step, key="spoilt", on_release=lambda step: url.update(step=step))
+    slider = st.container()
+    with st.container(gap=None):
+        place = places.find_place(picked, subject, pictures[step]) if "ramp" in scene["legend"] else None
+        if place:
+            places.show_place(place, subject, "That shows the image unspoilt." if step else "")
+    with slider:
+        stepped(
+            scene,
+            step,
+            key="spoilt",
+            on_release=lambda step: url.update(step=step),
+            box=place and place.box,
+            on_place=places.picker(subject),
+        )
     ui.failures(scene["failures"])
-    _pick_channel(picked, subject, scene["tracks"])
+    if not (place and place.box):
+        _pick_channel(picked, subject, scene["tracks"])
 
 
 def _pick_image(picked: Selection) -> Subject:
@@ -47,7 +71,7 @@ def _pick_image(picked: Selection) -> Subject:
     table = pair.features("test").take(rows)
     indices = table.indices.tolist()
     subject = subjects.asked_subject(picked) or subjects.from_set(picked, "test", indices[0])
-    with st.container(gap="xxsmall"):
+    with st.container(gap="xxsmall", width="stretch"):
         ui.caption(f"Pick an image, then a way to spoil it. On show: {subject.name}.")
         gallery(
             subjects.thumbnails(picked, "test", indices),
@@ -55,7 +79,7 @@ def _pick_image(picked: Selection) -> Subject:
             key="images",
             label="Images to spoil",
             selected=int(subject.id) if subject.set == "test" else -1,
-            titles=list(map(words.taken_for, indices, words.class_names(pair.classes, table.predictions))),
+            titles=list(map(words.taken_for, indices, subjects.guesses(pair, table))),
             size=38,
             on_pick=lambda index: url.update(set="test", image=index),
         )

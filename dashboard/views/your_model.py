@@ -7,9 +7,10 @@ from typing import Any
 
 import streamlit as st
 
-from dashboard import jobs, navigation, pixels, registry, selection, server, ui, visitor, words
+from dashboard import jobs, look, navigation, pixels, registry, selection, server, ui, visitor, words
 from dashboard.views import your_model_pairs as own_pairs
 from dashboard.views.your_model_form import Form, describe
+from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.pairs import drafts, saved
 from malcom.pairs.drafts import Draft
 from malcom.pairs.preview import passes_to_fit
@@ -19,6 +20,10 @@ from malcom.support.progress import Progress
 
 FORM = "own-form"
 HERE: jobs.Page = ("your-model", {})
+PURPOSES = {
+    DEFECT_DETECTOR: "Small defects, and where they lie",
+    DEFAULT_DETECTOR: "Images of another kind",
+}
 
 
 @dataclass
@@ -51,7 +56,7 @@ class Work:
 
 def render() -> None:
     """Draw the Your model page."""
-    ui.title("Your model", "From your own network and a folder of images to a detector, in three steps.")
+    ui.title("Your model", "From a folder of normal images and a network to a detector, in three steps.")
     if server.settings.read_only:
         st.info(
             "This dashboard is read-only, so it fits no new models. To fit yours, run `malcom` on your own "
@@ -162,12 +167,14 @@ def _finish_check(work: Work) -> None:
 
 def _review(work: Work, draft: Draft) -> None:
     pair, seen = draft.pair, draft.preview
+    # A classifier's guesses say nothing about the parts of one product.
+    classifies = not (pair.is_one_class and pair.default_detector == DEFECT_DETECTOR)
     tiles, crisp = [], "crisp" if max(pair.preprocessing.size) < 100 else ""
     for image, name, guess, label in zip(
         pixels.shrink(seen.pixels, 128), seen.names, seen.predictions, seen.labels, strict=True
     ):
-        said = html.escape(pair.classes[guess]) if guess >= 0 else ""
-        mark = "" if label < 0 else "✓ " if label == guess else "✗ "
+        said = html.escape(pair.classes[guess]) if guess >= 0 and classifies else ""
+        mark = "" if label < 0 or not said else "✓ " if label == guess else "✗ "
         truth = f", but is {html.escape(pair.classes[label])}" if mark == "✗ " else ""
         about = html.escape(name) + (f" is taken for {said}{truth}" if said else "")
         tiles.append(
@@ -179,14 +186,14 @@ def _review(work: Work, draft: Draft) -> None:
         over = "the network's guesses"
         if pair.headless:
             over = "their nearest classes, since the network has no head"
-        shown = f"Test images over {over}" if pair.classes else "Test images"
+        shown = f"Test images over {over}" if pair.classes and classifies else "Test images"
         ui.caption(f"{shown}. {describe(pair.preprocessing.to_dict())}")
 
     judged = pair.accuracy_title if pair.headless else "Accuracy"
     judged += f" on {seen.judged:,} images" if seen.judged else ""
     accuracy = words.accuracy(seen.accuracy, pair.folder_classes)
     counts = {title: f"{len(pair.images(name)):,}" for name, title in words.SET_TITLES.items()}
-    own_pairs.facts({judged: accuracy, "Classes": f"{len(pair.classes):,}"} | counts)
+    own_pairs.facts(({judged: accuracy, "Classes": f"{len(pair.classes):,}"} if classifies else {}) | counts)
     for fault in seen.faults:
         st.warning(words.markdown(fault), icon=":material/warning:")
     if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
@@ -211,12 +218,35 @@ def _review(work: Work, draft: Draft) -> None:
 
 def _choices(work: Work, draft: Draft) -> None:
     labels = {it.name: f"{it.name} · {it.channels}×{it.height}×{it.width}" for it in draft.preview.all_layers}
-    taps, size = f"own-taps-{work.revision}", f"own-fit-size-{work.revision}"
+    taps, size, purpose = (f"own-{name}-{work.revision}" for name in ("taps", "fit-size", "purpose"))
 
     def changed() -> None:
-        layers, fit_size = st.session_state[taps], st.session_state[size]
-        work.start_check(lambda report: drafts.revise(draft, layers, fit_size, report))
+        layers, fit_size, detector = (st.session_state[key] for key in (taps, size, purpose))
+        work.start_check(lambda report: drafts.revise(draft, layers, fit_size, report, detector))
 
+    chosen = draft.pair.default_detector
+    names = list(dict.fromkeys([*PURPOSES, chosen]))
+    suggested = DEFECT_DETECTOR if draft.pair.is_one_class else None
+    st.radio(
+        "What the detector should find",
+        names,
+        names.index(chosen),
+        format_func=lambda name: PURPOSES.get(name, "What the pair file names"),
+        captions=[
+            words.markdown(look.line(name).title)
+            + ", suggested for images of one class" * (name == suggested)
+            for name in names
+        ],
+        horizontal=True,
+        key=purpose,
+        on_change=changed,
+        disabled=bool(work.fitting),
+    )
+    if chosen == DEFECT_DETECTOR and draft.preview.kept_share < 1:
+        st.caption(
+            f":material/crop: The crop leaves {1 - draft.preview.kept_share:.0%} of a picture unjudged. To "
+            "find defects at the edges too, set **Framing** to *Stretch* in step 1."
+        )
     with st.container(key="own-choices", horizontal=True):
         st.multiselect(
             "Taps: the layers whose feature maps are read",

@@ -29,7 +29,7 @@ AUTOMATIC, OTHER = "Automatic", "Other…"
 PATH, FILE, FILES, FOLDER = "Path", "Upload a file", "Upload files", "Upload a folder"
 IMAGE_FORMATS = (
     "A folder, with or without a subfolder for each class; a zip or tar of one; `.npz`, `.npy`, parquet, "
-    "CIFAR's batches, SVHN's `.mat` or an idx file."
+    "CIFAR's batches, SVHN's `.mat` or an idx file. To find defects, forty good images are enough."
 )
 FRAMING_TITLES = {"crop": "Crop to the centre", "stretch": "Stretch", "pad": "Pad with borders"}
 MAX_NAME = 80
@@ -104,7 +104,7 @@ class Form:
                 [FILE],
                 "runs/best.pt",
                 "`.pt`, `.pth`, `.ckpt` or `.safetensors`. Without one, the architecture's pretrained "
-                "weights are fetched.",
+                f"weights are fetched. If you have no network, choose `{ARCHITECTURES[0]}`.",
             )
             preprocessing = self._preprocessing()
             with st.container(horizontal=True):

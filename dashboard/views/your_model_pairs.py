@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 import streamlit as st
 
-from dashboard import jobs, navigation, registry, selection, ui, url, visitor, words
+from dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
 from dashboard.markup import tag
 from dashboard.views.your_model_form import MAX_NAME
 from malcom.data.locations import resolve
-from malcom.detectors import DEFAULT_DETECTOR
+from malcom.detectors import DEFECT_DETECTOR
 from malcom.pairs import Pair, drafts, saved
 from malcom.pairs.drafts import DetectorDownload
 from malcom.support.errors import MalcomError
@@ -46,13 +46,17 @@ def draw_ready(entry: registry.OfferedPair) -> None:
     picked = selection.current()
     picked.prepare()
     pair, done = picked.pair, _detector_download(entry)
-    accuracy, flagged = pair.accuracy(), pair.p_values(DEFAULT_DETECTOR, "test") <= words.FALSE_ALARM_RATE
+    name = pair.default_detector
+    accuracy, flagged = pair.accuracy(), pair.p_values(name, "test") <= words.FALSE_ALARM_RATE
     alarms = f"{flagged.sum():,} of {len(flagged):,}"
-    if pair.false_alarms(DEFAULT_DETECTOR, words.FALSE_ALARM_RATE) is None:
+    if pair.false_alarms(name, words.FALSE_ALARM_RATE) is None:
         alarms = "too few calibration images"
+    figures = {"Detector": look.line(name).title}
+    if accuracy is not None or name != DEFECT_DETECTOR:
+        figures[pair.accuracy_title] = words.accuracy(accuracy, pair.folder_classes)
     facts(
-        {
-            pair.accuracy_title: words.accuracy(accuracy, pair.folder_classes),
+        figures
+        | {
             f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": alarms,
             "Fitted on": words.count(len(pair.features("train")), "image"),
         }

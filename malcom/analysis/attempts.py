@@ -39,10 +39,10 @@ def failures(
 
 
 def p_values_by_detector(
-    pair: Pair, table: FeatureTable
+    pair: Pair, table: FeatureTable, also: Sequence[str] = ()
 ) -> tuple[dict[str, np.ndarray], dict[str, ScorerError]]:
-    """Return the usual and registered detectors' (N,) p-values for `table`, and the errors of the rest."""
-    names = pair.detector_names()
+    """Return (N,) p-values for `table` from `pair`'s usual detectors and from `also`, and the errors."""
+    names = list(dict.fromkeys([*pair.detector_names(), *also]))
     p_values, failed = {}, failures(pair, names)
     for name in (name for name in names if name not in failed):
         try:

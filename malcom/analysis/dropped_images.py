@@ -2,14 +2,14 @@
 
 import io
 import secrets
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
+from malcom.analysis.heat_maps import Picture
 from malcom.analysis.thumbnails import as_bytes, png_url, shrink
-from malcom.data.images import read_image
 from malcom.data.sources import open_files
 from malcom.data.uploads import UploadedSet, UploadFolder, safe_name
 from malcom.features.inputs import SetSource
@@ -42,9 +42,11 @@ class Scored:
 
 
 class Drop:
-    """Files that arrived together."""
+    """Files that arrived together, at most `limit` images. `masks` has (H, W) bools for some, by name."""
 
-    def __init__(self, files: Iterable[tuple[str, bytes]], limit: int) -> None:
+    def __init__(
+        self, files: Iterable[tuple[str, bytes]], limit: int, masks: Mapping[str, np.ndarray] | None = None
+    ) -> None:
         folder = UploadFolder()
         paths = [folder.path / folder.add(safe_name(name).name, content) for name, content in files]
         with folder.unnamed_in_errors(), notes.collecting(lambda _: None):  # warnings about labels
@@ -55,7 +57,7 @@ class Drop:
                 f"These files hold {len(self.images):,} images, and this page takes {limit:,} at a time. "
                 "For more, use `malcom score`."
             )
-        self._last = Memo(1)
+        self._masks, self._last = masks or {}, Memo(1)
         self._token = secrets.token_hex(4)
 
     def id(self, index: int) -> str:
@@ -90,13 +92,12 @@ class Drop:
             raise MalcomError(batch.skipped[0][1])
         return batch.pixels[0]
 
-    def original(self, pair: Pair, index: int) -> Image.Image:
-        """Return picture `index` whole if it came as its own file, or else as `pair`'s network sees it."""
-        folder, name = self.images.folder.path, self.images.name(index)
-        if any(path.name == name for path in folder.iterdir()):
-            side = max(pair.preprocessing.resize or 0, *pair.preprocessing.size)
-            return read_image(folder / name, name, side, pair.preprocessing.white)
-        return _picture(self.seen(pair, index))
+    def picture(self, pair: Pair, index: int, side: int) -> Picture:
+        """Return picture `index` whole, at most `side` long, with what `pair`'s network sees of it."""
+        picture = Picture.read(self.images, index, pair.preprocessing, side)
+        if (mask := self._masks.get(self.images.name(index))) is None:
+            return picture
+        return replace(picture, mask=np.asarray(Image.fromarray(mask).resize(picture.original.shape[1::-1])))
 
 
 def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
@@ -105,14 +106,25 @@ def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
     They are drawn from `seed`, and not chosen for their verdicts.
     """
     files = []
-    for name, title in ((ood, safe_name(ood).name), ("test", "Normal image")):
-        images = pair.images(name)
-        drawn = np.random.default_rng(seed).permutation(len(images))[:EXAMPLES_OF_A_KIND]
-        batch = images.read(drawn, pair.preprocessing)
-        for index, seen in zip(batch.indices, batch.pixels, strict=True):
+    for name in (ood, "test"):
+        names = _example_names(pair, name, seed)
+        batch = pair.images(name).read(list(names), pair.preprocessing)
+        for index, seen in zip(batch.indices.tolist(), batch.pixels, strict=True):
             _picture(seen).save(content := io.BytesIO(), "PNG")
-            files.append((f"{title} {index}.png", content.getvalue()))
+            files.append((names[index], content.getvalue()))
     return files
+
+
+def example_masks(pair: Pair, ood: str, seed: int) -> dict[str, np.ndarray]:
+    """Return the masks (H, W) of those of `example_files(pair, ood, seed)` that have one, by name."""
+    masks = {name: pair.mask(ood, index) for index, name in _example_names(pair, ood, seed).items()}
+    return {name: mask for name, mask in masks.items() if mask is not None}
+
+
+def _example_names(pair: Pair, name: str, seed: int) -> dict[int, str]:
+    drawn = np.random.default_rng(seed).permutation(len(pair.images(name)))[:EXAMPLES_OF_A_KIND]
+    title = "Normal image" if name == "test" else safe_name(name).name
+    return {index: f"{title} {index}.png" for index in drawn.tolist()}
 
 
 def _picture(seen: np.ndarray) -> Image.Image:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from malcom.analysis.thumbnails import as_bytes, is_photograph
 from malcom.data.masks import MaskError
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
@@ -20,11 +21,13 @@ from malcom.support.errors import CannotLocateError, MalcomError
 MAX_SIDE = 1024
 MIN_SIDE = 224
 """Smaller pictures are enlarged by a whole factor, so that an outline is thinner than their pixels."""
-RAMP = {0.6: (255, 235, 90, 0), 1.0: (255, 200, 40, 110), 1.5: (245, 90, 20, 160), 2.5: (200, 0, 70, 185)}
+RAMP = {0.85: (255, 235, 90, 0), 1.15: (255, 210, 40, 95), 1.8: (250, 100, 20, 125), 3.0: (215, 0, 60, 135)}
 """The overlay's red, green, blue and opacity at each warmth. At 1, normal images end."""
 OUTLINE = (0, 230, 255)
 HATCH_PIXELS = 6
-TOP_CHANNELS = 8
+TOP_CHANNELS = 5
+CLOSE_UP = 2.5
+"""A close-up is this many times as wide as its place."""
 
 Box = tuple[float, float, float, float]
 """(top, left, bottom, right), with a picture from 0 to 1 on both axes."""
@@ -44,13 +47,15 @@ class Picture:
     """(h, w) bools: the true defect."""
 
     @classmethod
-    def read(cls, images: ImageSet, index: int, preprocessing: Preprocessing) -> "Picture":
-        """Return image `index` of `images`, for a network with this `preprocessing`."""
+    def read(
+        cls, images: ImageSet, index: int, preprocessing: Preprocessing, side: int = MAX_SIDE
+    ) -> "Picture":
+        """Return image `index` of `images`, at most `side` long, for a network with this `preprocessing`."""
         pixels = _read(images, index, preprocessing)
         owner, own_index = images.owner(index)
         if (size := owner.size_of(own_index)) is None:  # generated at the network's size
             return cls.of_pixels(pixels, images.mask(index, preprocessing))
-        shown = np.maximum(1, np.rint(np.array(size) * min(1, MAX_SIDE / max(size)))).astype(int).tolist()
+        shown = np.maximum(1, np.rint(np.array(size) * min(1, side / max(size)))).astype(int).tolist()
         whole = Preprocessing(tuple(shown), (0, 0, 0), (1,), framing="stretch", white=preprocessing.white)
         mask = None
         with suppress(MaskError):  # A normal image has none, and a pair names the faulty ones.
@@ -66,12 +71,30 @@ class Picture:
         mask = None if mask is None else mask.repeat(factor, 0).repeat(factor, 1)
         return cls(colour.repeat(factor, 0).repeat(factor, 1), pixels, (0, 0, 1, 1), mask)
 
-    def lay(self, values: np.ndarray) -> np.ndarray:
-        """Return `values` (H, W) over the input as (h, w) over `original`, with NaN where that is cut off."""
+    def with_pixels(self, pixels: np.ndarray) -> "Picture":
+        """Return the picture whose input is `pixels` (H, W, C). They cover the part that the crop keeps."""
+        order = int(is_photograph(pixels))
+        laid = np.stack([self.lay(plane, order) for plane in np.moveaxis(pixels.astype(np.float32), 2, 0)], 2)
+        return replace(self, original=as_bytes(np.where(np.isnan(laid), self.original, laid)), pixels=pixels)
+
+    def close_up(self, box: Box) -> tuple[np.ndarray, Box]:
+        """Return a square of `original` around a `box` on it, and where the box lies in that square."""
+        size = np.array(self.original.shape[:2])
+        low, high = np.reshape(box, (2, 2)) * size
+        side = int(np.clip(CLOSE_UP * max(high - low), 1, min(size)))
+        top, left = corner = np.clip(np.rint((low + high - side) / 2), 0, size - side).astype(int)
+        y0, x0, y1, x1 = np.clip((np.array([low, high]) - corner) / side, 0, 1).ravel().tolist()
+        return self.original[top : top + side, left : left + side], (y0, x0, y1, x1)
+
+    def lay(self, values: np.ndarray, order: int = 1) -> np.ndarray:
+        """Return `values` (H, W) over the input as (h, w) over `original`, with NaN where that is cut off.
+
+        They are interpolated linearly or, at `order` 0, not at all.
+        """
         height, width = self.original.shape[:2]
         down, across = self.to_input((np.arange(height) + 0.5) / height, (np.arange(width) + 0.5) / width)
         places = np.meshgrid(down * values.shape[0] - 0.5, across * values.shape[1] - 0.5, indexing="ij")
-        laid = ndimage.map_coordinates(values, places, np.float32, order=1, mode="nearest")
+        laid = ndimage.map_coordinates(values, places, np.float32, order=order, mode="nearest")
         laid[(down < 0) | (down > 1)] = laid[:, (across < 0) | (across > 1)] = np.nan
         return laid
 
@@ -96,6 +119,16 @@ class HeatMap:
     picture: Picture
     warmth: np.ndarray
     """(h, w) over `picture.original`: 0 is usual, and normal images seldom pass 1. NaN is unjudged."""
+
+    @classmethod
+    def blank(cls, picture: Picture) -> "HeatMap":
+        """Return a map of `picture` with no heat, which still shows its crop and its outline."""
+        return cls(picture, picture.lay(np.zeros((1, 1))))
+
+    @property
+    def stands_out(self) -> bool:
+        """Whether any place is hotter than normal images usually get."""
+        return bool(np.nanmax(self.warmth) > 1)
 
     @property
     def hottest(self) -> tuple[float, float]:
@@ -199,7 +232,7 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
 
     here = cells(picture)[row * grid[1] + column]
     index, cell = bank.nearest_origin(here)
-    normal = Picture.read(pair.images("train"), index, pair.preprocessing)
+    normal = Picture.read(pair.images("train"), index, pair.preprocessing, max(picture.original.shape))
     there = cells(normal)[cell]
     deviations, channels = (here - there).numpy() / bank.deviations, reader.channels()
     differences = [

@@ -1,7 +1,7 @@
 """How well heat maps find the defects that masks mark: AUROC over pixels."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from malcom.detectors.choices import Choice
 from malcom.features.extractor import Extractor, Maps
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
+from malcom.pairs.tables import SET_TITLES
+from malcom.scorers.base import Scorer
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
@@ -49,7 +51,7 @@ def pixel_aurocs(
         pair: keeps the results.
         detectors: those that cannot locate are passed over. The others share one pass through the network.
         oods: the sets; by default all.
-        progress: is told of each set.
+        progress: is told of the images done.
 
     Returns:
         The AUROC from 0 to 1, by the detector's name and the set's.
@@ -57,33 +59,49 @@ def pixel_aurocs(
     masked = [name for name in (pair.ood_sets if oods is None else oods) if pair.has_masks(name)]
     fitted = [pair.detector(each, pair.usual_rate()) for each in detectors] if masked else []
     locating = [detector for detector in fitted if detector.locates()]
-    if not locating:
-        return {}
+    known = _known(pair)
 
-    def measure() -> dict[tuple[str, str], float]:
-        normal = [PixelCounts() for _ in locating]
-        _count(pair, "test", locating, normal)
-        found = {}
-        for done, name in enumerate(masked):
-            progress("Locating the defects", done, len(masked))
-            counts = copy.deepcopy(normal)
-            _count(pair, name, locating, counts)
-            for detector, own in zip(locating, counts, strict=True):
-                if (auroc := own.auroc()) is not None:
-                    found[detector.name, name] = auroc
-        progress("Locating the defects", len(masked), len(masked))
-        return found
+    def lacking(name: str) -> list[Detector]:
+        return [each for each in locating if (each.scorer_, name) not in known]
 
-    return pair.memo.get(("pixel AUROC", tuple(each.scorer_ for each in locating), tuple(masked)), measure)
+    if wanted := list({each.name: each for name in masked for each in lacking(name)}.values()):
+        normal = {each.name: PixelCounts() for each in wanted}
+        _count(pair, "test", wanted, normal, progress)
+        for name in filter(lacking, masked):
+            some = lacking(name)
+            counts = {each.name: copy.deepcopy(normal[each.name]) for each in some}
+            _count(pair, name, some, counts, progress)
+            known |= {(each.scorer_, name): counts[each.name].auroc() for each in some}
+    found = {(each.name, name): known[each.scorer_, name] for name in masked for each in locating}
+    return {key: auroc for key, auroc in found.items() if auroc is not None}
 
 
-def _count(pair: Pair, name: str, detectors: Sequence[Detector], counts: Sequence[PixelCounts]) -> None:
-    clean = np.zeros(pair.preprocessing.size, bool)
+def needs_a_pass(pair: Pair, detector: Choice, oods: Sequence[str]) -> bool:
+    """Return whether `pixel_aurocs` would run `pair`'s network for `detector` on `oods`, which have masks."""
+    fitted = pair.detector(detector, pair.usual_rate())
+    is_known = all((fitted.scorer_, name) in _known(pair) for name in oods)
+    return fitted.locates() and not fitted.locates_from_table and not is_known
+
+
+def _known(pair: Pair) -> dict[tuple[Scorer, str], float | None]:
+    return pair.memo.get("pixel AUROCs", dict)
+
+
+def _count(
+    pair: Pair,
+    name: str,
+    detectors: Sequence[Detector],
+    counts: Mapping[str, PixelCounts],
+    progress: Progress,
+) -> None:
+    clean, done, total = np.zeros(pair.preprocessing.size, bool), 0, len(pair.features(name))
     for indices, heats in _located(pair, name, detectors):
         for place, index in enumerate(indices.tolist()):
             if (mask := clean if name == "test" else pair.mask(name, index)) is not None:
-                for own, heat in zip(counts, heats, strict=True):
-                    own.add(heat[place], mask)
+                for detector, heat in zip(detectors, heats, strict=True):
+                    counts[detector.name].add(heat[place], mask)
+        done += len(indices)
+        progress(f"Heat maps of {SET_TITLES.get(name, name)}", done, total)
 
 
 def _located(

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from malcom.analysis.inspection import Inspection, calibrated
+from malcom.analysis.inspection import calibrated
 from malcom.analysis.samples import sample_rows
 from malcom.pairs import Pair
 from malcom.scorers.base import Scorer
@@ -86,24 +85,6 @@ def nearest_fitting_images(pair: Pair, row: FeatureTable, count: int) -> tuple[n
     """
     rows, distances = calibrated(pair, "knn").neighbours(row, count)
     return rows[0], distances[0]
-
-
-def response_map(image: Inspection, suspects: list[Suspect]) -> np.ndarray:
-    """Return (H, W) in 0..1: the `suspects`' maps of `image`, rescaled and weighted by contribution.
-
-    It shows where they respond. It does not show which pixels made the score.
-    """
-    size = image.pixels.shape[:2]
-    total = np.zeros(size)
-    for suspect in suspects:
-        values = torch.from_numpy(_stretched(image.maps[suspect.layer][suspect.channel]))
-        enlarged = torch.nn.functional.interpolate(values[None, None], size, mode="bilinear")
-        total += suspect.contribution.value * enlarged[0, 0].numpy()
-    return _stretched(total)
-
-
-def _stretched(values: np.ndarray) -> np.ndarray:
-    return (values - values.min()) / (np.ptp(values) or 1)
 
 
 def _reasons(pair: Pair, scorer: Any, explanation: Explanation, row: FeatureTable) -> Reasons:

@@ -1,21 +1,26 @@
 """Corrupt one image at every strength, and follow its channels and each detector's p-value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from malcom.analysis.attempts import p_values_by_detector
+from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
+from malcom.analysis.inspection import calibrated
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
 from malcom.pairs import Pair
+from malcom.support.errors import ScorerError
 from malcom.table import FeatureTable
 
 MAX_LAYERS = 4
 MAX_STRING = 1024
 SPREAD_IMAGES = 500
+MOVING = ("rotate", "shuffled-tiles")
+"""The corruptions after which a mask no longer fits."""
 
 
 @dataclass(frozen=True)
@@ -50,18 +55,35 @@ class Series:
     tracks: list[Track]
     failures: tuple[str, ...] = ()
     """A sentence for each detector that failed."""
+    warmth: np.ndarray | None = None
+    """(S, H, W): one detector's heat, in the units of `HeatMap.warmth`. None if it cannot locate."""
 
 
-def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int] | None = None) -> Series:
+def spoil(
+    pair: Pair,
+    pixels: np.ndarray,
+    corruption: str,
+    follow: Mapping[str, int] | None = None,
+    detector: str | None = None,
+) -> Series:
     """Apply `corruption` to `pixels` (H, W, C) at every strength, and score the results with `pair`.
 
     It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
-    one whose tNCD moves most.
+    one whose tNCD moves most. A `detector` joins the usual ones, and gives the heat.
     """
     strengths = CORRUPTIONS[corruption].strengths
     spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
     table, maps = table_and_maps(pair, spoilt)
-    p_values, failed = p_values_by_detector(pair, table)
+    p_values, failed = p_values_by_detector(pair, table, [detector] if detector else [])
+    warmth = None
+    if detector in p_values:
+        fitted = calibrated(pair, detector)
+        try:
+            warmth = (
+                colour_scale(fitted).warmth(fitted.locate_table(table, maps)) if fitted.locates() else None
+            )
+        except ScorerError as error:
+            failed[detector] = error
 
     follow, movement = follow or {}, _movement(pair, table)
     spread = np.linspace(0, len(pair.layers) - 1, MAX_LAYERS).round()
@@ -70,7 +92,16 @@ def spoil(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, 
         if place in spread or layer.name in follow:
             channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
             tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
-    return Series(strengths, spoilt, table, p_values, tracks, tuple(map(str, failed.values())))
+    return Series(strengths, spoilt, table, p_values, tracks, tuple(map(str, failed.values())), warmth)
+
+
+def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap]:
+    """Return a map for each strength in `series`, which `corruption` made from the pixels of `picture`."""
+    bare = replace(picture, mask=None) if corruption in MOVING else picture
+    pictures = [(bare if step else picture).with_pixels(each) for step, each in enumerate(series.pixels)]
+    if series.warmth is None:
+        return [HeatMap.blank(each) for each in pictures]
+    return [HeatMap(each, each.lay(warmth)) for each, warmth in zip(pictures, series.warmth, strict=True)]
 
 
 def typical_rows(pair: Pair, count: int) -> np.ndarray:

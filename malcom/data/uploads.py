@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from filelock import BaseFileLock, FileLock
 
+from malcom.data.masks import MaskError
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
 from malcom.support.errors import MalcomError
@@ -71,6 +72,19 @@ class UploadFolder:
             raise MalcomError(self.unnamed(str(error))) from None
 
 
+class _UploadedMasks:
+    def __init__(self, images: ImageSet, folder: UploadFolder) -> None:
+        self._images, self._folder = images, folder
+
+    def read(self, images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:
+        try:
+            mask = self._images.mask(index, preprocessing)
+        except MaskError as error:
+            raise MaskError(self._folder.unnamed(str(error))) from None
+        assert mask is not None
+        return mask
+
+
 class UploadedSet(ImageSet):
     """A set that keeps its upload folder alive, and leaves it out of names and messages."""
 
@@ -78,6 +92,7 @@ class UploadedSet(ImageSet):
         super().__init__(folder.unnamed(images.source), len(images))
         self.labels, self.classes, self.multi_label = images.labels, images.classes, images.multi_label
         self._images, self.folder = images, folder
+        self.masks = _UploadedMasks(images, folder) if len(images) and images.owner(0)[0].masks else None
 
     def name(self, index: int) -> str:
         return self.folder.unnamed(self._images.name(index))

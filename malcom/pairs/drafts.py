@@ -13,6 +13,7 @@ from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadedSet, UploadFolder
+from malcom.detectors import DEFECT_DETECTOR
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
 from malcom.pairs import Pair, form_answers, open_pair
@@ -62,7 +63,7 @@ class DetectorDownload:
 def check(request: Answers | Given, *, shared: bool, device: str, progress: Progress = silent) -> Draft:
     """Open and preview the pair that `request`, a form's answers or a pair file, describes, on `device`.
 
-    On a `shared` server only uploads are read.
+    On a `shared` server only uploads are read. A form's images of one class get patch-knn.
     """
     folder = UploadFolder()
     try:
@@ -82,6 +83,9 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
                 if isinstance(request, Answers) and isinstance(error.__cause__, ChannelMismatch):
                     raise MalcomError(f"{error} Choose another preprocessing.") from None
                 raise
+            if isinstance(request, Answers) and pair.is_one_class and not pair.has_patches:
+                file = replace(file, detector=DEFECT_DETECTOR)
+                pair = Pair(replace(pair.definition, detector=DEFECT_DETECTOR), pair.settings)
             seen = preview(pair, progress)
     except BaseException:
         folder.remove()
@@ -94,11 +98,19 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
     return Draft(with_paths(file, portable), pair, seen, warnings, folder)
 
 
-def revise(draft: Draft, layers: Sequence[str], fit_size: int | None, progress: Progress = silent) -> Draft:
-    """Return `draft` with other `layers` (none means the automatic ones) and another `fit_size`."""
+def revise(
+    draft: Draft,
+    layers: Sequence[str],
+    fit_size: int | None,
+    progress: Progress = silent,
+    detector: str | None = None,
+) -> Draft:
+    """Return `draft` with other `layers` (none means automatic), `fit_size` and, if named, `detector`."""
     file = replace(draft.file, layers=tuple(layers) or None, fit_size=fit_size)
+    if detector and detector != draft.pair.default_detector:
+        file = replace(file, detector=detector)
     with notes.collecting(lambda _: None):  # the pair keeps its own notes
-        definition = replace(draft.pair.definition, layers=file.layers)
+        definition = replace(draft.pair.definition, layers=file.layers, detector=file.detector)
         pair = Pair(definition, replace(draft.pair.settings, fit_size=fit_size))
         return replace(draft, file=file, pair=pair, preview=preview(pair, progress))
 

@@ -32,7 +32,7 @@ from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
 from malcom.pairs import top_patches
 from malcom.pairs.definition import Definition, Settings
-from malcom.pairs.sets import IN_DISTRIBUTION, Sets
+from malcom.pairs.sets import IN_DISTRIBUTION, STAND_IN_DEFECTS, Sets
 from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
 from malcom.scorers import registry
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
@@ -105,6 +105,7 @@ class Pair(Memoizing):
         self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
         self._tables = self._tables_under(self.settings)
         self._asked_for_patches = False
+        self._asked_sets: dict[str, str] = {}
 
     def variant(self, **changes: Any) -> "Pair":
         """Return a pair of the same network and images, with `changes` to `reference`, `levels` or `scan`."""
@@ -115,12 +116,34 @@ class Pair(Memoizing):
         other._tables, other._seconds = self._tables_under(other.settings), {}
         return other
 
+    def extended(self, detectors: Iterable[Choice] = (), defects: Iterable[str] = ()) -> "Pair":
+        """Return a pair that shares all results with this one and does more, at no cost to this one's users.
+
+        Args:
+            detectors: as for `expect`.
+            defects: those of `spare_defects` that join its OOD sets.
+        """
+        other = copy.copy(self)
+        other.expect(detectors)
+        other._asked_sets = self._asked_sets | dict.fromkeys(defects, "near")
+        return other
+
     # Images
 
     @property
     def ood_sets(self) -> dict[str, str]:
         """Each OOD set's name, and whether it is "near" or "far"."""
-        return self._sets.ood_kinds()
+        return self._sets.ood_kinds() | self._asked_sets
+
+    @property
+    def spare_defects(self) -> list[str]:
+        """The sets of generated defects that the pair does not list. They can still be used by name."""
+        return [name for name in STAND_IN_DEFECTS if name not in self._sets.ood_kinds()]
+
+    @property
+    def is_one_class(self) -> bool:
+        """Whether the training images have one class or, on a pretrained network, none."""
+        return len(self.folder_classes) == 1 or (self.definition.pretrained and not self.folder_classes)
 
     @property
     def folder_classes(self) -> list[str]:
@@ -191,9 +214,9 @@ class Pair(Memoizing):
         """Return the quantizers and the reference's strings, which turn maps into LZW lengths."""
         return self._tables.encoder()
 
-    def bank(self) -> Bank:
-        """Return the bank of normal cells. Its `origins` point into `images("train")`."""
-        return self._tables.bank()
+    def bank(self, progress: Progress = silent) -> Bank:
+        """Return the bank of normal cells, learned with `progress`. Its `origins` are in "train"."""
+        return self._tables.bank(self._tables.first_pass(progress, bank=True))
 
     @property
     def has_patches(self) -> bool:
@@ -513,8 +536,7 @@ class Pair(Memoizing):
         )
         for note in notes:
             self._notes.add(note)
-        one_class = len(self.folder_classes) == 1 or (self.definition.pretrained and not self.folder_classes)
-        if one_class and not self.has_patches:
+        if self.is_one_class and not self.has_patches:
             self._notes.add(ONE_CLASS)
         return tuple(filter(None, notes))
 

@@ -45,6 +45,8 @@ class Preview:
     """Every place that could be tapped."""
     faults: list[str]
     """Signs that something was entered wrongly."""
+    kept_share: float = 1.0
+    """How much of a typical image the framing keeps."""
 
 
 def preview(pair: Pair, progress: Progress = silent) -> Preview:
@@ -95,6 +97,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
         seconds / sample.count,
         list_layers(pair.definition.model, torch.zeros_like(example)),
         faults,
+        preprocessing.kept_share(*size) if (size := images.native_size()) else 1.0,
     )
 
 

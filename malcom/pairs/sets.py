@@ -85,7 +85,9 @@ class Sets(Memoizing):
     @memoized
     def check_name(self, name: str) -> None:
         """Refuse a name that is none of the pair's sets."""
-        if name not in [*IN_DISTRIBUTION, *self._listed] and name not in list(self._found()):
+        if name not in [*IN_DISTRIBUTION, *self._listed, *STAND_IN_DEFECTS] and name not in list(
+            self._found()
+        ):
             names = ", ".join([*IN_DISTRIBUTION, *self.ood_kinds()])
             raise MalcomError(f"{self._definition.name} has no set {name!r}. It has: {names}.")
 
@@ -109,7 +111,7 @@ class Sets(Memoizing):
         if name in IN_DISTRIBUTION:
             limit = {"train": self._settings.fit_size, "test": self._settings.limit}.get(name)
             return self._sample(self._roles().normal[name], limit, name)
-        spec = self._listed[name] if name in self._listed else self._found()[name]
+        spec = self._listed[name] if name in self._listed else (STAND_IN_DEFECTS | self._found())[name]
         if isinstance(spec, str) and spec.startswith(GENERATED):
             base = self._sample(self.images("test"), MAX_GENERATED, "generated")
             return generate(spec, base, self._settings.seed)

@@ -8,7 +8,7 @@ from benchmarks import faults
 from dashboard.charts import cells
 from dashboard.charts.diagnose import alarm_scene
 from malcom.analysis import health, mistakes, reasons, what_if
-from malcom.analysis.inspection import Inspection, channel_story, inspect_image
+from malcom.analysis.inspection import channel_story, inspect_image
 from malcom.compression.kernel import lzw_length
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors import DETECTORS
@@ -175,17 +175,6 @@ def test_a_woken_channel_is_named(pair):
 def test_a_fitting_image_is_its_own_nearest(pair):
     rows, distances = reasons.nearest_fitting_images(pair, pair.features("train").take([17]), 6)
     assert rows[0] == 17 and distances[0] < 1e-6 < distances[1] and len(rows) == 6
-
-
-def test_the_response_map_peaks_where_the_weightiest_channel_does(pair):
-    maps = np.zeros((3, 8, 8), np.float32)
-    maps[0, 1, 6], maps[1, 6, 1] = 1, 100
-    image = Inspection(np.zeros((16, 16, 1)), {"any": maps}, pair.features("test"))
-    weights = [reasons.Measure(value, 0, 0, 0) for value in (4, 1, 1)]
-    response = reasons.response_map(
-        image, [reasons.Suspect("any", i, "gap", w, w) for i, w in enumerate(weights)]
-    )
-    assert (response[2, 12], response[12, 2], response[8, 8]) == pytest.approx((1, 0.25, 0))
 
 
 # Layer health

@@ -204,7 +204,7 @@ def test_a_drop_scores_as_score_files_does(answers, home):
     assert ours.drop(columns="path").equals(theirs.drop(columns="path"))
     assert ours.path[:2].tolist() == ["=a _noise_ [b] &amp;.jpg", "één.png"] and len(scored.thumbnails) == 62
     assert [message.split()[0] for message in scored.table.skipped] == ["cut.jpg"]
-    assert [drop.original(pair, index).size for index in (0, 5)] == [(120, 90), (28, 28)]
+    assert [drop.picture(pair, i, 640).original.shape[:2] for i in (0, 5)] == [(180, 240), (224, 224)]
     with pytest.raises(MalcomError, match="63 images, and this page takes 62"):
         Drop(uploaded(*paths), limit=62)
 
