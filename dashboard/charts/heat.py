@@ -11,6 +11,7 @@ from dashboard.charts.cells import Column, Row, Table
 from dashboard.markup import Html, tag
 from malcom.analysis.heat_maps import RAMP, Box, Difference, HeatMap, Match, Picture
 
+ALL_OVER = 0.6
 SCALE_HINT = "Nine normal images in ten stay below yellow. The verdict comes from the score, not the colours."
 
 
@@ -21,11 +22,17 @@ def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:
         "plain": pixels.picture_url(heat.overlay(heat=False)),
         "heated": pixels.picture_url(heat.overlay()) if is_located else None,
         "description": f"Heat map of {name}" if is_located else name,
+        "remark": _remark(heat.hot_share) if is_located else "",
         "aspect": width / height,
         "hottest": heat.hottest,
         "hasOutline": heat.picture.mask is not None,
         "isCropped": heat.unjudged_share > 0,
     }
+
+
+def _remark(hot_share: float) -> str:
+    """Without it, a cold map or an even one would look like a fault."""
+    return "No place stands out." if not hot_share else "It is unusual all over." * (hot_share > ALL_OVER)
 
 
 def legend(detector: str, is_located: bool, may_click: bool) -> dict[str, Any]:

@@ -17,7 +17,8 @@ function heatFigure(legend, pick) {
     make("small", {}, "unusual"),
   );
   const heat = legend.ramp ? make("span", { class: "heat" }, make("label", {}, toggle, "Heat"), scale) : null;
-  const note = legend.note ? make("p", { class: "about" }, legend.note) : null;
+  const remark = make("b");
+  const note = make("p", { class: "about" }, remark, " ", legend.note);
   const node = make("div", { class: "heat-figure" }, picture, make("div", { class: "legend" }, heat, outline, unjudged), note);
   let frame, box;
 
@@ -25,6 +26,7 @@ function heatFigure(legend, pick) {
     frame = next;
     assign(image, { src: (toggle.checked && frame.heated) || frame.plain, alt: frame.description });
     picture.style.setProperty("--aspect", frame.aspect);
+    remark.textContent = frame.remark;
     outline.hidden = !frame.hasOutline;
     unjudged.hidden = !frame.isCropped;
   };

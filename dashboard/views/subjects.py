@@ -12,7 +12,6 @@ from dashboard.selection import Selection
 from malcom.analysis.dropped_images import Drop
 from malcom.analysis.heat_maps import Picture
 from malcom.data.labels import readable_name
-from malcom.detectors import DEFECT_DETECTOR
 from malcom.pairs import Pair
 from malcom.table import FeatureTable
 
@@ -77,8 +76,8 @@ def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Seque
 
 
 def guesses(pair: Pair, table: FeatureTable) -> list[str]:
-    """Return the class that `pair` gives each row of `table`: "" for none, or if it is for defects."""
-    if pair.default_detector == DEFECT_DETECTOR and pair.is_one_class:
+    """Return the class that `pair` gives each row of `table`: "" for none, or if it `finds_defects`."""
+    if pair.finds_defects:
         return [""] * len(table)
     return words.class_names(pair.classes, table.predictions)
 

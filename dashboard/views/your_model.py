@@ -167,8 +167,7 @@ def _finish_check(work: Work) -> None:
 
 def _review(work: Work, draft: Draft) -> None:
     pair, seen = draft.pair, draft.preview
-    # A classifier's guesses say nothing about the parts of one product.
-    classifies = not (pair.is_one_class and pair.default_detector == DEFECT_DETECTOR)
+    classifies = not pair.finds_defects
     tiles, crisp = [], "crisp" if max(pair.preprocessing.size) < 100 else ""
     for image, name, guess, label in zip(
         pixels.shrink(seen.pixels, 128), seen.names, seen.predictions, seen.labels, strict=True
@@ -226,7 +225,7 @@ def _choices(work: Work, draft: Draft) -> None:
 
     chosen = draft.pair.default_detector
     names = list(dict.fromkeys([*PURPOSES, chosen]))
-    suggested = DEFECT_DETECTOR if draft.pair.is_one_class else None
+    suggested = DEFECT_DETECTOR if len(draft.pair.folder_classes) < 2 else None
     st.radio(
         "What the detector should find",
         names,

@@ -14,7 +14,6 @@ from dashboard import jobs, look, navigation, registry, selection, ui, url, visi
 from dashboard.markup import tag
 from dashboard.views.your_model_form import MAX_NAME
 from malcom.data.locations import resolve
-from malcom.detectors import DEFECT_DETECTOR
 from malcom.pairs import Pair, drafts, saved
 from malcom.pairs.drafts import DetectorDownload
 from malcom.support.errors import MalcomError
@@ -52,7 +51,7 @@ def draw_ready(entry: registry.OfferedPair) -> None:
     if pair.false_alarms(name, words.FALSE_ALARM_RATE) is None:
         alarms = "too few calibration images"
     figures = {"Detector": look.line(name).title}
-    if accuracy is not None or name != DEFECT_DETECTOR:
+    if not pair.finds_defects:
         figures[pair.accuracy_title] = words.accuracy(accuracy, pair.folder_classes)
     facts(
         figures

@@ -21,7 +21,7 @@ from malcom.support.errors import CannotLocateError, MalcomError
 MAX_SIDE = 1024
 MIN_SIDE = 224
 """Smaller pictures are enlarged by a whole factor, so that an outline is thinner than their pixels."""
-RAMP = {0.85: (255, 235, 90, 0), 1.15: (255, 210, 40, 95), 1.8: (250, 100, 20, 125), 3.0: (215, 0, 60, 135)}
+RAMP = {0.8: (255, 235, 90, 0), 1.1: (255, 210, 40, 95), 1.8: (250, 100, 20, 125), 3.0: (215, 0, 60, 135)}
 """The overlay's red, green, blue and opacity at each warmth. At 1, normal images end."""
 OUTLINE = (0, 230, 255)
 HATCH_PIXELS = 6
@@ -126,9 +126,9 @@ class HeatMap:
         return cls(picture, picture.lay(np.zeros((1, 1))))
 
     @property
-    def stands_out(self) -> bool:
-        """Whether any place is hotter than normal images usually get."""
-        return bool(np.nanmax(self.warmth) > 1)
+    def hot_share(self) -> float:
+        """How much of the judged part is hotter than normal images usually get, from 0 to 1."""
+        return float(np.mean(self.warmth[~np.isnan(self.warmth)] > 1))
 
     @property
     def hottest(self) -> tuple[float, float]:

@@ -141,6 +141,11 @@ class Pair(Memoizing):
         return [name for name in STAND_IN_DEFECTS if name not in self._sets.ood_kinds()]
 
     @property
+    def finds_defects(self) -> bool:
+        """Whether it looks for defects in one kind of thing, so that the network's classes say nothing."""
+        return self.default_detector == DEFECT_DETECTOR and len(self.folder_classes) < 2
+
+    @property
     def is_one_class(self) -> bool:
         """Whether the training images have one class or, on a pretrained network, none."""
         return len(self.folder_classes) == 1 or (self.definition.pretrained and not self.folder_classes)

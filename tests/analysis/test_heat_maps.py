@@ -13,14 +13,18 @@ from sklearn.metrics import roc_auc_score
 
 import malcom
 from malcom import cli
-from malcom.analysis.heat_maps import OUTLINE, Picture, heat_map, similar_place
-from malcom.analysis.pixel_metrics import PixelCounts, pixel_aurocs
+from malcom.analysis import what_if
+from malcom.analysis.dropped_images import Drop, example_files, example_masks
+from malcom.analysis.heat_maps import OUTLINE, HeatMap, Picture, heat_map, similar_place
+from malcom.analysis.pixel_metrics import PixelCounts, needs_a_pass, pixel_aurocs
 from malcom.data.defects import DEFECTS
 from malcom.data.generated import generate
 from malcom.data.preprocessing import FRAMINGS, Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
 from malcom.features import bank
+from malcom.pairs import drafts
+from malcom.pairs.form_answers import Answers
 from malcom.support.notes import Detail
 from tests.core.toys import NETWORK_SOURCE, make_model
 
@@ -227,6 +231,91 @@ def test_a_place_leads_to_the_most_similar_normal_one(parts):
 
     wide = open_files(save(parts.parent / "wide.png", cloth(np.random.default_rng(0), 30, 90)))
     assert similar_place(pair, Picture.read(wide, 0, pair.preprocessing), 0.5, 0.1) is None
+
+
+def test_a_close_up_is_a_square_within_the_picture_and_keeps_its_box():
+    pixels = np.zeros((240, 400, 3), np.uint8)
+    pixels[:20, 380:] = 255
+    near, box = Picture.of_pixels(pixels).close_up((0, 0.95, 20 / 240, 1))
+    assert (near.shape, box) == ((50, 50, 3), pytest.approx((0, 0.6, 0.4, 1)))
+    assert (near[:20, 30:].min(), near.sum()) == (255, pixels.sum())
+
+
+def test_new_pixels_cover_only_what_the_crop_keeps():
+    picture = Picture(np.full((40, 120, 3), 7, np.uint8), np.zeros((8, 8, 1)), (0, 1 / 3, 1, 2 / 3))
+    changed = picture.with_pixels(np.full((8, 8, 1), 200.0))
+    assert changed.original[0, :, 2].tolist() == [7] * 40 + [200] * 40 + [7] * 40
+    blank = HeatMap.blank(changed)
+    assert (blank.unjudged_share, blank.hot_share) == (pytest.approx(2 / 3), 0)
+
+
+def test_what_if_has_a_map_for_each_strength_and_drops_an_outline_that_moved(parts):
+    pair = malcom.open_pair(write_pair(parts.parent))
+    picture = Picture.read(pair.images("stain"), 0, pair.preprocessing)
+
+    def maps(corruption, detector):
+        series = what_if.spoil(pair, picture.pixels, corruption, detector=detector)
+        return what_if.heat_maps(series, picture, corruption)
+
+    turned = maps("rotate", "patch-knn")
+    np.testing.assert_allclose(turned[0].warmth, heat_map(pair.detector(), picture).warmth, atol=1e-3)
+    assert turned[-1].hottest == pytest.approx(1 - np.array(turned[0].hottest), abs=0.15)
+    assert [each.picture.mask is not None for each in turned] == [True] + [False] * 10
+    assert {(each.hot_share, each.picture.mask is None) for each in maps("noise", "energy")} == {(0, False)}
+
+
+def test_any_pair_can_try_the_bank_on_generated_defects_at_no_cost_to_its_other_users(parts):
+    pair = malcom.open_pair(write_pair(parts.parent, "parts/train/good"))
+    pair.prepare(["train", "calibration", "test"])
+    assert pair.spare_defects == ["Spot", "Scratch", "Pasted patch"]
+    more = pair.extended(["patch-knn"], ["Spot"])
+    assert (more.ood_sets, more.is_ready("test")) == (pair.ood_sets | {"Spot": "near"}, False)
+    assert pixel_aurocs(more, ["patch-knn"])["patch-knn", "Spot"] > 0.95
+    assert ("Spot" in pair.ood_sets, pair.has_patches, pair.features("test").patches) == (False, False, None)
+
+    drop = Drop(example_files(pair, "Spot", 0), 6, example_masks(pair, "Spot", 0))
+    for place in range(6):
+        title, index = drop.images.name(place).removesuffix(".png").rsplit(" ", 1)
+        mask, factor = drop.picture(pair, place, 640).mask, 224 // SIDE
+        if title == "Spot":
+            np.testing.assert_array_equal(mask[::factor, ::factor], pair.mask("Spot", int(index)))
+        else:
+            assert mask is None
+
+
+def test_a_pixel_auroc_is_measured_once_whatever_it_is_asked_with(parts):
+    pair, steps = malcom.open_pair(write_pair(parts.parent)), []
+    names = ["baseline", "patch-knn", "malcom"]
+    assert [needs_a_pass(pair, name, ["hole"]) for name in names] == [False, False, True]
+    first = pixel_aurocs(pair, names, ["hole"], lambda *step: steps.append(step))
+    assert steps[-1] == ("Heat maps of hole", 4, 4)
+    assert [needs_a_pass(pair, "malcom", sets) for sets in (["hole"], ["hole", "stain"])] == [False, True]
+    again = pixel_aurocs(pair, ["malcom"], ["hole"], lambda *step: pytest.fail("measured again"))
+    assert again == {("malcom", "hole"): first["malcom", "hole"]}
+
+
+@pytest.mark.slow
+def test_the_form_suggests_patch_knn_for_one_class_and_keeps_uploaded_masks(parts):
+    def check(images):
+        weights = Path(__file__).parents[2] / "assets/weights/fashion.safetensors"
+        train, checkpoint = ([(path.name, path.read_bytes())] for path in (images, weights))
+        answers = Answers(
+            "resnet-8", train, checkpoint, preprocessing={"size": SIDE, "mean": 0.5, "std": 0.3}
+        )
+        return drafts.check(answers, shared=True, device="cpu")
+
+    (parts / "ground_truth/hole/0_mask.png").unlink()
+    pair = check(Path(shutil.make_archive(parts, "zip", parts))).pair
+    assert (pair.default_detector, pair.mask("hole", 1).sum()) == ("patch-knn", 30)
+    assert pair.mask("hole", 0) is None
+    assert ["malcom-uploads" in note for note in pair.notes() if "no mask" in note] == [False]
+
+    np.savez(parts / "one.npz", images=pair.pixels("train", range(20)).repeat(3, 0), labels=np.zeros(60, int))
+    draft = check(parts / "one.npz")
+    assert (draft.file.detector, draft.pair.finds_defects) == ("patch-knn", True)
+    assert next(iter(draft.pair.ood_sets)) == "Spot"
+    other = drafts.revise(draft, [], None, detector="malcom-fused")
+    assert (other.file.detector, other.pair.has_patches) == ("malcom-fused", False)
 
 
 @pytest.mark.slow

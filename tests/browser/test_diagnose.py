@@ -83,7 +83,7 @@ def test_from_the_slider_to_a_miss_its_reasons_and_its_top_channel(tab, by_keybo
     activate(miss)
     expect(tab.page.locator(".headline")).to_contain_text("MALCOM lets it pass")
     expect(tab.thumbnails("neighbours")).to_have_count(6)
-    expect(tab.page.get_by_role("img", name="Where the top channels respond")).to_be_visible()
+    expect(tab.page.get_by_role("img", name="Heat map of")).to_be_visible()
 
     top = rows(tab, "suspects").first.get_by_role("button")
     channel, layer = top.inner_text().removeprefix("Channel ").split("\n")
