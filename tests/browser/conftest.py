@@ -3,12 +3,11 @@
 MALCOM_TEST_CACHE names a cache to reuse, which skips the first pass through the networks.
 """
 
+import multiprocessing
 import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,10 +21,36 @@ from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from dashboard.ui import UNEXPECTED
 
 ROOT = Path(__file__).parents[2]
+# Each server is forked from one process that has imported the large libraries, which takes seconds.
+SERVERS = multiprocessing.get_context("forkserver")
+SERVERS.set_forkserver_preload(
+    ["torchvision", "pandas", "numba", "scipy.stats", "sklearn.metrics", "streamlit"]
+)
+SERVE = """
+import atexit, gc, os, signal, tempfile
+gc.freeze()
+os.chdir(log.parent)
+os.environ.update(env)
+tempfile.tempdir = None
+for stream in (1, 2):
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore Ctrl+C
+exec(prelude)
+from dashboard.launch import serve
+try:
+    serve(pairs, port=0, open_browser=False, **options)
+finally:
+    atexit._run_exitfuncs()  # as Python does, but not in a forked process
+"""
 PATIENCE = 180_000  # milliseconds; a cold pass on a busy machine
 # The headless shell comes first: it has no window to draw, and so takes far less processor time.
 CHROMIUMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
+CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
 POLL = 50  # milliseconds. By default Playwright asks at every frame, which keeps Chromium drawing.
 expect.set_options(timeout=30_000)
 
@@ -41,7 +66,7 @@ class Server:
     url: str
     log: Path
     cache: Path
-    process: subprocess.Popen
+    process: multiprocessing.Process
 
 
 @pytest.fixture(scope="session")
@@ -52,34 +77,32 @@ def start_server(tmp_path_factory):
     @contextmanager
     def start(pairs=(), *, prelude="", env=None, **options):
         folder = tmp_path_factory.mktemp("server")
-        log = folder / "log.txt"
-        code = (
-            # A shell's background jobs start with Ctrl+C ignored.
-            "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
-            f"{prelude}\nfrom dashboard.launch import serve\n"
-            f"serve({[str(pair) for pair in pairs]!r}, port=0, open_browser=False, **{options!r})"
+        (log := folder / "log.txt").touch()
+        env = {"MALCOM_CACHE": cache, "MALCOM_DATA": str(folder / "data"), "PYTHONPATH": str(ROOT)} | (
+            env or {}
         )
-        folders = {"MALCOM_CACHE": cache, "MALCOM_DATA": str(folder / "data"), "PYTHONPATH": str(ROOT)}
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-c", code],
-                cwd=folder,
-                env=os.environ | folders | (env or {}),
-                stdout=output,
-                stderr=output,
-            )
+        given = {
+            "log": log,
+            "env": env,
+            "prelude": prelude,
+            "pairs": list(map(str, pairs)),
+            "options": options,
+        }
+        process = SERVERS.Process(target=exec, args=(SERVE, given))
+        process.start()
         try:
             deadline = time.monotonic() + 600
             while not (found := re.search(r"is at (http://\S+)", log.read_text())):
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                assert process.is_alive() and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
             yield Server(found[1], log, Path(cache), process)
         finally:
-            process.send_signal(signal.SIGINT)
-            try:
-                process.wait(60)
-            finally:
-                process.kill()
+            if process.is_alive():
+                os.kill(process.pid, signal.SIGINT)
+            process.join(60)
+            ended = not process.is_alive()
+            process.kill()
+            assert ended, "The server did not end on Ctrl+C."
 
     return start
 
@@ -134,7 +157,7 @@ class Tab:
         self.page = self.context.new_page()
         self.problems = []
         self._log_start = len(server.log.read_text())
-        self.context.route(self._is_elsewhere, self._refuse)
+        self.context.on("request", self._note_other_host)  # a route would turn the HTTP cache off
         self.page.on("pageerror", lambda error: self.problems.append(f"JavaScript: {error}"))
         self._ended_on_server, self._runs_on_server = 0, False
         self.page.on("websocket", lambda socket: socket.on("framereceived", self._count_run))
@@ -155,12 +178,12 @@ class Tab:
             assert time.monotonic() < deadline, "The server's run has not ended."
             self.page.wait_for_timeout(20)
 
-    def _is_elsewhere(self, url):
-        return url.startswith("http") and urlsplit(url).netloc != urlsplit(self.server.url).netloc
-
-    def _refuse(self, route):
-        self.problems.append(f"A request to another host: {route.request.url}")
-        route.abort()
+    def _note_other_host(self, request):
+        if (
+            request.url.startswith("http")
+            and urlsplit(request.url).netloc != urlsplit(self.server.url).netloc
+        ):
+            self.problems.append(f"A request to another host: {request.url}")
 
     def open(self, path="", **params):
         self.page.goto(f"{self.server.url}/{path}" + (f"?{urlencode(params, doseq=True)}" if params else ""))

@@ -40,6 +40,7 @@ def type_in(tab, label, text):
 
 def upload(tab, source, paths):
     box = tab.page.locator(f".st-key-source-{source}")
+    expect(box.locator("input[type=file]")).to_have_count(1)  # not the last run's, which may linger
     box.locator("input[type=file]").set_input_files(paths)
     last = paths[-1] if isinstance(paths, list) else paths
     expect(box.locator("[class*=st-key-uploaded-]")).to_contain_text(last.name, timeout=PATIENCE)
@@ -117,7 +118,7 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
 
         other = new_tab(server).open("your-model", **owner.params)
         assert "digits" not in other.page.locator("body").text_content()
-        other.page.get_by_role("radio", name="I have a pair file").click()
+        other.click(other.page.get_by_role("radio", name="I have a pair file"))
         upload(other, "pair", [pair_file, mine / "best.pt"])
         press(other, "Check", until="names digits, which is not among the uploads")
         upload(other, "pair", mine / "digits.zip")
@@ -178,7 +179,7 @@ def test_a_pair_outlives_a_killed_server_and_can_be_renamed_and_removed(
         tab.check()
         tab.page.goto("about:blank")
         server.process.kill()
-        server.process.wait()
+        server.process.join()
     shutil.rmtree(tmp_path / "tmp")
     (tmp_path / "tmp").mkdir()
 
