@@ -27,7 +27,6 @@ from malcom.scorers.metrics import METRIC_TITLES
 from malcom.table import Layer
 
 ROUNDS = 5
-CLICK_TARGET = 0.5
 DETECTORS = ["malcom", "baseline", "knn", "energy", "mahalanobis"]
 OOD_SETS = ["Digits", "Blurred", "Upside down", "Shuffled tiles", "Gaussian noise"]
 
@@ -63,18 +62,18 @@ def start(env: dict[str, str]) -> None:
     print("\nFrom the start of the process to the first page, drawn in Chromium")
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         empty = {"MALCOM_CACHE": f"{folder}/malcom", "NUMBA_CACHE_DIR": f"{folder}/numba"}
-        for title, target in [("empty caches, Numba's too", 30), ("warm caches", 8)]:
+        for title in ("empty caches, Numba's too", "warm caches"):
             tab = Tab(browser)
             with running_server([], env | empty) as server:
                 listening = time.perf_counter() - server.started
                 tab.open(server)
                 taken = time.perf_counter() - server.started
                 tab.page.close()
-            print(f"  {title:27}{taken:5.1f} s (target {target} s; listening after {listening:.1f} s)")
+            print(f"  {title:27}{taken:5.1f} s (listening after {listening:.1f} s)")
 
 
 def clicks(env: dict[str, str], steps: Sequence[Step] = STEPS, pairs: Sequence[str] = ()) -> None:
-    print(f"\nA click, the sets being prepared: median (slowest) of {ROUNDS}; target {CLICK_TARGET} s")
+    print(f"\nA click, the sets being prepared: median (slowest) of {ROUNDS}")
     print(f"  {'':42}{'server, ms':>14}{'drawn, ms':>14}{'kB a click':>12}{'kB the page':>13}")
     with running_server([*pairs, "--read-only"], env) as server, chromium() as browser:
         tab = Tab(browser)
@@ -92,7 +91,6 @@ def clicks(env: dict[str, str], steps: Sequence[Step] = STEPS, pairs: Sequence[s
             print(
                 f"  {f'{page}: {click}':42}{_spread(served):>14}{_spread(drawn):>14}"
                 f"{median(answer.kilobytes for answer in answers):12.0f}{first.kilobytes:13.0f}"
-                + ("  over the target" if median(drawn) > CLICK_TARGET else "")
             )
 
 
@@ -113,7 +111,7 @@ def own_pair(env: dict[str, str], file: str) -> None:
 
 
 def sliders(env: dict[str, str]) -> None:
-    print(f"\nA slider's step, drawn in the browser: median (slowest), in ms; target {CLICK_TARGET} s")
+    print("\nA slider's step, drawn in the browser: median (slowest), in ms")
     views: list[tuple[str, Params]] = [("diagnose", {}), ("what-if", {})]
     views += [("learn", {"lesson": lesson}) for lesson in LESSONS]
     with running_server(["--read-only"], env) as server, chromium() as browser:

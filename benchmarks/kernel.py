@@ -135,9 +135,9 @@ def main(pair: str = "fashion") -> None:
     plain, kernel, alone = t.plain_scan.cpu + t.plain_lzw.cpu, t.one_thread.cpu, t.one_thread.wall
     print(f"Kernel on {pair}: {t.symbols_an_image:,} symbols an image, batches of {BATCH}, best of {ROUNDS}")
     print(f"  CPU time a symbol: kernel {kernel:.2f} ns, plain Python {plain:.0f} ns")
-    print(f"  One thread against plain Python: {plain / kernel:.0f}× (target 110×)")
+    print(f"  One thread against plain Python: {plain / kernel:.0f}×")
     print(f"    with Python's scanning and quantizing left out: {t.plain_lzw.cpu / kernel:.0f}×")
-    print(f"  Two threads against one, a batch each: {alone / t.own_batches.wall:.2f}× (target 1.7×)")
+    print(f"  Two threads against one, a batch each: {alone / t.own_batches.wall:.2f}×")
     print(f"    with every batch split between them: {alone / t.split_batches.wall:.2f}×")
 
 

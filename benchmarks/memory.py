@@ -7,18 +7,14 @@ Peak memory is the process's largest resident size, libraries included. Linux an
 """
 
 import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import malcom
-from benchmarks.common import empty_cache
+from benchmarks.common import empty_cache, in_a_new_process, peak_bytes
 
 MEGABYTE = 1e6
 
@@ -40,15 +36,12 @@ def fit(pair_name: str, fit_size: int | None) -> Fit:
         detector = pair.detector("malcom-fused")
         seconds = time.perf_counter() - start
         detector.save(saved := Path(folder) / "detector.safetensors")
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         images, channels = pair.features("train").gap.shape
-        return Fit(images, 2 * channels, seconds, peak, saved.stat().st_size)
+        return Fit(images, 2 * channels, seconds, peak_bytes(), saved.stat().st_size)
 
 
 def fit_in_a_new_process(pair_name: str, fit_size: int | None) -> Fit:
-    # From a fork server: a process started by a large one inherits its peak.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
-        result = pool.submit(fit, pair_name, fit_size).result()
+    result = in_a_new_process(fit, pair_name, fit_size)
     print(
         f"  {result.images:,} images, {result.features:,} features: {result.seconds:.1f} s, "
         f"peak {result.peak_bytes / MEGABYTE:,.0f} MB, saved in {result.saved_bytes / MEGABYTE:.1f} MB"
@@ -61,10 +54,10 @@ def main(pair_name: str = "fashion") -> None:
     whole = fit_in_a_new_process(pair_name, None)
     tenth = fit_in_a_new_process(pair_name, whole.images // 10)
     table_growth = 4 * whole.features * (whole.images - tenth.images)
-    print(f"  Ten times the images take {whole.seconds / tenth.seconds:.1f}× as long (target 11×)")
+    print(f"  Ten times the images take {whole.seconds / tenth.seconds:.1f}× as long")
     print(
         f"  Memory grows by {(whole.peak_bytes - tenth.peak_bytes) / table_growth:.2f}× the "
-        f"{table_growth / MEGABYTE:,.0f} MB that a float32 feature table grows (target 2×)"
+        f"{table_growth / MEGABYTE:,.0f} MB that a float32 feature table grows"
     )
 
 

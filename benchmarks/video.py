@@ -66,7 +66,7 @@ def scoring_peak(video: Path) -> tuple[int, int]:
 def speed_and_memory() -> None:
     print(hardware())
     seconds, processor = alone(demo_seconds)
-    print(f"The demo, from nothing: {seconds:.1f} s (target 60 s), {processor:.1f} s of processor time")
+    print(f"The demo, from nothing: {seconds:.1f} s, {processor:.1f} s of processor time")
 
     print(f"Scoring a video of {FRAME_SHAPE[1]}×{FRAME_SHAPE[0]} pixels")
     picture = np.add.outer(*map(np.arange, FRAME_SHAPE)).astype(np.uint8)
