@@ -36,6 +36,7 @@ VIEWS = {
     "ablation": View("ablation", "Ablation", "tune", "Explore", style="results"),
     "learn": View("learn", "Learn", "school", "Explore"),
     "diagnose": View("diagnose", "Diagnose", "troubleshoot", "Ask why"),
+    "debug": View("debug", "Debug", "bug_report", "Ask why"),
     "layer-health": View("layer_health", "Layer health", "layers", "Ask why"),
     "what-if": View("what_if", "What if", "blur_on", "Ask why"),
     "try": View("try_image", "Try an image", "add_photo_alternate", "Bring your own"),

@@ -38,6 +38,9 @@ def caption(sentence: str) -> None:
 
 def chart(figure: go.Figure, sentence: str, *, key: str, **more: Any) -> Any:
     """A chart with its caption, which is also its description for screen readers. `key` names its SVG."""
+    if on_point := more.pop("on_point", None):
+        more["on_select"] = lambda: [on_point(dot) for dot in st.session_state[key].selection.points[:1]]
+        more["selection_mode"] = "points"
     config = {
         "displaylogo": False,
         "toImageButtonOptions": {"format": "svg", "filename": key},

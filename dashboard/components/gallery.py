@@ -32,12 +32,13 @@ def gallery(
 ) -> Id | None:
     """Show images (n, H, W, C) as one sprite, and return the id of the one just clicked, if any.
 
-    `titles` are tooltips and what a screen reader says, `captions` a word under each, and `marked`
+    `titles` are tooltips and what a screen reader says, `captions` a few short lines each, and `marked`
     ones get a corner in the OOD colour; all are plain text. `on_pick` runs before the page does.
     """
     if len(ids) == 0:
         return None
-    side = min(2 * size, max(4, math.isqrt(MAX_SPRITE_PIXELS // len(ids))))
+    short, long = sorted(images.shape[1:3])
+    side = min(2 * size, max(4, math.isqrt(MAX_SPRITE_PIXELS * long // short // len(ids))))
     tiles = pixels.shrink(images, side)
     # A rim of one pixel, or a tile scaled by a fraction would show a sliver of its neighbour.
     sheet, columns, rows = pixels.sprite(np.pad(tiles, [(0, 0), (1, 1), (1, 1), (0, 0)], mode="edge"))

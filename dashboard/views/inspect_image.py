@@ -7,11 +7,13 @@ import numpy as np
 import streamlit as st
 
 from dashboard import jobs, navigation, pixels, selection, server, ui, url, words
+from dashboard.charts import cells
 from dashboard.charts import inspection as charts
 from dashboard.components.story import deepest_zoom, opening_view, story_rows
 from dashboard.markup import Html, tag
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
+from dashboard.views import patches
 from dashboard.views.subjects import Subject, answer
 from malcom.analysis import inspection
 from malcom.analysis.attempts import p_values_by_detector
@@ -42,8 +44,19 @@ def render() -> None:
     image = _inspected(picked, "image", (subject.set, subject.id), subject.pixels)
     with top:
         _verdicts(pair, subject, image, picked.rate)
+
+    def untapped(layer: str) -> np.ndarray:
+        last: Memo = st.session_state.setdefault("inspected-layer", Memo(1))
+        key = (picked.key, subject.set, subject.id, layer)
+        return last.get(
+            key, lambda: np.nan_to_num(inspection.maps_at(pair, subject.pixels, layer), posinf=0, neginf=0)
+        )
+
     with second, st.container(gap="xxsmall"):
-        layer, channel = pickers.pick_channel(picked, image)
+        layer, channel = pickers.pick_channel(picked, image, untapped)
+    if layer not in pair.layers:
+        _untapped(picked, subject, layer.name, channel, untapped(layer.name)[channel])
+        return
     with third, st.container(gap="xxsmall"):
         preview = pickers.pick_reference(picked)
 
@@ -67,7 +80,24 @@ def render() -> None:
         on_zoom=lambda zoom, at: url.update(zoom=zoom, at=at),
     )
     _arithmetic(picked, subject, shown, scored, image.row.columns(layer.name).start + channel)
+    with st.container(gap="xsmall"), ui.errors_as_sentences():
+        if url.toggle(f"**What channel {channel} sees**", "patches"):
+            patches.show(picked, subject, layer.name, channel)
     _all_channels(pair, image, layer.name, channel)
+    _links(subject)
+
+
+def _untapped(picked: Selection, subject: Subject, layer: str, channel: int, values: np.ndarray) -> None:
+    """No quantizer was fitted for such a layer, so it has a map and patches but no string."""
+    st.subheader(f"Layer {words.markdown(layer)}, channel {channel}")
+    span = f"Its map, from {cells.number(values.min())} to {cells.number(values.max())}. Yellow is high."
+    figures = [ui.captioned(subject.pixels, "This image", crisp=not pixels.is_photograph(subject.pixels))]
+    st.html(tag("div.photographs.small", figures, ui.captioned(pixels.colour_maps(values), span, crisp=True)))
+    ui.caption("This layer is not tapped: no detector reads it, so it has no tNCD.")
+    st.subheader("What it sees")
+    with st.container(gap="xsmall"), ui.errors_as_sentences():
+        patches.show(picked, subject, layer, channel)
+    _links(subject)
 
 
 def _inspected(picked: Selection, role: str, identity: object, picture: np.ndarray) -> Inspection:
@@ -199,6 +229,13 @@ def _all_channels(pair: Pair, image: Inspection, layer: str, channel: int) -> No
         sentence += f" Up to {charts.MAX_DOTS} of each kind are drawn."
     figure = charts.channels_figure(tncd, usual, channel)
     ui.chart(figure, sentence, key="all-channels", on_select=clicked, selection_mode="points")
+
+
+def _links(subject: Subject) -> None:
     with st.container(horizontal=True):
+        navigation.link("debug", "The whole network", subject.params, icon=":material/grid_view:")
+        navigation.link(
+            "debug", "Why this class?", subject.params | {"view": "classes"}, icon=":material/help:"
+        )
         navigation.link("compare", "How good are the detectors overall?", icon=":material/show_chart:")
         navigation.link("learn", "New to this? Take the lesson", icon=":material/school:")

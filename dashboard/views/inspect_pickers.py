@@ -171,36 +171,56 @@ def _image_gallery(images: np.ndarray, ids: Sequence[Id], selected: Id, **more: 
     )
 
 
-def pick_channel(picked: Selection, image: Inspection) -> tuple[Layer, int]:
-    """Draw the gallery of `image`'s maps, and return the chosen layer and channel."""
-    layers = {layer.name: layer for layer in picked.pair.layers}
-    labels = {name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}" for name, it in layers.items()}
+def pick_channel(
+    picked: Selection, image: Inspection, untapped: Callable[[str], np.ndarray]
+) -> tuple[Layer, int]:
+    """Draw the gallery of `image`'s maps, and return the chosen layer and channel.
+
+    `untapped` gives the maps (C, H, W) of a layer that is not tapped.
+    """
+    pair = picked.pair
+    layers = {
+        layer.name: layer for layer in (*pair.layers, *(tap.layer for tap in pair.network.all_taps.values()))
+    }
+    labels = {
+        name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}"
+        + ("" if it in pair.layers else " · not tapped")
+        for name, it in layers.items()
+    }
     with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
         layer = layers[url.select("**2** Layer and channel", "layer", labels, clears=("channel", *ZOOM))]
-        order = url.select("Order", "sort", CHANNEL_ORDERS, width=152)
+        orders = CHANNEL_ORDERS | ({} if layer in pair.layers else {"unusual": "Strongest first"})
+        order = url.select("Order", "sort", orders, width=152)
 
-    tncd = image.row.values("tncd", image.row.columns(layer.name))[0]
-    usual = inspection.usual_range(picked.pair, layer.name)
-    oddest = np.argsort(-usual.oddness(tncd), kind="stable")
+    if layer in pair.layers:
+        maps, usual = image.maps[layer.name], inspection.usual_range(pair, layer.name)
+        values = image.row.values("tncd", image.row.columns(layer.name))[0]
+        measure, rank, marked = "tNCD", usual.oddness(values), usual.excludes(values)
+        caption = "Its feature maps. A red corner: an unusual tNCD."
+    else:
+        maps = untapped(layer.name)
+        values = np.sqrt(np.square(maps, dtype=np.float64).mean(axis=(1, 2)))
+        measure, rank, marked = "root mean square", values, np.zeros(layer.channels, bool)
+        caption = "Its feature maps."
+    oddest = np.argsort(-rank, kind="stable")
     channel = url.get_int("channel", 0, layer.channels - 1)
     channel = int(oddest[0]) if channel is None else channel
     ordered = oddest if order == "unusual" else np.arange(layer.channels)
     pages = np.split(ordered, range(CHANNEL_PAGE, layer.channels, CHANNEL_PAGE))
     page, channels = next((number, each) for number, each in enumerate(pages, 1) if channel in each)
     gallery(
-        pixels.colour_maps(pixels.shrink(image.maps[layer.name][channels], THUMBNAIL)),
+        pixels.colour_maps(pixels.shrink(maps[channels], THUMBNAIL)),
         channels.tolist(),
         key="channels",
         label="Channels",
         selected=channel,
-        titles=[f"Channel {each}: tNCD {tncd[each]:.3f}" for each in channels],
+        titles=[f"Channel {each}: {measure} {values[each]:.3f}" for each in channels],
         captions=[str(each) for each in channels],
-        marked=usual.excludes(tncd)[channels],
+        marked=marked[channels],
         size=THUMBNAIL,
         max_height=GALLERY_HEIGHT,
         on_pick=lambda each: url.update(channel=each),
     )
-    caption = "Its feature maps. A red corner: an unusual tNCD."
     if len(pages) == 1:
         st.caption(caption)
     else:

@@ -60,16 +60,16 @@ class Changes:
             if self.tensors:
                 return f"The weights differ, but every layer gives the same on these {self.images} images."
             return "The two checkpoints hold the same weights, and every layer gives the same."
-        rows, width = self.changed_in(layer), self.layers.loc[layer, "channels"]
+        rows, width = self.changed_in(layer), (self.channels["layer"] == layer).sum()
         channel, change = rows["channel"].iloc[0], rows["change"].iloc[0]
         which = (
             f"channel {channel} alone"
             if len(rows) == 1
             else f"{len(rows):,} of {width:,} channels, most in channel {channel}"
         )
-        text = f"The networks first part at layer {layer}, in {which} (change {change_text(change)})."
+        text = f"The networks first differ at layer {layer}, in {which} (change {change_text(change)})."
         if broken := self.first_broken_layer:
-            channel = self.layers.loc[broken, "channel"]
+            channel = self.changed_in(broken)["channel"].iloc[0]
             text += f" NaN or infinity first appears at layer {broken}, channel {channel}."
         return text
 

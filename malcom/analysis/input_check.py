@@ -17,6 +17,7 @@ LAYERS = 8
 MUCH_BETTER = 2
 LEAST_GAIN = {"scaling": 0.2, "order": 0.05}
 """In running standard deviations. Between two close fits, a ratio is noise."""
+LEAST_MISFIT = 1e-3
 EPSILON = 1e-5
 SCALINGS = {
     "ImageNet's mean and std": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -39,10 +40,15 @@ class Trial:
     """The misfit without this change, by the same measure."""
 
     @property
+    def times_better(self) -> float:
+        """The present misfit over this one. Only this can be compared between trials."""
+        return max(self.present, LEAST_MISFIT) / max(self.misfit, LEAST_MISFIT)
+
+    @property
     def is_much_better(self) -> bool:
         """Whether it fits so much better that the present preprocessing is probably wrong."""
         gain = self.present - self.misfit
-        return self.present >= MUCH_BETTER * self.misfit and gain >= LEAST_GAIN[self.kind]
+        return self.times_better >= MUCH_BETTER and gain >= LEAST_GAIN[self.kind]
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ def check_pixels(pair: Pair, pixels: np.ndarray, progress: Progress = silent) ->
         )
     if present.channels == 3:
         turned = replace(scaled, mean=scaled.mean[::-1], std=scaled.std[::-1])
-        orders = {"Red and blue swapped": scaled, "Swapped, with their mean and std": turned}
+        orders = {"Red and blue swapped": scaled, "Red and blue swapped after scaling": turned}
         swaps = [
             Trial(
                 "order",
@@ -128,7 +134,7 @@ def settings(preprocessing: Preprocessing) -> str:
 
 
 def _times(trial: Trial) -> str:
-    return f"{trial.present / max(trial.misfit, 1e-3):.1f} times"
+    return f"{trial.times_better:.1f} times"
 
 
 def _other_scalings(present: Preprocessing, pixels: np.ndarray) -> dict[str, Preprocessing]:

@@ -10,6 +10,10 @@ from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import pair_lengths, tncd_from_lengths
 from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.features.inputs import TensorSource
+from malcom.features.peaks import Patch, patches
+from malcom.networks.capture import Network
+from malcom.networks.tracing import layer_maps
 from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable
@@ -82,7 +86,7 @@ class UsualRange:
 def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
     """Run `pair`'s network on one image's `pixels` (H, W, C), and return its maps and features."""
     row, maps = table_and_maps(pair, pixels[None])
-    return Inspection(pixels, {layer: layer_maps[0] for layer, layer_maps in maps.items()}, row)
+    return Inspection(pixels, {layer: values[0] for layer, values in maps.items()}, row)
 
 
 def inspect_reference(pair: Pair) -> Inspection:
@@ -90,6 +94,18 @@ def inspect_reference(pair: Pair) -> Inspection:
     return pair.memo.get(
         "reference", lambda: inspect_image(pair, pair.pixels("train", [pair.reference_index])[0])
     )
+
+
+def maps_at(pair: Pair, pixels: np.ndarray, layer: str, network: Network | None = None) -> np.ndarray:
+    """Return the maps (C, H, W) of `pixels` at any `layer` of `pair`'s network, or of another `network`."""
+    network = network or pair.network
+    return layer_maps(network, pair.preprocessing.normalize(pixels[None]), network.tap(layer))[0].numpy()
+
+
+def own_patch(pair: Pair, pixels: np.ndarray, layer: str, channel: int) -> Patch:
+    """Return the patch of `pixels` (H, W, C) that excites `channel` in `layer` of `pair`'s network most."""
+    source = TensorSource(pair.preprocessing.normalize(pixels[None]))
+    return patches(pair.network, source, pair.network.tap(layer), channel)[0]
 
 
 def channel_story(

@@ -50,17 +50,28 @@ class Overview:
 
 
 def overview(network: Network, image: Tensor) -> Overview:
-    """Run `network` on one `image` (1, C, H, W). Sound layers that only pass their input on are left out."""
+    """Run `network` on one `image` (1, C, H, W).
+
+    Untapped layers that add nothing are left out: dropout, and a block that returns its last layer's maps.
+    """
     model, layers = unwrap(network.model), list[LayerGlance]()
 
     def glance(tap: Tap, maps: Tensor) -> None:
         module = model.get_submodule(tap.path)
         found = _glance(tap.layer, type(module).__name__, maps[0].cpu())
-        is_news = found.fault and not (layers and layers[-1].fault)
-        if tap in network.taps or is_news or not isinstance(module, _PASS_THROUGH):
+        if isinstance(module, _PASS_THROUGH):
+            is_news = bool(found.fault) and not (layers and layers[-1].fault)
+        else:
+            is_news = not (layers and any(True for _ in module.children()) and _is_alike(found, layers[-1]))
+        if is_news or tap in network.taps:
             layers.append(found)
 
     return Overview(layers, visit_layers(network, image, glance)[0].numpy())
+
+
+def _is_alike(one: LayerGlance, other: LayerGlance) -> bool:
+    same_figures = (one.size, one.flat, one.fault) == (other.size, other.flat, other.fault)
+    return same_figures and np.array_equal(one.maps, other.maps, equal_nan=True)
 
 
 def _glance(layer: Layer, kind: str, maps: Tensor) -> LayerGlance:

@@ -82,7 +82,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         "--detectors", metavar="FILE.py:Class", help="the scorer that it was fitted with, if that is your own"
     )
 
-    diff = command("diff", "show where a second checkpoint parts from a pair's network")
+    diff = command("diff", "show where a second checkpoint differs from a pair's network")
     _add_pair(diff)
     diff.add_argument(
         "--weights", type=user_path, required=True, metavar="OTHER", help="the second checkpoint"

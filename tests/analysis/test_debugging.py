@@ -1,6 +1,7 @@
 """The overview, top patches, evidence, differences and the input check, on networks with known faults."""
 
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from torchvision.models import VisionTransformer
 import malcom
 from benchmarks.faults import FAULTS, broken_copy
 from malcom.analysis import checkpoint_diff
+from malcom.analysis.confusion import confusion
 from malcom.analysis.input_check import check_input, check_pixels
 from malcom.analysis.overview import overview
 from malcom.networks.architectures import build
@@ -187,6 +189,10 @@ def test_the_overview_marks_where_the_signal_ends():
     model.early[1].bias.data -= 100
     found = overview(Network(model, None, static(1)), static(1))
     assert (found.first_fault.layer.name, found.first_fault.fault) == ("early.2", "no signal")
+    names = ["early.0", "early.1", "early.2", "early", "late.0", "late.1", "late.2", "late"]
+    assert [each.layer.name for each in found.layers] == names
+    untapped = overview(Network(model, ["late"], static(1)), static(1))  # "early" only repeats "early.2"
+    assert [each.layer.name for each in untapped.layers] == [name for name in names if name != "early"]
     maps = model.early[0](static(1))[0].detach()
     strongest = maps.square().mean((1, 2)).argsort(descending=True)[:3]
     assert found.layers[0].maps == pytest.approx(maps[strongest].numpy(), abs=1e-5)
@@ -200,6 +206,18 @@ def test_a_pruned_checkpoint_is_read_with_its_masks(toy_pair, tmp_path):
         toy_pair, checkpoint_diff.second_network(toy_pair, tmp_path / "pruned.pt")
     )
     assert first_change(changes.channels) == ("late.0", model.late[0].weight_mask.sum((1, 2, 3)).argmin())
+
+
+def test_a_confusion_matrix_keeps_the_most_mistaken_of_many_classes():
+    labels = np.repeat(np.arange(30), 4)
+    guesses = np.where(labels == 29, [3, 3, 3, 29] * 30, labels)
+    names = [f"class {each}" for each in range(30)]
+    found = confusion(SimpleNamespace(labels=labels, predictions=guesses), names, labels, names)
+    assert found.rows == found.columns == [*names[:11], "class 29", "(others)"]
+    expected = np.diag([4] * 11 + [1, 72])
+    expected[11, 3] = 3
+    assert np.array_equal(found.count(), expected)
+    assert found.worst_cell == (11, 3) and found.members((11, 3)).tolist() == [116, 117, 118]
 
 
 def test_the_input_check_names_what_differs_from_training():

@@ -35,7 +35,7 @@ def test_it_names_the_first_channel_and_the_images_that_flip(diff, model, pair_f
     assert changed and changed == test.indices[after != test.predictions].tolist()
     assert any(row["other_ood"] and not row["ood"] for row in found["flips"])
     text = diff(model.state_dict())[1]
-    assert "first part at layer late.1, in channel 3 alone" in text and "normal -> OOD" in text
+    assert "first differ at layer late.1, in channel 3 alone" in text and "normal -> OOD" in text
 
 
 def test_it_points_at_nan_and_gives_no_verdicts(diff, model):

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slow
 IMAGE = {"set": "test", "image": "1"}
 PAGES = [
     *((page, {}) for page in ("inspect", "compare", "ablation", "diagnose", "layer-health", "what-if")),
+    *(("debug", {"view": view, "channel": "1"}) for view in ("network", "classes", "input")),
     ("diagnose", IMAGE),
     ("inspect", IMAGE | {"order": "confident"}),
     *(("learn", {"lesson": lesson}) for lesson in LESSONS),

@@ -1,0 +1,32 @@
+"""Debug: four ways to look for a fault in the network itself."""
+
+import streamlit as st
+
+from dashboard import selection, ui, url
+from dashboard.views import debug_changes, debug_classes, debug_input, debug_network
+
+VIEWS = {
+    "network": ("Whole network", debug_network.show),
+    "classes": ("Why this class", debug_classes.show),
+    "changes": ("What changed", debug_changes.show),
+    "input": ("Is the input right?", debug_input.show),
+}
+
+
+def render() -> None:
+    """Draw the Debug page."""
+    ui.title(
+        "Debug", "Look for a fault in the network: in its layers, its mistakes, its weights or its input."
+    )
+    picked = selection.current()
+    titles = {name: title for name, (title, _) in VIEWS.items()}
+    view = url.select(
+        "Show",
+        "view",
+        titles,
+        kind="segmented_control",
+        clears=("layer", "channel"),
+        label_visibility="collapsed",
+    )
+    with st.container(key=f"debug-{view}", gap="xsmall"):
+        VIEWS[view][1](picked)

@@ -1,0 +1,83 @@
+"""What a channel sees: its top patches among the fitting images, beside its patch in one image."""
+
+from functools import partial
+
+import numpy as np
+import streamlit as st
+
+from dashboard import jobs, navigation, server, ui, words
+from dashboard.charts import cells
+from dashboard.charts import debugging as charts
+from dashboard.components.gallery import gallery
+from dashboard.selection import Selection
+from dashboard.views.subjects import Subject, true_classes
+from malcom.analysis.inspection import own_patch
+from malcom.features.peaks import Patch
+from malcom.support.storage import digest
+
+SEARCHING = "Finding what each channel sees, once for this pair"
+
+
+def show(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
+    """Draw the patches of `channel` in `layer`: that of `subject`, and the top ones of `picked`'s pair."""
+    pair = picked.pair
+    if server.settings.read_only and not pair.has_searched_patches():
+        st.info(jobs.READ_ONLY, icon=":material/lock:")
+        return
+    search = partial(jobs.start, ("patch search", picked.key), SEARCHING, pair.search_patches, keep=False)
+    jobs.wait(None if pair.has_searched_patches() else search())
+    own, (top, tiles) = _own(picked, subject, layer, channel), _top(picked, layer, channel)
+    labels, classes = true_classes(picked, "train")
+    indices = [patch.index for patch in top]
+    names = words.class_names(classes, [-1] * len(top) if labels is None else labels[indices])
+    with st.container(horizontal=True, gap="small"):
+        with st.container(width=132, gap="xxsmall", key="own-patch"):
+            ui.picture(charts.outlined(subject.pixels, own), "This image, with the patch framed")
+            ui.caption(f"Here it peaks at {cells.number(own.value)}")
+        with st.container(gap="xxsmall", key="wrapping-patches"):
+            clicked = gallery(
+                tiles,
+                indices,
+                key="patches",
+                label="Top patches",
+                titles=[f"Open fitting image #{index} in Inspect" for index in indices],
+                captions=[f"{cells.number(it.value)}\n{name}" for it, name in zip(top, names, strict=True)],
+                size=76,
+            )
+    if top[0].value == top[-1].value and len(top) > 1:
+        ui.caption(
+            "This channel peaks equally high in all these fitting images, so they say nothing about it."
+        )
+    else:
+        ui.caption(
+            "The fitting images in which it peaks highest, each cut to the pixels that drive that peak. "
+            "Click one to inspect it."
+        )
+    if clicked is not None:
+        navigation.go("inspect", set="train", image=clicked, layer=layer, channel=channel, patches=1)
+
+
+def prefetch(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
+    """Start on what `show` would need for the same arguments, while the visitor reads the page."""
+    if picked.pair.has_searched_patches():
+        jobs.start(
+            ("prefetch", picked.key, subject.set, subject.id, layer, channel),
+            "Cutting patches",
+            lambda _: (_top(picked, layer, channel), _own(picked, subject, layer, channel)),
+            keep=False,
+            long=False,
+        )
+
+
+def _own(picked: Selection, subject: Subject, layer: str, channel: int) -> Patch:
+    key = ("own patch", digest(subject.pixels), layer, channel)
+    return picked.remember(key, partial(own_patch, picked.pair, subject.pixels, layer, channel))
+
+
+def _top(picked: Selection, layer: str, channel: int) -> tuple[list[Patch], np.ndarray]:
+    def cut() -> tuple[list[Patch], np.ndarray]:
+        top = [Patch(*row) for row in picked.pair.top_patches(layer, channel).itertuples(index=False)]
+        images = picked.pair.pixels("train", [patch.index for patch in top])
+        return top, np.stack(list(map(charts.patch_tile, images, top)))
+
+    return picked.remember(("top patches", layer, channel), cut)
