@@ -127,9 +127,7 @@ class Client:
 def _answer(seconds: float, size: int, elements: list[Any]) -> Answer:
     errors = [it.exception.message for it in elements if it.HasField("exception")]
     errors += [it.alert.body for it in elements if it.alert.format == Alert.ERROR]
-    shown = (
-        it.html.body + it.markdown.body + it.plotly_chart.spec + it.bidi_component.json for it in elements
-    )
+    shown = (it.html.body + it.markdown.body + it.bidi_component.json for it in elements)
     return Answer(seconds, size / 1000, tuple(errors), hashlib.sha256("".join(shown).encode()).hexdigest())
 
 
@@ -142,14 +140,16 @@ _WATCH = """window.WebSocket = class extends WebSocket {
   }
 };"""
 
-# Resolves, with the milliseconds taken, in the first frame after the next run has ended.
+# Resolves, with the milliseconds taken, in the first frame after the next run and all its charts.
 _VISIT = """(url) => new Promise((resolve) => {
   const app = document.querySelector("[data-test-script-state]"), start = performance.now();
   const isIdle = () => app.dataset.testScriptState === "notRunning";
   new MutationObserver((_, observer) => {
     if (!isIdle()) return;
     observer.disconnect();
-    requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
+    const finish = () => requestAnimationFrame(() => setTimeout(() =>
+      document.querySelector(".chart[aria-busy=true]") ? finish() : resolve(performance.now() - start)));
+    finish();
   }).observe(app, { attributeFilter: ["data-test-script-state"] });
   // A run that begins and ends between two drawings never shows as running.
   const timer = setInterval(() => {

@@ -20,6 +20,7 @@ from streamlit.runtime import Runtime
 from streamlit.web import bootstrap
 
 from dashboard import guard, jobs, registry, server, shell, visitor
+from dashboard.components import chart
 from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Dashboard:
 
         server.forbid_address_lookups()
         # A callable, since a script would take the place of a notebook's `__main__`.
-        app = st.App(shell.main, middleware=guard.MIDDLEWARE)
+        app = st.App(shell.main, routes=chart.ROUTES, middleware=guard.MIDDLEWARE)
         bootstrap.load_config_options(
             {"server.address": host, "server.port": self.port, "server.headless": True}
         )

@@ -1,9 +1,15 @@
 """One colour for one meaning, and one layout for every chart. Each colour reads on light and on dark."""
 
+import base64
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import plotly.graph_objects as go
+
+Figure = dict[str, Any]
+"""Plotly's `data` and `layout`, as plain values."""
 
 # Okabe and Ito's palette for colour-blind readers, with a grey and a brown for its black and yellow.
 LINE_COLOURS = ("#666666", "#0072B2", "#56B4E9", "#D55E00", "#009E73", "#E69F00", "#8C6D31", "#CC79A7")
@@ -79,13 +85,40 @@ def translucent(colour: str, opacity: float) -> str:
     return "rgba({},{},{},{})".format(*rgb(colour), opacity)
 
 
+def figure(
+    traces: Iterable[dict[str, Any]],
+    *,
+    height: int = 320,
+    x: str | None = None,
+    y: str | None = None,
+    **layout: Any,
+) -> Figure:
+    """Return a figure of `traces` with the shared layout, and over it `layout`.
+
+    Nothing is checked, and `margin_t` must be written `margin={"t": ...}`: Plotly's objects would take most
+    of a click's time. Text and background are left to the visitor's theme.
+    """
+    data = [{name: _packed(value) for name, value in trace.items()} for trace in traces]
+    return {"data": data, "layout": _merged(_shared_layout(layout, height, x, y), layout)}
+
+
+def _packed(value: object) -> object:
+    if not isinstance(value, np.ndarray):
+        return value
+    return {"dtype": "f4", "bdata": base64.b64encode(value.astype("<f4").tobytes()).decode()}
+
+
 def styled(
     figure: go.Figure, *, height: int = 320, x: str | None = None, y: str | None = None, **layout: Any
 ) -> go.Figure:
-    """Give a figure the shared layout. Text and background are left to the visitor's theme."""
-    # Plain dictionaries, since `update_layout` would take a third of a click's time over these.
+    """Give the shared layout to a figure that Plotly's own helpers have built."""
     own = figure.layout.to_plotly_json()
     own.pop("template", None)
+    figure.layout = _merged(own, _shared_layout(own, height, x, y))
+    return figure.update_layout(**layout)
+
+
+def _shared_layout(parts: Iterable[str], height: int, x: str | None, y: str | None) -> dict[str, Any]:
     shared: dict[str, Any] = {
         "height": height,
         "margin": {"l": 8, "r": 8, "t": 30, "b": 8},
@@ -93,13 +126,12 @@ def styled(
         "font": {"size": 13},
         "hoverlabel": {"namelength": -1},
     }
-    for name in {"xaxis", "yaxis", *own}:
+    for name in sorted({"xaxis", "yaxis", *parts}):
         if name.startswith(("xaxis", "yaxis")):
             text = x if name[0] == "x" else y
             title = {"standoff": 14} | ({"text": text} if text else {})
             shared[name] = {"automargin": True, "gridcolor": GRID, "zeroline": False, "title": title}
-    figure.layout = _merged(own, dict(sorted(shared.items())))
-    return figure.update_layout(**layout)
+    return shared
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from malcom.support import notes
 
 FOLDER = Path(__file__).parent
 LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
-# Streamlit fetches its 5 MB of Plotly at the first chart. A browser can do that while torch is imported.
-PLOTLY_SCRIPTS = (Path(st.__file__).parent / "static/static/js").glob("PlotlyChart.*.js")
-PRELOAD = "".join(f'import("./static/js/{script.name}").catch(() => {{}});' for script in PLOTLY_SCRIPTS)
+# A browser can fetch Plotly's 5 MB while torch is imported. components/chart.js waits for the same promise.
+PRELOAD = """window.plotlyLoaded ??= new Promise((onload, onerror) => document.head.append(
+    Object.assign(document.createElement("script"), { src: "./plotly.min.js", onload, onerror })));"""
 
 
 def main() -> None:

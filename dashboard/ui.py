@@ -13,13 +13,13 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from dashboard import look, pixels, words
+from dashboard.components import chart as charts
 from dashboard.markup import Html, tag
 from malcom.support.errors import MalcomError
 
 UNEXPECTED = "Something went wrong that should not have"
 MAX_CAUSE = 600  # letters; an error may quote a whole array
 MIME_TYPES = {".csv": "text/csv", ".tex": "application/x-tex"}
-HIDDEN_BUTTONS = ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud"]
 
 
 class Halt(Exception):
@@ -36,20 +36,23 @@ def caption(sentence: str) -> None:
     st.caption(words.markdown(sentence))
 
 
-def chart(figure: go.Figure, sentence: str, *, key: str, **more: Any) -> Any:
-    """A chart with its caption, which is also its description for screen readers. `key` names its SVG."""
-    if on_point := more.pop("on_point", None):
-        more["on_select"] = lambda: [on_point(dot) for dot in st.session_state[key].selection.points[:1]]
-        more["selection_mode"] = "points"
-    config = {
-        "displaylogo": False,
-        "toImageButtonOptions": {"format": "svg", "filename": key},
-        "modeBarButtonsToRemove": HIDDEN_BUTTONS,
-    }
+def chart(
+    figure: look.Figure | go.Figure,
+    sentence: str,
+    *,
+    key: str,
+    can_save: bool = True,
+    on_point: charts.Listener | None = None,
+    on_box: charts.Listener | None = None,
+) -> None:
+    """A chart with its caption, which is also its description for screen readers.
+
+    `key` names its SVG. `on_point` gets a clicked point's x, y and customdata, and `on_box` the x and y
+    ends of a dragged box.
+    """
     with st.container(gap="xxsmall"):
-        event = st.plotly_chart(figure, key=key, config=config | more.pop("config", {}), alt=sentence, **more)
+        charts.show(charts.view(figure, sentence, key if can_save else None), key, on_point, on_box)
         caption(sentence)
-    return event
 
 
 def picture(image: np.ndarray, description: str) -> None:

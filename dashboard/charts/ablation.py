@@ -1,12 +1,11 @@
 """AUROC as one thing about MALCOM changes."""
 
 from collections.abc import Mapping, Sequence
-
-import plotly.graph_objects as go
+from typing import Any
 
 from dashboard import look, words
 from dashboard.charts.comparison import GUIDE
-from dashboard.look import LineStyle
+from dashboard.look import Figure, LineStyle
 from malcom.analysis.ablation import Outcome, Variation
 from malcom.analysis.bootstrap import Interval
 
@@ -25,7 +24,7 @@ STUDY_AXES = {
 }
 
 
-def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequence[float]]) -> go.Figure:
+def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequence[float]]) -> Figure:
     """Return a chart with a line for each pooling's `aurocs` on each of `layers` alone."""
     names = [words.plotly(layer) for layer in layers]
     traces = [
@@ -40,28 +39,30 @@ def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequen
         }
         for kinds, values in aurocs.items()
     ]
-    return _by_category(go.Figure(traces), names, "Layer, from input to output", 310)
+    return _by_category(traces, names, "Layer, from input to output", 310)
 
 
-def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> go.Figure:
+def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> Figure:
     """Return a chart of one study's `outcomes` against the AUROC `gap_alone`, the current one shaded."""
     names = [setting_title(each.variation) for each in outcomes]
     both = _intervals("With GAP", ("gap", "tncd"), -0.1, [each.with_gap.auroc for each in outcomes], names)
     alone = _intervals("Without GAP", ("tncd",), 0.1, [each.alone.auroc for each in outcomes], names)
-    figure = go.Figure([both, alone])
-    figure.add_scatter(
-        x=[-0.5, len(names) - 0.5],
-        y=[100 * gap_alone] * 2,
-        name="GAP alone",
-        mode="lines",
-        line=GUIDE | {"color": POOLING_STYLES["gap",].colour, "width": 2},
-        hovertemplate="GAP alone: %{y:.1f}<extra></extra>",
-    )
-    for at, each in enumerate(outcomes):
-        if each.variation.is_current:
-            shade = {"fillcolor": look.translucent(look.NEUTRAL, 0.14), "line_width": 0, "layer": "below"}
-            figure.add_shape(type="rect", x0=at - 0.4, x1=at + 0.4, y0=0, y1=1, yref="paper", **shade)
-    return _by_category(figure, names, STUDY_AXES[outcomes[0].variation.study], 270)
+    level = {
+        "x": [-0.5, len(names) - 0.5],
+        "y": [100 * gap_alone] * 2,
+        "name": "GAP alone",
+        "mode": "lines",
+        "line": GUIDE | {"color": POOLING_STYLES["gap",].colour, "width": 2},
+        "hovertemplate": "GAP alone: %{y:.1f}<extra></extra>",
+    }
+    shade = {"fillcolor": look.translucent(look.NEUTRAL, 0.14), "line": {"width": 0}, "layer": "below"}
+    shapes = [
+        {"type": "rect", "x0": at - 0.4, "x1": at + 0.4, "y0": 0, "y1": 1, "yref": "paper"} | shade
+        for at, each in enumerate(outcomes)
+        if each.variation.is_current
+    ]
+    title = STUDY_AXES[outcomes[0].variation.study]
+    return _by_category([both, alone, level], names, title, 270, shapes=shapes)
 
 
 def setting_title(variation: Variation) -> str:
@@ -73,7 +74,7 @@ def setting_title(variation: Variation) -> str:
 
 def _intervals(
     name: str, kinds: tuple[str, ...], shift: float, intervals: Sequence[Interval], names: Sequence[str]
-) -> go.Scatter:
+) -> dict[str, Any]:
     colour = POOLING_STYLES[kinds].colour
     whiskers = {
         "array": [100 * (each.high - each.value) for each in intervals],
@@ -81,21 +82,23 @@ def _intervals(
         "color": colour,
         "width": 0,
     }
-    return go.Scatter(
-        x=[at + shift for at in range(len(intervals))],
-        y=[100 * each.value for each in intervals],
-        error_y=whiskers,
-        text=[
+    return {
+        "x": [at + shift for at in range(len(intervals))],
+        "y": [100 * each.value for each in intervals],
+        "error_y": whiskers,
+        "text": [
             f"{setting}: {100 * each.value:.1f} ({100 * each.low:.1f} to {100 * each.high:.1f})"
             for setting, each in zip(names, intervals, strict=True)
         ],
-        name=name,
-        mode="markers",
-        marker={"color": colour, "symbol": SYMBOLS[kinds], "size": 9},
-        hovertemplate="%{fullData.name}, %{text}<extra></extra>",
-    )
+        "name": name,
+        "mode": "markers",
+        "marker": {"color": colour, "symbol": SYMBOLS[kinds], "size": 9},
+        "hovertemplate": "%{fullData.name}, %{text}<extra></extra>",
+    }
 
 
-def _by_category(figure: go.Figure, names: Sequence[str], title: str, height: int) -> go.Figure:
+def _by_category(
+    traces: Sequence[dict[str, Any]], names: Sequence[str], title: str, height: int, **layout: Any
+) -> Figure:
     ticks = {"tickvals": list(range(len(names))), "ticktext": names, "range": [-0.5, len(names) - 0.5]}
-    return look.styled(figure, height=height, x=title, y="AUROC (%)", xaxis=ticks)
+    return look.figure(traces, height=height, x=title, y="AUROC (%)", xaxis=ticks, **layout)

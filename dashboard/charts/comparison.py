@@ -6,10 +6,9 @@ from dataclasses import astuple
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 
 from dashboard import look, words
-from dashboard.look import LineStyle
+from dashboard.look import Figure, LineStyle
 from malcom.analysis.comparison import Difference
 from malcom.analysis.outlines import BINS, Histogram, Line
 
@@ -24,14 +23,16 @@ GUIDE = {"color": look.NEUTRAL, "width": 1, "dash": "dot"}
 SCALE_NOTES = {"linear": "Score", "log": "Score, log scale", "compressed": "Score, tails compressed"}
 
 
-def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = False) -> go.Figure:
+def curves_figure(
+    kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = False, legend: bool = False
+) -> Figure:
     """Return a chart of `lines` on the axes `CURVE_AXES[kind]`. `zoomed` shows only the best corner."""
     x_title, y_title = CURVE_AXES[kind]
     readings = f"{x_title}: %{{x:.1%}}<br>{y_title}: %{{y:.1%}}"
     curves = [
         {
-            "x": line.x.astype(np.float32),
-            "y": line.y.astype(np.float32),
+            "x": line.x,
+            "y": line.y,
             "mode": "lines",
             "name": words.plotly(style.title),
             "line": {"color": style.colour, "dash": style.dash, "width": 2.2},
@@ -45,6 +46,7 @@ def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = Fal
         "text": [words.plotly(style.title) for style in lines],
         "mode": "markers",
         "name": "95% of normal images accepted",
+        "showlegend": not legend,
         "marker": {"color": [style.colour for style in lines], "size": 10},
         "hovertemplate": f"<b>%{{text}}</b> at the 95% point<br>{readings}<extra></extra>",
     }
@@ -52,16 +54,15 @@ def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = Fal
     across, up = (0.0, 1.0), (max(lowest, 1 - CORNER) if zoomed else lowest, 1.0)
     if zoomed:
         across = (0, CORNER) if kind == "roc" else (1 - CORNER, 1)
-    figure = go.Figure([*curves, points])
-    if kind == "roc":
-        figure.add_shape(type="line", x0=0, y0=0, x1=1, y1=1, line=GUIDE, layer="below")
-    return look.styled(
-        figure,
+    diagonal = {"type": "line", "x0": 0, "y0": 0, "x1": 1, "y1": 1, "line": GUIDE, "layer": "below"}
+    return look.figure(
+        [*curves, points],
         height=310,
         x=x_title,
         y=y_title,
-        showlegend=False,
-        margin={"t": 8, "r": 18},
+        shapes=[diagonal] if kind == "roc" else [],
+        showlegend=legend,
+        margin={"l": 62, "t": 30 if legend else 8, "r": 18, "b": 52},
         xaxis=_share_axis(*across),
         yaxis=_share_axis(*up),
     )
@@ -73,7 +74,7 @@ def _share_axis(low: float, high: float) -> dict[str, Any]:
     return {"range": [low - room, high + room], "title": {"font": {"size": 13}}} | ticks
 
 
-def differences_figure(differences: Sequence[Difference], styles: Mapping[str, LineStyle]) -> go.Figure:
+def differences_figure(differences: Sequence[Difference], styles: Mapping[str, LineStyle]) -> Figure:
     """Return a chart of `differences` in their `styles`. A dot is hollow if its interval holds zero."""
     traces, labels = [], []
     short = dict(zip(styles, words.told_apart([style.title for style in styles.values()]), strict=True))
@@ -97,10 +98,10 @@ def differences_figure(differences: Sequence[Difference], styles: Mapping[str, L
         traces += [{"x": [low, high], "y": [row, row], **line}, {"x": [value], "y": [row], **dot}]
     rows = {"tickvals": list(range(len(labels))), "range": [len(labels) - 0.5, -0.5], "fixedrange": True}
     readings = ["{} ({} to {})".format(*in_points(each)) for each in differences]
-    figure = go.Figure([*traces, {"x": [0], "y": [0], "yaxis": "y2", "opacity": 0, "hoverinfo": "skip"}])
-    figure.add_shape(type="line", x0=0, x1=0, y0=0, y1=1, yref="paper", line=GUIDE | {"dash": "solid"})
-    return look.styled(
-        figure,
+    zero = {"type": "line", "x0": 0, "x1": 0, "y0": 0, "y1": 1, "yref": "paper"}
+    return look.figure(
+        [*traces, {"x": [0], "y": [0], "yaxis": "y2", "opacity": 0, "hoverinfo": "skip"}],
+        shapes=[zero | {"line": GUIDE | {"dash": "solid"}}],
         height=64 + 32 * len(labels),
         x="Difference in AUROC, in points",
         showlegend=False,
@@ -120,7 +121,7 @@ def in_points(difference: Difference, sign: str = "+") -> list[str]:
     return [f"{number:{sign}.{digits}f}".replace("-", "−") for number in numbers]
 
 
-def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> go.Figure:
+def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> Figure:
     """Return a chart with a panel for each detector's `histograms`, each on its own axis."""
     columns = 2 if len(histograms) in (2, 4) else min(3, len(histograms))
     rows = math.ceil(len(histograms) / columns)
@@ -139,12 +140,14 @@ def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> go.Figure:
             "ticks": "outside",
             "tickangle": 0,
             "showgrid": False,
+            "automargin": False,
         }
         layout[y.replace("y", "yaxis")] = {
             "domain": [1 - (row + 0.76) / rows, 1 - (row + 0.14) / rows],
             "anchor": x,
             "visible": False,
             "rangemode": "tozero",
+            "automargin": False,
         }
         frame = {"xref": f"{x} domain", "yref": f"{y} domain"}
         title = f'<span style="color:{style.colour}">●</span> <b>{words.plotly(short[number])}</b>'
@@ -160,8 +163,7 @@ def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> go.Figure:
             frame | {"type": "line", "xref": x, "x0": at, "x1": at, "y0": 0, "y1": 1, "line": dashed}
         )
         traces += [trace | {"xaxis": x, "yaxis": y, "showlegend": not number} for trace in _sides(histogram)]
-    figure = look.styled(go.Figure(traces), height=30 + 210 * rows, dragmode=False, hoverdistance=60)
-    return figure.update_layout(layout)
+    return look.figure(traces, height=30 + 210 * rows, dragmode=False, hoverdistance=60, **layout)
 
 
 def _sides(histogram: Histogram) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 
 from dashboard import look, words
 from dashboard.charts import cells
@@ -117,19 +116,21 @@ def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title
     )
 
 
-def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
+def scatter(both: Disagreement, first: str, second: str, box: Box) -> look.Figure:
     """Return a scatter of the ranks in `both` under `first` and `second`, thinned, with `box` outlined."""
-    figure = go.Figure()
+    dots = []
     for is_ood, name, colour in [(False, "Normal", look.IN_COLOUR), (True, "OOD", look.OOD_COLOUR)]:
         rows = evenly(np.flatnonzero(both.is_ood == is_ood), MAX_DOTS)
-        figure.add_scatter(
-            x=both.ranks[0, rows].astype(np.float32),
-            y=both.ranks[1, rows].astype(np.float32),
-            name=name,
-            mode="markers",
-            marker={"color": colour, "size": 5, "opacity": 0.65},
-            unselected={"marker": {"opacity": 0.65}},
-            hovertemplate="%{x:.1f}, %{y:.1f}",
+        dots.append(
+            {
+                "x": both.ranks[0, rows],
+                "y": both.ranks[1, rows],
+                "name": name,
+                "mode": "markers",
+                "marker": {"color": colour, "size": 5, "opacity": 0.65},
+                "unselected": {"marker": {"opacity": 0.65}},
+                "hovertemplate": "%{x:.1f}, %{y:.1f}",
+            }
         )
     x, y = both.limits
     line = {"color": look.NEUTRAL, "dash": "dash", "width": 1.5}
@@ -142,8 +143,8 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
     ]
     across, up = words.told_apart([look.line(name).title for name in (first, second)])
     axis = {"range": [-1.5, 101.5], "dtick": 25, "ticksuffix": "%", "showgrid": False}
-    return look.styled(
-        figure,
+    return look.figure(
+        dots,
         height=500,
         x=f"More unusual to {words.plotly(across)} →",
         y=f"More unusual to {words.plotly(up)} →",
@@ -151,5 +152,5 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> go.Figure:
         shapes=shapes,
         xaxis=axis,
         yaxis=axis,
-        legend_itemsizing="constant",
+        legend={"itemsizing": "constant"},
     )

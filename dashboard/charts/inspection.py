@@ -1,7 +1,8 @@
 """The charts of Inspect: the four lengths, their formula, and where a tNCD falls."""
 
+from typing import Any
+
 import numpy as np
-import plotly.graph_objects as go
 
 from dashboard import look, words
 from malcom.analysis.inspection import ChannelStory, UsualRange
@@ -51,7 +52,7 @@ def formula_html(story: ChannelStory) -> str:
     return f'<div class="formula-box"><div class="formula">{"".join(lines)}</div></div>'
 
 
-def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, ood_name: str) -> go.Figure:
+def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, ood_name: str) -> look.Figure:
     """Histograms of one channel's tNCD in two sets, with a line at the story's."""
     value = story.tncd
     low, high = min(normal.min(), ood.min(), value), max(normal.max(), ood.max(), value)
@@ -59,13 +60,14 @@ def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, o
     step = np.ceil(max(1, (high - low) * story.c_y / BINS))
     edges = np.arange(np.floor(low * story.c_y) - 0.5, high * story.c_y + step + 0.5, step) / story.c_y
     bars = [
-        go.Bar(
-            x=((edges[1:] + edges[:-1]) / 2).astype(np.float32),
-            y=(np.histogram(values, edges)[0] / len(values)).astype(np.float32),
-            name=name,
-            marker={"color": look.translucent(colour, 0.62), "line_width": 0},
-            hovertemplate="%{y:.1%} near %{x:.2f}",
-        )
+        {
+            "type": "bar",
+            "x": (edges[1:] + edges[:-1]) / 2,
+            "y": np.histogram(values, edges)[0] / len(values),
+            "name": name,
+            "marker": {"color": look.translucent(colour, 0.62)},
+            "hovertemplate": "%{y:.1%} near %{x:.2f}",
+        }
         for name, values, colour in [
             ("Normal", normal, look.IN_COLOUR),
             (words.plotly(ood_name), ood, look.OOD_COLOUR),
@@ -73,16 +75,21 @@ def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, o
     ]
     line = {"color": look.ACCENT, "width": 2.5}
     on_right = value > (low + high) / 2
-    label = {"text": "<b>this image</b>", "showarrow": False, "font_color": look.ACCENT, "yanchor": "top"}
-    return look.styled(
-        go.Figure(bars),
+    label = {
+        "text": "<b>this image</b>",
+        "showarrow": False,
+        "font": {"color": look.ACCENT},
+        "yanchor": "top",
+    }
+    return look.figure(
+        bars,
         height=HEIGHT,
         x="tNCD of this channel",
         y="Share of images",
         barmode="overlay",
         bargap=0,
         margin=MARGIN,
-        yaxis_tickformat=".0%",
+        yaxis={"tickformat": ".0%"},
         shapes=[{"type": "line", "x0": value, "x1": value, "y0": 0, "y1": 1, "yref": "paper", "line": line}],
         annotations=[
             label | {"x": value, "y": 1, "yref": "paper", "xanchor": "right" if on_right else "left"}
@@ -90,23 +97,23 @@ def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, o
     )
 
 
-def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> go.Figure:
+def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> look.Figure:
     """One image's tNCD (C,) in a layer against normal images'. A dot's `customdata` is its channel."""
     count, outside = len(tncd), usual.excludes(tncd)
     few = count <= MAX_BARS
     channels = np.arange(count) if few else np.argsort(usual.low + usual.high, kind="stable")
-    places = np.argsort(channels).astype(np.int32)
-    low, high = usual.low[channels].astype(np.float32), usual.high[channels].astype(np.float32)
+    places = np.argsort(channels)
+    low, high = usual.low[channels], usual.high[channels]
     fill = look.translucent(look.IN_COLOUR, 0.38)
-    band = {"name": "Usual range", "hoverinfo": "skip"}
+    band: dict[str, Any] = {"name": "Usual range", "hoverinfo": "skip"}
     if few:
-        tall = np.maximum(high - low, 0.004)
-        traces = [go.Bar(base=low, y=tall, width=0.5, marker={"color": fill, "line_width": 0}, **band)]
+        bars = {"type": "bar", "base": low.tolist(), "y": np.maximum(high - low, 0.004), "width": 0.5}
+        traces = [band | bars | {"marker": {"color": fill}}]
     else:
-        edge = {"mode": "lines", "line": {"width": 0, "shape": "hvh"}, **band}
+        edge = band | {"mode": "lines", "line": {"width": 0, "shape": "hvh"}}
         traces = [
-            go.Scatter(y=low, showlegend=False, **edge),
-            go.Scatter(y=high, fill="tonexty", fillcolor=fill, **edge),
+            edge | {"y": low, "showlegend": False},
+            edge | {"y": high, "fill": "tonexty", "fillcolor": fill},
         ]
     for name, chosen, marker in [
         ("This image, within it", ~outside, {"color": look.ACCENT, "size": 9 if few else 3}),
@@ -114,26 +121,26 @@ def channels_figure(tncd: np.ndarray, usual: UsualRange, selected: int) -> go.Fi
     ]:
         drawn = evenly(np.flatnonzero(chosen), MAX_DOTS)
         traces.append(
-            go.Scatter(
-                x=places[drawn],
-                y=tncd[drawn].astype(np.float32),
-                customdata=drawn.tolist(),
-                name=name,
-                mode="markers",
-                marker=marker,
-                unselected_marker_opacity=1,
-                hovertemplate="Channel %{customdata}: tNCD %{y:.3f}<extra></extra>",
-            )
+            {
+                "x": places[drawn],
+                "y": tncd[drawn],
+                "customdata": drawn.tolist(),
+                "name": name,
+                "mode": "markers",
+                "marker": marker,
+                "hovertemplate": "Channel %{customdata}: tNCD %{y:.3f}<extra></extra>",
+            }
         )
-    ring = {"symbol": "circle-open", "size": 20, "color": look.ACCENT, "line_width": 2}
-    shown = {"x": [places[selected]], "y": [tncd[selected]], "name": "Shown above", "hoverinfo": "skip"}
-    return look.styled(
-        go.Figure([*traces, go.Scatter(mode="markers", marker=ring, **shown)]),
+    ring = {"symbol": "circle-open", "size": 20, "color": look.ACCENT, "line": {"width": 2}}
+    shown = {"x": places[[selected]], "y": tncd[[selected]], "name": "Shown above", "hoverinfo": "skip"}
+    ticks = {"showticklabels": few} | ({"dtick": 1} if count <= 16 else {})
+    return look.figure(
+        [*traces, shown | {"mode": "markers", "marker": ring}],
         height=270,
         x="Channel" if few else "Channels, in the order of their usual tNCD",
         y="tNCD",
         margin=MARGIN,
-        legend_traceorder="normal",
-        xaxis={"range": [-0.8, count - 0.2], "dtick": 1 if count <= 32 else None, "showticklabels": few},
-        yaxis_range=[min(tncd.min(), low.min()) - 0.03, max(tncd.max(), high.max()) + 0.03],
+        legend={"traceorder": "normal"},
+        xaxis={"range": [-0.8, count - 0.2]} | ticks,
+        yaxis={"range": [min(tncd.min(), low.min()) - 0.03, max(tncd.max(), high.max()) + 0.03]},
     )

@@ -18,3 +18,6 @@ function assign(node, attributes) {
 }
 
 const add = (parent, ...element) => parent.appendChild(make(...element));
+
+// The style sheets draw the same line.
+const isPhone = () => matchMedia("(max-width: 640px)").matches;

@@ -1,4 +1,4 @@
-// Draws a chart of the page again for print. Streamlit's theme lives in the layout, so that is replaced.
+// Draws a chart of the page again for print. The page's theme lives in the layout, so that is replaced.
 
 const WIDTH = 760, LINE = 15, INK = "#1D2130";
 

@@ -169,10 +169,8 @@ def _against_malcom(
         )
         for note in yours.notes:
             finding.caption(words.markdown(note))
-    figure = curves_figure("roc", {style: judged(each)[1] for style, each in shown.items()})
-    figure.update_traces(showlegend=False, selector={"mode": "markers"})
     results.chart(
-        figure.update_layout(showlegend=True, margin_t=30),
+        curves_figure("roc", {style: judged(each)[1] for style, each in shown.items()}, legend=True),
         "Nearer the top left is better; a dot marks the threshold that accepts 95% of normal images.",
         key="ablation_roc",
         title=f"ROC on {picked.ood}",

@@ -53,9 +53,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
         if max(np.bincount(both.is_ood)) > charts.MAX_DOTS:
             sentence += f" Up to {charts.MAX_DOTS:,} of each set are drawn; a box counts them all."
         figure = charts.scatter(both, first, second, box)
-        ui.chart(
-            figure, sentence, key="disagreement", on_select=_take_selection, selection_mode=("points", "box")
-        )
+        ui.chart(figure, sentence, key="disagreement", on_point=_take_point, on_box=_take_box)
 
 
 def _pick_images(both: Disagreement, first: str, second: str) -> tuple[Box, np.ndarray]:
@@ -98,14 +96,9 @@ def _as_text(ends: tuple[float, float]) -> str:
     return f"{abs(low):g}-{high:g}"
 
 
-def _take_selection() -> None:
-    chosen = st.session_state["disagreement"].selection
-    if chosen.box:
-        ranges = [chosen.box[-1][name] for name in BOX]
-    elif chosen.points:
-        ranges = [
-            (chosen.points[-1][name] - CLICK_REACH, chosen.points[-1][name] + CLICK_REACH) for name in BOX
-        ]
-    else:
-        return
-    url.update(group="box", **dict(zip(BOX, map(_as_text, ranges), strict=True)))
+def _take_point(point: dict[str, float]) -> None:
+    _take_box({name: (point[name] - CLICK_REACH, point[name] + CLICK_REACH) for name in BOX})
+
+
+def _take_box(ends: dict[str, tuple[float, float]]) -> None:
+    url.update(group="box", **{name: _as_text(ends[name]) for name in BOX})

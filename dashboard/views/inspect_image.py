@@ -213,10 +213,6 @@ def _arithmetic(
 
 
 def _all_channels(pair: Pair, image: Inspection, layer: str, channel: int) -> None:
-    def clicked() -> None:
-        if points := st.session_state["all-channels"].selection.points:
-            url.update(channel=points[0].get("customdata", channel))
-
     tncd = image.row.values("tncd", image.row.columns(layer))[0]
     usual = inspection.usual_range(pair, layer)
     st.subheader(f"Every channel of layer {words.markdown(layer)}")
@@ -228,7 +224,7 @@ def _all_channels(pair: Pair, image: Inspection, layer: str, channel: int) -> No
     if np.bincount(usual.excludes(tncd)).max() > charts.MAX_DOTS:
         sentence += f" Up to {charts.MAX_DOTS} of each kind are drawn."
     figure = charts.channels_figure(tncd, usual, channel)
-    ui.chart(figure, sentence, key="all-channels", on_select=clicked, selection_mode="points")
+    ui.chart(figure, sentence, key="all-channels", on_point=lambda dot: url.update(channel=dot["customdata"]))
 
 
 def _links(subject: Subject) -> None:

@@ -1,9 +1,9 @@
 """What Compare and Ablation share: charts, tables, and the OOD sets still to score."""
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from dashboard import jobs, server, ui, words
+from dashboard.look import Figure
 from dashboard.markup import tag
 from dashboard.selection import Selection
 from malcom.pairs import builtin_pairs
@@ -11,13 +11,12 @@ from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 
 
-def chart(figure: go.Figure, sentence: str, *, key: str, title: str = "") -> None:
+def chart(figure: Figure, sentence: str, *, key: str, title: str = "") -> None:
     """Plotly's own save button is left out: its file would not say how the chart was made."""
     with st.container(gap="xxsmall"):
         if title:
             st.html(tag("p.chart-title", title))
-        hidden = [*ui.HIDDEN_BUTTONS, "toImage", "select2d", "lasso2d"]
-        ui.chart(figure, sentence, key=key, config={"modeBarButtonsToRemove": hidden})
+        ui.chart(figure, sentence, key=key, can_save=False)
 
 
 def table(markup: str, sentence: str) -> None:

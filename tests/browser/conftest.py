@@ -143,7 +143,7 @@ addEventListener("DOMContentLoaded", () => {
 """
 IS_SETTLED = """() => window.finishedRuns > 0
   && document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
-  && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')"""
+  && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"], .chart[aria-busy=true]')"""
 
 
 class Tab:
