@@ -8,6 +8,7 @@ const SKELETON = `
     <div class="stage"></div>
     <div class="control"></div>
     <p class="finding" aria-live="polite"></p>
+    <div class="question" role="group" aria-label="Predict, then try" aria-live="polite"></div>
     <nav aria-label="Lessons">
       <button class="back"><span aria-hidden="true">←</span> Back</button>
       <div class="steps"></div>
@@ -20,8 +21,9 @@ const SKELETON = `
 const TURNS = { ArrowRight: 1, PageDown: 1, ArrowLeft: -1, PageUp: -1 };
 const TYPING = "textarea, select, [contenteditable], input:not([type=range], [type=radio], [type=checkbox])";
 const OWNS_ARROWS = "input, [role=slider], [role=option], [role=separator]";
+const CLOSED_LIST = "[role=combobox]:not([aria-expanded=true])";
 const SETTLE_MS = 250;
-const MIN_HEIGHT = 560;
+const MIN_HEIGHT = 600;
 
 // Changes what differs and keeps the rest, so that CSS can carry a mark from one frame to the next.
 function morph(target, source) {
@@ -62,13 +64,12 @@ class Deck {
   // The visitor may be ahead of the server: an answer to an earlier request must not take them back.
   update(data, send) {
     const before = this.data;
-    const texts = Object.fromEntries(data.fields.map(({ name, text }) => [name, text]));
-    const view = JSON.stringify([data.lesson, data.frame, texts]);
+    const view = JSON.stringify([data.lesson, data.frame, data.texts]);
     const answered = this.unanswered.findLastIndex(
       (asked) =>
         asked.lesson === data.lesson &&
-        (asked.frame ?? data.start) === data.frame &&
-        Object.entries(asked.texts).every(([name, text]) => texts[name] === text),
+        asked.frame === data.frame &&
+        Object.entries(data.texts).every(([name, text]) => (asked.texts[name] ?? text) === text),
     );
     const fromElsewhere = answered < 0 && view !== this.view;
     this.unanswered.splice(0, fromElsewhere ? Infinity : answered + 1);
@@ -76,30 +77,32 @@ class Deck {
     if (!this.unanswered.length) this.wanted = data.lesson;
 
     const isNew = data.lesson !== before?.lesson;
-    const hasNewFrames = isNew || JSON.stringify(data.frames) !== JSON.stringify(before.frames);
-    if (isNew) this.open();
-    if (isNew || fromElsewhere) for (const input of this.inputs) input.value = texts[input.name];
-    if (hasNewFrames) {
-      this.pause();
-      fill(this.find(".stage"), data.stage);
-      this.drawControl();
+    if (isNew) this.open(Boolean(before));
+    if (isNew || fromElsewhere || JSON.stringify(data.frames) !== JSON.stringify(before.frames)) {
+      for (const input of this.inputs) input.value = data.texts[input.name];
+      this.draw(data.frame);
+      this.ask();
     }
     fill(this.find(".lead"), data.lead);
-    if (this.hint) this.hint.textContent = data.hint;
-    this.show(hasNewFrames || fromElsewhere ? data.frame : this.frame);
     this.markSteps();
   }
 
-  open() {
-    const { lesson, lessons, fields } = this.data;
+  get texts() {
+    return Object.fromEntries(this.inputs.map(({ name, value }) => [name, value.toWellFormed()]));
+  }
+
+  open(isTurned) {
+    const { lesson, lessons, fields, typed } = this.data;
     clearTimeout(this.settling);
     this.root.dataset.lesson = lesson;
     this.find("h2").textContent = new Map(lessons).get(lesson);
     for (const part of [".stage", ".fields"]) this.find(part).replaceChildren();
-    this.inputs = fields.map(({ name, label, max_length }) => {
+    this.inputs = fields.map(({ name, label }) => {
       const box = add(this.find(".fields"), "label", {}, make("span", {}, label));
-      const input = add(box, "input", { name, maxlength: max_length, autocomplete: "off", spellcheck: false });
-      input.oninput = () => this.reportSoon();
+      const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: false };
+      const input = add(box, "input", { name, maxlength: typed.limits.codePoints + 1, ...plain });
+      input.oninput = () => this.draw(this.data.pace ? null : this.frame);
+      input.onchange = () => this.reportFrame(); // once for the whole text, so that Back undoes it in one step
       input.onkeydown = (event) => {
         event.stopPropagation(); // Streamlit's one-letter shortcuts cannot see that this is a text box
         if (["Enter", "Escape"].includes(event.key) && !event.isComposing) input.blur();
@@ -107,6 +110,7 @@ class Deck {
       return input;
     });
     this.hint = fields.length ? add(this.find(".fields"), "small", { role: "status" }) : null;
+    if (isTurned && isPhone()) this.root.scrollIntoView();
     if (this.find(".steps button")) return;
     lessons.forEach(([id, title], index) => {
       const step = add(this.find(".steps"), "button", { title, "aria-label": `${index + 1}. ${title}` }, index + 1);
@@ -114,8 +118,45 @@ class Deck {
     });
   }
 
+  // A frame that the slide does not have means its start.
+  draw(frame) {
+    const { stage, frames, start, hint } = this.data.typed ? typedSlide(this.data, this.texts) : this.data;
+    this.frames = frames;
+    this.pause();
+    fill(this.find(".stage"), stage);
+    this.drawControl();
+    if (this.hint) this.hint.textContent = hint;
+    this.show(frames[frame] ? frame : start);
+  }
+
+  ask() {
+    const { ask, choices } = this.data.question;
+    const buttons = choices.map((choice, index) => Object.assign(make("button", {}, choice), { onclick: () => this.tryOut(index) }));
+    this.find(".question").replaceChildren(make("p", {}, make("b", {}, "Predict. "), ask), make("div", {}, ...buttons));
+  }
+
+  tryOut(choice) {
+    const { choices, right, answer, frame, texts } = this.data.question;
+    for (const input of this.inputs) input.value = texts[input.name];
+    this.draw(frame);
+    this.reportSoon();
+    const verdict = choice === right ? make("b", { class: "right" }, `Right: ${choices[right]}. `) : make("b", { class: "wrong" }, `The answer is: ${choices[right]}. `);
+    const again = Object.assign(make("button", {}, "Ask again"), { onclick: () => this.askAgain() });
+    const hadFocus = this.find(".question :focus-visible");
+    this.find(".question").replaceChildren(make("p", {}, verdict, Object.assign(make("span"), { innerHTML: answer })), make("div", {}, again));
+    if (hadFocus) again.focus();
+  }
+
+  askAgain() {
+    const hadFocus = this.find(".question :focus-visible");
+    this.draw(null);
+    this.reportSoon();
+    this.ask();
+    if (hadFocus) this.find(".question button").focus();
+  }
+
   drawControl() {
-    const { control, frames, pace } = this.data;
+    const [{ control, pace }, frames] = [this.data, this.frames];
     const row = this.find(".control");
     row.replaceChildren();
     Object.assign(row, { role: pace ? null : "radiogroup", ariaLabel: pace ? null : control });
@@ -139,7 +180,7 @@ class Deck {
   }
 
   show(index) {
-    const { setting, finding, slots } = this.data.frames[index];
+    const { setting, finding, slots } = this.frames[index];
     this.frame = this.root.dataset.frame = index;
     for (const [name, markup] of Object.entries(slots)) fill(this.find(`[data-slot="${name}"]`), markup);
     fill(this.find(".finding"), finding);
@@ -152,7 +193,7 @@ class Deck {
   }
 
   toggle() {
-    const last = this.data.frames.length - 1;
+    const last = this.frames.length - 1;
     const stop = () => {
       this.pause();
       this.reportSoon();
@@ -181,7 +222,7 @@ class Deck {
     if (lesson === this.wanted) return;
     this.pause();
     this.wanted = lesson;
-    this.report({ lesson, frame: null, texts: {} });
+    this.report({ lesson, frame: null, texts: this.texts });
     this.markSteps();
   }
 
@@ -196,13 +237,12 @@ class Deck {
 
   reportSoon() {
     clearTimeout(this.settling);
-    this.settling = setTimeout(() => {
-      const { lesson, fields, pace } = this.data;
-      if (this.wanted !== lesson || !this.root.isConnected) return;
-      const texts = Object.fromEntries(this.inputs.map(({ name, value }) => [name, value.toWellFormed()]));
-      const restarts = pace && fields.some(({ name, text }) => texts[name] !== text);
-      this.report({ lesson, frame: restarts ? null : this.frame, texts });
-    }, SETTLE_MS);
+    this.settling = setTimeout(() => this.reportFrame(), SETTLE_MS);
+  }
+
+  reportFrame() {
+    const { lesson } = this.data;
+    if (this.wanted === lesson && this.root.isConnected) this.report({ lesson, frame: this.frame, texts: this.texts });
   }
 
   report(view) {
@@ -214,21 +254,25 @@ class Deck {
   onKey(event) {
     const [target] = event.composedPath();
     if (!TURNS[event.key] || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
-    if (target.matches?.(TYPING) || (event.key.startsWith("Arrow") && target.matches?.(OWNS_ARROWS))) return;
+    // After a choice in the sidebar its list keeps the focus, and would swallow the clicker's keys.
+    if (target.matches?.(CLOSED_LIST)) {
+      event.stopPropagation();
+      target.blur();
+    } else if (target.matches?.(TYPING) || (event.key.startsWith("Arrow") && target.matches?.(OWNS_ARROWS))) return;
     event.preventDefault();
     this.turn(TURNS[event.key]);
   }
 
   fitWindow() {
-    const scrolled = document.querySelector("[data-testid=stMain]")?.scrollTop ?? 0;
+    const scrolled = document.querySelector("[data-testid=stMain]")?.scrollTop ?? scrollY;
     const room = innerHeight - this.root.getBoundingClientRect().top - scrolled - 14;
-    this.root.style.height = `${Math.max(MIN_HEIGHT, room)}px`;
+    this.root.style.height = isPhone() ? "" : `${Math.max(MIN_HEIGHT, room)}px`;
   }
 
   listen() {
     this.listeners?.abort();
     const { signal } = (this.listeners = new AbortController());
-    document.addEventListener("keydown", (event) => this.onKey(event), { signal });
+    document.addEventListener("keydown", (event) => this.onKey(event), { signal, capture: true });
     addEventListener("resize", () => this.fitWindow(), { signal });
     // Folding the sidebar, or a message above the slide, changes the room too.
     const watcher = new ResizeObserver(() => requestAnimationFrame(() => this.fitWindow()));

@@ -1,26 +1,22 @@
-"""Lesson 2: a map's mean is blind to its layout, and its LZW length is not."""
+"""A map's mean is blind to its layout, and its LZW length is not."""
 
 from collections.abc import Sequence
 
 from dashboard import look, pixels
 from dashboard.charts.stage import Plot, figure, picture, readout, round_ticks, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import prepared, strong
+from dashboard.lessons.common import Course, Needs, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.selection import Selection
 from malcom.lessons.maps import Example, Shuffle, example, shuffles
 
 TITLE = "Averaging forgets the layout"
+NEEDS = Needs.NO_SET
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair."""
-
-    def compute() -> Slide:
-        source = example(picked.pair)
-        return draw(source, shuffles(source))
-
-    return prepared(picked, TITLE, [], compute)
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair."""
+    source = example(course.pair)
+    return draw(source, shuffles(source))
 
 
 def draw(source: Example, steps: Sequence[Shuffle]) -> Slide:
@@ -33,39 +29,60 @@ def draw(source: Example, steps: Sequence[Shuffle]) -> Slide:
             {
                 "map": picture(pixels.colour_maps(step.map), "The feature map, shuffled"),
                 "mean": _chart("mean", "Average (GAP)", f"{step.mean:.3g}", means, index, look.NEUTRAL),
-                "length": _chart("length", "LZW length", f"{step.length:,}", lengths, index, look.ACCENT),
+                "length": _chart(
+                    "length", "Codes, compressed", f"{step.length:,}", lengths, index, look.ACCENT
+                ),
             },
         )
         for index, step in enumerate(steps)
     ]
     arrow = tag("span.arrow", "→", aria_hidden="true")
     where = f"Channel {source.channel} of {source.layer}"
+    first, last = steps[0], steps[-1]
+    moved = (last.mean != first.mean, last.length != first.length)
+    outcomes = {
+        "The average": (True, False),
+        "The codes": (False, True),
+        "Both": (True, True),
+        "Neither": moved,
+    }
+    asked = question(
+        "Shuffle every cell. What changes?",
+        {choice: moved == outcome for choice, outcome in outcomes.items()},
+        f"The average stays at {last.mean:.3g}; the codes go from {first.length:,} to {last.length:,}.",
+        len(steps) - 1,
+    )
     return Slide(
         join(
-            "Inside the network, each channel turns the image into a ",
+            "A network works in ",
+            strong("layers"),
+            ". Each has many ",
+            strong("channels"),
+            ", and each channel looks for one pattern. Its ",
             strong("feature map"),
-            ", bright where it responds. The usual detectors keep only a map’s average, its GAP. "
-            "MALCOM also asks how well the map compresses: its ",
-            strong("LZW length"),
-            ".",
+            " is bright where it finds it. Most methods keep only the map’s average: global average "
+            "pooling, or ",
+            strong("GAP"),
+            ". MALCOM also counts the codes that it takes to compress.",
         ),
         tag(
             "div.column.shuffle",
             tag(
                 "div.row",
-                figure("A normal image", picture(source.pixels, "A fitting image")),
+                figure("An image", picture(source.pixels, "A normal image")),
                 arrow,
                 figure(
-                    tag("span", "One feature map", title=where),
+                    tag("span", "A feature map", title=where),
                     picture(pixels.colour_maps(source.map), where),
                 ),
                 arrow,
-                figure(strong("A copy to shuffle"), slot("map")),
+                figure(strong("Shuffled"), slot("map")),
             ),
             tag("div.row.grow.charts", [tag("div.column.grow", slot(name)) for name in ("mean", "length")]),
         ),
         "Shuffle",
         frames,
+        asked,
         pace=200,
     )
 
@@ -88,10 +105,10 @@ def _chart(name: str, label: str, value: str, values: Sequence[float], index: in
 
 def _finding(first: Shuffle, step: Shuffle) -> Html:
     if not step.share:
-        return join("Move the slider to make the map’s cells change places. Which number will notice?")
+        return join("Move the slider to make the map’s cells change places.")
     average = join("The same values in other places: the average is ", strong(f"still {step.mean:.3g}"))
     if step.length == first.length:
-        return join(average, f", and the LZW length is {step.length:,}, as at the start.")
+        return join(average, f", and it takes {step.length:,} codes, as at the start.")
     change = strong(f"from {first.length:,} to {step.length:,}")
     reason = " Disorder is hard to compress." if step.length > first.length else ""
-    return join(average, ", but the LZW length has gone ", change, ".", reason)
+    return join(average, ", but the codes have gone ", change, ".", reason)

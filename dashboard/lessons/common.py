@@ -1,39 +1,57 @@
 """What several lessons share."""
 
-import unicodedata
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
-from dashboard import look, url
-from dashboard.components.slide import Field, Slide
-from dashboard.markup import Content, Html, tag
-from dashboard.selection import Selection
-from malcom.lessons.strings import MAX_CHARACTERS, MAX_CODE_POINTS, clip
+from dashboard import look
+from dashboard.components.slide import Question
+from dashboard.markup import Content, Html, join, tag
+from malcom.pairs import Pair
+from malcom.scorers import registry
 
-
-def prepared(picked: Selection, key: Hashable, sets: Sequence[str], draw: Callable[[], Slide]) -> Slide:
-    """A slide that is drawn once for a pair, after its `sets` have been through the network."""
-    picked.prepare(*sets)
-    return picked.computed(("lesson", key, *sets), "Preparing the lesson", lambda _: draw())
-
-
-def field(name: str, label: str, default: str) -> Field:
-    """Return a text field called `label` that holds the URL's parameter `name`, or `default`."""
-    # One more than is ever read, so that a longer text is still known to have been cut.
-    return Field(name, label, url.get(name, default)[: MAX_CODE_POINTS + 1], MAX_CODE_POINTS + 1)
-
-
-def limit_hint(*fields: Field) -> str:
-    """Return a hint on the length limit, which says whether any of `fields` is over it."""
-    if any(clip(each.text)[1] for each in fields):
-        return f"Only the first {MAX_CHARACTERS} characters are used"
-    return f"Up to {MAX_CHARACTERS} characters"
+PLAINLY = {
+    "baseline": "how unsure the network is",
+    "energy": "weak evidence for every class",
+    "knn": "distance to the nearest normal images",
+    "kernel-probe": "a poor fit to every class",
+    "mahalanobis": "distance by the last layer’s averages",
+    "mahalanobis-assemble": "distance by all layers’ averages",
+    "relative-mahalanobis": "distance to a class, less that to all images",
+    "malcom": "distance by averages and compression",
+    "malcom-scaled": "averages and compression",
+    "malcom-fused": "several detectors, joined",
+    "patch-knn": "distance of an image’s patches to normal ones",
+}
+"""What each detector measures, in words that the lessons have explained."""
 
 
-def visible(character: str) -> str:
-    """Return `character`, or a visible stand-in for a space, a control or a direction mark."""
-    if character.isspace():
-        return "␣"
-    return "▯" if unicodedata.category(character[0]) in ("Cc", "Cf") else character
+@dataclass(frozen=True)
+class Course:
+    """What the lessons are taught on: a pair, one OOD set, and all the OOD sets at hand."""
+
+    pair: Pair
+    ood: str
+    ood_sets: Sequence[str]
+
+
+class Needs(Enum):
+    """The OOD sets that a lesson reads."""
+
+    NO_SET = auto()
+    ONE_SET = auto()
+    EVERY_SET = auto()
+
+
+def plainly(detector: str) -> str:
+    """Return what `detector` measures, in plain words."""
+    return PLAINLY.get(detector) or f"the score of {registry.title_of(detector)}"
+
+
+def question(ask: str, choices: Mapping[str, object], answer: Content, frame: int, **texts: str) -> Question:
+    """Return a question whose right choice is the first that is true. `frame` and `texts` try it out."""
+    right = next(place for place, is_right in enumerate(choices.values()) if is_right)
+    return Question(ask, list(choices), right, join(answer), frame, texts)
 
 
 def strong(*content: Content) -> Html:
@@ -45,3 +63,8 @@ def ink(colour: str) -> str:
     """Return the CSS for readable text on a background of `colour`."""
     red, green, blue = look.rgb(colour)
     return f"background:{colour};color:{'#111' if 0.3 * red + 0.59 * green + 0.11 * blue > 125 else '#fff'}"
+
+
+def number(value: float) -> str:
+    """Return a score with about three digits."""
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"

@@ -1,25 +1,23 @@
-"""Lesson 1: a network has an answer for everything."""
+"""A network has an answer for everything."""
 
 from collections.abc import Sequence
 
 from dashboard import look, words
 from dashboard.charts.stage import bar, figure, picture, readout, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import prepared, strong
+from dashboard.lessons.common import Course, Needs, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.selection import Selection
 from malcom.lessons.confidence import SHOWN_IMAGES, SURE, Answer, Overconfidence, overconfidence
 from malcom.pairs import Pair
 
 TITLE = "A network can be sure, and wrong"
+NEEDS = Needs.ONE_SET
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair and OOD set."""
-    pair, ood = picked.pair, picked.ood
-    if pair.headless:
-        return prepared(picked, TITLE, [ood], lambda: _without_a_head(pair, ood))
-    return prepared(picked, TITLE, [ood], lambda: draw(overconfidence(pair, ood), pair.classes, ood))
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair and OOD set."""
+    pair, ood = course.pair, course.ood
+    return _without_a_head(pair, ood) if pair.headless else draw(overconfidence(pair, ood), pair.classes, ood)
 
 
 def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
@@ -29,6 +27,8 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
     finding = join(
         f"It is at least {SURE:.0%} sure about ",
         strong(f"{result.sure:,} of these {result.total:,} strangers"),
+        f", not counting {result.still_right:,} altered images that it still names rightly"
+        * bool(result.still_right),
         ". The term for a stranger is ",
         strong("out of distribution"),
         " (OOD), and MALCOM’s job is to flag it.",
@@ -43,9 +43,18 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
         bars = join(_class_row(answer, label, classes[label], specimens) for label in answer.classes)
         frames.append(Frame(f"{number} of {len(result.answers)}", finding, {"image": stranger, "bars": bars}))
     heading = "The classes it knows" if rows == len(classes) else f"Its {rows} likeliest classes"
+    middle = len(result.answers) // 2
+    sureness = result.answers[middle].probabilities.max()
+    asked = question(
+        "How sure is it of the middle stranger?",
+        {"Under 50%": sureness < 0.5, "50 to 90%": sureness < 0.9, "90% or more": True},
+        f"It is {words.percent(sureness)} sure, where a blind guess would be "
+        f"{words.percent(1 / len(classes))}.",
+        middle,
+    )
     return Slide(
         join(
-            f"This network learned to sort images into {len(classes):,} classes. ",
+            f"This network learned to sort images into {len(classes):,} kinds, called classes. ",
             strong("“None of these” is not one of them."),
             " Show it a stranger, an image unlike the normal ones, and it still has to choose.",
         ),
@@ -60,6 +69,7 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
         ),
         "Strangers, surest first",
         frames,
+        asked,
         pace=1200,
     )
 
@@ -69,7 +79,7 @@ def _without_a_head(pair: Pair, ood: str) -> Slide:
     table = pair.features(ood)
     table = table.take(slice(None, None, 1 + (len(table) - 1) // SHOWN_IMAGES))
     finding = join(
-        "Its output is an embedding, and a stranger gets one like any image. The term for a stranger is ",
+        "A stranger gets its list like any image, with no warning. The term for a stranger is ",
         strong("out of distribution"),
         " (OOD), and MALCOM’s job is to flag it.",
     )
@@ -80,15 +90,23 @@ def _without_a_head(pair: Pair, ood: str) -> Slide:
             readout("answer", "Its nearest class", guess) if guess else "",
         )
         frames.append(Frame(f"{number} of {len(table)}", finding, {"image": stranger}))
+    usual, given = pair.features("test").embedding.shape[1], table.embedding.shape[1]
+    asked = question(
+        f"A normal image gets {usual:,} numbers. How many does the last stranger get?",
+        {"None": not given, "Fewer": given < usual, "As many": True},
+        f"It gets {given:,}. The network has no way to refuse an image.",
+        len(frames) - 1,
+    )
     return Slide(
         join(
-            strong("This network has no classifier head, so it gives no confidence."),
-            " To see a classifier be sure and wrong, pick another pair in the sidebar. The other lessons "
-            "need no head.",
+            "Many networks sort images into kinds, called classes, and are sure even of a stranger. ",
+            strong("This one has no classifier head"),
+            ", the part that names a class. It describes each image by a list of numbers, its embedding.",
         ),
         tag("div.row.answer", tag("div.column.centred", slot("image"))),
         "Strangers",
         frames,
+        asked,
         pace=1200,
     )
 

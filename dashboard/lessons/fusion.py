@@ -1,27 +1,22 @@
-"""Lesson 9: where MALCOM is outdone, and what the fused detector does there."""
+"""Where MALCOM is outdone, and what the fused detector does there."""
 
 from dashboard import look
 from dashboard.charts.reasons import part_colour
 from dashboard.charts.stage import bar, key, picture, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import prepared, strong
+from dashboard.lessons.common import Course, Needs, plainly, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.selection import Selection
 from malcom.lessons.scores import Contest, Fusion, fusion
-from malcom.scorers.registry import title_of
 
 TITLE = "Where MALCOM fails, and how fusion helps"
+NEEDS = Needs.EVERY_SET
 GAUGE = 2.0
 """The length of a miss's bar, in thresholds."""
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair, on its OOD sets that need no download."""
-    pair = picked.pair
-    at_hand = picked.remember(
-        "sets at hand", lambda: [name for name in picked.ood_sets if not pair.missing_downloads([name])]
-    )
-    return prepared(picked, TITLE, at_hand, lambda: draw(fusion(pair, at_hand)))
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair, on all its OOD sets at hand."""
+    return draw(fusion(course.pair, list(course.ood_sets)))
 
 
 def draw(result: Fusion) -> Slide:
@@ -32,16 +27,26 @@ def draw(result: Fusion) -> Slide:
         )
         for contest in result.contests
     ]
+    last = result.contests[-1]
+    change = last.missed_by_fused - last.missed
+    asked = question(
+        "Does fusion miss fewer on the last set?",
+        {"Fewer": change < 0, "As many": change == 0, "More": change > 0},
+        f"It misses {last.missed_by_fused:,}, and MALCOM {last.missed:,}.",
+        len(frames) - 1,
+    )
     return Slide(
         join(
-            "MALCOM notices unusual texture more readily than unusual meaning, so a stranger with a familiar "
-            "texture can slip by. ",
+            "A method that flags strangers is a ",
+            strong("detector"),
+            ". MALCOM notices unusual texture more readily than unusual meaning. ",
             strong("Fusion"),
             " asks several detectors how surprised they are, and joins their answers into one score.",
         ),
         tag("div.row.fusion", tag("div.column", slot("aurocs")), tag("div.column", slot("misses"))),
         "Strangers, worst first",
         frames,
+        asked,
         pace=3000,
     )
 
@@ -50,15 +55,21 @@ def _aurocs(contest: Contest) -> Html:
     rows = (
         tag(
             "div.score",
-            tag("span", f"Best rival: {title_of(name)}" if name == contest.rival else title_of(name)),
+            tag("span", _name(name, contest)),
             tag("b", f"{100 * auroc:.1f}%", data_value="rival" if name == contest.rival else name),
             tag("div.track", bar(2 * auroc - 1, look.line(name).colour)),
         )
         for name, auroc in contest.aurocs.items()
     )
     scale = tag("p.note.ends", tag("span", "50%: guessing"), tag("span", "100%: perfect"))
-    heading = tag("div", tag("p", strong(contest.ood)), tag("p.note", "Area under the ROC curve"))
+    heading = tag("p", strong(contest.ood), ": AUROC")
     return join(heading, tag("div.column.grow.spread", rows), scale)
+
+
+def _name(detector: str, contest: Contest) -> Html:
+    if detector == contest.rival:
+        return join("The best rival", tag("span.note", plainly(detector)))
+    return join("MALCOM" if detector == "malcom" else "Fusion")
 
 
 def _misses(result: Fusion, contest: Contest) -> Html:
@@ -92,38 +103,28 @@ def _misses(result: Fusion, contest: Contest) -> Html:
         )
         for miss in contest.examples
     )
-    keys = [key(title, part_colour(part)) for part, title in result.parts.items()]
+    keys = [key(plainly(part), part_colour(part)) for part in result.parts]
     return join(
         tag("div", counts, tag("p.note", "Fused scores of some that MALCOM misses")),
         tag("div.misses", rows),
         tag(
             "p.legend",
             keys,
-            key(f"threshold ({100 * result.false_alarm_rate:.2g}% false alarms)", "inherit", "dash"),
+            key("threshold", "inherit", "dash"),
         ),
     )
 
 
 def _finding(contest: Contest) -> Html:
     # From the figures as printed, so that the words can be checked against them.
-    malcom, rival, fused = (round(100 * auroc, 1) for auroc in contest.aurocs.values())
-    if rival > malcom:
-        standing = join("Here MALCOM is ", _points(rival - malcom, "behind"), f" {title_of(contest.rival)}.")
-    else:
-        standing = join("Here ", strong("no rival beats MALCOM"), ".")
-    if fused > malcom:
-        effect = join(" Fusion ", strong(f"gains {fused - malcom:.1f} points"), " on MALCOM alone")
-    elif fused < malcom:
-        effect = join(" Fusion is not free: it ", strong(f"costs {malcom - fused:.1f} points"))
-    else:
-        effect = join(" Fusion leaves the AUROC as it is")
-    if not contest.rescued:
-        return join(standing, effect, ".")
-    link = ", though it" if fused < malcom else ", and"
+    malcom, _, fused = (round(100 * auroc, 1) for auroc in contest.aurocs.values())
+    change = contest.missed_by_fused - contest.missed
+    net = f"{abs(change):,} {'more' if change > 0 else 'fewer'} in all" if change else "as many in all"
+    area = f"{'gains' if fused > malcom else 'loses'} {abs(fused - malcom):.1f} points"
     return join(
-        standing, effect, f"{link} flags {contest.rescued:,} of the {contest.missed:,} that MALCOM misses."
+        f"Fusion catches {contest.rescued:,} of MALCOM’s {contest.missed:,} misses, and adds "
+        f"{contest.lost:,} of "
+        "its own: ",
+        strong(net),
+        f". The AUROC {area if fused != malcom else 'stays as it is'}.",
     )
-
-
-def _points(difference: float, word: str) -> Html:
-    return strong(f"{difference:.1f} points {word}")

@@ -1,24 +1,24 @@
-"""Lesson 3: the Hilbert curve against a row scan."""
+"""The Hilbert curve against a row scan."""
 
 import numpy as np
 
-from dashboard import pixels
+from dashboard import pixels, words
 from dashboard.charts.stage import Plot, figure, picture, readout, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import prepared, strong
+from dashboard.lessons.common import Course, Needs, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.selection import Selection
 from malcom.lessons.maps import HILBERT_ORDERS, Scan, example, scan
 
 TITLE = "A path that keeps neighbours together"
+NEEDS = Needs.NO_SET
 NAMES = {"row": "Row by row", "hilbert": "Hilbert curve"}
 # Both lie on a feature map, never on the page, so they are the same in either theme.
 PATH_COLOUR, STRETCH_COLOUR = "rgba(255,255,255,0.85)", "#FF4F6D"
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair."""
-    return prepared(picked, TITLE, [], lambda: draw(example(picked.pair).map))
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair."""
+    return draw(example(course.pair).map)
 
 
 def draw(values: np.ndarray) -> Slide:
@@ -33,15 +33,24 @@ def draw(values: np.ndarray) -> Slide:
                 {kind: _panel(kind, way, values.min(), values.max()) for kind, way in scans.items()},
             )
         )
+    side, steps = 2**HILBERT_ORDERS, {kind: way.longest_step for kind, way in scans.items()}
+    asked = question(
+        f"At {side} × {side}, how long is the curve’s longest step?",
+        {words.count(cells, "cell"): cells == steps["hilbert"] for cells in (1, side // 2, side - 1)},
+        f"It never jumps. Row by row, each new row begins with a jump of {steps['row']} cells.",
+        HILBERT_ORDERS - 1,
+    )
     return Slide(
         join(
-            "A compressor reads a line, not a square, so the map has to be unrolled. The ",
+            "A compressor reads a line, not a square, so the map has to be unrolled, or scanned. The ",
             strong("Hilbert curve"),
-            " finishes each quarter before it moves on, and does the same inside each quarter.",
+            " finishes each quarter before it moves on, and does the same inside each quarter. Its order is "
+            "how often it divides.",
         ),
         tag("div.row.scans", [tag("div.column", slot(kind)) for kind in NAMES]),
         "Order of the curve",
         frames,
+        asked,
         start=1,
         pace=1400,
     )

@@ -1,4 +1,4 @@
-"""Lesson 4: the Lloyd-Max quantizer settling on one channel's values."""
+"""The Lloyd-Max quantizer settling on one channel's values."""
 
 import math
 
@@ -7,19 +7,19 @@ import numpy as np
 from dashboard import look, pixels, words
 from dashboard.charts.stage import Plot, figure, key, picture, readout, round_ticks, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import ink, prepared, strong
+from dashboard.lessons.common import Course, Needs, ink, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.selection import Selection
 from malcom.compression.quantizer import Step
 from malcom.lessons.maps import Settling, settling
 
 TITLE = "From numbers to a few symbols"
+NEEDS = Needs.NO_SET
 MAX_FRAMES = 40
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair."""
-    return prepared(picked, TITLE, [], lambda: draw(settling(picked.pair)))
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair."""
+    return draw(settling(course.pair))
 
 
 def draw(fit: Settling) -> Slide:
@@ -42,16 +42,27 @@ def draw(fit: Settling) -> Slide:
         frames.append(Frame(f"{number} of {last}", _finding(fit, number), slots))
     histogram = plot.axes(
         "How often the channel takes each value, split into symbols",
-        (f"values of channel {source.channel} of {source.layer}", round_ticks(*plot.x, most=7)),
+        (f"values of channel {source.channel}, layer “{source.layer}”", round_ticks(*plot.x, most=7)),
         ("how often (square root)", {}),
         slot("cells"),
     )
     legend = tag("p.legend", key("level", look.NEUTRAL), key("border", "inherit", "dash"))
+    before, after = fit.steps[0].error, fit.steps[-1].error
+    asked = question(
+        "How much error is left at the end?",
+        {"Under a third": after < before / 3, "Up to two thirds": after < 2 * before / 3, "More": True},
+        f"It goes from {before:.3g} to {after:.3g}. The levels move to where the values are.",
+        len(frames) - 1,
+    )
     return Slide(
         join(
-            f"A compressor needs exact repeats, so each value is rounded to one of {levels} levels. ",
+            f"A compressor needs exact repeats, so each value is rounded to one of {levels} levels, and "
+            "written as that level’s ",
+            strong("symbol"),
+            ". The ",
             strong("Lloyd-Max"),
-            " finds them by taking turns: put each border midway between two levels, then move each level "
+            " method finds the levels by taking turns: put each border midway between two levels, then move "
+            "each level "
             "to the average of its values.",
         ),
         tag(
@@ -65,6 +76,7 @@ def draw(fit: Settling) -> Slide:
         ),
         "Round",
         frames,
+        asked,
         pace=350,
     )
 

@@ -1,4 +1,4 @@
-"""Lesson 7: the Mahalanobis distance, on one channel's GAP and tNCD."""
+"""The Mahalanobis distance, on one channel's GAP and tNCD."""
 
 from collections.abc import Sequence
 
@@ -7,22 +7,22 @@ import numpy as np
 from dashboard import look, words
 from dashboard.charts.stage import Plot, figure, key, padded, picture, readout, round_ticks, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import prepared, strong
+from dashboard.lessons.common import Course, Needs, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.selection import Selection
 from malcom.lessons.plane import Plane, Visit, plane
 
 TITLE = "How far from every class?"
+NEEDS = Needs.ONE_SET
 MAX_ELLIPSES = 10
 LABEL_ROOM = (0.17, 0.08)
 """A class name’s width and height, as shares of the plot."""
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair and OOD set."""
-    pair, ood = picked.pair, picked.ood
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair and OOD set."""
+    pair, ood = course.pair, course.ood
     features = 2 * sum(layer.channels for layer in pair.layers)
-    return prepared(picked, TITLE, [ood], lambda: draw(plane(pair, ood), pair.classes, ood, features))
+    return draw(plane(pair, ood), pair.classes, ood, features)
 
 
 def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slide:
@@ -39,7 +39,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
     plot = Plot(padded(shown[:, 0]), padded(shown[:, 1], 0.08))
     chart = plot.axes(
         "Images as points, with an ellipse for each class",
-        (f"GAP of channel {result.channel} of {result.layer}", round_ticks(*plot.x, most=7)),
+        (f"GAP of channel {result.channel}, layer “{result.layer}”", round_ticks(*plot.x, most=7)),
         ("tNCD of the same channel", round_ticks(*plot.y)),
         tag(
             "div.clipped",
@@ -57,9 +57,18 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
         key("A class" if len(rows) == len(every_class) else f"{len(rows)} of the classes", "inherit", "ring"),
     )
     frames = [_frame(result, plot, rows, place, classes, features) for place in range(len(result.visits))]
+    half = len(result.visits) // 2
+    near = sum(visit.is_ood for visit in result.visits[:half])
+    asked = question(
+        f"How many of the {half} nearest are strangers?",
+        {"None": not near, "Under half": 2 * near < half, "Half or more": True},
+        f"Strangers make up {near} of them. " + ("One channel cannot tell them all apart." if near else ""),
+        next((place for place, visit in enumerate(result.visits) if visit.is_ood), 0),
+    )
     return Slide(
         join(
-            "One channel gives an image two numbers, so the image is a point. Each class gets an ellipse "
+            "One channel gives an image two numbers, its GAP and its tNCD, so the image is a point. Each "
+            "class gets an ellipse "
             "of its usual spread. The ",
             strong("Mahalanobis distance"),
             " is how much the nearest ellipse must grow to reach the point.",
@@ -67,6 +76,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
         tag("div.row.plane", tag("div.column.grow", legend, chart), tag("div.column.centred", slot("image"))),
         "Images, nearest first",
         frames,
+        asked,
         start=max(index for index, visit in enumerate(result.visits) if visit.is_ood),
         pace=1000,
     )
@@ -103,7 +113,10 @@ def _frame(
         strong(f"“{name}”"),
         " reaches this image at ",
         strong(f"{visit.distance:.2f} times its size"),
-        f". This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
+        ". Though normal, it lies beyond most strangers: two numbers are too few, so MALCOM uses "
+        f"{features:,}."
+        if not visit.is_ood and visit.distance > np.median([it.distance for it in result.visits if it.is_ood])
+        else f". This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
     )
     return Frame(f"{place + 1} of {len(result.visits)}", finding, slots)
 

@@ -1,32 +1,33 @@
-"""Lesson 8: a threshold on MALCOM's score draws the ROC curve."""
+"""A threshold on MALCOM's score draws the ROC curve."""
 
 import math
-from functools import partial
 
 import numpy as np
 
 from dashboard import look, words
 from dashboard.charts.stage import Plot, key, readout, slot
 from dashboard.components.slide import Frame, Slide
-from dashboard.lessons.common import prepared, strong
+from dashboard.lessons.common import Course, Needs, number, question, strong
 from dashboard.markup import join, tag
-from dashboard.selection import Selection
+from malcom.analysis.mistakes import operating_point
 from malcom.lessons.scores import Sweep, sweep
 
-TITLE = "From a threshold to a ROC curve"
+TITLE = "Where to draw the line"
+NEEDS = Needs.ONE_SET
 CURVE_POINTS = 300
+STRICT = 0.05
 SQUARE = Plot((0, 1), (0, 1))
 PERCENT_TICKS = {0: "0", 0.5: "50", 1: "100"}
 
 
-def build(picked: Selection) -> Slide:
-    """Return this lesson's slide for the `picked` pair and OOD set."""
-    ood, scores = picked.ood, partial(picked.pair.scores, "malcom")
-    return prepared(picked, TITLE, [ood], lambda: draw(sweep(scores("test"), scores(ood)), ood))
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair and OOD set."""
+    point = operating_point(course.pair, "malcom", course.ood, course.pair.usual_rate())
+    return draw(sweep(point.in_scores, point.out_scores, point.threshold), course.ood, point.rate)
 
 
-def draw(result: Sweep, ood: str) -> Slide:
-    """Return the slide with a frame for each threshold in `result`. `ood` names the OOD set."""
+def draw(result: Sweep, ood: str, rate: float) -> Slide:
+    """Return the slide for `ood`, with a frame for each threshold in `result`. Its own aims at `rate`."""
     edges = np.log10(result.edges)
     plot = Plot((edges[0], edges[-1]), (0, 1.05 * max(result.normal.max(), result.strange.max())))
     scores = plot.axes(
@@ -47,19 +48,28 @@ def draw(result: Sweep, ood: str) -> Slide:
         SQUARE.line([*points[drawn], (1, 0)], look.ACCENT, "wash.pale.edgeless"),
         SQUARE.line([(0, 0), (1, 1)], look.NEUTRAL, "thin.dashed"),
         SQUARE.pin(0.5, 0.5, "after.aside", "guessing"),
-        SQUARE.pin(0.66, 0.17, "", readout("auroc", "Area (AUROC)", f"{100 * result.auroc:.1f}%")),
+        SQUARE.pin(0.66, 0.17, "", readout("auroc", "AUROC", f"{100 * result.auroc:.1f}%")),
         slot("curve"),
     )
-    frames = [_frame(result, plot, points[drawn[drawn <= stop]], stop) for stop in result.stops]
+    frames = [_frame(result, plot, points[drawn[drawn <= stop]], stop, rate) for stop in result.stops]
     legend = tag("p.legend", key("Normal", look.IN_COLOUR), key(ood, look.OOD_COLOUR))
+    strict = int(np.flatnonzero(result.curve.fpr[result.stops] <= STRICT)[-1])
+    price = 1 - result.curve.tpr[result.stops[strict]]
+    asked = question(
+        f"To flag {1 - STRICT:.0%} of strangers, how many normal images must be flagged too?",
+        {"Under 10%": price < 0.1, "10 to 50%": price < 0.5, "More": True},
+        f"Here it takes {price:.1%} of them.",
+        strict,
+    )
     return Slide(
         join(
             "Images that score above a ",
             strong("threshold"),
-            " are flagged, and the rest are let in. Each threshold is one point on the right, and together "
-            "they draw the ",
+            " are flagged, and the rest are let in. All thresholds together draw the ",
             strong("ROC curve"),
-            ". The area under it is 100% for a perfect detector, and 50% for guessing.",
+            " (receiver operating characteristic). The area under it, the ",
+            strong("AUROC"),
+            ", is 100% if the scores part strangers from normal images perfectly, and 50% for guessing.",
         ),
         tag(
             "div.row.roc",
@@ -68,12 +78,13 @@ def draw(result: Sweep, ood: str) -> Slide:
         ),
         "Threshold",
         frames,
-        start=int(np.searchsorted(result.stops, result.curve.point_95)),
+        asked,
+        start=int(np.searchsorted(result.stops, result.in_use)),
         pace=70,
     )
 
 
-def _frame(result: Sweep, plot: Plot, so_far: np.ndarray, stop: int) -> Frame:
+def _frame(result: Sweep, plot: Plot, so_far: np.ndarray, stop: int, rate: float) -> Frame:
     curve = result.curve
     threshold, (strangers, normal) = curve.thresholds[stop], so_far[-1]
     place = math.log10(np.clip(threshold, result.edges[0], result.edges[-1]))
@@ -91,18 +102,18 @@ def _frame(result: Sweep, plot: Plot, so_far: np.ndarray, stop: int) -> Frame:
     }
     alarms, misses = curve.accepted_in[-1] - curve.accepted_in[stop], curve.accepted_out[stop]
     finding = join(
-        "This threshold raises ",
-        strong(words.count(alarms, "false alarm")),
-        f" among {curve.accepted_in[-1]:,} normal images, and ",
-        strong(f"misses {misses:,}"),
-        f" of {curve.accepted_out[-1]:,} strangers. ",
-        "Moving it trades one mistake for the other." if alarms or misses else "It makes no mistake.",
+        f"MALCOM’s own threshold, set to flag {words.percent(rate)} of other normal images, "
+        if stop == result.in_use
+        else "This threshold ",
+        f"flags {alarms:,} of {curve.accepted_in[-1]:,} normal images (",
+        strong("false alarms"),
+        ") and lets in ",
+        tag("span", f"{misses:,}", data_value="missed"),
+        f" of {curve.accepted_out[-1]:,} strangers (",
+        strong("misses"),
+        ").",
     )
-    return Frame(_number(threshold) if stop else "lowest", finding, slots)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
+    return Frame(number(threshold) if stop else "lowest", finding, slots)
 
 
 def _log_ticks(low: float, high: float) -> dict[float, str]:
@@ -110,4 +121,4 @@ def _log_ticks(low: float, high: float) -> dict[float, str]:
     factors = (1, 2, 5) if high - low < 1.7 else (1,)
     values = [f * 10.0**power for power in range(math.floor(low), math.ceil(high)) for f in factors]
     inside = [value for value in values if low <= math.log10(value) <= high]
-    return {math.log10(value): _number(value) for value in inside[:: 1 + len(inside) // 6]}
+    return {math.log10(value): number(value) for value in inside[:: 1 + len(inside) // 6]}

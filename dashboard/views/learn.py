@@ -1,15 +1,19 @@
-"""Learn: the method in nine slides, for a projector."""
+"""Learn: the method in slides, for a projector or a phone."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import streamlit as st
 
 from dashboard import selection, ui, url
-from dashboard.components.slide import show
-from dashboard.lessons import LESSONS
+from dashboard.components import slide
+from dashboard.lessons import LESSONS, TITLES
+from dashboard.lessons.common import Course, Needs
+from dashboard.selection import Selection
+from malcom.lessons.strings import MAX_CODE_POINTS
 
-TITLES = {name: lesson.TITLE for name, lesson in LESSONS.items()}
 TYPED = ("text", "x", "y")
+MAX_FRAME = 999
 FILL_THE_WINDOW = '<style>.stApp [data-testid="stMainBlockContainer"] { padding-bottom: 0; }</style>'
 
 
@@ -19,10 +23,28 @@ def render() -> None:
     name = url.get_choice("lesson", LESSONS, next(iter(LESSONS)))
     # Progress bars come and go in here, so that the slide keeps its place and stays in full screen.
     with st.container(gap=None):
-        ui.title("Learn", "The method in nine steps. Turn with the arrow keys or a clicker.")
-        slide = LESSONS[name].build(selection.current())
-    frame = url.get_int("at", 0, len(slide.frames) - 1)
-    show(slide, name, TITLES, slide.start if frame is None else frame, _write_url)
+        ui.title("Learn", "The method, step by step. Turn with the arrow keys or a clicker.")
+        drawn = _drawn(selection.current(), name)
+    # One more than is ever read, so that a longer text is still known to have been cut.
+    texts = {
+        each["name"]: url.get(each["name"], each["start"])[: MAX_CODE_POINTS + 1] for each in drawn["fields"]
+    }
+    slide.show(drawn, url.get_int("at", 0, MAX_FRAME), texts, _write_url)
+
+
+def _drawn(picked: Selection, name: str) -> dict[str, Any]:
+    """The lesson's view, made once for a pair, after its sets have been through the network."""
+    pair, lesson = picked.pair, LESSONS[name]
+    at_hand = picked.remember(
+        "sets at hand", lambda: [each for each in picked.ood_sets if not pair.missing_downloads([each])]
+    )
+    sets = {Needs.NO_SET: [], Needs.ONE_SET: [picked.ood], Needs.EVERY_SET: at_hand}[lesson.NEEDS]
+    picked.prepare(*sets)
+
+    def work(_: object) -> dict[str, Any]:
+        return slide.view(lesson.build(Course(pair, picked.ood, at_hand)), name, TITLES)
+
+    return picked.computed(("lesson", name, *sets), "Preparing the lesson", work)
 
 
 def _write_url(lesson: str, frame: int | None, texts: Mapping[str, str]) -> None:

@@ -31,6 +31,11 @@ def generate(kind: str, base: ImageSet, seed: int = 0) -> ImageSet:
     return _GeneratedSet(kind, base, int(seed))
 
 
+def altered_set(images: ImageSet) -> ImageSet | None:
+    """Return the set whose pictures `images` alters one by one; None if it is noise, or not generated."""
+    return images._base if isinstance(images, _GeneratedSet) and images._kind not in NOISES else None
+
+
 class _DrawnMasks:
     def read(self, images: Any, index: int, preprocessing: Preprocessing) -> np.ndarray:
         # A defect's shape depends on nothing but its seed and the size.

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from malcom.data.generated import altered_set
 from malcom.pairs import Pair
+from malcom.table import NO_LABEL
 
 SURE = 0.9
 SHOWN_IMAGES = 25
@@ -38,13 +40,17 @@ class Overconfidence:
     sure: int
     """How many of the set's `total` images get at least SURE for one class."""
     total: int
+    still_right: int = 0
+    """Altered test images that keep their class. They are no mistakes, so all the above leave them out."""
 
 
 def overconfidence(pair: Pair, ood: str) -> Overconfidence:
     """Return the softmax of `pair`'s network on images of the set `ood`, from surest to least sure."""
     table, train = pair.features(ood), pair.features("train")
+    is_right = table.predictions == _original_labels(pair, ood)[table.indices]
+    wrong = np.flatnonzero(~is_right | is_right.all())
     probabilities = table.probabilities
-    rows = evenly_ranked(pair.scores("baseline", ood), SHOWN_IMAGES)
+    rows = wrong[evenly_ranked(pair.scores("baseline", ood)[wrong], SHOWN_IMAGES)]
     answers = [
         Answer(pixels, shares, sorted(np.argsort(-shares, kind="stable")[:SHOWN_CLASSES].tolist()))
         for pixels, shares in zip(pair.pixels(ood, table.indices[rows]), probabilities[rows], strict=True)
@@ -53,4 +59,15 @@ def overconfidence(pair: Pair, ood: str) -> Overconfidence:
     for label in {label for answer in answers for label in answer.classes}:
         if len(members := np.flatnonzero(labels == label)):
             specimens[label] = pair.pixels("train", [train.indices[members[doubts[members].argmin()]]])[0]
-    return Overconfidence(answers, specimens, int((probabilities.max(axis=1) >= SURE).sum()), len(table))
+    sure = int((probabilities[wrong].max(axis=1) >= SURE).sum())
+    return Overconfidence(answers, specimens, sure, len(wrong), len(table) - len(wrong))
+
+
+def _original_labels(pair: Pair, ood: str) -> np.ndarray:
+    """For a set that alters test images, the class that each had; otherwise none."""
+    images, own = pair.images(ood), pair.images("test").labels
+    source = altered_set(images)
+    if source is None or source.labels is None or own is None:
+        return np.full(len(images), NO_LABEL)
+    as_predicted = dict(zip(own.tolist(), pair.labels("test").tolist(), strict=True))
+    return np.array([as_predicted[label] for label in source.labels.tolist()])

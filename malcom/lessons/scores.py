@@ -25,13 +25,14 @@ class Sweep:
     strange: np.ndarray
     curve: Curve
     stops: np.ndarray
-    """Points of the curve, from accepting nothing to accepting all, with `point_95` among them."""
+    """Points of the curve, from accepting nothing to accepting all, with `in_use` among them."""
+    in_use: int
+    """The point that gives the verdicts of the detector's own threshold."""
     auroc: float
 
 
-def sweep(normal: np.ndarray, strange: np.ndarray) -> Sweep:
-    """Return the histograms and the ROC curve of the test scores `normal` (N,) and OOD scores `strange`
-    (M,)."""
+def sweep(normal: np.ndarray, strange: np.ndarray, threshold: float) -> Sweep:
+    """Return the histograms and ROC curve of the scores `normal` and `strange`, with `threshold` a stop."""
     counts = curve(normal, strange)
     pooled = np.concatenate([normal, strange])
     low = pooled[pooled > 0].min() if (pooled > 0).any() else 1.0
@@ -43,8 +44,9 @@ def sweep(normal: np.ndarray, strange: np.ndarray) -> Sweep:
     # Even steps along the axis, and more where the images crowd.
     thresholds = np.concatenate([edges, np.quantile(pooled, np.linspace(0, 1, BINS + 1), method="lower")])
     stops = np.searchsorted(counts.thresholds, thresholds, side="right") - 1
-    stops = np.union1d(stops, [0, counts.point_95])
-    return Sweep(edges, shares[0], shares[1], counts, stops, evaluate(normal, strange).auroc)
+    in_use = int(np.searchsorted(counts.thresholds, threshold, side="right")) - 1
+    stops = np.union1d(stops, [0, in_use])
+    return Sweep(edges, shares[0], shares[1], counts, stops, in_use, evaluate(normal, strange).auroc)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ class Contest:
     examples: list[Miss]
 
     @property
+    def lost(self) -> int:
+        """Flagged by MALCOM, and missed by the fused detector."""
+        return self.missed_by_fused - (self.missed - self.rescued)
+
+    @property
     def lag(self) -> float:
         """The rival's AUROC minus MALCOM's."""
         return self.aurocs[self.rival] - self.aurocs["malcom"]
@@ -83,8 +90,8 @@ class Contest:
 class Fusion:
     """The fused detector's parts and threshold, and how it does on each OOD set."""
 
-    parts: dict[str, str]
-    """The title of each part that counts, by its key."""
+    parts: list[str]
+    """The names of those that count."""
     false_alarm_rate: float
     threshold: float
     contests: list[Contest]
@@ -96,8 +103,7 @@ def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
     rate = pair.usual_rate()
     fused = pair.detector("malcom-fused", rate)
     contests = [_contest(pair, fused, ood) for ood in ood_sets]
-    titles = {name: fused.parts_[name].title for name in _counted(fused)}
-    return Fusion(titles, rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag))
+    return Fusion(_counted(fused), rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag))
 
 
 def _counted(fused: Detector) -> list[str]:

@@ -1,4 +1,4 @@
-"""LZW and tNCD on typed text."""
+"""LZW and tNCD on typed text: the definition that the lessons' JavaScript is tested against."""
 
 import itertools
 import unicodedata
@@ -86,45 +86,19 @@ TRANSLATIONS: dict[str, Callable[[str], str]] = {
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One string after translation, and where LZW starts each code in it."""
-
-    characters: list[str]
-    symbols: list[int]
-    alone: list[int]
-    after_other: list[int]
-    """When the other string has filled the dictionary. That one's last code may run on into this one."""
-
-
-@dataclass(frozen=True)
 class Comparison:
-    """Two strings after translation, with their LZW lengths and their tNCD."""
+    """The LZW lengths and the tNCD of two translated strings."""
 
-    x: Reading
-    y: Reading
     lengths: Lengths
     tncd: float
-    x_against_itself: float
 
 
 def compare(x: Sequence[str], y: Sequence[str], translation: str) -> Comparison:
     """Return the tNCD of `x` and `y`, neither empty, after `translation`: a key of `TRANSLATIONS`."""
     translated = [[TRANSLATIONS[translation](character) for character in string] for string in (x, y)]
     alphabet, (first, second) = _numbered(*translated)
-    levels = _levels(alphabet)
-
-    def starts(before: list[int], string: list[int]) -> list[int]:
-        phrases = trace(before + string, levels)
-        return [phrase.start - len(before) for phrase in phrases if phrase.start >= len(before)]
-
-    lengths = pair_lengths(first, second, levels)
-    return Comparison(
-        Reading(translated[0], first, starts([], first), starts(second, first)),
-        Reading(translated[1], second, starts([], second), starts(first, second)),
-        lengths,
-        float(tncd_from_lengths(*lengths)),
-        tncd(first, first, levels),
-    )
+    lengths = pair_lengths(first, second, _levels(alphabet))
+    return Comparison(lengths, float(tncd_from_lengths(*lengths)))
 
 
 @cache

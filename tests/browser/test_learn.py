@@ -1,5 +1,8 @@
 """Learn, as a teacher uses it."""
+# ruff: noqa: E501
 
+import json
+import random
 import re
 
 import numpy as np
@@ -8,8 +11,9 @@ from playwright.sync_api import expect
 
 import malcom
 from dashboard import words
+from dashboard.components import slide
 from dashboard.lessons import LESSONS
-from malcom.lessons import maps
+from malcom.lessons import maps, strings
 from malcom.lessons.plane import plane
 from malcom.lessons.strings import MAX_CHARACTERS
 
@@ -83,10 +87,13 @@ def test_next_leads_through_every_lesson_and_each_fits_the_screen(new_tab, size)
         for key in ("End", "Home") if slider(tab).count() else ():
             slider(tab).press(key)
             assert deck.evaluate(FAULTS) == [], (name, key)
+        deck.locator(".question button").first.click()
+        expect(deck.locator(".question")).to_contain_text(re.compile("Right: |The answer is: "))
+        assert deck.evaluate(FAULTS) == [], (name, "answered")
         deck.get_by_role("button", name="Next").press("Enter")
     expect(deck.get_by_role("button", name="Next")).to_be_disabled()
     deck.get_by_role("button", name="Back").click()
-    arrive(tab, "roc")
+    arrive(tab, "fusion")
 
 
 def test_keys_turn_the_page_but_not_while_typing_or_sliding(tab):
@@ -107,6 +114,10 @@ def test_keys_turn_the_page_but_not_while_typing_or_sliding(tab):
     arrive(tab, "lloyd-max")
     assert "at" not in tab.params
 
+    tab.choose("(OOD) set", "Digits")
+    keyboard.press("PageUp")
+    arrive(tab, "hilbert")
+
     tab.go("Inspect")
     keyboard.press("PageDown")
     assert "lesson" not in tab.params
@@ -115,6 +126,7 @@ def test_keys_turn_the_page_but_not_while_typing_or_sliding(tab):
 def test_a_link_reopens_the_lesson_with_its_setting(tab, new_tab):
     open_lesson(tab, "lzw", at="nonsense")
     tab.page.get_by_label("Your text").fill("a&b=a&b #1")
+    tab.page.keyboard.press("Enter")
     wait_for_param(tab, "text", "a&b=a&b #1")
     expect(value(tab, "read")).to_have_text("10")
     slider(tab).fill("7")
@@ -208,15 +220,93 @@ def test_lzw_reads_whatever_is_typed(new_tab):
     expect(value(tab, "read")).to_have_text(str(MAX_CHARACTERS))
     box.fill("")
     expect(finding(tab)).to_contain_text("LZW length is 0")
+    box.press("Enter")
+    wait_for_param(tab, "text", "")
     tab.page.reload()
     expect(finding(tab)).to_contain_text("LZW length is 0")
 
 
-def test_slow_typing_loses_no_key(tab):
+def test_slow_typing_loses_no_key_and_is_one_step_of_the_history(tab):
     open_lesson(tab, "lzw", text="")
-    tab.page.get_by_label("Your text").press_sequentially("carcarca", delay=290)
-    expect(tab.page.locator(".tape span")).to_have_text(list("carcarca"))
-    expect(tab.page.get_by_label("Your text")).to_have_value("carcarca")
+    box, steps = tab.page.get_by_label("Your text"), tab.page.evaluate("history.length")
+    box.press_sequentially("carca", delay=290)
+    expect(tab.page.locator(".tape span")).to_have_text(list("carca"))
+    box.press("Enter")
+    wait_for_param(tab, "text", "carca")
+    assert tab.page.evaluate("history.length") == steps + 1
+
+
+def test_a_prediction_is_tried_out(tab):
+    open_lesson(tab, "lzw")
+    question = tab.page.locator(".question")
+    question.get_by_role("button", name="21").click()
+    expect(question).to_contain_text("The answer is: 6.")
+    expect(finding(tab)).to_contain_text("21 characters took 6 codes")
+    question.get_by_role("button", name="Ask again").click()
+    question.get_by_role("button", name="6").click()
+    expect(question).to_contain_text("Right: 6.")
+
+
+# The slide's own script, without a server.
+TYPED_FRAMES = """([script, cases]) => {
+  const typedSlide = new Function(`${script.split("export default")[0]}; return typedSlide`)();
+  const read = (markup) => Object.assign(document.createElement("div"), { innerHTML: markup });
+  const texts = (markup, selector) => [...read(markup ?? "").querySelectorAll(selector)].map((it) => it.textContent);
+  return JSON.parse(cases).map(([lesson, typed]) => typedSlide(lesson, typed).frames.map(({ finding, slots }) => ({
+    finding: read(finding).textContent,
+    characters: texts(slots.tape, "span").length,
+    codes: texts(slots.tape, "b").map(Number),
+    blocks: [...read(slots.strings ?? "").querySelectorAll(".cells")].map((row) => row.querySelectorAll(".code").length),
+    tncd: texts(slots.sum, ".result")[0],
+  })));
+}"""
+
+
+@pytest.fixture
+def typed_frames(browser):
+    def frames(name, texts):
+        lesson = slide.view(LESSONS[name].build(), name, {})
+        cases = json.dumps([[lesson, each] for each in texts])
+        return page.evaluate(TYPED_FRAMES, [slide.COMPONENT.script, cases])
+
+    with browser.new_page() as page:
+        yield frames
+
+
+def random_texts(count):
+    chance = random.Random(0)
+    pieces = [*"abAB 1-é字İß½\t\x1c\u202e<", "e\u0301", "\u0301", "\u200d", "👩", "🏽", "🇫", "कि", "\ud83d"]
+    return [
+        "".join(chance.choices(chance.sample(pieces, chance.randint(1, 6)), k=chance.randint(1, 40)))
+        for _ in range(count)
+    ]
+
+
+def test_the_browsers_lzw_is_the_cores(typed_frames):
+    texts = [*random_texts(150), "a" + "\u0301" * 600]
+    for text, frames in zip(texts, typed_frames("lzw", [{"text": text} for text in texts]), strict=True):
+        string = strings.clip(text)[0]
+        assert frames[-1]["characters"] == len(string), text
+        assert frames[-1]["codes"] == [phrase.code for phrase in strings.compress(string).phrases], text
+    assert [frame["finding"] for frame in typed_frames("lzw", [{"text": "abab"}])[0][1:]] == [
+        "a is in the dictionary, so read on.",
+        "ab is new: write 0 for a, and learn ab as 2.",
+        "ba is new: write 1 for b, and learn ba as 3.",
+        "ab is in the dictionary, so read on.",
+        "The text ends: write 2 for ab. 4 characters took 3 codes, so its LZW length is 3. "
+        "Repeats made it shorter.",
+    ]
+
+
+def test_the_browsers_tncd_is_the_cores_and_it_draws_a_block_for_each_code(typed_frames):
+    texts = random_texts(300)
+    cases = [{"x": x, "y": y} for x, y in zip(texts[::2], texts[1::2], strict=True)]
+    for case, frames in zip(cases, typed_frames("tncd", cases), strict=True):
+        for translation, frame in zip(strings.TRANSLATIONS, frames, strict=True):
+            result = strings.compare(*(strings.clip(text)[0] for text in case.values()), translation)
+            c_x, c_y, c_xy, c_yx = result.lengths
+            assert frame["blocks"] == [c_x, c_y, c_yx - c_y, c_xy - c_x], (case, translation)
+            assert frame["tncd"] == f"{result.tncd:.2f}", (case, translation)
 
 
 def test_the_translation_decides_the_tncd(new_tab):
@@ -224,10 +314,9 @@ def test_the_translation_decides_the_tncd(new_tab):
     x, y = "ΑβγΑβγΑβγΑβγ", "αΒΓαΒΓαΒΓαΒΓ"
     open_lesson(tab, "tncd", x=x, y=y)
     expect(value(tab, "tncd")).to_have_text(f"{malcom.tncd(*as_symbols(x, y), 8):.2f}")
-    expect(value(tab, "itself")).to_have_text(f"{malcom.tncd(*as_symbols(x, x)):.2f}")
     tab.page.get_by_role("radio", name="As typed").press("ArrowRight")
     expect(value(tab, "tncd")).to_have_text(f"{malcom.tncd(*as_symbols(x.lower(), y.lower())):.2f}")
-    expect(finding(tab)).to_contain_text(re.compile("the two are the same.*not 0.*pass 1"))
+    expect(finding(tab)).to_contain_text(re.compile("the two are the same.*saves.*more alike"))
 
     tab.page.locator(".fields [name=x]").fill("".join(chr(0x4E00 + number) for number in range(5000)))
     expect(value(tab, "x alone")).to_have_text(f"{MAX_CHARACTERS} codes")
@@ -246,11 +335,11 @@ def test_each_image_shows_its_distance(tab, fashion):
         expect(tab.page.locator(".tag.chosen")).to_have_text(fashion.classes[visits[index].nearest])
 
 
-def test_the_threshold_starts_at_95_percent_and_runs_the_whole_curve(tab, fashion):
+def test_the_threshold_starts_at_malcoms_own_and_runs_the_whole_curve(tab, fashion):
     open_lesson(tab, "roc")
     metrics = fashion.metrics("malcom", OOD)
     expect(value(tab, "auroc")).to_have_text(f"{100 * metrics.auroc:.1f}%")
-    expect(value(tab, "fpr")).to_have_text(words.percent(1 - metrics.tnr_at_tpr95))
+    expect(value(tab, "missed")).to_have_text(f"{(fashion.p_values('malcom', OOD) > 0.05).sum():,}")
     for key, share in (("Home", "0%"), ("End", "100%")):
         slider(tab).press(key)
         for rate in ("tpr", "fpr"):

@@ -5,7 +5,7 @@ import pytest
 
 import malcom
 from malcom.analysis.inspection import inspect_reference
-from malcom.lessons import confidence, maps, plane, scores
+from malcom.lessons import chain, confidence, maps, plane, scores
 
 
 def test_answers_run_from_the_surest_to_the_least_sure(pair):
@@ -16,6 +16,28 @@ def test_answers_run_from_the_surest_to_the_least_sure(pair):
     assert (shown[0], shown[-1]) == (best.max(), best.min())
     assert (result.sure, result.total) == ((best >= 0.9).sum(), 30)
     assert np.array_equal(result.answers[0].pixels, pair.pixels("Static", [best.argmax()])[0])
+
+
+def test_an_altered_image_that_keeps_its_class_is_not_shown_as_a_mistake():
+    pair = malcom.open_pair("mnist", fit_size=200, limit=60)
+    table, result = pair.features("Blurred"), confidence.overconfidence(pair, "Blurred")
+    originals = [malcom.data.generated.altered_set(pair.images("Blurred")).name(i) for i in table.indices]
+    truth = {pair.images("test").name(i): label for i, label in enumerate(pair.labels("test"))}
+    is_wrong = table.predictions != [truth[name] for name in originals]
+    assert (result.total, result.still_right) == (is_wrong.sum(), (~is_wrong).sum()) and result.still_right
+    wrong = pair.pixels("Blurred", table.indices[is_wrong])
+    assert all((wrong == answer.pixels).all(axis=(1, 2, 3)).any() for answer in result.answers)
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_the_chain_ends_in_the_pairs_own_verdicts(pair, hard):
+    result = chain.chain(pair, "Faint", hard)
+    for name, passage in (("test", result.normal), ("Faint", result.strange)):
+        images = pair.pixels(name, range(len(pair.images(name))))
+        (row,) = np.flatnonzero((images == passage.pixels).all(axis=(1, 2, 3)))
+        assert passage.score == pair.scores("malcom", name)[row]
+        assert passage.flagged == (pair.p_values("malcom", name)[row] <= 0.05)
+    assert result.flagged == (pair.p_values("malcom", "Faint") <= 0.05).sum()
 
 
 def test_shuffling_keeps_the_mean_and_adds_codes(pair):
@@ -73,9 +95,11 @@ def test_distances_in_the_plane_follow_the_textbook_formula(pair):
 def test_a_sweep_runs_from_nothing_to_all(scale):
     random = np.random.default_rng(0)
     normal, strange = scale * random.chisquare(5, 300), scale * random.chisquare(9, 100)
-    result = scores.sweep(normal, strange)
+    threshold = np.quantile(normal, 0.9)
+    result = scores.sweep(normal, strange, threshold)
     assert (result.stops[0], result.stops[-1]) == (0, len(result.curve.thresholds) - 1)
-    assert result.curve.point_95 in result.stops
+    assert result.in_use in result.stops
+    assert result.curve.accepted_out[result.in_use] == (strange <= threshold).sum()
     assert [result.normal.sum(), result.strange.sum()] == pytest.approx([1, 1])
     assert result.auroc == malcom.evaluate(normal, strange).auroc
 
@@ -94,7 +118,7 @@ def test_a_contests_misses_are_malcoms_and_their_shares_add_up(pair):
     (contest,) = result.contests
     missed, by_fused = (pair.p_values(name, "Faint") > 0.05 for name in ("malcom", "malcom-fused"))
     assert (contest.missed, contest.missed_by_fused) == (missed.sum(), by_fused.sum())
-    assert contest.rescued == (missed & ~by_fused).sum()
+    assert (contest.rescued, contest.lost) == ((missed & ~by_fused).sum(), (by_fused & ~missed).sum())
     assert len(contest.examples) == scores.SHOWN_MISSES
     images = pair.pixels("Faint", range(contest.total))
     for miss in contest.examples:

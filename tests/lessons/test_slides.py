@@ -2,18 +2,18 @@
 
 import html
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from torch import nn
 
 from dashboard.charts.stage import Plot, round_ticks
-from dashboard.lessons import averaging, confidence, fusion, hilbert, lloyd_max, lzw, mahalanobis, roc, tncd
+from dashboard.lessons import LESSONS, averaging, fusion, lzw, mahalanobis, roc, tncd
+from dashboard.lessons.common import Course
 from dashboard.markup import join, tag
 from malcom.lessons import maps, scores
-from malcom.lessons.confidence import overconfidence
 from malcom.lessons.plane import plane
-from malcom.lessons.strings import characters
 from malcom.pairs.in_memory import pair_from_memory
 from tests.core.toys import static, stripes
 
@@ -25,11 +25,13 @@ def text(markup):
 
 
 def everything(slide):
-    return slide.lead + slide.stage + "".join(f.finding + "".join(f.slots.values()) for f in slide.frames)
+    frames = "".join(f.finding + "".join(f.slots.values()) for f in slide.frames)
+    return slide.lead + slide.stage + frames + slide.question.answer
 
 
 def assert_sound(slide):
-    assert 0 <= slide.start < len(slide.frames)
+    assert 0 <= slide.start < len(slide.frames) and 0 <= slide.question.frame < len(slide.frames)
+    assert 0 <= slide.question.right < len(set(slide.question.choices)) > 1
     slots = set(re.findall('data-slot="(.*?)"', slide.stage))
     assert all(set(frame.slots) == slots and frame.finding for frame in slide.frames)
     markup = re.sub('src="[^"]*"', "", everything(slide))
@@ -62,67 +64,61 @@ ODD_PAIRS = {
 def test_every_lesson_holds_for_an_odd_pair(kind, seeded):
     usual = {"model": network(3), "train": stripes(60, 0), "test": stripes(60, 1), "ood": {ODD: static(20)}}
     pair = pair_from_memory(**usual | ODD_PAIRS[kind](), layers=["1"], mean=0, std=1)
+    slides = {name: lesson.build(Course(pair, ODD, [ODD])) for name, lesson in LESSONS.items()}
+    for slide in slides.values():
+        if not slide.typed:
+            assert_sound(slide)
+    assert ODD in text(everything(slides["confidence"]))
+
+
+def right_choice(slide):
+    return slide.question.choices[slide.question.right]
+
+
+def test_a_questions_answer_follows_the_numbers(pair):
+    assert (right_choice(lzw.build()), right_choice(tncd.build())) == ("6", "Between 0 and 1")
     source = maps.example(pair)
-    slides = [
-        confidence.draw(overconfidence(pair, ODD), pair.classes, ODD),
-        averaging.draw(source, maps.shuffles(source)),
-        hilbert.draw(source.map),
-        lloyd_max.draw(maps.settling(pair)),
-        mahalanobis.draw(plane(pair, ODD), pair.classes, ODD, 8),
-        roc.draw(scores.sweep(pair.scores("malcom", "test"), pair.scores("malcom", ODD)), ODD),
-        fusion.draw(scores.fusion(pair, [ODD])),
-    ]
-    for slide in slides:
-        assert_sound(slide)
-    assert ODD in text(everything(slides[0]))
+    assert right_choice(averaging.draw(source, maps.shuffles(source))) == "The codes"
+    flat = replace(source, map=np.ones_like(source.map))
+    assert right_choice(averaging.draw(flat, maps.shuffles(flat))) == "Neither"
+    normal = np.arange(1.0, 101)
+    for shift, price in [(200, "Under 10%"), (70, "10 to 50%"), (0, "More")]:
+        assert right_choice(roc.draw(scores.sweep(normal, normal + shift, 95), "Set", 0.05)) == price
 
 
-@pytest.mark.parametrize("typed", ["", "a", " \t␣ ", "aaaaaaa", ODD, "שלום \u202eשלום", "👍🏽👍🏽👍", "İıI"])
-def test_the_string_lessons_hold_for_any_text(typed):
-    assert_sound(lzw.draw(characters(typed)))
-    assert_sound(tncd.draw(characters(typed), characters("abc")))
+def test_the_roc_and_fusion_lessons_count_the_same_misses(pair):
+    first, second = (lesson.build(Course(pair, "Faint", ["Faint"])) for lesson in (roc, fusion))
+    shown = [first.frames[first.start].finding, second.frames[0].slots["misses"]]
+    missed = str((pair.p_values("malcom", "Faint") > 0.05).sum())
+    assert [re.search('data-value="missed">(.*?)<', each)[1] for each in shown] == [missed, missed]
 
 
-def test_lzw_is_told_step_by_step():
-    assert [text(frame.finding) for frame in lzw.draw("abab").frames[1:]] == [
-        "a is in the dictionary, so read on.",
-        "ab is new: write 0 for a, and learn ab as 2.",
-        "ba is new: write 1 for b, and learn ba as 3.",
-        "ab is in the dictionary, so read on.",
-        "The text ends: write 2 for ab. 4 characters took 3 codes, so its LZW length is 3. "
-        "Repeats made it shorter.",
-    ]
-    assert "shorter" not in lzw.draw("abcd").frames[-1].finding
+def test_a_normal_image_that_lies_farthest_is_explained(pair):
+    result = plane(pair, "Static")
+    visits = [replace(visit, is_ood=place < 5) for place, visit in enumerate(result.visits)]
+    frames = mahalanobis.draw(replace(result, visits=visits), pair.classes, "Static", 8).frames
+    assert "Though normal" in frames[-1].finding and "Though normal" not in frames[4].finding
 
 
 def test_a_length_that_does_not_rise_is_not_said_to():
     flat = maps.Example(np.zeros((4, 4, 1)), "layer", 0, np.ones((4, 4)), np.arange(3.0), np.arange(16))
     finding = text(averaging.draw(flat, maps.shuffles(flat)).frames[-1].finding)
-    assert finding.endswith("the LZW length is 6, as at the start.")
+    assert finding.endswith("it takes 6 codes, as at the start.")
 
 
 @pytest.mark.parametrize(
-    ("aurocs", "rescued", "sentence"),
+    ("aurocs", "missed_by_fused", "sentence"),
     [
-        (
-            (0.7, 0.9, 0.88),
-            5,
-            "20.0 points behind k-NN. Fusion gains 18.0 points on MALCOM alone, and flags 5 of",
-        ),
-        (
-            (0.99, 0.9, 0.97),
-            1,
-            "no rival beats MALCOM. Fusion is not free: it costs 2.0 points, though it flags",
-        ),
-        ((0.9999, 1.0, 0.9998), 0, "no rival beats MALCOM. Fusion leaves the AUROC as it is."),
+        ((0.7, 0.9, 0.88), 4, "adds 0 of its own: 5 fewer in all. The AUROC gains 18.0 points."),
+        ((0.99, 0.9, 0.97), 12, "adds 8 of its own: 3 more in all. The AUROC loses 2.0 points."),
+        ((0.9999, 1.0, 0.9998), 9, "adds 5 of its own: as many in all. The AUROC stays as it is."),
     ],
 )
-def test_the_words_on_fusion_follow_the_figures(aurocs, rescued, sentence):
+def test_the_words_on_fusion_follow_the_figures(aurocs, missed_by_fused, sentence):
     named = dict(zip(["malcom", "knn", "malcom-fused"], aurocs, strict=True))
-    contest = scores.Contest("Set", "knn", named, 100, 9, 4, rescued, [])
-    assert sentence in text(
-        fusion.draw(scores.Fusion([["malcom"], ["knn"]], 0.05, 3.0, [contest])).frames[0].finding
-    )
+    contest = scores.Contest("Set", "knn", named, 100, 9, missed_by_fused, 5, [])
+    finding = fusion.draw(scores.Fusion(["malcom", "knn"], 0.05, 3.0, [contest])).frames[0].finding
+    assert text(finding) == f"Fusion catches 5 of MALCOM’s 9 misses, and {sentence}"
 
 
 def test_markup_escapes_text_and_attributes_once():

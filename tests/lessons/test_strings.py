@@ -2,7 +2,6 @@ import random
 
 import pytest
 
-import malcom
 from malcom.lessons import strings
 from malcom.lessons.strings import MAX_CHARACTERS, characters, clip, compare, compress
 
@@ -73,7 +72,7 @@ def test_the_codes_decode_to_the_text():
 
 def test_known_distance():
     result = compare("abcdabcdabcdabcd", "a" * 16, "exact")
-    assert (result.lengths, result.tncd, result.x_against_itself) == ((10, 6, 15, 15), 0.9, 0.4)
+    assert (result.lengths, result.tncd) == ((10, 6, 15, 15), 0.9)
 
 
 @pytest.mark.parametrize(
@@ -81,18 +80,7 @@ def test_known_distance():
     [("exact", "Aé 7-"), ("caseless", "aé 7-"), ("kind", "aa·1·"), ("spaces", "•• ••")],
 )
 def test_translations(translation, expected):
-    assert "".join(compare("Aé 7-", "x", translation).x.characters) == expected
-
-
-@pytest.mark.parametrize("translation", strings.TRANSLATIONS)
-def test_the_cuts_are_what_the_formula_counts(translation):
-    texts = random_texts(200)
-    for x, y in zip(texts[::2], texts[1::2], strict=True):
-        result = compare(x, y, translation)
-        after = max(len(result.x.after_other), len(result.y.after_other))
-        assert result.tncd == after / max(len(result.x.alone), len(result.y.alone))
-        assert result.tncd == malcom.tncd(result.x.symbols, result.y.symbols, 16)
-        assert result.x_against_itself > 0
+    assert "".join(map(strings.TRANSLATIONS[translation], "Aé 7-")) == expected
 
 
 def test_the_example_beyond_one():

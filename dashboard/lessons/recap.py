@@ -1,0 +1,40 @@
+"""The last lesson: the whole chain again, now by its proper names."""
+
+from dashboard.components.slide import Slide
+from dashboard.lessons.chain import chain_slide, will_it_flag
+from dashboard.lessons.common import Course, Needs, number, strong
+from dashboard.markup import join, tag
+from malcom.lessons.chain import Chain, chain
+
+TITLE = "The whole chain, once more"
+NEEDS = Needs.ONE_SET
+STEPS = ("Image", "Feature map", "Hilbert scan", "Symbols", "LZW, tNCD", "Distance²")
+
+
+def build(course: Course) -> Slide:
+    """Return this lesson's slide for the `course`'s pair and OOD set."""
+    return draw(chain(course.pair, course.ood, hard=True))
+
+
+def draw(result: Chain) -> Slide:
+    """Return the slide with a frame for each link of the chain in `result`."""
+    findings = [
+        "A typical normal image, and a harder stranger than at the start.",
+        f"Each of the {result.channels:,} channels gives a feature map. Its average, the GAP, is kept.",
+        "The Hilbert curve unrolls the map, and keeps neighbours together.",
+        "Lloyd-Max’s borders turn the line into a string of symbols.",
+        "LZW compresses that string alone and after the reference image’s. The tNCD says how little that "
+        "helps.",
+        f"The squared Mahalanobis distance of all {2 * result.channels:,} GAPs and tNCDs is the score. "
+        f"Above the threshold, {number(result.threshold)}, the image is flagged as OOD.",
+    ]
+    lead = join(
+        "Every channel gives an image two numbers: its ",
+        strong("GAP"),
+        " says how strong the pattern is, and its ",
+        strong("tNCD"),
+        " how it is laid out. MALCOM needs no new training for this, and has never seen a stranger.",
+    )
+    stories = (result.normal.story, result.strange.story)
+    measures = [join(strong(f"{each.tncd:.2f}"), tag("span", "tNCD")) for each in stories]
+    return chain_slide(result, lead, STEPS, findings, measures, will_it_flag(result, "this harder stranger"))

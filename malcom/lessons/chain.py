@@ -1,0 +1,66 @@
+"""The whole method on two images, a normal one and an OOD one, from pixels to verdict."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.analysis import inspection
+from malcom.analysis.inspection import ChannelStory
+from malcom.analysis.mistakes import operating_point
+from malcom.pairs import Pair
+
+HARD = 0.1
+"""The rank, as a share from the lowest score, of an OOD image that counts as hard."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One image's way along the chain."""
+
+    pixels: np.ndarray
+    story: ChannelStory
+    score: float
+    flagged: bool
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Two images on one channel, with MALCOM's threshold and how many of the OOD set it flags."""
+
+    normal: Passage
+    strange: Passage
+    channels: int
+    """Of all tapped layers."""
+    threshold: float
+    flagged: int
+    total: int
+
+
+def chain(pair: Pair, ood: str, hard: bool = False) -> Chain:
+    """Follow `pair`'s test image of median score and a clear image of `ood`, or a `hard` one.
+
+    The channel is the one of the first layer in which the OOD image's tNCD is most unusual.
+    """
+    point, layer = operating_point(pair, "malcom", ood, pair.usual_rate()), pair.layers[0].name
+    typical = np.argsort(point.in_scores, kind="stable")[len(point.in_scores) // 2]
+    row = np.argsort(point.out_scores, kind="stable")[int(HARD * len(point.out_scores))]
+    row = row if hard else inspection.clearest_rows(pair, ood)[0]
+    strange, normal = (
+        inspection.inspect_image(pair, pair.pixels(name, pair.features(name).indices[[at]])[0])
+        for name, at in ((ood, row), ("test", typical))
+    )
+    tncd = strange.row.values("tncd", strange.row.columns(layer))[0]
+    channel = int(inspection.usual_range(pair, layer).oddness(tncd).argmax())
+
+    def passage(image: inspection.Inspection, score: float) -> Passage:
+        story = inspection.channel_story(pair, image, layer, channel)
+        return Passage(image.pixels, story, float(score), bool(score > point.threshold))
+
+    return Chain(
+        passage(normal, point.in_scores[typical]),
+        passage(strange, point.out_scores[row]),
+        sum(each.channels for each in pair.layers),
+        point.threshold,
+        int((~point.is_miss).sum()),
+        len(point.out_scores),
+    )
