@@ -228,7 +228,7 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
     row, column = np.minimum(place * grid, np.subtract(grid, 1)).astype(int).tolist()
 
     def cells(of: Picture) -> torch.Tensor:
-        return reader.cells(capture(pair.network, pair.preprocessing.normalize(of.pixels[None])).maps)[0]
+        return bank.read(capture(pair.network, pair.preprocessing.normalize(of.pixels[None])).maps)[0]
 
     here = cells(picture)[row * grid[1] + column]
     index, cell = bank.nearest_origin(here)

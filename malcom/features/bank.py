@@ -1,8 +1,8 @@
 """The bank of normal cells, against which every cell of an image is measured.
 
-A cell is one place on a grid over the image, described by the channels of one or two taps. The bank covers a
+A cell is one place on a grid over the image, described by the channels of up to three taps. The bank covers a
 bounded sample from the fitting images, so its size does not depend on their number. Farthest points reach
-every kind of normal cell, the rare ones too. Each then moves to the mean of the cells that it stands for.
+every kind of normal cell, the rare ones too.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,12 +15,11 @@ from torch.nn import functional
 from malcom.networks.capture import Network
 from malcom.table import Layer
 
-BANK_VERSION = 1
+BANK_VERSION = 2
 """Raise this with any change that alters a new bank, so that cached ones are learned again."""
-SAMPLE_CELLS = 30_000
-BANK_CELLS = 2000
+SAMPLE_CELLS = 60_000
+BANK_CELLS = 3000
 PROJECTED = 64
-LLOYD_STEPS = 2
 MAX_STRIDE = 24
 """Cells that lie farther apart than this many pixels say more about ImageNet's classes than about a place."""
 BLOCK_CELLS = 1024
@@ -42,19 +41,19 @@ class CellReader:
 
     @classmethod
     def choose(cls, network: Network) -> "CellReader":
-        """Return the reader of the deepest two sizes of map that are fine enough: a ResNet's stages 2 and 3.
+        """Return the reader of the deepest three sizes of map that are fine enough: a ResNet's stages 1 to 3.
 
         A plain transformer has one size, and its tokens have seen their neighbours already.
         """
         last_of_size = {(layer.height, layer.width): place for place, layer in enumerate(network.layers)}
         fine = [at for size, at in last_of_size.items() if network.image_shape[1] <= MAX_STRIDE * size[0]]
-        taps = sorted(fine)[-2:] or [last_of_size[max(last_of_size)]]
+        taps = sorted(fine)[-3:] or [last_of_size[max(last_of_size)]]
         return cls(network.layers, tuple(taps), 1 if network.has_tokens else 3)
 
     @property
     def grid(self) -> tuple[int, int]:
-        """The height and width of the grid of cells: that of the finest tap."""
-        return max((self.layers[tap].height, self.layers[tap].width) for tap in self.taps)
+        """The height and width of the grid of cells: the finer of the last two taps' sizes."""
+        return max((self.layers[tap].height, self.layers[tap].width) for tap in self.taps[-2:])
 
     def channels(self) -> list[tuple[str, int]]:
         """Return the layer and channel of each of a cell's d values."""
@@ -65,11 +64,14 @@ class CellReader:
         """Return (n, cells, d), row by row, from all the taps' `maps` (n, C, H, W)."""
         parts = []
         for tap in self.taps:
-            values = functional.pad(maps[tap].float(), [self.window // 2] * 4, "replicate")
-            values = functional.avg_pool2d(values, self.window, 1)
-            values = functional.interpolate(values, self.grid, mode="bilinear")
-            # At unit length, contrast and lighting count for little, and both taps count alike.
-            parts.append(functional.normalize(values.flatten(2).transpose(1, 2), dim=2))
+            values = maps[tap].float()
+            if self.window == 1:
+                values = functional.normalize(values)  # a few tokens are far longer than the rest
+            else:
+                # Zeros beyond the edge damp the border, where a network's own padding makes it noisy.
+                values = functional.avg_pool2d(values, self.window, 1, self.window // 2)
+            mode = "area" if values.shape[2] > self.grid[0] else "bilinear"
+            parts.append(functional.interpolate(values, self.grid, mode=mode).flatten(2).transpose(1, 2))
         return torch.cat(parts, 2)
 
     def sample(
@@ -93,53 +95,61 @@ class Bank:
 
     reader: CellReader
     cells: np.ndarray
-    """(M, d) float32."""
+    """(M, d) float32, as `read` gives them."""
     origins: np.ndarray
-    """(M, 2): for each, the fitting image that has its most typical cell, and that cell's place."""
+    """(M, 2): for each, the fitting image that has it, and its place in the grid."""
+    scales: np.ndarray
+    """(d,) float32: gives each tap's part of a normal cell a mean length of 1, so that all count alike."""
     deviations: np.ndarray
     """(d,): each value's standard deviation over normal cells, above 0."""
 
     @classmethod
     def fit(cls, reader: CellReader, sample: np.ndarray, origins: np.ndarray, seed: int) -> "Bank":
         """Return the bank that covers a `sample` (m, d) of normal cells with these `origins` (m, 2)."""
-        cells = torch.from_numpy(sample)
-        means = cells[farthest_points(sample, BANK_CELLS, seed)]
-        for _ in range(LLOYD_STEPS):
-            # Numbered anew, so that a mean with no cells, as of an exact copy, is dropped.
-            members = nearest(means, cells)[1].unique(return_inverse=True)[1]
-            sizes = members.bincount()[:, None]
-            means = cells.new_zeros(len(sizes), cells.shape[1]).index_add_(0, members, cells) / sizes
-        order = (cells - means[members]).norm(dim=1).argsort(stable=True).numpy()
-        typical = order[np.unique(members.numpy()[order], return_index=True)[1]]
-        variances = sample.var(axis=0)
+        widths = [reader.layers[tap].channels for tap in reader.taps]
+        lengths = [
+            np.linalg.norm(part, axis=1).mean() for part in np.split(sample, np.cumsum(widths)[:-1], 1)
+        ]
+        scales = np.repeat([1 / (length or 1) for length in lengths], widths).astype(np.float32)
+        sample = sample * scales
+        kept, variances = farthest_points(sample, BANK_CELLS, seed), sample.var(axis=0)
         # The floor keeps a channel that hardly ever fires from always differing most.
-        return cls(
-            reader, means.numpy(), origins[typical], np.sqrt(variances + variances.mean() / 10 + 1e-12)
-        )
+        deviations = np.sqrt(variances + variances.mean() / 10 + 1e-12)
+        return cls(reader, sample[kept], origins[kept], scales, deviations)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], layers: Sequence[Layer]) -> "Bank":
         """Return the bank whose `to_arrays` gave `arrays`, on a network with these `layers`."""
         reader = CellReader(layers, tuple(arrays["taps"].tolist()), int(arrays["window"][0]))
         count, width = len(arrays["cells"]), len(reader.channels())
-        shapes = [arrays[name].shape for name in ("cells", "origins", "deviations")]
-        if not count or reader.window not in (1, 3) or shapes != [(count, width), (count, 2), (width,)]:
+        shapes = [arrays[name].shape for name in ("cells", "origins", "scales", "deviations")]
+        if (
+            not count
+            or reader.window not in (1, 3)
+            or shapes != [(count, width), (count, 2), *[(width,)] * 2]
+        ):
             raise ValueError("the bank does not fit the taps")
-        return cls(reader, arrays["cells"].astype(np.float32), arrays["origins"], arrays["deviations"])
+        cells, scales = (arrays[name].astype(np.float32) for name in ("cells", "scales"))
+        return cls(reader, cells, arrays["origins"], scales, arrays["deviations"])
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return all that `from_arrays` needs, by name."""
         recipe = {"taps": np.array(self.reader.taps), "window": np.array([self.reader.window])}
-        return recipe | {"cells": self.cells, "origins": self.origins, "deviations": self.deviations}
+        return recipe | {name: getattr(self, name) for name in ("cells", "origins", "scales", "deviations")}
 
     def no_rows(self) -> dict[str, np.ndarray]:
         """Return its part of a feature table of no images."""
         height, width = self.reader.grid
         return {"patches": np.zeros((0, height * width), np.float32), "patch_grid": np.array([height, width])}
 
+    def read(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        """Return (n, cells, d): the images' cells on the bank's scale, given all the taps' `maps`."""
+        cells = self.reader.cells(maps)
+        return cells.mul_(torch.from_numpy(self.scales).to(cells.device))
+
     def distances(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
         """Return (n, cells): each cell's distance to the nearest in the bank, given all the taps' `maps`."""
-        cells = self.reader.cells(maps)
+        cells = self.read(maps)
         bank = torch.from_numpy(self.cells).to(cells.device)
         return nearest(bank, cells.flatten(0, 1))[0].view(cells.shape[:2])
 

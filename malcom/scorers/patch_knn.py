@@ -1,17 +1,22 @@
 """Nearest neighbours of single places, after PatchCore (Roth et al. 2022).
 
     heat(cell) = the distance to the nearest cell in a bank of normal ones (see features/bank.py)
-    score(x)   = the mean heat of the hottest 1% of its cells
+    score(x)   = the mean heat of the hottest 2% of its cells, after a slight blur
 
-A defect that covers a hundredth of the picture moves this score fully, and a mean over the map hardly at all.
+A defect warms the cells around it too, so one that covers a hundredth of the picture moves this score fully,
+and a mean over the map hardly at all. The blur makes hot cells that lie together outweigh lone ones.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from malcom.scorers.base import Scorer
 from malcom.table import FeatureTable
+
+BLUR = 0.7
+"""In cells."""
 
 
 class PatchKnnScorer(Scorer):
@@ -30,11 +35,11 @@ class PatchKnnScorer(Scorer):
     needs = ("patches",)
     locates_from_table = True
 
-    def __init__(self, share: float = 0.01):
+    def __init__(self, share: float = 0.02):
         self.share = share
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
-        heat = table.patches
+        heat = gaussian_filter(self.locate(table, {}), (0, BLUR, BLUR)).reshape(table.patches.shape)
         count = max(1, round(self.share * heat.shape[1]))
         return np.sort(heat, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)
 

@@ -310,7 +310,7 @@ def test_the_form_suggests_patch_knn_for_one_class_and_keeps_uploaded_masks(part
     assert pair.mask("hole", 0) is None
     assert ["malcom-uploads" in note for note in pair.notes() if "no mask" in note] == [False]
 
-    np.savez(parts / "one.npz", images=pair.pixels("train", range(20)).repeat(3, 0), labels=np.zeros(60, int))
+    np.savez(parts / "one.npz", images=pair.pixels("train", range(20)).repeat(4, 0), labels=np.zeros(80, int))
     draft = check(parts / "one.npz")
     assert (draft.file.detector, draft.pair.finds_defects) == ("patch-knn", True)
     assert next(iter(draft.pair.ood_sets)) == "Spot"

@@ -50,9 +50,9 @@ def test_the_farthest_points_reach_every_cluster_and_repeat_none():
 @pytest.mark.parametrize(
     ("side", "sizes", "tokens", "taps", "window"),
     [
-        (224, [112, 56, 28, 14, 7], False, (2, 3), 3),
-        (512, [256, 128, 64, 32, 16], False, (2, 3), 3),
-        (32, [32, 16, 8, 8], False, (1, 3), 3),
+        (224, [112, 56, 28, 14, 7], False, (1, 2, 3), 3),
+        (512, [256, 128, 64, 32, 16], False, (1, 2, 3), 3),
+        (32, [32, 16, 8, 8], False, (0, 1, 3), 3),
         (224, [16, 16, 16, 16], True, (3,), 1),
         (224, [7, 7], True, (1,), 1),
     ],
@@ -70,19 +70,20 @@ def test_heat_is_the_distance_to_the_nearest_normal_cell(model):
     bank = extractor.bank
 
     def cells(of):
-        return bank.reader.cells(
-            list(map(torch.from_numpy, extractor.table_and_maps(of)[1].values()))
-        ).numpy()
+        return bank.read(list(map(torch.from_numpy, extractor.table_and_maps(of)[1].values()))).numpy()
 
-    typical = cdist(cells(fitting)[tuple(bank.origins.T)], bank.cells)
-    assert np.mean(typical.argmin(axis=1) == np.arange(len(typical))) > 0.95
+    normal = cells(fitting)
+    np.testing.assert_allclose(normal[tuple(bank.origins.T)], bank.cells, atol=1e-5)
+    for part in np.split(normal, [5], axis=2):
+        assert np.linalg.norm(part, axis=2).mean() == pytest.approx(1, abs=0.02)
     plain = np.stack([cdist(own, bank.cells).min(axis=1) for own in cells(images)])
     table = detector.features(images)
     assert table.lengths is None
     np.testing.assert_allclose(table.patches, plain, atol=1e-4)
-    np.testing.assert_allclose(detector.score(images), plain.max(axis=1), atol=1e-4)
+    blurred = np.sort([gaussian_filter(each.reshape(12, 12), 0.7).ravel() for each in plain])
+    np.testing.assert_allclose(detector.score(images), blurred[:, -3:].mean(axis=1), atol=1e-4)
     tenth = detector.scorer_.set_params(share=0.1).score_table(table)
-    np.testing.assert_allclose(tenth, np.sort(plain)[:, -14:].mean(axis=1), atol=1e-4)
+    np.testing.assert_allclose(tenth, blurred[:, -14:].mean(axis=1), atol=1e-4)
     heat = detector.locate(images)
     assert (heat.shape, heat.dtype, detector.locate(images[:0]).shape) == (
         (3, 12, 12),
