@@ -1,7 +1,7 @@
 """How soon the dashboard starts and answers, what it sends, and how it bears a class.
 
 python -m benchmarks.dashboard [start] [clicks] [sliders] [memory] [class]
-python -m benchmarks.dashboard --pair FILE       clicks on Inspect, for a pair of any size
+python -m benchmarks.dashboard --pair FILE       clicks on Inspect and Debug, for a pair of any size
 """
 
 import argparse
@@ -95,7 +95,7 @@ def clicks(env: dict[str, str], steps: Sequence[Step] = STEPS, pairs: Sequence[s
 
 
 def own_pair(env: dict[str, str], file: str) -> None:
-    """Inspect on the layer with the largest maps, and on the one with the most channels."""
+    """Inspect on the layer with the largest maps, and on the one with the most channels; then Debug."""
     layers = open_pair(file).layers
     largest = max(layers, key=lambda layer: layer.height * layer.width)
     widest = max(layers, key=lambda layer: layer.channels)
@@ -107,7 +107,13 @@ def own_pair(env: dict[str, str], file: str) -> None:
             ("inspect", f"a channel, {shape}", lambda n: view | {"set": "test", "image": 0, "channel": n}),
         ]
 
-    clicks(env, steps(largest) + steps(widest), [file])
+    why: Params = {"view": "classes", "set": "test"}
+    debugging: list[Step] = [
+        ("debug", "the network for an image", lambda n: {"set": "test", "image": n}),
+        ("debug", "the evidence for an image", lambda n: why | {"image": n}),
+        ("debug", "a channel's patches", lambda n: why | {"image": 0, "channel": n}),
+    ]
+    clicks(env, steps(largest) + steps(widest) + debugging, [file])
 
 
 def sliders(env: dict[str, str]) -> None:
@@ -197,7 +203,7 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", help="by default all")
     parser.add_argument("--cache", type=Path, help="a cache to reuse; `start` always makes its own")
-    parser.add_argument("--pair", metavar="FILE", help="time Inspect on this pair instead")
+    parser.add_argument("--pair", metavar="FILE", help="time Inspect and Debug on this pair instead")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")

@@ -157,6 +157,7 @@ def _prepare_classroom(ids: list[str]) -> None:
             print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)
             pair = registry.open_entry(entry)
             pair.prepare([*registry.CORE_SETS, *pair.ood_sets], _print_progress)
+            pair.search_patches(_print_progress)
             for error in failures(pair, pair.detector_names(), ["test", *pair.ood_sets]).values():
                 print(f"  {error}", file=sys.stderr)
         elif not registry.is_cached(entry):

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 from PIL import Image
 
 from dashboard import look, pixels, words
@@ -58,7 +57,7 @@ def layer_caption(glance: LayerGlance) -> str:
 
 def profile_figure(
     names: Sequence[str], values: np.ndarray, is_marked: np.ndarray, y: str, selected: str | None = None
-) -> go.Figure:
+) -> look.Figure:
     """A dot for each layer of `names`, at `values` on a log scale. A dot's `customdata` is its place.
 
     Zeros and infinities have a line each, below and above the scale. Those that `is_marked` are red.
@@ -96,7 +95,7 @@ def profile_figure(
         "yaxis": {"tickvals": list(ticks), "ticktext": list(ticks.values()), "range": span},
     }
     margin = {"l": 8, "r": 8, "t": 4, "b": 8}
-    return look.styled(go.Figure(dots), height=180, x="Layers, in running order", y=y, margin=margin, **axes)
+    return look.figure([dots], height=180, x="Layers, in running order", y=y, margin=margin, **axes)
 
 
 def enlarged(image: np.ndarray) -> np.ndarray:
@@ -115,18 +114,21 @@ def evidence_picture(image: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def outlined(image: np.ndarray, patch: Patch) -> np.ndarray:
-    """Return `image` (H, W, C), enlarged, with `patch` framed and all else dimmed."""
+    """Return `image` (H, W, C) as a tile, with `patch` framed and all else dimmed."""
     picture = enlarged(image)
     top, left, bottom, right = (round(edge * PICTURE_SIDE / max(image.shape[:2])) for edge in patch[2:])
-    shown = picture * 0.45
-    shown[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2] = look.rgb(look.MAP_COLOURS[-1])
+    shown = picture * 0.6
+    shown[max(top - 4, 0) : bottom + 4, max(left - 4, 0) : right + 4] = look.rgb(look.MAP_COLOURS[-1])
     shown[top:bottom, left:right] = picture[top:bottom, left:right]
-    return shown
+    return _tile(shown)
 
 
 def patch_tile(image: np.ndarray, patch: Patch) -> np.ndarray:
     """Return `patch` of `image` (H, W, C) in the middle of a grey square of `PATCH_SIDE`."""
-    crop = image[patch.top : patch.bottom, patch.left : patch.right]
+    return _tile(image[patch.top : patch.bottom, patch.left : patch.right])
+
+
+def _tile(crop: np.ndarray) -> np.ndarray:
     height, width = (max(1, side * PATCH_SIDE // max(crop.shape[:2])) for side in crop.shape[:2])
     tile = np.full((PATCH_SIDE, PATCH_SIDE, 3), 128, np.uint8)
     top, left = (PATCH_SIDE - height) // 2, (PATCH_SIDE - width) // 2
@@ -176,7 +178,7 @@ def trials_table(trials: Sequence[Trial]) -> Table:
         times = trial.times_better
         end = 0.5 + np.clip(np.log10(times), -1, 1) / 2
         colour = look.OOD_COLOUR if trial.is_much_better else look.NEUTRAL
-        verdict = f"{max(times, 1 / times):,.1f} times {'better' if times > 1 else 'worse'}"
+        verdict = f"{max(times, 1 / times):,.1f}× {'better' if times > 1 else 'worse'}"
         note = settings(trial.preprocessing) if trial.kind == "scaling" else None
         rows.append(Row([cells.text(trial.title, note), cells.bar(0.5, end, colour, verdict)]))
     return Table("Other preprocessings", [Column("If it were", "54%"), Column("It would fit")], rows)

@@ -15,6 +15,7 @@ from malcom.analysis.inspection import own_patch
 from malcom.features.peaks import Patch
 from malcom.support.storage import digest
 
+OWN_TILES = ("image", "own")
 SEARCHING = "Finding what each channel sees, once for this pair"
 
 
@@ -30,31 +31,29 @@ def show(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
     labels, classes = true_classes(picked, "train")
     indices = [patch.index for patch in top]
     names = words.class_names(classes, [-1] * len(top) if labels is None else labels[indices])
-    with st.container(horizontal=True, gap="small"):
-        with st.container(width=132, gap="xxsmall", key="own-patch"):
-            ui.picture(charts.outlined(subject.pixels, own), "This image, with the patch framed")
-            ui.caption(f"Here it peaks at {cells.number(own.value)}")
-        with st.container(gap="xxsmall", key="wrapping-patches"):
-            clicked = gallery(
-                tiles,
-                indices,
-                key="patches",
-                label="Top patches",
-                titles=[f"Open fitting image #{index} in Inspect" for index in indices],
-                captions=[f"{cells.number(it.value)}\n{name}" for it, name in zip(top, names, strict=True)],
-                size=76,
-            )
+    clicked = gallery(
+        np.stack([charts.outlined(subject.pixels, own), charts.patch_tile(subject.pixels, own), *tiles]),
+        [*OWN_TILES, *map(str, indices)],
+        key="patches",
+        label="Patches",
+        selected=OWN_TILES[1],
+        titles=["Open this image in Inspect"] * 2 + [f"Open fitting image #{i} in Inspect" for i in indices],
+        captions=["This image", f"Its patch\n{cells.number(own.value)}"]
+        + [f"{name}\n{cells.number(it.value)}".strip() for it, name in zip(top, names, strict=True)],
+        size=78,
+    )
     if top[0].value == top[-1].value and len(top) > 1:
         ui.caption(
             "This channel peaks equally high in all these fitting images, so they say nothing about it."
         )
     else:
         ui.caption(
-            "The fitting images in which it peaks highest, each cut to the pixels that drive that peak. "
-            "Click one to inspect it."
+            "The pixels that drive the channel's peak, and that peak: first in this image, then in the "
+            "fitting images where it is highest. Click one to inspect it."
         )
     if clicked is not None:
-        navigation.go("inspect", set="train", image=clicked, layer=layer, channel=channel, patches=1)
+        image = subject.params if clicked in OWN_TILES else {"set": "train", "image": clicked}
+        navigation.go("inspect", **image, layer=layer, channel=channel, patches=1)
 
 
 def prefetch(picked: Selection, subject: Subject, layer: str, channel: int) -> None:

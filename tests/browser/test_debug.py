@@ -33,10 +33,11 @@ def test_from_a_cell_of_the_confusion_matrix_to_an_image_its_top_channel_and_its
     tab.click(top.get_by_role("button"))
     expect(page.get_by_role("heading", name=f"What channel {channel} sees")).to_be_visible()
     patches = pair.top_patches(layer, channel)["index"].astype(str).tolist()
-    expect(tab.thumbnails("patches")).to_have_count(9)
-    assert [each.get_attribute("data-id") for each in tab.thumbnails("patches").all()] == patches
+    tiles = tab.thumbnails("patches")
+    expect(tiles).to_have_count(11)
+    assert [each.get_attribute("data-id") for each in tiles.all()] == ["image", "own", *patches]
 
-    tab.click(tab.thumbnails("patches").first)
+    tab.click(tiles.nth(2))
     expect(page.locator(".story h2")).to_contain_text(f"Layer {layer}, channel {channel}:")
     assert (tab.params["set"], tab.params["image"]) == ("train", patches[0])
 
@@ -54,6 +55,14 @@ def test_a_second_checkpoint_leads_to_its_fault_and_any_layer_opens(tab, monkeyp
     upload("narrow.pt", weights[name][:3])
     expect(page.get_by_test_id("stAlert")).to_contain_text(f"first: {name} is (3,")
 
+    upload("negated.pt", -weights[name])
+    expect(page.locator(".headline")).to_contain_text(f"first differ at layer {layer}, in 32 of 32 channels")
+    flip = tab.thumbnails("flips-prediction").last
+    image = flip.get_attribute("data-id")
+    tab.click(flip)
+    expect(page.locator("figcaption").first).to_contain_text(f"Test image #{image} ")
+    tab.click(page.get_by_role("button", name="Choose another"))
+
     upload("broken.pt", weights[name].index_fill(0, torch.tensor(5), torch.nan))
     expect(page.locator(".headline")).to_contain_text(f"first differ at layer {layer}, in channel 5 alone")
     tab.click(page.get_by_role("button", name="The whole second network"))
@@ -64,4 +73,10 @@ def test_a_second_checkpoint_leads_to_its_fault_and_any_layer_opens(tab, monkeyp
     tab.click(page.locator(f".st-key-layers [data-id='{layer}']"))
     expect(page.get_by_text("This layer is not tapped")).to_be_visible()
     expect(page.get_by_role("heading", name=f"Layer {layer}, channel")).to_be_visible()
-    expect(tab.thumbnails("patches")).to_have_count(9)
+    expect(tab.thumbnails("patches")).to_have_count(11)
+
+
+def test_the_right_preprocessing_raises_no_alarm(tab):
+    page = tab.open("debug", view="input").page
+    expect(page.locator(".headline")).to_contain_text("No fault found")
+    expect(page.locator(".st-key-trials tbody tr").last).to_contain_text("Values from 0 to 255")
