@@ -6,7 +6,7 @@ from itertools import groupby
 
 import streamlit as st
 
-from dashboard import navigation, registry, selection, server, url, visitor, words
+from dashboard import navigation, registry, selection, server, sharing, url, visitor, words
 from dashboard.selection import Selection
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent
@@ -92,6 +92,8 @@ class Pickers:
                             st.caption(words.markdown(note))
             if server.settings.read_only:
                 st.caption(":material/lock: Read-only classroom")
+            elif picked is not None:
+                sharing.offer(picked)
         return notes
 
     def urgent_notes(self) -> list[str]:

@@ -19,7 +19,7 @@ from malcom.support.errors import MalcomError
 
 UNEXPECTED = "Something went wrong that should not have"
 MAX_CAUSE = 600  # letters; an error may quote a whole array
-MIME_TYPES = {".csv": "text/csv", ".tex": "application/x-tex"}
+MIME_TYPES = {".csv": "text/csv", ".html": "text/html", ".tex": "application/x-tex"}
 
 
 class Halt(Exception):

@@ -1,4 +1,6 @@
 from .cli.launcher import explore as explore
+from .cli.sharing import export as export
+from .cli.sharing import show as show
 from .compression.hilbert import hilbert_order as hilbert_order
 from .compression.kernel import lzw_length as lzw_length
 from .compression.tncd import tncd as tncd
@@ -17,6 +19,7 @@ from .features.differences import compare_networks as compare_networks
 from .pairs import Pair as Pair
 from .pairs import builtin_pairs as builtin_pairs
 from .pairs import open_pair as open_pair
+from .pairs.in_memory import pair_from_memory as pair_from_memory
 from .scorers.base import Scorer as Scorer
 from .scorers.metrics import Metrics as Metrics
 from .scorers.metrics import evaluate as evaluate

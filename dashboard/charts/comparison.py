@@ -13,6 +13,11 @@ from malcom.analysis.comparison import Difference
 from malcom.analysis.outlines import BINS, Histogram, Line
 
 OWN_COLOURS = (look.ACCENT, "#7A9A01", "#E0245E", "#00B8C4")
+CURVES = {
+    "roc": ("ROC", "Each point is one threshold; nearer the top left is better, and the diagonal is chance."),
+    "pr_in": ("PR-in", "With normal images as positive; nearer the top right is better."),
+    "pr_out": ("PR-out", "With OOD images as positive; nearer the top right is better."),
+}
 CURVE_AXES = {
     "roc": ("OOD images accepted (FPR)", "Normal images accepted (TPR)"),
     "pr_in": ("Normal images accepted (recall)", "Accepted that are normal (precision)"),

@@ -10,7 +10,7 @@ from dashboard.charts import cells
 from dashboard.charts.cells import Column, Row, Table
 from dashboard.charts.stage import round_ticks
 from malcom.analysis.mistakes import ClassRate, Disagreement, OperatingPoint
-from malcom.analysis.outlines import evenly
+from malcom.analysis.outlines import evenly, outline
 from malcom.scorers.metrics import curve, evaluate
 
 BINS = 44
@@ -22,8 +22,10 @@ FULL_BARS = (0.05, 0.2, 1)
 Box = tuple[tuple[float, float], tuple[float, float]]
 
 
-def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_images: int) -> dict[str, Any]:
-    """All that the false-alarm slider shows, at each of `points`."""
+def alarm_scene(
+    detector: str, points: Sequence[OperatingPoint], calibration_images: int, with_precision: bool = False
+) -> dict[str, Any]:
+    """All that the false-alarm slider shows at each of `points`; `with_precision` adds the PR curve."""
     inside, outside = points[0].in_scores, points[0].out_scores
     place, ticks, is_log = _score_axis(inside, outside, [point.threshold for point in points])
     normal, ood = (np.histogram(place(side), BINS, (0, 1))[0] / len(side) for side in (inside, outside))
@@ -31,6 +33,10 @@ def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_ima
     # Evenly along the curve, so that its steep start is as true as its flat end.
     kept = np.unique(np.searchsorted(counts.tpr + counts.fpr, np.linspace(0, 2, CURVE_POINTS)))
     held_out = words.count(calibration_images, "held-out normal image")
+    metrics, pr = evaluate(inside, outside), None
+    if with_precision:
+        line = outline(inside, outside).pr_out
+        pr = {"x": line.x.round(4).tolist(), "y": line.y.round(4).tolist()}
     return {
         "scene": "alarms",
         "label": "False-alarm rate",
@@ -58,12 +64,15 @@ def alarm_scene(detector: str, points: Sequence[OperatingPoint], calibration_ima
         "roc": {
             "x": (1 - counts.tpr[kept]).round(4).tolist(),
             "y": (1 - counts.fpr[kept]).round(4).tolist(),
-            "area": f"AUROC {100 * evaluate(inside, outside).auroc:.1f}%",
+            "area": f"AUROC {100 * metrics.auroc:.1f}%",
         },
+        "pr": pr,
         "captions": {
             "histograms": f"The threshold comes from {held_out}. Outliers are in the end bars.",
             "roc": "The dot is this threshold. The top left corner is perfect.",
-            "table": "These images had no say in the threshold, so their rate differs a little from yours.",
+            "pr": "The dot is this threshold. The top right corner is perfect.",
+            "table": "These images had no say in the threshold, so their rate differs a little from the one "
+            "set.",
         },
     }
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from dashboard import look, words
-from malcom.analysis.inspection import ChannelStory, UsualRange
+from dashboard.markup import Content, Html, join, tag
+from malcom.analysis.inspection import USUAL_SHARE, ChannelStory, UsualRange
 from malcom.analysis.outlines import evenly
 
 HEIGHT = 215
@@ -17,39 +18,75 @@ MAX_BARS = 128
 MAX_DOTS = 350
 
 
-def lengths_html(story: ChannelStory) -> str:
+def arithmetic(story: ChannelStory) -> list[tuple[str, Html, str]]:
+    """Return the title, picture and caption of the two steps from the strings of `story` to its tNCD."""
+    return [
+        (
+            "Compress alone, then joined",
+            lengths_html(story),
+            "LZW codes. The pale part is what the second string costs after LZW has learned the first.",
+        ),
+        (
+            "Take the ratio",
+            formula_html(story),
+            "Low when each string helps to compress the other. With LZW it can pass 1, and is above 0 even "
+            "for equal strings.",
+        ),
+    ]
+
+
+def lengths_html(story: ChannelStory) -> Html:
     """Bars of C(x), C(y), C(xy) and C(yx). A third Plotly chart would slow each click for four bars."""
     longest = max(story.c_xy, story.c_yx)
 
-    def part(kind: str, length: int, text: str = "") -> str:
-        return f'<span class="{kind}" style="width:{84 * length / longest:.1f}%">{text}</span>'
+    def part(kind: str, length: int, text: str = "") -> Html:
+        return tag(f"span.{kind}", text, style=f"width:{84 * length / longest:.1f}%")
 
     x, y = part("x", story.c_x), part("y", story.c_y)
     y_added, x_added = story.c_xy - story.c_x, story.c_yx - story.c_y
     bars = [
         ("C(x)", x, story.c_x),
         ("C(y)", y, story.c_y),
-        ("C(xy)", x + part("y added", y_added, f"+{y_added}"), story.c_xy),
-        ("C(yx)", y + part("x added", x_added, f"+{x_added}"), story.c_yx),
+        ("C(xy)", join(x, part("y.added", y_added, f"+{y_added}")), story.c_xy),
+        ("C(yx)", join(y, part("x.added", x_added, f"+{x_added}")), story.c_yx),
     ]
-    rows = "".join(f"<span>{name}</span><p>{bar}<b>{total}</b></p>" for name, bar, total in bars)
-    return f'<div class="lengths">{rows}</div>'
+    return tag(
+        "div.lengths", ([tag("span", name), tag("p", bar, tag("b", str(total)))] for name, bar, total in bars)
+    )
 
 
-def formula_html(story: ChannelStory) -> str:
+def formula_html(story: ChannelStory) -> Html:
     """The tNCD in letters, in this channel's numbers, and worked out."""
 
-    def line(left: str, numerator: object, denominator: object, result: str = "") -> str:
-        fraction = f'<span class="fraction"><span>{numerator}</span><span>{denominator}</span></span>'
-        return f"<b>{left}</b><span>=</span><p>{fraction}{result}</p>"
+    def line(left: str, numerator: object, denominator: object, *result: Content) -> Html:
+        fraction = tag("span.fraction", tag("span", str(numerator)), tag("span", str(denominator)))
+        return join(tag("b", left), tag("span", "="), tag("p", fraction, result))
 
     x, y, xy, yx = story.c_x, story.c_y, story.c_xy, story.c_yx
     lines = [
         line("tNCD", "max(C(yx) − C(y), C(xy) − C(x))", "max(C(x), C(y))"),
         line("", f"max({yx} − {y}, {xy} − {x})", f"max({x}, {y})"),
-        line("", max(yx - y, xy - x), max(x, y), f'= <b class="result">{story.tncd:.3f}</b>'),
+        line("", max(yx - y, xy - x), max(x, y), "= ", tag("b.result", f"{story.tncd:.3f}")),
     ]
-    return f'<div class="formula-box"><div class="formula">{"".join(lines)}</div></div>'
+    return tag("div.formula-box", tag("div.formula", lines))
+
+
+def placement_sentence(tncd: float, normal: np.ndarray, against: str = "") -> str:
+    """Return where `tncd` falls among those of the `normal` images. `against` may name the reference."""
+    above, below = float(np.mean(normal < tncd)), float(np.mean(normal > tncd))
+    side = f"above {words.percent(above)}" if above >= below else f"below {words.percent(below)}"
+    side = side if above or below else "the same as in all"
+    return f"This image's {tncd:.3f}{against} is {side} of normal test images."
+
+
+def channels_sentence(tncd: np.ndarray, usual: UsualRange) -> str:
+    """Return the caption of `channels_figure`, for the same `tncd` (C,) and `usual` range."""
+    outside = usual.excludes(tncd)
+    thinned = f" Up to {MAX_DOTS} of each kind are drawn." if np.bincount(outside).max() > MAX_DOTS else ""
+    return (
+        f"The usual range holds {USUAL_SHARE:.0%} of normal test images; this one leaves it in "
+        f"{outside.sum():,} of {words.count(len(tncd), 'channel')}.{thinned}"
+    )
 
 
 def placement_figure(story: ChannelStory, normal: np.ndarray, ood: np.ndarray, ood_name: str) -> look.Figure:

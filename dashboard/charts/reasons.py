@@ -7,6 +7,7 @@ import numpy as np
 from dashboard import look, pixels, words
 from dashboard.charts import cells
 from dashboard.charts.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Row, Table
+from dashboard.markup import Html, tag
 from malcom.analysis.reasons import Measure, Reasons, Suspect
 
 LABEL = Column(width="42%")
@@ -20,6 +21,39 @@ def part_title(reasons: Reasons) -> str:
 def part_colour(name: str) -> str:
     """Return the colour of the detector or part `name`."""
     return look.line("malcom" if name == "malcom-scaled" else name).colour
+
+
+def headline(detector: str, p: float, rate: float, name: str, details: Html) -> Html:
+    """Return `detector`'s verdict on the image `name`, whose p-value is `p`, over its `details`."""
+    kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
+    said = tag("b", f"{look.line(detector).title} {verdict}")
+    first = tag("p", said, f" {words.at_rate(rate)}: {words.unusualness(p)}.")
+    return tag(f"div.headline.{kind}", first, tag("p", f"{name}. ", details), role="status")
+
+
+def summary(reasons: Reasons) -> str:
+    """Return a sentence on what stands out most in `reasons`, if anything does."""
+    shares = {f"the {part_title(part)} part": reasons.parts[name] for name, part in reasons.inside.items()}
+    shares |= {f"the {cells.KIND_TITLES[kind]} of {layer}": m for (layer, kind), m in reasons.blocks.items()}
+    if len(shares) < 2:
+        return ""
+    name, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
+    if most.value <= most.high:
+        return "No share of its score is above the usual range."
+    value, typical = cells.number(most.value), cells.number(most.median)
+    return f"What stands out most is {name}: it adds {value} to the score, where {typical} is typical."
+
+
+def about_blocks(reasons: Reasons, classes: Sequence[str] | None) -> str:
+    """Return the caption of `blocks_table`, with the nearest class named from `classes`."""
+    kinds = {kind for _, kind in reasons.blocks}
+    meanings = {"gap": "GAP is a map's mean", "tncd": "tNCD compares its texture with the reference's"}
+    meant = "; ".join(text for kind, text in meanings.items() if kind in kinds)
+    total = f"These add up to {cells.number(reasons.score.value)}"
+    if reasons.nearest_class is not None:
+        nearest = words.class_name(classes, reasons.nearest_class)
+        total += f", the score against the nearest class, “{nearest}”"
+    return f"{total}. {meant}." if meant else f"{total}."
 
 
 def _bars(label: str, names: Sequence[Cell], measures: Sequence[Measure], colour: str) -> Table:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dashboard.components import declare
 
-_mount = declare(__file__, "heat_figure.js")
+COMPONENT = declare(__file__, "heat_figure.js")
 
 
 def heat_figure(
@@ -15,4 +15,4 @@ def heat_figure(
     on_pick: Callable[[object], None],
 ) -> None:
     """Show a `frame` and a `legend` of `charts.heat`, with a `box` marked. `on_pick` gets "y,x"."""
-    _mount("heat-map", {"frame": frame, "legend": legend, "box": box}, place=on_pick)
+    COMPONENT("heat-map", {"frame": frame, "legend": legend, "box": box}, place=on_pick)

@@ -1,11 +1,22 @@
 """A table whose cells may be bars and pictures, whose rows can be picked and whose columns sorted."""
 
 from collections.abc import Callable
+from typing import Any
 
 from dashboard.charts.cells import Table
 from dashboard.components import declare
 
-_mount = declare(__file__)
+COMPONENT = declare(__file__)
+
+
+def view(table: Table, selected: str | None = None) -> dict[str, Any]:
+    """Return what the script draws for `table`, with the row `selected`."""
+    return {
+        "label": table.label,
+        "columns": [column._asdict() for column in table.columns],
+        "rows": [row._asdict() for row in table.rows],
+        "selected": selected,
+    }
 
 
 def ledger(
@@ -21,15 +32,9 @@ def ledger(
     `on_pick` gets a row's id and `on_sort` a column's, before the page runs.
     """
     rows, columns = [row.id for row in table.rows], [column.id for column in table.columns]
-    data = {
-        "label": table.label,
-        "columns": [column._asdict() for column in table.columns],
-        "rows": [row._asdict() for row in table.rows],
-        "selected": selected,
-    }
-    pick = _mount(
+    pick = COMPONENT(
         key,
-        data,
+        view(table, selected),
         pick=lambda id_: on_pick(id_) if id_ in rows else None,
         sort=lambda id_: on_sort(id_) if id_ in columns else None,
     ).pick

@@ -5,7 +5,7 @@ from typing import Any
 
 from dashboard.components import declare
 
-_mount = declare(__file__, "sketch.js", "heat_figure.js", "stepped_alarms.js", "stepped_what_if.js")
+COMPONENT = declare(__file__, "sketch.js", "heat_figure.js", "stepped_alarms.js", "stepped_what_if.js")
 
 
 def stepped(
@@ -26,4 +26,4 @@ def stepped(
         if str(chosen).isdecimal() and int(str(chosen)) < len(scene["steps"]):
             on_release(int(str(chosen)))
 
-    _mount(key, scene | {"step": step, "box": box}, step=released, place=on_place)
+    COMPONENT(key, scene | {"step": step, "box": box}, step=released, place=on_place)

@@ -2,6 +2,9 @@
 
 const PANEL_HEIGHT = 200;
 
+const share = (title) => ({ range: [0, 1], title, ticks: [[0, "0"], [0.5, "50%"], [1, "100%"]] });
+const thresholdDot = () => make("circle", { r: 6, fill: "var(--st-primary-color)", stroke: "var(--st-background-color)", "stroke-width": 2 });
+
 function scoreHistograms(box, { histograms: bins, colours, steps }) {
   const plot = axes(
     box,
@@ -30,10 +33,9 @@ function scoreHistograms(box, { histograms: bins, colours, steps }) {
 }
 
 function rocCurve(box, { roc, steps, totals, colours }) {
-  const share = (title) => ({ range: [0, 1], title, ticks: [[0, "0"], [0.5, "50%"], [1, "100%"]] });
   const { svg, x, y } = axes(box, PANEL_HEIGHT, share("Normal images flagged"), share("OOD images flagged"), `ROC curve, ${roc.area}`);
   const guides = make("path", { class: "guide", "stroke-dasharray": "2 3", style: "stroke-width:1" });
-  const point = make("circle", { r: 6, fill: "var(--st-primary-color)", stroke: "var(--st-background-color)", "stroke-width": 2 });
+  const point = thresholdDot();
   svg.append(
     make("line", { class: "axis", x1: x(0), y1: y(0), x2: x(1), y2: y(1), "stroke-dasharray": "4 4" }),
     make("path", { d: polyline(roc.x.map(x), roc.y.map(y)), fill: "none", stroke: colours.detector, "stroke-width": 2.5 }),
@@ -45,6 +47,17 @@ function rocCurve(box, { roc, steps, totals, colours }) {
     const [cx, cy] = [x(steps[index].falseAlarms / totals.normal), y(1 - steps[index].misses / totals.ood)];
     assign(point, { cx, cy });
     assign(guides, { d: `M${x(0)},${cy}H${cx}V${y(0)}` });
+  };
+}
+
+function prCurve(box, { pr, steps, totals, colours }) {
+  const { svg, x, y } = axes(box, PANEL_HEIGHT, share("Recall"), share("Precision"), "PR curve, with OOD images as positive");
+  const point = thresholdDot();
+  svg.append(make("path", { d: polyline(pr.x.map(x), pr.y.map(y)), fill: "none", stroke: colours.detector, "stroke-width": 2.5 }), point);
+  return (index) => {
+    const { falseAlarms, misses } = steps[index];
+    const caught = totals.ood - misses;
+    assign(point, { cx: x(caught / totals.ood), cy: y(caught + falseAlarms ? caught / (caught + falseAlarms) : 1) });
   };
 }
 
@@ -74,11 +87,12 @@ function drawAlarms(body, data) {
   const panels = [
     [scoreHistograms, ["Scores of ", key("normal", "normal"), " and ", key("ood", "OOD"), " images"], data.captions.histograms],
     [rocCurve, ["ROC curve"], data.captions.roc],
+    ...(data.pr ? [[prCurve, ["PR curve"], data.captions.pr]] : []),
     [confusionTable, ["Verdicts"], data.captions.table],
   ];
   const boxes = panels.map(() => make("div"));
   const figures = panels.map(([, title, caption], i) => make("figure", {}, make("h4", {}, ...title), boxes[i], make("figcaption", {}, caption)));
-  body.replaceChildren(make("div", { class: "panels" }, ...figures));
+  body.replaceChildren(make("div", { class: data.pr ? "panels four" : "panels" }, ...figures));
   const shows = panels.map(([draw], i) => draw(boxes[i], data));
   return (index) => shows.forEach((show) => show(index));
 }

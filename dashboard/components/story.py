@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ LEGIBLE_SYMBOLS = 1024
 """A longer string opens zoomed in."""
 FEWEST_SYMBOLS = 12
 
-_mount = declare(__file__, "story_panels.js")
+COMPONENT = declare(__file__, "story_panels.js")
 _MAP_COLOURS = [look.blend(look.MAP_COLOURS, step / 63) for step in range(64)]
 _COLUMNS = [
     ("picture", "Picture", "What the network is given."),
@@ -43,18 +44,21 @@ def opening_view(story: ChannelStory) -> tuple[int, int]:
     return zoom, int(changes[parts == np.bincount(parts).argmax()][0])
 
 
-def story_rows(
+def story_rows(drawn: dict[str, Any], on_zoom: Callable[[int, int], None]) -> None:
+    """Draw a `view`. `on_zoom` gets the zoom and the position when the visitor changes them."""
+    COMPONENT("story", drawn, zoom=lambda reported: on_zoom(*reported))
+
+
+def view(
     story: ChannelStory,
     pictures: tuple[np.ndarray, np.ndarray],
-    *,
     heading: str,
     reference_name: str,
-    view: tuple[int, int],
-    on_zoom: Callable[[int, int], None],
-) -> None:
-    """Draw `story` as two rows under `heading`, with the `pictures` of the image and the reference.
+    opening: tuple[int, int],
+) -> dict[str, Any]:
+    """Return `story` as two rows under `heading`, with the `pictures` of the image and the reference.
 
-    `view` is the zoom and the position to show. `on_zoom` is called when the visitor changes them.
+    `opening` is the zoom and the position to show.
     """
 
     def row(trail: Trail, picture: np.ndarray, letter: str, name: str, colour: str, length: int) -> dict:
@@ -72,7 +76,7 @@ def story_rows(
     values = np.concatenate([story.image.signal, story.reference.signal, story.thresholds])
     low, high = float(values.min()), float(values.max())
     height, width = story.image.map.shape
-    data = {
+    return {
         "heading": heading,
         "columns": [dict(zip(("kind", "title", "caption"), column, strict=True)) for column in _COLUMNS],
         "rows": [
@@ -88,10 +92,9 @@ def story_rows(
         "mapColours": _MAP_COLOURS,
         "symbolColours": look.symbol_colours(len(story.thresholds) + 1),
         "maxZoom": deepest_zoom(len(story.order)),
-        "zoom": view[0],
-        "at": view[1],
+        "zoom": opening[0],
+        "at": opening[1],
     }
-    _mount("story", data, zoom=lambda reported: on_zoom(*reported))
 
 
 def _packed(values: np.ndarray | list[int], dtype: str) -> str:

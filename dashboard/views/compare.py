@@ -9,7 +9,13 @@ from streamlit.delta_generator import DeltaGenerator
 
 from dashboard import look, selection, ui, url, words
 from dashboard.charts import score_tables
-from dashboard.charts.comparison import curves_figure, differences_figure, histograms_figure, in_points
+from dashboard.charts.comparison import (
+    CURVES,
+    curves_figure,
+    differences_figure,
+    histograms_figure,
+    in_points,
+)
 from dashboard.charts.leaderboard import leaderboard_table
 from dashboard.components.save_svg import svg_buttons
 from dashboard.look import LineStyle
@@ -27,11 +33,6 @@ from malcom.detectors import DEFECT_DETECTOR
 from malcom.scorers.metrics import METRIC_TITLES, Metrics, evaluate
 from malcom.support.progress import Progress, silent
 
-CURVES = {
-    "roc": ("ROC", "Each point is one threshold; nearer the top left is better, and the diagonal is chance."),
-    "pr_in": ("PR-in", "With normal images as positive; nearer the top right is better."),
-    "pr_out": ("PR-out", "With OOD images as positive; nearer the top right is better."),
-}
 FEW_DETECTORS = 4
 
 

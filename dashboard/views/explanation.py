@@ -1,17 +1,16 @@
 """Why an image got its score. Any page can show this for any image."""
 
-import html
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import streamlit as st
 
-from dashboard import look, navigation, ui, url, words
-from dashboard.charts import cells
+from dashboard import navigation, ui, url, words
 from dashboard.charts import reasons as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
+from dashboard.markup import join
 from dashboard.selection import Selection
 from dashboard.views import places
 from dashboard.views.subjects import Subject, answer, guesses, thumbnails, true_classes
@@ -54,7 +53,8 @@ def explain(picked: Selection, subject: Subject, detector: str, with_map: bool =
 
     st.html(Path(__file__).with_suffix(".css"))
     with st.container(key="reasons", gap="xsmall"):
-        _headline(picked, image, detector, name, p, _summary(whole))
+        details = join(answer(pair, image.row), " ", charts.summary(whole))
+        st.html(charts.headline(detector, p, picked.rate, name, details))
         if (woken := whole.explanation.woken_channels) and not by_place:
             _warn_of(list(woken))
         with st.container(key="reasons-columns", horizontal=True, gap="medium"):
@@ -87,31 +87,6 @@ def _opened_parts(reasons: Reasons) -> list[str]:
         path.append(next((name for name in asked if name in ranks), max(ranks, key=ranks.__getitem__)))
         reasons = reasons.inside[path[-1]]
     return path
-
-
-def _summary(reasons: Reasons) -> str:
-    """What stands out most, if anything does."""
-    shares = {
-        f"the {charts.part_title(part)} part": reasons.parts[name] for name, part in reasons.inside.items()
-    }
-    shares |= {f"the {cells.KIND_TITLES[kind]} of {layer}": m for (layer, kind), m in reasons.blocks.items()}
-    if len(shares) < 2:
-        return ""
-    name, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
-    if most.value <= most.high:
-        return "No share of its score is above the usual range."
-    value, typical = cells.number(most.value), cells.number(most.median)
-    return f"What stands out most is {name}: it adds {value} to the score, where {typical} is typical."
-
-
-def _headline(picked: Selection, image: Inspection, detector: str, name: str, p: float, summary: str) -> None:
-    rate, title = picked.rate, html.escape(look.line(detector).title)
-    kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
-    details = f"{html.escape(name)}. {answer(picked.pair, image.row)} {html.escape(summary)}"
-    st.html(
-        f'<div class="headline {kind}" role="status"><p><b>{title} {verdict}</b> '
-        f"{words.at_rate(rate)}: {words.unusualness(p)}.</p><p>{details}</p></div>"
-    )
 
 
 def _warn_of(woken: list[tuple[str, int]]) -> None:
@@ -163,7 +138,7 @@ def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -
     if reasons.blocks:
         st.subheader(f"{inside}by layer" if inside else "By layer")
         ledger(charts.blocks_table(reasons), key="blocks")
-        ui.caption(_about_blocks(picked, reasons))
+        ui.caption(charts.about_blocks(reasons, picked.pair.classes))
     elif reasons.logits:
         st.subheader(f"{inside}the logits" if inside else "The highest logits")
         ledger(charts.logits_table(reasons, picked.pair.classes, detector), key="logits")
@@ -176,17 +151,6 @@ def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -
         st.subheader(f"{inside}its terms" if inside else "By term")
         ledger(charts.terms_table(reasons, detector), key="terms")
         ui.caption("These add up to its score. A term below zero lowers it.")
-
-
-def _about_blocks(picked: Selection, reasons: Reasons) -> str:
-    kinds = {kind for _, kind in reasons.blocks}
-    meanings = {"gap": "GAP is a map's mean", "tncd": "tNCD compares its texture with the reference's"}
-    meant = "; ".join(text for kind, text in meanings.items() if kind in kinds)
-    total = f"These add up to {cells.number(reasons.score.value)}"
-    if reasons.nearest_class is not None:
-        nearest = words.class_name(picked.pair.classes, reasons.nearest_class)
-        total += f", the score against the nearest class, “{nearest}”"
-    return f"{total}. {meant}." if meant else f"{total}."
 
 
 def _places(reasons: Reasons, located: places.Located | None, link: Mapping[str, object]) -> None:

@@ -10,6 +10,7 @@ from dashboard import jobs, navigation, pixels, selection, server, ui, url, word
 from dashboard.charts import cells
 from dashboard.charts import inspection as charts
 from dashboard.components.story import deepest_zoom, opening_view, story_rows
+from dashboard.components.story import view as story_view
 from dashboard.markup import Html, tag
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
@@ -71,14 +72,10 @@ def render() -> None:
 
     if pixels.is_photograph(image.pixels):
         _photographs(shown, image.pixels, reference.pixels, f"{layer.name}, channel {channel}")
-    story_rows(
-        shown,
-        (image.pixels, reference.pixels),
-        heading=f"Layer {layer.name}, channel {channel}: tNCD {shown.tncd:.3f}",
-        reference_name="Reference" if preview is None else "Preview",
-        view=_view(shown),
-        on_zoom=lambda zoom, at: url.update(zoom=zoom, at=at),
-    )
+    heading = f"Layer {layer.name}, channel {channel}: tNCD {shown.tncd:.3f}"
+    other = "Reference" if preview is None else "Preview"
+    rows = story_view(shown, (image.pixels, reference.pixels), heading, other, _view(shown))
+    story_rows(rows, on_zoom=lambda zoom, at: url.update(zoom=zoom, at=at))
     _arithmetic(picked, subject, shown, scored, image.row.columns(layer.name).start + channel)
     with st.container(gap="xsmall"), ui.errors_as_sentences():
         if url.toggle(f"**What channel {channel} sees**", "patches"):
@@ -178,30 +175,18 @@ def _arithmetic(
 ) -> None:
     pair = picked.pair
     with st.container(key="arithmetic"):
-        lengths, formula, placement = st.columns([5, 5.4, 6], gap="medium")
-    with lengths:
-        st.subheader("Compress alone, then joined")
-        st.html(charts.lengths_html(shown))
-        ui.caption(
-            "LZW codes. The pale part is what the second string costs after LZW has learned the first."
-        )
-    with formula:
-        st.subheader("Take the ratio")
-        st.html(charts.formula_html(shown))
-        ui.caption(
-            "Low when each string helps to compress the other. With LZW it can pass 1, and is above 0 "
-            "even for equal strings."
-        )
+        *columns, placement = st.columns([5, 5.4, 6], gap="medium")
+    for place, (title, markup, sentence) in zip(columns, charts.arithmetic(shown), strict=True):
+        with place:
+            st.subheader(title)
+            st.html(markup)
+            ui.caption(sentence)
     with placement:
         st.subheader("Is that unusual?")
         ood = subject.set if subject.set in pair.ood_sets else picked.ood
         normal, others = (pair.features(name).values("tncd", [column])[:, 0] for name in ("test", ood))
-        above, below = float(np.mean(normal < scored.tncd)), float(np.mean(normal > scored.tncd))
-        side = f"above {words.percent(above)}" if above >= below else f"below {words.percent(below)}"
-        if max(above, below) == 0:
-            side = "the same as in all"
         against = "" if shown is scored else " against the reference in use"
-        sentence = f"This image's {scored.tncd:.3f}{against} is {side} of normal test images."
+        sentence = charts.placement_sentence(scored.tncd, normal, against)
         ui.chart(charts.placement_figure(scored, normal, others, ood), sentence, key="placement")
         if subject.row is not None:
             in_table = pair.features(subject.set).take([subject.row]).values("tncd", [column])[0, 0]
@@ -216,13 +201,7 @@ def _all_channels(pair: Pair, image: Inspection, layer: str, channel: int) -> No
     tncd = image.row.values("tncd", image.row.columns(layer))[0]
     usual = inspection.usual_range(pair, layer)
     st.subheader(f"Every channel of layer {words.markdown(layer)}")
-    sentence = (
-        f"The usual range holds {inspection.USUAL_SHARE:.0%} of normal test images; this one leaves it in "
-        f"{usual.excludes(tncd).sum():,} of {words.count(len(tncd), 'channel')}. "
-        "Click a dot to follow that channel."
-    )
-    if np.bincount(usual.excludes(tncd)).max() > charts.MAX_DOTS:
-        sentence += f" Up to {charts.MAX_DOTS} of each kind are drawn."
+    sentence = f"{charts.channels_sentence(tncd, usual)} Click a dot to follow that channel."
     figure = charts.channels_figure(tncd, usual, channel)
     ui.chart(figure, sentence, key="all-channels", on_point=lambda dot: url.update(channel=dot["customdata"]))
 

@@ -1,6 +1,5 @@
 """Images of a pair's sets, or a visitor's, as the pages pick them."""
 
-import html
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from dashboard import pixels, uploads, url, words
 from dashboard.components.gallery import gallery
+from dashboard.markup import Html, join, tag
 from dashboard.selection import Selection
 from malcom.analysis.dropped_images import Drop
 from malcom.analysis.heat_maps import Picture
@@ -82,17 +82,17 @@ def guesses(pair: Pair, table: FeatureTable) -> list[str]:
     return words.class_names(pair.classes, table.predictions)
 
 
-def answer(pair: Pair, row: FeatureTable) -> str:
-    """Return a sentence in HTML on the class that `pair` gives a `row` of one image; "" if it gives none."""
+def answer(pair: Pair, row: FeatureTable) -> Html:
+    """Return a sentence on the class that `pair` gives a `row` of one image; empty if it gives none."""
     label, guess = row.labels[0], row.predictions[0]
     if not guesses(pair, row)[0]:
-        return ""
-    name, truth = f"<b>{html.escape(words.class_name(pair.classes, guess))}</b>", ""
+        return join()
+    name, truth = tag("b", words.class_name(pair.classes, guess)), ""
     if label >= 0:
-        truth = ", rightly" if label == guess else f", but it is {html.escape(pair.classes[label])}"
+        truth = ", rightly" if label == guess else f", but it is {pair.classes[label]}"
     if row.headless:
-        return f"Its nearest class is {name}{truth}."
-    return f"The network says {name}, {words.percent(row.probabilities.max())} sure{truth}."
+        return join("Its nearest class is ", name, f"{truth}.")
+    return join("The network says ", name, f", {words.percent(row.probabilities.max())} sure{truth}.")
 
 
 def asked_subject(picked: Selection) -> Subject | None:

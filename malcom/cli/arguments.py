@@ -92,7 +92,19 @@ def parse(words: list[str]) -> argparse.Namespace:
     )
     diff.add_argument("--json", action="store_true", help="print one JSON object")
 
-    for each in (evaluate, fit, score, diff):
+    export = command("export", "write the lessons and a pair's results as one HTML file, to share")
+    _add_pair(export)
+    export.add_argument("--out", type=user_path, required=True, metavar="FILE.html")
+    export.add_argument(
+        "--images",
+        type=_whole(1, 100),
+        default=6,
+        metavar="N",
+        help="to inspect, and mistakes to explain; default: 6",
+    )
+    export.add_argument("--ood", metavar="NAME", help="the OOD set to show; default: the pair's first")
+
+    for each in (evaluate, fit, score, diff, export):
         each.add_argument(
             "--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device"
         )

@@ -16,6 +16,7 @@ from malcom.analysis.heat_maps import colour_scale
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.plots import plot_names, plots
 from malcom.analysis.report import Report, make_report, scores_csv
+from malcom.cli import sharing
 from malcom.cli.detectors import choose, choose_one, register_named
 from malcom.cli.diff import diff_json, diff_text
 from malcom.cli.maps import write_maps
@@ -101,6 +102,21 @@ def fit(options: Namespace, out: TextIO) -> int:
         if isinstance(note, Detail):
             print(f"Note: {note}", file=out)
     return _status(pair, IN_DISTRIBUTION)
+
+
+def export(options: Namespace, out: TextIO) -> int:
+    """Write a pair's lessons and results as one HTML file. Returns the exit status."""
+    pair = _open(options)
+    _check_outputs([options.out], pair, options.pair, "")
+    names = [*IN_DISTRIBUTION, options.ood if options.ood in pair.ood_sets else next(iter(pair.ood_sets))]
+    _fetch(pair, names, options.download)
+    with progress_bars() as progress:
+        pictures = sharing.export(
+            pair, options.out, ood=options.ood, images=options.images, progress=progress
+        )
+    size = options.out.stat().st_size / 1e6
+    print(f"Saved {options.out} ({size:.1f} MB). It contains {pictures:,} pictures from the data.", file=out)
+    return _status(pair, names)
 
 
 def score(options: Namespace, out: TextIO) -> int:

@@ -15,13 +15,18 @@ if TYPE_CHECKING:
 
 def serve(pairs: Sequence[Any], **options: Any) -> Any:
     """Start the dashboard on `pairs`, and return its handle. `options` go to `dashboard.launch.serve`."""
+    return dashboard_module("launch").serve(pairs, **options)
+
+
+def dashboard_module(name: str) -> Any:
+    """Import and return the module `name` of the dashboard, which lies beside or inside this package."""
     root = bundle_root()
     if str(root) not in sys.path[:1]:
         sys.path.insert(0, str(root))
     taken = getattr(sys.modules.get("dashboard"), "__file__", None)
     if taken and not Path(taken).resolve().is_relative_to(root / "dashboard"):
         raise MalcomError(f"{taken} is imported as `dashboard`, a name that the dashboard needs. Rename it.")
-    return import_module("dashboard.launch").serve(pairs, **options)
+    return import_module(f"dashboard.{name}")
 
 
 def explore(

@@ -1,0 +1,89 @@
+"""The threshold slider, the curves and the table of metrics in an exported file."""
+
+from dashboard import look
+from dashboard.charts import diagnose, score_tables
+from dashboard.charts.comparison import CURVES, curves_figure
+from dashboard.components import stepped
+from dashboard.export.page import Option, Page, caption, terms
+from dashboard.lessons.common import plainly
+from dashboard.markup import Html, join, tag
+from dashboard.selection import Selection
+from malcom.analysis import mistakes
+from malcom.analysis.attempts import failures
+from malcom.analysis.comparison import Contender, judge
+from malcom.analysis.outlines import outline
+
+DETECTORS = ("malcom", "baseline", "mahalanobis", "knn")
+THRESHOLD_TERMS = {
+    "Held-out images": "normal images that are kept aside to set the threshold",
+    "False-alarm rate": "the share of them that the threshold flags",
+    "Precision": "of the images flagged, the share that really are OOD",
+    "Recall": "of the OOD images, the share that are flagged",
+    "PR curve": "precision against recall, for all thresholds",
+}
+CURVE_TERMS = {
+    "Positive class": "the images that a measure is about. Precision and recall can be taken for either kind",
+    "PR-in, PR-out": "the PR curve for accepting (letting in) normal images, and for flagging OOD ones",
+    "TPR, true positive rate": "the share of normal images accepted",
+    "FPR, false positive rate": "the share of OOD images accepted",
+}
+TABLE_TERMS = {
+    "95% interval": "where the AUROC would likely fall with other images of the same kinds",
+    "TNR at TPR 95%": "the true negative rate, or share of OOD images flagged, when 95% of normal ones pass",
+    "Detection accuracy": "the share judged rightly at the best threshold, were both kinds equally common",
+    "AUPR-in, AUPR-out": "the area under each PR curve",
+}
+
+
+def section(page: Page, picked: Selection) -> Html:
+    """Return the false-alarm slider for each of a few detectors, and then all of them side by side."""
+    pair, ood = picked.pair, picked.ood
+    wanted = [name for name in dict.fromkeys([*DETECTORS, pair.default_detector]) if pair.applies(name)]
+    failed = failures(pair, wanted, ["test", ood])
+    styles = {name: look.line(name) for name in wanted if name not in failed}
+    rates = mistakes.possible_rates(pair)
+
+    def slider(name: str) -> Html:
+        points = [mistakes.operating_point(pair, name, ood, rate) for rate in rates]
+        scene = diagnose.alarm_scene(name, points, pair.calibration_count(), with_precision=True)
+        return page.mount(stepped.COMPONENT, scene | {"step": rates.index(pair.usual_rate())})
+
+    contenders = [Contender(name, pair.scores(name, "test"), pair.scores(name, ood)) for name in styles]
+    outlines = {styles[each.name]: outline(each.in_scores, each.out_scores) for each in contenders}
+    charts = (
+        tag(
+            "div",
+            tag("h3", title),
+            page.chart(
+                curves_figure(kind, {style: getattr(each, kind) for style, each in outlines.items()}),
+                sentence,
+            ),
+        )
+        for kind, (title, sentence) in CURVES.items()
+    )
+    sizes = (len(pair.features(name)) for name in ("test", ood))
+    return join(
+        tag(
+            "p.intro",
+            "How well do these detectors tell {:,} normal test images from the {:,} OOD images".format(
+                *sizes
+            ),
+            f" of “{ood}”? Each scores an image by:",
+        ),
+        terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
+        tag("h2", "Move the threshold"),
+        terms(THRESHOLD_TERMS),
+        page.switch("Detector", [Option(style.title, slider(name)) for name, style in styles.items()]),
+        tag("h2", "All thresholds, side by side"),
+        terms(CURVE_TERMS),
+        score_tables.legend(styles.values()),
+        tag("div.beside", charts),
+        tag("h2", "In numbers"),
+        terms(TABLE_TERMS),
+        score_tables.metrics_table(judge(contenders, pair.settings.seed), styles),
+        caption("In percent, the best in bold. Normal images are the positive class, except in AUPR-out."),
+    )
+
+
+def _spelt_out(name: str, title: str) -> str:
+    return f"{title} (k nearest neighbours)" if name.endswith("knn") else title
