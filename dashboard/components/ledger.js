@@ -34,7 +34,7 @@ export default function ({ data, parentElement, setTriggerValue }) {
   if (table !== old) {
     const focused = old?.querySelector(":focus")?.dataset.key;
     if (old) old.replaceWith(table);
-    else parentElement.append(table);
+    else add(parentElement, "div", { class: "ledger" }, table);
     [...table.querySelectorAll("button")].find((button) => button.dataset.key === focused)?.focus({ preventScroll: true });
   }
   table.content = content;

@@ -5,7 +5,7 @@ const polyline = (xs, ys) => "M" + xs.map((x, i) => `${x.toFixed(1)},${ys[i].toF
 // Fills `box` with axes. Each is {range, title, ticks: [[value, label]]}. Returns the picture and its scales.
 function axes(box, height, across, up, description) {
   const width = Math.max(box.clientWidth, 160);
-  const [left, right, top, bottom] = [up.ticks.length ? 54 : 22, width - 14, 8, height - 38];
+  const [left, right, top, bottom] = [up.ticks.length ? (isPhone() ? 62 : 54) : 22, width - 14, 8, height - 38];
   const scale = ([low, high], from, to) => (value) => from + ((value - low) / (high - low)) * (to - from);
   const [x, y] = [scale(across.range, left, right), scale(up.range, bottom, top)];
   const svg = make("svg", { width, height, role: "img", "aria-label": description });

@@ -3,7 +3,10 @@
 // which on a Hilbert curve is a compact patch of the map.
 
 const HINT = "Point at a cell, a point or a symbol to light the same place everywhere. Click to zoom in.";
+const TOUCH_HINT = "Tap a cell, a point or a symbol to light the same place everywhere. Tap it again to zoom in.";
 const KEYS = "Arrow keys move along the scan, Page Up and Page Down by a phrase, plus and minus zoom.";
+
+const FINGER = 12; // pixels
 
 const decode = (text, Type) => new Type(Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer);
 
@@ -67,9 +70,15 @@ class Story {
       if (kind === "string") panel.count = add(element, "span", { class: "count" });
       const under = (event) => panel.drawn?.at(event.offsetX, event.offsetY);
       panel.top.onpointermove = (event) => this.light(under(event));
-      panel.top.onpointerleave = () => this.light(undefined);
+      panel.top.onpointerleave = (event) => event.pointerType !== "touch" && this.light(undefined);
+      // A finger cannot hover, so its first tap only points, and a second one nearby zooms.
+      panel.top.onpointerdown = ({ pointerType, offsetX: x, offsetY: y }) => {
+        const isAgain = this.tap?.panel === panel && Math.hypot(x - this.tap.x, y - this.tap.y) < FINGER;
+        this.tap = pointerType === "touch" && !isAgain ? { panel, x, y } : undefined;
+      };
+      panel.top.onpointercancel = () => (this.tap = undefined);
       panel.top.onclick = (event) => {
-        if (under(event) === undefined) return;
+        if (this.tap || under(event) === undefined) return this.light(under(event));
         const zoom = this.view.zoom + (kind === "picture" && this.view.zoom ? 0 : 1);
         this.zoomTo(zoom > this.data.maxZoom ? 0 : zoom, under(event));
         this.light(under(event));
@@ -152,7 +161,7 @@ class Story {
     }
     this.readout.replaceChildren();
     if (position === undefined) {
-      add(this.readout, "p", { class: "hint" }, this.grid.matches(":focus-visible") ? KEYS : HINT);
+      add(this.readout, "p", { class: "hint" }, this.grid.matches(":focus-visible") ? KEYS : matchMedia("(hover: none)").matches ? TOUCH_HINT : HINT);
       return;
     }
     const [column, line] = cellOf(this.view, position);

@@ -4,7 +4,7 @@
 // `view` has the map's shape, the scan, and the stretch [first, last) that is zoomed in on.
 
 const GUIDE = "#8a8fa0";
-const SMALL_FONT = "12px 'Source Sans', system-ui, sans-serif";
+const smallType = () => (isPhone() ? 14 : 12);
 
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const cellOf = (view, position) => {
@@ -23,6 +23,7 @@ function outline(pen, x, y, width, height) {
 }
 
 function centredText(pen, text, x, y, size, colour) {
+  if (isPhone() && size < smallType()) return; // the colour says it too
   pen.font = `600 ${size}px ui-monospace, monospace`;
   pen.textAlign = "center";
   pen.textBaseline = "middle";
@@ -107,7 +108,7 @@ function mapPanel(pen, width, height, row, view) {
 }
 
 function signalPanel(pen, width, height, row, view) {
-  const [left, right, top, bottom] = [32, width - 13, 6, height - 16];
+  const [left, right, top, bottom] = [smallType() * 2.7, width - 13, 7, height - smallType() - 4];
   const count = view.last - view.first;
   const x = (position) => left + ((position - view.first + 0.5) / count) * (right - left);
   const y = (value) => bottom - ((value - view.low) / (view.high - view.low)) * (bottom - top);
@@ -117,14 +118,14 @@ function signalPanel(pen, width, height, row, view) {
     const [upper, tall] = [edges[symbol + 1], edges[symbol] - edges[symbol + 1]];
     Object.assign(pen, { fillStyle: colour, globalAlpha: 0.14 }).fillRect(left, upper, right - left, tall);
     Object.assign(pen, { globalAlpha: 1 }).fillRect(right, upper, 13, tall);
-    if (tall >= 10) centredText(pen, symbol.toString(36), right + 6.5, upper + tall / 2, 10, inkOn(symbol, view));
+    if (tall >= smallType() - 2) centredText(pen, symbol.toString(36), right + 6.5, upper + tall / 2, isPhone() ? 14 : 10, inkOn(symbol, view));
   });
 
-  Object.assign(pen, { font: SMALL_FONT, fillStyle: GUIDE, strokeStyle: GUIDE, lineWidth: 1 });
+  Object.assign(pen, { font: `${smallType()}px 'Source Sans', system-ui, sans-serif`, fillStyle: GUIDE, strokeStyle: GUIDE, lineWidth: 1 });
   Object.assign(pen, { textAlign: "right", textBaseline: "middle" }).setLineDash([3, 3]);
   const labelled = [];
   for (const value of [...view.thresholds, view.high, view.low]) {
-    if (labelled.some((other) => Math.abs(other - y(value)) < 11)) continue;
+    if (labelled.some((other) => Math.abs(other - y(value)) < smallType() - 1)) continue;
     labelled.push(y(value));
     pen.fillText(shortNumber(value, 2), left - 4, y(value), left - 4);
   }

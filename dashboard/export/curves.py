@@ -17,6 +17,7 @@ DETECTORS = ("malcom", "baseline", "mahalanobis", "knn")
 THRESHOLD_TERMS = {
     "Held-out images": "normal images that are kept aside to set the threshold",
     "False-alarm rate": "the share of them that the threshold flags",
+    "ROC curve": "drawn here for the images flagged, not for those let in. Its area is the same",
     "Precision": "of the images flagged, the share that really are OOD",
     "Recall": "of the OOD images, the share that are flagged",
     "PR curve": "precision against recall, for all thresholds",
@@ -68,7 +69,7 @@ def section(page: Page, picked: Selection) -> Html:
             "How well do these detectors tell {:,} normal test images from the {:,} OOD images".format(
                 *sizes
             ),
-            f" of “{ood}”? Each scores an image by:",
+            f" of “{ood}”? Each has its own score for an image:",
         ),
         terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
         tag("h2", "Move the threshold"),

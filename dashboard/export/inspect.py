@@ -23,9 +23,11 @@ CHANNELS = 4
 THUMBNAIL = 128
 TERMS = {
     "Test images": "normal images that MALCOM did not learn from",
+    "At a rate of false alarms": "with the threshold that flags that share of normal images",
     "Signal": "a feature map, unrolled along the Hilbert curve",
     "Quantized": "rounded to symbols. The borders between symbols are called thresholds here",
     "C(x), C(xy)": "the LZW length of the string x, and of x with y after it",
+    "Usual range": "the tNCDs that most normal images have in a channel",
 }
 
 

@@ -39,7 +39,7 @@ def section(page: Page, picked: Selection, count: int) -> Html:
             explained = _explained(page, picked, subject, detector)
             options.append(Option(subject.name, explained, thumbnail(subject.pixels), kind))
     intro = (
-        f"{look.line(detector).title} scores an image by {plainly(detector)}. Set to flag "
+        f"The detector here is {look.line(detector).title} ({plainly(detector)}). Set to flag "
         f"{words.percent(point.rate)} of normal images, it misses {point.is_miss.sum():,} of "
         f"{len(point.out_scores):,} OOD images and raises "
         f"{words.count(point.is_false_alarm.sum(), 'false alarm')} "

@@ -15,13 +15,13 @@ PLAINLY = {
     "energy": "weak evidence for every class",
     "knn": "distance to the nearest normal images",
     "kernel-probe": "a poor fit to every class",
-    "mahalanobis": "distance by the last layer’s averages",
-    "mahalanobis-assemble": "distance by all layers’ averages",
+    "mahalanobis": "distance of the last layer’s GAPs",
+    "mahalanobis-assemble": "distance of all layers’ GAPs",
     "relative-mahalanobis": "distance to a class, less that to all images",
-    "malcom": "distance by averages and compression",
-    "malcom-scaled": "averages and compression",
-    "malcom-fused": "several detectors, joined",
-    "patch-knn": "distance of an image’s patches to normal ones",
+    "malcom": "distance of all GAPs and tNCDs",
+    "malcom-scaled": "distance of GAPs and tNCDs",
+    "malcom-fused": "the fusion of several detectors",
+    "patch-knn": "distance of its patches to normal ones",
 }
 """What each detector measures, in words that the lessons have explained."""
 

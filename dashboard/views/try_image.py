@@ -230,14 +230,7 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
             "picture": columns.ImageColumn("Picture", width=56),
             "path": columns.TextColumn("File", width=170),
             "verdict": columns.TextColumn("Verdict", width=60),
-            "unusual": columns.ProgressColumn(
-                "More unusual than",
-                format="%.1f%%",
-                min_value=0,
-                max_value=100,
-                width=122,
-                color=look.NEUTRAL,
-            ),
+            "unusual": columns.NumberColumn("More unusual than", format="%.1f%%", width=122),
             "score": columns.NumberColumn("Score", format="%.2f", width=62),
             "prediction": columns.TextColumn("Taken for", width=100) if shown["prediction"].any() else None,
             "inspect": columns.ButtonColumn(

@@ -29,6 +29,7 @@ from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.places import heat_maps
 from malcom.scorers.state import State, nest, unnest
+from malcom.support.display import table_html
 from malcom.support.errors import CannotLocateError, MalcomError, NotFittedError, ScorerError
 from malcom.support.notes import warn
 from malcom.support.paths import user_path
@@ -428,6 +429,25 @@ class Detector:
         state = "calibrated" if self.held_out_scores_ is not None else "fitted"
         state = "not fitted" if self.constant_gap_ is None else state
         return f"<{type(self).__name__} {self.name!r}, {state}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (
+                "Threshold",
+                "none yet: call fit, then calibrate"
+                if self.constant_gap_ is None
+                else "none yet: call calibrate",
+            )
+        ]
+        if self.held_out_scores_ is not None:
+            rows = [
+                ("Threshold", f"{self.threshold_:.4g}; a higher score is OOD"),
+                ("False-alarm rate", f"{100 * self.false_alarm_rate_:.3g}%"),
+                ("Calibrated on", f"{len(self.held_out_scores_):,} images"),
+            ]
+        if self.extractor_:
+            rows.append(("Tapped layers", ", ".join(layer.name for layer in self.extractor_.network.layers)))
+        return table_html(f"Detector {self.name}", rows, " ".join(self.notes_))
 
     def _new_scorer(self) -> Scorer:
         if hasattr(self, "_score"):

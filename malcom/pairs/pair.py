@@ -37,6 +37,7 @@ from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_net
 from malcom.scorers import registry
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 from malcom.scorers.metrics import Metrics, evaluate
+from malcom.support.display import table_html
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError, UnknownDetectorError
 from malcom.support.memo import Memo, Memoizing, memoized
 from malcom.support.notes import Detail, Notes
@@ -452,6 +453,27 @@ class Pair(Memoizing):
 
     def __repr__(self) -> str:
         return f"<Pair {self.name!r}>"
+
+    def _repr_html_(self) -> str:
+        """It lists the sets, but neither runs the network nor downloads anything."""
+        taps = ", ".join(f"{it.name} ({it.channels:,} × {it.height}×{it.width})" for it in self.layers)
+        rows = [
+            ("Input", "{} × {}×{}".format(self.preprocessing.channels, *self.preprocessing.size)),
+            ("Output", "an embedding" if self.headless else f"{self.class_count:,} classes"),
+            ("Tapped layers", taps),
+        ]
+        try:
+            for name in self._all(None):
+                kind = f", {self.ood_sets[name]} OOD" if name in self.ood_sets else ""
+                size = (
+                    "not downloaded"
+                    if self.missing_downloads([name])
+                    else f"{len(self.images(name)):,} images"
+                )
+                rows.append((name, size + kind))
+        except MalcomError as error:
+            rows.append(("Error", str(error)))
+        return table_html(self.name, rows, self.description)
 
     def _unfitted(self, choice: Choice) -> Detector:
         settings = {key: getattr(self.settings, key) for key in ("levels", "seed", "device")}

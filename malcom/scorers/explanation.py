@@ -4,8 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from malcom.support.display import table_html
+
 if TYPE_CHECKING:
     import pandas as pd
+
+SHOWN_CONTRIBUTIONS = 8
+KIND_NAMES = {"gap": "GAP", "tncd": "tNCD"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,25 @@ class Explanation:
     """In a Gaussian detector, the class from whose mean the distance was taken."""
     woken_channels: Sequence[tuple[str, int]] = ()
     """Channels that were constant on all fitting images but not on this one. No distance counts them."""
+
+    def _repr_html_(self) -> str:
+        values = self.contributions["value"]
+        largest = self.contributions.loc[values.abs().nlargest(SHOWN_CONTRIBUTIONS).index]
+        rows = [
+            (
+                layer if kind == "part" else f"{layer}, channel {channel}, {KIND_NAMES.get(kind, kind)}",
+                f"{value:.4g}",
+            )
+            for layer, channel, kind, value in zip(
+                *(largest[name] for name in ("layer", "channel", "kind", "value")), strict=True
+            )
+        ]
+        if others := len(values) - len(largest):
+            rows.append((f"The other {others:,}", f"{values.drop(largest.index).sum():.4g}"))
+        note = "These add up to the score. Higher means more OOD."
+        if self.woken_channels:
+            note += f" Not counted: woken_channels, which lists {len(self.woken_channels):,}."
+        return table_html(f"Score {self.score:.4g}", rows, note)
 
 
 def explain_parts(values: Mapping[str, float], parts: Mapping[str, Explanation] | None = None) -> Explanation:

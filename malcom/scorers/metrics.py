@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from malcom.support.display import table_html
 from malcom.support.errors import MalcomError
 
 METRIC_TITLES = {
@@ -38,6 +39,10 @@ class Metrics:
     def to_dict(self) -> dict[str, float]:
         """Return the five metrics by name."""
         return asdict(self)
+
+    def _repr_html_(self) -> str:
+        rows = [(METRIC_TITLES[name], f"{value:.1%}") for name, value in self.to_dict().items()]
+        return table_html("Metrics", rows, "In-distribution is the positive class, except in AUPR-out.")
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ CanvasRenderingContext2D.prototype.fillText = function (...text) {
 
 # Text that is under 14 px, cut off or overprinted, and what scrolls sideways but is no table or string.
 FAULTS = """() => {
-  const MAY_SCROLL = ".scores, .ledger, .tape, .cells, [data-testid=stDataFrame] *";
-  const UNREAD = "style, script, title, [data-testid=stIconMaterial], [data-testid=stHeader], .modebar, #js-plotly-tester,"
+  const MAY_SCROLL = ".scores, .ledger, .tracks, .tape, .cells, [data-testid=stDataFrame] *";
+  const UNREAD = "style, script, title, details:not([open]) > :not(summary), [data-testid=stIconMaterial], [data-testid=stHeader], .modebar, #js-plotly-tester,"
     + " [data-testid=stDataFrame], .stApp:has([data-testid=stExpandSidebarButton]) [data-testid=stSidebar]";
   const faults = [...(window.canvasType ?? [])].filter((size) => size < 14).map((size) => `small: ${size} px on a canvas`);
   const pieces = [];
@@ -29,6 +29,7 @@ FAULTS = """() => {
     const scrolls = (way) => /auto|scroll/.test(way);
     if (scrolls(style.overflowX) && node.scrollWidth > node.clientWidth + 1 && !node.matches(MAY_SCROLL))
       faults.push(`scrolls sideways: ${node.className}`);
+    if (node.matches("input[role=combobox]") && node.scrollWidth > node.clientWidth + 1) faults.push(`cut off: ${node.value}`);
     if (style.overflow !== "visible" && !/inline$|contents/.test(style.display))
       clips = [...clips, { box: node.getBoundingClientRect(), x: scrolls(style.overflowX), y: scrolls(style.overflowY) }];
     for (const child of (node.shadowRoot ?? node).childNodes) visit(child, clips);

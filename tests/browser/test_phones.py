@@ -1,0 +1,34 @@
+"""The dashboard at 390×844. The lessons, which are the same there, are in test_export.py."""
+
+from playwright.sync_api import expect
+
+from tests.browser import phones
+
+
+def test_pages_read_well_on_a_phone(new_tab):
+    tab = new_tab(**phones.PHONE)
+    tab.context.add_init_script(phones.NOTE_CANVAS_TYPE)
+    for path, drawn in [("inspect", ".story .hint"), ("layer-health", ".gallery"), ("learn", ".finding")]:
+        expect(tab.open(path).page.locator(drawn).first).to_be_visible()
+        assert tab.page.evaluate(phones.FAULTS) == [], path
+    tab.open("try", why=1)
+    with tab.rerun():
+        tab.page.get_by_role("button", name="Try some examples").tap()
+    expect(tab.page.locator(".st-key-neighbours .gallery")).to_be_visible()
+    assert tab.page.evaluate(phones.FAULTS) == []
+
+
+def test_the_check_finds_each_kind_of_fault(browser):
+    with browser.new_context(**phones.PHONE) as context:
+        page = context.new_page()
+        page.set_content(
+            '<meta name="viewport" content="width=device-width"><p style="font-size:12px">tiny</p>'
+            '<p style="width:20px;overflow:hidden">clipped</p><p>under</p><p style="margin-top:-34px">over</p>'
+            '<p class="wide" style="width:20px;overflow:auto">scrolled</p>'
+        )
+        assert sorted(page.evaluate(phones.FAULTS)) == [
+            "cut off: clipped",
+            "overprinted: under and over",
+            "scrolls sideways: wide",
+            "small: 12 px, tiny",
+        ]
