@@ -13,7 +13,7 @@ function themeOf(element) {
   const style = getComputedStyle(element);
   const [ink, paper, family] = ["text-color", "background-color", "font"].map((name) => style.getPropertyValue(`--st-${name}`).trim());
   const soft = `${ink}c8`;
-  const axis = { linecolor: soft, tickcolor: soft, tickfont: { color: soft }, title: { font: { size: PHONE_TYPE } } };
+  const axis = { linecolor: soft, tickcolor: soft, ticklabelstandoff: 4, tickfont: { color: soft }, title: { font: { size: PHONE_TYPE } } };
   return {
     font: { family, color: ink },
     paper_bgcolor: "rgba(0,0,0,0)",

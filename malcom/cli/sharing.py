@@ -106,7 +106,7 @@ def _located(pair: Pair, image: Any) -> tuple[ImageSet, int, str]:
                 raise MalcomError(f"The set {set_name} has images 0 to {len(images) - 1}, not {index}.")
             return images, int(index), f"{set_name} #{index}"
         case str() | PathLike():
-            images, name = open_files([image]), Path(image).name
+            images, name = open_files([Path(image)]), Path(image).name
         case Image.Image():
             images = ArraySet(np.asarray(as_displayed(image))[None])
         case torch.Tensor() if image.is_floating_point():

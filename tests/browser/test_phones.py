@@ -23,7 +23,8 @@ def test_the_check_finds_each_kind_of_fault(browser):
         page = context.new_page()
         page.set_content(
             '<meta name="viewport" content="width=device-width"><p style="font-size:12px">tiny</p>'
-            '<p style="width:20px;overflow:hidden">clipped</p><p>under</p><p style="margin-top:-34px">over</p>'
+            '<p style="width:20px;overflow:hidden">clipped</p>'
+            '<p>under</p><p style="margin-top:-34px">over</p>'
             '<p class="wide" style="width:20px;overflow:auto">scrolled</p>'
         )
         assert sorted(page.evaluate(phones.FAULTS)) == [

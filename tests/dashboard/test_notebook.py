@@ -115,7 +115,8 @@ def test_show_takes_an_image_in_any_form(pair, tmp_path):
         return story["heading"]
 
     def expected(pixels):
-        return f"Layer {layer}, channel 2: tNCD {channel_story(pair, inspect_image(pair, pixels), layer, 2).tncd:.3f}"
+        story = channel_story(pair, inspect_image(pair, pixels), layer, 2)
+        return f"Layer {layer}, channel 2: tNCD {story.tncd:.3f}"
 
     assert {heading(each) for each in (tmp_path / "new.png", picture, pixels, tensor)} == {expected(pixels)}
     assert heading(("test", 3)) == expected(pair.pixels("test", [3])[0])
