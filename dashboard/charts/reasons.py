@@ -68,11 +68,15 @@ def score_table(reasons: Reasons, detector: str) -> Table:
     return Table("The score", [LABEL, Column()], [Row([name, dot])])
 
 
-def parts_table(reasons: Reasons) -> Table:
-    """Return a table with a bar for each part of the fused score in `reasons`."""
+def parts_table(reasons: Reasons, with_summaries: bool = True) -> Table:
+    """Return a table with a bar for each part of the fused score in `reasons`, and what each measures."""
     bars = cells.measured_bars(list(reasons.parts.values()), [part_colour(name) for name in reasons.parts])
     rows = [
-        Row([cells.text(part_title(part), part.scorer.summary or None), bar], name, "Look inside this part")
+        Row(
+            [cells.text(part_title(part), part.scorer.summary if with_summaries else None), bar],
+            name,
+            "Look inside this part",
+        )
         for (name, part), bar in zip(reasons.inside.items(), bars, strict=True)
     ]
     return Table("The score, by part", [Column(width="50%"), Column()], rows)

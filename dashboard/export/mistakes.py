@@ -27,8 +27,14 @@ SCALED = {"Scaled": "a layer’s GAPs are divided by their overall size, so that
 
 
 def section(page: Page, picked: Selection, count: int) -> Html:
-    """Return a choice of up to `count` mistakes of the pair's own detector, or of MALCOM."""
-    pair, detector = picked.pair, picked.own_detector or "malcom"
+    """Return up to `count` mistakes each of MALCOM and of the pair's default detector."""
+    names = dict.fromkeys([picked.own_detector or "malcom", "malcom", picked.pair.default_detector])
+    options = [Option(look.line(name).title, _mistakes(page, picked, name, count)) for name in names]
+    return page.switch("Detector", options)
+
+
+def _mistakes(page: Page, picked: Selection, detector: str, count: int) -> Html:
+    pair = picked.pair
     point = operating_point(pair, detector, picked.ood, pair.usual_rate())
     alarms = point.worst_false_alarms(max(count // 2, count - int(point.is_miss.sum())))
     worst = {"miss": (picked.ood, point.worst_misses(count - len(alarms))), "false alarm": ("test", alarms)}
@@ -47,7 +53,9 @@ def section(page: Page, picked: Selection, count: int) -> Html:
     )
     if not options:
         return tag("p.intro", intro)
-    meanings = TERMS | (SCALED if detector in ("malcom-fused", "malcom-scaled") else {})
+    parts = getattr(calibrated(pair, detector), "parts_", {})
+    meanings = TERMS | (SCALED if "malcom-scaled" in (detector, *parts) else {})
+    meanings |= {part.title: f"the part that measures {plainly(name)}" for name, part in parts.items()}
     return join(
         tag("p.intro", intro, " These are the worst."), terms(meanings), page.switch("Mistake", options)
     )
@@ -70,7 +78,7 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str) -
 
     sums, channels = [table("The score, against the usual", charts.score_table(whole, detector))], []
     if whole.inside:
-        sums.append(table("By part", charts.parts_table(whole)))
+        sums.append(table("By part", charts.parts_table(whole, with_summaries=False)))
     inner = next((part for part in whole.inside.values() if part.suspects), whole)
     within = "" if inner is whole else f", in {charts.part_title(inner)}"
     if inner.blocks:

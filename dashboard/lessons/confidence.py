@@ -10,7 +10,7 @@ from dashboard.markup import Html, join, tag
 from malcom.lessons.confidence import SHOWN_IMAGES, SURE, Answer, Overconfidence, overconfidence
 from malcom.pairs import Pair
 
-TITLE = "A network can be sure, and wrong"
+TITLE = "A network is sure even of strangers"
 NEEDS = Needs.ONE_SET
 
 
@@ -42,6 +42,7 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
         )
         bars = join(_class_row(answer, label, classes[label], specimens) for label in answer.classes)
         frames.append(Frame(f"{number} of {len(result.answers)}", finding, {"image": stranger, "bars": bars}))
+    letters = max(len(classes[label]) for answer in result.answers for label in answer.classes)
     heading = "The classes it knows" if rows == len(classes) else f"Its {rows} likeliest classes"
     middle = len(result.answers) // 2
     sureness = result.answers[middle].probabilities.max()
@@ -56,7 +57,10 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
         join(
             f"This network learned to sort images into {len(classes):,} kinds, called classes. ",
             strong("“None of these” is not one of them."),
-            " Show it a stranger, an image unlike the normal ones, and it still has to choose.",
+            " It knows more classes than our normal images show, so it may even name a stranger rightly. "
+            "But it does not say that the image is new to us."
+            if result.knows_more
+            else " Show it a stranger, an image unlike the normal ones, and it still has to choose.",
         ),
         tag(
             "div.row.answer",
@@ -64,7 +68,7 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
             tag(
                 "div.column.grow",
                 tag("p.note", f"{heading}, and how sure it is of each"),
-                tag("div.classes", slot("bars"), style=f"--rows:{rows}"),
+                tag("div.classes", slot("bars"), style=f"--rows:{rows};--letters:{letters}"),
             ),
         ),
         "Strangers, surest first",

@@ -39,7 +39,8 @@ class Chain:
 def chain(pair: Pair, ood: str, hard: bool = False) -> Chain:
     """Follow `pair`'s test image of median score and a clear image of `ood`, or a `hard` one.
 
-    The channel is the one of the first layer in which the OOD image's tNCD is most unusual.
+    The channel is of the first layer: where the OOD image's tNCD is most unusual, among the half in which
+    the normal image's map has most to show.
     """
     point, layer = operating_point(pair, "malcom", ood, pair.usual_rate()), pair.layers[0].name
     typical = np.argsort(point.in_scores, kind="stable")[len(point.in_scores) // 2]
@@ -49,8 +50,10 @@ def chain(pair: Pair, ood: str, hard: bool = False) -> Chain:
         inspection.inspect_image(pair, pair.pixels(name, pair.features(name).indices[[at]])[0])
         for name, at in ((ood, row), ("test", typical))
     )
-    tncd = strange.row.values("tncd", strange.row.columns(layer))[0]
-    channel = int(inspection.usual_range(pair, layer).oddness(tncd).argmax())
+    columns = strange.row.columns(layer)
+    oddness = inspection.usual_range(pair, layer).oddness(strange.row.values("tncd", columns)[0])
+    lengths = normal.row.c_x[0, columns]
+    channel = int(np.where(lengths >= np.median(lengths), oddness, -1).argmax())
 
     def passage(image: inspection.Inspection, score: float) -> Passage:
         story = inspection.channel_story(pair, image, layer, channel)

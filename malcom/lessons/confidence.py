@@ -42,6 +42,8 @@ class Overconfidence:
     total: int
     still_right: int = 0
     """Altered test images that keep their class. They are no mistakes, so all the above leave them out."""
+    knows_more: bool = False
+    """Whether the network has classes that the fitting images lack, so that an answer may be right."""
 
 
 def overconfidence(pair: Pair, ood: str) -> Overconfidence:
@@ -60,7 +62,8 @@ def overconfidence(pair: Pair, ood: str) -> Overconfidence:
         if len(members := np.flatnonzero(labels == label)):
             specimens[label] = pair.pixels("train", [train.indices[members[doubts[members].argmin()]]])[0]
     sure = int((probabilities[wrong].max(axis=1) >= SURE).sum())
-    return Overconfidence(answers, specimens, sure, len(wrong), len(table) - len(wrong))
+    knows_more = 0 < len(pair.folder_classes) < len(pair.classes) or pair.definition.pretrained
+    return Overconfidence(answers, specimens, sure, len(wrong), len(table) - len(wrong), knows_more)
 
 
 def _original_labels(pair: Pair, ood: str) -> np.ndarray:

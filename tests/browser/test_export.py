@@ -60,11 +60,12 @@ TERMS = {
     "TNR": "true negative rate",
     "AUPR": "the area under each PR curve",
     "[Hh]eat": "colour over the places",
+    "[Ee]nergy": "weak evidence for every class",
+    "Kernel probe": "a poor fit to every class",
+    "[Ss]caled": "only their proportions count",
     "[Cc]ontribution": "adds to the score",
 }
-NEVER_EXPLAINED = (
-    "[Ll]ogit|[Ss]oftmax|[Ee]mbedding|[Ff]itting|[Cc]alibrat|p-value|Gaussian model|[Ee]nergy|sidebar"
-)
+NEVER_EXPLAINED = "[Ll]ogit|[Ss]oftmax|[Ee]mbedding|[Ff]itting|[Cc]alibrat|p-value|Gaussian model|sidebar"
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +127,7 @@ def walk(page, press):
     for view, choices in {
         "Inspect": ["Image", "Layer", "Channel"],
         "Curves": ["Detector"],
-        "Mistakes": ["Mistake"],
+        "Mistakes": ["Detector", "Mistake"],
     }.items():
         press(page.get_by_role("button", name=view, exact=True))
         settle(page)

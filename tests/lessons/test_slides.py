@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 from dashboard.charts.stage import Plot, round_ticks
-from dashboard.lessons import LESSONS, averaging, fusion, lzw, mahalanobis, roc, tncd
+from dashboard.lessons import LESSONS, averaging, confidence, fusion, lzw, mahalanobis, roc, tncd
 from dashboard.lessons.common import Course
 from dashboard.markup import join, tag
 from malcom.lessons import maps, scores
@@ -91,6 +91,15 @@ def test_the_roc_and_fusion_lessons_count_the_same_misses(pair):
     shown = [first.frames[first.start].finding, second.frames[0].slots["misses"]]
     missed = str((pair.p_values("malcom", "Faint") > 0.05).sum())
     assert [re.search('data-value="missed">(.*?)<', each)[1] for each in shown] == [missed, missed]
+
+
+def test_a_network_that_knows_more_classes_is_not_called_wrong(pair):
+    course = Course(pair, "Static", [])
+    assert "may even name" not in confidence.build(course).lead
+    pretrained = pair_from_memory(
+        pair.definition.model, stripes(90, 0), None, {"Static": static(9)}, pretrained=True
+    )
+    assert "may even name a stranger rightly" in confidence.build(replace(course, pair=pretrained)).lead
 
 
 def test_a_normal_image_that_lies_farthest_is_explained(pair):
