@@ -131,7 +131,6 @@ def _explain(picked: Selection, subject: Subject) -> None:
         )
     ui.caption(f"{_arithmetic(evidence, layer, pair.headless)} Click a channel for its patches.")
     if channel is None:
-        patches.prefetch(picked, subject, layer, int(values.argmax()))
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
         st.subheader(f"What channel {channel} sees")

@@ -27,7 +27,9 @@ def show(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
         return
     search = partial(jobs.start, ("patch search", picked.key), SEARCHING, pair.search_patches, keep=False)
     jobs.wait(None if pair.has_searched_patches() else search())
-    own, (top, tiles) = _own(picked, subject, layer, channel), _top(picked, layer, channel)
+    key = ("own patch", digest(subject.pixels), layer, channel)
+    own = picked.remember(key, partial(own_patch, pair, subject.pixels, layer, channel))
+    top, tiles = _top(picked, layer, channel)
     labels, classes = true_classes(picked, "train")
     indices = [patch.index for patch in top]
     names = words.class_names(classes, [-1] * len(top) if labels is None else labels[indices])
@@ -54,23 +56,6 @@ def show(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
     if clicked is not None:
         image = subject.params if clicked in OWN_TILES else {"set": "train", "image": clicked}
         navigation.go("inspect", **image, layer=layer, channel=channel, patches=1)
-
-
-def prefetch(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
-    """Start on what `show` would need for the same arguments, while the visitor reads the page."""
-    if picked.pair.has_searched_patches():
-        jobs.start(
-            ("prefetch", picked.key, subject.set, subject.id, layer, channel),
-            "Cutting patches",
-            lambda _: (_top(picked, layer, channel), _own(picked, subject, layer, channel)),
-            keep=False,
-            long=False,
-        )
-
-
-def _own(picked: Selection, subject: Subject, layer: str, channel: int) -> Patch:
-    key = ("own patch", digest(subject.pixels), layer, channel)
-    return picked.remember(key, partial(own_patch, picked.pair, subject.pixels, layer, channel))
 
 
 def _top(picked: Selection, layer: str, channel: int) -> tuple[list[Patch], np.ndarray]:
