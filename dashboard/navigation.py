@@ -87,3 +87,8 @@ def go(path: str, **params: object) -> NoReturn:
         st.session_state.get("pages")  # the browser's request for the new page ends this run here
         time.sleep(0.02)
     st.switch_page(st.session_state["pages"][path], query_params=_query(params))
+
+
+def url_params() -> dict[str, object]:
+    """The present page's own parameters, without those that every link carries."""
+    return {name: value for name, value in st.query_params.to_dict().items() if name not in CARRIED}

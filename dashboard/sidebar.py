@@ -18,7 +18,7 @@ FORMS_IN_THE_URL = ("video",)
 def draw_menu(current_path: str) -> None:
     """Draw the links to all pages, with `current_path` marked."""
     left_with = visitor.current().state.setdefault("left-with", {})
-    if current_path in FORMS_IN_THE_URL and (params := url_params()):
+    if current_path in FORMS_IN_THE_URL and (params := navigation.url_params()):
         left_with[current_path] = params
     with st.sidebar.container(key="menu", gap=None):
         for group, views in groupby(navigation.VIEWS.items(), key=lambda item: item[1].group):
@@ -27,13 +27,6 @@ def draw_menu(current_path: str) -> None:
                 with st.container(key=f"menu-{'here' if path == current_path else path}"):
                     icon = f":material/{view.icon}:"
                     navigation.link(path, view.title, left_with.get(path), icon=icon, width="stretch")
-
-
-def url_params() -> dict[str, object]:
-    """The present page's own parameters, without those that every link carries."""
-    return {
-        name: value for name, value in st.query_params.to_dict().items() if name not in navigation.CARRIED
-    }
 
 
 class Pickers:

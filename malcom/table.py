@@ -272,10 +272,11 @@ class FeatureTable:
     def read_only(self) -> "FeatureTable":
         """The same table, in views that cannot be written to. Every scorer shares it."""
         views = self.take(slice(None))
-        for values in vars(views).values():
+        head = self.head and (self.head[0].view(), self.head[1].view())
+        for values in (*vars(views).values(), *(head or ())):
             if isinstance(values, np.ndarray) and values is not self.reference_lengths:
                 values.flags.writeable = False
-        return replace(views, head=self.head and (self.head[0].copy(), self.head[1].copy()))
+        return replace(views, head=head)
 
     def repeats(self, other: "FeatureTable") -> np.ndarray:
         """(N,): whether a row's image is also in `other`, going by its maps' means, up to float noise."""

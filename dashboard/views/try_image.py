@@ -15,6 +15,7 @@ from dashboard.views import places, subjects
 from dashboard.views.explanation import explain
 from malcom.analysis.dropped_images import Drop, Scored, example_files, example_masks
 from malcom.detectors import DEFECT_DETECTOR, Detector
+from malcom.detectors.verdicts import COLUMNS
 from malcom.support.text import csv_text
 from malcom.table import FeatureTable
 
@@ -22,7 +23,6 @@ MAX_NAMED = 20
 ROW_HEIGHT = 40
 ROWS_SHOWN = 8
 SEEN_SIDE = 160
-VERDICT_COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
 def render() -> None:
@@ -51,7 +51,7 @@ def render() -> None:
         st.warning(words.markdown(warning), icon=":material/warning:")
     frames = [_verdicts(picked, detector, drop, each) for drop, each in scored.items() if len(each.table)]
     if not frames:
-        _summary(tray, pd.DataFrame(columns=VERDICT_COLUMNS), left_out)
+        _summary(tray, pd.DataFrame(columns=COLUMNS), left_out)
         return
     frame = pd.concat(frames, ignore_index=True)
     listed = list(zip(frame["drop"], frame["index"], strict=True))
@@ -64,6 +64,8 @@ def render() -> None:
         with st.container(key="list", gap="xsmall"):
             _summary(tray, frame, left_out)
             _table(tray, detector, frame)
+            if len(frame) > 1:
+                st.caption(str(detector.drift_of(frame["score"].to_numpy(), frame["ood"].sum())))
         with st.container(key="beside", gap=None):
             located = places.locate(picked, subject, name)
             with card:
@@ -187,10 +189,10 @@ def _summary(tray: Tray, frame: pd.DataFrame, left_out: list[tuple[str, str]]) -
 
 def _as_csv(frame: pd.DataFrame, left_out: list[tuple[str, str]]) -> str:
     """The rows of `malcom score --csv`, then one for each file that has an error and no verdict."""
-    verdicts = frame[VERDICT_COLUMNS].itertuples(index=False, name=None)
+    verdicts = frame[COLUMNS].itertuples(index=False, name=None)
     rows = [(*row, str(ood).lower(), "") for *row, ood in verdicts]
     rows += [(path, "", "", "", "", why) for path, why in left_out]
-    return csv_text([*VERDICT_COLUMNS, "error"], rows)
+    return csv_text([*COLUMNS, "error"], rows)
 
 
 def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:

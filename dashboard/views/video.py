@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import streamlit as st
 
-from dashboard import jobs, server, sidebar, ui, url, words
+from dashboard import jobs, navigation, server, ui, url, words
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom.video import INSTALL_COMMAND, demo, missing_packages
@@ -87,7 +87,7 @@ def render() -> None:
         ):
             title = f"Training on {folder.name if folder else 'the synthetic demo'}"
             work = partial(_study, folder, reading, training)
-            job = jobs.start(key, title, work, page=("video", sidebar.url_params()))
+            job = jobs.start(key, title, work, page=("video", navigation.url_params()))
 
     bar = st.container()
     if job is None or not job.finished.is_set():

@@ -3,11 +3,15 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from pkgutil import resolve_name
 
 from malcom.cli.arguments import parse
 from malcom.cli.launcher import serve
 from malcom.support.errors import MalcomError
 from malcom.support.terminal import guarded_stderr, guarded_stdout, plain_warnings
+
+HOMES = {"detectors": "malcom.cli.detectors:list_detectors", "score": "malcom.cli.score:score"}
+"""The commands that are not in `commands`, whose imports they should not wait for."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,10 +49,8 @@ def _run(words: list[str]) -> int:
             device=options.device,
         )
         return 0
-    from malcom.cli import commands, detectors
-
     out = sys.stdout
     with redirect_stdout(sys.stderr):  # a network's own code may print
-        if options.command == "detectors":
-            return detectors.list_detectors(out)
-        return getattr(commands, options.command)(options, out)
+        return resolve_name(HOMES.get(options.command, f"malcom.cli.commands:{options.command}"))(
+            options, out
+        )

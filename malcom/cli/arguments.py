@@ -66,11 +66,14 @@ def parse(words: list[str]) -> argparse.Namespace:
         "--detector", metavar="NAME", help="or FILE.py:Class; default: the pair's, as a rule malcom-fused"
     )
     fit.add_argument("--false-alarm-rate", type=float, default=0.05, metavar="R", help="default: 0.05")
+    fit.add_argument("--per-class", action="store_true", help="hold that rate within each predicted class")
 
     score = command("score", "give a saved detector's verdict on images")
     score.add_argument("file", type=user_path, metavar="FILE", help="a detector made by malcom fit")
     score.add_argument("paths", nargs="+", metavar="PATH", help="images, folders, archives or arrays")
     score.add_argument("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood")
+    score.add_argument("--out", type=user_path, metavar="FILE.csv", help="write those columns to a file")
+    score.add_argument("--resume", action="store_true", help="finish that file after a kill")
     score.add_argument("--maps", type=user_path, metavar="DIR", help="draw each flagged image's heat map")
     score.add_argument(
         "--weights", type=user_path, metavar="FILE", help="the network's checkpoint, if it has moved"
@@ -108,6 +111,9 @@ def parse(words: list[str]) -> argparse.Namespace:
         each.add_argument(
             "--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device"
         )
+
+    for each in (fit, score):
+        each.add_argument("--cluster", metavar="ADDRESS", help="run on a Dask scheduler's workers, or: local")
 
     listing = "list every detector's name, with what it needs"
     commands.add_parser("detectors", help=listing, description=f"{listing.capitalize()}.")

@@ -1,6 +1,5 @@
 """What each command does. Results go to `out`; whatever else is printed goes to stderr."""
 
-import io
 import json
 import os
 import sys
@@ -12,21 +11,17 @@ from typing import TextIO
 
 from malcom.analysis import checkpoint_diff
 from malcom.analysis.export import gather_facts
-from malcom.analysis.heat_maps import colour_scale
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.plots import plot_names, plots
 from malcom.analysis.report import Report, make_report, scores_csv
 from malcom.cli import sharing
-from malcom.cli.detectors import choose, choose_one, register_named
+from malcom.cli.detectors import choose, choose_one
 from malcom.cli.diff import diff_json, diff_text
-from malcom.cli.maps import write_maps
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
-from malcom.detectors.base import NO_PREPROCESSING
 from malcom.detectors.calibration import check_rate
-from malcom.detectors.file_format import read
-from malcom.detectors.loading import load
+from malcom.features import cluster
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
@@ -77,18 +72,21 @@ def fit(options: Namespace, out: TextIO) -> int:
     _check_outputs([options.out], pair, options.pair, options.detector or "")
     _fetch(pair, IN_DISTRIBUTION, options.download)
     check_rate(options.false_alarm_rate, len(pair.images("calibration")))
-    with progress_bars() as progress:
+    with cluster.connected(options.cluster, options.device), progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
-    pair.detector(detector, options.false_alarm_rate).save(options.out)
+    fitted = pair.detector(detector, options.false_alarm_rate, per_class=options.per_class)
+    fitted.save(options.out)
     accuracy, judge = pair.accuracy(), "nearest class" if pair.headless else "network"
     flagged = pair.false_alarms(detector, options.false_alarm_rate)
+    if options.per_class:
+        flagged = float((fitted.p_value_table(pair.features("test")) <= options.false_alarm_rate).mean())
     fitting, held_out, test = (
         len(pair.features("train")),
         pair.calibration_count(),
         len(pair.features("test")),
     )
     print(f"Saved {name} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).", file=out)
-    rate = f"{100 * options.false_alarm_rate:g}%"
+    rate = f"{100 * options.false_alarm_rate:g}%{' in each class' * options.per_class}"
     print(
         f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.",
         file=out,
@@ -117,50 +115,6 @@ def export(options: Namespace, out: TextIO) -> int:
     size = options.out.stat().st_size / 1e6
     print(f"Saved {options.out} ({size:.1f} MB). It contains {pictures:,} pictures from the data.", file=out)
     return _status(pair, names)
-
-
-def score(options: Namespace, out: TextIO) -> int:
-    """Write a saved detector's verdicts on `options.paths` to `out`. Return 1 if any were skipped, else 0."""
-    from malcom.detectors.verdicts import in_words, verdicts_csv
-
-    if not read(options.file)[1].get("preprocessing"):
-        raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
-    register_named(options.detectors)
-    detector = load(
-        options.file,
-        weights=options.weights,
-        allow_code=options.allow_code,
-        device=options.device,
-        batch_size=options.batch_size,
-    )
-    if options.maps:
-        colour_scale(detector)  # refuses before the long work
-        if os.path.lexists(options.maps) and not options.maps.is_dir():
-            raise MalcomError(f"--maps needs a folder, and {options.maps} is not one.")
-    with progress_bars() as progress:
-        verdicts = detector.score_files(options.paths, progress=progress)
-    skipped = len(verdicts.attrs["skipped"])
-    if verdicts.empty:
-        raise MalcomError("No image could be read.")
-    if options.csv:
-        if isinstance(out, io.TextIOWrapper) and not out.isatty():
-            # Windows would write a redirected file in its code page, and mangle the names outside it.
-            out.reconfigure(encoding="utf-8", errors="backslashreplace")
-        print(verdicts_csv(verdicts), end="", file=out)
-    else:
-        for path, prediction, _, p_value, ood in verdicts.itertuples(index=False, name=None):
-            said = "; ".join(filter(None, [prediction, in_words(p_value)]))
-            line = f"{'OOD   ' if ood else 'normal'}  {path}: {said}"
-            print(
-                "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line), file=out
-            )
-    if options.maps:
-        with progress_bars() as progress:
-            count = write_maps(detector, options.paths, verdicts.path[verdicts.ood], options.maps, progress)
-        print(f"Heat maps written to {options.maps}: {count:,}.", file=sys.stderr)
-    if skipped:
-        print(f"Scored {len(verdicts):,} and skipped {skipped:,}.", file=sys.stderr)
-    return 1 if skipped else 0
 
 
 def diff(options: Namespace, out: TextIO) -> int:

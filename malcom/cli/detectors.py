@@ -1,6 +1,7 @@
 """The detectors that the command line can name: reading --detectors, and listing them."""
 
 import os
+from argparse import Namespace
 from itertools import chain
 from typing import TextIO
 
@@ -61,7 +62,7 @@ def register_named(listed: str | None) -> None:
             registry.add(scorer_for(choice))
 
 
-def list_detectors(out: TextIO) -> int:
+def list_detectors(options: Namespace, out: TextIO) -> int:
     """Print every detector's name with what it needs, and why pytorch-ood's others cannot run."""
     rows, status = [["name", "needs", "what it measures", "source"]], 0
     for name in registry.names():

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from PIL import Image
 
 from malcom.analysis.heat_maps import Picture, heat_map
-from malcom.data.sources import open_files
+from malcom.data.sets import ImageSet
 from malcom.detectors import Detector
 from malcom.support.progress import Progress
 from malcom.support.storage import atomic_write
@@ -18,18 +18,18 @@ MAX_NAME_BYTES = 200
 
 
 def write_maps(
-    detector: Detector, paths: Sequence[str], flagged: Iterable[str], folder: Path, progress: Progress
+    detector: Detector, images: ImageSet, flagged: Iterable[int], folder: Path, progress: Progress
 ) -> int:
-    """Write a PNG into `folder` for each `flagged` name among the images at `paths`. Returns how many."""
-    images = open_files(paths)
-    places = {images.name(index): index for index in range(len(images))}
-    names = list(dict.fromkeys(flagged))
-    for done, (name, path) in enumerate(zip(names, _targets(names, list(places), folder), strict=True)):
-        picture = Picture.read(images, places[name], detector.preprocessing_)
+    """Write a PNG into `folder` for each of `images` whose index is `flagged`. Returns how many."""
+    scored = [images.name(index) for index in range(len(images))]
+    places = {scored[index]: index for index in flagged}
+    targets = _targets(list(places), scored, folder)
+    for done, (index, path) in enumerate(zip(places.values(), targets, strict=True)):
+        picture = Picture.read(images, index, detector.preprocessing_)
         with atomic_write(path) as scratch:
             Image.fromarray(heat_map(detector, picture).overlay()).save(scratch, "PNG")
-        progress("Drawing heat maps", done + 1, len(names))
-    return len(names)
+        progress("Drawing heat maps", done + 1, len(places))
+    return len(places)
 
 
 def _targets(names: Sequence[str], scored: Sequence[str], folder: Path) -> Iterator[Path]:

@@ -19,11 +19,21 @@ from malcom.compression.symbols import check_levels
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
 from malcom.detectors import checks, file_format
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, check_rate, p_values, threshold
+from malcom.detectors.calibration import (
+    DEFAULT_FALSE_ALARM_RATE,
+    ClassCalibration,
+    chance_share,
+    check_rate,
+    p_values,
+    threshold,
+)
 from malcom.detectors.choices import Choice, SubclassScorer, scorer_for
+from malcom.detectors.drift import Drift
 from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource, Source, TensorSource, check_seed
+from malcom.features.pictures import as_source
+from malcom.features.sweep import numpy_on_one_core
 from malcom.networks.capture import Network
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
@@ -108,6 +118,8 @@ class Detector:
     # The calibration
     held_out_scores_: np.ndarray | None = None
     false_alarm_rate_: float = DEFAULT_FALSE_ALARM_RATE
+    by_class_: ClassCalibration | None = None
+    """None unless each predicted class has its own threshold."""
     heat_scale_: HeatScale | Callable[[], HeatScale] | None = None
     """The scale, or the way to it where that takes a pass through the network."""
 
@@ -160,18 +172,23 @@ class Detector:
         warn(*self.notes_)
         return self
 
-    def calibrate(self, held_out: Images, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE) -> Self:
+    def calibrate(
+        self, held_out: Images, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE, *, per_class: bool = False
+    ) -> Self:
         """Set the threshold, and return self.
 
         Args:
             held_out: in-distribution images that neither the network nor `fit` has seen.
             false_alarm_rate: the share of such images to flag, at least 1 / (their number + 1).
+            per_class: hold that share within each predicted class. Classes with few images are pooled.
         """
         source = self._source(held_out)
         source.checksums = []
         table, copies = checks.without_copies(self.table_of(source))
         warn(copies, *source.doubts())
         self.calibrate_table(table, false_alarm_rate)
+        if per_class:
+            self.split_by_class(table)
         warn(checks.fitting_images_note(np.concatenate(source.checksums), self.fitting_checksums_))
         return self
 
@@ -181,18 +198,54 @@ class Detector:
 
     def score(self, images: Images, *, progress: Progress = silent) -> np.ndarray:
         """Return (N,) scores for `images`, which are given as to `fit`."""
-        table = self.features(images, progress=progress)
-        self.warn_of_woken_channels(table)
-        return self.score_table(table)
+        return self.score_table(self._checked_features(images, progress))
 
     def p_value(self, images: Images) -> np.ndarray:
         """Return (N,): for each of `images`, the share of held-out images that look at least as unusual."""
         held_out = self.calibration()
+        if self.by_class_:
+            return self.p_value_table(self._checked_features(images))
         return p_values(self.score(images), held_out)
 
     def predict(self, images: Images) -> np.ndarray:
         """Return (N,) bools, True for those of `images` that are OOD at the calibrated false-alarm rate."""
         return self.p_value(images) <= self.false_alarm_rate_
+
+    def assess(self, images: Any) -> "pd.DataFrame":
+        """Classify images and judge them, in one pass. Threads may call it at the same time.
+
+        A detector from `malcom.load(path)` runs its network as it was loaded, and never checks it again.
+
+        Args:
+            images: given as to `fit`. A detector from a pair also takes Pillow images and uint8 arrays, one
+                or several, and prepares them as it does files.
+
+        Returns:
+            A row an image: `prediction` (the class's name, or its number if there are no names),
+            `confidence` (its probability; NaN without a head), `score`, `p_value` and `ood`.
+        """
+        import pandas as pd
+
+        self.calibration()
+        extractor = self.fitted_extractor()
+        table = extractor.table_at_once(as_source(images, self.preprocessing_, extractor.network.image_shape))
+        if not extractor.network.is_private:
+            self._warn_of_changed_weights()
+        self.warn_of_woken_channels(table)
+        with numpy_on_one_core():
+            numbers, judged = table.predictions, self._judged(table)
+        named = self._class_names(numbers) if self.classes_ or (numbers < 0).any() else numbers
+        confidence = np.full(len(table), np.nan) if table.headless else table.probabilities.max(axis=1)
+        return pd.DataFrame({"prediction": named, "confidence": confidence} | judged, copy=False)
+
+    def drift(self, images: Any) -> Drift:
+        """Test whether `images`, given as to `assess`, differ as a whole from the calibration images.
+
+        Returns:
+            Its `p_value`, the `flagged_share` of the images, and the `expected_share` from chance alone.
+        """
+        verdicts = self.assess(images)
+        return self.drift_of(verdicts["score"].to_numpy(), verdicts["ood"].sum())
 
     def explain(self, image: torch.Tensor | np.ndarray) -> Explanation:
         """Return the score of one (C, H, W) image, split into contributions."""
@@ -218,7 +271,7 @@ class Detector:
         extractor = self.fitted_extractor()
         none = np.zeros((0, *extractor.network.image_shape[1:]), np.float32)
         heat = np.concatenate([none, *extractor.each_batch(self._source(images), self.locate_table)])
-        warn(CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None)
+        self._warn_of_changed_weights()
         return heat
 
     def locates(self) -> bool:
@@ -261,6 +314,7 @@ class Detector:
         """Write one safetensors file at `path`, atomically. `malcom.load` reads it."""
         extractor, (state, recipe) = self.fitted_extractor(), self.state()
         arrays = {"constant_gap": self.constant_gap_, "held_out_scores": self.held_out_scores_}
+        arrays["held_out_classes"] = self.by_class_.classes if self.by_class_ else None
         if scale := self.heat_scale():
             arrays["heat_scale"] = np.array(scale)
         header: dict[str, Any] = {
@@ -277,7 +331,7 @@ class Detector:
     def table_of(self, source: Source, progress: Progress = silent) -> FeatureTable:
         """Return the table of the images of `source`, with a warning if the model has changed."""
         table = self.fitted_extractor().table(source, progress)
-        warn(CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None)
+        self._warn_of_changed_weights()
         return table
 
     def fit_table(
@@ -287,7 +341,7 @@ class Detector:
         fitting = table if rows is None else table.take(rows)
         constant = checks.constant_means(fitting)
         self.held_out_scores_, self.constant_gap_, self.scorer_ = None, None, self._new_scorer()
-        self.heat_scale_ = None
+        self.heat_scale_ = self.by_class_ = None
         self.notes_, self.constant_gap_ = self.scorer_.fit_table(fitting, held_out).notes_, constant
         return self
 
@@ -296,36 +350,49 @@ class Detector:
         return self._fitted_scorer().score_table(table)
 
     def calibrate_table(
-        self, table: FeatureTable, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+        self,
+        table: FeatureTable,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
+        *,
+        per_class: bool = False,
     ) -> Self:
-        """Set the threshold for `false_alarm_rate` from the `table` of held-out images. Returns self."""
+        """Return self, calibrated on the held-out `table` for `false_alarm_rate`, perhaps `per_class`."""
         check_rate(false_alarm_rate, len(table))
         scorer = copy.copy(self._fitted_scorer())  # a pair's copies of a detector share theirs
         with scorer.naming_failures("calibrating"):
             scorer.calibrate(table.read_only())
         self.scorer_, self.held_out_scores_ = scorer, np.sort(scorer.score_table(table))
-        self.false_alarm_rate_ = float(false_alarm_rate)
+        self.false_alarm_rate_, self.by_class_ = float(false_alarm_rate), None
         if scorer.locates_from_table and self.extractor_:
             self.heat_scale_ = self.measure_heat_scale(table)
+        return self.split_by_class(table) if per_class else self
+
+    def split_by_class(self, held_out: FeatureTable) -> Self:
+        """Return self, with a threshold for each class from the table `held_out` that calibrated it."""
+        order = np.argsort(self.score_table(held_out))
+        self.by_class_ = ClassCalibration(
+            self.calibration(), held_out.predictions[order], self.false_alarm_rate_
+        )
+        warn(self.by_class_.note(self.classes_))
         return self
 
     def p_value_table(self, table: FeatureTable) -> np.ndarray:
         """Return (N,) p-values for the rows of `table`."""
-        return p_values(self.score_table(table), self.calibration())
+        return self._judged(table)["p_value"]
+
+    def drift_of(self, scores: np.ndarray, flagged: int) -> Drift:
+        """Return what `drift` does, for images with these `scores` (N,), of which `flagged` are OOD."""
+        held_out, by_class = self.calibration(), self.by_class_
+        chance = by_class.chance_share() if by_class else chance_share(self.false_alarm_rate_, len(held_out))
+        return Drift.of(scores, held_out, flagged, chance)
 
     def verdicts(self, images: ImageSet, table: FeatureTable) -> "pd.DataFrame":
         """Return what `score_files` does, for a `table` that was made from `images`."""
         import pandas as pd
 
-        scores, classes = self.score_table(table), self.classes_
-        p_value = p_values(scores, self.calibration())
-        columns = {
-            "path": [images.name(index) for index in table.indices.tolist()],
-            "prediction": ["" if k < 0 else classes[k] if classes else str(k) for k in table.predictions],
-        }
-        frame = pd.DataFrame(columns).assign(
-            score=scores, p_value=p_value, ood=p_value <= self.false_alarm_rate_
-        )
+        paths = [images.name(index) for index in table.indices.tolist()]
+        named = {"path": paths, "prediction": self._class_names(table.predictions)}
+        frame = pd.DataFrame(named | self._judged(table))
         frame.attrs["skipped"] = list(table.skipped)
         return frame
 
@@ -357,11 +424,11 @@ class Detector:
     def woken_channels(self, table: FeatureTable) -> list[tuple[str, int]]:
         """Return the (layer, channel) pairs that never varied on the fitting images but do in `table`."""
         self._fitted_scorer()
-        constant, channels = np.asarray(self.constant_gap_), table.channels()
+        constant = np.asarray(self.constant_gap_)
         columns = np.flatnonzero(~np.isnan(constant))
-        return [
-            channels[i] for i in columns[~np.isclose(table.gap[:, columns], constant[columns]).all(axis=0)]
-        ]
+        woken = columns[~np.isclose(table.gap[:, columns], constant[columns]).all(axis=0)]
+        channels = table.channels() if len(woken) else []
+        return [channels[i] for i in woken]
 
     def warn_of_woken_channels(self, table: FeatureTable) -> None:
         """Warn if channels fire in `table` that the score cannot see."""
@@ -395,6 +462,10 @@ class Detector:
     @property
     def threshold_(self) -> float:
         """An image is OOD when its score is above this."""
+        if self.by_class_:
+            raise MalcomError(
+                "Each class has its own threshold. Use predict, p_value or assess for verdicts."
+            )
         return threshold(self.calibration(), self.false_alarm_rate_)
 
     def state(self) -> State:
@@ -411,6 +482,8 @@ class Detector:
         self.scorer_ = self._new_scorer().set_params(**header["settings"])
         self.constant_gap_, self.held_out_scores_ = arrays["constant_gap"], arrays.get("held_out_scores")
         self.false_alarm_rate_, self.notes_ = header["false_alarm_rate"], tuple(header["notes"])
+        if (classes := arrays.get("held_out_classes")) is not None:
+            self.by_class_ = ClassCalibration(arrays["held_out_scores"], classes, self.false_alarm_rate_)
         self.heat_scale_ = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
         self.restore(unnest("state", arrays), header["recipe"])
         return self
@@ -431,17 +504,12 @@ class Detector:
         return f"<{type(self).__name__} {self.name!r}, {state}>"
 
     def _repr_html_(self) -> str:
-        rows = [
-            (
-                "Threshold",
-                "none yet: call fit, then calibrate"
-                if self.constant_gap_ is None
-                else "none yet: call calibrate",
-            )
-        ]
+        missing = "fit, then calibrate" if self.constant_gap_ is None else "calibrate"
+        rows = [("Threshold", f"none yet: call {missing}")]
         if self.held_out_scores_ is not None:
+            limit = "one for each class" if self.by_class_ else f"{self.threshold_:.4g}"
             rows = [
-                ("Threshold", f"{self.threshold_:.4g}; a higher score is OOD"),
+                ("Threshold", f"{limit}; a higher score is OOD"),
                 ("False-alarm rate", f"{100 * self.false_alarm_rate_:.3g}%"),
                 ("Calibrated on", f"{len(self.held_out_scores_):,} images"),
             ]
@@ -461,6 +529,23 @@ class Detector:
         if self.constant_gap_ is None:
             raise NotFittedError(NOT_FITTED)
         return self.scorer_
+
+    def _checked_features(self, images: Images, progress: Progress = silent) -> FeatureTable:
+        table = self.features(images, progress=progress)
+        self.warn_of_woken_channels(table)
+        return table
+
+    def _warn_of_changed_weights(self) -> None:
+        warn(CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None)
+
+    def _judged(self, table: FeatureTable) -> dict[str, np.ndarray]:
+        scores, held_out, by_class = self.score_table(table), self.calibration(), self.by_class_
+        p = by_class.p_values(scores, table.predictions) if by_class else p_values(scores, held_out)
+        return {"score": scores, "p_value": p, "ood": p <= self.false_alarm_rate_}
+
+    def _class_names(self, numbers: np.ndarray) -> list[str]:
+        classes = self.classes_
+        return ["" if k < 0 else classes[k] if classes else str(k) for k in numbers.tolist()]
 
     def _source(self, images: Images) -> TensorSource:
         return TensorSource(images, shape=self.fitted_extractor().network.image_shape)

@@ -1,15 +1,23 @@
 """From scores to p-values and verdicts, by rank among held-out in-distribution images."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 
+from malcom.data.labels import class_title
 from malcom.support.errors import MalcomError
+from malcom.support.notes import some_of
+from malcom.table import NO_LABEL
 
 DEFAULT_FALSE_ALARM_RATE = 0.05
 LEAST_CALIBRATION = round(1 / DEFAULT_FALSE_ALARM_RATE) - 1
 """With fewer held-out images, no p-value is as low as the default rate."""
+FLAGGED_IN_A_GROUP = 2
+"""A class has its own threshold if the false-alarm rate of its held-out images comes to this many."""
 
 
 def p_values(scores: np.ndarray, held_out: np.ndarray) -> np.ndarray:
@@ -21,8 +29,17 @@ def p_values(scores: np.ndarray, held_out: np.ndarray) -> np.ndarray:
 def threshold(held_out: np.ndarray, false_alarm_rate: float) -> float:
     """Return the score above which p ≤ `false_alarm_rate`, for sorted `held_out` scores (n,)."""
     check_rate(false_alarm_rate, len(held_out))
-    possible = np.arange(1, len(held_out) + 1) / (len(held_out) + 1)
-    return float(held_out[-np.count_nonzero(possible <= false_alarm_rate)])
+    return float(held_out[-flagging_rank(false_alarm_rate, len(held_out))])
+
+
+def flagging_rank(false_alarm_rate: float, count: int) -> int:
+    """Return how many of the p-values that `count` held-out images allow are at most `false_alarm_rate`."""
+    return int(np.count_nonzero(np.arange(1, count + 1) / (count + 1) <= false_alarm_rate))
+
+
+def chance_share(false_alarm_rate: float, count: int) -> float:
+    """Return the share of normal images that `count` held-out ones flag: just under `false_alarm_rate`."""
+    return flagging_rank(false_alarm_rate, count) / (count + 1)
 
 
 def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
@@ -37,3 +54,65 @@ def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} held-out images, and there "
             f"are {held_out_count}: no image could ever be flagged. Bring more images or raise the rate."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class ClassCalibration:
+    """Ranks an image among the held-out images of its own predicted class (Vovk et al. 2005).
+
+    The classes with too few images are pooled. If even their pool is too small, all images serve for them.
+
+    Args:
+        scores: (n,) the held-out images' scores, sorted.
+        classes: (n,) their predicted classes.
+        false_alarm_rate: decides how many images are too few.
+    """
+
+    scores: np.ndarray
+    classes: np.ndarray
+    false_alarm_rate: float
+
+    @property
+    def least(self) -> int:
+        """How many held-out images a class needs for a threshold of its own."""
+        return math.ceil(round(FLAGGED_IN_A_GROUP / self.false_alarm_rate, 9))
+
+    @cached_property
+    def groups(self) -> dict[int, np.ndarray]:
+        """The sorted scores of each class that has enough, and under -1 those that serve all others."""
+        labels, sizes = np.unique(self.classes[self.classes != NO_LABEL], return_counts=True)
+        own = labels[sizes >= self.least].tolist()
+        pool = self.scores[~np.isin(self.classes, own)]
+        groups = {label: self.scores[self.classes == label] for label in own}
+        return groups | {NO_LABEL: pool if len(pool) >= self.least else self.scores}
+
+    def p_values(self, scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Return (N,) p-values for `scores` (N,) of images with these predicted `classes` (N,)."""
+        found = np.empty(len(scores))
+        for label in np.unique(classes).tolist():
+            found[classes == label] = p_values(scores[classes == label], self._group(label))
+        return found
+
+    def chance_share(self) -> float:
+        """Return the share of normal images that are flagged, over all classes."""
+        labels, sizes = np.unique(self.classes, return_counts=True)
+        shares = [chance_share(self.false_alarm_rate, len(self._group(label))) for label in labels.tolist()]
+        return float(np.average(shares, weights=sizes))
+
+    def note(self, names: Sequence[str] | None) -> str | None:
+        """Return a warning that names the pooled classes, by `names` if given; None if there are none."""
+        if (self.classes == NO_LABEL).all():
+            return "The network has no head and the fitting images no labels, so one threshold serves all."
+        pooled = np.setdiff1d(self.classes, list(self.groups)).tolist()
+        if not pooled:
+            return None
+        named = some_of([class_title(names[label] if names else str(label)) for label in pooled])
+        shared = "that of all images" if self.groups[NO_LABEL] is self.scores else "one threshold"
+        return (
+            f"A threshold for each class needs {self.least:,} calibration images that are predicted as that "
+            f"class. These have fewer, and are pooled to share {shared}: {named}. The false-alarm rate may "
+            "not hold within each of them."
+        )
+
+    def _group(self, label: int) -> np.ndarray:
+        return self.groups.get(label, self.groups[NO_LABEL])

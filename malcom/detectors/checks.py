@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from malcom.data.labels import class_title
+from malcom.detectors.calibration import flagging_rank
 from malcom.scorers.gaussian import FLOAT32_NOISE
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent, some_of
@@ -201,7 +202,7 @@ def false_alarms_note(detector: str, p_values: np.ndarray, held_out: np.ndarray,
         rate: the promised false-alarm rate, at least 1 / (n + 1).
     """
     count, flagged = len(held_out), int(np.sum(p_values <= rate))
-    rank = int(np.sum(np.arange(1, count + 1) / (count + 1) <= rate))
+    rank = flagging_rank(rate, count)
     if _far_above(flagged, len(p_values), rank, count, factor=1.5):
         advice = "The calibration images are too like the fitting images, or unlike the test images."
     elif 2 * len(np.unique(held_out)) > count and _far_below(flagged, len(p_values), rank, count, factor=2):

@@ -79,6 +79,7 @@ def load(
         ) from None
     detector.model, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
     network = _same_network(path, arrays, header, detector)
+    network.is_private = model is None
     with reporting_damage(path):
         scan, preprocessing = header["scan"], header["preprocessing"]
         class_means = unnest("class_means", arrays)

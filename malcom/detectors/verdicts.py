@@ -6,12 +6,14 @@ import pandas as pd
 
 from malcom.support.text import csv_text
 
+COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
-def verdicts_csv(verdicts: pd.DataFrame) -> str:
-    """Return `Detector.verdicts` as CSV, whatever columns were added to it."""
-    columns = ["path", "prediction", "score", "p_value", "ood"]
-    rows = verdicts[columns].itertuples(index=False, name=None)
-    return csv_text(columns, [(*row, str(ood).lower()) for *row, ood in rows])
+
+def verdicts_csv(verdicts: pd.DataFrame, header: bool = True) -> str:
+    """Return `Detector.verdicts` as CSV, whatever columns were added to it, with or without its `header`."""
+    rows = verdicts[COLUMNS].itertuples(index=False, name=None)
+    text = csv_text(COLUMNS, [(*row, str(ood).lower()) for *row, ood in rows])
+    return text if header else text.partition("\n")[2]
 
 
 def in_words(p_value: float) -> str:

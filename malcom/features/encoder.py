@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from malcom.compression.coder import LayerCoder
 from malcom.compression.gpu import device_lengths
 from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import fit_thresholds, quantize
+from malcom.features import cluster
 from malcom.features.bank import SAMPLE_CELLS, Bank, CellReader
 from malcom.features.inputs import Source
-from malcom.features.sweep import sweep
 from malcom.networks.capture import Network
 from malcom.support.memo import Memoizing, memoized
 from malcom.support.progress import Progress, silent
@@ -126,7 +127,9 @@ class FirstPass(Memoizing):
         """Return the pass of `network` over the images of `drawn`. With `bank`, it samples cells too."""
 
         def run(reduce: Reduce) -> Iterator[Any]:
-            swept = sweep(network, drawn, lambda outputs: reduce(outputs.inputs.indices, outputs.maps))
+            swept = cluster.sweep(
+                network, drawn, lambda outputs: reduce(outputs.inputs.indices, outputs.maps)
+            )
             return (result for result, _ in swept if result is not None)
 
         return cls(run, drawn.count, seed, progress, CellReader.choose(network) if bank else None)
@@ -157,20 +160,23 @@ class FirstPass(Memoizing):
         """For each batch, each layer's values; then, for a bank, the cells and their origins."""
         what = "Sampling normal places" if self._reader else "Fitting the quantizers"
         batches, done = [], 0
-        for count, picked in self._run(self._pick):
+        for count, picked in self._run(partial(_pick, self._count, self._seed, self._reader)):
             batches.append(picked)
             self._progress(what, done := done + count, self._count)
         return batches
 
-    def _pick(self, numbers: Iterable[int], layers: list[torch.Tensor]) -> tuple[int, list[np.ndarray]]:
-        numbers = list(numbers)
-        randoms, picked = [np.random.default_rng([self._seed, number]) for number in numbers], []
-        for maps in layers:
-            count, channels, height, width = maps.shape
-            size = min(-(-SAMPLE_VALUES // self._count), height * width)
-            cells = torch.from_numpy(np.stack([r.choice(height * width, size, False) for r in randoms]))
-            values = maps[torch.arange(count)[:, None], :, cells // width, cells % width]
-            picked.append(values.reshape(-1, channels).cpu().numpy())
-        if self._reader:
-            picked += self._reader.sample(layers, numbers, -(-SAMPLE_CELLS // self._count), self._seed)
-        return len(randoms), picked
+
+def _pick(
+    drawn: int, seed: int, reader: CellReader | None, numbers: Iterable[int], layers: list[torch.Tensor]
+) -> tuple[int, list[np.ndarray]]:
+    numbers = list(numbers)
+    randoms, picked = [np.random.default_rng([seed, number]) for number in numbers], []
+    for maps in layers:
+        count, channels, height, width = maps.shape
+        size = min(-(-SAMPLE_VALUES // drawn), height * width)
+        cells = torch.from_numpy(np.stack([r.choice(height * width, size, False) for r in randoms]))
+        values = maps[torch.arange(count)[:, None], :, cells // width, cells % width]
+        picked.append(values.reshape(-1, channels).cpu().numpy())
+    if reader:
+        picked += reader.sample(layers, numbers, -(-SAMPLE_CELLS // drawn), seed)
+    return len(randoms), picked

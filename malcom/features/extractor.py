@@ -1,19 +1,22 @@
 """The pass that makes feature tables. Only the rows are kept: a batch's maps are dropped at once."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
+from malcom.features import cluster
 from malcom.features.bank import Bank
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
-from malcom.features.sweep import Outputs, sweep
+from malcom.features.sweep import Outputs, batch_size, sweep
 from malcom.networks.capture import Network
 from malcom.networks.origin import Origin
 from malcom.networks.watch import WeightsWatch
@@ -24,6 +27,10 @@ from malcom.table import ClassMeans, FeatureTable
 Result = TypeVar("Result")
 Maps = dict[str, np.ndarray]
 """Each layer's whole maps (n, C, H, W), by its name."""
+Swept = Iterator[tuple[dict[str, np.ndarray] | None, tuple[str, ...]]]
+
+PIECE_IMAGES = 1024
+PIECE_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,27 @@ class Extractor:
         table = extract(self.network, [self.encoder], source, progress, what, bank=self.bank)[0]
         return replace(table, class_means=self.class_means)
 
+    def table_at_once(self, source: Source) -> FeatureTable:
+        """Return `table(source)` with the least delay: the cores share a single batch, and nothing is copied.
+
+        A private network runs as it did the first time.
+        """
+        network, is_small = self.network, 0 < source.count <= batch_size(self.network)
+        columns = _Columns([self.encoder], self.bank)
+        run = network.lasting_runner if network.is_private else None
+        swept = sweep(
+            network, source, columns.reduce, None, columns.measure, run=run, cores=0 if is_small else None
+        )
+        return replace(columns.tables(network, swept)[0], class_means=self.class_means)
+
+    def pieces(self, source: Source) -> Iterator[FeatureTable]:
+        """Yield `table(source)` in order, a piece at a time, as its rows become ready."""
+        columns = _Columns([self.encoder], self.bank)
+        swept = cluster.sweep(self.network, source, columns.reduce, None, columns.measure)
+        for first in swept:
+            piece = chain([first], _for_a_moment(swept, PIECE_IMAGES // batch_size(self.network)))
+            yield replace(columns.tables(self.network, piece)[0], class_means=self.class_means)
+
     def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, Maps]:
         """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
         batches = [batch for batch, _ in sweep(self.network, TensorSource(images), self._whole) if batch]
@@ -127,36 +155,70 @@ def extract(
     bank: Bank | None = None,
 ) -> list[FeatureTable]:
     """One table for each encoder, from a single pass through the network. A `bank` adds `patches`."""
+    columns = _Columns(encoders, bank)
 
-    coders = {f"lengths{i}": coder for i, coder in enumerate(encoders) if coder}
+    def counted(swept: Swept) -> Swept:
+        progress(what, done := 0, source.count)
+        for rows, messages in swept:
+            yield rows, messages
+            done += len(messages) + (len(rows["indices"]) if rows else 0)
+            progress(what, done, max(done, source.count))
 
-    def measure(maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        lengths = {name: coder.lengths_on_device(maps) for name, coder in coders.items()}
-        return lengths | ({"patches": bank.distances(maps)} if bank else {})
+    return columns.tables(
+        network, counted(cluster.sweep(network, source, columns.reduce, batch_size, columns.measure))
+    )
 
-    def reduce(outputs: Outputs) -> dict[str, np.ndarray]:
-        lengths = {name: outputs.measured[name].astype(coder.length_type) for name, coder in coders.items()}
+
+@dataclass(frozen=True)
+class _Columns:
+    """Computes the columns of a table for each encoder, batch by batch, and joins the batches."""
+
+    encoders: Sequence[Encoder | None]
+    bank: Bank | None
+
+    @property
+    def _coders(self) -> dict[str, Encoder]:
+        return {f"lengths{i}": coder for i, coder in enumerate(self.encoders) if coder}
+
+    def measure(self, maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+        lengths = {name: coder.lengths_on_device(maps) for name, coder in self._coders.items()}
+        return lengths | ({"patches": self.bank.distances(maps)} if self.bank else {})
+
+    def reduce(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        lengths = {
+            name: outputs.measured[name].astype(coder.length_type) for name, coder in self._coders.items()
+        }
         return outputs.rows() | outputs.measured | lengths
 
-    columns: dict[str, _GrowingArray] = defaultdict(_GrowingArray)
-    skipped: list[str] = []
-    done = 0
-    progress(what, done, source.count)
-    for rows, messages in sweep(network, source, reduce, batch_size, measure):
-        skipped += messages
-        for name, values in (rows or {}).items():
-            columns[name].extend(values)
-        done += len(messages) + (len(rows["indices"]) if rows else 0)
-        progress(what, done, max(done, source.count))
+    def tables(self, network: Network, swept: Swept) -> list[FeatureTable]:
+        columns: dict[str, _GrowingArray] = defaultdict(_GrowingArray)
+        skipped: list[str] = []
+        for rows, messages in swept:
+            skipped += messages
+            for name, values in (rows or {}).items():
+                columns[name].extend(values)
+        arrays = {name: column.array() for name, column in columns.items()} or self._no_rows(network)
+        if self.bank:
+            arrays = self.bank.no_rows() | arrays
+        lengths = [
+            {"lengths": arrays.pop(f"lengths{i}"), "reference_lengths": encoder.c_y} if encoder else {}
+            for i, encoder in enumerate(self.encoders)
+        ]
+        return [FeatureTable.from_arrays(arrays | own, network, skipped=tuple(skipped)) for own in lengths]
 
-    arrays = {name: column.array() for name, column in columns.items()} or _no_rows(network, encoders)
-    if bank:
-        arrays = bank.no_rows() | arrays
-    lengths = [
-        {"lengths": arrays.pop(f"lengths{i}"), "reference_lengths": encoder.c_y} if encoder else {}
-        for i, encoder in enumerate(encoders)
-    ]
-    return [FeatureTable.from_arrays(arrays | own, network, skipped=tuple(skipped)) for own in lengths]
+    def _no_rows(self, network: Network) -> dict[str, np.ndarray]:
+        rows = capture(network, network.random_images(1)).rows()
+        lengths = dict.fromkeys(self._coders, np.zeros((0, 3, rows["gap"].shape[1]), np.uint16))
+        return {name: values[:0] for name, values in rows.items()} | lengths
+
+
+def _for_a_moment(swept: Swept, most: int) -> Swept:
+    """Go on through `swept` for `PIECE_SECONDS`, or `most` batches. Scoring each batch by itself is slow."""
+    end = time.monotonic() + PIECE_SECONDS
+    for batch in islice(swept, most):
+        yield batch
+        if time.monotonic() > end:
+            return
 
 
 def capture(network: Network, image: torch.Tensor) -> Outputs:
@@ -174,13 +236,6 @@ def capture(network: Network, image: torch.Tensor) -> Outputs:
 def capture_maps(network: Network, image: torch.Tensor) -> list[np.ndarray]:
     """Run `network` on one `image` (1, C, H, W), and return each layer's maps (C, H, W)."""
     return [maps[0].numpy() for maps in capture(network, image).maps]
-
-
-def _no_rows(network: Network, encoders: Sequence[Encoder | None]) -> dict[str, np.ndarray]:
-    rows = capture(network, network.random_images(1)).rows()
-    no_lengths = np.zeros((0, 3, rows["gap"].shape[1]), np.uint16)
-    lengths = {f"lengths{i}": no_lengths for i, coder in enumerate(encoders) if coder}
-    return {name: values[:0] for name, values in rows.items()} | lengths
 
 
 class _GrowingArray:

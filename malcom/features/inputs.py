@@ -62,9 +62,6 @@ class Source(Protocol):
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         """Yield a function that loads each batch of up to `size` images, for worker threads to call."""
 
-    def draw(self, count: int, seed: int) -> "Source":
-        """Return a source of the first `count` images in the order that `draw_order` gives for `seed`."""
-
 
 def check_seed(seed: int) -> None:
     """Refuse a `seed` that numpy's generator would not take."""
@@ -88,12 +85,12 @@ class SetSource:
 
     def __init__(self, images: ImageSet, preprocessing: Preprocessing, indices: np.ndarray | None = None):
         self._images, self._preprocessing = images, preprocessing
-        self._indices = np.arange(len(images)) if indices is None else indices
+        self.indices = np.arange(len(images)) if indices is None else indices
 
     @property
     def count(self) -> int:
         """How many images there are, unreadable ones included."""
-        return len(self._indices)
+        return len(self.indices)
 
     def name(self, index: int) -> str:
         """Return the name of image `index` in its set."""
@@ -102,12 +99,15 @@ class SetSource:
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         """Yield a function that reads and normalises each batch of up to `size` images."""
         for start in range(0, self.count, size):
-            yield partial(self._read, self._indices[start : start + size])
+            yield partial(self._read, self.indices[start : start + size])
 
     def draw(self, count: int, seed: int) -> "SetSource":
         """Return a source of up to `count` of the images, drawn from `seed`."""
-        drawn = self._indices[draw_order(self.count, seed)[:count]]
-        return SetSource(self._images, self._preprocessing, drawn)
+        return self.at(self.indices[draw_order(self.count, seed)[:count]])
+
+    def at(self, indices: np.ndarray) -> "SetSource":
+        """Return a source of the images with these `indices` in the set."""
+        return SetSource(self._images, self._preprocessing, indices)
 
     def _read(self, indices: np.ndarray) -> Inputs:
         batch = self._images.read(indices, self._preprocessing)

@@ -8,11 +8,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from malcom.features.inputs import Inputs, Source
 from malcom.networks.capture import Network, Runner
@@ -23,6 +26,7 @@ Result = TypeVar("Result")
 Measure = Callable[[list[torch.Tensor]], dict[str, torch.Tensor]]
 
 BATCH_MAP_VALUES = 1_500_000
+WEIGHTS_A_MAP_VALUE = 3
 DEVICE_BATCH_FACTOR = 16
 MAX_WORKERS = {"cpu": 16, "cuda": 4}
 TUNE_FROM_IMAGES = 64
@@ -60,13 +64,16 @@ class Outputs:
 def batch_size(network: Network) -> int:
     """The network's own, or a power of two that keeps a batch's maps near the size of a processor's cache.
 
+    Where the weights outweigh the maps, a batch is larger, since it reads them all once.
     A GPU takes batches that are `DEVICE_BATCH_FACTOR` times as large.
     """
     if network.batch_size:
         return network.batch_size
-    fitting = BATCH_MAP_VALUES / sum(layer.channels * layer.height * layer.width for layer in network.layers)
+    values = sum(layer.channels * layer.height * layer.width for layer in network.layers)
+    fitting = BATCH_MAP_VALUES / values
     if network.device.type == "cpu":
-        return 1 << int(np.clip(np.log2(fitting), 2, 6))
+        paying = min(network.weight_count / WEIGHTS_A_MAP_VALUE / values, 32)
+        return 1 << int(np.clip(np.log2(max(fitting, paying)), 2, 6))
     return 1 << int(np.clip(np.log2(fitting * DEVICE_BATCH_FACTOR), 0, 10))
 
 
@@ -76,6 +83,9 @@ def sweep(
     reduce: Callable[[Outputs], Result],
     size: int | None = None,
     measure: Measure | None = None,
+    *,
+    run: Runner | None = None,
+    cores: int | None = None,
 ) -> Iterator[tuple[Result | None, tuple[str, ...]]]:
     """Run a network on all of a source. When memory runs out, the batches are halved from then on.
 
@@ -86,11 +96,13 @@ def sweep(
         size: the images in a batch; by default `batch_size(network)`.
         measure: computes tensors of 4-byte numbers from a batch's maps, on their device. They are fetched
             with the means, in one transfer, as `Outputs.measured`.
+        run: one of the network's runners; by default a new one.
+        cores: how many batches may run at once. 0 runs each in the calling thread, on all of torch's.
 
     Yields:
         In order, each batch's result (None if none of it was readable), and a message for each image skipped.
     """
-    run = network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
+    runner = run or network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
     keeps_embedding = not network.embedding_is_gap
     size = size or batch_size(network)
     fitting = size
@@ -100,7 +112,7 @@ def sweep(
         count = len(inputs.indices)
         if count <= fitting:
             try:
-                return [reduce(_outputs(network, run, inputs, source, keeps_embedding, measure))]
+                return [reduce(_outputs(network, runner, inputs, source, keeps_embedding, measure))]
             except Exception as error:
                 if not is_out_of_memory(error):
                     raise
@@ -122,7 +134,11 @@ def sweep(
             return next(batches, None)
 
     batches = iter(source.batches(size))
-    pool, workers = one_core_each(MAX_WORKERS.get(network.device.type, 1))
+    if cores == 0:
+        while load := next_batch():
+            yield from work(load)
+        return
+    pool, workers = one_core_each(cores or MAX_WORKERS.get(network.device.type, 1))
     try:
         waiting: deque[Future[list[tuple[Result | None, tuple[str, ...]]]]] = deque()
         while load := next_batch():
@@ -136,6 +152,7 @@ def sweep(
 
 
 _thread_setting = threading.Lock()
+_blas_limits: list[Any] = []
 
 
 def one_core_each(most: int) -> tuple[ThreadPoolExecutor, int]:
@@ -147,6 +164,24 @@ def one_core_each(most: int) -> tuple[ThreadPoolExecutor, int]:
         threads = torch.get_num_threads()
     workers = min(threads, most)
     return ThreadPoolExecutor(workers, "malcom", _use_one_thread, (threads,)), workers
+
+
+@contextmanager
+def numpy_on_one_core() -> Iterator[None]:
+    """Hold numpy's BLAS to one thread. Its others spin after a product, and halve the network's speed."""
+    with _thread_setting:  # The limit holds for the process, so the first sets it and the last lifts it.
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _thread_setting:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _use_one_thread(default: int) -> None:

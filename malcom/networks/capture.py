@@ -64,7 +64,10 @@ class Network:
         all_taps: every layer that could be tapped, by name, in forward order.
         headless: it gives no logits.
         has_tokens: it is a transformer.
+        is_private: no user's code holds the model, so `lasting_runner` may serve for it.
     """
+
+    is_private = False
 
     def __init__(
         self,
@@ -88,6 +91,7 @@ class Network:
         self.all_taps = possible_taps(found, self.taps)
         self.layers = tuple(tap.layer for tap in self.taps)
         self.image_shape = tuple(example.shape[1:])
+        self.weight_count = sum(weight.numel() for weight in inner.parameters())
         self.has_tokens = found.has_tokens
         self.output = found.output
         # timm's models say `num_classes = 0`.
@@ -145,6 +149,11 @@ class Network:
                 return outputs
 
         return run
+
+    @cached_property
+    def lasting_runner(self) -> Runner:
+        """A tuned `runner` that is made once, for a model that nothing will change."""
+        return self.runner()
 
     @property
     def layout(self) -> torch.memory_format:

@@ -5,7 +5,6 @@ is tapped, hooked or replaced. Its children stay as they are, for code that call
 """
 
 from collections.abc import Callable
-from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -22,7 +21,7 @@ IsPlain = Callable[[Any, type], bool]
 _CONV_NORM_BLOCKS = {
     f"{library}.models.resnet.{name}"
     for library in ("torchvision", "timm")
-    for name in ("BasicBlock", "Bottleneck")
+    for name in ("BasicBlock", "Bottleneck", "ResNet")
 }
 # A dense block works on as many images at once as keep its maps within this, and so in the CPU's cache.
 _DENSE_BYTES = 4 << 20
@@ -49,7 +48,9 @@ def tune(model: nn.Module, tapped: set[nn.Module]) -> None:
         kind = type(module)
         if module in patched:
             continue
-        if kind is BasicBlock:
+        if is_plain(module, nn.Linear) and _can_pack(module.get_parameter("weight")):
+            _tune_linear(module)
+        elif kind is BasicBlock:
             _tune_basic_block(module, is_plain)
         elif kind is DenseBlock:
             _tune_dense_block(module, is_plain)
@@ -80,15 +81,28 @@ def _convolution(conv: Any, norm: Any = None) -> Step:
     if norm is not None:
         scale, shift = _scale_and_shift(norm)
         weight, bias = weight * scale.view(-1, 1, 1, 1), shift if bias is None else bias * scale + shift
-    return partial(
-        functional.conv2d,
-        weight=weight.contiguous(memory_format=torch.channels_last),
-        bias=bias,
-        stride=conv.stride,
-        padding=conv.padding,
-        dilation=conv.dilation,
-        groups=conv.groups,
+    weight = weight.contiguous(memory_format=torch.channels_last)
+    geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+    if not _can_pack(weight) or isinstance(conv.padding, str):
+        return lambda x: functional.conv2d(x, weight, bias, conv.stride, conv.padding, *geometry[2:])
+    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry)
+    return lambda x: torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, "none", [], "")
+
+
+def _tune_linear(layer: Any) -> None:
+    packed, bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight), layer.bias
+    _replace_forward(
+        layer, lambda self, x: torch.ops.mkldnn._linear_pointwise(x, packed, bias, "none", [], "")
     )
+
+
+def _can_pack(weight: Tensor) -> bool:
+    """oneDNN copies the weights into its own layout at every call, unless it is given them so.
+
+    On a small batch that takes longer than the arithmetic.
+    """
+    is_usual = type(weight) in (Tensor, nn.Parameter) and weight.is_cpu and weight.dtype == torch.float32
+    return is_usual and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
 def _can_fold(conv: Any, norm: Any, is_plain: IsPlain) -> bool:

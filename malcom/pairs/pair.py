@@ -345,13 +345,18 @@ class Pair(Memoizing):
         self._unfitted(detector)
 
     def detector(
-        self, name: Choice | None = None, false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
+        self,
+        name: Choice | None = None,
+        false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE,
+        *,
+        per_class: bool = False,
     ) -> Detector:
         """Return a detector that is fitted on "train", calibrated on "calibration", and can score files.
 
         Args:
             name: a detector's name, or a `Scorer`. None takes `default_detector`.
             false_alarm_rate: the share of normal images to flag.
+            per_class: hold that share within each predicted class.
         """
         check_rate(false_alarm_rate, len(self.images("calibration")))  # before any long work
         fitted = self._fitted(self.default_detector if name is None else name)
@@ -360,7 +365,8 @@ class Pair(Memoizing):
         detector.false_alarm_rate_ = float(false_alarm_rate)
         if detector.locates():
             detector.heat_scale_ = lambda: self._heat_scale(fitted)
-        return detector.attach(self._extractor(detector.uses_bank))
+        detector.attach(self._extractor(detector.uses_bank))
+        return detector.split_by_class(self._held_out()) if per_class else detector
 
     def usual_rate(self) -> float:
         """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""

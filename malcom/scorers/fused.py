@@ -180,8 +180,10 @@ class FirstFusedScorer(FusedScorer):
 
 
 def _first_parts() -> dict[str, Scorer]:
+    knn = KnnScorer()
+    knn.is_bounded = False
     return {
         "malcom-scaled": MalcomScaledScorer(by_folder=False),
-        "knn": KnnScorer(),
+        "knn": knn,
         "energy": EnergyScorer(),
     }

@@ -46,6 +46,13 @@ class FullWhitening:
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         return offsets @ self.matrix
 
+    coordinates = __call__
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """What the square of each of `coordinates` adds to a distance."""
+        return np.ones(self.matrix.shape[1])
+
     def transposed(self, whitened: np.ndarray) -> np.ndarray:
         """Multiply by Wᵀ."""
         return whitened @ self.matrix.T
@@ -91,6 +98,16 @@ class ShrunkWhitening:
 
     def __call__(self, offsets: np.ndarray) -> np.ndarray:
         return self._decorrelated(offsets * self.scales)
+
+    def coordinates(self, offsets: np.ndarray) -> np.ndarray:
+        """Return all that the distances of `offsets` need, in half the time that whitening them takes."""
+        scaled = offsets * self.scales
+        return np.hstack([scaled, scaled @ self.axes])
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """What the square of each of `coordinates` adds to a distance."""
+        return np.concatenate([np.ones(len(self.scales)), self.gains * (self.gains + 2)])
 
     def transposed(self, whitened: np.ndarray) -> np.ndarray:
         """Apply the transpose of this whitening."""
@@ -166,29 +183,30 @@ class Gaussian:
 
     def nearest(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return `distances(features)`, and the row of `means` from which each was taken, both (n,)."""
-        offsets, nearest = self._offsets(features)
-        return np.einsum("nd,nd->n", offsets, offsets), nearest
+        points, weights = self.whitening.coordinates(features - self.means[0]), self.whitening.weights
+        means, squares = self._mean_coordinates
+        nearest = np.argmin(squares - 2 * (points * weights) @ means.T, axis=1)
+        return np.square(points - means[nearest]) @ weights, nearest
 
     def nearest_classes(self, features: np.ndarray) -> np.ndarray:
         """Return the label (n,) of the class mean nearest to each of `features` (n, d)."""
-        return self.classes[self._offsets(features)[1]]
+        return self.classes[self.nearest(features)[1]]
 
     def contributions(self, features: np.ndarray) -> np.ndarray:
         """Split the distances of `features` (n, d) into non-negative shares (n, d) that add up to them."""
-        return self.whitening.by_feature(self._offsets(features)[0]) ** 2
+        return self.whitening.by_feature(self._offsets(features)) ** 2
 
     def slopes(self, features: np.ndarray) -> np.ndarray:
         """(n, d): Σ⁺δ, for the offset δ from the nearest mean. Its product with δ is the distance."""
-        return self.whitening.transposed(self._offsets(features)[0])
+        return self.whitening.transposed(self._offsets(features))
 
-    def _offsets(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        whitened, means = self.whitening(features - self.means[0]), self._whitened_means
-        nearest = np.argmin(np.einsum("kd,kd->k", means, means) - 2 * whitened @ means.T, axis=1)
-        return whitened - means[nearest], nearest
+    def _offsets(self, features: np.ndarray) -> np.ndarray:
+        return self.whitening(features - self.means[self.nearest(features)[1]])
 
     @cached_property
-    def _whitened_means(self) -> np.ndarray:
-        return self.whitening(self.means - self.means[0])
+    def _mean_coordinates(self) -> tuple[np.ndarray, np.ndarray]:
+        means = self.whitening.coordinates(self.means - self.means[0])
+        return means, np.einsum("kd,kd,d->k", means, means, self.whitening.weights)
 
 
 def _paired(chunks: Chunks, members: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation, explain_parts
-from malcom.scorers.knn import nearest_rows
+from malcom.scorers.knn import bank_rows, nearest_rows
 from malcom.scorers.own_classes import own_classes
 from malcom.scorers.pooling import unit_length
 from malcom.table import FeatureTable
@@ -46,7 +46,7 @@ class KernelProbeScorer(Scorer):
     needs = ("embedding",)
 
     bank_: np.ndarray
-    """(N, E) float32: each fitting image's embedding at unit length."""
+    """(N, E) float32: the fitting images' embeddings at unit length; at most 50,000 of them."""
     classes_: np.ndarray
     """(N,): its class."""
     width_: float
@@ -56,9 +56,10 @@ class KernelProbeScorer(Scorer):
         self.k, self.ridge = k, ridge
 
     def fit(self, table: FeatureTable) -> Self:
-        self.bank_ = np.concatenate([_directions(chunk) for chunk in table.chunks()])
-        self.classes_ = own_classes(table)
-        sample = self.bank_[np.random.default_rng(0).permutation(len(table))[:WIDTH_SAMPLE]]
+        kept = bank_rows(classes := own_classes(table))
+        self.bank_ = np.concatenate([_directions(chunk) for chunk in table.chunks(kept)])
+        self.classes_ = classes[kept]
+        sample = self.bank_[np.random.default_rng(0).permutation(len(kept))[:WIDTH_SAMPLE]]
         gaps = []
         for query, rows in zip(sample, self._nearest(sample), strict=True):
             squares = np.square(self.bank_[rows] - query).sum(axis=1, dtype=np.float64)

@@ -3,7 +3,8 @@
     score(x) = the distance from z(x) to the 20th nearest z among the fitting images
 
 z is the last tapped layer's GAP, scaled to unit length. On a transformer or a network without a head it
-is the embedding, scaled likewise.
+is the embedding, scaled likewise. Beyond 50,000 fitting images a sample stands for them, which bounds
+the time of a search.
 """
 
 from typing import Self
@@ -12,11 +13,13 @@ import numpy as np
 import torch
 
 from malcom.scorers.base import Scorer
+from malcom.scorers.own_classes import own_classes
 from malcom.scorers.pooling import last_features, unit_length
 from malcom.support.notes import Detail
-from malcom.table import FeatureTable
+from malcom.table import FeatureTable, draw_order
 
 BLOCK_VALUES = 1 << 22
+MAX_BANK = 50_000
 
 
 class KnnScorer(Scorer):
@@ -36,13 +39,22 @@ class KnnScorer(Scorer):
     """(N, channels) float32: z of each fitting image."""
     neighbour_: int
     on_embedding_ = False
+    rows_: np.ndarray | None = None
+    """The fitting rows in the bank, if those are a sample."""
+    is_bounded = True
 
     def __init__(self, k: int = 20):
         self.k = k
 
     def fit(self, table: FeatureTable) -> Self:
         self.on_embedding_ = last_features(table).kinds == ("embedding",)
-        self.bank_ = np.concatenate([self.directions(chunk) for chunk in table.chunks()])
+        vars(self).pop("rows_", None)
+        if self.is_bounded and len(table) > MAX_BANK:
+            self.rows_ = bank_rows(own_classes(table))
+            self.note(
+                Detail(f"knn searches a sample of {MAX_BANK:,} fitting images; knn-exact searches all.")
+            )
+        self.bank_ = np.concatenate([self.directions(chunk) for chunk in table.chunks(self.rows_)])
         self.neighbour_ = min(self.k, len(table))
         if len(table) < self.k:
             text = f"knn needs at least {self.k} fitting images; with {len(table)}, it takes the farthest."
@@ -63,12 +75,29 @@ class KnnScorer(Scorer):
         """Return the `count` fitting rows nearest to each row of `table`, and their distances: (N, count)."""
         queries = self.directions(table)
         rows = nearest_rows(self.bank_, queries, min(count, len(self.bank_)))
-        return rows, np.linalg.norm(queries[:, None].astype(np.float64) - self.bank_[rows], axis=2)
+        distances = np.linalg.norm(queries[:, None].astype(np.float64) - self.bank_[rows], axis=2)
+        return rows if self.rows_ is None else self.rows_[rows], distances
 
     def directions(self, table: FeatureTable) -> np.ndarray:
         """Return z for each row of `table`, (N, channels) float32."""
         values = table.embedding if self.on_embedding_ else table.gap[:, table.columns(table.layers[-1].name)]
         return unit_length(values.astype(np.float64)).astype(np.float32)
+
+
+class ExactKnnScorer(KnnScorer):
+    """The same among all the fitting images, however many they are."""
+
+    name = "knn-exact"
+    title = "k-NN, exact"
+    is_bounded = False
+
+
+def bank_rows(classes: np.ndarray) -> np.ndarray:
+    """Return up to `MAX_BANK` sorted rows. The `classes` (N,) take turns, so small ones stay whole."""
+    order = draw_order(len(classes), 0)
+    order = order[np.argsort(classes[order], kind="stable")]
+    turns = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    return np.sort(order[np.argsort(turns, kind="stable")[:MAX_BANK]])
 
 
 @torch.autocast("cpu", enabled=False)  # a caller's half precision would find other neighbours

@@ -25,6 +25,7 @@ BUILT_IN = {
     "class-energy": "class_energy:ClassEnergyScorer",
     "malcom-fused-1": "fused:FirstFusedScorer",
     "patch-knn": "patch_knn:PatchKnnScorer",
+    "knn-exact": "knn:ExactKnnScorer",
 }
 """Each name's module in this package, and its class."""
 ADAPTED = {PREFIX + detector: detector for detector in METHODS}

@@ -4,7 +4,7 @@ import io
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -38,6 +38,12 @@ def guarded_stderr() -> Iterator[None]:
         stream.flush()
 
 
+def has_failed(stream: TextIO) -> bool:
+    """Whether a guarded `stream` has begun to drop what it is given."""
+    sink = getattr(getattr(stream, "buffer", None), "raw", None)
+    return isinstance(sink, _Sink) and bool(sink.failures)
+
+
 def _guarded(stream: TextIO | None, failures: list[OSError]) -> TextIO:
     if not isinstance(stream, io.TextIOWrapper):
         return stream or io.StringIO()  # None where the caller closed it
@@ -55,14 +61,14 @@ class _Sink(io.RawIOBase):
     """Passes bytes on until a write fails. It then adds the error to `failures` and drops the rest."""
 
     def __init__(self, target: Any, failures: list[OSError]):
-        self._target, self._failures = target, failures
+        self._target, self.failures = target, failures
 
     def write(self, data: Any) -> int | None:
-        if not self._failures:
+        if not self.failures:
             try:
                 return self._target.write(data)
             except OSError as error:
-                self._failures.append(error)
+                self.failures.append(error)
         return len(data)
 
     def writable(self) -> bool:
@@ -96,6 +102,11 @@ def progress_bars() -> Iterator[Progress]:
     finally:
         for bar in bars.values():
             bar.close()
+
+
+def above_bars() -> AbstractContextManager[None]:
+    """Take the progress bars off the terminal while results are printed."""
+    return tqdm.external_write_mode(sys.stderr)
 
 
 @contextmanager

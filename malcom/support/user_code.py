@@ -16,6 +16,8 @@ from malcom.support.errors import MalcomError
 CODE = re.compile(r"(?P<file>.+\.py):(?P<name>[^:/\\]+)", re.IGNORECASE)
 """How a function or class in a file is named, as in net.py:build."""
 
+PREFIX = "_malcom_user_"
+
 _lock = threading.RLock()
 _imported: set[str] = set()
 
@@ -25,7 +27,7 @@ def run_file(path: Path, name: str) -> Iterator[Any]:
     """Run the file `path` and yield what it defines as `name`. Errors in the block name the file."""
     if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on an overlong name)
         raise MalcomError(f"{path} does not exist.")
-    unique = f"_malcom_user_{uuid.uuid4().hex}"  # Two pairs may each have a net.py.
+    unique = f"{PREFIX}{uuid.uuid4().hex}"  # Two pairs may each have a net.py.
     module = sys.modules[unique] = ModuleType(unique)
     module.__file__ = str(path)
     try:
@@ -39,6 +41,13 @@ def run_file(path: Path, name: str) -> Iterator[Any]:
         raise MalcomError(f"{path}:{name} failed with {type(error).__name__}: {error}") from error
     own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == unique]
     raise MalcomError(f"{path} has no function or class {name!r}. It defines: {', '.join(own) or 'nothing'}.")
+
+
+def modules() -> list[ModuleType]:
+    """Return the files that have been run, and the modules that the last of them imported from beside it."""
+    return [
+        module for name, module in list(sys.modules.items()) if name.startswith(PREFIX) or name in _imported
+    ]
 
 
 @contextmanager
