@@ -48,7 +48,7 @@ class KnnScorer(Scorer):
 
     def fit(self, table: FeatureTable) -> Self:
         self.on_embedding_ = last_features(table).kinds == ("embedding",)
-        vars(self).pop("rows_", None)
+        self.__dict__.pop("rows_", None)
         if self.is_bounded and len(table) > MAX_BANK:
             self.rows_ = bank_rows(own_classes(table))
             self.note(
