@@ -4,6 +4,7 @@ The model, and then each sweep's job, reach the workers as plugins. The schedule
 worker, also to one that joins later, so a task is only a range of images and any worker can repeat it.
 """
 
+import asyncio
 import io
 import logging
 import pickle
@@ -12,7 +13,7 @@ import uuid
 import zipfile
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
@@ -81,6 +82,9 @@ class _Cluster:
         self._models: dict[Network, str] = {}
         target = stack.enter_context(_local_cluster(device)) if address == "local" else address
         try:
+            if address != "local":
+                with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has a running loop
+                    thread.submit(asyncio.run, _greet(address)).result()
             self._client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise MalcomError(
@@ -160,6 +164,15 @@ class _Cluster:
             if self._client.status != "running":
                 cause = "the scheduler no longer answers"
             raise MalcomError(f"The cluster at {self._address} failed: {cause}.") from error
+
+
+async def _greet(address: str) -> None:
+    """A client's own timeout leaves out the handshake, so it would wait for ever on a silent port."""
+    from distributed.comm import connect
+    from distributed.security import Security
+
+    connecting = connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
+    await (await asyncio.wait_for(connecting, CONNECT_SECONDS)).close()
 
 
 def _local_cluster(device: str) -> Any:
