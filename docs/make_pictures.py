@@ -1,17 +1,26 @@
-"""Make the README's screenshot and animation from the running dashboard: python -m docs.make_pictures"""
+"""Make the README's pictures: python -m docs.make_pictures"""
 
 import io
+import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 from playwright.sync_api import Locator, Page
+from skimage import data
 
+import malcom
 from benchmarks.visitors import PATIENCE, chromium, running_server
+from malcom.analysis.heat_maps import Picture, heat_map
+from malcom.data.defects import add_defect
 
 FOLDER = Path(__file__).parent / "pictures"
 SCREEN = (1440, 900)
 ANIMATION = (1120, 700)
+WALL = """detector = "patch-knn"
+model = { architecture = "timm:resnet18.a1_in1k", size = 160 }
+data = { train = "train.npy", test = "test.npy" }
+"""
 SETTLED = """() => document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
   && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')"""
 
@@ -67,7 +76,32 @@ def tour(camera: Camera) -> None:
     camera.sweep(page.get_by_role("slider").first, 0.01, 0.99, 7, drag=True)
 
 
+def heat_strip() -> Image.Image:
+    """A good piece of a CC0 photograph of a brick wall and two spoilt ones, each beside its heat map."""
+    wall, rng, side = np.dstack([data.brick()] * 3), np.random.default_rng(0), 160
+
+    def pieces(top: int, count: int) -> list[np.ndarray]:
+        """Each role has a band of the photograph to itself."""
+        return [wall[top : top + side, left : left + side] for left in np.linspace(0, 350, count, dtype=int)]
+
+    new = pieces(350, 3)
+    new[1:] = [add_defect(new[1], "scratch", rng)[0], add_defect(new[2], "spot", rng)[0]]
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "train.npy"), pieces(0, 40))
+        np.save(Path(folder, "test.npy"), pieces(175, 40))
+        (pair_file := Path(folder, "wall.toml")).write_text(WALL)
+        detector = malcom.open_pair(pair_file).detector("patch-knn")
+        maps = [heat_map(detector, Picture.of_pixels(pixels)) for pixels in new]
+    shown = 2 * side
+    strip = Image.new("RGBA", (6 * shown + 92, shown))
+    for place, each in enumerate(maps):
+        strip.paste(Image.fromarray(each.picture.original), (left := (2 * shown + 44) * place, 0))
+        strip.paste(Image.fromarray(each.overlay()), (left + shown + 4, 0))
+    return strip
+
+
 def main() -> None:
+    heat_strip().save(FOLDER / "heat.png", optimize=True)
     with running_server([], {}) as server, chromium() as browser:
         camera = Camera(browser.new_page(viewport={"width": SCREEN[0], "height": SCREEN[1]}), server.address)
         tour(camera)

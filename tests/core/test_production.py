@@ -1,6 +1,11 @@
 """What a detector does beside a model in service: one call, drift, and a threshold for each class."""
 
+import json
+import runpy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +79,27 @@ def test_assess_sees_a_change_in_a_model_that_the_caller_holds(model, detector):
         model.head.bias[2] += 100
     with pytest.warns(malcom.MalcomWarning, match="weights"):
         assert detector.assess(images)["prediction"].tolist() == [2, 2, 2] != before["prediction"].tolist()
+
+
+def test_the_example_serves_verdicts_over_http(loaded, pair_file, monkeypatch):
+    monkeypatch.setattr(malcom, "load", lambda _: loaded)
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve.py"))
+    file = pair_file.parent / "noise" / "00.png"
+
+    def post(body):
+        with closing(HTTPConnection(*server.server_address)) as connection:
+            connection.request("POST", "/", body)
+            response = connection.getresponse()
+            return response.status, response.read()
+
+    with example["make_server"]("toy.safetensors", 0) as server, ThreadPoolExecutor(1) as thread:
+        thread.submit(server.serve_forever, 0.01)
+        try:
+            good, bad = post(file.read_bytes()), post(b"no image")
+        finally:
+            server.shutdown()
+    assert (good[0], bad[0]) == (200, 400)
+    assert json.loads(good[1]) == pytest.approx(loaded.assess(Image.open(file)).iloc[0].to_dict())
 
 
 def test_drift_tells_a_mixed_batch_from_a_clean_one(detector):
