@@ -25,6 +25,7 @@ from benchmarks.common import empty_cache, hardware
 from malcom.support.errors import MalcomWarning
 from malcom.video import demo
 from malcom.video.footage import load_footage
+from malcom.video.frames import write_video
 from malcom.video.settings import VIEWS, Reading, Training
 
 MEGABYTE = 1e6
@@ -74,7 +75,7 @@ def speed_and_memory() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for length in LENGTHS:
             video = Path(folder, f"{length}.mp4")
-            demo.write_video(video, (np.roll(picture, shift, axis=1) for shift in range(length)))
+            write_video(video, (np.roll(picture, shift, axis=1) for shift in range(length)))
             measured.append(alone(scoring_peak, video))
             peak, features = np.array(measured[-1]) / MEGABYTE
             print(f"  {length:,} frames: peak {peak:,.1f} MB, features {features:.1f} MB")
@@ -95,8 +96,10 @@ def accuracy(folder: Path, seeds: int, reading: Reading, rivals: bool) -> None:
         training = Training(seed=seed)
         runs = evaluate_sharing(footage, training)
         methods = {sharing: run.verdicts() for sharing, run in runs.items()}
-        if all("csad" in detectors for detectors in runs["ssala"].judged.values()):
-            methods |= {f"ssala, {head} alone": runs["ssala"].verdicts(head) for head in ("caad", "csad")}
+        *parts, _ = next(iter(runs["ssala"].judged.values()))
+        methods |= {f"ssala, {part}": runs["ssala"].verdicts(part) for part in parts}
+        if "joined" in next(iter(runs["ssala"].judged.values())):
+            methods |= {f"{sharing}, fused": run.verdicts("fused") for sharing, run in runs.items()}
         for method, sites in (methods | (evaluate_rivals(footage, training) if rivals else {})).items():
             for site, judged in sites.items():
                 figures[site, method].append([judged.auc, judged.false_alarm_rate, judged.recall])

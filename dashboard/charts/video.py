@@ -13,11 +13,20 @@ from dashboard import look, words
 from dashboard.charts.comparison import GUIDE
 from malcom.video.evaluation import Judged
 
-HEAD_TITLES = {"caad": "CAAD", "csad": "CSAD", "fused": "Fused"}
+HEAD_TITLES = {
+    "caad": "CAAD",
+    "csad": "CSAD",
+    "fused": "Fused",
+    "patch-knn": "Patch k-NN",
+    "joined": "Joined",
+}
+SHARING_TITLES = {"local": "Local", "global": "Averaged", "fedala": "FedALA", "ssala": "SSALA"}
 HEAD_LINES = {
     "caad": {"color": "#E69F00", "dash": "dot", "width": 2},
     "csad": {"color": "#009E73", "dash": "dash", "width": 2},
-    "fused": {"color": look.ACCENT, "width": 2.5},
+    "fused": {"color": "#56B4E9", "width": 2},
+    "patch-knn": {"color": "#D55E00", "dash": "dashdot", "width": 2},
+    "joined": {"color": look.ACCENT, "width": 2.5},
 }
 SITE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#A8327D", "#56B4E9", "#767676", "#D4A0C0")
 ROC_COLUMNS = 4
@@ -132,3 +141,36 @@ def similarity(sites: Sequence[str], matrix: np.ndarray, measure: str) -> go.Fig
     figure = look.styled(go.Figure(heatmap), height=290, margin_t=8)
     axis = {"type": "category", "showgrid": False}
     return figure.update_xaxes(**axis).update_yaxes(**axis, autorange="reversed")
+
+
+def classes_by_site(counts: np.ndarray, classes: Sequence[str]) -> go.Figure:
+    """Return a stacked bar for each site, from its `counts` (sites, classes) of the `classes`."""
+    sites, figure = [f"Site {number}" for number in range(1, len(counts) + 1)], go.Figure()
+    for name, column, colour in zip(classes, counts.T, cycle(SITE_COLOURS)):
+        figure.add_bar(name=words.plotly(name), x=column, y=sites, orientation="h", marker_color=colour)
+    look.styled(figure, x="Pictures", barmode="stack", showlegend=True, legend_traceorder="normal")
+    return figure.update_yaxes(autorange="reversed")
+
+
+def accuracy_by_round(accuracies: Mapping[str, Sequence[float]]) -> go.Figure:
+    """Return a chart with a line for the `accuracies` of each kind of sharing."""
+    lines = {
+        f"{SHARING_TITLES[name]} {each[-1]:.0%}": {"x": np.arange(1, len(each) + 1), "y": each}
+        for name, each in accuracies.items()
+    }
+    figure = look.styled(_by_site(lines), x="Round", y="Accuracy", hovermode="x unified", showlegend=True)
+    return figure.update_yaxes(tickformat=".0%", range=[0, 1.03])
+
+
+def blend_weights(values: np.ndarray, classes: Sequence[str], symbol: str) -> go.Figure:
+    """Return a heat map of `values` (classes, inputs), which is the W or A that `symbol` names."""
+    heatmap = go.Heatmap(
+        z=values,
+        y=[words.plotly(name) for name in classes],
+        colorscale=list(look.MAP_COLOURS),
+        hovertemplate="%{y}, input %{x}: %{z:.3f}<extra></extra>",
+        colorbar={"title": symbol, "thickness": 12},
+        ygap=2,
+    )
+    figure = look.styled(go.Figure(heatmap), height=290, margin_t=8, x="Input of the last layer")
+    return figure.update_xaxes(showgrid=False).update_yaxes(autorange="reversed", showgrid=False)

@@ -1,10 +1,11 @@
 // Scores over time beside the frame under the cursor. Pointer, arrow keys and Play move the cursor.
 
 const LAYOUT = `
-  <figure><canvas role="img"></canvas></figure>
+  <figure><canvas class="film" role="img"></canvas><canvas class="heat" aria-hidden="true"></canvas></figure>
   <div class="side">
     <div class="readout">
-      <button type="button"></button><b class="frame"></b><span class="score"></span>
+      <button type="button" class="all"></button><button type="button" class="alarms">Play flagged</button>
+      <b class="frame"></b><span class="score"></span>
       <span class="tag verdict"></span><span class="tag truth"></span>
     </div>
     <div class="chart">
@@ -15,8 +16,9 @@ const LAYOUT = `
       <div class="x"></div>
     </div>
     <div class="legend">
-      <span><i class="line"></i>Score</span><span><i class="dashes"></i>Threshold</span>
-      <span><i class="bar"></i>Flagged</span><span class="known"><i class="band"></i>True anomaly</span>
+      <span><i class="line"></i>Score</span><span class="limit"><i class="dashes"></i>Threshold</span>
+      <span class="limit"><i class="bar"></i>Flagged</span><span class="known"><i class="band"></i>True anomaly</span>
+      <label><input type="checkbox" checked> Heat map</label>
     </div>
   </div>`;
 const USUAL_RATE = 10;
@@ -30,10 +32,11 @@ function runs(flags) {
   return found;
 }
 
-function ticks(top, count) {
-  const power = 10 ** Math.floor(Math.log10(top / count));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= top / count);
-  return Array.from({ length: Math.floor(top / step) + 1 }, (_, i) => Number((i * step).toPrecision(6)));
+function ticks(span, count, low = 0) {
+  const power = 10 ** Math.floor(Math.log10(span / count));
+  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= span / count);
+  const [first, last] = [Math.ceil(low / step), Math.floor((low + span) / step)];
+  return Array.from({ length: last - first + 1 }, (_, i) => Number(((first + i) * step).toPrecision(6)));
 }
 
 function label(axis, values, side, share) {
@@ -41,8 +44,22 @@ function label(axis, values, side, share) {
   axis.replaceChildren(...values.map(tick));
 }
 
-function draw(root, data, top) {
-  const y = (score) => 100 * (1 - score / top);
+// Gives a function that draws one tile of a sprite over the whole canvas.
+function projector(canvas, { sheet, columns, width, height }, onLoad) {
+  const image = Object.assign(new Image(), { onload: onLoad, src: sheet });
+  Object.assign(canvas, { width, height });
+  return (tile) => {
+    if (!image.naturalWidth) return;
+    const context = canvas.getContext("2d");
+    context.clearRect(0, 0, width, height);
+    context.drawImage(image, -(tile % columns) * width, -Math.floor(tile / columns) * height);
+  };
+}
+
+function draw(root, data, low, top) {
+  const share = (score) => (score - low) / (top - low);
+  const y = (score) => 100 * (1 - share(score));
+  const levels = ticks(top - low, 5, low);
   const boxes = (flags, kind, from, height) =>
     runs(flags).map((run) => `<rect class="${kind}" x="${run.start}" width="${run.length}" y="${from}" height="${height}"/>`);
   const level = (score, kind) => `<path class="${kind}" d="M0 ${y(score)}H${data.scores.length}"/>`;
@@ -51,15 +68,16 @@ function draw(root, data, top) {
   svg.setAttribute("viewBox", `0 0 ${data.scores.length} 100`);
   svg.innerHTML = [
     ...boxes(data.truth ?? [], "band", 0, 100),
-    ...ticks(top, 5).map((score) => level(score, "grid")),
+    ...levels.map((score) => level(score, "grid")),
     ...boxes(data.flagged, "bar", 96.5, 3.5),
-    level(data.threshold, "dashes"),
+    data.threshold === null ? "" : level(data.threshold, "dashes"),
     `<path class="line" d="${steps.join("")}"/>`,
   ].join("");
-  label(root.querySelector(".y"), ticks(top, 5), "bottom", (score) => score / top);
+  label(root.querySelector(".y"), levels, "bottom", share);
   const frames = [1, ...ticks(data.frames, 7).filter((frame) => frame > 1 && Number.isInteger(frame))];
   label(root.querySelector(".x"), frames, "left", (frame) => (frame - 0.5) / (data.scores.length * data.stride));
   root.querySelector(".known").hidden = !data.truth;
+  for (const entry of root.querySelectorAll(".limit")) entry.hidden = data.threshold === null;
 }
 
 export default function ({ data, parentElement }) {
@@ -74,13 +92,17 @@ export default function ({ data, parentElement }) {
   root.innerHTML = LAYOUT;
   root.style.setProperty("--score", data.colours.score);
   root.style.setProperty("--anomaly", data.colours.anomaly);
-  const [canvas, plot, button] = ["canvas", ".plot", "button"].map((part) => root.querySelector(part));
+  const parts = [".film", ".heat", ".plot", ".all", ".alarms", "input"];
+  const [canvas, heat, plot, button, alarms, checkbox] = parts.map((part) => root.querySelector(part));
   const count = data.scores.length;
-  const top = 1.12 * Math.max(data.threshold, ...data.scores, 1e-6);
-  draw(root, data, top);
+  const values = [...data.scores, data.threshold ?? data.scores[0]];
+  const margin = 0.12 * (Math.max(...values) - Math.min(...values)) || 0.01;
+  const [low, top] = [Math.max(0, Math.min(...values) - margin), Math.max(...values) + margin];
+  draw(root, data, low, top);
 
   const film = data.film;
-  const sheet = new Image();
+  const layers = [[canvas, film], [heat, film && data.heat]].filter(([, sprite]) => sprite);
+  const projectors = layers.map(([target, sprite]) => projector(target, sprite, () => show(stop)));
   let stop = 0;
   let timer = null;
 
@@ -95,19 +117,17 @@ export default function ({ data, parentElement }) {
     };
     say(".frame", first === last ? `Frame ${from} of ${all}` : `Frames ${from} to ${to}`);
     say(".score", `score ${data.scores[stop].toPrecision(3)}`);
-    say(".verdict", data.flagged[stop] ? "flagged" : "not flagged", data.flagged[stop]);
+    const unflagged = data.threshold === null ? "no threshold" : "not flagged";
+    say(".verdict", data.flagged[stop] ? "flagged" : unflagged, data.flagged[stop]);
     const truth = data.truth?.[stop] ? "true anomaly" : "truly normal";
     say(".truth", data.truth ? truth : "anomaly at unknown frames", data.truth?.[stop]);
     root.style.setProperty("--across", `${(100 * (stop + 0.5)) / count}%`);
-    root.style.setProperty("--up", `${(100 * data.scores[stop]) / top}%`);
+    root.style.setProperty("--up", `${(100 * (data.scores[stop] - low)) / (top - low)}%`);
     root.classList.toggle("flagged", data.flagged[stop]);
     plot.ariaValueNow = first;
     plot.ariaValueText = [...root.querySelectorAll(".readout :not(button)")].map((part) => part.textContent).join(", ");
     canvas.ariaLabel = `Frame ${from} of ${data.name}`;
-    if (film && sheet.naturalWidth) {
-      const [left, upper] = [(stop % film.columns) * film.width, Math.floor(stop / film.columns) * film.height];
-      canvas.getContext("2d").drawImage(sheet, left, upper, film.width, film.height, 0, 0, film.width, film.height);
-    }
+    for (const project of projectors) project(stop);
   }
 
   root.pause = () => {
@@ -115,11 +135,16 @@ export default function ({ data, parentElement }) {
     timer = null;
     button.textContent = "Play";
   };
-  button.onclick = () => {
-    if (timer) return root.pause();
+  function play(next) {
+    root.pause();
     button.textContent = "Pause";
-    timer = setInterval(() => show((stop + 1) % count), 1000 / Math.min(film?.rate ?? USUAL_RATE, 30));
-  };
+    timer = setInterval(() => show(next()), 1000 / Math.min(film?.rate ?? USUAL_RATE, 30));
+  }
+  button.onclick = () => (timer ? root.pause() : play(() => (stop + 1) % count));
+  alarms.onclick = () => play(() => data.flagged.indexOf(true, data.flagged.includes(true, stop + 1) ? stop + 1 : 0));
+  alarms.hidden = !film || !data.flagged.includes(true);
+  checkbox.onchange = () => (heat.hidden = !checkbox.checked);
+  checkbox.parentElement.hidden = layers.length < 2;
   plot.onpointermove = plot.onpointerdown = (event) => {
     const box = plot.getBoundingClientRect();
     root.pause();
@@ -133,11 +158,8 @@ export default function ({ data, parentElement }) {
     show(stop + move);
   };
 
-  if (film) {
-    Object.assign(canvas, { width: film.width, height: film.height });
-    sheet.onload = () => show(stop);
-    sheet.src = film.sheet;
-  } else root.querySelector("figure").remove();
+  if (film) root.style.setProperty("--aspect", film.width / film.height);
+  else root.querySelector("figure").remove();
   plot.ariaValueMax = data.frames;
   root.pause();
   show(data.scores.indexOf(Math.max(...data.scores)));

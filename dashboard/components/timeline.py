@@ -13,7 +13,9 @@ from PIL import Image
 
 from dashboard import look, pixels
 from dashboard.components import declare
+from malcom.analysis.heat_maps import heat_colours
 from malcom.support.memo import Memo
+from malcom.video.evaluation import Judged
 from malcom.video.frames import frame_rate, read_frames
 from malcom.video.snippets import is_ready_made
 
@@ -24,11 +26,14 @@ _mount = declare(__file__)
 _films = Memo(24)
 
 
-def timeline(path: Path, scores: np.ndarray, truth: np.ndarray | None, threshold: float, *, key: str) -> None:
-    """Draw the video `path` with its `scores` and `truth`, both (frames,), and its `threshold`.
+def timeline(
+    path: Path, judged: Judged, index: int, warmth: np.ndarray | None, snippet_frames: int, *, key: str
+) -> None:
+    """Draw the video `path`, number `index` in `judged`, with the `warmth` (T, h, w) of its snippets.
 
     In a long video each stop shows the peak of several frames.
     """
+    scores, truth, threshold = judged.scores[index], judged.truths[index], judged.threshold
     stride = math.ceil(len(scores) / MAX_STOPS)
     starts = np.arange(0, len(scores), stride)
     peaks = np.maximum.reduceat(scores, starts)
@@ -37,13 +42,24 @@ def timeline(path: Path, scores: np.ndarray, truth: np.ndarray | None, threshold
         "frames": len(scores),
         "stride": stride,
         "scores": peaks.round(6).tolist(),
-        "flagged": (peaks > threshold).tolist(),
+        "flagged": (peaks > (np.inf if threshold is None else threshold)).tolist(),
         "truth": None if truth is None else np.logical_or.reduceat(truth, starts).tolist(),
         "threshold": threshold,
         "film": None if is_ready_made(path) or not path.exists() else _film(path, stride),
+        "heat": None if warmth is None else _heat(warmth[starts // snippet_frames]),
         "colours": {"score": look.ACCENT, "anomaly": look.OOD_COLOUR},
     }
     _mount(key=key, data=data)
+
+
+def _heat(warmth: np.ndarray) -> dict[str, Any]:
+    sheet, columns, _ = pixels.sprite(pixels.as_bytes(heat_colours(warmth)))
+    return {
+        "sheet": pixels.png_url(sheet),
+        "columns": columns,
+        "height": warmth.shape[1],
+        "width": warmth.shape[2],
+    }
 
 
 def _film(path: Path, stride: int) -> dict[str, Any]:

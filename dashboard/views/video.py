@@ -11,6 +11,7 @@ import numpy as np
 import streamlit as st
 
 from dashboard import jobs, navigation, server, ui, url, words
+from dashboard.views import video_classes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom.video import INSTALL_COMMAND, demo, missing_packages
@@ -22,6 +23,7 @@ from malcom.video.settings import MAX_SNIPPET_FRAMES, MIN_SIMILARITY, Reading, T
 if TYPE_CHECKING:
     from malcom.video.study import Study
 
+TASKS = {"anomalies": "Anomalies in video", "classes": "Classification"}
 SOURCES = {"demo": "Synthetic demo", "folder": "A folder of mine"}
 STRATEGY_TITLES = {
     "fedavg": "FedAvg",
@@ -58,6 +60,12 @@ def render() -> None:
     ui.title(
         "Video", "Cameras at several sites learn to flag odd moments. They share weights, never footage."
     )
+    task = url.select(
+        "Task", "task", TASKS, kind="segmented_control", width="content", label_visibility="collapsed"
+    )
+    if task == "classes":
+        video_classes.show()
+        return
     if missing := missing_packages():
         st.info(
             f"This page needs the video extra ({', '.join(missing)} not found). In the project's folder, run:"
@@ -100,7 +108,7 @@ def render() -> None:
 
     with bar:
         jobs.wait(job)
-    show(job.result, training, is_demo)
+    show(job.result, folder, reading, training)
 
 
 def _settings(is_demo: bool) -> tuple[Reading, Training]:

@@ -2,25 +2,29 @@
 
 import html
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import streamlit as st
 
 from dashboard import look, ui, url
 from dashboard.charts import video as charts
+from dashboard.charts.video import SHARING_TITLES
 from dashboard.components.timeline import timeline
 from dashboard.markup import tag
 from malcom.video.evaluation import Judged
-from malcom.video.settings import Training
-from malcom.video.study import Run, Study
+from malcom.video.settings import Reading, Training, evaluate_command
+from malcom.video.study import Run, Study, results_csv
 
-SHARING_TITLES = {"local": "Local", "global": "Averaged", "fedala": "FedALA", "ssala": "SSALA"}
 SHARING_HELP = (
     "**Local** sites share nothing, and **averaged** ones all take the server's weights. With **FedALA** a "
     "site learns, weight by weight, how much to take; with **SSALA** also how to scale the result."
 )
 HEAD_HELP = (
     "**CAAD** scores a few frames by the mean of each feature map. **CSAD** also attends to each map's "
-    "spread and peak. **Fused** combines the two."
+    "spread and peak. **Fused** combines the two. **Patch k-NN** measures how far each place is from all "
+    "normal ones, and needs no anomaly to learn from. **Joined** raises its score where CAAD and CSAD agree."
 )
 METHOD_NOTES = {
     "local": "no sharing",
@@ -32,41 +36,61 @@ METHOD_NOTES = {
 }
 
 
-def show(study: Study, training: Training, synthetic: bool) -> None:
-    """Draw the results in `study`, made with `training`. `synthetic` labels the footage as the demo's."""
+def show(study: Study, folder: Path | None, reading: Reading, training: Training) -> None:
+    """Draw the `study` of `folder` (None for the demo), made with `reading` and `training`."""
     sites = [site for site, videos in study.scored.items() if videos] or list(study.scored)
-    detectors = list(study.runs["ssala"].judged[sites[0]])
-    heads = {name: charts.HEAD_TITLES[name] for name in detectors}
     with st.container(horizontal=True):
         site = url.select("Site", "site", sites, clears=("video",))
         names = [path.name for path in study.scored[site]]
         name = url.select("Unseen video", "video", names) if names else None
         sharing = url.select("Sharing", "sharing", SHARING_TITLES, "ssala", help=SHARING_HELP)
-        detector = url.select("Detector", "head", heads, detectors[-1], help=HEAD_HELP)
-    run = study.runs[sharing]
+        run = study.runs[sharing]
+        heads = {name: charts.HEAD_TITLES[name] for name in run.judged[site]}
+        detector = url.select("Detector", "head", heads, list(heads)[-1], help=HEAD_HELP)
 
     if name is not None:
         index, judged = names.index(name), run.judged[site][detector]
         with ui.errors_as_sentences(), st.container(gap="xsmall"):
             path = study.scored[site][index]
-            timeline(path, judged.scores[index], judged.truths[index], judged.threshold, key="timeline")
+            warmth = study.warmth[site][index] if study.warmth else None
+            timeline(path, judged, index, warmth, reading.snippet_frames, key="timeline")
             ui.caption(
-                f"{'Synthetic footage. ' if synthetic else ''}Move along the timeline to see each frame. The "
-                f"threshold is set on normal clips, for {training.false_alarm_rate:.0%} false alarms."
+                f"{'' if folder else 'Synthetic footage. '}Move along the timeline to see each frame. "
+                + ("" if warmth is None else "The heat marks places unlike any in the site's normal clips. ")
+                + (
+                    "This site has too few normal clips for a threshold."
+                    if judged.threshold is None
+                    else f"Normal clips set the threshold, for {training.false_alarm_rate:.0%} false alarms."
+                )
             )
 
     st.subheader("Does sharing help?")
-    methods = {
-        kind: {s: by_name[detector] for s, by_name in one.judged.items()} for kind, one in study.runs.items()
-    }
+    methods = study.methods(detector)
     with st.container(gap="xsmall"):
-        st.html(_side_by_side(methods | study.rivals))
+        st.html(_side_by_side(methods))
         ui.caption(
             f"Frame AUC in percent for {charts.HEAD_TITLES[detector]}, where 50 is chance; each site's best "
             "is marked. Below it: the shares of anomalous frames found, and of normal frames falsely flagged."
         )
+    with st.container(horizontal=True):
+        ui.download("The table as CSV", "video-results.csv", partial(results_csv, methods))
+        ui.download("The sites' models", f"video-sites-{sharing}.zip", run.zipped)
+    _show_command(folder, reading, replace(training, sharing=sharing), detector)
     _show_run(run, SHARING_TITLES[sharing])
     _show_scenes(study, training)
+
+
+def _show_command(folder: Path | None, reading: Reading, training: Training, detector: str) -> None:
+    lines = [] if folder else ["malcom video demo sites"]
+    with st.container(gap="xsmall", key="command"):
+        lines.append(
+            evaluate_command(folder or "sites", reading, training, "--detector", detector, "--compare")
+        )
+        st.code("\n".join(lines), language="bash", wrap_lines=True)
+        ui.caption(
+            "This prints the same table. The models have learned from every second video; unzip them for "
+            "malcom video score."
+        )
 
 
 def _side_by_side(methods: Mapping[str, Mapping[str, Judged]]) -> str:
@@ -93,12 +117,11 @@ def _share(share: float | None, digits: str, unit: str = "") -> str:
 
 
 def _show_run(run: Run, title: str) -> None:
-    if judged := {site: heads for site, heads in run.judged.items() if heads["caad"].auc is not None}:
+    if judged := {site: heads for site, heads in run.judged.items() if [*heads.values()][-1].auc is not None}:
         st.subheader(f"ROC by site · {title}")
         ui.chart(
             charts.roc_by_site(judged),
-            "Anomalous frames found against normal frames flagged; a dot marks the threshold. CAAD sees each "
-            "feature map's mean, and CSAD also its spread and peak.",
+            "Anomalous frames found against normal frames flagged; a dot marks the threshold.",
             key="video-roc",
         )
     st.subheader(f"Training · {title}")

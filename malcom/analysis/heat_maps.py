@@ -146,10 +146,7 @@ class HeatMap:
         shown, unjudged = self.picture.original.astype(np.float32), np.isnan(self.warmth)
         thickness = max(1, round(max(unjudged.shape) / 300))
         if heat:
-            warmth = np.nan_to_num(self.warmth)
-            colours = np.stack(
-                [np.interp(warmth, list(RAMP), band) for band in np.transpose([*RAMP.values()])], 2
-            )
+            colours = heat_colours(np.nan_to_num(self.warmth))
             shown += (colours[..., :3] - shown) * colours[..., 3:] / 255
         stripes = np.indices(unjudged.shape).sum(axis=0) // (HATCH_PIXELS * thickness) % 2
         grey = 0.35 * shown.mean(axis=2) + 60 + 35 * stripes
@@ -195,6 +192,11 @@ def heat_map(detector: Detector, picture: Picture) -> HeatMap:
     assert extractor.preprocessing is not None
     table, maps = extractor.table_and_maps(extractor.preprocessing.normalize(picture.pixels[None]))
     return HeatMap(picture, picture.lay(scale.warmth(detector.locate_table(table, maps)[0])))
+
+
+def heat_colours(warmth: np.ndarray) -> np.ndarray:
+    """Return the overlay's red, green, blue and opacity, (..., 4) in 0..255, for `warmth` of any shape."""
+    return np.stack([np.interp(warmth, list(RAMP), band) for band in np.transpose([*RAMP.values()])], -1)
 
 
 def colour_scale(detector: Detector) -> HeatScale:

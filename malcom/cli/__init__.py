@@ -12,6 +12,8 @@ from malcom.support.terminal import guarded_stderr, guarded_stdout, plain_warnin
 
 HOMES = {"detectors": "malcom.cli.detectors:list_detectors", "score": "malcom.cli.score:score"}
 """The commands that are not in `commands`, whose imports they should not wait for."""
+GROUPS = {"video": "malcom.video.cli:main", "federate": "malcom.cli.federate:main"}
+"""The commands that have commands of their own."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,10 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> int:
     # Imported late: help, usage errors and the dashboard's server should not wait for torch.
-    if words[:1] == ["video"]:
-        from malcom.video.cli import main as video
-
-        return video(words[1:])
+    if words and words[0] in GROUPS:
+        return resolve_name(GROUPS[words[0]])(words[1:])
     options = parse(words)
     if options.command == "dashboard":
         if options.detectors is not None:

@@ -118,6 +118,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     listing = "list every detector's name, with what it needs"
     commands.add_parser("detectors", help=listing, description=f"{listing.capitalize()}.")
     commands.add_parser("video", help="find anomalies in video, across sites")
+    commands.add_parser("federate", help="classify images across sites that share weights")
 
     if not words or words[0] not in (*commands.choices, "-h", "--help", "--version"):
         words = ["dashboard", *words]

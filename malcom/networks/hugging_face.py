@@ -190,7 +190,7 @@ def _preprocessing(name: str, path: Path, config: Any) -> dict[str, Any]:
     processor = AutoImageProcessor.from_pretrained(path, trust_remote_code=False, local_files_only=True)
     rows, columns = np.mgrid[0:255:300j, 0:255:400j]
     picture = Image.fromarray(np.stack([rows, columns, (rows + columns) / 2], axis=-1).astype(np.uint8))
-    expected = processor(picture, return_tensors="pt")["pixel_values"]
+    expected = processor(picture, return_tensors="pt")["pixel_values"].flatten(0, -4)  # a video has frames
 
     def setting(key: str, default: Any = None) -> Any:
         value = getattr(processor, key, None)

@@ -39,10 +39,15 @@ class PatchKnnScorer(Scorer):
         self.share = share
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
-        heat = gaussian_filter(self.locate(table, {}), (0, BLUR, BLUR)).reshape(table.patches.shape)
-        count = max(1, round(self.share * heat.shape[1]))
-        return np.sort(heat, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)
+        return hottest_mean(self.locate(table, {}), self.share)
 
     def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return (N, h, w): each cell's distance to the bank."""
         return table.patches.reshape(len(table), *table.patch_grid)
+
+
+def hottest_mean(heat: np.ndarray, share: float) -> np.ndarray:
+    """Return (N,): the mean of the hottest `share` of each of `heat` (N, h, w), after the blur."""
+    cells = gaussian_filter(heat, (0, BLUR, BLUR)).reshape(len(heat), heat.shape[1] * heat.shape[2])
+    count = max(1, round(share * cells.shape[1]))
+    return np.sort(cells, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)

@@ -13,6 +13,7 @@ MOVED = {
     "malcom.features.table": "malcom.table",
     "malcom.metrics": "malcom.scorers.metrics",
     "malcom.pair_file": "malcom.pairs.pair_file",
+    "malcom.video.sharing": "malcom.federated.sharing",
 }
 
 

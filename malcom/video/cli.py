@@ -6,9 +6,11 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from malcom.federated.rules import STRATEGIES
+from malcom.federated.settings import SHARING
 from malcom.support.errors import MalcomError
 from malcom.video import INSTALL_COMMAND, missing_packages
-from malcom.video.settings import DETECTORS, MIN_SIMILARITY, SHARING, STRATEGIES, VIEWS, Reading, Training
+from malcom.video.settings import DETECTORS, MIN_SIMILARITY, VIDEOMAE_FRAMES, VIEWS, Reading, Training
 
 DEFAULT_PORT = 9092
 
@@ -22,6 +24,10 @@ def main(argv: list[str]) -> int:
             f"In the project's folder, run: {INSTALL_COMMAND}"
         )
     given = {name: value for name, value in vars(options).items() if value is not None}
+    if (network := given.get("network", "")).startswith("hf:"):
+        given.setdefault("snippet_frames", VIDEOMAE_FRAMES)
+        if os.path.isdir(network[3:]):  # noqa: PTH112
+            given["network"] = f"hf:{Path(network[3:]).resolve()}"
     options.reading, options.training = (_settings(kind, given) for kind in (Reading, Training))
     # A saved site must find it from any folder.
     if os.path.isfile(options.reading.network):  # noqa: PTH113
@@ -70,6 +76,9 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("site", metavar="SITE")
     score.add_argument("videos", type=Path, nargs="+", metavar="VIDEO")
     score.add_argument("--csv", action="store_true", help="print CSV")
+    score.add_argument(
+        "--maps", type=Path, metavar="DIR", help="write each stretch as a clip with its heat map"
+    )
     _add_verdict(score)
 
     demo = command("demo", "write four sites of synthetic videos, to try the other commands on")
@@ -89,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     tls = _add_tls(server)
     tls.add_argument("--certificate", type=Path, metavar="FILE", help="the server's certificate")
     tls.add_argument("--key", type=Path, metavar="FILE", help="its private key")
+    tls.add_argument("--admit", type=Path, nargs="+", metavar="KEY.pub", help="let only these sites join")
     _add_training(server, SHARING[1:])
 
     site = command("site", "take part in a server's training with one site's videos")
@@ -101,13 +111,17 @@ def _parser() -> argparse.ArgumentParser:
     site.add_argument(
         "--share-scene", action="store_true", help="send one 64×64 median frame, for --similarity"
     )
-    _add_tls(site)
+    _add_tls(site).add_argument(
+        "--key", type=Path, metavar="FILE", help="the site's private key, for --admit"
+    )
     _add_reading(site)
     return parser
 
 
 def _add_verdict(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--detector", choices=DETECTORS, help="default: fused, or caad for T×D features")
+    parser.add_argument(
+        "--detector", choices=DETECTORS, help="default: joined; fused or caad for .npy features"
+    )
     parser.add_argument(
         "--threshold", type=float, metavar="T", help="flag scores above this, not the calibrated one"
     )
@@ -124,7 +138,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = _adder(parser.add_argument_group("footage"), Reading())
     add("--clip-frames", "cut training videos into clips of this length (default: whole videos)", int)
     add("--snippet-frames", "frames in a snippet, or behind a row of an .npy file", int)
-    add("--network", "timm:NAME, a built-in pair or a pair file", str)
+    add("--network", "timm:NAME, hf:NAME (VideoMAE), a built-in pair or a pair file", str)
     add("--view", "show the network how the frames change, or the frames", VIEWS)
 
 

@@ -30,7 +30,7 @@ class Clips:
         """Return the indices of the normal clips to fit on, and of those held out for the threshold.
 
         A fifth is kept back, as one run so that few have a neighbour among the fitted ones; more
-        where the rate needs it. Where that would take over a third, none is.
+        where the rate needs it. Where that would take over half, none is.
 
         `false_alarm_rate` sets how many are needed, and `seed` where their run starts.
         """
@@ -38,8 +38,17 @@ class Clips:
         order = np.roll(normal, np.random.default_rng(seed).integers(len(normal)))
         snippets = np.cumsum(np.diff(self.bounds[order])[:, 0])
         enough = int(np.searchsorted(snippets, snippets_needed(false_alarm_rate))) + 1
-        count = max(enough, len(normal) // HELD_OUT_SHARE) if enough <= len(normal) / 3 else 0
+        count = max(enough, len(normal) // HELD_OUT_SHARE) if enough <= len(normal) / 2 else 0
         return np.sort(order[count:]), np.sort(order[:count])
+
+    def shortage(self, false_alarm_rate: float, snippet_frames: int) -> str:
+        """Return what is lacking for a threshold at `false_alarm_rate`, with snippets of `snippet_frames`."""
+        lengths, needed = np.diff(self.bounds[~self.anomalous])[:, 0], snippets_needed(false_alarm_rate)
+        more = max(1, 2 * math.ceil(needed / lengths.mean()) - len(lengths))
+        if lengths.sum() > 4 * needed and lengths.max() > needed:
+            return "Cut its videos into shorter clips, as with --clip-frames 30, or add a normal video."
+        frames = round(more * lengths.mean()) * snippet_frames
+        return f"It needs at least {frames:,} more normal frames, and several times that for a steady one."
 
 
 def snippets_needed(false_alarm_rate: float) -> int:
@@ -47,13 +56,15 @@ def snippets_needed(false_alarm_rate: float) -> int:
     return math.ceil(1 / false_alarm_rate - 1e-9) - 1
 
 
-def alarm_threshold(normal_scores: np.ndarray, false_alarm_rate: float) -> float:
-    """Return the score that normal snippets pass at `false_alarm_rate`, from `normal_scores` (T,).
+def alarm_threshold(normal_scores: np.ndarray, false_alarm_rate: float) -> float | None:
+    """Return the score that held-out snippets pass at `false_alarm_rate`, from their `normal_scores` (T,).
 
-    If there are too few scores for that rate, it is their highest.
+    It is None if they are too few for that rate.
     """
     from malcom.detectors.calibration import threshold
 
+    if len(normal_scores) < snippets_needed(false_alarm_rate):
+        return None
     return threshold(np.sort(normal_scores), max(false_alarm_rate, 1 / (len(normal_scores) + 1)))
 
 

@@ -1,7 +1,6 @@
 """What each `malcom video` command does. Each imports what it needs, since the server needs no torch."""
 
 import json
-import shlex
 import sys
 import tempfile
 from argparse import Namespace
@@ -15,6 +14,7 @@ from malcom.support.notes import warn
 from malcom.support.terminal import progress_bars
 from malcom.support.text import csv_text
 from malcom.video.footage import load_footage
+from malcom.video.settings import DETECTORS, HEADS, evaluate_command
 
 if TYPE_CHECKING:
     from malcom.video.evaluation import Judged
@@ -28,10 +28,13 @@ def evaluate(options: Namespace) -> int:
     training = options.training
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress)
-        one_row = next(iter(footage.sites.values()))[0].features.rows.shape[1] == 1
-        detector = options.detector or ("caad" if one_row else "fused")
-        if one_row and detector != "caad":
-            raise MalcomError(f"With T×D features only caad runs, not {detector}.")
+        if footage.network is None and options.detector not in (None, *HEADS):
+            raise MalcomError(f"{options.detector} needs pictures, and {options.folder} holds .npy features.")
+        if (
+            next(iter(footage.sites.values()))[0].features.rows.shape[1] == 1
+            and options.detector in HEADS[1:]
+        ):
+            raise MalcomError(f"With T×D features only caad runs, not {options.detector}.")
         if options.compare:
             runs = evaluation.evaluate_sharing(footage, training, progress)
             rivals = evaluation.evaluate_rivals(footage, training, progress)
@@ -43,8 +46,11 @@ def evaluate(options: Namespace) -> int:
             return judged
         return {name: replace(one, threshold=options.threshold) for name, one in judged.items()}
 
-    methods = {sharing: fixed(run.verdicts(detector)) for sharing, run in runs.items()} | rivals
+    methods = {sharing: fixed(run.verdicts(options.detector)) for sharing, run in runs.items()} | rivals
     chosen = runs[training.sharing]
+    detector = options.detector or max(
+        (it.detector for it in chosen.trained.models.values()), key=DETECTORS.index
+    )
     if options.json:
         sites = [
             {"site": site, **judged.to_dict()}
@@ -93,12 +99,20 @@ def score(options: Namespace) -> int:
     from malcom.video.scoring import Scorer
 
     scorer = Scorer(load_site(options.folder, options.site), options.detector, options.threshold)
+    if options.maps:
+        if scorer.saved.model.places is None:
+            raise MalcomError(f"{options.site} has no heat maps. Train it again, on videos or frames.")
+        if len({path.name for path in options.videos}) < len(set(options.videos)):
+            raise MalcomError("--maps names each clip after its video, and two videos have the same name.")
+        _check_writable(options.maps)
     flagged, problems = {}, []
     with progress_bars() as progress:
         for done, path in enumerate(options.videos):
             progress("Scoring videos", done, len(options.videos))
             try:
                 flagged[path] = scorer.flagged(path)
+                if options.maps and flagged[path]:
+                    scorer.write_maps(path, flagged[path], options.maps)
             except MalcomError as error:
                 problems.append(str(error))
     if not flagged:
@@ -120,22 +134,15 @@ def score(options: Namespace) -> int:
 
 def demo(options: Namespace) -> int:
     """Write the synthetic sites to `options.folder`, and return 0."""
-    from malcom.video.demo import READING, write_demo
+    from malcom.video.demo import READING, TRAINING, write_demo
 
     if options.folder.exists() and (not options.folder.is_dir() or any(options.folder.iterdir())):
         raise MalcomError(f"{options.folder} exists already. Name a new or empty folder.")
     _check_writable(options.folder)
     with progress_bars() as progress:
         write_demo(options.folder, progress)
-    words = [
-        "evaluate",
-        str(options.folder),
-        "--network",
-        READING.network,
-        "--clip-frames",
-        str(READING.clip_frames),
-    ]
-    print(f"Wrote the synthetic sites. Try: malcom video {shlex.join(words)}")
+    command = evaluate_command(options.folder, READING, TRAINING)
+    print(f"Wrote the synthetic sites. Try: {command}")
     return 0
 
 
@@ -143,7 +150,7 @@ def server(options: Namespace) -> int:
     """Run the federated server until its training ends, and return 0."""
     from malcom.video.deployment import Security, run_server
 
-    security = Security(options.ca, options.certificate, options.key, options.insecure)
+    security = Security(options.ca, options.certificate, options.key, options.insecure, options.admit or ())
     run_server(options.training, options.sites, options.host, options.port, options.patience, security)
     return 0
 
@@ -152,11 +159,12 @@ def site(options: Namespace) -> int:
     """Train one site with a running server, print the path of its saved model, and return 0."""
     from malcom.video.deployment import Security, run_site, site_flags
 
-    connection = site_flags(options.server, Security(options.ca, insecure=options.insecure))
+    security = Security(options.ca, key=options.key, insecure=options.insecure)
+    site_flags(options.server, security)  # refuses before the long work
     _check_writable(options.out)
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress, only=options.site)
-    print(run_site(footage, options.site, options.out, connection, options.share_scene))
+    print(run_site(footage, options.site, options.out, options.server, security, options.share_scene))
     return 0
 
 

@@ -6,8 +6,9 @@ never seen, hurrying across. The two halls look alike, and so do the two yards.
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,14 @@ from malcom.support.paths import assets_folder, cache_folder
 from malcom.support.progress import Progress, silent
 from malcom.support.text import csv_text
 from malcom.video.folder import COLUMNS, TABLE
+from malcom.video.frames import write_video
 from malcom.video.settings import Reading, Training
 
 VERSION = 1
 READING = Reading(network="fashion", clip_frames=20)
 TRAINING = Training(steps=5, learning_rate=2e-3)
 HEIGHT, WIDTH = 72, 112
-FRAMES, FRAME_RATE = 120, 10
+FRAMES = 120
 VIDEOS = 8
 SIDE = 28
 
@@ -66,40 +68,19 @@ def demo_folder(progress: Progress = silent) -> Path:
 
 def write_demo(folder: Path, progress: Progress = silent) -> None:
     """Write the four sites' videos and their anomalies.csv into `folder`."""
-    clothes, strangers = _images("fashion-test"), _images("fashion-unseen")
     rows = []
     for index, (site, scene) in enumerate(SCENES.items()):
         (folder / site).mkdir(parents=True)
         background = _background(scene, np.random.default_rng(index))
-        regulars = clothes[index * scene.walkers :][: scene.walkers]
-        speeds = scene.pace * np.linspace(0.7, 1.2, scene.walkers)
         for number in range(1, VIDEOS + 1):
             progress("Making the videos", index * VIDEOS + number - 1, len(SCENES) * VIDEOS)
-            random = np.random.default_rng([index, number])
-            name = f"synthetic-{number}.mp4"
-            movers = [_walker(image, speed, random) for image, speed in zip(regulars, speeds, strict=True)]
+            name, (movers, random) = f"synthetic-{number}.mp4", cast(site, number)
             if number in scene.with_anomaly:
-                movers.append(_runner(strangers, scene.pace, random))
                 # It counts while at least a third of it is in the picture.
                 seen = np.flatnonzero(np.abs(movers[-1].lefts + (SIDE - WIDTH) / 2) < WIDTH / 2 + SIDE / 6)
                 rows.append([site, name, seen[0] + 1, seen[-1] + 1])
             write_video(folder / site / name, _frames(background, movers, random))
     (folder / TABLE).write_text(csv_text(COLUMNS, rows), encoding="utf-8")
-
-
-def write_video(path: Path, frames: Iterable[np.ndarray]) -> None:
-    """Write grey uint8 `frames` (H, W) to `path` as MPEG-4, which every build of FFmpeg can write."""
-    import av
-
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream(
-            "mpeg4", rate=FRAME_RATE, options={"qmin": "2", "qmax": "2", "threads": "1"}
-        )
-        for number, frame in enumerate(frames):
-            if number == 0:
-                stream.codec_context.height, stream.codec_context.width = frame.shape
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="gray")))
-        container.mux(stream.encode())
 
 
 @dataclass(frozen=True)
@@ -110,6 +91,19 @@ class _Mover:
     """(frames,): where its left edge is."""
 
 
+def cast(site: str, number: int) -> tuple[list[_Mover], np.random.Generator]:
+    """Return what moves in video `number` of `site`, with any anomaly last, and the video's random stream."""
+    scene, index = SCENES[site], list(SCENES).index(site)
+    random = np.random.default_rng([index, number])
+    regulars = _images("fashion-test")[index * scene.walkers :][: scene.walkers]
+    speeds = scene.pace * np.linspace(0.7, 1.2, scene.walkers)
+    movers = [_walker(image, speed, random) for image, speed in zip(regulars, speeds, strict=True)]
+    if number in scene.with_anomaly:
+        movers.append(_runner(_images("fashion-unseen"), scene.pace, random))
+    return movers, random
+
+
+@cache
 def _images(name: str) -> np.ndarray:
     with np.load(assets_folder() / "images" / f"{name}.npz") as file:
         return file["images"][:500].reshape(-1, SIDE, SIDE).astype(np.float32)

@@ -13,15 +13,17 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.paths import bundle_root
 from malcom.support.storage import save_arrays
+from malcom.support.terminal import progress_bars
+from malcom.video import gate
 from malcom.video.footage import Footage
 from malcom.video.settings import Training
 
@@ -52,12 +54,14 @@ components = { serverapp = "malcom_video:server_app", clientapp = "malcom_video:
 
 @dataclass(frozen=True)
 class Security:
-    """The files for TLS, or `insecure` to go without it beyond this machine."""
+    """The files for TLS, or `insecure` to go without it beyond this machine. `key` is this side's own."""
 
     ca: Path | None = None
     certificate: Path | None = None
     key: Path | None = None
     insecure: bool = False
+    admitted: Sequence[Path] = ()
+    """The public keys of the sites that may join. With none, any may."""
 
     def check(self, host: str, flags: str) -> None:
         """Refuse unusable files, and a remote `host` with neither TLS nor `insecure`.
@@ -67,6 +71,8 @@ class Security:
         for file in filter(None, (self.ca, self.certificate, self.key)):
             if not file.is_file():
                 raise MalcomError(f"{file} does not exist.")
+        if (self.admitted or self.key) and not self.ca:
+            raise MalcomError(f"Sites' keys need TLS, or a listener could replay them. Give {flags}.")
         if self.ca and self.insecure:
             raise MalcomError("--insecure goes without TLS, so it cannot be given together with --ca.")
         if not (self.ca or self.insecure or _is_loopback(host)):
@@ -101,23 +107,17 @@ def run_server(
     """
     if sites < 1 or not patience > 0 or not 0 < port < 1 << 16:
         raise MalcomError("--sites and --patience must be above 0, and --port between 1 and 65535.")
-    files = {
-        "--ssl-ca-certfile": security.ca,
-        "--ssl-certfile": security.certificate,
-        "--ssl-keyfile": security.key,
-    }
-    if any(files.values()) and not all(files.values()):
+    files = security.ca, security.certificate, security.key
+    if any(files) and not all(files):
         raise MalcomError("TLS needs all three of --ca, --certificate and --key.")
     security.check(host, "--ca, --certificate and --key")
-    if not _is_loopback(host):
-        warn(
-            f"Flower lets anyone who reaches port {port} run code on the server and the sites, even with "
-            "TLS. Let only the sites reach it."
-        )
-    tls = [word for flag, file in files.items() if file for word in (flag, str(file.resolve()))]
-    trust = f"root-certificates = {_toml(security.ca.resolve())}" if security.ca else "insecure = true"
-    own_host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(host, host)
-    address = f"[{own_host}]:{port}" if ":" in own_host else f"{own_host}:{port}"
+    keys = {gate.ssh_line(key): key for file in security.admitted for key in gate.read_public_keys(file)}
+    if 0 < len(keys) < sites:
+        raise MalcomError(f"The server would wait for {sites} sites, and --admit has keys for {len(keys)}.")
+    if not (keys or _is_loopback(host)):
+        warn(f"Anyone who reaches port {port} can join, get the weights and spoil them. See --admit.")
+    own_port = _free_port()
+    address = f"{LOOPBACK}:{own_port}"
 
     with _flower() as flower:
         job = {
@@ -131,21 +131,23 @@ def run_server(
         (app / "malcom_video.py").write_text(APP_CODE)
         (app / "pyproject.toml").write_text(f"{APP_CONFIG}config = {{ job = {_toml(json.dumps(job))} }}\n")
         (flower.home / "config.toml").write_text(
-            f"[superlink.own]\naddress = {_toml(address)}\n{trust}\n", "utf-8"
+            f"[superlink.own]\naddress = {_toml(address)}\ninsecure = true\n", "utf-8"
         )
 
         no_installs = "--disable-runtime-dependency-installation"
         link = flower.start(
-            "flower-superlink", "--host", host, "--port", str(port), no_installs, *(tls or ["--insecure"])
+            "flower-superlink", "--host", LOOPBACK, "--port", str(own_port), no_installs, "--insecure"
         )
         flower.follow([link], until=lambda: "Uvicorn running on" in flower.log.read_text(errors="replace"))
-        print(
-            f"Listening on {host}, port {port}, {'with' if tls else 'without'} TLS",
-            file=sys.stderr,
-            flush=True,
-        )
-        run = flower.start("flwr", "run", str(app), "own", "--stream")
-        print(flower.follow([link, run]))
+        for line in keys:
+            (file := flower.home / "site.pub").write_bytes(line)
+            if (registering := flower.start("flwr", "supernode", "register", str(file), "own")).wait():
+                flower.follow([registering])
+        with gate.serving(host, port, address, keys.values(), security.certificate, security.key):
+            tls = "with" if security.ca else "without"
+            print(f"Listening on {host}, port {port}, {tls} TLS", file=sys.stderr, flush=True)
+            run = flower.start("flwr", "run", str(app), "own", "--stream")
+            print(flower.follow([link, run]))
 
 
 def site_flags(server: str, security: Security) -> list[str]:
@@ -154,18 +156,26 @@ def site_flags(server: str, security: Security) -> list[str]:
     if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 1 << 16):
         raise MalcomError(f"The server's address must be HOST:PORT, not {server!r}.")
     security.check(host.strip("[]"), "--ca")
+    if security.key:
+        gate.public_half(security.key)
+    elif not _is_loopback(host.strip("[]")):
+        warn(f"This site has no --key. If {host} admits it, then it admits anyone who reaches it.")
+    key = ["--auth-supernode-private-key", str(security.key.resolve())] if security.key else []
     trust = ["--root-certificates", str(security.ca.resolve())] if security.ca else ["--insecure"]
-    return ["--superlink", server, *trust]
+    return ["--superlink", server, *trust, *key]
 
 
-def run_site(footage: Footage, site: str, out: Path, connection: list[str], share_scene: bool) -> str:
+def run_site(
+    footage: Footage, site: str, out: Path, server: str, security: Security, share_scene: bool
+) -> str:
     """Take part in one federated training, and return the path of the saved model.
 
     Args:
         footage: the site's videos.
         site: its name.
         out: the folder in which to save the model.
-        connection: the flags from `site_flags`.
+        server: its HOST:PORT.
+        security: the files for TLS, and the site's key.
         share_scene: whether the server may have the site's median frame.
     """
     arrays = vars(footage.clips(site)) | ({"scene": footage.scene(site)} if share_scene else {})
@@ -180,17 +190,31 @@ def run_site(footage: Footage, site: str, out: Path, connection: list[str], shar
         prepared, config = flower.home / "clips.safetensors", flower.home / "node.toml"
         save_arrays(prepared, arrays, header)
         config.write_text(f"prepared = {_toml(prepared)}\n", "utf-8")
-        print(f"Joining the server at {connection[1]}", file=sys.stderr, flush=True)
+        print(f"Joining the server at {server}", file=sys.stderr, flush=True)
         node = flower.start(
             "flower-supernode",
-            *connection,
+            *site_flags(server, security),
             *("--host", LOOPBACK, "--port", str(_free_port())),
             *("--node-config", str(config), "--max-wait-time", str(SERVER_WAIT_SECONDS)),
         )
-        saved = flower.follow([node])
+        try:
+            training = Training(**json.loads(flower.follow([node])))
+        except _Stopped as error:
+            key = gate.public_half(security.key) if security.key else None
+            raise MalcomError(gate.why_refused(server, security.ca, key) or str(error)) from None
         with suppress(subprocess.TimeoutExpired):
             node.wait(LAST_REPLY_SECONDS)
-        return saved
+
+    from malcom.video.model import load_site  # only now, since they bring torch
+    from malcom.video.training import complete
+
+    saved = load_site(out, site)
+    with progress_bars() as progress:
+        return str(replace(saved, model=complete(saved.model, footage, training, progress)).save(out))
+
+
+class _Stopped(MalcomError):
+    """One of Flower's programs has ended by itself."""
 
 
 class _Flower:
@@ -242,7 +266,7 @@ class _Flower:
             if ended:
                 log = COLOUR_CODES.sub("", self.log.read_text(errors="replace"))
                 tail = "\n".join([line for line in log.splitlines() if "INFO" not in line][-10:])
-                raise MalcomError(f"Flower stopped before the training ended. Its last words:\n{tail}")
+                raise _Stopped(f"Flower stopped before the training ended. Its last words:\n{tail}")
             time.sleep(POLL_SECONDS)
         return ""
 
@@ -279,7 +303,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _free_port() -> int:
-    """For the SuperNode's talk with its own app, so that sites can share a machine."""
+    """For Flower's talk within one machine, which several sites may share."""
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return probe.getsockname()[1]

@@ -1,30 +1,35 @@
 """Train on every other video of each site, and judge frame by frame on the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from malcom.federated.settings import SHARING
 from malcom.scorers import metrics
 from malcom.support.errors import MalcomError
 from malcom.support.notes import some_of, warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
+from malcom.video.network import SnippetNetwork
+from malcom.video.places import Places
 from malcom.video.rivals import score_rivals
-from malcom.video.settings import SHARING, Training
+from malcom.video.settings import Training
 from malcom.video.snippets import per_frame
 from malcom.video.training import Trained, train
+from malcom.video.workers import each
 
 
 @dataclass(frozen=True)
 class Judged:
-    """One detector on one site's scored videos. A share is None where it has no frames to count."""
+    """One detector on one site's scored videos. A share is None where there is nothing to count."""
 
     scores: list[np.ndarray]
     """(frames,) for each video."""
     truths: list[np.ndarray | None]
-    threshold: float
+    threshold: float | None
+    """None at a site with too few normal clips."""
 
     @cached_property
     def auc(self) -> float | None:
@@ -57,7 +62,7 @@ class Judged:
         return normal, np.concatenate([np.zeros(0), *(scores[truth] for scores, truth in known)])
 
     def _flagged(self, scores: np.ndarray) -> float | None:
-        return float(np.mean(scores > self.threshold)) if len(scores) else None
+        return float(np.mean(scores > self.threshold)) if len(scores) and self.threshold is not None else None
 
 
 @dataclass(frozen=True)
@@ -67,28 +72,42 @@ class Evaluation:
     trained: Trained
     judged: dict[str, dict[str, Judged]]
     """By site, then by detector."""
+    heat: dict[str, list[np.ndarray]]
+    """(T, h, w) for each scored video of each site that has pictures."""
 
     def verdicts(self, detector: str | None = None) -> dict[str, Judged]:
-        """Return one `detector`'s results by site: by default the fusion's, or CAAD's where it is alone."""
-        return {
-            site: self.judged[site][detector or model.detector] for site, model in self.trained.models.items()
-        }
+        """Return one `detector`'s results by site: by default those of each site's own default."""
+        return pick(self.judged, detector)
+
+
+def pick(judged: Mapping[str, Mapping[str, Judged]], detector: str | None) -> dict[str, Judged]:
+    """Return each site's results in `judged` for `detector`, or for the last that it has if that is None.
+
+    A site with no anomaly to learn from has only patch-knn, which then stands in.
+    """
+    return {
+        site: found[detector if detector and [*found] != ["patch-knn"] else [*found][-1]]
+        for site, found in judged.items()
+    }
 
 
 def evaluate(footage: Footage, training: Training, progress: Progress = silent) -> Evaluation:
     """Train on the odd videos of `footage` with the settings `training`, and judge on the even ones."""
     known, scored = footage.halves()
     trained = train(known, training, progress)
-    judged = {}
+    judged, heat = {}, {}
     for site, model in trained.models.items():
         videos = scored.sites[site]
-        by_video = [model.scores(video.features.rows) for video in videos]
+        if model.places and footage.network:
+            heat[site] = _heat(model.places, footage.network, videos, progress)
+        heats = heat.get(site) or [None] * len(videos)
+        by_video = [model.scores(video.features.rows, own) for video, own in zip(videos, heats, strict=True)]
         judged[site] = {
             detector: _judged([scores[detector] for scores in by_video], threshold, videos, footage)
             for detector, threshold in model.thresholds.items()
         }
         _warn_of_gaps(site, videos, judged[site][model.detector])
-    return Evaluation(trained, judged)
+    return Evaluation(trained, judged, heat)
 
 
 def evaluate_sharing(
@@ -126,8 +145,18 @@ def evaluate_rivals(
     return results
 
 
+def _heat(
+    places: Places, network: SnippetNetwork, videos: Sequence[Recording], progress: Progress
+) -> list[np.ndarray]:
+    found = []
+    for heat in each(lambda video: places.heat(video.path, video.features, network), videos):
+        found.append(heat)
+        progress("Scoring videos", len(found), len(videos))
+    return found
+
+
 def _judged(
-    by_video: Sequence[np.ndarray], threshold: float, videos: Sequence[Recording], footage: Footage
+    by_video: Sequence[np.ndarray], threshold: float | None, videos: Sequence[Recording], footage: Footage
 ) -> Judged:
     scores = [
         per_frame(snippets, video.features.frames, footage.reading.snippet_frames)
@@ -142,7 +171,7 @@ def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> Non
         named = some_of(vague)
         notes.append(f"At the site {site}, videos without frame numbers count in no figure: {named}.")
     if judged.auc is None:
-        lacking = "anomalous" if judged.recall is None else "normal"
+        lacking = "normal" if any(t is not None and t.any() for t in judged.truths) else "anomalous"
         notes.append(
             f"The site {site} has no AUC: its 2nd, 4th, ... videos have no {lacking} frames to judge by."
         )

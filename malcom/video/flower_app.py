@@ -19,6 +19,7 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, RecordD
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
+from malcom.federated.rules import Upload, Weights
 from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.support.notes import warn
 from malcom.support.storage import load_arrays
@@ -26,7 +27,7 @@ from malcom.video.clips import Clips
 from malcom.video.server import Server
 from malcom.video.settings import Reading, Training
 from malcom.video.snippets import SCENE_SIDE
-from malcom.video.weights import Upload, Weights, initial_weights
+from malcom.video.weights import initial_weights
 
 if TYPE_CHECKING:
     from malcom.video.site import Site
@@ -74,7 +75,7 @@ def train(message: Message, context: Context) -> Message:
             del context.state[name]
         context.state.update({name: _record(weights) for name, weights in site.memory.items()})
         return Message(
-            _content({"clips": upload.clips, "loss": upload.loss}, upload.weights), reply_to=message
+            _content({"clips": upload.examples, "loss": upload.loss}, upload.weights), reply_to=message
         )
 
 
@@ -84,12 +85,11 @@ def finish(message: Message, context: Context) -> Message:
     from malcom.video.model import SavedSite
 
     with _resumed(message, context) as (site, header, report):
-        if note := site.threshold_note():
-            report("warning", note)
         saved = SavedSite(
             site.finish(_arrays(message.content)), Reading(**header["reading"]), header["network_key"]
         )
-        report("done", str(saved.save(Path(header["out"]))))
+        saved.save(Path(header["out"]))
+        report("done", json.dumps(asdict(site.training)))
         return Message(_content({}, {}), reply_to=message)
 
 

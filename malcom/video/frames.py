@@ -1,6 +1,7 @@
 """Frames from a video file or a folder of pictures, one at a time."""
 
-from collections.abc import Iterator, MutableSequence
+from collections import deque
+from collections.abc import Iterable, Iterator, MutableSequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 from PIL import Image
 
 from malcom.support.errors import MalcomError
-from malcom.video.files import frame_files
+from malcom.video.files import VIDEO_SUFFIXES, frame_files
 
 MAX_SIDE = 384
+USUAL_RATE = 10
+PICKED_FRAMES = 5
 # A file that ends this much before the time that its header states has been cut off.
 MISSING_SECONDS = 1.0
 # A pause between two frames is a jump when it is this many of the usual ones.
@@ -39,6 +42,41 @@ def read_frames(
             size = max(1, round(picture.height * scale)), max(1, round(picture.width * scale))
         converted = picture.convert("RGB" if colour else "L")
         yield np.asarray(converted.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=2.0))
+
+
+def cut_snippets(
+    frames: Iterable[np.ndarray], length: int, picked: int = PICKED_FRAMES
+) -> Iterator[np.ndarray]:
+    """Yield `picked` evenly spaced ones of every `length` grey `frames`, as (picked, H, W).
+
+    Left-over frames make one more snippet, which reaches back so that motion keeps its speed.
+    """
+    window: deque[np.ndarray] = deque(maxlen=length)
+
+    def snippet() -> np.ndarray:
+        return np.stack([window[round(place)] for place in np.linspace(0, len(window) - 1, picked)])
+
+    count = 0
+    for count, frame in enumerate(frames, start=1):
+        window.append(frame)
+        if count % length == 0:
+            yield snippet()
+    if count % length:
+        yield snippet()
+
+
+def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = USUAL_RATE) -> None:
+    """Write uint8 `frames`, grey or RGB, to `path` at `rate`, as MPEG-4, which every FFmpeg can write."""
+    import av
+
+    with av.open(str(path), "w", None if path.suffix in VIDEO_SUFFIXES else "mp4") as container:
+        stream = container.add_stream("mpeg4", rate=rate, options={"qmin": "2", "qmax": "2", "threads": "1"})
+        for number, frame in enumerate(frames):
+            if number == 0:
+                stream.codec_context.height, stream.codec_context.width = frame.shape[:2]
+            picture = av.VideoFrame.from_ndarray(frame, format="gray" if frame.ndim == 2 else "rgb24")
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode())
 
 
 def frame_rate(path: Path) -> float | None:

@@ -1,21 +1,26 @@
 """A trained site, and its safetensors file."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from malcom.federated.rules import Weights, fault
+from malcom.scorers.state import nest, unnest
 from malcom.support.errors import MalcomError
 from malcom.support.storage import checksum, load_arrays, save_arrays
 from malcom.video import heads
-from malcom.video.settings import DETECTORS, Reading
+from malcom.video.clips import Clips, alarm_threshold
+from malcom.video.places import Places, snippet_scores
+from malcom.video.settings import DETECTORS, HEADS, Reading, Training
 from malcom.video.snippets import smoothed
-from malcom.video.weights import Weights, fault, initial_weights
+from malcom.video.weights import initial_weights
 
-FORMAT = "video-site-1"
+FORMATS = ("video-site-1", "video-site-2")
 SUFFIX = ".safetensors"
 SNIPPETS_AT_ONCE = 256
+HEADS_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -27,22 +32,58 @@ class SiteModel:
     centre: np.ndarray
     scale: np.ndarray
     """Both (3 or 1, D): the detectors see (rows − centre) / scale."""
-    thresholds: dict[str, float]
-    """A snippet is flagged when its score is above its detector's."""
+    thresholds: dict[str, float | None]
+    """For each detector that the site has: a snippet that scores higher is flagged. None is no threshold."""
+    places: Places | None = None
+    """None for ready-made features, and in format 1."""
 
     @property
     def detector(self) -> str:
-        """The default detector: "fused", or "caad" for features of one row."""
-        return "fused" if len(self.centre) == 3 else "caad"
+        """The default detector: the first that the site has of joined, patch-knn, fused and caad."""
+        return next(name for name in reversed(DETECTORS) if name in self.thresholds)
 
-    def scores(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Return each detector's scores, float64 (T,) and smoothed over time, for `rows` (T, 3 or 1, D)."""
+    def choose(self, detector: str | None) -> str:
+        """Return `detector`, or the default for None. One that the site lacks is refused with the cause."""
+        if detector and detector not in self.thresholds:
+            if self.places:
+                why = "had no anomalous clip to learn from"
+            elif len(self.centre) == 1:
+                why = "was trained on T×D features"
+            else:
+                why = "was trained on .npy features, or by an earlier version"
+            raise MalcomError(f"{self.site} {why}, so it has only {', '.join(self.thresholds)}.")
+        return detector or self.detector
+
+    def calibrated(self, clips: Clips, training: Training, heat: np.ndarray | None = None) -> "SiteModel":
+        """Return it with thresholds from the `clips` that `training` holds out, and their `heat`."""
+        bounds = clips.bounds[clips.split_normal(training.false_alarm_rate, training.seed)[1]]
+        ends = np.cumsum(np.diff(bounds)[:, 0])
+        by_clip = [
+            self.scores(clips.rows[start:stop], None if heat is None else heat[end - (stop - start) : end])
+            for (start, stop), end in zip(bounds, ends, strict=True)
+        ]
+        names = DETECTORS if self.places else HEADS[: len(self.centre)]
+        scores = {name: np.concatenate([[], *(clip[name] for clip in by_clip)]) for name in names}
+        thresholds = {name: alarm_threshold(scores[name], training.false_alarm_rate) for name in names}
+        return replace(self, thresholds=thresholds)
+
+    def scores(self, rows: np.ndarray, heat: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """Return each detector's scores in 0..1, float64 (T,) and smoothed over time.
+
+        `rows` is (T, 3 or 1, D). patch-knn and joined also need the `heat` (T, h, w) from `places`.
+        """
         # In float64, so that confident scores do not tie.
         weights = {name: torch.tensor(array, dtype=torch.float64) for name, array in self.weights.items()}
         pieces = np.split(rows, range(SNIPPETS_AT_ONCE, len(rows), SNIPPETS_AT_ONCE))
         standard = ((piece.astype(np.float64) - self.centre) / self.scale for piece in pieces)
         parts = [heads.predict(weights, torch.from_numpy(piece)).scores for piece in standard]
-        return {name: smoothed(torch.cat([part[name] for part in parts]).numpy()) for name in parts[0]}
+        scores = {name: smoothed(torch.cat([part[name] for part in parts]).numpy()) for name in parts[0]}
+        if heat is not None:
+            alone = smoothed(snippet_scores(heat))
+            # A product needs no common scale, which a site with little normal footage could not measure.
+            joined = alone * (1 + HEADS_WEIGHT * (scores["caad"] + scores["csad"]) / 2)
+            scores |= {"patch-knn": alone / (1 + alone), "joined": joined / (1 + joined)}
+        return scores
 
 
 @dataclass(frozen=True)
@@ -58,8 +99,9 @@ class SavedSite:
         """Write the site to `folder` as SITE.safetensors, and return that path."""
         model, path = self.model, folder / f"{self.model.site}{SUFFIX}"
         arrays = model.weights | {"centre": model.centre, "scale": model.scale}
+        arrays |= nest("places", model.places.to_arrays()) if model.places else {}
         header = {
-            "format": FORMAT,
+            "format": FORMATS[-1],
             "checksum": checksum(arrays),
             "thresholds": model.thresholds,
             "reading": asdict(self.reading),
@@ -77,14 +119,21 @@ def load_site(folder: Path, site: str) -> SavedSite:
     if site not in paths:
         raise MalcomError(f"{folder} holds no site {site!r}. Its sites: {', '.join(paths) or 'none'}.")
     arrays, header = load_arrays(paths[site])
-    if header.get("format") != FORMAT:
+    if header.get("format") not in FORMATS:
         raise MalcomError(f"{paths[site]} is not a site that this version of `malcom video train` saved.")
     try:
         if "checksum" in header and header["checksum"] != checksum(arrays):  # the first release wrote none
             raise MalcomError("its numbers do not match its checksum")
         centre, scale = arrays.pop("centre"), arrays.pop("scale")
-        thresholds = {name: float(value) for name, value in header["thresholds"].items()}
-        model = SiteModel(site, arrays, centre, scale, thresholds)
+        places = {name: arrays.pop(f"places/{name}") for name in unnest("places", arrays)}
+        may_lack = header["format"] != FORMATS[0]
+        thresholds = {
+            name: None if value is None and may_lack else float(value)
+            for name, value in header["thresholds"].items()
+        }
+        model = SiteModel(
+            site, arrays, centre, scale, thresholds, Places.from_arrays(places) if places else None
+        )
         saved = SavedSite(model, Reading(**header["reading"]), header["network_key"])
         if problem := _impossible_value(saved):
             raise MalcomError(problem)
@@ -103,9 +152,11 @@ def _impossible_value(saved: SavedSite) -> str | None:
         return "its centre and weights do not fit"
     if problem := fault(model.weights, initial_weights(len(centre), centre.shape[1], seed=0)):
         return problem
-    if not set(DETECTORS if len(centre) == 3 else ["caad"]) <= model.thresholds.keys():
+    if set(model.thresholds) not in (
+        ({*DETECTORS}, {"patch-knn"}) if model.places else ({*HEADS[: len(centre)]},)
+    ):
         return "it has no threshold"
-    if not all(0 <= round(threshold, 9) <= 1 for threshold in model.thresholds.values()):
+    if not all(0 <= round(threshold or 0, 9) <= 1 for threshold in model.thresholds.values()):
         return "a threshold does not lie between 0 and 1"
     if not (isinstance(reading.snippet_frames, int) and isinstance(reading.clip_frames, int | None)):
         return "a number of frames is not whole"

@@ -2,13 +2,17 @@
 
 import os
 import threading
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from malcom.support.errors import MalcomError
 from malcom.support.paths import assets_folder
 from malcom.support.storage import digest
+from malcom.video.frames import cut_snippets
 from malcom.video.settings import Reading
 
 if TYPE_CHECKING:
@@ -17,11 +21,11 @@ if TYPE_CHECKING:
 
 
 class SnippetNetwork:
-    """`reading.network` is `timm:NAME`, a built-in pair or a pair file. Threads may share one."""
+    """`reading.network` is `timm:NAME`, `hf:NAME`, a built-in pair or a pair file. Threads may share one."""
 
     def __init__(self, reading: Reading) -> None:
-        self.name, self.view = reading.network, reading.view
-        self._stages: Stages | None = None
+        self.name, self.view, self._snippet_frames = reading.network, reading.view, reading.snippet_frames
+        self._stages: dict[bool, Stages] = {}
         self._loading = threading.Lock()
 
     @cached_property
@@ -29,21 +33,33 @@ class SnippetNetwork:
         """A hash that is equal for networks that give equal features."""
         if self.name.startswith("timm:"):
             return digest(self.name, self.view)
+        if self.name.startswith("hf:"):
+            return digest(self.stages().fingerprint)
         pair = self._pair_file()
         weights = pair.folder / pair.weights if pair.weights else None
         content = weights.read_bytes() if weights and weights.is_file() else b""
         return digest(pair.architecture, content, pair.preprocessing, pair.layers, self.view)
 
-    def stages(self) -> "Stages":
-        """Return the network's stages. The first call loads them."""
-        from malcom.video.stages import pair_stages, timm_stages
-
+    def stages(self, cells: bool = False) -> "Stages":
+        """Return the stages that give the rows, or with `cells` the places. The first call loads them."""
         with self._loading:
-            if self._stages is None and self.name.startswith("timm:"):
-                self._stages = timm_stages(self.name.removeprefix("timm:"), self.view)
-            elif self._stages is None:
-                self._stages = pair_stages(self._pair_file(), self.view)
-            return self._stages
+            if cells not in self._stages:
+                self._stages[cells] = self._load(cells)
+            return self._stages[cells]
+
+    def snippets(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield the snippets of grey `frames`, as the stages take them."""
+        return cut_snippets(frames, self._snippet_frames, self.stages(cells=True).frames)
+
+    def _load(self, cells: bool) -> "Stages":
+        from malcom.video.stages import VideoMae, pair_stages, timm_stages
+
+        kind, _, name = self.name.partition(":")
+        if kind == "hf":
+            return VideoMae(name, cells)
+        if kind == "timm":
+            return timm_stages(name, self.view, cells)
+        return pair_stages(self._pair_file(), self.view, cells)
 
     def _pair_file(self) -> "PairFile":
         from malcom.pairs.pair_file import read_pair_file
@@ -51,7 +67,7 @@ class SnippetNetwork:
         built_in = {path.stem: path for path in assets_folder().glob("*.toml")}
         if self.name not in built_in and not os.path.isfile(self.name):  # noqa: PTH113
             raise MalcomError(
-                f"The network {self.name!r} is not timm:NAME, a pair file or a built-in pair "
+                f"The network {self.name!r} is not timm:NAME, hf:NAME, a pair file or a built-in pair "
                 f"({', '.join(sorted(built_in))})."
             )
         return read_pair_file(built_in.get(self.name, Path(self.name)))

@@ -1,12 +1,10 @@
 """Two image detectors as rivals that need no anomalous video: fitted on a site's normal snippets alone."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import torch
 
 from malcom.features import Encoder
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass, Reduce
@@ -20,12 +18,9 @@ from malcom.table import FeatureTable, Layer
 from malcom.video.clips import alarm_threshold
 from malcom.video.footage import Footage, Recording
 from malcom.video.frames import read_frames
-from malcom.video.network import SnippetNetwork
+from malcom.video.passes import Passes
 from malcom.video.settings import Training
-from malcom.video.snippets import cut_snippets, smoothed
-from malcom.video.workers import each
-
-Result = TypeVar("Result")
+from malcom.video.snippets import smoothed
 
 LEVELS = 4
 
@@ -36,7 +31,7 @@ class RivalScores:
 
     by_video: list[np.ndarray]
     """Each scored video's snippets, smoothed as the trained detectors' are."""
-    threshold: float
+    threshold: float | None
 
 
 def score_rivals(
@@ -55,12 +50,11 @@ def score_rivals(
     """
     clips = known.clips(site)
     fitted, held_out = clips.split_normal(training.false_alarm_rate, training.seed)
-    calibration = held_out if len(held_out) else fitted
     # Snippets are numbered through the known videos, and on through the scored ones.
     videos = [*known.sites[site], *scored]
     means = np.concatenate([video.features.rows[:, 0] for video in videos])
     fitting = clips.snippets(fitted)
-    wanted = np.concatenate([clips.snippets(calibration), np.arange(len(clips.rows), len(means))])
+    wanted = np.concatenate([clips.snippets(held_out), np.arange(len(clips.rows), len(means))])
 
     count, width = means.shape
     no_logits: Any = None
@@ -73,7 +67,8 @@ def score_rivals(
     if network := known.network:
 
         def malcom() -> dict[str, np.ndarray]:
-            passes = _Passes(videos, network, known.reading.snippet_frames, f"MALCOM at {site}", progress)
+            size = next(read_frames(videos[0].path)).shape  # strings must be as long as the reference's
+            passes = Passes(videos, network, size, f"MALCOM at {site}", progress)
             encoder = _fit_encoder(passes, fitting, training.seed)
             needed = np.union1d(fitting, wanted)
             lengths = np.concatenate(passes.over(needed, lambda _, maps: encoder.lengths(maps)))
@@ -84,46 +79,16 @@ def score_rivals(
         key = digest("video malcom", __version__, network.key, means, fitting, wanted, training.seed)
         scores["malcom"] = cache.arrays(key, malcom)["scores"]
 
-    ends = np.cumsum([*np.diff(clips.bounds[calibration])[:, 0], *(len(v.features.rows) for v in scored)])
+    ends = np.cumsum([*np.diff(clips.bounds[held_out])[:, 0], *(len(v.features.rows) for v in scored)])
     results = {}
     for name, values in scores.items():
         pieces = [smoothed(piece) for piece in np.split(values, ends[:-1])]
-        threshold = alarm_threshold(np.concatenate(pieces[: len(calibration)]), training.false_alarm_rate)
-        results[name] = RivalScores(pieces[len(calibration) :], threshold)
+        threshold = alarm_threshold(np.concatenate([[], *pieces[: len(held_out)]]), training.false_alarm_rate)
+        results[name] = RivalScores(pieces[len(held_out) :], threshold)
     return results
 
 
-@dataclass(frozen=True)
-class _Passes:
-    """Feature maps are too large to keep, so each use decodes the videos again."""
-
-    videos: Sequence[Recording]
-    network: SnippetNetwork
-    snippet_frames: int
-    title: str
-    progress: Progress
-
-    def over(self, numbers: np.ndarray, reduce: Callable[[int, list[torch.Tensor]], Result]) -> list[Result]:
-        """What `reduce` makes of these snippets' numbers and maps (1, C, h, w), lowest number first."""
-        # Strings are compared with the reference's, so all take the size of the first video.
-        read = partial(read_frames, size=next(read_frames(self.videos[0].path)).shape)
-        starts = np.cumsum([0, *(len(video.features.rows) for video in self.videos)])
-
-        def one_video(index: int) -> Iterator[Result]:
-            picked = {int(n) for n in numbers[(starts[index] <= numbers) & (numbers < starts[index + 1])]}
-            snippets = cut_snippets(read(self.videos[index].path), self.snippet_frames) if picked else ()
-            for number, snippet in enumerate(snippets, start=int(starts[index])):
-                if number in picked:
-                    yield reduce(number, self.network.stages().maps(snippet[None]))
-
-        results: list[Result] = []
-        for part in each(lambda index: list(one_video(index)), range(len(self.videos))):
-            results += part
-            self.progress(self.title, len(results), len(numbers))
-        return results
-
-
-def _fit_encoder(passes: _Passes, fitting: np.ndarray, seed: int) -> Encoder:
+def _fit_encoder(passes: Passes, fitting: np.ndarray, seed: int) -> Encoder:
     """Quantizers from a seeded sample of the fitting snippets, the first of which is the reference."""
     drawn = np.random.default_rng(seed).permutation(fitting)[:SAMPLE_IMAGES]
 

@@ -1,13 +1,20 @@
 """The flagged stretches of a new video."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, starmap
 from pathlib import Path
 
 import numpy as np
 
+from malcom.analysis.heat_maps import heat_colours
+from malcom.scorers.places import enlarge
 from malcom.support.errors import MalcomError
+from malcom.support.storage import atomic_write
+from malcom.video.frames import USUAL_RATE, frame_rate, read_frames, write_video
 from malcom.video.model import SavedSite
 from malcom.video.network import SnippetNetwork
+from malcom.video.settings import HEADS
 from malcom.video.snippets import Features, is_ready_made, per_frame, video_features
 from malcom.video.workers import each
 
@@ -36,10 +43,14 @@ class Scorer:
     def __init__(self, saved: SavedSite, detector: str | None = None, threshold: float | None = None) -> None:
         self.saved = saved
         self.network = SnippetNetwork(saved.reading)
-        self.detector = detector or saved.model.detector
-        if self.detector not in saved.model.thresholds:
-            raise MalcomError(f"{saved.model.site} was trained on T×D features, so it has only caad.")
-        self.threshold = saved.model.thresholds[self.detector] if threshold is None else threshold
+        self.detector = saved.model.choose(detector)
+        threshold = saved.model.thresholds[self.detector] if threshold is None else threshold
+        if threshold is None:
+            raise MalcomError(
+                f"{saved.model.site} has no threshold, as it had too few normal clips. Train it with more, "
+                "or give one with --threshold."
+            )
+        self.threshold = threshold
 
     def flagged(self, path: Path) -> list[Stretch]:
         """Return the stretches of the video `path` that score above the threshold, in order."""
@@ -54,8 +65,32 @@ class Scorer:
 
         return [stretch(*run) for run in stretches(scores > self.threshold)]
 
+    def write_maps(self, path: Path, flagged: Sequence[Stretch], folder: Path) -> None:
+        """Write each of the stretches `flagged` in the video `path` to `folder`, with its heat map."""
+        places, length = self.saved.model.places, self.saved.reading.snippet_frames
+        assert places is not None
+        heat = places.heat(path, video_features(path, self.network, length), self.network)
+
+        def painted(number: int, frame: np.ndarray) -> np.ndarray:
+            grid = places.scale.warmth(heat[number // length, None].astype(np.float32))
+            colours = heat_colours(enlarge(grid, frame.shape[:2])[0])
+            return np.rint(frame + (colours[..., :3] - frame) * colours[..., 3:] / 255).astype(np.uint8)
+
+        frames, done = enumerate(read_frames(path, colour=True)), 0
+        rate = int(np.clip(round(frame_rate(path) or USUAL_RATE), 1, 120))
+        for stretch in flagged:
+            first, last = stretch.first_frame, stretch.last_frame
+            with atomic_write(folder / f"{path.name}.{first}-{last}.mp4") as scratch:
+                write_video(scratch, starmap(painted, islice(frames, first - 1 - done, last - done)), rate)
+            done = last
+
     def _scores_and_times(self, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         model, snippet_frames = self.saved.model, self.saved.reading.snippet_frames
+        places = None if self.detector in HEADS else model.places
+        if places and is_ready_made(path):
+            raise MalcomError(
+                f"{self.detector} needs pictures, and {path} holds features. Add --detector fused."
+            )
         if not is_ready_made(path):
             if self.saved.network_key is None:
                 raise MalcomError(
@@ -73,7 +108,8 @@ class Scorer:
                     f"{video} has features of shape {features.rows.shape[1:]}, "
                     f"and {model.site} was trained on {model.centre.shape}."
                 )
-            return model.scores(features.rows)[self.detector], features
+            heat = places.heat(video, features, self.network) if places else None
+            return model.scores(features.rows, heat)[self.detector], features
 
         ((scores, features),) = each(score, [path])
         features.warn()

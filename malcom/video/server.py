@@ -1,59 +1,18 @@
 """The server's side of the training. Flower's strategies merge the weights; the caller sends the messages."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from malcom.federated.rules import Rule, Upload, Weights, fault
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
-from malcom.video.settings import MIN_SIMILARITY, PROXIMAL_MU, Training
+from malcom.video.settings import MIN_SIMILARITY, Training
 from malcom.video.similarity import alike_sites
-from malcom.video.weights import Upload, Weights, fault
-
-SERVER_MOMENTUM = 0.9
 
 Exchange = Callable[[int, Mapping[str, Weights]], Mapping[str, Upload | str]]
 """Has the sites train a round, each from its global weights. A site that fails gives the reason."""
-
-
-class Rule:
-    """One of Flower's strategies, and the global weights that it has reached."""
-
-    def __init__(self, name: str, weights: Weights) -> None:
-        from flwr.common import ndarrays_to_parameters
-        from flwr.server import strategy
-
-        self.weights = weights
-        self._steps = 0
-        rules: dict[str, tuple[Any, dict[str, float]]] = {
-            "fedavg": (strategy.FedAvg, {}),
-            "fedmedian": (strategy.FedMedian, {}),
-            "fedtrimmedavg": (strategy.FedTrimmedAvg, {}),
-            "fedavgm": (strategy.FedAvgM, {"server_momentum": SERVER_MOMENTUM}),  # by default it has none
-            "fedadam": (strategy.FedAdam, {}),
-            "fedyogi": (strategy.FedYogi, {}),
-            "fedprox": (strategy.FedProx, {"proximal_mu": PROXIMAL_MU}),
-        }
-        kind, options = rules[name]
-        start = ndarrays_to_parameters(list(weights.values()))
-        self._strategy = kind(initial_parameters=start, fit_metrics_aggregation_fn=lambda _: {}, **options)
-
-    def merge(self, uploads: Sequence[Upload]) -> None:
-        """Update the global weights from the sites' `uploads`. With none, they stay as they are."""
-        from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
-
-        if not uploads:
-            return
-        results = []
-        for upload in uploads:
-            parameters = ndarrays_to_parameters([upload.weights[name] for name in self.weights])
-            results.append((None, FitRes(Status(Code.OK, ""), parameters, upload.clips, {})))
-        self._steps += 1
-        merged, _ = self._strategy.aggregate_fit(self._steps, results, [])
-        arrays = zip(self.weights.items(), parameters_to_ndarrays(merged), strict=True)
-        self.weights = {name: new.astype(old.dtype) for (name, old), new in arrays}
 
 
 @dataclass(frozen=True)
@@ -91,7 +50,7 @@ class Server:
             reply = replies.get(site, "it did not answer")
             if isinstance(reply, str):
                 left_out[site] = reply
-            elif problem := fault(reply.weights, self.start) or _odd_count(reply.clips):
+            elif problem := fault(reply.weights, self.start) or _odd_count(reply.examples):
                 left_out[site] = f"in its upload, {problem}"
             else:
                 uploads[site] = reply

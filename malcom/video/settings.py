@@ -1,19 +1,21 @@
 """How footage is read, and how sites are trained."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
+from malcom.federated.rules import STRATEGIES
+from malcom.federated.settings import SHARING, check_choice, check_range, rates
 from malcom.support.errors import MalcomError
 
 DEFAULT_NETWORK = "timm:resnet18.a1_in1k"
 VIEWS = ("motion", "frames")
-DETECTORS = ("caad", "csad", "fused")
-SHARING = ("local", "global", "fedala", "ssala")
-STRATEGIES = ("fedavg", "fedmedian", "fedtrimmedavg", "fedavgm", "fedadam", "fedyogi", "fedprox")
+HEADS = ("caad", "csad", "fused")
+DETECTORS = (*HEADS, "patch-knn", "joined")
+VIDEOMAE_FRAMES = 16
 # Unrelated pictures score near 0 by SSIM and NCC, but about 0.6 by FSIM.
 MIN_SIMILARITY = {"ssim": 0.5, "ncc": 0.5, "fsim": 0.8}
 MAX_SNIPPET_FRAMES = 256
-PROXIMAL_MU = 0.01
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ class Reading:
     """Training videos are cut into clips of this length. None leaves them whole."""
 
     def __post_init__(self) -> None:
-        _check_choice("view", self.view, VIEWS)
-        _check_range("The frames of a snippet", self.snippet_frames, 1, MAX_SNIPPET_FRAMES)
-        _check_range("The frames of a clip", self.clip_frames or 0, 0, 10**9)
+        check_choice("view", self.view, VIEWS)
+        check_range("The frames of a snippet", self.snippet_frames, 1, MAX_SNIPPET_FRAMES)
+        check_range("The frames of a clip", self.clip_frames or 0, 0, 10**9)
         if self.clip_frames is not None and self.clip_frames < self.snippet_frames:
             raise MalcomError(
                 f"A clip of {self.clip_frames} frames is shorter than one snippet of {self.snippet_frames}."
@@ -56,33 +58,32 @@ class Training:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        _check_choice("sharing", self.sharing, SHARING)
-        _check_choice("strategy", self.strategy, STRATEGIES)
+        check_choice("sharing", self.sharing, SHARING)
+        check_choice("strategy", self.strategy, STRATEGIES)
         if self.similarity is not None:
-            _check_choice("similarity", self.similarity, MIN_SIMILARITY)
+            check_choice("similarity", self.similarity, MIN_SIMILARITY)
         if self.min_similarity is not None:
-            _check_range("The least similarity", self.min_similarity, -1, 1)
+            check_range("The least similarity", self.min_similarity, -1, 1)
             if self.similarity is None:
                 raise MalcomError("A least similarity needs a measure: ssim, ncc or fsim.")
-        _check_range("The number of rounds", self.rounds, 1, 1000)
-        _check_range("The steps of a round", self.steps, 1, 100_000)
-        _check_range("The learning rate", self.learning_rate, 1e-8, 1)
-        _check_range("eta", self.eta, 0, 1000)
-        _check_range("mu", self.mu, 0, 1000)
-        _check_range("The false-alarm rate", self.false_alarm_rate, 1e-6, 0.5)
-        _check_range("The seed", self.seed, 0, 2**32 - 1)
+        check_range("The number of rounds", self.rounds, 1, 1000)
+        check_range("The steps of a round", self.steps, 1, 100_000)
+        check_range("The learning rate", self.learning_rate, 1e-8, 1)
+        check_range("eta", self.eta, 0, 1000)
+        check_range("mu", self.mu, 0, 1000)
+        check_range("The false-alarm rate", self.false_alarm_rate, 1e-6, 0.5)
+        check_range("The seed", self.seed, 0, 2**32 - 1)
 
     @property
     def rates(self) -> tuple[float, float]:
         """η and μ as this kind of sharing uses them."""
-        return {"ssala": (self.eta, self.mu), "fedala": (self.eta, 0.0)}.get(self.sharing, (0.0, 0.0))
+        return rates(self.sharing, self.eta, self.mu)
 
 
-def _check_choice(what: str, value: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise MalcomError(f"The {what} {value!r} is not one of {', '.join(choices)}.")
-
-
-def _check_range(what: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise MalcomError(f"{what} must lie between {low:,} and {high:,}, not {value}.")
+def evaluate_command(folder: Path | str, reading: Reading, training: Training, *more: str) -> str:
+    """Return the command that evaluates `folder` with this `reading` and `training`, and `more` flags."""
+    usual = asdict(Reading()) | asdict(Training())
+    words = ["malcom", "video", "evaluate", str(folder)]
+    for name, value in (asdict(reading) | asdict(training)).items():
+        words += [f"--{name.replace('_', '-')}", str(value)] * (value != usual[name])
+    return shlex.join([*words, *more])

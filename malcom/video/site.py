@@ -1,17 +1,18 @@
 """One site's side of the training. The same code runs in one process and under Flower."""
 
 import zlib
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from malcom.federated.rules import PROXIMAL_MU, Upload, Weights, fault
+from malcom.federated.sharing import Blend, step_blends
 from malcom.video import heads
-from malcom.video.clips import Clips, alarm_threshold
+from malcom.video.clips import Clips
 from malcom.video.model import SiteModel
-from malcom.video.settings import PROXIMAL_MU, Training
-from malcom.video.sharing import Blend
-from malcom.video.weights import Upload, Weights, fault
+from malcom.video.settings import Training
 
 CLIPS_OF_A_KIND = 16
 BLEND_STEPS = 4
@@ -33,7 +34,8 @@ class Site:
     def train(self, round_number: int, shared: Weights) -> Upload:
         """Blend in the global weights `shared`, train round `round_number`, and return the upload."""
         training = self.training
-        weights = {name: array.requires_grad_() for name, array in self._start(round_number, shared).items()}
+        blends = self._blends(round_number, shared)
+        weights = {name: blend.theta().requires_grad_() for name, blend in blends.items()}
         anchor = _tensors(shared) if training.strategy == "fedprox" and training.sharing != "local" else {}
         optimizer = torch.optim.Adam(
             weights.values(), training.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
@@ -48,7 +50,7 @@ class Site:
             (loss + PROXIMAL_MU / 2 * drift).backward()
             optimizer.step()
             losses.append(loss.item())
-        trained = _arrays(weights)
+        trained = _arrays({name: blend.without_gain(weights[name]) for name, blend in blends.items()})
         if fault(trained, shared):  # the server will name it; the next round starts afresh from G
             self.memory = {}
         else:
@@ -57,26 +59,10 @@ class Site:
 
     def finish(self, shared: Weights) -> SiteModel:
         """Blend in the last global weights `shared`, set the thresholds, and return the model."""
-        weights = _arrays(self._start(self.training.rounds + 1, shared))
+        blends = self._blends(self.training.rounds + 1, shared)
+        weights = _arrays({name: blend.theta() for name, blend in blends.items()})
         model = SiteModel(self.name, weights, self.centre, self.scale, {})
-        calibration = self.held_out if len(self.held_out) else self.normal
-        by_clip = [
-            model.scores(self.clips.rows[start:stop]) for start, stop in self.clips.bounds[calibration]
-        ]
-        for detector in by_clip[0]:
-            scores = np.concatenate([clip[detector] for clip in by_clip])
-            model.thresholds[detector] = alarm_threshold(scores, self.training.false_alarm_rate)
-        return model
-
-    def threshold_note(self) -> str | None:
-        """Return a warning if no normal clips could be held out for the threshold, or None."""
-        if len(self.held_out):
-            return None
-        return (
-            f"The site {self.name} has too few normal clips ({len(self.normal)}) to keep any out of "
-            "training. Its threshold comes from clips that it has learned, so expect more false alarms "
-            "than asked for."
-        )
+        return model.calibrated(self.clips, self.training)
 
     def _standardization(self) -> tuple[np.ndarray, np.ndarray]:
         """Takes each site's own scene out of its features, so that weights carry over between sites."""
@@ -86,24 +72,20 @@ class Site:
         scale = spread + 0.1 * spread.mean(axis=1, keepdims=True)  # nearly dead channels stay quiet
         return centre.astype(np.float32), np.where(scale > 0, scale, 1).astype(np.float32)
 
-    def _start(self, round_number: int, shared: Weights) -> dict[str, Tensor]:
-        """θ, once W and A have taken their steps on a sample of the site's clips."""
-        if "local" not in self.memory:
-            return _tensors(shared)
-        if self.training.sharing == "local":
-            return _tensors(self.memory["local"])
+    def _blends(self, round_number: int, shared: Weights) -> dict[str, Blend]:
+        """Each array's blend, once W and A have taken their steps on a sample of the site's clips."""
+        local = self.memory.get("local", shared)
+        shared = local if self.training.sharing == "local" else shared
         ones = {name: np.ones_like(array) for name, array in shared.items()}
-        parts = self.memory["local"], shared, self.memory.get("mix", ones), self.memory.get("gain", ones)
+        parts = local, shared, self.memory.get("mix", ones), self.memory.get("gain", ones)
         blends = {name: Blend(*(torch.tensor(part[name]) for part in parts)) for name in sorted(shared)}
         eta, mu = self.training.rates
-        random = self._generator(round_number, "blend")
-        for _ in range(BLEND_STEPS if eta or mu else 0):
-            theta = {name: blend.theta().requires_grad_() for name, blend in blends.items()}
-            gradients = torch.autograd.grad(self._batch_loss(theta, random), list(theta.values()))
-            blends = {name: blends[name].step(g, eta, mu) for name, g in zip(theta, gradients, strict=True)}
+        loss_at = partial(self._batch_loss, random=self._generator(round_number, "blend"))
+        for _ in range(BLEND_STEPS if "local" in self.memory and (eta or mu) else 0):
+            blends, _ = step_blends(blends, loss_at, eta, mu)
         self.memory["mix"] = _arrays({name: blend.mix for name, blend in blends.items()})
         self.memory["gain"] = _arrays({name: blend.gain for name, blend in blends.items()})
-        return {name: blend.theta() for name, blend in blends.items()}
+        return blends
 
     def _batch_loss(self, weights: heads.Tensors, random: torch.Generator) -> Tensor:
         """The loss on as many normal as anomalous clips, however rare either kind is."""

@@ -4,7 +4,6 @@ import hashlib
 import os
 import tokenize
 from array import array as typed_list
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -18,11 +17,10 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.storage import digest
 from malcom.video.files import doubts_about_frames, frame_files
-from malcom.video.frames import doubts_about_times, read_frames
+from malcom.video.frames import PICKED_FRAMES, cut_snippets, doubts_about_times, read_frames
 from malcom.video.network import SnippetNetwork
 
 FEATURES_VERSION = 2
-PICKED_FRAMES = 5
 BATCH = 2
 SCENE_SIDE = 64
 SCENE_SAMPLES = 32
@@ -77,25 +75,6 @@ def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> 
     return Features(arrays["rows"], frames, arrays["scene"], times, tuple(doubts))
 
 
-def cut_snippets(frames: Iterable[np.ndarray], length: int) -> Iterator[np.ndarray]:
-    """Five evenly spaced ones of every `length` grey frames, as (5, H, W).
-
-    Left-over frames make one more snippet, which reaches back so that motion keeps its speed.
-    """
-    window: deque[np.ndarray] = deque(maxlen=length)
-
-    def snippet() -> np.ndarray:
-        return np.stack([window[round(place)] for place in np.linspace(0, len(window) - 1, PICKED_FRAMES)])
-
-    count = 0
-    for count, frame in enumerate(frames, start=1):
-        window.append(frame)
-        if count % length == 0:
-            yield snippet()
-    if count % length:
-        yield snippet()
-
-
 def _batches(snippets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     remaining = iter(snippets)
     while batch := list(islice(remaining, BATCH)):
@@ -138,7 +117,7 @@ def _extract(path: Path, network: SnippetNetwork, snippet_frames: int) -> dict[s
     # One growing buffer: small arrays kept between large passing ones would fragment the heap.
     buffer, shape = bytearray(), (3, 0)
     frames = map(sampler.watch, read_frames(path, times=times))
-    for batch in _batches(cut_snippets(frames, snippet_frames)):
+    for batch in _batches(cut_snippets(frames, snippet_frames, network.stages().frames)):
         rows = network.stages().rows(batch)
         if not np.isfinite(rows).all():
             raise MalcomError(f"The network {network.name} gave NaN or infinity for {path}.")

@@ -1,28 +1,39 @@
-"""A 2-D CNN that sees motion, because its three colour channels hold three moments.
+"""The networks that look at snippets: VideoMAE, or a 2-D CNN.
+
+The CNN sees motion because its three colour channels hold three moments.
 
 "motion" shows it the second differences f(t−1) − 2f(t) + f(t+1) around the three inner frames, and
 reads its first two stages. What stands still vanishes, and what moves fast stands out.
 "frames" shows it the first, middle and last frame, and reads two deep stages, which know objects.
+In both, the second and third stage describe a place.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from malcom.pairs.pair_file import PairFile
 from malcom.support.errors import MalcomError
+from malcom.support.storage import digest
+from malcom.video.frames import PICKED_FRAMES
 
 MOTION_GAIN = 8.0
-TIMM_STAGES = {"motion": (0, 1), "frames": (2, 3)}
-PAIR_LAYERS = {"motion": slice(None, 2), "frames": slice(-2, None)}
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+TIMM_STAGES = {"motion": (0, 1), "frames": (2, 3), "cells": (1, 2)}
+PAIR_LAYERS = {"motion": slice(None, 2), "frames": slice(-2, None), "cells": slice(None, 3)}
 
 
 class Stages:
     """Two stages of a frozen network. `run` gives their maps, and `view` is "motion" or "frames"."""
+
+    frames = PICKED_FRAMES
+    fingerprint = ""
 
     def __init__(
         self, run: Callable[[Tensor], list[Tensor]], view: str, mean: Sequence[float], std: Sequence[float]
@@ -53,23 +64,56 @@ class Stages:
         return torch.cat(pooled, dim=2).numpy()
 
 
-def timm_stages(name: str, view: str) -> Stages:
-    """Load timm's pretrained network `name`, and return the stages that `view` reads."""
+class VideoMae(Stages):
+    """The last tokens of transformers' VideoMAE `name`. For `cells`, each place's are averaged over time."""
+
+    def __init__(self, name: str, cells: bool) -> None:
+        from malcom.networks import hugging_face
+
+        loaded = hugging_face.load(name, Path.cwd(), None, None)
+        self._model, self._cells = loaded.model, cells
+        config: Any = self._model.config
+        if config.model_type != "videomae":
+            raise MalcomError(f"hf:{name} is a {config.model_type}. For video, hf: takes only VideoMAE.")
+        self.frames, self._side = config.num_frames, config.image_size
+        self._grid = config.image_size // config.patch_size
+        settings = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} | loaded.preprocessing
+        super().__init__(self._tokens, "frames", settings["mean"], settings["std"])
+        weights = (array.numpy() for array in self._model.state_dict().values())
+        self.fingerprint = digest(self.frames, self._side, settings["mean"], settings["std"], *weights)
+
+    def maps(self, snippets: np.ndarray) -> list[Tensor]:
+        """The tokens as one map, the moments one below another, for uint8 snippets (N, frames, H, W)."""
+        frames = functional.interpolate(
+            torch.from_numpy(snippets) / 255, (self._side, self._side), mode="bilinear", antialias=True
+        )
+        with torch.no_grad():
+            return self._run((frames[:, :, None] - self._mean) / self._std)
+
+    def _tokens(self, clips: Tensor) -> list[Tensor]:
+        tokens = self._model(clips).last_hidden_state.mT.unflatten(2, (-1, self._grid, self._grid))
+        return [tokens.mean(dim=2) if self._cells else tokens.flatten(2, 3)]
+
+
+def timm_stages(name: str, view: str, cells: bool = False) -> Stages:
+    """Load timm's pretrained network `name`, and return the stages for `view`, or for `cells`."""
     import timm
 
+    indices = TIMM_STAGES["cells" if cells else view]
     try:
-        model = timm.create_model(name, pretrained=True, features_only=True, out_indices=TIMM_STAGES[view])
+        model = timm.create_model(name, pretrained=True, features_only=True, out_indices=indices)
     except Exception as error:  # timm and the hub raise a dozen kinds for a wrong name or no connection
         raise MalcomError(
             f"timm:{name} could not be loaded ({error}). Its weights are downloaded once; "
             "without a connection, name a pair file as the network."
         ) from error
     config: Any = model.pretrained_cfg
-    return Stages(model.eval().to(memory_format=torch.channels_last), view, config["mean"], config["std"])
+    run = model.eval().to(memory_format=torch.channels_last)
+    return Stages(_on_one_grid(run) if cells else run, view, config["mean"], config["std"])
 
 
-def pair_stages(pair: PairFile, view: str) -> Stages:
-    """Load the network of the file `pair`, running no code, and return the stages that `view` reads."""
+def pair_stages(pair: PairFile, view: str, cells: bool = False) -> Stages:
+    """Load the network of the file `pair`, running no code, and return the stages for `view` or `cells`."""
     from malcom.networks.capture import Network, Runner
     from malcom.networks.loading import load_model
 
@@ -85,6 +129,14 @@ def pair_stages(pair: PairFile, view: str) -> Stages:
         return Network(loaded.model, pair.layers, torch.zeros(1, *shape), device="cpu", head=True).runner()
 
     def run(pictures: Tensor) -> list[Tensor]:
-        return runner(pictures.shape[1:])(pictures)[1][PAIR_LAYERS[view]]
+        return runner(pictures.shape[1:])(pictures)[1][PAIR_LAYERS["cells" if cells else view]][-2:]
 
-    return Stages(run, view, settings["mean"], settings["std"])
+    return Stages(_on_one_grid(run) if cells else run, view, settings["mean"], settings["std"])
+
+
+def _on_one_grid(run: Callable[[Tensor], list[Tensor]]) -> Callable[[Tensor], list[Tensor]]:
+    def pooled(pictures: Tensor) -> list[Tensor]:
+        stages = run(pictures)
+        return [functional.interpolate(maps, stages[-1].shape[2:], mode="area") for maps in stages]
+
+    return pooled

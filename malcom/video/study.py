@@ -1,13 +1,18 @@
-"""Every kind of sharing and the rivals on one folder, without the features and weights behind them."""
+"""Every kind of sharing and the rivals on one folder, without the features and uploads behind them."""
 
+import shutil
+import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from malcom.support.progress import Progress, silent
-from malcom.video.evaluation import Judged, evaluate_rivals, evaluate_sharing
+from malcom.support.text import csv_text
+from malcom.video.evaluation import Judged, evaluate_rivals, evaluate_sharing, pick
 from malcom.video.footage import load_footage
+from malcom.video.model import SavedSite
 from malcom.video.settings import Reading, Training
 from malcom.video.similarity import MEASURES, similarity_matrix
 from malcom.video.training import project_paths
@@ -23,6 +28,14 @@ class Run:
     path_rounds: dict[str, list[int]]
     path_points: dict[str, np.ndarray]
     path_variance: np.ndarray
+    saved: dict[str, SavedSite]
+
+    def zipped(self) -> bytes:
+        """Return a zip archive of the sites' files, as `malcom video score` reads them."""
+        with tempfile.TemporaryDirectory() as folder:
+            for site in self.saved.values():
+                site.save(Path(folder, "sites"))
+            return Path(shutil.make_archive(f"{folder}/all", "zip", Path(folder, "sites"))).read_bytes()
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,22 @@ class Study:
     scenes: dict[str, np.ndarray]
     similarities: dict[str, np.ndarray]
     """A matrix for each measure. It and `scenes` are empty for ready-made features."""
+    warmth: dict[str, list[np.ndarray]]
+    """(T, h, w) for each scored video: 0 is usual, and normal snippets seldom pass 1. Empty likewise."""
+
+    def methods(self, detector: str) -> dict[str, dict[str, Judged]]:
+        """Return the results by kind of sharing or rival, then by site, for `detector`."""
+        return {kind: pick(run.judged, detector) for kind, run in self.runs.items()} | self.rivals
+
+
+def results_csv(methods: Mapping[str, Mapping[str, Judged]]) -> str:
+    """Return a row for each site and each of the `methods`, as `Study.methods` gives them."""
+    rows = [
+        [site, name, *("" if value is None else value for value in judged.to_dict().values())]
+        for name, sites in methods.items()
+        for site, judged in sites.items()
+    ]
+    return csv_text(["site", "method", "auc", "false_alarm_rate", "recall", "threshold"], rows)
 
 
 def make_study(folder: Path, reading: Reading, training: Training, progress: Progress = silent) -> Study:
@@ -46,9 +75,15 @@ def make_study(folder: Path, reading: Reading, training: Training, progress: Pro
     for sharing, evaluation in evaluate_sharing(footage, training, progress).items():
         trained = evaluation.trained
         rounds = {site: list(path) for site, path in trained.paths.items()}
+        saved = {site: SavedSite(it, reading, footage.network_key) for site, it in trained.models.items()}
         runs[sharing] = Run(
-            evaluation.judged, trained.losses, trained.partners, rounds, *project_paths(trained.paths)
+            evaluation.judged, trained.losses, trained.partners, rounds, *project_paths(trained.paths), saved
         )
+    warmth = {
+        site: [model.places.scale.warmth(heat) for heat in evaluation.heat[site]]
+        for site, model in trained.models.items()
+        if model.places
+    }
     scenes = {site: known.scene(site) for site in known.sites} if footage.network else {}
     return Study(
         {site: [video.path for video in videos] for site, videos in scored.sites.items()},
@@ -56,4 +91,5 @@ def make_study(folder: Path, reading: Reading, training: Training, progress: Pro
         evaluate_rivals(footage, training, progress),
         scenes,
         {measure: similarity_matrix(scenes, measure) for measure in MEASURES} if scenes else {},
+        warmth,
     )

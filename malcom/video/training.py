@@ -1,19 +1,22 @@
 """All the sites and their server in one process."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from malcom.federated.rules import Upload, Weights
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage
 from malcom.video.model import SiteModel
+from malcom.video.passes import Passes
+from malcom.video.places import Places
 from malcom.video.server import Server
 from malcom.video.settings import Training
 from malcom.video.site import Site
-from malcom.video.weights import Upload, Weights, flatten, initial_weights
+from malcom.video.weights import flatten, initial_weights
 from malcom.video.workers import each
 
 MAX_PATH_POINTS = 50
@@ -38,7 +41,8 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
     rows, width = next(iter(sites.values())).centre.shape
     scenes = {name: footage.scene(name) if training.similarity else None for name in sites}
     server = Server(training, initial_weights(rows, width, training.seed), scenes)
-    _check_clips(sites, server.partners)
+    if footage.network is None:  # with pictures, patch-knn needs no anomaly
+        _check_clips(sites, server.partners)
 
     # The steps are so small that more threads would only fight over the interpreter.
     def exchange(number: int, shared: Mapping[str, Weights]) -> dict[str, Upload]:
@@ -55,9 +59,33 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
             if (training.rounds - number) % stride == 0:
                 paths[name][number] = flatten(upload.weights)
     models = each(lambda site: site.finish(server.shared[site.name]), sites.values(), workers=1)
-    trained = Trained(dict(zip(sites, models, strict=True)), server.partners, losses, paths)
     progress("Training rounds", training.rounds, training.rounds)
-    return trained
+    completed = {}
+    for model in list(models):
+        completed[model.site] = model = complete(model, footage, training, progress)
+        if model.places and not any(len(sites[other].anomalous) for other in server.partners[model.site]):
+            warn(f"The site {model.site} has no anomalous clip to learn from, so only patch-knn runs there.")
+            completed[model.site] = replace(model, thresholds={"patch-knn": model.thresholds["patch-knn"]})
+    return Trained(completed, server.partners, losses, paths)
+
+
+def complete(
+    model: SiteModel, footage: Footage, training: Training, progress: Progress = silent
+) -> SiteModel:
+    """Return `model` with what its site learns alone from its `footage` under `training`: its places."""
+    clips, network = footage.clips(model.site), footage.network
+    held_out = clips.snippets(clips.split_normal(training.false_alarm_rate, training.seed)[1])
+    if not len(held_out):
+        warn(
+            f"The site {model.site} gets no threshold, as it has too few normal clips to keep any out of "
+            f"training. {clips.shortage(training.false_alarm_rate, footage.reading.snippet_frames)}"
+        )
+    if network is None:
+        return model
+    places = Places.learn(model.site, footage, training, progress)
+    passes = Passes(footage.sites[model.site], network, places.size, "Thresholds", progress, cells=True)
+    heat = np.array(passes.over(held_out, lambda _, maps: places.of_maps(maps)[0]))
+    return replace(model, places=places).calibrated(clips, training, heat)
 
 
 def project_paths(paths: Mapping[str, Mapping[int, np.ndarray]]) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -78,11 +106,9 @@ def _check_clips(sites: Mapping[str, Site], partners: Mapping[str, tuple[str, ..
         raise MalcomError(
             "No training video holds an anomaly, so there is nothing to learn. See anomalies.csv."
         )
-    for name, site in sites.items():
+    for name in sites:
         if not any(len(sites[partner].anomalous) for partner in partners[name]):
             message = (
                 f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn."
             )
             warn(message)
-        if note := site.threshold_note():
-            warn(note)

@@ -1,14 +1,20 @@
 import csv
 import io
 import re
+import shlex
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from malcom.cli import main
 from malcom.video import demo
 from malcom.video.frames import read_frames
+from malcom.video.model import load_site
+from malcom.video.scoring import Scorer
 
 # A server on loopback that takes itself for one that others can reach.
 EXPOSED = "from dashboard import server; server.Settings.exposed = True"
@@ -18,20 +24,26 @@ def train(tab):
     tab.click(tab.page.get_by_role("button", name="Train"))
 
 
+def download(page, label):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=label).click()
+    return started.value.path()
+
+
 def scrub(tab, frame, frames):
     box = tab.page.get_by_role("slider", name="Frame").bounding_box()
     tab.page.mouse.move(box["x"] + box["width"] * (frame - 0.5) / frames, box["y"] + box["height"] / 2)
     expect(tab.page.locator(".timeline .frame")).to_have_text(f"Frame {frame} of {frames}")
 
 
-def shown_picture(tab):
-    content = tab.page.locator(".timeline canvas").evaluate(
+def shown_picture(tab, layer="film", band="L"):
+    content = tab.page.locator(f".timeline .{layer}").evaluate(
         """async (canvas) => {
             const blob = await new Promise((done) => canvas.toBlob(done));
             return [...new Uint8Array(await blob.arrayBuffer())];
         }"""
     )
-    return np.asarray(Image.open(io.BytesIO(bytes(content))).convert("L"), dtype=float)
+    return np.asarray(Image.open(io.BytesIO(bytes(content))).convert("LA").getchannel(band), dtype=float)
 
 
 @pytest.fixture
@@ -49,7 +61,7 @@ def own_folder(tmp_path):
     return tmp_path
 
 
-def test_the_demo_trains_and_the_timeline_scrubs_in_the_browser(tab, tmp_path):
+def test_the_demo_trains_shows_where_and_gives_its_models_and_command(tab, tmp_path, monkeypatch, capsys):
     page, sent = tab.page, []
     page.on("websocket", lambda socket: socket.on("framesent", sent.append))
     tab.open("video")
@@ -68,9 +80,22 @@ def test_the_demo_trains_and_the_timeline_scrubs_in_the_browser(tab, tmp_path):
     aucs = np.array(page.locator(".sharing td b").all_inner_texts(), dtype=float).reshape(4, 6)
     assert aucs[:, 3].mean() > 85
 
-    demo.write_demo(tmp_path / "demo")
-    frames = np.stack(list(read_frames(tmp_path / "demo/east-hall/synthetic-2.mp4")))
-    with (tmp_path / "demo/anomalies.csv").open() as table:
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MALCOM_CACHE", str(tab.server.cache))
+    for line in page.locator(".st-key-command code").inner_text().splitlines():
+        assert main(shlex.split(line)[1:]) == 0
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()[-24:]]
+    assert [float(row[2]) for row in printed] == aucs.ravel().tolist()
+    table = list(csv.DictReader(download(page, "The table as CSV").read_text().splitlines()))
+    assert [round(100 * float(row["auc"]), 1) for row in table] == aucs.T.ravel().tolist()
+    shutil.unpack_archive(download(page, "The sites' models"), "trained", "zip")
+    (stretch, *_) = sorted(
+        Scorer(load_site(Path("trained"), "east-hall")).flagged(Path("sites/east-hall/synthetic-2.mp4")),
+        key=lambda each: -each.peak,
+    )
+
+    frames = np.stack(list(read_frames(tmp_path / "sites/east-hall/synthetic-2.mp4")))
+    with (tmp_path / "sites/anomalies.csv").open() as table:
         row = next(row for row in csv.reader(table) if row[:2] == ["east-hall", "synthetic-2.mp4"])
     first, last = int(row[2]), int(row[3])
 
@@ -82,6 +107,14 @@ def test_the_demo_trains_and_the_timeline_scrubs_in_the_browser(tab, tmp_path):
         truth = "true anomaly" if first <= frame <= last else "truly normal"
         expect(page.locator(".timeline .truth")).to_have_text(truth)
         assert np.abs(frames - shown_picture(tab)).mean(axis=(1, 2)).argmin() + 1 == frame
+    expect(page.locator(".timeline .verdict")).to_have_text("flagged")
+    assert stretch.first_frame <= frame <= stretch.last_frame
+    heat = shown_picture(tab, "heat", "A")
+    hottest = (np.argwhere(heat == heat.max()).mean(axis=0) + 0.5) / heat.shape * frames.shape[1:]
+    runner = demo.cast("east-hall", 2)[0][-1]
+    assert (np.abs(hottest - (runner.top, runner.lefts[frame - 1]) - demo.SIDE / 2) <= demo.SIDE / 2).all()
+    scrub(tab, 1, len(frames))
+    page.get_by_role("button", name="Play flagged").click()
     expect(page.locator(".timeline .verdict")).to_have_text("flagged")
     page.get_by_role("slider", name="Frame").press("End")
     page.get_by_role("slider", name="Frame").press("ArrowLeft")
@@ -95,7 +128,7 @@ def test_the_demo_trains_and_the_timeline_scrubs_in_the_browser(tab, tmp_path):
     tab.choose("Sharing", "Local")
     expect(page.get_by_role("heading", name="ROC by site · Local")).to_be_visible()
     scrub(tab, 1, len(frames))
-    other = next(read_frames(tmp_path / "demo/south-yard/synthetic-2.mp4"))
+    other = next(read_frames(tmp_path / "sites/south-yard/synthetic-2.mp4"))
     assert np.abs(other - shown_picture(tab)).mean() < 4
 
 
@@ -117,6 +150,25 @@ def test_a_folder_of_features_trains_and_its_faults_are_named(tab, own_folder):
     tab.open("video", footage="folder", folder=own_folder, rounds=2, snippet=16)
     train(tab)
     expect(page.get_by_text("as yard/1.npy has 1280")).to_be_visible()
+
+
+def test_classification_across_sites_shows_classes_accuracy_and_the_learned_mix(tab):
+    def traces(key):
+        return tab.page.locator(f".st-key-sites-{key} .js-plotly-plot").evaluate(
+            "plot => plot.data.map(t => t.name)"
+        )
+
+    tab.open("video", task="classes")
+    train(tab)
+    expect(tab.page.get_by_role("button", name="Trained")).to_be_disabled()
+    final = {title: int(share[:-1]) for title, share in map(str.split, traces("accuracy"))}
+    assert list(final) == ["Local", "Averaged", "FedALA", "SSALA"]
+    assert final["SSALA"] > final["Averaged"] + 15
+    assert "Trouser" in traces("classes")
+    before = tab.page.locator(".st-key-sites-mix .ytick").all_text_contents()
+    tab.choose("Site", "Site 2")
+    after = tab.page.locator(".st-key-sites-mix .ytick").all_text_contents()
+    assert before != after and sum(not name.endswith("(0)") for name in after) == 2
 
 
 def test_strangers_name_no_folder_and_read_only_trains_nothing(start_server, new_tab, own_folder):

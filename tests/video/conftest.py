@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from malcom.cli import main
-from malcom.video.demo import write_video
+from malcom.video.frames import write_video
 
 HEADER = "site,video,first_frame,last_frame"
 
@@ -58,5 +60,20 @@ def film():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_video(path, pictures)
         return pictures
+
+    return write
+
+
+@pytest.fixture
+def site_key(tmp_path):
+    """Writes NAME and NAME.pub as ssh-keygen does, and gives the first."""
+
+    def write(name):
+        key, path = ec.generate_private_key(ec.SECP384R1()), tmp_path / f"key-{name}"
+        path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+        path.with_suffix(".pub").write_bytes(
+            key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
+        )
+        return path
 
     return write

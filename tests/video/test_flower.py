@@ -3,13 +3,16 @@
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from datetime import datetime
+from ipaddress import ip_address
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 from cryptography import x509
@@ -27,7 +30,8 @@ from malcom.video.weights import flatten
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each row of an .npy")
 on_posix = pytest.mark.skipif(os.name != "posix", reason="ends process groups")
-PATIENCE = 1200  # seconds; a busy machine
+PATIENCE = 400  # seconds; a busy machine
+START_RUN = "/v1/control/start-run"
 
 
 class Command:
@@ -68,16 +72,21 @@ def federation(feature_sites, tmp_path):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
 
-    def start(*options):
+    def join(site, *options, name=None):
+        words = ["site", folder, site, "--server", f"127.0.0.1:{port}", "--out", out, "--clip-frames", 30]
+        commands[name or site] = Command(tmp_path / f"{name or site}.log", [*words, *options])
+        return commands[name or site]
+
+    def start(*options, sites="ab"):
         commands["server"] = Command(
             tmp_path / "server.log", ["server", "--sites", 2, "--port", port, *options]
         )
         commands["server"].wait_for("Listening on 127.0.0.1")
-        for site in "ab":
-            words = ["site", folder, site, "--server", f"127.0.0.1:{port}", "--out", out, "--clip-frames", 30]
-            commands[site] = Command(tmp_path / f"{site}.log", words)
+        for site in sites:
+            join(site)
         return commands, load_footage(folder, Reading(clip_frames=30)), out
 
+    start.join, start.port = join, port
     yield start
     for command in commands.values():
         command.signal(signal.SIGKILL)
@@ -86,8 +95,28 @@ def federation(feature_sites, tmp_path):
 
 @on_posix
 @pytest.mark.slow
-def test_a_server_and_two_sites_get_the_in_process_result(federation, tmp_path):
-    commands, footage, out = federation("--rounds", 2, "--steps", 3, "--seed", 7, "--strategy", "fedyogi")
+def test_sites_with_known_keys_get_the_in_process_result_and_no_one_else_gets_in(
+    federation, site_key, tmp_path
+):
+    from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
+
+    keys = {name: site_key(name) for name in ("a", "b", "stranger")}
+    certificate, key = self_signed(tmp_path, "server")
+    commands, footage, out = federation(
+        *("--rounds", 2, "--steps", 3, "--seed", 7, "--strategy", "fedyogi"),
+        *("--ca", certificate, "--certificate", certificate, "--key", key),
+        *("--admit", keys["a"].with_suffix(".pub"), keys["b"].with_suffix(".pub")),
+        sites="",
+    )
+    federation.join("a", "--ca", certificate, "--key", keys["a"])
+    stranger = federation.join("b", "--ca", certificate, "--key", keys["stranger"], name="stranger")
+    assert stranger.process.wait(PATIENCE) == 2
+    assert "does not know this site's key" in stranger.log.read_text()
+    url, trust = f"https://127.0.0.1:{federation.port}", ssl.create_default_context(cafile=certificate)
+    assert ("POST", START_RUN) in PROTOBUF_REQUEST_TYPES
+    assert httpx.post(url + START_RUN, verify=trust, trust_env=False).status_code == 403
+
+    federation.join("b", "--ca", certificate, "--key", keys["b"])
     expected = train(footage, Training(rounds=2, steps=3, seed=7, strategy="fedyogi"))
     output = commands["server"].output()
     assert f"Round 2 of 2, loss: a {expected.losses['a'][1]:.3f}, b {expected.losses['b'][1]:.3f}" in output
@@ -156,6 +185,7 @@ def test_sites_with_other_features_are_left_out_by_name():
     [
         (["server", "--sites", 2, "--host", "0.0.0.0"], "Give --ca, --certificate and --key for TLS"),
         (["server", "--sites", 2, "--ca", __file__], "TLS needs all three"),
+        (["server", "--sites", 2, "--admit", __file__], "keys need TLS"),
         (["server", "--sites", 0], "must be above 0"),
         (["site", "sites", "a", "--out", "out", "--server", "hub.invalid:9092"], "Give --ca for TLS"),
         (["site", "sites", "a", "--out", "out", "--server", "127.0.0.1"], "must be HOST:PORT"),
@@ -173,17 +203,35 @@ def test_a_bad_connection_is_refused_before_anything_starts(malcom, monkeypatch,
     assert message in err
 
 
+def self_signed(folder, name):
+    """Writes a certificate for 127.0.0.1 and its key."""
+    key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=localhost")
+    builder = x509.CertificateBuilder(
+        subject, subject, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1)
+    ).add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+    paths = folder / f"{name}.pem", folder / f"{name}.key"
+    paths[0].write_bytes(builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
+    paths[1].write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    return paths
+
+
+def test_a_server_that_others_can_reach_warns_when_it_has_no_keys(monkeypatch):
+    def stop(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr(deployment._Flower, "start", stop)
+    with (
+        pytest.warns(MalcomWarning, match="Anyone who reaches port 9092 can join"),
+        pytest.raises(InterruptedError),
+    ):
+        deployment.run_server(Training(), 2, "0.0.0.0", 9092, 1, deployment.Security(insecure=True))
+    with pytest.warns(MalcomWarning, match="This site has no --key"):
+        deployment.site_flags("hub.invalid:9092", deployment.Security(insecure=True))
+
+
 def test_a_key_must_be_its_certificates(tmp_path):
     for name in "ab":
-        key = ec.generate_private_key(ec.SECP256R1())
-        subject = x509.Name.from_rfc4514_string("CN=localhost")
-        builder = x509.CertificateBuilder(
-            subject, subject, key.public_key(), 1, datetime(2020, 1, 1), datetime(2099, 1, 1)
-        )
-        (tmp_path / f"{name}.pem").write_bytes(builder.sign(key, SHA256()).public_bytes(Encoding.PEM))
-        (tmp_path / f"{name}.key").write_bytes(
-            key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        )
+        self_signed(tmp_path, name)
     certificate = tmp_path / "a.pem"
     deployment.Security(certificate, certificate, tmp_path / "a.key").check("127.0.0.1", "")
     with pytest.raises(MalcomError, match=r"b\.key is not the key of .*a\.pem"):

@@ -133,7 +133,8 @@ def test_normal_clips_are_kept_back_where_there_are_enough(normal, rate, held):
 
 def test_the_threshold_leaves_the_asked_share_above_it():
     assert alarm_threshold(np.arange(99.0)[::-1], 0.05) == 94
-    assert alarm_threshold(np.arange(5.0), 0.05) == 4
+    assert alarm_threshold(np.arange(19.0), 0.05) == 18
+    assert alarm_threshold(np.arange(18.0), 0.05) is None
 
 
 @pytest.mark.parametrize("later_note", ["bike", '"bike"'])

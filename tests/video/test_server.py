@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from malcom.federated.rules import Rule, Upload
 from malcom.support.errors import MalcomError, MalcomWarning
-from malcom.video.server import Rule, Server
+from malcom.video.server import Server
 from malcom.video.settings import MIN_SIMILARITY, STRATEGIES, Training
 from malcom.video.similarity import MEASURES, fsim, ncc, similarity_matrix, ssim
-from malcom.video.weights import Upload
 
 START = {"w": np.zeros(2, np.float32)}
 KNOWN = {

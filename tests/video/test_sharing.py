@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from malcom.federated.rules import STRATEGIES
+from malcom.federated.sharing import Blend
 from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video import heads
 from malcom.video.footage import load_footage
-from malcom.video.settings import STRATEGIES, Reading, Training
-from malcom.video.sharing import Blend
+from malcom.video.settings import Reading, Training
 from malcom.video.site import Site
 from malcom.video.training import project_paths, train
 from malcom.video.weights import flatten, initial_weights
@@ -69,7 +70,7 @@ def test_a_blend_with_no_rates_is_the_mean_of_the_uploads_by_their_clips(footage
     shared = initial_weights(3, 12, 0)
     for number in (1, 2, 3):  # fresh sites remember nothing, so each starts from the mean
         uploads = [Site(name, footage.clips(name), training).train(number, shared) for name in "ab"]
-        counts = [upload.clips for upload in uploads]
+        counts = [upload.examples for upload in uploads]
         shared = {
             name: np.average([u.weights[name] for u in uploads], axis=0, weights=counts).astype(np.float32)
             for name in shared

@@ -1,0 +1,1 @@
+"""How sites learn together by sharing weights, for any model. See docs/federated.md."""

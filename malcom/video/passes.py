@@ -1,0 +1,46 @@
+"""Run the network on chosen snippets of a site. Maps are too large to keep, so each use decodes anew."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from malcom.support.progress import Progress
+from malcom.video.footage import Recording
+from malcom.video.frames import Size, read_frames
+from malcom.video.network import SnippetNetwork
+from malcom.video.workers import each
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Snippets are numbered through all the `videos`, which are brought to one `size`."""
+
+    videos: Sequence[Recording]
+    network: SnippetNetwork
+    size: Size
+    title: str
+    progress: Progress
+    cells: bool = False
+    """Whether to read the stages that describe places, and not those of the rows."""
+
+    def over(self, numbers: np.ndarray, reduce: Callable[[int, list[torch.Tensor]], Result]) -> list[Result]:
+        """Return what `reduce` makes of these snippets' `numbers` and maps (1, C, h, w), lowest first."""
+        starts = np.cumsum([0, *(len(video.features.rows) for video in self.videos)])
+
+        def one_video(index: int) -> Iterator[Result]:
+            picked = {int(n) for n in numbers[(starts[index] <= numbers) & (numbers < starts[index + 1])]}
+            frames = read_frames(self.videos[index].path, size=self.size) if picked else ()
+            for number, snippet in enumerate(self.network.snippets(frames), start=int(starts[index])):
+                if number in picked:
+                    yield reduce(number, self.network.stages(self.cells).maps(snippet[None]))
+
+        results: list[Result] = []
+        for part in each(lambda index: list(one_video(index)), range(len(self.videos))):
+            results += part
+            self.progress(self.title, len(results), len(numbers))
+        return results
