@@ -49,7 +49,7 @@ def score(options: Namespace, out: TextIO) -> int:
             else:
                 _print(verdicts, out, options.csv, is_first=len(verdicts) == len(tally.scores))
             if has_failed(out) and not options.maps:
-                return 0
+                return 1 if tally.skipped else 0
     if not tally.scores:
         raise MalcomError("No image could be read.")
     if options.maps:

@@ -80,6 +80,8 @@ def read(path: Path) -> State:
     header |= SINCE_FORMAT_1 if version == 1 else {}
     with reporting_damage(path):
         _check_values(header, arrays, has_checksum=bool(stated))
+        if header["detector"] == "patch-knn":
+            header["settings"].setdefault("blur", 0)
     return arrays, header
 
 

@@ -33,11 +33,13 @@ class CellReader:
         layers: all of the network's taps.
         taps: which of them are read.
         window: each map is averaged over this many cells on a side.
+        unit_parts: read as for a saved bank without scales, where each tap's part of a cell has unit length.
     """
 
     layers: Sequence[Layer]
     taps: tuple[int, ...]
     window: int
+    unit_parts: bool = False
 
     @classmethod
     def choose(cls, network: Network) -> "CellReader":
@@ -65,7 +67,11 @@ class CellReader:
         parts = []
         for tap in self.taps:
             values = maps[tap].float()
-            if self.window == 1:
+            if self.unit_parts:
+                padded = functional.pad(values, [self.window // 2] * 4, "replicate")
+                values = functional.avg_pool2d(padded, self.window, 1)
+                values = functional.normalize(functional.interpolate(values, self.grid, mode="bilinear"))
+            elif self.window == 1:
                 values = functional.normalize(values)  # a few tokens are far longer than the rest
             else:
                 # Zeros beyond the edge damp the border, where a network's own padding makes it noisy.
@@ -120,8 +126,11 @@ class Bank:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], layers: Sequence[Layer]) -> "Bank":
         """Return the bank whose `to_arrays` gave `arrays`, on a network with these `layers`."""
-        reader = CellReader(layers, tuple(arrays["taps"].tolist()), int(arrays["window"][0]))
+        reader = CellReader(
+            layers, tuple(arrays["taps"].tolist()), int(arrays["window"][0]), "scales" not in arrays
+        )
         count, width = len(arrays["cells"]), len(reader.channels())
+        arrays = {"scales": np.ones(width), **arrays}
         shapes = [arrays[name].shape for name in ("cells", "origins", "scales", "deviations")]
         if (
             not count
@@ -135,7 +144,8 @@ class Bank:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return all that `from_arrays` needs, by name."""
         recipe = {"taps": np.array(self.reader.taps), "window": np.array([self.reader.window])}
-        return recipe | {name: getattr(self, name) for name in ("cells", "origins", "scales", "deviations")}
+        names = ["cells", "origins", "deviations", *["scales"] * (not self.reader.unit_parts)]
+        return recipe | {name: getattr(self, name) for name in names}
 
     def no_rows(self) -> dict[str, np.ndarray]:
         """Return its part of a feature table of no images."""

@@ -15,8 +15,7 @@ from scipy.ndimage import gaussian_filter
 from malcom.scorers.base import Scorer
 from malcom.table import FeatureTable
 
-BLUR = 0.7
-"""In cells."""
+SHARE, BLUR = 0.02, 0.7
 
 
 class PatchKnnScorer(Scorer):
@@ -26,6 +25,7 @@ class PatchKnnScorer(Scorer):
 
     Args:
         share: how much of the image's hottest area makes its score.
+        blur: the deviation of the blur, in cells.
     """
 
     name = "patch-knn"
@@ -35,19 +35,19 @@ class PatchKnnScorer(Scorer):
     needs = ("patches",)
     locates_from_table = True
 
-    def __init__(self, share: float = 0.02):
-        self.share = share
+    def __init__(self, share: float = SHARE, blur: float = BLUR):
+        self.share, self.blur = share, blur
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
-        return hottest_mean(self.locate(table, {}), self.share)
+        return hottest_mean(self.locate(table, {}), self.share, self.blur)
 
     def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return (N, h, w): each cell's distance to the bank."""
         return table.patches.reshape(len(table), *table.patch_grid)
 
 
-def hottest_mean(heat: np.ndarray, share: float) -> np.ndarray:
-    """Return (N,): the mean of the hottest `share` of each of `heat` (N, h, w), after the blur."""
-    cells = gaussian_filter(heat, (0, BLUR, BLUR)).reshape(len(heat), heat.shape[1] * heat.shape[2])
+def hottest_mean(heat: np.ndarray, share: float = SHARE, blur: float = BLUR) -> np.ndarray:
+    """Return (N,): the mean of the hottest `share` of each of `heat` (N, h, w), after a `blur`."""
+    cells = gaussian_filter(heat, (0, blur, blur)).reshape(len(heat), heat.shape[1] * heat.shape[2])
     count = max(1, round(share * cells.shape[1]))
     return np.sort(cells, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)

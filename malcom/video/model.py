@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from malcom.federated.rules import Weights, fault
+from malcom.scorers.patch_knn import hottest_mean
 from malcom.scorers.state import nest, unnest
 from malcom.support.errors import MalcomError
 from malcom.support.storage import checksum, load_arrays, save_arrays
 from malcom.video import heads
 from malcom.video.clips import Clips, alarm_threshold
-from malcom.video.places import Places, snippet_scores
+from malcom.video.places import Places
 from malcom.video.settings import DETECTORS, HEADS, Reading, Training
 from malcom.video.snippets import smoothed
 from malcom.video.weights import initial_weights
@@ -20,7 +21,6 @@ from malcom.video.weights import initial_weights
 FORMATS = ("video-site-1", "video-site-2")
 SUFFIX = ".safetensors"
 SNIPPETS_AT_ONCE = 256
-HEADS_WEIGHT = 1.0
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,9 @@ class SiteModel:
         parts = [heads.predict(weights, torch.from_numpy(piece)).scores for piece in standard]
         scores = {name: smoothed(torch.cat([part[name] for part in parts]).numpy()) for name in parts[0]}
         if heat is not None:
-            alone = smoothed(snippet_scores(heat))
+            alone = smoothed(hottest_mean(heat.astype(np.float32)))
             # A product needs no common scale, which a site with little normal footage could not measure.
-            joined = alone * (1 + HEADS_WEIGHT * (scores["caad"] + scores["csad"]) / 2)
+            joined = alone * (1 + (scores["caad"] + scores["csad"]) / 2)
             scores |= {"patch-knn": alone / (1 + alone), "joined": joined / (1 + joined)}
         return scores
 

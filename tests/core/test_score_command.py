@@ -87,7 +87,7 @@ def test_kills_at_random_moments_lose_and_double_no_row(saved, many, tmp_path, c
     whole, out, moments = tmp_path / "whole.csv", tmp_path / "out.csv", random.Random(0)
     assert run("score", saved, many, "--out", whole) == 0
     processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload([__name__, "malcom.cli.score"])
+    processes.set_forkserver_preload(["malcom.cli.score", "sklearn.base", "scipy.stats"])
     out.touch()
     for _ in range(3):
         size = out.stat().st_size

@@ -51,7 +51,7 @@ def test_sites_are_saved_though_nobody_reads(tmp_path):
 def test_the_status_holds_though_nobody_reads(pair_file, tmp_path):
     assert run_unread("fit", tmp_path / "nowhere.toml", "--out", tmp_path / "saved") == 2
     malcom.open_pair(pair_file).detector("energy").save(tmp_path / "saved")
-    (pair_file.parent / "noise" / "cut.png").write_bytes(b"\x89PNG")
+    (pair_file.parent / "noise" / "0 cut.png").write_bytes(b"\x89PNG")
     assert run_unread("score", tmp_path / "saved", pair_file.parent / "noise", "--allow-code") == 1
 
 

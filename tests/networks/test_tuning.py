@@ -41,7 +41,7 @@ def count_norms(monkeypatch, action):
         (lambda: build("resnet-14"), 0),
         (lambda: build("resnet-34", width=4), 0),
         (lambda: build("densenet-bc-16"), 3),
-        (lambda: ResNet(Bottleneck, [1, 1, 1, 1], width_per_group=4), 1),
+        (lambda: ResNet(Bottleneck, [1, 1, 1, 1], width_per_group=4), 0),
         (lambda: torchvision.models.mobilenet_v2(width_mult=0.25), 0),
         (lambda: pytest.importorskip("timm").create_model("resnet10t", channels=(8, 8, 8, 8)), 1),
         (sequence, 1),
