@@ -80,7 +80,7 @@ class Places:
         return nest("bank", self.bank.to_arrays()) | {name: np.array(value) for name, value in own.items()}
 
     def heat(self, path: Path, features: Features, network: SnippetNetwork) -> np.ndarray:
-        """Return (T, h, w), the distances to the bank, for the video `path` with `features` from `network`."""
+        """Return (T, h, w), the distances to the bank, of the video `path` with `features` by `network`."""
         heat = np.empty((len(features.rows), *self.bank.reader.grid), np.float16)
 
         def measured() -> dict[str, np.ndarray]:

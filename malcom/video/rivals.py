@@ -82,7 +82,7 @@ def score_rivals(
     ends = np.cumsum([*np.diff(clips.bounds[held_out])[:, 0], *(len(v.features.rows) for v in scored)])
     results = {}
     for name, values in scores.items():
-        pieces = [smoothed(piece) for piece in np.split(values, ends[:-1])]
+        pieces = [smoothed(piece) for piece in np.split(values, ends.astype(int))[:-1]]
         threshold = alarm_threshold(np.concatenate([[], *pieces[: len(held_out)]]), training.false_alarm_rate)
         results[name] = RivalScores(pieces[len(held_out) :], threshold)
     return results

@@ -21,7 +21,7 @@ LABELS = np.arange(5000) % 10
 
 @pytest.fixture(scope="module")
 def clothes():
-    return Labelled.read(assets_folder() / "images" / "fashion-train.npz", 240)
+    return Labelled.read(assets_folder() / "images" / "fashion-train.npz", 600)
 
 
 @pytest.mark.parametrize("seed", range(5))

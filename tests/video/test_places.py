@@ -97,7 +97,9 @@ def test_videomae_gives_the_librarys_tokens_and_trains_a_site(malcom, quiet_site
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
     decoder = {f"decoder_{name}": value for name, value in sizes.items()}
     torch.manual_seed(0)
-    model = VideoMAEForPreTraining(VideoMAEConfig(32, 8, use_mean_pooling=False, **sizes, **decoder)).eval()
+    model = VideoMAEForPreTraining(
+        VideoMAEConfig(image_size=32, patch_size=8, use_mean_pooling=False, **sizes, **decoder)
+    ).eval()
     processor = VideoMAEImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32})
     for part in (model, processor):
         part.save_pretrained(tmp_path / "mae")
