@@ -57,7 +57,7 @@ class Located:
 
     def draw(self) -> None:
         """Draw the picture under its heat, with the legend."""
-        heat_figure(self.frame, self.legend, self.place and self.place.box, picker(self.subject))
+        heat_figure(self.frame, self.legend, self.place.box if self.place else None, picker(self.subject))
         ui.failures(self.failures, "The verdict does not depend on the heat map.")
 
 

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from typing import TextIO
 
@@ -92,7 +92,7 @@ def _load(options: Namespace) -> Detector:
     return detector
 
 
-def _verdicts(detector: Detector, images: ImageSet, start: int, tally: Tally) -> Iterator[pd.DataFrame]:
+def _verdicts(detector: Detector, images: ImageSet, start: int, tally: Tally) -> Generator[pd.DataFrame]:
     """The rows from image `start` on, a piece at a time. Each is counted in `tally`."""
     assert detector.preprocessing_ is not None
     source = SetSource(images, detector.preprocessing_)

@@ -4,7 +4,7 @@ Each round a site takes the global weights, blends only their last layer with it
 for one epoch. The server averages the results by the sites' numbers of images.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -34,7 +34,7 @@ BLEND_SHARE = 0.8
 HEAD = ("head.weight", "head.bias")
 # The first blend has settled when the losses of this many epochs deviate by less than this.
 SETTLING_EPOCHS, SETTLED_DEVIATION, MAX_SETTLING_EPOCHS = 10, 0.1, 50
-IMAGES_AT_ONCE = 64
+IMAGES_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -132,12 +132,35 @@ def initial_weights(channels: int, classes: int, seed: int) -> dict[str, Tensor]
 
 def embed(weights: Tensors, pixels: np.ndarray) -> Tensor:
     """Return (N, 512), the input of the last layer, for uint8 `pixels` (N, 32, 32, C) under `weights`."""
+    return _hidden(weights, _convolved(weights, pixels)).relu()
+
+
+def sgd_epoch(start: Tensors, batches: Iterable[tuple[np.ndarray, Tensor]]) -> dict[str, Tensor]:
+    """Return the weights after a step of SGD from `start` on each of the `batches` of pixels and labels."""
+    weights = {name: array.clone().requires_grad_(name != "hidden.weight") for name, array in start.items()}
+    small = [array for array in weights.values() if array.requires_grad]
+    for pixels, labels in batches:
+        flat = _convolved(weights, pixels)
+        hidden = _hidden(weights, flat)
+        by_hidden, *gradients = torch.autograd.grad(_loss(weights, hidden.relu(), labels), [hidden, *small])
+        with torch.no_grad():
+            # In place: finding memory for this gradient of 3 MB would take longer than the rest of the step.
+            weights["hidden.weight"].addmm_(by_hidden.T, flat, alpha=-LEARNING_RATE)
+            for array, gradient in zip(small, gradients, strict=True):
+                array.sub_(gradient, alpha=LEARNING_RATE)
+    return {name: array.detach() for name, array in weights.items()}
+
+
+def _convolved(weights: Tensors, pixels: np.ndarray) -> Tensor:
     values = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 127.5 - 1
     for layer in ("conv1", "conv2"):
         values = functional.conv2d(values, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
         values = functional.max_pool2d(values, 2).relu()
-    flat = values.permute(0, 2, 3, 1).flatten(1)
-    return functional.linear(flat, weights["hidden.weight"], weights["hidden.bias"]).relu()
+    return values.permute(0, 2, 3, 1).flatten(1)
+
+
+def _hidden(weights: Tensors, flat: Tensor) -> Tensor:
+    return functional.linear(flat, weights["hidden.weight"], weights["hidden.bias"])
 
 
 def _logits(weights: Tensors, embeddings: Tensor) -> Tensor:
@@ -167,7 +190,8 @@ class _Site:
         right = int((predictions == self.labels[self.test]).sum())
         if done == self.experiment.rounds:
             return right, {}
-        upload = self._epoch(weights, train_draws)
+        batches = np.split(train_draws.permutation(self.train), range(BATCH, len(self.train), BATCH))
+        upload = sgd_epoch(weights, ((self.pixels[batch], self.labels[batch]) for batch in batches))
         upload |= {name: blend.without_gain(upload[name]) for name, blend in self.blends.items()}
         self.local = upload if is_alone else {name: upload[name] for name in HEAD}
         return right, upload
@@ -198,12 +222,3 @@ class _Site:
     def _embed(self, weights: Tensors, indices: np.ndarray) -> Tensor:
         pieces = np.array_split(indices, -(-len(indices) // IMAGES_AT_ONCE))
         return torch.cat([embed(weights, self.pixels[piece]) for piece in pieces])
-
-    def _epoch(self, start: Tensors, random: np.random.Generator) -> dict[str, Tensor]:
-        weights = {name: array.clone().requires_grad_() for name, array in start.items()}
-        optimizer = torch.optim.SGD(weights.values(), LEARNING_RATE, foreach=True)
-        for batch in np.split(random.permutation(self.train), range(BATCH, len(self.train), BATCH)):
-            optimizer.zero_grad()
-            _loss(weights, embed(weights, self.pixels[batch]), self.labels[batch]).backward()
-            optimizer.step()
-        return {name: array.detach() for name, array in weights.items()}

@@ -100,7 +100,7 @@ def evaluate(footage: Footage, training: Training, progress: Progress = silent) 
         videos = scored.sites[site]
         if model.places and footage.network:
             heat[site] = _heat(model.places, footage.network, videos, progress)
-        heats = heat.get(site) or [None] * len(videos)
+        heats: Sequence[np.ndarray | None] = heat[site] if site in heat else [None] * len(videos)
         by_video = [model.scores(video.features.rows, own) for video, own in zip(videos, heats, strict=True)]
         judged[site] = {
             detector: _judged([scores[detector] for scores in by_video], threshold, videos, footage)

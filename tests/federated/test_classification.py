@@ -55,6 +55,19 @@ def test_the_network_is_the_protocols():
     assert sum(array.numel() for array in weights.values()) == 878_538
 
 
+def test_an_epoch_is_torchs_own_sgd(clothes):
+    start, labels = initial_weights(1, 8, 0), torch.from_numpy(clothes.labels)
+    batches = [(clothes.pixels[at : at + 10], labels[at : at + 10]) for at in (0, 10, 20)]
+    plain = {name: array.clone().requires_grad_() for name, array in start.items()}
+    optimizer = torch.optim.SGD(plain.values(), 0.005)
+    for pixels, wanted in batches:
+        optimizer.zero_grad()
+        logits = embed(plain, pixels) @ plain["head.weight"].T + plain["head.bias"]
+        nn.functional.cross_entropy(logits, wanted).backward()
+        optimizer.step()
+    torch.testing.assert_close(classification.sgd_epoch(start, batches), plain, atol=1e-7, rtol=1e-5)
+
+
 def test_a_kept_gain_does_not_multiply_the_weights_anew_in_each_round():
     local, gain = torch.tensor([1.0, -3.0]), torch.tensor([2.0, 0.0])
     for _ in range(200):
