@@ -12,7 +12,7 @@ WORKERS ?= auto
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PARALLEL_PYTEST := -m pytest --ignore tests/browser --numprocesses $(WORKERS) --maxprocesses 4 --dist loadfile
 
-.PHONY: run quick test lint bench test-versions test-lowest test-newest
+.PHONY: run quick test test-core test-browser lint bench test-versions test-lowest test-newest
 
 run: .venv/.with-all
 	$(BIN)/malcom
@@ -20,10 +20,15 @@ run: .venv/.with-all
 quick: lint
 	$(ONE_THREAD) $(BIN)/python $(PARALLEL_PYTEST) -m "not slow"
 
-# The browser tests run alone: they share one server, and it and Chromium need a core each.
+# The browser tests share one server, and often wait for it. The others fill those gaps, at a lower priority.
 test: .venv/.with-dev
-	$(ONE_THREAD) $(BIN)/python $(PARALLEL_PYTEST)
-	$(BIN)/python -m pytest tests/browser
+	$(MAKE) --jobs 2 --keep-going test-core test-browser
+
+test-core: .venv/.with-dev
+	$(ONE_THREAD) nice $(BIN)/python $(PARALLEL_PYTEST) --quiet
+
+test-browser: .venv/.with-dev
+	$(BIN)/python -m pytest tests/browser --quiet
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .

@@ -110,8 +110,8 @@ def own_pair(env: dict[str, str], file: str) -> None:
     why: Params = {"view": "classes", "set": "test"}
     debugging: list[Step] = [
         ("debug", "the network for an image", lambda n: {"set": "test", "image": n}),
-        ("debug", "the evidence for an image", lambda n: why | {"image": n}),
-        ("debug", "a channel's patches", lambda n: why | {"image": 0, "channel": n}),
+        ("debug", "the evidence for an image", lambda n: {**why, "image": n}),
+        ("debug", "a channel's patches", lambda n: {**why, "image": 0, "channel": n}),
     ]
     clicks(env, steps(largest) + steps(widest) + debugging, [file])
 

@@ -56,7 +56,7 @@ def render() -> None:
             step,
             key="spoilt",
             on_release=lambda step: url.update(step=step),
-            box=place and place.box,
+            box=place.box if place else None,
             on_place=places.picker(subject),
         )
     ui.failures(scene["failures"])

@@ -30,7 +30,8 @@ def test_blocking_until_interrupted(start_server, new_tab):
         tab.page.get_by_role("button", name="Try some examples").click()
         card = tab.page.locator(".verdict-card")
         expect(card).to_contain_text("Glare", timeout=PATIENCE)
-        drawn = base64.b64decode(card.locator("img").get_attribute("src").split(",")[1])
+        tab.page.get_by_role("checkbox", name="Heat").uncheck()
+        drawn = base64.b64decode(tab.page.locator(".heat-figure img").get_attribute("src").split(",")[1])
         assert np.all(
             np.asarray(Image.open(io.BytesIO(drawn)).convert("RGB")) == 255
         )  # and not wrapped round
