@@ -1,13 +1,12 @@
 """The Video page's figures."""
 
-import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 from dashboard import look, words
 from dashboard.charts.comparison import GUIDE
@@ -29,67 +28,26 @@ HEAD_LINES = {
     "joined": {"color": look.ACCENT, "width": 2.5},
 }
 SITE_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#A8327D", "#56B4E9", "#767676", "#D4A0C0")
-ROC_COLUMNS = 4
 ROC_POINTS = 400
 
 
-def roc_by_site(judged: Mapping[str, Mapping[str, Judged]]) -> go.Figure:
-    """A panel for each site, with a curve for each detector and a dot at its threshold."""
-    columns = min(len(judged), ROC_COLUMNS)
-    rows = math.ceil(len(judged) / columns)
-    titles = [words.plotly(site) for site in judged]
-    figure = make_subplots(
-        rows,
-        columns,
-        shared_yaxes=True,
-        subplot_titles=titles,
-        horizontal_spacing=0.05,
-        vertical_spacing=0.3 / rows,
+def roc(judged: Mapping[str, Judged]) -> go.Figure:
+    """Return one site's curve for each detector in `judged`, with a dot at its threshold."""
+    figure = go.Figure(
+        go.Scatter(x=[0, 1], y=[0, 1], mode="lines", line=GUIDE, hoverinfo="skip", showlegend=False)
     )
-    figure.update_annotations(font_size=14)
-    for index, detectors in enumerate(judged.values()):
-        panel = {"row": index // columns + 1, "col": index % columns + 1}
-        figure.add_scatter(
-            x=[0, 1], y=[0, 1], mode="lines", line=GUIDE, hoverinfo="skip", showlegend=False, **panel
-        )
-        for name, one in detectors.items():
-            false_alarms, recall = one.roc()
-            kept = np.unique(np.linspace(0, len(recall) - 1, ROC_POINTS).round().astype(int))
-            hover = "%{y:.0%} found at %{x:.0%} false alarms<extra>" + HEAD_TITLES[name] + "</extra>"
-            common = {"name": HEAD_TITLES[name], "legendgroup": name, "hovertemplate": hover, **panel}
-            figure.add_scatter(
-                x=false_alarms[kept],
-                y=recall[kept],
-                mode="lines",
-                line=HEAD_LINES[name],
-                showlegend=index == 0,
-                **common,
-            )
-            dot = {"color": HEAD_LINES[name]["color"], "size": 9}
-            figure.add_scatter(
-                x=[one.false_alarm_rate],
-                y=[one.recall],
-                mode="markers",
-                marker=dot,
-                showlegend=False,
-                **common,
-            )
-        lines = (f"{HEAD_TITLES[name]} {100 * (one.auc or 0):.1f}" for name, one in detectors.items())
-        figure.add_annotation(
-            x=1,
-            y=0.02,
-            text="<br>".join(["AUC", *lines]),
-            xanchor="right",
-            yanchor="bottom",
-            align="right",
-            showarrow=False,
-            font_size=12,
-            **panel,
-        )
-    axis = {"range": [-0.03, 1.03], "tickformat": ".0%", "tickvals": [0, 0.5, 1], "tickangle": 0}
-    figure.update_xaxes(**axis).update_yaxes(**axis).update_yaxes(title_text="Recall", col=1)
-    look.styled(figure, height=50 + 260 * rows, x="False alarms")
-    return figure.update_layout(margin_t=58, legend={"y": 1, "yref": "container", "yanchor": "top"})
+    for name, one in judged.items():
+        false_alarms, recall = one.roc()
+        kept = np.unique(np.linspace(0, len(recall) - 1, ROC_POINTS).round().astype(int))
+        hover = "%{y:.0%} found at %{x:.0%} false alarms<extra>" + HEAD_TITLES[name] + "</extra>"
+        title, line = f"{HEAD_TITLES[name]} {100 * (one.auc or 0):.1f}", HEAD_LINES[name]
+        add = partial(figure.add_scatter, name=title, legendgroup=name, hovertemplate=hover)
+        add(x=false_alarms[kept], y=recall[kept], mode="lines", line=line)
+        dot = {"color": line["color"], "size": 9}
+        add(x=[one.false_alarm_rate], y=[one.recall], mode="markers", marker=dot, showlegend=False)
+    axis = {"range": [-0.03, 1.03], "tickformat": ".0%"}
+    figure = look.styled(figure, x="False alarms", y="Recall", showlegend=True)
+    return figure.update_xaxes(**axis).update_yaxes(**axis)
 
 
 def _by_site(lines: Mapping[str, dict[str, Any]]) -> go.Figure:

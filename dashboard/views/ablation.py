@@ -20,7 +20,7 @@ from malcom.analysis import ablation, export
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.comparison import Standing, difference, judge
 from malcom.analysis.outlines import Line, outline
-from malcom.scorers.pooling import Pooling
+from malcom.scorers.pooling import Pooling, last_features
 from malcom.support.progress import Progress
 
 YOURS = LineStyle("Your choice", look.ACCENT, "dot")
@@ -116,6 +116,11 @@ def _describe(pooling: Pooling, picked: Selection) -> tuple[str, str]:
     return " + ".join(KIND_TITLES[kind] for kind in pooling.kinds), where
 
 
+def _is_mahalanobis(ablated: Ablated, picked: Selection) -> bool:
+    """On a transformer that detector reads the embedding, which is no row of the paper's table."""
+    return ablated.pooling == last_features(picked.pair.features("train"))
+
+
 def _table_2(
     picked: Selection, paper: Sequence[Ablated], yours: Ablated | None, scored: Sequence[str]
 ) -> None:
@@ -129,7 +134,9 @@ def _table_2(
         return {ood: picked.pair.metrics("baseline", ood).auroc for ood in scored}
 
     rows = [row(each) for each in paper]
-    rows[0], rows[-1] = replace(rows[0], remark="Mahalanobis"), replace(rows[-1], remark="MALCOM")
+    rows[-1] = replace(rows[-1], remark="MALCOM")
+    if _is_mahalanobis(paper[0], picked):
+        rows[0] = replace(rows[0], remark="Mahalanobis")
     if picked.pair.applies("baseline"):
         softmax = picked.computed(("baseline", *scored), "Scoring", baseline)
         rows.insert(0, score_tables.Row("Softmax only", softmax, remark="Baseline"))
@@ -153,7 +160,9 @@ def _against_malcom(
         )
 
     malcom = paper[-1]
-    shown = {look.line("mahalanobis"): paper[0], look.line("malcom"): malcom}
+    first = look.line("mahalanobis")
+    first = first if _is_mahalanobis(paper[0], picked) else replace(first, title="GAP (last layer)")
+    shown = {first: paper[0], look.line("malcom"): malcom}
     if yours is not None:
         if yours not in shown.values():
             shown[YOURS] = yours

@@ -15,8 +15,8 @@ from malcom.support.progress import Progress
 if TYPE_CHECKING:
     from malcom.federated.classification import Outcome
 
-IMAGES = 800
-SMALL = Experiment(sites=4, rounds=8)
+IMAGES = 960
+SMALL = Experiment(sites=6, rounds=8)
 SPLIT_TITLES = {"pathological": "Two classes a site", "dirichlet": "Dirichlet shares"}
 
 

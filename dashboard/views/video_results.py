@@ -8,7 +8,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard import look, ui, url
+from dashboard import look, ui, url, words
 from dashboard.charts import video as charts
 from dashboard.charts.video import SHARING_TITLES
 from dashboard.components.timeline import timeline
@@ -76,7 +76,7 @@ def show(study: Study, folder: Path | None, reading: Reading, training: Training
         ui.download("The table as CSV", "video-results.csv", partial(results_csv, methods))
         ui.download("The sites' models", f"video-sites-{sharing}.zip", run.zipped)
     _show_command(folder, reading, replace(training, sharing=sharing), detector)
-    _show_run(run, SHARING_TITLES[sharing])
+    _show_run(run, site, SHARING_TITLES[sharing])
     _show_scenes(study, training)
 
 
@@ -116,12 +116,13 @@ def _share(share: float | None, digits: str, unit: str = "") -> str:
     return "n/a" if share is None else f"{100 * share:{digits}}{unit}"
 
 
-def _show_run(run: Run, title: str) -> None:
-    if judged := {site: heads for site, heads in run.judged.items() if [*heads.values()][-1].auc is not None}:
-        st.subheader(f"ROC by site · {title}")
+def _show_run(run: Run, site: str, title: str) -> None:
+    if all(one.auc is not None for one in run.judged[site].values()):
+        st.subheader(f"ROC at {words.markdown(site)} · {title}")
         ui.chart(
-            charts.roc_by_site(judged),
-            "Anomalous frames found against normal frames flagged; a dot marks the threshold.",
+            charts.roc(run.judged[site]),
+            "Anomalous frames found against normal frames flagged, with each detector's AUC. A dot marks its "
+            "threshold.",
             key="video-roc",
         )
     st.subheader(f"Training · {title}")

@@ -21,7 +21,7 @@ from malcom.video.folder import COLUMNS, TABLE
 from malcom.video.frames import write_video
 from malcom.video.settings import Reading, Training
 
-VERSION = 1
+VERSION = 2
 READING = Reading(network="fashion", clip_frames=20)
 TRAINING = Training(steps=5, learning_rate=2e-3)
 HEIGHT, WIDTH = 72, 112
@@ -97,7 +97,8 @@ def cast(site: str, number: int) -> tuple[list[_Mover], np.random.Generator]:
     random = np.random.default_rng([index, number])
     regulars = _images("fashion-test")[index * scene.walkers :][: scene.walkers]
     speeds = scene.pace * np.linspace(0.7, 1.2, scene.walkers)
-    movers = [_walker(image, speed, random) for image, speed in zip(regulars, speeds, strict=True)]
+    lanes = np.linspace(0, HEIGHT - SIDE, scene.walkers).astype(int).tolist()
+    movers = [_walker(*each, random) for each in zip(regulars, speeds, lanes, strict=True)]
     if number in scene.with_anomaly:
         movers.append(_runner(_images("fashion-unseen"), scene.pace, random))
     return movers, random
@@ -117,11 +118,11 @@ def _background(scene: Scene, random: np.random.Generator) -> np.ndarray:
     return 18 + 30 * pattern + 30 * lamp
 
 
-def _walker(image: np.ndarray, speed: float, random: np.random.Generator) -> _Mover:
-    """It goes to and fro, and never leaves the picture."""
+def _walker(image: np.ndarray, speed: float, lane: int, random: np.random.Generator) -> _Mover:
+    """It goes to and fro in its lane, and never leaves the picture."""
     span = WIDTH - SIDE
     lefts = np.abs((random.uniform(0, 2 * span) + speed * np.arange(FRAMES)) % (2 * span) - span)
-    return _Mover(image, int(random.integers(HEIGHT - SIDE)), lefts)
+    return _Mover(image, lane, lefts)
 
 
 def _runner(images: np.ndarray, pace: float, random: np.random.Generator) -> _Mover:

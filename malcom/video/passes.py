@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -28,9 +29,14 @@ class Passes:
     cells: bool = False
     """Whether to read the stages that describe places, and not those of the rows."""
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The number of each video's first snippet, and then the number of all."""
+        return np.cumsum([0, *(len(video.features.rows) for video in self.videos)])
+
     def over(self, numbers: np.ndarray, reduce: Callable[[int, list[torch.Tensor]], Result]) -> list[Result]:
         """Return what `reduce` makes of these snippets' `numbers` and maps (1, C, h, w), lowest first."""
-        starts = np.cumsum([0, *(len(video.features.rows) for video in self.videos)])
+        starts = self.starts
 
         def one_video(index: int) -> Iterator[Result]:
             picked = {int(n) for n in numbers[(starts[index] <= numbers) & (numbers < starts[index + 1])]}

@@ -1,7 +1,7 @@
 """`patch-knn` on snippets: each place's distance to the nearest in a bank from the site's normal clips."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -56,12 +56,12 @@ class Places:
             bank = Bank.fit(readers[0], cells, origins, training.seed)
 
             normal = random.permutation(held_out if len(held_out) else fitted)[:SCALE_SNIPPETS]
-            heat = passes.over(normal, lambda _, maps: heat_of(bank, maps))
-            return cls(bank, size, HeatScale.of([np.array(heat, np.float32)])).to_arrays()
+            heat = heat_as_if_new(bank, passes, normal)
+            return cls(bank, size, HeatScale.of([heat.astype(np.float32)])).to_arrays()
 
         settings = BANK_VERSION, footage.network.key, footage.reading.snippet_frames, training.seed
         return cls.from_arrays(
-            cache.arrays(digest("video places", clips.rows, fitted, held_out, *settings), learned)
+            cache.arrays(digest("video bank", clips.rows, fitted, held_out, *settings), learned)
         )
 
     @classmethod
@@ -85,13 +85,27 @@ class Places:
 
         def measured() -> dict[str, np.ndarray]:
             for number, snippet in enumerate(network.snippets(read_frames(path, size=self.size))):
-                heat[number] = heat_of(self.bank, network.stages(cells=True).maps(snippet[None]))
+                heat[number] = _heat_of(self.bank, network.stages(cells=True).maps(snippet[None]))
             return {"heat": heat}
 
         key = digest("heat", features.rows, network.key, *self.to_arrays().values())
         return cache.arrays(key, measured)["heat"]
 
 
-def heat_of(bank: Bank, maps: Sequence[torch.Tensor]) -> np.ndarray:
+def heat_as_if_new(bank: Bank, passes: Passes, numbers: np.ndarray) -> np.ndarray:
+    """Return (n, h, w) for the snippets `numbers` of `passes`, each against the `bank` of the other videos.
+
+    A new video has no cells in the bank. With its own, a snippet would look more normal than a new one does.
+    """
+
+    def heat(number: int, maps: list[torch.Tensor]) -> np.ndarray:
+        own, origins = (np.searchsorted(passes.starts, it, "right") for it in (number, bank.origins[:, 0]))
+        others = origins != own
+        return _heat_of(replace(bank, cells=bank.cells[others]) if others.any() else bank, maps)
+
+    return np.array(passes.over(numbers, heat))
+
+
+def _heat_of(bank: Bank, maps: Sequence[torch.Tensor]) -> np.ndarray:
     """Return (h, w) float16: the distances to `bank` of the one snippet that has these `maps`."""
     return bank.distances(maps).clamp(max=1e4).half().numpy().reshape(bank.reader.grid)

@@ -12,7 +12,7 @@ from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage
 from malcom.video.model import SiteModel
 from malcom.video.passes import Passes
-from malcom.video.places import Places, heat_of
+from malcom.video.places import Places, heat_as_if_new
 from malcom.video.server import Server
 from malcom.video.settings import Training
 from malcom.video.site import Site
@@ -84,7 +84,7 @@ def complete(
         return model
     places = Places.learn(model.site, footage, training, progress)
     passes = Passes(footage.sites[model.site], network, places.size, "Thresholds", progress, cells=True)
-    heat = np.array(passes.over(held_out, lambda _, maps: heat_of(places.bank, maps)))
+    heat = heat_as_if_new(places.bank, passes, held_out)
     return replace(model, places=places).calibrated(clips, training, heat)
 
 

@@ -126,7 +126,7 @@ def test_the_demo_trains_shows_where_and_gives_its_models_and_command(tab, tmp_p
 
     tab.choose("Site", "south-yard")
     tab.choose("Sharing", "Local")
-    expect(page.get_by_role("heading", name="ROC by site · Local")).to_be_visible()
+    expect(page.get_by_role("heading", name="ROC at south-yard · Local")).to_be_visible()
     scrub(tab, 1, len(frames))
     other = next(read_frames(tmp_path / "sites/south-yard/synthetic-2.mp4"))
     assert np.abs(other - shown_picture(tab)).mean() < 4
