@@ -5,6 +5,7 @@ is tapped, hooked or replaced. Its children stay as they are, for code that call
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from types import MethodType
 from typing import Any
 
@@ -85,8 +86,17 @@ def _convolution(conv: Any, norm: Any = None) -> Step:
     geometry = conv.padding, conv.stride, conv.dilation, conv.groups
     if not _can_pack(weight) or isinstance(conv.padding, str):
         return lambda x: functional.conv2d(x, weight, bias, conv.stride, conv.padding, *geometry[2:])
-    packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry)
-    return lambda x: torch.ops.mkldnn._convolution_pointwise(x, packed, bias, *geometry, "none", [], "")
+
+    # oneDNN's layout depends on both. Going from one such layout to another is slower than not packing.
+    @lru_cache(maxsize=2)
+    def packed(shape: torch.Size, threads: int) -> Tensor:
+        return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(shape))
+
+    def convolve(x: Tensor) -> Tensor:
+        weights = packed(x.shape, torch.get_num_threads())
+        return torch.ops.mkldnn._convolution_pointwise(x, weights, bias, *geometry, "none", [], "")
+
+    return convolve
 
 
 def _tune_linear(layer: Any) -> None:

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import malcom
+from malcom.video.model import load_site
+from malcom.video.scoring import Scorer
 from tests.released.observing import toy_model
 
 FOLDER = Path(__file__).parent / "format-2"
@@ -31,3 +33,12 @@ def test_a_detector_fitted_on_tensors(name):
     assert errors.max() < 0.05
     assert detector.threshold_ == expected["threshold"]
     assert detector.fitted_extractor().network.headless == name.startswith("headless")
+
+
+def test_a_video_site_with_a_bank(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALCOM_CACHE", str(tmp_path))
+    expected = json.loads((FOLDER / "sites" / "expected.json").read_text())
+    scorer = Scorer(load_site(FOLDER / "sites", "gate"))
+    assert (scorer.detector, scorer.threshold) == ("joined", expected["threshold"])
+    peak = max(stretch.peak for stretch in scorer.flagged(FOLDER / "sites" / "new.mp4"))
+    assert peak == pytest.approx(max(expected["scores"]), abs=0.01)
