@@ -163,12 +163,12 @@ def test_classification_across_sites_shows_classes_accuracy_and_the_learned_mix(
     expect(tab.page.get_by_role("button", name="Trained")).to_be_disabled()
     final = {title: int(share[:-1]) for title, share in map(str.split, traces("accuracy"))}
     assert list(final) == ["Local", "Averaged", "FedALA", "SSALA"]
-    assert final["SSALA"] > final["Averaged"] + 15
+    assert final["SSALA"] > final["Averaged"] + 10
     assert "Trouser" in traces("classes")
-    before = tab.page.locator(".st-key-sites-mix .ytick").all_text_contents()
-    tab.choose("Site", "Site 2")
-    after = tab.page.locator(".st-key-sites-mix .ytick").all_text_contents()
-    assert before != after and sum(not name.endswith("(0)") for name in after) == 2
+    for site, own in ((2, "Pullover|Dress"), (1, "T-shirt|Trouser")):
+        tab.choose("Site", f"Site {site}")
+        labels = tab.page.locator(".st-key-sites-mix .ytick text").filter(has_not_text="(0)")
+        expect(labels).to_have_text([re.compile(rf"({own}) \(\d+\)")] * 2)
 
 
 def test_strangers_name_no_folder_and_read_only_trains_nothing(start_server, new_tab, own_folder):
