@@ -63,7 +63,9 @@ def draw(source: Example, steps: Sequence[Shuffle]) -> Slide:
             " is bright where it finds it. Most methods keep only the map’s average: global average "
             "pooling, or ",
             strong("GAP"),
-            ". MALCOM also counts the codes that it takes to compress.",
+            ". MALCOM also compresses the map and counts the pieces, called ",
+            strong("codes"),
+            ".",
         ),
         tag(
             "div.column.shuffle",

@@ -32,8 +32,8 @@ def draw(result: Chain) -> Slide:
         f"Inside, the network looks for {result.channels:,} patterns. This shows where it finds one of them.",
         "That square is unrolled into one long line of numbers.",
         "Each number is rounded to one of a few colours, so that stretches of the line repeat exactly.",
-        f"What repeats can be written briefly, as in a zip file. The two take {normal:,} and {strange:,} "
-        "codes.",
+        f"What repeats can be written briefly, as in a zip file. The two lines shrink to {normal:,} and "
+        f"{strange:,} pieces.",
         "The further an image’s numbers are from those of normal images, the higher its score. "
         f"Above {number(result.threshold)}, MALCOM flags it as a stranger.",
     ]
@@ -52,8 +52,8 @@ def draw(result: Chain) -> Slide:
         ),
         ".",
     )
-    codes = [join(strong(f"{length:,}"), tag("span", "codes")) for length in (normal, strange)]
-    return chain_slide(result, lead, STEPS, findings, codes, will_it_flag(result, "this stranger"))
+    pieces = [join(strong(f"{length:,}"), tag("span", "pieces")) for length in (normal, strange)]
+    return chain_slide(result, lead, STEPS, findings, pieces, will_it_flag(result, "this stranger"))
 
 
 def will_it_flag(result: Chain, which: str) -> Question:

@@ -32,6 +32,7 @@ TERMS = {
     "[Cc]hannel": "Each has many channels",
     "[Ff]eature map": "feature map is bright where",
     "GAP": "global average pooling",
+    r"\b[Cc]odes?\b": "counts the pieces, called codes",
     "Hilbert": "finishes each quarter",
     "[Ss]ymbol": "written as that level’s symbol",
     "Lloyd": "finds the levels",
