@@ -217,6 +217,7 @@ def test_a_channel_that_wakes_is_reported_and_leaves_the_score_alone(model):
 
 
 @pytest.mark.parametrize("count", [20, 200])
+@pytest.mark.slow
 def test_fused_keeps_its_promise_with_few_held_out_images(model, count):
     detector = fitted("malcom-fused", model)
     table = detector.features(FRESH)

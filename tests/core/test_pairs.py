@@ -213,6 +213,7 @@ def test_a_cache_that_cannot_be_written_loses_nothing(pair_file, monkeypatch):
         assert malcom.open_pair(pair_file).metrics("malcom", "Static").auroc > 0.99
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_writing_leaves_the_old_files_whole(pair_file, tmp_path):
     saved = tmp_path / "detector.safetensors"
     pair = malcom.open_pair(pair_file)

@@ -71,6 +71,7 @@ def test_a_warning_reaches_only_the_thread_that_caused_it():
     assert heard == {"a": ["for a"], "b": ["for b"]}
 
 
+@pytest.mark.slow
 def test_switching_references_frees_the_old_ones():
     entry = registry.entry_for("mnist")
     try:

@@ -181,6 +181,7 @@ def test_missing_timm_is_explained(load, monkeypatch):
         load("timm:resnet18")
 
 
+@pytest.mark.slow
 def test_importing_does_not_import_the_model_libraries():
     code = "import sys, malcom.networks.loading; print({'timm', 'torchvision'} & set(sys.modules))"
     root = Path(__file__).parents[2]
