@@ -49,6 +49,8 @@ class Definition:
     """Whether the network's output is logits (True) or an embedding (False). None finds out."""
     detector: str | None = None
     """The name of its default detector; None leaves that to the layout of its images."""
+    network_saw_train: bool | None = None
+    """Whether the network was trained on `train`; None leaves that to its classes."""
 
 
 @dataclass(frozen=True)

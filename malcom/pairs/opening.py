@@ -107,6 +107,7 @@ def open_pair(
         pretrained=weights is None and not names_code(file.architecture),
         head=head,
         detector=file.detector,
+        network_saw_train=file.network_saw_train,
     )
     return Pair(definition, settings)
 

@@ -24,7 +24,7 @@ OWN_SETS = ("train", "test", "calibration")
 KEYS = {
     "": ("name", "description", "detector", "model", "data"),
     "model": ("architecture", "weights", "head", *SETTINGS, "layers", "classes"),
-    "data": (*OWN_SETS, "fit_size", "unseen", "near", "far"),
+    "data": (*OWN_SETS, "network_saw_train", "fit_size", "unseen", "near", "far"),
 }
 # Other tools' words for our keys, which no likeness of spelling would find.
 OTHER_WORDS = {
@@ -68,6 +68,8 @@ class PairFile:
     """Classes of `train` that are kept out of fitting."""
     detector: str | None = None
     """The name of the pair's default detector."""
+    network_saw_train: bool | None = None
+    """False if the network was not trained on `train`, which may then set the threshold."""
 
     def to_toml(self) -> str:
         """The text of a pair file that says the same."""
@@ -75,7 +77,7 @@ class PairFile:
         if isinstance(size := settings["size"], list | tuple) and size[0] == size[-1]:
             settings["size"] = size[0]
         network = {"architecture": self.architecture, "weights": self.weights, "head": self.head}
-        data = {key: getattr(self, key) for key in (*OWN_SETS, "fit_size")}
+        data = {key: getattr(self, key) for key in (*OWN_SETS, "network_saw_train", "fit_size")}
         tables: dict[str, Mapping[str, Any]] = {
             "": {"name": self.name, "description": self.description or None, "detector": self.detector},
             "[model]\n": network | settings | {"layers": self.layers, "classes": self.classes},
@@ -139,8 +141,9 @@ def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, st
     fit_size = data.get("fit_size")
     if fit_size is not None and (type(fit_size) is not int or fit_size < 2):
         raise MalcomError(f"fit_size must be a whole number of at least 2, not {fit_size!r}.")
-    if not isinstance(model.get("head", True), bool):
-        raise MalcomError(f"head must be true or false, without quotes, not {model['head']!r}.")
+    for table, key in ((model, "head"), (data, "network_saw_train")):
+        if not isinstance(table.get(key, True), bool):
+            raise MalcomError(f"{key} must be true or false, without quotes, not {table[key]!r}.")
     return PairFile(
         name=_text(document.get("name", ""), "name") or stem,
         description=_text(document.get("description", ""), "description"),
@@ -159,6 +162,7 @@ def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, st
         head=model.get("head"),
         unseen=() if data.get("unseen") == [] else _names(data, "unseen") or (),
         detector=_detector(document["detector"]) if "detector" in document else None,
+        network_saw_train=data.get("network_saw_train"),
     )
 
 

@@ -1,6 +1,5 @@
-"""Which images fit, calibrate, test or count as OOD. No image of a source is given two of these roles."""
+"""Which of a pair's images are normal, and which count as OOD. `held_out` then divides the normal ones."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ import numpy as np
 
 from malcom.data.labels import class_title, find_classes, is_number, labels_from_names, loosely
 from malcom.data.sets import ImageSet, JoinedSet
+from malcom.data.sources import open_images
 from malcom.data.splits import SPLIT_WORDS
-from malcom.detectors.calibration import LEAST_CALIBRATION
-from malcom.detectors.checks import MIN_FITTING_IMAGES
-from malcom.pairs.definition import Definition
+from malcom.pairs.definition import Definition, SetSpec
 from malcom.pairs.folder_classes import FolderClasses, nearest_name
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, some_of
@@ -22,16 +20,6 @@ from malcom.table import NO_LABEL
 UNSEEN, ALL_DEFECTS, ALL_NEW = "unseen classes", "all defects", "all new classes"
 MAX_CLASS_SETS = 12
 """More new classes than this form only one OOD set, together."""
-MAX_CALIBRATION = 2000
-SMALL_TEST_SET = 1000
-LENT_SHARE, MAX_LENT = 0.4, 199
-"""Of the training images, to calibrate on. Few calibration images cost more detections than few to fit on."""
-HELD_OUT_RANGE = (40, 10_000)
-KNOWN_TOO_WELL = (
-    "If the network was trained on them it knows them too well: accuracy and metrics will look better than "
-    "they are, and new images will raise more false alarms than promised. In that case, name as test at "
-    f"least {2 * LEAST_CALIBRATION} images that it was not trained on."
-)
 
 
 @dataclass(frozen=True)
@@ -39,27 +27,29 @@ class Roles:
     """A pair's in-distribution images, and the near OOD sets that were found among its sources."""
 
     normal: dict[str, ImageSet]
-    """The sets "train", "calibration" and "test"."""
+    """The set "train", and "test" and "calibration" where the sources have them. None is held out yet."""
     near: dict[str, ImageSet]
     classes: FolderClasses
+    network_saw_train: bool | None
+    """Whether the network was trained on "train"; None where neither the pair nor the classes tell."""
 
 
-def assign_roles(
-    definition: Definition,
-    given: dict[str, ImageSet],
-    class_count: int,
-    seed: int,
-    note: Callable[[str], None],
-) -> Roles:
-    """Set aside unseen and new classes, then hold out whatever the pair does not name.
+def open_set(definition: Definition, spec: SetSpec, split: str = "test") -> ImageSet:
+    """Open one of the sources of `definition`. From a source with several splits, `split` is taken."""
+    if isinstance(spec, str):
+        return open_images(spec, definition.folder, split=split, confine=definition.confine)
+    return spec
+
+
+def find_roles(definition: Definition, class_count: int, note: Callable[[str], None]) -> Roles:
+    """Open a pair's in-distribution sources, and set aside their unseen and new classes.
 
     Args:
         definition: the pair.
-        given: its opened sources: "train", and "test" and "calibration" if it has them.
         class_count: how many classes the network has; 0 without a head.
-        seed: decides which images are held out.
         note: receives warnings and details.
     """
+    given = _open_sources(definition, note)
     sets = given | {"train": _named_after_its_folder(given["train"], given.get("test"))}
     own = sets["train"].classes or ()
     outputs = definition.classes or (own if len(own) == class_count else ())
@@ -77,8 +67,33 @@ def assign_roles(
     }
     # No classifier is trained on one class alone.
     never_seen = definition.pretrained or (foreign and len(classes.names) == 1)
-    _hold_out(sets, never_seen, never_seen or foreign, seed, note)
-    return Roles(sets, near, classes)
+    saw_train = False if never_seen else None if foreign else True
+    if definition.network_saw_train is not None:
+        saw_train = definition.network_saw_train
+    return Roles(sets, near, classes, saw_train)
+
+
+def _open_sources(definition: Definition, note: Callable[[str], None]) -> dict[str, ImageSet]:
+    given = {"train": open_set(definition, definition.train, "train")}
+    for role, spec, split in (
+        ("test", definition.test, "test"),
+        ("calibration", definition.calibration, "validation"),
+    ):
+        if spec is None:
+            continue
+        images = open_set(definition, spec, split)
+        if any(images.fingerprint() == other.fingerprint() for other in given.values()):
+            note(
+                f"The {role} set, {images.source}, repeats another set and is not used as such. Name "
+                "other images, or none."
+            )
+        else:
+            given[role] = images
+    if "test" not in given and isinstance(definition.train, str):
+        test = own_test_split(given["train"], lambda: open_set(definition, definition.train))
+        if test and all(test.fingerprint() != other.fingerprint() for other in given.values()):
+            given["test"] = test
+    return given
 
 
 def own_test_split(train: ImageSet, open_test: Callable[[], ImageSet]) -> ImageSet | None:
@@ -93,11 +108,6 @@ def own_test_split(train: ImageSet, open_test: Callable[[], ImageSet]) -> ImageS
             if (test := open_test()).fingerprint() != train.fingerprint():
                 return test
     return None
-
-
-def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> ImageSet:
-    """Return at most `count` of `images`, in their own order, drawn from `seed` and `purpose`."""
-    return images if count is None or count >= len(images) else _divide(images, count, seed, purpose)[0]
 
 
 def _named_after_its_folder(train: ImageSet, test: ImageSet | None) -> ImageSet:
@@ -138,7 +148,7 @@ def _take_unseen(sets: dict[str, ImageSet], unseen: Sequence[str], classes: Fold
         chosen = np.array([*(name in wanted for name in names), False])[labels]
         parts.append(sets[role].take(np.flatnonzero(chosen)))
         _remove(sets, role, chosen)
-    return _joined(parts)
+    return joined(parts)
 
 
 def _take_new_classes(
@@ -168,10 +178,10 @@ def _take_new_classes(
         together.append(images.take(np.flatnonzero(chosen)))
         note(_new_classes_note(images, [names[index] for index in new], chosen, classes.names))
         _remove(sets, role, chosen)
-    found = {title: _joined(each) for title, each in parts.items()} if len(parts) <= MAX_CLASS_SETS else {}
+    found = {title: joined(each) for title, each in parts.items()} if len(parts) <= MAX_CLASS_SETS else {}
     if len(classes.names) == 1 and parts:
-        return {ALL_DEFECTS: _joined(together)} | found
-    return {ALL_NEW: _joined(together)} | found if len(parts) > 1 else found
+        return {ALL_DEFECTS: joined(together)} | found
+    return {ALL_NEW: joined(together)} | found if len(parts) > 1 else found
 
 
 def _new_classes_note(images: ImageSet, new: list[str], chosen: np.ndarray, known: Sequence[str]) -> str:
@@ -187,53 +197,6 @@ def _new_classes_note(images: ImageSet, new: list[str], chosen: np.ndarray, know
     return Detail(text)
 
 
-def _hold_out(
-    sets: dict[str, ImageSet], never_seen: bool, may_lend: bool, seed: int, note: Callable[[str], None]
-) -> None:
-    """Add the test and calibration images that `sets` lacks.
-
-    Args:
-        never_seen: the network is known not to have been trained on the training images.
-        may_lend: it is not known to have been, so they may calibrate if the test images are too few.
-    """
-
-    def tell(text: str) -> None:
-        note(Detail(text) if never_seen else f"{text} {KNOWN_TOO_WELL}")
-
-    if "test" not in sets:
-        total = len(sets["train"])
-        count = min(int(np.clip(total // 5, *HELD_OUT_RANGE)), total // 2)
-        fewer = (total - LEAST_CALIBRATION) // 5
-        scarce = may_lend and "calibration" not in sets and count < 2 * LEAST_CALIBRATION
-        if scarce and total - fewer >= LEAST_CALIBRATION + MIN_FITTING_IMAGES:
-            count = fewer
-        sets["test"], sets["train"] = _divide(sets["train"], count, seed, "held out")
-        tell(f"There is no test set, so {count:,} of the training images are held out in its place.")
-    if "calibration" in sets:
-        return
-    train, test = sets["train"], sets["test"]
-    count = len(test) // 2 if len(test) < SMALL_TEST_SET else min(len(test) // 5, MAX_CALIBRATION)
-    # With 19, 39, 59 ... images, a rate of 5% is met exactly; those in between only make it stricter.
-    step = LEAST_CALIBRATION + 1
-    wanted = max(step, (min(int(LENT_SHARE * len(train)), MAX_LENT) + 1) // step * step) - 1
-    lent = int(np.clip(len(train) - MIN_FITTING_IMAGES, 0, wanted))
-    lacking = max(0, LEAST_CALIBRATION - lent)
-    if count >= LEAST_CALIBRATION or not may_lend or lacking >= len(test):
-        sets["calibration"], sets["test"] = _divide(test, count, seed, "calibration")
-        return
-    parts = []
-    for role, count in (("train", lent), ("test", lacking)):
-        if count:
-            part, sets[role] = _divide(sets[role], count, seed, "calibration")
-            parts.append(part)
-    sets["calibration"] = _joined(parts)
-    if lent:
-        tell(
-            f"The {len(test)} test images are too few to calibrate on, so {lent:,} of the training images "
-            "are kept out of the fit to set the threshold."
-        )
-
-
 def _remove(sets: dict[str, ImageSet], role: str, chosen: np.ndarray) -> None:
     if chosen.all():
         del sets[role]
@@ -241,7 +204,7 @@ def _remove(sets: dict[str, ImageSet], role: str, chosen: np.ndarray) -> None:
         sets[role] = sets[role].take(np.flatnonzero(~chosen))
 
 
-def _joined(parts: Sequence[ImageSet]) -> ImageSet:
+def joined(parts: Sequence[ImageSet]) -> ImageSet:
     """The parts as one set, with their labels."""
     parts = [part for part in parts if len(part)]
     if len(parts) == 1:
@@ -259,10 +222,3 @@ def _joined(parts: Sequence[ImageSet]) -> ImageSet:
     elif any(part.labels is not None for part in parts):
         joined.labels = np.concatenate(labels)
     return joined
-
-
-def _divide(images: ImageSet, count: int, seed: int, purpose: str) -> tuple[ImageSet, ImageSet]:
-    if not count:
-        raise MalcomError(f"{images.source} has too few images to set some aside for calibration.")
-    order = np.random.default_rng([seed, zlib.crc32(purpose.encode())]).permutation(len(images))
-    return images.take(np.sort(order[:count])), images.take(np.sort(order[count:]))

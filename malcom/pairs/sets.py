@@ -10,14 +10,14 @@ from malcom.data.generated import PREFIX as GENERATED
 from malcom.data.generated import generate
 from malcom.data.labels import class_orders, match_labels
 from malcom.data.sets import ImageSet
-from malcom.data.sources import open_images
 from malcom.detectors import DEFECT_DETECTOR
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
 from malcom.networks.capture import Network
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.folder_classes import nearest_name
-from malcom.pairs.roles import ALL_DEFECTS, Roles, assign_roles, own_test_split, sample
+from malcom.pairs.held_out import hold_out, sample
+from malcom.pairs.roles import ALL_DEFECTS, Roles, find_roles, open_set
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memoizing, memoized
 from malcom.support.notes import Detail, some_of
@@ -110,12 +110,12 @@ class Sets(Memoizing):
     def _chosen(self, name: str) -> ImageSet:
         if name in IN_DISTRIBUTION:
             limit = {"train": self._settings.fit_size, "test": self._settings.limit}.get(name)
-            return self._sample(self._roles().normal[name], limit, name)
+            return self._sample(self._normal()[name], limit, name)
         spec = self._listed[name] if name in self._listed else (STAND_IN_DEFECTS | self._found())[name]
         if isinstance(spec, str) and spec.startswith(GENERATED):
             base = self._sample(self.images("test"), MAX_GENERATED, "generated")
             return generate(spec, base, self._settings.seed)
-        images = self._open(spec)
+        images = open_set(self._definition, spec)
         self._note_native_size(name, images)
         return self._sample(images, self._settings.limit, "ood")
 
@@ -152,7 +152,7 @@ class Sets(Memoizing):
     @memoized
     def _label_names(self) -> Sequence[str] | None:
         """The class names by which images are matched to the network's outputs, if any do match."""
-        train, classes = self._roles().normal["train"], self._roles().classes
+        train, classes = self._normal()["train"], self._roles().classes
         if train.multi_label:
             self._note(
                 f"{train.source} is multi-label: it gives an image several labels, so the network's "
@@ -188,7 +188,7 @@ class Sets(Memoizing):
     def _classes_of_the_images(self) -> Sequence[str] | None:
         """The images' own class names if they are as many as the network's, in the order that it learnt."""
         roles = self._roles()
-        images = roles.normal["test" if roles.normal["train"].labels is None else "train"]
+        images = self._normal()["test" if self._normal()["train"].labels is None else "train"]
 
         def readings() -> Iterator[Sequence[str]]:
             if images.classes:
@@ -215,27 +215,13 @@ class Sets(Memoizing):
 
     @memoized
     def _roles(self) -> Roles:
-        definition = self._definition
-        given = {"train": self._open(definition.train, "train")}
-        for role, spec, split in (
-            ("test", definition.test, "test"),
-            ("calibration", definition.calibration, "validation"),
-        ):
-            if spec is None:
-                continue
-            images = self._open(spec, split)
-            if any(images.fingerprint() == other.fingerprint() for other in given.values()):
-                self._note(
-                    f"The {role} set, {images.source}, repeats another set and is not used as such. Name "
-                    "other images, or none."
-                )
-            else:
-                given[role] = images
-        if "test" not in given and isinstance(definition.train, str):
-            test = own_test_split(given["train"], lambda: self._open(definition.train))
-            if test and all(test.fingerprint() != other.fingerprint() for other in given.values()):
-                given["test"] = test
-        return assign_roles(definition, given, self._class_count, self._settings.seed, self._note)
+        return find_roles(self._definition, self._class_count, self._note)
+
+    @memoized
+    def _normal(self) -> dict[str, ImageSet]:
+        sets, saw_train = dict(self._roles().normal), self._roles().network_saw_train
+        hold_out(sets, saw_train is False, not saw_train, self._settings.seed, self._note)
+        return sets
 
     @memoized
     def _found(self) -> dict[str, ImageSet]:
@@ -247,16 +233,11 @@ class Sets(Memoizing):
             found[name] = images
         return found
 
-    def _open(self, spec: SetSpec, split: str = "test") -> ImageSet:
-        if isinstance(spec, str):
-            return open_images(spec, self._definition.folder, split=split, confine=self._definition.confine)
-        return spec
-
     def _sample(self, images: ImageSet, count: int | None, purpose: str) -> ImageSet:
         return sample(images, count, self._settings.seed, purpose)
 
     def _note_native_size(self, name: str, images: ImageSet) -> None:
-        theirs, ours = images.native_size(), self._roles().normal["test"].native_size()
+        theirs, ours = images.native_size(), self._normal()["test"].native_size()
         if theirs and ours and not 0.9 < min(theirs) / min(ours) < 1.1:
             text = (
                 f"The images of {name} are {theirs[0]}×{theirs[1]} pixels and the in-distribution ones "
