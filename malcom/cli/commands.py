@@ -23,12 +23,11 @@ from malcom.data.splits import demanded_split
 from malcom.detectors.calibration import check_rate
 from malcom.features import cluster
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
+from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
-from malcom.support.paths import user_path
-from malcom.support.storage import atomic_write, check_replaceable
+from malcom.support.storage import atomic_write
 from malcom.support.terminal import progress_bars
-from malcom.support.user_code import CODE
 
 
 def evaluate(options: Namespace, out: TextIO) -> int:
@@ -40,7 +39,12 @@ def evaluate(options: Namespace, out: TextIO) -> int:
     if detectors and not any(map(pair.applies, detectors.values())):
         pair.check_applies(next(iter(detectors.values())))
     figures = [options.plots / name for name in plot_names(pair.ood_sets)] if options.plots else []
-    _check_outputs([options.scores, options.latex, *figures], pair, options.pair, options.detectors or "")
+    _check_outputs(
+        pair,
+        (options.scores, outputs.SCORES),
+        (options.latex, outputs.LATEX),
+        *((each, outputs.PLOT) for each in figures),
+    )
     _tell("error", failures)  # before the long work, for a user who would rather mend them first
     names = [*IN_DISTRIBUTION, *pair.ood_sets]
     _fetch(pair, names, options.download)
@@ -56,9 +60,9 @@ def evaluate(options: Namespace, out: TextIO) -> int:
         json.dumps(report.to_dict(intervals), indent=2) if options.json else report.to_text(intervals),
         file=out,
     )
-    for path, text in _files(report, options) if report.detectors else ():
-        with atomic_write(path) as scratch:
-            scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+    for path, kind, text in _files(report, options) if report.detectors else ():
+        with atomic_write(path, kind) as scratch:
+            scratch.write_bytes(text.encode(errors="backslashreplace"))
     return max(_status(pair, names), int(bool(report.failures)))
 
 
@@ -69,7 +73,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     name, detector = named or choose_one(pair.default_detector)
     pair.expect([detector])
     pair.check_applies(detector)
-    _check_outputs([options.out], pair, options.pair, options.detector or "")
+    _check_outputs(pair, (options.out, outputs.DETECTOR))
     _fetch(pair, IN_DISTRIBUTION, options.download)
     check_rate(options.false_alarm_rate, len(pair.images("calibration")))
     with cluster.connected(options.cluster, options.device), progress_bars() as progress:
@@ -105,7 +109,7 @@ def fit(options: Namespace, out: TextIO) -> int:
 def export(options: Namespace, out: TextIO) -> int:
     """Write a pair's lessons and results as one HTML file. Returns the exit status."""
     pair = _open(options)
-    _check_outputs([options.out], pair, options.pair, "")
+    _check_outputs(pair, (options.out, outputs.PAGE))
     names = [*IN_DISTRIBUTION, options.ood if options.ood in pair.ood_sets else next(iter(pair.ood_sets))]
     _fetch(pair, names, options.download)
     with progress_bars() as progress:
@@ -143,15 +147,15 @@ def _open(options: Namespace, limit: int | None = None) -> Pair:
     )
 
 
-def _files(report: Report, options: Namespace) -> Iterator[tuple[Path, str]]:
+def _files(report: Report, options: Namespace) -> Iterator[tuple[Path, outputs.Kind, str]]:
     if options.scores:
-        yield options.scores, scores_csv(report.pair, list(report.detectors.values()))
+        yield options.scores, outputs.SCORES, scores_csv(report.pair, list(report.detectors.values()))
     if options.latex:
         facts = gather_facts(report.pair, list(report.pair.ood_sets), report.detectors)
         tables = metrics_latex(report.standings, facts), leaderboard_latex(report.leaderboard, facts)
-        yield options.latex, "\\clearpage\n".join(tables)  # LaTeX keeps only so many floats waiting
+        yield options.latex, outputs.LATEX, "\\clearpage\n".join(tables)  # only so many floats can wait
     if options.plots:
-        yield from ((options.plots / name, svg) for name, svg in plots(report).items())
+        yield from ((options.plots / name, outputs.PLOT, svg) for name, svg in plots(report).items())
 
 
 def _tell(kind: str, sentences: Mapping[str, str]) -> None:
@@ -159,46 +163,17 @@ def _tell(kind: str, sentences: Mapping[str, str]) -> None:
         print(f"{kind}: {sentence}", file=sys.stderr)
 
 
-def _check_outputs(paths: Sequence[Path | None], pair: Pair, pair_file: str, detectors: str) -> None:
-    """Before the long work: can the results be written, and without destroying what they are made from?"""
-    codes = (CODE.fullmatch(word.strip()) for word in detectors.split(","))
-    scorers = [user_path(code["file"]) for code in codes if code]
-    targets: list[Path] = []
-    for path in filter(None, paths):
-        _check_output(path, pair, pair_file)
-        if path.exists() and any(map(path.samefile, scorers)):
-            raise MalcomError(f"{path} is a detector's own file. Choose another name for the result.")
-        target = Path(os.path.realpath(path))
-        if any(target.is_relative_to(other) or other.is_relative_to(target) for other in targets):
-            raise MalcomError(f"{path} is in the way of another result. Give each a name of its own.")
-        targets.append(target)
-
-
-def _check_output(path: Path, pair: Pair, pair_file: str) -> None:
+def _check_outputs(pair: Pair, *results: tuple[Path | None, outputs.Kind]) -> None:
+    """An earlier result may be replaced, unless the pair reads it: a table of scores is also a list."""
     definition = pair.definition
-    sources = [
-        definition.train,
-        definition.test,
-        definition.calibration,
-        *definition.near.values(),
-        *definition.far.values(),
-    ]
+    sources = [definition.train, definition.test, definition.calibration]
+    sources += [*definition.near.values(), *definition.far.values()]
     names = [name for each in sources if isinstance(each, str) for name in (each, demanded_split(each)[0])]
-    inputs = [Path(pair_file), *(resolve(name, definition.folder) for name in names)]
-    if definition.origin:
-        inputs += [file for file in (definition.origin.weights, definition.origin.code_file) if file]
-    try:
-        exists = path.exists()
-        folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
-    except OSError as error:
-        raise MalcomError(f"{path} cannot be written: {error.strerror}.") from error
-    if exists and any(file.exists() and path.samefile(file) for file in inputs):
-        raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")
-    if not path.is_dir():
-        check_replaceable(path)
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        cause = "it is a folder" if path.is_dir() else f"{folder} is no folder to write in"
-        raise MalcomError(f"{path} cannot be written: {cause}.")
+    inputs = {os.path.realpath(resolve(name, definition.folder)) for name in names}
+    for path, _ in results:
+        if path and os.path.realpath(path) in inputs:
+            raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")
+    outputs.check_outputs(*results)
 
 
 def _fetch(pair: Pair, names: Sequence[str], agreed: bool) -> None:

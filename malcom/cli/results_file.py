@@ -23,7 +23,8 @@ from malcom.data.sets import ImageSet
 from malcom.detectors.verdicts import COLUMNS, verdicts_csv
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
-from malcom.support.storage import atomic_write, check_replaceable, digest
+from malcom.support.outputs import check_replaceable
+from malcom.support.storage import atomic_write, digest
 from malcom.support.text import csv_text
 
 HEADER = csv_text(COLUMNS, []).encode()

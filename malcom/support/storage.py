@@ -17,6 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from malcom.support.errors import MalcomError
+from malcom.support.outputs import Kind, check_replaceable
 
 HEADER_KEY = "malcom"
 SCRATCH_PATTERN = f".{'[0-9a-f]' * 32}.partial"
@@ -24,11 +25,14 @@ ABANDONED_AFTER_SECONDS = 3600
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` only once it is written whole."""
+def atomic_write(path: Path, kind: Kind | None = None) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only once it is written whole.
+
+    Give the `kind` wherever the user chooses the path or its folder: no other file is then replaced.
+    """
     target = Path(os.path.realpath(path))  # a link stays a link
     try:
-        check_replaceable(path)
+        check_replaceable(path, kind)
         target.parent.mkdir(parents=True, exist_ok=True)
         clear_leftovers(target.parent)
         with _scratch_file(target.parent) as scratch:
@@ -73,25 +77,13 @@ def clear_leftovers(folder: Path) -> None:
                 shutil.rmtree(leftover)
 
 
-def check_replaceable(path: Path) -> None:
-    """Refuse a `path` that is not a plain file, or that is this program's stdout or stderr.
-
-    `atomic_write` renames a file over it, which would destroy a pipe, a device or a log.
-    """
-    if path.exists() and not path.is_file():
-        raise MalcomError(f"{path} cannot be written: it is not a plain file.")
-    with suppress(OSError):
-        if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
-            raise MalcomError(
-                f"{path} cannot be written: this program's output goes there. Name another file."
-            )
-
-
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> None:
-    """Write `arrays` and a JSON `header` to `path` as one safetensors file, atomically."""
+def save_arrays(
+    path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], kind: Kind | None = None
+) -> None:
+    """Write `arrays` and a JSON `header` to `path` as one safetensors file. `kind` is `atomic_write`'s."""
     # safetensors writes an array's buffer as it lies, whatever its strides say.
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    with atomic_write(path) as scratch:
+    with atomic_write(path, kind) as scratch:
         save_file(contiguous, scratch, metadata={HEADER_KEY: json.dumps(header)})
 
 

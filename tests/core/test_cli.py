@@ -98,7 +98,7 @@ def test_score_refuses_a_detector_without_preprocessing(run, model, pair_file, t
         (["evaluate", "toy.toml", "--scores", "train.npz"], "own files"),
         (["evaluate", "toy.toml", "--device", "abacus"], "abacus"),
         (["evaluate", "cifar10"], "CIFAR-10"),
-        (["fit", "toy.toml", "--out", "net.safetensors"], "own files"),
+        (["fit", "toy.toml", "--out", "net.safetensors"], "not a detector that malcom wrote"),
         (["fit", "toy.toml", "--out", "noise"], "noise"),
         (["fit", "toy.toml", "--out", "saved", "--false-alarm-rate", "0.001"], "at least 999"),
         (["score", "toy.toml", "noise"], "toy.toml"),
