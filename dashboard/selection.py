@@ -100,6 +100,20 @@ class Selection:
             ui.failures(failed.values(), "Pick another detector.")
             raise ui.Halt
 
+    def check_threshold(self) -> bool:
+        """Whether the pair gives verdicts. If it does not, a notice says why, and what to add."""
+        try:
+            self.pair.check_threshold()
+        except MalcomError as error:
+            st.info(words.markdown(error), icon=":material/rule:")
+            return False
+        return True
+
+    def require_threshold(self) -> None:
+        """`check_threshold`, for a page that has nothing to show without verdicts."""
+        if not self.check_threshold():
+            raise ui.Halt
+
     def prepare(self, *sets: str) -> None:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""
         pair = self.pair

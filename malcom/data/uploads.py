@@ -16,6 +16,7 @@ from filelock import BaseFileLock, FileLock
 from malcom.data.masks import MaskError
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
+from malcom.support import cache
 from malcom.support.errors import MalcomError
 
 PREFIX = "malcom-uploads-"
@@ -37,6 +38,7 @@ class UploadFolder:
             in_use.acquire()
         except OSError as error:
             raise MalcomError(f"There is nowhere to keep the uploads: {error.strerror}.") from error
+        cache.upload_folders.add(outer)
         self.remove = weakref.finalize(self, _remove, outer, in_use)
 
     def add(self, name: str, content: bytes) -> str:
@@ -133,6 +135,7 @@ def _shortened(part: str) -> str:
 
 
 def _remove(outer: Path, in_use: BaseFileLock) -> None:
+    cache.upload_folders.discard(outer)
     in_use.release()
     shutil.rmtree(outer, ignore_errors=True)
 

@@ -26,6 +26,8 @@ from malcom.support.storage import atomic_write
 
 PAIR_FILE = "pair.toml"
 ID = re.compile(r"[a-z0-9-]+-[0-9a-f]{8}")
+RECORD = "fitted.json"
+"""What the pair was fitted on. Pairs of the first release have none."""
 UNFINISHED = ".unfinished-"
 NEVER_SAVED = (".py", ".pyc", ".pyw", ".toml")
 """Uploaded code, and uploaded pair files, which could name it."""
@@ -48,6 +50,18 @@ def pair_path(id_: str) -> Path:
     if not ID.fullmatch(id_):
         raise MalcomError(f"{id_!r} is not the id of a saved pair.")
     return folder() / id_ / PAIR_FILE
+
+
+def read(path: Path) -> PairFile:
+    """Read any pair file. That of a pair which the first release saved gets the defaults that it had then."""
+    file, home = read_pair_file(path), Path(os.path.realpath(path)).parent
+    is_saved = path.name == PAIR_FILE and home.parent.name == "pairs" and ID.fullmatch(home.name)
+    if not is_saved or (home / RECORD).exists():
+        return file
+    if file.weights or file.architecture.startswith("hf:"):
+        calibrates_on_train = not (file.test or file.calibration or file.network_saw_train)
+        file = replace(file, network_saw_train=False) if calibrates_on_train else file
+    return replace(file, preprocessing={"framing": "crop"} | file.preprocessing)
 
 
 def save(file: PairFile, uploads: Path, progress: Progress = silent) -> str:
@@ -86,6 +100,7 @@ def save(file: PairFile, uploads: Path, progress: Progress = silent) -> str:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         _write(with_paths(file, moved), scratch / PAIR_FILE)
+        (scratch / RECORD).write_text("{}")
         scratch.rename(folder() / id_)
     return id_
 

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
-from malcom.support.paths import cache_folder
+from malcom.support.paths import cache_folder, data_folder
 from malcom.support.storage import (
     ABANDONED_AFTER_SECONDS,
     checksum,
@@ -24,6 +24,24 @@ from malcom.support.storage import (
 CachedResult = tuple[dict[str, np.ndarray], dict[str, Any]]
 
 MAX_BYTES = 20 << 30
+
+upload_folders: set[Path] = set()
+"""The temporary folders that hold uploads now."""
+
+
+def unpacked_folder(packed: Path) -> Path:
+    """Return the private folder for plain copies of the compressed file `packed`.
+
+    An upload's copies lie in its temporary folder or its saved pair, and are deleted with it.
+    """
+    saved_pairs = Path(os.path.realpath(data_folder() / "pairs"))
+    parents = Path(os.path.realpath(packed)).parents
+    home = next((each for each in parents if each in upload_folders or each.parent == saved_pairs), None)
+    folder = home / ".unpacked" if home else cache_folder() / "unpacked"
+    with suppress(OSError):  # the writer of the copy reports it
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.chmod(0o700)
+    return folder
 
 
 def has(key: str) -> bool:
