@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from PIL.Image import Image
 
 from malcom.compression.symbols import check_levels
 from malcom.data.sets import ImageSet
@@ -25,13 +26,14 @@ from malcom.detectors.calibration import (
     chance_share,
     check_rate,
     p_values,
+    rate_in_words,
     threshold,
 )
 from malcom.detectors.choices import Choice, SubclassScorer, scorer_for
 from malcom.detectors.drift import Drift
 from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Extractor
-from malcom.features.inputs import SetSource, Source, TensorSource, check_seed
+from malcom.features.inputs import AUGMENTED, SetSource, Source, TensorSource, check_seed
 from malcom.features.pictures import as_source
 from malcom.features.sweep import numpy_on_one_core
 from malcom.networks.capture import Network
@@ -49,13 +51,20 @@ from malcom.table import ClassMeans, FeatureTable, draw_order
 if TYPE_CHECKING:
     import pandas as pd
 
-Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Iterable[Any]
-"""A float (N, C, H, W) tensor as the model takes it, or a loader of such batches, with or without labels."""
+Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Image | Iterable[Any]
+"""A float (N, C, H, W) tensor as the model takes it, or a loader of such batches, with or without labels.
+
+A fitted detector from a pair also takes Pillow images and uint8 arrays, and prepares them as it does files.
+"""
 
 NOT_FITTED = "This detector is not fitted yet. Call fit(images, labels) first."
 CHANGED_WEIGHTS = (
     "The model's weights or BatchNorm statistics have changed since this detector was fitted, so its scores "
     "no longer hold. Fit it again, or put the old weights back."
+)
+AUGMENTED_CALIBRATION = (
+    "The calibration images differ each time they are read, as with random augmentation, so their threshold "
+    "would not hold for plain images. Give their data set the transform that you use for testing."
 )
 NO_PREPROCESSING = (
     "was fitted on tensors, so it does not know how to prepare image files. Make one that does with "
@@ -183,13 +192,13 @@ class Detector:
             per_class: hold that share within each predicted class. Classes with few images are pooled.
         """
         source = self._source(held_out)
-        source.checksums = []
+        if isinstance(source, TensorSource) and AUGMENTED in source.doubts():
+            raise MalcomError(AUGMENTED_CALIBRATION)
         table, copies = checks.without_copies(self.table_of(source))
-        warn(copies, *source.doubts())
+        warn(copies)
         self.calibrate_table(table, false_alarm_rate)
         if per_class:
             self.split_by_class(table)
-        warn(checks.fitting_images_note(np.concatenate(source.checksums), self.fitting_checksums_))
         return self
 
     def features(self, images: Images, *, progress: Progress = silent) -> FeatureTable:
@@ -197,7 +206,7 @@ class Detector:
         return self.table_of(self._source(images), progress)
 
     def score(self, images: Images, *, progress: Progress = silent) -> np.ndarray:
-        """Return (N,) scores for `images`, which are given as to `fit`."""
+        """Return (N,) scores for `images`, which are given as to `assess`."""
         return self.score_table(self._checked_features(images, progress))
 
     def p_value(self, images: Images) -> np.ndarray:
@@ -228,7 +237,7 @@ class Detector:
 
         self.calibration()
         extractor = self.fitted_extractor()
-        table = extractor.table_at_once(as_source(images, self.preprocessing_, extractor.network.image_shape))
+        table = extractor.table_at_once(self._source(images))
         if not extractor.network.is_private:
             self._warn_of_changed_weights()
         self.warn_of_woken_channels(table)
@@ -247,19 +256,21 @@ class Detector:
         verdicts = self.assess(images)
         return self.drift_of(verdicts["score"].to_numpy(), verdicts["ood"].sum())
 
-    def explain(self, image: torch.Tensor | np.ndarray) -> Explanation:
-        """Return the score of one (C, H, W) image, split into contributions."""
+    def explain(self, image: Any) -> Explanation:
+        """Return the score of one image, split into contributions: (C, H, W) floats, or a picture."""
         shape = tuple(getattr(image, "shape", ()))
-        if not (len(shape) == 3 or (len(shape) == 4 and shape[0] == 1)):
+        is_picture = isinstance(image, Image) or getattr(image, "dtype", None) in (np.uint8, torch.uint8)
+        source = self._source(image[None] if len(shape) == 3 and not is_picture else image)
+        if source.count != 1:
             found = shape or type(image).__name__
-            raise MalcomError(f"explain takes one image of shape (C, H, W), not {found}.")
-        return self.explain_table(self.features(image.reshape(1, *shape[-3:])))
+            raise MalcomError(f"explain takes one picture, or one image of shape (C, H, W), not {found}.")
+        return self.explain_table(self.table_of(source))
 
     def locate(self, images: Images) -> np.ndarray:
         """Return heat maps, which are higher where an image is more unusual.
 
         Args:
-            images: given as to `fit`.
+            images: given as to `assess`.
 
         Returns:
             (N, H, W) float32, at the size of the network's input.
@@ -510,7 +521,7 @@ class Detector:
             limit = "one for each class" if self.by_class_ else f"{self.threshold_:.4g}"
             rows = [
                 ("Threshold", f"{limit}; a higher score is OOD"),
-                ("False-alarm rate", f"{100 * self.false_alarm_rate_:.3g}%"),
+                ("False-alarm rate", rate_in_words(self.false_alarm_rate_, len(self.held_out_scores_))),
                 ("Calibrated on", f"{len(self.held_out_scores_):,} images"),
             ]
         if self.extractor_:
@@ -547,8 +558,8 @@ class Detector:
         classes = self.classes_
         return ["" if k < 0 else classes[k] if classes else str(k) for k in numbers.tolist()]
 
-    def _source(self, images: Images) -> TensorSource:
-        return TensorSource(images, shape=self.fitted_extractor().network.image_shape)
+    def _source(self, images: Images) -> Source:
+        return as_source(images, self.preprocessing_, self.fitted_extractor().network.image_shape)
 
     # For a subclass that writes `_score(table)` in place of a scorer.
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from numbers import Real
 
 import numpy as np
+from scipy.special import betaincinv
 
 from malcom.data.labels import class_title
 from malcom.support.errors import MalcomError
@@ -40,6 +41,23 @@ def flagging_rank(false_alarm_rate: float, count: int) -> int:
 def chance_share(false_alarm_rate: float, count: int) -> float:
     """Return the share of normal images that `count` held-out ones flag: just under `false_alarm_rate`."""
     return flagging_rank(false_alarm_rate, count) / (count + 1)
+
+
+def rate_interval(false_alarm_rate: float, count: int) -> tuple[float, float]:
+    """Return the 95% interval of the true false-alarm rate of a threshold set by `count` held-out images.
+
+    The share of normal images above the kth highest of n scores is Beta(k, n + 1 − k) (Vovk 2012).
+    """
+    if not (rank := flagging_rank(false_alarm_rate, count)):
+        return 0.0, 0.0
+    low, high = betaincinv(rank, count + 1 - rank, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def rate_in_words(false_alarm_rate: float, count: int) -> str:
+    """Return the rate with its `rate_interval`, as in "5% (95% interval: 0.13% to 18%)"."""
+    low, high = (float(f"{100 * end:.2g}") for end in rate_interval(false_alarm_rate, count))
+    return f"{100 * false_alarm_rate:.3g}% (95% interval: {low:g}% to {high:g}%)"
 
 
 def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
