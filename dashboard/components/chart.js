@@ -2,12 +2,22 @@
 
 const HIDDEN_BUTTONS = ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToCloud", "lasso2d"];
 const PHONE_TYPE = 14;
+const RETRY_MILLISECONDS = 2000;
 
 // An exported file brings Plotly along, and the dashboard starts to fetch it early: see shell.py.
-const loadPlotly = () =>
-  (window.plotlyLoaded ??= new Promise((onload, onerror) =>
+// A failed fetch is forgotten, so that the next call tries again.
+async function loadPlotly() {
+  const loading = (window.plotlyLoaded ??= new Promise((onload, onerror) =>
     document.head.append(Object.assign(make("script"), { src: "./plotly.min.js", onload, onerror })),
   ));
+  try {
+    await loading;
+    return true;
+  } catch {
+    if (window.plotlyLoaded === loading) window.plotlyLoaded = null;
+    return false;
+  }
+}
 
 function themeOf(element) {
   const style = getComputedStyle(element);
@@ -60,14 +70,16 @@ class Chart {
   }
 
   // In a task of its own, so that the rest of the page does not wait for its charts.
-  drawSoon() {
+  drawSoon(delay = 0) {
     this.root.ariaBusy = true;
     clearTimeout(this.timer);
     const timer = (this.timer = setTimeout(async () => {
-      await loadPlotly();
+      const isLoaded = await loadPlotly();
+      this.root.classList.toggle("is-waiting", !isLoaded);
+      if (!isLoaded) return this.timer === timer && this.root.isConnected && this.drawSoon(RETRY_MILLISECONDS);
       if (this.timer === timer) await this.draw();
       if (this.timer === timer) this.root.ariaBusy = false;
-    }));
+    }, delay));
   }
 
   async draw() {

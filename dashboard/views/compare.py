@@ -296,8 +296,10 @@ def _downloads(field: Field, board: Leaderboard, scored: Sequence[str], drawn: i
             ui.download("Metrics (LaTeX)", "metrics.tex", tables(partial(metrics_latex, titles=titles)))
             if drawn > 1 or len(field.detectors) > 1:
                 ui.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
-            scores = partial(export.scores_csv, pair, field.detectors, sets)
-            ui.download("Every image's scores (CSV)", "scores.csv", scores, disabled=not field.detectors)
+            scores = partial(
+                export.scores_csv, pair, field.detectors, sets, [each.as_compared() for each in field.own]
+            )
+            ui.download("Every image's scores (CSV)", "scores.csv", scores)
         if drawn:
             facts = partial(export.gather_facts, pair, [ood], field.detectors)
             svg_buttons(charts, ood, field.picked.remember(("facts", ood, *field.detectors), facts))

@@ -1,10 +1,11 @@
 """A visitor's own scores on the Compare page. They stay in that visitor's session."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import streamlit as st
 
 from dashboard import ui, words
@@ -55,6 +56,18 @@ class OwnDetector:
             return found and replace(found, name=self.style.title)
 
         return self.once("contender", ood, match)
+
+    def as_compared(self) -> OutsideScores:
+        """Return the scores as the page uses them: under its title, higher for more OOD, by set's name."""
+
+        def named(by_set: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {self.upload.ood if name == ANY_OOD_SET else name: each for name, each in by_set.items()}
+
+        sign, given = -1 if self.higher_is_in else 1, self.scores
+        scores = {name: sign * each for name, each in named(given.scores).items()}
+        return replace(
+            given, name=self.style.title, scores=scores, indices=given.indices and named(given.indices)
+        )
 
     def once(self, what: str, ood: str, compute: Callable[[], T]) -> T:
         """Return `compute()`, kept with the upload for this column and direction, `what` and `ood`."""

@@ -4,8 +4,7 @@ In-distribution and OOD images are resampled apart, so each side keeps its size.
 for each image, which lets every detector be ranked once rather than once a resample.
 """
 
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,43 +54,21 @@ def resampled_aurocs(
     return np.concatenate(chunks, axis=1)
 
 
-def resampled_aurocs_by_set(
-    detectors: Sequence[Mapping[str, tuple[ArrayLike, ArrayLike]]], draws: Sequence[str], seed: int = 0
-) -> np.ndarray:
-    """Return (detectors, sets, resamples) AUROCs. One resample of the test images serves all sets.
-
-    Args:
-        detectors: each one's (in, out) scores, by OOD set, all in the same order.
-        draws: a label for each detector. Those of one label share their resamples, and so are paired.
-        seed: with the label and a set's name and size, it fixes the resamples.
-    """
-    found = np.empty((len(detectors), len(detectors[0]), RESAMPLES))
-    for label in set(draws):
-        rows = [row for row, own in enumerate(draws) if own == label]
-        for column, ood in enumerate(detectors[0]):
-            rankings, (in_count, out_count) = _paired([detectors[row][ood] for row in rows])
-            seeds = [seed, 2, zlib.crc32(label.encode())]
-            inside = np.random.default_rng(seeds)
-            outside = np.random.default_rng([*seeds, 1, zlib.crc32(ood.encode(errors="replace"))])
-            for start in range(0, RESAMPLES, step := max(1, CHUNK_WEIGHTS // (in_count + out_count))):
-                size = min(step, RESAMPLES - start)
-                weights = _draw(inside, size, in_count), _draw(outside, size, out_count)
-                found[rows, column, start : start + size] = [each.aurocs(*weights) for each in rankings]
-    return found
-
-
 def resample_weights(
     in_count: int, out_count: int, seed: int | Sequence[int], resamples: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield how often each image is drawn, (r, in_count) and (r, out_count), from `seed`.
 
-    Each step holds r of the `resamples`.
+    Each step holds r of the `resamples`. The in-distribution draws are the same for any `out_count`, so one
+    resample of the test images serves all OOD sets. Sets of one size, as those made from the same images
+    are, share their draws too.
     """
-    generator = np.random.default_rng(seed)
+    seeds = np.atleast_1d(seed).tolist()
+    inside, outside = np.random.default_rng([*seeds, 2]), np.random.default_rng([*seeds, 3, out_count])
     step = max(1, CHUNK_WEIGHTS // (in_count + out_count))
     for start in range(0, resamples, step):
         rows = min(step, resamples - start)
-        yield _draw(generator, rows, in_count), _draw(generator, rows, out_count)
+        yield _draw(inside, rows, in_count), _draw(outside, rows, out_count)
 
 
 def _draw(generator: np.random.Generator, rows: int, count: int) -> np.ndarray:

@@ -4,20 +4,22 @@ A CSV carries that as JSON in the first row of a last column, `provenance`, sinc
 trip most readers.
 """
 
-import csv
-import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple
+from itertools import chain
 from typing import Any
+
+import numpy as np
 
 from malcom.analysis import report
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing, differences
 from malcom.analysis.leaderboard import Leaderboard
+from malcom.analysis.outside_scores import OutsideScores
 from malcom.pairs import Pair
-from malcom.support.text import csv_text
+from malcom.support.text import csv_text, records_csv
 
 Facts = Mapping[str, Any]
 """What `report.provenance` gives."""
@@ -44,10 +46,26 @@ def fact_lines(facts: Facts) -> list[str]:
     return [" ".join(line.split()) for line in lines]
 
 
-def scores_csv(pair: Pair, detectors: Sequence[str], ood_sets: Sequence[str]) -> str:
-    """Return a CSV of the `detectors`' scores for each image of `pair`'s test set and `ood_sets`."""
-    table = report.scores_csv(pair, detectors, ["test", *ood_sets])
-    return _with_column(table, "provenance", _json(gather_facts(pair, ood_sets)))
+def scores_csv(
+    pair: Pair, detectors: Sequence[str], ood_sets: Sequence[str], outside: Sequence[OutsideScores] = ()
+) -> str:
+    """Return a CSV of the scores of `detectors` and of `outside` ones, on `pair`'s test set and `ood_sets`.
+
+    An outside score of an image that the pair does not score gets a row of its own.
+    """
+    rows: list[dict[str, Any]] = []
+    for name in ["test", *ood_sets]:
+        ours = {row["index"]: row for row in report.score_rows(pair, detectors, name)}
+        rows += ours.values()
+        for each in outside:
+            scores = each.scores.get(name, np.zeros(0)).tolist()
+            indices = each.indices[name].tolist() if each.indices and scores else [None] * len(scores)
+            for index, score in zip(indices, scores, strict=True):
+                if index in ours:
+                    ours[index][each.name] = score
+                else:
+                    rows.append({"set": name, "index": index, each.name: score})
+    return table_csv(rows, gather_facts(pair, ood_sets, detectors))
 
 
 def template_csv(pair: Pair, ood_sets: Sequence[str]) -> str:
@@ -61,9 +79,9 @@ def template_csv(pair: Pair, ood_sets: Sequence[str]) -> str:
 
 
 def table_csv(rows: Sequence[Mapping[str, Any]], facts: Facts) -> str:
-    """Return `rows`, which all have the same keys, as a CSV with `facts` as its provenance."""
-    table = csv_text(list(rows[0]), (list(row.values()) for row in rows))
-    return _with_column(table, "provenance", _json(facts))
+    """Return `rows` as a CSV with a column for each key, and with `facts` as its provenance."""
+    first = dict.fromkeys(chain.from_iterable(rows)) | dict(rows[0])
+    return records_csv([first | {"provenance": json.dumps(facts, ensure_ascii=False)}, *rows[1:]])
 
 
 def metric_columns(standing: Standing) -> dict[str, float]:
@@ -139,15 +157,3 @@ def studies_csv(pair: Pair, studies: Mapping[str, Sequence[Outcome]], ood: str) 
         for standing in (each.with_gap, each.alone)
     ]
     return table_csv(rows, gather_facts(pair, [ood]))
-
-
-def _json(facts: Facts) -> str:
-    return json.dumps(facts, ensure_ascii=False)
-
-
-def _with_column(table: str, name: str, first_cell: str) -> str:
-    cells = iter([name, first_cell])
-    buffer = io.StringIO()
-    rows = ([*row, next(cells, "")] for row in csv.reader(io.StringIO(table)))
-    csv.writer(buffer, lineterminator="\n").writerows(rows)
-    return buffer.getvalue()

@@ -4,10 +4,10 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from malcom.analysis import report
-from malcom.analysis.bootstrap import RESAMPLES
+from malcom.analysis.bootstrap import RESAMPLES, Interval
 from malcom.analysis.comparison import Standing
 from malcom.analysis.export import Facts, Standings, fact_lines
 from malcom.analysis.leaderboard import Leaderboard
@@ -20,12 +20,15 @@ UNBROKEN_LETTERS = 12
 # LaTeX can keep only so many floats waiting for a page.
 TABLES_IN_A_QUEUE = 16
 
-_HEAD = [
-    r"\begin{tabular}{@{}p{0.36\linewidth}rcrrrr@{}}",
-    r"\toprule",
-    r" & & 95\% & AUPR & AUPR & & Det. \\",
-    r"Detector & AUROC & interval & in & out & TNR95 & acc. \\",
-]
+# Each heading takes two lines, to keep the table within a column of a paper.
+METRIC_HEADINGS = {
+    "auroc": ("", "AUROC"),
+    "interval": (r"95\%", "interval"),
+    "tnr_at_tpr95": ("", "TNR95"),
+    "detection_accuracy": ("Det.", "acc."),
+    "aupr_in": ("AUPR", "in"),
+    "aupr_out": ("AUPR", "out"),
+}
 _SYMBOL_NAMES = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma sigma tau "
     "upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega "
@@ -75,9 +78,49 @@ def metrics_latex(standings: Standings, facts: Facts, titles: Mapping[str, str] 
         f"Intervals from {RESAMPLES:,} bootstrap resamples. {' '.join(fact_lines(facts))}"
     )
     bodies = _bodies(standings, titles or {}, _lines(caption, CAPTION_LETTERS))
+    head = [_line(words) for words in zip(("", "Detector"), *METRIC_HEADINGS.values(), strict=True)]
+    return _tables("OOD detection in percent", caption, r"p{0.36\linewidth}rcrrrr", head, bodies, facts)
+
+
+def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
+    """The leaderboard as booktabs tables, as many as fill a page each. The arguments are as above."""
+    sizes = {
+        f"{name} ({board.sets[name]})" if name in board.sets else name: size
+        for name, size in facts["sizes"].items()
+    }
+    caption = (
+        "Mean AUROC in percent over the near, the far and all OOD sets. Bold: the leader, and those too "
+        "close to it to tell apart. Ranks: those that a detector shares with such neighbours. "
+        f"From {RESAMPLES:,} paired bootstrap resamples. {' '.join(fact_lines({**facts, 'sizes': sizes}))}"
+    )
+    bodies: list[list[str]] = [[]]
+    room = LINES_IN_A_TABLE - _lines(caption, CAPTION_LETTERS)
+    for each in board.placings:
+        title = (titles or {}).get(each.name, each.name)
+        cells = {
+            "Rank": str(each.rank),
+            "Detector": _name(title, each.paired),
+            "Near": _percent(each.near.value) if each.near else "--",
+            "Far": _percent(each.far.value) if each.far else "--",
+            "All": _percent(each.overall.value, is_bold=each.ties_leader),
+            r"95\% interval": _span(each.overall),
+            "Ranks": each.ranks_in_words,
+        }
+        if bodies[-1] and room < _lines(title, NAME_LETTERS):
+            bodies.append([])
+            room = LINES_IN_A_TABLE
+        bodies[-1].append(_line(cells.values()))
+        room -= _lines(title, NAME_LETTERS)
+    head = [_line(cells), r"\midrule"]
+    return _tables("Leaderboard", caption, r"rp{0.3\linewidth}rrrcc", head, bodies, facts)
+
+
+def _tables(
+    title: str, caption: str, columns: str, head: Sequence[str], bodies: Sequence[list[str]], facts: Facts
+) -> str:
     lines = [r"% Needs \usepackage{booktabs}.", f"% {json.dumps(facts)}"]
     for number, body in enumerate(bodies):
-        text = "OOD detection in percent, continued." if number else escape(caption)
+        text = f"{title}, continued." if number else escape(caption)
         if any(r"$^\dagger$" in row for row in body):
             text += r" $\dagger$: on images of its own."
         if number and number % TABLES_IN_A_QUEUE == 0:
@@ -85,48 +128,11 @@ def metrics_latex(standings: Standings, facts: Facts, titles: Mapping[str, str] 
         lines += [
             r"\begin{table*}[tp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption[OOD detection in percent]{{{text}}}",
-            *_HEAD,
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table*}",
-        ]
-    return "\n".join(lines) + "\n"
-
-
-def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
-    """The leaderboard as booktabs tables, as many as fill a page each. The arguments are as above."""
-    caption = escape(
-        f"{facts['pair']}: mean AUROC in percent over {len(board.sets)} OOD sets. Bold: the leader, and "
-        "those too close to it to tell apart. Ranks: those that a detector shares with such neighbours. "
-        f"From {RESAMPLES:,} paired bootstrap resamples, seed {facts['seed']}."
-    )
-    rows = []
-    for each in board.placings:
-        near, far = ("--" if mean is None else f"{100 * mean.value:.1f}" for mean in (each.near, each.far))
-        overall = (
-            rf"\textbf{{{100 * each.overall.value:.1f}}}"
-            if each.ties_leader
-            else f"{100 * each.overall.value:.1f}"
-        )
-        name = escape((titles or {}).get(each.name, each.name)) + ("" if each.paired else r"$^\dagger$")
-        interval = f"{100 * each.overall.low:.1f}--{100 * each.overall.high:.1f}"
-        cells = [str(each.rank), rf"\raggedright {name}", near, far, overall, interval, each.ranks_in_words]
-        rows.append(" & ".join(cells) + r" \\")
-    if not all(each.paired for each in board.placings):
-        caption += r" $\dagger$: on images of its own."
-    lines = []
-    for start in range(0, len(rows), step := LINES_IN_A_TABLE // 2):  # a name may take two lines
-        lines += [
-            r"\begin{table*}[tp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption[Leaderboard]{{{'The leaderboard, continued.' if start else caption}}}",
-            r"\begin{tabular}{@{}rp{0.36\linewidth}rrrcc@{}}",
+            rf"\caption[{title}]{{{text}}}",
+            rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
             r"\toprule",
-            r" & Detector & Near & Far & All & 95\% interval & Ranks \\",
-            r"\midrule",
-            *rows[start : start + step],
+            *head,
+            *body,
             r"\bottomrule",
             r"\end{tabular}",
             r"\end{table*}",
@@ -179,10 +185,24 @@ def _bodies(standings: Standings, titles: Mapping[str, str], caption_lines: int)
 
 
 def _row(standing: Standing, group: Sequence[Standing], title: str) -> str:
-    cells = []
+    cells = {"interval": _span(standing.auroc)}
     for metric, value in standing.metrics.to_dict().items():
-        shown, best = f"{100 * value:.1f}", max(getattr(other.metrics, metric) for other in group)
-        cells.append(rf"\textbf{{{shown}}}" if len(group) > 1 and shown == f"{100 * best:.1f}" else shown)
-    interval = f"{100 * standing.auroc.low:.1f}--{100 * standing.auroc.high:.1f}"
-    name = r"\raggedright " + escape(title) + ("" if standing.contender.paired else r"$^\dagger$")
-    return " & ".join([name, cells[0], interval, *cells[1:]]) + r" \\"
+        best = max(getattr(other.metrics, metric) for other in group)
+        cells[metric] = _percent(value, is_bold=len(group) > 1 and _percent(value) == _percent(best))
+    return _line([_name(title, standing.contender.paired), *(cells[key] for key in METRIC_HEADINGS)])
+
+
+def _line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _name(title: str, is_paired: bool) -> str:
+    return r"\raggedright " + escape(title) + ("" if is_paired else r"$^\dagger$")
+
+
+def _percent(share: float, is_bold: bool = False) -> str:
+    return rf"\textbf{{{100 * share:.1f}}}" if is_bold else f"{100 * share:.1f}"
+
+
+def _span(interval: Interval) -> str:
+    return f"{_percent(interval.low)}--{_percent(interval.high)}"

@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from malcom.analysis.bootstrap import Interval, resampled_aurocs_by_set
-from malcom.analysis.comparison import Contender
+from malcom.analysis.bootstrap import Interval
+from malcom.analysis.comparison import Contender, judge
 from malcom.detectors import make_detector
 from malcom.detectors.choices import Choice
 from malcom.pairs import Pair
-from malcom.scorers.metrics import evaluate
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 
-MAX_REMEMBERED = 256
+MAX_REMEMBERED = 2048
 
 
 @dataclass(frozen=True)
@@ -144,10 +144,9 @@ def rank(
     if not fields:
         return []
     paired = [all(each.paired for each in field) for field in fields]
-    aurocs = np.array([[evaluate(c.in_scores, c.out_scores).auroc for c in field] for field in fields])
-    sides = [{ood: (c.in_scores, c.out_scores) for ood, c in zip(sets, f, strict=True)} for f in fields]
-    draws = ["" if shares else name for name, shares in zip(names, paired, strict=True)]
-    resampled = _resampled(sides, draws, seed, memo or Memo())
+    by_set = [_judged(group, seed, memo or Memo()) for group in zip(*fields, strict=True)]
+    aurocs = np.array([[auroc for auroc, _ in group] for group in by_set]).T
+    resampled = np.array([[draws for _, draws in group] for group in by_set]).transpose(1, 0, 2)
     means, resampled_means = aurocs.mean(axis=1), resampled.mean(axis=1)
     order = np.argsort(-means, kind="stable").tolist()
 
@@ -182,17 +181,18 @@ def rank(
     return [placing(row) for row in order]
 
 
-def _resampled(
-    sides: Sequence[Mapping[str, tuple[np.ndarray, np.ndarray]]], draws: Sequence[str], seed: int, memo: Memo
-) -> np.ndarray:
-    """`resampled_aurocs_by_set`, run only for the scores that `memo` has not met."""
-    keys = [
-        (seed, label, *((ood, digest(*map(np.asarray, scores))) for ood, scores in by_set.items()))
-        for by_set, label in zip(sides, draws, strict=True)
-    ]
-    found = [memo.peek(key) for key in keys]
-    if new := [row for row, known in enumerate(found) if known is None]:
-        fresh = resampled_aurocs_by_set([sides[row] for row in new], [draws[row] for row in new], seed)
-        for row, aurocs in zip(new, fresh, strict=True):
-            found[row] = memo.get(keys[row], aurocs.copy)
-    return np.array(found)
+def _judged(contenders: Sequence[Contender], seed: int, memo: Memo) -> list[tuple[float, np.ndarray]]:
+    """Each one's AUROC and its resamples on one set. `judge` runs only for scores that `memo` has not met."""
+    keys = {
+        each: (
+            seed,
+            each.paired or each.name,
+            digest(np.asarray(each.in_scores), np.asarray(each.out_scores)),
+        )
+        for each in contenders
+    }
+    found = {each: known for each, key in keys.items() if (known := memo.peek(key))}
+    for standing in judge([each for each in contenders if each not in found], seed):
+        figures = standing.metrics.auroc, standing.resampled
+        found[standing.contender] = memo.get(keys[standing.contender], partial(tuple, figures))
+    return [found[each] for each in contenders]

@@ -23,7 +23,7 @@ from malcom.scorers.metrics import METRIC_TITLES
 from malcom.support.errors import NotApplicableError, ScorerError
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress, silent
-from malcom.support.text import aligned, csv_text
+from malcom.support.text import aligned, records_csv
 from malcom.support.version import __version__
 
 POSITIVE_CLASS = "In-distribution is the positive class."
@@ -230,27 +230,26 @@ def provenance(pair: Pair, names: Sequence[str], detectors: Iterable[str] = ()) 
     }
 
 
+def score_rows(pair: Pair, detectors: Sequence[Choice], name: str) -> Iterator[dict[str, Any]]:
+    """Yield a row for each image of the set `name`, with its scores under the `detectors`' names."""
+    table, images = pair.features(name), pair.images(name)
+    scores = {make_detector(each).name: pair.scores(each, name).tolist() for each in detectors}
+    for row, (index, label, prediction) in enumerate(
+        zip(table.indices.tolist(), table.labels, table.predictions, strict=True)
+    ):
+        yield {
+            "set": name,
+            "index": index,
+            "image": images.name(index),
+            "label": pair.classes[label] if label >= 0 else "",
+            "prediction": pair.classes[prediction] if prediction >= 0 else "",
+        } | {detector: values[row] for detector, values in scores.items()}
+
+
 def scores_csv(pair: Pair, detectors: Sequence[Choice], names: Sequence[str] | None = None) -> str:
     """Every image's scores, for the sets `names`: by default the test set and all OOD sets."""
-
-    def rows(name: str) -> Iterator[list[Any]]:
-        table, images = pair.features(name), pair.images(name)
-        scores = zip(*(pair.scores(detector, name).tolist() for detector in detectors), strict=True)
-        for index, label, prediction, values in zip(
-            table.indices.tolist(), table.labels, table.predictions, scores, strict=True
-        ):
-            known = pair.classes[label] if label >= 0 else ""
-            yield [
-                name,
-                index,
-                images.name(index),
-                known,
-                pair.classes[prediction] if prediction >= 0 else "",
-                *values,
-            ]
-
-    header = ["set", "index", "image", "label", "prediction", *(make_detector(d).name for d in detectors)]
-    return csv_text(header, (row for name in names or ["test", *pair.ood_sets] for row in rows(name)))
+    names = names or ["test", *pair.ood_sets]
+    return records_csv([row for name in names for row in score_rows(pair, detectors, name)])
 
 
 def _leaderboard_lines(board: Leaderboard, intervals: bool) -> list[str]:
@@ -284,8 +283,8 @@ def _bounds(interval: Interval, prefix: str = "") -> dict[str, float]:
 
 def _cells(result: Result) -> list[str]:
     return [
-        f"{100 * value:.1f}" + (f" ± {100 * result.spread[name]:.1f}" if result.spread else "")
-        for name, value in result.mean.items()
+        f"{100 * result.mean[name]:.1f}" + (f" ± {100 * result.spread[name]:.1f}" if result.spread else "")
+        for name in METRIC_TITLES
     ]
 
 

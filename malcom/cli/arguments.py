@@ -100,10 +100,10 @@ def parse(words: list[str]) -> argparse.Namespace:
     export.add_argument("--out", type=user_path, required=True, metavar="FILE.html")
     export.add_argument(
         "--images",
-        type=_whole(1, 100),
+        type=_whole(0, 100),
         default=6,
         metavar="N",
-        help="to inspect, and mistakes to explain; default: 6",
+        help="to inspect, and mistakes to explain; 0 shares none of your pictures; default: 6",
     )
     export.add_argument("--ood", metavar="NAME", help="the OOD set to show; default: the pair's first")
 
@@ -114,6 +114,9 @@ def parse(words: list[str]) -> argparse.Namespace:
 
     for each in (fit, score):
         each.add_argument("--cluster", metavar="ADDRESS", help="run on a Dask scheduler's workers, or: local")
+        each.add_argument(
+            "--insecure", action="store_true", help="allow a cluster beyond this machine without TLS"
+        )
 
     listing = "list every detector's name, with what it needs"
     commands.add_parser("detectors", help=listing, description=f"{listing.capitalize()}.")

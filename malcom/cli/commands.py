@@ -68,6 +68,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
 
 def fit(options: Namespace, out: TextIO) -> int:
     """Fit, calibrate and save one detector. Returns the exit status."""
+    cluster.check_address(options.cluster, options.insecure)
     named = None if options.detector is None else choose_one(options.detector)
     pair = _open(options)
     name, detector = named or choose_one(pair.default_detector)
@@ -76,7 +77,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     _check_outputs(pair, (options.out, outputs.DETECTOR))
     _fetch(pair, IN_DISTRIBUTION, options.download)
     check_rate(options.false_alarm_rate, len(pair.images("calibration")))
-    with cluster.connected(options.cluster, options.device), progress_bars() as progress:
+    with cluster.connected(options.cluster, options.device, options.insecure), progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
     fitted = pair.detector(detector, options.false_alarm_rate, per_class=options.per_class)
     fitted.save(options.out)

@@ -35,7 +35,7 @@ def score(options: Namespace, out: TextIO) -> int:
     if not (header := read(options.file)[1]).get("preprocessing"):
         raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
     with ExitStack() as stack:
-        stack.enter_context(cluster.connected(options.cluster, options.device))
+        stack.enter_context(cluster.connected(options.cluster, options.device, options.insecure))
         detector, images, tally = _load(options), open_files(options.paths), Tally()
         assert detector.preprocessing_ is not None
         file = options.out and ResultsFile(

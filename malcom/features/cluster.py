@@ -17,8 +17,10 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import torch
@@ -44,17 +46,39 @@ _active: ContextVar["_Cluster | None"] = ContextVar("cluster", default=None)
 
 
 @contextmanager
-def connected(address: str | None, device: str = "auto") -> Iterator[None]:
+def connected(address: str | None, device: str = "auto", insecure: bool = False) -> Iterator[None]:
     """Within the block, send this thread's sweeps over image files to a cluster.
 
     Args:
         address: a Dask scheduler's; "local" starts one on this machine, and None uses none.
         device: where each worker runs the network.
+        insecure: allow a scheduler beyond this machine without TLS.
     """
+    check_address(address, insecure)
     with ExitStack() as stack:
         if address is not None:
             stack.callback(_active.reset, _active.set(_Cluster(address, device, stack)))
         yield
+
+
+def check_address(address: str | None, insecure: bool) -> None:
+    """Refuse a scheduler beyond this machine without TLS: whoever reaches it can run code on its clients."""
+    if address is None or address == "local" or insecure:
+        return
+    try:
+        parts = urlsplit(address if "://" in address else f"tcp://{address}")
+        is_safe = (
+            parts.scheme in ("tls", "wss")
+            or parts.hostname == "localhost"
+            or ip_address(parts.hostname or "").is_loopback
+        )
+    except ValueError:  # a host's name
+        is_safe = False
+    if not is_safe:
+        raise MalcomError(
+            f"{address} is beyond this machine and has no TLS, so whoever reaches it could run code as you. "
+            "Give a tls:// address, with the keys in Dask's configuration, or add --insecure."
+        )
 
 
 def sweep(
@@ -73,6 +97,7 @@ def sweep(
 class _Cluster:
     def __init__(self, address: str, device: str, stack: ExitStack) -> None:
         try:
+            import cryptography  # noqa: F401
             import distributed
         except ImportError:
             raise MalcomError(
@@ -86,9 +111,11 @@ class _Cluster:
                 with ThreadPoolExecutor(1) as thread:  # a notebook's own thread has a running loop
                     thread.submit(asyncio.run, _greet(address)).result()
             self._client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
+        except MalcomError:
+            raise
         except (OSError, ValueError) as error:
             raise MalcomError(
-                f"No Dask scheduler answers at {address}. Give its address, as in tcp://HOST:8786, or local."
+                f"No Dask scheduler answers at {address}. Give its address, as in tls://HOST:8786, or local."
             ) from error
         stack.callback(self._client.close)
 
@@ -171,24 +198,37 @@ async def _greet(address: str) -> None:
     from distributed.comm import connect
     from distributed.security import Security
 
-    connecting = connect(address, CONNECT_SECONDS, **Security().get_connection_args("client"))
+    arguments = Security().get_connection_args("client")
+    if address.startswith(("tls://", "wss://")) and not arguments["ssl_context"]:
+        raise MalcomError(
+            f"{address} needs keys. Set distributed.comm.tls.ca-file, .client.cert and .client.key in Dask's "
+            "configuration."
+        )
+    connecting = connect(address, CONNECT_SECONDS, **arguments)
     await (await asyncio.wait_for(connecting, CONNECT_SECONDS)).close()
 
 
 def _local_cluster(device: str) -> Any:
-    """One worker for each core, or one for the GPU. Dask's own defaults would listen on every interface."""
+    """One worker for each core, or one for the GPU. Dask's own defaults would listen on every interface.
+
+    Other users of this machine reach loopback too, so it takes TLS, with keys that only this run has.
+    """
+    import dask
     from distributed import LocalCluster
 
-    return LocalCluster(
-        n_workers=torch.get_num_threads() if resolve_device(device).type == "cpu" else 1,
-        threads_per_worker=1,
-        memory_limit=0,
-        host=LOOPBACK,
-        dashboard_address=f"{LOOPBACK}:0",
-        worker_dashboard_address=f"{LOOPBACK}:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-    )
+    # Dask's status pages and its proxy would answer without those keys.
+    with dask.config.set({f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}):
+        return LocalCluster(
+            n_workers=torch.get_num_threads() if resolve_device(device).type == "cpu" else 1,
+            threads_per_worker=1,
+            memory_limit=0,
+            host=LOOPBACK,
+            security=True,
+            dashboard_address=f"{LOOPBACK}:0",
+            worker_dashboard_address=f"{LOOPBACK}:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
 
 
 def _maker(network: Network, device: str) -> Callable[[], Network]:

@@ -77,6 +77,8 @@ def check_outputs(*results: tuple[Path | None, Kind]) -> None:
             raise MalcomError(f"{path} cannot be written: {error.strerror}.") from error
         if not folder.is_dir() or not os.access(folder, os.W_OK):
             raise MalcomError(f"{path} cannot be written: {folder} is no folder to write in.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise MalcomError(f"{path} cannot be written: it is read-only.")
         if any(target.is_relative_to(other) or other.is_relative_to(target) for other in targets):
             raise MalcomError(f"{path} is in the way of another result. Give each a name of its own.")
         targets.append(target)

@@ -3,7 +3,8 @@
 import codecs
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -47,19 +48,34 @@ def read_text(path: Path, max_bytes: int) -> str:
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Return `header` and `rows` as CSV text in which no text cell can be taken for a formula."""
+    return "".join(map(csv_line, chain([header], rows)))
+
+
+def records_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return `rows` as `csv_text` with a column for each key. A row that lacks one has an empty cell."""
+    header = list(dict.fromkeys(chain.from_iterable(rows)))
+    return csv_text(header, ([row.get(key) for key in header] for row in rows))
+
+
+def csv_line(cells: Sequence[Any]) -> str:
+    """Return one row of `csv_text`, with its line feed."""
     buffer = io.StringIO()
-    writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(map(_defused, header))
-    writer.writerows(map(_defused, row) for row in rows)
-    return buffer.getvalue()
+    csv.writer(buffer).writerow(map(_defused, cells))  # only with its own line ending does it quote a lone \r
+    return buffer.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _defused(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
 
+def one_line(text: str) -> str:
+    """Return `text` with line breaks and other control characters written as escapes."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
     """Return `rows` as indented lines of a table: the first `left` columns flush left, the rest right."""
+    rows = [list(map(one_line, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     cells = (
         [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])] for row in rows

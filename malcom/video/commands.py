@@ -4,15 +4,16 @@ import json
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.terminal import progress_bars
-from malcom.support.text import csv_text
+from malcom.support.text import aligned, csv_text
 from malcom.video.footage import load_footage
 from malcom.video.settings import DETECTORS, HEADS, evaluate_command
 
@@ -70,9 +71,7 @@ def evaluate(options: Namespace) -> int:
         for name, method in methods.items():
             shares = method[site].auc, method[site].false_alarm_rate, method[site].recall
             rows.append([site, name, *("n/a" if share is None else f"{100 * share:.1f}" for share in shares)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:], widths[2:]), sep="  ")
+    print(*(line.removeprefix("  ") for line in aligned(rows, left=2)), sep="\n")
     if training.similarity:
         for site, partners in chosen.trained.partners.items():
             print(f"{site} averages with {', '.join(p for p in partners if p != site) or 'no other site'}.")
@@ -87,6 +86,7 @@ def train(options: Namespace) -> int:
     _check_writable(options.out)
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress)
+        _check_sites(options.out, footage.sites)
         trained = training.train(footage, options.training, progress)
     for model in trained.models.values():
         print(SavedSite(model, footage.reading, footage.network_key).save(options.out))
@@ -162,6 +162,7 @@ def site(options: Namespace) -> int:
     security = Security(options.ca, key=options.key, insecure=options.insecure)
     site_flags(options.server, security)  # refuses before the long work
     _check_writable(options.out)
+    _check_sites(options.out, [options.site])
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress, only=options.site)
     print(run_site(footage, options.site, options.out, options.server, security, options.share_scene))
@@ -175,6 +176,12 @@ def _check_writable(folder: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise MalcomError(f"{folder} cannot be written to as a folder: {error.strerror}.") from error
+
+
+def _check_sites(folder: Path, sites: Iterable[str]) -> None:
+    from malcom.video.model import SUFFIX
+
+    outputs.check_outputs(*((folder / f"{site}{SUFFIX}", outputs.SITE) for site in sites))
 
 
 def _print_stretches(path: Path, stretches: list["Stretch"], threshold: float) -> None:

@@ -15,12 +15,12 @@ def test_only_a_new_detector_is_resampled_and_the_placings_are_the_same(monkeypa
     ]
     expected = leaderboard.rank(entrants, sets)
     leaderboard.rank(entrants[:2], sets, memo=memo)
-    counts, resample = [], leaderboard.resampled_aurocs_by_set
+    counts, resample = [], leaderboard.judge
 
     def counted(sides, *more):
         counts.append(len(sides))
         return resample(sides, *more)
 
-    monkeypatch.setattr(leaderboard, "resampled_aurocs_by_set", counted)
+    monkeypatch.setattr(leaderboard, "judge", counted)
     assert leaderboard.rank(entrants, sets, memo=memo) == expected
-    assert counts == [1]
+    assert counts == [1, 1]

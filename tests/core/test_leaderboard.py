@@ -5,8 +5,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import malcom
-from malcom.analysis.bootstrap import resampled_aurocs_by_set
-from malcom.analysis.comparison import Contender
+from malcom.analysis.bootstrap import resampled_aurocs
+from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.leaderboard import leaderboard, rank
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -52,13 +52,16 @@ def test_the_interval_is_that_of_a_plain_bootstrap_with_one_test_resample_for_al
     assert (overall.low, overall.high) == pytest.approx(np.quantile(means, [0.025, 0.975]), abs=0.015)
 
 
-def test_sets_of_any_size_meet_the_same_test_resample_and_their_own():
-    inside, outside = np.arange(21.0), np.arange(5.0, 15)
-    constant = {"few": (inside, np.full(3, 9.5)), "many": (inside, np.full(1001, 9.5))}
-    few, many = resampled_aurocs_by_set([constant], [""])[0]
+def test_sets_of_any_size_meet_the_same_test_resample():
+    few, many = (resampled_aurocs([(np.arange(21.0), np.full(size, 9.5))]) for size in (3, 1001))
     np.testing.assert_allclose(few, many)
-    one, other = resampled_aurocs_by_set([dict.fromkeys("ab", (inside, outside))], [""])[0]
-    assert np.mean(one == other) < 0.2
+
+
+def test_an_auroc_has_one_interval_on_the_leaderboard_and_among_the_metrics():
+    field = [entrant("ours", 0.5), entrant("theirs", 0.7, 0.3, paired=False)]
+    standings = {each.name: each.auroc for each in judge([each["a"] for each in field], seed=4)}
+    assert {each.name: each.overall for each in rank(field, {"a": "near"}, seed=4)} == standings
+    assert {each.name: each.near for each in rank(field, SETS, seed=4)} == standings
 
 
 def test_ties_and_rank_ranges():

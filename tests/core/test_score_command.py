@@ -10,7 +10,8 @@ import socket
 import sys
 import tarfile
 import time
-from contextlib import redirect_stdout
+from contextlib import ExitStack, closing, redirect_stdout
+from http.client import HTTPConnection
 
 import numpy as np
 import pandas as pd
@@ -136,11 +137,59 @@ def test_a_scheduler_that_does_not_answer_gets_a_sentence(saved, many, monkeypat
     assert f"error: No Dask scheduler answers at {address}." in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["fit", "score"])
+@pytest.mark.parametrize(
+    "address", ["tcp://192.0.2.1:8786", "scheduler.invalid:8786", "ws://[2001:db8::1]:1"]
+)
+def test_a_remote_scheduler_needs_tls_or_insecure(
+    command, address, saved, pair_file, many, monkeypatch, capsys
+):
+    asked = []
+    monkeypatch.setattr(cluster, "_Cluster", lambda address, *_: asked.append(address))  # connects nowhere
+    words = (
+        ["fit", pair_file, "--out", saved]
+        if command == "fit"
+        else ["score", saved, pair_file.parent / "noise"]
+    )
+    assert (run(*words, "--cluster", address), asked) == (2, [])
+    assert "tls://" in (message := capsys.readouterr().err) and "--insecure" in message
+    assert (run(*words, "--cluster", address, "--insecure"), asked) == (0, [address])
+
+
+def test_tls_and_loopback_need_no_flag(saved, many, capsys):
+    for address in ("tls://scheduler.invalid:8786", "tcp://127.0.0.1:1", "localhost:1", "tcp://[::1]:1"):
+        cluster.check_address(address, insecure=False)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        assert run("score", saved, many, "--cluster", f"tls://127.0.0.1:{mute.getsockname()[1]}") == 2
+    assert "distributed.comm.tls.ca-file" in capsys.readouterr().err
+
+
+def throwaway_keys(security):
+    """Dask's configuration for a client with the keys of `security`."""
+    import dask
+
+    keys = {
+        "ca-file": security.tls_ca_file,
+        "client.cert": security.tls_client_cert,
+        "client.key": security.tls_client_key,
+    }
+    return dask.config.set({f"distributed.comm.tls.{name}": key for name, key in keys.items()})
+
+
+@pytest.mark.slow
+def test_cluster_local_gives_the_rows_of_one_process(saved, pair_file, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 1)
+    folder = pair_file.parent / "noise"
+    assert run("score", saved, folder, "--out", tmp_path / "here.csv") == 0
+    assert run("score", saved, folder, "--out", tmp_path / "there.csv", "--cluster", "local") == 0
+    assert_same_rows(tmp_path / "there.csv", tmp_path / "here.csv")
+
+
 @pytest.mark.slow
 def test_a_cluster_gives_the_same_detector_and_rows_though_a_worker_dies(
     saved, pair_file, many, tmp_path, monkeypatch
 ):
-    from distributed import Client
+    from distributed import Client, Security
 
     folder = pair_file.parent / "noise"
     packed = [shutil.make_archive(tmp_path / "noise", "zip", folder), tmp_path / "noise.tar"]
@@ -152,7 +201,12 @@ def test_a_cluster_gives_the_same_detector_and_rows_though_a_worker_dies(
     assert run("score", saved, *inputs, "--out", tmp_path / "here.csv") == 0
 
     monkeypatch.setattr("torch.get_num_threads", lambda: 2)
-    with cluster._local_cluster("cpu") as local, Client(local, set_as_default=False) as client:
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 3)
+    with (
+        cluster._local_cluster("cpu") as local,
+        Client(local, set_as_default=False) as client,
+        ExitStack() as stack,
+    ):
         workers = list(client.run(os.getpid).values())
         listening = [
             connection.laddr.ip
@@ -163,6 +217,17 @@ def test_a_cluster_gives_the_same_detector_and_rows_though_a_worker_dies(
         assert len(listening) > 2 and all(ipaddress.ip_address(ip).is_loopback for ip in listening)
 
         monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / "empty cache"))
+        assert local.scheduler_address.startswith("tls://127.0.0.1:")
+        with throwaway_keys(Security.temporary()):
+            assert run("score", saved, many, "--cluster", local.scheduler_address) == 2
+        without_tls = local.scheduler_address.replace("tls://", "tcp://")
+        assert run("score", saved, many, "--cluster", without_tls) == 2
+        with closing(HTTPConnection("127.0.0.1", local.scheduler.http_server.port)) as status_pages:
+            status_pages.request("GET", "/info/main/workers.html")
+            assert status_pages.getresponse().status == 404
+        assert local.scheduler.n_tasks == 0
+
+        stack.enter_context(throwaway_keys(local.security))
         spread, on_cluster = tmp_path / "spread.safetensors", ("--cluster", local.scheduler_address)
         assert run("fit", pair_file, "--out", spread, *on_cluster) == 0
         assert local.scheduler.n_tasks > 0
