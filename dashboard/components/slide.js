@@ -184,12 +184,23 @@ class Deck {
     this.frame = this.root.dataset.frame = index;
     for (const [name, markup] of Object.entries(slots)) fill(this.find(`[data-slot="${name}"]`), markup);
     fill(this.find(".finding"), finding);
+    this.reveal(".tape", ".newest, .ahead, span:last-of-type");
+    this.reveal(".dictionary", ".learned, .used");
     const slider = this.find("[type=range]");
     if (slider) {
       Object.assign(slider, { value: index, ariaValueText: setting });
       slider.style.setProperty("--done", `${(100 * index) / (slider.max || 1)}%`);
       this.find("output").textContent = setting;
     } else this.find(`[type=radio][value="${index}"]`).checked = true;
+  }
+
+  // Scrolls a box that is too small for its content to the first of `marks` that it holds. The page stays put.
+  reveal(selector, marks) {
+    const box = this.find(selector);
+    const mark = marks.split(",").map((each) => box?.querySelector(each)).find(Boolean);
+    if (!mark) return;
+    const [outer, inner] = [box, mark].map((each) => each.getBoundingClientRect());
+    box.scrollBy(inner.x - outer.x + (inner.width - outer.width) / 2, inner.y - outer.y + (inner.height - outer.height) / 2);
   }
 
   toggle() {

@@ -29,8 +29,9 @@ SHOWN_FLIPS = 24
 
 def show(picked: Selection) -> None:
     """Compare `picked`'s network with the visitor's second checkpoint, or ask for one."""
-    if (second := pickers.second_checkpoint(picked)) is None:
-        pickers.ask_for_checkpoint(picked)
+    linked = url.get("checkpoint") or ("" if url.get("weights") == "own" else url.get("weights"))
+    if (second := pickers.linked_checkpoint(picked, linked)) is None:
+        pickers.ask_for_checkpoint(picked, "checkpoint")
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"The pair's weights against **{words.markdown(second.name)}**", width="content")
@@ -122,7 +123,7 @@ def _maps(picked: Selection, second: Checkpoint, subject: Subject, layer: str, c
     with st.container(horizontal=True, vertical_alignment="center"):
         place = subject.params | {"layer": layer, "channel": channel, "patches": 1}
         navigation.link("inspect", "What this channel sees", place, icon=":material/frame_inspect:")
-        whole = partial(url.update, view=None, weights="second", layer=None, channel=None)
+        whole = partial(url.update, view=None, weights=second.id, layer=None, channel=None)
         st.button("The whole second network", type="tertiary", icon=":material/grid_view:", on_click=whole)
 
 

@@ -1,7 +1,6 @@
 """Whole network: every layer's answer to one image, in running order."""
 
 import math
-from typing import Any
 
 import numpy as np
 import streamlit as st
@@ -17,6 +16,7 @@ from malcom.analysis.overview import STRONGEST, Overview, overview
 from malcom.support.storage import digest
 
 MAP_SIDE = 40
+OWN = "own"
 FAULTS = {
     "NaN": "holds NaN",
     "infinity": "holds infinity",
@@ -26,11 +26,15 @@ FAULTS = {
 
 def show(picked: Selection) -> None:
     """Draw the overview of `picked`'s network, or of the visitor's second checkpoint."""
-    pair, subject, second = picked.pair, pickers.pick_image(picked), pickers.second_checkpoint(picked)
-    weights = {"own": "The pair's weights"} | ({"second": words.markdown(second.name)} if second else {})
-    shown: dict[str, Any] = {"kind": "radio", "horizontal": True, "label_visibility": "collapsed"}
-    if not second or url.select("Weights", "weights", weights, **shown) == "own":
-        second = None
+    pair, subject, kept = picked.pair, pickers.pick_image(picked), pickers.second_checkpoint(picked)
+    linked, second = url.get("weights") or OWN, None
+    if linked != OWN and (second := pickers.linked_checkpoint(picked, linked)) is None:
+        st.button("Show the pair's weights", on_click=url.update, kwargs={"weights": None})
+        pickers.ask_for_checkpoint(picked, "weights")
+        return
+    if kept:
+        weights = {OWN: "The pair's weights", linked if second else kept.id: words.markdown(kept.name)}
+        url.select("Weights", "weights", weights, kind="radio", horizontal=True, label_visibility="collapsed")
     image = pair.preprocessing.normalize(subject.pixels[None])
     found = picked.remember(
         ("overview", second and second.key, digest(subject.pixels)),
@@ -70,7 +74,7 @@ def show(picked: Selection) -> None:
     if clicked := clicked or from_chart:
         place = subject.params | {"layer": clicked, "channel": layers[names.index(clicked)].channels[0]}
         if second:
-            navigation.go("debug", view="changes", **place)
+            navigation.go("debug", view="changes", checkpoint=second.id, **place)
         navigation.go("inspect", **place)
 
 

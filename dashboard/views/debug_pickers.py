@@ -1,7 +1,8 @@
 """What the views of Debug share: an image, and the visitor's second checkpoint."""
 
-import secrets
-from dataclasses import dataclass, field
+import hashlib
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from malcom.networks.capture import Network
 IMAGES = 18
 THUMBNAIL = 40
 KEPT_AS = "second checkpoint"
+HASH_DIGITS = 12
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,17 @@ class Checkpoint:
     pair_id: str
     name: str
     network: Network
-    key: str = field(default_factory=secrets.token_hex)
-    """Names it in caches."""
+    key: str
+    """The start of its file's SHA-256."""
+
+    @property
+    def id(self) -> str:
+        """What names it in a link. A path never does, so that no link can make the server read a file."""
+        return f"{self.key}-{self.name}"
+
+    def is_named_by(self, linked: str) -> bool:
+        """Whether the text `linked` of a link means this checkpoint, under any file name."""
+        return linked.partition("-")[0] == self.key
 
 
 def pick_image(picked: Selection) -> Subject:
@@ -75,14 +86,27 @@ def second_checkpoint(picked: Selection) -> Checkpoint | None:
     return kept if kept and kept.pair_id == picked.id else None
 
 
+def linked_checkpoint(picked: Selection, linked: str) -> Checkpoint | None:
+    """Return the checkpoint that the link calls `linked`. If that is not loaded, a notice says so."""
+    kept = second_checkpoint(picked)
+    if kept and kept.is_named_by(linked):
+        return kept
+    if linked:
+        key, _, name = linked.partition("-")
+        which = f"the checkpoint {name} (SHA-256 {key}…)" if name else "a second checkpoint"
+        notice = f"This link shows {which}, which is not loaded here."
+        st.warning(words.markdown(notice), icon=":material/link_off:")
+    return None
+
+
 def forget_checkpoint() -> None:
     """Drop the visitor's second checkpoint."""
     visitor.current().state.pop(KEPT_AS, None)
-    url.update(layer=None, channel=None, weights=None)
+    url.update(layer=None, channel=None, weights=None, checkpoint=None)
 
 
-def ask_for_checkpoint(picked: Selection) -> None:
-    """Draw the form for a second checkpoint of `picked`'s network, and rerun the page once one is read."""
+def ask_for_checkpoint(picked: Selection, parameter: str) -> None:
+    """Draw the form for a second checkpoint of `picked`'s network. The URL's `parameter` then names it."""
     if server.settings.read_only:
         st.info(jobs.READ_ONLY, icon=":material/lock:")
         return
@@ -91,22 +115,31 @@ def ask_for_checkpoint(picked: Selection) -> None:
         "You will see where the two first differ, and which images get another answer."
     )
     upload = st.file_uploader("Second checkpoint", help="`.pt`, `.pth`, `.ckpt` or `.safetensors`", width=640)
-    # The path stays out of the URL, so that no link can make the server read a file.
     typed = (
         "" if server.settings.exposed else st.text_input("Or its path", placeholder="runs/last.pt", width=640)
     )
+    if kept := second_checkpoint(picked):
+        again = partial(url.update, **{parameter: kept.id})
+        st.button(f"Use {words.markdown(kept.name)} again", icon=":material/history:", on_click=again)
     if upload:
         folder = UploadFolder()
         try:
             with folder.unnamed_in_errors():
-                _keep(picked, folder.path / folder.add(upload.name, upload.getvalue()))
+                _keep(picked, folder.path / folder.add(upload.name, upload.getvalue()), parameter)
         finally:
             folder.remove()
     elif typed.strip():
-        _keep(picked, resolve(typed.strip().strip("\"'")))
+        _keep(picked, resolve(typed.strip().strip("\"'")), parameter)
 
 
-def _keep(picked: Selection, path: Path) -> None:
+def _keep(picked: Selection, path: Path, parameter: str) -> None:
     with st.spinner("Reading the checkpoint"):
-        visitor.current().state[KEPT_AS] = Checkpoint(picked.id, path.name, second_network(picked.pair, path))
+        network = second_network(picked.pair, path)
+        with path.open("rb") as file:
+            key = hashlib.file_digest(file, "sha256").hexdigest()[:HASH_DIGITS]
+    kept = visitor.current().state[KEPT_AS] = Checkpoint(picked.id, path.name, network, key)
+    linked = url.get(parameter)
+    url.update(**{"weights": None, "checkpoint": None, parameter: kept.id})
+    if "-" in linked and not kept.is_named_by(linked):
+        url.drop(f"{kept.name} is not the file in the link: its contents differ.")
     st.rerun()

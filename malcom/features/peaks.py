@@ -9,7 +9,7 @@ from malcom.features.inputs import Inputs, Source
 from malcom.features.layers import each_batch
 from malcom.networks.capture import Network
 from malcom.networks.taps import Tap
-from malcom.networks.tracing import layer_maps, peak_gradients, visit_layers
+from malcom.networks.tracing import peak_gradients, visit_layers
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
 
@@ -61,16 +61,6 @@ def peak_column(network: Network, tap: Tap, channel: int) -> int:
     """Return where `channel` of `tap` lies among the columns of `highest_peaks` for `network`."""
     taps = list(network.all_taps.values())
     return sum(each.layer.channels for each in taps[: taps.index(tap)]) + channel
-
-
-def peak_values(network: Network, source: Source, tap: Tap, channel: int) -> dict[int, float]:
-    """Return the highest value of `channel` at `tap` of `network`, for each image of `source` by index."""
-
-    def measure(inputs: Inputs) -> dict[int, float]:
-        values = layer_maps(network, inputs.images, tap)[:, channel].amax((1, 2))
-        return dict(zip(inputs.indices.tolist(), values.tolist(), strict=True))
-
-    return {key: value for part in each_batch(network, source, measure, "") for key, value in part.items()}
 
 
 def patches(network: Network, source: Source, tap: Tap, channel: int) -> list[Patch]:

@@ -16,7 +16,6 @@ from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 from malcom.table import FeatureTable
 
-SEARCHED_IMAGES = 1000
 KEPT = 16
 """The search keeps this many images for each channel, unless more are asked for."""
 
@@ -27,15 +26,14 @@ def is_searched(tables: Tables) -> bool:
 
 
 def search(tables: Tables, progress: Progress = silent, count: int = KEPT) -> dict[str, np.ndarray]:
-    """Return each channel's `count` highest peaks in a sample of the fitting images of `tables`.
+    """Return each channel's `count` highest peaks among the fitting images of `tables`.
 
     One pass serves all layers, and its result is cached.
     """
 
     def run() -> dict[str, np.ndarray]:
         tables.check_weights()
-        drawn = tables.source("train").draw(SEARCHED_IMAGES, tables.seed)
-        return peaks.highest_peaks(tables.network, drawn, count, progress)
+        return peaks.highest_peaks(tables.network, tables.source("train"), count, progress)
 
     return tables.memo.get(("peaks", count), lambda: cache.arrays(_key(tables, count), run))
 
@@ -43,20 +41,17 @@ def search(tables: Tables, progress: Progress = silent, count: int = KEPT) -> di
 def top_patches(
     tables: Tables, fitting: Callable[[], FeatureTable], layer: str, channel: int, count: int
 ) -> list[Patch]:
-    """Return the `count` top patches of `channel` in `layer`. `fitting` gives the fitting images' table."""
+    return find(tables, layer, channel, count)
+
+
+def find(tables: Tables, layer: str, channel: int, count: int) -> list[Patch]:
+    """Return the `count` top patches of `channel` in `layer`, among the fitting images of `tables`."""
     network = tables.network
     tap = checked_tap(network, layer, channel)
     if not isinstance(count, Integral) or count < 1:
         raise MalcomError(f"count must be a whole number, 1 or more, not {count!r}.")
     found, column = search(tables, count=max(int(count), KEPT)), peaks.peak_column(network, tap, channel)
-    values = dict(zip(*(found[name][:, column].tolist() for name in ("indices", "values")), strict=True))
-    if tap in network.taps and tables.source("train").count > SEARCHED_IMAGES:
-        # The sample leaves images out, but the table knows the channel's mean in all of them.
-        table = fitting()
-        means = table.gap[:, table.columns(layer).start + channel]
-        likely = table.indices[np.argsort(-means, kind="stable")[: 2 * count]]
-        values |= peaks.peak_values(network, tables.source("train", likely), tap, channel)
-    best = np.array(sorted(values, key=lambda index: -values[index])[:count])
+    best = found["indices"][:count, column].astype(np.int64)
     return sorted(
         peaks.patches(network, tables.source("train", best), tap, channel), key=lambda each: -each.value
     )
@@ -73,4 +68,4 @@ def checked_tap(network: Network, layer: str, channel: int) -> Tap:
 def _key(tables: Tables, count: int) -> str:
     fitting = tables.sets.images("train").fingerprint()
     layers = list(tables.network.all_taps)
-    return digest("peaks", tables.network_key, layers, fitting, tables.seed, SEARCHED_IMAGES, count)
+    return digest("peaks", tables.network_key, layers, fitting, count)

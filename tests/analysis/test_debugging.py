@@ -18,7 +18,6 @@ from malcom.analysis.input_check import check_input, check_pixels
 from malcom.analysis.overview import overview
 from malcom.networks.architectures import build
 from malcom.networks.capture import Network
-from malcom.pairs import top_patches
 from malcom.pairs.in_memory import pair_from_memory
 from tests.analysis.toy_pair import toy_pair_fixture  # noqa: F401
 from tests.core.toys import make_model, static, stripes
@@ -78,13 +77,14 @@ def test_a_filters_top_patches_are_the_crosses_planted_for_it(layer):
     assert len(pair.top_patches(layer, 1, count=30)) == 30
 
 
-def test_the_table_finds_the_images_that_the_search_left_out(monkeypatch):
-    monkeypatch.setattr(top_patches, "SEARCHED_IMAGES", 5)
-    images, places = crosses()
-    model = CrossFinder()
-    model.filter.bias.data[1] = -10
-    pair = pair_of(model, images, layers=["relu"])
-    assert pair.top_patches("relu", 1, count=4)["index"].tolist() == list(places)
+def test_the_top_patches_are_the_highest_peaks_of_all_fitting_images():
+    images = torch.rand(1500, 3, 12, 12)
+    pair = pair_from_memory(
+        CrossFinder(), images, static(40), {"Static": static(4)}, layers=["pool"], mean=0, std=1
+    )
+    seen = pair.preprocessing.normalize(pair.pixels("train", range(len(pair.images("train")))))
+    peaks = pair.network.model.filter(seen.flip(3))[:, 1].amax((1, 2))
+    assert pair.top_patches("filter", 1)["index"].tolist() == peaks.topk(9).indices.tolist()
 
 
 @pytest.mark.parametrize(
