@@ -2,6 +2,7 @@
 
 import heapq
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
@@ -33,6 +34,7 @@ COMPANION_SUFFIXES = {
 }
 COMPANION_NAMES = {"readme", "license", "licence", "copying", "notice", "citation"}
 UNHASHED = -1
+HEAT_MAP_NAME = re.compile(r"(?P<image>.+?)(-\d+)?\.map\.png")
 
 
 class Listing(NamedTuple):
@@ -60,6 +62,10 @@ class FileSet(EncodedSet):
 
     def location(self, index: int) -> str:
         return printable(os.path.join(self._shown_root, self._names[index]))  # noqa: PTH118
+
+    def path(self, index: int) -> Path:
+        """Return the absolute path of the file of image `index`."""
+        return Path(self._root, self._names[index])
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         batch = super()._read(indices, preprocessing)
@@ -92,7 +98,13 @@ class FileSet(EncodedSet):
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder of this name is hidden, or left by an operating system or tool."""
-    return name.startswith(".") or name.lower() in CLUTTER
+    return name.startswith(".") or name.lower() in CLUTTER or is_heat_map(name)
+
+
+def is_heat_map(name: str) -> bool:
+    """Whether `malcom score --maps` gives this name to the heat map of an image."""
+    found = name.endswith(".map.png") and HEAT_MAP_NAME.fullmatch(name)
+    return bool(found and (found["image"].endswith("]") or is_image_name(found["image"])))
 
 
 def list_folder(root: Path, confine: Path | None = None, split: str | None = None) -> Listing:
@@ -116,13 +128,14 @@ def list_folder(root: Path, confine: Path | None = None, split: str | None = Non
         listed.add(visit)
         try:
             with os.scandir(folder) as scan:
-                entries = [entry for entry in scan if not is_clutter(entry.name)]
+                everything = list(scan)
         except OSError as error:
             if not prefix:
                 raise MalcomError(f"{folder} cannot be read: {error.strerror}.") from error
             files.append(prefix)
             continue
-        if prefix and not entries:
+        entries = [entry for entry in everything if not is_clutter(entry.name)]
+        if prefix and not entries and not any(is_heat_map(entry.name) for entry in everything):
             empty.append(prefix[:-1])
         for entry in entries:
             is_link = entry.is_symlink()

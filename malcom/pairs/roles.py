@@ -1,9 +1,11 @@
 """Which of a pair's images are normal, and which count as OOD. `held_out` then divides the normal ones."""
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +17,31 @@ from malcom.pairs.definition import Definition, SetSpec
 from malcom.pairs.folder_classes import FolderClasses, nearest_name
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, some_of
+from malcom.support.text import aligned
 from malcom.table import NO_LABEL
 
 UNSEEN, ALL_DEFECTS, ALL_NEW = "unseen classes", "all defects", "all new classes"
 MAX_CLASS_SETS = 12
 """More new classes than this form only one OOD set, together."""
+
+
+class UnclearRoles(MalcomError):
+    """Names and masks do not tell which of `classes` are normal. `likely` is the best guess."""
+
+    def __init__(self, reason: str, classes: Sequence[str] = (), likely: Sequence[str] = ()) -> None:
+        line = json.dumps(list(likely or classes[:1]), ensure_ascii=False)
+        super().__init__(
+            f'{reason} Name the normal ones under [data], as in normal = {line}, or normal = ["*"] for all.'
+        )
+        self.reason, self.classes, self.likely = reason, list(classes), list(likely)
+
+
+class Count(NamedTuple):
+    """How many images of a folder or source have one role."""
+
+    folder: str
+    role: str
+    count: int  # type: ignore[assignment]  # It hides tuple.count.
 
 
 @dataclass(frozen=True)
@@ -32,6 +54,13 @@ class Roles:
     classes: FolderClasses
     network_saw_train: bool | None
     """Whether the network was trained on "train"; None where neither the pair nor the classes tell."""
+    counts: tuple[Count, ...] = ()
+    """What became of every image of the sources, masks and left-out images too."""
+
+    def summary(self) -> str:
+        """`counts` as a table of text."""
+        rows = [(folder, role, f"{count:,}") for folder, role, count in self.counts]
+        return "\n".join(aligned([("Source", "Role", "Images"), *rows], left=2))
 
 
 def open_set(definition: Definition, spec: SetSpec, split: str = "test") -> ImageSet:
@@ -70,7 +99,9 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     saw_train = False if never_seen else None if foreign else True
     if definition.network_saw_train is not None:
         saw_train = definition.network_saw_train
-    return Roles(sets, near, classes, saw_train)
+    counts = [Count(PurePath(each.source).name, f"normal ({role})", len(each)) for role, each in sets.items()]
+    counts += [Count(name, "near OOD", len(each)) for name, each in near.items()]
+    return Roles(sets, near, classes, saw_train, tuple(counts))
 
 
 def _open_sources(definition: Definition, note: Callable[[str], None]) -> dict[str, ImageSet]:
