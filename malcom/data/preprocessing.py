@@ -25,9 +25,10 @@ INTERPOLATIONS = {
     "hamming": Image.Resampling.HAMMING,
 }
 FRAMINGS = ("crop", "stretch", "pad")
-SETTINGS = ("size", "resize", "interpolation", "framing", "white", "mean", "std")
+SETTINGS = ("size", "resize", "interpolation", "framing", "white", "mean", "std", "bgr")
+FIELDS = (*SETTINGS, "legacy")
 # Left out of `to_dict` at these values, so that files and cache keys that do not use them stay the same.
-OMITTED_DEFAULTS = {"framing": "crop", "white": None}
+OMITTED_DEFAULTS = {"framing": "crop", "white": None, "bgr": False, "legacy": False}
 MAX_SIDE = 8192
 MAX_WHITE = 2**64
 # ITU-R 601 luma in 16-bit fixed point, as in Pillow, so that arrays and files turn the same grey.
@@ -55,7 +56,10 @@ class Preprocessing:
         interpolation: a name in `INTERPOLATIONS`, in any case.
         framing: for an image of other proportions than `size`. "crop" keeps its centre, "stretch" changes
             its proportions, and "pad" adds borders in the colour of `mean`.
-        white: the value that is white in files deeper than 8 bits. None goes by the file's depth.
+        white: the value that is white in files deeper than 8 bits. None goes by each file alone.
+        bgr: the network takes blue, green, red. Pixels, `mean` and `std` stay in the order red, green, blue.
+        legacy: gives the pixels on which detectors of formats 1 and 2 were fitted. An image that already
+            has `size` is not framed, and without `white` a TIFF of floats is scaled like the rest of its set.
     """
 
     size: tuple[int, int]
@@ -65,6 +69,8 @@ class Preprocessing:
     interpolation: str = "bilinear"
     framing: str = "crop"
     white: float | None = None
+    bgr: bool = False
+    legacy: bool = False
 
     def __post_init__(self) -> None:
         values = {key: getattr(self, key) for key in SETTINGS}
@@ -86,7 +92,7 @@ class Preprocessing:
             channels: how many the network takes. A single mean and std then serve them all.
         """
         given = {key: value for key, value in values.items() if value is not None}
-        if unknown := [key for key in given if key not in SETTINGS]:
+        if unknown := [key for key in given if key not in FIELDS]:
             raise MalcomError(f"The preprocessing has an unknown setting, {unknown[0]}.")
         if absent := [key for key in ("size", "mean", "std") if key not in given]:
             raise MalcomError(f"The preprocessing lacks {' and '.join(absent)}.")
@@ -101,7 +107,7 @@ class Preprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as JSON holds them."""
-        values = {key: getattr(self, key) for key in SETTINGS}
+        values = {key: getattr(self, key) for key in FIELDS}
         for key, default in OMITTED_DEFAULTS.items():
             if values[key] == default:
                 del values[key]
@@ -114,8 +120,6 @@ class Preprocessing:
 
     def kept_share(self, height: int, width: int) -> float:
         """Return the share of a `height` × `width` image that the network sees, from 0 to 1."""
-        if (height, width) == self.size:
-            return 1.0
         full_height, full_width = self._resized(height, width)
         return min(1, self.size[0] / full_height) * min(1, self.size[1] / full_width)
 
@@ -126,7 +130,7 @@ class Preprocessing:
             (top, left, bottom, right), with the image from 0 to 1 on both axes. A crop lies within that
             range, and padding reaches beyond it.
         """
-        full = self.size if (height, width) == self.size else self._resized(height, width)
+        full = self._resized(height, width)
         (top, bottom), (left, right) = (
             (start / whole, (start + side) / whole)
             for whole, side in zip(full, self.size, strict=True)
@@ -154,7 +158,7 @@ class Preprocessing:
             images = _on_background(images)
         if self.channels == 1:
             images = self._to_channels(images)
-        if images.shape[1:3] != self.size:
+        if not self._is_framed(*images.shape[1:3]):
             fitted = np.empty((len(images), *self.size, self.channels), images.dtype)
             for target, image in zip(fitted, images, strict=True):
                 target[:] = self._padded(self._to_channels(self._fit_array(image)))
@@ -173,7 +177,12 @@ class Preprocessing:
         rows /= np.float32(255)
         rows -= np.array(self.mean * width, np.float32)
         rows /= np.array(self.std * width, np.float32)
-        return torch.from_numpy(rows.reshape(pixels.shape)).permute(0, 3, 1, 2)
+        values = rows.reshape(pixels.shape)
+        return torch.from_numpy(values[..., ::-1].copy() if self.bgr else values).permute(0, 3, 1, 2)
+
+    def _is_framed(self, height: int, width: int) -> bool:
+        """Whether framing would leave an image of this size as it is."""
+        return (height, width) == self.size == self._resized(height, width)
 
     def _to_channels(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.shape[-1] == self.channels:
@@ -201,6 +210,8 @@ class Preprocessing:
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         """An image's (height, width) before its centre is cut out."""
+        if self.legacy and (height, width) == self.size:
+            return self.size
         if self.framing == "stretch":
             height, width = self.size
         # Rounded as torchvision's Resize and CenterCrop do, with which most networks were tested.
@@ -209,7 +220,7 @@ class Preprocessing:
 
     def _fit_picture(self, picture: Image.Image) -> Image.Image:
         """At `size`, or smaller where it is still to be padded."""
-        if (picture.height, picture.width) == self.size:
+        if self._is_framed(picture.height, picture.width):
             return picture
         full_height, full_width = self._resized(picture.height, picture.width)
         height, width = min(self.size[0], full_height), min(self.size[1], full_width)
@@ -262,6 +273,8 @@ def checked_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         if not _is_number(white := values["white"]) or not 0 < white < MAX_WHITE:
             raise _refusal("white", "a number above 0, such as 4095 for 12 bits", values)
         checked["white"] = int(white) if white == int(white) else float(white)
+    if not isinstance(values.get("bgr", False), bool):
+        raise _refusal("bgr", "true or false", values)
     for key in ("mean", "std"):
         if key in values:
             numbers = _listed(values[key])

@@ -13,7 +13,7 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files, remembered
 from malcom.data.layouts import chunks
-from malcom.support.paths import cache_folder
+from malcom.support import cache
 from malcom.support.storage import atomic_write, clear_leftovers, digest
 
 COPY_BYTES = 1 << 20
@@ -77,7 +77,7 @@ def hash_rows(array: np.ndarray | StoredArray) -> str:
 
 def cached_copy(packed: Path, part: str, write: Callable[[IO[bytes]], None]) -> Path:
     """The file in the cache that `write` fills, once, with a part of `packed`."""
-    copy = cache_folder() / "unpacked" / digest(hash_files([str(packed)]), part)
+    copy = cache.unpacked_folder(packed) / digest(hash_files([str(packed)]), part)
     if not copy.is_file():
         with atomic_write(copy) as scratch, scratch.open("wb") as target:
             write(target)

@@ -17,6 +17,7 @@ from malcom.features.inputs import check_seed
 from malcom.features.probe import repeatable_probe
 from malcom.networks.watch import WeightsWatch
 from malcom.scorers.state import State, nest
+from malcom.support import outputs
 from malcom.support.errors import DamagedFileError, MalcomError
 from malcom.support.notes import warn
 from malcom.support.storage import checksum, header_checksum, load_arrays, save_arrays
@@ -24,9 +25,7 @@ from malcom.support.version import __version__
 from malcom.table import Layer
 
 FORMAT = "malcom-detector"
-FORMAT_VERSION = 2
-SINCE_FORMAT_1 = {"settings": {}, "head": True}
-"""The keys that format 1 lacks, with the values that it implies: it took any network's output for logits."""
+FORMAT_VERSION = 3
 MAX_IMAGE_VALUES = 1 << 28
 MAX_STRIDE = 128
 """Input pixels along one cell of the largest tapped map, for a header that no checksum vouches for."""
@@ -59,7 +58,7 @@ def write(path: Path, extractor: Extractor, arrays: Mapping[str, Any], header: M
         "preprocessing": extractor.preprocessing and extractor.preprocessing.to_dict(),
         "classes": list(extractor.classes) if extractor.classes else None,
     }
-    save_arrays(path, arrays, header | {"header_checksum": header_checksum(header)})
+    save_arrays(path, arrays, header | {"header_checksum": header_checksum(header)}, outputs.DETECTOR)
 
 
 def read(path: Path) -> State:
@@ -77,12 +76,21 @@ def read(path: Path) -> State:
         raise DamagedFileError(f"{path} is damaged: its numbers do not match its checksum.")
     if (stated := header.pop("header_checksum", None)) and stated != header_checksum(header):
         raise DamagedFileError(f"{path} is damaged: its header does not match its checksum.")
-    header |= SINCE_FORMAT_1 if version == 1 else {}
     with reporting_damage(path):
+        _migrate(header)
         _check_values(header, arrays, has_checksum=bool(stated))
+    return arrays, header
+
+
+def _migrate(header: dict[str, Any]) -> None:
+    """Write into the `header` of an earlier format what that format implied, so that its scores stay."""
+    if header["format_version"] < 2:
+        header |= {"settings": {}, "head": True}  # It took any network's output for logits.
+    if header["format_version"] < 3:
         if header["detector"] == "patch-knn":
             header["settings"].setdefault("blur", 0)
-    return arrays, header
+        if header["preprocessing"] is not None:
+            header["preprocessing"]["legacy"] = True
 
 
 @contextmanager

@@ -169,6 +169,7 @@ class ModelInputSet(ImageSet):
         else:
             items = [self._items[index] for index in indices.tolist()]
             images = split_batch(collate(items))[0] if items else torch.zeros(0, *self.shape)
+        images = images.flip(1) if preprocessing.bgr else images
         values = images.float().cpu().numpy() * np.reshape(preprocessing.std, (-1, 1, 1))
         values += np.reshape(preprocessing.mean, (-1, 1, 1))
         return Batch((255 * values).astype(np.float32).transpose(0, 2, 3, 1), indices, [])

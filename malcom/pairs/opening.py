@@ -8,6 +8,7 @@ from malcom.data.locations import resolve
 from malcom.data.preprocessing import Preprocessing
 from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
 from malcom.networks.origin import Origin
+from malcom.pairs import saved
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.pair import Pair
 from malcom.pairs.pair_file import PairFile, read_pair_file
@@ -34,7 +35,7 @@ def find_pair_file(pair: str | Path) -> PairFile:
     path = user_path(pair)
     if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a path that cannot be looked at)
         raise MalcomError(f"{pair} is neither a pair file nor a built-in pair ({', '.join(built_in)}).")
-    return read_pair_file(path)
+    return saved.read(path)
 
 
 def open_pair(
