@@ -9,6 +9,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,7 +20,7 @@ from PIL.Image import Image
 from malcom.compression.symbols import check_levels
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
-from malcom.detectors import checks, file_format
+from malcom.detectors import checks, file_format, score_sample
 from malcom.detectors.calibration import (
     DEFAULT_FALSE_ALARM_RATE,
     ClassCalibration,
@@ -29,8 +30,9 @@ from malcom.detectors.calibration import (
     rate_in_words,
     threshold,
 )
-from malcom.detectors.choices import Choice, SubclassScorer, scorer_for
+from malcom.detectors.choices import Choice, SubclassScorer, scorer_for, with_settings
 from malcom.detectors.drift import Drift
+from malcom.detectors.fitting_images import FittingImages
 from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Extractor
 from malcom.features.inputs import AUGMENTED, SetSource, Source, TensorSource, check_seed
@@ -60,7 +62,8 @@ A fitted detector from a pair also takes Pillow images and uint8 arrays, and pre
 NOT_FITTED = "This detector is not fitted yet. Call fit(images, labels) first."
 CHANGED_WEIGHTS = (
     "The model's weights or BatchNorm statistics have changed since this detector was fitted, so its scores "
-    "no longer hold. Fit it again, or put the old weights back."
+    "no longer hold. Fit it again, or put the old weights back. To go on training, fit it on "
+    "copy.deepcopy(model)."
 )
 AUGMENTED_CALIBRATION = (
     "The calibration images differ each time they are read, as with random augmentation, so their threshold "
@@ -93,6 +96,7 @@ class Detector:
         device: where the network runs; "auto" takes a GPU if there is one.
         head: whether the model's output is logits (True) or an embedding (False). None finds out.
         batch_size: how many images go through the network at once. None chooses.
+        settings: the scorer's own, such as `k` for `knn`.
 
     Example:
         >>> import malcom, torch
@@ -122,10 +126,15 @@ class Detector:
     notes_: tuple[str, ...] = ()
     constant_gap_: np.ndarray | None = None
     """(D,): a channel's mean if that was the same on all fitting images, else NaN."""
-    fitting_checksums_: np.ndarray | None = None
-    """One for each image given to `fit`. They are not saved."""
+    fitting_images_: FittingImages | None = None
+    """None in files of formats 1 and 2."""
+    predictions_matter_ = True
+    """False where the network's classes say nothing of the images, as ImageNet's of machine parts."""
     # The calibration
     held_out_scores_: np.ndarray | None = None
+    held_out_predictions_: np.ndarray | None = None
+    """In the order of `held_out_scores_`. None in most files of formats 1 and 2."""
+    held_out_sample_: FeatureTable | None = None
     false_alarm_rate_: float = DEFAULT_FALSE_ALARM_RATE
     by_class_: ClassCalibration | None = None
     """None unless each predicted class has its own threshold."""
@@ -143,17 +152,31 @@ class Detector:
         device: str = "auto",
         head: bool | None = None,
         batch_size: int | None = None,
+        **settings: Any,
     ):
         self.model, self.layers, self.levels, self.seed, self.device = model, layers, levels, seed, device
         self.head = self.head if head is None else head  # a subclass may have set these
         self.batch_size = self.batch_size if batch_size is None else batch_size
         if scorer is not None:
             _describe(self, scorer_for(scorer))
+        else:
+            self.scorer = copy.deepcopy(self.scorer)  # the class's serves all its instances
+        self.set_params(**settings)
 
     def __init_subclass__(cls, scorer: Choice | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         if scorer is not None:
             _describe(cls, scorer_for(scorer))
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change the scorer's `settings`, and return self. A fitted detector must then be fitted again."""
+        if settings:
+            name = self.name  # a subclass may have its own
+            _describe(self, with_settings(self.scorer, settings))
+            self.name = name
+            for learned in [name for name in vars(self) if name.endswith("_")]:
+                delattr(self, learned)
+        return self
 
     def fit(self, images: Images, labels: Any = None, *, progress: Progress = silent) -> Self:
         """Learn what in-distribution images look like, and return self.
@@ -176,7 +199,6 @@ class Detector:
                 "Pass iter(loader), which is kept in a temporary file."
             )
         self.fit_table(table).attach(replace(extractor, class_means=ClassMeans.of(table)))
-        self.fitting_checksums_ = np.concatenate(source.checksums)
         self.notes_ += checks.fitting_notes(table) + source.doubts()
         warn(*self.notes_)
         return self
@@ -207,13 +229,13 @@ class Detector:
 
     def score(self, images: Images, *, progress: Progress = silent) -> np.ndarray:
         """Return (N,) scores for `images`, which are given as to `assess`."""
-        return self.score_table(self._checked_features(images, progress))
+        return self.score_table(self.features(images, progress=progress))
 
     def p_value(self, images: Images) -> np.ndarray:
         """Return (N,): for each of `images`, the share of held-out images that look at least as unusual."""
         held_out = self.calibration()
         if self.by_class_:
-            return self.p_value_table(self._checked_features(images))
+            return self.p_value_table(self.features(images))
         return p_values(self.score(images), held_out)
 
     def predict(self, images: Images) -> np.ndarray:
@@ -239,8 +261,7 @@ class Detector:
         extractor = self.fitted_extractor()
         table = extractor.table_at_once(self._source(images))
         if not extractor.network.is_private:
-            self._warn_of_changed_weights()
-        self.warn_of_woken_channels(table)
+            self._check_weights()
         with numpy_on_one_core():
             numbers, judged = table.predictions, self._judged(table)
         named = self._class_names(numbers) if self.classes_ or (numbers < 0).any() else numbers
@@ -251,10 +272,13 @@ class Detector:
         """Test whether `images`, given as to `assess`, differ as a whole from the calibration images.
 
         Returns:
-            Its `p_value`, the `flagged_share` of the images, and the `expected_share` from chance alone.
+            Its `p_value`, whether the `mix_changed` or the `scores_changed` within classes, the
+            `flagged_share`, and the `expected_share` from chance alone. Fitting images are left out.
         """
-        verdicts = self.assess(images)
-        return self.drift_of(verdicts["score"].to_numpy(), verdicts["ood"].sum())
+        self.calibration()
+        table = self.features(images)
+        judged, classes = self._judged(table), self._shown_classes(table.predictions)
+        return self.drift_of(judged["score"], judged["ood"], classes, self.was_fitted_on(table))
 
     def explain(self, image: Any) -> Explanation:
         """Return the score of one image, split into contributions: (C, H, W) floats, or a picture."""
@@ -282,7 +306,7 @@ class Detector:
         extractor = self.fitted_extractor()
         none = np.zeros((0, *extractor.network.image_shape[1:]), np.float32)
         heat = np.concatenate([none, *extractor.each_batch(self._source(images), self.locate_table)])
-        self._warn_of_changed_weights()
+        self._check_weights()
         return heat
 
     def locates(self) -> bool:
@@ -307,7 +331,7 @@ class Detector:
         """Return verdicts on the image files, folders and archives at `paths`.
 
         The columns are path, prediction, score, p_value and ood. Unreadable files are left out, warned
-        of, and listed in `attrs["skipped"]`.
+        of, and listed in `attrs["skipped"]`. `attrs["fitted_on"]` is True for each fitting image.
         """
         listed = [paths] if isinstance(paths, str) or not isinstance(paths, Iterable) else list(paths)
         if self.preprocessing_ is None:
@@ -318,7 +342,6 @@ class Detector:
         images = open_files(listed)
         table = self.table_of(SetSource(images, self.preprocessing_), progress)
         warn(*images.warnings(self.preprocessing_), *(f"Skipped: {why}" for why in table.skipped))
-        self.warn_of_woken_channels(table)
         return self.verdicts(images, table)
 
     def save(self, path: str | Path) -> None:
@@ -326,6 +349,9 @@ class Detector:
         extractor, (state, recipe) = self.fitted_extractor(), self.state()
         arrays = {"constant_gap": self.constant_gap_, "held_out_scores": self.held_out_scores_}
         arrays["held_out_classes"] = self.by_class_.classes if self.by_class_ else None
+        arrays["held_out_predictions"] = self.held_out_predictions_
+        arrays |= nest("fitting", self.fitting_images_.to_arrays() if self.fitting_images_ else {})
+        arrays |= nest("sample", score_sample.to_arrays(self.scorer_, self.held_out_sample_))
         if scale := self.heat_scale():
             arrays["heat_scale"] = np.array(scale)
         header: dict[str, Any] = {
@@ -334,15 +360,15 @@ class Detector:
             "recipe": recipe,
         }
         header |= {"levels": int(self.levels), "seed": int(self.seed), "notes": self.notes_}
-        header |= {"false_alarm_rate": self.false_alarm_rate_}
+        header |= {"false_alarm_rate": self.false_alarm_rate_, "predictions_matter": self.predictions_matter_}
         file_format.write(user_path(path), extractor, arrays | nest("state", state), header)
 
     # The same steps on feature tables, with no pass through the network.
 
     def table_of(self, source: Source, progress: Progress = silent) -> FeatureTable:
-        """Return the table of the images of `source`, with a warning if the model has changed."""
+        """Return the table of the images of `source`, unless the model has changed."""
         table = self.fitted_extractor().table(source, progress)
-        self._warn_of_changed_weights()
+        self._check_weights()
         return table
 
     def fit_table(
@@ -352,7 +378,8 @@ class Detector:
         fitting = table if rows is None else table.take(rows)
         constant = checks.constant_means(fitting)
         self.held_out_scores_, self.constant_gap_, self.scorer_ = None, None, self._new_scorer()
-        self.heat_scale_ = self.by_class_ = None
+        self.heat_scale_ = self.by_class_ = self.held_out_predictions_ = self.held_out_sample_ = None
+        self.fitting_images_, self.predictions_matter_ = FittingImages.of(fitting), True
         self.notes_, self.constant_gap_ = self.scorer_.fit_table(fitting, held_out).notes_, constant
         return self
 
@@ -372,7 +399,10 @@ class Detector:
         scorer = copy.copy(self._fitted_scorer())  # a pair's copies of a detector share theirs
         with scorer.naming_failures("calibrating"):
             scorer.calibrate(table.read_only())
-        self.scorer_, self.held_out_scores_ = scorer, np.sort(scorer.score_table(table))
+        order = np.argsort(scores := scorer.score_table(table))
+        self.scorer_, self.held_out_scores_ = scorer, scores[order]
+        self.held_out_predictions_ = table.predictions[order]
+        self.held_out_sample_ = score_sample.draw(table, order)
         self.false_alarm_rate_, self.by_class_ = float(false_alarm_rate), None
         if scorer.locates_from_table and self.extractor_:
             self.heat_scale_ = self.measure_heat_scale(table)
@@ -391,20 +421,29 @@ class Detector:
         """Return (N,) p-values for the rows of `table`."""
         return self._judged(table)["p_value"]
 
-    def drift_of(self, scores: np.ndarray, flagged: int) -> Drift:
-        """Return what `drift` does, for images with these `scores` (N,), of which `flagged` are OOD."""
+    def was_fitted_on(self, table: FeatureTable) -> np.ndarray:
+        """Return (N,) bools, True for the rows of `table` that are known to be of fitting images."""
+        return self.fitting_images_.include(table) if self.fitting_images_ else np.zeros(len(table), bool)
+
+    def drift_of(self, scores: Any, flagged: Any, predictions: Any = None, fitted_on: Any = None) -> Drift:
+        """Return what `drift` does, from columns of `verdicts` and from `was_fitted_on`, (N,) each."""
         held_out, by_class = self.calibration(), self.by_class_
         chance = by_class.chance_share() if by_class else chance_share(self.false_alarm_rate_, len(held_out))
-        return Drift.of(scores, held_out, flagged, chance)
+        is_new = np.ones(len(scores), bool) if fitted_on is None else ~np.asarray(fitted_on, bool)
+        flags = np.sum(flagged if fitted_on is None else np.asarray(flagged, bool) & is_new)
+        classes = None
+        if predictions is not None and (known := self.held_out_predictions_) is not None:
+            classes = [*compress(predictions, is_new), *self._shown_classes(known)]
+        return Drift.of(np.asarray(scores)[is_new], held_out, flags, chance, classes, int((~is_new).sum()))
 
     def verdicts(self, images: ImageSet, table: FeatureTable) -> "pd.DataFrame":
         """Return what `score_files` does, for a `table` that was made from `images`."""
         import pandas as pd
 
         paths = [images.name(index) for index in table.indices.tolist()]
-        named = {"path": paths, "prediction": self._class_names(table.predictions)}
+        named = {"path": paths, "prediction": self._shown_classes(table.predictions)}
         frame = pd.DataFrame(named | self._judged(table))
-        frame.attrs["skipped"] = list(table.skipped)
+        frame.attrs = {"skipped": list(table.skipped), "fitted_on": self.was_fitted_on(table).tolist()}
         return frame
 
     def explain_table(self, row: FeatureTable) -> Explanation:
@@ -440,10 +479,6 @@ class Detector:
         woken = columns[~np.isclose(table.gap[:, columns], constant[columns]).all(axis=0)]
         channels = table.channels() if len(woken) else []
         return [channels[i] for i in woken]
-
-    def warn_of_woken_channels(self, table: FeatureTable) -> None:
-        """Warn if channels fire in `table` that the score cannot see."""
-        warn(checks.woken_note(self.woken_channels(table)) if self.has_gaussian else None)
 
     # The three parts
 
@@ -490,11 +525,14 @@ class Detector:
 
     def restore_saved(self, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any]) -> Self:
         """Take back the `arrays` and the `header` that `save` wrote, and return self."""
-        self.scorer_ = self._new_scorer().set_params(**header["settings"])
+        self.scorer_ = self.set_params(**header["settings"])._new_scorer()
         self.constant_gap_, self.held_out_scores_ = arrays["constant_gap"], arrays.get("held_out_scores")
         self.false_alarm_rate_, self.notes_ = header["false_alarm_rate"], tuple(header["notes"])
         if (classes := arrays.get("held_out_classes")) is not None:
             self.by_class_ = ClassCalibration(arrays["held_out_scores"], classes, self.false_alarm_rate_)
+        self.held_out_predictions_ = arrays.get("held_out_predictions", classes)
+        self.predictions_matter_ = bool(header.get("predictions_matter", True))
+        self.fitting_images_ = FittingImages(**record) if (record := unnest("fitting", arrays)) else None
         self.heat_scale_ = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
         self.restore(unnest("state", arrays), header["recipe"])
         return self
@@ -541,13 +579,9 @@ class Detector:
             raise NotFittedError(NOT_FITTED)
         return self.scorer_
 
-    def _checked_features(self, images: Images, progress: Progress = silent) -> FeatureTable:
-        table = self.features(images, progress=progress)
-        self.warn_of_woken_channels(table)
-        return table
-
-    def _warn_of_changed_weights(self) -> None:
-        warn(CHANGED_WEIGHTS if self.weights_ and self.weights_.changed() else None)
+    def _check_weights(self) -> None:
+        if self.weights_ and self.weights_.changed():
+            raise MalcomError(CHANGED_WEIGHTS)
 
     def _judged(self, table: FeatureTable) -> dict[str, np.ndarray]:
         scores, held_out, by_class = self.score_table(table), self.calibration(), self.by_class_
@@ -557,6 +591,9 @@ class Detector:
     def _class_names(self, numbers: np.ndarray) -> list[str]:
         classes = self.classes_
         return ["" if k < 0 else classes[k] if classes else str(k) for k in numbers.tolist()]
+
+    def _shown_classes(self, numbers: np.ndarray) -> list[str]:
+        return self._class_names(numbers) if self.predictions_matter_ else [""] * len(numbers)
 
     def _source(self, images: Images) -> Source:
         return as_source(images, self.preprocessing_, self.fitted_extractor().network.image_shape)

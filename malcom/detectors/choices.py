@@ -1,6 +1,8 @@
 """The ways in which a user says which scorer they mean: by name, by class, as an object or by its file."""
 
+import copy
 import os
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,7 @@ import numpy as np
 
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
+from malcom.support.errors import MalcomError
 from malcom.support.paths import user_path
 from malcom.support.user_code import CODE, run_file
 from malcom.table import FeatureTable
@@ -26,6 +29,18 @@ def scorer_for(choice: Choice, run_files: bool = True) -> Scorer:
         path = user_path(code["file"]).resolve()
         return registry.as_scorer(_defined_in(path, code["name"], os.path.isfile(path) and path.read_bytes()))  # noqa: PTH113
     return registry.find(choice.strip())
+
+
+def with_settings(scorer: Scorer | None, settings: Mapping[str, Any]) -> Scorer:
+    """Return a copy of `scorer` with other `settings`. Those that it does not have are refused."""
+    if scorer is None:
+        raise MalcomError(f"This detector has no scorer to take the setting {next(iter(settings))!r}.")
+    known = scorer.get_params()
+    if unknown := [key for key in settings if key not in known]:
+        raise MalcomError(
+            f"{scorer.name} has no setting {unknown[0]!r}. It has: {', '.join(known) or 'none'}."
+        )
+    return copy.deepcopy(scorer).set_params(**settings)
 
 
 def register(scorer: Any) -> Any:

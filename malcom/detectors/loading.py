@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.detectors import make_detector
+from malcom.detectors import make_detector, score_sample
 from malcom.detectors.base import Detector
 from malcom.detectors.file_format import read, reporting_damage, require
+from malcom.detectors.fitting_images import MEANS_WIDTH
 from malcom.features import Encoder, Extractor
 from malcom.features.bank import Bank
 from malcom.features.inputs import TensorSource
@@ -96,6 +97,12 @@ def load(
             bank=Bank.from_arrays(bank, network.layers) if bank else None,
         )
         _try_out(detector.restore_saved(arrays, header).attach(extractor))
+        if sample := unnest("sample", arrays):
+            rows, scores = score_sample.from_arrays(sample, extractor), sample["scores"]
+            require("sample", scores.shape == (len(rows),))
+    if sample:
+        score_sample.check_scorer(path, detector.scorer_, rows, scores)
+        detector.held_out_sample_ = rows
     return detector
 
 
@@ -159,6 +166,12 @@ def _same_network(
 
 def _try_out(detector: Detector) -> None:
     """Score a trial image with a restored detector: arrays that do not fit one another fail there."""
+    if record := detector.fitting_images_:
+        require("fitting", record.means.shape == (len(record.embedding), MEANS_WIDTH))
+        require(
+            "fitting",
+            record.embedding.ndim == 2 and all(np.isfinite(each).all() for each in vars(record).values()),
+        )
     if detector.name not in registry.BUILT_IN:
         return  # a user's own may need more than `restore` before it scores, and may hold NaN
     state, recipe = detector.state()

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import malcom
-from malcom import MalcomError, MalcomWarning
+from malcom import MalcomError
 from malcom.cli import main
 from malcom.data import sets
 from malcom.pairs.in_memory import pair_from_memory
@@ -43,13 +43,14 @@ def warnings_of(call):
     return " ".join(str(each.message) for each in caught)
 
 
-def test_training_on_after_fit_is_warned_of_and_the_file_keeps_the_old_weights(model, tmp_path):
+def test_training_on_after_fit_is_refused_and_the_file_keeps_the_old_weights(model, tmp_path):
     detector = malcom.Mahalanobis(model).fit(TRAIN, LABELS)
     before = detector.score(FRESH)
     model.to(memory_format=torch.channels_last)
-    assert "changed" not in warnings_of(lambda: detector.score(FRESH))
+    np.testing.assert_allclose(detector.score(FRESH), before, rtol=1e-3)
     model.train()(static(8))
-    assert "have changed since" in warnings_of(lambda: detector.score(FRESH))
+    with pytest.raises(MalcomError, match="have changed since"):
+        detector.score(FRESH)
     assert "old weights" in warnings_of(lambda: detector.save(tmp_path / "saved"))
     with pytest.raises(MalcomError, match="another network"):
         malcom.load(tmp_path / "saved", model)
@@ -77,23 +78,6 @@ def test_a_network_that_is_random_in_eval_mode_still_loads(model, tmp_path):
     model.late.register_forward_hook(lambda module, inputs, maps: torch.nn.functional.dropout(maps))
     malcom.Energy(model).fit(TRAIN).save(tmp_path / "saved")
     assert len(malcom.load(tmp_path / "saved", model).score(FRESH)) == len(FRESH)
-
-
-def test_calibrating_on_fitting_images_is_warned_of(model):
-    detector = malcom.Malcom(model).fit(TRAIN, LABELS)
-    assert "fitting images" not in warnings_of(lambda: detector.calibrate(FRESH))
-    with pytest.warns(MalcomWarning, match="30 of the 90 held-out images are fitting images"):
-        detector.calibrate([FRESH, TRAIN[7:37]])
-
-
-def test_only_gaussian_detectors_warn_of_woken_channels(model):
-    gain = torch.zeros(7, 1, 1)
-    gain[0] = 1
-    model.late.register_forward_hook(lambda module, inputs, maps: (maps + 1) * gain)
-    detector = malcom.Baseline(model, layers=["late"]).fit(TRAIN)
-    gain[1] = 1
-    assert detector.explain(FRESH[0]).woken_channels == [("late", 1)]
-    assert "Gaussian" not in warnings_of(lambda: detector.score(FRESH))
 
 
 @pytest.mark.parametrize(

@@ -72,15 +72,6 @@ def test_threads_get_their_own_images_verdicts(loaded, detector):
         np.testing.assert_allclose(together, [each.assess(image)["score"][0] for image in images], rtol=1e-4)
 
 
-def test_assess_sees_a_change_in_a_model_that_the_caller_holds(model, detector):
-    images = stripes(3, 2)[0]
-    before = detector.assess(images)
-    with torch.no_grad():
-        model.head.bias[2] += 100
-    with pytest.warns(malcom.MalcomWarning, match="weights"):
-        assert detector.assess(images)["prediction"].tolist() == [2, 2, 2] != before["prediction"].tolist()
-
-
 def test_the_example_serves_verdicts_over_http(loaded, pair_file, monkeypatch):
     monkeypatch.setattr(malcom, "load", lambda _: loaded)
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "serve.py"))

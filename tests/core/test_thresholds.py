@@ -1,9 +1,21 @@
 """A threshold keeps its false-alarm rate, says how sure that rate is, or is refused."""
 
+import copy
+
 import numpy as np
 import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader, TensorDataset
 
+import malcom
+from malcom import MalcomError
 from malcom.detectors.calibration import rate_in_words, rate_interval, threshold
+from malcom.scorers import registry
+from tests.core.toys import static, stripes
+
+TRAIN, LABELS = stripes(150, seed=0)
+HELD_OUT = stripes(60, seed=1)[0]
 
 
 @pytest.mark.parametrize("count", [19, 50, 400])
@@ -17,3 +29,115 @@ def test_the_interval_holds_the_true_rate_of_95_in_100_calibrations(count):
 
 def test_the_rate_is_worded_with_its_interval():
     assert rate_in_words(0.05, 19) == "5% (95% interval: 0.13% to 18%)"  # 1 − 0.975^(1/19), 1 − 0.025^(1/19)
+
+
+@pytest.fixture
+def detector(model):
+    return malcom.Malcom(model).fit(TRAIN, LABELS).calibrate(HELD_OUT)
+
+
+def test_the_notebook_view_shows_the_interval(detector):
+    assert "5% (95% interval: 0.13% to 18%)" in detector.calibrate(HELD_OUT[:19])._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "method", ["score", "p_value", "predict", "assess", "drift", "locate", "explain", "features", "calibrate"]
+)
+def test_changed_weights_are_refused_until_they_are_put_back(model, detector, method):
+    images = HELD_OUT[0] if method == "explain" else HELD_OUT
+    weights = copy.deepcopy(model.state_dict())
+    model.train()(static(8))
+    with pytest.raises(MalcomError, match="have changed since this detector was fitted"):
+        getattr(detector, method)(images)
+    model.load_state_dict(weights)
+    assert getattr(detector, method)(images) is not None
+
+
+def test_an_augmenting_calibration_loader_is_refused(detector):
+    class Jittered(TensorDataset):
+        def __getitem__(self, index):
+            return self.tensors[0][index] + 0.1 * torch.randn(3, 12, 12)
+
+    before = detector.threshold_
+    for given in (Jittered(HELD_OUT), DataLoader(Jittered(HELD_OUT), 16)):
+        with pytest.raises(MalcomError, match="random augmentation"):
+            detector.calibrate(given)
+    assert detector.threshold_ == before
+    shuffled = DataLoader(TensorDataset(HELD_OUT), 16, shuffle=True)
+    assert detector.calibrate(shuffled).threshold_ == pytest.approx(before, rel=1e-3)
+
+
+SCORER = """
+import malcom
+
+class Spread(malcom.Scorer):
+    def fit(self, table):
+        self.mean_ = table.gap.mean(axis=0)
+        return self
+
+    def ood_score(self, table):
+        return ((table.gap - self.mean_) ** 2).sum(axis=1)
+"""
+
+
+def test_an_edited_scorer_is_refused_unless_its_scores_are_the_same(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "registered", {})
+    file, saved = tmp_path / "mine.py", tmp_path / "saved"
+
+    def load_with(code):
+        file.write_text(code)
+        malcom.register(f"{file}:Spread")
+        return malcom.load(saved, model)
+
+    file.write_text(SCORER)
+    fitted = malcom.Detector(model, f"{file}:Spread").fit(TRAIN).calibrate(HELD_OUT)
+    fitted.save(saved)
+    commented = load_with(SCORER + "# The squared distance from the mean.\n")
+    np.testing.assert_array_equal(commented.predict(static(9)), fitted.predict(static(9)))
+    commented.save(saved)
+    with pytest.raises(MalcomError, match="another version of the scorer Spread"):
+        load_with(SCORER.replace(".sum(", ".mean("))
+
+
+def test_a_scorer_with_random_scores_still_loads(model, tmp_path, monkeypatch):
+    class Dice(malcom.Scorer):
+        def ood_score(self, table):
+            return np.random.default_rng().random(len(table))
+
+    monkeypatch.setattr(registry, "registered", {"Dice": Dice()})
+    malcom.Detector(model, "Dice").fit(TRAIN).calibrate(HELD_OUT).save(tmp_path / "saved")
+    assert len(malcom.load(tmp_path / "saved", model).predict(HELD_OUT)) == len(HELD_OUT)
+
+
+def test_detectors_take_their_scorers_settings_and_share_none(model, tmp_path):
+    changed, given = malcom.Knn(model).set_params(k=5), malcom.Knn(model, k=5)
+    malcom.Knn(model).scorer.set_params(k=3)
+    usual = malcom.Knn(model)
+    assert (changed.k, given.k, usual.k, malcom.Detector(model, "knn").k) == (5, 5, 20, 20)
+    scores = [each.fit(*stripes(600, 0)).score(HELD_OUT) for each in (changed, given, usual)]
+    assert (scores[0] == scores[1]).all() and (scores[0] < scores[2]).all()
+    changed.save(tmp_path / "saved")
+    assert malcom.load(tmp_path / "saved", model).fit(TRAIN).k == 5
+    with pytest.raises(MalcomError, match=r"knn has no setting 'kk'\. It has: k"):
+        malcom.Knn(model, kk=5)
+
+
+def test_new_settings_never_meet_the_old_threshold(pair_file):
+    pair = malcom.open_pair(pair_file, allow_code=True)
+    with pytest.raises(MalcomError, match="not fitted"):
+        pair.detector("knn").set_params(k=5).predict(HELD_OUT)
+    assert pair.detector("knn").k == 20
+
+
+def test_every_method_takes_pictures_as_it_does_their_files(pair_file):
+    detector = malcom.open_pair(pair_file, allow_code=True).detector("malcom")
+    files = sorted((pair_file.parent / "noise").iterdir())[:25]
+    wanted, pictures = detector.score_files(files), [Image.open(file) for file in files]
+    np.testing.assert_allclose(detector.score(pictures), wanted["score"], rtol=1e-3)
+    np.testing.assert_array_equal(detector.p_value(pictures), wanted["p_value"])
+    np.testing.assert_array_equal(detector.predict(pictures), wanted["ood"])
+    for one in (pictures[3], np.asarray(pictures[3])):
+        assert detector.explain(one).score == pytest.approx(wanted["score"][3], rel=1e-3)
+    tensors = detector.preprocessing_.normalize(np.stack(pictures))
+    np.testing.assert_allclose(detector.locate(pictures), detector.locate(tensors), rtol=1e-3)
+    assert detector.calibrate(pictures).threshold_ == pytest.approx(wanted["score"].max(), rel=1e-3)
