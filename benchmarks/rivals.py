@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import malcom
 from benchmarks.common import empty_cache, hardware
 from malcom.scorers import registry
-from malcom.scorers.pytorch_ood import PytorchOodScorer
+from malcom.scorers.pytorch_ood import PytorchOodScorer, count_live
 from malcom.support.errors import ScorerError
 
 BATCH_SIZE = 64
@@ -29,8 +29,8 @@ CLOSE = 0.1
 """AUROC points."""
 
 
-def their_detector(name: str, model: nn.Module) -> Any:
-    """Return the library's detector `name`, built on a `model` that ends in a linear layer."""
+def their_detector(name: str, model: nn.Module, live: int) -> Any:
+    """Return the library's detector `name`, built on a `model` whose last linear layer has `live` inputs."""
     head_name, head = [each for each in model.named_modules() if isinstance(each[1], nn.Linear)][-1]
     encoder = copy.deepcopy(model)
     encoder.set_submodule(head_name, nn.Identity())
@@ -40,13 +40,15 @@ def their_detector(name: str, model: nn.Module) -> Any:
         parts["backbone"] = nn.Sequential(encoder, nn.Unflatten(1, (-1, 1, 1)))
         parts["head"] = nn.Sequential(nn.Flatten(), head)
     parts["param_filter"] = lambda parameter: parameter.startswith(f"{head_name}.")
-    settings = PytorchOodScorer(name).arguments(head.in_features)
+    settings = PytorchOodScorer(name).arguments(head.in_features, live)
     return kind(**{key: parts[key] for key in wanted if key in parts}, **settings).to("cpu")
 
 
-def their_scores(name: str, model: nn.Module, loaders: Mapping[str, DataLoader]) -> dict[str, np.ndarray]:
+def their_scores(
+    name: str, model: nn.Module, loaders: Mapping[str, DataLoader], live: int
+) -> dict[str, np.ndarray]:
     """Fit the library's detector on the loader "train", and return its scores for each of the others."""
-    detector = their_detector(name, model).fit(loaders["train"])
+    detector = their_detector(name, model, live).fit(loaders["train"])
     with torch.no_grad():
         return {
             key: torch.cat([detector(images) for images, _ in loader]).double().numpy()
@@ -89,7 +91,12 @@ def main(pair_name: str, fit_size: int, limit: int, sets: Sequence[str] | None) 
     close = 0
     for name, aurocs in ours.items():
         with timed("library"):
-            scores = their_scores(registry.ADAPTED[name], pair.definition.model.eval(), loaders)
+            scores = their_scores(
+                registry.ADAPTED[name],
+                pair.definition.model.eval(),
+                loaders,
+                count_live(tables["train"].embedding),
+            )
         theirs = np.array([malcom.evaluate(scores["test"], scores[ood]).auroc for ood in sets])
         gap = 100 * np.abs(aurocs - theirs).max()
         close += gap <= CLOSE

@@ -77,6 +77,10 @@ KEEP_THEIR_ROWS = ("KNN", "KLMatching", "OpenMax")
 BY_GROUP = ("Mahalanobis", "RMD", "GMM")
 """These need only to know which images belong together, so the user's own classes serve."""
 DICE_SPARSITY = 0.7
+PERCENTILES = {"ReAct": 0.9, "ASH": 0.65, "SCALE": 0.65}
+LTS_SHARE = 0.05
+LIVE_DEVIATION = 0.01
+"""A live channel's deviation is at least this share of the root mean square of all channels' deviations."""
 BLOCK_VALUES = 1 << 24
 MOST_BYTES = 2.5e9
 
@@ -84,7 +88,8 @@ MOST_BYTES = 2.5e9
 class PytorchOodScorer(Scorer):
     """Runs one of pytorch-ood's detectors, with the library's defaults.
 
-    Where the library has no default, ViM's `d` is half the embedding's size and DICE's `p` is 0.7.
+    Where the library has no default, ViM's `d` is half the channels and DICE's `p` is 0.7. A setting that is
+    a share of the embedding's channels is taken over the live ones.
 
     Args:
         detector: its class's name, one of `METHODS`.
@@ -92,6 +97,8 @@ class PytorchOodScorer(Scorer):
     """
 
     rows_: dict[str, np.ndarray]
+    live_: int
+    """How many of the embedding's channels vary on the fitting images."""
 
     def __init__(self, detector: str = "EnergyBased", options: dict[str, Any] | None = None):
         if detector not in METHODS:
@@ -114,6 +121,7 @@ class PytorchOodScorer(Scorer):
     def fit(self, table: FeatureTable) -> Self:
         self.check_applies(table)
         self.head_ = table.head if "head" in self.needs else None
+        self.live_ = count_live(table.embedding) if self.head_ else 0
         self._learn(self._inputs(table), self._labels(table))
         return self
 
@@ -141,11 +149,12 @@ class PytorchOodScorer(Scorer):
                 arrays |= nest("fitted", {key: value.detach().numpy()})
             elif isinstance(value, int | float):
                 numbers[key] = value
-        return arrays, {"numbers": numbers, "groups": self.groups_}
+        return arrays, {"numbers": numbers, "groups": self.groups_, "live": self.live_}
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
         self.warm_up()
         self.head_ = (arrays["weight"], arrays["bias"]) if "head" in self.needs else None
+        self.live_ = recipe.get("live", self.head_[0].shape[1] if self.head_ else 0)
         if self.detector in KEEP_THEIR_ROWS:
             self._learn(arrays["inputs"], arrays["labels"])
             return
@@ -157,15 +166,22 @@ class PytorchOodScorer(Scorer):
             raise MalcomError(f"{self.name} was saved with another version of pytorch-ood. Fit it again.")
         vars(self.fitted_).update(learned)
 
-    def arguments(self, width: int) -> dict[str, Any]:
-        """Return the settings that the library's class is given, for an embedding of `width` values."""
-        ours: dict[str, dict[str, Any]] = {"ViM": {"d": width // 2}, "DICE": {"p": DICE_SPARSITY}}
+    def arguments(self, width: int, live: int) -> dict[str, Any]:
+        """Return the settings that the library's class is given, if `live` of `width` channels are live."""
+        dead = 1 - live / width if live else 0.0
+        ours: dict[str, dict[str, Any]] = {
+            "ViM": {"d": live // 2},
+            "DICE": {"p": dead + (1 - dead) * DICE_SPARSITY},
+            "LTS": {"p": (1 - dead) * LTS_SHARE},
+            **{name: {"percentile": dead + (1 - dead) * share} for name, share in PERCENTILES.items()},
+        }
         return ours.get(self.detector, {}) | (self.options or {})
 
     def _learn(self, inputs: np.ndarray, labels: np.ndarray) -> None:
         with _plain_torch():
             self.fitted_ = self._build()
-            if self.fitted_.requires_fit:
+            # ReAct's fit would replace a given threshold.
+            if self.fitted_.requires_fit and (self.options or {}).get("threshold") is None:
                 _call(self.fitted_, "fit", inputs, torch.tensor(labels, dtype=torch.int64))
         # Laid out as a file will hold them, so that a loaded detector rounds the same.
         learned = vars(self.fitted_)
@@ -184,7 +200,7 @@ class PytorchOodScorer(Scorer):
             head = torch.nn.Sequential(torch.nn.Flatten(), layer) if on_maps else layer
             parts |= {"model": layer, "head": head, "w": weight, "b": bias}
         wanted = {key: parts[key] for key in inspect.signature(kind).parameters if key in parts}
-        return kind(**wanted, **self.arguments(self.head_[0].shape[1] if self.head_ else 0))
+        return kind(**wanted, **self.arguments(self.head_[0].shape[1] if self.head_ else 0, self.live_))
 
     def _inputs(self, table: FeatureTable) -> np.ndarray:
         return np.ascontiguousarray(table.logits if self.needs == LOGITS else table.embedding, np.float32)
@@ -209,13 +225,20 @@ class PytorchOodScorer(Scorer):
                 return f"two rightly classified fitting images of every class, and {short}"
         # Below these counts, the library inverts or divides by what is only rounding error.
         least = dict.fromkeys(("Mahalanobis", "RMD"), width + groups)
-        least["ViM"] = self.arguments(width).get("d", 0) + 1
+        if self.detector == "ViM":
+            least["ViM"] = self.arguments(width, count_live(table.embedding))["d"] + 1
         if count < (needed := least.get(self.detector, 0)):
             return f"{needed:,} fitting images for an embedding of {width:,} values, and there are {count:,}"
         sizes = {"fDBD": 4 * classes**2 * width, "GMM": 16 * groups * width**2}
         if (size := sizes.get(self.detector, 0)) > MOST_BYTES:
             return f"{size / 1e9:.0f} GB of memory for so many classes and so wide an embedding"
         return None
+
+
+def count_live(embedding: np.ndarray) -> int:
+    """Return how many channels of `embedding` (N, E) vary. Weight decay leaves many all but dead."""
+    variances = embedding.var(axis=0)
+    return int(np.sum(variances >= LIVE_DEVIATION**2 * variances.mean()))
 
 
 def _call(detector: Any, step: str, inputs: np.ndarray, *labels: torch.Tensor) -> Any:

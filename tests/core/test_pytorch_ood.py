@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import malcom
 from benchmarks.rivals import their_scores
 from malcom.scorers import registry
-from malcom.scorers.pytorch_ood import CANNOT_RUN, METHODS, PytorchOodScorer
+from malcom.scorers.pytorch_ood import CANNOT_RUN, METHODS, PytorchOodScorer, count_live
 from malcom.support.errors import NotApplicableError
 from tests.core.toys import make_model, static, stripes
 
@@ -42,7 +42,8 @@ def test_the_scores_are_those_of_the_librarys_own_run_on_the_images(name, tables
     assert np.array_equal(before[1], np.random.get_state()[1])
     assert capsys.readouterr().out == ""
     loaders = {"train": FITTING, "mixed": (MIXED, torch.zeros(len(MIXED)))}
-    theirs = their_scores(name, model, {k: DataLoader(TensorDataset(*v), 100) for k, v in loaders.items()})
+    loaders = {key: DataLoader(TensorDataset(*tensors), 100) for key, tensors in loaders.items()}
+    theirs = their_scores(name, model, loaders, count_live(fitting.embedding))
     np.testing.assert_allclose(ours, theirs["mixed"], rtol=1e-2, atol=1e-3 * np.ptp(ours))
 
 
@@ -75,6 +76,32 @@ def test_options_reach_the_library_and_the_file(model, tmp_path):
     detector = malcom.Detector(model, scorer=PytorchOodScorer("KNN", {"k": 1})).fit(*FITTING)
     detector.save(tmp_path / "saved")
     assert malcom.load(tmp_path / "saved", model).score(FITTING[0]).max() < 1e-3  # each is its own neighbour
+
+
+def test_reacts_threshold_is_used_and_saved(model, tables, tmp_path):
+    mixed = tables[1]
+    threshold = float(np.median(mixed.embedding))
+    weight, bias = mixed.head
+    expected = -np.logaddexp.reduce(np.minimum(mixed.embedding, threshold) @ weight.T + bias, axis=1)
+    scorer = PytorchOodScorer("ReAct", {"threshold": threshold})
+    malcom.Detector(model, scorer=scorer).fit(*FITTING).save(tmp_path / "saved")
+    np.testing.assert_allclose(malcom.load(tmp_path / "saved", model).score(MIXED), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ReAct", "ViM", "ASH", "SCALE", "DICE", "LTS"])
+def test_dead_channels_do_not_change_a_rivals_settings(name, tables):
+    random = np.random.default_rng(0)
+    live, weight = random.gamma(2, size=(90, 40)), random.normal(0, 0.1, (3, 40))
+    dead = random.gamma(2, 1e-7, (90, 120))
+
+    def scores(embedding, weight):
+        table = replace(tables[0], embedding=embedding.astype(np.float32), head=(weight, np.zeros(3)))
+        scorer, restored = PytorchOodScorer(name).fit_table(table.take(slice(70))), PytorchOodScorer(name)
+        restored.restore(*scorer.state())
+        return restored.score_table(table.take(slice(70, None)))
+
+    padded = scores(np.hstack([live, dead]), np.pad(weight, [(0, 0), (0, 120)], constant_values=0.1))
+    np.testing.assert_allclose(padded, scores(live, weight), rtol=1e-3, atol=1e-3)
 
 
 def test_the_users_own_classes_serve_where_the_network_does_not_know_them(tables):
