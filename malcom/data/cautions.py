@@ -1,75 +1,73 @@
-"""The warnings that concern a whole set of images. `ImageSet.warnings` gathers them."""
+"""What the user is told of a set of images: its warnings, and what the crop hides."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 
-from malcom.data.images import DICOM_ADVICE, Peak
+from malcom.data.depth import Peak, find_white
+from malcom.data.images import DICOM_ADVICE
 from malcom.data.preprocessing import Preprocessing
 
-# Photographs of 3:2 lose about half of their area to the usual crop, and their subject is in the centre.
-ORDINARY_PROPORTIONS = 1.6
-# The share of a sample from which a matter is one of the whole set.
-COMMON = 1 / 3
-# Data of 14 bits or fewer stays under this share of a 16-bit file's white.
-DARK = 1 / 4
+# The usual crop, 224 of 256 pixels, takes just under this share of a square picture.
+MUCH_CROPPED = 0.25
 DICOM = "DICOM"
 MAX_KINDS_NAMED = 6
 
 
-def about_framing(source: str, sizes: Sequence[tuple[int, int]], preprocessing: Preprocessing) -> list[str]:
-    """Return a warning if `preprocessing` crops away most of many images, or an empty list.
+def not_seen(size: tuple[int, int] | None, preprocessing: Preprocessing) -> str:
+    """Say what `preprocessing` crops from a picture of `size` (height, width); "" if that is little.
 
-    `sizes` holds the (height, width) of a sample of the set called `source`.
+    The words follow "not seen:", as in "43% of the picture, mostly at the left and right".
     """
-    if preprocessing.framing != "crop":
-        return []
-    frame = preprocessing.size[1] / preprocessing.size[0]
-    cut = [
-        share
-        for height, width in sizes
-        if not 1 / ORDINARY_PROPORTIONS <= width / height / frame <= ORDINARY_PROPORTIONS
-        and (share := preprocessing.kept_share(height, width)) <= 0.5
-    ]
-    if not cut or len(cut) < COMMON * len(sizes):
-        return []
-    return [
-        f"The centre crop keeps only {median(cut):.0%} of the wide or tall images in {source}, so whatever "
-        'lies outside it passes unseen. To see them whole, set framing = "stretch" or "pad" under [model] '
-        "in the pair file, and fit again."
-    ]
+    if size is None or (lost := round(1 - preprocessing.kept_share(*size), 2)) < MUCH_CROPPED:
+        return ""
+    top, left, bottom, right = preprocessing.frame(*size)
+    above, beside = max(0, 1 - (bottom - top)), max(0, 1 - (right - left))
+    if min(above, beside) > max(above, beside) / 2:
+        return f"{lost:.0%} of the picture, along all its edges"
+    where = "top and bottom" if above > beside else "left and right"
+    return f"{min(lost, 0.99):.0%} of the picture, {'mostly ' * (min(above, beside) > 0)}at the {where}"
 
 
-def about_depth(source: str, peaks: Sequence[Peak], white: float | None, usual: float | None) -> list[str]:
-    """A warning if deep images come out nearly black, or mostly too bright.
+def about_crop(each_not_seen: Iterable[str]) -> str | None:
+    """Sum up what `not_seen` says of each of some pictures; None if the crop took little of any."""
+    counts = Counter(each_not_seen)
+    total, cropped = counts.total(), counts.total() - counts.pop("", 0)
+    if not cropped:
+        return None
+    usual = f"{'most often ' * (len(counts) > 1)}{counts.most_common(1)[0][0]}"
+    which = "" if cropped == total else f" in {cropped:,} of {total:,} pictures"
+    return (
+        f"Not seen{which}, because of the crop: {usual}. To judge whole pictures, set "
+        'framing = "stretch" and no resize under [model] in the pair file, and fit again.'
+    )
+
+
+def about_depth(source: str, peaks: Sequence[Peak], white: float | None) -> list[str]:
+    """A warning if deep images are on another scale than the fitting images.
 
     Args:
         source: what the set is called.
         peaks: those of a sample of its deep images.
-        white: the user's setting.
-        usual: the white of the files that state none.
+        white: the value that is white; None if the fitting images did not settle that.
     """
     if not peaks:
         return []
     top = max(peak.value for peak in peaks)
     if white is not None:
-        # The user has chosen, and may want a dark or a clipped image. Only a gross misfit is named.
+        # A dark or a clipped image may be just what is unusual. Only a gross misfit is named.
         if top > white / 255 and median(peak.value for peak in peaks) <= 4 * white:
             return []
         return [
             f"white is {white:,}, but the values of a sample of the images in {source} reach {top:,.6g}. "
-            "Save these images on the same scale as the others, or correct white."
+            "Save these images on the same scale as the others, or set white under [model] in the pair file."
         ]
-    dark = [peak.value for peak in peaks if (peak.white or usual) == 65535 and peak.value < DARK * 65535]
-    # A single dark picture among bright ones is only a dark picture.
-    if len(dark) < len(peaks) or top <= 0:
+    if any(peak.white != 65535 for peak in peaks) or (found := find_white(peaks)) in (None, 65535):
         return []
-    bits = max(8, 2 * math.ceil(math.log2(top + 1) / 2))
     return [
         f"The images in {source} are read with 65,535 as white, but a sample of them reaches only "
-        f"{top:,.6g}, so the network sees them dark or nearly black. If they hold {bits}-bit data, set "
-        f"white = {2**bits - 1} under [model] in the pair file and fit again; if not, set white = 65535."
+        f"{top:,.6g}, so the network sees them dark or nearly black. Set white = {found} under [model] in "
+        "the pair file and fit again or, if they are that dark, white = 65535."
     ]
 
 

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,10 @@ from malcom.support.errors import MalcomError
 BACKGROUND = 255
 # Resampling and calibration leave values a little past black or white. Up to this share, they are clipped.
 OVERSHOOT = 0.1
+# What sensors of 8 to 16 bits make white, whatever file their values are saved in.
+SENSOR_WHITES = (255, 1023, 4095, 16383, 65535)
+# This share of a set's pictures must stay below its white: a stray file must not darken all the others.
+BELOW_WHITE = 0.9
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
@@ -27,6 +32,21 @@ class Samples(NamedTuple):
     opacity: np.ndarray | None = None
     """(H, W, 1), from 0 to 1."""
     zero_is_white: bool = False
+
+
+class Peak(NamedTuple):
+    """The brightest value of a picture that is deeper than 8 bits."""
+
+    value: float
+    white: float | None
+    """What its file's depth makes white, if that says."""
+    is_float: bool
+    darkest: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, white: float | None) -> "Peak":
+        """Return the peak of a picture with these `values`, whose file states `white`."""
+        return cls(float(values.max()), white, values.dtype.kind == "f", float(values.min()))
 
 
 def is_deep_grey(image: Image.Image) -> bool:
@@ -57,6 +77,7 @@ def colour_samples(image: Image.Image, file: IO[bytes]) -> Samples:
     # Told the other byte order, Pillow keeps the lower 8 bits.
     file.seek(0)
     again: Any = Image.open(file, formats=[str(image.format)])
+    again.seek(image.tell())
     again.tile = [tile._replace(args=_swapped(tile.args)) for tile in again.tile]
     values = upper << 8 | np.asarray(again)
     return Samples(values[..., :3], 65535, values[..., 3:] / 65535 if image.mode == "RGBA" else None)
@@ -67,6 +88,27 @@ def guess_white(peak: float, is_float: bool) -> float:
     if is_float and peak < DIMMEST_PEAK:
         return 1
     return 255 if peak <= 255 * (1 + OVERSHOOT * is_float) else 65535
+
+
+def find_white(peaks: Sequence[Peak]) -> float | None:
+    """Return the value of white for a set, given the `peaks` of a sample of its deep pictures.
+
+    It is 1, or the least of `SENSOR_WHITES` that holds their values. None if no such scale serves them all.
+    """
+    kinds = {(peak.white, peak.is_float) for peak in peaks}
+    whites = {_white_of([peak for peak in peaks if (peak.white, peak.is_float) == kind]) for kind in kinds}
+    return whites.pop() if len(whites) == 1 else None
+
+
+def _white_of(peaks: Sequence[Peak]) -> float | None:
+    """For pictures of one kind of file."""
+    top = float(np.quantile([peak.value for peak in peaks], BELOW_WHITE, method="higher"))
+    stated, is_float = peaks[0].white, peaks[0].is_float
+    if top <= 0 or min(peak.darkest for peak in peaks) < -OVERSHOOT * top:
+        return None
+    whites = (1,) if is_float and top < DIMMEST_PEAK else SENSOR_WHITES
+    white = next((white for white in whites if top <= white * (1 + OVERSHOOT * is_float)), None)
+    return white and min(white, stated or white)
 
 
 def to_8_bits(samples: Samples, white: float | None = None, usual: float | None = None) -> Image.Image:

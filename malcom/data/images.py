@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from malcom.data import depth, limits, tiff
-from malcom.data.depth import BACKGROUND
+from malcom.data.depth import BACKGROUND, Peak
 from malcom.data.memory import Budget
 from malcom.support.errors import MalcomError
 
@@ -54,15 +54,6 @@ Encoded = str | Path | bytes | IO[bytes]
 """An image file: its path, its bytes, or the file open at its start."""
 
 
-class Peak(NamedTuple):
-    """The brightest value of a picture that is deeper than 8 bits."""
-
-    value: float
-    white: float | None
-    """What its file's depth makes white, if that says."""
-    is_float: bool
-
-
 def is_image_name(name: str) -> bool:
     """Whether the file `name` has the suffix of a format that is read."""
     return name.lower().endswith(IMAGE_SUFFIXES)
@@ -93,22 +84,24 @@ def decoded(
     side: int,
     white: float | None,
     white_of_set: Callable[[], float | None] | None = None,
+    page: int = 0,
 ) -> Iterator[Image.Image]:
     """Yield `read_image(source, name, side, white)`, counted against the memory budget in the block.
 
-    `white_of_set` gives the scale of a file that states none. It may decode other files.
+    `white_of_set` gives the scale of a file that states none. It may decode other files. `page` chooses
+    among the pictures of a TIFF.
     """
-    with _opened(source, name) as (image, file):
+    with _opened(source, name, page) as (image, file):
         if isinstance(image, Image.Image) and image.format in ("JPEG", "MPO"):
             image.draft(None, (max(side, DETAIL_SIDE),) * 2)
         # Asked first: a thread that waits for more of the budget while it holds some could wait for ever.
         usual = white_of_set() if white_of_set and white is None and _may_lack_scale(image) else None
-        with DECODING.reserve(_bytes_needed(image)):
+        with DECODING.reserve(bytes_needed(image)):
             if isinstance(image, tiff.Tiff):
                 samples = image.samples()
                 shown = depth.to_8_bits(samples, 255 if samples.white == 255 else white, usual)
                 yield _turned(shown, image.orientation)
-            elif white is not None and depth.is_deep_colour(image):
+            elif white is not None and depth.is_deep_colour(image) and not _upper_bits_serve(image, white):
                 if tiff.is_planar(image):
                     raise MalcomError("white does not apply to its compression. Save it with Deflate or none")
                 shown = depth.to_8_bits(depth.colour_samples(image, file), white)
@@ -117,9 +110,9 @@ def decoded(
                 yield as_displayed(image, white, usual)
 
 
-def image_size(source: Encoded, name: str | None = None) -> tuple[int, int]:
+def image_size(source: Encoded, name: str | None = None, page: int = 0) -> tuple[int, int]:
     """Return the full (height, width) of the image file `source`, upright. Errors call it `name`."""
-    with _opened(source, name) as (image, _):
+    with _opened(source, name, page) as (image, _):
         if isinstance(image, tiff.Tiff):
             turned = image.orientation in (5, 6, 7, 8)
         elif image.format == "PNG" and "exif" not in image.info:
@@ -129,11 +122,11 @@ def image_size(source: Encoded, name: str | None = None) -> tuple[int, int]:
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
-def image_peak(source: Encoded) -> Peak | None:
+def image_peak(source: Encoded, page: int = 0) -> Peak | None:
     """Return the brightest value of the file `source`, or None if it has at most 8 bits."""
-    with _opened(source, None) as (image, file), ExitStack() as reserved:
+    with _opened(source, None, page) as (image, file), ExitStack() as reserved:
         if _is_deep(image):
-            reserved.enter_context(DECODING.reserve(_bytes_needed(image)))
+            reserved.enter_context(DECODING.reserve(bytes_needed(image)))
         if isinstance(image, tiff.Tiff):
             samples = image.samples()
         elif depth.is_deep_colour(image):
@@ -142,8 +135,25 @@ def image_peak(source: Encoded) -> Peak | None:
             samples = depth.grey_samples(image)
         else:
             return None
-        peak = Peak(float(samples.values.max()), samples.white, samples.values.dtype.kind == "f")
+        peak = Peak.of(samples.values, samples.white)
         return peak if samples.white != 255 and math.isfinite(peak.value) else None
+
+
+def image_pages(source: Encoded) -> list[int]:
+    """Return the numbers of the pages of the TIFF file `source`, from 0. No pixels are decoded."""
+    with _opened(source, None) as (image, file):
+        return tiff.pages(file) if isinstance(image, tiff.Tiff) or image.format == "TIFF" else [0]
+
+
+def is_readable_format(image: Image.Image) -> bool:
+    """Whether `image` was opened from a file of a format that `decoded` reads."""
+    return image.format in (*_formats(), "MPO")
+
+
+def pillow_decodes_otherwise(image: Image.Image) -> bool:
+    """Whether Pillow's own pixels may differ from those of `decoded`, for an `image` not yet loaded."""
+    is_large_jpeg = image.format in ("JPEG", "MPO") and min(image.size) >= 2 * DETAIL_SIDE
+    return is_large_jpeg or image.format == "TIFF" or depth.is_deep_colour(image) or _is_rescaled(image)
 
 
 def as_displayed(image: Image.Image, white: float | None = None, usual: float | None = None) -> Image.Image:
@@ -173,8 +183,18 @@ def is_dicom(start: bytes) -> bool:
     return start[128:132] == b"DICM"
 
 
+def bytes_needed(image: Image.Image | tiff.Tiff) -> int:
+    """Return how much of the budget `DECODING` it takes to decode `image`."""
+    return image.height * image.width * (DEEP_PIXEL_BYTES if _is_deep(image) else PIXEL_BYTES)
+
+
 def _is_deep(image: Image.Image | tiff.Tiff) -> bool:
     return isinstance(image, tiff.Tiff) or depth.is_deep_grey(image) or depth.is_deep_colour(image)
+
+
+def _upper_bits_serve(image: Image.Image, white: float) -> bool:
+    """Of planar colour, Pillow gives only the upper 8 bits, which are all that this `white` needs."""
+    return white == 65535 and tiff.is_planar(image)
 
 
 def _may_lack_scale(image: Image.Image | tiff.Tiff) -> bool:
@@ -184,10 +204,6 @@ def _may_lack_scale(image: Image.Image | tiff.Tiff) -> bool:
 def _is_rescaled(image: Image.Image) -> bool:
     """Whether this is a PGM file that names its own white, which Pillow moves to 65,535."""
     return any(tile.codec_name.startswith("ppm") for tile in getattr(image, "tile", None) or ())
-
-
-def _bytes_needed(image: Image.Image | tiff.Tiff) -> int:
-    return image.height * image.width * (DEEP_PIXEL_BYTES if _is_deep(image) else PIXEL_BYTES)
 
 
 def _turned(shown: Image.Image, orientation: int) -> Image.Image:
@@ -235,7 +251,9 @@ def _formats() -> tuple[str, ...]:
 
 
 @contextmanager
-def _opened(source: Encoded, name: str | None) -> Iterator[tuple[Image.Image | tiff.Tiff, IO[bytes]]]:
+def _opened(
+    source: Encoded, name: str | None, page: int = 0
+) -> Iterator[tuple[Image.Image | tiff.Tiff, IO[bytes]]]:
     """Read an image's header; whatever goes wrong with it, here or in the block, names the file."""
     name = name or (str(source) if isinstance(source, str | Path) else "The image")
     with ExitStack() as stack:
@@ -249,21 +267,23 @@ def _opened(source: Encoded, name: str | None) -> Iterator[tuple[Image.Image | t
         file = io.BytesIO(source) if isinstance(source, bytes) else source
         assert not isinstance(file, str | Path)
         with _naming(name, file):
-            image = _header(file)
+            image = _header(file, page)
         limits.check_pixels(image.height, image.width, name)
         with _naming(name, file, f" ({image.width:,}×{image.height:,} pixels)"):
             yield image, file
 
 
-def _header(file: IO[bytes]) -> Image.Image | tiff.Tiff:
+def _header(file: IO[bytes], page: int) -> Image.Image | tiff.Tiff:
     try:
         image = Image.open(file, formats=_formats())
-    except UnidentifiedImageError:
+        if page:
+            image.seek(page)
+    except (UnidentifiedImageError, SyntaxError):  # The second is Pillow's word for a later page.
         file.seek(0)
         if file.read(4) in tiff.STARTS:
-            return tiff.Tiff(file)
+            return tiff.Tiff(file, page)
         raise
-    return tiff.Tiff(file) if tiff.needs_tifffile(image) else image
+    return tiff.Tiff(file, page) if tiff.needs_tifffile(image) else image
 
 
 @contextmanager

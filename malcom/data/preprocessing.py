@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from malcom.data.depth import BACKGROUND
-from malcom.data.images import as_displayed
+from malcom.data.pillow_images import displayed
 from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
@@ -118,6 +118,20 @@ class Preprocessing:
         """1 for grey, 3 for colour."""
         return len(self.mean)
 
+    @property
+    def detail_side(self) -> int:
+        """A decoder may shrink a large picture while both its sides stay this long."""
+        return max(*self.size, self.resize or 0)
+
+    @property
+    def crops(self) -> bool:
+        """Whether some pictures lose their edges."""
+        return self.framing == "crop" or (self.resize or 0) > min(self.size)
+
+    def uncropped(self) -> "Preprocessing":
+        """Return the same preprocessing, but with a framing that shows the network all of any picture."""
+        return replace(self, framing="stretch", resize=None) if self.crops else self
+
     def kept_share(self, height: int, width: int) -> float:
         """Return the share of a `height` × `width` image that the network sees, from 0 to 1."""
         full_height, full_width = self._resized(height, width)
@@ -141,14 +155,18 @@ class Preprocessing:
     def fit_image(self, image: Image.Image | np.ndarray) -> np.ndarray:
         """A Pillow image, or an (H, W) or (H, W, C) array in 0..255, as (H, W, C) pixels for the network."""
         if isinstance(image, Image.Image):
-            picture = as_displayed(image, self.white)
-            picture = self._fit_picture(picture.convert("L") if self.channels == 1 else picture)
-            return self._padded(self._to_channels(np.atleast_3d(np.array(picture))))
+            with displayed(image, "The image", self.detail_side, self.white) as picture:
+                return self.fit_displayed(picture)
         if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)) or not image.size:
             raise MalcomError(
                 f"An array of shape {image.shape} is not one image of height × width × channels."
             )
         return self.fit_batch(np.atleast_3d(image)[None])[0]
+
+    def fit_displayed(self, picture: Image.Image) -> np.ndarray:
+        """An upright, opaque `picture` in mode L or RGB as (H, W, C) pixels for the network."""
+        picture = self._fit_picture(picture.convert("L") if self.channels == 1 else picture)
+        return self._padded(self._to_channels(np.atleast_3d(np.array(picture))))
 
     def fit_batch(self, images: np.ndarray) -> np.ndarray:
         """(n, h, w, 1, 3 or 4) images in 0..255 as (n, H, W, C) pixels for the network."""

@@ -1,5 +1,6 @@
 """Sets of images that are read a batch at a time."""
 
+import copy
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -12,8 +13,16 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from malcom.data import cautions
-from malcom.data.depth import guess_white
-from malcom.data.images import Encoded, Peak, decoded, image_peak, image_size
+from malcom.data.depth import Peak, find_white, guess_white
+from malcom.data.images import (
+    DETAIL_SIDE,
+    SUFFIXES_BY_FORMAT,
+    Encoded,
+    decoded,
+    image_pages,
+    image_peak,
+    image_size,
+)
 from malcom.data.labels import checked_labels
 from malcom.data.layouts import find_layout, find_values
 from malcom.data.preprocessing import Preprocessing
@@ -24,7 +33,7 @@ from malcom.support.storage import digest
 Indices = Sequence[int] | np.ndarray
 SIZE_SAMPLE = 32
 # Fewer, since these are decoded.
-DEPTH_SAMPLE = 16
+DEPTH_SAMPLE, WHITE_SAMPLE = 16, 32
 
 
 class Batch(NamedTuple):
@@ -129,6 +138,14 @@ class ImageSet(ABC):
         commonest, count = Counter(sizes).most_common(1)[0]
         return commonest if 4 * count > len(sizes) and count > 1 else sizes[len(sizes) // 2]
 
+    def white(self) -> float | None:
+        """The value that is white, judged from a sample; None without deep images, or without one scale."""
+        return find_white(self._peaks(self._sample(WHITE_SAMPLE)))
+
+    def not_seen(self, index: int, preprocessing: Preprocessing) -> str:
+        """Say what `preprocessing` crops from image `index`, as `cautions.not_seen` does; "" if little."""
+        return cautions.not_seen(self.size_of(index), preprocessing) if preprocessing.crops else ""
+
     def warnings(self, preprocessing: Preprocessing) -> list[str]:
         """What the user should know before trusting results on this set, judged from a small sample.
 
@@ -138,11 +155,10 @@ class ImageSet(ABC):
         Returns:
             One message for each matter; usually none. A part from `take` gives those of its whole set.
         """
-        peaks, sizes = self._peaks(self._sample(DEPTH_SAMPLE)), self._sizes(self._sample(SIZE_SAMPLE))
+        peaks = self._peaks(self._sample(DEPTH_SAMPLE))
         return [
             *cautions.about_ignored(self.source, self.ignored),
-            *cautions.about_framing(self.source, sizes, preprocessing),
-            *cautions.about_depth(self.source, peaks, preprocessing.white, _usual_white(peaks)),
+            *cautions.about_depth(self.source, peaks, preprocessing.white),
             *cautions.about_fourth_band(self.source, self._is_translucent()),
         ]
 
@@ -229,7 +245,7 @@ class ArraySet(ImageSet):
         if not self._is_16_bit():
             return []
         images = (self._channels_last(index) for index in indices[:, None])
-        return [Peak(float(image[..., :3].max()), self._white, is_float=False) for image in images]
+        return [Peak.of(image[..., :3], self._white) for image in images]
 
     def _is_translucent(self) -> bool:
         if self._layout == "NHW" or self._images.shape[self._layout.index("C")] != 4:
@@ -252,6 +268,9 @@ class EncodedSet(ImageSet):
 
     def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
         super().__init__(source, count, labels, classes)
+        self._page = 0
+        # Noted while decoding, so that asking for a size afterwards opens no file again.
+        self._decoded_sizes = np.zeros((count, 2), np.int32)
         self._sampling = threading.Lock()
         self._sampled_peaks: list[Peak] | None = None
 
@@ -259,22 +278,37 @@ class EncodedSet(ImageSet):
     def _open(self, index: int) -> AbstractContextManager[Encoded]:
         """An image's path, bytes or open file. Raises `MalcomError` when it has none."""
 
+    def pages_of(self, index: int) -> list[int]:
+        """Return the numbers of the pages of image `index`: [0], unless it is a TIFF of several."""
+        if self.name(index).lower().endswith(SUFFIXES_BY_FORMAT["TIFF"]):
+            with suppress(MalcomError), self._open(index) as file:  # A faulty file is named when it is read.
+                return image_pages(file)
+        return [0]
+
+    def at_page(self, number: int) -> "EncodedSet":
+        """Return the same files, read at their page `number`."""
+        turned = copy.copy(self)
+        turned._page, turned._decoded_sizes = number, np.zeros((len(self), 2), np.int32)
+        return turned
+
     def _white_of_set(self) -> float | None:
-        """One scale for all the files that state none, or a dark file would be brightened."""
+        """For a `legacy` preprocessing: the scale of most of the files that state none."""
         with self._sampling:
             if self._sampled_peaks is None:
                 self._sampled_peaks = self._peaks(self._sample(DEPTH_SAMPLE))
-        return _usual_white(self._sampled_peaks)
+        guesses = [guess_white(peak.value, peak.is_float) for peak in self._sampled_peaks if not peak.white]
+        return median_high(guesses) if guesses else None
 
     def _peaks(self, indices: np.ndarray) -> list[Peak]:
         peaks = []
         for index in indices.tolist():
             with suppress(MalcomError), self._open(index) as file:
-                peaks.append(image_peak(file))
+                peaks.append(image_peak(file, self._page))
         return [peak for peak in peaks if peak]
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
-        side = max(*preprocessing.size, preprocessing.resize or 0)
+        side, white = preprocessing.detail_side, preprocessing.white
+        white_of_set = self._white_of_set if preprocessing.legacy else None
         pixels = np.empty((len(indices), *preprocessing.size, preprocessing.channels), np.uint8)
         readable = np.ones(len(indices), bool)
         skipped = []
@@ -283,11 +317,11 @@ class EncodedSet(ImageSet):
             try:
                 with (
                     self._open(index) as file,
-                    decoded(
-                        file, self.location(index), side, preprocessing.white, self._white_of_set
-                    ) as image,
+                    decoded(file, self.location(index), side, white, white_of_set, self._page) as image,
                 ):
-                    pixels[place] = preprocessing.fit_image(image)
+                    pixels[place] = preprocessing.fit_displayed(image)
+                    if min(image.size) < DETAIL_SIDE:  # A larger one may have been decoded smaller.
+                        self._decoded_sizes[index] = image.height, image.width
             except MalcomError as error:
                 readable[place] = False
                 skipped.append((index, str(error)))
@@ -296,8 +330,12 @@ class EncodedSet(ImageSet):
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
         sizes = []
         for index in indices.tolist():
+            height, width = self._decoded_sizes[index].tolist()
+            if height and width:
+                sizes.append((height, width))
+                continue
             with suppress(MalcomError), self._open(index) as file:
-                sizes.append(image_size(file))
+                sizes.append(image_size(file, page=self._page))
         return sizes
 
 
@@ -332,6 +370,9 @@ class _Subset(ImageSet):
         lost = np.isin(wanted, list(messages))
         skipped = [(int(index), messages[self._indices[index]]) for index in indices[lost]]
         return Batch(batch.pixels, indices[~lost], skipped)
+
+    def _peaks(self, indices: np.ndarray) -> list[Peak]:
+        return self._whole._peaks(self._indices[indices])
 
     def _hash_images(self) -> str:
         return digest(self._whole._hash_some(self._indices), self._indices)
@@ -392,12 +433,6 @@ class JoinedSet(ImageSet):
 
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
         return [size for part, _, own in self._runs(indices) for size in part._sizes(own)]
-
-
-def _usual_white(peaks: Sequence[Peak]) -> float | None:
-    """The scale of most of the files that state none."""
-    guesses = [guess_white(peak.value, peak.is_float) for peak in peaks if peak.white is None]
-    return median_high(guesses) if guesses else None
 
 
 def _is_multi_hot(labels: Any, count: int) -> bool:

@@ -31,14 +31,23 @@ def needs_tifffile(image: Image.Image) -> bool:
     return deep and is_planar(image) and tags.get(ExifTags.Base.Compression, 1) in PLAIN_COMPRESSIONS
 
 
-class Tiff:
-    """The first picture of an open TIFF file. Only its header is read until `samples` is called."""
+def pages(file: IO[bytes]) -> list[int]:
+    """Return the numbers of the pages of an open TIFF file, less thumbnails, pyramid levels and masks."""
+    import tifffile
 
-    def __init__(self, file: IO[bytes]) -> None:
+    file.seek(0)
+    found: Any = tifffile.TiffFile(file, name="image.tif", is_lsm=False, is_scanimage=False).pages
+    return [number for number, page in enumerate(found) if not (page.is_reduced or page.is_mask)] or [0]
+
+
+class Tiff:
+    """Page `number` of an open TIFF file. Only its header is read until `samples` is called."""
+
+    def __init__(self, file: IO[bytes], number: int = 0) -> None:
         import tifffile
 
         file.seek(0)
-        page: Any = tifffile.TiffFile(file, name="image.tif").pages[0]
+        page: Any = tifffile.TiffFile(file, name="image.tif").pages[number]
         self._page, self._decodable = page, page.compression in tifffile.TIFF.DECOMPRESSORS
         self.height, self.width = int(page.imagelength), int(page.imagewidth)
         self.orientation = int(page.tags.valueof("Orientation", 1))

@@ -135,10 +135,9 @@ def _check_values(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], h
     if (scores := arrays.get("held_out_scores")) is not None:
         require("held_out_scores", scores.ndim == 1 and not (scores[1:] < scores[:-1]).any())
         check_rate(rate, len(scores))
-    if (classes := arrays.get("held_out_classes")) is not None:
-        require(
-            "held_out_classes", classes.dtype.kind == "i" and classes.shape == arrays["held_out_scores"].shape
-        )
+    for key in ("held_out_classes", "held_out_predictions"):
+        if (classes := arrays.get(key)) is not None:
+            require(key, classes.dtype.kind == "i" and classes.shape == arrays["held_out_scores"].shape)
 
 
 def require(key: str, holds: bool) -> None:

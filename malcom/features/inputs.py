@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from malcom.data.cautions import about_crop
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.support.errors import MalcomError
@@ -29,8 +30,8 @@ TARGET_KEYS = ("target", "targets", "y")
 REREAD_IMAGES = 32
 
 AUGMENTED = (
-    "The images differ each time they are read, as with random augmentation, so the false-alarm rate will "
-    "not hold for plain images. Give the data set the transform that you use for testing."
+    "The images differ each time they are read, as with random augmentation, so they are unlike the plain "
+    "images that will be judged. Give the data set the transform that you use for testing."
 )
 MULTI_LABEL = (
     "The labels are multi-label, with several values for each image, so the network's predictions are used "
@@ -109,6 +110,10 @@ class SetSource:
         """Return a source of the images with these `indices` in the set."""
         return SetSource(self._images, self._preprocessing, indices)
 
+    def not_seen(self, indices: np.ndarray) -> str | None:
+        """Say what the crop hid of the images with these `indices` in the set; None if that is little."""
+        return about_crop(self._images.not_seen(index, self._preprocessing) for index in indices.tolist())
+
     def _read(self, indices: np.ndarray) -> Inputs:
         batch = self._images.read(indices, self._preprocessing)
         return Inputs(
@@ -158,6 +163,9 @@ class TensorSource:
     def name(self, index: int) -> str:
         """Return what messages call image `index`."""
         return f"image {index}"
+
+    def not_seen(self, indices: np.ndarray) -> None:
+        """Return None, whatever the `indices`: tensors are not cropped."""
 
     def doubts(self) -> tuple[str, ...]:
         """What the user should be warned of, once the batches have been read."""

@@ -1,74 +1,79 @@
-"""Pillow images and uint8 arrays as a source of batches, for `Detector.assess`."""
+"""Whatever a detector's methods take as images, as a source of batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-import torch
-from PIL import Image
 
-from malcom.data.layouts import find_layout
+from malcom.data.cautions import about_crop
+from malcom.data.picture_set import PictureSet, holds_pictures, pictures_in
 from malcom.data.preprocessing import Preprocessing
-from malcom.features.inputs import Inputs, Source, TensorSource
+from malcom.features.inputs import Inputs, SetSource, TensorSource
 from malcom.support.errors import MalcomError
 from malcom.table import NO_LABEL
 
-Picture = Image.Image | np.ndarray
 
-
-def as_source(images: Any, preprocessing: Preprocessing | None, shape: tuple[int, ...]) -> Source:
+def as_source(
+    images: Any, preprocessing: Preprocessing | None, shape: tuple[int, ...]
+) -> "TensorSource | SetSource | PictureStream":
     """Return `images` for an input of `shape`: floats as they are, pictures through `preprocessing`."""
-    listed = images if isinstance(images, list | tuple) else [images]
-    if not listed or not all(isinstance(each, Image.Image) or _is_bytes(each) for each in listed):
+    if is_stream := isinstance(images, Iterator):
+        listed = list(islice(images, 1))
+        images = chain(listed, images)
+    else:
+        listed = list(images) if isinstance(images, list | tuple) else [images]
+    if not listed or not all(map(holds_pictures, listed)):
         return TensorSource(images, shape=shape)
     if preprocessing is None:
         raise MalcomError(
             "This detector was fitted on tensors, so it does not know how to prepare pictures. Scale and "
             "normalise them as the model expects, or use a detector from a pair."
         )
-    return _PictureSource([picture for each in listed for picture in _pictures(each)], preprocessing)
+    if is_stream:
+        return PictureStream(images, preprocessing)
+    return SetSource(PictureSet([picture for each in listed for picture in pictures_in(each)]), preprocessing)
 
 
-def _is_bytes(array: Any) -> bool:
-    return isinstance(array, np.ndarray | torch.Tensor) and array.dtype in (np.uint8, torch.uint8)
+class PictureStream:
+    """Pictures from an iterator. Each is read before the next is asked for, which may close or replace it."""
 
+    count = 0
 
-def _pictures(given: Any) -> Sequence[Picture]:
-    """One picture, or each of a stack, with the channels last."""
-    if isinstance(given, Image.Image):
-        return [given]
-    array = given.cpu().numpy() if isinstance(given, torch.Tensor) else given
-    # torchvision decodes a file to (C, H, W). In an array, three grey images would look the same.
-    if array.ndim == 2 or (array.ndim == 3 and isinstance(given, torch.Tensor)):
-        array = array[None]
-    layout = find_layout(array.shape, "The array of images")
-    if layout == "NHW" and len(array) == 3:
-        raise MalcomError(
-            f"An array of the shape {array.shape} could be one colour image or three grey ones. Pass "
-            "array[None] for the one, or list(array) for the three."
-        )
-    return [array] if layout == "HWC" else list(array.transpose(0, 2, 3, 1) if layout == "NCHW" else array)
-
-
-class _PictureSource:
-    def __init__(self, pictures: Sequence[Picture], preprocessing: Preprocessing):
-        self._pictures, self._preprocessing, self.count = pictures, preprocessing, len(pictures)
-        for index, picture in enumerate(pictures):
-            try:  # now, since threads cannot share an image that is still to be decoded
-                if isinstance(picture, Image.Image):
-                    picture.load()
-            except Exception as error:  # Each decoder has errors of its own.
-                name = getattr(picture, "filename", "") or f"Image {index}"
-                raise MalcomError(f"{name} is cut off, damaged or closed ({error}).") from error
+    def __init__(self, pictures: Iterator[Any], preprocessing: Preprocessing):
+        self._pictures, self._preprocessing = pictures, preprocessing
+        self._not_seen: Counter[str] = Counter()
 
     def name(self, index: int) -> str:
+        """Return what messages call image `index`."""
         return f"image {index}"
 
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
-        for start in range(0, self.count, size):
-            yield partial(self._read, np.arange(start, min(start + size, self.count)))
+        """Yield a function that normalises each batch of up to `size` images."""
+        framed, start = self._framed(), 0
+        while pixels := list(islice(framed, size)):
+            yield partial(self._inputs, np.concatenate(pixels), start)
+            start += len(pixels)
 
-    def _read(self, indices: np.ndarray) -> Inputs:
-        pixels = np.stack([self._preprocessing.fit_image(self._pictures[index]) for index in indices])
-        return Inputs(self._preprocessing.normalize(pixels), np.full(len(indices), NO_LABEL), indices)
+    def not_seen(self, indices: np.ndarray) -> str | None:
+        """Say what the crop hid of the pictures read so far, which are those of `indices`."""
+        return about_crop(self._not_seen.elements())
+
+    def _framed(self) -> Iterator[np.ndarray]:
+        for given in self._pictures:
+            done = self._not_seen.total()
+            if not holds_pictures(given):
+                raise MalcomError(
+                    f"Image {done} is a {type(given).__name__}, and not a picture as the first."
+                )
+            pictures = PictureSet(pictures_in(given), first=done)
+            for index in range(len(pictures)):
+                pixels = pictures.read([index], self._preprocessing).pixels
+                self._not_seen[pictures.not_seen(index, self._preprocessing)] += 1
+                yield pixels
+
+    def _inputs(self, pixels: np.ndarray, start: int) -> Inputs:
+        indices = np.arange(start, start + len(pixels))
+        return Inputs(self._preprocessing.normalize(pixels), np.full(len(pixels), NO_LABEL), indices)
