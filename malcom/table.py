@@ -127,6 +127,8 @@ class FeatureTable:
     """
     patch_grid: np.ndarray = _ABSENT
     """(2,): the height and width of the grid that `patches` lists row by row."""
+    groups: np.ndarray | None = None
+    """(N,): near copies share a number. None until `splitting.with_groups` has looked for them."""
 
     def __post_init__(self) -> None:
         if self.embedding is None:
@@ -264,6 +266,7 @@ class FeatureTable:
     def take(self, rows: Rows) -> "FeatureTable":
         """Return the table of some `rows`: positions, a mask or a slice."""
         columns = self._computed_rows() | {"labels": self.labels, "folder_labels": self.folder_labels}
+        columns["groups"] = self.groups
         taken: dict[str, Any] = {
             name: None if values is None else values[rows] for name, values in columns.items()
         }

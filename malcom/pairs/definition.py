@@ -51,6 +51,10 @@ class Definition:
     """The name of its default detector; None leaves that to the layout of its images."""
     network_saw_train: bool | None = None
     """Whether the network was trained on `train`; None leaves that to its classes."""
+    normal: Sequence[str] = ()
+    """The classes or folders that are normal; the rest are faulty. Empty leaves that to names and masks."""
+    keeps_framing: bool = False
+    """Whether the pair file sets the framing, which then holds for patch-knn too."""
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,8 @@ def open_pair(
         pretrained=weights is None and not names_code(file.architecture),
         head=head,
         detector=file.detector,
+        normal=file.normal,
+        keeps_framing="framing" in file.preprocessing,
         network_saw_train=file.network_saw_train,
     )
     return Pair(definition, settings)

@@ -24,7 +24,7 @@ OWN_SETS = ("train", "test", "calibration")
 KEYS = {
     "": ("name", "description", "detector", "model", "data"),
     "model": ("architecture", "weights", "head", *SETTINGS, "layers", "classes"),
-    "data": (*OWN_SETS, "network_saw_train", "fit_size", "unseen", "near", "far"),
+    "data": (*OWN_SETS, "network_saw_train", "fit_size", "normal", "unseen", "near", "far"),
 }
 # Other tools' words for our keys, which no likeness of spelling would find.
 OTHER_WORDS = {
@@ -70,6 +70,8 @@ class PairFile:
     """The name of the pair's default detector."""
     network_saw_train: bool | None = None
     """False if the network was not trained on `train`, which may then set the threshold."""
+    normal: tuple[str, ...] = ()
+    """The classes or folders that are normal; the rest are faulty. Empty leaves that to names and masks."""
 
     def to_toml(self) -> str:
         """The text of a pair file that says the same."""
@@ -81,7 +83,7 @@ class PairFile:
         tables: dict[str, Mapping[str, Any]] = {
             "": {"name": self.name, "description": self.description or None, "detector": self.detector},
             "[model]\n": network | settings | {"layers": self.layers, "classes": self.classes},
-            "[data]\n": data | {"unseen": self.unseen or None},
+            "[data]\n": data | {"normal": self.normal or None, "unseen": self.unseen or None},
             "[data.near]\n": self.near,
             "[data.far]\n": self.far,
         }
@@ -161,6 +163,7 @@ def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, st
         fit_size=fit_size,
         head=model.get("head"),
         unseen=() if data.get("unseen") == [] else _names(data, "unseen") or (),
+        normal=() if data.get("normal") == [] else _names(data, "normal") or (),
         detector=_detector(document["detector"]) if "detector" in document else None,
         network_saw_train=data.get("network_saw_train"),
     )
