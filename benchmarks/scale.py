@@ -16,6 +16,7 @@ import numpy as np
 import malcom
 from benchmarks.common import hardware, in_a_new_process, peak_bytes
 from malcom import cli
+from malcom.detectors.calibration import chance_share, p_values
 from malcom.detectors.drift import LEVEL, Drift
 
 BATCH, BATCHES = 200, 1000
@@ -41,12 +42,16 @@ def seconds_on_workers(folder: Path, counts: tuple[int, int], workers: int) -> f
 
 def drift_alarms(pair: malcom.Pair, digits: int) -> float:
     """Each batch has its own calibration images, drawn from the test images that it lacks."""
-    normal, odd = (pair.scores("malcom-fused", name) for name in ("test", "Digits"))
+    names, count, normal = ("test", "Digits"), pair.calibration_count(), len(pair.features("test"))
+    scores = np.concatenate([pair.scores("malcom-fused", name) for name in names])
+    classes = np.concatenate([pair.features(name).predictions for name in names]).astype(str)
     random, alarms = np.random.default_rng(0), 0
     for _ in range(BATCHES):
-        batch, held_out = np.split(random.permutation(normal)[: BATCH + pair.calibration_count()], [BATCH])
-        batch[:digits] = random.choice(odd, digits, replace=False)
-        alarms += Drift.of(batch, held_out, 0, 0.05).p_value <= LEVEL
+        rows = random.permutation(normal)[: BATCH + count]
+        rows[:digits] = random.choice(np.arange(normal, len(scores)), digits, replace=False)
+        batch, held_out = scores[rows[:BATCH]], np.sort(scores[rows[BATCH:]])
+        flagged, chance = (p_values(batch, held_out) <= 0.05).sum(), chance_share(0.05, count)
+        alarms += Drift.of(batch, held_out, flagged, chance, classes[rows].tolist()).p_value <= LEVEL
     return alarms / BATCHES
 
 
