@@ -253,20 +253,22 @@ class Detector:
 
         Returns:
             A row an image: `prediction` (the class's name, or its number if there are no names),
-            `confidence` (its probability; NaN without a head), `score`, `p_value` and `ood`.
+            `confidence` (its probability; NaN without a head), `score`, `p_value` and `ood`. Where
+            the crop drops much of a picture, `attrs["not_seen"]` says what.
         """
         import pandas as pd
 
         self.calibration()
         extractor = self.fitted_extractor()
-        table = extractor.table_at_once(self._source(images))
+        table = extractor.table_at_once(source := self._source(images))
         if not extractor.network.is_private:
             self._check_weights()
         with numpy_on_one_core():
             numbers, judged = table.predictions, self._judged(table)
         named = self._class_names(numbers) if self.classes_ or (numbers < 0).any() else numbers
         confidence = np.full(len(table), np.nan) if table.headless else table.probabilities.max(axis=1)
-        return pd.DataFrame({"prediction": named, "confidence": confidence} | judged, copy=False)
+        frame = pd.DataFrame({"prediction": named, "confidence": confidence} | judged, copy=False)
+        return _with_crop_note(frame, source, table)
 
     def drift(self, images: Any) -> Drift:
         """Test whether `images`, given as to `assess`, differ as a whole from the calibration images.
@@ -283,8 +285,7 @@ class Detector:
     def explain(self, image: Any) -> Explanation:
         """Return the score of one image, split into contributions: (C, H, W) floats, or a picture."""
         shape = tuple(getattr(image, "shape", ()))
-        is_picture = isinstance(image, Image) or getattr(image, "dtype", None) in (np.uint8, torch.uint8)
-        source = self._source(image[None] if len(shape) == 3 and not is_picture else image)
+        source = self._source(image[None] if len(shape) == 3 and "float" in str(image.dtype) else image)
         if source.count != 1:
             found = shape or type(image).__name__
             raise MalcomError(f"explain takes one picture, or one image of shape (C, H, W), not {found}.")
@@ -340,9 +341,9 @@ class Detector:
         if others := [type(path).__name__ for path in listed if not isinstance(path, str | os.PathLike)]:
             raise MalcomError(f"score_files takes paths, not a {others[0]}. Tensors go to score.")
         images = open_files(listed)
-        table = self.table_of(SetSource(images, self.preprocessing_), progress)
+        table = self.table_of(source := SetSource(images, self.preprocessing_), progress)
         warn(*images.warnings(self.preprocessing_), *(f"Skipped: {why}" for why in table.skipped))
-        return self.verdicts(images, table)
+        return _with_crop_note(self.verdicts(images, table), source, table)
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file at `path`, atomically. `malcom.load` reads it."""
@@ -605,6 +606,12 @@ class Detector:
 
     def _note(self, text: str) -> None:
         self.scorer_.note(text)
+
+
+def _with_crop_note(verdicts: "pd.DataFrame", source: Source, table: FeatureTable) -> "pd.DataFrame":
+    verdicts.attrs["not_seen"] = note = source.not_seen(table.indices)
+    warn(note)
+    return verdicts
 
 
 def _describe(detector: Any, scorer: Scorer) -> None:

@@ -141,3 +141,13 @@ def test_every_method_takes_pictures_as_it_does_their_files(pair_file):
     tensors = detector.preprocessing_.normalize(np.stack(pictures))
     np.testing.assert_allclose(detector.locate(pictures), detector.locate(tensors), rtol=1e-3)
     assert detector.calibrate(pictures).threshold_ == pytest.approx(wanted["score"].max(), rel=1e-3)
+
+
+def test_verdicts_say_what_the_crop_hid(pair_file, tmp_path):
+    pair_file.write_text(pair_file.read_text().replace("[model]", "[model]\nresize = 12"))
+    detector = malcom.open_pair(pair_file, allow_code=True).detector("knn")
+    Image.new("RGB", (24, 12)).save(wide := tmp_path / "wide.png")
+    for judge, given in ((detector.score_files, wide), (detector.assess, Image.new("RGB", (24, 12)))):
+        with pytest.warns(malcom.MalcomWarning, match="50% of the picture"):
+            assert "left and right" in judge(given).attrs["not_seen"]
+    assert detector.assess(Image.new("RGB", (12, 12))).attrs["not_seen"] is None
