@@ -56,6 +56,7 @@ def _unchanged_file(picture: Any) -> Path | None:
             again.seek(picture.tell() if picture.format == "TIFF" else 0)
             if images.pillow_decodes_otherwise(again) and again.tell() == picture.tell():
                 with images.DECODING.reserve(images.bytes_needed(again)):
+                    again.load()  # which may change the size of a rotated TIFF
                     if (again.size, again.tobytes()) == (picture.size, picture.tobytes()):
                         return Path(picture.filename)
     return None

@@ -356,7 +356,10 @@ class _Subset(ImageSet):
         return self._whole.owner(int(self._indices[index]))
 
     def take(self, indices: Indices) -> ImageSet:
-        return _Subset(self._whole, self._indices[self._checked(indices)])
+        chosen = self._checked(indices)
+        part = _Subset(self._whole, self._indices[chosen])
+        part.labels, part.classes = None if self.labels is None else self.labels[chosen], self.classes
+        return part
 
     def warnings(self, preprocessing: Preprocessing) -> list[str]:
         return self._whole.warnings(preprocessing)

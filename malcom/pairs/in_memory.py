@@ -17,7 +17,8 @@ from torch.utils.data import (
 
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
-from malcom.features.inputs import TensorSource, collate, split_batch
+from malcom.detectors.calibration import LEAST_CALIBRATION
+from malcom.features.inputs import AUGMENTED, TensorSource, collate, split_batch
 from malcom.networks.loading import preprocessing_for
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.pair import Pair
@@ -92,6 +93,11 @@ def pair_from_memory(
         {str(key): spec(str(key), value, labelled=False) for key, value in (sets or {}).items()}
         for sets in (near, ood)
     )
+    # These sets give the calibration images. Augmented ones would set the threshold too high.
+    few_tests = testing is None or (isinstance(testing, ImageSet) and len(testing) < 2 * LEAST_CALIBRATION)
+    for each in (testing, fitting if few_tests else None):
+        if isinstance(each, ModelInputSet) and each.is_augmented:
+            raise MalcomError(f"{each.source} cannot set the threshold. {AUGMENTED}")
     everything = [fitting, testing, *near_sets.values(), *far_sets.values()]
     guessed = mean is None and std is None
     if isinstance(fitting, ModelInputSet):
@@ -152,6 +158,7 @@ class ModelInputSet(ImageSet):
             raise MalcomError(f"There is NaN or infinity in {source}.")
         doubts = (*reader.doubts(), *(self._items.doubts if isinstance(self._items, _Gathered) else ()))
         self.doubts = [f"{source}: {doubt}" for doubt in doubts if labelled]
+        self.is_augmented = AUGMENTED in doubts
         known = np.concatenate(labels)
         names = getattr(self._items, "classes", None) if labelled else None
         super().__init__(source, len(known), None if (known == NO_LABEL).all() else known, names)

@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,10 +49,46 @@ def test_floats_of_no_usual_range_need_white():
 
 
 @pytest.mark.parametrize(("dtype", "white", "dim", "level"), [("f4", 255, 1, 1), ("i4", 65535, 255, 1)])
-def test_a_dark_file_has_the_scale_of_its_set(tmp_path, write_files, dtype, white, dim, level):
+def test_a_dark_file_has_the_white_of_its_set(tmp_path, write_files, dtype, white, dim, level):
     values = {"a.tif": white, "b.tif": dim, "c.tif": white}
     write_files(tmp_path, {name: tiff(np.full((8, 8), value, dtype)) for name, value in values.items()})
-    assert open_images(tmp_path).read([1], PLAIN).pixels.max() == level
+    images = open_images(tmp_path)
+    assert images.white() == white
+    for preprocessing in (replace(PLAIN, white=white), replace(PLAIN, legacy=True)):
+        assert images.read([1], preprocessing).pixels.max() == level
+
+
+def test_without_white_a_file_is_read_alike_alone_and_in_its_folder(tmp_path, write_files):
+    write_files(
+        tmp_path, {f"{n}.tif": tiff(np.full((8, 8), top, "f4")) for n, top in enumerate([6e4, 200, 6e4])}
+    )
+    alone = open_images(tmp_path / "1.tif").read([0], PLAIN).pixels
+    assert np.array_equal(open_images(tmp_path).read([1], PLAIN).pixels, alone)
+
+
+@pytest.mark.parametrize(
+    ("peaks", "white"),
+    [
+        ([np.uint16(200), np.uint16(255)], 255),
+        ([np.uint16(40), np.uint16(1023)], 1023),
+        ([np.uint16(1024)], 4095),
+        ([np.uint16(9000)], 16383),
+        ([np.uint16(20000)], 65535),
+        ([np.uint16(900)] * 19 + [np.uint16(65535)], 1023),
+        ([np.float32(1.04), np.float32(0.2)], 1),
+        ([np.float32(4000), np.uint16(4000)], 4095),
+        ([np.uint8(200)], None),
+        ([np.uint16(0)], None),
+        ([np.float32(5)], None),
+        ([np.float32(1e6)], None),
+        ([np.float32(1), np.uint16(65535)], None),
+        ([np.int16(3000), np.int16(-1000)], None),
+    ],
+)
+def test_white_is_the_least_scale_that_holds_a_set(tmp_path, write_files, peaks, white):
+    write_files(tmp_path, {f"{n}.tif": tiff(np.full((8, 8), peak)) for n, peak in enumerate(peaks)})
+    images = open_images(tmp_path)
+    assert images.white() == images.take(range(len(images))).white() == white
 
 
 def test_a_12_bit_tiff_is_scaled_by_its_stated_depth():
@@ -95,10 +132,9 @@ def test_six_bands_are_refused_as_such(planar, dtype):
     ],
     ids=["png", "tiff", "big-endian", "deflate", "planar", "float"],
 )
-def test_12_bit_colour_in_deeper_files_warns_until_white_is_set(tmp_path, write_files, content):
+def test_12_bit_colour_in_deeper_files_keeps_its_levels(tmp_path, write_files, content):
     images = open_images(write_files(tmp_path, {"a.tif": content, "b.tif": content}))
-    (said,) = images.warnings(PLAIN)
-    assert "white = 4095" in said
+    assert images.white() == 4095
     assert images.warnings(CAMERA) == []
     assert np.array_equal(images.read([0], CAMERA).pixels[0], LEVELS)
 

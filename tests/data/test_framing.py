@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 from torchvision import transforms
 
+from malcom.data.cautions import about_crop
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
@@ -63,23 +64,33 @@ def test_a_wrong_setting_is_named(tmp_path, line):
 
 
 @pytest.mark.parametrize(
-    ("shape", "settings", "kept"),
+    ("shape", "settings", "said"),
     [
-        ((16, 48), {}, "33%"),
-        ((48, 16), {}, "33%"),
-        ((90, 160), {"size": 224, "resize": 256}, "43%"),
-        ((30, 40), {"size": 224, "resize": 256}, None),
-        ((20, 30), {"size": 224, "resize": 272}, None),
-        ((16, 48), {"size": (8, 24)}, None),
-        ((16, 48), {"framing": "pad"}, None),
+        ((16, 48), {}, "67% of the picture, at the left and right"),
+        ((48, 16), {}, "67% of the picture, at the top and bottom"),
+        ((30, 40), {"size": 224}, "25% of the picture, at the left and right"),
+        ((30, 40), {"size": 224, "resize": 256}, "43% of the picture, mostly at the left and right"),
+        ((30, 30), {"resize": 32, "framing": "stretch"}, "75% of the picture, along all its edges"),
+        ((30, 30), {"size": 224, "resize": 256}, ""),
+        ((16, 48), {"size": (8, 24)}, ""),
+        ((16, 48), {"framing": "pad"}, ""),
     ],
 )
-def test_a_crop_that_drops_most_of_the_images_is_a_warning(shape, settings, kept):
-    said = ArraySet(np.zeros((5, *shape), np.uint8)).take([1]).warnings(colour(**settings))
-    assert [kept in text and "framing" in text for text in said] == ([True] if kept else [])
+def test_a_crop_that_drops_a_quarter_or_more_is_put_in_words(shape, settings, said):
+    assert ArraySet(np.zeros((5, *shape), np.uint8)).take([1]).not_seen(0, colour(**settings)) == said
 
 
-def test_many_wide_files_give_one_warning(tmp_path):
-    for number in range(5):
-        Image.fromarray(WIDE).save(tmp_path / f"{number}.png")
-    assert len(open_files(sorted(tmp_path.glob("*.png"))).warnings(colour())) == 1
+def test_one_sentence_counts_the_cropped_pictures_by_their_upright_size(tmp_path):
+    turned = Image.Exif()
+    turned[274] = 6
+    for name in "ab":
+        Image.fromarray(WIDE).save(tmp_path / f"{name}.jpg", exif=turned)
+    Image.fromarray(WIDE[:, :16]).save(tmp_path / "square.jpg")
+    images = open_files(tmp_path)
+    before_reading = [images.not_seen(index, colour()) for index in range(3)]
+    images.read(range(3), colour())
+    assert [images.not_seen(index, colour()) for index in range(3)] == before_reading
+    assert about_crop(before_reading).startswith(
+        "Not seen in 2 of 3 pictures, because of the crop: 67% of the picture, at the top and bottom."
+    )
+    assert about_crop(before_reading[2:]) is None

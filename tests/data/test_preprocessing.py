@@ -33,9 +33,20 @@ def test_equals_torchvision_to_the_bit(interpolation, resize):
         assert torch.equal(ours.normalize(ours.fit_image(image)[None])[0], theirs(image))
 
 
-def test_an_image_of_the_right_size_is_left_alone():
-    image = noise(24, 32, 3)
-    np.testing.assert_array_equal(Preprocessing((24, 32), **RGB, resize=40).fit_image(image), image)
+@pytest.mark.parametrize("form", [Image.fromarray, np.asarray])
+def test_an_image_that_has_the_size_is_resized_and_cropped_like_any_other(form):
+    image, ours = noise(32, 32, 3), Preprocessing(32, **RGB, resize=40)
+    expected = transforms.CenterCrop(32)(transforms.Resize(40)(Image.fromarray(image)))
+    np.testing.assert_array_equal(ours.fit_image(form(image)), expected)
+    assert ours.frame(32, 32) == ours.frame(64, 64) == (0.1, 0.1, 0.9, 0.9)
+    assert ours.kept_share(32, 32) == pytest.approx(0.64)
+    np.testing.assert_array_equal(Preprocessing(32, **RGB).fit_image(form(image)), image)
+
+
+def test_a_network_that_takes_blue_first_gets_the_channels_reversed():
+    pixels = noise(1, 8, 8, 3)
+    usual, reversed_ = (Preprocessing(8, **RGB, bgr=bgr).normalize(pixels) for bgr in (False, True))
+    assert torch.equal(reversed_, usual.flip(1))
 
 
 def test_a_non_square_size_is_covered_and_cropped_not_stretched():
