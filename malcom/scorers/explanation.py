@@ -29,7 +29,7 @@ class Explanation:
     nearest_class: int | None = None
     """In a Gaussian detector, the class from whose mean the distance was taken."""
     woken_channels: Sequence[tuple[str, int]] = ()
-    """Channels that were constant on all fitting images but not on this one. No distance counts them."""
+    """Channels that were constant on all fitting images but not on this one."""
 
     def _repr_html_(self) -> str:
         values = self.contributions["value"]
@@ -47,7 +47,7 @@ class Explanation:
             rows.append((f"The other {others:,}", f"{values.drop(largest.index).sum():.4g}"))
         note = "These add up to the score. Higher means more OOD."
         if self.woken_channels:
-            note += f" Not counted: woken_channels, which lists {len(self.woken_channels):,}."
+            note += f" Channels that were constant in fitting and fire here: {len(self.woken_channels):,}."
         return table_html(f"Score {self.score:.4g}", rows, note)
 
 

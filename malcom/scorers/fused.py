@@ -65,7 +65,6 @@ class FusedScorer(JoinedScorer):
     source = "this project"
     summary = "texture and meaning, joined"
     needs: tuple[str, ...] = ("gap", "lengths", "embedding")
-    sees_constant_channels = False
 
     power_: float
     part_weights_: dict[str, float]

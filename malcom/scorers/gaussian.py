@@ -83,8 +83,7 @@ class ShrunkWhitening:
     @classmethod
     def fit(cls, residuals: Chunks, variances: np.ndarray, count: int) -> "ShrunkWhitening":
         """Return the whitening of `count` rows of `residuals` from their class means, of `variances` (d,)."""
-        varies = variances > len(variances) * EPSILON * variances.max()
-        scales = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=varies)
+        scales = 1 / np.sqrt(variances)
         if count < len(variances):
             standard = np.concatenate([chunk * (scales / np.sqrt(count)) for chunk in residuals()])
             values, vectors = np.linalg.eigh(standard @ standard.T)
@@ -132,8 +131,21 @@ class Gaussian:
     whitening: FullWhitening | ShrunkWhitening
 
     @classmethod
-    def fit(cls, chunks: Chunks, labels: np.ndarray, note: Callable[[str], None]) -> "Gaussian":
-        """Fit to the features in `chunks` and their `labels` (N,). Any fallback is reported to `note`."""
+    def fit(
+        cls,
+        chunks: Chunks,
+        labels: np.ndarray,
+        note: Callable[[str], None],
+        blocks: np.ndarray | None = None,
+    ) -> "Gaussian":
+        """Fit to the features in `chunks`.
+
+        Args:
+            chunks: the features.
+            labels: (N,) their classes.
+            note: is told of any fallback.
+            blocks: (d,) numbers that features in the same unit share. By default all are in one unit.
+        """
         count = len(labels)
         classes, members = np.unique(labels, return_inverse=True)
         means = _class_means(chunks, members)
@@ -157,14 +169,16 @@ class Gaussian:
                 f"{2 * len(classes):,} different images."
             )
             note(Detail(text))
-            return cls.fit(chunks, np.zeros_like(labels), note)
+            return cls.fit(chunks, np.zeros_like(labels), note, blocks)
         if no_spread:
             raise MalcomError("The chosen layers give the same features for all the fitting images.")
+        variances = _raise_dead(np.asarray(variances), count, blocks)
         if covariance is not None:
+            np.fill_diagonal(covariance, variances)
             return cls(means, classes, FullWhitening.fit(covariance))
         text = f"{means.shape[1]:,} features need at least {needed:,} different fitting images"
         note(Shrunk(f"{text}, and there are {distinct:,}: {SHRUNK}"))
-        return cls(means, classes, ShrunkWhitening.fit(residuals, np.asarray(variances), count))
+        return cls(means, classes, ShrunkWhitening.fit(residuals, variances, count))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Gaussian":
@@ -232,6 +246,17 @@ def _covariance(residuals: Chunks, count: int) -> np.ndarray:
         total += product
     total /= count
     return total
+
+
+def _raise_dead(variances: np.ndarray, count: int, blocks: np.ndarray | None) -> np.ndarray:
+    """Return `variances` (d,), where a feature that never varied counts as if it had on one image.
+
+    It gets the mean variance of its block over `count`. The pseudo-inverse would ignore it when it fires.
+    """
+    least = len(variances) * EPSILON * variances.max()
+    blocks = np.zeros(len(variances), int) if blocks is None else blocks
+    usual = (np.bincount(blocks, variances) / np.bincount(blocks))[blocks] / count
+    return np.where(variances > least, variances, np.where(usual > least, usual, variances.mean() / count))
 
 
 def _count_distinct(chunks: Chunks, up_to: int) -> int:

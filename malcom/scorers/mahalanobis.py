@@ -29,7 +29,6 @@ class MahalanobisScorer(Scorer):
     source = "Lee et al. 2018"
     summary = "distance to the nearest class"
     needs: tuple[str, ...] = ("gap", "embedding")
-    sees_constant_channels = False
 
     pooling_: Pooling
     gaussian_: Gaussian
@@ -41,7 +40,10 @@ class MahalanobisScorer(Scorer):
     def fit(self, table: FeatureTable) -> Self:
         self.pooling_ = pooling = self.choose(table)
         self.gaussian_ = Gaussian.fit(
-            lambda: map(pooling.features, table.chunks()), table.fitting_labels, self.note
+            lambda: map(pooling.features, table.chunks()),
+            table.fitting_labels,
+            self.note,
+            pooling.blocks(table),
         )
         return self
 

@@ -43,6 +43,12 @@ class Pooling:
             for channel in range(self._block(no_rows, kind, layer).shape[1])
         ]
 
+    def blocks(self, table: FeatureTable) -> np.ndarray:
+        """Return a number for each of the d features of `table`. Those of one layer and kind share it."""
+        no_rows = table.take(slice(0))
+        widths = [self._block(no_rows, kind, layer).shape[1] for kind in self.kinds for layer in self.layers]
+        return np.repeat(np.arange(len(widths)), widths)
+
     def _block(self, table: FeatureTable, kind: str, layer: str) -> np.ndarray:
         if kind == "embedding":
             return table.embedding.astype(np.float64)

@@ -36,7 +36,6 @@ class RelativeMahalanobisScorer(JoinedScorer):
     source = "Ren et al. 2021"
     summary = "fits no class in particular"
     needs = ("gap", "embedding")
-    sees_constant_channels = False
 
     def fit(self, table: FeatureTable) -> Self:
         by_class = MahalanobisScorer().fit(table)

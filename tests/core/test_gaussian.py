@@ -42,12 +42,12 @@ def test_distances_and_contributions_follow_the_formulas(count, diagonal):
     np.testing.assert_allclose(gaussian.contributions(queries), shares, rtol=1e-4, atol=1e-6 * shares.max())
 
 
-def test_a_nearly_dead_feature_counts_and_a_dead_one_does_not():
+def test_a_nearly_dead_feature_counts_and_a_dead_one_as_if_it_had_varied_once():
     features = np.random.default_rng(0).normal(size=(1000, 3)) * [1, 1e-5, 0]
     gaussian, _ = fit(features, np.zeros(1000, int))
     faint, dead = gaussian.distances(np.array([[0, 1e-4, 0], [0, 0, 5]]))
     assert faint == pytest.approx(100, rel=0.1)
-    assert dead < 0.1
+    assert dead == pytest.approx(5**2 / (1 / 3 / 1000), rel=0.1)
 
 
 def test_copies_do_not_count_as_more_images():
