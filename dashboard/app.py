@@ -11,10 +11,9 @@ if ROOT not in sys.path:
 import streamlit as st  # noqa: E402
 
 from dashboard import guard, server, shell  # noqa: E402
-from dashboard.components import chart  # noqa: E402
 
 server.forbid_address_lookups()
 if __name__ == "__main__":  # run as a page's script, as by `AppTest`
     shell.main()
 else:  # `streamlit run` finds this line, and serves the app
-    app = st.App(shell.main, routes=chart.ROUTES, middleware=guard.MIDDLEWARE)
+    app = st.App(shell.main, routes=shell.ROUTES, middleware=guard.MIDDLEWARE)

@@ -4,20 +4,22 @@ from itertools import count
 from typing import Any
 
 import streamlit as st
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
 from streamlit.delta_generator import DeltaGenerator
 
-from dashboard import jobs, navigation
+from dashboard import jobs, navigation, url
 from dashboard.markup import tag
-
-REFRESH_SECONDS = 1
 
 Shown = list[tuple[jobs.Job[Any], str]]
 
 
 class JobList:
-    """`refresh` keeps it current while the page is being drawn, and `finish` from then on.
+    """`refresh` keeps it current while the page is being drawn, and shell.js from then on.
 
-    A fragment alone would not do: Streamlit runs none, and so no Stop in one, while a page waits for a job.
+    A timed fragment would undo clicks. Its request carries the URL and the widgets as they were before the
+    answer to a click, and Streamlit takes those widgets for changed and runs their callbacks.
     """
 
     def __init__(self) -> None:
@@ -37,22 +39,10 @@ class JobList:
             bar.html(_progress(job))
 
     def finish(self) -> None:
-        """Hand the list to a fragment, which the browser reruns for as long as a job is running."""
-        at_first = _shown()
-        running = any(not job.finished.is_set() for job, _ in at_first)
-
-        @st.fragment(run_every=REFRESH_SECONDS if running else None)
-        def follow() -> None:
-            if _shown() != at_first:
-                st.rerun()  # the page and the sidebar may show what the job has made
-            for job, bar in _draw(at_first, "last").items():
-                bar.html(_progress(job))
-
-        if at_first:
-            with self._fresh_place():
-                follow()
-        else:
-            self._place.empty()
+        """Hand the list to shell.js, which moves the bars and presses a hidden button when a job ends."""
+        self.refresh()
+        if any(state in ("", "Stopping…") for _, state in self._shown):
+            self._corner.button("Update the jobs", key="job-changed", on_click=url.update)
 
     def _fresh_place(self) -> DeltaGenerator:
         """A container drawn over another in the same run would keep the elements that it does not replace."""
@@ -71,13 +61,23 @@ def _state(job: jobs.Job[Any]) -> str:
     return "Stopping…" if job.stopped else ""
 
 
+async def _report(request: Request) -> JSONResponse:
+    job = jobs.by_id(request.path_params["id"])
+    share, step = job.progress() if job else (None, "")
+    report = {"state": _state(job) if job else "Gone", "share": share, "step": step}
+    return JSONResponse(report, headers={"Cache-Control": "no-store"})
+
+
+ROUTES = [Route("/jobs/{id}", _report)]
+
+
 def _draw(shown: Shown, drawing: str) -> dict[jobs.Job[Any], DeltaGenerator]:
     """Returns the places for the running jobs' progress."""
     bars = {}
     for job, state in shown:
-        key = f"{drawing}-{id(job)}"
+        key = f"{drawing}-{job.id}"
         with st.container(key=f"job-card-{key}", gap="xxsmall"):
-            st.html(tag("p.job-title", job.title, title=job.title))
+            st.html(tag("p.job-title", job.title, title=job.title, data_job=job.id, data_state=state))
             if state:
                 st.html(tag("p.job-step", state))
             else:

@@ -1,6 +1,7 @@
 """Long work, on a thread of its own: one job for a key, however many tabs ask or reruns interrupt."""
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
@@ -44,6 +45,8 @@ class Job(Generic[T]):
         page: Page | None = None,
     ) -> None:
         self.key, self.title, self.keep, self.long, self.page = key, title, keep, long, page
+        self.id = secrets.token_hex(16)
+        """Known only to the browsers that list the job."""
         self.visitors: WeakSet[visitor.Visitor] = WeakSet()
         """Those who have asked for this work."""
         self.began = time.monotonic()
@@ -196,6 +199,12 @@ def listed() -> list[Job[Any]]:
             if (who in job.visitors or not (who.stranger or job.finished.is_set()))
             and (job.long or now - job.began > LISTED_AFTER_SECONDS)
         ]
+
+
+def by_id(id_: str) -> Job[Any] | None:
+    """The listed job that has this id, if any."""
+    with _lock:
+        return next((job for job in _listed if job.id == id_), None)
 
 
 @contextmanager

@@ -12,7 +12,6 @@ import time
 import webbrowser
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
-from urllib.parse import urlencode
 
 import streamlit as st
 import uvicorn
@@ -20,7 +19,6 @@ from streamlit.runtime import Runtime
 from streamlit.web import bootstrap
 
 from dashboard import guard, jobs, registry, server, shell, visitor
-from dashboard.components import chart
 from malcom.support.errors import MalcomError
 
 if TYPE_CHECKING:
@@ -37,11 +35,12 @@ class Dashboard:
         self.port: int = listener.getsockname()[1]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.root = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.port}"
-        self.url = self.root
+        server.choose_token(host)
+        self.url = server.link(self.root)
 
         server.forbid_address_lookups()
         # A callable, since a script would take the place of a notebook's `__main__`.
-        app = st.App(shell.main, routes=chart.ROUTES, middleware=guard.MIDDLEWARE)
+        app = st.App(shell.main, routes=shell.ROUTES, middleware=guard.MIDDLEWARE)
         bootstrap.load_config_options(
             {"server.address": host, "server.port": self.port, "server.headless": True}
         )
@@ -100,7 +99,7 @@ def serve(
         if asked != (_dashboard.host, _dashboard.port, server.settings.read_only):
             raise MalcomError(f"A dashboard with other settings runs at {_dashboard.root}. Stop it first.")
         _offer(entries)
-        _dashboard.url = f"{_dashboard.root}/?{urlencode({'pair': registry.default_id()})}"
+        _dashboard.url = server.link(_dashboard.root, pair=registry.default_id())
     else:
         listener = _listen(host, port)
         try:
@@ -114,8 +113,9 @@ def serve(
         threading.Thread(target=_warm_up, daemon=True).start()
 
     print(f"MALCOM Explorer is at {_dashboard.url}" + (" (Ctrl+C stops it)" if block else ""), flush=True)
-    if server.settings.exposed:
-        print(f"It listens on {host}: anyone who can reach this machine can open it.", file=sys.stderr)
+    if host in ("0.0.0.0", "::"):
+        outside = server.link(f"http://{socket.gethostname()}:{_dashboard.port}")
+        print(f"From other machines: {outside}", flush=True)
     if open_browser:
         threading.Thread(target=webbrowser.open, args=(_dashboard.url,), daemon=True).start()
     if block:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 MAX_REMEMBERED = 96
 OF_AN_OOD_SET = ("set", "image", "page", "place")
 """Parameters that lose their meaning with another OOD set."""
-OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers")
+OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers", "weights", "checkpoint")
 
 on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open", default=None)
 """Lets the sidebar show a pair as soon as a page has opened it, ahead of the page's long work."""

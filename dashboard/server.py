@@ -1,9 +1,11 @@
 """How this server was started, for the pages to read."""
 
 import ipaddress
+import os
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import streamlit as st
 from streamlit import net_util
@@ -19,6 +21,8 @@ class Settings:
 
     read_only: bool = False
     device: str = "auto"
+    token: str = ""
+    """What every request must bring, in its link or a cookie. Empty on loopback."""
     serving: bool = False
     """Whether pages are drawn for real requests, and not for Streamlit's `AppTest`."""
 
@@ -34,6 +38,17 @@ class Settings:
 
 settings = Settings()
 _large_uploaders: set[str] = set()
+
+
+def choose_token(address: str | None) -> None:
+    """Require a token if the server listens on an `address` beyond loopback."""
+    settings.token = "" if is_loopback(address) else os.environ.get("MALCOM_TOKEN") or secrets.token_hex(24)
+
+
+def link(root: str, **params: str) -> str:
+    """The address that opens the dashboard at `root`, with `params` and any token."""
+    query = urlencode(params | ({"token": settings.token} if settings.token else {}))
+    return f"{root}/?{query}" if query else root
 
 
 def is_stranger(headers: Mapping[str, str]) -> bool:

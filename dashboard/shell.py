@@ -4,20 +4,23 @@ from pathlib import Path
 
 import streamlit as st
 
-from dashboard import jobs, navigation, registry, selection, server, sidebar, ui, words
-from dashboard.job_list import JobList
+from dashboard import job_list, jobs, navigation, registry, selection, server, sidebar, ui, url, words
+from dashboard.components import chart
 from malcom.support import notes
 
 FOLDER = Path(__file__).parent
 LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
+ROUTES = [*chart.ROUTES, *job_list.ROUTES]
 # A browser can fetch Plotly's 5 MB while torch is imported. components/chart.js waits for the same promise.
 PRELOAD = """window.plotlyLoaded ??= new Promise((onload, onerror) => document.head.append(
-    Object.assign(document.createElement("script"), { src: "./plotly.min.js", onload, onerror })));"""
+    Object.assign(document.createElement("script"), { src: "./plotly.min.js", onload, onerror })));
+window.plotlyLoaded.catch(() => {});"""
 
 
 def main() -> None:
     """Draw the sidebar, the page that the URL names, and the running jobs."""
     path, page = navigation.route()
+    url.follow_browser()
     view = navigation.VIEWS[path]
     st.set_page_config(
         page_title=f"{view.title} · MALCOM Explorer", page_icon=LOGO, layout="wide", initial_sidebar_state=264
@@ -32,9 +35,9 @@ def main() -> None:
     selection.on_open.set(None)
     above_page = st.empty()
     body = st.container(key="page")
-    job_list = JobList()
-    job_list.refresh()
-    with notes.collecting(warnings.append), jobs.while_waiting(job_list.refresh):
+    corner = job_list.JobList()
+    corner.refresh()
+    with notes.collecting(warnings.append), jobs.while_waiting(corner.refresh):
         with body, ui.errors_as_sentences():
             if view.uses_pair:
                 if not registry.is_listed():
@@ -51,4 +54,4 @@ def main() -> None:
             warnings += pickers.urgent_notes() if pickers else []
             if fresh := [text for text in dict.fromkeys(warnings) if text not in in_sidebar]:
                 above_page.warning("\n\n".join(map(words.markdown, fresh)), icon=":material/warning:")
-    job_list.finish()
+    corner.finish()

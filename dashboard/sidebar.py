@@ -3,6 +3,7 @@
 import contextlib
 import html
 from itertools import groupby
+from pathlib import Path
 
 import streamlit as st
 
@@ -11,6 +12,7 @@ from dashboard.selection import Selection
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent
 
+SCRIPT = Path(__file__).with_name("shell.js").read_text(encoding="utf-8")
 FORMS_IN_THE_URL = ("video",)
 """Pages that the menu reopens with the parameters that they were left with."""
 
@@ -27,6 +29,7 @@ def draw_menu(current_path: str) -> None:
                 with st.container(key=f"menu-{'here' if path == current_path else path}"):
                     icon = f":material/{view.icon}:"
                     navigation.link(path, view.title, left_with.get(path), icon=icon, width="stretch")
+        st.html(f"<script>{SCRIPT}</script>", unsafe_allow_javascript=True)
 
 
 class Pickers:

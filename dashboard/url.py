@@ -40,10 +40,22 @@ def get_choice(name: str, options: Iterable[T], default: T) -> T:
 
 def update(**values: object) -> None:
     """Set parameters, as one step of the browser's history. None removes one; a list repeats it."""
-    before = {name: st.query_params.get_all(name) for name in st.query_params}
-    after = {name: texts for name, value in (before | values).items() if (texts := _texts(value))}
-    if after != before:
+    # After two quick clicks, the second one's request still carries the URL from before the first.
+    view = st.session_state.get("view", _view()) | values
+    after = st.session_state["view"] = {
+        name: texts for name, value in view.items() if (texts := _texts(value))
+    }
+    if after != _view():
         st.query_params.from_dict(after)
+
+
+def follow_browser() -> None:
+    """Take the URL of this run as the view that `update` changes. The shell calls it first."""
+    st.session_state["view"] = _view()
+
+
+def _view() -> dict[str, Any]:
+    return {name: st.query_params.get_all(name) for name in st.query_params}
 
 
 def drop(notice: str, *names: str) -> None:
@@ -54,7 +66,7 @@ def drop(notice: str, *names: str) -> None:
 
 
 def notices() -> list[str]:
-    """What the link to this view asked for in vain, in plain sentences."""
+    """A sentence for each URL parameter that could not be applied to this view."""
     view, texts = st.session_state.get("link notices", (None, []))
     if view == st.query_params.to_dict():
         return texts

@@ -10,14 +10,14 @@ FALSE_ALARM_RATE = 0.05
 SET_TITLES = {"train": "Fitting images", "calibration": "Calibration images", "test": "Test images"}
 
 # Streamlit turns arrows, dashes, :shortcodes: and addresses into other things even when they are
-# escaped, since it looks for them after parsing. An invisible word joiner breaks them up.
-_REWRITTEN = re.compile(r"(?<=<)(?=[-=])|(?<=[-~>])(?=[>=])|(?<=\s-)(?=-\s)|(?<=[:@])(?=\S)|(?<=www)(?=\.)")
+# escaped, since it looks for them after parsing. An empty span breaks them up, and is not copied with the text.
+_REWRITTEN = re.compile(r"(?<=[-<>~])(?=[->=])|(?<=[:@])(?=\S)|(?<=www)(?=\.)", re.IGNORECASE)
 
 
 def markdown(text: object) -> str:
     """Text that Streamlit's labels, captions and messages show as it is."""
-    one_line = " ".join(str(text).split())
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", _REWRITTEN.sub("\u2060", one_line))
+    parts = _REWRITTEN.split(" ".join(str(text).split()))
+    return ":small[]".join(re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", part) for part in parts)
 
 
 def plotly(text: object) -> str:

@@ -67,6 +67,8 @@ class Server:
     log: Path
     cache: Path
     process: multiprocessing.Process
+    link: str
+    """As printed: with the token, if there is one."""
 
 
 @pytest.fixture(scope="session")
@@ -95,7 +97,7 @@ def start_server(tmp_path_factory):
             while not (found := re.search(r"is at (http://\S+)", log.read_text())):
                 assert process.is_alive() and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
-            yield Server(found[1], log, Path(cache), process)
+            yield Server(found[1].partition("/?")[0], log, Path(cache), process, found[1])
         finally:
             if process.is_alive():
                 os.kill(process.pid, signal.SIGINT)
@@ -154,6 +156,8 @@ class Tab:
         self.context = browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
         self.context.add_init_script(COUNT_RUNS + NO_SPINNERS)
         self.context.set_default_navigation_timeout(PATIENCE)  # a new server is busy importing torch
+        if "token=" in (link := getattr(server, "link", "")):
+            self.context.request.get(link)  # for the cookie
         self.page = self.context.new_page()
         self.problems = []
         self._log_start = len(server.log.read_text())
@@ -168,9 +172,7 @@ class Tab:
             self._runs_on_server = True
         elif message.HasField("script_finished"):
             self._runs_on_server = message.script_finished == message.FINISHED_EARLY_FOR_RERUN
-            # The only fragment is the job list, whose runs answer no click.
-            is_timed = message.script_finished == message.FINISHED_FRAGMENT_RUN_SUCCESSFULLY
-            self._ended_on_server += not (self._runs_on_server or is_timed)
+            self._ended_on_server += not self._runs_on_server
 
     def _wait_until(self, condition):
         deadline = time.monotonic() + PATIENCE / 1000

@@ -18,6 +18,7 @@ TEXTS = [
     "<b>g</b> &amp; $h$ \\i",
     ":red[j] :smile: :material/home: k -> l -- m",
     "www.n.org o@p.org",
+    "timm:resnet18 http://q.org C:\\r --out <-> >= :streamlit: s::t",
 ]
 
 # Stands in for three pages, so that the shell is tested apart from them.
@@ -117,7 +118,7 @@ def test_one_job_serves_two_tabs_and_outlives_a_rerun(new_tab, server):
 def test_text_stays_text_and_an_error_is_a_sentence(tab):
     tab.open("learn")
     captions = tab.page.locator(".st-key-page").get_by_test_id("stCaptionContainer")
-    assert [text.replace("\u2060", "") for text in captions.all_inner_texts()] == TEXTS
+    assert captions.all_inner_texts() == TEXTS
     expect(captions.locator("a")).to_have_count(0)
     expect(tab.page.get_by_test_id("stAlert")).to_contain_text("my_file_1.png is *cut off*.")
 

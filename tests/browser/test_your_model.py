@@ -98,7 +98,12 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
     scratch.mkdir()
     (mine / "digits/3/cut.png").write_bytes(b"\x89PNG")
     with start_server(prelude=AS_IF_EXPOSED, env={"TMPDIR": str(scratch)}) as server:
-        owner = new_tab(server).open("your-model")
+        owner = new_tab(server)
+        owner.context.clear_cookies()
+        assert owner.page.goto(server.url).status == 403
+        owner.page.goto(server.link)
+        assert "token" not in owner.params
+        owner.open("your-model")
         expect(owner.page.get_by_role("radio", name="Path")).to_have_count(0)
         name_architecture(owner, "resnet-8")
         choose_mnist_preprocessing(owner)
@@ -108,7 +113,7 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
         upload(owner, "train", mine / "digits")
         press(owner, "Check", until="It should take about")
         press(owner, "Fit the detector", until="is ready")
-        shown = owner.page.locator("body").text_content().replace("\u2060", "")
+        shown = owner.page.locator("body").text_content()
         assert "digits/3/cut.png" in shown and str(scratch) not in shown
         assert list(scratch.rglob("best.pt"))
         saved, pair_file = (download(owner, button, mine) for button in ("Detector (", "Pair file"))

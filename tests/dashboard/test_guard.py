@@ -21,10 +21,11 @@ def options(monkeypatch):
         monkeypatch.setattr(module, "get_option", values.get)
     monkeypatch.setattr(server, "VISITOR_MEGABYTES", 1)
     monkeypatch.setattr(server, "settings", server.Settings())
+    monkeypatch.setenv("MALCOM_TOKEN", "secret")
     return values
 
 
-def ask(headers, path="/", megabytes=0, kind="http"):
+def ask(headers, path="/", megabytes=0, kind="http", query="token=secret"):
     """The first message of the answer."""
 
     async def read(request):
@@ -39,7 +40,8 @@ def ask(headers, path="/", megabytes=0, kind="http"):
     app = Starlette(routes=[Route("/{rest:path}", read, methods=["PUT"])], middleware=guard.MIDDLEWARE)
     body, sent = [b"", *[MEGABYTE] * megabytes], []
     raw = [(name.lower().encode(), value.encode()) for name, value in headers.items()]
-    asyncio.run(app({"type": kind, "method": "PUT", "path": path, "headers": raw}, receive, send))
+    scope = {"type": kind, "method": "PUT", "path": path, "headers": raw, "query_string": query.encode()}
+    asyncio.run(app(scope, receive, send))
     return sent[0]
 
 
@@ -81,3 +83,27 @@ def test_a_browser_gets_its_cookie_once(options):
     cookie = dict(ask(headers)["headers"])[b"set-cookie"].decode()
     assert "HttpOnly" in cookie
     assert b"set-cookie" not in dict(ask(headers | {"Cookie": cookie.split(";")[0]})["headers"])
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/media/a.png", "/_stcore/upload_file/a/b", "/_stcore/stream", "/jobs/a"]
+)
+def test_beyond_loopback_every_request_needs_the_token_or_its_cookie(options, path):
+    options["server.address"] = "0.0.0.0"
+    host = {"Host": "localhost"}
+    cookie = dict(ask(host)["headers"])[b"set-cookie"].decode().split(";")[0]
+    assert ask(host | {"Cookie": cookie}, path, query="")["status"] == 200
+    for headers, query in [
+        ({}, ""),
+        ({}, "token="),
+        ({}, "token=%C3%A9"),
+        ({"Cookie": cookie[:-1] + "é"}, ""),
+    ]:
+        assert ask(host | headers, path, query=query)["status"] == 403
+        assert ask(host | headers, path, kind="websocket", query=query)["type"] == "websocket.close"
+
+
+def test_the_printed_link_leads_to_the_same_view_without_the_token(options):
+    options["server.address"] = "0.0.0.0"
+    answer = ask({"Host": "lab.test", "Accept": "text/html"}, "/debug", query="pair=mnist&token=secret")
+    assert (answer["status"], dict(answer["headers"])[b"location"]) == (303, b"./debug?pair=mnist")

@@ -1,0 +1,105 @@
+"""What a visitor clicks or types holds, also while a job is listed and the answers come late."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser import phones
+
+# A job runs for as long as the file `busy` exists.
+BUSY = """
+import itertools, time
+from pathlib import Path
+from dashboard import jobs, sidebar
+
+def work(report):
+    for done in itertools.takewhile(lambda _: Path("busy").exists(), itertools.count()):
+        report("Counting", done, 100_000)
+        time.sleep(0.05)
+
+def draw_menu(path, draw=sidebar.draw_menu):
+    if Path("busy").exists():
+        jobs.start("busy", "Slow work", work, keep=False)
+    draw(path)
+
+sidebar.draw_menu = draw_menu
+"""
+# The server's messages arrive `window.lag` milliseconds late, as from a busy machine.
+LAG = """
+const listen = WebSocket.prototype.addEventListener;
+WebSocket.prototype.addEventListener = function (kind, hear) {
+  listen.call(this, kind, kind === "message" ? (event) => setTimeout(hear, window.lag, event) : hear);
+};
+"""
+LAG_MS = 1500
+
+
+@pytest.fixture(scope="module")
+def busy(start_server):
+    with start_server(prelude=BUSY) as server:
+        yield server
+
+
+def test_no_click_in_debug_is_undone_while_a_job_runs(busy, new_tab):
+    (running := busy.log.parent / "busy").touch()
+    tab = new_tab(busy)
+    tab.context.add_init_script(LAG)
+    page = tab.open("debug", view="classes").page
+    step = page.locator(".st-key-job-corner .job-step")
+    expect(step).not_to_have_text(step.inner_text())
+    page.evaluate(f"window.lag = {LAG_MS}")
+
+    def settle():
+        page.wait_for_timeout(2 * LAG_MS)
+        tab.settle()
+
+    def show(title):
+        page.get_by_role("radio", name=title).click()
+
+    for title, view in [
+        ("What changed", "changes"),
+        ("Why this class", "classes"),
+        ("Is the input right?", "input"),
+        ("Whole network", "network"),
+    ]:
+        with tab.rerun():
+            show(title)
+        settle()
+        assert tab.params["view"] == view
+        expect(page.locator(f".st-key-debug-{view}")).to_be_visible()
+        expect(step).to_contain_text("Counting")
+
+    image = tab.thumbnails("images").nth(3).get_attribute("data-id")
+    tab.thumbnails("images").nth(3).click()
+    page.wait_for_timeout(LAG_MS / 3)
+    show("What changed")  # before the first click is answered
+    running.unlink()
+    expect(step).to_have_count(0)
+    settle()
+    assert (tab.params["view"], tab.params["image"]) == ("changes", image)
+
+
+def test_a_phones_menu_closes_after_a_choice(busy, new_tab):
+    tab = new_tab(busy, **phones.PHONE).open("video")
+    opener = tab.page.get_by_test_id("stExpandSidebarButton")
+    opener.tap()
+    tab.go("Your model")
+    expect(opener).to_be_visible()
+    expect(tab.page.locator(".st-key-menu")).not_to_be_in_viewport()
+
+
+def test_a_typed_architecture_is_kept_when_the_box_is_left(busy, new_tab):
+    tab = new_tab(busy).open("your-model")
+    box = tab.page.get_by_role("combobox", name="Architecture")
+    for name, leave in [
+        ("timm:resnet18", lambda: tab.page.keyboard.press("Tab")),
+        ("resnet-20", lambda: tab.page.keyboard.press("Tab")),
+        ("resnet-8", tab.page.get_by_role("textbox", name="Checkpoint").click),
+    ]:
+        box.click()
+        box.fill(name)
+        expect(tab.page.get_by_role("option", name=name).first).to_be_visible()
+        leave()
+        tab.page.wait_for_timeout(500)
+        expect(box).to_have_value(name)
+        tab.settle().open("your-model")
+        expect(box).to_have_value(name)
