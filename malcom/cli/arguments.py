@@ -103,7 +103,7 @@ def parse(words: list[str]) -> argparse.Namespace:
         type=_whole(0, 100),
         default=6,
         metavar="N",
-        help="to inspect, and mistakes to explain; 0 shares none of your pictures; default: 6",
+        help="to inspect, and mistakes to explain; the lessons show more; 0: no picture at all; default: 6",
     )
     export.add_argument("--ood", metavar="NAME", help="the OOD set to show; default: the pair's first")
 

@@ -20,9 +20,11 @@ from malcom.cli.diff import diff_json, diff_text
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
-from malcom.detectors.calibration import check_rate
+from malcom.detectors import DEFECT_DETECTOR
+from malcom.detectors.calibration import check_rate, rate_in_words
 from malcom.features import cluster
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
+from malcom.pairs.opening import find_pair_file
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
@@ -33,7 +35,7 @@ from malcom.support.terminal import progress_bars
 def evaluate(options: Namespace, out: TextIO) -> int:
     """Compare detectors on a pair. Returns the exit status."""
     detectors, failures = choose(options.detectors)
-    pair = _open(options, options.limit)
+    pair = _open(options, options.limit, DEFECT_DETECTOR if list(detectors) == [DEFECT_DETECTOR] else None)
     if options.detectors is None or "all" in map(str.strip, options.detectors.lower().split(",")):
         detectors.setdefault(pair.default_detector, pair.default_detector)
     if detectors and not any(map(pair.applies, detectors.values())):
@@ -70,7 +72,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     """Fit, calibrate and save one detector. Returns the exit status."""
     cluster.check_address(options.cluster, options.insecure)
     named = None if options.detector is None else choose_one(options.detector)
-    pair = _open(options)
+    pair = _open(options, detector=named[0] if named and isinstance(named[1], str) else None)
     name, detector = named or choose_one(pair.default_detector)
     pair.expect([detector])
     pair.check_applies(detector)
@@ -91,7 +93,9 @@ def fit(options: Namespace, out: TextIO) -> int:
         len(pair.features("test")),
     )
     print(f"Saved {name} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).", file=out)
-    rate = f"{100 * options.false_alarm_rate:g}%{' in each class' * options.per_class}"
+    rate = rate_in_words(options.false_alarm_rate, held_out)
+    if options.per_class:  # each class has an interval of its own
+        rate = f"{100 * options.false_alarm_rate:g}% in each class"
     print(
         f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.",
         file=out,
@@ -137,9 +141,11 @@ def diff(options: Namespace, out: TextIO) -> int:
     return 0 if answers is None else _status(pair, IN_DISTRIBUTION)
 
 
-def _open(options: Namespace, limit: int | None = None) -> Pair:
+def _open(options: Namespace, limit: int | None = None, detector: str | None = None) -> Pair:
+    """A `detector` takes the place of the pair's own, since that decides how pictures are framed."""
+    file = find_pair_file(options.pair)
     return open_pair(
-        options.pair,
+        replace(file, detector=detector or file.detector),
         seed=options.seed,
         fit_size=options.fit_size,
         limit=limit,

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 LISTED = 10
+FLIP_HEADINGS = {"prediction": "prediction", "ood": "verdict"}
 
 
 def diff_json(pair: Pair, changes: Changes, answers: "pd.DataFrame | None") -> dict[str, Any]:
@@ -54,17 +55,19 @@ def diff_text(pair: Pair, changes: Changes, answers: "pd.DataFrame | None") -> s
         ],
     )
     if answers is not None:
+        headings = {key: heading for key, heading in FLIP_HEADINGS.items() if key in answers}
         rows = [
-            [it["image"], *(_step(it[key], it[f"other_{key}"]) for key in ("prediction", "ood"))]
+            [it["image"], *(_step(it[key], it[f"other_{key}"]) for key in headings)]
             for it in _flips(pair, answers)
         ]
         lines += ["", flips_summary(answers, pair.default_detector)]
-        lines += _listed("Test images that flip", ["image", "prediction", "verdict"], rows, left=3)
+        lines += _listed("Test images that flip", ["image", *headings.values()], rows, left=3)
     return "\n".join(lines)
 
 
 def _flips(pair: Pair, answers: "pd.DataFrame") -> list[dict[Any, Any]]:
-    rows = answers.loc[flipped(answers, "prediction").index.union(flipped(answers, "ood").index)]
+    indices = {index for key in FLIP_HEADINGS if key in answers for index in flipped(answers, key).index}
+    rows = answers.loc[sorted(indices)]
     return [
         row
         | {"image": pair.images("test").name(row["index"])}

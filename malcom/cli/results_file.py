@@ -1,43 +1,62 @@
 """The CSV of `malcom score --out`, which `--resume` can finish after a kill at any moment.
 
 The rows themselves say how far a run came, so no second record can disagree with them. The note beside the
-file says only which detector and images they are of, and whether they are complete.
+file says which detector they are of, in what state it found each image, and whether they are complete.
 """
 
+import base64
 import hashlib
+import heapq
 import json
 import os
 import re
+import shutil
+import sys
 from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from malcom.data.preprocessing import Preprocessing
+from malcom.data.fingerprints import file_state
+from malcom.data.folders import FileSet
 from malcom.data.sets import ImageSet
-from malcom.detectors.verdicts import COLUMNS, verdicts_csv
+from malcom.detectors.verdicts import COLUMNS, csv_rows
+from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
-from malcom.support.outputs import check_replaceable
-from malcom.support.storage import atomic_write, digest
-from malcom.support.text import csv_text
+from malcom.support.storage import atomic_write
+from malcom.support.text import csv_cells, csv_line
 
-HEADER = csv_text(COLUMNS, []).encode()
-SAMPLED_IMAGES = 16
+HEADER = csv_line(COLUMNS).encode()
 TAIL_BYTES = 1 << 16
-ROW_END = re.compile(rb",(?P<score>-?\d+(\.\d+)?(e[+-]\d+)?),[^,]+,(?P<ood>true|false)\n\Z")
+ROW_END = re.compile(rb",-?\d+(\.\d+)?(e[+-]\d+)?,[^,]+,(true|false)\n\Z")
+BEGIN_ANEW = "To begin anew, delete it or choose another name."
+STALE = -1
 
 
 class Tally:
-    """What the closing summary needs of a run: 8 bytes an image."""
+    """What the closing summary needs of a run on `count` images: a few bytes for each."""
 
-    def __init__(self) -> None:
-        self.scores, self.flagged, self.skipped = array("d"), array("q"), 0
+    def __init__(self, count: int) -> None:
+        self.has_row, self.flagged, self.fitted_on = np.zeros((3, count), bool)
+        self.scores, self.predictions = np.zeros(count), np.full(count, "", object)
+        self.skipped = 0
+
+    @property
+    def rows(self) -> int:
+        """How many images have a verdict."""
+        return int(self.has_row.sum())
+
+    def add(self, indices: np.ndarray, verdicts: pd.DataFrame, fitted_on: np.ndarray) -> None:
+        """Count the `verdicts` on the images `indices`. `fitted_on` marks the detector's fitting images."""
+        self.has_row[indices], self.fitted_on[indices] = True, fitted_on
+        self.scores[indices], self.flagged[indices] = verdicts["score"], verdicts["ood"]
+        self.predictions[indices] = [sys.intern(str(each)) for each in verdicts["prediction"]]
 
     def skip(self, why: str) -> None:
         """Count an image that has no row, and tell the user `why`."""
@@ -46,88 +65,156 @@ class Tally:
 
 
 class ResultsFile:
-    """Rows of verdicts at `path` on `images`, by the detector whose digest is `detector`."""
+    """Rows of verdicts at `path`, in the order of the images. Earlier rows stay until there are new ones."""
 
-    def __init__(self, path: Path, detector: str, images: ImageSet, preprocessing: Preprocessing) -> None:
-        self._path, self._note, self._images = path, path.with_name(f"{path.name}.resume.json"), images
-        self._identity = {"detector": detector, "images": _digest_of(images, preprocessing)}
-        self._is_begun = False
+    def __init__(self, path: Path) -> None:
+        self._path, self._target = path, Path(os.path.realpath(path))  # one lock and one note for all links
+        self._note = self._target.with_name(f"{self._target.name}.resume.json")
+        self._earlier = array("q")
+        """The image of each row that the file has already, or STALE."""
+        self._last_kept = -1
+        self._waiting: list[tuple[int, bytes]] = []
+        """New rows that belong among the earlier ones."""
+        self._file: BinaryIO | None = None
+        with self._reporting_failure():
+            self._kind = None if self._is_cut_in_its_header() else outputs.VERDICTS
+        outputs.check_outputs((path, self._kind), (self._note, outputs.RESUME_NOTE))
 
     @contextmanager
-    def writing(self, resume: bool, tally: Tally) -> Iterator[int]:
-        """Hold the file, and yield the index of the next image. Rows that it has already go into `tally`."""
-        with self._reporting_failure():
-            check_replaceable(self._path)
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self._path.with_name(f".{self._path.name}.lock"))
-            lock.acquire(timeout=0)
-        try:
+    def writing(self, detector: str, images: ImageSet, resume: bool, tally: Tally) -> Iterator[np.ndarray]:
+        """Hold the file, and yield the indices of the `images` that need a row.
+
+        `detector` is a digest of the one that scores. The rows that are kept go into `tally`.
+        """
+        with ExitStack() as self._stack:
             with self._reporting_failure():
-                start = self._start(resume, tally)
-            yield start
-            if self._is_begun:
-                with self._reporting_failure(), self._path.open("ab") as file:
-                    os.fsync(file.fileno())
-                self._write_note(finished=True)
-        finally:
-            lock.release()
+                self._target.parent.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(self._target.with_name(f".{self._target.name}.lock"), timeout=0)
+                self._stack.enter_context(lock)
+                self._detector, self._stamps, self._tally = detector, _stamps(images), tally
+                self._take_up(images, resume, tally)
+            yield np.setdiff1d(np.arange(len(images)), self._earlier)
+            if tally.rows:
+                with self._reporting_failure():
+                    self._finish(self._file or self._begin())
 
-    def add(self, verdicts: pd.DataFrame) -> None:
-        """Append `verdicts`. Earlier results stay until there is a first row to replace them."""
-        with self._reporting_failure(), self._path.open("ab") as file:
-            if not self._is_begun:
-                file.truncate(0)  # before the note changes, which must never vouch for another run's rows
-                self._write_note(finished=False)
-            file.write(verdicts_csv(verdicts, header=not self._is_begun).encode(errors="backslashreplace"))
-            self._is_begun = True
+    def add(self, indices: np.ndarray, verdicts: pd.DataFrame) -> None:
+        """Write the `verdicts` on the images `indices`, which rise, and are in the tally already."""
+        rows = [row.encode(errors="backslashreplace") for row in csv_rows(verdicts)]
+        with self._reporting_failure():
+            if self._file:
+                if self._tally.fitted_on[indices].any():
+                    self._write_note(finished=False)
+                self._append(self._file, b"".join(rows))
+            else:
+                self._waiting += zip(indices.tolist(), rows, strict=True)
+                if indices[-1] > self._last_kept:
+                    self._begin()
 
-    def _start(self, resume: bool, tally: Tally) -> int:
-        path, note = self._path, {}
-        if not path.exists() or not path.stat().st_size:
-            return 0
-        with suppress(OSError, ValueError, TypeError):
-            note = dict(json.loads(self._note.read_bytes()))
-        anew = "To begin anew, delete it or choose another name."
+    def _begin(self) -> BinaryIO:
+        """Make a new file of the earlier rows that hold. A hard link to the old one gets no second writer."""
+        among = [row for row in self._waiting if row[0] < self._last_kept]
+        with atomic_write(self._target, self._kind) as scratch, scratch.open("wb") as new:
+            new.write(HEADER)
+            new.writelines(row for _, row in heapq.merge(self._kept_rows(), among))
+        self._file = self._stack.enter_context(self._target.open("a+b"))
+        self._size = self._file.tell()
+        self._write_note(finished=False)  # after the rows, since it must never vouch for another run's
+        self._append(self._file, b"".join(row for _, row in self._waiting[len(among) :]))
+        self._waiting.clear()
+        return self._file
+
+    def _append(self, file: BinaryIO, rows: bytes) -> None:
+        if os.fstat(file.fileno()).st_size != self._size:
+            raise MalcomError(f"Another program changed {self._path} while malcom wrote it. {BEGIN_ANEW}")
+        file.write(rows)
+        file.flush()
+        self._size += len(rows)
+
+    def _finish(self, file: BinaryIO) -> None:
+        self._append(file, b"")
+        os.fsync(file.fileno())
+        if not (self._target.exists() and os.path.samestat(self._target.stat(), os.fstat(file.fileno()))):
+            file.seek(0)  # it was moved or deleted meanwhile, and the rows went with it
+            with atomic_write(self._target, outputs.VERDICTS) as scratch, scratch.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+        self._write_note(finished=True)
+
+    def _kept_rows(self) -> Iterator[tuple[int, bytes]]:
+        if self._last_kept < 0:
+            return
+        if file_state(self._target) != self._state:
+            raise MalcomError(f"{self._path} was moved or changed while malcom resumed it. Resume it again.")
+        with self._target.open("rb") as file:
+            file.seek(len(HEADER))
+            yield from (row for row in zip(self._earlier, _records(file), strict=False) if row[0] != STALE)
+
+    def _take_up(self, images: ImageSet, resume: bool, tally: Tally) -> None:
+        path, note = self._path, self._read_note()
+        self._state = file_state(self._target)
+        if not path.exists() or path.stat().st_size <= len(HEADER):
+            return
         if not resume:
             if note.get("finished") is False:
-                raise MalcomError(f"{path} is unfinished. To finish it, add --resume. {anew}")
-            return 0
+                raise MalcomError(f"{path} is unfinished. To finish it, add --resume. {BEGIN_ANEW}")
+            return
         if not note:
-            raise MalcomError(f"{path} cannot be resumed: {self._note.name} is missing or damaged. {anew}")
-        if note.get("detector") != self._identity["detector"]:
-            raise MalcomError(f"{path} was begun by another detector. {anew}")
-        if note.get("images") != self._identity["images"]:
-            raise MalcomError(f"{path} was begun on other images, or on other paths to them. {anew}")
-        with path.open("r+b") as file:
-            return self._take_up(file, tally)
+            raise MalcomError(
+                f"{path} cannot be resumed: {self._note.name} is missing or damaged. {BEGIN_ANEW}"
+            )
+        if note.get("detector") != self._detector:
+            raise MalcomError(f"{path} was begun by another detector. {BEGIN_ANEW}")
+        is_unchanged = np.isin(self._stamps, note["stamps"])
+        was_fitted_on = np.isin(self._stamps, note["fitted_on"])
+        with path.open("rb") as file:
+            for index, row in self._matched(file, images):
+                self._earlier.append(index if is_unchanged[index] else STALE)
+                if is_unchanged[index]:
+                    self._last_kept = index
+                    tally.has_row[index], tally.fitted_on[index] = True, was_fitted_on[index]
+                    tally.scores[index], tally.flagged[index] = float(row["score"]), row["ood"] == "true"
+                    tally.predictions[index] = sys.intern(row["prediction"])
 
-    def _take_up(self, file: BinaryIO, tally: Tally) -> int:
-        """Match each whole row with its image, and cut off what a kill left of another."""
-        images, records, unread = self._images, _records(file), []
+    def _matched(self, file: BinaryIO, images: ImageSet) -> Iterator[tuple[int, dict[str, str]]]:
+        """Each whole row with its image. What a kill left of another row is passed over."""
         edited = MalcomError(f"{self._path} was changed after malcom wrote it, so it cannot be resumed.")
-        if (header := next(records, b"")) not in (HEADER, b""):
+        if file.read(len(HEADER)) != HEADER:
             raise edited
-        index, end = 0, len(header)
-        for record in records:
-            while index < len(images) and not record.startswith(_first_cell(images.name(index))):
-                unread.append(index)
-                index += 1
-            if index == len(images) or not (row := ROW_END.search(record)):
+        unmatched, end = iter(range(len(images))), len(HEADER)
+        for record in _records(file):
+            cells = csv_cells(record.decode(errors="replace"))
+            if len(cells) != len(COLUMNS) or not ROW_END.search(record):
                 raise edited
-            tally.scores.append(float(row["score"]))
-            tally.flagged.extend([index] * (row["ood"] == b"true"))
-            index, end = index + 1, end + len(record)
+            row = dict(zip(COLUMNS, cells, strict=True))
+            if (index := _image_of(record, images, unmatched)) is None:
+                if _image_of(record, images, range(len(images))) is not None:
+                    raise edited
+                raise MalcomError(
+                    f"{self._path} was begun on other images, or on other paths to them: it has a row for "
+                    f"{row['path']}. {BEGIN_ANEW}"
+                )
+            yield index, row
+            end += len(record)
         if file.tell() - end > TAIL_BYTES:
             raise edited
-        for lacking in unread:
-            tally.skip(f"{images.name(lacking)} got no row in the earlier run.")
-        file.truncate(end)
-        self._is_begun = end > 0
-        return index
+
+    def _is_cut_in_its_header(self) -> bool:
+        is_short = self._target.is_file() and self._target.stat().st_size < len(HEADER)
+        return is_short and self._note.exists() and HEADER.startswith(self._target.read_bytes())
+
+    def _read_note(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, TypeError):
+            note = dict(json.loads(self._note.read_bytes()))
+            packed = {key: base64.b64decode(note.get(key, "")) for key in ("stamps", "fitted_on")}
+            return note | {key: np.frombuffer(stamps, np.uint64) for key, stamps in packed.items()}
+        return {}
 
     def _write_note(self, finished: bool) -> None:
-        with atomic_write(self._note) as scratch:
-            scratch.write_text(json.dumps(self._identity | {"finished": finished}), "ascii")
+        note = {"detector": self._detector, "finished": finished}
+        for key, stamps in (("stamps", self._stamps), ("fitted_on", self._stamps[self._tally.fitted_on])):
+            note[key] = base64.b64encode(stamps.tobytes()).decode()
+        with atomic_write(self._note, outputs.RESUME_NOTE) as scratch:
+            scratch.write_text(json.dumps(note), "ascii")
 
     @contextmanager
     def _reporting_failure(self) -> Iterator[None]:
@@ -149,14 +236,19 @@ def _records(file: BinaryIO) -> Iterator[bytes]:
             record = b""
 
 
-def _first_cell(name: str) -> bytes:
-    return csv_text([name, ""], []).removesuffix("\n").encode(errors="backslashreplace")
+def _image_of(record: bytes, images: ImageSet, candidates: Iterable[int]) -> int | None:
+    for index in candidates:
+        if record.startswith(csv_line([images.name(index), ""])[:-1].encode(errors="backslashreplace")):
+            return index
+    return None
 
 
-def _digest_of(images: ImageSet, preprocessing: Preprocessing) -> str:
-    """All the names, and the pixels of a few: hashing a million files would take as long as scoring them."""
-    names = hashlib.sha256()
+def _stamps(images: ImageSet) -> np.ndarray:
+    """(N,) numbers that change with an image's name or file. Hashing a million files would take too long."""
+    stamps = bytearray()
     for index in range(len(images)):
-        names.update(images.name(index).encode(errors="backslashreplace") + b"\0")
-    sample = np.linspace(0, len(images) - 1, SAMPLED_IMAGES).astype(np.int64)
-    return digest(names.digest(), images.read(np.unique(sample), preprocessing).pixels)
+        owner, place = images.owner(index)
+        # Without the inode, which a network's file system may number anew at each mount.
+        state = file_state(owner.path(place))[:3] if isinstance(owner, FileSet) else owner.fingerprint()
+        stamps += hashlib.blake2b(ascii((images.name(index), state)).encode(), digest_size=8).digest()
+    return np.frombuffer(stamps, np.uint64)

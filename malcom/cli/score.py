@@ -4,19 +4,22 @@ import io
 import os
 import sys
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Generator
 from contextlib import ExitStack, closing
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
 
 from malcom.cli.detectors import register_named
 from malcom.cli.results_file import ResultsFile, Tally
+from malcom.data.cautions import about_crop
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
-from malcom.detectors import Detector, checks
+from malcom.detectors import Detector
 from malcom.detectors.base import NO_PREPROCESSING
+from malcom.detectors.calibration import rate_in_words
 from malcom.detectors.file_format import read
 from malcom.detectors.loading import load
 from malcom.detectors.verdicts import in_words, verdicts_csv
@@ -27,40 +30,51 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.storage import header_checksum
 from malcom.support.terminal import above_bars, has_failed, progress_bars
+from malcom.support.text import one_line
 
 
 def score(options: Namespace, out: TextIO) -> int:
     """Write a saved detector's verdicts on `options.paths`. Return 1 if any were skipped, else 0."""
     _check_out(options)
+    file = options.out and ResultsFile(options.out)
     if not (header := read(options.file)[1]).get("preprocessing"):
         raise MalcomError(f"{options.file} was saved without preprocessing: it {NO_PREPROCESSING}")
     with ExitStack() as stack:
         stack.enter_context(cluster.connected(options.cluster, options.device, options.insecure))
-        detector, images, tally = _load(options), open_files(options.paths), Tally()
+        detector, images = _load(options), open_files(options.paths)
+        tally = Tally(len(images))
         assert detector.preprocessing_ is not None
-        file = options.out and ResultsFile(
-            options.out, header_checksum(header), images, detector.preprocessing_
-        )
-        start = stack.enter_context(file.writing(options.resume, tally)) if file else 0
+        wanted = np.arange(len(images))
+        if file:
+            wanted = stack.enter_context(file.writing(header_checksum(header), images, options.resume, tally))
         warn(*images.warnings(detector.preprocessing_))
-        for verdicts in stack.enter_context(closing(_verdicts(detector, images, start, tally))):
+        not_seen: Counter[str] = Counter()
+        for indices, verdicts in stack.enter_context(closing(_verdicts(detector, images, wanted, tally))):
+            cropped = [images.not_seen(index, detector.preprocessing_) for index in indices.tolist()]
+            not_seen.update(cropped)
             if file:
-                file.add(verdicts)
+                file.add(indices, verdicts)
             else:
-                _print(verdicts, out, options.csv, is_first=len(verdicts) == len(tally.scores))
+                _print(verdicts, cropped, out, options.csv, is_first=len(verdicts) == tally.rows)
             if has_failed(out) and not options.maps:
                 return 1 if tally.skipped else 0
-    if not tally.scores:
+    if not tally.rows:
         raise MalcomError("No image could be read.")
+    warn(about_crop(not_seen.elements()))
     if options.maps:
         from malcom.cli.maps import write_maps
 
         with progress_bars() as progress:
-            count = write_maps(detector, images, tally.flagged, options.maps, progress)
+            count = write_maps(
+                detector, images, np.flatnonzero(tally.flagged).tolist(), options.maps, progress
+            )
         print(f"Heat maps written to {options.maps}: {count:,}.", file=sys.stderr)
     if tally.skipped:
-        print(f"Scored {len(tally.scores):,} and skipped {tally.skipped:,}.", file=sys.stderr)
-    print(detector.drift_of(np.asarray(tally.scores), len(tally.flagged)), file=out if file else sys.stderr)
+        print(f"Scored {tally.rows:,} and skipped {tally.skipped:,}.", file=sys.stderr)
+    rate = rate_in_words(detector.false_alarm_rate_, len(detector.calibration()))
+    print(f"The threshold is set for a false-alarm rate of {rate}.", file=sys.stderr)
+    columns = tally.scores, tally.flagged, tally.predictions, tally.fitted_on
+    print(detector.drift_of(*(column[tally.has_row] for column in columns)), file=out if file else sys.stderr)
     return 1 if tally.skipped else 0
 
 
@@ -92,38 +106,34 @@ def _load(options: Namespace) -> Detector:
     return detector
 
 
-def _verdicts(detector: Detector, images: ImageSet, start: int, tally: Tally) -> Generator[pd.DataFrame]:
-    """The rows from image `start` on, a piece at a time. Each is counted in `tally`."""
+def _verdicts(
+    detector: Detector, images: ImageSet, wanted: np.ndarray, tally: Tally
+) -> Generator[tuple[np.ndarray, pd.DataFrame]]:
+    """The indices and rows of the images `wanted`, a piece at a time. Each is counted in `tally`."""
     assert detector.preprocessing_ is not None
     source = SetSource(images, detector.preprocessing_)
-    woken: dict[tuple[str, int], None] = {}
     with progress_bars() as progress, numpy_on_one_core():
-        progress("Scoring", start, len(images))
-        for table in detector.fitted_extractor().pieces(source.at(source.indices[start:])):
+        progress("Scoring", tally.rows, len(images))
+        for table in detector.fitted_extractor().pieces(source.at(wanted)):
             for why in table.skipped:
                 tally.skip(why)
             if len(table):
                 verdicts = detector.verdicts(images, table)
-                tally.scores.extend(verdicts["score"])
-                tally.flagged.extend(table.indices[verdicts["ood"].to_numpy()])
-                woken |= dict.fromkeys(detector.woken_channels(table))
-                yield verdicts
-            progress("Scoring", len(tally.scores) + tally.skipped, len(images))
-    warn(checks.woken_note(list(woken)) if detector.has_gaussian else None)
+                tally.add(table.indices, verdicts, detector.was_fitted_on(table))
+                yield table.indices, verdicts
+            progress("Scoring", tally.rows + tally.skipped, len(images))
 
 
-def _print(verdicts: pd.DataFrame, out: TextIO, as_csv: bool, is_first: bool) -> None:
+def _print(verdicts: pd.DataFrame, not_seen: list[str], out: TextIO, as_csv: bool, is_first: bool) -> None:
     if as_csv and is_first and isinstance(out, io.TextIOWrapper) and not out.isatty():
         # Windows would write a redirected file in its code page, and mangle the names outside it.
         out.reconfigure(encoding="utf-8", errors="backslashreplace")
-    rows = verdicts.itertuples(index=False, name=None)
-    text = verdicts_csv(verdicts, is_first) if as_csv else "".join(_line(*row) for row in rows)
+    lines = map(_line, verdicts.itertuples(), not_seen)
+    text = verdicts_csv(verdicts, is_first) if as_csv else "".join(lines)
     with above_bars():
         print(text, end="", file=out, flush=True)
 
 
-def _line(path: str, prediction: str, score: float, p_value: float, ood: bool) -> str:
-    line = (
-        f"{'OOD   ' if ood else 'normal'}  {path}: {'; '.join(filter(None, [prediction, in_words(p_value)]))}"
-    )
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in line) + "\n"
+def _line(row: Any, not_seen: str) -> str:
+    remarks = filter(None, [row.prediction, in_words(row.p_value), not_seen and f"not seen: {not_seen}"])
+    return one_line(f"{'OOD   ' if row.ood else 'normal'}  {row.path}: {'; '.join(remarks)}") + "\n"

@@ -63,7 +63,7 @@ def check_replaceable(path: Path, kind: Kind | None = None) -> None:
         )
 
 
-def check_outputs(*results: tuple[Path | None, Kind]) -> None:
+def check_outputs(*results: tuple[Path | None, Kind | None]) -> None:
     """Before the long work, refuse `results` that cannot be written. A path of None is passed over."""
     targets: list[Path] = []
     for path, kind in results:

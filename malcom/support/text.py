@@ -64,6 +64,15 @@ def csv_line(cells: Sequence[Any]) -> str:
     return buffer.getvalue().removesuffix("\r\n") + "\n"
 
 
+def csv_cells(line: str) -> list[str]:
+    """Return the cells that `csv_line` made `line` of, as text; none if it is not one row of CSV."""
+    try:
+        cells = next(csv.reader([line]))
+    except csv.Error:
+        return []
+    return [cell.removeprefix("'") if cell[1:].startswith(FORMULA_STARTS) else cell for cell in cells]
+
+
 def _defused(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 

@@ -9,6 +9,7 @@ import torch
 from malcom.federated.rules import Weights, fault
 from malcom.scorers.patch_knn import hottest_mean
 from malcom.scorers.state import nest, unnest
+from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.storage import checksum, load_arrays, save_arrays
 from malcom.video import heads
@@ -107,7 +108,7 @@ class SavedSite:
             "reading": asdict(self.reading),
             "network_key": self.network_key,
         }
-        save_arrays(path, arrays, header)
+        save_arrays(path, arrays, header, outputs.SITE)
         return path
 
 

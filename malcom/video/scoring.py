@@ -9,6 +9,7 @@ import numpy as np
 
 from malcom.analysis.heat_maps import heat_colours
 from malcom.scorers.places import enlarge
+from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.storage import atomic_write
 from malcom.video.frames import USUAL_RATE, frame_rate, read_frames, write_video
@@ -80,7 +81,7 @@ class Scorer:
         rate = int(np.clip(round(frame_rate(path) or USUAL_RATE), 1, 120))
         for stretch in flagged:
             first, last = stretch.first_frame, stretch.last_frame
-            with atomic_write(folder / f"{path.name}.{first}-{last}.mp4") as scratch:
+            with atomic_write(folder / f"{path.name}.{first}-{last}.mp4", outputs.CLIP) as scratch:
                 write_video(scratch, starmap(painted, islice(frames, first - 1 - done, last - done)), rate)
             done = last
 

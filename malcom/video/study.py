@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from malcom.support.progress import Progress, silent
-from malcom.support.text import csv_text
+from malcom.support.text import records_csv
 from malcom.video.evaluation import Judged, evaluate_rivals, evaluate_sharing, pick
 from malcom.video.footage import load_footage
 from malcom.video.model import SavedSite
@@ -60,11 +60,11 @@ class Study:
 def results_csv(methods: Mapping[str, Mapping[str, Judged]]) -> str:
     """Return a row for each site and each of the `methods`, as `Study.methods` gives them."""
     rows = [
-        [site, name, *("" if value is None else value for value in judged.to_dict().values())]
+        {"site": site, "method": name, **judged.to_dict()}
         for name, sites in methods.items()
         for site, judged in sites.items()
     ]
-    return csv_text(["site", "method", "auc", "false_alarm_rate", "recall", "threshold"], rows)
+    return records_csv(rows)
 
 
 def make_study(folder: Path, reading: Reading, training: Training, progress: Progress = silent) -> Study:

@@ -175,3 +175,28 @@ def test_sets_not_yet_scored_or_unreadable_hold_up_nothing(start_server, new_tab
         tab.page.get_by_role("button", name="more OOD sets").click()
         expect(tab.page.locator(".sets td.soft")).to_have_count(3)
         expect(tab.page.get_by_text("Broken could not be scored")).to_be_visible()
+
+
+def test_an_auroc_has_one_interval_and_the_scores_hold_an_upload(tab):
+    tab.open("compare", alone=1)
+    tab.page.get_by_text("Add your own detector's scores").click()
+    upload(tab, "ood,score\n0,1\n0,3\n1,2\n1,4\n")
+    tab.click(tab.page.get_by_text("means normal"))
+    board, metrics = table(tab, "board"), table(tab, "metrics")
+    assert len(metrics) == 4
+    assert {name: [row[0], row[2]] for name, row in board.items()} == {
+        name: row[:2] for name, row in metrics.items()
+    }
+    scores = pd.read_csv(io.StringIO(download(tab, "Every image's scores"))).dropna(subset="score (yours)")
+    assert scores.groupby("set")["score (yours)"].agg(list).to_dict() == {"test": [-1, -3], OOD: [-2, -4]}
+    assert f"{OOD} (near)" in (latex := download(tab, "Leaderboard (LaTeX)")) and ", torch " in latex
+
+
+def test_charts_are_drawn_once_a_failed_fetch_succeeds(tab):
+    tab.page.route("**/plotly.min.js", lambda route: route.abort())
+    tab.page.goto(f"{tab.server.url}/compare")
+    tab.page.locator(".st-key-roc .chart.is-waiting").wait_for(timeout=120_000)
+    tab.page.unroute("**/plotly.min.js")
+    tab.problems.clear()
+    assert "MALCOM" in traces(tab.settle(), "roc")
+    expect(tab.page.locator(".chart.is-waiting")).to_have_count(0)

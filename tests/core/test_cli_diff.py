@@ -7,6 +7,7 @@ import torch
 
 import malcom
 from malcom.cli import main
+from tests.read_back import text_rows
 
 
 @pytest.fixture
@@ -36,6 +37,17 @@ def test_it_names_the_first_channel_and_the_images_that_flip(diff, model, pair_f
     assert any(row["other_ood"] and not row["ood"] for row in found["flips"])
     text = diff(model.state_dict())[1]
     assert "first differ at layer late.1, in channel 3 alone" in text and "normal -> OOD" in text
+    for row, flip in zip(text_rows(text, "Test images that flip"), found["flips"][:10], strict=True):
+        before, now = (pair.classes[each[flip["index"]]] for each in (test.predictions, after))
+        assert row["image"] == flip["image"] == pair.images("test").name(flip["index"])
+        assert row["prediction"] == (before if before == now else f"{before} -> {now}")
+        assert row["verdict"].startswith("OOD") == (
+            pair.p_values("malcom-fused", "test")[flip["index"]] <= 0.05
+        )
+        assert row["verdict"].endswith("OOD") == flip["other_ood"]
+    first = text_rows(text, "Layers that differ")[0]
+    assert (first["layer"], first["channels changed"], first["most in"]) == ("late.1", "1 of 7", "3")
+    assert float(first["change"]) == pytest.approx(found["first"]["change"], rel=0.05)
 
 
 def test_it_points_at_nan_and_gives_no_verdicts(diff, model):

@@ -1,0 +1,63 @@
+"""Readers for the tables that malcom writes, and the metrics by scikit-learn to hold them against."""
+
+import csv
+import io
+import re
+
+import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+
+
+def csv_rows(text):
+    """Each row's cells by heading. A row with too many or too few cells raises."""
+    header, *rows = csv.reader(io.StringIO(text, newline=""), strict=True)
+    assert len(set(header)) == len(header)
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def csv_file(path):
+    return csv_rows(path.read_bytes().decode())
+
+
+def text_rows(text, title):
+    """The table under the line that begins with `title`. A cell goes to the heading that it stands under."""
+    lines = text.splitlines()
+    start = next(number for number, line in enumerate(lines) if line.startswith(title)) + 1
+    lines = "\n".join(lines[start:]).strip("\n").split("\n\n")[0].splitlines()
+    headings, *body = (list(re.finditer(r"\S+( \S+)*", line)) for line in lines)
+
+    def heading(cell):
+        return next(each[0] for each in headings if each.start() == cell.start() or each.end() == cell.end())
+
+    return [{heading(cell): cell[0] for cell in cells} for cells in body if len(cells) > 1]
+
+
+def latex_rows(text):
+    """The rows of all tables by heading, without markup. "set" is the subheading above a row."""
+    rows = []
+    for head, body in re.findall(r"\\toprule\n(.*?)\\midrule\n(.*?)\\bottomrule", text, re.DOTALL):
+        columns = zip(*map(_latex_cells, head.splitlines()), strict=True)
+        headings, group = [" ".join(filter(None, words)) for words in columns], {}
+        for line in body.splitlines():
+            if found := re.search(r"\\emph\{(.*)\}\} ", line):
+                group = {"set": _latex_cells(found[1])[0]}
+            elif line != r"\midrule":
+                rows.append(group | dict(zip(headings, _latex_cells(line), strict=True)))
+    return rows
+
+
+def _latex_cells(line):
+    cells = re.split(r"(?<!\\)&", line.removesuffix(r"\\"))
+    return [re.sub(r"\\(raggedright|textbf|allowbreak)|[{}\\]", "", cell).strip() for cell in cells]
+
+
+def plain_metrics(inside, outside):
+    is_ood, scores = np.repeat([0, 1], [len(inside), len(outside)]), np.r_[inside, outside]
+    fpr, tpr, _ = roc_curve(1 - is_ood, -scores, drop_intermediate=False)
+    return {
+        "auroc": roc_auc_score(is_ood, scores),
+        "tnr_at_tpr95": 1 - fpr[np.argmax(tpr >= 0.95 - 1e-12)],
+        "detection_accuracy": np.max(tpr + 1 - fpr) / 2,
+        "aupr_in": average_precision_score(1 - is_ood, -scores),
+        "aupr_out": average_precision_score(is_ood, scores),
+    }
