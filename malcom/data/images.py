@@ -274,6 +274,8 @@ def _opened(
 
 
 def _header(file: IO[bytes], page: int) -> Image.Image | tiff.Tiff:
+    if page and tiff.is_plain(file, page):  # Pillow would parse all the pages before it, for each page.
+        return tiff.Tiff(file, page)
     try:
         image = Image.open(file, formats=_formats())
         if page:

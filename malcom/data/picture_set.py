@@ -1,14 +1,14 @@
 """Pillow images and arrays of whole numbers, read as their files would be."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from malcom.data import depth
-from malcom.data.images import DETAIL_SIDE, as_displayed
+from malcom.data.images import DETAIL_SIDE
 from malcom.data.layouts import find_layout
 from malcom.data.pillow_images import displayed
 from malcom.data.preprocessing import Preprocessing
@@ -50,7 +50,11 @@ class PictureSet(ImageSet):
     def __init__(self, pictures: Sequence[Picture], first: int = 0) -> None:
         super().__init__("the pictures", len(pictures))
         self._pictures, self._first = pictures, first
-        self._shown_sizes: dict[int, tuple[int, int]] = {}
+        self._shown_sizes = {
+            index: picture.shape[:2]
+            for index, picture in enumerate(pictures)
+            if isinstance(picture, np.ndarray)
+        }
 
     def name(self, index: int) -> str:
         return f"image {self._first + index}"
@@ -58,6 +62,9 @@ class PictureSet(ImageSet):
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         pixels = np.empty((len(indices), *preprocessing.size, preprocessing.channels), np.uint8)
         for target, index in zip(pixels, indices.tolist(), strict=True):
+            if isinstance(picture := self._pictures[index], np.ndarray):
+                target[:] = preprocessing.fit_image(_8_bits(picture, preprocessing.white))
+                continue
             with self._displayed(index, preprocessing.detail_side, preprocessing.white) as shown:
                 target[:] = preprocessing.fit_displayed(shown)
         return Batch(pixels, indices, [])
@@ -65,14 +72,10 @@ class PictureSet(ImageSet):
     @contextmanager
     def _displayed(self, index: int, side: int, white: float | None) -> Iterator[Image.Image]:
         picture, name = self._pictures[index], self.name(index).capitalize()
-        if 0 in (picture.size if isinstance(picture, Image.Image) else picture.shape):
+        assert isinstance(picture, Image.Image)
+        if 0 in picture.size:
             raise MalcomError(f"{name} has no pixels.")
-        opened: AbstractContextManager[Image.Image]
-        if isinstance(picture, Image.Image):
-            opened = displayed(picture, name, side, white)
-        else:
-            opened = nullcontext(_of_array(picture, white))
-        with opened as shown:
+        with displayed(picture, name, side, white) as shown:
             self._shown_sizes[index] = shown.height, shown.width
             yield shown
 
@@ -86,12 +89,9 @@ class PictureSet(ImageSet):
         return digest([digest(np.asarray(picture)) for picture in self._pictures])
 
 
-def _of_array(array: np.ndarray, white: float | None) -> Image.Image:
-    values = np.atleast_3d(array)
-    if values.shape[-1] not in (1, 3, 4):
-        raise MalcomError(f"An array of shape {array.shape} is not one image of height × width × channels.")
-    if values.dtype == np.uint8:
-        return as_displayed(Image.fromarray(values[..., 0] if values.shape[-1] == 1 else values))
-    values = values.astype(np.uint16, copy=False)  # in this computer's byte order
+def _8_bits(array: np.ndarray, white: float | None) -> np.ndarray:
+    if array.dtype == np.uint8 or not array.size:
+        return array
+    values = np.atleast_3d(array).astype(np.uint16, copy=False)  # in this computer's byte order
     opacity = values[..., 3:] / 65535 if values.shape[-1] == 4 else None
-    return depth.to_8_bits(depth.Samples(values[..., :3], 65535, opacity), white)
+    return np.asarray(depth.to_8_bits(depth.Samples(values[..., :3], 65535, opacity), white))

@@ -32,12 +32,30 @@ def needs_tifffile(image: Image.Image) -> bool:
 
 
 def pages(file: IO[bytes]) -> list[int]:
-    """Return the numbers of the pages of an open TIFF file, less thumbnails, pyramid levels and masks."""
+    """Return the numbers of the pages of an open TIFF file, less thumbnails, pyramid levels and masks.
+
+    In a file that is cut off, the first missing page counts too, so that reading it names the damage.
+    """
+    parsed = _parsed(file)
+    numbers = [number for number, page in enumerate(parsed.pages) if not (page.is_reduced or page.is_mask)]
+    file.seek(parsed.pages.next_page_offset)
+    return (numbers or [0]) + [len(parsed.pages)] * any(file.read(parsed.tiff.offsetsize))
+
+
+def is_plain(file: IO[bytes], number: int) -> bool:
+    """Whether page `number` of an open TIFF file holds plain grey or RGB values, which `Tiff` can read."""
+    page = _parsed(file).pages[number]
+    is_grey_or_rgb = (page.photometric, page.samplesperpixel) in ((GREY, 1), (RGB, 3))
+    is_packed = page.compression not in PLAIN_COMPRESSIONS or page.predictor > 2
+    return is_grey_or_rgb and page.bitspersample in (8, 16, 32) and not is_packed
+
+
+def _parsed(file: IO[bytes]) -> Any:
     import tifffile
 
     file.seek(0)
-    found: Any = tifffile.TiffFile(file, name="image.tif", is_lsm=False, is_scanimage=False).pages
-    return [number for number, page in enumerate(found) if not (page.is_reduced or page.is_mask)] or [0]
+    # With these flavours on, tifffile would give pages that lack their tags.
+    return tifffile.TiffFile(file, name="image.tif", is_lsm=False, is_scanimage=False)
 
 
 class Tiff:
@@ -46,8 +64,7 @@ class Tiff:
     def __init__(self, file: IO[bytes], number: int = 0) -> None:
         import tifffile
 
-        file.seek(0)
-        page: Any = tifffile.TiffFile(file, name="image.tif").pages[number]
+        page = _parsed(file).pages[number]
         self._page, self._decodable = page, page.compression in tifffile.TIFF.DECOMPRESSORS
         self.height, self.width = int(page.imagelength), int(page.imagewidth)
         self.orientation = int(page.tags.valueof("Orientation", 1))
