@@ -7,7 +7,8 @@ Each part's score becomes a surprise t (see tails.py), and these are joined as a
 One alarmed part is enough, where a sum would let the calm ones outvote it. The two parts that read the
 embedding count half each. `energy` is `class-energy`, and counts only if the network's outputs stand for
 the user's classes. w is 1 on the user's own classifier, whose embedding has learned to forget all but the
-class, and ¼ on any other network, whose embedding keeps more.
+class, and ¼ on any other network, whose embedding keeps more. The high scores of rare classes are then
+lowered (see rare_classes.py).
 """
 
 from collections.abc import Mapping
@@ -21,9 +22,11 @@ from malcom.scorers.energy import EnergyScorer
 from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
-from malcom.scorers.own_classes import is_own_classifier, own_outputs
+from malcom.scorers.own_classes import groups_of, is_own_classifier, own_classes, own_outputs
+from malcom.scorers.rare_classes import RareClasses, class_means, find_rare, rows_to_measure
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
 from malcom.scorers.tails import surprise
+from malcom.splitting import hold_out, one_of_each, with_groups
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
 
@@ -32,6 +35,7 @@ BACKBONE_TEXTURE_WEIGHT = 0.25
 NEIGHBOUR = 1
 """Any higher rank would reach into other classes from a small one."""
 POWER = 2
+FOLDS = 4
 
 STAND_IN_SHARE = 0.1
 STAND_IN_RANGE = (50, 1000)
@@ -72,35 +76,43 @@ class FusedScorer(JoinedScorer):
     scales_: dict[str, np.ndarray]
     """For each part, the sorted scores against which its surprise is measured."""
     stand_in_scales_: dict[str, np.ndarray]
+    rare_: RareClasses | None = None
 
     def __init__(self, seed: int | None = None):
         self.seed = seed
 
     def fit(self, table: FeatureTable) -> Self:
-        if len(table) < 4:
-            raise MalcomError(f"It needs at least 4 fitting images, and got {len(table)}.")
-        count = max(2, min(int(np.clip(STAND_IN_SHARE * len(table), *STAND_IN_RANGE)), len(table) // 5))
-        order = draw_order(len(table), self.seed or 0)  # the reference comes first, so it stays in the fit
-        return self._fit_parts(table.take(np.sort(order[:-count])), table.take(order[-count:]))
+        table = with_groups(table)
+        groups = groups_of(table)
+        if (different := len(np.unique(groups))) < 4:
+            raise MalcomError(f"It needs at least 4 fitting images that differ, and got {different}.")
+        count = max(2, min(int(np.clip(STAND_IN_SHARE * different, *STAND_IN_RANGE)), different // 5))
+        order = draw_order(len(table), self.seed or 0)
+        order = order[groups[order] != groups[order[0]]]  # the first is the reference, which stays in the fit
+        held = hold_out(groups, count, order[::-1])
+        return self._fit_parts(table.take(~held), table.take(held).take(one_of_each(groups[held])))
 
     def fit_beside(self, table: FeatureTable, held_out: FeatureTable) -> Self:
-        return self._fit_parts(table, held_out) if len(held_out) >= MIN_SHARED_IMAGES else self.fit(table)
+        if len(held_out) < MIN_SHARED_IMAGES:
+            return self.fit(table)
+        return self._fit_parts(with_groups(table), held_out)
 
     def calibrate(self, held_out: FeatureTable) -> None:
         enough = len(held_out) >= MIN_SHARED_IMAGES
         self.scales_ = self._sorted_scores(held_out) if enough else self.stand_in_scales_
 
     def join(self, part_scores: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return the fused scores (N,), from each part's own by its name."""
-        return np.linalg.norm(list(self._surprises(part_scores).values()), ord=self.power_, axis=0)
+        """Return the joined scores (N,), from each part's own by its name. No class is evened out."""
+        return self._length(self._surprises(part_scores, self.scales_))
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
-        return self.join(self._part_scores(table))
+        return self._even_out(self.join(self._part_scores(table)), table)
 
     def shares(self, table: FeatureTable) -> dict[str, np.ndarray]:
-        part_scores = self._part_scores(table)
-        rest = self.join(part_scores) ** (self.power_ - 1)
-        return {name: values**self.power_ / rest for name, values in self._surprises(part_scores).items()}
+        surprises = self._surprises(self._part_scores(table), self.scales_)
+        joined = self._length(surprises)
+        scores = self._even_out(joined, table)
+        return {name: scores * (values / joined) ** self.power_ for name, values in surprises.items()}
 
     def state(self) -> State:
         arrays, recipes = pack_parts(self.parts_)
@@ -109,7 +121,8 @@ class FusedScorer(JoinedScorer):
             del arrays["kernel-probe/bank"]  # it is that of knn
             recipe |= {"weights": self.part_weights_, "probe": self.parts_["kernel-probe"].settings()}
         scales = nest("scales", self.scales_) | nest("stand_in_scales", self.stand_in_scales_)
-        return nest("parts", arrays) | scales, recipe
+        rare = nest("rare", self.rare_.to_arrays()) if self.rare_ else {}
+        return nest("parts", arrays) | scales | rare, recipe
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
         """Take back a state under the recipe that it was saved with, whichever this class would fit."""
@@ -128,29 +141,41 @@ class FusedScorer(JoinedScorer):
         self.power_ = recipe["power"]
         restore_parts(self.parts_, parts, recipe["parts"])
         self.scales_, self.stand_in_scales_ = unnest("scales", arrays), unnest("stand_in_scales", arrays)
+        self.rare_ = RareClasses.from_arrays(rare) if (rare := unnest("rare", arrays)) else None
 
     def _fit_recipe(self, table: FeatureTable) -> None:
-        """Set `parts_`, fitted on `table`, and `part_weights_`."""
-        probe, knn = KernelProbeScorer().fit(table), KnnScorer(NEIGHBOUR)
-        # One bank serves both, in memory and on disk.
-        knn.restore({"bank": probe.bank_}, {"neighbour": NEIGHBOUR, "on_embedding": True})
+        """Set `parts_`, fitted on `table`, `part_weights_` and `rare_`."""
         uses_logits = len(own_outputs(table)) > 0
-        self.parts_ = {
-            "malcom-scaled": MalcomScaledScorer().fit(table),
-            "knn": knn,
-            "kernel-probe": probe,
-            "energy": ClassEnergyScorer().fit(table) if uses_logits else UnusedEnergy(),
-        }
+        energy = ClassEnergyScorer().fit(table) if uses_logits else UnusedEnergy()
+        self.parts_ = _distance_parts(table) | {"energy": energy}
         self.part_weights_ = dict(WEIGHTS)
         if not is_own_classifier(table):
             self.part_weights_["malcom-scaled"] = BACKBONE_TEXTURE_WEIGHT
         if not uses_logits:
             self.part_weights_["energy"] = 0.0
+        self.rare_ = self._measure_rare_classes(table)
+
+    def _measure_rare_classes(self, table: FeatureTable) -> RareClasses | None:
+        """Score a sample of `table` with parts that were fitted on neither the image nor its near copies."""
+        classes, groups = own_classes(table), groups_of(table)
+        if not len(rare := find_rare(classes, groups)):
+            return None
+        rows = rows_to_measure(classes, groups, rare, self.seed or 0)
+        part_scores = {name: np.empty(len(rows)) for name in self.parts_}
+        for fold in (slice(start, None, FOLDS) for start in range(FOLDS)):  # each class is spread over them
+            parts = self.parts_ | _distance_parts(table.take(~np.isin(groups, groups[rows[fold]])))
+            for name, part in parts.items():
+                part_scores[name][fold] = part.score_table(table.take(rows[fold]))
+        common = ~np.isin(classes[rows], rare)
+        scales = {name: np.sort(scores[common]) for name, scores in part_scores.items()}
+        scores = self._length(self._surprises(part_scores, scales))
+        means = None if is_own_classifier(table) else class_means(table, classes)
+        return RareClasses.fit(scores, classes[rows], rare, means)
 
     def _fit_parts(self, table: FeatureTable, stand_in: FeatureTable) -> Self:
+        self.power_ = POWER
         self._fit_recipe(table)
         self.notes_ = tuple(note for part in self.parts_.values() for note in part.notes_)
-        self.power_ = POWER
         self.scales_ = self.stand_in_scales_ = self._sorted_scores(stand_in)
         return self
 
@@ -160,10 +185,18 @@ class FusedScorer(JoinedScorer):
     def _sorted_scores(self, table: FeatureTable) -> dict[str, np.ndarray]:
         return {name: np.sort(scores) for name, scores in self._part_scores(table).items()}
 
-    def _surprises(self, part_scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _even_out(self, scores: np.ndarray, table: FeatureTable) -> np.ndarray:
+        return self.rare_.even_out(scores, table) if self.rare_ else scores
+
+    def _length(self, surprises: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.linalg.norm(list(surprises.values()), ord=self.power_, axis=0)
+
+    def _surprises(
+        self, part_scores: Mapping[str, np.ndarray], scales: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
         """Return each part's surprise, scaled so that its square carries the part's weight."""
         factors = {name: self.part_weights_[name] ** (1 / self.power_) for name in self.parts_}
-        return {name: factors[name] * surprise(part_scores[name], self.scales_[name]) for name in factors}
+        return {name: factors[name] * surprise(part_scores[name], scales[name]) for name in factors}
 
 
 class FirstFusedScorer(FusedScorer):
@@ -176,6 +209,14 @@ class FirstFusedScorer(FusedScorer):
     def _fit_recipe(self, table: FeatureTable) -> None:
         self.parts_ = {name: part.fit(table) for name, part in _first_parts().items()}
         self.part_weights_ = dict.fromkeys(self.parts_, 1.0)
+
+
+def _distance_parts(table: FeatureTable) -> dict[str, Scorer]:
+    """Return the parts that measure an image against the fitting images, fitted on `table`."""
+    probe, knn = KernelProbeScorer().fit(table), KnnScorer(NEIGHBOUR)
+    # One bank serves both, in memory and on disk.
+    knn.restore({"bank": probe.bank_}, {"neighbour": NEIGHBOUR, "on_embedding": True})
+    return {"malcom-scaled": MalcomScaledScorer().fit(table), "knn": knn, "kernel-probe": probe}
 
 
 def _first_parts() -> dict[str, Scorer]:

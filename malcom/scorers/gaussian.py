@@ -137,6 +137,7 @@ class Gaussian:
         labels: np.ndarray,
         note: Callable[[str], None],
         blocks: np.ndarray | None = None,
+        distinct: int | None = None,
     ) -> "Gaussian":
         """Fit to the features in `chunks`.
 
@@ -145,8 +146,9 @@ class Gaussian:
             labels: (N,) their classes.
             note: is told of any fallback.
             blocks: (d,) numbers that features in the same unit share. By default all are in one unit.
+            distinct: how many of the images are no near copies of each other. By default all.
         """
-        count = len(labels)
+        count, distinct = len(labels), distinct or len(labels)
         classes, members = np.unique(labels, return_inverse=True)
         means = _class_means(chunks, members)
 
@@ -154,7 +156,6 @@ class Gaussian:
             return (chunk - means[chunk_members] for chunk, chunk_members in _paired(chunks, members))
 
         needed = IMAGES_A_FEATURE * means.shape[1]
-        distinct = _count_distinct(chunks, up_to=needed)
         covariance = _covariance(residuals, count) if distinct >= needed else None
         if covariance is None:
             variances = sum(np.einsum("nd,nd->d", chunk, chunk) for chunk in residuals()) / count
@@ -162,14 +163,14 @@ class Gaussian:
             variances = np.diag(covariance)
         no_spread = np.sqrt(np.max(variances)) <= FLOAT32_NOISE * np.abs(means).max()
 
-        if len(classes) > 1 and (no_spread or count < 2 * len(classes)):
+        if len(classes) > 1 and (no_spread or distinct < 2 * len(classes)):
             text = (
                 f"{count:,} fitting images in {len(classes):,} classes show too little spread within a "
                 "class, so one Gaussian serves for all. Class means need at least "
                 f"{2 * len(classes):,} different images."
             )
             note(Detail(text))
-            return cls.fit(chunks, np.zeros_like(labels), note, blocks)
+            return cls.fit(chunks, np.zeros_like(labels), note, blocks, distinct)
         if no_spread:
             raise MalcomError("The chosen layers give the same features for all the fitting images.")
         variances = _raise_dead(np.asarray(variances), count, blocks)
@@ -257,13 +258,3 @@ def _raise_dead(variances: np.ndarray, count: int, blocks: np.ndarray | None) ->
     blocks = np.zeros(len(variances), int) if blocks is None else blocks
     usual = (np.bincount(blocks, variances) / np.bincount(blocks))[blocks] / count
     return np.where(variances > least, variances, np.where(usual > least, usual, variances.mean() / count))
-
-
-def _count_distinct(chunks: Chunks, up_to: int) -> int:
-    """Copies of an image add no spread. The last bits are dropped, as they depend on the batch."""
-    seen: set[int] = set()
-    for chunk in chunks():
-        seen.update(hash(row.tobytes()) for row in chunk.astype(np.float32).view(np.uint32) >> 10)
-        if len(seen) >= up_to:
-            break
-    return len(seen)

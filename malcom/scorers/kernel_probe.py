@@ -4,7 +4,7 @@
 
 Among the 64 fitting images nearest to x, K holds their similarities to one another, k(x) those to x,
 and y(c) is 1 for those of class c. A similarity is exp(−d² / s): d is the distance between embeddings at
-unit length, and s the mean d² from a fitting image to its nearest other one.
+unit length, and s the mean d² from a fitting image to the nearest one that is no near copy of it.
 
 The best class gets about 1 amid its own images, less between classes, and 0 far from all. So it sees what
 a linear probe sees and what a distance sees, and needs no training. Local learning is from Bottou and
@@ -18,7 +18,7 @@ import numpy as np
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation, explain_parts
 from malcom.scorers.knn import bank_rows, nearest_rows
-from malcom.scorers.own_classes import own_classes
+from malcom.scorers.own_classes import groups_of, own_classes
 from malcom.scorers.pooling import unit_length
 from malcom.table import FeatureTable
 
@@ -59,12 +59,7 @@ class KernelProbeScorer(Scorer):
         kept = bank_rows(classes := own_classes(table))
         self.bank_ = np.concatenate([_directions(chunk) for chunk in table.chunks(kept)])
         self.classes_ = classes[kept]
-        sample = self.bank_[np.random.default_rng(0).permutation(len(kept))[:WIDTH_SAMPLE]]
-        gaps = []
-        for query, rows in zip(sample, self._nearest(sample), strict=True):
-            squares = np.square(self.bank_[rows] - query).sum(axis=1, dtype=np.float64)
-            gaps += np.sort(squares[squares > SAME_DIRECTION])[:1].tolist()
-        self.width_ = float(np.mean(gaps)) if gaps else 1.0
+        self.width_ = self._width(groups_of(table)[kept])
         return self
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
@@ -76,15 +71,26 @@ class KernelProbeScorer(Scorer):
     def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
         """Return "shares" (N, 2): d² / s to the nearest image, and the rest, which may be negative."""
         queries = _directions(table)
-        rows, shares = self._nearest(queries), np.empty((len(table), len(TERMS)))
+        rows, shares = nearest_rows(self.bank_, queries, self._count()), np.empty((len(table), len(TERMS)))
         step = max(1, BLOCK_VALUES // (self.k * max(self.k, queries.shape[1])))
         for start in range(0, len(table), step):
             block = slice(start, start + step)
             shares[block] = self._regress(queries[block], rows[block])
         return {"shares": shares}
 
-    def _nearest(self, queries: np.ndarray) -> np.ndarray:
-        return nearest_rows(self.bank_, queries, min(self.k, len(self.bank_)))
+    def _width(self, groups: np.ndarray) -> float:
+        """Return s, for a bank whose near copies share their number in `groups` (N,)."""
+        sample = np.random.default_rng(0).permutation(len(groups))[:WIDTH_SAMPLE]
+        nearest = nearest_rows(self.bank_, self.bank_[sample], self._count(), (groups, groups[sample]))
+        gaps = []
+        for row, rows in zip(sample, nearest, strict=True):
+            others = self.bank_[rows[groups[rows] != groups[row]]]
+            squares = np.square(others - self.bank_[row]).sum(axis=1, dtype=np.float64)
+            gaps += np.sort(squares[squares > SAME_DIRECTION])[:1].tolist()
+        return float(np.mean(gaps)) if gaps else 1.0
+
+    def _count(self) -> int:
+        return min(self.k, len(self.bank_))
 
     def _regress(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Return the shares (n, 2) of `queries` (n, E), whose neighbours are `rows` (n, k) of the bank."""

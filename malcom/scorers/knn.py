@@ -101,8 +101,13 @@ def bank_rows(classes: np.ndarray) -> np.ndarray:
 
 
 @torch.autocast("cpu", enabled=False)  # a caller's half precision would find other neighbours
-def nearest_rows(bank: np.ndarray, queries: np.ndarray, count: int) -> np.ndarray:
-    """Return the `count` rows of `bank` (M, d) nearest to each of `queries` (N, d), nearest first."""
+def nearest_rows(
+    bank: np.ndarray, queries: np.ndarray, count: int, groups: tuple[np.ndarray, np.ndarray] | None = None
+) -> np.ndarray:
+    """Return the `count` rows of `bank` (M, d) nearest to each of `queries` (N, d), nearest first.
+
+    Given the `groups` of both, (M,) and (N,), the rows of a query's own group come last.
+    """
     points = torch.from_numpy(bank)
     offsets = torch.from_numpy(-0.5 * np.einsum("nd,nd->n", bank, bank))
     step = max(1, BLOCK_VALUES // len(bank))
@@ -112,5 +117,7 @@ def nearest_rows(bank: np.ndarray, queries: np.ndarray, count: int) -> np.ndarra
     for start in range(0, len(queries), step):
         block = torch.from_numpy(queries[start : start + step])
         found = torch.addmm(offsets, block, points.T, out=closeness[: len(block)])
+        if groups:
+            found[torch.from_numpy(groups[1][start : start + step, None] == groups[0])] = -torch.inf
         rows[start : start + step] = found.topk(count).indices.numpy()
     return rows

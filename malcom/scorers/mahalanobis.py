@@ -15,6 +15,7 @@ import numpy as np
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.gaussian import Gaussian
+from malcom.scorers.own_classes import groups_of
 from malcom.scorers.places import add_up, rescale
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.scorers.state import State
@@ -44,6 +45,7 @@ class MahalanobisScorer(Scorer):
             table.fitting_labels,
             self.note,
             pooling.blocks(table),
+            distinct=len(np.unique(groups_of(table))),
         )
         return self
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from malcom.scorers.explanation import Explanation
 from malcom.scorers.malcom import MalcomScorer
-from malcom.scorers.own_classes import own_classes
+from malcom.scorers.own_classes import groups_of, own_classes
 from malcom.scorers.pooling import Pooling
 from malcom.scorers.state import State
+from malcom.splitting import one_of_each, with_groups
 from malcom.table import FeatureTable
 
 SPREAD_SAMPLE = 10_000
@@ -49,10 +50,11 @@ class MalcomScaledScorer(MalcomScorer):
         return Pooling(("gap", "tncd"), table.layer_names, unit_gap=True)
 
     def fit(self, table: FeatureTable) -> Self:
+        table = with_groups(table)
         classes = own_classes(table) if self.by_folder else table.fitting_labels
         self.foreign_classes_ = not np.array_equal(classes, table.fitting_labels)
         super().fit(table.with_labels(classes))
-        sample = np.random.default_rng(0).permutation(len(table))[:SPREAD_SAMPLE]
+        sample = np.random.default_rng(0).permutation(one_of_each(groups_of(table)))[:SPREAD_SAMPLE]
         measured = [self._nearest(chunk) for chunk in table.chunks(sample)]
         distances, nearest = map(np.concatenate, zip(*measured, strict=True))
         count = len(self.gaussian_.means)

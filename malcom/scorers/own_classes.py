@@ -2,7 +2,13 @@
 
 import numpy as np
 
+from malcom.splitting import one_of_each, with_groups
 from malcom.table import NO_LABEL, FeatureTable
+
+
+def groups_of(table: FeatureTable) -> np.ndarray:
+    """Return (N,) numbers that near copies share. A count of images is a count of these."""
+    return np.asarray(with_groups(table).groups)
 
 
 def is_own_classifier(table: FeatureTable) -> bool:
@@ -30,13 +36,15 @@ def own_outputs(table: FeatureTable) -> np.ndarray:
 
     Each class is matched with its commonest prediction. The network knows a class if no other class has
     that match and half of the class's images get it. It must know most classes, and there must be two.
+    Near copies count once.
     """
     classes = own_classes(table)
     if is_own_classifier(table):
         return np.unique(classes)
     if table.headless or len(np.unique(classes)) < 2:
         return np.zeros(0, np.int64)
-    predictions = table.predictions
+    different = one_of_each(groups_of(table))
+    classes, predictions = classes[different], table.predictions[different]
     counts = np.stack(
         [
             np.bincount(predictions[classes == each], minlength=table.class_count)

@@ -13,6 +13,7 @@ import numpy as np
 from malcom.scorers.base import JoinedScorer
 from malcom.scorers.mahalanobis import MahalanobisScorer
 from malcom.scorers.state import State, pack_parts, restore_parts
+from malcom.splitting import with_groups
 from malcom.support.notes import Detail
 from malcom.table import FeatureTable
 
@@ -38,6 +39,7 @@ class RelativeMahalanobisScorer(JoinedScorer):
     needs = ("gap", "embedding")
 
     def fit(self, table: FeatureTable) -> Self:
+        table = with_groups(table)
         by_class = MahalanobisScorer().fit(table)
         self.parts_ = {"mahalanobis": by_class, "background": BackgroundScorer().fit(table)}
         self.notes_ = by_class.notes_

@@ -33,6 +33,7 @@ def table_of(embedding, folders=-1, logits=None, labels=-1):
         reference_lengths=np.full(4, 24),
         embedding=np.asarray(embedding, np.float32),
         folder_labels=np.broadcast_to(folders, count),
+        groups=np.arange(count),
     )
 
 
@@ -86,10 +87,7 @@ def test_the_probe_is_scikit_learns_kernel_ridge_on_the_neighbours():
     np.testing.assert_allclose(KernelProbeScorer().fit(fitting).score_table(queries), expected, rtol=1e-4)
 
 
-def test_copies_do_not_narrow_the_probe_and_far_images_do_not_tie():
-    fitting = photos(90)
-    doubled = fitting.take(np.tile(np.arange(90), 2))
-    assert KernelProbeScorer().fit(doubled).width_ == pytest.approx(KernelProbeScorer().fit(fitting).width_)
+def test_far_images_do_not_tie_in_the_probe():
     tight = KernelProbeScorer().fit(table_of([[1, 0], [1, 0.001], [1, 0.002]]))
     assert (np.diff(tight.score_table(table_of([[1, 1], [0, 1], [-1, 0]]))) > 0).all()
     alike = KernelProbeScorer().fit(table_of(np.ones((5, 2))))

@@ -11,9 +11,9 @@ def sample(count, width, seed=0):
     return (mixed + 3 * labels[:, None]) * np.geomspace(0.01, 10, width), labels
 
 
-def fit(features, labels):
+def fit(features, labels, **options):
     notes = []
-    return Gaussian.fit(lambda: iter(np.array_split(features, 3)), labels, notes.append), notes
+    return Gaussian.fit(lambda: iter(np.array_split(features, 3)), labels, notes.append, **options), notes
 
 
 def textbook(features, labels, diagonal=1.0):
@@ -52,7 +52,7 @@ def test_a_nearly_dead_feature_counts_and_a_dead_one_as_if_it_had_varied_once():
 
 def test_copies_do_not_count_as_more_images():
     features, labels = sample(12, 20)
-    gaussian, notes = fit(np.tile(features, (10, 1)), np.tile(labels, 10))
+    gaussian, notes = fit(np.tile(features, (10, 1)), np.tile(labels, 10), distinct=12)
     assert "there are 12" in notes[0]
     np.testing.assert_allclose(gaussian.distances(-features), fit(features, labels)[0].distances(-features))
 
