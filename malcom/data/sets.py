@@ -25,6 +25,7 @@ from malcom.data.images import (
 )
 from malcom.data.labels import checked_labels
 from malcom.data.layouts import find_layout, find_values
+from malcom.data.locations import printable
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.stored import StoredArray, hash_rows
 from malcom.support.errors import MalcomError
@@ -69,7 +70,7 @@ class ImageSet(ABC):
     masks: Masks | None = None
 
     def __init__(self, source: str, count: int, labels: Any = None, classes: Any = None) -> None:
-        self.source = source
+        self.source = printable(source)
         if _is_multi_hot(labels, count):
             labels, self.multi_label = None, True
         self.labels, self.classes = checked_labels(labels, classes, count, source)

@@ -91,7 +91,7 @@ def test_augmentation_is_noticed_in_data_sets_other_loaders_and_calibration(mode
     with pytest.warns(MalcomWarning, match="random augmentation"):
         malcom.Malcom(model).fit(Opaque(DataLoader(Flipped(), 50)))
     detector = malcom.Energy(model).fit(stripes(30, seed=1)[0])
-    with pytest.warns(MalcomWarning, match="random augmentation"):
+    with pytest.raises(MalcomError, match="random augmentation"):
         detector.calibrate(Flipped())
 
 
