@@ -5,19 +5,18 @@ import io
 import tarfile
 import threading
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
 from malcom.data import cautions, limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files
-from malcom.data.folders import Listing, arrange, count_ignored, is_clutter
+from malcom.data.folders import Listing, arrange, count_ignored, is_clutter, own_masks
 from malcom.data.images import Encoded, is_image_name
 from malcom.data.locations import printable
-from malcom.data.masks import MaskFiles, masks_folder
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
 from malcom.data.stored import COPY_BYTES, cached_copy
@@ -56,19 +55,24 @@ class ArchiveSet(EncodedSet, Generic[Member]):
             raise NoImages(
                 f"{path} holds no image files. If it holds arrays or other archives, unpack it first."
             )
-        self._names, labelling = arrange(
-            Listing(sorted(self._images), empty_folders), path, split, wrapped=True
+        self._path, self._read_member = path.absolute(), read
+        self._store, self._state = store, file_state(store)
+        self._names, labelling, self.layout = arrange(
+            Listing(sorted(self._images), empty_folders),
+            path,
+            split,
+            True,
+            lambda names: self._part(path, names),
         )
         super().__init__(str(path), len(self._names), *labelling)
         self.ignored = count_ignored(others, self._names)
-        self._path, self._read_member = path.absolute(), read
-        self._store, self._state = store, file_state(store)
-        folder = masks_folder(PurePosixPath(self._names[0])) if split != "all" else None
-        if folder and (marked := sorted(name for name in self._images if name.startswith(f"{folder}/"))):
-            files = copy.copy(self)
-            files._names = marked
-            EncodedSet.__init__(files, self.source, len(marked))
-            self.masks = MaskFiles(files)
+        self.masks = own_masks(self._names, self.layout)
+
+    def _part(self, path: Path, names: Sequence[str]) -> EncodedSet:
+        files = copy.copy(self)
+        files._names = list(names)
+        EncodedSet.__init__(files, str(path), len(names))
+        return files
 
     def name(self, index: int) -> str:
         return printable(self._names[index])

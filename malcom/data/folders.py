@@ -4,7 +4,7 @@ import heapq
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
@@ -15,13 +15,15 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.cautions import DICOM
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files
+from malcom.data.folder_names import IMAGE_WORDS, says_faulty, says_good
 from malcom.data.images import START_BYTES, is_dicom, is_image_name
 from malcom.data.labels import Labelling, labels_from_names
 from malcom.data.locations import check_inside, printable
-from malcom.data.masks import MASKS_FOLDER, MaskFiles, masks_folder
+from malcom.data.mask_names import OpenFiles, match_masks, names_masks, separate_masks
+from malcom.data.masks import MaskFiles, look_like_masks
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
-from malcom.data.splits import SPLIT_WORDS, check_no_demand, choose_split
+from malcom.data.splits import check_no_demand, choose_split, split_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 
@@ -45,8 +47,20 @@ class Listing(NamedTuple):
     empty_folders: list[str]
 
 
+class Layout(NamedTuple):
+    """What else the folder, archive or list that a set comes from holds."""
+
+    has_splits: bool
+    left_out: Mapping[str, int]
+    """How many images are in no split, by folder or by the word for their split."""
+    masks: MaskFiles | None
+    """Those of all splits."""
+
+
 class FileSet(EncodedSet):
     """Image files, named by their paths from `root`."""
+
+    layout: Layout | None = None
 
     def __init__(
         self, root: Path, names: Sequence[str], source: str, labels: Any = None, classes: Any = None
@@ -120,7 +134,7 @@ def list_folder(root: Path, confine: Path | None = None, split: str | None = Non
     while pending or linked:
         prefix, folder, ancestors = pending.pop() if pending else heapq.heappop(linked)
         real = os.path.realpath(folder)
-        within = next((part for part in prefix.lower().split("/") if part in SPLIT_WORDS), None)
+        within = next(filter(split_of, prefix.split("/")), None)
         if (visit := (real, split != "all" and within)) in listed or real in ancestors:
             if real not in ancestors:
                 empty.append(prefix[:-1])  # If it is a class, it keeps its number.
@@ -151,14 +165,37 @@ def list_folder(root: Path, confine: Path | None = None, split: str | None = Non
     return Listing(sorted(files), sorted(empty))
 
 
-def find_masks(image: Path, confine: Path | None) -> MaskFiles | None:
-    """The masks that go with an `image` in MVTec's layout and with its fellows, if there are any."""
-    if folder := masks_folder(Path(os.path.abspath(image))):  # noqa: PTH100 (links are not to be followed)
-        with suppress(MalcomError):  # there is no such folder, or none that may be read
-            check_inside(str(folder), confine)
-            names = list(filter(is_image_name, list_folder(Path(folder), confine).files))
-            return MaskFiles(FileSet(Path(folder), names, str(folder)))
+def masks_nearby(folder: Path, names: Sequence[str], confine: Path | None) -> MaskFiles | None:
+    """The masks of the images `names` that lie beside their `folder` or its parent, if there are any.
+
+    So `bottle/test` and `bottle/test/crack` find `bottle/ground_truth`.
+    """
+    folder = Path(os.path.abspath(folder))  # noqa: PTH100 (links are not to be followed)
+    for height, home in enumerate(folder.parents[:2]):
+        way = folder.relative_to(home).as_posix()
+        for other in filter(names_masks, _subfolders(home, confine)):
+            if other == way.partition("/")[0]:
+                continue
+            with suppress(MalcomError):
+                check_inside(home / other, confine)
+                listed = filter(is_image_name, list_folder(home / other, confine).files)
+                # Further up, only a folder of the images' own name shows that masks are theirs.
+                masks = [f"{other}/{name}" for name in listed if "/" in name or not height]
+                paths = {printable(f"{way}/{name}"): printable(name) for name in names}
+                faulty = [path for path in paths if not any(map(says_good, path.split("/")[:-1]))]
+                places = match_masks(faulty, masks, strict=True)
+                if places and look_like_masks(files := FileSet(home, masks, str(home))):
+                    by_name = {paths[path]: own for path, own in places.items()}
+                    return MaskFiles(files, by_name, borrowed=True)
     return None
+
+
+def _subfolders(folder: Path, confine: Path | None) -> list[str]:
+    with suppress(MalcomError, OSError):
+        check_inside(folder, confine)
+        with os.scandir(folder) as scan:
+            return sorted(entry.name for entry in scan if entry.is_dir())
+    return []
 
 
 def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None = None) -> Counter[str]:
@@ -169,8 +206,8 @@ def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None =
         used: its images that are used. Where they lie in one split, only that split's files count.
         root: the folder. With it, DICOM files are known whatever their suffix.
     """
-    folders = _shared_folder(used).split("/") if used else []
-    ends = [place + 1 for place, folder in enumerate(folders) if folder.lower() in SPLIT_WORDS]
+    folders = shared_folder(used).split("/") if used else []
+    ends = [place + 1 for place, folder in enumerate(folders) if split_of(folder)]
     prefix = "/".join([*folders[: ends[0]], ""]) if ends else ""
     kinds: dict[str, list[str]] = {}
     for name in names:
@@ -192,52 +229,91 @@ def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None =
 
 
 def arrange(
-    listing: Listing, source: object, split: str | None, wrapped: bool
-) -> tuple[list[str], Labelling]:
-    """Return the files of `listing` that belong to `split`, with their labels and classes.
+    listing: Listing, source: object, split: str | None, wrapped: bool, open_files: OpenFiles
+) -> tuple[list[str], Labelling, Layout]:
+    """Return the images of `listing` that belong to `split`, their labelling, and what else there is.
 
-    The topmost folders that differ name the classes, and folders that wrap all the rest are skipped. Where
-    all images share one folder, that is their class, unless it is the outermost of an archive (`wrapped`).
-    `split="all"` keeps every split. `source` names the set in messages.
+    Args:
+        listing: the image files.
+        source: names the set in messages.
+        split: "all" keeps every file, masks too.
+        wrapped: whether the outermost folder is an archive's own, and so no class.
+        open_files: opens some of the files, to see whether they are masks.
     """
-    names = listing.files
-    prefix = _shared_folder(names)
+    names, masks = listing.files, None
+    if split != "all":
+        names, masks = separate_masks(names, len(shared_folder(names)), open_files)
+    splits, others = _by_split(names)
+    if not splits:
+        check_no_demand(split, source)
+        labelling = _classes(names, listing.empty_folders, wrapped, None if split == "all" else source)
+        return names, labelling, Layout(False, {}, masks)
+    if split == "all":
+        return names, (None, None), Layout(True, {}, masks)
+    if others:
+        message = (
+            f"{len(others):,} of the images in {source}, such as {printable(others[0])}, lie outside "
+            f"its splits, and are left out."
+        )
+        warn(message)
+    start = len(shared_folder(names))
+    left_out = Counter(printable(name[: max(start, name.find("/", start))]) for name in others)
+    names = choose_split(splits, split, source)
+    return names, _classes(names, listing.empty_folders, wrapped, None), Layout(True, left_out, masks)
+
+
+def own_masks(names: Sequence[str], layout: Layout) -> MaskFiles | None:
+    """The masks of `layout`, unless none of them belongs to the images `names`."""
+    masks = layout.masks
+    return masks if masks and any(printable(name) in masks.places for name in names) else None
+
+
+def _by_split(names: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """The files of each split and those of none; no splits unless there are several."""
+    folders = {name.rpartition("/")[0] for name in names}
+    top = shared_folder(names).count("/")
+    for depth in (top, top + 1):  # train/cats or cats/train
+        found = {folder: split_of("".join(folder.split("/")[depth : depth + 1])) for folder in folders}
+        if len(set(found.values()) - {None}) > 1:  # One alone may be a class: CIFAR-100 has trains.
+            splits: dict[str, list[str]] = {}
+            for name in names:
+                splits.setdefault(found[name.rpartition("/")[0]] or "", []).append(name)
+            others = splits.pop("", [])
+            if depth == top or 2 * len(others) < len(names):
+                return splits, others
+    return {}, []
+
+
+def _classes(names: list[str], empty_folders: list[str], wrapped: bool, source: object) -> Labelling:
+    """The topmost folders that differ name the classes. Where all images share one, that is their class.
+
+    With a `source`, images that lie beside the class folders are warned of.
+    """
+    prefix = shared_folder(names)
     tops = _next_folders(names, prefix)
     found = set(tops)
-    splits = {
-        SPLIT_WORDS[top.lower()]: top for top in sorted(filter(None, found)) if top.lower() in SPLIT_WORDS
-    }
-    if len(splits) > 1:  # One alone may be a class: CIFAR-100 has trains.
-        if split == "all":
-            return names, (None, None)
-        chosen = f"{prefix}{choose_split(splits, split, source)}/"
-        expected = {*splits.values(), MASKS_FOLDER}
-        if others := [name for name, top in zip(names, tops, strict=True) if top not in expected]:
-            message = (
-                f"{len(others):,} of the images in {source}, such as {printable(others[0])}, lie outside "
-                f"{' and '.join(splits.values())}, and are left out."
-            )
-            warn(message)
-        inside = [name for name in names if name.startswith(chosen)]
-        return arrange(Listing(inside, listing.empty_folders), source, "all", wrapped)
-    check_no_demand(split, source)
     if found == {None}:
         parents = prefix.split("/")[:-1]
-        if len(parents) <= wrapped or parents[-1].lower() in (*SPLIT_WORDS, "images"):
-            return names, (None, None)
+        if len(parents) <= wrapped or split_of(parents[-1]) or parents[-1].lower() in IMAGE_WORDS:
+            return None, None
         prefix = prefix.removesuffix(f"{parents[-1]}/")
         tops = _next_folders(names, prefix)
-    elif None in found and split != "all":
+    elif len(found) > 1 and all(top and split_of(top) for top in found):  # val/ and valid/, or train1/ ...
+        return labels_from_names(
+            [_next_folders([name], f"{prefix}{top}/")[0] for name, top in zip(names, tops, strict=True)]
+        )
+    elif None in found and source and not all(says_faulty(top) for top in found if top):
         loose = tops.count(None)
         message = f"{loose:,} of the images in {source} lie beside the class folders, and so have no label."
         warn(message)
     # An empty class folder keeps its place, or the classes after it would be numbered wrongly.
-    unused = [name.removeprefix(prefix) for name in listing.empty_folders if name.startswith(prefix)]
+    unused = [name.removeprefix(prefix) for name in empty_folders if name.startswith(prefix)]
     classes = [top and printable(top) for top in tops]
-    return names, labels_from_names(classes, also=[printable(name) for name in unused if "/" not in name])
+    return labels_from_names(classes, also=[printable(name) for name in unused if "/" not in name])
 
 
-def _shared_folder(names: Sequence[str]) -> str:
+def shared_folder(names: Sequence[str]) -> str:
+    """The path, ending in `/` or empty, of the deepest folder that holds all the sorted `names`."""
     pairs = zip(names[0].split("/")[:-1], names[-1].split("/")[:-1], strict=False)
     return "".join(f"{first}/" for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 

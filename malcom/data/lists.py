@@ -1,68 +1,35 @@
-"""Text lists of `path label`, as scripts, people and spreadsheets write them."""
+"""Open the images that a text file lists, with their labels, splits and masks."""
 
-import csv
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from malcom.data import limits
-from malcom.data.folders import FileSet
-from malcom.data.images import IMAGE_SUFFIXES, is_image_name
-from malcom.data.labels import LABEL_WORDS, Labelling, labels_from_names
-from malcom.data.locations import check_inside, respell
-from malcom.data.splits import SPLIT_WORDS, UNNAMED, choose_split
+from malcom.data.folders import FileSet, Layout, own_masks
+from malcom.data.images import is_image_name
+from malcom.data.labels import Labelling, labels_from_names
+from malcom.data.list_lines import NOTHING, NUMBER, ListedImage, read_lines
+from malcom.data.locations import check_inside, printable, respell
+from malcom.data.masks import MaskFiles
+from malcom.data.splits import UNNAMED, choose_split, split_of
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
+from malcom.support.notes import some_of, warn
 from malcom.support.text import read_text
 from malcom.table import NO_LABEL
 
 LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
-SEPARATORS = "\t;,|"
-QUOTES = "\"'“”„‘’"
-INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
-SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-NAMES_IMAGE = re.compile(rf"(?:{SUFFIX})(?=$|[\s{SEPARATORS}{QUOTES}])", re.IGNORECASE)
-QUOTED = re.compile(rf"[{QUOTES}](.*?)[{QUOTES}](?=$|[\s{SEPARATORS}])")
-PATH_HEADING = re.compile(r"(image|img|file|relative)?(s|path|file|name|filename|id)?")
-NUMBER = re.compile(r"[-+−]?[0-9]+([.,][0-9]*)?([eE][-+][0-9]+)?")
-NOT_A_NUMBER = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
-SPLIT_HEADINGS = ("split", "subset", "partition")
-MAX_PREAMBLE = 10
 ROOT_SAMPLE = 50
 # OpenOOD keeps its images in these, two folders above its lists.
 OPENOOD_FOLDERS = ("images_classic", "images_largescale")
 SEVERAL_LABELS = re.compile(r".+[|;].+|\[[^,]*,.*\]|-?\d+([\s,]+-?\d+){2,}|-?\d+,?\s+-?\d+")
-TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
-
-
-class UnclearLabel(MalcomError):
-    """A line names its image clearly, but has several values that could be its label."""
-
-    def __init__(self, message: str, entry: "ListedImage", multi_label: bool) -> None:
-        super().__init__(message)
-        self.entry, self.multi_label = entry, multi_label
-
-
-class Columns(NamedTuple):
-    """What a header says. `label` and `split` are places among the `headings`."""
-
-    separator: str
-    headings: list[str]
-    label: int | None
-    split: int | None
-
-
-class ListedImage(NamedTuple):
-    """One line's cells, as written."""
-
-    name: str
-    label: str
-    split: str = ""
-    multi_label: bool = False
+ODD_SHARE = 0.05
+"""Labels of another form than the rest are slips up to this share, and else what the list means."""
 
 
 def open_list(
@@ -74,212 +41,190 @@ def open_list(
     """
     entries: list[ListedImage] = []
     splits: dict[str, list[ListedImage]] = {}
-    for entry in _entries(read_text(path, limits.MAX_LIST_BYTES), path, needs_labels=split != "all"):
+    for entry in read_lines(read_text(path, limits.MAX_LIST_BYTES), path, needs_labels=split != "all"):
         entries.append(entry)
-        splits.setdefault(SPLIT_WORDS.get(entry.split.lower(), UNNAMED), []).append(entry)
+        name = "validation" if entry.split.lower() == "dev" else split_of(entry.split)
+        splits.setdefault(name or UNNAMED, []).append(entry)
         limits.check_file_count(len(entries), path)
     if not entries:
         raise MalcomError(f"{path} lists no image files. Each line should be a path and a label: cat/1.jpg 3")
-    entries = entries if split == "all" else choose_split(splits, split, path)
-    names, labels = [entry.name for entry in entries], [entry.label for entry in entries]
-    root = _find_root(names, path, folder, confine)
-    names = [respell(name, root) for name in names]
-    for name in names if confine else ():
-        check_inside(root / name, confine, f"{name} in {path}")
-    multi_label = any(entry.multi_label for entry in entries) or _holds_several(set(labels))
+    left_out: Counter[str] = Counter()
+    if split != "all":
+        entries = choose_split(splits, split, path)
+        if entries is not splits.get(UNNAMED):
+            left_out = _note_unknown_splits(splits.get(UNNAMED, []), path)
+    entries = _with_masks_together(entries)
+    root, names = _find_files([entry.name for entry in entries], path, folder, confine, entries[0].split)
     try:
-        labelling = (None, None) if multi_label else _labelling(labels, path)
+        labelling = _labelling(entries, path)
     except MalcomError:
         if split != "all":
             raise
         labelling = None, None
-    images = FileSet(root, names, str(path), *labelling)
-    images.multi_label = multi_label
+    images = FileSet(root, names, str(path), *(labelling or (None, None)))
+    images.multi_label = labelling is None
+    masks = _listed_masks(entries, names, root, path, folder, confine) if split != "all" else None
+    images.layout = Layout(len(splits) > 1, left_out, masks)
+    images.masks = own_masks(names, images.layout)
     return images
 
 
-def _holds_several(labels: set[str]) -> bool:
-    """Whether a label is a list. `cat, dog` is one if both are labels too; `tench, Tinca tinca` is not."""
-    return any(
-        SEVERAL_LABELS.fullmatch(label)
-        or (
-            "," in label
-            and not NUMBER.fullmatch(label)
-            and {part.strip() for part in label.split(",")} <= labels
+def _note_unknown_splits(entries: list[ListedImage], path: Path) -> Counter[str]:
+    words = Counter(repr(entry.split) for entry in entries)
+    if words:
+        message = (
+            f"{len(entries):,} rows of {path} are left out, as their split is not train, val or test: "
+            f"{some_of([f'{word} ({count:,})' for word, count in words.most_common()])}."
         )
-        for label in labels
-    )
-
-
-def _entries(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]:
-    """Above the first image, lines are a header or a title."""
-    if not NAMES_IMAGE.search(text):
-        return
-    columns, started = None, False
-    preamble: list[str] = []
-    for number, raw in enumerate(INVISIBLE.sub("", text).split("\n"), start=1):
-        line = raw.strip()
-        if not line.strip(SEPARATORS + QUOTES + " ") or _is_comment(line, path.parent):
-            continue
-        try:
-            if NAMES_IMAGE.search(line):
-                started = True
-                yield _by_columns(raw, columns) if columns else ListedImage(*_by_suffix(line))
-            elif line in preamble:  # Lists that were joined repeat their header.
-                continue
-            elif started or len(preamble) == MAX_PREAMBLE:
-                raise MalcomError("it names no image file")
-            else:
-                preamble.append(line)
-                if header := _header(raw):
-                    columns = header
-                elif not _is_plain_header(line):
-                    message = f"{path}, line {number}, names no image file and is passed over: {line[:200]}"
-                    warn(message)
-        except (MalcomError, csv.Error) as error:
-            if isinstance(error, UnclearLabel) and (error.multi_label or not needs_labels):
-                yield error.entry._replace(multi_label=error.multi_label)
-                continue
-            raise MalcomError(f"{path}, line {number}: {error}. The line reads: {line[:200]}") from error
-
-
-def _is_comment(line: str, folder: Path) -> bool:
-    if not line.startswith("#"):
-        return line.startswith(("```", "sep="))
-    image = NAMES_IMAGE.search(line)
-    return not (image and ".." not in line and os.path.isfile(folder / line[: image.end()]))  # noqa: PTH113
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\s_-]", "", heading.lower())
-
-
-def _is_plain_header(line: str) -> bool:
-    return bool(PATH_HEADING.fullmatch(_plain(_unquoted(line.split()[0]))))
-
-
-def _header(line: str) -> Columns | None:
-    separator = max(SEPARATORS, key=line.count)
-    if separator not in line:
-        return None
-    headings = [_plain(cell) for cell in _cells(line, separator)]
-    named = [place for place, heading in enumerate(headings) if heading]
-    paths = [place for place in named if PATH_HEADING.fullmatch(headings[place])]
-    labels = [headings.index(word) for word in map(_plain, LABEL_WORDS) if word in headings]
-    if paths and "x" in headings:  # Then y is a coordinate.
-        labels = [place for place in labels if headings[place] != "y"]
-    split = next((headings.index(word) for word in SPLIT_HEADINGS if word in headings), None)
-    two_words = len(named) == 2 and not re.search(r"[\d/\\]", line)  # a header in another language
-    if not (paths or labels or two_words):
-        return None
-    return Columns(separator, headings, labels[0] if labels else None, split)
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    return [_unquoted(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-
-
-def _by_columns(line: str, columns: Columns) -> ListedImage:
-    cells = _cells(line, columns.separator)
-    named = [place for place, heading in enumerate(columns.headings) if heading]
-    images = [place for place, cell in enumerate(cells) if is_image_name(cell)]
-    if any(cells[len(columns.headings) :]) or not images:
-        if named == [0, 1] and 0 not in (columns.label, columns.split):
-            name, value = _by_suffix(line.strip())  # a separator within a path that is not in quotes
-            return ListedImage(name, "", value) if columns.split else ListedImage(name, value)
-        raise MalcomError("its cells do not fit the header")
-    label = columns.label
-    filled: dict[int | None, str] = dict(enumerate(cells))
-    if label is None:
-        others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
-        others = [place for place in others if place not in (images[0], columns.split)]
-        if len(others) > 1:
-            raise UnclearLabel(
-                "which column holds the label is not clear; head it label",
-                ListedImage(cells[images[0]], "", filled.get(columns.split, "")),
-                multi_label=all(filled.get(place, "").lower() in TICKS for place in others),
-            )
-        label = others[0] if others else None
-    return ListedImage(cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""))
-
-
-def _by_suffix(line: str) -> tuple[str, str]:
-    """The path is in quotes, or ends with its image suffix; so it may hold spaces and separators."""
-    line = line.lstrip(SEPARATORS + " ")
-    quoted = QUOTED.match(line)
-    if quoted and quoted.end() == len(line.rstrip(SEPARATORS)) and not is_image_name(quoted[1].strip()):
-        line = quoted[1].replace('""', '"')  # A spreadsheet put the whole line in quotes.
-        quoted = QUOTED.match(line)
-    if quoted and is_image_name(quoted[1].strip()):
-        name, rest = quoted[1].strip().replace('""', '"'), line[quoted.end() :]
-    else:
-        ends = [image.end() for image in NAMES_IMAGE.finditer(line)]
-        if not ends:
-            raise MalcomError("it names no image file")
-        remark = line.find(" # ", ends[0])
-        end = max(end for end in ends if remark < 0 or end <= remark)
-        name, rest = line[:end], line[end:]
-    rest = rest.lstrip(" \xa0")
-    separator = rest[0] if rest and rest[0] in SEPARATORS else None
-    rest = rest.strip(SEPARATORS + " \xa0")
-    if (quoted := QUOTED.match(rest)) and re.fullmatch(r"(\s+#.*)?", rest[quoted.end() :]):
-        return name, quoted[1].strip()
-    label = re.split(r"(?:^|\s)#\s|\s#", rest, maxsplit=1)[0].strip() if "#" in rest else rest
-    if (separator and separator in label) or re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
-        values = [
-            value.strip().lower()
-            for value in label.split(separator if separator and separator in label else None)
-        ]
-        alike = len({bool(NUMBER.fullmatch(value)) for value in values if value}) == 1
-        raise UnclearLabel(
-            "there is more than one value after the path; add a header that names the label column",
-            ListedImage(name, ""),
-            multi_label=alike and not any(value in SPLIT_WORDS for value in values),
-        )
-    return name, label
-
-
-def _unquoted(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:-1].strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
-
-
-def _labelling(labels: list[str], path: Path) -> Labelling:
-    distinct = set(labels)
-    numbers = {label: _number(label, path) for label in distinct if NUMBER.fullmatch(label)}
-    names = sorted(label for label in distinct - set(numbers) if label.lower() not in NOT_A_NUMBER)
-    if not names:
-        return np.array([numbers.get(label, NO_LABEL) for label in labels], np.int64), None
-    if max(numbers.values(), default=NO_LABEL) >= 0:
-        message = f"The labels of {path} mix numbers and names, such as {names[0]!r}. All are taken as names."
         warn(message)
+    return Counter({f" (split {some_of(list(words))})": len(entries)} if words else {})
+
+
+def _with_masks_together(entries: list[ListedImage]) -> list[ListedImage]:
+    """One entry for an image that has a row for each of its masks."""
+    merged: dict[str | int, ListedImage] = {}
+    for place, entry in enumerate(entries):
+        first = merged.get(key := entry.name if entry.masks else place)
+        merged[key] = first._replace(masks=first.masks + entry.masks) if first else entry
+    return list(merged.values())
+
+
+def _listed_masks(
+    entries: list[ListedImage], names: list[str], root: Path, path: Path, folder: Path, confine: Path | None
+) -> MaskFiles | None:
+    if not (written := [mask for entry in entries for mask in entry.masks]):
+        return None
+    homes = [root, path.parent, path.parent / "masks", root.absolute().parent / "masks", folder]
+    home = next((home for home in homes if _holds_any(home, written, confine)), root)
+    files = _checked([respell(name, home) for name in written], home, path, confine)
+    ends = np.cumsum([len(entry.masks) for entry in entries]).tolist()
+    places = {
+        printable(name): range(end - len(entry.masks), end)
+        for name, entry, end in zip(names, entries, ends, strict=True)
+        if entry.masks
+    }
+    return MaskFiles(FileSet(home, files, str(path)), places)
+
+
+def _labelling(entries: list[ListedImage], path: Path) -> Labelling | None:
+    """None for a multi-label list. A few labels of another form than the rest cost only themselves."""
+    labels = [None if entry.multi_label else entry.label for entry in entries]
+    counts = Counter(labels)
+    given = {label for label in counts if label is not None}
+    several = {None, *(label for label in given if _holds_several(label, given))}
+    numbers = {label: _number(label) for label in given - several if NUMBER.fullmatch(label)}
+    fractions = {label for label, number in numbers.items() if number is None}
+    names = {label for label in given - several - set(numbers) if label.lower() not in NOTHING}
+
+    def are_slips(some: set) -> bool:
+        count = sum(counts[label] for label in some)
+        return count <= max(ODD_SHARE * len(labels), len(labels) > 3)
+
+    if not are_slips(several):
+        return None
+    if not are_slips(fractions):
+        raise MalcomError(
+            f"{path} has the label {min(fractions)}. A label is a plain whole number or a name."
+        )
+    numbered = {label for label, number in numbers.items() if number is not None and number >= 0}
+    odd = (several & set(counts)) | fractions
+    if numbered and are_slips(names):
+        odd, names = odd | names, set()
+    elif numbered and names:
+        message = (
+            f"The labels of {path} mix numbers and names, such as {min(names)!r}. All are taken as names."
+        )
+        warn(message)
+    if slips := [entry for entry, label in zip(entries, labels, strict=True) if label in odd]:
+        shown = some_of([f"{entry.name} ({entry.label or 'several'})" for entry in slips])
+        message = f"These images of {path} have a label unlike the others, and so get none: {shown}."
+        warn(message)
+    if not names:
+        return np.array(
+            [numbers[label] if label in numbered else NO_LABEL for label in labels], np.int64
+        ), None
+    unlabelled = odd | (set(numbers) - numbered)
     return labels_from_names(
-        [None if numbers.get(label, 0) < 0 else " ".join(label.split()) for label in labels]
+        [" ".join(label.split()) if label and label not in unlabelled else None for label in labels]
     )
 
 
-def _number(label: str, path: Path) -> int:
+def _holds_several(label: str, labels: set[str]) -> bool:
+    """Whether `label` is a list. `cat, dog` is one if both are `labels` too; `tench, Tinca tinca` is not."""
+    parts = {part.strip() for part in label.split(",")}
+    return bool(SEVERAL_LABELS.fullmatch(label)) or (
+        "," in label and not NUMBER.fullmatch(label) and parts <= labels
+    )
+
+
+def _number(label: str) -> int | None:
     value = float(label.replace("−", "-").replace(",", "."))
     # 1,000 is a thousand to some and one to others.
     if not value.is_integer() or abs(value) > 2**53 or re.fullmatch(r"[1-9]\d{0,2},\d{3}", label):
-        raise MalcomError(f"{path} has the label {label}. A label is a plain whole number or a name.")
+        return None
     return int(value)
 
 
-def _find_root(names: list[str], path: Path, folder: Path, confine: Path | None) -> Path:
-    home = path.parent
-    sample = names[:: max(1, len(names) // ROOT_SAMPLE)]
-    for name in sample:  # first, so that the answer does not tell what exists outside
-        check_inside(home / respell(name, home), confine, f"{name} in {path}")
-    above = Path(os.path.abspath(home)).parents  # noqa: PTH100 (it also folds ..)
-    roots = [home, folder, home / path.stem, home / "images", home.absolute().parent]
-    roots += [base / name for base in (home, folder, *above[:2]) for name in OPENOOD_FOLDERS]
-    for root in (*roots, *above[1:2]):
-        if confine and not root.resolve().is_relative_to(confine.resolve()):
-            continue
-        if any(os.path.isfile(root / respell(name, root)) for name in sample):  # noqa: PTH113
-            return root
+def _find_files(
+    written: list[str], path: Path, folder: Path, confine: Path | None, split: str
+) -> tuple[Path, list[str]]:
+    """The folder that the paths `written` start from, and their files' names there."""
+    home, are_ids = path.parent, not is_image_name(written[0])
+    sample = written[:: max(1, len(written) // ROOT_SAMPLE)]
+    _checked(
+        [respell(name, home) for name in sample], home, path, confine
+    )  # first, to tell nothing of outside
+    for root in _roots(path, folder, split):
+        if _holds_any(root, _with_suffixes(sample, root, confine) if are_ids else sample, confine):
+            names = _with_suffixes(written, root, confine) if are_ids else written
+            return root, _checked([respell(name, root) for name in names], root, path, confine)
+    if are_ids:
+        raise MalcomError(
+            f"{path} lists no image files: there is none named {written[0][:200]} in its folder, or in "
+            "train/ or images/ there. Each line should be a path and a label: cat/1.jpg 3"
+        )
     raise MalcomError(
-        f"The images that {path} lists were not found: there is no {home / names[0]}. "
+        f"The images that {path} lists were not found: there is no {home / written[0]}. "
         "Paths start from the list's folder."
     )
+
+
+def _roots(path: Path, folder: Path, split: str) -> Iterator[Path]:
+    home = path.parent
+    above = Path(os.path.abspath(home)).parents  # noqa: PTH100 (it also folds ..)
+    yield from (home, folder, home / path.stem, home / "images", home.absolute().parent)
+    yield from (base / name for base in (home, folder, *above[:2]) for name in OPENOOD_FOLDERS)
+    yield from above[1:2]
+    # Kaggle has train_images/ for train.csv, and train/ for trainLabels.csv or labels.csv.
+    named = split_of(split) or split_of(re.sub("labels?", "", path.stem, flags=re.IGNORECASE)) or "train"
+    with suppress(OSError):
+        for other in sorted(each for each in home.iterdir() if split_of(each.name) == named):
+            yield from (other, other / other.name, other / "images")
+
+
+def _holds_any(root: Path, names: list[str], confine: Path | None) -> bool:
+    if confine and not root.resolve().is_relative_to(confine.resolve()):
+        return False
+    sample = filter(is_image_name, names[: 2 * ROOT_SAMPLE])
+    return any(os.path.isfile(root / respell(name, root)) for name in sample)  # noqa: PTH113
+
+
+def _with_suffixes(ids: list[str], root: Path, confine: Path | None) -> list[str]:
+    """Each id with the suffix of the image file that has it for a name. One that has none stays."""
+
+    @cache
+    def suffixes(folder: str) -> dict[str, str]:
+        with suppress(OSError, ValueError):
+            check_inside(root / folder, confine)
+            files = filter(is_image_name, sorted(os.listdir(root / folder), reverse=True))  # noqa: PTH208
+            return dict(map(os.path.splitext, files))
+        return {}
+
+    paths = [name.replace("\\", "/") for name in ids]
+    return [path + suffixes(os.path.dirname(path)).get(os.path.basename(path), "") for path in paths]  # noqa: PTH119, PTH120
+
+
+def _checked(names: list[str], root: Path, path: Path, confine: Path | None) -> list[str]:
+    for name in names if confine else ():
+        check_inside(root / name, confine, f"{name} in {path}")
+    return names

@@ -1,17 +1,28 @@
-"""Masks that mark defects, as MVTec lays them out: `ground_truth/KIND/NAME_mask.png` for `test/KIND/NAME`."""
+"""Masks that mark defects, in whatever colours and format they were saved."""
 
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import PurePath
+from functools import cached_property
+from statistics import median
 
 import numpy as np
+from PIL import Image
 
-from malcom.data.preprocessing import MAX_SIDE, Preprocessing
-from malcom.data.sets import ImageSet
-from malcom.data.splits import SPLIT_WORDS
+from malcom.data.images import _opened, _orientation, _turned
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import EncodedSet, ImageSet
 from malcom.support.errors import MalcomError
 
-MASKS_FOLDER = "ground_truth"
-SUFFIX = "_mask"
+SAMPLE = 8
+FLAT_COLOURS, FLAT_SHARE = 4, 0.6
+"""In a mask, unlike a photograph, so few colours cover this share of the pixels."""
+MAX_LABELS = 32
+NOISE = 16
+"""How far JPEG strays from a plain colour, of 255."""
+BLACK = (0, 0, 0, 255)
+Colour = tuple[float, ...]
 
 
 class MaskError(MalcomError):
@@ -19,47 +30,116 @@ class MaskError(MalcomError):
 
 
 class MaskFiles:
-    """The masks among `files`, found by the folder and the name of their image."""
+    """Mask `files`. `places` says which of them belong to an image, by that image's name.
 
-    def __init__(self, files: ImageSet):
-        self._files = files
-        named = {_key(files.name(index)): index for index in range(len(files))}
-        self._places = named | {
-            (kind, stem.removesuffix(SUFFIX)): index
-            for (kind, stem), index in named.items()
-            if stem.endswith(SUFFIX)
-        }
+    Masks that are `borrowed` lie outside their images' source. They outline defects, but decide no role.
+    """
+
+    def __init__(self, files: EncodedSet, places: Mapping[str, Sequence[int]], borrowed: bool = False):
+        self.files, self.places, self.borrowed = files, places, borrowed
+
+    def marks_anything(self, name: str) -> bool:
+        """Whether the image `name` has a mask that is not blank. One that cannot be read counts as such."""
+        try:
+            for place in self.places.get(name, ()):
+                values, lossy = _decoded(self.files, place)
+                if np.abs(values - values[0, 0]).max() > (NOISE if lossy else 0):
+                    return True
+        except MaskError:
+            return True
+        return False
 
     def read(self, images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:
-        """Return the mask of image `index` of `images`, (H, W) bools, framed by `preprocessing`."""
-        image = images.location(index)
-        kind, stem = _key(image)
-        if (place := self._places.get((kind, stem))) is None:
-            raise MaskError(f"{image} has no mask: there is no {MASKS_FOLDER}/{kind}/{stem}{SUFFIX}.png.")
-        size, wanted = self._files.size_of(place), images.size_of(index)
-        if size and wanted and size != wanted:
-            raise MaskError(
-                f"The mask {self._files.location(place)} is {size[1]}×{size[0]} pixels, and its image "
-                f"{wanted[1]}×{wanted[0]}."
-            )
-        height, width = (min(side, MAX_SIDE) for side in size or (1, 1))
-        whole = Preprocessing((height, width), (0, 0, 0), (1,), interpolation="nearest", framing="stretch")
-        batch = self._files.read([place], whole)
-        if batch.skipped:
-            raise MaskError(batch.skipped[0][1])
-        values = batch.pixels[0].max(axis=2)
-        # Masks are drawn in white, perhaps with soft edges, or number their regions from 1.
-        marked = values > (127 if values.max() > 127 else 0)
+        """Return all masks of image `index` of `images` as one, (H, W) bools, framed by `preprocessing`."""
+        if not (places := self.places.get(images.name(index))):
+            raise MaskError(f"{images.location(index)} has no mask.")
+        outlines, wanted = [], images.size_of(index)
+        for place in places:
+            values, lossy = _decoded(self.files, place)
+            if (size := values.shape[:2]) != (wanted := wanted or size):
+                raise MaskError(
+                    f"The mask {self.files.location(place)} is {size[1]}×{size[0]} pixels, and its image "
+                    f"{wanted[1]}×{wanted[0]}."
+                )
+            outlines.append(_marked(values, lossy, self._background))
         framed = replace(preprocessing, mean=(0,), std=(1,), interpolation="bilinear")
-        return framed.fit_image(marked.astype(np.uint8) * 255)[..., 0] > 127
+        return framed.fit_image(np.any(outlines, axis=0).astype(np.uint8) * 255)[..., 0] > 127
+
+    @cached_property
+    def _background(self) -> Colour:
+        """Judged from several masks, since one defect may cover most of its picture."""
+        drawn = (values for values in _sample(self.files) if (values != values[0, 0]).any())
+        votes = Counter(_border_colours(values).most_common(1)[0][0] for values in drawn)
+        # Black is usual, so it wins unless it is rare.
+        return BLACK if 3 * votes[BLACK] >= votes.total() else votes.most_common(1)[0][0]
 
 
-def masks_folder(image: PurePath) -> PurePath | None:
-    """Return where the masks of an `image` at `.../test/KIND/NAME` would lie; None for any other path."""
-    split = image.parent.parent
-    return split.parent / MASKS_FOLDER if SPLIT_WORDS.get(split.name.lower(), "train") != "train" else None
+def look_like_masks(files: EncodedSet) -> bool:
+    """Whether most of a sample of `files` consist of a few plain colours."""
+    shares = []
+    for values in _sample(files):
+        step = max(1, min(values.shape[:2]) // 64)
+        counts = np.unique(_codes(values[::step, ::step]), return_counts=True)[1]
+        shares.append(np.sort(counts)[-FLAT_COLOURS:].sum() / counts.sum())
+    return bool(shares) and median(shares) >= FLAT_SHARE
 
 
-def _key(name: str) -> tuple[str, str]:
-    path = PurePath(name)
-    return path.parent.name, path.stem
+def _sample(files: EncodedSet) -> Iterator[np.ndarray]:
+    for index in np.unique(np.linspace(0, len(files) - 1, SAMPLE).astype(int)).tolist():
+        with suppress(MaskError):
+            yield _decoded(files, index)[0]
+
+
+def _decoded(files: EncodedSet, index: int) -> tuple[np.ndarray, bool]:
+    """A mask's values, upright and at their own depth, as (H, W, 4) RGBA; and whether its format is lossy."""
+    try:
+        with files._open(index) as file, _opened(file, files.location(index)) as (opened, _):
+            if isinstance(opened, Image.Image):
+                image, lossy = _turned(opened, _orientation(opened)), opened.format in ("JPEG", "MPO")
+                deep = image.mode.startswith(("I", "F"))
+                values = np.asarray(image if deep else image.convert("RGBA"))
+                if image.mode == "P" and (values == values[0, 0]).all():  # numbers, saved with no palette
+                    values = np.asarray(image)
+            else:
+                values, lossy = opened.samples().values, False
+    except MalcomError as error:
+        raise MaskError(str(error)) from error
+    values = np.atleast_3d(values).astype(np.int16 if values.dtype == np.uint8 else np.float32)
+    if values.shape[2] < 4:
+        colour = values if values.shape[2] == 3 else values[..., :1].repeat(3, axis=2)
+        values = np.dstack([colour, np.full(values.shape[:2], 255, values.dtype)])
+    values[values[..., 3] == 0] = 0
+    return values, lossy
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    """A number for each pixel's colour."""
+    return values @ 256.0 ** np.arange(4)
+
+
+def _border_colours(values: np.ndarray) -> Counter[Colour]:
+    return Counter(map(tuple, np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).tolist()))
+
+
+def _marked(values: np.ndarray, lossy: bool, usual: Colour) -> np.ndarray:
+    """(H, W) bools: where a mask differs from its background. A soft edge is cut halfway."""
+    from scipy import ndimage
+
+    border, plain = _border_colours(values), bool((values == values[0, 0]).all())
+    wholly_marked = plain and values[0, 0, 3] > 0 and tuple(values[0, 0]) != BLACK
+    background = usual if usual in border or wholly_marked else border.most_common(1)[0][0]
+    # On a transparent background, only opacity counts.
+    channels = slice(3, 4) if background[3] == 0 else slice(4)
+    distance = np.abs(values[..., channels] - np.float32(background[channels])).max(axis=2)
+    levels = np.unique(distance)
+    if lossy:  # By the strength nearby, since one region may be dark red and another white.
+        nearby = ndimage.maximum_filter(ndimage.uniform_filter(distance, 3), 7)
+        return (2 * distance > nearby) & (distance > max(levels[-1] / 4, NOISE))
+    if len(levels) <= 2 or (levels[-1] < 128 and (levels == levels.round()).all()):
+        return distance > 0
+    if len(levels) > MAX_LABELS:
+        return 2 * distance > levels[-1]
+    # Each colour is a label, but for the shades that occur only along the edge of a stronger one.
+    inner = ndimage.minimum_filter(distance, 3) == ndimage.maximum_filter(distance, 3)
+    solid = np.isin(distance, np.unique(distance[inner]))
+    return (distance > 0) & (solid | (2 * distance > ndimage.maximum_filter(distance, 5)))

@@ -17,10 +17,10 @@ from malcom.data import limits
 from malcom.data.fingerprints import check_unchanged, file_state, hash_files
 from malcom.data.labels import LABEL_WORDS
 from malcom.data.preprocessing import Preprocessing
-from malcom.data.sets import Batch, EncodedSet
-from malcom.data.splits import SPLIT_WORDS
+from malcom.data.sets import Batch, EncodedSet, ImageSet, JoinedSet
+from malcom.data.splits import SPLIT_WORDS, files_of_split
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
+from malcom.support.notes import some_of
 
 IMAGE_COLUMNS = ("image", "img", "images", "picture", "jpg", "png")
 # Row groups last read are kept up to this size, since a batch seldom ends where a group does.
@@ -35,18 +35,30 @@ def has_images(path: Path) -> bool:
         return True  # A damaged shard must be reported, not passed over.
 
 
-def warn_of_configs(shards: Sequence[str], folder: Path) -> None:
-    """Warn if shards, named from `folder` like `digits/train-0.parquet`, belong to several configs."""
+def open_shards(folder: Path, shards: list[str], split: str | None) -> ImageSet:
+    """Open those `shards` of `folder`, named like `digits/train-0.parquet`, that belong to `split`.
+
+    Shards of several configs are refused, unless `split` is "all".
+    """
     before_split = re.compile(rf"(.*)(?<![a-z0-9])(?:{'|'.join(SPLIT_WORDS)})(?![a-z0-9])", re.IGNORECASE)
-    configs = sorted(
-        {found[1].rstrip("/-_.") or "." for name in shards if (found := before_split.match(name))}
-    )
-    if len(configs) > 1:
-        message = (
-            f"{folder} holds several configs ({', '.join(configs[:8])}), which are read as one set. "
-            "To use only one, name its folder or file."
+    chosen = files_of_split(shards, split, folder)
+    configs: dict[str, list[Path]] = {}
+    for name in shards:
+        if found := before_split.match(name):
+            configs.setdefault(found[1].rstrip("/-_.") or ".", []).append(folder / name)
+        elif name in chosen:  # Its folder is its config, but for partitions such as year=2020.
+            configs.setdefault(re.sub(r"/?([^/]*=[^/]*/)*[^/]*$", "", name) or ".", []).append(folder / name)
+    if len(configs) == 1:
+        return ParquetSet([folder / name for name in chosen], str(folder))
+    if split == "all":
+        return JoinedSet(
+            [ParquetSet(paths, str(folder / name)) for name, paths in configs.items()], str(folder)
         )
-        warn(message)
+    first = next(iter(configs.values()))[0]
+    raise MalcomError(
+        f"{folder} holds several configs ({some_of(list(configs))}). Name the folder or file of one, such as "
+        f"{first if first.parent == folder else first.parent}"
+    )
 
 
 class ParquetSet(EncodedSet):

@@ -10,11 +10,12 @@ from typing import NoReturn
 
 from malcom.data import archives, cautions, cifar, downloads, generated, idx, tiff
 from malcom.data.damage import reporting_damage
-from malcom.data.folders import FileSet, arrange, count_ignored, find_masks, list_folder
+from malcom.data.folders import FileSet, Listing, arrange, count_ignored, list_folder, masks_nearby, own_masks
 from malcom.data.images import image_size, is_image_name, what_else
 from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
 from malcom.data.numpy_files import open_npy, open_npz
+from malcom.data.pages import with_pages
 from malcom.data.sets import EncodedSet, ImageSet, JoinedSet
 from malcom.data.splits import check_no_demand, demanded_split, files_of_split
 from malcom.data.svhn import open_mat
@@ -67,9 +68,9 @@ def open_images(
     check_inside(path, confine, text)
     with reporting_damage(path):
         if path.is_dir():
-            return _open_folder(path, split, confine)
+            return with_pages(_open_folder(path, split, confine))
         if path.is_file():
-            return _open_file(path, folder, split, confine)
+            return with_pages(_open_file(path, folder, split, confine))
         raise MalcomError(f"{path} is not a file or folder." if path.exists() else f"{path} does not exist.")
 
 
@@ -88,7 +89,8 @@ def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None
         try:
             if is_image_name(str(path)) and os.path.isfile(path):  # noqa: PTH113
                 check_inside(path, confine)
-                parts.append(FileSet(Path(), [str(path)], str(path)))  # under its name exactly as given
+                # under its name exactly as given
+                parts.append(with_pages(FileSet(Path(), [str(path)], str(path))))
             else:
                 parts.append(open_images(path, split="all", confine=confine))
         except MalcomError as error:
@@ -171,22 +173,25 @@ def _open_tar(path: Path, compressed: bool, split: str | None) -> ImageSet:
 def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSet:
     listing = list_folder(path, confine, split)
     unreadable = [name for name in listing.files if name.endswith("/")]
+    images = [name for name in listing.files if is_image_name(name)]
     if shards := [name for name in listing.files if name.lower().endswith(".parquet")]:
-        from malcom.data.parquet import ParquetSet, has_images, warn_of_configs
+        from malcom.data.parquet import has_images, open_shards
 
         if shards := [name for name in shards if has_images(path / name)]:
             if unreadable:
                 raise _unreadable(path / unreadable[0])
-            shards = files_of_split(shards, split, path)
-            warn_of_configs(shards, path)
-            return ParquetSet([path / name for name in shards], str(path))
-    if images := [name for name in listing.files if is_image_name(name)]:
-        entries = listing._replace(files=sorted(images + unreadable))
-        names, labelling = arrange(entries, path, split, wrapped=False)
-        files = FileSet(path, names, str(path), *labelling)
-        files.ignored = count_ignored(listing.files, names, path)
-        files.masks = find_masks(path / names[0], confine) if split != "all" else None
-        return files
+            if images and split != "all":
+                raise MalcomError(
+                    f"{path} holds both image files, such as {printable(images[0])}, and parquet files of "
+                    f"images, such as {printable(shards[0])}. Name a folder or file of one kind, or move the "
+                    "others out."
+                )
+            if not images:
+                return open_shards(path, shards, split)
+            files = with_pages(_open_image_files(path, listing, split, confine))
+            return JoinedSet([files, open_shards(path, shards, split)], str(path))
+    if images:
+        return _open_image_files(path, listing, split, confine)
     if unreadable:
         raise _unreadable(path / unreadable[0])
     homes = {(path / name).parent for name in listing.files if cifar.BATCH_NAME.fullmatch(Path(name).name)}
@@ -210,6 +215,21 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
         else ""
     )
     raise MalcomError(f"{path} holds no image files.{others}")
+
+
+def _open_image_files(path: Path, listing: Listing, split: str | None, confine: Path | None) -> FileSet:
+    entries = listing._replace(
+        files=[name for name in listing.files if is_image_name(name) or name[-1] == "/"]
+    )
+    names, labelling, layout = arrange(
+        entries, path, split, False, lambda some: FileSet(path, some, str(path))
+    )
+    if not layout.masks and split not in ("all", "train", "#train"):
+        layout = layout._replace(masks=masks_nearby(path, names, confine))
+    files = FileSet(path, names, str(path), *labelling)
+    files.layout, files.masks = layout, own_masks(names, layout)
+    files.ignored = count_ignored(listing.files, names, path)
+    return files
 
 
 def _unreadable(folder: Path) -> MalcomError:

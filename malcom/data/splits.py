@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import TypeVar
 
+from malcom.data.folder_names import IMAGE_WORDS, words_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 
@@ -23,6 +24,18 @@ SPLIT_WORDS = {
 }
 UNNAMED = "other"
 STAND_INS = {"test": "validation", "validation": "test"}
+# As in train_images, seg_test and test_public, but not in bullet_train or test_tube.
+FILLER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "split", "seg", "public"}
+
+
+class NoSuchSplit(MalcomError):
+    """A source lacks the split that was demanded of it."""
+
+
+def split_of(folder: str) -> str | None:
+    """The split that a `folder` such as "valid" or "train2017" holds; None if its name is no split's."""
+    words = [word for word in words_of(folder) if word not in FILLER_WORDS and not word.isdigit()]
+    return SPLIT_WORDS.get("".join(words))
 
 
 def demanded_split(source: str) -> tuple[str, str | None]:
@@ -40,7 +53,7 @@ def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T
     names = sorted(parts)
     if split and split.startswith("#"):
         if split[1:] not in parts:
-            raise MalcomError(f"{source} has no {split[1:]} split.")
+            raise NoSuchSplit(f"{source} has no {split[1:]} split.")
         return parts[split[1:]]
     if len(parts) == 1:
         return parts[names[0]]

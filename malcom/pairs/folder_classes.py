@@ -55,6 +55,10 @@ class FolderClasses:
             found.append(by_place.get(place, NO_LABEL if told_apart else number))
         return found
 
+    def are_the_networks(self) -> bool:
+        """Whether there are several classes, and each is one of the network's outputs."""
+        return len(self._places) > 1 and NO_LABEL not in self._places
+
     def labels(self, images: Labelled) -> np.ndarray:
         """Return the place in `self.names` of each of `images`, or -1, as int64 (N,)."""
         labels, names = self.present(images)

@@ -1,47 +1,41 @@
 """Which of a pair's images are normal, and which count as OOD. `held_out` then divides the normal ones."""
 
-import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import NamedTuple
 
 import numpy as np
 
-from malcom.data.labels import class_title, find_classes, is_number, labels_from_names, loosely
+from malcom.data.folder_names import says_good
+from malcom.data.labels import (
+    class_title,
+    find_classes,
+    is_number,
+    labels_from_names,
+    loosely,
+    sorted_classes,
+)
 from malcom.data.sets import ImageSet, JoinedSet
-from malcom.data.sources import open_images
-from malcom.data.splits import SPLIT_WORDS
-from malcom.pairs.definition import Definition, SetSpec
+from malcom.data.splits import split_of
+from malcom.detectors import DEFECT_DETECTOR
+from malcom.detectors.calibration import LEAST_CALIBRATION
+from malcom.pairs.definition import Definition
+from malcom.pairs.faulty import EVERY_CLASS, Signs, UnclearRoles
 from malcom.pairs.folder_classes import FolderClasses, nearest_name
+from malcom.pairs.own_sets import open_own_sets, open_set
+from malcom.pairs.role_counts import Count, counts_beside, counts_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, some_of
 from malcom.support.text import aligned
 from malcom.table import NO_LABEL
 
+__all__ = ["ALL_DEFECTS", "Count", "Roles", "UnclearRoles", "find_roles", "joined", "open_set"]
+
 UNSEEN, ALL_DEFECTS, ALL_NEW = "unseen classes", "all defects", "all new classes"
 MAX_CLASS_SETS = 12
 """More new classes than this form only one OOD set, together."""
-
-
-class UnclearRoles(MalcomError):
-    """Names and masks do not tell which of `classes` are normal. `likely` is the best guess."""
-
-    def __init__(self, reason: str, classes: Sequence[str] = (), likely: Sequence[str] = ()) -> None:
-        line = json.dumps(list(likely or classes[:1]), ensure_ascii=False)
-        super().__init__(
-            f'{reason} Name the normal ones under [data], as in normal = {line}, or normal = ["*"] for all.'
-        )
-        self.reason, self.classes, self.likely = reason, list(classes), list(likely)
-
-
-class Count(NamedTuple):
-    """How many images of a folder or source have one role."""
-
-    folder: str
-    role: str
-    count: int  # type: ignore[assignment]  # It hides tuple.count.
+Outliers = list[tuple[ImageSet, np.ndarray]]
+"""Images that are not normal, each part with its images' kinds."""
 
 
 @dataclass(frozen=True)
@@ -63,33 +57,38 @@ class Roles:
         return "\n".join(aligned([("Source", "Role", "Images"), *rows], left=2))
 
 
-def open_set(definition: Definition, spec: SetSpec, split: str = "test") -> ImageSet:
-    """Open one of the sources of `definition`. From a source with several splits, `split` is taken."""
-    if isinstance(spec, str):
-        return open_images(spec, definition.folder, split=split, confine=definition.confine)
-    return spec
-
-
 def find_roles(definition: Definition, class_count: int, note: Callable[[str], None]) -> Roles:
-    """Open a pair's in-distribution sources, and set aside their unseen and new classes.
+    """Open a pair's in-distribution sources, and set aside their faulty images and unseen and new classes.
 
     Args:
         definition: the pair.
         class_count: how many classes the network has; 0 without a head.
         note: receives warnings and details.
+
+    Raises:
+        UnclearRoles: if names and masks leave open which images are normal.
     """
-    given = _open_sources(definition, note)
-    sets = given | {"train": _named_after_its_folder(given["train"], given.get("test"))}
+    sets = open_own_sets(definition, note)
+    beside = counts_beside(list(sets.values()))
+    sets["train"] = _named_after_its_folder(sets["train"], sets.get("test"))
     own = sets["train"].classes or ()
     outputs = definition.classes or (own if len(own) == class_count else ())
     number_names = () if definition.pretrained and class_count else outputs
-    near = {}
+    classes = FolderClasses(sets["train"], outputs, number_names)
+    near, counts = {}, []
     if definition.unseen:
-        near[UNSEEN] = _take_unseen(
-            sets, definition.unseen, FolderClasses(sets["train"], outputs, number_names)
+        near[UNSEEN] = _take_unseen(sets, definition.unseen, classes)
+        counts.append(Count(some_of(definition.unseen), "unseen", len(near[UNSEEN])))
+    faulty, unlabelled = _take_faulty(sets, definition, classes)
+    for images, kinds in faulty:
+        named = some_of(sorted(set(kinds) - {""})) or "those that masks mark"
+        note(
+            Detail(f"{len(images):,} images of {images.source} count as faulty, and so as near OOD: {named}.")
         )
     classes = FolderClasses(sets["train"], outputs, number_names)
-    near |= _take_new_classes(sets, classes, class_count, note)
+    new = _take_new_classes(sets, classes, note)
+    are_defects = bool(faulty) or len(classes.names) == 1
+    near |= _ood_sets(faulty + new, are_defects)
 
     foreign = not any(map(is_number, classes.names)) and set(find_classes(classes.names, outputs)) <= {
         NO_LABEL
@@ -99,58 +98,124 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     saw_train = False if never_seen else None if foreign else True
     if definition.network_saw_train is not None:
         saw_train = definition.network_saw_train
-    counts = [Count(PurePath(each.source).name, f"normal ({role})", len(each)) for role, each in sets.items()]
-    counts += [Count(name, "near OOD", len(each)) for name, each in near.items()]
-    return Roles(sets, near, classes, saw_train, tuple(counts))
 
-
-def _open_sources(definition: Definition, note: Callable[[str], None]) -> dict[str, ImageSet]:
-    given = {"train": open_set(definition, definition.train, "train")}
-    for role, spec, split in (
-        ("test", definition.test, "test"),
-        ("calibration", definition.calibration, "validation"),
-    ):
-        if spec is None:
-            continue
-        images = open_set(definition, spec, split)
-        if any(images.fingerprint() == other.fingerprint() for other in given.values()):
-            note(
-                f"The {role} set, {images.source}, repeats another set and is not used as such. Name "
-                "other images, or none."
-            )
-        else:
-            given[role] = images
-    if "test" not in given and isinstance(definition.train, str):
-        test = own_test_split(given["train"], lambda: open_set(definition, definition.train))
-        if test and all(test.fingerprint() != other.fingerprint() for other in given.values()):
-            given["test"] = test
-    return given
-
-
-def own_test_split(train: ImageSet, open_test: Callable[[], ImageSet]) -> ImageSet | None:
-    """The test images of a source in MVTec's layout, whose training split has one class; else None.
-
-    Args:
-        train: the source's training split.
-        open_test: opens the same source, asking for its test split.
-    """
-    if len(train.classes or ()) == 1:
-        with suppress(MalcomError):
-            if (test := open_test()).fingerprint() != train.fingerprint():
-                return test
-    return None
+    counts[:0] = [row for role, images in sets.items() for row in counts_of(images, f"normal ({role})")]
+    validation = None if definition.calibration else sets.get("calibration")
+    if validation and ("test" not in sets or len(validation) < LEAST_CALIBRATION):
+        # Too few to set the threshold, or needed to test as well: `held_out` divides them anew.
+        sets["test"] = joined([sets.pop(role) for role in ("test", "calibration") if role in sets])
+        counts = [row._replace(role=row.role.replace("calibration", "test")) for row in counts]
+    for images, kinds in faulty + new:
+        counts += counts_of(images, "faulty" if are_defects else "new class", kinds)
+    counts += [row for images in unlabelled for row in counts_of(images, "left out (no class)")]
+    return Roles(sets, near, classes, saw_train, (*counts, *beside))
 
 
 def _named_after_its_folder(train: ImageSet, test: ImageSet | None) -> ImageSet:
     """The images in `train/good` have no label, but are plainly of the test set's class `good`."""
     name = PurePath(train.source).name
-    if train.labels is not None or test is None or name.lower() in SPLIT_WORDS:
+    if train.labels is not None or test is None or split_of(name):
         return train
     if is_number(name) or loosely(name) not in map(loosely, test.classes or ()):
         return train
-    named = train.take(np.arange(len(train)))
-    named.labels, named.classes = np.zeros(len(train), np.int64), (name,)
+    return _relabelled(train, [name] * len(train))
+
+
+def _relabelled(images: ImageSet, names: Sequence[str | None]) -> ImageSet:
+    named = images.take(np.arange(len(images)))
+    named.labels, named.classes = labels_from_names(names)
     return named
+
+
+def _take_faulty(
+    sets: dict[str, ImageSet], definition: Definition, classes: FolderClasses
+) -> tuple[Outliers, list[ImageSet]]:
+    """Remove and return the faulty images, and those that have no class where classes decide the role."""
+    if EVERY_CLASS in definition.normal:
+        return [], []
+    signs = {role: Signs(images, classes) for role, images in sets.items()}
+    find = _not_named if definition.normal else _faulty_by_signs
+    faulty, unlabelled, normal = [], [], {}
+    for role, chosen in find(signs, definition, classes).items():
+        images, kinds = sets[role], signs[role].kinds
+        decided_by_class = chosen.any() and "" not in kinds[chosen] and any(kinds[~chosen])
+        # A split that is not sorted as `train` is may hold anything. One that the user named is normal.
+        unsorted = getattr(definition, role) is None and not signs[role].names and not signs[role].has_masks
+        is_sorted = bool(signs["train"].names) and (bool(faulty) or all(map(says_good, signs["train"].names)))
+        unknown = (kinds == "") & bool(decided_by_class or (unsorted and is_sorted))
+        if role == "train" and (chosen | unknown).all():
+            raise signs[role].unclear("none of them seems to be", [])
+        if chosen.any():
+            faulty.append((images.take(np.flatnonzero(chosen)), kinds[chosen]))
+        if unknown.any():
+            unlabelled.append(images.take(np.flatnonzero(unknown)))
+        normal[role] = signs[role].classes[~(chosen | unknown)]
+        _remove(sets, role, chosen | unknown)
+    _match_normal_classes(sets, normal, definition.normal, bool(faulty))
+    return faulty, unlabelled
+
+
+def _not_named(signs: dict[str, Signs], definition: Definition, _: FolderClasses) -> dict[str, np.ndarray]:
+    """For each set, (N,) bools: the images of the kinds that `definition.normal` does not name."""
+    names = sorted({name for each in signs.values() for name in (*each.names, *set(each.classes)) if name})
+    for name in definition.normal:
+        if loosely(name) not in map(loosely, names):
+            raise _no_such_class("normal", name, names)
+    return {role: ~each.of([*definition.normal, ""], by_class=True) for role, each in signs.items()}
+
+
+def _faulty_by_signs(
+    signs: dict[str, Signs], definition: Definition, classes: FolderClasses
+) -> dict[str, np.ndarray]:
+    """For each set, (N,) bools: the images that their folders' names or their masks show to be faulty."""
+    train = signs["train"]
+    heed_masks = not train.masks_outline_objects()
+    finds_defects = (definition.detector or "").lower() == DEFECT_DETECTOR
+    # Without names, only a network that the user trained may have as many classes by more than chance.
+    may_know = bool(definition.classes) or not definition.pretrained
+    learnt = may_know and not finds_defects and classes.are_the_networks()
+    if learnt and heed_masks and train.any_marked():
+        if definition.classes:
+            raise train.unclear("the network knows these classes, but masks mark defects in some", [])
+        learnt = False  # Only the number of classes suggested it.
+    found = {"train": train.of([]) if learnt else train.faulty(True, heed_masks)}
+    known = set(train.kinds[~found["train"]]) - {""}
+    for role, other in signs.items():
+        if role != "train" and not known:
+            found[role] = other.faulty(False, heed_masks)
+        elif role != "train":
+            found[role] = other.faulty_beside(known, bool(found["train"].any()), heed_masks)
+    return found
+
+
+def _match_normal_classes(
+    sets: dict[str, ImageSet], classes: dict[str, np.ndarray], named: Sequence[str], has_faulty: bool
+) -> None:
+    """Make `test/ok` one class with `train/good`, or with a `train` that has no classes."""
+    own = set(classes["train"]) - {""}
+    others = {name for role in sets if role != "train" for name in set(classes[role])} - {""}
+    if not own:
+        if has_faulty and len(others) == 1:
+            sets["train"] = _relabelled(sets["train"], [*others] * len(sets["train"]))
+        return
+    spelt, named = set(map(loosely, own)), list(map(loosely, named))
+    synonyms = {
+        name
+        for name in others
+        if loosely(name) not in spelt and (loosely(name) in named or says_good(name, perhaps=len(own) == 1))
+    }
+    common = own.pop() if len(own) == 1 else None
+    for role in sets:
+        if synonyms.intersection(classes[role]):
+            sets[role] = _relabelled(
+                sets[role], [common if name in synonyms else name for name in classes[role]]
+            )
+
+
+def _no_such_class(key: str, name: str, names: Sequence[str]) -> MalcomError:
+    near = nearest_name(name, names, 0.6)
+    advice = f"Did you mean {near!r}?" if near else f"They have: {some_of(names) or 'none'}."
+    return MalcomError(f"{key} names {name!r}, but the images have no such class. {advice}")
 
 
 def _take_unseen(sets: dict[str, ImageSet], unseen: Sequence[str], classes: FolderClasses) -> ImageSet:
@@ -168,9 +233,7 @@ def _take_unseen(sets: dict[str, ImageSet], unseen: Sequence[str], classes: Fold
             if theirs == number and (number != NO_LABEL or loosely(other) == loosely(name))
         ]
         if not same:
-            near = nearest_name(name, everything, 0.6)
-            advice = f"Did you mean {near!r}?" if near else f"They have: {some_of(everything)}."
-            raise MalcomError(f"unseen names {name!r}, but the images have no such class. {advice}")
+            raise _no_such_class("unseen", name, everything)
         wanted.update(same)
     if wanted >= set(present["train"][1]):
         raise MalcomError(f"unseen names every class of {sets['train'].source}. Leave one to fit on.")
@@ -183,36 +246,34 @@ def _take_unseen(sets: dict[str, ImageSet], unseen: Sequence[str], classes: Fold
 
 
 def _take_new_classes(
-    sets: dict[str, ImageSet], classes: FolderClasses, class_count: int, note: Callable[[str], None]
-) -> dict[str, ImageSet]:
-    """Remove the classes that the training images lack from the other sets, and return them as OOD sets."""
-    parts: dict[str, list[ImageSet]] = {}
-    together = []
-    for role in [role for role in sets if role != "train"]:
+    sets: dict[str, ImageSet], classes: FolderClasses, note: Callable[[str], None]
+) -> Outliers:
+    """Remove the classes that the training images lack from the other sets, and return them."""
+    found = []
+    for role in [role for role in sets if role != "train" and classes.names]:
         images = sets[role]
         labels, names = classes.present(images)
         new = [index for index, number in enumerate(classes.find(names)) if number == NO_LABEL]
-        if not classes.names:
-            if 1 < len(names) != class_count:
-                note(
-                    f"The training images have no classes, so all classes of {images.source} count as "
-                    f"normal: {some_of(names)}. If some are not, name only the normal images as {role}."
-                )
-            continue
         numbered = all(map(is_number, names)), all(map(is_number, classes.names))
         if not new or (len(new) == len(names) and numbered[0] != numbered[1]):
             continue  # Numbers cannot be compared with names.
-        for index in new:
-            title = class_title(names[index])
-            parts.setdefault(title, []).append(images.take(np.flatnonzero(labels == index)))
         chosen = np.isin(labels, new)
-        together.append(images.take(np.flatnonzero(chosen)))
+        found.append((images.take(np.flatnonzero(chosen)), np.array(names, object)[labels[chosen]]))
         note(_new_classes_note(images, [names[index] for index in new], chosen, classes.names))
         _remove(sets, role, chosen)
-    found = {title: joined(each) for title, each in parts.items()} if len(parts) <= MAX_CLASS_SETS else {}
-    if len(classes.names) == 1 and parts:
-        return {ALL_DEFECTS: joined(together)} | found
-    return {ALL_NEW: joined(together)} | found if len(parts) > 1 else found
+    return found
+
+
+def _ood_sets(outliers: Outliers, are_defects: bool) -> dict[str, ImageSet]:
+    """A set for each kind, if they are few, and one of all together."""
+    names = sorted_classes(kind for _, kinds in outliers for kind in set(kinds) if kind)
+    found = {
+        class_title(name): joined([images.take(np.flatnonzero(kinds == name)) for images, kinds in outliers])
+        for name in (names if len(names) <= MAX_CLASS_SETS else ())
+    }
+    if not outliers or (len(names) == 1 and not are_defects):
+        return found
+    return {ALL_DEFECTS if are_defects else ALL_NEW: joined([images for images, _ in outliers])} | found
 
 
 def _new_classes_note(images: ImageSet, new: list[str], chosen: np.ndarray, known: Sequence[str]) -> str:

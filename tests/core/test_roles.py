@@ -216,11 +216,11 @@ def test_a_pair_file_names_unseen_classes(pair_file):
 
 
 def test_what_a_set_warns_of_is_said_once_by_the_pair(model):
-    wide = ArraySet(np.tile(pixels(120, 0), (1, 1, 4, 1)))
-    pair = make(model, wide, pretrained=True)
-    with pytest.warns(MalcomWarning, match="framing") as caught:
+    images = pixels(120, 0)
+    pair = make(model, ArraySet(np.concatenate([images, images[..., :1]], axis=3)), pretrained=True)
+    with pytest.warns(MalcomWarning, match="fourth channel") as caught:
         sizes(pair)
-    assert [str(caught.pop().message), *caught] == [note for note in pair.notes() if "framing" in note]
+    assert [str(caught.pop().message), *caught] == [note for note in pair.notes() if "fourth" in note]
 
 
 def test_multi_label_training_images_are_warned_of(model, tmp_path):

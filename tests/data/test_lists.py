@@ -131,3 +131,58 @@ def test_a_coordinate_is_no_label(tmp_path, write_files, pixels):
     write_files(tmp_path, {"a.png": pixels[0], "points.csv": b"filename,x,y\na.png,3,4"})
     with pytest.raises(MalcomError, match="which column holds the label is not clear"):
         open_images(tmp_path / "points.csv")
+
+
+@pytest.fixture
+def eight(tmp_path, write_files, pixels):
+    """Open a list beside the images train/a0.png to train/a7.jpg."""
+    write_files(tmp_path, {f"train/a{n}.{'jpg' if n == 7 else 'png'}": pixels[0] for n in range(8)})
+
+    def open_list(lines, name="list.csv", split="train"):
+        (tmp_path / name).write_text("\n".join(lines))
+        return open_images(tmp_path / name, split=split)
+
+    return open_list
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd"),
+    [
+        (("cat", "dog"), "cat|dog"),
+        (("cat", "dog"), '"cat, dog"'),
+        *((("0", "1"), odd) for odd in ("1.5", "x", "0 1")),
+    ],
+)
+def test_one_odd_label_costs_only_itself(eight, usual, odd):
+    labels = [*usual, odd, *usual]
+    with pytest.warns(MalcomWarning, match=r"unlike the others.*train/a2\.png"):
+        images = eight(["path,label", *(f"train/a{n}.png,{label}" for n, label in enumerate(labels))])
+    assert (images.labels.tolist(), images.multi_label) == ([0, 1, -1, 0, 1], False)
+
+
+def test_rows_of_an_unknown_split_are_named(eight):
+    splits = ["train", "Training", "test", "trian", "", "dev"]
+    lines = ["path,split", *(f"train/a{n}.png,{split}" for n, split in enumerate(splits))]
+    with pytest.warns(MalcomWarning, match=r"2 rows .* left out.*'trian' \(1\), '' \(1\)"):
+        assert [len(eight(lines, split=split)) for split in ("train", "validation", "test")] == [2, 1, 1]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("train.csv", ["id,label", "a0,cat", "a7,dog"]),
+        ("trainLabels.csv", ["id_code;diagnosis", "a0;cat", "a7;dog"]),
+        ("labels.csv", ["label,width,ImageId", "cat,32,a0", "dog,32,a7"]),
+        ("list.txt", ["train/a0 cat", "train/a7 dog"]),
+    ],
+)
+def test_ids_without_a_suffix_find_their_files(eight, name, lines):
+    images = eight(lines, name)
+    assert [images.location(index)[-12:] for index in range(len(images))] == ["train/a0.png", "train/a7.jpg"]
+    assert (images.labels.tolist(), images.classes) == ([0, 1], ("cat", "dog"))
+
+
+def test_an_id_without_a_file_is_skipped_by_name(eight, colour):
+    batch = eight(["id,label", "a0,0", "gone,1"]).read([0, 1], colour)
+    assert (batch.indices.tolist(), batch.skipped[0][1][-20:]) == ([0], "gone does not exist.")

@@ -18,7 +18,7 @@ from malcom.data import archives, downloads, stored
 from malcom.data import images as decoding
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files, open_images
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
@@ -186,13 +186,28 @@ def test_the_images_of_an_openood_list_are_found(tmp_path, write_files, pixels, 
     assert np.array_equal(read_all(open_images(tmp_path / listed)), pixels[:1])
 
 
-def test_a_parquet_folder_with_two_configs_says_so(tmp_path, pixels, encode):
+def test_two_parquet_configs_are_scored_but_not_fitted_on(tmp_path, pixels, encode):
     for name in ("digits/train-0", "digits/train-1", "digits/test-0", "letters/train-0"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         pq.write_table(pa.table({"image": [encode(pixels[0])]}), tmp_path / f"{name}.parquet")
-    with pytest.warns(MalcomWarning, match=r"several configs \(digits, letters\)"):
+    with pytest.raises(MalcomError, match=r"several configs \(digits, letters\)"):
         open_images(tmp_path, split="train")
     assert len(open_images(tmp_path / "digits", split="all")) == 3
+    assert len(open_files(tmp_path)) == 4
+
+
+def test_a_parquet_file_among_pictures_hides_none(tmp_path, write_files, pixels, encode, read_all):
+    write_files(tmp_path, {f"{number}.png": pixels[number] for number in range(4)})
+    pq.write_table(pa.table({"image": [encode(image) for image in pixels[4:]]}), tmp_path / "stray.parquet")
+    assert np.array_equal(read_all(open_files(tmp_path)), pixels)
+    with pytest.raises(MalcomError, match=r"both image files, such as 0\.png, and .* stray\.parquet"):
+        open_images(tmp_path, split="train")
+
+
+def test_heat_maps_are_neither_images_nor_a_class(tmp_path, write_files, pixels):
+    files = ["cat/0.png", "dog/city.map.png", "maps/0.png.map.png", "maps/many.npy[3]-2.map.png"]
+    images = open_images(write_files(tmp_path, dict.fromkeys(files, pixels[0])))
+    assert (names(images), images.classes) == (files[:2], ("cat", "dog"))
 
 
 def test_the_unpacked_cache_is_pruned_of_old_copies_and_leftovers(tmp_path, monkeypatch):

@@ -1,0 +1,80 @@
+"""What the name of a folder or class says: good, faulty, or masks."""
+
+import re
+from functools import lru_cache
+
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\dA-Za-z_]+")
+GOOD = {"good", "ok", "okay", "normal", "nominal", "flawless", "faultless", "intact", "gut", "良品", "正常"}
+FAULTY = {
+    *("bad", "ng", "nok", "ko", "nio", "def", "defect", "defective", "defected", "defekt", "fault", "faulty"),
+    *("anomaly", "anomalies", "anomalous", "abnormal", "outlier", "broken", "damage", "damaged", "flaw"),
+    *(
+        "flawed",
+        "fail",
+        "failed",
+        "failure",
+        "reject",
+        "rejected",
+        "schlecht",
+        "不良",
+        "不良品",
+        "異常",
+        "异常",
+    ),
+    *("crack", "scratch", "scratches", "stain", "dent", "contamination"),
+}
+# These are names of ordinary classes too, so they count only beside their opposite.
+PERHAPS_GOOD = {"pass", "passed", "accept", "accepted", "clean", "free", "healthy", "fresh", "perfect", "io"}
+PERHAPS_FAULTY = {
+    *(
+        "cracked",
+        "scratched",
+        "stained",
+        "dented",
+        "contaminated",
+        "bent",
+        "break",
+        "burr",
+        "chip",
+        "chipped",
+    ),
+    *("cut", "dirt", "dirty", "disease", "diseased", "hole", "missing", "rotten", "rust", "scrap", "spot"),
+}
+NEGATIONS = ("no", "non", "not", "un", "without")
+MASK_WORDS = {
+    *("mask", "masks", "gt", "ground", "truth", "groundtruth", "label", "labels", "seg", "segmentation"),
+    *("segmentations", "annotation", "annotations"),
+}
+IMAGE_WORDS = {"image", "images", "img", "imgs"}
+
+
+@lru_cache(4096)
+def words_of(name: str) -> tuple[str, ...]:
+    """The words and numbers of `name`, in lower case: "MT_BlowHole2" has mt, blow, hole and 2."""
+    return tuple(word.lower() for word in WORD.findall(name))
+
+
+def says_good(name: str, perhaps: bool = False) -> bool:
+    """Whether `name` is like "ok" or "defect_free". With `perhaps`, one like "pass" counts too."""
+    return _verdict(name, perhaps) is True
+
+
+def says_faulty(name: str, perhaps: bool = False) -> bool:
+    """Whether `name` is like "NG" or "not_ok". With `perhaps`, one like "hole" counts too."""
+    return _verdict(name, perhaps) is False
+
+
+def _verdict(name: str, perhaps: bool) -> bool | None:
+    """True for good, False for faulty, and None for a name that says neither or both."""
+    good, faulty = (GOOD | PERHAPS_GOOD, FAULTY | PERHAPS_FAULTY) if perhaps else (GOOD, FAULTY)
+    words, said = ("", *words_of(name), ""), set()
+    for before, word, after in zip(words, words[1:], words[2:], strict=False):
+        negated = before in NEGATIONS or after == "free"
+        if word == "free" and said:
+            continue
+        bare = {word.removesuffix("free"), *(word.removeprefix(negation) for negation in NEGATIONS)} - {word}
+        for forms, flipped in (({word}, negated), (bare, True)):
+            if forms & good or (forms | {form.removesuffix("s") for form in forms}) & faulty:
+                said.add(bool(forms & good) != flipped)
+                break
+    return said.pop() if len(said) == 1 else None

@@ -1,0 +1,218 @@
+"""Read the lines of a list of `path label`, as scripts, people and spreadsheets write them."""
+
+import csv
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from malcom.data.images import IMAGE_SUFFIXES, is_image_name
+from malcom.data.labels import LABEL_WORDS
+from malcom.data.splits import SPLIT_WORDS
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
+
+SEPARATORS = "\t;,|"
+QUOTES = "\"'“”„‘’"
+INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+NAMES_IMAGE = re.compile(rf"(?:{SUFFIX})(?=$|[\s{SEPARATORS}{QUOTES}])", re.IGNORECASE)
+MASK_FILE = re.compile(
+    rf"[^\s{SEPARATORS}{QUOTES}\[].*?(?:{SUFFIX})(?=$|[\s{SEPARATORS}{QUOTES}])", re.IGNORECASE
+)
+ID_LINE = re.compile(rf"([^\s{SEPARATORS}]+)(?:[\s{SEPARATORS}]+([^\s{SEPARATORS}]*))?")
+NOTHING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
+QUOTED = re.compile(rf"[{QUOTES}](.*?)[{QUOTES}](?=$|[\s{SEPARATORS}])")
+PATH_HEADING = re.compile(r"(image|img|file|relative)?(s|path|file|name|filename|id)?")
+ID_HEADING = re.compile(r"(image|img|file|photo)?(s|path|file|name|filename|id|idcode)?")
+MASK_HEADING = re.compile(r"(masks?|gt|groundtruth|segmentation|annotation)(path|file|name|filename)?s?\d*")
+NUMBER = re.compile(r"[-+−]?[0-9]+([.,][0-9]*)?([eE][-+][0-9]+)?")
+SPLIT_HEADINGS = ("split", "subset", "partition")
+MAX_PREAMBLE = 10
+TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
+
+
+class UnclearLabel(MalcomError):
+    """A line names its image clearly, but has several values that could be its label."""
+
+    def __init__(self, message: str, entry: "ListedImage", multi_label: bool) -> None:
+        super().__init__(message)
+        self.entry, self.multi_label = entry, multi_label
+
+
+class Columns(NamedTuple):
+    """What a header says. `label`, `split` and `masks` are places among the `headings`."""
+
+    separator: str
+    headings: list[str]
+    label: int | None
+    split: int | None
+    masks: list[int]
+
+
+class ListedImage(NamedTuple):
+    """One line's cells, as written."""
+
+    name: str
+    label: str
+    split: str = ""
+    multi_label: bool = False
+    masks: tuple[str, ...] = ()
+
+
+def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]:
+    """The images that `text`, from the file `path`, lists. Above the first, lines are a header or a title."""
+    by_id = not NAMES_IMAGE.search(text)
+    columns, started = None, False
+    preamble: list[str] = []
+    for number, raw in enumerate(INVISIBLE.sub("", text).split("\n"), start=1):
+        line = raw.strip()
+        if not line.strip(SEPARATORS + QUOTES + " ") or _is_comment(line, path.parent):
+            continue
+        try:
+            if NAMES_IMAGE.search(line):
+                started = True
+                yield _by_columns(raw, columns) if columns else ListedImage(*_by_suffix(line))
+            elif by_id and columns and line not in preamble:
+                started = True
+                yield _by_columns(raw, columns, by_id)
+            elif (
+                by_id
+                and not (_header(raw, by_id) or _is_plain_header(line))
+                and (bare := ID_LINE.fullmatch(line))
+            ):
+                started = True
+                yield ListedImage(*map(_unquoted, bare.groups("")))
+            elif line in preamble:  # Lists that were joined repeat their header.
+                continue
+            elif started or len(preamble) == MAX_PREAMBLE:
+                raise MalcomError("it names no image file")
+            else:
+                preamble.append(line)
+                if header := _header(raw, by_id):
+                    columns = header
+                elif not _is_plain_header(line):
+                    message = f"{path}, line {number}, names no image file and is passed over: {line[:200]}"
+                    warn(message)
+        except (MalcomError, csv.Error) as error:
+            if isinstance(error, UnclearLabel) and (error.multi_label or not needs_labels):
+                yield error.entry._replace(multi_label=error.multi_label)
+                continue
+            raise MalcomError(f"{path}, line {number}: {error}. The line reads: {line[:200]}") from error
+
+
+def _is_comment(line: str, folder: Path) -> bool:
+    if not line.startswith("#"):
+        return line.startswith(("```", "sep="))
+    image = NAMES_IMAGE.search(line)
+    return not (image and ".." not in line and os.path.isfile(folder / line[: image.end()]))  # noqa: PTH113
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\s_-]", "", heading.lower())
+
+
+def _is_plain_header(line: str) -> bool:
+    return bool(PATH_HEADING.fullmatch(_plain(_unquoted(line.split()[0]))))
+
+
+def _header(line: str, by_id: bool) -> Columns | None:
+    separator = max(SEPARATORS, key=line.count)
+    if separator not in line:
+        return None
+    headings = [_plain(cell) for cell in _cells(line, separator)]
+    named = [place for place, heading in enumerate(headings) if heading]
+    paths = [place for place in named if (ID_HEADING if by_id else PATH_HEADING).fullmatch(headings[place])]
+    labels = [headings.index(word) for word in map(_plain, LABEL_WORDS) if word in headings]
+    if paths and "x" in headings:  # Then y is a coordinate.
+        labels = [place for place in labels if headings[place] != "y"]
+    split = next((headings.index(word) for word in SPLIT_HEADINGS if word in headings), None)
+    two_words = len(named) == 2 and not re.search(r"[\d/\\]", line)  # a header in another language
+    if not (paths or labels or (two_words and not by_id)):
+        return None
+    masks = [place for place in named if MASK_HEADING.fullmatch(headings[place])]
+    return Columns(separator, headings, labels[0] if labels else None, split, masks)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [_unquoted(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
+
+
+def _by_columns(line: str, columns: Columns, by_id: bool = False) -> ListedImage:
+    cells = _cells(line, columns.separator)
+    named = [place for place, heading in enumerate(columns.headings) if heading]
+    # Beside a column of numbers or words, "mask" heads a label.
+    masks = [place for place in columns.masks if place >= len(cells) or _names_masks(cells[place])]
+    images = [place for place, cell in enumerate(cells) if is_image_name(cell) and place not in masks]
+    if by_id:
+        free = [
+            place for place in named if place not in (columns.label, columns.split) and place < len(cells)
+        ]
+        images = [place for place in free if ID_HEADING.fullmatch(columns.headings[place])] or free[:1]
+    if any(cells[len(columns.headings) :]) or not images:
+        if named == [0, 1] and 0 not in (columns.label, columns.split):
+            name, value = _by_suffix(line.strip())  # a separator within a path that is not in quotes
+            return ListedImage(name, "", value) if columns.split else ListedImage(name, value)
+        raise MalcomError("its cells do not fit the header")
+    label = columns.label
+    filled: dict[int | None, str] = dict(enumerate(cells))
+    if label is None:
+        others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
+        others = [place for place in others if place not in (images[0], columns.split, *masks)]
+        if len(others) > 1:
+            raise UnclearLabel(
+                "which column holds the label is not clear; head it label",
+                ListedImage(cells[images[0]], "", filled.get(columns.split, "")),
+                multi_label=all(filled.get(place, "").lower() in TICKS for place in others),
+            )
+        label = others[0] if others else None
+    files = [_unquoted(name) for place in masks for name in MASK_FILE.findall(filled.get(place, ""))]
+    return ListedImage(
+        cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""), masks=tuple(files)
+    )
+
+
+def _names_masks(cell: str) -> bool:
+    return cell.lower() in NOTHING or bool(MASK_FILE.search(cell))
+
+
+def _by_suffix(line: str) -> tuple[str, str]:
+    """The path is in quotes, or ends with its image suffix; so it may hold spaces and separators."""
+    line = line.lstrip(SEPARATORS + " ")
+    quoted = QUOTED.match(line)
+    if quoted and quoted.end() == len(line.rstrip(SEPARATORS)) and not is_image_name(quoted[1].strip()):
+        line = quoted[1].replace('""', '"')  # A spreadsheet put the whole line in quotes.
+        quoted = QUOTED.match(line)
+    if quoted and is_image_name(quoted[1].strip()):
+        name, rest = quoted[1].strip().replace('""', '"'), line[quoted.end() :]
+    else:
+        ends = [image.end() for image in NAMES_IMAGE.finditer(line)]
+        if not ends:
+            raise MalcomError("it names no image file")
+        remark = line.find(" # ", ends[0])
+        end = max(end for end in ends if remark < 0 or end <= remark)
+        name, rest = line[:end], line[end:]
+    rest = rest.lstrip(" \xa0")
+    separator = rest[0] if rest and rest[0] in SEPARATORS else None
+    rest = rest.strip(SEPARATORS + " \xa0")
+    if (quoted := QUOTED.match(rest)) and re.fullmatch(r"(\s+#.*)?", rest[quoted.end() :]):
+        return name, quoted[1].strip()
+    label = re.split(r"(?:^|\s)#\s|\s#", rest, maxsplit=1)[0].strip() if "#" in rest else rest
+    if (separator and separator in label) or re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
+        values = [
+            value.strip().lower()
+            for value in label.split(separator if separator and separator in label else None)
+        ]
+        alike = len({bool(NUMBER.fullmatch(value)) for value in values if value}) == 1
+        raise UnclearLabel(
+            "there is more than one value after the path; add a header that names the label column",
+            ListedImage(name, ""),
+            multi_label=alike and not any(value in SPLIT_WORDS for value in values),
+        )
+    return name, label
+
+
+def _unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell

@@ -1,0 +1,196 @@
+"""Tell a set's normal images from its faulty ones, by the names of their folders and by their masks."""
+
+import json
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from malcom.data.folder_names import says_faulty, says_good
+from malcom.data.folders import Layout, shared_folder
+from malcom.data.labels import is_number, loosely
+from malcom.data.masks import MaskFiles
+from malcom.data.sets import ImageSet
+from malcom.data.splits import split_of
+from malcom.pairs.folder_classes import FolderClasses
+from malcom.support.errors import MalcomError
+from malcom.support.notes import some_of
+
+EVERY_CLASS = "*"
+OBJECT_SAMPLE = 32
+
+
+class UnclearRoles(MalcomError):
+    """Names and masks do not tell which of `classes` are normal. `likely` is the best guess."""
+
+    def __init__(self, reason: str, classes: Sequence[str] = (), likely: Sequence[str] = ()) -> None:
+        line = json.dumps(list(likely or classes[:1] or [EVERY_CLASS]), ensure_ascii=False)
+        super().__init__(
+            f'{reason} Name the normal ones under [data], as in normal = {line}, or normal = ["*"] for all.'
+        )
+        self.reason, self.classes, self.likely = reason, list(classes), list(likely)
+
+
+def layout_of(images: ImageSet) -> Layout | None:
+    """What else the source of `images` holds; None unless it is a folder, an archive or a list."""
+    return getattr(images.owner(0)[0], "layout", None)
+
+
+def paths_of(images: ImageSet) -> list[str]:
+    """The path of each image's file within its source."""
+    return [owner.name(index) for owner, index in map(images.owner, range(len(images)))]
+
+
+class Signs:
+    """What the folders and masks of `images` say about each image.
+
+    Attributes:
+        classes: (N,) each image's class, or "".
+        kinds: (N,) the same, unless a folder further down, as in `cable/good` and `cable/bent`, says more.
+        names: the distinct kinds.
+    """
+
+    def __init__(self, images: ImageSet, classes: FolderClasses) -> None:
+        self.images = images
+        labels, names = classes.present(images)
+        self.kinds = self.classes = np.array([*names, ""], object)[labels]
+        self._paths: list[str] = []
+        self._masks: MaskFiles | None = None
+        if layout := layout_of(images):
+            self._paths = paths_of(images)
+            self._masks = layout.masks if layout.masks and not layout.masks.borrowed else None
+            if not any(says_good(name) or says_faulty(name) for name in names):
+                deeper = _telling_folders(self._paths)
+                self.kinds = np.where(deeper == "", self.classes, deeper)
+        self.names: list[str] = sorted(set(self.kinds) - {""})
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether masks may decide which of the images are faulty."""
+        return self._masks is not None
+
+    def of(self, names: Collection[str], by_class: bool = False) -> np.ndarray:
+        """(N,) bools: the images whose kind, or else class, is one of `names`, however it is spelt."""
+        wanted = set(map(loosely, names))
+        found = {name for name in {*self.kinds, *self.classes} if loosely(name) in wanted}
+        pairs = zip(self.kinds, self.classes if by_class else self.kinds, strict=True)
+        return np.array([kind in found or (name in found and name != "") for kind, name in pairs], bool)
+
+    def masks_outline_objects(self) -> bool:
+        """Whether nearly every image is marked, as in a set for segmentation. Such masks show no defects."""
+        if self._has_mask().mean() < 0.95:
+            return False
+        return all(
+            map(self._is_marked, np.unique(np.linspace(0, len(self.kinds) - 1, OBJECT_SAMPLE).astype(int)))
+        )
+
+    def any_marked(self, chosen: np.ndarray | bool = True) -> bool:
+        """Whether a mask marks anything in one of the `chosen` images."""
+        return any(map(self._is_marked, np.flatnonzero(chosen & self._has_mask())))
+
+    def marked(self, chosen: np.ndarray | bool = True) -> np.ndarray:
+        """(N,) bools: those of the `chosen` images in which a mask marks anything."""
+        marked = chosen & self._has_mask()
+        marked[marked] = list(map(self._is_marked, np.flatnonzero(marked)))
+        return marked
+
+    def faulty(self, is_train: bool, heed_masks: bool) -> np.ndarray:
+        """(N,) bools: the faulty images. Raises `UnclearRoles` where the signs conflict or fall short."""
+        if not heed_masks:
+            self._masks = None
+        by_name = [name for name in self.names if says_faulty(name)]
+        if (others := self._beside_good()) is not None:
+            return self.of(others)
+        if self.any_marked():
+            marked, unmasked = self.marked(), ~self._has_mask()
+            # In a folder of defects, a mask that is missing does not make its image normal.
+            mostly = [
+                name for name in self.names if len(self.names) > 1 and marked[self.kinds == name].mean() > 0.5
+            ]
+            return marked | (self.of(mostly) & unmasked) | self.of(by_name)
+        if is_train and self._masks and not self._masks.places and len(self.names) > 1:
+            raise self.unclear("it has masks, but their names do not tell whose they are", [])
+        if not by_name or (is_train and len(set(self.kinds)) == 1):
+            return self.of([])
+        if by_name == self.names and (not is_train or "" in self.kinds):
+            return self.of(by_name)
+        likely = [name for name in self.names if name not in by_name]
+        raise self.unclear(f"{some_of(by_name)} sounds faulty, but no name says good", likely)
+
+    def faulty_beside(self, known: Collection[str], train_had_faulty: bool, heed_masks: bool) -> np.ndarray:
+        """(N,) bools: the faulty images of a test set, given the kinds that are `known` to be normal.
+
+        Unless `train_had_faulty` images, a class that it lacks is left to count as a new class.
+        """
+        if not heed_masks or (len(known) > 1 and not train_had_faulty):
+            self._masks = None
+        if all(map(says_good, known)) and len(self.names) > 1 and all(map(is_number, self.names)):
+            raise self.unclear("its classes are numbers", [*known, self.names[0]], also=known)
+        good = [name for name in self.names if says_good(name, perhaps=train_had_faulty or len(known) == 1)]
+        self._check_unmarked(list(filter(says_good, good)))
+        unknown = ~self.of([*known, *good, ""])
+        return (unknown & ((self.kinds != self.classes) | train_had_faulty)) | self.marked(~unknown)
+
+    def _check_unmarked(self, good: Sequence[str]) -> None:
+        """Refuse masks that mark defects in images of the kinds `good`."""
+        if self.any_marked(self.of(good)):
+            raise self.unclear(f"masks mark defects in {some_of(good)} too", good)
+
+    def unclear(self, cause: str, likely: Sequence[str], also: Collection[str] = ()) -> UnclearRoles:
+        """The refusal that asks which kinds are normal. Those of other sets are `also` to choose from."""
+        among = f" ({some_of(self.names)})" if self.names else ""
+        reason = f"Which images of {self.images.source}{among} are normal is not clear: {cause}."
+        return UnclearRoles(reason, [*also, *self.names], likely)
+
+    def _beside_good(self) -> list[str] | None:
+        """The kinds that are faulty because others are called good; None if none is called so."""
+        surely = list(filter(says_good, self.names))
+        good = [name for name in self.names if says_good(name, perhaps=True)]
+        if not good:
+            return None
+        others = [name for name in self.names if name not in good]
+        shown = [
+            name
+            for name in others
+            if says_faulty(name, True) or (self.has_masks and self.any_marked(self.kinds == name))
+        ]
+        # Beside a/good and a/bad, a class b is another product.
+        nested = set(self.classes[self.kinds != self.classes]) - {""}
+        stray = bool(nested) and any(name in self.classes for name in others if name not in shown)
+        if (shown and 3 * len(shown) >= len(others) and not stray) or (
+            surely and len(others) <= (not nested)
+        ):
+            self._check_unmarked(good)
+            return others
+        if surely:
+            unknown = some_of([name for name in others if name not in shown])
+            raise self.unclear(
+                f"{some_of(good)} sounds good, but nothing says that {unknown} are faulty", good
+            )
+        return None
+
+    def _has_mask(self) -> np.ndarray:
+        if not self._masks:
+            return np.zeros(len(self.kinds), bool)
+        return np.array([path in self._masks.places for path in self._paths], bool)
+
+    def _is_marked(self, index: int) -> bool:
+        return bool(self._masks and self._masks.marks_anything(self._paths[index]))
+
+
+def _telling_folders(paths: Sequence[str]) -> np.ndarray:
+    """For each path, its first folder that is called good or faulty, or lies beside a good one; else ""."""
+    start = len(shared_folder([min(paths), max(paths)]))
+    folders = [path[start:].rpartition("/")[0] for path in paths]
+    ways = {folder: folder.split("/") for folder in set(folders)}
+    with_good = {
+        tuple(way[:depth]) for way in ways.values() for depth, name in enumerate(way) if says_good(name)
+    }
+
+    def telling(way: list[str]) -> str:
+        for depth, name in enumerate(way):
+            if not split_of(name) and (says_faulty(name) or tuple(way[:depth]) in with_good):
+                return name
+        return ""
+
+    found = {folder: telling(way) for folder, way in ways.items()}
+    return np.array([found[folder] for folder in folders], object)

@@ -1,0 +1,67 @@
+"""The short table that shows, before a fit, what each folder is taken for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from malcom.data.folders import shared_folder
+from malcom.data.sets import ImageSet
+from malcom.pairs.faulty import layout_of, paths_of
+from malcom.support.notes import some_of
+from malcom.table import NO_LABEL
+
+MAX_ROWS = 12
+"""Of one set. More kinds than this share a row."""
+
+
+class Count(NamedTuple):
+    """How many images of a folder or source have one role. `folder` starts with the source's own name."""
+
+    folder: str
+    role: str
+    count: int  # type: ignore[assignment]  # It hides tuple.count.
+
+
+def counts_of(images: ImageSet, role: str, kinds: np.ndarray | None = None) -> list[Count]:
+    """One row for `images`, or one for each of their `kinds`."""
+    if kinds is None or len(names := sorted(set(kinds))) > MAX_ROWS:
+        return [Count(_title(images), role, len(images))]
+    parts = (images.take(np.flatnonzero(kinds == name)) for name in names)
+    return [Count(_title(part), role, len(part)) for part in parts]
+
+
+def counts_beside(sets: Sequence[ImageSet]) -> list[Count]:
+    """Rows for the masks of the sources of `sets`, and for their images that are in no split."""
+    rows = []
+    for images in sets:
+        if not (layout := layout_of(images)):
+            continue
+        if layout.masks:
+            files = layout.masks.files
+            paths = paths_of(files)
+            # Few rows, also where each kind has a folder of masks.
+            start = len(shared_folder([min(paths), max(paths)]).partition("/")[0])
+            tops = Counter(path[: max(start, path.find("/", start))] for path in paths)
+            tops = tops if len(tops) <= MAX_ROWS else Counter({"": len(paths)})
+            rows += [Count(_within(files, top), "masks", count) for top, count in tops.items()]
+        rows += [Count(_within(images, name), "left out", count) for name, count in layout.left_out.items()]
+    return list(dict.fromkeys(rows))
+
+
+def _title(images: ImageSet) -> str:
+    """The deepest folder that holds all of `images`, with their classes unless its name says them."""
+    paths = paths_of(images) if layout_of(images) else [""]
+    folder = shared_folder([min(paths), max(paths)])
+    title = _within(images, "" if PurePath(folder).is_absolute() else folder)
+    labels = [] if images.labels is None else np.unique(images.labels[images.labels != NO_LABEL]).tolist()
+    names = [images.classes[label] if images.classes else str(label) for label in labels]
+    said = len(names) == 1 and names[0] in title.split("/")
+    return f"{title} ({some_of(names)})" if names and not said else title
+
+
+def _within(images: ImageSet, folder: str) -> str:
+    name = PurePath(images.source).name or images.source
+    return f"{name}{folder}" if folder.startswith(" ") else f"{name}/{folder}".rstrip("/")
