@@ -98,8 +98,10 @@ class FusedScorer(JoinedScorer):
         return self._fit_parts(with_groups(table), held_out)
 
     def calibrate(self, held_out: FeatureTable) -> None:
-        enough = len(held_out) >= MIN_SHARED_IMAGES
-        self.scales_ = self._sorted_scores(held_out) if enough else self.stand_in_scales_
+        part_scores = self._part_scores(held_out) if len(held_out) >= MIN_SHARED_IMAGES else None
+        self.scales_ = _sorted(part_scores) if part_scores else self.stand_in_scales_
+        if self.rare_:
+            self.rare_ = self.rare_.calibrated(self.join(part_scores) if part_scores else None)
 
     def join(self, part_scores: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the joined scores (N,), from each part's own by its name. No class is evened out."""
@@ -176,14 +178,11 @@ class FusedScorer(JoinedScorer):
         self.power_ = POWER
         self._fit_recipe(table)
         self.notes_ = tuple(note for part in self.parts_.values() for note in part.notes_)
-        self.scales_ = self.stand_in_scales_ = self._sorted_scores(stand_in)
+        self.scales_ = self.stand_in_scales_ = _sorted(self._part_scores(stand_in))
         return self
 
     def _part_scores(self, table: FeatureTable) -> dict[str, np.ndarray]:
         return {name: part.score_table(table) for name, part in self.parts_.items()}
-
-    def _sorted_scores(self, table: FeatureTable) -> dict[str, np.ndarray]:
-        return {name: np.sort(scores) for name, scores in self._part_scores(table).items()}
 
     def _even_out(self, scores: np.ndarray, table: FeatureTable) -> np.ndarray:
         return self.rare_.even_out(scores, table) if self.rare_ else scores
@@ -209,6 +208,10 @@ class FirstFusedScorer(FusedScorer):
     def _fit_recipe(self, table: FeatureTable) -> None:
         self.parts_ = {name: part.fit(table) for name, part in _first_parts().items()}
         self.part_weights_ = dict.fromkeys(self.parts_, 1.0)
+
+
+def _sorted(part_scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: np.sort(scores) for name, scores in part_scores.items()}
 
 
 def _distance_parts(table: FeatureTable) -> dict[str, Scorer]:

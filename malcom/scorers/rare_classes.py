@@ -19,6 +19,7 @@ LEAST_IMAGES = 3
 """Fewer cannot be cross-fitted, and are more likely strays than a class."""
 RARE_SAMPLE, COMMON_SAMPLE = 100, 500
 KNEE, TOP = 0.9, 0.95
+ARRAYS = ("classes", "factors", "levels", "fitted_levels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,9 @@ class RareClasses:
     factors: np.ndarray
     """(R,) f of each, at least 1."""
     levels: np.ndarray
-    """(2,) the common classes' scores at `KNEE` and at `TOP`."""
+    """(2,) normal images' scores at `KNEE` and at `TOP`."""
+    fitted_levels: np.ndarray
+    """The same from cross-fitting, which serve unless there are enough calibration images."""
     means: ClassMeans | None
     """What gives an image's class; None on the user's own classifier, whose prediction does."""
 
@@ -39,9 +42,18 @@ class RareClasses:
         cls, scores: np.ndarray, classes: np.ndarray, rare: np.ndarray, means: ClassMeans | None
     ) -> "RareClasses":
         """Fit to the cross-fitted `scores` (n,) of images of `classes` (n,), some of which are `rare`."""
-        levels = np.quantile(scores[~np.isin(classes, rare)], [KNEE, TOP])
-        own = np.array([np.quantile(scores[classes == each], KNEE) for each in rare])
-        return cls(rare, np.maximum(own / levels[0], 1), levels, means)
+        common = scores[~np.isin(classes, rare)]
+        levels, factors = np.quantile(common, [KNEE, TOP]), []
+        for own in (scores[classes == each] for each in rare):
+            # A few scores seldom reach their class's 90th percentile, but their mean shows its shift.
+            shift = own.mean() - common.mean() + common.std() / np.sqrt(len(own))
+            factors.append(max(np.quantile(own, KNEE), levels[0] + max(shift, 0)) / levels[0])
+        return cls(rare, np.array(factors), levels, levels, means)
+
+    def calibrated(self, held_out: np.ndarray | None) -> "RareClasses":
+        """Return a copy with the levels of the `held_out` scores (n,) or, for None, the fitted ones."""
+        levels = self.fitted_levels if held_out is None else np.quantile(held_out, [KNEE, TOP])
+        return replace(self, levels=levels)
 
     def even_out(self, scores: np.ndarray, table: FeatureTable) -> np.ndarray:
         """Return the `scores` (N,) of `table`, lowered where its images are taken for a rare class."""
@@ -56,13 +68,13 @@ class RareClasses:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return its arrays by name, for storing."""
         means = {"labels": self.means.labels, "directions": self.means.directions} if self.means else {}
-        return {"classes": self.classes, "factors": self.factors, "levels": self.levels} | means
+        return {name: getattr(self, name) for name in ARRAYS} | means
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "RareClasses":
         """Return the object whose `to_arrays` gave `arrays`."""
         means = ClassMeans(arrays["labels"], arrays["directions"]) if "labels" in arrays else None
-        return cls(arrays["classes"], arrays["factors"], arrays["levels"], means)
+        return cls(means=means, **{name: arrays[name] for name in ARRAYS})
 
 
 def find_rare(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:

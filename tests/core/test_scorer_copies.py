@@ -94,6 +94,7 @@ def with_rare_class(count, rare, seed, head):
 def test_a_rare_class_keeps_the_false_alarm_rate(rare, head):
     held_out, test = (with_rare_class(400, rare, seed, head) for seed in (5, 6))
     fitted = FusedScorer().fit_table(with_rare_class(1500, rare, 4, head), held_out)
+    fitted.calibrate(held_out)
     fused = FusedScorer()
     fused.restore(*fitted.state())
     threshold = np.quantile(fused.score_table(held_out), 0.95)
