@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
 import malcom
@@ -111,15 +112,26 @@ class Scaled(malcom.Scorer):
         return self.factor * self.norm(table.gap - self.offset_, axis=1)
 
 
-def test_the_example_gives_the_largest_excess_over_the_usual_range(pair_file):
+@pytest.mark.slow
+def test_the_example_tells_ood_images_from_normal_ones():
+    pair = malcom.open_pair("fashion", fit_size=400, limit=100)
+    aurocs = {
+        ood: pair.metrics(Outermost(), ood).auroc for ood in ("Sandals and bags", "Digits", "Upside down")
+    }
+    assert min(aurocs.values()) > 0.7
+    assert np.mean(list(aurocs.values())) > 0.85
+
+
+def test_the_example_gives_the_cosine_distance_to_the_nearest_class_mean(pair_file):
     pair = malcom.open_pair(pair_file)
     train, noise = pair.features("train"), pair.features("Static")
-    low, high = np.quantile(train.embedding, [0.05, 0.95], axis=0)
-    expected = [max(*(low - row), *(row - high)) for row in noise.embedding]
+    points = train.embedding / np.linalg.norm(train.embedding, axis=1, keepdims=True)
+    means = [points[train.labels == label].mean(axis=0) for label in range(3)]
+    expected = cdist(noise.embedding, means, "cosine").min(axis=1)
     (pair_file.parent / "mine.py").write_text(EXAMPLE)
     malcom.register(Outermost)
     for choice in (Outermost(), Outermost, "outermost", "OUTERMOST", f"{pair_file.parent}/mine.py:Outermost"):
-        np.testing.assert_allclose(pair.scores(choice, "Static"), expected, rtol=1e-5)
+        np.testing.assert_allclose(pair.scores(choice, "Static"), expected, atol=1e-6)
     verdicts = pair.detector(Outermost()).score_files(pair_file.parent / "noise")
     np.testing.assert_allclose(verdicts.score, expected, rtol=1e-4, atol=1e-5)
     assert pair.detector_names()[-1] == "outermost"
