@@ -2,8 +2,12 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
+
+from malcom.networks.copies import private_copy
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "relu": nn.ReLU,
@@ -16,9 +20,57 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 }
 _HEAD_NAMES = ("fc", "head", "classif", "last_linear")
 _COUNTER = "num_batches_tracked"
+INPUT_CHOICES = ("no_transform_input", "transform_input")
 
 
-def adopt_head(model: nn.Module, tensors: Mapping[str, Tensor], activation: str = "relu") -> bool:
+@dataclass(frozen=True)
+class Guess:
+    """Something that a checkpoint does not record."""
+
+    what: str
+    choices: tuple[str, ...]
+    """What may follow the architecture's name, after `+`. The model was built with the first."""
+    run: Callable[[Tensor], list[Tensor]]
+    """The model's outputs for some images, under each choice."""
+
+    def logits(self, images: Tensor) -> Tensor:
+        """Return (choices, N, classes) for `images` (N, C, H, W). A single logit z is (0, z)."""
+        with torch.no_grad():
+            logits = torch.stack(self.run(images)).flatten(2)
+        return torch.cat([torch.zeros_like(logits), logits], 2) if logits.shape[2] == 1 else logits
+
+
+def guess_activation(model: nn.Module, path: str) -> Guess:
+    """Return the guess that the head at `path` of `model`, as `adopt_head` made it, uses ReLU."""
+
+    def run(images: Tensor) -> list[Tensor]:
+        copy, inputs = private_copy(model), []
+        head = copy.get_submodule(path)
+        head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
+        copy(images)
+        return [
+            nn.Sequential(*(kind() if type(layer) is nn.ReLU else layer for layer in head.children()))(
+                inputs[0]
+            )
+            for kind in ACTIVATIONS.values()
+        ]
+
+    return Guess("the activation in its head", tuple(ACTIVATIONS), run)
+
+
+def guess_input(model: nn.Module) -> Guess:
+    """Return the guess that `model`, torchvision's GoogLeNet or Inception, does not rescale its input."""
+
+    def run(images: Tensor) -> list[Tensor]:
+        plain, rescaling = private_copy(model), private_copy(model)
+        vars(rescaling)["transform_input"] = True
+        return [plain(images), rescaling(images)]
+
+    what = "transform_input (on if it was fine-tuned from torchvision's weights, off if trained from scratch)"
+    return Guess(what, INPUT_CHOICES, run)
+
+
+def adopt_head(model: nn.Module, tensors: Mapping[str, Tensor], activation: str = "relu") -> str | None:
     """Rebuild the head of `model`, if that is all in which it differs from a checkpoint.
 
     Args:
@@ -27,7 +79,7 @@ def adopt_head(model: nn.Module, tensors: Mapping[str, Tensor], activation: str 
         activation: a name in `ACTIVATIONS`, for the head's hidden layers.
 
     Returns:
-        Whether that activation was used. A checkpoint does not say which one it was trained with.
+        The head's path, if it has that activation. A checkpoint does not say which one it was trained with.
     """
     own = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith(_COUNTER)}
     saved = _without_prefix(tensors, next(iter(own)))
@@ -44,12 +96,12 @@ def adopt_head(model: nn.Module, tensors: Mapping[str, Tensor], activation: str 
         # An auxiliary head is `aux1.fc2`; `blocks.3.mlp.fc2` is no head.
         in_head = any(part.startswith(_HEAD_NAMES) for part in path.split(".")[:2])
         if not in_head or any(isinstance(inner, nn.Conv2d) for inner in modules[path].modules()):
-            return False
+            return None
         under = {
             name[len(path) + 1 :]: tensor for name, tensor in saved.items() if name.startswith(f"{path}.")
         }
         if (head := _head(under, ACTIVATIONS[activation])) is None:
-            return False
+            return None
         heads[path] = head
     for path, head in heads.items():
         parent, _, name = path.rpartition(".")
@@ -57,7 +109,19 @@ def adopt_head(model: nn.Module, tensors: Mapping[str, Tensor], activation: str 
         if hasattr(model, "num_classes"):
             widths = [layer.out_features for layer in head.modules() if isinstance(layer, nn.Linear)]
             vars(model)["num_classes"] = widths[-1] if widths else 0
-    return any(type(layer) is ACTIVATIONS[activation] for head in heads.values() for layer in head.children())
+    for path, head in heads.items():
+        is_auxiliary = path.lower().startswith("aux")  # It does not run in eval mode.
+        if not is_auxiliary and any(type(layer) is ACTIVATIONS[activation] for layer in head.children()):
+            return path
+    return None
+
+
+def misfits(model: nn.Module, tensors: Mapping[str, Tensor]) -> list[tuple[torch.Size, torch.Size]]:
+    """Return the shape in `model` and in the checkpoint `tensors` of each tensor where the two differ."""
+    own = model.state_dict()
+    saved = _without_prefix(tensors, next(iter(own)))
+    shapes = ((tensor.shape, saved[name].shape) for name, tensor in own.items() if name in saved)
+    return [(ours, theirs) for ours, theirs in shapes if ours != theirs]
 
 
 def _without_prefix(tensors: Mapping[str, Tensor], first: str) -> dict[str, Tensor]:

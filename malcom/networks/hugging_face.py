@@ -10,15 +10,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from malcom.data.locations import check_inside, resolve
-from malcom.data.preprocessing import INTERPOLATIONS, Preprocessing
+from malcom.data.preprocessing import INTERPOLATIONS
 from malcom.networks.loaded import LoadedModel, distinct_names
+from malcom.networks.processors import measured_colours, same_preprocessing
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
 _SETTINGS_FILES = ["config.json", "preprocessor_config.json", "processor_config.json"]
@@ -29,13 +28,12 @@ _WEIGHTS_FILES = (
 )
 # Models of images and text, of which only the image encoder is loaded.
 _IMAGE_ENCODERS = {"clip": "CLIPVisionModelWithProjection", "siglip": "SiglipVisionModel"}
-# With these, transformers would load other repositories, files or libraries.
-_FOREIGN_SETTINGS = ("quantization_config", "transformers_weights", "backbone", "backbone_config")
-_SAME_PIXELS = 0.005
+# With these, transformers would load other files or libraries.
+_FOREIGN_SETTINGS = ("quantization_config", "transformers_weights")
 
 
 def load(name: str, folder: Path, revision: str | None, confine: Path | None) -> LoadedModel:
-    """Load an image classifier or an image encoder.
+    """Load a model that takes images.
 
     Args:
         name: a folder written by `save_pretrained`, or else a name on the Hub.
@@ -76,26 +74,51 @@ def _fetch(name: str, revision: str | None) -> Path:
         options: dict[str, Any] = {"revision": revision, "allow_patterns": files, "local_files_only": offline}
         return Path(huggingface_hub.snapshot_download(name, **options))
 
-    def whole(path: Path) -> bool:
-        return any((path / file).is_file() for files in _WEIGHTS_FILES for file in files[:2])
-
     with suppress(OSError):
-        if revision and whole(path := download(_SETTINGS_FILES, revision, offline=True)):
+        if revision and _has_weights(path := download(_SETTINGS_FILES, revision, offline=True)):
             return path
     try:
         path = download(_SETTINGS_FILES, revision)
         _model_class(name, path)  # Before the weights: a language model's may fill the disk.
         for files in _WEIGHTS_FILES:
-            if not whole(path):
+            if not _has_weights(path):
                 download(files, path.name)
     except MalcomError:
         raise
     except Exception as error:  # The Hub's client and its HTTP client have errors of their own.
+        if advice := access_advice(error):
+            raise MalcomError(f"hf:{name} {advice}") from error
         raise MalcomError(
-            f"hf:{name} is no folder here, is not in the cache, and could not be fetched from the Hugging "
-            f"Face Hub ({type(error).__name__}). Check the name and the connection."
+            f"hf:{name} is no folder here, is not in the cache in full, and could not be fetched from the "
+            f"Hugging Face Hub ({type(error).__name__}). Check the name and the connection."
         ) from error
     return path
+
+
+def _has_weights(path: Path) -> bool:
+    """Whether all the weights are in the folder. An interrupted download leaves an index and some shards."""
+    for single, index, _ in _WEIGHTS_FILES:
+        if (path / single).is_file():
+            return True
+        if (path / index).is_file():
+            return all((path / shard).is_file() for shard in _shards(path / index))
+    return False
+
+
+def _shards(index: Path) -> set[str]:
+    return set(json.loads(index.read_bytes())["weight_map"].values())
+
+
+def access_advice(error: BaseException | None) -> str | None:
+    """Return the rest of a sentence about a model, if `error` comes from the Hub's refusing access to it."""
+    while error is not None:
+        kinds = {kind.__name__ for kind in type(error).mro()}  # By name: the Hub's client is optional.
+        if "GatedRepoError" in kinds:
+            return "is gated. Accept its terms on its page at huggingface.co, and log in: hf auth login"
+        if "RepositoryNotFoundError" in kinds:
+            return "is not on the Hugging Face Hub, or is private. Check the name, or log in: hf auth login"
+        error = error.__cause__
+    return None
 
 
 def _check_files(path: Path, confine: Path | None) -> None:
@@ -105,7 +128,7 @@ def _check_files(path: Path, confine: Path | None) -> None:
     for file in path.iterdir():
         check_inside(file, confine)
         if confine and file.name.endswith(".index.json"):
-            for shard in set(json.loads(file.read_bytes())["weight_map"].values()):
+            for shard in _shards(file):
                 check_inside(path / shard, confine)
 
 
@@ -125,6 +148,7 @@ def _model_class(name: str, path: Path) -> tuple[Any, Any]:
             "and the code in a repository is never run. Upgrade transformers, or build the model yourself: "
             'architecture = "net.py:build"'
         )
+    _check_parts(name, stated)
     config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False, local_files_only=True)
     saved_as = (config.architectures or [""])[0]
     model_class = None
@@ -139,10 +163,30 @@ def _model_class(name: str, path: Path) -> tuple[Any, Any]:
     elif type(config) in transformers.MODEL_MAPPING:
         model_class = transformers.MODEL_MAPPING[type(config)]
     if getattr(model_class, "main_input_name", None) != "pixel_values":
-        raise MalcomError(f"hf:{name} is a {saved_as or kind}, not an image classifier or an image encoder.")
+        model_class = getattr(transformers, saved_as, None)  # It may take images beside text.
+        if "pixel_values" not in inspect.signature(getattr(model_class, "forward", lambda: None)).parameters:
+            raise MalcomError(f"hf:{name} is a {saved_as or kind}, which takes no images.")
+    return model_class, config
+
+
+def _check_parts(name: str, stated: dict[str, Any]) -> None:
+    """Refuse a configuration, or one inside it, that would make transformers fetch or load something else."""
     if foreign := [key for key in _FOREIGN_SETTINGS if stated.get(key)]:
         raise MalcomError(f"hf:{name} sets {foreign[0]} in its config.json, which is not supported.")
-    return model_class, config
+    for key in ("backbone", "architecture"):
+        if isinstance(part := stated.get(key), str) and not stated.get("backbone_config"):
+            if find_spec("timm") is None:
+                raise MalcomError(f"hf:{name} needs the timm package for its {key}: pip install timm")
+            import timm
+
+            if part not in (*timm.list_models(), *timm.list_pretrained()):
+                raise MalcomError(
+                    f"hf:{name} takes its {key} from elsewhere ({part}). Load it in Python and save it "
+                    "whole: model.save_pretrained(FOLDER)"
+                )
+    for inner in stated.values():
+        if isinstance(inner, dict):
+            _check_parts(name, inner)
 
 
 def _from_folder(name: str, path: Path, revision: str | None) -> LoadedModel:
@@ -151,7 +195,7 @@ def _from_folder(name: str, path: Path, revision: str | None) -> LoadedModel:
         path,
         config=config,
         # Stated, since config.json could name a kernel to download and run.
-        attn_implementation="sdpa" if model_class._supports_sdpa else "eager",
+        attn_implementation="sdpa" if model_class._supports_sdpa and not config.sub_configs else "eager",
         trust_remote_code=False,
         weights_only=True,
         local_files_only=True,
@@ -163,10 +207,15 @@ def _from_folder(name: str, path: Path, revision: str | None) -> LoadedModel:
         model.pooler, missing = None, [key for key in missing if not key.startswith("pooler.")]
     if missing := [key for key in missing if not key.endswith(("mask_token", "num_batches_tracked"))]:
         raise MalcomError(f"hf:{name} lacks {len(missing)} of its tensors (first: {missing[0]}).")
+    if getattr(config, "backbone_config", None):
+        vars(model)["has_own_output"] = False  # It gives boxes or masks.
     if "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
         model.register_forward_pre_hook(_allow_any_size, with_kwargs=True)
     classes = _classes(config) if "ForImageClassification" in model_class.__name__ else None
-    return LoadedModel(model.float().eval(), classes, _preprocessing(name, path, config), revision)
+    preprocessing = _preprocessing(path, config)
+    is_unlike = "mean" in preprocessing and "size" not in preprocessing
+    why = f"The resizing of hf:{name}'s image processor cannot be repeated here. " if is_unlike else ""
+    return LoadedModel(model.float().eval(), classes, preprocessing, revision, why_no_preprocessing=why)
 
 
 def _allow_any_size(model: nn.Module, args: tuple, kwargs: dict[str, Any]) -> tuple[tuple, dict[str, Any]]:
@@ -181,49 +230,25 @@ def _classes(config: Any) -> list[str] | None:
     return distinct_names(name.split(",")[0] if is_imagenet else name for name in names)
 
 
-def _preprocessing(name: str, path: Path, config: Any) -> dict[str, Any]:
-    """The image processor's settings as ours, checked against what it makes of a picture."""
+def _preprocessing(path: Path, config: Any) -> dict[str, Any]:
+    """The settings that give the image processor's own pixels. They lack `size` if no framing does."""
     from transformers import AutoImageProcessor
 
+    size = {"size": config.image_size} if getattr(config, "image_size", None) else {}
     if not any((path / file).is_file() for file in _SETTINGS_FILES[1:]):
-        return {"size": config.image_size} if getattr(config, "image_size", None) else {}
+        return size
     processor = AutoImageProcessor.from_pretrained(path, trust_remote_code=False, local_files_only=True)
-    rows, columns = np.mgrid[0:255:300j, 0:255:400j]
-    picture = Image.fromarray(np.stack([rows, columns, (rows + columns) / 2], axis=-1).astype(np.uint8))
-    expected = processor(picture, return_tensors="pt")["pixel_values"].flatten(0, -4)  # a video has frames
 
-    def setting(key: str, default: Any = None) -> Any:
-        value = getattr(processor, key, None)
-        return default if value is None else value
+    def transform(picture: Image.Image) -> Tensor:
+        picture = picture.convert("L") if getattr(config, "num_channels", 3) == 1 else picture
+        # A video's has frames.
+        return processor(picture, return_tensors="pt")["pixel_values"].flatten(0, -4)[0].float()
 
-    scale = 255 * (setting("rescale_factor", 1 / 255) if setting("do_rescale") else 1)
-    mean, std = (setting("image_mean"), setting("image_std")) if setting("do_normalize") else (0, 1)
     names = {int(resample): key for key, resample in INTERPOLATIONS.items()}
-    values: dict[str, Any] = {
-        "size": tuple(expected.shape[2:]) if setting("do_resize") else config.image_size,
-        "interpolation": names.get(setting("resample"), "bilinear"),
-        "mean": tuple((np.atleast_1d(mean) / scale).tolist()),
-        "std": tuple((np.atleast_1d(std) / scale).tolist()),
-    }
-    if not setting("do_resize"):
-        return values
-    shorter = processor.size.get("shortest_edge")
-    side = shorter or min(processor.size.get("height"), processor.size.get("width"))
-    # ConvNeXt's processor, which ResNets share, crops small inputs and stretches large ones.
-    if setting("crop_pct") and side < 384:
-        side = int(side / processor.crop_pct)
-    elif setting("crop_pct") or not shorter:
-        values["framing"] = "stretch"
-    values["resize"] = max(side, min(values["size"]))
-
-    ours = Preprocessing.from_dict(values, expected.shape[1])
-    error = (ours.normalize(ours.fit_image(picture)[None]) - expected).abs().mean() * max(ours.std)
-    if error > _SAME_PIXELS:
-        warn(
-            f"The {type(processor).__name__} of hf:{name} does more than resize, crop and normalise, so its "
-            "pixels differ from ours. Check the accuracy, or pass the processor's tensors in Python."
-        )
-    return values
+    stated = {"interpolation": names.get(getattr(processor, "resample", -1), "bilinear")}
+    if not getattr(processor, "do_resize", None):
+        return size | stated | measured_colours(transform)
+    return same_preprocessing(transform, stated) or stated | measured_colours(transform)
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from malcom.networks.fine_tuned import Guess
+
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -17,6 +19,12 @@ class LoadedModel:
     """Arguments of `Preprocessing`, perhaps not all."""
     revision: str | None = None
     """The commit of a model from the Hugging Face Hub."""
+    size: tuple[int, int] | None = None
+    """The image size that it was built for, where that is not its library's usual one."""
+    guesses: tuple[Guess, ...] = ()
+    """What its checkpoint does not record, and its architecture's name does not say."""
+    why_no_preprocessing: str = ""
+    """A sentence and a space, where its library's preprocessing cannot be repeated."""
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

@@ -1,9 +1,10 @@
 """From an architecture's name and a checkpoint to a model."""
 
 import difflib
+import math
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,15 +13,22 @@ from typing import Any
 import torch
 from torch import nn
 
-from malcom.data.preprocessing import Preprocessing
+from malcom.data.preprocessing import Preprocessing, checked_settings
 from malcom.networks import architectures, hugging_face
 from malcom.networks.checkpoints import StateDict, fill, read_weights, saved_weight
 from malcom.networks.copies import unwrap
-from malcom.networks.fine_tuned import ACTIVATIONS, adopt_head
+from malcom.networks.fine_tuned import (
+    ACTIVATIONS,
+    INPUT_CHOICES,
+    adopt_head,
+    guess_activation,
+    guess_input,
+    misfits,
+)
 from malcom.networks.loaded import LoadedModel, distinct_names
 from malcom.networks.placement import place
+from malcom.networks.processors import same_preprocessing
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
 from malcom.support.user_code import CODE, run_file
 
 _KINDS = (
@@ -28,8 +36,11 @@ _KINDS = (
     "hf:facebook/dinov2-small or net.py:build"
 )
 _LIBRARIES = ("torchvision", "timm", "hf")
-_INPUT_CHOICES = ("transform_input", "no_transform_input")
+_RESCALING = ("torchvision:googlenet", "torchvision:inception_v3")
+_MAX_EXTRA_TOKENS = 5  # Class, distillation and register tokens, which may have positions of their own.
 _BUILD_LOCK = threading.RLock()  # Building touches the global random state and sys.path.
+
+Size = tuple[int, int]
 
 
 def names_code(architecture: str) -> bool:
@@ -75,6 +86,7 @@ def load_model(
     allow_code: bool,
     revision: str | None = None,
     confine: Path | None = None,
+    size: Size | None = None,
 ) -> LoadedModel:
     """Build a network and load its weights.
 
@@ -85,6 +97,7 @@ def load_model(
         allow_code: whether a Python file may be run.
         revision: the commit of a model on the Hugging Face Hub. None takes the newest.
         confine: a folder that the folder of an `hf:` model must lie in.
+        size: the images' height and width. Some architectures are built for one size.
 
     Returns:
         The model in eval mode, with what pretrained weights bring.
@@ -118,13 +131,38 @@ def load_model(
         elif tensors is None:
             raise MalcomError(f'{architecture} needs a checkpoint: weights = "my-network.safetensors"')
         elif library in _LIBRARIES:
-            loaded = LoadedModel(_for_checkpoint(architecture, tensors))
+            loaded = _for_checkpoint(architecture, tensors, size and checked_settings({"size": size})["size"])
         else:
             loaded = LoadedModel(architectures.build_for(architecture, tensors))
     if tensors is not None:
+        if library == "torchvision" and _is_detector(name):
+            tensors = {key: tensor for key, tensor in tensors.items() if "backbone." in key} or tensors
         fill(loaded.model, tensors, str(weights), architecture)
     loaded.model.eval()
     return loaded
+
+
+def library_preprocessing(architecture: str, weights: Path) -> dict[str, Any]:
+    """Return the preprocessing that timm or torchvision uses for an architecture; {} for any other.
+
+    A checkpoint does not record its own. The size is that for which the checkpoint `weights` was built.
+    """
+    library, _, name = architecture.strip().partition(":")
+    if library not in ("timm", "torchvision") or names_code(architecture):
+        return {}
+    loaded = load_model(architecture, weights, folder=Path(), allow_code=False)
+    if library == "timm":
+        return _timm_preprocessing(loaded.model, loaded.size)
+    return _torchvision_preprocessing(name.partition("+")[0].strip(), loaded.model, loaded.size)
+
+
+def with_guesses_stated(architecture: str) -> str:
+    """Return `architecture` with what `load_model` would guess for a checkpoint after its name."""
+    name, *choices = (part.strip() for part in architecture.split("+"))
+    if not name.startswith(("timm:", "torchvision:")):
+        return architecture
+    kinds = [tuple(ACTIVATIONS), *[INPUT_CHOICES] * (name in _RESCALING)]
+    return "+".join([name, *choices, *(kind[0] for kind in kinds if not set(kind) & set(choices))])
 
 
 def _from_code(path: Path, function: str) -> nn.Module:
@@ -135,49 +173,90 @@ def _from_code(path: Path, function: str) -> nn.Module:
     return unwrap(model)
 
 
-def _for_checkpoint(architecture: str, tensors: StateDict) -> nn.Module:
+def _for_checkpoint(architecture: str, tensors: StateDict, size: Size | None) -> LoadedModel:
     """An unfilled model of torchvision or timm. What a checkpoint cannot say follows its name, after `+`."""
     library, _, rest = architecture.partition(":")
     name, *choices = (part.strip() for part in rest.split("+"))
-    rescales = library == "torchvision" and name in ("googlenet", "inception_v3")
-    known = [*ACTIVATIONS, *(_INPUT_CHOICES if rescales else ())]
+    rescales = f"{library}:{name}" in _RESCALING
+    known = [*ACTIVATIONS, *(INPUT_CHOICES if rescales else ())]
     activations = [choice for choice in choices if choice in ACTIVATIONS]
     inputs = [choice for choice in choices if choice not in ACTIVATIONS]
     if not set(choices) <= set(known) or len(activations) > 1 or len(inputs) > 1:
         raise MalcomError(f"{architecture}: what may follow the name is +{', +'.join(known)}; one of a kind.")
 
     create = _timm_builder(name) if library == "timm" else _torchvision_builder(name)
+    if library == "torchvision" and _is_detector(name):
+        model = create(weights_backbone=None)
+        # Only the backbone is run, so the heads may have any classes and anchors.
+        for part in dict(model.named_children()).keys() - {"transform", "backbone"}:
+            model.add_module(part, nn.Identity())
+        return LoadedModel(model)
     if rescales:
         has_helper_heads = any(key.startswith(("aux1.", "AuxLogits.")) for key in tensors)
         transform_input = inputs == ["transform_input"]
         create = partial(
             create, aux_logits=has_helper_heads, init_weights=False, transform_input=transform_input
         )
-        if not inputs:
-            _warn(
-                f"{architecture} runs without transform_input, which a checkpoint does not record. Name the "
-                f"architecture {architecture}+transform_input if it was fine-tuned from torchvision's "
-                f"weights, or {architecture}+no_transform_input if it was trained from scratch."
-            )
+    create, size = _for_image_size(library, name, create, tensors, size)
     model = _sized_for(tensors, create)
     _resize_input(model, tensors)
-    if adopt_head(model, tensors, *activations) and not activations:
-        _warn(
-            "The checkpoint's head has a hidden layer, and a checkpoint does not record its activation: ReLU "
-            f'is assumed. Confirm it with architecture = "{architecture}+relu", or name another: '
-            f"+{', +'.join(list(ACTIVATIONS)[1:])}."
-        )
-    return model
+    guesses = [guess_input(model)] if rescales and not inputs else []
+    if (head := adopt_head(model, tensors, *activations)) and not activations:
+        guesses.append(guess_activation(model, head))
+    return LoadedModel(model, size=size, guesses=tuple(guesses))
 
 
-def _warn(message: str) -> None:
-    warn(message)
+def _for_image_size(
+    library: str, name: str, create: Callable[..., nn.Module], tensors: StateDict, stated: Size | None
+) -> tuple[Callable[..., nn.Module], Size | None]:
+    """`create` for the image size that fits the checkpoint best, and that size unless it is the usual one."""
+    usual: Size
+    if library == "timm":
+        import timm
+
+        config = timm.models.get_pretrained_cfg(name, allow_unregistered=True)
+        if config is None or not config.fixed_input_size:
+            return create, None
+        usual = tuple(config.input_size[1:])
+    elif name.startswith(("vit_", "maxvit_")):
+        usual = (224, 224)
+    else:
+        return create, None
+
+    def builder(size: Size) -> Callable[..., nn.Module]:
+        keyword = "img_size" if library == "timm" else "image_size" if name[0] == "v" else "input_size"
+        return partial(create, **{keyword: size[0] if keyword == "image_size" else size})
+
+    differing = misfits(create(), tensors)
+    counts = {usual: len(differing)}
+    for size in dict.fromkeys([stated or usual, *_sizes_that_explain(differing, usual[0])]):
+        if size != usual:
+            with suppress(Exception):  # Each architecture has its own way to refuse a size.
+                counts[size] = len(misfits(builder(size)(), tensors))
+    best = min(counts, key=lambda size: (counts[size], size != stated))
+    return (create, None) if best == usual else (builder(best), best)
+
+
+def _sizes_that_explain(differing: list[tuple[torch.Size, torch.Size]], side: int) -> Iterator[Size]:
+    """Square sizes under which a model made for `side` would have the checkpoint's number of positions."""
+    for ours, theirs in dict.fromkeys(differing):
+        for own, saved in zip(ours, theirs, strict=False):
+            for extra in range(min(_MAX_EXTRA_TOKENS + 1, own, saved)):
+                cells, saved_cells = math.isqrt(own - extra), math.isqrt(saved - extra)
+                if (cells**2, saved_cells**2) == (own - extra, saved - extra) and side % cells == 0:
+                    yield (side // cells * saved_cells,) * 2
+
+
+def _is_detector(name: str) -> bool:
+    from torchvision import models
+
+    return name.partition("+")[0].strip() in models.list_models(models.detection)
 
 
 def _torchvision_builder(name: str) -> Callable[..., nn.Module]:
     from torchvision import models
 
-    _check_name("torchvision", name, models.list_models(models))
+    _check_name("torchvision", name, [*models.list_models(models), *models.list_models(models.detection)])
     return partial(models.get_model, name)
 
 
@@ -187,15 +266,25 @@ def _pretrained_torchvision(name: str) -> LoadedModel:
     create = _torchvision_builder(name)
     pretrained = models.get_model_weights(name).DEFAULT
     model = _download(f"torchvision:{name}", lambda: create(weights=pretrained, progress=False))
-    transform = pretrained.transforms()
-    preprocessing = {
-        "size": (transform.crop_size[0],) * 2,
-        "resize": transform.resize_size[0],
+    classes = None if _is_detector(name) else distinct_names(pretrained.meta["categories"])
+    return LoadedModel(model, classes, _torchvision_preprocessing(name, model))
+
+
+def _torchvision_preprocessing(name: str, model: Any, size: Size | None = None) -> dict[str, Any]:
+    from torchvision import models
+
+    if _is_detector(name):  # It resizes and normalises by itself.
+        size = model.transform.fixed_size or (model.transform.min_size[-1],) * 2
+        return {"size": size, "framing": "stretch", "mean": (0.0,), "std": (1.0,)}
+    transform = models.get_model_weights(name).DEFAULT.transforms()
+    size = size or (transform.crop_size[0],) * 2
+    return {
+        "size": size,
+        "resize": transform.resize_size[0] * min(size) // transform.crop_size[0],
         "interpolation": transform.interpolation.value,
         "mean": tuple(transform.mean),
         "std": tuple(transform.std),
     }
-    return LoadedModel(model, distinct_names(pretrained.meta["categories"]), preprocessing)
 
 
 def _timm_builder(name: str) -> Callable[..., nn.Module]:
@@ -217,17 +306,7 @@ def _pretrained_timm(name: str) -> LoadedModel:
     import timm
 
     model = _download(f"timm:{name}", lambda: create(pretrained=True))
-    config = timm.data.resolve_model_data_config(model)
-    size = tuple(config["input_size"][1:])
-    preprocessing = {
-        "size": size,
-        "resize": max(int(min(size) / config["crop_pct"]), *size),
-        "interpolation": config["interpolation"],
-        "mean": tuple(config["mean"]),
-        "std": tuple(config["std"]),
-    }
-    if framing := {"squash": "stretch", "border": "pad"}.get(config["crop_mode"]):
-        preprocessing["framing"] = framing
+    preprocessing = _timm_preprocessing(model)
     subset = timm.data.infer_imagenet_subset(model)
     if subset is None:
         if "clip" in name:  # Its `head` is the projection into the space that images and texts share.
@@ -236,6 +315,25 @@ def _pretrained_timm(name: str) -> LoadedModel:
     info = timm.data.ImageNetInfo(subset)
     names = (info.index_to_description(index).split(",")[0] for index in range(info.num_classes()))
     return LoadedModel(model, distinct_names(names), preprocessing)
+
+
+def _timm_preprocessing(model: nn.Module, size: Size | None = None) -> dict[str, Any]:
+    """timm's settings for `model` as ours, checked against its own transform; {} if they cannot agree."""
+    import timm
+
+    config = timm.data.resolve_model_data_config(model)
+    size = size or tuple(config["input_size"][1:])
+    stated = {
+        "size": size,
+        "resize": max(int(min(size) / config["crop_pct"]), *size),
+        "interpolation": config["interpolation"],
+        "mean": tuple(config["mean"]),
+        "std": tuple(config["std"]),
+    }
+    if framing := {"squash": "stretch", "border": "pad"}.get(config["crop_mode"]):
+        stated["framing"] = framing
+    transform = timm.data.create_transform(**config | {"input_size": (3, *size)})
+    return same_preprocessing(transform, stated) or {}
 
 
 def _check_name(library: str, name: str, known: list[str]) -> None:
@@ -249,6 +347,8 @@ def _download(architecture: str, create: Callable[[], nn.Module]) -> nn.Module:
     try:
         return create()
     except Exception as error:  # Each library and its HTTP client have errors of their own.
+        if advice := hugging_face.access_advice(error):
+            raise MalcomError(f"{architecture} {advice}") from error
         cause = str(error).partition("\n")[0]
         raise MalcomError(
             f"The pretrained weights of {architecture} could not be fetched ({type(error).__name__}: "
@@ -276,7 +376,13 @@ def _resize_input(model: nn.Module, tensors: StateDict) -> None:
 
 
 def _with_current_names(tensors: StateDict, library: str) -> StateDict:
-    """torchvision's published DenseNet files still say `norm.1` for `norm1`."""
+    """torchvision's published DenseNets still say `norm.1` for `norm1`, and old pyramids lack a `.0`."""
     if library != "torchvision":
         return tensors
-    return {re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", k): v for k, v in tensors.items()}
+    renamings = {
+        r"(denselayer\d+\.(?:norm|conv))\.([12])": r"\1\2",
+        r"(fpn\.(?:inner|layer)_blocks\.\d+)\.(weight|bias)": r"\1.0.\2",
+    }
+    for old, new in renamings.items():
+        tensors = {re.sub(old, new, name): tensor for name, tensor in tensors.items()}
+    return tensors

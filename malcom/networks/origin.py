@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 from malcom.data.locations import resolve
@@ -21,6 +21,8 @@ class Origin:
     weights: Path | None
     revision: str | None = None
     """The commit of a model from the Hugging Face Hub."""
+    size: tuple[int, int] | None = None
+    """The images' height and width, for an architecture that is built for one size."""
 
     def load(self, allow_code: bool, confine: Path | None = None) -> LoadedModel:
         """Build the network and load its weights. `allow_code` and `confine` go to `load_model`."""
@@ -31,11 +33,12 @@ class Origin:
             allow_code=allow_code,
             revision=self.revision,
             confine=confine,
+            size=self.size,
         )
 
     def pinned(self, loaded: LoadedModel) -> "Origin":
-        """Return this origin, fixed to the revision of the model `loaded`."""
-        return replace(self, revision=loaded.revision)
+        """Return this origin, fixed to the revision and size of the model `loaded`."""
+        return replace(self, revision=loaded.revision, size=loaded.size)
 
     @property
     def model_folder(self) -> Path | None:
@@ -57,14 +60,27 @@ class Origin:
         # pathlib raises on an overlong name.
         return [file for file in files if file and not os.path.isfile(file)]  # noqa: PTH113
 
-    def to_dict(self, beside: Path) -> dict[str, Any]:
-        """Return the origin as plain values, to be saved in a file in the folder `beside`."""
-        weights = None if self.weights is None else _describe(self.weights, beside)
-        return {
-            "architecture": self.architecture,
-            "folder": _describe(self.folder, beside),
-            "weights": weights,
-        } | ({"revision": self.revision} if self.revision else {})
+    def to_dict(self, beside: Path | None) -> dict[str, Any]:
+        """Return the origin as plain values, with no absolute path: a saved file may be given away.
+
+        Args:
+            beside: the folder of the file that they are saved in. None is for a download, which may be put
+                anywhere: relative paths then stay as they are, and start from the file.
+        """
+        architecture, folder = self.architecture.strip(), self.folder if beside else None
+        if (part := self.code_file or self.model_folder) is None:
+            folder = None
+        else:
+            named = architecture.rpartition(":")[0] if self.code_file else architecture.partition(":")[2]
+            if PureWindowsPath(named.strip()).anchor or PureWindowsPath(named).parts[0] == "..":
+                part = part.resolve()
+                architecture, folder = architecture.replace(named, part.name, 1), part.parent
+        record = {
+            "architecture": architecture,
+            "folder": _describe(folder, beside) if folder else {"relative": "."},
+            "weights": self.weights and _describe(self.weights, beside),
+        }
+        return record | {key: value for key in ("revision", "size") if (value := getattr(self, key))}
 
     @classmethod
     def candidates(
@@ -82,9 +98,10 @@ class Origin:
         if weights is None and record["weights"] is not None:
             places = list(_places(record["weights"], beside))
             files = [*places, beside / PureWindowsPath(places[-1]).name]
+        size = tuple(record["size"]) if "size" in record else None
         origins = list(
             dict.fromkeys(
-                cls(record["architecture"], folder, file, record.get("revision"))
+                cls(record["architecture"], folder, file, record.get("revision"), size)
                 for folder in folders
                 for file in files
             )
@@ -97,17 +114,21 @@ class Origin:
         return list(present.values()) or [min(origins, key=lambda each: len(each.missing_files()))]
 
 
-def _describe(path: Path, beside: Path) -> dict[str, str]:
-    path = path.resolve()
+def _describe(path: Path, beside: Path | None) -> dict[str, str]:
+    if beside is None and not path.is_absolute():
+        return {"relative": path.as_posix()}
+    path, home = path.resolve(), Path.home().resolve()
     if path.is_relative_to(assets_folder()):
         return {"built_in": path.relative_to(assets_folder()).as_posix()}
-    try:
-        return {"relative": Path(os.path.relpath(path, beside.resolve())).as_posix(), "absolute": str(path)}
-    except ValueError:  # on another drive
-        return {"absolute": str(path)}
+    # From outside the home folder, the way to a file within it would spell out the home folder's path.
+    if path.is_relative_to(home) and not (beside and beside.resolve().is_relative_to(home)):
+        return {"home": path.relative_to(home).as_posix()}
+    if beside is None or path.anchor != beside.resolve().anchor:
+        return {"relative": path.name}
+    return {"relative": PurePath(os.path.relpath(path, beside.resolve())).as_posix()}
 
 
 def _places(record: Mapping[str, str], beside: Path) -> Iterator[Path]:
-    for key, base in (("built_in", assets_folder()), ("relative", beside), ("absolute", Path())):
-        if key in record:
-            yield (base / record[key]).resolve()
+    """Only files of earlier versions have "absolute"."""
+    bases = {"built_in": assets_folder(), "relative": beside, "home": Path.home(), "absolute": Path()}
+    return ((base / record[key]).resolve() for key, base in bases.items() if key in record)

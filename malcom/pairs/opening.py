@@ -10,6 +10,7 @@ from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
 from malcom.networks.origin import Origin
 from malcom.pairs import saved
 from malcom.pairs.definition import Definition, Settings
+from malcom.pairs.guesses import confirm_guesses
 from malcom.pairs.pair import Pair
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
@@ -84,7 +85,7 @@ def open_pair(
     weights = None if file.weights is None else resolve(file.weights, file.folder).absolute()
     if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
         raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")
-    origin = Origin(file.architecture, file.folder.absolute(), weights)
+    origin = Origin(file.architecture, file.folder.absolute(), weights, size=file.preprocessing.get("size"))
     try:
         loaded = origin.load(allow_code, confine)
     except MalcomError as error:
@@ -112,7 +113,9 @@ def open_pair(
         keeps_framing="framing" in file.preprocessing,
         network_saw_train=file.network_saw_train,
     )
-    return Pair(definition, settings)
+    opened = Pair(definition, settings)
+    confirm_guesses(opened, loaded)
+    return opened
 
 
 def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
@@ -123,8 +126,8 @@ def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
         values.pop("resize", None)  # it belonged to another size, or would still cut off the edges
     if missing := [key for key in ("size", "mean", "std") if key not in values]:
         raise MalcomError(
-            f"{file.name}: [model] needs {' and '.join(missing)}, as used in training. For images that were "
-            "only scaled to 0..1, write mean = 0 and std = 1."
+            f"{file.name}: {loaded.why_no_preprocessing}[model] needs {' and '.join(missing)}, as used in "
+            "training. For images that were only scaled to 0..1, write mean = 0 and std = 1."
         )
     try:
         return preprocessing_for(loaded.model, values)

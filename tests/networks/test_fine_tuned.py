@@ -1,12 +1,14 @@
 from collections import OrderedDict
 
+import numpy as np
 import pytest
 import torch
 import torchvision
 from torch import nn
 
-from malcom.networks.loading import load_model
-from malcom.support.errors import MalcomError, MalcomWarning
+import malcom
+from malcom.networks.loading import load_model, with_guesses_stated
+from malcom.support.errors import MalcomError
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 
@@ -54,10 +56,63 @@ def test_head_is_rebuilt_from_the_checkpoint(head, choice, reload):
     torch.testing.assert_close(reload(SHUFFLENET + choice, model, "net.")(IMAGES), model(IMAGES))
 
 
-def test_assumed_activation_is_said(reload):
-    model = shufflenet(mlp(nn.ReLU()))
-    with pytest.warns(MalcomWarning, match=r"ReLU is assumed.*x0_5\+relu"):
-        torch.testing.assert_close(reload(SHUFFLENET, model)(IMAGES), model(IMAGES))
+def pair_with_head(folder, activation, stated="", labelled=True):
+    """A pair file whose checkpoint has a hidden layer, and images labelled as that network does."""
+    model = pytest.importorskip("timm").create_model("test_resnet").eval()
+    pixels = np.random.default_rng(0).integers(0, 256, (200, 2, 2, 3), np.uint8).repeat(8, 1).repeat(8, 2)
+    images = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    norm = nn.BatchNorm1d(model.num_features, momentum=1)
+    model.fc = nn.Sequential(
+        norm, nn.Linear(model.num_features, 16), activation, nn.Linear(16, 5, bias=False)
+    )
+    with torch.no_grad():
+        model(images)  # The norm learns its statistics.
+        model.fc[3].weight -= model.fc[3].weight.mean(1, keepdim=True)  # So that all classes occur.
+        logits = model.eval()(images)
+    torch.save(model.state_dict(), folder / "best.pt")
+    np.savez(
+        folder / "train.npz", images=pixels, **({"labels": logits.argmax(1).numpy()} if labelled else {})
+    )
+    lines = (
+        f'architecture = "timm:test_resnet{stated}"',
+        'weights = "best.pt"',
+        "size = 16",
+        "mean = 0",
+        "std = 1",
+    )
+    (folder / "pair.toml").write_text(
+        "\n".join(["[model]", *lines, "[data]", 'train = "train.npz"', "network_saw_train = false"])
+    )
+    return folder / "pair.toml", images, logits
+
+
+@pytest.mark.parametrize(("activation", "stated"), [(nn.ReLU, ""), (nn.Tanh, "+tanh")])
+def test_activation_that_is_confirmed_or_stated_gives_the_true_logits(activation, stated, tmp_path):
+    file, images, logits = pair_with_head(tmp_path, activation(), stated)
+    torch.testing.assert_close(malcom.open_pair(file).definition.model(images), logits)
+
+
+@pytest.mark.parametrize(
+    ("activation", "labelled", "cause"),
+    [
+        (nn.Tanh, True, "do not confirm"),
+        (nn.GELU, True, "do not confirm"),
+        (nn.ReLU, False, "too few images"),
+    ],
+)
+def test_activation_that_is_not_confirmed_is_refused(activation, labelled, cause, tmp_path):
+    with pytest.raises(MalcomError, match=rf'{cause}.*architecture = "timm:test_resnet\+relu", or \+gelu'):
+        malcom.open_pair(pair_with_head(tmp_path, activation(), labelled=labelled)[0])
+
+
+def test_guesses_can_be_written_out():
+    names = "timm:resnet18", "timm:resnet18+gelu", "torchvision:googlenet", "resnet-20"
+    assert [with_guesses_stated(name).removeprefix(name) for name in names] == [
+        "+relu",
+        "",
+        "+relu+no_transform_input",
+        "",
+    ]
 
 
 def test_library_head_of_several_layers_is_replaced_whole(reload):
@@ -88,7 +143,7 @@ def test_unknown_choices_are_refused(choice, reload):
 
 
 @pytest.mark.slow
-def test_googlenet_runs_as_it_was_trained(reload, trained):
+def test_googlenet_runs_as_it_was_trained(reload, trained, tmp_path):
     model = torchvision.models.googlenet(num_classes=3, aux_logits=False, init_weights=False)
     plain = trained(model).conv1(IMAGES)
     model.transform_input = True
@@ -100,5 +155,7 @@ def test_googlenet_runs_as_it_was_trained(reload, trained):
 
     torch.testing.assert_close(stem("torchvision:googlenet+transform_input"), transformed)
     torch.testing.assert_close(stem("torchvision:googlenet+no_transform_input"), plain)
-    with pytest.warns(MalcomWarning, match=r"googlenet\+transform_input"):
-        torch.testing.assert_close(stem("torchvision:googlenet"), plain)
+    (guess,) = load_model(
+        "torchvision:googlenet", tmp_path / "best.pt", folder=tmp_path, allow_code=False
+    ).guesses
+    torch.testing.assert_close(guess.logits(IMAGES)[guess.choices.index("transform_input")], model(IMAGES))

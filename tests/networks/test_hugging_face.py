@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import malcom
 from malcom.networks.capture import Network
 from malcom.networks.loading import load_model, preprocessing_for
-from malcom.support.errors import MalcomError, MalcomWarning
+from malcom.support.errors import MalcomError
 
 transformers = pytest.importorskip("transformers")
 huggingface_hub = pytest.importorskip("huggingface_hub")
@@ -95,6 +96,14 @@ SQUARE = {"height": 32, "width": 32}
         ("CLIP", {"size": {"shortest_edge": 32}, "crop_size": SQUARE}),
         ("ConvNext", {"size": {"shortest_edge": 32}, "crop_pct": 0.8}),
         ("ConvNext", {"size": {"shortest_edge": 384}}),
+        ("EfficientNet", {"size": SQUARE}),
+        (
+            "EfficientNet",
+            {"size": SQUARE, "rescale_offset": True, "rescale_factor": 1 / 127.5, "resample": 0},
+        ),
+        ("Levit", {"size": {"shortest_edge": 28}, "crop_size": {"height": 28, "width": 28}}),
+        ("MobileViT", {"size": {"shortest_edge": 40}, "crop_size": SQUARE}),
+        ("PoolFormer", {"size": {"shortest_edge": 32}, "crop_size": SQUARE, "crop_pct": 0.8}),
     ],
 )
 def test_preprocessing_is_the_models_own(kind, settings, saved, load, tmp_path):
@@ -109,10 +118,11 @@ def test_preprocessing_is_the_models_own(kind, settings, saved, load, tmp_path):
     )
 
 
-def test_preprocessing_that_we_cannot_repeat_is_warned_of(saved, load, tmp_path):
-    transformers.MobileViTImageProcessor(do_flip_channel_order=True).save_pretrained(tmp_path / "model")
-    with pytest.warns(MalcomWarning, match="does more than resize"):
-        load()
+def test_preprocessing_that_we_cannot_repeat_is_not_imitated(saved, tmp_path):
+    padding = transformers.MobileViTImageProcessor(size={"shortest_edge": 16}, crop_size=SQUARE)
+    padding.save_pretrained(tmp_path / "model")
+    with pytest.raises(MalcomError, match=r"cannot be repeated here\. \[model\] needs size"):
+        malcom.open_pair(pair_file(tmp_path, "model"))
 
 
 def test_code_in_the_folder_is_never_run(saved, load, tmp_path):
@@ -159,9 +169,10 @@ def test_folder_must_lie_within_confine(saved, load, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bert", "architectures": ["BertModel"]}, "not an image classifier"),
+        ({"model_type": "bert", "architectures": ["BertModel"]}, "takes no images"),
         ({"pretrained_cfg": {}}, "like timm:model"),
         ({"quantization_config": {"quant_method": "fp8"}}, "sets quantization_config"),
+        ({"backbone_config": {"backbone": "hf-hub:someone/other"}}, "its backbone"),
     ],
 )
 def test_other_models_are_refused(changes, message, saved, load, tmp_path):
@@ -208,6 +219,31 @@ def test_cached_revisions_load_without_a_connection(asked, given, offline_cache,
 def test_uncached_model_without_a_connection_gets_a_sentence(offline_cache, load):
     with pytest.raises(MalcomError, match=r"not in the cache.*Check the name and the connection"):
         load("someone/other")
+
+
+def test_interrupted_download_of_shards_is_finished(load, tmp_path, monkeypatch):
+    model, hub, cached = classifier(), tmp_path / "hub", tmp_path / NEW
+    model.save_pretrained(hub, max_shard_size="4KB")
+    shutil.copytree(hub, cached)
+    max(cached.glob("model-*.safetensors")).unlink()
+
+    def snapshot_download(name, revision, allow_patterns, local_files_only):
+        for pattern in () if local_files_only else allow_patterns:
+            for file in hub.glob(pattern):
+                shutil.copy(file, cached)
+        return cached
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    torch.testing.assert_close(load("someone/tiny", revision=NEW).model(IMAGES).logits, model(IMAGES).logits)
+
+
+def test_gated_model_asks_to_log_in(load, monkeypatch):
+    def snapshot_download(*_, **__):
+        raise huggingface_hub.errors.GatedRepoError("401", response=MagicMock())
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    with pytest.raises(MalcomError, match=r"is gated.*log in: hf auth login"):
+        load("someone/tiny")
 
 
 def pair_file(folder, name):
