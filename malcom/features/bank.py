@@ -13,6 +13,7 @@ import torch
 from torch.nn import functional
 
 from malcom.networks.capture import Network
+from malcom.networks.placement import area_resize
 from malcom.table import Layer
 
 BANK_VERSION = 2
@@ -76,8 +77,11 @@ class CellReader:
             else:
                 # Zeros beyond the edge damp the border, where a network's own padding makes it noisy.
                 values = functional.avg_pool2d(values, self.window, 1, self.window // 2)
-            mode = "area" if values.shape[2] > self.grid[0] else "bilinear"
-            parts.append(functional.interpolate(values, self.grid, mode=mode).flatten(2).transpose(1, 2))
+            if values.shape[2] > self.grid[0]:
+                values = area_resize(values, self.grid)
+            else:
+                values = functional.interpolate(values, self.grid, mode="bilinear")
+            parts.append(values.flatten(2).transpose(1, 2))
         return torch.cat(parts, 2)
 
     def sample(

@@ -1,5 +1,6 @@
 """Where two networks part: how much each channel of each layer differs on the same images."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from malcom.features.inputs import Inputs, Source, TensorSource
 from malcom.features.layers import each_batch
 from malcom.networks.capture import Network
+from malcom.networks.copies import unwrap
 from malcom.networks.taps import Tap
 from malcom.networks.tracing import visit_layers
 from malcom.support.errors import MalcomError
@@ -28,7 +30,7 @@ def compare_networks(
 
     Args:
         model: a vision network. It is left as it is.
-        other: the same network with other weights or hooks. Layers are matched by name.
+        other: the same network with other weights or hooks, or quantized. Layers are matched by name.
         images: a float tensor (N, C, H, W) as the models take it, or a loader of such batches.
         device: where they run; "auto" takes a GPU if there is one.
 
@@ -63,13 +65,15 @@ def channel_changes(
         raise MalcomError("The two networks have no layer of the same name, so they cannot be compared.")
     # Another layout adds up in another order, and that noise would pass for a change.
     layout = first.layout if first.layout == second.layout else torch.contiguous_format
+    fused = _fused_layers(first, second) | _fused_layers(second, first)
 
     def measure(inputs: Inputs) -> dict[str, np.ndarray]:
         kept: dict[str, Tensor] = {}
         squares: dict[str, np.ndarray] = {}
 
         def keep(tap: Tap, maps: Tensor) -> None:
-            kept[tap.layer.name] = maps.to("cpu", copy=True)
+            if tap.layer.name not in fused:
+                kept[tap.layer.name] = maps.to("cpu", copy=True)
 
         def compare(tap: Tap, maps: Tensor) -> None:
             if (name := tap.layer.name) in kept:
@@ -101,6 +105,25 @@ def channel_changes(
             "change": apart / np.maximum(np.maximum(*sizes), np.finfo(float).tiny),
         }
     )
+
+
+def _fused_layers(network: Network, other: Network) -> set[str]:
+    """The layers of `network` that also do the work of the next one in `other`, and so cannot be compared.
+
+    Quantization fuses a convolution with its norm and ReLU, and leaves `nn.Identity` in their place.
+    """
+    ours, theirs = (dict(unwrap(each.model).named_modules()) for each in (network, other))
+
+    def is_emptied(path: str) -> bool:
+        return isinstance(ours[path], nn.Identity) and not isinstance(theirs.get(path), nn.Identity | None)
+
+    fused: set[str] = set()
+    for tap, following in pairwise(network.all_taps.values()):
+        # A layer that was merely taken out is a true change. There, the layer before it is of the same class.
+        was_replaced = type(ours[tap.path]) is not type(theirs.get(tap.path))
+        if was_replaced and is_emptied(following.path):
+            fused.add(tap.layer.name)
+    return fused
 
 
 def _squared_norms(one: Tensor, other: Tensor) -> np.ndarray:

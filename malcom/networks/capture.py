@@ -23,10 +23,9 @@ from malcom.networks.placement import (
     resolve_device,
 )
 from malcom.networks.survey import TO_PROBABILITIES, tensors_in
-from malcom.networks.taps import Tap, choose_taps, no_such_layer, possible_taps
+from malcom.networks.taps import Tap, choose_taps, dequantized, no_such_layer, possible_taps
 from malcom.networks.tuning import tune
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
 
 __all__ = ["Captured", "Network", "Runner", "resolve_device"]
 
@@ -85,7 +84,8 @@ class Network:
             raise MalcomError(f"The batch size must be a whole number, 1 or more, not {batch_size!r}.")
         inner = unwrap(model)
         self.model, self.batch_size = model, batch_size
-        self.placement, found = place(inner, example, candidate_devices(inner, device))
+        self.placement, found = place(inner, example, candidate_devices(inner, device), layers)
+        assert found.output is not None
         self.device = self.placement.device
         self.taps = choose_taps(inner, found, layers)
         self.all_taps = possible_taps(found, self.taps)
@@ -98,18 +98,12 @@ class Network:
         has_head = getattr(
             inner, "has_head", found.output.is_class_scores and getattr(inner, "num_classes", None) != 0
         )
+        has_head = has_head and not self.placement.backbone
         self.headless = not (has_head if head is None else head)
         if self.output.is_map and not self.headless:
             raise MalcomError("The model must return one row of class scores an image, but it returns a map.")
         self.last_linear = None if self.headless else found.output.last_linear
         self.output_is_embedding = self.headless or not (has_head or self.last_linear)
-        for name, module in inner.named_modules():
-            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) and module.running_mean is None:
-                warn(
-                    f"The layer {name!r} keeps no running statistics, so an image's score depends on the "
-                    "others in its batch. Train it with track_running_stats=True."
-                )
-                break
 
     def tap(self, name: str) -> Tap:
         """Return the layer `name` of `all_taps`, or raise a `MalcomError` that suggests others."""
@@ -182,6 +176,8 @@ class Network:
             if logits is None or self.last_linear is None:
                 return None, is_gap
             layer: Any = private_copy(_module(unwrap(self.model), self.last_linear[0]))
+            if not isinstance(layer.weight, Tensor):  # A quantized layer, which rounds its logits.
+                return None, is_gap
             weight = layer.weight.detach().to("cpu", torch.float32, copy=True).flatten(1)
             bias = (
                 torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach().to(weight, copy=True)
@@ -223,7 +219,7 @@ class _Runner:
         self.network = network
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         with exclusive(network.device):
-            self.template = private_copy(unwrap(network.model), network.placement.move)
+            self.template = network.placement.copy(network.model)
         self.release_at_end(self.template)
         paths = [tap.path for tap in network.taps] + ([network.last_linear[0]] if network.last_linear else [])
         tapped = {_module(self.template, path) for path in paths}
@@ -270,7 +266,7 @@ class _TappedCopy:
             _module(model, network.last_linear[0]).register_forward_hook(self.keep_linear_input)
 
     def keep_linear_input(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        self.linear_inputs.append(inputs[0].to(torch.float32, copy=True))
+        self.linear_inputs.append(dequantized(inputs[0]).to(torch.float32, copy=True))
 
     def keep(self, tap: Tap, module: nn.Module, inputs: Any, output: Any) -> None:
         self.calls[tap] += 1

@@ -21,6 +21,7 @@ from torch import Tensor, nn
 
 from malcom.networks.copies import private_copy, unwrap
 from malcom.networks.legacy import ForeignObjectError, read_legacy
+from malcom.networks.survey import tensors_in
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 
@@ -43,6 +44,11 @@ def read_weights(path: Path, *, finite: bool = True) -> StateDict:
     """
     path = Path(path)
     weights = _find_weights(_read(path), path)
+    if any(tensor.is_quantized for tensor in weights.values()):
+        raise MalcomError(
+            f"{path} holds quantized weights, which fit only the quantized model. Build and fill that in "
+            'Python. Pass that model, or name its function without `weights`: architecture = "net.py:build"'
+        )
     weights = {name.replace("._orig_mod.", "."): tensor for name, tensor in weights.items()}
     while prefix := next((p for p in _PREFIXES if all(name.startswith(p) for name in weights)), None):
         weights = {name.removeprefix(prefix): tensor for name, tensor in weights.items()}
@@ -115,9 +121,17 @@ def changed_tensors(model: nn.Module, other: nn.Module) -> list[str]:
 def weights_fingerprint(model: nn.Module) -> str:
     """Hash the names, shapes and values of `model`'s weights, whatever their layout or device."""
     hasher = hashlib.sha256()
-    for name, tensor in sorted(unwrap(model).state_dict().items()):
+    state = unwrap(model).state_dict()
+    if any(isinstance(tensor, Tensor) and tensor.is_quantized for tensor in state.values()):
+        # A quantized linear layer keeps its weight and bias in a tuple.
+        state = {
+            f"{name}.{number}": tensor.dequantize() if tensor.is_quantized else tensor
+            for name, value in state.items()
+            for number, (_, tensor) in enumerate(tensors_in(value))
+        }
+    for name, tensor in sorted(state.items()):
         if isinstance(tensor, Tensor) and not name.endswith(_COUNTER):
-            values = tensor.detach().cpu()
+            values = tensor.detach().cpu().to_dense()
             values = values.float() if values.is_floating_point() else values
             hasher.update(f"{name}{tuple(values.shape)}".encode())
             hasher.update(np.ascontiguousarray(values.numpy()).reshape(-1).data)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from malcom.support.errors import MalcomError
 
@@ -44,6 +45,8 @@ def private_copy(model: nn.Module, convert: Callable[[Tensor], Tensor] = lambda 
             state["_buffers"] = {k: v if v is None else v.clone() for k, v in state["_buffers"].items()}
         state["training"] = False
         state.pop("_compiled_call_impl", None)  # Left by module.compile(); it calls the original.
+        if isinstance(module, _BatchNorm) and module.running_mean is None:
+            state.setdefault("forward", MethodType(_normalize_each_alone, twin))
         vars(twin).update(state)
         return twin
 
@@ -85,6 +88,17 @@ def private_copy(model: nn.Module, convert: Callable[[Tensor], Tensor] = lambda 
         result = copy(model)
     copies.clear()  # The functions above form a cycle, which would keep the copy alive.
     return result
+
+
+def _normalize_each_alone(norm: nn.Module, batch: Tensor) -> Tensor:
+    """Without running statistics, a BatchNorm would make each image's result depend on its batch."""
+    if batch.shape[2:].numel() == 1:
+        raise MalcomError(
+            f"The model's {norm} has one value a channel and no running statistics, so it cannot judge an "
+            "image apart from its batch. Build it with track_running_stats=True, and fill the statistics: "
+            "torch.optim.swa_utils.update_bn(loader, model)"
+        )
+    return torch.cat([type(norm).forward(norm, image) for image in batch.split(1)])
 
 
 def release(copy: nn.Module) -> None:

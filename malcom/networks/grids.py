@@ -24,6 +24,11 @@ _MOVE_VALUES = {
 _MIX_CELLS = {"matmul", "bmm", "baddbmm", "einsum", "softmax", "conv1d"}
 
 
+def holds_activations(tensor: Tensor) -> bool:
+    """Whether `tensor` holds real numbers, as floats or quantized, and not indices or a mask."""
+    return tensor.is_floating_point() or tensor.is_quantized
+
+
 @dataclass(frozen=True)
 class Grid:
     """How a map lies in a tensor that has its channels last."""
@@ -63,7 +68,7 @@ class CellTracer:
             results: a tensor, or several.
         """
         results = results if isinstance(results, list | tuple) else [results]
-        if not results or not isinstance(first := results[0], Tensor) or not first.is_floating_point():
+        if not results or not isinstance(first := results[0], Tensor) or not holds_activations(first):
             return
         known = [self._shadows[tensor] for tensor in inputs if self._shadows.get(tensor) is not None]
         shadows: Sequence[Tensor | None] = [None]
@@ -106,7 +111,7 @@ class CellTracer:
                 return type(value)(map(shadow_of, value))
             if not isinstance(value, Tensor):
                 return value
-            if not value.is_floating_point():
+            if not holds_activations(value):
                 return value.cpu()
             shadow = self._shadows.get(value)
             return torch.zeros(value.shape, dtype=torch.float64) if shadow is None else shadow

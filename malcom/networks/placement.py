@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from malcom.networks.backbones import Backbone, survey_for_images
 from malcom.networks.copies import private_copy, unwrap
-from malcom.networks.survey import Survey, survey
+from malcom.networks.survey import Survey
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 
@@ -29,10 +31,16 @@ def exclusive(device: torch.device) -> AbstractContextManager[Any]:
 
 @dataclass(frozen=True)
 class Placement:
-    """A device and a floating-point type."""
+    """A device, a floating-point type and, if not the whole model runs, its backbone."""
 
     device: torch.device
     dtype: torch.dtype
+    backbone: Backbone | None = None
+
+    def copy(self, model: nn.Module, detach: bool = False) -> nn.Module:
+        """Return a private copy of `model` that runs here. With `detach`, its weights get no gradients."""
+        copy = private_copy(unwrap(model), lambda tensor: self.move(tensor.detach() if detach else tensor))
+        return self.backbone.cut(copy) if self.backbone else copy
 
     def move(self, tensor: Tensor) -> Tensor:
         """The tensor on this device and, unless it holds whole numbers, in this type."""
@@ -53,27 +61,47 @@ class Placement:
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """TF32 keeps 10 bits of each number, which flips far more symbols than float32's noise does."""
-    backends: Any = torch.backends
-    name: str
-    on: object
-    off: object
-    if hasattr(backends, "fp32_precision"):  # From torch 2.9, where reading `allow_tf32` may raise.
-        switches, name, on, off = (
-            (backends.cudnn.conv, backends.cuda.matmul),
-            "fp32_precision",
-            "tf32",
-            "ieee",
-        )
-    else:
-        switches, name, on, off = (backends.cudnn, backends.cuda.matmul), "allow_tf32", True, False
-    switched = [switch for switch in switches if getattr(switch, name) == on]
-    try:
-        for switch in switched:
-            setattr(switch, name, off)
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as restore:
+        # torch has older and newer switches, and raises where it reads a mix, as in `cudnn.flags`. The older
+        # ones set both kinds, so they go first. Reading them fails if the user has mixed the two already.
+        has_newer = hasattr(torch.backends, "fp32_precision")
+        newer = (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul) if has_newer else ()
+        for switch in newer:
+            restore.callback(_set_precision, switch, switch.fp32_precision)
+        with suppress(RuntimeError):
+            if cudnn.allow_tf32:
+                cudnn.allow_tf32 = False
+                restore.callback(setattr, cudnn, "allow_tf32", True)
+        with suppress(RuntimeError):
+            if (precision := torch.get_float32_matmul_precision()) != "highest":
+                torch.set_float32_matmul_precision("highest")
+                restore.callback(torch.set_float32_matmul_precision, precision)
+        for switch in newer:
+            if switch.fp32_precision == "tf32":
+                switch.fp32_precision = "ieee"
         yield
-    finally:
-        for switch in switched:
-            setattr(switch, name, on)
+
+
+def _set_precision(switch: Any, precision: str) -> None:
+    if switch.fp32_precision != precision:  # A switch that is never set goes on following its parent.
+        switch.fp32_precision = precision
+
+
+def area_resize(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Average `maps` (N, C, H, W) down to `size`, as `interpolate(mode="area")` does.
+
+    Apple's GPU refuses that function unless the sizes divide.
+    """
+    (height, width), (rows, columns) = maps.shape[2:], size
+    if height % rows == 0 and width % columns == 0:
+        return functional.avg_pool2d(maps, (height // rows, width // columns))
+    down, across = (
+        functional.adaptive_avg_pool1d(torch.eye(old), new).to(maps)
+        for old, new in ((height, rows), (width, columns))
+    )
+    with torch.autocast(maps.device.type, enabled=False):
+        return down.T @ maps @ across
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
@@ -99,17 +127,22 @@ def candidate_devices(model: nn.Module, name: str | torch.device) -> list[torch.
     """
     if name != "auto":
         return [resolve_device(name)]
+    if any(type(module).__module__.startswith("torch.ao.nn.quantized") for module in model.modules()):
+        return [torch.device("cpu")]  # torch's quantized operations exist only there.
     own = next((weight.device for weight in model.parameters() if not weight.is_cpu), None)
     return list(dict.fromkeys([own or resolve_device(name), torch.device("cpu")]))
 
 
-def place(model: nn.Module, example: Tensor, devices: Sequence[torch.device]) -> tuple[Placement, Survey]:
+def place(
+    model: nn.Module, example: Tensor, devices: Sequence[torch.device], layers: Sequence[str] | None = None
+) -> tuple[Placement, Survey]:
     """Find the first way in which a model runs: in float32 if it can, else in its own precision.
 
     Args:
         model: it is left as it is.
         example: images (N, C, H, W), of which the first is tried.
         devices: the devices to try, best first.
+        layers: the taps that the user named, if any.
 
     Returns:
         Where it ran, and what that pass showed of it.
@@ -130,7 +163,7 @@ def place(model: nn.Module, example: Tensor, devices: Sequence[torch.device]) ->
             try:
                 with placement.running():
                     image = example[:1].to(device, dtype)
-                    found = survey(private_copy(model, placement.move), image)
+                    backbone, found = survey_for_images(placement.copy(model), image, layers)
             except MalcomError:
                 raise
             except Exception as error:  # The user's forward() may raise anything.
@@ -141,7 +174,7 @@ def place(model: nn.Module, example: Tensor, devices: Sequence[torch.device]) ->
                     f"The model fails on {devices[0]} ({type(failure).__name__}: {failure}), so it runs on "
                     'the CPU. Mend that, or ask for the CPU: --device cpu, or device="cpu".'
                 )
-            return placement, found
+            return replace(placement, backbone=backbone), found
     assert failure is not None
     raise model_failure(example, failure) from failure
 

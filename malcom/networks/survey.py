@@ -1,16 +1,20 @@
-"""One watched forward pass: which modules give feature maps, and which output holds the logits."""
+"""A watched forward pass: which modules give feature maps, and which output holds the logits."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.ao.nn import quantized
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from malcom.networks.grids import CellTracer, Grid
+from malcom.networks.copies import private_copy
+from malcom.networks.grids import CellTracer, Grid, holds_activations
 from malcom.support.errors import MalcomError
 
 Size = tuple[int, int]
@@ -22,6 +26,7 @@ _LINEAR = {"linear", "conv2d", "matmul", "mm", "addmm", "einsum", "cdist"}
 _ACTIVATIONS = {"relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "gelu", "silu", "mish", "hardswish"}
 _NEVER_END_A_HEAD = _ACTIVATIONS | {"tanh", "hardtanh", "normalize"}  # Nor does any kind of norm.
 _ATTENTION = {"scaled_dot_product_attention", "multi_head_attention_forward"}
+_QUANTIZED = {"conv2d_relu": "conv2d", "add_relu": "add", "linear_relu": "relu"}  # Fused operations.
 TO_PROBABILITIES = {"softmax", "log_softmax", "sigmoid", "log_sigmoid"}
 
 
@@ -42,6 +47,7 @@ class Call:
     is_picture: bool = True  # False for a transformer's other 4-D tensors, such as attention weights.
     steps: int = 0  # The operations that the pass had done when it returned.
     adds_shortcut: bool = False  # Its own `forward` adds two maps, as a residual block's does.
+    gave_several: bool = False  # It returned more maps than this one, the first.
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Survey:
     steps: int  # The operations of the whole pass.
     attends: bool
     has_tokens: bool  # It is a transformer, whose blocks' outputs are maps with their channels last.
-    output: "FinalOutput"
+    output: FinalOutput | None  # None if it returns no row, map or tokens for an image: boxes, say.
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -92,9 +98,14 @@ def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
         yield from tensors_in({part.name: getattr(value, part.name) for part in fields(value)})
 
 
+def all_maps(value: Any) -> list[Tensor]:
+    """Return the 4-D tensors of real numbers in `value`."""
+    return [tensor for _, tensor in tensors_in(value) if tensor.ndim == 4 and holds_activations(tensor)]
+
+
 def first_map(value: Any) -> Tensor | None:
-    """Return the first 4-D floating-point tensor in `value`, or None."""
-    return next((t for _, t in tensors_in(value) if t.ndim == 4 and t.is_floating_point()), None)
+    """Return the first of `all_maps(value)`, or None."""
+    return next(iter(all_maps(value)), None)
 
 
 @dataclass(frozen=True)
@@ -113,7 +124,9 @@ def _is_row(tensor: Tensor) -> bool:
 
 
 def _is_linear(module: nn.Module) -> bool:
-    return isinstance(module, nn.Linear) or (isinstance(module, nn.Conv2d) and module.kernel_size == (1, 1))
+    if isinstance(module, nn.Linear) or type(module) is quantized.Linear:
+        return True
+    return isinstance(module, nn.Conv2d) and module.kernel_size == (1, 1)
 
 
 class _Watcher(TorchFunctionMode):
@@ -135,6 +148,7 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         operation = getattr(func, "__name__", "").strip("_")
+        operation = _QUANTIZED.get(operation, operation)
         if inputs := [tensor for _, tensor in tensors_in((args, kwargs)) if tensor in self.lineages]:
             oldest_first = sorted(inputs, key=lambda tensor: self.lineages[tensor].step)
             self.cells.follow(operation, (func, args, kwargs or {}), oldest_first, result)
@@ -214,7 +228,7 @@ class _Watcher(TorchFunctionMode):
 
         def leave(_: nn.Module, inputs: Any, output: Any) -> None:
             call = self.open_calls.pop()
-            call.steps = self.steps
+            call.steps, call.gave_several = self.steps, len(all_maps(output)) > 1
             if _is_linear(module) and inputs and isinstance(output, Tensor) and output in self.lineages:
                 lineage = self.lineages[output]
                 self.lineages[output] = replace(
@@ -241,8 +255,10 @@ class _Watcher(TorchFunctionMode):
         module.register_forward_pre_hook(enter)
         module.register_forward_hook(leave)
 
-    def find_output(self, output: Any) -> FinalOutput:
+    def find_output(self, output: Any) -> FinalOutput | None:
         """Of several rows of numbers, the one so named, or else the last that a linear layer gave."""
+        if any("box" in key and tensor.ndim == 3 for key, tensor in tensors_in(output)):
+            return None
         ranked = []
         for position, (key, tensor) in enumerate(tensors_in(output)):
             if tensor.is_floating_point() and tensor.shape[2:].numel() == 1:
@@ -264,13 +280,7 @@ class _Watcher(TorchFunctionMode):
         for position, (_, tensor) in enumerate(tensors_in(output)):
             if not ranked and tensor is self.feature_map(output):
                 return FinalOutput(position, False, False, None, is_map=True)
-        if not ranked:
-            shapes = ", ".join(str(tuple(tensor.shape)) for _, tensor in tensors_in(output))
-            raise MalcomError(
-                "The model must return class scores, an embedding or a map, but for one image it returned "
-                f"{shapes or type(output).__name__}."
-            )
-        return max(ranked)[2]
+        return max(ranked)[2] if ranked else None
 
 
 def survey(copy: nn.Module, example: Tensor) -> Survey:
@@ -284,12 +294,19 @@ def survey(copy: nn.Module, example: Tensor) -> Survey:
         Its modules' calls that gave a map, and what its output is.
     """
     example = example.clone(memory_format=torch.contiguous_format)
-    watcher = _Watcher(example)
+    watcher, unwatched = _Watcher(example), private_copy(copy)
+    two = torch.cat([example, example])  # Now, since the model may write into its input.
     for path, module in copy.named_modules():
         if path and not isinstance(module, torch.jit.ScriptModule):
             watcher.watch(path, module)
     with watcher:
         output = copy(example)
+    final = watcher.find_output(output)
+    with suppress(Exception):  # Some models take one image at a time.
+        batched, answers = _run_two(unwatched, two, watcher.calls)
+        watcher.calls = batched or watcher.calls
+        if final and answers[final.position].numel() != 2 * _tensor_at(output, final.position).numel():
+            final = None  # It returns a result for each image, as detectors do.
     if not watcher.calls:
         raise MalcomError(
             "The model has no feature maps: none of its layers returns a tensor of shape (images, channels, "
@@ -306,5 +323,30 @@ def survey(copy: nn.Module, example: Tensor) -> Survey:
         watcher.steps,
         watcher.attends,
         has_tokens,
-        watcher.find_output(output),
+        final,
     )
+
+
+def _tensor_at(value: Any, position: int) -> Tensor:
+    return list(tensors_in(value))[position][1]
+
+
+def _run_two(copy: nn.Module, images: Tensor, calls: list[Call]) -> tuple[list[Call], list[Tensor]]:
+    """Run two images, since with one any axis of length 1 passes for the batch.
+
+    Returns:
+        Those of `calls` that give a map for each image, and the tensors that the model returned.
+    """
+    by_place, counts, batched = {(call.path, call.number): call for call in calls}, Counter[str](), set()
+
+    def leave(path: str, _: nn.Module, inputs: Any, output: Any) -> None:
+        counts[path] += 1
+        if (call := by_place.get((path, counts[path]))) and call.shape:
+            maps = call.grid.as_maps(_tensor_at(output, call.position)) if call.grid else first_map(output)
+            if maps is not None and maps.shape == (2, *call.shape):
+                batched.add(call)
+
+    for path in {call.path for call in calls}:
+        copy.get_submodule(path).register_forward_hook(partial(leave, path))
+    answers = [tensor for _, tensor in tensors_in(copy(images))]
+    return [call for call in calls if call in batched], answers

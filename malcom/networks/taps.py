@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from malcom.networks.grids import Grid
 from malcom.networks.placement import place
-from malcom.networks.survey import Call, Size, Survey, first_map, tensors_in
+from malcom.networks.survey import Call, Size, Survey, all_maps, tensors_in
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.table import Layer
@@ -32,10 +32,8 @@ class Tap:
 
     def tensor_in(self, output: Any) -> Tensor | None:
         """Return the tensor in the module's `output` that holds the maps, or None."""
-        if self.grid is None:
-            return first_map(output)
-        tensors = [tensor for _, tensor in tensors_in(output)]
-        return tensors[self.position] if self.position < len(tensors) else None
+        tensors = [tensor for _, tensor in tensors_in(output)] if self.grid else all_maps(output)
+        return dequantized(tensors[self.position]) if self.position < len(tensors) else None
 
     def as_maps(self, tensor: Tensor) -> Tensor:
         """Return a view (N, C, H, W) of that `tensor`, or of its gradient."""
@@ -45,6 +43,11 @@ class Tap:
         """Return a view (N, C, H, W) of the maps in the module's `output`, before any ReLU; or None."""
         tensor = self.tensor_in(output)
         return None if tensor is None else self.as_maps(tensor)
+
+
+def dequantized(tensor: Tensor) -> Tensor:
+    """Return `tensor` as floats if it is quantized, and otherwise as it is."""
+    return tensor.dequantize() if tensor.is_quantized else tensor
 
 
 def find_taps(model: nn.Module, example: Tensor) -> list[str]:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from malcom.networks.capture import Network
-from malcom.networks.copies import private_copy, release, unwrap
+from malcom.networks.copies import release
 from malcom.networks.placement import model_failure
 from malcom.networks.taps import Tap
 
@@ -109,7 +109,7 @@ def _working_copy(
     """A private copy of the model, and one of the images, on the network's device."""
     placement, layout = network.placement, layout or network.layout
     with torch.inference_mode(False), placement.running(), torch.set_grad_enabled(gradients):
-        model = private_copy(unwrap(network.model), lambda tensor: placement.move(tensor).detach())
+        model = placement.copy(network.model, detach=True)
         try:
             yield (
                 model,

@@ -36,7 +36,7 @@ def tune(model: nn.Module, tapped: set[nn.Module]) -> None:
     registry = torch.nn.modules.module
     if registry._global_forward_hooks or registry._global_forward_pre_hooks:
         return
-    modules = list(model.modules())
+    modules: list[Any] = list(model.modules())
     patched = {module for module in modules if "forward" in vars(module)}
     watched = tapped | patched | {m for m in modules if m._forward_hooks or m._forward_pre_hooks}
 
@@ -49,7 +49,7 @@ def tune(model: nn.Module, tapped: set[nn.Module]) -> None:
         kind = type(module)
         if module in patched:
             continue
-        if is_plain(module, nn.Linear) and _can_pack(module.get_parameter("weight")):
+        if is_plain(module, nn.Linear) and _can_pack(module.weight):
             _tune_linear(module)
         elif kind is BasicBlock:
             _tune_basic_block(module, is_plain)

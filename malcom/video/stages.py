@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from malcom.networks.placement import area_resize
 from malcom.pairs.pair_file import PairFile
 from malcom.support.errors import MalcomError
 from malcom.support.storage import digest
@@ -137,6 +138,6 @@ def pair_stages(pair: PairFile, view: str, cells: bool = False) -> Stages:
 def _on_one_grid(run: Callable[[Tensor], list[Tensor]]) -> Callable[[Tensor], list[Tensor]]:
     def pooled(pictures: Tensor) -> list[Tensor]:
         stages = run(pictures)
-        return [functional.interpolate(maps, stages[-1].shape[2:], mode="area") for maps in stages]
+        return [area_resize(maps, stages[-1].shape[2:]) for maps in stages]
 
     return pooled

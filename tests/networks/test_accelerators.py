@@ -53,12 +53,27 @@ def test_tf32_is_switched_off_after_a_user_has_set_fp32_precision(monkeypatch):
             switch.fp32_precision = precision
 
 
-def test_tf32_is_switched_off_in_an_older_torch(monkeypatch):
-    cudnn, matmul = SimpleNamespace(allow_tf32=True), SimpleNamespace(allow_tf32=False)
-    monkeypatch.setattr(torch, "backends", SimpleNamespace(cudnn=cudnn, cuda=SimpleNamespace(matmul=matmul)))
-    with placement._without_tf32():
-        assert (cudnn.allow_tf32, matmul.allow_tf32) == (False, False)
-    assert (cudnn.allow_tf32, matmul.allow_tf32) == (True, False)
+def test_model_may_use_torchs_own_switches_while_tf32_is_off(monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.no_grad())
+    cudnn = torch.backends.cudnn
+    cudnn.allow_tf32 = True
+    torch.set_float32_matmul_precision("high")
+    try:
+        with placement.Placement(torch.device("cuda"), torch.float32).running():
+            with cudnn.flags(enabled=False):
+                assert not cudnn.enabled
+            assert (cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32) == (False, False)
+        assert (cudnn.allow_tf32, torch.get_float32_matmul_precision()) == (True, "high")
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("size", [(8, 12), (7, 11), (3, 13)])
+def test_maps_are_averaged_down_without_the_function_that_apples_gpu_refuses(size, monkeypatch):
+    maps = torch.randn(2, 3, *size)
+    expected = nn.functional.interpolate(maps, (4, 6), mode="area")
+    monkeypatch.delattr(nn.functional, "adaptive_avg_pool2d")
+    torch.testing.assert_close(placement.area_resize(maps, (4, 6)), expected)
 
 
 def test_apples_gpu_is_used_only_under_its_lock(monkeypatch):

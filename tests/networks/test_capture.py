@@ -198,13 +198,6 @@ def test_one_logit_becomes_two_classes(finish):
     torch.testing.assert_close(run(model)[0].softmax(1)[:, 1], expected)
 
 
-def test_batch_norm_without_running_statistics_is_warned_of():
-    model = Net()
-    model.norm = nn.BatchNorm2d(4, track_running_stats=False)
-    with pytest.warns(MalcomWarning, match="'norm' keeps no running statistics"):
-        run(model)
-
-
 def test_layer_that_returns_a_tuple_is_tapped():
     class Pooling(Net):
         def forward(self, x):

@@ -46,7 +46,6 @@ def count_norms(monkeypatch, action):
         (lambda: pytest.importorskip("timm").create_model("resnet10t", channels=(8, 8, 8, 8)), 1),
         (sequence, 1),
         (lambda: sequence(affine=False), 1),
-        (lambda: sequence(track_running_stats=False), 2),
     ],
 )
 def test_tuned_runner_folds_norms_and_agrees_with_the_model(make, norms_left, trained, monkeypatch):
@@ -60,6 +59,11 @@ def test_tuned_runner_folds_norms_and_agrees_with_the_model(make, norms_left, tr
     torch.testing.assert_close(outputs, network.runner(tuned=False)(IMAGES), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(outputs[0], model(IMAGES), atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+
+
+def test_copy_that_was_moved_to_another_precision_is_tuned_too(trained, monkeypatch):
+    runner = Network(trained(build("resnet-8")).double(), None, IMAGES, "cpu").runner()
+    assert count_norms(monkeypatch, lambda: runner(IMAGES))[1] == 0
 
 
 @pytest.mark.parametrize("make", [lambda: build("resnet-8"), lambda: build("densenet-bc-10"), sequence])
