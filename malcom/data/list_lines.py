@@ -64,6 +64,8 @@ class ListedImage(NamedTuple):
 def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]:
     """The images that `text`, from the file `path`, lists. Above the first, lines are a header or a title."""
     by_id = not NAMES_IMAGE.search(text)
+    first_lines = text.split("\n", MAX_PREAMBLE)[:MAX_PREAMBLE]
+    is_bare = by_id and not any(_header(line, by_id) for line in first_lines)
     columns, started = None, False
     preamble: list[str] = []
     for number, raw in enumerate(INVISIBLE.sub("", text).split("\n"), start=1):
@@ -76,12 +78,9 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
                 yield _by_columns(raw, columns) if columns else ListedImage(*_by_suffix(line))
             elif by_id and columns and line not in preamble:
                 started = True
-                yield _by_columns(raw, columns, by_id)
-            elif (
-                by_id
-                and not (_header(raw, by_id) or _is_plain_header(line))
-                and (bare := ID_LINE.fullmatch(line))
-            ):
+                if (entry := _by_columns(raw, columns, by_id)).name:
+                    yield entry
+            elif is_bare and not _is_plain_header(line) and (bare := ID_LINE.fullmatch(line)):
                 started = True
                 yield ListedImage(*map(_unquoted, bare.groups("")))
             elif line in preamble:  # Lists that were joined repeat their header.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,16 +44,15 @@ def open_list(
     splits: dict[str, list[ListedImage]] = {}
     for entry in read_lines(read_text(path, limits.MAX_LIST_BYTES), path, needs_labels=split != "all"):
         entries.append(entry)
-        name = "validation" if entry.split.lower() == "dev" else split_of(entry.split)
-        splits.setdefault(name or UNNAMED, []).append(entry)
+        splits.setdefault(_split_named(entry.split), []).append(entry)
         limits.check_file_count(len(entries), path)
     if not entries:
         raise MalcomError(f"{path} lists no image files. Each line should be a path and a label: cat/1.jpg 3")
     left_out: Counter[str] = Counter()
     if split != "all":
-        entries = choose_split(splits, split, path)
-        if entries is not splits.get(UNNAMED):
+        if len(splits) > 1 and split != f"#{UNNAMED}":
             left_out = _note_unknown_splits(splits.get(UNNAMED, []), path)
+        entries = choose_split(splits, split, path)
     entries = _with_masks_together(entries)
     root, names = _find_files([entry.name for entry in entries], path, folder, confine, entries[0].split)
     try:
@@ -67,6 +67,11 @@ def open_list(
     images.layout = Layout(len(splits) > 1, left_out, masks)
     images.masks = own_masks(names, images.layout)
     return images
+
+
+def _split_named(word: str) -> str:
+    word = unicodedata.normalize("NFKC", word)
+    return "validation" if word.lower() == "dev" else split_of(word) or UNNAMED
 
 
 def _note_unknown_splits(entries: list[ListedImage], path: Path) -> Counter[str]:
@@ -108,7 +113,7 @@ def _listed_masks(
 
 def _labelling(entries: list[ListedImage], path: Path) -> Labelling | None:
     """None for a multi-label list. A few labels of another form than the rest cost only themselves."""
-    labels = [None if entry.multi_label else entry.label for entry in entries]
+    labels = [None if entry.multi_label else _with_plain_digits(entry.label) for entry in entries]
     counts = Counter(labels)
     given = {label for label in counts if label is not None}
     several = {None, *(label for label in given if _holds_several(label, given))}
@@ -147,6 +152,10 @@ def _labelling(entries: list[ListedImage], path: Path) -> Labelling | None:
     return labels_from_names(
         [" ".join(label.split()) if label and label not in unlabelled else None for label in labels]
     )
+
+
+def _with_plain_digits(label: str) -> str:
+    return str(int(label)) if label.isdecimal() and not label.isascii() else label
 
 
 def _holds_several(label: str, labels: set[str]) -> bool:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from malcom.data.folders import shared_folder
+from malcom.data.mask_names import names_masks
 from malcom.data.sets import ImageSet
 from malcom.pairs.faulty import layout_of, paths_of
-from malcom.support.notes import some_of
 from malcom.table import NO_LABEL
 
+MAX_CLASSES_NAMED = 4
 MAX_ROWS = 12
 """Of one set. More kinds than this share a row."""
 
@@ -41,14 +42,18 @@ def counts_beside(sets: Sequence[ImageSet]) -> list[Count]:
             continue
         if layout.masks:
             files = layout.masks.files
-            paths = paths_of(files)
-            # Few rows, also where each kind has a folder of masks.
-            start = len(shared_folder([min(paths), max(paths)]).partition("/")[0])
-            tops = Counter(path[: max(start, path.find("/", start))] for path in paths)
-            tops = tops if len(tops) <= MAX_ROWS else Counter({"": len(paths)})
-            rows += [Count(_within(files, top), "masks", count) for top, count in tops.items()]
+            folders = Counter(map(_masks_folder, paths_of(files)))
+            folders = folders if len(folders) <= MAX_ROWS else Counter({"": len(files)})
+            rows += [Count(_within(files, name), "masks", count) for name, count in folders.items()]
         rows += [Count(_within(images, name), "left out", count) for name, count in layout.left_out.items()]
     return list(dict.fromkeys(rows))
+
+
+def _masks_folder(path: str) -> str:
+    """`path` down to its folder of masks; "" for a mask that lies beside its image."""
+    folders = [] if PurePath(path).is_absolute() else path.split("/")[:-1]
+    depth = next((depth + 1 for depth, name in enumerate(folders) if names_masks(name)), 0)
+    return "/".join(folders[:depth])
 
 
 def _title(images: ImageSet) -> str:
@@ -58,8 +63,9 @@ def _title(images: ImageSet) -> str:
     title = _within(images, "" if PurePath(folder).is_absolute() else folder)
     labels = [] if images.labels is None else np.unique(images.labels[images.labels != NO_LABEL]).tolist()
     names = [images.classes[label] if images.classes else str(label) for label in labels]
-    said = len(names) == 1 and names[0] in title.split("/")
-    return f"{title} ({some_of(names)})" if names and not said else title
+    if not names or (len(names) == 1 and names[0] in title.split("/")):
+        return title
+    return f"{title} ({', '.join(names) if len(names) <= MAX_CLASSES_NAMED else f'{len(names):,} classes'})"
 
 
 def _within(images: ImageSet, folder: str) -> str:

@@ -19,6 +19,7 @@ SPELLINGS = {
     "a comma in a path": f"file,class\n{A},0\n{B},12\n{C},NA\n",
     "semicolons": f"sep=;\nDatei;Klasse\n{A};0,0\n{B};12,0\n{C};−1\n;\n",
     "tabs": f"image\tlabel\n{A}\t0.0\nimage\tlabel\n{B}\t12.0\n{C}\tnan\n",
+    "full-width digits": f"{A} ０\n{B} １２\n{C} -1",
     "label first": f'Label,File Name\n0,{A}\n12,"{B}"\n-1,{C}\n',
     "pandas index": f',path,width,label\n0,{A},32,0\n1,"{B}",32,12\n2,{C},32,\n',
     "exponents in a code fence": f"```\n{A} 0.0e+00\n{B} 1.2E+01\n{C} -1e+00\n```",
@@ -174,6 +175,7 @@ def test_rows_of_an_unknown_split_are_named(eight):
         ("train.csv", ["id,label", "a0,cat", "a7,dog"]),
         ("trainLabels.csv", ["id_code;diagnosis", "a0;cat", "a7;dog"]),
         ("labels.csv", ["label,width,ImageId", "cat,32,a0", "dog,32,a7"]),
+        ("train.csv", ["id,label", ",(kind)", "a0,cat", "a7,dog"]),
         ("list.txt", ["train/a0 cat", "train/a7 dog"]),
     ],
 )
