@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import malcom
 from malcom.scorers.fused import FusedScorer
 from malcom.scorers.gaussian import Shrunk
 from malcom.scorers.kernel_probe import KernelProbeScorer
@@ -112,3 +113,22 @@ def test_classes_of_like_size_are_left_alone():
     fused, new = FusedScorer().fit(balanced(300, seed=2)), balanced(50, seed=3)
     joined = fused.join({name: part.score_table(new) for name, part in fused.parts_.items()})
     np.testing.assert_array_equal(fused.score_table(new), joined)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+def test_a_rare_kind_of_garment_keeps_the_false_alarm_rate_with_a_threshold_for_each_class():
+    pair, garment = malcom.open_pair("fashion", fit_size=2000, limit=1200), 3
+
+    def tensors(name, keep):
+        labels = pair.labels(name)
+        rows = np.flatnonzero(keep(labels == garment))
+        return pair.preprocessing.normalize(pair.pixels(name, rows)), labels[rows]
+
+    def thinned(rare):
+        return ~rare | (np.cumsum(rare) <= 0.007 * np.sum(~rare))
+
+    detector = malcom.MalcomFused(pair.definition.model).fit(*tensors("train", thinned))
+    held_out, members = tensors("calibration", thinned)[0], tensors("test", lambda rare: rare)[0]
+    for per_class in (False, True):
+        assert detector.calibrate(held_out, per_class=per_class).predict(members).mean() <= 0.12
