@@ -15,37 +15,41 @@ from dataclasses import replace
 
 import numpy as np
 
-from malcom.table import NO_LABEL, FeatureTable, draw_order
+from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, draw_order
 
 MAX_GROUP, SMALL_GROUP = 128, 32
 JUMP, CLEAR_JUMP = 1.3, 2.0
 """Ratios of one distance to the one before. A group larger than `SMALL_GROUP` needs a clear jump."""
 FLOOR = 0.05
-"""Added to each cosine distance, so that the ratio of two tiny ones is no jump."""
-IDENTICAL = 1e-5
-CHANCE_SHARE = 0.15
+"""Added to each squared distance, so that the ratio of two tiny ones is no jump."""
+SURPRISE, CLEAR_SURPRISE = 5, 10
+"""The least −ln of a jump's chance among unrelated images, which is high if they vary in few ways."""
+CHANCE_SHARE = 0.1
 """Up to this share of distinct images show a jump by chance. Below it, only clear jumps count."""
+COMMON_SHARE = 0.4
 MIN_CLASS = 5
 RUN_SHARE, RUN_NEIGHBOURS, MIN_RUNS = 1 / 3, 8, 40
 PROBED = 2000
 BLOCK_VALUES = 1 << 23
 
 
-def near_copy_groups(*tables: FeatureTable) -> np.ndarray:
-    """Return a group number for each row of the `tables`, laid end to end. Near copies share a number.
+def near_copy_groups(table: FeatureTable, suspects: np.ndarray | None = None) -> np.ndarray:
+    """Return a group number for each row of `table`. Near copies share a number.
 
-    Groups are numbered in the order of their first rows. In a large table, copies are looked for only if
-    a sample shows more of them than chance would.
+    Args:
+        table: the images, in the order of their names.
+        suspects: a mask of the rows among which many are known to have copies. Without it, a large table
+            is searched only if a sample shows more copies than chance would.
     """
-    points = _points(tables)
+    points, identical = _points([table])
     everything = np.arange(len(points))
-    if len(points) > 2 * PROBED:
+    if suspects is None and len(points) > 2 * PROBED:
         pieces = np.array_split(everything, 20)
         probed = np.concatenate([piece[: PROBED // len(pieces)] for piece in pieces])
-        groups = _groups(points, probed)
-        if np.mean(np.bincount(groups)[groups[probed]] > 1) <= CHANCE_SHARE / 3:
+        groups = _groups(points, identical, probed)
+        if np.mean(np.bincount(groups)[groups[probed]] > 1) <= CHANCE_SHARE / 2:
             return everything
-    return _groups(points, everything)
+    return _groups(points, identical, everything, suspects)
 
 
 def with_groups(table: FeatureTable) -> FeatureTable:
@@ -56,12 +60,9 @@ def with_groups(table: FeatureTable) -> FeatureTable:
 def independent_rows(held_out: FeatureTable, fitting: FeatureTable | None = None) -> np.ndarray:
     """Return the rows of `held_out` that may set a threshold: one of each group with no `fitting` image."""
     count = len(held_out)
-    groups = _groups(_points([held_out] if fitting is None else [held_out, fitting]), np.arange(count))
-    fitted = groups[count:]
-    if fitting is not None:  # identical images may be of two classes, which sets their points apart
-        fitted = np.concatenate([fitted, groups[:count][held_out.repeats(fitting)]])
+    groups = _groups(*_points([held_out] if fitting is None else [held_out, fitting]), np.arange(count))
     rows = one_of_each(groups[:count])
-    return rows[~np.isin(groups[rows], fitted)]
+    return rows[~np.isin(groups[rows], groups[count:])]
 
 
 def one_of_each(groups: np.ndarray) -> np.ndarray:
@@ -84,11 +85,12 @@ def folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
     return (draw_order(len(numbers), seed) % count)[places]
 
 
-def _points(tables: Sequence[FeatureTable]) -> np.ndarray:
-    """Each image's standardised means in all layers, as a unit vector (N, D)."""
+def _points(tables: Sequence[FeatureTable]) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's means in all layers (N, D), scaled to a mean distance of 1; and identical pairs (2, n)."""
     points = np.concatenate([table.gap for table in tables], dtype=np.float32)
+    identical = _identical(points)
     if not len(points):
-        return points
+        return points, identical
     # A classifier draws each class into a tight cluster, which would pass for a group of copies.
     classes = _classes(tables)
     labels, sizes = np.unique(classes, return_counts=True)
@@ -98,8 +100,19 @@ def _points(tables: Sequence[FeatureTable]) -> np.ndarray:
     tiny = np.finfo(np.float32).tiny
     spread = np.sqrt(np.einsum("nd,nd->d", points, points) / len(points))
     points /= spread + 0.1 * spread.mean() + tiny
-    points /= np.sqrt(np.einsum("nd,nd->n", points, points))[:, None] + tiny
-    return points
+    points /= np.sqrt(2 * np.einsum("nd,nd->n", points, points).mean()) + tiny
+    return points, identical
+
+
+def _identical(gap: np.ndarray) -> np.ndarray:
+    """Pairs of rows (2, n) that chain together the images whose means differ only by float noise."""
+    order = np.argsort(gap.sum(axis=1, dtype=np.float64), kind="stable")
+    same = np.zeros(max(0, len(gap) - 1), bool)
+    for start in range(0, len(same), 1024):
+        rows = gap[order[start : start + 1025]]
+        steps = np.abs(np.diff(rows, axis=0)).max(axis=1)
+        same[start : start + 1024] = steps <= SAME_IMAGE * np.abs(rows[1:]).max(axis=1)
+    return np.stack([order[:-1][same], order[1:][same]])
 
 
 def _classes(tables: Sequence[FeatureTable]) -> np.ndarray:
@@ -112,8 +125,10 @@ def _classes(tables: Sequence[FeatureTable]) -> np.ndarray:
     return predictions if is_own else np.full(len(labels), NO_LABEL)
 
 
-def _groups(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Group numbers for all `points`, from the links of those at the sorted `rows`."""
+def _groups(
+    points: np.ndarray, identical: np.ndarray, rows: np.ndarray, suspects: np.ndarray | None = None
+) -> np.ndarray:
+    """Group numbers for all `points`, from the `identical` pairs and the links of the sorted `rows`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -121,50 +136,87 @@ def _groups(points: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if count < 2 or not len(rows):
         return np.arange(count)
     distances, nearest = _nearest(points, rows)
-    sources, targets, jumps = _before_the_jump(rows, distances, nearest)
+    dimension = _dimension(distances)
+    sources, targets, is_clear = _before_the_jump(rows, distances, nearest, dimension)
     others = np.setdiff1d(targets, rows)
-    back_sources, back_targets, _ = _before_the_jump(others, *_nearest(points, others))
-    links = np.concatenate([sources * count + targets, back_sources * count + back_targets])
-    linked = np.isin(targets * count + sources, links)
-    if len(np.unique(sources[linked])) <= CHANCE_SHARE * len(rows):
-        linked &= jumps > CLEAR_JUMP
-    same, ranks = np.nonzero(distances < IDENTICAL)
+    back_sources, back_targets, _ = _before_the_jump(others, *_nearest(points, others), dimension)
+    linked = _is_mutual(sources, targets, back_sources, back_targets)
+    has_copy = np.isin(rows, sources[linked])
+    if not (_beyond_chance(has_copy) or (suspects is not None and _beyond_chance(has_copy[suspects]))):
+        linked &= is_clear
+    links = [(sources[linked], targets[linked])]
+    if has_copy.mean() > COMMON_SHARE:
+        # Strong augmentation leaves no jump. Where copies are common, neighbours as close as they are count.
+        places, ranks = np.nonzero(distances[:, :2] <= np.quantile(distances[has_copy, 0], 0.99))
+        close = rows[places], nearest[places, ranks]
+        mutual = _is_mutual(*close, *close)
+        links.append((close[0][mutual], close[1][mutual]))
     following = _followed_in_a_run(rows, nearest)
-    sources = np.concatenate([sources[linked], rows[same], following])
-    targets = np.concatenate([targets[linked], nearest[same, ranks], following + 1])
+    sources, targets = np.hstack([*links, identical, (following, following + 1)])
     graph = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     return connected_components(graph.tocsr(), directed=False)[1]
 
 
+def _beyond_chance(has_copy: np.ndarray) -> bool:
+    """Whether more images have a copy than `CHANCE_SHARE` and two of its standard errors allow."""
+    expected = CHANCE_SHARE * len(has_copy)
+    return bool(has_copy.sum() > expected + 2 * np.sqrt(expected))
+
+
+def _is_mutual(
+    sources: np.ndarray, targets: np.ndarray, more_sources: np.ndarray, more_targets: np.ndarray
+) -> np.ndarray:
+    """Whether each link from `sources` to `targets` has its reverse among these links or the further ones."""
+    links = np.concatenate([sources << 32 | targets, more_sources << 32 | more_targets])
+    return np.isin(targets << 32 | sources, links)
+
+
 def _nearest(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cosine distances (n, k) from the `points` at `rows` to their nearest others, and those rows."""
+    """The squared distances (n, k) from the `points` at `rows` to their nearest others, and those rows."""
     import torch
 
     # A cluster with over a fifth of the images is a kind of image, not a burst.
     count = int(np.clip(len(points) // 5, 1, MAX_GROUP))
     distances, nearest = np.empty((len(rows), count), np.float32), np.empty((len(rows), count), np.int64)
     everything, step = torch.from_numpy(points), max(1, BLOCK_VALUES // len(points))
+    squares = torch.einsum("nd,nd->n", everything, everything)
     for start in range(0, len(rows), step):
         block = torch.from_numpy(rows[start : start + step])
-        cosines = everything[block] @ everything.T
-        cosines[torch.arange(len(block)), block] = -2
-        found = cosines.topk(count)
-        distances[start : start + step] = 1 - found.values.numpy()
+        partial = torch.addmm(squares, everything[block], everything.T, alpha=-2)
+        partial[torch.arange(len(block)), block] = torch.inf
+        found = partial.topk(count, largest=False)
+        distances[start : start + step] = (found.values + squares[block, None]).numpy()
         nearest[start : start + step] = found.indices.numpy()
     return distances, nearest
 
 
+def _steps(distances: np.ndarray) -> np.ndarray:
+    """k · ln(r[k+1] / r[k]) for the radii r of sorted squared `distances` (n, k); 0 after the last.
+
+    Among unrelated points in m dimensions, each is exponential with mean 1/m (Levina and Bickel 2004).
+    """
+    logs = np.log(np.maximum(distances, 1e-6)) / 2
+    return np.diff(logs, append=logs[:, -1:]) * np.arange(1, logs.shape[1] + 1, dtype=np.float32)
+
+
+def _dimension(distances: np.ndarray) -> float:
+    """In how many ways neighbouring images differ, by the median of their steps."""
+    steps = _steps(distances[:, :SMALL_GROUP])
+    return float(np.log(2) / np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
+
+
 def _before_the_jump(
-    rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray
+    rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray, dimension: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Links from each of `rows` to its `nearest` before the largest jump: from, to, and that jump."""
+    """Links from `rows` to their `nearest` before the largest jump: from, to, and whether it is clear."""
     padded = np.hstack([distances, distances[:, -1:]]) + FLOOR
-    ratios = padded[:, 1:] / padded[:, :-1]
+    ratios, surprises = padded[:, 1:] / padded[:, :-1], dimension * _steps(distances)
     ranks = np.arange(ratios.shape[1])
-    ratios[ratios <= np.where(ranks < SMALL_GROUP, JUMP, CLEAR_JUMP)] = 0
-    jumps = ratios.max(axis=1)
-    places, before = np.nonzero((ranks <= ratios.argmax(axis=1)[:, None]) & (jumps > 0)[:, None])
-    return rows[places], nearest[places, before], jumps[places]
+    clear = (ratios > CLEAR_JUMP) & (surprises > CLEAR_SURPRISE)
+    jumps = clear | ((ratios > JUMP) & (surprises > SURPRISE) & (ranks < SMALL_GROUP))
+    last = np.where(jumps, ratios, 0).argmax(axis=1)
+    places, before = np.nonzero((ranks <= last[:, None]) & jumps.any(axis=1)[:, None])
+    return rows[places], nearest[places, before], clear[places, last[places]]
 
 
 def _followed_in_a_run(rows: np.ndarray, nearest: np.ndarray) -> np.ndarray:

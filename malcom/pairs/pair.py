@@ -1,9 +1,11 @@
 """A network and its images, with every detector fitted on demand."""
 
 import copy
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,7 @@ import torch
 
 from malcom.data import downloads
 from malcom.data.masks import MaskError
+from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors import (
     DEFAULT_DETECTOR,
@@ -32,8 +35,9 @@ from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
 from malcom.pairs import top_patches
 from malcom.pairs.definition import Definition, Settings
+from malcom.pairs.roles import Roles
 from malcom.pairs.sets import IN_DISTRIBUTION, STAND_IN_DEFECTS, Sets
-from malcom.pairs.tables import SET_TITLES, Tables, compute_tables, identify_network
+from malcom.pairs.tables import Tables, compute_tables, identify_network
 from malcom.scorers import registry
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 from malcom.scorers.metrics import Metrics, evaluate
@@ -50,6 +54,12 @@ if TYPE_CHECKING:
 ONE_CLASS = Detail(
     "The fitting images form one class. To find small defects in such images, and to see where they lie, "
     f'write detector = "{DEFECT_DETECTOR}" at the top of the pair file.'
+)
+NO_THRESHOLD = (
+    "has no threshold: the network has the classes of `train`, so it was probably trained on those images, "
+    'and they would set the threshold too low. Under [data], add test = "FOLDER" with at least '
+    f"{2 * LEAST_CALIBRATION} normal images that it was not trained on, or network_saw_train = false if it "
+    "never saw `train`."
 )
 
 
@@ -78,8 +88,7 @@ class Pair(Memoizing):
         super().__init__()
         self.definition, self.settings = definition, settings or Settings()
         self.name, self.description = definition.name, definition.description
-        self.preprocessing = definition.preprocessing
-        example = torch.zeros(1, self.preprocessing.channels, *self.preprocessing.size)
+        example = torch.zeros(1, definition.preprocessing.channels, *definition.preprocessing.size)
         try:
             self.network = Network(
                 definition.model,
@@ -103,7 +112,10 @@ class Pair(Memoizing):
         self._seconds: dict[tuple[Detector, str | None], float] = {}
         for note in definition.notes:
             self._notes.add(note)
-        self._sets = Sets(definition, self.settings, self.network, self.class_count, self._notes.add)
+        tables_of = partial(Tables, self.network, self._weights, self._network_key, self.settings)
+        self._sets = Sets(
+            definition, self.settings, self.network, self.class_count, self._notes.add, tables_of
+        )
         self._tables = self._tables_under(self.settings)
         self._asked_for_patches = False
         self._asked_sets: dict[str, str] = {}
@@ -130,6 +142,27 @@ class Pair(Memoizing):
         return other
 
     # Images
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """How its images are read. What the pair leaves open is settled from the training images."""
+        return self._sets.preprocessing()
+
+    @property
+    def roles(self) -> Roles:
+        """Which images of its sources are normal, faulty or masks. The network is not run."""
+        return self._sets.roles()
+
+    @property
+    def predictions_matter(self) -> bool:
+        """Whether `classes` say anything about its images, as ImageNet's do not about bottles on a line."""
+        if self.headless:
+            return len(self.folder_classes) > 1
+        if self.finds_defects or not self.definition.pretrained:
+            return not self.finds_defects
+        if len(self.folder_classes) > 1:
+            return bool(self._sets.network_knows_classes())
+        return self._sets.network_knows_classes() or self._is_mostly_sure()
 
     @property
     def ood_sets(self) -> dict[str, str]:
@@ -162,12 +195,23 @@ class Pair(Memoizing):
         return self._sets.classes()
 
     def images(self, name: str) -> ImageSet:
-        """Return the set `name`, after splitting and sampling. A table's `indices` point into it."""
+        """Return the set `name`, after splitting and sampling. A table's `indices` point into it.
+
+        Splitting needs the fitting images' features, to keep near copies together. See `prepare`.
+        """
         return self._sets.images(name)
+
+    def planned_counts(self) -> dict[str, int]:
+        """Return how many images fit, calibrate and test if none is a near copy. The network is not run."""
+        return self._sets.planned_counts()
 
     def labels(self, name: str) -> np.ndarray:
         """Return (N,): for each of `images(name)`, its place in `classes`, or -1."""
         return self._sets.labels(name)
+
+    def labels_of(self, images: ImageSet) -> np.ndarray:
+        """Return `labels` for some of the `images` in `roles.normal`."""
+        return self._sets.labels_of(images)
 
     def folder_labels(self, name: str) -> np.ndarray:
         """Return (N,): for each of `images(name)`, its place in `folder_classes`, or -1."""
@@ -240,7 +284,7 @@ class Pair(Memoizing):
 
     def is_ready(self, name: str) -> bool:
         """Whether the table of the set `name` is available without running the network."""
-        if self.missing_downloads([name]):
+        if self.missing_downloads([name]) or not self._sets.is_divided():
             return False
         return all(self._tables.is_ready(each, self.has_patches) for each in self._all([name]))
 
@@ -278,7 +322,7 @@ class Pair(Memoizing):
         """
         import pandas as pd
 
-        found = top_patches.top_patches(self._tables, lambda: self.features("train"), layer, channel, count)
+        found = top_patches.find(self._tables, layer, channel, count)
         return pd.DataFrame(found, columns=Patch._fields)
 
     def search_patches(self, progress: Progress = silent) -> None:
@@ -358,15 +402,39 @@ class Pair(Memoizing):
             false_alarm_rate: the share of normal images to flag.
             per_class: hold that share within each predicted class.
         """
-        check_rate(false_alarm_rate, len(self.images("calibration")))  # before any long work
-        fitted = self._fitted(self.default_detector if name is None else name)
-        detector = copy.copy(fitted)  # the caller may calibrate it anew
-        check_rate(false_alarm_rate, len(detector.calibration()))
+        self.check_threshold()
+        check_rate(false_alarm_rate, sys.maxsize)  # a rate outside 0 to 1 is refused before any long work
+        choice = self.default_detector if name is None else name
+        self._asked_for_patches |= self._unfitted(choice).uses_bank
+        try:
+            check_rate(false_alarm_rate, self.calibration_count())
+        except MalcomError as error:
+            raise MalcomError(" ".join([str(error), *self._sets.division().notes])) from None
+        detector = self.fitted(choice)
         detector.false_alarm_rate_ = float(false_alarm_rate)
+        return detector.split_by_class(self._held_out()) if per_class else detector
+
+    def fitted(self, name: Choice) -> Detector:
+        """Return the detector `name` for scores and heat maps. Its verdicts hold only if `has_threshold`."""
+        fitted = self._fitted(name)
+        detector = copy.copy(fitted)  # the caller may calibrate it anew
+        detector.predictions_matter_ = self.predictions_matter
         if detector.locates():
             detector.heat_scale_ = lambda: self._heat_scale(fitted)
-        detector.attach(self._extractor(detector.uses_bank))
-        return detector.split_by_class(self._held_out()) if per_class else detector
+        return detector.attach(self._extractor(detector.uses_bank))
+
+    @property
+    def has_threshold(self) -> bool:
+        """False if its only normal images trained the network, which scores those lower than new ones."""
+        definition = self.definition
+        if definition.test is not None and self.missing_downloads(["test"]):
+            return True
+        return not self.roles.network_saw_train or len(self.roles.normal) > 1
+
+    def check_threshold(self) -> None:
+        """Raise MalcomError, which names the line to add, unless `has_threshold`."""
+        if not self.has_threshold:
+            raise MalcomError(f"{self.name} {NO_THRESHOLD}")
 
     def usual_rate(self) -> float:
         """A false-alarm rate of 5%, or the lowest that too few calibration images allow."""
@@ -393,7 +461,7 @@ class Pair(Memoizing):
         return None if rate < 1 / (self.calibration_count() + 1) else float(np.mean(p <= rate))
 
     def calibration_count(self) -> int:
-        """How many images set the threshold: the calibration images, with many copies counted as one."""
+        """How many images set the threshold: the calibration images, with near copies counted as one."""
         return len(self._held_out())
 
     def uses_reference(self, detector: Choice) -> bool:
@@ -421,6 +489,7 @@ class Pair(Memoizing):
             (N,): for each of `scores`, the share of calibration images that score at least as high. The image
             itself counts as one of them, so it is never 0.
         """
+        self.check_threshold()
         return p_values(self.scores(detector, name), self._fitted(detector).calibration())
 
     def metrics(self, detector: Choice, ood: str) -> Metrics:
@@ -440,10 +509,12 @@ class Pair(Memoizing):
 
     @memoized
     def accuracy(self) -> float | None:
-        """On the test images; None if they have no labels that the network knows.
+        """On the test images; None unless the network knows most of their classes.
 
         Without a head it is the accuracy of the nearest folder class; None with fewer than two classes.
         """
+        if self._sets.network_knows_classes() is False:
+            return None
         accuracy, doubt = checks.accuracy(self.features("test"))
         self._notes.add(doubt)
         return accuracy
@@ -464,19 +535,16 @@ class Pair(Memoizing):
         """It lists the sets, but neither runs the network nor downloads anything."""
         taps = ", ".join(f"{it.name} ({it.channels:,} × {it.height}×{it.width})" for it in self.layers)
         rows = [
-            ("Input", "{} × {}×{}".format(self.preprocessing.channels, *self.preprocessing.size)),
+            ("Input", "{} × {}×{}".format(*self.network.image_shape)),
             ("Output", "an embedding" if self.headless else f"{self.class_count:,} classes"),
             ("Tapped layers", taps),
         ]
         try:
-            for name in self._all(None):
-                kind = f", {self.ood_sets[name]} OOD" if name in self.ood_sets else ""
-                size = (
-                    "not downloaded"
-                    if self.missing_downloads([name])
-                    else f"{len(self.images(name)):,} images"
-                )
-                rows.append((name, size + kind))
+            if self.missing_downloads(IN_DISTRIBUTION):
+                rows.append(("Images", "not downloaded"))
+            else:
+                rows += [(folder, f"{count:,} images, {role}") for folder, role, count in self.roles.counts]
+            rows += [(name, f"{kind} OOD") for name, kind in self.ood_sets.items()]
         except MalcomError as error:
             rows.append(("Error", str(error)))
         return table_html(self.name, rows, self.description)
@@ -514,9 +582,7 @@ class Pair(Memoizing):
         scores = fitted.score_table(table)
         self._seconds[fitted, name] = time.perf_counter() - start
         scores.flags.writeable = False
-        if name == "test":
-            for other in ("train", "calibration"):
-                self._note_overlap(name, other, "the metrics will look better than they are")
+        if name == "test" and self.has_threshold:
             held_out = fitted.calibration()
             note = checks.false_alarms_note(
                 fitted.name, p_values(scores, held_out), held_out, self.usual_rate()
@@ -547,42 +613,33 @@ class Pair(Memoizing):
         return Extractor(self.network, self.encoder(), *known, self.bank() if patches else None)
 
     def _held_out(self) -> FeatureTable:
-        return self._without_copies(self.features("calibration"))
+        return self._independent(self.features("calibration"))
 
     @memoized
-    def _without_copies(self, calibration: FeatureTable) -> FeatureTable:
-        table, note = checks.without_copies(calibration)
-        self._notes.add(note)
-        return table
+    def _independent(self, calibration: FeatureTable) -> FeatureTable:
+        kept = np.isin(calibration.indices, self._sets.division().calibrating)
+        return calibration if kept.all() else calibration.take(kept)
+
+    @memoized
+    def _is_mostly_sure(self) -> bool:
+        confidence = [chunk.probabilities.max(axis=1) for chunk in self.features("train").chunks()]
+        return bool(np.median(np.concatenate(confidence)) > 0.5)
 
     @memoized
     def _check_images(self) -> tuple[str, ...]:
         """Tell, and return, what is amiss with the fitting and calibration images for any detector."""
         train = self.features("train")
-        copied = self._note_overlap("calibration", "train", "there will be more false alarms than promised")
         absent = checks.absent_classes_note(train.labels, self.class_count, self.classes)
         notes = (
             checks.few_images_note(train.gap),
             checks.rare_classes_note(self.folder_labels("train")[train.indices], self.folder_classes),
             None if self.definition.unseen else absent,
-            None if copied else checks.near_copies_note(self._held_out().gap, train.gap),
         )
         for note in notes:
             self._notes.add(note)
         if self.is_one_class and not self.has_patches:
             self._notes.add(ONE_CLASS)
         return tuple(filter(None, notes))
-
-    @memoized
-    def _note_overlap(self, name: str, other: str, harm: str) -> bool:
-        repeated = self.features(name).repeats(self.features(other))
-        if overlaps := bool(repeated.mean() > checks.MAX_REPEATED_SHARE):
-            self._notes.add(
-                f"{repeated.sum():,} of the {len(repeated):,} {name} images ({self.images(name).source}) are "
-                f"also among {SET_TITLES[other]} ({self.images(other).source}), so {harm}. Keep each image "
-                "in one set only."
-            )
-        return overlaps
 
     def _few_images_note(self) -> str:
         """One note for all detectors, where each would give its own count."""
@@ -593,9 +650,7 @@ class Pair(Memoizing):
         )
 
     def _tables_under(self, settings: Settings) -> Tables:
-        return Tables(
-            self.network, self._weights, self._network_key, self.preprocessing, self._sets, settings
-        )
+        return Tables(self.network, self._weights, self._network_key, settings, self._sets)
 
     def _all(self, names: Iterable[str] | None) -> list[str]:
         if names is None:
@@ -614,7 +669,8 @@ def prepare_together(
         raise MalcomError("Only variants of one pair can share a pass.")
     wanted = first._all(names)
     for name in wanted:
-        first.images(name)  # a bad set is refused before any long work
+        first._sets.check_source(name)  # a bad set is refused before any long work
+    first._sets.division(progress, first.has_patches)
     compute_tables([variant._tables for variant in variants], wanted, progress, first.has_patches)
 
 

@@ -1,7 +1,8 @@
 """A pair's image sets and their labels, opened on first use."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from malcom.data.generated import PREFIX as GENERATED
 from malcom.data.generated import generate
 from malcom.data.labels import class_orders, match_labels
+from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors import DEFECT_DETECTOR
 from malcom.features import Extractor
@@ -16,11 +18,14 @@ from malcom.features.inputs import SetSource
 from malcom.networks.capture import Network
 from malcom.pairs.definition import Definition, SetSpec, Settings
 from malcom.pairs.folder_classes import nearest_name
-from malcom.pairs.held_out import hold_out, sample
+from malcom.pairs.held_out import Divider, Division, sample
 from malcom.pairs.roles import ALL_DEFECTS, Roles, find_roles, open_set
+from malcom.pairs.settling import settle
+from malcom.pairs.tables import NamedSets, Tables
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memoizing, memoized
 from malcom.support.notes import Detail, some_of
+from malcom.support.progress import Progress, silent
 from malcom.table import NO_LABEL
 
 IN_DISTRIBUTION = ("train", "calibration", "test")
@@ -39,8 +44,28 @@ MAX_GENERATED = 2000
 ORDER_SAMPLE = 64
 
 
+@dataclass(frozen=True)
+class _Drawn:
+    """Some of a pair's normal images, as the sets that are searched for near copies."""
+
+    sets: Mapping[str, ImageSet]
+    roles: Roles
+    settled: Preprocessing
+
+    def preprocessing(self) -> Preprocessing:
+        return self.settled
+
+    def images(self, name: str) -> ImageSet:
+        return self.sets[name]
+
+    def folder_labels(self, name: str) -> np.ndarray:
+        return self.roles.classes.labels(self.sets[name])
+
+    labels = folder_labels
+
+
 class Sets(Memoizing):
-    """A pair's image sets, opened on first use."""
+    """A pair's image sets, opened on first use. `tables_of` serves to find their near copies."""
 
     def __init__(
         self,
@@ -49,8 +74,10 @@ class Sets(Memoizing):
         network: Network,
         class_count: int,
         note: Callable[[str], None],
+        tables_of: Callable[[NamedSets], Tables],
     ):
         super().__init__()
+        self._tables_of = tables_of
         self._definition, self._settings, self._note = definition, settings, note
         self._network, self._class_count = network, class_count
         near, far = definition.near, definition.far
@@ -79,8 +106,45 @@ class Sets(Memoizing):
     def has_defects(self) -> bool:
         """Whether the images are laid out as MVTec's: one class to fit on, and others among the test set."""
         with suppress(MalcomError):
-            return ALL_DEFECTS in self._roles().near
+            return ALL_DEFECTS in self.roles().near
         return False
+
+    def preprocessing(self) -> Preprocessing:
+        """How all the pair's images are read. It is settled from the fitting source, once that is at hand."""
+        with suppress(MalcomError):  # Sources that are not at hand are refused when their images are needed.
+            return self._settled()
+        return self._definition.preprocessing
+
+    @memoized
+    def roles(self) -> Roles:
+        """The normal and the faulty images of the pair's sources. The network is not run."""
+        return find_roles(self._definition, self._class_count, self._note)
+
+    def planned_counts(self) -> dict[str, int]:
+        """How many images fit, calibrate and test if none is a near copy."""
+        return self._divider().planned_counts()
+
+    def is_divided(self) -> bool:
+        """Whether the in-distribution sets are known without running the network."""
+        return "division" in self.memo or self._divider().is_cached()
+
+    def division(self, progress: Progress = silent, patches: bool = False) -> Division:
+        """The in-distribution sets. Finding them may run the network, with `progress` and for `patches`."""
+
+        def divide() -> Division:
+            division = self._divider().divide(progress, patches or self._finds_defects())
+            for note in division.notes:
+                self._note(note)
+            return division
+
+        return self.memo.get("division", divide)
+
+    def check_source(self, name: str) -> None:
+        """Refuse the set `name` if its source cannot be opened. The network is not run."""
+        self.check_name(name)
+        self._divider()
+        if name not in IN_DISTRIBUTION and not str(self._spec(name)).startswith(GENERATED):
+            self.images(name)
 
     @memoized
     def check_name(self, name: str) -> None:
@@ -103,21 +167,24 @@ class Sets(Memoizing):
         """Return the set `name`, after splitting and sampling."""
         self.check_name(name)
         images = self._chosen(name)
-        for warning in images.warnings(self._definition.preprocessing):
+        for warning in images.warnings(self.preprocessing()):
             self._note(warning)
         return images
 
     def _chosen(self, name: str) -> ImageSet:
         if name in IN_DISTRIBUTION:
-            limit = {"train": self._settings.fit_size, "test": self._settings.limit}.get(name)
-            return self._sample(self._normal()[name], limit, name)
-        spec = self._listed[name] if name in self._listed else (STAND_IN_DEFECTS | self._found())[name]
+            limit = self._settings.limit if name == "test" else None
+            return self._sample(self.division().sets[name], limit, name)
+        spec = self._spec(name)
         if isinstance(spec, str) and spec.startswith(GENERATED):
             base = self._sample(self.images("test"), MAX_GENERATED, "generated")
             return generate(spec, base, self._settings.seed)
         images = open_set(self._definition, spec)
         self._note_native_size(name, images)
         return self._sample(images, self._settings.limit, "ood")
+
+    def _spec(self, name: str) -> SetSpec:
+        return self._listed[name] if name in self._listed else (STAND_IN_DEFECTS | self._found())[name]
 
     @memoized
     def classes(self) -> Sequence[str]:
@@ -130,16 +197,28 @@ class Sets(Memoizing):
     @memoized
     def labels(self, name: str) -> np.ndarray:
         """(N,): each image's class as `classes` numbers them, or -1."""
-        if self._network.headless:
-            return self.folder_labels(name)
         images = self.images(name)
-        if name not in IN_DISTRIBUTION or (names := self._label_names()) is None:
-            return np.full(len(images), NO_LABEL)
-        return self._matched(images, names)
+        return self.labels_of(images) if name in IN_DISTRIBUTION else np.full(len(images), NO_LABEL)
+
+    def labels_of(self, images: ImageSet) -> np.ndarray:
+        """Return (N,): the class of each of some normal `images` as `classes` numbers them, or -1."""
+        if self._network.headless:
+            return self.roles().classes.labels(images)
+        names = self._label_names()
+        return np.full(len(images), NO_LABEL) if names is None else self._matched(images, names)
+
+    @memoized
+    def network_knows_classes(self) -> bool | None:
+        """Whether most classes of the training images are the network's; None if they have no classes."""
+        train = self.roles().normal["train"]
+        own = self.roles().classes.labels(train)
+        classes = np.setdiff1d(own, [NO_LABEL])
+        known = np.intersect1d(classes, own[self.labels_of(train) != NO_LABEL])
+        return 2 * len(known) > len(classes) if len(classes) else None
 
     def folder_classes(self) -> list[str]:
         """The classes of the training images, whether or not the network knows them."""
-        return list(self._roles().classes.names)
+        return list(self.roles().classes.names)
 
     @memoized
     def folder_labels(self, name: str) -> np.ndarray:
@@ -147,12 +226,12 @@ class Sets(Memoizing):
         images = self.images(name)
         if name not in IN_DISTRIBUTION:
             return np.full(len(images), NO_LABEL)
-        return self._roles().classes.labels(images)
+        return self.roles().classes.labels(images)
 
     @memoized
     def _label_names(self) -> Sequence[str] | None:
         """The class names by which images are matched to the network's outputs, if any do match."""
-        train, classes = self._normal()["train"], self._roles().classes
+        train, classes = self.roles().normal["train"], self.roles().classes
         if train.multi_label:
             self._note(
                 f"{train.source} is multi-label: it gives an image several labels, so the network's "
@@ -187,8 +266,10 @@ class Sets(Memoizing):
     @memoized
     def _classes_of_the_images(self) -> Sequence[str] | None:
         """The images' own class names if they are as many as the network's, in the order that it learnt."""
-        roles = self._roles()
-        images = self._normal()["test" if self._normal()["train"].labels is None else "train"]
+        roles = self.roles()
+        images = roles.normal["train"]
+        if images.labels is None:
+            images = roles.normal.get("test", images)
 
         def readings() -> Iterator[Sequence[str]]:
             if images.classes:
@@ -204,7 +285,7 @@ class Sets(Memoizing):
         if len(orders) == 1:
             return orders[0]
         some = self._sample(images, ORDER_SAMPLE, "class order")
-        table = Extractor(self._network).table(SetSource(some, self._definition.preprocessing))
+        table = Extractor(self._network).table(SetSource(some, self.preprocessing()))
         return max(
             orders, key=lambda order: np.sum(match_labels(some, order)[table.indices] == table.predictions)
         )
@@ -214,20 +295,24 @@ class Sets(Memoizing):
         return np.where((labels >= 0) & (labels < self._class_count), labels, NO_LABEL)
 
     @memoized
-    def _roles(self) -> Roles:
-        return find_roles(self._definition, self._class_count, self._note)
+    def _divider(self) -> Divider:
+        roles, preprocessing, tables_of = self.roles(), self.preprocessing(), self._tables_of
+        return Divider(roles, self._settings, lambda sets: tables_of(_Drawn(sets, roles, preprocessing)))
 
     @memoized
-    def _normal(self) -> dict[str, ImageSet]:
-        sets, saw_train = dict(self._roles().normal), self._roles().network_saw_train
-        hold_out(sets, saw_train is False, not saw_train, self._settings.seed, self._note)
-        return sets
+    def _settled(self) -> Preprocessing:
+        whole_picture = self._finds_defects() and not self._definition.keeps_framing
+        return settle(self._definition.preprocessing, self.roles().normal["train"], whole_picture)
+
+    def _finds_defects(self) -> bool:
+        named = self._definition.detector
+        return named.strip().lower() == DEFECT_DETECTOR if named else self.has_defects()
 
     @memoized
     def _found(self) -> dict[str, ImageSet]:
         """The OOD sets that lay among the in-distribution sources, under names that are still free."""
         found: dict[str, Any] = {}
-        for name, images in self._roles().near.items():
+        for name, images in self.roles().near.items():
             while name in (*IN_DISTRIBUTION, *self._listed, *found):
                 name += " (class)"
             found[name] = images
@@ -237,7 +322,8 @@ class Sets(Memoizing):
         return sample(images, count, self._settings.seed, purpose)
 
     def _note_native_size(self, name: str, images: ImageSet) -> None:
-        theirs, ours = images.native_size(), self._normal()["test"].native_size()
+        normal = self.roles().normal
+        theirs, ours = images.native_size(), normal.get("test", normal["train"]).native_size()
         if theirs and ours and not 0.9 < min(theirs) / min(ours) < 1.1:
             text = (
                 f"The images of {name} are {theirs[0]}×{theirs[1]} pixels and the in-distribution ones "

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple, replace
+from typing import Protocol
 
 import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import ImageSet
 from malcom.features import Encoder
 from malcom.features.bank import BANK_VERSION, Bank
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
@@ -16,7 +18,6 @@ from malcom.features.sweep import sweep
 from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
 from malcom.pairs.definition import Definition, Settings
-from malcom.pairs.sets import Sets
 from malcom.support import cache
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memoizing, memoized
@@ -24,7 +25,7 @@ from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 from malcom.table import FeatureTable, draw_order
 
-FEATURES_VERSION = 2
+FEATURES_VERSION = 3
 """Raise this with any change that alters a feature table, readers and generated sets included."""
 
 SET_TITLES = {
@@ -32,6 +33,26 @@ SET_TITLES = {
     "calibration": "the calibration images",
     "test": "the test images",
 }
+
+
+class NamedSets(Protocol):
+    """The sets of which `Tables` makes tables."""
+
+    def preprocessing(self) -> Preprocessing:
+        """How the images are read."""
+        ...
+
+    def images(self, name: str) -> ImageSet:
+        """Return the set `name`."""
+        ...
+
+    def labels(self, name: str) -> np.ndarray:
+        """Return (N,): the classes of the set `name` as the network numbers them, or -1."""
+        ...
+
+    def folder_labels(self, name: str) -> np.ndarray:
+        """Return (N,): the user's own classes of the set `name`, or -1."""
+        ...
 
 
 class _Trial(TensorSource):
@@ -49,7 +70,7 @@ def identify_network(
     Equal weights under another `forward` are another network, so its answer to a probe counts too,
     rounded well above float noise.
 
-    The key also covers `weights`, and the code and preprocessing in `definition`.
+    The key also covers `weights`, and the code in `definition`.
     """
     probe = torch.randn(1, *network.image_shape, generator=torch.Generator().manual_seed(0))
     try:
@@ -69,7 +90,6 @@ def identify_network(
         behaviour,
         network.headless,
         [astuple(layer) for layer in network.layers],
-        definition.preprocessing.to_dict(),
     )
     lengths = np.zeros((1, 3, outputs.gap.shape[1]), np.uint16)
     table = FeatureTable.from_arrays(outputs.rows(), network, lengths=lengths, patches=np.zeros((1, 1)))
@@ -84,18 +104,22 @@ class Tables(Memoizing):
         network: Network,
         weights: WeightsWatch,
         network_key: str,
-        preprocessing: Preprocessing,
-        sets: Sets,
         settings: Settings,
+        sets: NamedSets,
     ):
         super().__init__()
         self.network, self.sets, self._settings = network, sets, settings
-        self._weights, self.network_key, self._preprocessing = weights, network_key, preprocessing
+        self._weights, self._network_key = weights, network_key
         self.seed = settings.seed
+
+    @property
+    def network_key(self) -> str:
+        """A key for what the network computes from a picture, its preprocessing included."""
+        return digest(self._network_key, self.sets.preprocessing().to_dict())
 
     def source(self, name: str, indices: np.ndarray | None = None) -> SetSource:
         """Return the set `name`, or its images at `indices`, as batches for the network."""
-        return SetSource(self.sets.images(name), self._preprocessing, indices)
+        return SetSource(self.sets.images(name), self.sets.preprocessing(), indices)
 
     def draw_references(self, count: int) -> list[int]:
         """The first `count` readable fitting images in a seeded order."""

@@ -46,6 +46,10 @@ def resave(path, **changes):
     np.savez(path, **{name: values for name, values in arrays.items() if values is not None})
 
 
+def noise(count):
+    return np.random.default_rng(count).integers(0, 256, (count, 12, 12, 3), np.uint8)
+
+
 def names(pair, name):
     return {pair.images(name).name(index) for index in range(len(pair.images(name)))}
 
@@ -67,7 +71,7 @@ def test_a_pair_scores_as_a_detector_fitted_on_its_tensors(pair_file, model):
 
 @pytest.mark.parametrize(("count", "held_out"), [(200, 100), (999, 499), (1000, 200), (12_000, 2000)])
 def test_calibration_images_come_out_of_the_test_set(pair_file, count, held_out):
-    resave(pair_file.parent / "test.npz", images=np.zeros((count, 12, 12, 3), np.uint8), labels=None)
+    resave(pair_file.parent / "test.npz", images=noise(count), labels=None)
     pair = malcom.open_pair(pair_file)
     assert len(names(pair, "calibration")) == held_out
     assert (
@@ -95,7 +99,7 @@ def test_without_a_test_set_training_images_are_held_out(pair_file, test_line):
     parts = [names(pair, name) for name in ("train", "calibration", "test")]
     assert [len(part) for part in parts] == [240, 30, 30]
     assert len(set.union(*parts)) == 300
-    assert any("more false alarms" in note for note in pair.notes())
+    assert any("flatters its accuracy" in note for note in pair.notes())
 
 
 def test_without_ood_sets_generated_ones_serve(pair_file):
@@ -194,7 +198,7 @@ def test_variants_share_a_pass_and_equal_pairs_opened_alone(pair_file, passes, t
     variants = [pair.variant(**change) for change in changes]
     prepare_together([pair, *variants], ["test"])
     shared = [variant.features("test").tncd for variant in variants]
-    assert passes == [100]
+    assert passes == [300, 100, 100]  # the first two divide the normal images
     monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / "another"))
     for change, tncd in zip(changes, shared, strict=True):
         np.testing.assert_array_equal(malcom.open_pair(pair_file, **change).features("test").tncd, tncd)
@@ -303,8 +307,8 @@ def test_too_few_fitting_images_get_one_note_for_all_detectors(pair_file):
 
 
 def test_fused_on_shared_parts_scores_as_it_does_alone_and_after_saving(pair_file, model, tmp_path):
-    images = np.load(pair_file.parent / "test.npz")["images"]
-    resave(pair_file.parent / "test.npz", images=np.concatenate([images, images[:, ::-1]]), labels=None)
+    images = (255 * stripes(500, seed=1)[0].permute(0, 2, 3, 1)).round().to(torch.uint8).numpy()
+    resave(pair_file.parent / "test.npz", images=images, labels=None)
     pair = malcom.open_pair(pair_file)
     detector = pair.detector("malcom-fused")
     assert len(detector.parts_["knn"].bank_) == 300
@@ -313,27 +317,6 @@ def test_fused_on_shared_parts_scores_as_it_does_alone_and_after_saving(pair_fil
         np.testing.assert_allclose(
             each.score_table(pair.features("test")), pair.scores("malcom-fused", "test")
         )
-
-
-@pytest.mark.parametrize(
-    ("role", "source", "message"),
-    [
-        (
-            "calibration",
-            "train",
-            r"60 of the 60 calibration images .*some\.npz.* the fitting images .*train\.npz",
-        ),
-        ("calibration", "test", r"60 of the 200 test images .*test\.npz.* the calibration images"),
-        ("test", "train", r"30 of the 30 test images .*some\.npz.* the fitting images"),
-    ],
-)
-def test_sets_that_share_some_images_get_a_note(pair_file, role, source, message):
-    images = np.load(pair_file.parent / f"{source}.npz")["images"]
-    np.savez(pair_file.parent / "some.npz", images=images[179::-3])
-    kept = "" if role == "test" else 'test = "test.npz"\n'
-    edit(pair_file, 'test = "test.npz"', f'{kept}{role} = "some.npz"')
-    with pytest.warns(MalcomWarning, match=message):
-        malcom.open_pair(pair_file).metrics("baseline", "Static")
 
 
 def test_repeats_are_found_through_float_noise_and_nowhere_else(pair_file):
