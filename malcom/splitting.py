@@ -12,6 +12,7 @@ Parts that all look alike show neither sign, and so stay separate.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +21,8 @@ from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, draw_order
 MAX_GROUP, SMALL_GROUP = 128, 32
 JUMP, CLEAR_JUMP = 1.3, 2.0
 """Ratios of one distance to the one before. A group larger than `SMALL_GROUP` needs a clear jump."""
-FLOOR = 0.05
-"""Added to each squared distance, so that the ratio of two tiny ones is no jump."""
+FLOOR, NOISE = 0.05, 1e-4
+"""Added to squared distances: so that a jump between two tiny ones must be clear, and float noise is none."""
 SURPRISE, CLEAR_SURPRISE = 5, 10
 """The least −ln of a jump's chance among unrelated images, which is high if they vary in few ways."""
 CHANCE_SHARE = 0.1
@@ -33,6 +34,17 @@ PROBED = 2000
 BLOCK_VALUES = 1 << 23
 
 
+class _Images(NamedTuple):
+    """What the search for copies reads of some tables."""
+
+    points: np.ndarray
+    """(N, D): each image's standardised means in all layers, scaled to a mean squared distance of 1."""
+    identical: np.ndarray
+    """(2, n): pairs of identical images."""
+    largest_group: np.ndarray
+    """(N,): a larger cluster around an image is its class, not a burst."""
+
+
 def near_copy_groups(table: FeatureTable, suspects: np.ndarray | None = None) -> np.ndarray:
     """Return a group number for each row of `table`. Near copies share a number.
 
@@ -41,15 +53,14 @@ def near_copy_groups(table: FeatureTable, suspects: np.ndarray | None = None) ->
         suspects: a mask of the rows among which many are known to have copies. Without it, a large table
             is searched only if a sample shows more copies than chance would.
     """
-    points, identical = _points([table])
-    everything = np.arange(len(points))
-    if suspects is None and len(points) > 2 * PROBED:
+    images, everything = _images([table]), np.arange(len(table))
+    if suspects is None and len(table) > 2 * PROBED:
         pieces = np.array_split(everything, 20)
         probed = np.concatenate([piece[: PROBED // len(pieces)] for piece in pieces])
-        groups = _groups(points, identical, probed)
+        groups = _groups(images, probed)
         if np.mean(np.bincount(groups)[groups[probed]] > 1) <= CHANCE_SHARE / 2:
             return everything
-    return _groups(points, identical, everything, suspects)
+    return _groups(images, everything, suspects)
 
 
 def with_groups(table: FeatureTable) -> FeatureTable:
@@ -60,7 +71,7 @@ def with_groups(table: FeatureTable) -> FeatureTable:
 def independent_rows(held_out: FeatureTable, fitting: FeatureTable | None = None) -> np.ndarray:
     """Return the rows of `held_out` that may set a threshold: one of each group with no `fitting` image."""
     count = len(held_out)
-    groups = _groups(*_points([held_out] if fitting is None else [held_out, fitting]), np.arange(count))
+    groups = _groups(_images([held_out] if fitting is None else [held_out, fitting]), np.arange(count))
     rows = one_of_each(groups[:count])
     return rows[~np.isin(groups[rows], groups[count:])]
 
@@ -85,23 +96,18 @@ def folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
     return (draw_order(len(numbers), seed) % count)[places]
 
 
-def _points(tables: Sequence[FeatureTable]) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's means in all layers (N, D), scaled to a mean distance of 1; and identical pairs (2, n)."""
+def _images(tables: Sequence[FeatureTable]) -> _Images:
     points = np.concatenate([table.gap for table in tables], dtype=np.float32)
-    identical = _identical(points)
-    if not len(points):
-        return points, identical
-    # A classifier draws each class into a tight cluster, which would pass for a group of copies.
-    classes = _classes(tables)
-    labels, sizes = np.unique(classes, return_counts=True)
-    classes = np.where(np.isin(classes, labels[sizes >= MIN_CLASS]), classes, NO_LABEL)
-    for label in np.unique(classes):
-        points[classes == label] -= points[classes == label].mean(axis=0, dtype=np.float64)
-    tiny = np.finfo(np.float32).tiny
+    if len(points) < 2:
+        return _Images(points, np.zeros((2, 0), np.int64), np.ones(len(points)))
+    identical, tiny = _identical(points), np.finfo(np.float32).tiny
+    points -= points.mean(axis=0, dtype=np.float64)
     spread = np.sqrt(np.einsum("nd,nd->d", points, points) / len(points))
     points /= spread + 0.1 * spread.mean() + tiny
     points /= np.sqrt(2 * np.einsum("nd,nd->n", points, points).mean()) + tiny
-    return points, identical
+    # A classifier draws each class into a tight cluster, which would pass for a group of copies.
+    _, classes, sizes = np.unique(_classes(tables), return_inverse=True, return_counts=True)
+    return _Images(points, identical, np.where(sizes < MIN_CLASS, len(points), sizes // 2)[classes])
 
 
 def _identical(gap: np.ndarray) -> np.ndarray:
@@ -125,21 +131,19 @@ def _classes(tables: Sequence[FeatureTable]) -> np.ndarray:
     return predictions if is_own else np.full(len(labels), NO_LABEL)
 
 
-def _groups(
-    points: np.ndarray, identical: np.ndarray, rows: np.ndarray, suspects: np.ndarray | None = None
-) -> np.ndarray:
-    """Group numbers for all `points`, from the `identical` pairs and the links of the sorted `rows`."""
+def _groups(images: _Images, rows: np.ndarray, suspects: np.ndarray | None = None) -> np.ndarray:
+    """Group numbers for all `images`, from the identical ones and the links of the sorted `rows`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    count = len(points)
+    points, count = images.points, len(images.points)
     if count < 2 or not len(rows):
         return np.arange(count)
     distances, nearest = _nearest(points, rows)
     dimension = _dimension(distances)
-    sources, targets, is_clear = _before_the_jump(rows, distances, nearest, dimension)
+    sources, targets, is_clear = _before_the_jump(images, rows, distances, nearest, dimension)
     others = np.setdiff1d(targets, rows)
-    back_sources, back_targets, _ = _before_the_jump(others, *_nearest(points, others), dimension)
+    back_sources, back_targets, _ = _before_the_jump(images, others, *_nearest(points, others), dimension)
     linked = _is_mutual(sources, targets, back_sources, back_targets)
     has_copy = np.isin(rows, sources[linked])
     if not (_beyond_chance(has_copy) or (suspects is not None and _beyond_chance(has_copy[suspects]))):
@@ -147,12 +151,12 @@ def _groups(
     links = [(sources[linked], targets[linked])]
     if has_copy.mean() > COMMON_SHARE:
         # Strong augmentation leaves no jump. Where copies are common, neighbours as close as they are count.
-        places, ranks = np.nonzero(distances[:, :2] <= np.quantile(distances[has_copy, 0], 0.99))
+        places, ranks = np.nonzero(distances[:, :2] <= np.quantile(distances[has_copy, 0], 0.95))
         close = rows[places], nearest[places, ranks]
         mutual = _is_mutual(*close, *close)
         links.append((close[0][mutual], close[1][mutual]))
     following = _followed_in_a_run(rows, nearest)
-    sources, targets = np.hstack([*links, identical, (following, following + 1)])
+    sources, targets = np.hstack([*links, images.identical, (following, following + 1)])
     graph = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     return connected_components(graph.tocsr(), directed=False)[1]
 
@@ -185,7 +189,7 @@ def _nearest(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarr
         partial = torch.addmm(squares, everything[block], everything.T, alpha=-2)
         partial[torch.arange(len(block)), block] = torch.inf
         found = partial.topk(count, largest=False)
-        distances[start : start + step] = (found.values + squares[block, None]).numpy()
+        distances[start : start + step] = (found.values + squares[block, None]).clamp(min=0).numpy()
         nearest[start : start + step] = found.indices.numpy()
     return distances, nearest
 
@@ -195,7 +199,7 @@ def _steps(distances: np.ndarray) -> np.ndarray:
 
     Among unrelated points in m dimensions, each is exponential with mean 1/m (Levina and Bickel 2004).
     """
-    logs = np.log(np.maximum(distances, 1e-6)) / 2
+    logs = np.log(distances + NOISE) / 2
     return np.diff(logs, append=logs[:, -1:]) * np.arange(1, logs.shape[1] + 1, dtype=np.float32)
 
 
@@ -206,14 +210,15 @@ def _dimension(distances: np.ndarray) -> float:
 
 
 def _before_the_jump(
-    rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray, dimension: float
+    images: _Images, rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray, dimension: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Links from `rows` to their `nearest` before the largest jump: from, to, and whether it is clear."""
-    padded = np.hstack([distances, distances[:, -1:]]) + FLOOR
-    ratios, surprises = padded[:, 1:] / padded[:, :-1], dimension * _steps(distances)
+    following = np.hstack([distances[:, 1:], distances[:, -1:]])
+    ratios, surprises = (following + FLOOR) / (distances + FLOOR), dimension * _steps(distances)
     ranks = np.arange(ratios.shape[1])
-    clear = (ratios > CLEAR_JUMP) & (surprises > CLEAR_SURPRISE)
+    clear = (following + NOISE > CLEAR_JUMP * (distances + NOISE)) & (surprises > CLEAR_SURPRISE)
     jumps = clear | ((ratios > JUMP) & (surprises > SURPRISE) & (ranks < SMALL_GROUP))
+    jumps &= ranks + 2 <= images.largest_group[rows, None]
     last = np.where(jumps, ratios, 0).argmax(axis=1)
     places, before = np.nonzero((ranks <= last[:, None]) & jumps.any(axis=1)[:, None])
     return rows[places], nearest[places, before], clear[places, last[places]]
