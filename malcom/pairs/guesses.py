@@ -64,7 +64,7 @@ def _doubt(pair: Pair, guess: Guess) -> str | None:
 
 def _losses(logits: Tensor, labels: Tensor) -> Tensor:
     """Each image's cross-entropy, at the best temperature: larger logits alone must not win."""
-    scales = 2 ** torch.linspace(-3, 3, 25)
+    scales = 2 ** torch.linspace(-2, 6, 65) / logits.std(1).mean()
     return min(
         (functional.cross_entropy(scale * logits, labels, reduction="none") for scale in scales), key=sum
     )
