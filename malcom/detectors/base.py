@@ -32,7 +32,7 @@ from malcom.detectors.calibration import (
 )
 from malcom.detectors.choices import Choice, SubclassScorer, scorer_for, with_settings
 from malcom.detectors.drift import Drift
-from malcom.detectors.fitting_images import FittingImages
+from malcom.detectors.fitting_images import FittingImages, independent_images
 from malcom.detectors.heat import SCALE_IMAGES, HeatScale
 from malcom.features import Extractor
 from malcom.features.inputs import AUGMENTED, SetSource, Source, TensorSource, check_seed
@@ -209,19 +209,16 @@ class Detector:
         """Set the threshold, and return self.
 
         Args:
-            held_out: in-distribution images that neither the network nor `fit` has seen.
+            held_out: in-distribution images that are new to the network. Fitting images and near copies
+                are dropped.
             false_alarm_rate: the share of such images to flag, at least 1 / (their number + 1).
             per_class: hold that share within each predicted class. Classes with few images are pooled.
         """
         source = self._source(held_out)
         if isinstance(source, TensorSource) and AUGMENTED in source.doubts():
             raise MalcomError(AUGMENTED_CALIBRATION)
-        table, copies = checks.without_copies(self.table_of(source))
-        warn(copies)
-        self.calibrate_table(table, false_alarm_rate)
-        if per_class:
-            self.split_by_class(table)
-        return self
+        table = independent_images(self.table_of(source), self.fitting_images_, false_alarm_rate)
+        return self.calibrate_table(table, false_alarm_rate, per_class=per_class)
 
     def features(self, images: Images, *, progress: Progress = silent) -> FeatureTable:
         """Return the table from which this detector scores `images`."""
@@ -533,7 +530,8 @@ class Detector:
             self.by_class_ = ClassCalibration(arrays["held_out_scores"], classes, self.false_alarm_rate_)
         self.held_out_predictions_ = arrays.get("held_out_predictions", classes)
         self.predictions_matter_ = bool(header.get("predictions_matter", True))
-        self.fitting_images_ = FittingImages(**record) if (record := unnest("fitting", arrays)) else None
+        record = unnest("fitting", arrays)
+        self.fitting_images_ = FittingImages.from_arrays(record, len(self.constant_gap_)) if record else None
         self.heat_scale_ = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
         self.restore(unnest("state", arrays), header["recipe"])
         return self

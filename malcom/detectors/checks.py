@@ -44,17 +44,6 @@ def without_copies(held_out: FeatureTable) -> tuple[FeatureTable, str | None]:
     )
 
 
-def fitting_images_note(held_out: np.ndarray, fitting: np.ndarray | None) -> str | None:
-    """Return a warning if many of the checksums `held_out` are among those in `fitting`, or None."""
-    if fitting is None or (repeated := np.isin(held_out, fitting)).mean() <= MAX_REPEATED_SHARE:
-        return None
-    return (
-        f"{repeated.sum():,} of the {len(repeated):,} held-out images are fitting images, which score lower "
-        "than new ones: there will be more false alarms than promised. Calibrate on images that fit has not "
-        "seen."
-    )
-
-
 def constant_means(table: FeatureTable) -> np.ndarray:
     """(D,): each channel's mean if it never varies, else NaN. Refuses a table that cannot be fitted."""
     if len(table) < 2:

@@ -1,59 +1,127 @@
 """A small record of the fitting images, to keep them and their near copies out of thresholds and drift."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from malcom.table import SAME_IMAGE, FeatureTable
+from malcom.detectors.calibration import check_rate
+from malcom.detectors.checks import distinct_rows
+from malcom.detectors.file_format import require
+from malcom.splitting import independent_rows
+from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
+from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, Layer
 
-MEANS_WIDTH = 8
-SAVED_EMBEDDING_WIDTH = 64
+EXACT_WIDTH, COARSE_WIDTH = 8, 128
+STEPS = 24
+"""Of a coarse value, in one standard deviation."""
+NOTED_SHARE = 0.05
+"""Of calibration images that are dropped. Real data sets hold a few duplicates."""
+
+_records: WeakKeyDictionary[FeatureTable, "FittingImages"] = WeakKeyDictionary()
+"""A pair fits many detectors on one table."""
 
 
 @dataclass(frozen=True, eq=False)
 class FittingImages:
-    """It goes by features, so an image is known under any name and in any batch."""
+    """Random projections of each image's maps' means, which are the same under any name and in any batch."""
 
-    means: np.ndarray
-    """(N, 8): a random projection of each image's maps' means."""
-    embedding: np.ndarray
-    """(N, E): their embeddings; from a saved file, a random projection of those."""
+    exact: np.ndarray
+    """(N, 8) float32: enough to know the very image again."""
+    coarse: np.ndarray
+    """(N, 128) int8, of the standardised means: enough to find near copies."""
+    classes: np.ndarray
+    """(N,): the predictions; all -1 unless the images are of most of the network's classes."""
+    centre: np.ndarray
+    """(D,): with `scale`, it standardises the means."""
+    scale: np.ndarray
 
     @classmethod
     def of(cls, table: FeatureTable) -> "FittingImages":
         """Return the record of the images in `table`."""
-        return cls(_means(table).astype(np.float32), np.ascontiguousarray(table.embedding))
+        if table not in _records:
+            centre = table.gap.mean(axis=0, dtype=np.float64)
+            spread = np.sqrt(sum(((it.gap - centre) ** 2).sum(axis=0) for it in table.chunks()) / len(table))
+            scale = spread + 0.1 * spread.mean() + 1e-30
+            classes = table.predictions.astype(np.int32)
+            if 2 * len(np.unique(classes)) <= table.class_count:
+                classes[:] = NO_LABEL
+            coarse = _coarse(table, centre, scale).round().clip(-127, 127).astype(np.int8)
+            _records[table] = cls(_exact(table).astype(np.float32), coarse, classes, centre, scale)
+        return _records[table]
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], channels: int) -> "FittingImages":
+        """Return the record whose `to_arrays` gave `arrays`, for tables of so many `channels`."""
+        count = len(arrays["classes"])
+        shapes = (count, EXACT_WIDTH), (count, COARSE_WIDTH), (count,), (channels,), (channels,)
+        values = [arrays[field.name] for field in fields(cls)]
+        require("fitting", tuple(each.shape for each in values) == shapes)
+        require("fitting", all(np.isfinite(each).all() for each in values) and arrays["scale"].all())
+        return cls(*values)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Return the fields for a saved file, in at most 160 bytes an image."""
-        narrow = _narrowed(self.embedding, SAVED_EMBEDDING_WIDTH).astype(np.float32)
-        lengths = np.maximum(np.linalg.norm(narrow, axis=1, keepdims=True), 1e-30)
-        return {"means": self.means, "embedding": (narrow / lengths).astype(np.float16)}
+        """Return the fields by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def include(self, table: FeatureTable) -> np.ndarray:
         """Return (N,) bools: whether each row of `table` is of a fitting image, up to float noise."""
         noise = SAME_IMAGE * np.maximum(table.gap.max(axis=1), -table.gap.min(axis=1))
-        distances, _ = self._tree.query(
-            _means(table), p=np.inf, distance_upper_bound=noise.max(initial=0) + 1e-30
-        )
-        return distances <= noise
+        reach = float(noise.max(initial=0)) + 1e-30
+        return self._tree.query(_exact(table), p=np.inf, distance_upper_bound=reach)[0] <= noise
+
+    def independent_rows(self, held_out: FeatureTable) -> np.ndarray:
+        """Return the rows of `held_out` that are near copies neither of each other nor of these images."""
+        rows = distinct_rows(held_out.gap)
+        if not len(rows := rows[~self.include(held_out)[rows]]):
+            return rows
+        has_classes = (self.classes != NO_LABEL).any()
+        classes = held_out.predictions[rows] if has_classes else np.full(len(rows), NO_LABEL)
+        coarse = _coarse(held_out, self.centre, self.scale)[rows]
+        return rows[independent_rows(_as_table(coarse, classes), _as_table(self.coarse, self.classes))]
 
     @cached_property
     def _tree(self) -> KDTree:
-        return KDTree(self.means)
+        return KDTree(self.exact)
 
 
-def _means(table: FeatureTable) -> np.ndarray:
-    directions = _directions(table.gap.shape[1], MEANS_WIDTH)
-    return np.concatenate([np.zeros((0, MEANS_WIDTH)), *(chunk.gap @ directions for chunk in table.chunks())])
+def independent_images(held_out: FeatureTable, fitting: FittingImages | None, rate: float) -> FeatureTable:
+    """Return `held_out` without `fitting` images and near copies. Refuse if too few are left for `rate`."""
+    check_rate(rate, len(held_out))
+    rows = fitting.independent_rows(held_out) if fitting else independent_rows(held_out)
+    fitted = int(fitting.include(held_out).sum()) if fitting else 0
+    dropped = {
+        "are fitting images": fitted,
+        "are near copies of fitting images or of each other": len(held_out) - len(rows) - fitted,
+    }
+    causes = " and ".join(f"{count:,} {cause}" for cause, count in dropped.items() if count)
+    note = f"Of the {len(held_out):,} calibration images, {causes}, which leaves {len(rows):,}."
+    try:
+        check_rate(rate, len(rows))
+    except MalcomError as error:
+        raise MalcomError(f"{note} {error}") from None
+    warn(note if len(rows) < (1 - NOTED_SHARE) * len(held_out) else None)
+    return held_out if len(rows) == len(held_out) else held_out.take(rows)
 
 
-def _narrowed(embedding: np.ndarray, width: int) -> np.ndarray:
-    if embedding.shape[1] <= width:
-        return embedding
-    return embedding @ _directions(embedding.shape[1], width).astype(np.float32)
+def _exact(table: FeatureTable) -> np.ndarray:
+    directions = _directions(table.gap.shape[1], EXACT_WIDTH)
+    return np.concatenate([np.zeros((0, EXACT_WIDTH)), *(chunk.gap @ directions for chunk in table.chunks())])
+
+
+def _coarse(table: FeatureTable, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    directions = STEPS * _directions(len(centre), COARSE_WIDTH) / scale[:, None]
+    return np.concatenate([(chunk.gap - centre) @ directions for chunk in table.chunks()], dtype=np.float32)
+
+
+def _as_table(coarse: np.ndarray, classes: np.ndarray) -> FeatureTable:
+    columns: dict[str, Any] = {"logits": None, "gap": coarse.astype(np.float32), "labels": classes}
+    return FeatureTable((Layer("projection", COARSE_WIDTH, 1, 1),), indices=np.arange(len(coarse)), **columns)
 
 
 def _directions(dimensions: int, count: int) -> np.ndarray:

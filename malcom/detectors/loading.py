@@ -11,7 +11,6 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.detectors import make_detector, score_sample
 from malcom.detectors.base import Detector
 from malcom.detectors.file_format import read, reporting_damage, require
-from malcom.detectors.fitting_images import MEANS_WIDTH
 from malcom.features import Encoder, Extractor
 from malcom.features.bank import Bank
 from malcom.features.inputs import TensorSource
@@ -166,12 +165,6 @@ def _same_network(
 
 def _try_out(detector: Detector) -> None:
     """Score a trial image with a restored detector: arrays that do not fit one another fail there."""
-    if record := detector.fitting_images_:
-        require("fitting", record.means.shape == (len(record.embedding), MEANS_WIDTH))
-        require(
-            "fitting",
-            record.embedding.ndim == 2 and all(np.isfinite(each).all() for each in vars(record).values()),
-        )
     if detector.name not in registry.BUILT_IN:
         return  # a user's own may need more than `restore` before it scores, and may hold NaN
     state, recipe = detector.state()

@@ -37,8 +37,6 @@ def test_an_ordinary_small_fit_gives_details_in_the_report_and_no_warning(model)
 def test_a_fit_on_tensors_keeps_its_details_and_does_not_warn(model):
     detector = malcom.Malcom(model).fit(*stripes(30, 0))
     assert ["diagonal" in note for note in detector.notes_] == [True]
-    with pytest.warns(MalcomWarning, match="20 are distinct"):
-        assert len(detector.calibrate(stripes(20, 1)[0].repeat(5, 1, 1, 1)).calibration()) == 20
 
 
 def test_rare_classes_are_named(model):

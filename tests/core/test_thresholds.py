@@ -151,3 +151,37 @@ def test_verdicts_say_what_the_crop_hid(pair_file, tmp_path):
         with pytest.warns(malcom.MalcomWarning, match="50% of the picture"):
             assert "left and right" in judge(given).attrs["not_seen"]
     assert detector.assess(Image.new("RGB", (12, 12))).attrs["not_seen"] is None
+
+
+@pytest.fixture(params=["fitted", "loaded"])
+def either(request, model, tmp_path):
+    malcom.Knn(model).fit(TRAIN, LABELS).save(tmp_path / "saved")
+    if request.param == "loaded":
+        return malcom.load(tmp_path / "saved", model, batch_size=7)
+    return malcom.Knn(model).fit(TRAIN, LABELS)
+
+
+def test_fitting_images_and_copies_do_not_set_the_threshold(either):
+    wanted = either.calibrate(HELD_OUT).calibration()
+    assert len(wanted) == len(HELD_OUT)
+    with pytest.warns(malcom.MalcomWarning, match="160 calibration images, 100 are fitting images, which"):
+        np.testing.assert_allclose(either.calibrate([TRAIN[:100], HELD_OUT]).calibration(), wanted, rtol=1e-3)
+    with pytest.warns(malcom.MalcomWarning, match="180 calibration images, 120 are near copies"):
+        np.testing.assert_allclose(either.calibrate([HELD_OUT] * 3).calibration(), wanted, rtol=1e-3)
+
+
+def test_calibrating_on_the_fitting_images_alone_is_refused(either):
+    with pytest.raises(MalcomError, match=r"150 are fitting images, which leaves 0\. .* at least 19"):
+        either.calibrate(TRAIN)
+
+
+def test_near_copies_of_fitting_images_are_dropped_after_loading(tmp_path):
+    pair = malcom.open_pair("fashion", fit_size=300, limit=200)
+    pair.detector("knn").save(tmp_path / "saved")
+    fitting, new = pair.pixels("train", range(150)), pair.pixels("test", range(100))
+    noisy = (fitting + np.random.default_rng(0).normal(0, 1.5, fitting.shape)).clip(0, 255).round()
+    detector = malcom.load(tmp_path / "saved")
+    with pytest.warns(malcom.MalcomWarning, match="are near copies"):
+        detector.calibrate(np.concatenate([noisy.astype(np.uint8), new]))
+    is_new = np.isclose(detector.calibration()[:, None], detector.score(new), rtol=1e-4).any(axis=1)
+    assert is_new.sum() >= 90 and (~is_new).sum() <= 8
