@@ -112,7 +112,6 @@ class Detector:
     scorer: Scorer | None = None
     compresses = False
     uses_bank = False
-    has_gaussian = True
     head: bool | None = None
     batch_size: int | None = None
 
@@ -615,5 +614,4 @@ def _with_crop_note(verdicts: "pd.DataFrame", source: Source, table: FeatureTabl
 def _describe(detector: Any, scorer: Scorer) -> None:
     """Give a detector, or a class of them, its scorer and the attributes that follow from it."""
     detector.scorer, detector.name = scorer, scorer.name
-    detector.compresses, detector.has_gaussian = "lengths" in scorer.needs, not scorer.sees_constant_channels
-    detector.uses_bank = "patches" in scorer.needs
+    detector.compresses, detector.uses_bank = "lengths" in scorer.needs, "patches" in scorer.needs

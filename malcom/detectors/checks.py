@@ -57,16 +57,6 @@ def constant_means(table: FeatureTable) -> np.ndarray:
     return np.where(low == high, low, np.nan)
 
 
-def woken_note(woken: Sequence[tuple[str, int]]) -> str | None:
-    """Return a warning that names the `woken` (layer, channel) pairs, constant in fitting but not now."""
-    named = some_of([f"{layer} channel {channel}" for layer, channel in woken])
-    text = (
-        f"Dead on all fitting images, yet firing here, unseen by the Gaussian model: {named}. If these "
-        "images are normal, fit on more that are like them."
-    )
-    return text if woken else None
-
-
 def few_images_note(gap: np.ndarray) -> str | None:
     """Return a warning if the fitting images' means `gap` (N, D) show too few images, or None."""
     if (count := len(distinct_rows(gap))) >= MIN_FITTING_IMAGES:
@@ -136,7 +126,6 @@ def fitting_notes(table: FeatureTable) -> tuple[str, ...]:
     """All that there is to say of a table of fitting images whose classes have no names."""
     notes = (
         few_images_note(table.gap),
-        rare_classes_note(table.labels),
         absent_classes_note(table.labels, table.class_count),
     )
     return tuple(filter(None, notes))

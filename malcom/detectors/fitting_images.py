@@ -62,7 +62,7 @@ class FittingImages:
         shapes = (count, EXACT_WIDTH), (count, COARSE_WIDTH), (count,), (channels,), (channels,)
         values = [arrays[field.name] for field in fields(cls)]
         require("fitting", tuple(each.shape for each in values) == shapes)
-        require("fitting", all(np.isfinite(each).all() for each in values) and arrays["scale"].all())
+        require("fitting", all(np.isfinite(each).all() for each in values) and 0 not in arrays["scale"])
         return cls(*values)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
