@@ -605,7 +605,7 @@ class Detector:
         self.scorer_.note(text)
 
 
-def _with_crop_note(verdicts: "pd.DataFrame", source: Source, table: FeatureTable) -> "pd.DataFrame":
+def _with_crop_note(verdicts: "pd.DataFrame", source: Any, table: FeatureTable) -> "pd.DataFrame":
     verdicts.attrs["not_seen"] = note = source.not_seen(table.indices)
     warn(note)
     return verdicts

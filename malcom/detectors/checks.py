@@ -11,15 +11,12 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent, some_of
 from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable
 
-MAX_REPEATED_SHARE = 0.05
-"""Of held-out images that are copies. Real data sets hold a few duplicates."""
 MIN_FITTING_IMAGES = 16
 RARE_SHARE = 1 / 3
 """A class is rare when it has less than this share of an average class's images."""
 NEAR_CHANCE = 0.2
 """An accuracy is near chance when it covers less than this share of the way from chance to 100%."""
 SIGNIFICANCE = 1e-3
-NEAR_COPY_SAMPLE, NEAR_COPY_CHANNELS = 200, 128
 
 
 def distinct_rows(gap: np.ndarray) -> np.ndarray:
@@ -31,17 +28,6 @@ def distinct_rows(gap: np.ndarray) -> np.ndarray:
         steps = np.abs(np.diff(rows, axis=0)).max(axis=1)
         repeated[start + 1 : start + len(rows)] = steps <= SAME_IMAGE * np.abs(rows[1:]).max(axis=1)
     return np.sort(order[~repeated])
-
-
-def without_copies(held_out: FeatureTable) -> tuple[FeatureTable, str | None]:
-    """Return the table `held_out` and None; or, if it has many copies, its distinct rows and a warning."""
-    rows = distinct_rows(held_out.gap)
-    if len(rows) >= (1 - MAX_REPEATED_SHARE) * len(held_out):
-        return held_out, None
-    return held_out.take(rows), (
-        f"The {len(held_out):,} calibration images hold copies of each other: {len(rows):,} are distinct, "
-        "and only those set the threshold. Replace the copies with other images."
-    )
 
 
 def constant_means(table: FeatureTable) -> np.ndarray:
@@ -129,45 +115,6 @@ def fitting_notes(table: FeatureTable) -> tuple[str, ...]:
         absent_classes_note(table.labels, table.class_count),
     )
     return tuple(filter(None, notes))
-
-
-def near_copies_note(held_out: np.ndarray, fitting: np.ndarray) -> str | None:
-    """A warning if many calibration images are all but equal to a fitting image, as re-saved ones are.
-
-    A near copy is much closer to its nearest fitting image than to the second nearest. The fitting images,
-    measured against each other, show how often that happens by chance.
-
-    Args:
-        held_out: (n, D) the calibration images' means.
-        fitting: (N, D) the fitting images' means.
-    """
-    if len(fitting) < MIN_FITTING_IMAGES:
-        return None
-    random = np.random.default_rng(0)
-    columns = random.permutation(fitting.shape[1])[:NEAR_COPY_CHANNELS]
-    bank = fitting[:, columns].astype(np.float64)
-    centre, scale = bank.mean(axis=0), np.maximum(bank.std(axis=0), SAME_IMAGE * np.abs(bank).max() + 1e-30)
-    bank = (bank - centre) / scale
-    lengths = np.einsum("nd,nd->n", bank, bank)
-
-    def ratios(rows: np.ndarray, skip: int) -> np.ndarray:
-        sample, nearest = rows[random.permutation(len(rows))[:NEAR_COPY_SAMPLE]], []
-        for block in np.array_split((sample[:, columns] - centre) / scale, 8):
-            squares = lengths - 2 * block @ bank.T + (block**2).sum(axis=1, keepdims=True)
-            nearest.append(np.sort(np.partition(squares, 2, axis=1)[:, :3], axis=1)[:, skip : skip + 2])
-        first, second = np.maximum(np.concatenate(nearest), 1e-9).T
-        return first / second
-
-    theirs, usual = ratios(held_out, 0), np.sort(ratios(fitting, 1))
-    rank = max(1, len(usual) // 20)
-    close = int(np.sum(theirs < usual[rank - 1]))
-    if not _far_above(close, len(theirs), rank, len(usual), factor=3):
-        return None
-    return (
-        f"About {close / len(theirs):.0%} of the calibration images are nearly the same as a fitting image, "
-        "as re-saved copies and neighbouring frames are, so there will be more false alarms than promised. "
-        "Calibrate on images that were taken separately."
-    )
 
 
 def false_alarms_note(detector: str, p_values: np.ndarray, held_out: np.ndarray, rate: float) -> str | None:

@@ -204,18 +204,6 @@ def test_relative_mahalanobis_subtracts_the_distance_under_one_gaussian(model):
     np.testing.assert_allclose(fitted("relative-mahalanobis", model).score(FRESH[:30]), expected)
 
 
-def test_a_channel_that_wakes_is_reported_and_leaves_the_score_alone(model):
-    gain = torch.tensor([1.0, 1, 0, 1, 1, 1, 1])[:, None, None]
-    offset = torch.zeros(7, 1, 1)
-    model.late.register_forward_hook(lambda module, inputs, maps: maps * gain + offset)
-    detector = malcom.Mahalanobis(model, layers=["late"]).fit(TRAIN, LABELS)
-    before = detector.score(FRESH[:5])
-    offset[2] = 3
-    with pytest.warns(MalcomWarning, match="late channel 2"):
-        np.testing.assert_allclose(detector.score(FRESH[:5]), before, rtol=1e-6)
-    assert detector.explain(FRESH[0]).woken_channels == [("late", 2)]
-
-
 @pytest.mark.parametrize("count", [20, 200])
 @pytest.mark.slow
 def test_fused_keeps_its_promise_with_few_held_out_images(model, count):

@@ -87,13 +87,6 @@ def test_re_saved_fitting_images_are_noticed(model):
         pair.detector("energy")
 
 
-@pytest.mark.parametrize("width", [1, 3, 200])
-def test_separate_images_are_not_taken_for_near_copies(width):
-    random = np.random.default_rng(0)
-    draws = (random.normal(size=(2, 150, width)) for _ in range(30))
-    assert not any(checks.near_copies_note(*draw) for draw in draws)
-
-
 @pytest.mark.parametrize(
     ("count", "shift", "least", "most"),
     [(19, 0, 0, 1), (500, 0, 0, 1), (500, 0.65, 195, 200), (500, -1.2, 195, 200)],
