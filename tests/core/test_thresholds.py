@@ -130,7 +130,8 @@ def test_new_settings_never_meet_the_old_threshold(pair_file):
 
 
 def test_every_method_takes_pictures_as_it_does_their_files(pair_file):
-    detector = malcom.open_pair(pair_file, allow_code=True).detector("malcom")
+    pair = malcom.open_pair(pair_file, allow_code=True)
+    detector = pair.detector("malcom")
     files = sorted((pair_file.parent / "noise").iterdir())[:25]
     wanted, pictures = detector.score_files(files), [Image.open(file) for file in files]
     np.testing.assert_allclose(detector.score(pictures), wanted["score"], rtol=1e-3)
@@ -140,7 +141,8 @@ def test_every_method_takes_pictures_as_it_does_their_files(pair_file):
         assert detector.explain(one).score == pytest.approx(wanted["score"][3], rel=1e-3)
     tensors = detector.preprocessing_.normalize(np.stack(pictures))
     np.testing.assert_allclose(detector.locate(pictures), detector.locate(tensors), rtol=1e-3)
-    assert detector.calibrate(pictures).threshold_ == pytest.approx(wanted["score"].max(), rel=1e-3)
+    normal = [Image.fromarray(pixels) for pixels in pair.pixels("test", range(25))]
+    assert detector.calibrate(normal).threshold_ == pytest.approx(detector.score(normal).max(), rel=1e-3)
 
 
 def test_verdicts_say_what_the_crop_hid(pair_file, tmp_path):
