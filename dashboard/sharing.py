@@ -1,48 +1,70 @@
-"""The sidebar's button that makes one HTML file of the picked pair."""
+"""The sidebar's button that makes one HTML file of what is on screen."""
 
 import re
+import secrets
+from functools import partial
+from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from dashboard import jobs, ui, url, words
+from dashboard import jobs, ui, uploads, url, words
 from dashboard.selection import Selection
-from malcom.support.progress import Progress
+
+if TYPE_CHECKING:
+    from dashboard.export import Exported
 
 ABOUT = "One HTML file that needs no server: the lessons, Inspect, the curves and the worst mistakes."
+WITHOUT_PICTURES = "Without pictures, the file holds the curves, the metrics and four lessons."
+SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
+"""The parameters that the file follows."""
 
 
 def offer(picked: Selection) -> None:
-    """Draw the button and, once it is pressed, the way to the file. That opens Inspect on the URL's image."""
-    key = ("export", picked.key, picked.ood, url.get("set"), url.get("image"))
+    """Draw how many pictures the file will hold, the button that makes it and then the one that saves it."""
+    from dashboard import export
+    from dashboard.views.learn import sets_at_hand
+
+    pair, sets = picked.pair, sets_at_hand(picked)
+    detector = url.get_choice("detector", picked.detectors, pair.default_detector)
+    with st.container(key="share", gap="xxsmall"):
+        button = st.container(gap="xxsmall")
+        most = export.most_pictures(pair, sets, detector)
+        label = f"With up to {most:,} pictures"
+        has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
+    opening = pair.memo.get("opening", secrets.token_hex)  # a refitted pair keeps its id
+    drops = [drop.id(0) for drop in uploads.tray().drops]
+    key = ("export", opening, picked.key, picked.ood, has_pictures, *sets, *drops, *map(url.get, SHOWN))
     asked, made = st.session_state.get("export", (None, None))
-    if asked != key:
-        ask = {"export": (key, None)}
-        st.button(
-            "Share as one file",
-            icon=":material/share:",
-            help=ABOUT,
-            on_click=st.session_state.update,
-            args=(ask,),
-        )
-        return
-    if made is None:
-        from dashboard.export import export
-        from dashboard.views.subjects import asked_subject
+    with button:
+        if asked != key:
+            ask = partial(st.session_state.update, {"export": (key, None)})
+            st.button("Share as one file", icon=":material/share:", help=ABOUT, on_click=ask)
+            return
+        if made is None:
+            try:
+                made = _make(picked, key, sets, detector, export.IMAGES * has_pictures)
+            except Exception:
+                del st.session_state["export"]  # or each later click would start it again
+                raise
+            st.session_state["export"] = (key, made)
+        name = re.sub(r"\W+", "-", pair.name).strip("-").lower() or "malcom"
+        ui.caption(f"It contains {words.count(made.pictures, 'picture')} from the data.")
+        label = f"Save the file ({len(made.html) / 1e6:.1f} MB)"
+        ui.download(label, f"{name}.html", lambda: made.html, icon=":material/download:", type="primary")
 
-        pair, subject = picked.pair, asked_subject(picked)
 
-        def work(report: Progress) -> object:
-            pair.prepare(["train", "calibration", "test", picked.ood], report)
-            ready = [name for name in picked.ood_sets if pair.is_ready(name)]
-            return export(pair, picked.ood, ready, first=subject, progress=report)
+def _make(picked: Selection, key: tuple, sets: list[str], detector: str, images: int) -> "Exported":
+    from dashboard.export import View, export
+    from dashboard.views import inspect_pickers, verdicts
 
-        try:
-            made = jobs.run(key, "Making the file", work, keep=False)
-        except Exception:
-            del st.session_state["export"]  # or each later click would start it again
-            raise
-        st.session_state["export"] = (key, made)
-    name = re.sub(r"\W+", "-", picked.pair.name).strip("-").lower() or "malcom"
-    label = f"Save the file ({len(made.html) / 1e6:.1f} MB)"
-    ui.download(label, f"{name}.html", lambda: made.html, icon=":material/download:", type="primary")
-    ui.caption(f"It contains {words.count(made.pictures, 'picture')} from the data.")
+    pair = picked.pair
+    picked.prepare(*sets)
+    detector = "malcom" if picked.fit([detector]) else detector
+    taps = {tap.layer.name: tap.layer for tap in pair.network.all_taps.values()}
+    layer = ({each.name: each for each in pair.layers} | taps).get(url.get("layer"), pair.layers[0])
+    subject, channel = (
+        inspect_pickers.shown_subject(picked, detector),
+        url.get_int("channel", 0, layer.channels - 1),
+    )
+    view = View(detector, verdicts.asked_rate(picked), subject, layer.name, channel)
+    return jobs.run(key, "Making the file", partial(export, pair, picked.ood, sets, images, view), keep=False)

@@ -11,6 +11,7 @@ from dashboard.charts.cells import Column, Row, Table
 from dashboard.charts.stage import round_ticks
 from malcom.analysis.mistakes import ClassRate, Disagreement, OperatingPoint
 from malcom.analysis.outlines import evenly, outline
+from malcom.detectors.calibration import rate_in_words
 from malcom.scorers.metrics import curve, evaluate
 
 BINS = 44
@@ -39,10 +40,13 @@ def alarm_scene(
         pr = {"x": line.x.round(4).tolist(), "y": line.y.round(4).tolist()}
     return {
         "scene": "alarms",
+        "title": look.line(detector).title,
         "label": "False-alarm rate",
         "steps": [
             {
                 "label": words.percent(point.rate),
+                "promise": f"The threshold comes from {held_out}, for a false-alarm rate of "
+                f"{rate_in_words(point.rate, calibration_images)}.",
                 "place": float(place(point.threshold)),
                 "falseAlarms": int(point.is_false_alarm.sum()),
                 "misses": int(point.is_miss.sum()),
@@ -68,7 +72,7 @@ def alarm_scene(
         },
         "pr": pr,
         "captions": {
-            "histograms": f"The threshold comes from {held_out}. Outliers are in the end bars.",
+            "histograms": "Outliers are in the end bars.",
             "roc": "The dot is this threshold. The top left corner is perfect.",
             "pr": "The dot is this threshold. The top right corner is perfect.",
             "table": "These images had no say in the threshold, so their rate differs a little from the one "

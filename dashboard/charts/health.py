@@ -115,12 +115,11 @@ def channels_table(page: pd.DataFrame, order: str) -> Table:
 def finding_sentence(channel: Mapping[Any, Any]) -> str:
     """Return a sentence that explains the finding in one `channel`'s row."""
     woken, normal = words.count(channel["woken_ood"], "OOD image"), channel["woken_normal"]
-    unseen = "No Mahalanobis distance can see that."
     if normal:
         woken += f" and {words.count(normal, 'held-out normal image')}"
-        return f"It never varies on the fitting images, but does on {woken}. {unseen}"
+        return f"It never varies on the fitting images, but does on {woken}."
     return {
-        "wakes": f"It never varies on normal images, but does on {woken}. {unseen}",
+        "wakes": f"It never varies on normal images, but does on {woken}.",
         "dead": "It is zero on every fitting image.",
         "constant": "It is the same on every fitting image.",
         "faint": "Its values are under a thousandth of its layer's.",

@@ -22,7 +22,7 @@ def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:
         "plain": pixels.picture_url(heat.overlay(heat=False)),
         "heated": pixels.picture_url(heat.overlay()) if is_located else None,
         "description": f"Heat map of {name}" if is_located else name,
-        "remark": _remark(heat.hot_share) if is_located else "",
+        "remark": _remark(heat.hot_share) if heat.judges_places else "",
         "aspect": width / height,
         "hottest": heat.hottest,
         "hasOutline": heat.picture.mask is not None,
@@ -35,25 +35,29 @@ def _remark(hot_share: float) -> str:
     return "No place stands out." if not hot_share else "It is unusual all over." * (hot_share > ALL_OVER)
 
 
-def legend(detector: str, is_located: bool, may_click: bool) -> dict[str, Any]:
+def legend(detector: str, is_located: bool, may_click: bool, judges_places: bool) -> dict[str, Any]:
     """Return the legend of `detector`'s maps, which says so if an image was not located.
 
     Args:
         detector: its name.
         is_located: whether there is any heat to show.
         may_click: whether similar places can be looked up.
+        judges_places: as in `HeatMap`.
     """
+    whole = f"{look.line(detector).title} judges the image as a whole"
     if not is_located:
-        return {"note": f"{look.line(detector).title} judges the image as a whole, so it has no heat map."}
+        return {"note": f"{whole}, so it has no heat map."}
     stops = ", ".join(
         f"rgba({red},{green},{blue},{opacity / 255:.2f}) {warmth / max(RAMP):.0%}"
         for warmth, (red, green, blue, opacity) in RAMP.items()
     )
+    notes = [f"{whole}, so even a cold map can go with a high score."] * (not judges_places)
+    notes += ["Click a place to see the most similar normal one."] * may_click
     return {
         "ramp": f"linear-gradient(90deg, {stops}), {look.translucent(look.NEUTRAL, 0.3)}",
         "hint": SCALE_HINT,
         "clickable": may_click,
-        "note": "Click a place to see the most similar normal one." if may_click else None,
+        "note": " ".join(notes) or None,
     }
 
 

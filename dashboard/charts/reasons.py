@@ -7,7 +7,6 @@ import numpy as np
 from dashboard import look, pixels, words
 from dashboard.charts import cells
 from dashboard.charts.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Row, Table
-from dashboard.markup import Html, tag
 from malcom.analysis.reasons import Measure, Reasons, Suspect
 
 LABEL = Column(width="42%")
@@ -21,14 +20,6 @@ def part_title(reasons: Reasons) -> str:
 def part_colour(name: str) -> str:
     """Return the colour of the detector or part `name`."""
     return look.line("malcom" if name == "malcom-scaled" else name).colour
-
-
-def headline(detector: str, p: float, rate: float, name: str, details: Html) -> Html:
-    """Return `detector`'s verdict on the image `name`, whose p-value is `p`, over its `details`."""
-    kind, verdict = ("ood", "flags it") if p <= rate else ("normal", "lets it pass")
-    said = tag("b", f"{look.line(detector).title} {verdict}")
-    first = tag("p", said, f" {words.at_rate(rate)}: {words.unusualness(p)}.")
-    return tag(f"div.headline.{kind}", first, tag("p", f"{name}. ", details), role="status")
 
 
 def summary(reasons: Reasons) -> str:
@@ -45,12 +36,12 @@ def summary(reasons: Reasons) -> str:
 
 
 def about_blocks(reasons: Reasons, classes: Sequence[str] | None) -> str:
-    """Return the caption of `blocks_table`, with the nearest class named from `classes`."""
+    """Return the caption of `blocks_table`, with the nearest class named from `classes`, if any."""
     kinds = {kind for _, kind in reasons.blocks}
     meanings = {"gap": "GAP is a map's mean", "tncd": "tNCD compares its texture with the reference's"}
     meant = "; ".join(text for kind, text in meanings.items() if kind in kinds)
     total = f"These add up to {cells.number(reasons.score.value)}"
-    if reasons.nearest_class is not None:
+    if reasons.nearest_class is not None and classes is not None:
         nearest = words.class_name(classes, reasons.nearest_class)
         total += f", the score against the nearest class, “{nearest}”"
     return f"{total}. {meant}." if meant else f"{total}."
@@ -115,8 +106,11 @@ def suspects_table(suspects: Sequence[Suspect], maps: Mapping[str, np.ndarray]) 
 
 
 def logits_table(reasons: Reasons, classes: Sequence[str] | None, detector: str) -> Table:
-    """Return a table of the highest logits in `reasons`, named from `classes`, in `detector`'s colour."""
-    names = [cells.text(words.class_name(classes, label)) for label in reasons.logits]
+    """Return a table of the highest logits in `reasons`, named from any `classes`, in `detector`'s colour."""
+    names = [
+        cells.text(f"Number {rank}" if classes is None else words.class_name(classes, label))
+        for rank, label in enumerate(reasons.logits, 1)
+    ]
     return _bars("The highest logits", names, list(reasons.logits.values()), part_colour(detector))
 
 

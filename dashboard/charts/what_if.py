@@ -12,6 +12,7 @@ from dashboard.charts.cells import number
 from malcom.analysis.heat_maps import HeatMap
 from malcom.analysis.what_if import MAX_STRING, Series, Track
 from malcom.data.corruptions import Corruption
+from malcom.detectors.calibration import rate_in_words
 from malcom.pairs import Pair
 
 
@@ -21,9 +22,9 @@ def scene(
     guesses: Sequence[str],
     corruption: Corruption,
     pair: Pair,
-    rate: float,
+    rate: float | None,
 ) -> dict[str, Any]:
-    """All that the strength slider shows, with verdicts at the false-alarm rate `rate`."""
+    """All that the strength slider shows, with verdicts at the false-alarm `rate`, unless that is None."""
     table, levels = series.table, pair.settings.levels
     steps = []
     for place, strength in enumerate(series.strengths):
@@ -42,10 +43,19 @@ def scene(
             "name": name,
             **asdict(look.line(name)),
             "p": series.p_values[name].tolist(),
-            "shown": [words.p_value(p) for p in series.p_values[name]],
+            "shown": list(
+                map(words.p_value, series.p_values[name]) if rate else map(number, series.scores[name])
+            ),
         }
         for name in series.p_values
     ]
+    normal = pair.calibration_count() if rate else len(pair.features("test"))
+    about = "The share of test images that score at least as high. Lower is more unusual."
+    if rate:
+        about = (
+            f"In the tinted zone, p ≤ {rate:.3g}, the image is flagged, at a false-alarm rate of "
+            f"{rate_in_words(rate, normal)}."
+        )
     is_cut = any(track.maps[0].size > MAX_STRING for track in series.tracks)
     return {
         "scene": "what-if",
@@ -55,13 +65,13 @@ def scene(
         "detectors": detectors,
         "failures": series.failures,
         "rate": rate,
-        "floor": 1 / (pair.calibration_count() + 1),
+        "floor": 1 / (normal + 1),
         "tracks": [_track(track, levels) for track in series.tracks],
         "symbolColours": look.symbol_colours(levels),
         "stringTitle": "String, cut into LZW phrases"
         + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
         "captions": {
-            "plot": f"In the tinted zone, p ≤ {rate:.3g}, the image is flagged {words.at_rate(rate)}.",
+            "plot": about,
             "tracks": "Unless you pick one, each layer shows the channel whose tNCD moves most. "
             "A smoother map makes longer phrases, and so fewer: C(x) counts them.",
         },

@@ -1,5 +1,7 @@
 // Draws charts/cells.py. A row that can be picked has a button in its first cell, for the keyboard.
 
+const MOST_ON_A_PHONE = 4; // columns
+
 const span = (from, to) => `left:${100 * Math.min(from, to)}%;width:${100 * Math.abs(to - from)}%`;
 
 const CELLS = {
@@ -55,13 +57,13 @@ function draw({ label, columns, rows, selected }) {
     const cells = row.cells.map((cell, i) => {
       const isButton = i === 0 && row.id !== null;
       const attributes = isButton ? { "data-key": `pick ${row.id}`, "aria-description": row.hint } : {};
-      return make("td", { class: side(i) }, make(isButton ? "button" : "div", attributes, ...CELLS[cell.type](cell)));
+      return make("td", { class: side(i), "data-title": columns[i].title }, make(isButton ? "button" : "div", attributes, ...CELLS[cell.type](cell)));
     });
     return make("tr", { "data-id": row.id, title: row.hint, "aria-current": row.id !== null && row.id === selected ? "true" : null }, ...cells);
   });
   return make(
     "table",
-    { "aria-label": label },
+    { "aria-label": label, class: columns.length > MOST_ON_A_PHONE ? "wide" : null },
     make("colgroup", {}, ...columns.map(({ width }) => make("col", { style: width && `width:${width}` }))),
     columns.some((column) => column.title) ? make("thead", {}, make("tr", {}, ...heads)) : null,
     make("tbody", {}, ...lines),

@@ -88,11 +88,14 @@ function drawAlarms(body, data) {
     [scoreHistograms, ["Scores of ", key("normal", "normal"), " and ", key("ood", "OOD"), " images"], data.captions.histograms],
     [rocCurve, ["ROC curve"], data.captions.roc],
     ...(data.pr ? [[prCurve, ["PR curve"], data.captions.pr]] : []),
-    [confusionTable, ["Verdicts"], data.captions.table],
+    [confusionTable, [`Verdicts of ${data.title}`], data.captions.table],
   ];
   const boxes = panels.map(() => make("div"));
   const figures = panels.map(([, title, caption], i) => make("figure", {}, make("h4", {}, ...title), boxes[i], make("figcaption", {}, caption)));
   body.replaceChildren(make("div", { class: data.pr ? "panels four" : "panels" }, ...figures));
   const shows = panels.map(([draw], i) => draw(boxes[i], data));
-  return (index) => shows.forEach((show) => show(index));
+  return (index) => {
+    shows.forEach((show) => show(index));
+    figures[0].lastChild.textContent = `${data.steps[index].promise} ${data.captions.histograms}`;
+  };
 }

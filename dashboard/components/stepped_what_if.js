@@ -13,7 +13,7 @@ function pValuePlot(box, { detectors, steps, rate, floor, unit }) {
     box,
     240,
     { range: [0, steps.length - 1], title: unit, ticks },
-    { range: [Math.log10(Math.min(floor, rate)) - 0.15, 0], title: "p-value", ticks: decades },
+    { range: [Math.log10(Math.min(floor, rate ?? 1)) - 0.15, 0], title: rate ? "p-value" : "Share of test images", ticks: decades },
     "Each detector's p-value against strength",
   );
   const height = (p) => y(Math.log10(p));
@@ -21,12 +21,8 @@ function pValuePlot(box, { detectors, steps, rate, floor, unit }) {
   const lines = detectors.map((detector) =>
     make("g", {}, make("path", { ...pen(detector), d: polyline(steps.map((_, i) => x(i)), detector.p.map(height)) }), make("circle", { r: 4, fill: detector.colour })),
   );
-  svg.append(
-    make("rect", { x: left, y: height(rate), width: right - left, height: bottom - height(rate), fill: "#e8643c", opacity: 0.1 }),
-    cursor,
-    ...lines,
-    make("text", { class: "strong", x: left + 6, y: bottom - 6 }, "OOD"),
-  );
+  if (rate) svg.append(make("rect", { x: left, y: height(rate), width: right - left, height: bottom - height(rate), fill: "#e8643c", opacity: 0.1 }));
+  svg.append(cursor, ...lines, rate ? make("text", { class: "strong", x: left + 6, y: bottom - 6 }, "OOD") : "");
   return {
     lines,
     show(index) {
@@ -51,7 +47,7 @@ function verdictList(list, { detectors, rate }, lines) {
     items.forEach(({ children: [, , p, verdict] }, i) => {
       const flagged = detectors[i].p[index] <= rate;
       p.textContent = detectors[i].shown[index];
-      assign(verdict, { class: flagged ? "ood" : "normal" }).textContent = flagged ? "OOD" : "normal";
+      if (rate) assign(verdict, { class: flagged ? "ood" : "normal" }).textContent = flagged ? "OOD" : "normal";
     });
 }
 
@@ -105,7 +101,7 @@ function drawWhatIf(body, data, live) {
       { class: "stage" },
       make("figure", { class: "subject" }, make("h4", {}, "The image"), figure.node, guess),
       make("figure", {}, make("h4", {}, "Who notices, and when"), box, make("figcaption", {}, data.captions.plot)),
-      make("figure", {}, make("h4", {}, "Verdicts and p-values"), list),
+      make("figure", {}, make("h4", {}, data.rate ? "Verdicts and p-values" : "Scores"), list),
     ),
     make("table", { class: "tracks" }, make("thead", {}, head), rows),
     make("div", { class: "note" }, data.captions.tracks),

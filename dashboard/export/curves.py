@@ -36,18 +36,25 @@ TABLE_TERMS = {
 }
 
 
-def section(page: Page, picked: Selection) -> Html:
-    """Return the false-alarm slider for each of a few detectors, and then all of them side by side."""
+def section(page: Page, picked: Selection, first: str, rate: float | None) -> Html:
+    """Return the curves of the detector `first` and a few others, with a slider that starts at `rate`."""
     pair, ood = picked.pair, picked.ood
-    wanted = [name for name in dict.fromkeys([*DETECTORS, pair.default_detector]) if pair.applies(name)]
+    wanted = [
+        name for name in dict.fromkeys([first, pair.default_detector, *DETECTORS]) if pair.applies(name)
+    ]
     failed = failures(pair, wanted, ["test", ood])
     styles = {name: look.line(name) for name in wanted if name not in failed}
-    rates = mistakes.possible_rates(pair)
 
-    def slider(name: str) -> Html:
-        points = [mistakes.operating_point(pair, name, ood, rate) for rate in rates]
+    def slider(name: str, rate: float) -> Option:
+        rates = sorted({*mistakes.possible_rates(pair), rate})
+        points = [mistakes.operating_point(pair, name, ood, each) for each in rates]
         scene = diagnose.alarm_scene(name, points, pair.calibration_count(), with_precision=True)
-        return page.mount(stepped.COMPONENT, scene | {"step": rates.index(pair.usual_rate())})
+        return Option(styles[name].title, page.mount(stepped.COMPONENT, scene | {"step": rates.index(rate)}))
+
+    sliders = []
+    if rate:
+        switch = page.switch("Detector", [slider(name, rate) for name in styles])
+        sliders = [tag("h2", "Move the threshold"), terms(THRESHOLD_TERMS), switch]
 
     contenders = [Contender(name, pair.scores(name, "test"), pair.scores(name, ood)) for name in styles]
     outlines = {styles[each.name]: outline(each.in_scores, each.out_scores) for each in contenders}
@@ -72,9 +79,7 @@ def section(page: Page, picked: Selection) -> Html:
             f" of “{ood}”? Each has its own score for an image:",
         ),
         terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
-        tag("h2", "Move the threshold"),
-        terms(THRESHOLD_TERMS),
-        page.switch("Detector", [Option(style.title, slider(name)) for name, style in styles.items()]),
+        sliders,
         tag("h2", "All thresholds, side by side"),
         terms(CURVE_TERMS),
         score_tables.legend(styles.values()),

@@ -1,5 +1,9 @@
 """The worst misses and false alarms in an exported file, each with its heat map and its reasons."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from dashboard import look, words
 from dashboard.charts import heat
 from dashboard.charts import reasons as charts
@@ -10,12 +14,13 @@ from dashboard.export.page import Option, Page, caption, terms
 from dashboard.lessons.common import plainly
 from dashboard.markup import Html, join, tag
 from dashboard.selection import Selection
-from dashboard.views import subjects
+from dashboard.views import subjects, verdicts
 from dashboard.views.subjects import Subject
 from malcom.analysis import heat_maps
 from malcom.analysis.inspection import calibrated, inspect_image
-from malcom.analysis.mistakes import operating_point
+from malcom.analysis.mistakes import hardest_rows, operating_point
 from malcom.analysis.reasons import give_reasons
+from malcom.detectors.calibration import rate_in_words
 
 PICTURE_SIDE = 384
 TERMS = {
@@ -26,31 +31,39 @@ TERMS = {
 SCALED = {"Scaled": "a layer’s GAPs are divided by their overall size, so that only their proportions count"}
 
 
-def section(page: Page, picked: Selection, count: int) -> Html:
-    """Return up to `count` mistakes each of MALCOM and of the pair's default detector."""
-    names = dict.fromkeys([picked.own_detector or "malcom", "malcom", picked.pair.default_detector])
-    options = [Option(look.line(name).title, _mistakes(page, picked, name, count)) for name in names]
+def section(page: Page, picked: Selection, count: int, detectors: Sequence[str], rate: float | None) -> Html:
+    """Return up to `count` mistakes of each of `detectors` at `rate`; without one, the hardest images."""
+    options = [
+        Option(look.line(name).title, _mistakes(page, picked, name, count, rate)) for name in detectors
+    ]
     return page.switch("Detector", options)
 
 
-def _mistakes(page: Page, picked: Selection, detector: str, count: int) -> Html:
-    pair = picked.pair
-    point = operating_point(pair, detector, picked.ood, pair.usual_rate())
-    alarms = point.worst_false_alarms(max(count // 2, count - int(point.is_miss.sum())))
-    worst = {"miss": (picked.ood, point.worst_misses(count - len(alarms))), "false alarm": ("test", alarms)}
+def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: float | None) -> Html:
+    pair, ood = picked.pair, picked.ood
+    intro = f"The detector here is {look.line(detector).title} ({plainly(detector)}). "
+    if rate:
+        point = operating_point(pair, detector, ood, rate)
+        alarms = point.worst_false_alarms(max(count // 2, count - int(point.is_miss.sum())))
+        worst = {"miss": (ood, point.worst_misses(count - len(alarms))), "false alarm": ("test", alarms)}
+        intro += (
+            f"At a false-alarm rate of {rate_in_words(rate, pair.calibration_count())}, it misses "
+            f"{point.is_miss.sum():,} of {len(point.out_scores):,} OOD images and raises "
+            f"{words.count(point.is_false_alarm.sum(), 'false alarm')} "
+            f"among {len(point.in_scores):,} normal ones."
+        )
+    else:
+        sizes = {"OOD": (ood, count - count // 2), "normal": ("test", count // 2)}
+        worst = {
+            kind: (name, hardest_rows(pair, detector, name, size)) for kind, (name, size) in sizes.items()
+        }
+        intro += "Some OOD images score low, and some normal ones high."
     options = []
     for kind, (name, rows) in worst.items():
         for index in pair.features(name).indices[rows].tolist():
             subject = subjects.from_set(picked, name, index)
-            explained = _explained(page, picked, subject, detector)
+            explained = _explained(page, picked, subject, detector, rate)
             options.append(Option(subject.name, explained, thumbnail(subject.pixels), kind))
-    intro = (
-        f"The detector here is {look.line(detector).title} ({plainly(detector)}). Set to flag "
-        f"{words.percent(point.rate)} of normal images, it misses {point.is_miss.sum():,} of "
-        f"{len(point.out_scores):,} OOD images and raises "
-        f"{words.count(point.is_false_alarm.sum(), 'false alarm')} "
-        f"among {len(point.in_scores):,} normal ones."
-    )
     if not options:
         return tag("p.intro", intro)
     parts = getattr(calibrated(pair, detector), "parts_", {})
@@ -61,15 +74,16 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int) -> Html:
     )
 
 
-def _explained(page: Page, picked: Selection, subject: Subject, detector: str) -> Html:
+def _explained(page: Page, picked: Selection, subject: Subject, detector: str, rate: float | None) -> Html:
     pair, fitted = picked.pair, calibrated(picked.pair, detector)
     image, picture = inspect_image(pair, subject.pixels), subjects.picture(picked, subject, PICTURE_SIDE)
-    whole, p = give_reasons(pair, detector, image.row), float(fitted.p_value_table(image.row)[0])
+    whole = give_reasons(pair, detector, image.row)
+    verdict = verdicts.judge(pair, detector, np.array([whole.score.value]), rate)[0]
     locates = fitted.locates()
     warmth = heat_maps.heat_map(fitted, picture) if locates else heat_maps.HeatMap.blank(picture)
     figure = {
         "frame": heat.frame(warmth, subject.name, locates),
-        "legend": heat.legend(detector, locates, False),
+        "legend": heat.legend(detector, locates, False, warmth.judges_places),
     }
 
     def table(title: str, shown: Table) -> Html:
@@ -84,7 +98,7 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str) -
     if inner.blocks:
         sums += [
             table(f"By layer{within}", charts.blocks_table(inner)),
-            caption(charts.about_blocks(inner, pair.classes)),
+            caption(charts.about_blocks(inner, subjects.shown_classes(pair))),
         ]
     if inner.suspects:
         channels = [
@@ -97,7 +111,7 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str) -
         ]
     answer = join(subjects.answer(pair, image.row), " ", charts.summary(whole))
     return join(
-        charts.headline(detector, p, pair.usual_rate(), subject.name, answer),
+        verdicts.headline(verdict, subject.name, answer),
         tag(
             "div.beside",
             tag("div", tag("h3", "The image"), page.mount(heat_map.COMPONENT, figure)),

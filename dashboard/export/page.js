@@ -28,7 +28,7 @@ function present(box, markup) {
   return () => cleanups.forEach((cleanup) => cleanup());
 }
 
-function mountSwitch(place, { label, kind, inLink, options }) {
+function mountSwitch(place, { label, kind, inLink, options, chosen: first }) {
   const row = add(place, "div", { class: `switch ${kind}`, role: "group", "aria-label": label });
   const body = add(place, "div");
   let cleanup = () => {};
@@ -48,7 +48,8 @@ function mountSwitch(place, { label, kind, inLink, options }) {
     };
     return button;
   });
-  choose(Math.max(0, options.findIndex((option) => inLink && option.label.toLowerCase() === linked(label.toLowerCase()))));
+  const asked = options.findIndex((option) => inLink && option.label.toLowerCase() === linked(label.toLowerCase()));
+  choose(asked < 0 ? first : asked);
   return () => cleanup();
 }
 

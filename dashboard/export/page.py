@@ -60,11 +60,18 @@ class Page:
         return self._place(component.name, data)
 
     def switch(
-        self, label: str, options: Sequence[Option], kind: str = "pills", in_link: bool = False
+        self,
+        label: str,
+        options: Sequence[Option],
+        kind: str = "pills",
+        in_link: bool = False,
+        chosen: int = 0,
     ) -> Html:
-        """Return a row of buttons over the chosen one of `options`. `in_link` keeps the choice in the URL."""
+        """Return a row of buttons over the `chosen` one of `options`. `in_link` keeps it in the URL."""
         listed = [asdict(option) for option in options]
-        return self._place("switch", {"label": label, "kind": kind, "inLink": in_link, "options": listed})
+        return self._place(
+            "switch", {"label": label, "kind": kind, "inLink": in_link, "options": listed, "chosen": chosen}
+        )
 
     def chart(self, figure: look.Figure | go.Figure, sentence: str) -> Html:
         """Return the place for `figure`, over its caption."""

@@ -20,7 +20,7 @@ MAX_POINTS = 300
 
 def build(course: Course) -> Slide:
     """Return this lesson's slide for the `course`'s pair and OOD set."""
-    return draw(chain(course.pair, course.ood))
+    return draw(chain(course.pair, course.ood, rate=course.rate))
 
 
 def draw(result: Chain) -> Slide:
@@ -34,8 +34,12 @@ def draw(result: Chain) -> Slide:
         "Each number is rounded to one of a few colours, so that stretches of the line repeat exactly.",
         f"What repeats can be written briefly, as in a zip file. The two lines shrink to {normal:,} and "
         f"{strange:,} pieces.",
-        "The further an image’s numbers are from those of normal images, the higher its score. "
-        f"Above {number(result.threshold)}, MALCOM flags it as a stranger.",
+        "The further an image’s numbers are from those of normal images, the higher its score."
+        + (
+            ""
+            if result.threshold is None
+            else f" Above {number(result.threshold)}, MALCOM flags it as a stranger."
+        ),
     ]
     lead = join(
         strong("MALCOM"),
@@ -58,6 +62,11 @@ def draw(result: Chain) -> Slide:
 
 def will_it_flag(result: Chain, which: str) -> Question:
     """Return the question whether the OOD image in `result`, called `which`, is flagged."""
+    if result.threshold is None:
+        strange, normal = result.strange.score, result.normal.score
+        choices = {"Yes": strange > normal, "No": True}
+        answer = f"It scores {number(strange)}, and the normal image {number(normal)}."
+        return question(f"Will {which} get the higher score?", choices, answer, len(STEPS) - 1)
     flagged = result.strange.flagged
     answer = (
         f"It scores {number(result.strange.score)}, {'above' if flagged else 'not above'} "
@@ -92,7 +101,10 @@ def chain_slide(
     frames = []
     for at, finding in enumerate(findings):
         titles = (tag("b.step.here" if each == at else "span.step", step) for each, step in enumerate(steps))
-        slots = {name.lower(): _verdict(each, name, at == len(steps) - 1) for name, each in passages.items()}
+        slots = {
+            name.lower(): _verdict(result, each, name, at == len(steps) - 1)
+            for name, each in passages.items()
+        }
         frames.append(Frame(f"{at + 1} of {len(steps)}", join(finding), slots | {"titles": join(titles)}))
     stage = tag("div.chain", tag("div.links", tag("span"), slot("titles")), tracks)
     return Slide(lead, stage, "Step", frames, asked, pace=3500)
@@ -114,8 +126,10 @@ def _pictures(passage: Passage, span: tuple[float, float]) -> list[Html]:
     return [tag("div.link", link) for link in links]
 
 
-def _verdict(passage: Passage, name: str, is_told: bool) -> Html:
+def _verdict(result: Chain, passage: Passage, name: str, is_told: bool) -> Html:
     if not is_told:
         return tag("b.aside", "?")
     score = tag("b", number(passage.score), data_value=f"{name.lower()}-score")
+    if result.threshold is None:
+        return score
     return join(score, tag("span.flagged", "flagged") if passage.flagged else tag("span", "let in"))

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from dashboard import look
 from dashboard.components.slide import Question
 from dashboard.markup import Content, Html, join, tag
+from malcom.analysis.inspection import rate_or_usual
 from malcom.pairs import Pair
 from malcom.scorers import registry
 
@@ -33,6 +34,14 @@ class Course:
     pair: Pair
     ood: str
     ood_sets: Sequence[str]
+    asked_rate: float | None = None
+    has_pictures: bool = True
+    """If False, the lesson on fusion leaves out its examples."""
+
+    @property
+    def rate(self) -> float | None:
+        """The false-alarm rate of its verdicts; None if the pair has no threshold."""
+        return rate_or_usual(self.pair, self.asked_rate)
 
 
 class Needs(Enum):

@@ -7,6 +7,8 @@ from dashboard.charts.stage import bar, figure, picture, readout, slot
 from dashboard.components.slide import Frame, Slide
 from dashboard.lessons.common import Course, Needs, question, strong
 from dashboard.markup import Html, join, tag
+from dashboard.views import subjects
+from malcom.analysis.inspection import has_confidence
 from malcom.lessons.confidence import SHOWN_IMAGES, SURE, Answer, Overconfidence, overconfidence
 from malcom.pairs import Pair
 
@@ -17,7 +19,11 @@ NEEDS = Needs.ONE_SET
 def build(course: Course) -> Slide:
     """Return this lesson's slide for the `course`'s pair and OOD set."""
     pair, ood = course.pair, course.ood
-    return _without_a_head(pair, ood) if pair.headless else draw(overconfidence(pair, ood), pair.classes, ood)
+    return (
+        draw(overconfidence(pair, ood), pair.classes, ood)
+        if has_confidence(pair)
+        else _without_classes(pair, ood)
+    )
 
 
 def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
@@ -78,7 +84,7 @@ def draw(result: Overconfidence, classes: Sequence[str], ood: str) -> Slide:
     )
 
 
-def _without_a_head(pair: Pair, ood: str) -> Slide:
+def _without_classes(pair: Pair, ood: str) -> Slide:
     """There is no confidence to show, so this slide only introduces the strangers."""
     table = pair.features(ood)
     table = table.take(slice(None, None, 1 + (len(table) - 1) // SHOWN_IMAGES))
@@ -87,7 +93,7 @@ def _without_a_head(pair: Pair, ood: str) -> Slide:
         strong("out of distribution"),
         " (OOD), and MALCOM’s job is to flag it.",
     )
-    guesses, frames = words.class_names(pair.classes, table.predictions), []
+    guesses, frames = subjects.guesses(pair, table), []
     for number, (pixels, guess) in enumerate(zip(pair.pixels(ood, table.indices), guesses, strict=True), 1):
         stranger = join(
             figure([strong("A stranger: "), ood], picture(pixels, f"An image from {ood}")),
@@ -104,8 +110,10 @@ def _without_a_head(pair: Pair, ood: str) -> Slide:
     return Slide(
         join(
             "Many networks sort images into kinds, called classes, and are sure even of a stranger. ",
-            strong("This one has no classifier head"),
-            ", the part that names a class. It describes each image by a list of numbers, its embedding.",
+            [strong("This one has no classifier head"), ", the part that names a class."]
+            if pair.headless
+            else [strong("This one’s classes say nothing about our images"), ", so we leave them aside."],
+            " It describes each image by a list of numbers, its embedding.",
         ),
         tag("div.row.answer", tag("div.column.centred", slot("image"))),
         "Strangers",

@@ -6,17 +6,37 @@ from dashboard.charts.stage import bar, key, picture, slot
 from dashboard.components.slide import Frame, Slide
 from dashboard.lessons.common import Course, Needs, plainly, question, strong
 from dashboard.markup import Html, join, tag
-from malcom.lessons.scores import Contest, Fusion, fusion
+from malcom.lessons.scores import Contest, Fusion, Ranking, fusion, rankings
 
 TITLE = "Where MALCOM fails, and how fusion helps"
 NEEDS = Needs.EVERY_SET
 GAUGE = 2.0
 """The length of a miss's bar, in thresholds."""
+LEAD = join(
+    "A method that flags strangers is a ",
+    strong("detector"),
+    ". MALCOM notices unusual texture more readily than unusual meaning. ",
+    strong("Fusion"),
+    " asks several detectors how surprised they are, and joins their answers into one score.",
+)
+CONTROL = "Strangers, worst first"
 
 
 def build(course: Course) -> Slide:
     """Return this lesson's slide for the `course`'s pair, on all its OOD sets at hand."""
-    return draw(fusion(course.pair, list(course.ood_sets)))
+    if course.rate is None:
+        return _without_verdicts(rankings(course.pair, course.ood_sets))
+    return draw(fusion(course.pair, list(course.ood_sets), course.rate, course.has_pictures))
+
+
+def _without_verdicts(ranked: list[Ranking]) -> Slide:
+    frames = [Frame(each.ood, join(_gain(each)), {"aurocs": _aurocs(each)}) for each in ranked]
+    malcom, fused = _printed(ranked[-1])
+    choices = {"Higher": fused > malcom, "The same": fused == malcom, "Lower": True}
+    asked = question("How is fusion’s AUROC on the last set?", choices, _gain(ranked[-1]), len(frames) - 1)
+    return Slide(
+        LEAD, tag("div.row.fusion", tag("div.column", slot("aurocs"))), CONTROL, frames, asked, pace=3000
+    )
 
 
 def draw(result: Fusion) -> Slide:
@@ -36,22 +56,16 @@ def draw(result: Fusion) -> Slide:
         len(frames) - 1,
     )
     return Slide(
-        join(
-            "A method that flags strangers is a ",
-            strong("detector"),
-            ". MALCOM notices unusual texture more readily than unusual meaning. ",
-            strong("Fusion"),
-            " asks several detectors how surprised they are, and joins their answers into one score.",
-        ),
+        LEAD,
         tag("div.row.fusion", tag("div.column", slot("aurocs")), tag("div.column", slot("misses"))),
-        "Strangers, worst first",
+        CONTROL,
         frames,
         asked,
         pace=3000,
     )
 
 
-def _aurocs(contest: Contest) -> Html:
+def _aurocs(contest: Ranking) -> Html:
     rows = (
         tag(
             "div.score",
@@ -66,7 +80,7 @@ def _aurocs(contest: Contest) -> Html:
     return join(heading, tag("div.column.grow.spread", rows), scale)
 
 
-def _name(detector: str, contest: Contest) -> Html:
+def _name(detector: str, contest: Ranking) -> Html:
     if detector == contest.rival:
         return join("The best rival", tag("span.note", plainly(detector)))
     return join("MALCOM" if detector == "malcom" else "Fusion")
@@ -115,16 +129,25 @@ def _misses(result: Fusion, contest: Contest) -> Html:
     )
 
 
+def _printed(ranking: Ranking) -> tuple[float, float]:
+    """The AUROCs of MALCOM and of fusion as printed, so that the words can be checked against them."""
+    malcom, _, fused = (round(100 * auroc, 1) for auroc in ranking.aurocs.values())
+    return malcom, fused
+
+
+def _gain(ranking: Ranking) -> str:
+    malcom, fused = _printed(ranking)
+    area = f"{'gains' if fused > malcom else 'loses'} {abs(fused - malcom):.1f} points"
+    return f"The AUROC {area if fused != malcom else 'stays as it is'}."
+
+
 def _finding(contest: Contest) -> Html:
-    # From the figures as printed, so that the words can be checked against them.
-    malcom, _, fused = (round(100 * auroc, 1) for auroc in contest.aurocs.values())
     change = contest.missed_by_fused - contest.missed
     net = f"{abs(change):,} {'more' if change > 0 else 'fewer'} in all" if change else "as many in all"
-    area = f"{'gains' if fused > malcom else 'loses'} {abs(fused - malcom):.1f} points"
     return join(
         f"Fusion catches {contest.rescued:,} of MALCOM’s {contest.missed:,} misses, and adds "
         f"{contest.lost:,} of "
         "its own: ",
         strong(net),
-        f". The AUROC {area if fused != malcom else 'stays as it is'}.",
+        f". {_gain(contest)}",
     )

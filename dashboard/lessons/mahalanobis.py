@@ -22,7 +22,7 @@ def build(course: Course) -> Slide:
     """Return this lesson's slide for the `course`'s pair and OOD set."""
     pair, ood = course.pair, course.ood
     features = 2 * sum(layer.channels for layer in pair.layers)
-    return draw(plane(pair, ood), pair.classes, ood, features)
+    return draw(plane(pair, ood), pair.classes if pair.predictions_matter else [], ood, features)
 
 
 def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slide:

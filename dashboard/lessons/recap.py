@@ -13,11 +13,12 @@ STEPS = ("Image", "Feature map", "Hilbert scan", "Symbols", "LZW, tNCD", "Distan
 
 def build(course: Course) -> Slide:
     """Return this lesson's slide for the `course`'s pair and OOD set."""
-    return draw(chain(course.pair, course.ood, hard=True))
+    return draw(chain(course.pair, course.ood, hard=True, rate=course.rate))
 
 
 def draw(result: Chain) -> Slide:
     """Return the slide with a frame for each link of the chain in `result`."""
+    limit = result.threshold
     findings = [
         "A typical normal image, and a harder stranger than at the start.",
         f"Each of the {result.channels:,} channels gives a feature map. Its average, the GAP, is kept.",
@@ -25,8 +26,8 @@ def draw(result: Chain) -> Slide:
         "Lloyd-Max’s borders turn the line into a string of symbols.",
         "LZW compresses that string alone and after the reference image’s. The tNCD says how little that "
         "helps.",
-        f"The squared Mahalanobis distance of all {2 * result.channels:,} GAPs and tNCDs is the score. "
-        f"Above the threshold, {number(result.threshold)}, the image is flagged as OOD.",
+        f"The squared Mahalanobis distance of all {2 * result.channels:,} GAPs and tNCDs is the score."
+        + ("" if limit is None else f" Above the threshold, {number(limit)}, MALCOM flags the image as OOD."),
     ]
     lead = join(
         "Every channel gives an image two numbers: its ",

@@ -22,12 +22,16 @@ PERCENT_TICKS = {0: "0", 0.5: "50", 1: "100"}
 
 def build(course: Course) -> Slide:
     """Return this lesson's slide for the `course`'s pair and OOD set."""
-    point = operating_point(course.pair, "malcom", course.ood, course.pair.usual_rate())
-    return draw(sweep(point.in_scores, point.out_scores, point.threshold), course.ood, point.rate)
+    pair, ood, rate = course.pair, course.ood, course.rate
+    scores = pair.scores("malcom", "test"), pair.scores("malcom", ood)
+    start = (
+        operating_point(pair, "malcom", ood, rate).threshold if rate else np.median(np.concatenate(scores))
+    )
+    return draw(sweep(*scores, float(start)), ood, rate)
 
 
-def draw(result: Sweep, ood: str, rate: float) -> Slide:
-    """Return the slide for `ood`, with a frame for each threshold in `result`. Its own aims at `rate`."""
+def draw(result: Sweep, ood: str, rate: float | None) -> Slide:
+    """Return the slide for `ood`, with a frame for each threshold in `result`. One aims at `rate`."""
     edges = np.log10(result.edges)
     plot = Plot((edges[0], edges[-1]), (0, 1.05 * max(result.normal.max(), result.strange.max())))
     scores = plot.axes(
@@ -84,7 +88,7 @@ def draw(result: Sweep, ood: str, rate: float) -> Slide:
     )
 
 
-def _frame(result: Sweep, plot: Plot, so_far: np.ndarray, stop: int, rate: float) -> Frame:
+def _frame(result: Sweep, plot: Plot, so_far: np.ndarray, stop: int, rate: float | None) -> Frame:
     curve = result.curve
     threshold, (strangers, normal) = curve.thresholds[stop], so_far[-1]
     place = math.log10(np.clip(threshold, result.edges[0], result.edges[-1]))
@@ -103,7 +107,7 @@ def _frame(result: Sweep, plot: Plot, so_far: np.ndarray, stop: int, rate: float
     alarms, misses = curve.accepted_in[-1] - curve.accepted_in[stop], curve.accepted_out[stop]
     finding = join(
         f"MALCOM’s own threshold, set to flag {words.percent(rate)} of other normal images, "
-        if stop == result.in_use
+        if rate and stop == result.in_use
         else "This threshold ",
         f"flags {alarms:,} of {curve.accepted_in[-1]:,} normal images (",
         strong("false alarms"),

@@ -13,7 +13,7 @@ from dashboard.components.ledger import ledger
 from dashboard.markup import tag
 from dashboard.selection import Selection
 from dashboard.views import debug_pickers as pickers
-from dashboard.views import subjects
+from dashboard.views import subjects, verdicts
 from dashboard.views.debug_pickers import Checkpoint
 from dashboard.views.subjects import Subject
 from malcom.analysis import checkpoint_diff as analysis
@@ -33,6 +33,7 @@ def show(picked: Selection) -> None:
     if (second := pickers.linked_checkpoint(picked, linked)) is None:
         pickers.ask_for_checkpoint(picked, "checkpoint")
         return
+    picked.prepare()
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"The pair's weights against **{words.markdown(second.name)}**", width="content")
         st.button(
@@ -131,14 +132,15 @@ def _flips(picked: Selection, second: Checkpoint, subject: Subject) -> None:
     pair, name = picked.pair, subject.set if isinstance(subject.id, int) else "test"
     st.subheader(f"{words.markdown(words.SET_TITLES.get(name, name))} that flip")
     picked.prepare(name)
-    work = partial(analysis.answers, pair, second.network, name, FLIP_IMAGES)
-    answers = picked.computed(("answers", second.key, name), "Looking for flips", work)
-    st.markdown(words.markdown(analysis.flips_summary(answers, look.line(pair.default_detector).title)))
-    kinds = {
-        "prediction": ("Another prediction", pair.classes),
-        "ood": ("Another verdict", ("normal", "OOD")),
-    }
-    for column, (kind, (title, names)) in zip(st.columns(2, gap="medium"), kinds.items(), strict=True):
+    picked.check_threshold()
+    rate, detector = verdicts.asked_rate(picked), look.line(pair.default_detector).title
+    work = partial(analysis.answers, pair, second.network, name, FLIP_IMAGES, rate=rate)
+    answers = picked.computed(("answers", second.key, name, rate), "Looking for flips", work)
+    judge = f"{detector} {words.at_rate(rate)}" if rate else detector
+    st.markdown(words.markdown(analysis.flips_summary(answers, judge)))
+    kinds = {"prediction": ("Another prediction", pair.classes)} if pair.predictions_matter else {}
+    kinds |= {"ood": (f"Another verdict from {detector}", ("normal", "OOD"))} if rate else {}
+    for column, (kind, (title, names)) in zip(st.columns(2, gap="medium"), kinds.items(), strict=False):
         rows = analysis.flipped(answers, kind)[:SHOWN_FLIPS]
         if indices := rows["index"].tolist():
             steps = [

@@ -30,6 +30,9 @@ def show(picked: Selection) -> None:
             "This network has no head, and its images have fewer than two classes, so it chooses no class."
         )
         return
+    if not picked.pair.predictions_matter:
+        st.info("This network's classes say nothing about these images, so there is no class to explain.")
+        return
     left, right = st.columns([5, 7], gap="medium")
     with left, st.container(gap="xxsmall"):
         subject = _pick_image(picked)

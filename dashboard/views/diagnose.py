@@ -5,19 +5,19 @@ import streamlit as st
 
 from dashboard import look, selection, ui, url
 from dashboard.charts import diagnose as charts
+from dashboard.charts.comparison import CURVES, curves_figure
 from dashboard.components.ledger import ledger
 from dashboard.components.stepped import stepped
 from dashboard.selection import Selection
-from dashboard.views import disagreements, subjects
+from dashboard.views import disagreements, subjects, verdicts
 from dashboard.views.explanation import explain
 from malcom.analysis import mistakes
 from malcom.analysis.mistakes import OperatingPoint
+from malcom.analysis.outlines import outline
 
 VIEWS = {"mistakes": "Mistakes", "disagreements": "Disagreements"}
-DEFAULT_DETECTOR = "malcom"
 WORST = 18
 MISTAKES = {"misses": "OOD, yet passed.", "false-alarms": "Normal, yet flagged."}
-INVITATION = "Under each is the network's guess. Click one to see why."
 # Runs when an explanation takes the place of the galleries, which may lie far down the page.
 TO_THE_TOP = "<script>document.querySelector('[data-testid=stMain]')?.scrollTo(0, 0)</script>"
 
@@ -28,18 +28,19 @@ def render() -> None:
     picked = selection.current()
     picked.prepare(picked.ood)
     subject = subjects.asked_subject(picked)
+    if not picked.check_threshold():
+        _scores_only(picked, subject)
+        return
     view = url.get_choice("view", VIEWS, "mistakes")
     rates, rate = mistakes.possible_rates(picked.pair), picked.rate
 
     st.html("<style>.st-key-url-view button { min-height: 2.5rem; }</style>")
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
         if subject:
-            back = dict.fromkeys(["set", "image", "part", "place"])
-            st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
+            _back_to(view)
         else:
             url.select("Show", "view", VIEWS, kind="segmented_control", label_visibility="collapsed")
-        default = picked.own_detector or DEFAULT_DETECTOR
-        detector = url.select("Detector", "detector", picked.detectors, default, width=206)
+        detector = verdicts.pick_detector(picked, "Detector", width=206)
         compares = view == "disagreements" and not subject
         other = disagreements.pick_other(picked, detector, rates, rate) if compares else None
 
@@ -54,6 +55,38 @@ def render() -> None:
         disagreements.show(picked, detector, other, rate)
     else:
         _mistakes(picked, detector, rates, rate)
+
+
+def _back_to(view: str) -> None:
+    back = dict.fromkeys(["set", "image", "part", "place"])
+    st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
+
+
+def _scores_only(picked: Selection, subject: subjects.Subject | None) -> None:
+    """Without a threshold there are no mistakes, but a curve, and images on the wrong end of the scores."""
+    pair, ood = picked.pair, picked.ood
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
+        if subject:
+            _back_to("images")
+        detector = verdicts.pick_detector(picked, "Detector", width=206)
+    picked.require([detector], "test", ood)
+    if subject:
+        explain(picked, subject, detector)
+        return
+    left, right = st.columns(2, gap="medium")
+    with left:
+        st.subheader(f"ROC curve: AUROC {pair.metrics(detector, ood).auroc:.1%}")
+        line = outline(pair.scores(detector, "test"), pair.scores(detector, ood)).roc
+        ui.chart(curves_figure("roc", {look.line(detector): line}), CURVES["roc"][1], key="roc")
+    with right.container(gap="xsmall"):
+        for name, key, label in [
+            (ood, "lowest", "OOD images that score lowest"),
+            ("test", "highest", "Normal images that score highest"),
+        ]:
+            st.subheader(label)
+            rows = mistakes.hardest_rows(pair, detector, name, WORST)
+            subjects.show_rows(picked, name, rows, detector, key=key, label=label)
+        ui.caption(subjects.invitation(pair))
 
 
 def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float) -> None:
@@ -76,9 +109,10 @@ def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float)
         (right, "test", "false-alarms", point.is_false_alarm, "flagged", look.IN_COLOUR),
     ]:
         label, rows = _worst(point, name)
+        invitation = subjects.invitation(pair) if len(rows) else "There are none at this rate."
         with column.container(gap="xsmall"):
             st.subheader(label)
-            ui.caption(f"{MISTAKES[key]} {INVITATION if len(rows) else 'There are none at this rate.'}")
+            ui.caption(f"{MISTAKES[key]} {invitation}")
             subjects.show_rows(picked, name, rows, detector, key=key, label=label)
             _by_class(picked, name, is_wrong, verb, colour)
 
@@ -95,7 +129,7 @@ def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str, colo
     pair = picked.pair
     table, (truth, names) = pair.features(name), subjects.true_classes(picked, name)
     groupings = [] if truth is None else [("class", truth[table.indices], names)]
-    groupings.append(("guess", table.predictions, pair.classes))
+    groupings += [("guess", table.predictions, pair.classes)] if pair.predictions_matter else []
     shown = 0
     for by, labels, classes in groupings:
         rates = mistakes.rates_by_class(labels, is_wrong)

@@ -7,7 +7,7 @@ from dashboard import look, ui, url, words
 from dashboard.charts import diagnose as charts
 from dashboard.charts.diagnose import Box
 from dashboard.selection import Selection
-from dashboard.views import subjects
+from dashboard.views import subjects, verdicts
 from malcom.analysis.mistakes import Disagreement, disagreement
 
 GROUPS = {"first": (True, False), "second": (False, True), "both": (True, True), "neither": (False, False)}
@@ -22,6 +22,7 @@ def pick_other(picked: Selection, detector: str, rates: list[float], rate: float
     Beside it goes the choice of false-alarm `rates`, with `rate` selected.
     """
     others = {name: title for name, title in picked.detectors.items() if name != detector}
+    verdicts.note_missing({url.get("against")} - picked.detectors.keys())
     other = url.select("Against", "against", others, width=206)
     url.select("False alarms", "rate", {each: words.percent(each) for each in rates}, rate, width=90)
     return other
@@ -44,7 +45,7 @@ def show(picked: Selection, first: str, second: str, rate: float) -> None:
             table_rows = own[:SHOWN] - (np.count_nonzero(~both.is_ood) if is_ood else 0)
             key = "chosen-ood" if is_ood else "chosen-normal"
             subjects.show_rows(picked, name, table_rows, first, key=key, label=f"The chosen {noun}s")
-        ui.caption("Under each image is the network's guess. Click one to see its reasons.")
+        ui.caption(subjects.invitation(picked.pair))
     with left:
         sentence = (
             "Each image by its rank under both detectors; past a dashed line, that detector flags it. "

@@ -12,11 +12,10 @@ from dashboard.components.gallery import gallery
 from dashboard.components.ledger import ledger
 from dashboard.markup import join
 from dashboard.selection import Selection
-from dashboard.views import places
-from dashboard.views.subjects import Subject, answer, guesses, thumbnails, true_classes
+from dashboard.views import places, verdicts
+from dashboard.views.subjects import Subject, answer, guesses, shown_classes, thumbnails, true_classes
 from malcom.analysis import reasons as analysis
 from malcom.analysis.inspection import Inspection, inspect_image
-from malcom.analysis.mistakes import calibrated
 from malcom.analysis.reasons import Reasons
 from malcom.support.storage import digest
 
@@ -34,15 +33,15 @@ def explain(picked: Selection, subject: Subject, detector: str, with_map: bool =
     The URL's `part` is used here. A page that shows the heat map itself turns `with_map` off.
     """
     pair, pixels, name, link = picked.pair, subject.pixels, subject.name, subject.params
+    link |= {"detector": url.get("detector") or None}
 
-    def work(_: object) -> tuple[Inspection, Reasons, float, tuple[np.ndarray, np.ndarray]]:
+    def work(_: object) -> tuple[Inspection, Reasons, tuple[np.ndarray, np.ndarray]]:
         image = inspect_image(pair, pixels)
-        p = float(calibrated(pair, detector).p_value_table(image.row)[0])
         nearest = analysis.nearest_fitting_images(pair, image.row, NEIGHBOURS)
-        return image, analysis.give_reasons(pair, detector, image.row), p, nearest
+        return image, analysis.give_reasons(pair, detector, image.row), nearest
 
     key = ("explain", detector, digest(pixels))
-    image, whole, p, nearest = picked.computed(key, "Learning what is usual", work, keep=False)
+    image, whole, nearest = picked.computed(key, "Learning what is usual", work, keep=False)
     located = places.locate(picked, subject, detector) if with_map else None
     by_place = whole.scorer.locates_from_table and not whole.has_channels
     path = _opened_parts(whole)
@@ -54,7 +53,8 @@ def explain(picked: Selection, subject: Subject, detector: str, with_map: bool =
     st.html(Path(__file__).with_suffix(".css"))
     with st.container(key="reasons", gap="xsmall"):
         details = join(answer(pair, image.row), " ", charts.summary(whole))
-        st.html(charts.headline(detector, p, picked.rate, name, details))
+        scores, rate = np.array([whole.score.value]), verdicts.asked_rate(picked)
+        st.html(verdicts.headline(verdicts.judge(pair, detector, scores, rate)[0], name, details))
         if (woken := whole.explanation.woken_channels) and not by_place:
             _warn_of(list(woken))
         with st.container(key="reasons-columns", horizontal=True, gap="medium"):
@@ -92,10 +92,7 @@ def _opened_parts(reasons: Reasons) -> list[str]:
 def _warn_of(woken: list[tuple[str, int]]) -> None:
     named = ", ".join(f"{layer} channel {channel}" for layer, channel in woken[:MAX_WOKEN])
     more = f" and {len(woken) - MAX_WOKEN:,} more" if len(woken) > MAX_WOKEN else ""
-    sentence = (
-        f"This image wakes what never varied on the fitting images: {named}{more}. "
-        "No Mahalanobis distance counts that."
-    )
+    sentence = f"These channels never varied on the fitting images, but do on this one: {named}{more}."
     st.warning(words.markdown(sentence), icon=":material/alarm:")
 
 
@@ -138,10 +135,10 @@ def _sums(picked: Selection, reasons: Reasons, detector: str, path: list[str]) -
     if reasons.blocks:
         st.subheader(f"{inside}by layer" if inside else "By layer")
         ledger(charts.blocks_table(reasons), key="blocks")
-        ui.caption(charts.about_blocks(reasons, picked.pair.classes))
+        ui.caption(charts.about_blocks(reasons, shown_classes(picked.pair)))
     elif reasons.logits:
         st.subheader(f"{inside}the logits" if inside else "The highest logits")
-        ledger(charts.logits_table(reasons, picked.pair.classes, detector), key="logits")
+        ledger(charts.logits_table(reasons, shown_classes(picked.pair), detector), key="logits")
         ui.caption(LOGIT_CAPTIONS.get(detector, "It reads only the logits."))
     elif reasons.distances:
         st.subheader(f"{inside}the distances" if inside else "Distances to fitting images")

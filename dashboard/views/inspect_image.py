@@ -1,6 +1,5 @@
 """Inspect: follow one feature map of one image to its tNCD."""
 
-import html
 from functools import partial
 
 import numpy as np
@@ -14,13 +13,12 @@ from dashboard.components.story import view as story_view
 from dashboard.markup import Html, tag
 from dashboard.selection import Selection
 from dashboard.views import inspect_pickers as pickers
-from dashboard.views import patches
-from dashboard.views.subjects import Subject, answer
+from dashboard.views import patches, verdicts
+from dashboard.views.subjects import Subject, answer, not_seen
 from malcom.analysis import inspection
-from malcom.analysis.attempts import p_values_by_detector
+from malcom.analysis.attempts import scores_by_detector
 from malcom.analysis.inspection import ChannelStory, Inspection
 from malcom.pairs import Pair
-from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
 
 PHOTOGRAPH_SIDE = 512
@@ -35,16 +33,20 @@ def render() -> None:
     picked = selection.current()
     pair, set_name = picked.pair, pickers.asked_set(picked)
     picked.prepare(picked.ood, *([] if pickers.is_upload(picked, set_name) else [set_name]))
-    picked.fit(pair.detector_names())
+    asked = verdicts.asked_detector(picked)
+    failed = picked.fit([asked, *pair.detector_names()])
+    detector = next((name for name in (asked, pair.default_detector) if name not in failed), "malcom")
+    picked.require([detector])
+    picked.check_threshold()
 
     top = st.container(key="verdict", gap="xxsmall")
     with st.container(key="pickers"):
         first, second, third = st.columns([9, 9, 3.8], gap="medium")
     with first, st.container(gap="xxsmall"):
-        subject = pickers.pick_image(picked, set_name)
+        subject = pickers.pick_image(picked, set_name, detector)
     image = _inspected(picked, "image", (subject.set, subject.id), subject.pixels)
     with top:
-        _verdicts(pair, subject, image, picked.rate)
+        _verdicts(picked, subject, image, asked, detector)
 
     def untapped(layer: str) -> np.ndarray:
         last: Memo = st.session_state.setdefault("inspected-layer", Memo(1))
@@ -131,28 +133,23 @@ def _view(story: ChannelStory) -> tuple[int, int]:
     return opening_view(story) if zoom is None or at is None else (zoom, at)
 
 
-def _verdicts(pair: Pair, subject: Subject, image: Inspection, rate: float) -> None:
+def _verdicts(picked: Selection, subject: Subject, image: Inspection, asked: str, leading: str) -> None:
+    pair, rate = picked.pair, verdicts.asked_rate(picked)
     row = image.row if subject.row is None else pair.features(subject.set).take([subject.row])
-    found, failed = p_values_by_detector(pair, row)
-    if "malcom" in failed:
-        raise MalcomError(str(failed["malcom"]))
-    p_values = {name: each[0] for name, each in found.items()}
-    p = p_values["malcom"]
-    verdict, why = '<b class="ood">flags it</b>', words.unusualness(p)
-    if p > rate:
-        verdict = '<b class="normal">lets it pass</b>'
-        why = f"{words.percent(p)} of normal images look as unusual"
-    st.html(
-        f'<p class="headline"><span class="subject">{html.escape(subject.name)}</span> '
-        f"{answer(pair, row)} MALCOM {verdict} {words.at_rate(rate)}: {why}.</p>"
-    )
-    ui.verdicts(p_values, rate)
+    scores, failed = scores_by_detector(pair, row, asked)
+    names = sorted(scores, key=lambda name: name != leading)
+    judged = [verdicts.judge(pair, name, scores[name], rate)[0] for name in names]
+    lead = judged[0]
+    said = tag(f"b.{lead.kind}", lead.claim), lead.reason, " ", not_seen(pair, subject)
+    st.html(tag("p.headline", tag("span.subject", subject.name), " ", answer(pair, row), " ", said))
+    st.html(verdicts.listing(judged))
     ui.failures(failed.values())
-    held_out = pair.calibration_count()
-    ui.caption(
-        f"p is the share of {held_out:,} held-out normal images that a detector finds at least as unusual. "
-        f"At {rate:.3g} or less it calls the image out-of-distribution (OOD). {words.about_rate(held_out)}"
-    )
+    if rate:
+        ui.caption(
+            f"p is the share of {pair.calibration_count():,} held-out normal images that a detector finds at "
+            f"least as unusual. At {rate:.3g} or less it calls the image out-of-distribution (OOD). "
+            + verdicts.about_rate(pair, rate)
+        )
 
 
 def _offer_adoption(preview: int, scored: ChannelStory, shown: ChannelStory, **view: object) -> None:

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import streamlit as st
 
-from dashboard import pixels, ui, uploads, url, words
+from dashboard import look, pixels, ui, uploads, url, words
 from dashboard.components.gallery import Id, gallery
 from dashboard.selection import Selection
-from dashboard.views import subjects
+from dashboard.views import subjects, verdicts
 from dashboard.views.subjects import Subject
+from dashboard.views.verdicts import Verdict
 from malcom.analysis import inspection
+from malcom.analysis.dropped_images import Drop
 from malcom.analysis.inspection import Inspection
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair
@@ -32,9 +33,7 @@ IMAGE_ORDERS = {
     "usual": "Plainest first",
     "stored": "As stored",
 }
-HEADLESS_ORDERS = {name: IMAGE_ORDERS[name] for name in ("unusual", "usual", "stored")}
 CHANNEL_ORDERS = {"unusual": "Oddest first", "number": "By number"}
-FLAGGED = "A red corner: MALCOM flags the image."
 ZOOM = ("zoom", "at")
 
 
@@ -49,8 +48,27 @@ def is_upload(picked: Selection, name: str) -> bool:
     return name == uploads.SET and name not in picked.pair.ood_sets
 
 
-def pick_image(picked: Selection, name: str) -> Subject:
-    """Draw the choice of an image from `picked`'s set `name`, and return the chosen image."""
+def shown_subject(picked: Selection, detector: str) -> Subject:
+    """Return the image that Inspect shows for the URL when it leads with `detector`. Call `prepare` first."""
+    if subject := subjects.asked_subject(picked):
+        return subject
+    if is_upload(picked, name := asked_set(picked)):
+        return subjects.from_drop(picked, *next(iter(_uploads(picked, detector).values()))[:2])
+    orders, default = _orders(picked.pair, name)
+    rows = _rows_in_order(picked, name, url.get_choice("order", orders, default), detector)
+    return subjects.from_set(picked, name, int(picked.pair.features(name).indices[rows[0]]))
+
+
+def _orders(pair: Pair, name: str) -> tuple[dict[str, str], str]:
+    """The orders that suit the pair, and the default for its set `name`."""
+    is_sure = inspection.has_confidence(pair)
+    suits = {"telling": is_sure and pair.has_threshold, "confident": is_sure}
+    orders = {order: title for order, title in IMAGE_ORDERS.items() if suits.get(order, True)}
+    return orders, ("telling" if suits["telling"] else "unusual") if name in pair.ood_sets else "stored"
+
+
+def pick_image(picked: Selection, name: str, detector: str) -> Subject:
+    """Draw the choice of an image from `picked`'s set `name`, marked by `detector`, and return the image."""
     sets = {
         picked.ood: f"OOD: {picked.ood}",
         "test": "Normal: test images",
@@ -62,43 +80,42 @@ def pick_image(picked: Selection, name: str) -> Subject:
     with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
         url.select("**1** Image", "set", sets, name, clears=("image", "page"))
         if not is_upload(picked, name):
-            orders = HEADLESS_ORDERS if picked.pair.headless else IMAGE_ORDERS
-            sure = "" if picked.pair.headless else "*Sure*: by the network's confidence. "
+            orders, default = _orders(picked.pair, name)
+            sure = "*Sure*: by the network's confidence. " * ("confident" in orders)
+            by = f"{sure}*Odd* and *plain*: by the score of {words.markdown(look.line(detector).title)}."
             order = url.select(
-                "Order",
-                "order",
-                orders,
-                next(iter(orders)) if name in picked.pair.ood_sets else "stored",
-                clears=("image", "page"),
-                width=152,
-                help=f"{sure}*Flagged*, *odd* and *plain*: by MALCOM's score.",
+                "Order", "order", orders, default, clears=("image", "page"), width=152, help=by
             )
-    return _pick_upload(picked) if is_upload(picked, name) else _pick_from_set(picked, name, order)
+    if is_upload(picked, name):
+        return _pick_upload(picked, detector)
+    return _pick_from_set(picked, name, order, detector)
 
 
-def _pick_upload(picked: Selection) -> Subject:
-    scored = picked.scored_uploads()
-    detector, rate = inspection.calibrated(picked.pair, "malcom"), picked.rate
+def _uploads(picked: Selection, detector: str) -> dict[str, tuple[Drop, int, np.ndarray, float]]:
+    """The drop, index, tile and score of each readable picture, by its id."""
+    fitted = inspection.calibrated(picked.pair, detector)
     pictures = {
-        drop.id(index): (drop, index, tile, p)
-        for drop, each in scored.items()
+        drop.id(index): (drop, index, tile, score)
+        for drop, each in picked.scored_uploads().items()
         if len(each.table)
-        for index, tile, p in zip(
-            each.table.indices.tolist(), each.tiles, detector.p_value_table(each.table), strict=True
+        for index, tile, score in zip(
+            each.table.indices.tolist(), each.tiles, fitted.score_table(each.table), strict=True
         )
     }
     if not pictures:
         raise MalcomError("None of your files could be read. Try an image says why.")
+    return pictures
+
+
+def _pick_upload(picked: Selection, detector: str) -> Subject:
+    pictures = _uploads(picked, detector)
     ids = list(pictures)
     chosen = url.get_choice("image", ids, ids[0])
     shown, page, pages = _page_of(np.array(ids), ids.index(chosen))
-    drops, indices, tiles, p_values = zip(*(pictures[id_] for id_ in shown), strict=True)
-    titles = [
-        f"{drop.images.name(index)}. {words.verdict(p, rate)}"
-        for drop, index, p in zip(drops, indices, p_values, strict=True)
-    ]
-    _image_gallery(np.stack(tiles), shown.tolist(), chosen, titles=titles, marked=np.array(p_values) <= rate)
-    _pager("images", FLAGGED, page, pages, lambda to: url.update(page=to))
+    drops, indices, tiles, scores = zip(*(pictures[id_] for id_ in shown), strict=True)
+    judged = verdicts.judge(picked.pair, detector, np.array(scores), verdicts.asked_rate(picked))
+    names = [drop.images.name(index) for drop, index in zip(drops, indices, strict=True)]
+    _image_gallery(np.stack(tiles), shown.tolist(), chosen, names, judged, (page, pages))
     return subjects.from_drop(picked, *pictures[chosen][:2])
 
 
@@ -109,27 +126,24 @@ def _page_of(items: np.ndarray, place: int) -> tuple[np.ndarray, int, int]:
     return items[(page - 1) * PAGE : page * PAGE], page, pages
 
 
-def _pick_from_set(picked: Selection, name: str, order: str) -> Subject:
+def _pick_from_set(picked: Selection, name: str, order: str, detector: str) -> Subject:
     pair = picked.pair
-    table, images = pair.features(name), pair.images(name)
-    p_values = picked.remember(("p-values", "malcom", name), lambda: pair.p_values("malcom", name))
-    rows = picked.remember(("image order", name, order), lambda: _rows_in_order(pair, name, order))
-    rate = picked.rate
+    picked.require([detector], name)
+    table, images, rows = (
+        pair.features(name),
+        pair.images(name),
+        _rows_in_order(picked, name, order, detector),
+    )
 
     asked = np.flatnonzero(table.indices == url.get_int("image", 0, len(images) - 1))
     row = int(asked[0] if len(asked) else rows[0])
     shown, page, pages = _page_of(rows, int(np.flatnonzero(rows == row)[0]))
     indices = table.indices[shown]
 
-    predictions = words.class_names(pair.classes, table.take(shown).predictions)
-    titles = [
-        f"{words.taken_for(index, prediction)}. {words.verdict(p, rate)}"
-        for index, prediction, p in zip(indices, predictions, p_values[shown], strict=True)
-    ]
+    names = list(map(words.taken_for, indices, subjects.guesses(pair, table.take(shown))))
+    judged = verdicts.judge(pair, detector, pair.scores(detector, name)[shown], verdicts.asked_rate(picked))
     index = int(table.indices[row])
-    thumbnails = _thumbnails(picked, name, indices)
-    _image_gallery(thumbnails, indices.tolist(), index, titles=titles, marked=p_values[shown] <= rate)
-    _pager("images", FLAGGED, page, pages, lambda to: url.update(page=to))
+    _image_gallery(_thumbnails(picked, name, indices), indices.tolist(), index, names, judged, (page, pages))
     return Subject(name, index, words.image_title(name, index), pair.pixels(name, [index])[0], row)
 
 
@@ -139,12 +153,15 @@ def _pager(what: str, caption: str, page: int, pages: int, turn: Callable[[int],
         ui.page_buttons(what, page, pages, turn, help=f"Page {page} of {pages:,}")
 
 
-def _rows_in_order(pair: Pair, name: str, order: str) -> np.ndarray:
+def _rows_in_order(picked: Selection, name: str, order: str, detector: str) -> np.ndarray:
+    pair = picked.pair
     if order == "stored":
         return np.arange(len(pair.features(name)))
     if order == "telling":
-        return inspection.clearest_rows(pair, name)
-    scores = pair.scores("baseline" if order == "confident" else "malcom", name)
+        return picked.remember(
+            ("clearest", name, detector), lambda: inspection.clearest_rows(pair, name, detector)
+        )
+    scores = pair.scores("baseline" if order == "confident" else detector, name)
     return np.argsort(-scores if order == "unusual" else scores, kind="stable")
 
 
@@ -155,7 +172,14 @@ def _thumbnails(picked: Selection, name: str, indices: np.ndarray) -> np.ndarray
     )
 
 
-def _image_gallery(images: np.ndarray, ids: Sequence[Id], selected: Id, **more: Any) -> None:
+def _image_gallery(
+    images: np.ndarray,
+    ids: Sequence[Id],
+    selected: Id,
+    names: Sequence[str],
+    judged: Sequence[Verdict],
+    paging: tuple[int, int],
+) -> None:
     if url.get("image") not in ("", str(selected)):
         notes.warn("The image in this link cannot be read, so you see another.")
     gallery(
@@ -167,8 +191,11 @@ def _image_gallery(images: np.ndarray, ids: Sequence[Id], selected: Id, **more: 
         size=THUMBNAIL,
         max_height=GALLERY_HEIGHT,
         on_pick=lambda id_: url.update(image=id_),
-        **more,
+        titles=[f"{name}. {verdict}" for name, verdict in zip(names, judged, strict=True)],
+        marked=np.array([verdict.is_flagged for verdict in judged]),
     )
+    caption = f"A red corner: {judged[0].title} flags the image." if judged[0].rate else "Click an image."
+    _pager("images", words.markdown(caption), *paging, lambda to: url.update(page=to))
 
 
 def pick_channel(

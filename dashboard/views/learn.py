@@ -32,19 +32,25 @@ def render() -> None:
     slide.show(drawn, url.get_int("at", 0, MAX_FRAME), texts, _write_url)
 
 
+def sets_at_hand(picked: Selection) -> list[str]:
+    """Return the `picked` pair's OOD sets that need no download, and the picked one."""
+    return [
+        name for name in picked.ood_sets if name == picked.ood or not picked.pair.missing_downloads([name])
+    ]
+
+
 def _drawn(picked: Selection, name: str) -> dict[str, Any]:
     """The lesson's view, made once for a pair, after its sets have been through the network."""
     pair, lesson = picked.pair, LESSONS[name]
-    at_hand = picked.remember(
-        "sets at hand", lambda: [each for each in picked.ood_sets if not pair.missing_downloads([each])]
-    )
+    at_hand = sets_at_hand(picked) if lesson.NEEDS is Needs.EVERY_SET else []
     sets = {Needs.NO_SET: [], Needs.ONE_SET: [picked.ood], Needs.EVERY_SET: at_hand}[lesson.NEEDS]
     picked.prepare(*sets)
+    rate = picked.rate if sets and picked.check_threshold() else None
 
     def work(_: object) -> dict[str, Any]:
-        return slide.view(lesson.build(Course(pair, picked.ood, at_hand)), name, TITLES)
+        return slide.view(lesson.build(Course(pair, picked.ood, at_hand, rate)), name, TITLES)
 
-    return picked.computed(("lesson", name, *sets), "Preparing the lesson", work)
+    return picked.computed(("lesson", name, rate, *sets), "Preparing the lesson", work)
 
 
 def _write_url(lesson: str, frame: int | None, texts: Mapping[str, str]) -> None:

@@ -80,9 +80,11 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     heat, frame, failures = last(picked, "heat map", key, "Drawing the heat map", work)
     is_located = frame["heated"] is not None
     # Where the bank is there anyway, the hottest place is matched unasked.
-    hottest = heat.hottest if picked.pair.has_patches and heat.hot_share else None
+    hottest = heat.hottest if heat.judges_places and picked.pair.has_patches and heat.hot_share else None
     place = find_place(picked, subject, heat.picture, hottest) if is_located else None
-    legend = {} if failures else charts.legend(detector, is_located, picked.has_bank_on_offer)
+    legend = (
+        {} if failures else charts.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
+    )
     return Located(subject, frame, legend, place, failures)
 
 

@@ -9,6 +9,7 @@ from dashboard import pixels, uploads, url, words
 from dashboard.components.gallery import gallery
 from dashboard.markup import Html, join, tag
 from dashboard.selection import Selection
+from dashboard.views import verdicts
 from malcom.analysis.dropped_images import Drop
 from malcom.analysis.heat_maps import Picture
 from malcom.data.labels import readable_name
@@ -75,11 +76,21 @@ def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Seque
     return labels, classes and [readable_name(each) for each in classes]
 
 
+def shown_classes(pair: Pair) -> Sequence[str] | None:
+    """Return the names of `pair`'s predictions; None where they say nothing about its images."""
+    return pair.classes if pair.predictions_matter else None
+
+
 def guesses(pair: Pair, table: FeatureTable) -> list[str]:
-    """Return the class that `pair` gives each row of `table`: "" for none, or if it `finds_defects`."""
-    if pair.finds_defects:
-        return [""] * len(table)
-    return words.class_names(pair.classes, table.predictions)
+    """Return the class that `pair` gives each row of `table`: "" for none, or if it would mean nothing."""
+    return (
+        words.class_names(pair.classes, table.predictions) if pair.predictions_matter else [""] * len(table)
+    )
+
+
+def invitation(pair: Pair) -> str:
+    """Return the caption of `show_rows` for `pair`."""
+    return "Under each is the network's guess. " * pair.predictions_matter + "Click one to see why."
 
 
 def answer(pair: Pair, row: FeatureTable) -> Html:
@@ -93,6 +104,17 @@ def answer(pair: Pair, row: FeatureTable) -> Html:
     if row.headless:
         return join("Its nearest class is ", name, f"{truth}.")
     return join("The network says ", name, f", {words.percent(row.probabilities.max())} sure{truth}.")
+
+
+def not_seen(pair: Pair, subject: Subject) -> Html:
+    """Return a sentence on what `pair`'s crop hides of `subject`; empty if that is little."""
+    images, index = (
+        (subject.upload[0].images, subject.upload[1])
+        if subject.upload
+        else (pair.images(subject.set), int(subject.id))
+    )
+    hidden = images.not_seen(index, pair.preprocessing)
+    return join(tag("b", "Not seen: "), f"{hidden}.") if hidden else join()
 
 
 def asked_subject(picked: Selection) -> Subject | None:
@@ -130,9 +152,10 @@ def show_rows(
     table = pair.features(name).take(rows)
     indices = table.indices.tolist()
     classes = guesses(pair, table)
+    judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
     titles = [
-        f"{words.taken_for(index, guess)}: {words.unusualness(p)}"
-        for index, guess, p in zip(indices, classes, pair.p_values(detector, name)[rows], strict=True)
+        f"{words.taken_for(index, guess)}. {verdict}"
+        for index, guess, verdict in zip(indices, classes, judged, strict=True)
     ]
     gallery(
         thumbnails(picked, name, indices),

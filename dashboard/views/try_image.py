@@ -1,6 +1,5 @@
 """Try an image: drop in pictures, and get a verdict on each."""
 
-import html
 from functools import partial
 
 import numpy as np
@@ -8,14 +7,16 @@ import pandas as pd
 import streamlit as st
 
 from dashboard import look, navigation, pixels, selection, server, ui, uploads, url, words
-from dashboard.markup import tag
+from dashboard.markup import join, tag
 from dashboard.selection import Selection
 from dashboard.uploads import Tray
-from dashboard.views import places, subjects
+from dashboard.views import places, subjects, verdicts
 from dashboard.views.explanation import explain
 from malcom.analysis.dropped_images import Drop, Scored, example_files, example_masks
-from malcom.detectors import DEFECT_DETECTOR, Detector
+from malcom.analysis.inspection import calibrated
+from malcom.detectors import DEFECT_DETECTOR
 from malcom.detectors.verdicts import COLUMNS
+from malcom.pairs import Pair
 from malcom.support.text import csv_text
 from malcom.table import FeatureTable
 
@@ -30,6 +31,7 @@ def render() -> None:
     ui.title("Try an image", "Drop in pictures, and see whether and where they differ from normal images.")
     picked = selection.current()
     picked.prepare()
+    picked.check_threshold()
     tray = uploads.tray()
     name = _inbox(picked, tray)
     if tray.refusal:
@@ -38,9 +40,8 @@ def render() -> None:
         _what_is_normal(picked, tray)
         return
 
-    scored, rate = picked.scored_uploads(), picked.rate
+    scored, rate = picked.scored_uploads(), verdicts.asked_rate(picked)
     picked.require([name])
-    detector = picked.pair.detector(name, rate)
     left_out = [
         (drop.images.name(index), why)
         for drop, each in scored.items()
@@ -49,9 +50,11 @@ def render() -> None:
     _name_unreadable([why for _, why in left_out])
     for warning in dict.fromkeys(text for each in scored.values() for text in each.warnings):
         st.warning(words.markdown(warning), icon=":material/warning:")
-    frames = [_verdicts(picked, detector, drop, each) for drop, each in scored.items() if len(each.table)]
+    frames = [
+        _verdicts(picked.pair, name, rate, drop, each) for drop, each in scored.items() if len(each.table)
+    ]
     if not frames:
-        _summary(tray, pd.DataFrame(columns=COLUMNS), left_out)
+        _summary(tray, pd.DataFrame(columns=[*COLUMNS, "verdict"]), left_out)
         return
     frame = pd.concat(frames, ignore_index=True)
     listed = list(zip(frame["drop"], frame["index"], strict=True))
@@ -63,13 +66,18 @@ def render() -> None:
         card = st.container(key="card", border=True, gap="small")
         with st.container(key="list", gap="xsmall"):
             _summary(tray, frame, left_out)
-            _table(tray, detector, frame)
-            if len(frame) > 1:
-                st.caption(str(detector.drift_of(frame["score"].to_numpy(), frame["ood"].sum())))
+            _table(tray, picked.pair, frame)
+            if len(frame) > 1 and rate:
+                detector = picked.pair.detector(name, rate)
+                fitted_on = [
+                    detector.was_fitted_on(each.table) for each in scored.values() if len(each.table)
+                ]
+                columns = (frame[column].to_numpy() for column in ("score", "ood", "prediction"))
+                ui.caption(str(detector.drift_of(*columns, np.concatenate(fitted_on))))
         with st.container(key="beside", gap=None):
             located = places.locate(picked, subject, name)
             with card:
-                _card(picked, detector, row, scored[row["drop"]].table, located)
+                _card(picked, row, scored[row["drop"]].table, located)
             if located.place:
                 places.show_place(located.place, subject)
     if url.toggle("Show why", "why", help="Splits this picture's score into layers and channels."):
@@ -92,7 +100,7 @@ def _inbox(picked: Selection, tray: Tray) -> str:
             max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
         )
         with st.container(width=210, gap="xsmall"):
-            name = url.select("Detector", "detector", picked.detectors, picked.pair.default_detector)
+            name = verdicts.pick_detector(picked, "Detector")
             if st.button(
                 "Try some examples",
                 icon=":material/casino:",
@@ -137,13 +145,21 @@ def _what_is_normal(picked: Selection, tray: Tray) -> None:
                 _add_examples(picked, picked.spare_defects[0], tray)
 
 
-def _verdicts(picked: Selection, detector: Detector, drop: Drop, scored: Scored) -> pd.DataFrame:
+def _verdicts(pair: Pair, detector: str, rate: float | None, drop: Drop, scored: Scored) -> pd.DataFrame:
     table = scored.table
-    return detector.verdicts(drop.images, table).assign(
-        drop=np.full(len(table), drop, object),
-        index=table.indices,
-        picture=scored.thumbnails,
-        guess=subjects.guesses(picked.pair, table),
+    judged = verdicts.judge(pair, detector, calibrated(pair, detector).score_table(table), rate)
+    return pd.DataFrame(
+        {
+            "path": [drop.images.name(index) for index in table.indices.tolist()],
+            "prediction": subjects.guesses(pair, table),
+            "score": [each.score for each in judged],
+            "p_value": [each.p for each in judged],
+            "ood": [each.is_flagged for each in judged],
+            "verdict": judged,
+            "drop": np.full(len(table), drop, object),
+            "index": table.indices,
+            "picture": scored.thumbnails,
+        }
     )
 
 
@@ -157,31 +173,37 @@ def _name_unreadable(messages: list[str]) -> None:
         st.warning("\n".join([heading, *lines]), icon=":material/broken_image:")
 
 
-def _card(
-    picked: Selection, detector: Detector, row: pd.Series, table: FeatureTable, located: places.Located
-) -> None:
+def _card(picked: Selection, row: pd.Series, table: FeatureTable, located: places.Located) -> None:
     features, seen = table.take(table.indices == row["index"]), located.subject.pixels
-    kind, verdict = ("ood", "Out of distribution") if row["ood"] else ("normal", "Looks normal")
-    figure = ""
+    verdict, figure = row["verdict"], join()
     if row["drop"].images.size_of(row["index"]) != seen.shape[:2]:
         title, small = "As the network sees it", pixels.shrink(seen[None], SEEN_SIDE)[0]
         figure = ui.captioned(small, title, alt=title, crisp=not pixels.is_photograph(seen))
-    st.html(
-        f'<div class="verdict-card" role="status">{figure}<p class="name">{html.escape(row["path"])}</p>'
-        f'<h2 class="{kind}">{verdict}</h2>'
-        f"<p>It is <b>{words.unusualness(row['p_value'])}</b>, and was judged "
-        f"{words.at_rate(detector.false_alarm_rate_)}.</p>"
-        f"<p>{subjects.answer(picked.pair, features)}</p></div>"
-    )
+    heading = {"ood": "Out of distribution", "normal": "Looks normal", "scored": "No verdict"}[verdict.kind]
+    lines = [
+        tag("p.name", row["path"]),
+        tag(f"h2.{verdict.kind}", heading),
+        tag("p", tag("b", verdict.claim), verdict.reason),
+        tag("p", subjects.answer(picked.pair, features)),
+        tag("p", subjects.not_seen(picked.pair, located.subject)),
+    ]
+    st.html(tag("div.verdict-card", figure, lines, role="status"))
     located.draw()
     asked = st.session_state.pop("leave-for-inspect", False)
     if st.button("Open in Inspect", icon=":material/frame_inspect:", type="primary") or asked:
-        navigation.go("inspect", set=uploads.SET, image=row["drop"].id(row["index"]))
+        navigation.go(
+            "inspect",
+            set=uploads.SET,
+            image=row["drop"].id(row["index"]),
+            detector=url.get("detector") or None,
+        )
 
 
 def _summary(tray: Tray, frame: pd.DataFrame, left_out: list[tuple[str, str]]) -> None:
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
-        counts = f"**{words.count(len(frame), 'picture')}**, {int(frame['ood'].sum()):,} flagged"
+        counts = f"**{words.count(len(frame), 'picture')}**"
+        if len(frame) and (first := frame["verdict"][0]).rate:
+            counts += f", {int(frame['ood'].sum()):,} flagged by {words.markdown(first.title)}"
         st.markdown(counts + (f", {len(left_out):,} left out" if left_out else ""), width="stretch")
         ui.download("CSV", "verdicts.csv", partial(_as_csv, frame, left_out), icon=":material/download:")
         st.button("Clear", icon=":material/delete:", on_click=tray.clear)
@@ -189,14 +211,16 @@ def _summary(tray: Tray, frame: pd.DataFrame, left_out: list[tuple[str, str]]) -
 
 def _as_csv(frame: pd.DataFrame, left_out: list[tuple[str, str]]) -> str:
     """The rows of `malcom score --csv`, then one for each file that has an error and no verdict."""
-    verdicts = frame[COLUMNS].itertuples(index=False, name=None)
-    rows = [(*row, str(ood).lower(), "") for *row, ood in verdicts]
+    rows = [
+        (path, guess, it.score, *((it.p, str(it.is_flagged).lower()) if it.rate else ("", "")), "")
+        for path, guess, it in frame[["path", "prediction", "verdict"]].itertuples(index=False)
+    ]
     rows += [(path, "", "", "", "", why) for path, why in left_out]
     return csv_text([*COLUMNS, "error"], rows)
 
 
-def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
-    key, rate = f"verdicts-{tray.version}", detector.false_alarm_rate_
+def _table(tray: Tray, pair: Pair, frame: pd.DataFrame) -> None:
+    key, title, rate = f"verdicts-{tray.version}", frame["verdict"][0].title, frame["verdict"][0].rate
 
     def choose(position: int) -> None:
         tray.chosen = (frame["drop"][position], frame["index"][position])
@@ -209,14 +233,14 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
         choose(st.session_state["inspect-row"].row)
         st.session_state["leave-for-inspect"] = True
 
-    shown = frame[["picture", "path"]].assign(
-        prediction=frame["guess"],
+    shown = frame[["picture", "path", "prediction"]].assign(
         verdict=frame["ood"].map({True: "OOD", False: "normal"}),
         unusual=[float(words.percent(1 - p).rstrip("%")) for p in frame["p_value"]],
         score=frame["score"],
         inspect=":material/frame_inspect:",
     )
-    held_out = len(detector.calibration())
+    if not rate:
+        shown = shown.assign(verdict="", unusual=np.nan)
     ood_style = f"color: {look.OOD_COLOUR}; font-weight: bold"
     columns = st.column_config
     st.dataframe(
@@ -231,8 +255,10 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
         column_config={
             "picture": columns.ImageColumn("Picture", width=56),
             "path": columns.TextColumn("File", width=170),
-            "verdict": columns.TextColumn("Verdict", width=60),
-            "unusual": columns.NumberColumn("More unusual than", format="%.1f%%", width=122),
+            "verdict": columns.TextColumn("Verdict", width=60) if rate else None,
+            "unusual": columns.NumberColumn("More unusual than", format="%.1f%%", width=122)
+            if rate
+            else None,
             "score": columns.NumberColumn("Score", format="%.2f", width=62),
             "prediction": columns.TextColumn("Taken for", width=100) if shown["prediction"].any() else None,
             "inspect": columns.ButtonColumn(
@@ -240,9 +266,10 @@ def _table(tray: Tray, detector: Detector, frame: pd.DataFrame) -> None:
             ),
         },
     )
-    ui.caption(
-        f"Click a row to see it, or a heading to sort. {look.line(detector.name).title} compares each "
-        f"picture with {held_out:,} held-out normal images, and flags it as OOD past "
-        f"{words.percent(1 - rate)} of them. So about {words.percent(rate)} of normal pictures are flagged "
-        f"too. {words.about_rate(held_out)}"
-    )
+    about = "Click a row to see it, or a heading to sort."
+    if rate:
+        about += (
+            f" {title} compares each picture with {pair.calibration_count():,} held-out normal images, and "
+            f"flags it as OOD past {words.percent(1 - rate)} of them. {verdicts.about_rate(pair, rate)}"
+        )
+    ui.caption(about)

@@ -10,7 +10,7 @@ from dashboard.charts import what_if as charts
 from dashboard.components.gallery import gallery
 from dashboard.components.stepped import stepped
 from dashboard.selection import Selection
-from dashboard.views import places, subjects
+from dashboard.views import places, subjects, verdicts
 from dashboard.views.subjects import Subject
 from malcom.analysis.heat_maps import Picture
 from malcom.analysis.what_if import heat_maps, spoil, typical_rows
@@ -25,21 +25,22 @@ def render() -> None:
     ui.title("What if", "Spoil an image by degrees, and see which detector notices first.")
     picked = selection.current()
     picked.prepare()
+    picked.check_threshold()
     with st.container(key="choices", horizontal=True, vertical_alignment="bottom"):
         subject = _pick_image(picked)
-        detector = url.select(
-            "Heat map of", "detector", picked.detectors, picked.pair.default_detector, width=206
-        )
+        detector = verdicts.pick_detector(picked, "Detector", width=206)
     titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
     kind = url.select("Corruption", "corruption", titles, kind="pills", label_visibility="collapsed")
     corruption, pair, follow = CORRUPTIONS[kind], picked.pair, _followed(picked)
-    rate = picked.rate
+    rate = verdicts.asked_rate(picked)
 
     def work(_: object) -> tuple[dict[str, Any], list[Picture]]:
         series = spoil(pair, subject.pixels, kind, follow, detector)
         maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
         scene = charts.scene(series, maps, subjects.guesses(pair, series.table), corruption, pair, rate)
-        legend = heat.legend(detector, series.warmth is not None, picked.has_bank_on_offer)
+        legend = heat.legend(
+            detector, series.warmth is not None, picked.has_bank_on_offer, series.judges_places
+        )
         return scene | {"legend": legend}, [each.picture for each in maps]
 
     key = (subject.set, subject.id, kind, detector, rate, *follow.items())
@@ -67,7 +68,7 @@ def render() -> None:
 def _pick_image(picked: Selection) -> Subject:
     """Among test images that look normal as they are, unless a link brought another."""
     pair = picked.pair
-    rows = picked.remember("typical rows", lambda: typical_rows(pair, OFFERED))
+    rows = picked.computed("typical rows", "Fitting the detectors", lambda _: typical_rows(pair, OFFERED))
     table = pair.features("test").take(rows)
     indices = table.indices.tolist()
     subject = subjects.asked_subject(picked) or subjects.from_set(picked, "test", indices[0])
@@ -108,5 +109,9 @@ def _pick_channel(picked: Selection, subject: Subject, tracks: list[dict[str, An
             width=130,
             on_change=lambda: url.update(layer=layer, channel=st.session_state["followed"]),
         )
-        params = subject.params | {"layer": layer, "channel": channel}
+        params = subject.params | {
+            "layer": layer,
+            "channel": channel,
+            "detector": url.get("detector") or None,
+        }
         navigation.link("inspect", "Inspect it, unspoilt", params, icon=":material/frame_inspect:")

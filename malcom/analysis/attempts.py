@@ -38,18 +38,18 @@ def failures(
     return found
 
 
-def p_values_by_detector(
-    pair: Pair, table: FeatureTable, also: Sequence[str] = ()
+def scores_by_detector(
+    pair: Pair, table: FeatureTable, first: str | None = None
 ) -> tuple[dict[str, np.ndarray], dict[str, ScorerError]]:
-    """Return (N,) p-values for `table` from `pair`'s usual detectors and from `also`, and the errors."""
-    names = list(dict.fromkeys([*pair.detector_names(), *also]))
-    p_values, failed = {}, failures(pair, names)
+    """Return (N,) scores for `table` from the detector `first` and `pair`'s usual ones, and the errors."""
+    names = list(dict.fromkeys([first or pair.default_detector, *pair.detector_names()]))
+    scores, failed = {}, failures(pair, names, [] if pair.has_threshold else ["test"])
     for name in (name for name in names if name not in failed):
         try:
-            p_values[name] = calibrated(pair, name).p_value_table(table)
+            scores[name] = calibrated(pair, name).score_table(table)
         except ScorerError as error:
             failed[name] = error
-    return p_values, failed
+    return scores, failed
 
 
 def _attempt(pair: Pair, detector: str, name: str | None) -> ScorerError | None:

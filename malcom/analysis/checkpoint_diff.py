@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from malcom.analysis.inspection import calibrated
+from malcom.analysis.inspection import calibrated, rate_or_usual
 from malcom.analysis.samples import sample_rows
 from malcom.features.differences import channel_changes
 from malcom.features.inputs import SetSource
@@ -97,15 +97,23 @@ def changes(pair: Pair, second: Network, progress: Progress = silent) -> Changes
 
 
 def answers(
-    pair: Pair, second: Network, name: str, at_most: int, progress: Progress = silent
+    pair: Pair,
+    second: Network,
+    name: str,
+    at_most: int,
+    progress: Progress = silent,
+    *,
+    rate: float | None = None,
 ) -> "pd.DataFrame":
     """Give both networks' answers on up to `at_most` images of `pair`'s set `name`.
 
-    The verdicts are those of the pair's default detector, as it was fitted on the first network. If `second`
-    gives NaN or infinity, this raises as scoring does.
+    The verdicts are those of the pair's default detector, as it was fitted on the first network, at the
+    false-alarm `rate`: by default the usual one. If `second` gives NaN or infinity, this raises as
+    scoring does.
 
     Returns:
         A row an image: `index`, `label`, `prediction`, `ood`, and `other_prediction` and `other_ood`.
+        A pair without a threshold has no `ood` and `other_ood`.
     """
     import pandas as pd
 
@@ -118,7 +126,8 @@ def answers(
     frame = pd.DataFrame({"index": before.indices, "label": before.labels})
     for prefix, table in (("", before), ("other_", after)):
         frame[f"{prefix}prediction"] = table.predictions
-        frame[f"{prefix}ood"] = detector.p_value_table(table) <= pair.usual_rate()
+        if rate := rate_or_usual(pair, rate):
+            frame[f"{prefix}ood"] = detector.p_value_table(table) <= rate
     return frame
 
 
@@ -129,10 +138,9 @@ def flipped(frame: "pd.DataFrame", column: str) -> "pd.DataFrame":
 
 def flips_summary(frame: "pd.DataFrame", detector: str) -> str:
     """Return what `frame`, from `answers`, shows in a sentence or two. `detector` gave the verdicts."""
-    predictions, verdicts = (len(flipped(frame, column)) for column in ("prediction", "ood"))
-    text = (
-        f"Of {len(frame):,} images, {predictions:,} get another prediction, and {verdicts:,} another verdict "
-        f"from {detector}."
+    text = f"Of {len(frame):,} images, {len(flipped(frame, 'prediction')):,} get another prediction"
+    text += (
+        f", and {len(flipped(frame, 'ood')):,} another verdict from {detector}." if "ood" in frame else "."
     )
     if len(known := frame[frame["label"] >= 0]):
         before, after = (

@@ -3,13 +3,16 @@
 import io
 import secrets
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
-from malcom.analysis.heat_maps import Picture
+from malcom.analysis.heat_maps import Picture, as_whole
 from malcom.analysis.thumbnails import as_bytes, png_url, shrink
+from malcom.data.masks import MaskError
+from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files
 from malcom.data.uploads import UploadedSet, UploadFolder, safe_name
 from malcom.features.inputs import SetSource
@@ -24,6 +27,7 @@ THUMBNAIL = 40
 TILE = 66
 THUMBNAIL_BATCH = 16
 EXAMPLES_OF_A_KIND = 3
+MAX_EXAMPLE_SIDE = 2048
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Scored:
     left_out: dict[int, str]
     """Why each of the other images has no row, by its index."""
     warnings: list[str]
-    """What may mislead in these pictures, such as a crop that drops most of them."""
+    """What may mislead in these pictures, such as another depth than that of the fitting images."""
 
 
 class Drop:
@@ -107,18 +111,38 @@ def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
     """
     files = []
     for name in (ood, "test"):
-        names = _example_names(pair, name, seed)
-        batch = pair.images(name).read(list(names), pair.preprocessing)
-        for index, seen in zip(batch.indices.tolist(), batch.pixels, strict=True):
-            _picture(seen).save(content := io.BytesIO(), "PNG")
-            files.append((names[index], content.getvalue()))
+        for index, title in _example_names(pair, name, seed).items():
+            whole, margins = _uncropping(pair, name, index)
+            for pixels in pair.images(name).read([index], whole).pixels:
+                _picture(np.pad(pixels, [*margins, (0, 0)], "edge")).save(content := io.BytesIO(), "PNG")
+                files.append((title, content.getvalue()))
     return files
 
 
 def example_masks(pair: Pair, ood: str, seed: int) -> dict[str, np.ndarray]:
     """Return the masks (H, W) of those of `example_files(pair, ood, seed)` that have one, by name."""
-    masks = {name: pair.mask(ood, index) for index, name in _example_names(pair, ood, seed).items()}
-    return {name: mask for name, mask in masks.items() if mask is not None}
+    masks = {}
+    for index, title in _example_names(pair, ood, seed).items():
+        whole, margins = _uncropping(pair, ood, index)
+        with suppress(MaskError):  # the pair's notes name it
+            if (mask := pair.images(ood).mask(index, whole)) is not None:
+                masks[title] = np.pad(mask, margins)
+    return masks
+
+
+def _uncropping(pair: Pair, name: str, index: int) -> tuple[Preprocessing, list[tuple[int, int]]]:
+    """How to read an image, and what margins to add, so that its file gives the network the same pixels."""
+    owner, own_index = pair.images(name).owner(index)
+    usual = pair.preprocessing
+    if size := owner.size_of(own_index):
+        return as_whole(usual, size, MAX_EXAMPLE_SIDE), [(0, 0), (0, 0)]
+    # A generated image is made at the network's size, so the crop must find something else to take.
+    top, left, bottom, right = usual.frame(*usual.size)
+    spans = zip(usual.size, (top, left), (bottom, right), strict=True)
+    return usual, [
+        (round(side * start / (end - start)), round(side * (1 - end) / (end - start)))
+        for side, start, end in spans
+    ]
 
 
 def _example_names(pair: Pair, name: str, seed: int) -> dict[int, str]:

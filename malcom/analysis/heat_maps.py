@@ -55,8 +55,7 @@ class Picture:
         owner, own_index = images.owner(index)
         if (size := owner.size_of(own_index)) is None:  # generated at the network's size
             return cls.of_pixels(pixels, images.mask(index, preprocessing))
-        shown = np.maximum(1, np.rint(np.array(size) * min(1, side / max(size)))).astype(int).tolist()
-        whole = Preprocessing(tuple(shown), (0, 0, 0), (1,), framing="stretch", white=preprocessing.white)
+        whole = replace(as_whole(preprocessing, size, side), mean=(0, 0, 0), std=(1,))
         mask = None
         with suppress(MaskError):  # A normal image has none, and a pair names the faulty ones.
             mask = images.mask(index, whole)
@@ -119,6 +118,8 @@ class HeatMap:
     picture: Picture
     warmth: np.ndarray
     """(h, w) over `picture.original`: 0 is usual, and normal images seldom pass 1. NaN is unjudged."""
+    judges_places: bool = False
+    """Whether the detector scores each place. If not, the heat only spreads the whole image's score."""
 
     @classmethod
     def blank(cls, picture: Picture) -> "HeatMap":
@@ -181,6 +182,14 @@ class Match:
     """The channels that differ most, largest first."""
 
 
+def as_whole(preprocessing: Preprocessing, size: tuple[int, int], side: int = MAX_SIDE) -> Preprocessing:
+    """Return the `preprocessing` that reads all of a picture of `size`, at most `side` long."""
+    height, width = np.maximum(1, np.rint(np.array(size) * min(1, side / max(size)))).astype(int).tolist()
+    return replace(
+        preprocessing, size=(height, width), resize=None, framing="stretch", interpolation="bilinear"
+    )
+
+
 def heat_map(detector: Detector, picture: Picture) -> HeatMap:
     """Return the heat of `picture` under a `detector` that was made from a pair, or saved from one.
 
@@ -191,7 +200,8 @@ def heat_map(detector: Detector, picture: Picture) -> HeatMap:
     extractor, scale = detector.fitted_extractor(), colour_scale(detector)
     assert extractor.preprocessing is not None
     table, maps = extractor.table_and_maps(extractor.preprocessing.normalize(picture.pixels[None]))
-    return HeatMap(picture, picture.lay(scale.warmth(detector.locate_table(table, maps)[0])))
+    warmth = picture.lay(scale.warmth(detector.locate_table(table, maps)[0]))
+    return HeatMap(picture, warmth, detector.locates_from_table)
 
 
 def heat_colours(warmth: np.ndarray) -> np.ndarray:

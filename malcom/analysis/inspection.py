@@ -9,7 +9,7 @@ from malcom.compression.lzw import Phrase, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import pair_lengths, tncd_from_lengths
 from malcom.detectors import Detector
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values
 from malcom.features.inputs import TensorSource
 from malcom.features.peaks import Patch, patches
 from malcom.networks.capture import Network
@@ -160,11 +160,11 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
     return pair.memo.get(("usual range", layer), measure)
 
 
-def clearest_rows(pair: Pair, name: str) -> np.ndarray:
-    """Return the rows of `pair`'s set `name`, first those that MALCOM flags while any softmax is sure."""
-    p_values = pair.p_values("malcom", name)
-    plainness = np.digitize(p_values, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
-    rows = np.lexsort((p_values if pair.headless else pair.scores("baseline", name), plainness))
+def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray:
+    """Return the rows of `pair`'s set `name`, first those that `detector` flags while the network is sure."""
+    shares = tail_shares(pair, detector, pair.scores(detector, name))
+    plainness = np.digitize(shares, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
+    rows = np.lexsort((pair.scores("baseline", name) if has_confidence(pair) else shares, plainness))
     # Among the first few, lead with one that shows it in the first layer, whose maps are the largest.
     few, layer = rows[:24][plainness[rows[:24]] == plainness[rows[0]]], pair.layers[0].name
     table = pair.features(name).take(few)
@@ -173,6 +173,23 @@ def clearest_rows(pair: Pair, name: str) -> np.ndarray:
     return rows
 
 
+def has_confidence(pair: Pair) -> bool:
+    """Whether the softmax of `pair`'s network says anything about its images."""
+    return pair.predictions_matter and not pair.headless
+
+
 def calibrated(pair: Pair, detector: str) -> Detector:
-    """The pair's detector, even where there are too few calibration images to flag anything."""
-    return pair.detector(detector, pair.usual_rate())
+    """The pair's detector, for scores, explanations and heat maps. Verdicts need `pair.has_threshold`."""
+    return pair.fitted(detector)
+
+
+def tail_shares(pair: Pair, detector: str, scores: np.ndarray) -> np.ndarray:
+    """Return the p-values of `detector`'s `scores` (N,); without a threshold, among `pair`'s test images."""
+    if pair.has_threshold:
+        return p_values(scores, calibrated(pair, detector).calibration())
+    return p_values(scores, np.sort(pair.scores(detector, "test")))
+
+
+def rate_or_usual(pair: Pair, rate: float | None) -> float | None:
+    """Return the false-alarm `rate`, by default `pair`'s usual one; None if the pair has no threshold."""
+    return (rate or pair.usual_rate()) if pair.has_threshold else None

@@ -51,8 +51,15 @@ class OperatingPoint:
 
 def operating_point(pair: Pair, detector: str, ood: str, rate: float) -> OperatingPoint:
     """Return `detector`'s scores on `pair`'s test set and `ood`, with the threshold for `rate`."""
+    pair.check_threshold()
     limit = threshold(calibrated(pair, detector).calibration(), rate)
     return OperatingPoint(rate, limit, pair.scores(detector, "test"), pair.scores(detector, ood))
+
+
+def hardest_rows(pair: Pair, detector: str, name: str, count: int) -> np.ndarray:
+    """Return `count` rows of `pair`'s set `name`: `detector`'s highest in "test", else its lowest."""
+    scores = pair.scores(detector, name)
+    return np.argsort(-scores if name == "test" else scores, kind="stable")[:count]
 
 
 @dataclass(frozen=True)

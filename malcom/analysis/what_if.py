@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from malcom.analysis.attempts import p_values_by_detector
+from malcom.analysis.attempts import failures, scores_by_detector
 from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
-from malcom.analysis.inspection import calibrated
+from malcom.analysis.inspection import calibrated, has_confidence, tail_shares
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
@@ -50,13 +50,16 @@ class Series:
     pixels: np.ndarray
     """(S, H, W, C). The first is the image as it was."""
     table: FeatureTable
-    p_values: dict[str, np.ndarray]
+    scores: dict[str, np.ndarray]
     """(S,) for each detector."""
+    p_values: dict[str, np.ndarray]
+    """Their `tail_shares`."""
     tracks: list[Track]
     failures: tuple[str, ...] = ()
     """A sentence for each detector that failed."""
     warmth: np.ndarray | None = None
     """(S, H, W): one detector's heat, in the units of `HeatMap.warmth`. None if it cannot locate."""
+    judges_places: bool = False
 
 
 def spoil(
@@ -74,10 +77,12 @@ def spoil(
     strengths = CORRUPTIONS[corruption].strengths
     spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
     table, maps = table_and_maps(pair, spoilt)
-    p_values, failed = p_values_by_detector(pair, table, [detector] if detector else [])
-    warmth = None
+    scores, failed = scores_by_detector(pair, table, detector)
+    p_values = {name: tail_shares(pair, name, each) for name, each in scores.items()}
+    warmth, judges_places = None, False
     if detector in p_values:
         fitted = calibrated(pair, detector)
+        judges_places = fitted.locates_from_table
         try:
             warmth = (
                 colour_scale(fitted).warmth(fitted.locate_table(table, maps)) if fitted.locates() else None
@@ -92,7 +97,8 @@ def spoil(
         if place in spread or layer.name in follow:
             channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
             tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
-    return Series(strengths, spoilt, table, p_values, tracks, tuple(map(str, failed.values())), warmth)
+    errors = tuple(map(str, failed.values()))
+    return Series(strengths, spoilt, table, scores, p_values, tracks, errors, warmth, judges_places)
 
 
 def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap]:
@@ -101,16 +107,21 @@ def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap
     pictures = [(bare if step else picture).with_pixels(each) for step, each in enumerate(series.pixels)]
     if series.warmth is None:
         return [HeatMap.blank(each) for each in pictures]
-    return [HeatMap(each, each.lay(warmth)) for each, warmth in zip(pictures, series.warmth, strict=True)]
+    return [
+        HeatMap(each, each.lay(warmth), series.judges_places)
+        for each, warmth in zip(pictures, series.warmth, strict=True)
+    ]
 
 
 def typical_rows(pair: Pair, count: int) -> np.ndarray:
-    """Return `count` rows of `pair`'s test table that look most normal to MALCOM and to any softmax.
+    """Return `count` rows of `pair`'s test table that look most normal to its default detector and to MALCOM.
 
     The predicted classes take turns.
     """
     table = pair.features("test")
-    p_values = [pair.p_values(name, "test") for name in ("malcom", "baseline") if pair.applies(name)]
+    names = dict.fromkeys([pair.default_detector, "malcom", *["baseline"] * has_confidence(pair)])
+    failed = failures(pair, list(names), ["test"])
+    p_values = [tail_shares(pair, name, pair.scores(name, "test")) for name in names if name not in failed]
     order = np.argsort(-np.min(p_values, axis=0), kind="stable")
     guesses, turns = table.predictions[order], np.zeros(len(order))
     for guess in np.unique(guesses):

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from malcom.cli.launcher import dashboard_module
-from malcom.data.images import as_displayed
+from malcom.data.picture_set import PictureSet, holds_pictures, pictures_in
 from malcom.data.sets import ArraySet, ImageSet
 from malcom.data.sources import open_files
 from malcom.pairs import IN_DISTRIBUTION, Pair
 from malcom.pairs.in_memory import ModelInputSet
+from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.paths import user_path
 from malcom.support.progress import Progress, silent
@@ -34,7 +34,8 @@ def export(
         pair: the network and its images.
         path: the file to write.
         ood: the OOD set to show; by default the pair's first.
-        images: how many images Inspect offers, and how many mistakes are explained.
+        images: how many images Inspect offers, and how many mistakes are explained. The lessons show
+            more. With 0 the file holds no picture and no feature map.
 
     Returns:
         How many of the pair's pictures the file contains.
@@ -43,13 +44,14 @@ def export(
     path, sets = user_path(path), list(pair.ood_sets)
     if ood is not None and ood not in sets:
         raise MalcomError(f"{pair.name} has no OOD set {ood!r}. Choose from {', '.join(sets)}.")
-    if not isinstance(images, Integral) or not 1 <= images <= MAX_IMAGES:
-        raise MalcomError(f"The file can show 1 to {MAX_IMAGES} images, not {images!r}.")
+    if not isinstance(images, Integral) or not 0 <= images <= MAX_IMAGES:
+        raise MalcomError(f"The file can show 0 to {MAX_IMAGES} images, not {images!r}.")
+    outputs.check_outputs((path, outputs.PAGE))
     ood = sets[0] if ood is None else ood
     at_hand = [name for name in sets if name == ood or not pair.missing_downloads([name])]
     pair.prepare([*IN_DISTRIBUTION, *at_hand], progress)
     made = dashboard_module("export").export(pair, ood, at_hand, int(images), progress=progress)
-    with atomic_write(path) as scratch:
+    with atomic_write(path, outputs.PAGE) as scratch:
         scratch.write_text(made.html, encoding="utf-8")
     return made.pictures
 
@@ -67,7 +69,7 @@ class Shown:
 
 
 def show(pair: Pair, image: Any, *, layer: str | None = None, channel: int | None = None) -> Shown:
-    """Show in a notebook how MALCOM gets from an image to its tNCD, as on the dashboard's Inspect page.
+    """Show in a notebook an image's verdict and the way to its tNCD, as on the dashboard's Inspect page.
 
     Args:
         pair: the network and its images.
@@ -107,8 +109,8 @@ def _located(pair: Pair, image: Any) -> tuple[ImageSet, int, str]:
             return images, int(index), f"{set_name} #{index}"
         case str() | PathLike():
             images, name = open_files([Path(image)]), Path(image).name
-        case Image.Image():
-            images = ArraySet(np.asarray(as_displayed(image))[None])
+        case _ if holds_pictures(image):
+            images = PictureSet(pictures_in(image))
         case torch.Tensor() if image.is_floating_point():
             images = ModelInputSet("the tensor", image[None] if image.ndim == 3 else image, labelled=False)
         case np.ndarray() | torch.Tensor():

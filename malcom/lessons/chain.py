@@ -31,20 +31,24 @@ class Chain:
     strange: Passage
     channels: int
     """Of all tapped layers."""
-    threshold: float
+    threshold: float | None
+    """None if the pair has none. Nothing is flagged then."""
     flagged: int
     total: int
 
 
-def chain(pair: Pair, ood: str, hard: bool = False) -> Chain:
+def chain(pair: Pair, ood: str, hard: bool = False, rate: float | None = None) -> Chain:
     """Follow `pair`'s test image of median score and a clear image of `ood`, or a `hard` one.
 
     The channel is of the first layer: where the OOD image's tNCD is most unusual, among the half in which
-    the normal image's map has most to show.
+    the normal image's map has most to show. The false-alarm `rate` is by default the usual one.
     """
-    point, layer = operating_point(pair, "malcom", ood, pair.usual_rate()), pair.layers[0].name
-    typical = np.argsort(point.in_scores, kind="stable")[len(point.in_scores) // 2]
-    row = np.argsort(point.out_scores, kind="stable")[int(HARD * len(point.out_scores))]
+    rate, layer = inspection.rate_or_usual(pair, rate), pair.layers[0].name
+    threshold = operating_point(pair, "malcom", ood, rate).threshold if rate else None
+    limit = np.inf if threshold is None else threshold
+    inside, outside = pair.scores("malcom", "test"), pair.scores("malcom", ood)
+    typical = np.argsort(inside, kind="stable")[len(inside) // 2]
+    row = np.argsort(outside, kind="stable")[int(HARD * len(outside))]
     row = row if hard else inspection.clearest_rows(pair, ood)[0]
     strange, normal = (
         inspection.inspect_image(pair, pair.pixels(name, pair.features(name).indices[[at]])[0])
@@ -57,13 +61,13 @@ def chain(pair: Pair, ood: str, hard: bool = False) -> Chain:
 
     def passage(image: inspection.Inspection, score: float) -> Passage:
         story = inspection.channel_story(pair, image, layer, channel)
-        return Passage(image.pixels, story, float(score), bool(score > point.threshold))
+        return Passage(image.pixels, story, float(score), bool(score > limit))
 
     return Chain(
-        passage(normal, point.in_scores[typical]),
-        passage(strange, point.out_scores[row]),
+        passage(normal, inside[typical]),
+        passage(strange, outside[row]),
         sum(each.channels for each in pair.layers),
-        point.threshold,
-        int((~point.is_miss).sum()),
-        len(point.out_scores),
+        threshold,
+        int((outside > limit).sum()),
+        len(outside),
     )

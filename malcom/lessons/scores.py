@@ -1,5 +1,6 @@
 """From scores to verdicts: a moving threshold, and the sets on which MALCOM is outdone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,12 +62,23 @@ class Miss:
 
 
 @dataclass(frozen=True)
-class Contest:
-    """MALCOM, its best rival and the fused detector on one OOD set."""
+class Ranking:
+    """The AUROCs of MALCOM, its best rival and the fused detector on one OOD set."""
 
     ood: str
     rival: str
     aurocs: dict[str, float]
+
+    @property
+    def lag(self) -> float:
+        """The rival's AUROC minus MALCOM's."""
+        return self.aurocs[self.rival] - self.aurocs["malcom"]
+
+
+@dataclass(frozen=True)
+class Contest(Ranking):
+    """A ranking, with the verdicts of MALCOM and of the fused detector."""
+
     total: int
     missed: int
     """By MALCOM."""
@@ -79,11 +91,6 @@ class Contest:
     def lost(self) -> int:
         """Flagged by MALCOM, and missed by the fused detector."""
         return self.missed_by_fused - (self.missed - self.rescued)
-
-    @property
-    def lag(self) -> float:
-        """The rival's AUROC minus MALCOM's."""
-        return self.aurocs[self.rival] - self.aurocs["malcom"]
 
 
 @dataclass(frozen=True)
@@ -98,21 +105,35 @@ class Fusion:
     """First the one in which MALCOM is farthest behind."""
 
 
-def fusion(pair: Pair, ood_sets: list[str]) -> Fusion:
-    """Compare MALCOM, its best rival and the fused detector on each of `pair`'s `ood_sets`."""
-    rate = pair.usual_rate()
+def fusion(pair: Pair, ood_sets: list[str], rate: float | None = None, examples: bool = True) -> Fusion:
+    """Compare MALCOM, its best rival and the fused detector on each of `pair`'s `ood_sets`.
+
+    Verdicts are at the false-alarm `rate`, by default the usual one. Without `examples` no image is read.
+    """
+    rate = rate or pair.usual_rate()
     fused = pair.detector("malcom-fused", rate)
-    contests = [_contest(pair, fused, ood) for ood in ood_sets]
-    return Fusion(_counted(fused), rate, fused.threshold_, sorted(contests, key=lambda contest: -contest.lag))
+    contests = [_contest(pair, fused, ranking, examples) for ranking in rankings(pair, ood_sets)]
+    return Fusion(_counted(fused), rate, fused.threshold_, contests)
+
+
+def rankings(pair: Pair, ood_sets: Sequence[str]) -> list[Ranking]:
+    """Return the AUROCs on each of `pair`'s `ood_sets`, first where MALCOM is farthest behind."""
+
+    def ranking(ood: str) -> Ranking:
+        rival = max(filter(pair.applies, RIVALS), key=lambda name: pair.metrics(name, ood).auroc)
+        return Ranking(
+            ood, rival, {name: pair.metrics(name, ood).auroc for name in ("malcom", rival, "malcom-fused")}
+        )
+
+    return sorted(map(ranking, ood_sets), key=lambda each: -each.lag)
 
 
 def _counted(fused: Detector) -> list[str]:
     return [name for name in fused.parts_ if fused.part_weights_[name]]
 
 
-def _contest(pair: Pair, fused: Detector, ood: str) -> Contest:
-    rival = max(filter(pair.applies, RIVALS), key=lambda name: pair.metrics(name, ood).auroc)
-    aurocs = {name: pair.metrics(name, ood).auroc for name in ("malcom", rival, fused.name)}
+def _contest(pair: Pair, fused: Detector, ranking: Ranking, with_examples: bool) -> Contest:
+    ood = ranking.ood
     missed, caught = (
         pair.p_values("malcom", ood) > fused.false_alarm_rate_,
         pair.p_values(fused.name, ood) <= fused.false_alarm_rate_,
@@ -122,11 +143,13 @@ def _contest(pair: Pair, fused: Detector, ood: str) -> Contest:
     ranked = evenly_ranked(-pair.scores(fused.name, ood)[rows], 2 * SHOWN_MISSES + 1)
     rows = rows[ranked[1::2] if len(rows) > 2 * SHOWN_MISSES else ranked[:SHOWN_MISSES]]
     examples = []
-    if len(rows):
+    if len(rows) and with_examples:
         table = pair.features(ood).take(rows)
         shares = fused.shares(table)
         by_part = np.column_stack([shares[name] for name in _counted(fused)])
         for row, pixels, split in zip(rows, pair.pixels(ood, table.indices), by_part, strict=True):
             examples.append(Miss(pixels, bool(caught[row]), split.tolist()))
     counts = (int(flags.sum()) for flags in (missed, ~caught, missed & caught))
-    return Contest(ood, rival, aurocs, len(missed), next(counts), next(counts), next(counts), examples)
+    return Contest(
+        ood, ranking.rival, ranking.aurocs, len(missed), next(counts), next(counts), next(counts), examples
+    )

@@ -1,6 +1,5 @@
 """The patches of a pair's fitting images that excite a channel most."""
 
-from collections.abc import Callable
 from numbers import Integral
 
 import numpy as np
@@ -14,7 +13,6 @@ from malcom.support import cache
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
-from malcom.table import FeatureTable
 
 KEPT = 16
 """The search keeps this many images for each channel, unless more are asked for."""
@@ -36,12 +34,6 @@ def search(tables: Tables, progress: Progress = silent, count: int = KEPT) -> di
         return peaks.highest_peaks(tables.network, tables.source("train"), count, progress)
 
     return tables.memo.get(("peaks", count), lambda: cache.arrays(_key(tables, count), run))
-
-
-def top_patches(
-    tables: Tables, fitting: Callable[[], FeatureTable], layer: str, channel: int, count: int
-) -> list[Patch]:
-    return find(tables, layer, channel, count)
 
 
 def find(tables: Tables, layer: str, channel: int, count: int) -> list[Patch]:

@@ -160,7 +160,7 @@ def test_a_faulty_mask_is_named_and_its_image_left_out(parts):
     with pytest.warns(malcom.MalcomWarning) as caught:
         assert pixel_aurocs(pair, ["patch-knn"], ["stain"])["patch-knn", "stain"] > 0.98
     missing, small, unreadable = (str(warning.message) for warning in caught)
-    assert "0.png has no mask: there is no ground_truth/stain/0_mask.png" in missing
+    assert "stain/0.png has no mask" in missing
     assert "1_mask.png is 30×20 pixels, and its image 32×32" in small
     assert "2_mask.png" in unreadable
 

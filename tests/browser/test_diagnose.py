@@ -81,7 +81,7 @@ def test_from_the_slider_to_a_miss_its_reasons_and_its_top_channel(tab, by_keybo
     miss = tab.thumbnails("misses").first
     image = miss.get_attribute("data-id")
     activate(miss)
-    expect(tab.page.locator(".headline")).to_contain_text("MALCOM lets it pass")
+    expect(tab.page.locator(".headline")).to_contain_text("MALCOM fused lets it pass")
     expect(tab.thumbnails("neighbours")).to_have_count(6)
     expect(tab.page.get_by_role("img", name="Heat map of")).to_be_visible()
 
@@ -153,7 +153,7 @@ def test_the_scatter_is_selected_by_mouse_or_by_keyboard(visitor, pair):
         expect(visitor.page.get_by_text(f"{count} normal images", exact=True)).to_be_visible()
 
     visitor.open("diagnose", view="disagreements")
-    first, second = (pair.p_values(name, "test") <= 0.05 for name in ("malcom", "baseline"))
+    first, second = (pair.p_values(name, "test") <= 0.05 for name in (pair.default_detector, "baseline"))
     press(visitor, visitor.page.get_by_role("radio", name="Neither"), "Space")
     counted(np.sum(~first & ~second))
     press(visitor, visitor.page.get_by_role("radio", name="Pick a box"), "Space")
@@ -206,7 +206,8 @@ def test_what_if_follows_the_hand_and_its_link_reopens_it(visitor, pair):
     page = visitor.page
 
     def check(step):
-        verdicts = ["OOD" if series.p_values[name][step] <= 0.05 else "normal" for name in DETECTORS]
+        names = dict.fromkeys([pair.default_detector, *DETECTORS])
+        verdicts = ["OOD" if series.p_values[name][step] <= 0.05 else "normal" for name in names]
         expect(page.locator(".says b")).to_have_text(verdicts)
         track, row = series.tracks[0], page.locator(".tracks tbody tr").first
         expect(row.get_by_role("img", name=f"{track.length[step]:.0f} phrases")).to_be_visible()

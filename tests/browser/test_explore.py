@@ -24,7 +24,7 @@ def test_blocking_until_interrupted(start_server, new_tab):
     script = SCRIPT + "malcom.explore(*arguments, **options)\nprint('returned')\nraise SystemExit"
     with start_server(prelude=script) as server:
         tab = new_tab(server).open()
-        expect(tab.page.locator(".st-key-verdict")).to_contain_text("MALCOM flags it")
+        expect(tab.page.locator(".st-key-verdict")).to_contain_text("MALCOM fused flags it")
         expect(tab.thumbnails("images")).to_have_count(30)
         tab.go("Try an image")
         tab.page.get_by_role("button", name="Try some examples").click()

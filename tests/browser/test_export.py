@@ -49,7 +49,7 @@ TERMS = {
     "[Ff]us(ion|ed)": "asks several detectors",
     "[Qq]uantiz": "rounded to symbols",
     r"C\(x\)": "the LZW length of the string x",
-    "[Tt]est image": "did not learn from",
+    "[Tt]est image": "no detector learned from",
     "[Uu]sual range": "that most normal images have",
     "Baseline": "how unsure the network is",
     "k-NN": "k nearest neighbours",
@@ -178,8 +178,8 @@ def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):
         for key, rate in [(None, 0.05), ("End", 0.5)]:
             key and page.get_by_role("slider").press(key)
             wrong = (
-                (pair.p_values("malcom", "test") <= rate).sum(),
-                (pair.p_values("malcom", ood) > rate).sum(),
+                (pair.p_values(pair.default_detector, "test") <= rate).sum(),
+                (pair.p_values(pair.default_detector, ood) > rate).sum(),
             )
             counts = page.locator(".confusion .wrong").evaluate_all(
                 "(cells) => cells.map((it) => +it.dataset.count)"
@@ -187,7 +187,9 @@ def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):
             assert tuple(counts) == wrong
 
         page.get_by_role("button", name="Mistakes", exact=True).click()
-        expect(page.locator(".headline")).to_contain_text(f"#{pair.scores('malcom', ood).argmin()} ")
+        expect(page.locator(".headline")).to_contain_text(
+            f"#{pair.scores(pair.default_detector, ood).argmin()} "
+        )
         expect(page.get_by_role("img", name="Heat map of")).to_be_visible()
         page.reload()
         expect(switch(page, "Mistake")).to_have_count(6)

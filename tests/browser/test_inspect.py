@@ -46,7 +46,7 @@ def scored_lengths(pair, name, image, layer, channel):
 
 def test_a_first_visit_shows_a_confident_network_and_a_flag(tab):
     tab.open()
-    assert re.search(r"The network says .+, (9\d|100)[.\d]*% sure\. MALCOM flags it", headline(tab))
+    assert re.search(r"The network says .+, (9\d|100)[.\d]*% sure\. MALCOM fused flags it", headline(tab))
     expect(tab.page.locator(".verdicts li")).to_have_count(8)
     expect(tab.page.locator(".facts")).to_contain_text(re.compile(r"Test accuracy\s*9\d\.\d%"))
     expect(tab.thumbnails("channels").first).to_have_attribute("aria-selected", "true")

@@ -46,23 +46,23 @@ def test_one_back_restores_layer_health(tab, monkeypatch):
 def test_the_rate_goes_along_and_is_named(tab, monkeypatch):
     tab.open("diagnose", rate=0.01)
     pair = core_pair(tab.server, monkeypatch)
-    p_values = pair.p_values("malcom", OOD)
+    p_values = pair.p_values(pair.default_detector, OOD)
     image = int(((p_values > 0.01) & (p_values <= 0.05)).argmax())
     assert 0.01 < p_values[image] <= 0.05
     headline = tab.open("diagnose", rate=0.01, image=image).page.locator(".headline")
-    expect(headline).to_contain_text("MALCOM lets it pass at 1% false alarms")
+    expect(headline).to_contain_text("MALCOM fused lets it pass at 1% false alarms")
 
     tab.click(tab.page.get_by_role("link", name="What if it were blurred?"))
-    expect(tab.page.get_by_text("flagged at 1% false alarms")).to_be_visible()
+    expect(tab.page.get_by_text("at a false-alarm rate of 1% (")).to_be_visible()
     tab.click(tab.page.get_by_role("link", name="Inspect it, unspoilt"))
-    expect(headline).to_contain_text("MALCOM lets it pass at 1% false alarms")
-    expect(tab.page.locator(".verdicts [data-detector=malcom] b")).to_have_text("normal")
+    expect(headline).to_contain_text("MALCOM fused lets it pass at 1% false alarms")
+    expect(tab.page.locator(".verdicts [data-detector=malcom-fused] b")).to_have_text("normal")
     tab.go("Try an image")
     tab.page.get_by_role("button", name="Try some examples").click()
     expect(tab.page.locator(".verdict-card")).to_contain_text("at 1% false alarms")
 
     tab.open("inspect", image=image)
-    expect(headline).to_contain_text("MALCOM flags it at 5% false alarms")
+    expect(headline).to_contain_text("MALCOM fused flags it at 5% false alarms")
 
 
 def test_another_ood_set_keeps_the_layer_and_channel(tab, monkeypatch):

@@ -18,6 +18,30 @@ def test_pages_read_well_on_a_phone(new_tab):
     assert tab.page.evaluate(phones.FAULTS) == []
 
 
+IS_WHOLLY_SHOWN = """(mark) => {
+  const box = mark.closest(".tape, .dictionary, .ledger");
+  const [inner, outer] = [mark, box].map((it) => it.getBoundingClientRect());
+  return ["left", "top"].every((side) => inner[side] >= outer[side] - 1)
+    && ["right", "bottom"].every((side) => inner[side] <= outer[side] + 1);
+}"""
+
+
+def test_the_lzw_lesson_keeps_its_current_step_in_sight(new_tab):
+    tab = new_tab(**phones.PHONE).open("learn", lesson="lzw", text="abcdefghijklmnopqrstuvwxyz01234", at=30)
+    for key in ("ArrowRight", "Home"):
+        for mark in (".tape .newest", ".dictionary .learned"):
+            assert tab.page.locator(mark).evaluate(IS_WHOLLY_SHOWN), mark
+        tab.page.get_by_role("slider").press(key)
+    assert tab.page.locator(".tape span").first.evaluate(IS_WHOLLY_SHOWN)
+
+
+def test_layer_health_cuts_no_number(new_tab):
+    page = new_tab(**phones.PHONE).open("layer-health").page
+    expect(page.locator(".ledger")).to_have_count(2)
+    numbers = page.locator(".ledger td b, .ledger td .words").all()
+    assert numbers and all(each.evaluate(IS_WHOLLY_SHOWN) for each in numbers)
+
+
 def test_the_check_finds_each_kind_of_fault(browser):
     with browser.new_context(**phones.PHONE) as context:
         page = context.new_page()

@@ -81,7 +81,7 @@ def test_a_sorted_row_leads_to_its_own_picture_in_inspect(tab, pictures):
 def test_a_broken_file_alone_can_be_cleared(tab, pictures):
     page = tab.open("try").page
     drop(tab, [path for path in pictures if path.name == "cut.jpg"])
-    expect(page.get_by_text("0 pictures, 0 flagged, 1 left out")).to_be_visible()
+    expect(page.get_by_text("0 pictures, 1 left out")).to_be_visible()
     assert download(tab, "CSV").splitlines()[1].startswith("cut.jpg,,,,,")
     tab.click(page.get_by_role("button", name="Clear"))
     expect(page.get_by_test_id("stAlert")).to_have_count(0)
@@ -90,7 +90,9 @@ def test_a_broken_file_alone_can_be_cleared(tab, pictures):
 def test_a_crop_that_drops_most_of_a_picture_is_mentioned(tab, tmp_path):
     Image.new("L", (280, 28)).save(tmp_path / "strip.png")
     drop(tab.open("try"), [tmp_path / "strip.png"])
-    expect(tab.page.get_by_test_id("stAlert")).to_contain_text(re.compile(r"keeps only 10% .* in strip\.png"))
+    expect(tab.page.locator(".verdict-card")).to_contain_text(
+        "Not seen: 90% of the picture, at the left and right."
+    )
 
 
 def test_inspect_lists_every_picture_and_a_reload_keeps_them(tab, tmp_path):

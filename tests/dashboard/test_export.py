@@ -61,6 +61,16 @@ def test_the_file_says_how_many_pictures_it_contains(tmp_path, images):
 
 
 @pytest.mark.slow
+def test_with_no_images_the_file_holds_no_picture_and_no_map(tmp_path):
+    assert malcom.export(toy_pair(), tmp_path / "toy.html", images=0) == 0
+    content = unpacked((tmp_path / "toy.html").read_text(encoding="utf-8"))
+    assert not re.findall(';base64,|"signal"|"symbols"', json.dumps(content))
+    assert [option["label"] for option in options(content, "View")] == ["Learn", "Curves"]
+    assert list(content["views"][0]["data"]["slides"]) == ["lzw", "tncd", "roc", "fusion"]
+    assert "contains 0 pictures" in content["body"]
+
+
+@pytest.mark.slow
 def test_a_network_without_a_head_is_exported_too(tmp_path):
     model = make_model()
     model.head = torch.nn.Identity()
@@ -86,12 +96,12 @@ def test_the_command_writes_one_file_without_a_path_of_this_computer(tmp_path, c
     ]
 
     assert main(["export", str(file), "--out", str(file)]) == 2
-    assert "is one of the pair's own files" in capsys.readouterr().err
+    assert "is left as it is" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [({"ood": "Nope"}, "no OOD set 'Nope'. Choose from Faint"), ({"images": 0}, "1 to 100 images")],
+    [({"ood": "Nope"}, "no OOD set 'Nope'. Choose from Faint"), ({"images": -1}, "0 to 100 images")],
 )
 def test_bad_arguments_are_refused_before_any_work(tmp_path, arguments, cause):
     with pytest.raises(malcom.MalcomError, match=cause):

@@ -93,7 +93,9 @@ def test_a_detector_shows_its_threshold_or_the_next_step(pair):
     assert "call fit" in rows(detector)["Threshold"]
     assert rows(detector.fit(*stripes(60, 0)))["Threshold"] == "none yet: call calibrate"
     shown = rows(detector.calibrate(stripes(40, 1)[0], 0.1))
-    assert shown["Threshold"].startswith(f"{detector.threshold_:.4g};") and shown["False-alarm rate"] == "10%"
+    assert shown["Threshold"].startswith(f"{detector.threshold_:.4g};") and shown[
+        "False-alarm rate"
+    ].startswith("10% (95% interval")
 
 
 @pytest.mark.parametrize("name", ["malcom", "malcom-fused", "baseline"])
