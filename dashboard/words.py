@@ -10,7 +10,7 @@ FALSE_ALARM_RATE = 0.05
 SET_TITLES = {"train": "Fitting images", "calibration": "Calibration images", "test": "Test images"}
 
 # Streamlit turns arrows, dashes, :shortcodes: and addresses into other things even when they are
-# escaped, since it looks for them after parsing. An empty span breaks them up, and is not copied with the text.
+# escaped, since it looks for them after parsing. An empty span breaks them up, and is not copied.
 _REWRITTEN = re.compile(r"(?<=[-<>~])(?=[->=])|(?<=[:@])(?=\S)|(?<=www)(?=\.)", re.IGNORECASE)
 
 

@@ -19,6 +19,7 @@ def render() -> None:
         "Debug", "Look for a fault in the network: in its layers, its mistakes, its weights or its input."
     )
     picked = selection.current()
+    picked.prepare()
     titles = {name: title for name, (title, _) in VIEWS.items()}
     view = url.select(
         "Show",

@@ -33,7 +33,6 @@ def show(picked: Selection) -> None:
     if (second := pickers.linked_checkpoint(picked, linked)) is None:
         pickers.ask_for_checkpoint(picked, "checkpoint")
         return
-    picked.prepare()
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"The pair's weights against **{words.markdown(second.name)}**", width="content")
         st.button(

@@ -24,7 +24,6 @@ IMAGES = 24
 
 def show(picked: Selection) -> None:
     """Draw the confusion matrix of `picked`'s test images, and the evidence for one image."""
-    picked.prepare()
     if len(picked.pair.classes) < 2:
         st.info(
             "This network has no head, and its images have fewer than two classes, so it chooses no class."

@@ -18,7 +18,6 @@ NO_FINDING = "No fault found: no other scaling or colour order fits the network 
 def show(picked: Selection) -> None:
     """Draw the check of `picked`'s preprocessing."""
     pair = picked.pair
-    picked.prepare()
     name = url.select("Images", "set", SETS, clears=("image",), width=190, label_visibility="collapsed")
     check = picked.computed(("input check", name), "Checking the input", partial(check_input, pair, name))
     if not check.layers:

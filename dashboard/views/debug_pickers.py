@@ -18,7 +18,6 @@ from malcom.analysis.samples import sample_pixels
 from malcom.data.locations import resolve
 from malcom.data.uploads import UploadFolder
 from malcom.networks.capture import Network
-from malcom.support.errors import MalcomError
 
 IMAGES = 18
 THUMBNAIL = 40
@@ -47,18 +46,7 @@ class Checkpoint:
 
 
 def pick_image(picked: Selection) -> Subject:
-    """Draw a strip of images and return the URL's, or the first.
-
-    A network that gives NaN has no sets, since splitting them needs its features. It gets one training image.
-    """
-    try:
-        picked.prepare()
-    except MalcomError as error:
-        first = picked.pair.roles.normal["train"].read([0], picked.pair.preprocessing)
-        if first.skipped:
-            raise
-        st.error(words.markdown(error), icon=":material/error:")
-        return Subject("train", 0, "The first training image", first.pixels[0])
+    """Draw a strip of images and return the URL's, or the first."""
     linked = subjects.asked_subject(picked)
     sets = {"test": "Test images", "train": "Fitting images", picked.ood: f"OOD: {picked.ood}"}
     if linked and isinstance(linked.id, int):

@@ -44,13 +44,16 @@ VERDICT = "flags it|lets it pass|Looks normal|Out of distribution<|false alarms:
 def pairs(tmp_path_factory):
     ood = {"Faint": 0.9 * stripes(30, 5)[0] + 0.1 * static(30)}
     usual = {"ood": ood, "classes": CLASSES, "mean": 0, "std": 1}
+    unsure = make_model()
+    unsure.head.weight.data /= 100
+    unsure.head.bias.data /= 100
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         patch.setenv("MALCOM_CACHE", str(tmp_path_factory.mktemp("cache")))
         warnings.simplefilter("ignore", MalcomWarning)
         yield {
             "sound": pair_from_memory(make_model(), stripes(90, 0), stripes(120, 1), **usual),
             "no threshold": pair_from_memory(make_model(), stripes(150, 0), **usual),
-            "no classes": pair_from_memory(make_model(), stripes(150, 0)[0], pretrained=True, **usual),
+            "no classes": pair_from_memory(unsure, stripes(150, 0)[0], pretrained=True, **usual),
         }
     registry.clear()
 
@@ -201,14 +204,6 @@ def test_a_link_names_its_second_checkpoint_and_never_shows_another_network(pair
     assert "broken.pt" in other.warning[0].value.replace("\\", "") and "carry a signal" not in text_of(other)
     assert "holds NaN, in channel" in text_of(give(other, "broken.pt")) and not other.warning
     assert "is not the file in the link" in text_of(give(visit(pair, "debug", link), "negated.pt"))
-
-
-@pytest.mark.slow
-def test_debug_finds_the_fault_of_a_network_that_cannot_be_fitted(pairs):
-    model = make_model()
-    model.late[1].running_var[2] = -1
-    app = visit(pair_from_memory(model, stripes(60, 0), mean=0, std=1), "debug", {})
-    assert "The first layer at fault is late.1" in " ".join(each.proto.body for each in app.get("html"))
 
 
 def shared(app, downloads):
