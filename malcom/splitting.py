@@ -15,6 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, draw_order
 
@@ -175,10 +176,9 @@ def _is_mutual(
     return np.isin(targets << 32 | sources, links)
 
 
+@torch.autocast("cpu", enabled=False)  # a caller's half precision would find other neighbours
 def _nearest(points: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The squared distances (n, k) from the `points` at `rows` to their nearest others, and those rows."""
-    import torch
-
     # A cluster with over a fifth of the images is a kind of image, not a burst.
     count = int(np.clip(len(points) // 5, 1, MAX_GROUP))
     distances, nearest = np.empty((len(rows), count), np.float32), np.empty((len(rows), count), np.int64)

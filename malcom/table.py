@@ -281,18 +281,6 @@ class FeatureTable:
                 values.flags.writeable = False
         return replace(views, head=head)
 
-    def repeats(self, other: "FeatureTable") -> np.ndarray:
-        """(N,): whether a row's image is also in `other`, going by its maps' means, up to float noise."""
-        sums = other.gap.sum(axis=1, dtype=np.float64)
-        order = np.argsort(sums)
-        found = [np.zeros(0, bool)]
-        for chunk in self.chunks():
-            places = np.searchsorted(sums[order], chunk.gap.sum(axis=1, dtype=np.float64))
-            nearest = (other.gap[order.take(places + step, mode="clip")] for step in range(-2, 2))
-            distance = np.min([np.abs(chunk.gap - rows).max(axis=1) for rows in nearest], axis=0)
-            found.append(distance <= SAME_IMAGE * np.abs(chunk.gap).max(axis=1))
-        return np.concatenate(found)
-
     def with_labels(self, labels: np.ndarray, folder_labels: np.ndarray | None = None) -> "FeatureTable":
         """The table with other labels (N,). `folder_labels` defaults to the new `labels`."""
         return replace(self, labels=labels, folder_labels=labels if folder_labels is None else folder_labels)

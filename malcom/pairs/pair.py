@@ -41,6 +41,7 @@ from malcom.pairs.tables import Tables, compute_tables, identify_network
 from malcom.scorers import registry
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 from malcom.scorers.metrics import Metrics, evaluate
+from malcom.splitting import with_groups
 from malcom.support.display import table_html
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError, UnknownDetectorError
 from malcom.support.memo import Memo, Memoizing, memoized
@@ -564,7 +565,11 @@ class Pair(Memoizing):
         return self.memo.get(key, lambda: self._fit(detector))
 
     def _fit(self, detector: Detector) -> Detector:
-        held_out, remarks, train = self._held_out(), self._check_images(), self.features("train")
+        held_out, remarks, train = (
+            self._held_out(),
+            self._check_images(),
+            self._grouped(self.features("train")),
+        )
         if detector.scorer:
             detector.scorer.warm_up()
         start = time.perf_counter()
@@ -616,6 +621,10 @@ class Pair(Memoizing):
         return self._independent(self.features("calibration"))
 
     @memoized
+    def _grouped(self, train: FeatureTable) -> FeatureTable:
+        return with_groups(train)
+
+    @memoized
     def _independent(self, calibration: FeatureTable) -> FeatureTable:
         kept = np.isin(calibration.indices, self._sets.division().calibrating)
         return calibration if kept.all() else calibration.take(kept)
@@ -630,11 +639,7 @@ class Pair(Memoizing):
         """Tell, and return, what is amiss with the fitting and calibration images for any detector."""
         train = self.features("train")
         absent = checks.absent_classes_note(train.labels, self.class_count, self.classes)
-        notes = (
-            checks.few_images_note(train.gap),
-            checks.rare_classes_note(self.folder_labels("train")[train.indices], self.folder_classes),
-            None if self.definition.unseen else absent,
-        )
+        notes = checks.few_images_note(train.gap), None if self.definition.unseen else absent
         for note in notes:
             self._notes.add(note)
         if self.is_one_class and not self.has_patches:

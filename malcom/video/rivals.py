@@ -58,8 +58,9 @@ def score_rivals(
 
     count, width = means.shape
     no_logits: Any = None
+    rows = np.arange(count)  # also their groups: the caller holds out whole clips
     table = FeatureTable(
-        (Layer("mean", width, 1, 1),), no_logits, means, np.zeros(count, int), np.arange(count)
+        (Layer("mean", width, 1, 1),), no_logits, means, np.zeros(count, int), rows, groups=rows
     )
     scores = {
         "mahalanobis": MahalanobisScorer().fit_table(table.take(fitting)).score_table(table.take(wanted))

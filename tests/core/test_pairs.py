@@ -3,7 +3,6 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -317,17 +316,6 @@ def test_fused_on_shared_parts_scores_as_it_does_alone_and_after_saving(pair_fil
         np.testing.assert_allclose(
             each.score_table(pair.features("test")), pair.scores("malcom-fused", "test")
         )
-
-
-def test_repeats_are_found_through_float_noise_and_nowhere_else(pair_file):
-    pair = malcom.open_pair(pair_file)
-    train = pair.features("train")
-    jitter = np.random.default_rng(0).uniform(1 - 1e-6, 1 + 1e-6, train.gap.shape).astype(np.float32)
-    assert (
-        replace(train, gap=train.gap * jitter).repeats(train.take(slice(100))).tolist()
-        == [True] * 100 + [False] * 200
-    )
-    assert not pair.features("test").repeats(train).any()
 
 
 def test_a_misspelt_class_is_named_and_does_not_discard_the_networks_order(pair_file):
