@@ -98,9 +98,8 @@ def main() -> None:
     print(hardware())
     if options.what == "time":
         total, search = search_share(options.pair, options.fit_size)
-        print(
-            f"The fit takes {total:.1f} s. The search takes {search:.1f} s, and adds {search / (total - search):.1%}."
-        )
+        added = search / (total - search)
+        print(f"The fit takes {total:.1f} s. The search takes {search:.1f} s, and adds {added:.1%}.")
         return
     for title, case in CASES.items():
         rates = [false_alarms(options.pair, *case, seed) for seed in range(3)]
