@@ -101,7 +101,7 @@ def _images(tables: Sequence[FeatureTable]) -> _Images:
     points = np.concatenate([table.gap for table in tables], dtype=np.float32)
     if len(points) < 2:
         return _Images(points, np.zeros((2, 0), np.int64), np.ones(len(points)))
-    identical, tiny = _identical(points), np.finfo(np.float32).tiny
+    identical, tiny = identical_pairs(points), np.finfo(np.float32).tiny
     points -= points.mean(axis=0, dtype=np.float64)
     spread = np.sqrt(np.einsum("nd,nd->d", points, points) / len(points))
     points /= spread + 0.1 * spread.mean() + tiny
@@ -111,8 +111,8 @@ def _images(tables: Sequence[FeatureTable]) -> _Images:
     return _Images(points, identical, np.where(sizes < MIN_CLASS, len(points), sizes // 2)[classes])
 
 
-def _identical(gap: np.ndarray) -> np.ndarray:
-    """Pairs of rows (2, n) that chain together the images whose means differ only by float noise."""
+def identical_pairs(gap: np.ndarray) -> np.ndarray:
+    """Pairs of rows (2, n) that chain the images whose means `gap` (N, D) differ only by float noise."""
     order = np.argsort(gap.sum(axis=1, dtype=np.float64), kind="stable")
     same = np.zeros(max(0, len(gap) - 1), bool)
     for start in range(0, len(same), 1024):

@@ -7,27 +7,15 @@ import numpy as np
 from malcom.data.labels import class_title
 from malcom.detectors.calibration import flagging_rank
 from malcom.scorers.gaussian import FLOAT32_NOISE
+from malcom.splitting import identical_pairs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent, some_of
-from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable
+from malcom.table import NO_LABEL, FeatureTable
 
 MIN_FITTING_IMAGES = 16
-RARE_SHARE = 1 / 3
-"""A class is rare when it has less than this share of an average class's images."""
 NEAR_CHANCE = 0.2
 """An accuracy is near chance when it covers less than this share of the way from chance to 100%."""
 SIGNIFICANCE = 1e-3
-
-
-def distinct_rows(gap: np.ndarray) -> np.ndarray:
-    """One row number for each different image in `gap` (N, D), sorted. Float noise makes no difference."""
-    order = np.argsort(gap.sum(axis=1, dtype=np.float64), kind="stable")
-    repeated = np.zeros(len(gap), bool)
-    for start in range(0, len(gap), 1024):
-        rows = gap[order[start : start + 1025]]
-        steps = np.abs(np.diff(rows, axis=0)).max(axis=1)
-        repeated[start + 1 : start + len(rows)] = steps <= SAME_IMAGE * np.abs(rows[1:]).max(axis=1)
-    return np.sort(order[~repeated])
 
 
 def constant_means(table: FeatureTable) -> np.ndarray:
@@ -45,31 +33,11 @@ def constant_means(table: FeatureTable) -> np.ndarray:
 
 def few_images_note(gap: np.ndarray) -> str | None:
     """Return a warning if the fitting images' means `gap` (N, D) show too few images, or None."""
-    if (count := len(distinct_rows(gap))) >= MIN_FITTING_IMAGES:
+    if (count := len(gap) - identical_pairs(gap).shape[1]) >= MIN_FITTING_IMAGES:
         return None
     return (
         f"There are only {count} different fitting images, too few to show what is normal. Bring at least "
         f"{MIN_FITTING_IMAGES}, and if you can a few hundred."
-    )
-
-
-def rare_classes_note(labels: np.ndarray, names: Sequence[str] | None = None) -> str | None:
-    """A warning that names the classes with few fitting images.
-
-    Args:
-        labels: (N,) the fitting images' classes, -1 for none.
-        names: a name for each label; by default its number.
-    """
-    classes, sizes = np.unique(labels[labels != NO_LABEL], return_counts=True)
-    if len(classes) < 2 or not (rare := sizes < RARE_SHARE * sizes.mean()).any():
-        return None
-    named = [
-        f"{class_title(names[label] if names else str(label))} ({size:,})"
-        for size, label in sorted(zip(sizes[rare].tolist(), classes[rare].tolist(), strict=True))
-    ]
-    return (
-        f"Some classes are rare among the {len(labels):,} fitting images: {some_of(named)}. Their normal "
-        "images will be flagged far more often than the false-alarm rate says. Bring more images of them."
     )
 
 

@@ -39,14 +39,6 @@ def test_a_fit_on_tensors_keeps_its_details_and_does_not_warn(model):
     assert ["diagonal" in note for note in detector.notes_] == [True]
 
 
-def test_rare_classes_are_named(model):
-    names = ["cats"] * 180 + ["dogs"] * 14 + ["eels"] * 4 + ["owls"] * 2
-    pair = make(model, named(names, 200, 0), named(["cats"], 60, 1), pretrained=True)
-    with pytest.warns(MalcomWarning, match=r"fitting images: owls \(2\), eels \(4\), dogs \(14\)\. "):
-        pair.detector("knn")
-    assert checks.rare_classes_note(np.repeat([0, 1, 2, -1], [50, 30, 20, 1])) is None
-
-
 def test_absent_classes_are_a_warning_unless_they_are_most():
     few, most = (checks.absent_classes_note(np.arange(5), count) for count in (6, 1000))
     assert "of class 5," in few and not isinstance(few, Detail)
@@ -54,14 +46,6 @@ def test_absent_classes_are_a_warning_unless_they_are_most():
     assert checks.absent_classes_note(np.arange(5), 5) is None
 
 
-def test_copies_count_once_through_float_noise():
-    random = np.random.default_rng(0)
-    copies = random.integers(0, 1500, 3000)
-    gap = random.random((1500, 20))[copies] * random.uniform(1 - 1e-7, 1 + 1e-7, (3000, 20))
-    assert sorted(copies[checks.distinct_rows(gap)]) == sorted(set(copies))
-
-
-@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 def test_copies_among_the_calibration_images_count_once(model):
     def copied(distinct):
         held_out = ArraySet(np.tile(pixels(distinct, 2), (10, 1, 1, 1)))
