@@ -16,6 +16,7 @@ from dashboard import server, visitor
 from dashboard.visitor import Visitor
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
+from malcom.support.progress import Progress
 
 if TYPE_CHECKING:
     from malcom.data.downloads import Download
@@ -153,14 +154,13 @@ def _held_by(owner: Visitor) -> dict[str, OfferedPair]:
 def _saved_entries() -> tuple[dict[str, OfferedPair], dict[str, str]]:
     """By id: the saved pairs, and what is wrong with those whose file cannot be read."""
     from malcom.pairs import saved
-    from malcom.pairs.pair_file import read_pair_file
 
     entries, unreadable = {}, {}
     with _lock:
         for id_ in [] if visitor.current().stranger else saved.ids():
             try:
                 if id_ not in _saved:
-                    file = read_pair_file(path := saved.pair_path(id_))
+                    file = saved.read(path := saved.pair_path(id_))
                     _saved[id_] = OfferedPair(id_, file.name, str(path), file, saved=True)
                 entries[id_] = _saved[id_]
             except MalcomError as error:
@@ -193,7 +193,7 @@ def rename_own(id_: str, name: str) -> None:
         _held_by(visitor.current())[id_] = replace(entry, name=name)
         if not isinstance(entry.source, str):
             entry.source.name = name
-    _close(id_)
+    close(id_)
 
 
 def remove_own(id_: str) -> None:
@@ -202,10 +202,33 @@ def remove_own(id_: str) -> None:
 
     if _held_by(visitor.current()).pop(id_, None) is None and any(id_ in ids for ids in _saved_entries()):
         saved.remove(id_)
-    _close(id_)
+    close(id_)
 
 
-def _close(id_: str) -> None:
+def relocate(id_: str, old: str, typed: str) -> None:
+    """Make the saved pair `id_` look at the path `typed` for its source `old`."""
+    from malcom.pairs import kept
+
+    kept.relocate(id_, old, typed)
+    close(id_)
+
+
+def refit(entry: OfferedPair, progress: Progress) -> None:
+    """Fit a saved pair on its files as they are now. If that fails, its earlier detector stays."""
+    keep_fit(entry, _opened(entry), progress)
+    close(entry.id)
+
+
+def keep_fit(entry: OfferedPair, pair: "Pair", progress: Progress) -> None:
+    """Fit the default detector of `pair`, and keep it in the folder of the saved pair `entry`."""
+    from malcom.pairs import drafts, saved
+
+    assert entry.file is not None
+    saved.keep(entry.id, drafts.fit_pair(pair, entry.file, progress).fit)
+
+
+def close(id_: str) -> None:
+    """Forget what was read of the pair `id_`, so that it is opened anew."""
     with _lock:
         _saved.pop(id_, None)
         _open.forget(lambda key: key[0].id == id_)
@@ -223,22 +246,32 @@ def already_open(entry: OfferedPair, reference: int | None = None) -> "Pair | No
 
 
 def open_entry(entry: OfferedPair, reference: int | None = None) -> "Pair":
-    """The one open pair that all tabs share for this entry and reference image."""
-    from malcom.pairs import open_pair
+    """The one open pair that all tabs share for this entry and reference image.
+
+    Raises `SourcesChanged` for a saved pair that would be fitted on other files than before.
+    """
+    from malcom.pairs import kept
 
     def opened() -> "Pair":
         if reference is not None:
-            pair = open_entry(entry).variant(reference=reference)
-        elif isinstance(entry.source, str):
-            pair = open_pair(entry.source, device=server.settings.device, allow_code=not entry.saved)
-        else:
-            pair = entry.source
-        pair.images("train")  # reading a large folder's list is part of opening
-        return pair
+            return open_entry(entry).variant(reference=reference)
+        if entry.saved:
+            kept.check(entry.id)
+        return _opened(entry)
 
     if (pair := already_open(entry, reference)) is None:
         pair = _open.get((entry, reference), opened)
         gc.collect()  # a pair that made way has too few objects to set the collector off
+    return pair
+
+
+def _opened(entry: OfferedPair) -> "Pair":
+    from malcom.pairs import open_pair
+
+    pair = entry.source
+    if isinstance(pair, str):
+        pair = open_pair(pair, device=server.settings.device, allow_code=not entry.saved)
+    pair.planned_counts()  # reading a large folder's list is part of opening
     return pair
 
 

@@ -1,6 +1,7 @@
 """What the visitor has picked in the sidebar, opened and ready for a page to use."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -171,20 +172,45 @@ def peek() -> Selection | None:
     entry = picked_entry()
     pair = registry.already_open(entry)
     try:
-        return None if pair is None else _select(entry, pair)
+        if pair is None or (_names_normal_image() and not pair.is_ready("train")):
+            return None
+        return _select(entry, pair)
     except MalcomError:  # for `current` to raise, on the pages that need the pair
         return None
 
 
-def current() -> Selection:
-    """The selection, opening its pair if need be. Call it once, near the top of a page."""
+def current(*, check_files: bool = False) -> Selection:
+    """The selection, opening its pair if need be. Call it once, near the top of a page.
+
+    A saved pair's files are compared with those of its fit when it opens, or with `check_files`.
+    """
+    from malcom.pairs import kept
+
     entry = picked_entry()
     pair = registry.already_open(entry)
     if pair is None and (missing := entry.missing_downloads()):
         _download(entry, missing)
-    pair = jobs.run_unless(
-        pair, ("open", entry), f"Opening {entry.name}", lambda _: registry.open_entry(entry)
-    )
+
+    def open_entry(report: Progress) -> "Pair":
+        opened = registry.open_entry(entry)
+        if entry.saved and not kept.is_kept(entry.id):
+            with suppress(MalcomError):  # the pages that need the detector say why it cannot be fitted
+                registry.keep_fit(entry, opened, report)
+        return opened
+
+    try:
+        if pair and entry.saved:
+            kept.check(entry.id, content=check_files)
+        pair = jobs.run_unless(pair, ("open", entry), f"Opening {entry.name}", open_entry)
+    except kept.SourcesChanged as error:
+        from dashboard import changed_pair
+
+        if pair:
+            registry.close(entry.id)
+        changed_pair.draw(picked_entry(), error)
+        raise ui.Halt from None
+    if _names_normal_image() and not pair.is_ready("train"):  # Only the pass tells which images a set has.
+        Selection(entry.id, pair, "", None).prepare()
     selection = _select(entry, pair)
     if draw_sidebar := on_open.get():
         draw_sidebar(selection)
@@ -194,8 +220,13 @@ def current() -> Selection:
     return selection
 
 
+def _names_normal_image() -> bool:
+    """Whether the URL names a reference or an image. Generated OOD sets are made of test images."""
+    return bool(url.get("ref") or (url.get("image") and url.get("set") != uploads.SET))
+
+
 def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
-    reference = url.get_int("ref", 0, len(pair.images("train")) - 1)
+    reference = url.get_int("ref", 0, len(pair.images("train")) - 1) if url.get("ref") else None
     if reference is not None and not server.settings.read_only:
         pair = registry.open_entry(entry, reference)
     else:

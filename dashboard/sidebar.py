@@ -100,11 +100,14 @@ class Pickers:
 
 def _facts(picked: Selection) -> str:
     pair, facts = picked.pair, {}
-    if pair.is_ready("test"):
-        facts[pair.accuracy_title] = words.accuracy(pair.accuracy(), pair.folder_classes)
-    for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
-        with contextlib.suppress(MalcomError):  # a page that needs the set says what is wrong with it
-            facts[title] = f"{len(pair.images(name)):,}"
+    with contextlib.suppress(MalcomError):  # a page that needs the sets says what is wrong with them
+        if not all(map(pair.is_ready, words.SET_TITLES)):  # only the pass tells how they are divided
+            facts["Normal images"] = f"{sum(map(len, pair.roles.normal.values())):,}"
+        else:
+            if (accuracy := pair.accuracy()) is not None:
+                facts[pair.accuracy_title] = words.accuracy(accuracy, pair.folder_classes)
+            for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
+                facts[title] = f"{len(pair.images(name)):,}"
     rows = "".join(f"<dt>{name}</dt><dd>{value}</dd>" for name, value in facts.items())
     about = f'<p class="about">{html.escape(pair.description)}</p>' if pair.description else ""
     return f'<dl class="facts">{rows}</dl>{about}'

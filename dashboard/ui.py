@@ -66,6 +66,12 @@ def captioned(image: np.ndarray, caption: str, *, alt: str = "", crisp: bool = F
     return tag("figure", shown, tag("figcaption", caption))
 
 
+def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    """A few rows of plain text. The last column holds numbers."""
+    body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
+    st.html(tag("table.plain", tag("tr", (tag("th", heading) for heading in headings)), body))
+
+
 def download(label: str, file_name: str, build: Callable[[], str | bytes], **more: Any) -> None:
     """The file is built, and gets an address, only on a click. `more` goes to `st.download_button`."""
     mime = MIME_TYPES.get(Path(file_name).suffix)
@@ -109,11 +115,14 @@ def errors_as_sentences() -> Iterator[None]:
         yield
     except Halt:
         pass
-    except MalcomError as error:
-        st.error(words.markdown(error), icon=":material/error:")
     except Exception as error:
-        logging.getLogger(__name__).exception("A page failed")
-        st.error(
-            f"{UNEXPECTED} ({type(error).__name__}). The terminal that runs the dashboard has the details.",
-            icon=":material/error:",
-        )
+        if not isinstance(error, MalcomError):
+            logging.getLogger(__name__).exception("A page failed")
+        st.error(words.markdown(sentence(error)), icon=":material/error:")
+
+
+def sentence(error: Exception) -> str:
+    """What a page says of `error`."""
+    if isinstance(error, MalcomError):
+        return str(error)
+    return f"{UNEXPECTED} ({type(error).__name__}). The terminal that runs the dashboard has the details."

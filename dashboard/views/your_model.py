@@ -1,19 +1,23 @@
 """Your model: from a checkpoint and a folder to a fitted detector, in three steps."""
 
-import html
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import streamlit as st
 
-from dashboard import jobs, look, navigation, pixels, registry, selection, server, ui, visitor, words
+from dashboard import jobs, look, navigation, registry, selection, server, ui, visitor, words
+from dashboard.markup import tag
 from dashboard.views import your_model_pairs as own_pairs
-from dashboard.views.your_model_form import Form, describe
+from dashboard.views import your_model_review as review
+from dashboard.views.your_model_form import MORE, Form
 from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR
-from malcom.pairs import drafts, saved
+from malcom.detectors.calibration import LEAST_CALIBRATION
+from malcom.pairs import Pair, drafts, saved
 from malcom.pairs.drafts import Draft
+from malcom.pairs.form_answers import Answers, Given
 from malcom.pairs.preview import passes_to_fit
+from malcom.pairs.roles import UnclearRoles
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
@@ -33,9 +37,11 @@ class Work:
     form: Form = field(default_factory=Form)
     checked: dict[str, Any] | None = None
     """The answers at the last press of Check, until they have been fitted."""
-    picked: str = ""
-    """The pair that was picked in the sidebar then."""
     refusal: str = ""
+    unclear: UnclearRoles | None = None
+    """What the last check could not tell from the folders, and asks."""
+    failure: str = ""
+    """Why the last fit of `draft` failed."""
     draft: Draft | None = None
     checking: jobs.Job[Draft] | None = None
     fitting: jobs.Job[str] | None = None
@@ -51,7 +57,13 @@ class Work:
         if self.checking:
             self.checking.stop()
             self.checking.dismiss()
+        self.failure = ""
         self.checking = jobs.start(object(), "Checking your model", check, keep=False, page=HERE)
+
+    def discard(self) -> None:
+        """Drop the last check and its result. The form stays filled in."""
+        self.checked = self.draft = self.unclear = None
+        self.refusal = self.failure = ""
 
 
 def render() -> None:
@@ -69,8 +81,6 @@ def render() -> None:
         return
     work: Work = visitor.current().state.setdefault("own-work", Work())
     picked = selection.picked_entry()
-    if picked.id != work.picked and not (work.draft or work.checking):
-        work.checked, work.refusal = None, ""  # a failed check does not hide a pair that is picked later
     if work.fitting and work.fitting.stopped:
         st.toast("The fit was stopped.", icon=":material/stop_circle:")
         work.fitting = None
@@ -78,10 +88,10 @@ def render() -> None:
         work.checking, work.revision = None, work.revision + 1
 
     # Each part has its place at once, so that waiting for a job in one does not hold up those below it.
-    first, second, third, pairs = st.container(), st.container(), st.container(), st.container()
+    first, second, third, beside, pairs = (st.container() for _ in range(5))
     own = picked if picked.id in registry.own_entries() else None
     with first:
-        below_form = _describe(work, picked.id, has_pair=own is not None)
+        below_form = _describe(work, has_pair=own is not None)
     with pairs:
         own_pairs.draw_list()
     draft = work.draft if work.current else None
@@ -90,12 +100,12 @@ def render() -> None:
         _step(2, "Checked" if done else "Check what the network sees", bool(draft or done))
         if work.draft and not draft:
             st.caption("The form has changed since the last check. Press **Check** again.")
+        if work.failure and not draft:
+            st.error(words.markdown(f"The fit failed. {work.failure}"), icon=":material/error:")
         step_2 = st.container() if draft else None
     with third, st.container(key="step-3", border=True):
-        title = (
-            work.fitting.title if work.fitting else f"{done.name} is ready" if done else "Use the detector"
-        )
-        _step(3, title, bool(done or work.fitting))
+        if not done:
+            _step(3, work.fitting.title if work.fitting else "Use the detector", bool(work.fitting))
         step_3 = st.container() if done or work.fitting else None
 
     if work.draft is None and work.checking:
@@ -109,12 +119,25 @@ def render() -> None:
     if step_3:
         with step_3:
             if done:
-                own_pairs.draw_ready(done)
+                _show_pair(done, 3)
             else:
                 _finish_fit(work)
+    elif own:  # A check that is under way or was abandoned does not hide the picked pair.
+        with beside, st.container(key="picked-pair", border=True):
+            _show_pair(own, None)
 
 
-def _describe(work: Work, picked: str, has_pair: bool) -> Any:
+def _show_pair(entry: registry.OfferedPair, number: int | None) -> None:
+    heading = st.empty()
+    with heading:
+        _step(number, entry.name, True)
+    with ui.errors_as_sentences():
+        own_pairs.draw_ready(entry, selection.current(check_files=True))
+        with heading:
+            _step(number, f"{entry.name} is ready", True)
+
+
+def _describe(work: Work, has_pair: bool) -> Any:
     """Step 1. Returns the place for the check's progress."""
     if st.session_state.pop("fold-form", False) or FORM not in st.session_state:
         st.session_state[FORM] = not ((work.draft and work.current) or (has_pair and work.checked is None))
@@ -125,29 +148,43 @@ def _describe(work: Work, picked: str, has_pair: bool) -> Any:
         with st.container(horizontal=True, vertical_alignment="center"):
             clicked = st.button("Check", type="primary", icon=":material/fact_check:")
             st.caption("Tries a small sample. Nothing long starts yet.", width="stretch")
-        if clicked:
-            work.checked, work.picked, work.draft, work.refusal = work.form.answers, picked, None, ""
-            shared, device = visitor.current().stranger, server.settings.device
-            try:
-                request = read()
-                work.start_check(
-                    lambda report: drafts.check(request, shared=shared, device=device, progress=report)
-                )
-            except MalcomError as error:
-                work.refusal = str(error)
         place = st.container()
+        if clicked:
+            _check(work, read)
+        elif work.unclear and work.current:
+            with place:
+                normal = review.ask_for_normal_classes(work.unclear)
+            if normal:
+                _check(work, read, normal)
+                st.rerun()
         if work.refusal and work.current:
             place.error(words.markdown(work.refusal), icon=":material/error:")
     return place
 
 
-def _step(number: int, title: str, reached: bool) -> None:
-    st.html(f'<h2 class="own-step{" ahead" * (not reached)}"><b>{number}</b>{html.escape(title)}</h2>')
+def _check(work: Work, read: Callable[[], Answers | Given], normal: Sequence[str] = ()) -> None:
+    work.discard()
+    work.checked = work.form.answers
+    shared, device = visitor.current().stranger, server.settings.device
+    try:
+        request = read()
+        work.start_check(
+            lambda report: drafts.check(request, shared=shared, device=device, progress=report, normal=normal)
+        )
+    except MalcomError as error:
+        work.refusal = str(error)
+
+
+def _step(number: int | None, title: str, reached: bool) -> None:
+    badge = [tag("b", str(number))] if number else []
+    st.html(tag("h2.own-step" if reached else "h2.own-step.ahead", badge, title))
 
 
 def _finish_first_check(work: Work) -> None:
     try:
         _finish_check(work)
+    except UnclearRoles as error:
+        work.unclear = UnclearRoles(error.reason, error.classes, error.likely)  # without the frames
     except MalcomError as error:
         work.refusal = str(error)
     else:
@@ -166,53 +203,62 @@ def _finish_check(work: Work) -> None:
 
 
 def _review(work: Work, draft: Draft) -> None:
-    pair, seen = draft.pair, draft.preview
-    classifies = not pair.finds_defects
-    tiles, crisp = [], "crisp" if max(pair.preprocessing.size) < 100 else ""
-    for image, name, guess, label in zip(
-        pixels.shrink(seen.pixels, 128), seen.names, seen.predictions, seen.labels, strict=True
-    ):
-        said = html.escape(pair.classes[guess]) if guess >= 0 and classifies else ""
-        mark = "" if label < 0 or not said else "✓ " if label == guess else "✗ "
-        truth = f", but is {html.escape(pair.classes[label])}" if mark == "✗ " else ""
-        about = html.escape(name) + (f" is taken for {said}{truth}" if said else "")
-        tiles.append(
-            f'<figure title="{about}"><img class="{crisp}" alt="{about}" src="{pixels.png_url(image)}">'
-            f'<figcaption class="{"wrong" * bool(truth)}">{mark}{said}</figcaption></figure>'
-        )
-    with st.container(gap="xxsmall"):
-        st.html(f'<div class="own-sample">{"".join(tiles)}</div>')
-        over = "the network's guesses"
-        if pair.headless:
-            over = "their nearest classes, since the network has no head"
-        shown = f"Test images over {over}" if pair.classes and classifies else "Test images"
-        ui.caption(f"{shown}. {describe(pair.preprocessing.to_dict())}")
-
-    judged = pair.accuracy_title if pair.headless else "Accuracy"
-    judged += f" on {seen.judged:,} images" if seen.judged else ""
-    accuracy = words.accuracy(seen.accuracy, pair.folder_classes)
-    counts = {title: f"{len(pair.images(name)):,}" for name, title in words.SET_TITLES.items()}
-    own_pairs.facts(({judged: accuracy, "Classes": f"{len(pair.classes):,}"} if classifies else {}) | counts)
-    for fault in seen.faults:
-        st.warning(words.markdown(fault), icon=":material/warning:")
-    if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
-        st.html(f'<ul class="own-notes">{"".join(f"<li>{html.escape(note)}</li>" for note in remarks)}</ul>')
+    review.draw(draft)
     _choices(work, draft)
-
     if work.fitting:
         return
+    pair = draft.pair
+    if not pair.has_threshold and not _ask_about_training(work, draft):
+        return
+    if work.failure:
+        st.error(words.markdown(f"The fit failed. {work.failure}"), icon=":material/error:")
     full = visitor.current().stranger and len(registry.own_entries()) >= registry.MAX_OWN
+    label = "Fit the detector" if pair.has_threshold else "Fit without verdicts"
     with st.container(horizontal=True, vertical_alignment="center"):
-        if st.button("Fit the detector", type="primary", icon=":material/play_arrow:", disabled=full):
+        if st.button(
+            "Try again" if work.failure else label,
+            type="primary" if pair.has_threshold else "secondary",
+            icon=":material/play_arrow:",
+            disabled=full,
+        ):
             _start_fit(work, draft)
             st.rerun()
-        estimate = words.duration(seen.seconds_per_image * passes_to_fit(pair))
+        estimate = words.duration(draft.preview.seconds_per_image * passes_to_fit(pair))
         st.caption(
             f"A visitor can hold {registry.MAX_OWN} pairs here. Remove one below to fit another."
             if full
             else f"It should take {estimate}, going by the sample.",
             width="stretch",
         )
+        st.button("Discard", type="tertiary", icon=":material/close:", on_click=work.discard)
+
+
+def _ask_about_training(work: Work, draft: Draft) -> bool:
+    """Ask whether the network was trained on the images. Returns whether that has been answered."""
+
+    def answer(saw_train: bool) -> None:
+        work.start_check(lambda report: drafts.with_training_answer(draft, saw_train, report))
+
+    def open_form() -> None:
+        st.session_state.update({FORM: True, MORE: True})
+
+    answered = bool(draft.file.network_saw_train)
+    with st.container(key="own-question", gap="xsmall"):
+        if answered:
+            st.markdown(
+                f"**Verdicts need at least {2 * LEAST_CALIBRATION} normal images that the network was not "
+                "trained on.** Add them as test images in step 1. Without them you get only scores."
+            )
+            st.button("Add test images", type="primary", icon=":material/add:", on_click=open_form)
+        else:
+            st.markdown(
+                "**Was the network trained on these images?** Its classes are theirs. A threshold set on a "
+                "network's own training images would flag too many new ones."
+            )
+            with st.container(horizontal=True):
+                st.button("Yes, it was trained on them", on_click=answer, args=(True,))
+                st.button("No, it never saw them", on_click=answer, args=(False,))
+    return answered
 
 
 def _choices(work: Work, draft: Draft) -> None:
@@ -244,7 +290,7 @@ def _choices(work: Work, draft: Draft) -> None:
     if chosen == DEFECT_DETECTOR and draft.preview.kept_share < 1:
         st.caption(
             f":material/crop: The crop leaves {1 - draft.preview.kept_share:.0%} of a picture unjudged. To "
-            "find defects at the edges too, set **Framing** to *Stretch* in step 1."
+            "find defects at the edges too, set **Framing** to *Automatic* in step 1."
         )
     with st.container(key="own-choices", horizontal=True):
         st.multiselect(
@@ -276,23 +322,27 @@ def _choices(work: Work, draft: Draft) -> None:
 def _start_fit(work: Work, draft: Draft) -> None:
     """The job also keeps the pair, so that it is kept even if no tab is open when the fit ends."""
     owner, checked, first_name = visitor.current(), work.checked, work.form.name
+    work.failure = ""
 
     def fit_and_keep(report: Progress) -> str:
-        fitted = drafts.fit(draft, report)
+        pair = Pair(draft.pair.definition, draft.pair.settings)  # The files may have changed since the check.
+        fitted = drafts.fit(replace(draft, pair=pair), report)
         report("Saving", 0, 0)
         name = work.form.name if work.form.answers == checked else first_name  # it may have been typed since
         file = replace(draft.file, name=name or draft.file.name)
         id_ = None
         if not owner.stranger:
             try:
-                id_ = saved.save(file, draft.uploads.path, report)
+                id_ = saved.save(file, draft.uploads.path, report, fitted.fit)
             except jobs.Stopped:
                 raise
             except MalcomError as error:
                 notes.warn(f"{error} It lasts until the dashboard stops, so download its files now.")
-        id_ = id_ or own_pairs.hold(owner, draft.pair, replace(fitted, file=file))
+        id_ = id_ or own_pairs.hold(owner, pair, replace(fitted, file=file))
+        if work.form.name == name:
+            work.form.forget_name()
         if work.draft is draft:
-            work.draft = work.checked = None
+            work.discard()
         return id_
 
     title = f"Fitting {first_name or draft.file.name}"
@@ -303,9 +353,11 @@ def _finish_fit(work: Work) -> None:
     job = work.fitting
     try:
         id_ = jobs.wait(job)
-    except Exception:
-        work.fitting = None
+    except ui.Halt:
         raise
+    except Exception as error:
+        work.fitting, work.failure = None, ui.sentence(error)
+        st.rerun()  # to show it where the button was
     work.fitting = None
     for warning in job.warnings if job else ():  # the rerun would clear them from the page
         st.toast(words.markdown(warning), icon=":material/warning:", duration="infinite")

@@ -31,9 +31,16 @@ IMAGE_FORMATS = (
     "A folder, with or without a subfolder for each class; a zip or tar of one; `.npz`, `.npy`, parquet, "
     "CIFAR's batches, SVHN's `.mat` or an idx file. To find defects, forty good images are enough."
 )
-FRAMING_TITLES = {"crop": "Crop to the centre", "stretch": "Stretch", "pad": "Pad with borders"}
+FRAMING_TITLES = {
+    AUTOMATIC: AUTOMATIC,
+    "crop": "Crop to the centre",
+    "stretch": "Stretch",
+    "pad": "Pad with borders",
+}
 MAX_NAME = 80
 DESCRIBED, PAIR_FILE = "Fill in a form", "I have a pair file"
+MORE = "own-more"
+"""The key of the expander with the optional answers."""
 OPTIONAL = ("test-", "ood-", "unseen", "classes", "name")
 
 
@@ -55,6 +62,10 @@ class Form:
         self.answers = {name: value for name, value in self._drawn.items() if name != "name"}
         self.name = self._drawn.get("name", "").strip()
         return read
+
+    def forget_name(self) -> None:
+        """Empty the name, which the next pair must not inherit."""
+        self.name = self._values["name"] = ""
 
     def _kept(self, name: str, default: Any) -> tuple[Any, dict[str, Any]]:
         """An answer, and the arguments that tie a widget to it."""
@@ -108,24 +119,28 @@ class Form:
             )
             preprocessing = self._preprocessing()
             with st.container(horizontal=True):
-                typed["framing"] = self._select(
+                framing = self._select(
                     "**Framing**",
                     "framing",
-                    list(FRAMINGS),
-                    "crop",
+                    [AUTOMATIC, *FRAMINGS],
+                    AUTOMATIC,
                     format_func=FRAMING_TITLES.get,
-                    help="For images of other proportions than the network's input.",
+                    help="For images of other proportions than the network's input. Automatic crops, but "
+                    "stretches the whole picture to find defects.",
                 )
+                typed["framing"] = "" if framing == AUTOMATIC else framing
                 typed["white"] = self._text(
                     "**White**",
                     "white",
-                    placeholder="By the files' depth",
+                    placeholder="Found from your images",
                     help="The value that is white in files deeper than 8 bits, such as 4095 for 12 bits.",
                 )
         with images:
             train = self._files("train", "Training images", [FILE, FOLDER], "~/photos", IMAGE_FORMATS)
-            filled = any(value for name, value in self._values.items() if name.startswith(OPTIONAL))
-            with st.expander("Optional: test images, OOD images, names", expanded=filled):
+            if MORE not in st.session_state:
+                given = (value for name, value in self._values.items() if name.startswith(OPTIONAL))
+                st.session_state[MORE] = any(given)
+            with st.expander("Optional: test images, OOD images, names", key=MORE, on_change="rerun"):
                 test = self._files(
                     "test",
                     "Test images",
@@ -225,8 +240,8 @@ class Form:
             preset = self._select("**Preprocessing**", "preset", [AUTOMATIC, *PRESETS, OTHER], AUTOMATIC)
             if preset == AUTOMATIC:
                 st.caption(
-                    "What the pretrained weights bring. With a checkpoint: ImageNet's, or CIFAR-10's for "
-                    "`resnet-N` and `densenet-bc-N`."
+                    "What the library uses for this architecture; CIFAR-10's for `resnet-N` and "
+                    "`densenet-bc-N`."
                 )
             elif preset in PRESETS:
                 ui.caption(describe(PRESETS[preset]))

@@ -14,6 +14,7 @@ from dashboard import jobs, look, navigation, registry, selection, ui, url, visi
 from dashboard.markup import tag
 from dashboard.views.your_model_form import MAX_NAME
 from malcom.data.locations import resolve
+from malcom.detectors.calibration import rate_in_words
 from malcom.pairs import Pair, drafts, saved
 from malcom.pairs.drafts import DetectorDownload
 from malcom.support.errors import MalcomError
@@ -40,26 +41,25 @@ def facts(values: dict[str, str]) -> None:
     )
 
 
-def draw_ready(entry: registry.OfferedPair) -> None:
+def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None:
     """The picked pair's figures, files and commands."""
-    picked = selection.current()
     picked.prepare()
     pair, done = picked.pair, _detector_download(entry)
-    name = pair.default_detector
-    accuracy, flagged = pair.accuracy(), pair.p_values(name, "test") <= words.FALSE_ALARM_RATE
-    alarms = f"{flagged.sum():,} of {len(flagged):,}"
-    if pair.false_alarms(name, words.FALSE_ALARM_RATE) is None:
-        alarms = "too few calibration images"
+    name, rate = pair.default_detector, words.FALSE_ALARM_RATE
     figures = {"Detector": look.line(name).title}
-    if not pair.finds_defects:
+    if (accuracy := pair.accuracy()) is not None and pair.predictions_matter:
         figures[pair.accuracy_title] = words.accuracy(accuracy, pair.folder_classes)
-    facts(
-        figures
-        | {
-            f"False alarms, aiming at {words.FALSE_ALARM_RATE:.0%}": alarms,
-            "Fitted on": words.count(len(pair.features("train")), "image"),
-        }
-    )
+    figures["Fitted on"] = words.count(len(pair.features("train")), "image")
+    if pair.has_threshold:
+        flagged = pair.p_values(name, "test") <= rate
+        figures["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
+    facts(figures)
+    if picked.check_threshold():
+        count = pair.calibration_count()
+        ui.caption(
+            f"False alarms on new normal images: {rate_in_words(rate, count)}, with a threshold set on "
+            f"{count:,} calibration images."
+        )
     with st.container(horizontal=True, vertical_alignment="center"):
         if st.button("Try an image", type="primary", icon=":material/add_photo_alternate:"):
             navigation.go("try")
@@ -70,11 +70,14 @@ def draw_ready(entry: registry.OfferedPair) -> None:
     toml, detector = f"{done.stem}.toml", f"{done.stem}.detector.safetensors"
     weights = done.file.weights
     with st.container(key="halves-ready", horizontal=True, gap="medium"):
-        with st.container(gap="xsmall"):
-            _download(f"Detector ({max(len(done.detector) / 1e6, 0.1):,.1f} MB)", detector, done.detector)
-            beside = f" Save it beside {Path(weights).name}." if weights and weights in done.uploaded else ""
-            ui.caption(f"Gives verdicts without the dashboard or the training images.{beside}")
-            _command("score", detector, "PICTURES")
+        if done.detector:
+            with st.container(gap="xsmall"):
+                megabytes = max(len(done.detector) / 1e6, 0.1)
+                _download(f"Detector ({megabytes:,.1f} MB)", detector, done.detector)
+                at_home = weights and Path(weights).is_relative_to(Path.home())
+                beside = f" Save it beside {Path(weights).name}." if weights and not at_home else ""
+                ui.caption(f"Gives verdicts without the dashboard or the training images.{beside}")
+                _command("score", detector, "PICTURES")
         with st.container(gap="xsmall"):
             _download("Pair file", toml, done.file.to_toml().encode(errors="replace"))
             if entry.saved:
@@ -137,8 +140,8 @@ def _offer_removal(id_: str, name: str, is_saved: bool) -> None:
     with st.popover("Remove", key=box, on_change="rerun"):
         st.markdown(f"Remove **{words.markdown(name)}**?")
         ui.caption(
-            "This deletes its pair file and the copies of your uploads, and cannot be undone. Files and "
-            "folders that you gave as paths stay as they are. A downloaded detector then needs "
+            "This deletes its pair file, its detector and the copies of your uploads, and cannot be undone. "
+            "Files and folders that you gave as paths stay as they are. A downloaded detector then needs "
             "its checkpoint beside it."
             if is_saved
             else "It cannot be brought back."

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from pathlib import Path
 
+from malcom.support.cache import upload_folders
 from malcom.support.errors import MalcomError
 
 
@@ -36,5 +37,7 @@ def check_inside(path: str | Path, confine: Path | None, shown: object = None) -
 
 
 def printable(name: str) -> str:
-    """A file name that can be printed, even when its bytes are not UTF-8."""
+    """A file name to show: printable even if it is not UTF-8, and without an upload's temporary folder."""
+    for folder in tuple(upload_folders):
+        name = name.removeprefix(f"{folder}{os.sep}files{os.sep}")
     return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="replace")

@@ -2,9 +2,10 @@
 
 import re
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,16 @@ from malcom.data import downloads
 from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
-from malcom.data.uploads import UploadedSet, UploadFolder
+from malcom.data.uploads import UploadFolder
 from malcom.detectors import DEFECT_DETECTOR
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
-from malcom.pairs import Pair, form_answers, open_pair
-from malcom.pairs.form_answers import Answers, Given, likely_preset
+from malcom.pairs import Pair, form_answers, kept, open_pair
+from malcom.pairs.form_answers import Answers, Given
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.preview import Preview, prepare_with_one_count, preview
-from malcom.pairs.saved import is_path, with_paths
+from malcom.pairs.roles import UnclearRoles
+from malcom.pairs.saved import Fit, is_path, paths_of, with_paths
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
@@ -41,10 +43,16 @@ class Draft:
 
 @dataclass(frozen=True)
 class DetectorDownload:
-    """A pair file, and the content of its saved detector."""
+    """A pair file, and the content of its saved detector: None if the pair has no threshold."""
 
     file: PairFile
-    detector: bytes
+    detector: bytes | None
+    fingerprints: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def fit(self) -> Fit:
+        """What a saved pair keeps of it."""
+        return Fit(self.detector, self.fingerprints)
 
     @property
     def stem(self) -> str:
@@ -54,15 +62,20 @@ class DetectorDownload:
     @property
     def uploaded(self) -> list[str]:
         """What must lie beside the pair file."""
-        paths: list[str] = []
-        with_paths(self.file, lambda path: paths.append(path) or path)  # type: ignore[func-returns-value]
-        relative = (re.sub(r"#\w+$", "", path) for path in paths if not Path(path).is_absolute())
-        return list(dict.fromkeys(relative))
+        return [path for path in paths_of(self.file) if not Path(path).is_absolute()]
 
 
-def check(request: Answers | Given, *, shared: bool, device: str, progress: Progress = silent) -> Draft:
+def check(
+    request: Answers | Given,
+    *,
+    shared: bool,
+    device: str,
+    progress: Progress = silent,
+    normal: Sequence[str] = (),
+) -> Draft:
     """Open and preview the pair that `request`, a form's answers or a pair file, describes, on `device`.
 
+    If it raises `UnclearRoles`, call it again with the `normal` classes.
     On a `shared` server only uploads are read. A form's images of one class get patch-knn.
     """
     folder = UploadFolder()
@@ -73,10 +86,11 @@ def check(request: Answers | Given, *, shared: bool, device: str, progress: Prog
                 if request.weights and not request.preprocessing:
                     warnings.append(
                         "A checkpoint does not say how its images were prepared, so the usual "
-                        f"preprocessing for {likely_preset(file.architecture)} is assumed."
+                        f"preprocessing for {file.architecture} is assumed."
                     )
             else:
                 file = form_answers.pair_file_from_given(request, folder, not shared)
+            file = replace(file, normal=tuple(normal) or file.normal)
             try:
                 pair = _open(file, folder, shared, device, progress)
             except MalcomError as error:
@@ -109,23 +123,42 @@ def revise(
     file = replace(draft.file, layers=tuple(layers) or None, fit_size=fit_size)
     if detector and detector != draft.pair.default_detector:
         file = replace(file, detector=detector)
+    return _reopened(draft, file, progress)
+
+
+def with_training_answer(draft: Draft, network_saw_train: bool, progress: Progress = silent) -> Draft:
+    """Return `draft` with the answer to whether its network was trained on its training images."""
+    return _reopened(draft, replace(draft.file, network_saw_train=network_saw_train), progress)
+
+
+def _reopened(draft: Draft, file: PairFile, progress: Progress) -> Draft:
+    changes: dict[str, Any] = {key: getattr(file, key) for key in ("layers", "detector", "network_saw_train")}
     with notes.collecting(lambda _: None):  # the pair keeps its own notes
-        definition = replace(draft.pair.definition, layers=file.layers, detector=file.detector)
-        pair = Pair(definition, replace(draft.pair.settings, fit_size=fit_size))
+        settings = replace(draft.pair.settings, fit_size=file.fit_size)
+        pair = Pair(replace(draft.pair.definition, **changes), settings)
         return replace(draft, file=file, pair=pair, preview=preview(pair, progress))
 
 
 def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
     """Run the network on the sets of `draft`, and return its fitted default detector as a file."""
+    with draft.uploads.unnamed_in_errors():
+        return fit_pair(draft.pair, draft.file, progress)
+
+
+def fit_pair(pair: Pair, file: PairFile, progress: Progress = silent) -> DetectorDownload:
+    """`fit`, for the open `pair` of `file`. The result notes what its sources held."""
     with notes.collecting(lambda _: None):
-        prepare_with_one_count(draft.pair, progress)
+        fingerprints = kept.fingerprints(file)
+        prepare_with_one_count(pair, progress)
         progress("Fitting and calibrating the detector", 0, 0)
-        draft.pair.accuracy()
-        return detector_download(draft.pair, draft.file)
+        pair.accuracy()
+        return replace(detector_download(pair, file), fingerprints=fingerprints)
 
 
 def detector_download(pair: Pair, file: PairFile) -> DetectorDownload:
     """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
+    if not pair.has_threshold:
+        return DetectorDownload(file, None)
     detector = pair.detector()
     weights = Path(file.weights) if file.weights else None
     origin = replace(_Beside(**vars(pair.definition.origin)), architecture=file.architecture, weights=weights)
@@ -138,10 +171,8 @@ def detector_download(pair: Pair, file: PairFile) -> DetectorDownload:
 class _Beside(Origin):
     """Sends a detector to look for its checkpoint beside itself, rather than in the upload folder."""
 
-    def to_dict(self, beside: Path) -> dict[str, Any]:
-        place = "absolute" if self.weights and self.weights.is_absolute() else "relative"
-        weights = self.weights and {place: self.weights.as_posix()}
-        return super().to_dict(beside) | {"folder": {"relative": "."}, "weights": weights}
+    def to_dict(self, beside: Path | None) -> dict[str, Any]:
+        return super().to_dict(None)
 
 
 def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progress: Progress) -> Pair:
@@ -155,26 +186,23 @@ def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progr
     if library == "hf":
         check_inside(resolve(model.strip(), file.folder), confine, file.architecture)
 
-    def opened(source: str | None, split: str = "test") -> Any:
-        if source and (needed := downloads.missing(source)):
+    for source in filter(
+        None, [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()]
+    ):
+        if needed := downloads.missing(source):
             raise MalcomError(
                 f"{needed.title} is not on this machine yet. `malcom fit PAIR --download` fetches it."
             )
-        if source is None or not is_path(source):
-            return source
-        progress(f"Reading {Path(source).name}", 0, 0)
-        return UploadedSet(open_images(source, file.folder, split=split, confine=confine), folder)
-
-    sets = {
-        "train": opened(file.train, "train"),
-        "test": opened(file.test),
-        "calibration": opened(file.calibration, "validation"),
-        "near": {name: opened(source) for name, source in file.near.items()},
-        "far": {name: opened(source) for name, source in file.far.items()},
-    }
+        if is_path(source):  # A bad source is refused before any weights are fetched.
+            progress(f"Reading {Path(source).name}", 0, 0)
+            with notes.collecting(lambda _: None):
+                open_images(source, file.folder, split="all", confine=confine)
     progress("Loading the network" if file.weights else "Fetching the pretrained network", 0, 0)
     pair = open_pair(file, device=device, allow_code=False, confine=confine)
-    return Pair(replace(pair.definition, **sets), pair.settings)
+    weakref.finalize(
+        pair.definition.model, lambda _: None, folder
+    )  # The uploads last as long as the network.
+    return pair
 
 
 @contextmanager
@@ -192,5 +220,7 @@ def _messages(folder: UploadFolder, shared: bool) -> Iterator[list[str]]:
     try:
         with notes.collecting(lambda text: warnings.append(discreet(text))):
             yield warnings
+    except UnclearRoles as error:
+        raise UnclearRoles(discreet(error.reason), error.classes, error.likely) from None
     except MalcomError as error:
         raise MalcomError(discreet(str(error))) from None

@@ -9,10 +9,10 @@ from typing import Any
 
 from malcom.data import downloads, generated
 from malcom.data.locations import resolve
-from malcom.data.sources import open_images
 from malcom.data.splits import demanded_split
 from malcom.data.uploads import UploadFolder, safe_name
 from malcom.networks.architectures import is_builtin
+from malcom.networks.loading import library_preprocessing
 from malcom.pairs.pair_file import PairFile, parse_pair_file, read_pair_file
 from malcom.pairs.saved import is_path, with_paths
 from malcom.support.errors import MalcomError
@@ -44,7 +44,8 @@ class Answers:
     """Empty leaves it to the pretrained weights or, with a checkpoint, to `likely_preset`."""
     classes: str = ""
     name: str = ""
-    framing: str = "crop"
+    framing: str = ""
+    """Empty crops for a classifier, and shows patch-knn the whole picture."""
     white: str = ""
     unseen: str = ""
     """Class names, written like `classes`."""
@@ -90,9 +91,13 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
     library, _, model = architecture.partition(":")
     if library == "hf" and paths_allowed and os.path.isdir(place := resolve(model.strip())):  # noqa: PTH112
         architecture = f"hf:{place.absolute().as_posix()}"
-    preprocessing = answers.preprocessing or (PRESETS[likely_preset(architecture)] if weights else {})
-    if answers.framing != "crop":
-        if preprocessing in PRESETS.values():  # a preset's resize would still cut off the edges
+    preprocessing = answers.preprocessing
+    if weights and not preprocessing:
+        usual = library_preprocessing(architecture, folder.path / weights)
+        preprocessing = usual or PRESETS[likely_preset(architecture)]
+    if answers.framing:
+        is_typed = answers.preprocessing and preprocessing not in PRESETS.values()
+        if answers.framing != "crop" and not is_typed:  # the usual resize would still cut off the edges
             preprocessing = {key: value for key, value in preprocessing.items() if key != "resize"}
         preprocessing = preprocessing | {"framing": answers.framing}
     file = PairFile(
@@ -102,7 +107,7 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
         weights=weights,
         preprocessing=preprocessing | typed_preprocessing({"white": answers.white}),
         train=train,
-        test=test or _own_test_split(train, folder),
+        test=test,
         far={_ood_title(ood): ood} if ood else {},
         classes=_names(answers.classes) or None,
         unseen=_names(answers.unseen),
@@ -158,21 +163,6 @@ def _source(role: str, given: Given, folder: UploadFolder, paths_allowed: bool) 
     for name, content in given:
         folder.add(f"{home}/{name}", content)
     return home if tops else str(PurePosixPath(home, top))
-
-
-def _own_test_split(train: str, folder: UploadFolder) -> str | None:
-    """A folder of `train/` and `test/`, CIFAR's archive and the like bring their test images along."""
-    if not is_path(train) or demanded_split(train)[1]:
-        return None
-    for source in (f"{train}#test", f"{train}#val"):
-        try:
-            confine = None if Path(train).is_absolute() else folder.path
-            for split in (f"{train}#train", source):
-                open_images(split, folder.path, confine=confine)
-        except MalcomError:
-            continue
-        return source
-    return None
 
 
 def _namesake(name: str, uploads: list[str]) -> str | None:

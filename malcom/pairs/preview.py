@@ -33,12 +33,12 @@ class Preview:
     """A pair's accuracy, speed and faults on a small sample, with a few of its images."""
 
     pixels: np.ndarray
-    """(n, H, W, C): a few test images as the network sees them. The next three describe them."""
+    """(n, H, W, C): a few test or, lacking those, training images as the network sees them."""
     names: list[str]
     predictions: np.ndarray
     labels: np.ndarray
     accuracy: float | None
-    """On `judged` test images; None without labels that the network knows."""
+    """On `judged` such images; None without labels that the network knows."""
     judged: int
     seconds_per_image: float
     all_layers: list[Layer]
@@ -50,21 +50,18 @@ class Preview:
 
 
 def preview(pair: Pair, progress: Progress = silent) -> Preview:
-    """Run `pair`'s network on a seeded sample of its test images, and return the result. Nothing is
+    """Run `pair`'s network on a seeded sample of its normal images, and return the result. Nothing is
     cached."""
-    if (held_out := len(pair.images("calibration"))) < LEAST_CALIBRATION:
-        needed = (
-            f"{2 * (LEAST_CALIBRATION + 1)} normal images in all"
-            if pair.definition.pretrained
-            else f"{2 * LEAST_CALIBRATION} test images or, without any, "
-            f"{4 * LEAST_CALIBRATION} training images"
-        )
+    normal, preprocessing = pair.roles.normal, pair.preprocessing
+    if pair.has_threshold and (held_out := pair.planned_counts()["calibration"]) < LEAST_CALIBRATION:
+        needed = f"{2 * (LEAST_CALIBRATION + 1)} normal images in all"
+        if pair.roles.network_saw_train:
+            needed = f"{2 * LEAST_CALIBRATION} test images"
         raise MalcomError(
-            f"Too few images: {held_out} can be set aside for calibration, and flagging anything at a "
-            f"{DEFAULT_FALSE_ALARM_RATE:.0%} false-alarm rate takes {LEAST_CALIBRATION}. Bring at least "
-            f"{needed}."
+            f"A {DEFAULT_FALSE_ALARM_RATE:.0%} false-alarm rate needs at least {LEAST_CALIBRATION} "
+            f"calibration images, and only {held_out} can be set aside. Bring at least {needed}."
         )
-    images, preprocessing = pair.images("test"), pair.preprocessing
+    images = normal.get("test", normal["train"])
     count = int(np.clip(SAMPLE_PIXELS // math.prod(preprocessing.size), TUNE_FROM_IMAGES, MAX_SAMPLE))
     sample = SetSource(images, preprocessing).draw(count, pair.settings.seed)
     example = first_image(sample).images
@@ -77,18 +74,18 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     seconds = time.perf_counter() - began
 
     if pair.headless and pair.classes:
-        drawn = SetSource(pair.images("train"), preprocessing).draw(
+        drawn = SetSource(normal["train"], preprocessing).draw(
             max(count, IMAGES_A_CLASS * len(pair.classes)), pair.settings.seed
         )
         fitting = Extractor(pair.network).table(drawn, progress, "Finding the classes' means")
-        fitting = fitting.with_labels(pair.labels("train")[fitting.indices])
+        fitting = fitting.with_labels(pair.labels_of(normal["train"])[fitting.indices])
         table = replace(table, class_means=ClassMeans.of(fitting))
-    labels = pair.labels("test")[table.indices]
-    accuracy, doubt = checks.accuracy(table.with_labels(labels))
+    labels = pair.labels_of(images)[table.indices]
+    accuracy, doubt = checks.accuracy(table.with_labels(labels)) if classifies(pair) else (None, None)
     faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([doubt] if doubt else [])
     shown = table.indices[:SHOWN]
     return Preview(
-        pair.pixels("test", shown),
+        images.read(shown, preprocessing).pixels,
         [images.name(index) for index in shown.tolist()],
         table.predictions[:SHOWN],
         labels[:SHOWN],
@@ -101,9 +98,14 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     )
 
 
+def classifies(pair: Pair) -> bool:
+    """`pair.predictions_matter`, but False where only the pass over the fitting images would tell."""
+    return (len(pair.folder_classes) > 1 or not pair.definition.pretrained) and pair.predictions_matter
+
+
 def passes_to_fit(pair: Pair) -> int:
     """Count the images that a first fit of `pair` runs: the quantizers' sample, then each normal set."""
-    counts = {name: len(pair.images(name)) for name in IN_DISTRIBUTION}
+    counts = pair.planned_counts()
     return min(SAMPLE_IMAGES, counts["train"]) + sum(counts.values())
 
 

@@ -1,9 +1,11 @@
 """Pairs made in the dashboard, saved in the user's data folder.
 
-Each is a folder with an ordinary pair file and the files that were uploaded for it. A folder gets its name
-only once it is whole, and loses it before anything in it is deleted, so a kill never leaves half a pair.
+Each is a folder with an ordinary pair file, the files that were uploaded for it, and its fitted detector. A
+folder gets its name only once it is whole, and loses it before anything in it is deleted, so a kill never
+leaves half a pair.
 """
 
+import json
 import os
 import re
 import secrets
@@ -12,12 +14,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
 from malcom.data import downloads, generated
 from malcom.data.locations import resolve
-from malcom.networks.loading import names_code
+from malcom.data.splits import demanded_split
+from malcom.networks.loading import names_code, with_guesses_stated
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from malcom.support.paths import data_folder
@@ -26,11 +30,20 @@ from malcom.support.storage import atomic_write
 
 PAIR_FILE = "pair.toml"
 ID = re.compile(r"[a-z0-9-]+-[0-9a-f]{8}")
-RECORD = "fitted.json"
-"""What the pair was fitted on. Pairs of the first release have none."""
+RECORD, DETECTOR = ".fitted.json", ".detector.safetensors"
+"""Hidden, so that a pair whose images lie in its own folder does not list them."""
+FORMAT = 2
+"""Pairs of format 1 were saved without a record."""
 UNFINISHED = ".unfinished-"
 NEVER_SAVED = (".py", ".pyc", ".pyw", ".toml")
 """Uploaded code, and uploaded pair files, which could name it."""
+
+
+class Fit(NamedTuple):
+    """A pair's detector as a file, or None without a threshold, and a hash of each path it was fitted on."""
+
+    detector: bytes | None
+    fingerprints: dict[str, str]
 
 
 def folder() -> Path:
@@ -52,25 +65,43 @@ def pair_path(id_: str) -> Path:
     return folder() / id_ / PAIR_FILE
 
 
+def detector_path(id_: str) -> Path:
+    """Return where the detector of the saved pair `id_` is kept."""
+    return pair_path(id_).with_name(DETECTOR)
+
+
+def fitted_on(id_: str) -> dict[str, str] | None:
+    """Return the `Fit.fingerprints` of the saved pair `id_`; None if no fit of it is on record."""
+    return _record(pair_path(id_).parent).get("fingerprints")
+
+
 def read(path: Path) -> PairFile:
-    """Read any pair file. That of a pair which the first release saved gets the defaults that it had then."""
+    """Read any pair file. That of a pair saved in format 1 is migrated, so that it keeps its verdicts."""
     file, home = read_pair_file(path), Path(os.path.realpath(path)).parent
     is_saved = path.name == PAIR_FILE and home.parent.name == "pairs" and ID.fullmatch(home.name)
-    if not is_saved or (home / RECORD).exists():
-        return file
-    if file.weights or file.architecture.startswith("hf:"):
-        calibrates_on_train = not (file.test or file.calibration or file.network_saw_train)
-        file = replace(file, network_saw_train=False) if calibrates_on_train else file
-    return replace(file, preprocessing={"framing": "crop"} | file.preprocessing)
+    return _from_format_1(file) if is_saved and _record(home)["format"] == 1 else file
 
 
-def save(file: PairFile, uploads: Path, progress: Progress = silent) -> str:
+def _from_format_1(file: PairFile) -> PairFile:
+    """State the defaults under which the pair was fitted. The file on disk stays as it is."""
+    if not (file.test or file.calibration or file.network_saw_train):
+        file = replace(file, network_saw_train=False)
+    if file.weights:
+        file = replace(file, architecture=with_guesses_stated(file.architecture))
+    if file.test in (f"{file.train}#test", f"{file.train}#val"):  # and no third split calibrated
+        file = replace(file, train=f"{file.train}#train")
+    preprocessing = {"framing": "crop"} | file.preprocessing | {"legacy": True}
+    return replace(file, preprocessing=preprocessing, normal=file.normal or ("*",))
+
+
+def save(file: PairFile, uploads: Path, progress: Progress = silent, fit: Fit | None = None) -> str:
     """Save a pair file together with its uploads.
 
     Args:
         file: The pair. Its `folder` is `uploads`, or lies within it.
         uploads: The folder to copy. What `file` names outside it stays where it is, under its full path.
         progress: Is told of each file copied. If it raises, nothing is saved.
+        fit: Its fitted detector, to keep.
 
     Returns:
         The new pair's id.
@@ -100,7 +131,7 @@ def save(file: PairFile, uploads: Path, progress: Progress = silent) -> str:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, target)
         _write(with_paths(file, moved), scratch / PAIR_FILE)
-        (scratch / RECORD).write_text("{}")
+        _write_fit(scratch, FORMAT, fit)
         scratch.rename(folder() / id_)
     return id_
 
@@ -110,6 +141,30 @@ def rename(id_: str, name: str) -> None:
     path = pair_path(id_)
     with _changing(f"{path} cannot be changed"):
         _write(replace(read_pair_file(path), name=name), path)
+
+
+def keep(id_: str, fit: Fit) -> None:
+    """Keep `fit` in place of any earlier fit of the saved pair `id_`."""
+    home = pair_path(id_).parent
+    with _changing(f"{home} cannot be changed"):
+        if home.exists():  # It may have been removed during the fit.
+            _write_fit(home, _record(home)["format"], fit)
+
+
+def move_paths(id_: str, moves: dict[str, str]) -> None:
+    """Replace paths of the saved pair `id_` as `moves` says, in its pair file and in its record."""
+    path = pair_path(id_)
+
+    def moved(source: str) -> str:
+        whole = demanded_split(source)[0]
+        return moves.get(whole, whole) + source[len(whole) :]
+
+    with _changing(f"{path} cannot be changed"):
+        record = _record(path.parent)
+        if fitted := record.get("fingerprints"):
+            fingerprints = {moved(source): value for source, value in fitted.items()}
+            _write_bytes(json.dumps(record | {"fingerprints": fingerprints}).encode(), path.with_name(RECORD))
+        _write(with_paths(read_pair_file(path), moved), path)
 
 
 def remove(id_: str) -> None:
@@ -147,9 +202,36 @@ def with_paths(file: PairFile, change: Callable[[str], str]) -> PairFile:
     )
 
 
+def paths_of(file: PairFile) -> list[str]:
+    """Every path that `file` names, once, and without a choice of split."""
+    paths: list[str] = []
+    with_paths(file, lambda path: paths.append(path) or path)  # type: ignore[func-returns-value]
+    return list(dict.fromkeys(demanded_split(path)[0] for path in paths))
+
+
+def _record(home: Path) -> dict[str, Any]:
+    try:
+        return {"format": FORMAT} | json.loads((home / RECORD).read_bytes())
+    except FileNotFoundError:
+        return {"format": 1}
+    except (OSError, ValueError, TypeError) as error:
+        raise MalcomError(f"{home / RECORD} cannot be read: {error}.") from error
+
+
+def _write_fit(home: Path, format_: int, fit: Fit | None) -> None:
+    if fit and fit.detector:
+        _write_bytes(fit.detector, home / DETECTOR)
+    record = {"format": format_, "fingerprints": fit and fit.fingerprints}
+    _write_bytes(json.dumps(record).encode(), home / RECORD)
+
+
 def _write(file: PairFile, path: Path) -> None:
+    _write_bytes(file.to_toml().encode(), path)
+
+
+def _write_bytes(content: bytes, path: Path) -> None:
     with atomic_write(path) as scratch:
-        scratch.write_text(file.to_toml(), encoding="utf-8")
+        scratch.write_bytes(content)
 
 
 @contextmanager

@@ -69,9 +69,10 @@ def test_no_click_in_debug_is_undone_while_a_job_runs(busy, new_tab):
         expect(step).to_contain_text("Counting")
 
     image = tab.thumbnails("images").nth(3).get_attribute("data-id")
+    ended = tab._ended_on_server
     tab.thumbnails("images").nth(3).click()
-    page.wait_for_timeout(LAG_MS / 3)
-    show("What changed")  # before the first click is answered
+    tab._wait_until(lambda: tab._ended_on_server > ended)
+    show("What changed")  # before the answer to the first click has arrived
     running.unlink()
     expect(step).to_have_count(0)
     settle()
@@ -93,7 +94,7 @@ def test_a_typed_architecture_is_kept_when_the_box_is_left(busy, new_tab):
     for name, leave in [
         ("timm:resnet18", lambda: tab.page.keyboard.press("Tab")),
         ("resnet-20", lambda: tab.page.keyboard.press("Tab")),
-        ("resnet-8", tab.page.get_by_role("textbox", name="Checkpoint").click),
+        ("resnet-8", tab.page.locator(".page-title").click),
     ]:
         box.click()
         box.fill(name)

@@ -53,6 +53,12 @@ def press(tab, button, until):
     tab.settle()
 
 
+def check_new_images(tab):
+    """The checkpoint has the classes of the images, so the page asks about them."""
+    press(tab, "Check", until="Was the network trained on these images?")
+    press(tab, "No, it never saw them", until="It should take about")
+
+
 def download(tab, button, folder):
     with tab.page.expect_download() as started:
         tab.page.get_by_role("button", name=button).click()
@@ -69,10 +75,10 @@ def test_from_typed_paths_to_a_verdict(tab, home):
     type_in(tab, "Training images", home / "digits")
     press(tab, "Check", until="is Python code")
     name_architecture(tab, "resnet-8")
-    press(tab, "Check", until="It should take about")
+    check_new_images(tab)
     expect(page.locator(".own-sample img")).to_have_count(12)
-    expect(page.locator(".own-facts")).to_contain_text("Accuracy on 20 images")
-    expect(page.locator(".own-notes")).to_contain_text("40 of the training images are held out")
+    expect(page.locator(".own-facts")).to_contain_text("Accuracy on 160 images")
+    expect(page.locator("table.plain")).to_contain_text(re.compile(r"digits.+normal \(train\)160"))
 
     page.get_by_role("combobox", name="Taps").click()
     page.keyboard.type("layer2.0.conv1")
@@ -111,7 +117,7 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
         owner.page.get_by_role("radio", name="Upload a folder").first.click()
         expect(owner.page.locator(".st-key-own-train-folder")).to_be_visible()
         upload(owner, "train", mine / "digits")
-        press(owner, "Check", until="It should take about")
+        check_new_images(owner)
         press(owner, "Fit the detector", until="is ready")
         shown = owner.page.locator("body").text_content()
         assert "digits/3/cut.png" in shown and str(scratch) not in shown
@@ -157,7 +163,7 @@ def upload_and_check(tab, home):
         if (way := tab.page.locator(f".st-key-source-{source}").get_by_role("radio", name="a file")).count():
             way.click()
         upload(tab, source, home / name)
-    press(tab, "Check", until="It should take about")
+    check_new_images(tab)
 
 
 def verdict(tab, picture):
@@ -250,12 +256,55 @@ def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, ne
         expect(page.get_by_role("combobox", name="Architecture")).to_have_value("resnet-8")
         expect(page.locator(".st-key-source-train")).to_contain_text("digits.zip")
         name_architecture(tab, "resnet-14")
+        expect(page.get_by_role("textbox", name="in the picker", include_hidden=True)).to_have_value("")
         press(tab, "Check", until="resnet-14 ")
         for _ in range(2):
             expect(page.get_by_test_id("stAlert")).to_contain_text("best.pt")
             expect(page.locator(".own-step.ahead")).to_have_count(2)
+            expect(page.get_by_text("Typed late is ready")).to_be_visible()
             tab.go("Video")
             tab.go("Your model")
+
+
+def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_moves(
+    start_server, new_tab, home, tmp_path
+):
+    mine = shutil.copytree(home, tmp_path / "mine")
+    with start_server() as server:
+        tab = new_tab(server).open("your-model")
+        page = tab.page
+        name_architecture(tab, "resnet-8")
+        choose_mnist_preprocessing(tab)
+        type_in(tab, "Checkpoint", mine / "best.pt")
+        type_in(tab, "Training images", mine / "digits")
+        press(tab, "Check", until="Was the network trained on these images?")
+        press(tab, "Yes, it was trained", until="Verdicts need at least 38")
+        tab.click(page.get_by_role("button", name="Add test images"))
+        type_in(tab, "Test images", mine / "held")
+        press(tab, "Check", until="It should take about")
+
+        (mine / "digits").rename(mine / "away")
+        press(tab, "Fit the detector", until="The fit failed")
+        expect(page.locator(".st-key-step-2").get_by_test_id("stAlert")).to_contain_text("does not exist")
+        expect(page.get_by_text("Fitting digits")).to_have_count(0)
+        (mine / "away").rename(mine / "digits")
+        press(tab, "Try again", until="is ready")
+        expect(page.get_by_text("95% interval")).to_be_visible()
+
+        (mine / "digits").rename(mine / "away")
+        tab.go("Try an image")
+        expect(page.get_by_test_id("stAlert")).to_contain_text(f"{mine / 'digits'} is missing")
+        with tab.rerun():
+            page.locator("input[type=file]").set_input_files(next((mine / "pictures").glob("=*")))
+        expect(page.locator("table.plain")).to_contain_text("Out of distribution")
+        type_in(tab, "Where is digits now?", mine / "away")
+        press(tab, "Use this path", until="What counts as normal here")
+
+        next((mine / "away/7").iterdir()).unlink()
+        tab.go("Your model")
+        expect(page.get_by_test_id("stAlert")).to_contain_text("has changed since the fit")
+        expect(page.get_by_text("is ready")).to_have_count(0)
+        press(tab, "Refit", until="is ready")
 
 
 def test_the_video_page_is_as_it_was_left(tab, tmp_path):

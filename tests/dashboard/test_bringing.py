@@ -4,6 +4,7 @@ import gc
 import shutil
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from malcom.data.uploads import UploadFolder
 from malcom.pairs import drafts
 from malcom.pairs.form_answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
 from malcom.pairs.preview import passes_to_fit
+from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
 from tests.dashboard.own_files import uploaded, write_own_files
 
@@ -53,8 +55,9 @@ def test_the_preview_tells_the_accuracy_and_caches_no_features(answers):
     draft = check(answers)
     pair, seen = draft.pair, draft.preview
     assert not pair.is_ready("test")
-    assert (seen.judged, seen.faults, seen.pixels.shape) == (30, [], (12, 28, 28, 1))
-    assert seen.accuracy == pair.accuracy() > 0.9
+    assert (seen.judged, seen.faults, seen.pixels.shape) == (60, [], (12, 28, 28, 1))
+    both = [pair.features(name) for name in ("calibration", "test")]
+    assert seen.accuracy == np.concatenate([each.predictions == each.labels for each in both]).mean() > 0.9
     assert [name.split("/")[0] for name in seen.names] == [pair.classes[label] for label in seen.labels]
     assert set(pair.layers) < set(seen.all_layers)
 
@@ -95,22 +98,22 @@ def test_what_is_taken_home_works_there_and_names_no_server_path(answers, home, 
 
 def test_typed_paths_work_from_any_folder_but_not_on_a_shared_server(answers, home, tmp_path, monkeypatch):
     monkeypatch.chdir(home)
-    typed = replace(answers, weights=' "best.pt" ', train="digits", test="")
+    typed = replace(answers, weights=' "best.pt" ', train="digits", test="held")
     with pytest.raises(MalcomError, match="reads no paths"):
         check(typed)
     done = drafts.fit(check(typed, shared=False))
     assert (done.file.train, done.uploaded) == ((home / "digits").as_posix(), [])
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved").write_bytes(done.detector)
-    assert len(malcom.load("saved").score_files(home / "held")) == 60
+    assert str(home).encode() not in done.detector
+    assert len(malcom.load("saved", weights=home / "best.pt").score_files(home / "held")) == 60
 
 
-def test_a_folder_of_train_and_test_brings_its_test_images(answers):
-    held = [(f"all/val/{name}", content) for name, content in answers.train[::4]]
-    train = [(f"all/train/{name}", content) for name, content in answers.train]
+def test_a_folder_of_train_and_test_brings_its_test_images(answers, home):
+    held = [(f"all/val/{name.partition('/')[2]}", content) for name, content in uploaded(home / "held")]
+    train = [(f"all/train/{name.partition('/')[2]}", content) for name, content in answers.train]
     draft = check(replace(answers, train=train + held, test=""))
-    assert draft.file.test == "all#val"
-    assert [len(draft.pair.images(name)) for name in ("train", "calibration", "test")] == [160, 20, 20]
+    assert draft.pair.planned_counts() == {"train": 160, "calibration": 30, "test": 30}
 
 
 def test_uploads_of_one_name_stay_apart(answers, home):
@@ -177,12 +180,63 @@ def test_a_refusal_says_why_and_leaves_no_uploads(answers, scratch, change, mess
     assert not list(scratch.iterdir())
 
 
-def test_the_least_number_of_images_is_as_the_refusal_says(answers):
-    assert (
-        len(check(replace(answers, train=answers.train[::2][:76], test="")).pair.images("calibration")) == 19
-    )
-    with pytest.raises(MalcomError, match="without any, 76 training images"):
-        check(replace(answers, train=answers.train[::2][:75], test=""))
+def test_the_least_number_of_images_is_as_the_refusal_says(answers, home):
+    held = uploaded(home / "held")
+    assert check(replace(answers, test=held[:38])).pair.planned_counts()["calibration"] == 19
+    with pytest.raises(MalcomError, match="at least 38 test images"):
+        check(replace(answers, test=held[:37]))
+
+
+def test_a_checkpoint_without_test_images_gets_a_threshold_only_if_it_never_saw_them(answers):
+    draft = check(replace(answers, test=""))
+    assert drafts.fit(drafts.with_training_answer(draft, True)).detector is None
+    done = drafts.fit(drafts.with_training_answer(draft, False))
+    assert done.detector and "network_saw_train = false" in done.file.to_toml()
+
+
+def in_folders(files, *names):
+    """The same files, dealt out to folders of these `names` in turn."""
+    return [
+        (f"parts/{names[number % len(names)]}/{number}.png", content)
+        for number, (_, content) in enumerate(files)
+    ]
+
+
+def test_unclear_roles_are_asked_and_the_answer_is_kept(answers):
+    mixed = replace(answers, train=in_folders(answers.train, "red", "red", "blue", "crack"), test="")
+    with pytest.raises(UnclearRoles) as asked:
+        check(mixed)
+    assert sorted(asked.value.classes) == ["blue", "crack", "red"]
+    draft = drafts.check(mixed, shared=True, device="cpu", normal=["red", "blue"])
+    assert draft.file.normal == ("red", "blue")
+    assert [(row.role, row.count) for row in draft.pair.roles.counts] == [
+        ("normal (train)", 120),
+        ("faulty", 40),
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", range(0, 60, 9))
+def test_one_empty_file_among_60_is_skipped(answers, place):
+    train = in_folders(answers.train[:120:2], "good")
+    train[place] = (train[place][0], b"")
+    draft = check(replace(answers, train=train, test=""))
+    assert drafts.fit(draft).detector and draft.pair.calibration_count() >= 19
+
+
+def test_an_uploaded_tar_is_unpacked_in_private_and_goes_with_the_upload(answers, home, tmp_path, scratch):
+    packed = Path(shutil.make_archive(tmp_path / "digits", "gztar", home / "digits"))
+    picture = answers.train[0][1]
+
+    def holders():
+        return [path for path in tmp_path.rglob("*") if path.is_file() and picture in path.read_bytes()]
+
+    draft = check(replace(answers, train=uploaded(packed)))
+    (copy,) = holders()
+    assert copy.is_relative_to(scratch) and copy.parent.stat().st_mode & 0o077 == 0
+    del draft
+    gc.collect()
+    assert not holders()
 
 
 def test_typed_preprocessing():

@@ -5,12 +5,15 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import malcom
 from dashboard import registry, visitor
+from malcom.cli import main
 from malcom.data.uploads import UploadFolder
-from malcom.pairs import drafts, saved
+from malcom.pairs import drafts, kept, saved
+from malcom.pairs.form_answers import PRESETS, Answers
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from tests.dashboard.own_files import uploaded, write_own_files
@@ -40,7 +43,7 @@ def save(file, *more):
 
 
 def files():
-    found = (path for path in saved.folder().rglob("*") if path.is_file() and path.name != ".lock")
+    found = (path for path in saved.folder().rglob("*") if path.is_file() and not path.name.startswith("."))
     return {path.relative_to(saved.folder()).as_posix(): path.read_bytes() for path in found}
 
 
@@ -103,7 +106,7 @@ def test_a_kill_while_saving_leaves_the_old_state_whole(file):
     code = (
         "import os, sys, pathlib; from malcom.pairs import saved\n"
         "file = saved.read_pair_file(saved.pair_path(sys.argv[1]))\n"
-        "saved.save(file, file.folder.resolve(), lambda what, done, total: done and os._exit(9))"
+        "saved.save(file, file.folder.resolve(), lambda what, done, total: done > 1 and os._exit(9))"
     )
     assert subprocess.run([sys.executable, "-c", code, first]).returncode == 9
     assert saved.ids() == [first] and before.items() < files().items()
@@ -148,3 +151,93 @@ def test_an_uploaded_project_folder_opens_the_same_images_once_saved(tmp_path):
     draft.uploads.remove()
     pair = malcom.open_pair(saved.pair_path(id_))
     assert [pair.images(name).fingerprint() for name in registry.CORE_SETS] == expected
+
+
+@pytest.fixture
+def from_paths(tmp_path, monkeypatch):
+    """A fitted and saved pair that names its files by their paths: its id, their folder, and its scores."""
+    become(monkeypatch, stranger=False)
+    (tmp_path / "home").mkdir()
+    home = write_own_files(tmp_path / "home")
+    paths = (str(home / name) for name in ("digits", "best.pt", "held"))
+    draft = drafts.check(
+        Answers("resnet-8", *paths, preprocessing=PRESETS["MNIST"]), shared=False, device="cpu"
+    )
+    id_ = saved.save(draft.file, draft.uploads.path, fit=drafts.fit(draft).fit)
+    return id_, home, draft.pair.detector().score_files(home / "held").score
+
+
+def reopened(id_):
+    """The pair, as after a restart."""
+    registry.clear()
+    return registry.open_entry(registry.own_entries()[id_])
+
+
+@pytest.mark.slow
+def test_a_changed_folder_refits_nothing_until_asked(from_paths):
+    id_, home, scores = from_paths
+    (home / "digits/notes.txt").write_text("No image.")
+    np.testing.assert_array_equal(reopened(id_).detector().score_files(home / "held").score, scores)
+
+    for path in sorted((home / "digits").glob("*/*"))[::3]:
+        path.unlink()
+    with pytest.raises(kept.SourcesChanged, match="digits has changed since the fit"):
+        reopened(id_)
+    np.testing.assert_allclose(kept.load_detector(id_, "cpu").score_files(home / "held").score, scores)
+
+    registry.refit(registry.own_entries()[id_], lambda *_: None)
+    refitted = reopened(id_).detector().score_files(home / "held").score
+    assert not np.allclose(refitted, scores)
+    np.testing.assert_allclose(kept.load_detector(id_, "cpu").score_files(home / "held").score, refitted)
+
+
+@pytest.mark.slow
+def test_one_new_path_finds_all_the_files_that_moved_together(from_paths):
+    id_, home, scores = from_paths
+    moved = home.rename(home.with_name("moved"))
+    with pytest.raises(kept.SourcesChanged) as refusal:
+        reopened(id_)
+    assert [change.is_missing for change in refusal.value.changes] == [True] * 3
+    with pytest.raises(MalcomError, match="nowhere does not exist"):
+        registry.relocate(id_, str(home / "digits"), str(moved / "nowhere"))
+
+    registry.relocate(id_, str(home / "digits"), f' "{moved / "pictures"}" ')
+    with pytest.raises(kept.SourcesChanged):  # other images are not taken for the fitted ones
+        reopened(id_)
+    registry.relocate(id_, str(moved / "pictures"), str(moved / "digits"))
+    np.testing.assert_array_equal(reopened(id_).detector().score_files(moved / "held").score, scores)
+
+
+FORMAT_1 = """name = "digits · resnet-8"
+
+[model]
+architecture = "resnet-8"
+weights = "best.pt"
+size = 28
+mean = [0.1307]
+std = [0.3081]
+
+[data]
+train = "digits"
+"""
+
+
+@pytest.mark.slow
+def test_a_pair_saved_in_format_1_keeps_its_verdicts(tmp_path, monkeypatch):
+    become(monkeypatch, stranger=False)
+    path = saved.pair_path(id_ := "digits-resnet-8-5cf8cf83")
+    path.parent.mkdir(parents=True)
+    home = write_own_files(path.parent)
+    path.write_text(FORMAT_1, encoding="utf-8")
+
+    def flagged(detector):
+        rows = detector.score_files(home / "held")
+        return [name[-7:] for name in rows.path[rows.ood]]
+
+    as_released = ["009.png", "033.png"]
+    assert main(["fit", str(path), "--out", str(tmp_path / "out")]) == 0
+    assert flagged(malcom.load(tmp_path / "out")) == flagged(reopened(id_).detector()) == as_released
+    registry.refit(registry.own_entries()[id_], lambda *_: None)
+    registry.rename_own(id_, "Renamed")
+    assert flagged(kept.load_detector(id_, "cpu")) == flagged(reopened(id_).detector()) == as_released
+    assert not malcom.open_pair(shutil.copy(path, home / "mine.toml")).has_threshold
