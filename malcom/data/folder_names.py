@@ -4,9 +4,23 @@ import re
 from functools import lru_cache
 
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\dA-Za-z_]+")
-GOOD = {"good", "ok", "okay", "normal", "nominal", "flawless", "faultless", "intact", "gut", "良品", "正常"}
+GOOD = {"good", "ok", "okay", "normal", "nominal", "flawless", "faultless", "intact", "良品", "正常"}
 FAULTY = {
-    *("bad", "ng", "nok", "ko", "nio", "def", "defect", "defective", "defected", "defekt", "fault", "faulty"),
+    *(
+        "bad",
+        "ng",
+        "nok",
+        "notok",
+        "ko",
+        "nio",
+        "def",
+        "defect",
+        "defective",
+        "defected",
+        "defekt",
+        "fault",
+        "faulty",
+    ),
     *("anomaly", "anomalies", "anomalous", "abnormal", "outlier", "broken", "damage", "damaged", "flaw"),
     *(
         "flawed",
@@ -24,7 +38,19 @@ FAULTY = {
     *("crack", "scratch", "scratches", "stain", "dent", "contamination"),
 }
 # These are names of ordinary classes too, so they count only beside their opposite.
-PERHAPS_GOOD = {"pass", "passed", "accept", "accepted", "clean", "free", "healthy", "fresh", "perfect", "io"}
+PERHAPS_GOOD = {
+    "pass",
+    "passed",
+    "accept",
+    "accepted",
+    "clean",
+    "free",
+    "healthy",
+    "fresh",
+    "perfect",
+    "io",
+    "gut",
+}
 PERHAPS_FAULTY = {
     *(
         "cracked",
@@ -40,6 +66,7 @@ PERHAPS_FAULTY = {
     ),
     *("cut", "dirt", "dirty", "disease", "diseased", "hole", "missing", "rotten", "rust", "scrap", "spot"),
 }
+RANDOM_ID = re.compile(r"\d[A-Za-z]+\d+[A-Za-z]")
 NEGATIONS = ("no", "non", "not", "un", "without")
 MASK_WORDS = {
     *("mask", "masks", "gt", "ground", "truth", "groundtruth", "label", "labels", "seg", "segmentation"),
@@ -67,14 +94,18 @@ def says_faulty(name: str, perhaps: bool = False) -> bool:
 def _verdict(name: str, perhaps: bool) -> bool | None:
     """True for good, False for faulty, and None for a name that says neither or both."""
     good, faulty = (GOOD | PERHAPS_GOOD, FAULTY | PERHAPS_FAULTY) if perhaps else (GOOD, FAULTY)
-    words, said = ("", *words_of(name), ""), set()
+    words, said = ("", *words_of(name), ""), set[bool]()
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
-        negated = before in NEGATIONS or after == "free"
         if word == "free" and said:
             continue
-        bare = {word.removesuffix("free"), *(word.removeprefix(negation) for negation in NEGATIONS)} - {word}
-        for forms, flipped in (({word}, negated), (bare, True)):
-            if forms & good or (forms | {form.removesuffix("s") for form in forms}) & faulty:
+        # "defects" and "undamaged", but not "kos" and "nook".
+        singular = {word.removesuffix("s")} & faulty if len(word) > 3 else set()
+        negated = {
+            word.removesuffix("free"),
+            *(word.removeprefix(each).removesuffix("s") for each in NEGATIONS if word.startswith(each)),
+        } - {word, "ok", "ko", "ng"}
+        for forms, flipped in (({word, *singular}, before in NEGATIONS or after == "free"), (negated, True)):
+            if forms & good or forms & faulty:
                 said.add(bool(forms & good) != flipped)
                 break
-    return said.pop() if len(said) == 1 else None
+    return said.pop() if len(said) == 1 and not RANDOM_ID.search(name) else None

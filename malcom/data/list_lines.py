@@ -82,7 +82,7 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
                     yield entry
             elif is_bare and not _is_plain_header(line) and (bare := ID_LINE.fullmatch(line)):
                 started = True
-                yield ListedImage(*map(_unquoted, bare.groups("")))
+                yield ListedImage(_unquoted(bare[1]), _unquoted(bare[2] or ""))
             elif line in preamble:  # Lists that were joined repeat their header.
                 continue
             elif started or len(preamble) == MAX_PREAMBLE:

@@ -41,7 +41,8 @@ def separate_masks(names: list[str], start: int, open_files: OpenFiles) -> tuple
             masks += group
         elif look_like_masks(open_files(group)):
             # Among drawings, which look like masks too, "mask" may be a class like any other.
-            stands_out = place == "folder" and not look_like_masks(open_files(plain))
+            few = place == "folder" and len(suspects) <= 2 * len(plain)
+            stands_out = few and not look_like_masks(open_files(plain))
             masks += group if stands_out or match_masks(plain, group) else []
     if not masks:
         return names, None
@@ -60,6 +61,8 @@ def match_masks(images: Sequence[str], masks: Sequence[str], strict: bool = Fals
     for name in images:
         by_stem.setdefault(_stem(name), {}).setdefault(_folders(name), []).append(name)
     known = {folder for places in by_stem.values() for folders in places for folder in folders}
+    if known & (splits := {(split,) for split in SPLIT_WORDS.values()}):
+        known |= splits  # A mask stays within its split.
     found: dict[str, list[int]] = {}
     for index, name in enumerate(masks):
         for stem, folders in _readings(name, known):

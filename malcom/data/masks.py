@@ -130,7 +130,7 @@ def _marked(values: np.ndarray, lossy: bool, usual: Colour) -> np.ndarray:
     background = usual if usual in border or wholly_marked else border.most_common(1)[0][0]
     # On a transparent background, only opacity counts.
     channels = slice(3, 4) if background[3] == 0 else slice(4)
-    distance = np.abs(values[..., channels] - np.float32(background[channels])).max(axis=2)
+    distance = np.abs(values[..., channels] - np.array(background[channels], np.float32)).max(axis=2)
     levels = np.unique(distance)
     if lossy:  # By the strength nearby, since one region may be dark red and another white.
         nearby = ndimage.maximum_filter(ndimage.uniform_filter(distance, 3), 7)

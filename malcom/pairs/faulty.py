@@ -153,18 +153,17 @@ class Signs:
             for name in others
             if says_faulty(name, True) or (self.has_masks and self.any_marked(self.kinds == name))
         ]
-        # Beside a/good and a/bad, a class b is another product.
+        # Beside a/good and a/bad, a class b is another product. A folder named test may hold anything.
         nested = set(self.classes[self.kinds != self.classes]) - {""}
-        stray = bool(nested) and any(name in self.classes for name in others if name not in shown)
-        if (shown and 3 * len(shown) >= len(others) and not stray) or (
-            surely and len(others) <= (not nested)
-        ):
+        unknown = [name for name in others if name not in shown]
+        stray = any(split_of(name) or (nested and name in self.classes) for name in unknown)
+        most_shown = bool(shown) and 3 * len(shown) >= len(others)
+        if not stray and (most_shown or (surely and len(others) <= (0 if nested else 1))):
             self._check_unmarked(good)
             return others
         if surely:
-            unknown = some_of([name for name in others if name not in shown])
             raise self.unclear(
-                f"{some_of(good)} sounds good, but nothing says that {unknown} are faulty", good
+                f"{some_of(good)} sounds good, but nothing says what {some_of(unknown)} may be", good
             )
         return None
 
@@ -173,7 +172,7 @@ class Signs:
             return np.zeros(len(self.kinds), bool)
         return np.array([path in self._masks.places for path in self._paths], bool)
 
-    def _is_marked(self, index: int) -> bool:
+    def _is_marked(self, index: int | np.integer) -> bool:
         return bool(self._masks and self._masks.marks_anything(self._paths[index]))
 
 

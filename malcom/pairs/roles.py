@@ -135,7 +135,8 @@ def _take_faulty(
         return [], []
     signs = {role: Signs(images, classes) for role, images in sets.items()}
     find = _not_named if definition.normal else _faulty_by_signs
-    faulty, unlabelled, normal = [], [], {}
+    faulty: Outliers = []
+    unlabelled, normal = [], {}
     for role, chosen in find(signs, definition, classes).items():
         images, kinds = sets[role], signs[role].kinds
         decided_by_class = chosen.any() and "" not in kinds[chosen] and any(kinds[~chosen])

@@ -101,7 +101,7 @@ def test_no_split_is_lost_or_used_twice(pair_of, layout, definition, expected):
     [
         *(("good", "crack"), ("OK", "NG"), ("normal", "abnormal"), ("pass", "fail"), ("ok", "ko")),
         *(("defect_free", "defective"), ("NoDefect", "Defects"), ("ok", "not ok"), ("ok_front", "def_front")),
-        *(("NORMAL", "PNEUMONIA"), ("undamaged", "damaged"), ("clean", "dirty")),
+        *(("NORMAL", "PNEUMONIA"), ("undamaged", "damaged"), ("nodefects", "notok"), ("clean", "dirty")),
     ],
 )
 def test_only_the_good_one_of_two_folders_is_normal(pair_of, good, bad):
@@ -138,8 +138,13 @@ LAYOUTS = {
         {"train": 6, "all defects": 3, "MT_Fray": 3},
     ),
     "Kolektor": (
-        {"a{}.png": 6, "a{}_GT.png": (6, BLANK), "b{}.png": 3, "b{}_GT.png": (3, MARKED)},
-        {"train": 6, "all defects": 3},
+        {
+            "kos01/a{}.png": 6,
+            "kos01/a{}_GT.png": (6, BLANK),
+            "kos01/b{}.png": 3,
+            "kos01/b{}_GT.png": (3, MARKED),
+        },
+        {"train": 6, "all defects": 3, "kos01": 3},
     ),
     "a flat train": ({"train": 6, "test/good": 4, "test/crack": 3}, TESTED),
     "another word for good": ({"train/bottles": 6, "test/OK": 4, "test/crack": 3}, TESTED),
@@ -162,7 +167,11 @@ LAYOUTS = {
         {"train/good": 6, "test": 7, "ground_truth": (3, MARKED)},
         {"train": 6, "test": 4, "all defects": 3},
     ),
-    "plain classes": ({"cat": 6, "dog": 3, "mountain_pass": 1}, {"train": 10}),
+    "plain classes": ({"cat": 6, "nook": 1, "kos": 1, "3def41a": 1, "mountain_pass": 1}, {"train": 10}),
+    "drawings in folders named label": (
+        {"train/label_0": (3, MARKED), "train/label_1": (3, MARKED), "test": (4, BLANK)},
+        {"train": 6, "test": 4},
+    ),
     "classes to test only": ({"train": 6, "test/cat": 2, "test/dog": 2}, {"train": 6, "test": 4}),
     "masks of objects": ({"images": 6, "masks": (6, MARKED)}, {"train": 6}),
 }
@@ -196,7 +205,8 @@ def test_a_classifier_keeps_the_classes_that_it_knows(pair_of):
     ("layout", "cause", "answer"),
     [
         ({"bottles": 5, "broken": 3}, "broken sounds faulty", "bottles"),
-        ({"ok": 5, "fist": 2, "palm": 1}, "nothing says that fist, palm are faulty", "ok"),
+        ({"ok": 5, "fist": 2, "palm": 1}, "nothing says what fist, palm may be", "ok"),
+        ({"good": 5, "test": 3}, "nothing says what test may be", "good"),
         ({"good": 5, "bad": 3, "masks/good": (1, MARKED)}, "masks mark defects in good", "good"),
         ({"a": 5, "b": 3, "masks": (3, MARKED)}, "do not tell whose", "a"),
     ],
