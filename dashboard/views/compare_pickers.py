@@ -7,6 +7,7 @@ import streamlit as st
 
 from dashboard import ui, url, words
 from dashboard.selection import Selection
+from dashboard.views.verdicts import note_missing
 from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR, PAPER_DETECTORS, detector_names
 from malcom.scorers import registry
 from malcom.support.errors import NotApplicableError
@@ -22,6 +23,7 @@ IN_THE_ROW = (*PAPER_DETECTORS, "knn", DEFAULT_DETECTOR, DEFECT_DETECTOR)
 def pick_detectors(picked: Selection) -> list[str]:
     """Draw the picker, and return the names in the URL's `detector` that are on offer."""
     titles, asked = picked.detectors, st.query_params.get_all("detector")
+    note_missing(name for name in asked if name not in [*titles, EVERY, *detector_names(everything=True)])
     # As on the command line, "all" starts no pass through the network.
     every = [name for name in titles if name != DEFECT_DETECTOR or picked.pair.has_patches]
     own = [*registry.registered, picked.own_detector]

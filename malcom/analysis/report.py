@@ -15,12 +15,12 @@ from malcom.analysis.comparison import Contender, Standing, best_first, differen
 from malcom.analysis.leaderboard import Leaderboard, leaderboard
 from malcom.analysis.pixel_metrics import pixel_aurocs
 from malcom.detectors import make_detector
-from malcom.detectors.calibration import LEAST_CALIBRATION
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
 from malcom.detectors.choices import Choice
 from malcom.pairs import IN_DISTRIBUTION, Pair, prepare_together
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
-from malcom.support.errors import NotApplicableError, ScorerError
+from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress, silent
 from malcom.support.text import aligned, records_csv
@@ -48,7 +48,7 @@ class Report:
 
     Attributes:
         false_alarm_rates: for each detector, the share of test images with p ≤ 5%; None if too few
-            calibrate to flag any.
+            calibrate to flag any, or if the pair has no threshold.
         detectors: those that ran, by name.
         failures, left_out: a sentence for each detector that failed, and for each that does not apply.
     """
@@ -102,21 +102,25 @@ class Report:
             "false_alarm_rates": self.false_alarm_rates,
             "references": self.references,
             **provenance(self.pair, [*IN_DISTRIBUTION, *self.pair.ood_sets], self.detectors),
-            "notes": [*self.pair.notes(), *self.left_out.values()],
+            "notes": [
+                *self.pair.notes(),
+                *self.left_out.values(),
+                *filter(None, [no_threshold_note(self.pair)]),
+            ],
         }
 
     def to_text(self, intervals: bool = False) -> str:
         """Return the report as tables for a terminal; with `intervals`, each AUROC has its own."""
         pair, accuracy = self.pair, self.pair.accuracy()
         fitting, test = len(pair.features("train")), len(pair.features("test"))
-        held_out = pair.calibration_count()
+        calibrated = f"calibrated on {pair.calibration_count():,}, " * pair.has_threshold
         repeats = len(self.references)
         spread = f" Mean ± standard deviation over {repeats} references." if repeats > 1 else ""
         lines = [
             pair.name,
             f"{pair.accuracy_title if pair.headless else 'Accuracy'} "
             f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {fitting:,} images, "
-            f"calibrated on {held_out:,}, tested on {test:,}. Seed {pair.settings.seed}.",
+            f"{calibrated}tested on {test:,}. Seed {pair.settings.seed}.",
             f"Metrics in percent; higher is better. {POSITIVE_CLASS}{spread}",
         ]
         if repeats > 1:
@@ -153,6 +157,8 @@ class Report:
         return [f"{ood} ({self.pair.ood_sets[ood]}, {len(self.pair.features(ood)):,} images)", *aligned(rows)]
 
     def _false_alarm_lines(self) -> list[str]:
+        if note := no_threshold_note(self.pair):
+            return ["No false-alarm figures", _bullet(note)]
         rates = [
             [name, f"{100 * rate:.1f}"] for name, rate in self.false_alarm_rates.items() if rate is not None
         ]
@@ -160,7 +166,11 @@ class Report:
         too_few = (
             f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {held_out}."
         )
-        return ["Test images flagged at a false-alarm rate of 5%", *(aligned(rates) or [too_few])]
+        rate = (
+            rate_in_words(DEFAULT_FALSE_ALARM_RATE, held_out) if rates else f"{DEFAULT_FALSE_ALARM_RATE:.0%}"
+        )
+        table = aligned([["detector", "flagged"], *rates]) if rates else [too_few]
+        return [f"Test images flagged at a false-alarm rate of {rate}", *table]
 
 
 def make_report(
@@ -175,6 +185,7 @@ def make_report(
         progress: is called with what is being done, how much is done, and how much there is.
     """
     pair.expect(detectors)
+    pair.prepare([], progress)  # the reference is drawn from the fitting images, which this settles
     first = pair.reference_index
     references = [first, *(index for index in pair.draw_references(repeats) if index != first)][:repeats]
     variants = [pair, *(pair.variant(reference=index) for index in references[1:])]
@@ -210,9 +221,18 @@ def make_report(
             else None
         )
         results.append(Result(detector, ood, pair.ood_sets[ood], mean, spread, pixels.get((detector, ood))))
-    rates = {name: pair.false_alarms(detector) for name, detector in running.items()}
+    rates = {name: pair.false_alarms(each) if pair.has_threshold else None for name, each in running.items()}
     board = leaderboard(pair, list(running.values()))
     return Report(pair, references, results, rates, running, board, failures, left_out)
+
+
+def no_threshold_note(pair: Pair) -> str | None:
+    """Return why `pair` gives no verdicts, with the line to add; None if it gives them."""
+    try:
+        pair.check_threshold()
+    except MalcomError as error:
+        return str(error)
+    return None
 
 
 def provenance(pair: Pair, names: Sequence[str], detectors: Iterable[str] = ()) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from malcom.analysis import checkpoint_diff
 from malcom.analysis.export import gather_facts
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.plots import plot_names, plots
-from malcom.analysis.report import Report, make_report, scores_csv
+from malcom.analysis.report import Report, make_report, no_threshold_note, scores_csv
 from malcom.cli import sharing
 from malcom.cli.detectors import choose, choose_one
 from malcom.cli.diff import diff_json, diff_text
@@ -50,6 +50,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
     _tell("error", failures)  # before the long work, for a user who would rather mend them first
     names = [*IN_DISTRIBUTION, *pair.ood_sets]
     _fetch(pair, names, options.download)
+    print(pair.roles.summary(), file=sys.stderr)
     with progress_bars() as progress:
         report = make_report(pair, list(detectors.values()), options.repeats, progress)
     _tell("note", report.left_out)
@@ -78,7 +79,9 @@ def fit(options: Namespace, out: TextIO) -> int:
     pair.check_applies(detector)
     _check_outputs(pair, (options.out, outputs.DETECTOR))
     _fetch(pair, IN_DISTRIBUTION, options.download)
-    check_rate(options.false_alarm_rate, len(pair.images("calibration")))
+    print(pair.roles.summary(), file=sys.stderr)
+    pair.check_threshold()
+    check_rate(options.false_alarm_rate, pair.planned_counts()["calibration"])
     with cluster.connected(options.cluster, options.device, options.insecure), progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
     fitted = pair.detector(detector, options.false_alarm_rate, per_class=options.per_class)
@@ -132,12 +135,15 @@ def diff(options: Namespace, out: TextIO) -> int:
     second = checkpoint_diff.second_network(pair, options.weights)
     _fetch(pair, IN_DISTRIBUTION, options.download)
     with progress_bars() as progress:
+        pair.prepare([], progress)
         changes, answers = checkpoint_diff.changes(pair, second, progress), None
         if changes.first_broken_layer is None:  # no detector gives a verdict on NaN
             pair.prepare(IN_DISTRIBUTION, progress)
             answers = checkpoint_diff.answers(pair, second, "test", len(pair.images("test")), progress)
     found = pair, changes, answers
     print(json.dumps(diff_json(*found), indent=2) if options.json else diff_text(*found), file=out)
+    if not pair.has_threshold:
+        print(f"note: {no_threshold_note(pair)}", file=sys.stderr)
     return 0 if answers is None else _status(pair, IN_DISTRIBUTION)
 
 

@@ -184,10 +184,9 @@ def test_the_leaderboards_latex_names_its_sets_and_versions(report, facts):
 
 
 def test_the_false_alarms_as_text_and_json(pair, report):
-    lines = report.to_text().split("Test images flagged")[1].split("\n\n")[0].splitlines()[1:]
-    for name, line in zip(DETECTORS, lines, strict=True):
+    for name, row in zip(DETECTORS, text_rows(report.to_text(), "Test images flagged"), strict=True):
         rate = np.mean(pair.p_values(name, "test") <= 0.05)
-        assert (line.split()[0], float(line.split()[1])) == (name, shown(rate))
+        assert (row["detector"], float(row["flagged"])) == (name, shown(rate))
         assert report.to_dict()["false_alarm_rates"][name] == rate
 
 

@@ -56,6 +56,7 @@ def test_curves_tables_and_intervals_are_the_cores(tab, monkeypatch):
 
 def test_the_keyboard_changes_the_view_and_a_link_reopens_it(new_tab, monkeypatch):
     tab = new_tab().open("compare", detector="nonsense", metric="nonsense")
+    expect(tab.page.get_by_text("“nonsense” in this link is not on offer")).to_be_visible()
     for name in "k-NN", "Baseline", "AUPR-out":
         with tab.rerun():
             button(tab, name).press("Space")

@@ -4,17 +4,20 @@ import json
 import shutil
 import subprocess
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import malcom
 from malcom import cli
 from malcom.cli import main
 from malcom.detectors import DETECTORS
 from tests.core.toys import stripes
+from tests.read_back import text_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 ROOT = Path(malcom.__file__).parents[1]
@@ -137,6 +140,37 @@ def test_the_core_imports_neither_the_dashboard_nor_video():
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT, check=True
     )
     assert not {"streamlit", "plotly", "dashboard", "malcom.video", "flwr", "av"} & set(done.stdout.split())
+
+
+@pytest.mark.parametrize("command", ["evaluate --detectors energy", "fit --detector energy --out saved"])
+def test_the_counts_come_before_the_network_runs(run, pair_file, monkeypatch, command):
+    monkeypatch.chdir(pair_file.parent)
+    status, _, err = run(*command.split(), "toy.toml")
+    table = "\n".join(takewhile(lambda line: line.startswith("  "), err.splitlines()))
+    rows = text_rows(f"Counts\n{table}", "Counts")
+    assert (status, [row["Images"] for row in rows if "normal" in row["Role"]]) == (0, ["300", "200"])
+
+
+def test_a_pair_without_a_threshold_gives_metrics_and_names_the_line_to_add(
+    run, pair_file, model, monkeypatch
+):
+    monkeypatch.chdir(pair_file.parent)
+    pair_file.write_text(pair_file.read_text().replace('test = "test.npz"\n', ""))
+    line = "network_saw_train = false"
+    status, _, err = run("fit", pair_file, "--out", "saved")
+    assert (status, line in err, Path("saved").exists()) == (2, True, False)
+    assert len([each for each in err.splitlines() if not each.startswith("  ")]) == 1  # no pass began
+
+    status, text, _ = run("evaluate", pair_file, "--detectors", "knn", "--plots", "plots")
+    assert (status, line in " ".join(text.split()), "flagged" in text) == (0, True, False)
+    report = json.loads(run("evaluate", pair_file, "--detectors", "knn", "--json")[1])
+    assert (report["false_alarm_rates"], line in " ".join(report["notes"])) == ({"knn": None}, True)
+    assert report["results"][0]["auroc"] > 0.9 and Path("plots/leaderboard.svg").exists()
+
+    torch.save(model.state_dict() | {"head.bias": torch.tensor([99.0, 0, 0])}, "other.pt")
+    status, text, err = run("diff", pair_file, "--weights", "other.pt")
+    assert (status, line in err, "verdict" in text) == (0, True, False)
+    assert list(text_rows(text, "Test images that flip")[0]) == ["image", "prediction"]
 
 
 def test_what_a_network_prints_stays_out_of_the_results(run, pair_file):
