@@ -399,12 +399,16 @@ class JoinedSet(ImageSet):
         return self.location(index)
 
     def location(self, index: int) -> str:
-        owner, index = self.owner(index)
-        return owner.location(index)
+        part, own = self._part_of(index)
+        return part.location(own)
 
     def owner(self, index: int) -> tuple[ImageSet, int]:
-        part = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self._parts[part].owner(index - int(self._starts[part]))
+        part, own = self._part_of(index)
+        return part.owner(own)
+
+    def _part_of(self, index: int) -> tuple[ImageSet, int]:
+        number = int(np.searchsorted(self._starts, index, side="right")) - 1
+        return self._parts[number], index - int(self._starts[number])
 
     def _runs(self, indices: np.ndarray) -> list[tuple[ImageSet, int, np.ndarray]]:
         """(part, its first index here, its own indices) for each run of indices within one part."""

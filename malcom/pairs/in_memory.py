@@ -45,6 +45,7 @@ def pair_from_memory(
     classes: Sequence[str] | None = None,
     unseen: Sequence[str | int] = (),
     pretrained: bool = False,
+    network_saw_train: bool | None = None,
     head: bool | None = None,
     layers: Sequence[str] | None = None,
     size: int | tuple[int, int] | None = None,
@@ -68,6 +69,8 @@ def pair_from_memory(
         unseen: classes, by name or number, that are kept out of `train` and `test` and form a near OOD set.
         pretrained: the model was trained on other images than these, so some of `train` may set the
             threshold.
+        network_saw_train: False if the model was not trained on `train`, which may then set the threshold.
+            A model that was needs `test` for a threshold.
         head: whether the output is logits (True) or an embedding (False); None finds out.
         layers: the modules to tap, by name. None picks them.
         size: the network's input size. Needed if `train` is a path.
@@ -126,6 +129,7 @@ def pair_from_memory(
         unseen=[str(each) for each in np.atleast_1d(np.asarray(unseen, object))],
         pretrained=pretrained,
         head=head,
+        network_saw_train=network_saw_train,
     )
     return Pair(definition, Settings(**settings))
 
