@@ -105,7 +105,7 @@ def _facts(picked: Selection) -> str:
             facts["Normal images"] = f"{sum(map(len, pair.roles.normal.values())):,}"
         else:
             if (accuracy := pair.accuracy()) is not None:
-                facts[pair.accuracy_title] = words.accuracy(accuracy, pair.folder_classes)
+                facts[pair.accuracy_title] = f"{accuracy:.1%}"
             for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
                 facts[title] = f"{len(pair.images(name)):,}"
     rows = "".join(f"<dt>{name}</dt><dd>{value}</dd>" for name, value in facts.items())

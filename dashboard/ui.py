@@ -3,7 +3,7 @@
 import html
 import logging
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -85,20 +85,6 @@ def page_buttons(what: str, page: int, pages: int, turn: Callable[[int], None], 
         st.button(
             f"{label} {what}".strip(), disabled=not 1 <= to <= pages, on_click=turn, args=(to,), **shown
         )
-
-
-def verdicts(p_values: Mapping[str, float], false_alarm_rate: float) -> None:
-    """What each detector, by name, says of one image."""
-    items = (
-        f'<li data-detector="{html.escape(name)}" title="{words.verdict(p, false_alarm_rate)}">'
-        f'<i style="background:{look.line(name).colour}"></i>'
-        f"<span>{html.escape(look.line(name).title)}</span>"
-        f"<small>p {words.p_value(p)}</small>"
-        + ('<b class="ood">OOD</b>' if p <= false_alarm_rate else '<b class="normal">normal</b>')
-        + "</li>"
-        for name, p in p_values.items()
-    )
-    st.html(f'<ul class="verdicts">{"".join(items)}</ul>')
 
 
 def failures(errors: Iterable[object], advice: str = "") -> None:

@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-FALSE_ALARM_RATE = 0.05
 SET_TITLES = {"train": "Fitting images", "calibration": "Calibration images", "test": "Test images"}
 
 # Streamlit turns arrows, dashes, :shortcodes: and addresses into other things even when they are
@@ -40,13 +39,6 @@ def taken_for(index: int, guess: str) -> str:
     return f"#{index}, taken for {guess}" if guess else f"#{index}"
 
 
-def accuracy(share: float | None, classes: Sequence[str]) -> str:
-    """Return `share` in percent or, if it is None, the reason. `classes` are the user's own."""
-    if share is not None:
-        return f"{share:.1%}"
-    return {0: "no labels", 1: "one class"}.get(len(classes), "unknown")
-
-
 def image_title(set_name: str, index: int) -> str:
     """For example "Test image #7"."""
     return f"{SET_TITLES[set_name].removesuffix('s') if set_name in SET_TITLES else set_name} #{index}"
@@ -76,21 +68,6 @@ def unusualness(p: float) -> str:
 def at_rate(false_alarm_rate: float) -> str:
     """For example "at 5% false alarms"."""
     return f"at {percent(false_alarm_rate)} false alarms"
-
-
-def about_rate(held_out: int) -> str:
-    """Where the rate comes from, given the number of calibration images."""
-    if 1 / (held_out + 1) > FALSE_ALARM_RATE:
-        return (
-            f"So few can flag nothing {at_rate(FALSE_ALARM_RATE)}; that needs {1 / FALSE_ALARM_RATE - 1:.0f}."
-        )
-    return "Diagnose sets the rate."
-
-
-def verdict(p: float, false_alarm_rate: float = FALSE_ALARM_RATE) -> str:
-    """Return a sentence that judges the p-value `p` at `false_alarm_rate`."""
-    kind = "Out of distribution" if p <= false_alarm_rate else "Looks normal"
-    return f"{kind} {at_rate(false_alarm_rate)}: {unusualness(p)}."
 
 
 def told_apart(titles: Sequence[str], length: int = 28) -> list[str]:

@@ -14,7 +14,7 @@ from dashboard import jobs, look, navigation, registry, selection, ui, url, visi
 from dashboard.markup import tag
 from dashboard.views.your_model_form import MAX_NAME
 from malcom.data.locations import resolve
-from malcom.detectors.calibration import rate_in_words
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
 from malcom.pairs import Pair, drafts, saved
 from malcom.pairs.drafts import DetectorDownload
 from malcom.support.errors import MalcomError
@@ -45,10 +45,10 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     """The picked pair's figures, files and commands."""
     picked.prepare()
     pair, done = picked.pair, _detector_download(entry)
-    name, rate = pair.default_detector, words.FALSE_ALARM_RATE
+    name, rate = pair.default_detector, DEFAULT_FALSE_ALARM_RATE
     figures = {"Detector": look.line(name).title}
     if (accuracy := pair.accuracy()) is not None and pair.predictions_matter:
-        figures[pair.accuracy_title] = words.accuracy(accuracy, pair.folder_classes)
+        figures[pair.accuracy_title] = f"{accuracy:.1%}"
     figures["Fitted on"] = words.count(len(pair.features("train")), "image")
     if pair.has_threshold:
         flagged = pair.p_values(name, "test") <= rate

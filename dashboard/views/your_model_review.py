@@ -42,7 +42,7 @@ def draw(draft: Draft) -> None:
     figures = {}
     if seen.accuracy is not None:
         title = pair.accuracy_title if pair.headless else "Accuracy"
-        figures[f"{title} on {seen.judged:,} images"] = words.accuracy(seen.accuracy, pair.folder_classes)
+        figures[f"{title} on {seen.judged:,} images"] = f"{seen.accuracy:.1%}"
     if pair.has_threshold:
         planned = pair.planned_counts()
         figures |= {title: f"{planned[name]:,}" for name, title in words.SET_TITLES.items()}

@@ -235,7 +235,7 @@ def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, ne
         page.get_by_text("Describe the network").click()
         page.get_by_text("Optional: test images").click()
         type_in(tab, "in the picker", "Typed late")
-        page.keyboard.press("Enter")
+        page.keyboard.press("Tab")
         page.wait_for_timeout(500)
         tab.go("Video")
         expect(corner).to_contain_text(re.compile("Fitting digits · resnet-8.*Held: 1 of 4.*Stop"))

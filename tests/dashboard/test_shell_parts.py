@@ -218,11 +218,6 @@ def test_shrinking_averages_and_a_sprite_goes_row_by_row():
     assert (columns, rows, sheet[..., 0].tolist()) == (3, 2, [[0, 1, 2], [3, 4, 4]])
 
 
-def test_a_verdict_in_words():
-    assert (
-        words.verdict(0.004)
-        == "Out of distribution at 5% false alarms: more unusual than 99.6% of normal images."
-    )
-    assert words.verdict(0.05).startswith("Out") and words.verdict(0.051).startswith("Looks normal")
+def test_rounding_never_crosses_the_threshold():
     assert words.percent(0.99999) == "99.9%"
     assert [words.p_value(p) for p in (0.0499, 0.05, 0.0501)] == ["0.050", "0.050", "0.051"]
