@@ -10,7 +10,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from malcom.detectors.calibration import check_rate
-from malcom.detectors.checks import distinct_rows
 from malcom.detectors.file_format import require
 from malcom.splitting import independent_rows
 from malcom.support.errors import MalcomError
@@ -77,7 +76,7 @@ class FittingImages:
 
     def independent_rows(self, held_out: FeatureTable) -> np.ndarray:
         """Return the rows of `held_out` that are near copies neither of each other nor of these images."""
-        rows = distinct_rows(held_out.gap)
+        rows = independent_rows(held_out)
         if not len(rows := rows[~self.include(held_out)[rows]]):
             return rows
         has_classes = (self.classes != NO_LABEL).any()
