@@ -67,7 +67,14 @@ def fill(
     The message calls the file `what` and the model `architecture`, and ends with `advice`.
     """
     own = model.state_dict(keep_vars=True)
-    weights = _with_names_of(own, weights, what)
+    weights, left_out = _with_names_of(own, weights)
+    if _holds_further_head(left_out, model):
+        vars(model)["has_head"] = False
+    elif left_out:
+        warn(
+            f"{what} holds {len(left_out)} tensors beside the network's, which were left out "
+            f"(first: {min(left_out)}). Check the accuracy."
+        )
     counters = {name: tensor for name, tensor in own.items() if name.endswith(_COUNTER)}
     weights = counters | {k: v for k, v in weights.items() if not k.endswith(_COUNTER)}
     # safetensors stores a tensor once, however many names it has.
@@ -144,23 +151,31 @@ def saved_weight(weights: Mapping[str, Tensor], module: str) -> Tensor | None:
     return weights[min(matches, key=len)] if matches else None
 
 
-def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor], what: str) -> StateDict:
-    """Add or remove a prefix, such as a Lightning module's, if all the model's names then match."""
+def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> tuple[StateDict, StateDict]:
+    """Add or remove a prefix, such as a Lightning module's, if all the model's names then match.
+
+    Returns:
+        The renamed tensors, and those outside the prefix.
+    """
     wanted, given = ({name for name in names if not name.endswith(_COUNTER)} for names in (own, weights))
     if wanted <= given or not given:
-        return dict(weights)
+        return dict(weights), {}
     for prefix in _prefixes_that_find(given, wanted):
-        return {prefix + name: tensor for name, tensor in weights.items()}
+        return {prefix + name: tensor for name, tensor in weights.items()}, {}
     prefixes = _prefixes_that_find(wanted, given)
     if len(prefixes) != 1:
-        return dict(weights)
-    prefix = prefixes[0]
-    if others := sorted(name for name in given if not name.startswith(prefix)):
-        warn(
-            f"{what} holds the network under {prefix!r}, and {len(others)} other tensors that were left out "
-            f"(first: {others[0]}). Check the accuracy."
-        )
-    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+        return dict(weights), {}
+    inside = {name: tensor for name, tensor in weights.items() if name.startswith(prefixes[0])}
+    renamed = {name.removeprefix(prefixes[0]): tensor for name, tensor in inside.items()}
+    return renamed, {name: weights[name] for name in given - inside.keys()}
+
+
+def _holds_further_head(left_out: Mapping[str, Tensor], model: nn.Module) -> bool:
+    """Whether a linear layer that was left out took the model's output, which is then no class scores."""
+    widths = [layer.out_features for layer in model.modules() if isinstance(layer, nn.Linear)][-1:]
+    return any(
+        name.endswith("weight") and [*tensor.shape[1:]] == widths != [] for name, tensor in left_out.items()
+    )
 
 
 def _prefixes_that_find(names: set[str], among: set[str]) -> list[str]:

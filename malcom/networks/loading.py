@@ -217,7 +217,7 @@ def _for_image_size(
         config = timm.models.get_pretrained_cfg(name, allow_unregistered=True)
         if config is None or not config.fixed_input_size:
             return create, None
-        usual = tuple(config.input_size[1:])
+        usual = config.input_size[1], config.input_size[2]
     elif name.startswith(("vit_", "maxvit_")):
         usual = (224, 224)
     else:

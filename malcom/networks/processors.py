@@ -52,7 +52,7 @@ def measured_colours(transform: Transform) -> dict[str, Any]:
     black, white, red = map(answer, ("black", "white", "red"))
     std = 1 / (white - black)
     is_bgr = len(std) == 3 and ((red - black) * std).argmax() == 2
-    mean, std = (np.float32(each[::-1] if is_bgr else each) for each in (-black * std, std))
+    mean, std = (each[::-1] if is_bgr else each for each in (-black * std, std))
     # Six digits, which float32 gives exactly: 0.485 stays 0.485.
     rounded = {
         key: tuple(float(f"{v + 0:.6g}") for v in each) for key, each in (("mean", mean), ("std", std))

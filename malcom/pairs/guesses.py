@@ -5,12 +5,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from malcom.data.labels import match_labels
 from malcom.features.inputs import SetSource
 from malcom.networks.fine_tuned import Guess
 from malcom.networks.loaded import LoadedModel
 from malcom.pairs.pair import Pair
 from malcom.support.errors import MalcomError
+from malcom.table import NO_LABEL
 
 SAMPLE_IMAGES = 256
 LEAST_IMAGES = 20
@@ -37,14 +37,14 @@ def _doubt(pair: Pair, guess: Guess) -> str | None:
     unlabelled = "there are too few images of the network's classes to find out"
     if pair.headless:
         return unlabelled
-    train = pair.images("train")
-    known = match_labels(train, pair.classes)
+    train = pair.roles.normal["train"]
+    known = pair.labels_of(train)
     source = SetSource(train, pair.preprocessing).draw(SAMPLE_IMAGES, pair.settings.seed)
     batches, labels = [], []
     for load in source.batches(BATCH):
         inputs = load()
         own = known[inputs.indices]
-        if (usable := (own >= 0) & (own < pair.class_count)).any():
+        if (usable := own != NO_LABEL).any():
             batches.append(guess.logits(inputs.images[torch.from_numpy(usable)]))
             labels += own[usable].tolist()
     if len(labels) < LEAST_IMAGES:

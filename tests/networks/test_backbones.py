@@ -128,6 +128,7 @@ def test_hugging_face_model_that_wants_text_loads(tmp_path):
     torch.testing.assert_close(capture(loaded)[1].embedding, model.owlvit.vision_model(FEW).pooler_output)
 
 
+@pytest.mark.slow
 def test_detr_is_judged_by_its_backbone_in_python_and_from_a_folder(tmp_path):
     transformers = pytest.importorskip("transformers")
     resnet = transformers.ResNetConfig(

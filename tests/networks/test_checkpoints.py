@@ -10,6 +10,7 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 from malcom.networks.architectures import build
+from malcom.networks.capture import Network
 from malcom.networks.checkpoints import fill, read_weights, weights_fingerprint
 from malcom.networks.loading import load_model
 from malcom.support.errors import MalcomError, MalcomWarning
@@ -86,6 +87,12 @@ def test_tensors_beside_the_network_are_left_out_aloud(model, path):
     torch.save({"state_dict": prefixed("model.", model.state_dict()) | {"loss.weight": torch.ones(3)}}, path)
     with pytest.warns(MalcomWarning, match="loss.weight"):
         assert weights_fingerprint(load(path)) == weights_fingerprint(model)
+
+
+def test_output_that_went_into_a_further_head_is_no_logits(model, path):
+    head = {"classifier.weight": torch.ones(2, model.linear.out_features)}
+    torch.save(prefixed("backbone.", model.state_dict()) | head, path)
+    assert Network(load(path), None, torch.zeros(1, model.conv1.in_channels, 8, 8)).headless
 
 
 def test_scalar_saved_by_numpy_1(model, path):

@@ -9,8 +9,10 @@ from PIL import Image
 from torchvision.models import vision_transformer
 
 from malcom.data.preprocessing import Preprocessing
+from malcom.data.uploads import UploadFolder
 from malcom.networks.loading import library_preprocessing
 from malcom.networks.origin import Origin
+from malcom.pairs.form_answers import Answers, pair_file_from_answers
 
 timm = pytest.importorskip("timm")
 
@@ -54,10 +56,12 @@ def test_torchvision_vit(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("side", [160, 64])
-def test_timm_checkpoint_gets_timms_own_pixels(side, tmp_path):
+def test_timm_checkpoint_in_the_form_gets_timms_own_pixels(side, tmp_path):
     model = timm.create_model("test_vit", img_size=side)
     torch.save(model.state_dict(), tmp_path / "best.pt")
-    ours = Preprocessing.from_dict(library_preprocessing("timm:test_vit", tmp_path / "best.pt"))
+    answers, uploads = Answers("timm:test_vit", str(tmp_path), str(tmp_path / "best.pt")), UploadFolder()
+    ours = Preprocessing.from_dict(pair_file_from_answers(answers, uploads, True).preprocessing)
+    uploads.remove()
     config = timm.data.resolve_model_data_config(model) | {"input_size": (3, side, side)}
     picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8))
     expected = timm.data.create_transform(**config)(picture)
