@@ -90,14 +90,9 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     are_defects = bool(faulty) or len(classes.names) == 1
     near |= _ood_sets(faulty + new, are_defects)
 
-    foreign = not any(map(is_number, classes.names)) and set(find_classes(classes.names, outputs)) <= {
-        NO_LABEL
-    }
-    # No classifier is trained on one class alone.
-    never_seen = definition.pretrained or (foreign and len(classes.names) == 1)
-    saw_train = False if never_seen else None if foreign else True
-    if definition.network_saw_train is not None:
-        saw_train = definition.network_saw_train
+    saw_train = definition.network_saw_train
+    if saw_train is None:
+        saw_train = _saw_train(definition, classes, outputs, class_count)
 
     counts[:0] = [row for role, images in sets.items() for row in counts_of(images, f"normal ({role})")]
     validation = None if definition.calibration else sets.get("calibration")
@@ -109,6 +104,28 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
         counts += counts_of(images, "faulty" if are_defects else "new class", kinds)
     counts += [row for images in unlabelled for row in counts_of(images, "left out (no class)")]
     return Roles(sets, near, classes, saw_train, (*counts, *beside))
+
+
+def _saw_train(
+    definition: Definition, classes: FolderClasses, outputs: Sequence[str], class_count: int
+) -> bool | None:
+    """Whether the network was trained on the training images, as far as their `classes` tell."""
+    if definition.pretrained:
+        # A fine-tuned model from a library has the user's classes, and few others.
+        tuned = classes.are_the_networks() and 0 < class_count <= 2 * len(classes.names)
+        return tuned and _may_know_classes(definition)
+    foreign = not any(map(is_number, classes.names)) and set(find_classes(classes.names, outputs)) <= {
+        NO_LABEL
+    }
+    if not foreign:
+        return True
+    return False if len(classes.names) == 1 else None  # No classifier is trained on one class alone.
+
+
+def _may_know_classes(definition: Definition) -> bool:
+    """Without names, only a network of the user's own has as many classes as `train` by more than chance."""
+    is_own = not definition.pretrained or bool(definition.origin and definition.origin.model_folder)
+    return is_own or bool(definition.classes)
 
 
 def _named_after_its_folder(train: ImageSet, test: ImageSet | None) -> ImageSet:
@@ -172,9 +189,7 @@ def _faulty_by_signs(
     train = signs["train"]
     heed_masks = not train.masks_outline_objects()
     finds_defects = (definition.detector or "").lower() == DEFECT_DETECTOR
-    # Without names, only a network that the user trained may have as many classes by more than chance.
-    may_know = bool(definition.classes) or not definition.pretrained
-    learnt = may_know and not finds_defects and classes.are_the_networks()
+    learnt = _may_know_classes(definition) and not finds_defects and classes.are_the_networks()
     if learnt and heed_masks and train.any_marked():
         if definition.classes:
             raise train.unclear("the network knows these classes, but masks mark defects in some", [])

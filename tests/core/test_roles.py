@@ -194,6 +194,11 @@ def test_other_classes_are_a_detail_with_pretrained_weights(model):
     assert any("roses, tulips" in note for note in pair.notes())
 
 
+@pytest.mark.parametrize(("names", "has_threshold"), [(CLASSES, False), (["flat", "roses", "tulips"], True)])
+def test_a_library_model_with_the_classes_of_train_was_trained_on_it(model, names, has_threshold):
+    assert make(model, named(names, 90, 0), classes=CLASSES, pretrained=True).has_threshold is has_threshold
+
+
 def test_lists_of_names_and_wordnet_ids_match():
     assert find_classes(["tench, Tinca tinca", "eel"], ["goldfish", "tench"]) == [1, -1]
     info = pytest.importorskip("timm.data").ImageNetInfo()
