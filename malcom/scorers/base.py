@@ -56,8 +56,6 @@ class Scorer(BaseEstimator):
     source: str = ""
     summary: str = ""
     needs: tuple[str, ...] = ()
-    sees_constant_channels = True
-    """False if the score ignores channels that never varied in fitting. The user is told when they fire."""
     locates_from_table = False
     """True if `locate` does not read its `maps`, so that the network need not run again."""
 

@@ -23,7 +23,7 @@ from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
 from malcom.scorers.own_classes import groups_of, is_own_classifier, own_classes, own_outputs
-from malcom.scorers.rare_classes import RareClasses, class_means, find_rare, rows_to_measure
+from malcom.scorers.rare_classes import RareClasses, class_means, find_rare, rows_to_measure, too_few_note
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
 from malcom.scorers.tails import surprise
 from malcom.splitting import hold_out, one_of_each, with_groups
@@ -178,6 +178,8 @@ class FusedScorer(JoinedScorer):
         self.power_ = POWER
         self._fit_recipe(table)
         self.notes_ = tuple(note for part in self.parts_.values() for note in part.notes_)
+        if note := too_few_note(table.folder_labels, groups_of(table)):
+            self.note(note)
         self.scales_ = self.stand_in_scales_ = _sorted(self._part_scores(stand_in))
         return self
 

@@ -78,7 +78,6 @@ BY_GROUP = ("Mahalanobis", "RMD", "GMM")
 """These need only to know which images belong together, so the user's own classes serve."""
 DICE_SPARSITY = 0.7
 PERCENTILES = {"ReAct": 0.9, "ASH": 0.65, "SCALE": 0.65}
-LTS_SHARE = 0.05
 LIVE_DEVIATION = 0.01
 """A live channel's deviation is at least this share of the root mean square of all channels' deviations."""
 BLOCK_VALUES = 1 << 24
@@ -88,8 +87,8 @@ MOST_BYTES = 2.5e9
 class PytorchOodScorer(Scorer):
     """Runs one of pytorch-ood's detectors, with the library's defaults.
 
-    Where the library has no default, ViM's `d` is half the channels and DICE's `p` is 0.7. A setting that is
-    a share of the embedding's channels is taken over the live ones.
+    Where the library has no default, ViM's `d` is half the channels and DICE's `p` is 0.7. That `d` and the
+    percentiles that would reach into dead channels are taken over the live ones.
 
     Args:
         detector: its class's name, one of `METHODS`.
@@ -172,7 +171,6 @@ class PytorchOodScorer(Scorer):
         ours: dict[str, dict[str, Any]] = {
             "ViM": {"d": live // 2},
             "DICE": {"p": dead + (1 - dead) * DICE_SPARSITY},
-            "LTS": {"p": (1 - dead) * LTS_SHARE},
             **{name: {"percentile": dead + (1 - dead) * share} for name, share in PERCENTILES.items()},
         }
         return ours.get(self.detector, {}) | (self.options or {})

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from malcom.splitting import one_of_each
-from malcom.table import ClassMeans, FeatureTable, draw_order
+from malcom.table import NO_LABEL, ClassMeans, FeatureTable, draw_order
 
 RARE_SHARE = 1 / 3
 """A class is rare when it has less than this share of an average class's different images."""
 LEAST_IMAGES = 3
 """Fewer cannot be cross-fitted, and are more likely strays than a class."""
+ENOUGH_IMAGES = 10
+"""Fewer show their class's scores only roughly."""
 RARE_SAMPLE, COMMON_SAMPLE = 100, 500
 KNEE, TOP = 0.9, 0.95
 ARRAYS = ("classes", "factors", "levels", "fitted_levels")
@@ -81,6 +83,19 @@ def find_rare(classes: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return the rare ones among `classes` (N,). The images of one of the `groups` (N,) count once."""
     labels, sizes = np.unique(classes[one_of_each(groups)], return_counts=True)
     return labels[(sizes >= LEAST_IMAGES) & (sizes < RARE_SHARE * sizes.mean())]
+
+
+def too_few_note(labels: np.ndarray, groups: np.ndarray) -> str | None:
+    """Return a warning if some rare classes among `labels` (N,), -1 for none, are too small to even out."""
+    labels = labels[one_of_each(groups)]
+    sizes = np.unique(labels[labels != NO_LABEL], return_counts=True)[1]
+    if not len(sizes) or not len(small := sizes[sizes < min(ENOUGH_IMAGES, RARE_SHARE * sizes.mean())]):
+        return None
+    return (
+        f"Rare classes with under {ENOUGH_IMAGES} different fitting images: {len(small):,}, of which the "
+        f"smallest has {small.min()}. Their normal images may be flagged more often than the false-alarm "
+        "rate says. Bring more images of them."
+    )
 
 
 def rows_to_measure(classes: np.ndarray, groups: np.ndarray, rare: np.ndarray, seed: int) -> np.ndarray:

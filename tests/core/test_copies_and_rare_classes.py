@@ -109,6 +109,15 @@ def test_a_rare_class_keeps_the_false_alarm_rate(rare, head):
     assert evaluate(fused.score_table(test), fused.score_table(unseen)).auroc > 0.99
 
 
+def test_only_a_class_that_is_too_small_to_measure_is_warned_of():
+    def notes(size):
+        fused = FusedScorer().fit_table(images(np.repeat([0, 1, 2], [110, 110, size]), 2), balanced(200, 3))
+        return [note for note in fused.notes_ if "Rare classes" in note]
+
+    assert ["the smallest has 2" in note for note in notes(2)] == [True]
+    assert notes(12) == []
+
+
 def test_classes_of_like_size_are_left_alone():
     fused, new = FusedScorer().fit(balanced(300, seed=2)), balanced(50, seed=3)
     joined = fused.join({name: part.score_table(new) for name, part in fused.parts_.items()})

@@ -88,7 +88,7 @@ def test_reacts_threshold_is_used_and_saved(model, tables, tmp_path):
     np.testing.assert_allclose(malcom.load(tmp_path / "saved", model).score(MIXED), expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["ReAct", "ViM", "ASH", "SCALE", "DICE", "LTS"])
+@pytest.mark.parametrize("name", ["ReAct", "ViM", "ASH", "SCALE", "DICE"])
 def test_dead_channels_do_not_change_a_rivals_settings(name, tables):
     random = np.random.default_rng(0)
     live, weight = random.gamma(2, size=(90, 40)), random.normal(0, 0.1, (3, 40))
