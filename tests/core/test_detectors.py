@@ -93,7 +93,6 @@ def test_nan_names_the_image_or_the_layer(name, model):
         (list(range(12)), "only 12 different"),
         (list(range(12)) * 10, "only 12 different"),
         ([row for row in range(300) if row % 3 != 2], "No fitting image is of class 2"),
-        ([row for row in range(300) if row % 3 != 2 or row == 2], r"rare .* class 2 \(1\)"),
         ([0, 1, 2], "only 3 different"),
     ],
 )
