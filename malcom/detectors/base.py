@@ -422,15 +422,13 @@ class Detector:
         """Return (N,) bools, True for the rows of `table` that are known to be of fitting images."""
         return self.fitting_images_.include(table) if self.fitting_images_ else np.zeros(len(table), bool)
 
-    def drift_of(self, scores: Any, flagged: Any, predictions: Any = None, fitted_on: Any = None) -> Drift:
+    def drift_of(self, scores: Any, flagged: Any, predictions: Any, fitted_on: Any) -> Drift:
         """Return what `drift` does, from columns of `verdicts` and from `was_fitted_on`, (N,) each."""
         held_out, by_class = self.calibration(), self.by_class_
         chance = by_class.chance_share() if by_class else chance_share(self.false_alarm_rate_, len(held_out))
-        is_new = np.ones(len(scores), bool) if fitted_on is None else ~np.asarray(fitted_on, bool)
-        flags = np.sum(flagged if fitted_on is None else np.asarray(flagged, bool) & is_new)
-        classes = None
-        if predictions is not None and (known := self.held_out_predictions_) is not None:
-            classes = [*compress(predictions, is_new), *self._shown_classes(known)]
+        is_new, known = ~np.asarray(fitted_on, bool), self.held_out_predictions_
+        flags = int(np.asarray(flagged, bool)[is_new].sum())
+        classes = None if known is None else [*compress(predictions, is_new), *self._shown_classes(known)]
         return Drift.of(np.asarray(scores)[is_new], held_out, flags, chance, classes, int((~is_new).sum()))
 
     def verdicts(self, images: ImageSet, table: FeatureTable) -> "pd.DataFrame":

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.file_format import require
-from malcom.splitting import independent_rows
+from malcom.splitting import identical_pairs, independent_rows
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, Layer
@@ -76,8 +76,9 @@ class FittingImages:
 
     def independent_rows(self, held_out: FeatureTable) -> np.ndarray:
         """Return the rows of `held_out` that are near copies neither of each other nor of these images."""
-        rows = independent_rows(held_out)
-        if not len(rows := rows[~self.include(held_out)[rows]]):
+        is_known = self.include(held_out)
+        is_known[identical_pairs(held_out.gap)[1]] = True
+        if not len(rows := np.flatnonzero(~is_known)):
             return rows
         has_classes = (self.classes != NO_LABEL).any()
         classes = held_out.predictions[rows] if has_classes else np.full(len(rows), NO_LABEL)

@@ -106,3 +106,13 @@ def test_classes_that_mean_nothing_are_neither_shown_nor_tested(pair_file, tmp_p
     detector = malcom.load(tmp_path / "saved", allow_code=True)
     assert set(detector.score_files(pair_file.parent / "noise")["prediction"]) == {""}
     assert "class" not in str(detector.drift(static(60)))
+
+
+def test_a_detector_saved_without_classes_or_fitting_images_tests_its_scores(model, tmp_path):
+    detector = malcom.Malcom(model).fit(*stripes(90, 0)).calibrate(stripes(90, 1)[0])
+    detector.held_out_predictions_ = detector.fitting_images_ = None  # as in formats 1 and 2
+    detector.save(tmp_path / "saved")
+    detector = malcom.load(tmp_path / "saved", model)
+    assert detector.drift(static(20)).scores_changed and detector.drift(stripes(90, 2)[0]).p_value > 0.05
+    images, labels = stripes(150, 2)
+    assert detector.calibrate(stripes(90, 1)[0]).drift(images[labels != 1]).mix_changed

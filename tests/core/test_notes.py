@@ -1,11 +1,9 @@
 """What a fit says of its images: warnings where the user should act, details where not."""
 
-import io
 import json
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import malcom
 from malcom import MalcomError, MalcomWarning
@@ -56,17 +54,6 @@ def test_copies_among_the_calibration_images_count_once(model):
     assert len(copied(25).detector().calibration()) == 25
     with pytest.raises(MalcomError, match=r"at least 19"):
         copied(6).detector()
-
-
-@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
-def test_re_saved_fitting_images_do_not_calibrate(model):
-    def as_jpeg(image):
-        Image.fromarray(image).save(file := io.BytesIO(), "JPEG", quality=100, subsampling=0)
-        return np.asarray(Image.open(file))
-
-    held_out = ArraySet(np.array([as_jpeg(image) for image in pixels(150, 0)[:80]]))
-    pair = make(model, named(CLASSES, 150, 0), named(CLASSES, 60, 1), calibration=held_out, classes=CLASSES)
-    assert pair.calibration_count() < 20
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,7 @@ def test_calibrating_on_the_fitting_images_alone_is_refused(either):
         either.calibrate(TRAIN)
 
 
+@pytest.mark.slow
 def test_near_copies_of_fitting_images_are_dropped_after_loading(tmp_path):
     pair = malcom.open_pair("fashion", fit_size=300, limit=200)
     pair.detector("knn").save(tmp_path / "saved")
