@@ -19,7 +19,7 @@ from malcom.data.folder_names import IMAGE_WORDS, says_faulty, says_good
 from malcom.data.images import START_BYTES, is_dicom, is_image_name
 from malcom.data.labels import Labelling, labels_from_names
 from malcom.data.locations import check_inside, printable
-from malcom.data.mask_names import OpenFiles, match_masks, names_masks, separate_masks
+from malcom.data.mask_names import OpenFiles, match_masks, names_masks_of, separate_masks
 from malcom.data.masks import MaskFiles, look_like_masks
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, EncodedSet
@@ -173,8 +173,8 @@ def masks_nearby(folder: Path, names: Sequence[str], confine: Path | None) -> Ma
     folder = Path(os.path.abspath(folder))  # noqa: PTH100 (links are not to be followed)
     for height, home in enumerate(folder.parents[:2]):
         way = folder.relative_to(home).as_posix()
-        for other in filter(names_masks, _subfolders(home, confine)):
-            if other == way.partition("/")[0]:
+        for other in _subfolders(home, confine):
+            if other == way.partition("/")[0] or not names_masks_of(other, way):
                 continue
             with suppress(MalcomError):
                 check_inside(home / other, confine)

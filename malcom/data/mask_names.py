@@ -24,6 +24,11 @@ def names_masks(name: str) -> bool:
     return not MASK_WORDS.isdisjoint(words_of(name))
 
 
+def names_masks_of(name: str, path: str) -> bool:
+    """Whether a folder `name` like "gt" or "test_masks" but not "mask_rcnn" may go with that at `path`."""
+    return names_masks(name) and _folders(f"{name}/") <= _folders(f"{path}/")
+
+
 def separate_masks(names: list[str], start: int, open_files: OpenFiles) -> tuple[list[str], MaskFiles | None]:
     """Return the images among the files `names`, and the masks, if there are any.
 

@@ -197,10 +197,10 @@ def test_two_parquet_configs_are_scored_but_not_fitted_on(tmp_path, pixels, enco
 
 
 def test_a_parquet_file_among_pictures_hides_none(tmp_path, write_files, pixels, encode, read_all):
-    write_files(tmp_path, {f"{number}.png": pixels[number] for number in range(4)})
+    write_files(tmp_path, {f"a{number}.png": pixels[number] for number in range(4)})
     pq.write_table(pa.table({"image": [encode(image) for image in pixels[4:]]}), tmp_path / "stray.parquet")
     assert np.array_equal(read_all(open_files(tmp_path)), pixels)
-    with pytest.raises(MalcomError, match=r"both image files, such as 0\.png, and .* stray\.parquet"):
+    with pytest.raises(MalcomError, match=r"both image files, such as a0\.png, and .* stray\.parquet"):
         open_images(tmp_path, split="train")
 
 
