@@ -112,7 +112,7 @@ def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str
         bodies[-1].append(_line(cells.values()))
         room -= _lines(title, NAME_LETTERS)
     head = [_line(cells), r"\midrule"]
-    return _tables("Leaderboard", caption, r"rp{0.3\linewidth}rrrcc", head, bodies, facts)
+    return _tables("Leaderboard", caption, r"rp{0.36\linewidth}rrrcc", head, bodies, facts)
 
 
 def _tables(

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from malcom.analysis.comparison import Contender, judge
-from malcom.analysis.latex import escape, metrics_latex
+from malcom.analysis.latex import escape, leaderboard_latex, metrics_latex
+from malcom.analysis.leaderboard import Leaderboard, rank
 
 AWKWARD = [
     "pytorch-ood:ViM",
@@ -29,7 +30,12 @@ def document(detectors, sets):
     group = judge([Contender(name, inside, outside, paired=name != AWKWARD[2]) for name in names])
     facts = {"pair": "Réseau λ · 猫", "seed": 0, "reference": 3, "levels": 4, "scan": "hilbert"}
     facts |= {"sizes": dict.fromkeys(SETS[:sets], 10_000), "versions": {"malcom": "1.0", "torch": "2.9+cpu"}}
-    return metrics_latex(dict.fromkeys(SETS[:sets], group), facts)
+    kinds = dict.fromkeys(SETS[:sets], "far") | {SETS[0]: "near"}
+    placings = rank(
+        [dict.fromkeys(SETS[:2], each.contender) for each in group], {SETS[0]: "near", SETS[1]: "far"}
+    )
+    board = leaderboard_latex(Leaderboard(kinds, placings, {}), facts)
+    return "\\clearpage\n".join([metrics_latex(dict.fromkeys(SETS[:sets], group), facts), board])
 
 
 @pytest.mark.slow
@@ -41,7 +47,7 @@ def test_it_compiles_and_fits_the_page(tmp_path, options, detectors, sets):
     if not shutil.which("pdflatex"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No pdflatex.")
     text = document(detectors, sets)
-    assert text.isascii() and text.count("100.0--100.0") == detectors * sets
+    assert text.isascii() and text.count("100.0--100.0") == detectors * (sets + 1)
     (tmp_path / "paper.tex").write_text(
         f"\\documentclass[{options}]{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n"
         f"Results.\n{text}\\end{{document}}\n"
@@ -58,8 +64,8 @@ def test_it_compiles_and_fits_the_page(tmp_path, options, detectors, sets):
     assert not re.findall(r"Overfull.*|Float too large.*|Missing character.*", log)
 
 
-def test_a_few_rows_make_one_table():
-    assert document(3, 1).count(r"\begin{tabular}") == 1
+def test_a_few_rows_make_one_table_of_each_kind():
+    assert document(3, 1).count(r"\begin{tabular}") == 2
 
 
 def test_letters_become_commands_or_their_numbers():

@@ -155,11 +155,13 @@ def test_fit_and_score_give_the_rate_with_its_interval(run, new):
         assert list(map(float, ends)) == pytest.approx([low, high], abs=0.06)
 
 
-def test_a_verdict_says_what_the_crop_hid(run, new):
+def test_a_verdict_says_what_the_crop_hid_and_patch_knn_sees_all(run, new):
     Image.open(new / "00.png").resize((24, 12)).save(new / "00.png")
     _, out, err = run("score saved new")
     assert ["; not seen: 50% of the picture" in line for line in out.splitlines()] == [True] + [False] * 11
     assert "Not seen in 1 of 12 pictures" in err
+    assert run("fit toy.toml --out saved --detector patch-knn")[0] == 0
+    assert "not seen" not in "".join(run("score saved new")[1:]).lower()
 
 
 def test_line_breaks_in_names_stay_in_their_cells(run, new, pair_file):
