@@ -156,11 +156,12 @@ def test_a_tar_neither_writes_nor_reads_outside_itself(tmp_path, pixels, encode,
             member = tarfile.TarInfo(name)
             member.type, member.linkname, member.size = kind, target, 0 if target else len(content)
             archive.addfile(member, io.BytesIO(content))
+    of_other_tests = set(cache_folder().parent.glob("*/1.png"))
     batch = open_images(tmp_path / "in/a.tar").read([0, 1, 2], colour)
     np.testing.assert_array_equal(batch.pixels, pixels[[0, 0]])
     assert "3.png cannot be read: it is a link" in batch.skipped[0][1]
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["a.tar", "in", "private.png"]
-    assert not list(cache_folder().parent.glob("*/1.png"))
+    assert set(cache_folder().parent.glob("*/1.png")) == of_other_tests
 
 
 def test_zip_names_from_windows_and_macos(tmp_path, pixels, encode):
