@@ -65,7 +65,7 @@ def crosses():
 @pytest.mark.parametrize("layer", ["filter", "relu"])
 def test_a_filters_top_patches_are_the_crosses_planted_for_it(layer):
     images, places = crosses()
-    pair = pair_of(CrossFinder(), images, layers=["pool"])
+    pair = pair_from_memory(CrossFinder(), images, static(60), layers=["pool"], mean=0, std=1)
     found = pair.top_patches(layer, 1, count=4)
     assert list(found.columns) == ["index", "value", "top", "left", "bottom", "right"]
     assert found[["index", "top", "left"]].to_numpy().tolist() == [[key, *at] for key, at in places.items()]

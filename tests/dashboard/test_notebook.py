@@ -84,7 +84,8 @@ def test_metrics_show_their_five_numbers():
 
 def test_a_pair_shows_its_sets_as_text_without_running_the_network():
     pair = malcom.pair_from_memory(make_model(), stripes(30, 3), stripes(60, 4), {ODD: static(7)}, name=ODD)
-    assert (rows(pair)["train"], rows(pair)[ODD]) == ("30 images", "7 images, far OOD")
+    counts = [value.partition(",")[0] for value in rows(pair).values() if " images, " in value]
+    assert (counts, rows(pair)[ODD]) == (["30 images", "60 images"], "far OOD")
     assert ODD not in pair._repr_html_() and not pair.is_ready("train")
 
 
