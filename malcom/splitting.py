@@ -28,7 +28,8 @@ SURPRISE, CLEAR_SURPRISE = 5, 10
 """The least −ln of a jump's chance among unrelated images, which is high if they vary in few ways."""
 CHANCE_SHARE = 0.1
 """Up to this share of distinct images show a jump by chance. Below it, only clear jumps count."""
-COMMON_SHARE = 0.4
+COMMON_SHARE, MIN_COMMON = 0.4, 15
+"""Where this share and number of images have copies, fainter signs count too."""
 MIN_CLASS = 5
 RUN_SHARE, RUN_NEIGHBOURS, MIN_RUNS = 1 / 3, 8, 40
 PROBED = 2000
@@ -218,6 +219,9 @@ def _before_the_jump(
     ranks = np.arange(ratios.shape[1])
     clear = (following + NOISE > CLEAR_JUMP * (distances + NOISE)) & (surprises > CLEAR_SURPRISE)
     jumps = clear | ((ratios > JUMP) & (surprises > SURPRISE) & (ranks < SMALL_GROUP))
+    # A jump that is too small to tell by itself counts if many images have it at the same rank.
+    faint = (surprises > SURPRISE / 2) & (following + NOISE > JUMP * (distances + NOISE))
+    jumps |= faint & (faint.sum(axis=0) > max(COMMON_SHARE * len(rows), MIN_COMMON))
     jumps &= ranks + 2 <= images.largest_group[rows, None]
     last = np.where(jumps, ratios, 0).argmax(axis=1)
     places, before = np.nonzero((ranks <= last[:, None]) & jumps.any(axis=1)[:, None])

@@ -154,9 +154,9 @@ class Divider:
         used = np.concatenate(list(given.values()))
         if (different := len(np.unique(groups[used]))) < len(used):
             notes.append(
-                f"The {len(used):,} normal images form {different:,} groups of near copies, such as bursts, "
-                "video frames or augmented copies. Each group stays in one set, and counts once for the "
-                "threshold."
+                f"The {len(used):,} normal images show {different:,} different pictures: some form groups of "
+                "near copies, such as bursts, video frames or augmented copies. Each group stays in one set, "
+                "and counts once for the threshold."
             )
         readable = drawn["calibration"]
         for role, places in self._given.items():  # so that each unreadable file is reported

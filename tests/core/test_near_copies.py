@@ -173,7 +173,7 @@ def test_a_single_fitting_image_among_many_sets_no_threshold():
 
 
 def test_too_few_different_pictures_are_refused_with_the_cause():
-    with pytest.raises(MalcomError, match=r"at least 19.*240 normal images form 12 groups of near copies"):
+    with pytest.raises(MalcomError, match=r"at least 19.*240 normal images show 12 different pictures"):
         pair_of(shots(scenes(12, 0), 20)[0]).detector()
 
 
