@@ -7,7 +7,6 @@ from dashboard.charts.stage import bar, figure, picture, readout, slot
 from dashboard.components.slide import Frame, Slide
 from dashboard.lessons.common import Course, Needs, question, strong
 from dashboard.markup import Html, join, tag
-from dashboard.views import subjects
 from malcom.analysis.inspection import has_confidence
 from malcom.lessons.confidence import SHOWN_IMAGES, SURE, Answer, Overconfidence, overconfidence
 from malcom.pairs import Pair
@@ -93,7 +92,10 @@ def _without_classes(pair: Pair, ood: str) -> Slide:
         strong("out of distribution"),
         " (OOD), and MALCOM’s job is to flag it.",
     )
-    guesses, frames = subjects.guesses(pair, table), []
+    guesses = words.class_names(
+        pair.classes, table.predictions if pair.predictions_matter else [-1] * len(table)
+    )
+    frames = []
     for number, (pixels, guess) in enumerate(zip(pair.pixels(ood, table.indices), guesses, strict=True), 1):
         stranger = join(
             figure([strong("A stranger: "), ood], picture(pixels, f"An image from {ood}")),
