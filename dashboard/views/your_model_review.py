@@ -14,7 +14,7 @@ from malcom.pairs.roles import UnclearRoles
 def ask_for_normal_classes(unclear: UnclearRoles) -> list[str]:
     """Draw the question. Returns a pair file's `normal` once it is answered, and until then nothing."""
     with st.container(key="own-question-roles", gap="xsmall"):
-        st.markdown(f"**Which images are normal?** {words.markdown(unclear.reason)}")
+        st.markdown(words.markdown(unclear.reason))
         chosen: list[str] = []
         if unclear.classes:
             label = "The normal ones. The others count as faulty, and are not fitted on."
