@@ -23,7 +23,7 @@ TEXTS = [
 
 # Stands in for three pages, so that the shell is tested apart from them.
 STAND_INS = f"""
-import sys, time, types, warnings
+import importlib, time
 from pathlib import Path
 import streamlit as st
 from PIL import Image
@@ -61,7 +61,7 @@ def texts():
     raise MalcomError("my_file_1.png is *cut off*.")
 
 for name, render in dict(compare=long_work, your_model=own_things, learn=texts).items():
-    sys.modules["dashboard.views." + name] = types.SimpleNamespace(render=render)
+    importlib.import_module("dashboard.views." + name).render = render
 
 def no_network(*_):
     raise OSError("no route")
