@@ -158,7 +158,9 @@ def _groups(images: _Images, rows: np.ndarray, suspects: np.ndarray | None = Non
         mutual = _is_mutual(*close, *close)
         links.append((close[0][mutual], close[1][mutual]))
     following = _followed_in_a_run(rows, nearest)
-    sources, targets = np.hstack([*links, images.identical, (following, following + 1)])
+    sources, targets = np.hstack(
+        [*map(np.stack, links), images.identical, np.stack([following, following + 1])]
+    )
     graph = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     return connected_components(graph.tocsr(), directed=False)[1]
 
