@@ -423,7 +423,7 @@ class Detector:
         return self.fitting_images_.include(table) if self.fitting_images_ else np.zeros(len(table), bool)
 
     def drift_of(self, scores: Any, flagged: Any, predictions: Any, fitted_on: Any) -> Drift:
-        """Return what `drift` does, from columns of `verdicts` and from `was_fitted_on`, (N,) each."""
+        """Return what `drift` does, from each image's `scores`, `flagged`, `predictions` and `fitted_on`."""
         held_out, by_class = self.calibration(), self.by_class_
         chance = by_class.chance_share() if by_class else chance_share(self.false_alarm_rate_, len(held_out))
         is_new, known = ~np.asarray(fitted_on, bool), self.held_out_predictions_

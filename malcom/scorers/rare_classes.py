@@ -108,4 +108,4 @@ def rows_to_measure(classes: np.ndarray, groups: np.ndarray, rare: np.ndarray, s
 
 def class_means(table: FeatureTable, classes: np.ndarray) -> ClassMeans | None:
     """Return the mean embeddings of the `classes` (N,) of `table`, whether or not it has logits."""
-    return ClassMeans.of(replace(table.with_labels(classes), logits=None))
+    return ClassMeans.of(replace(table.with_labels(classes), logits=None))  # type: ignore[arg-type]

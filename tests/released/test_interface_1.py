@@ -23,6 +23,8 @@ RELEASED_FUSED = "malcom-fused-1"
 """Today's name for the recipe that the release called `malcom-fused`."""
 PAIRS_OWN = None
 """The one default that has changed: a new fit takes the pair's own detector, as a rule still malcom-fused."""
+UNDOCUMENTED = (".fitting_checksums_", ".has_gaussian", ".warn_of_woken_channels", "table.repeats")
+"""Pinned names that no release's docs show, and that are gone."""
 EXACT = ("baseline", "mahalanobis", "mahalanobis-assemble", "energy", "knn", "relative-mahalanobis")
 NAMES = (*EXACT, "malcom", "malcom-fused")
 
@@ -78,6 +80,7 @@ def test_only_optional_parameters_may_be_added(new, accepted):
 @pytest.mark.slow
 def test_names_signatures_and_attributes(tmp_path):
     released, today = pinned("names"), observing.names(tmp_path, NAMES)
+    released = {name: old for name, old in released.items() if not name.endswith(UNDOCUMENTED)}
     released["pair.detector"][0] = f"name={PAIRS_OWN}"
     assert sorted(released.keys() - today.keys()) == []
     changed = {
