@@ -73,8 +73,9 @@ def _own_pixels(picture: Image.Image, name: str, white: float | None) -> Image.I
         raise MalcomError(f"{name} cannot be shown: {error}.") from error
     except Exception as error:  # Each decoder has errors of its own.
         raise MalcomError(f"{name} is cut off, damaged or closed ({error}).") from error
-    fills_few_bits = white is not None and SENSOR_WHITES[0] < white <= SENSOR_WHITES[-2]
-    if fills_few_bits and shown.mode == "RGB" and 0 < np.max(shown.getextrema()) <= white // 256:
+    if white is None or not SENSOR_WHITES[0] < white <= SENSOR_WHITES[-2] or shown.mode != "RGB":
+        return shown
+    if 0 < np.max(shown.getextrema()) <= white // 256:
         raise MalcomError(
             f"{name} seems to hold only the upper 8 bits of a 16-bit colour file, since Pillow drops the "
             f"others on converting or copying, and white is {white:,}. Pass Image.open(path) as it is, or a "
