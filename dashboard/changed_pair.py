@@ -67,16 +67,8 @@ def _use_kept_detector(entry: registry.OfferedPair) -> None:
         with ui.errors_as_sentences():
             key = ("kept", entry, *(file.file_id for file in files))
             rows = jobs.run(key, "Scoring", judge, long=False)
-            ui.table(
-                ["File", "Verdict", "p-value"],
-                [
-                    (
-                        row.path,
-                        "Out of distribution" if row.ood else "Looks normal",
-                        words.p_value(row.p_value),
-                    )
-                    for row in rows.itertuples()
-                ],
-            )
+            verdicts = rows["ood"].map({True: "Out of distribution", False: "Looks normal"})
+            cells = zip(rows["path"], verdicts, map(words.p_value, rows["p_value"]), strict=True)
+            ui.table(["File", "Verdict", "p-value"], cells)
     name = f"{entry.id}.detector.safetensors"
     ui.download("Download the kept detector", name, path.read_bytes, icon=":material/download:")
