@@ -72,8 +72,8 @@ def render() -> None:
                 fitted_on = [
                     detector.was_fitted_on(each.table) for each in scored.values() if len(each.table)
                 ]
-                columns = (frame[column].to_numpy() for column in ("score", "ood", "prediction"))
-                ui.caption(str(detector.drift_of(*columns, np.concatenate(fitted_on))))
+                scores, flags, guesses = (frame[each].to_numpy() for each in ("score", "ood", "prediction"))
+                ui.caption(str(detector.drift_of(scores, flags, guesses, np.concatenate(fitted_on))))
         with st.container(key="beside", gap=None):
             located = places.locate(picked, subject, name)
             with card:
