@@ -107,9 +107,7 @@ def _images(tables: Sequence[FeatureTable]) -> _Images:
     spread = np.sqrt(np.einsum("nd,nd->d", points, points) / len(points))
     points /= spread + 0.1 * spread.mean() + tiny
     points /= np.sqrt(2 * np.einsum("nd,nd->n", points, points).mean()) + tiny
-    # A classifier draws each class into a tight cluster, which would pass for a group of copies.
-    _, classes, sizes = np.unique(_classes(tables), return_inverse=True, return_counts=True)
-    return _Images(points, identical, np.where(sizes < MIN_CLASS, len(points), sizes // 2)[classes])
+    return _Images(points, identical, _largest_groups(tables))
 
 
 def identical_pairs(gap: np.ndarray) -> np.ndarray:
@@ -123,14 +121,20 @@ def identical_pairs(gap: np.ndarray) -> np.ndarray:
     return np.stack([order[:-1][same], order[1:][same]])
 
 
-def _classes(tables: Sequence[FeatureTable]) -> np.ndarray:
-    """The user's classes; failing those, the network's, if the images are of most of them."""
+def _largest_groups(tables: Sequence[FeatureTable]) -> np.ndarray:
+    """(N,): half of each image's class. A classifier draws a class into a cluster that passes for a burst.
+
+    The user's classes count, and the network's too if the images are of most of them.
+    """
     labels = np.concatenate([table.folder_labels for table in tables])
-    if np.mean(labels == NO_LABEL) < 0.01:
-        return labels
     predictions = np.concatenate([table.predictions for table in tables])
+    largest = np.full(len(labels), len(labels))
     is_own = not tables[0].headless and 2 * len(np.unique(predictions)) > tables[0].class_count
-    return predictions if is_own else np.full(len(labels), NO_LABEL)
+    for classes in (labels, predictions) if is_own else (labels,):
+        _, places, sizes = np.unique(classes, return_inverse=True, return_counts=True)
+        is_class = (sizes[places] >= MIN_CLASS) & (classes != NO_LABEL)
+        largest = np.where(is_class, np.minimum(largest, sizes[places] // 2), largest)
+    return largest
 
 
 def _groups(images: _Images, rows: np.ndarray, suspects: np.ndarray | None = None) -> np.ndarray:

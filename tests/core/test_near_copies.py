@@ -1,6 +1,7 @@
 """Near copies stay together in every split, so that the promised false-alarm rate holds."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -65,6 +66,12 @@ def test_distinct_images_stay_apart(count, width):
 def test_tight_classes_are_no_groups():
     points, classes = bursts(10, 15, np.random.default_rng(0), noise=0.2)
     assert len(set(splitting.near_copy_groups(table_of(points, classes)))) == 150
+
+
+def test_a_networks_classes_are_no_groups_whatever_the_folders():
+    points, classes = bursts(10, 15, np.random.default_rng(0), noise=0.2)
+    table = replace(table_of(points, np.arange(150) % 2), logits=np.eye(10)[classes])
+    assert len(set(splitting.near_copy_groups(table))) == 150
 
 
 def test_identical_images_are_one_group_through_float_noise_and_under_any_label():
