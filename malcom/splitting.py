@@ -149,7 +149,8 @@ def _groups(images: _Images, rows: np.ndarray, suspects: np.ndarray | None = Non
     dimension = _dimension(distances)
     sources, targets, is_clear = _before_the_jump(images, rows, distances, nearest, dimension)
     others = np.setdiff1d(targets, rows)
-    back_sources, back_targets, _ = _before_the_jump(images, others, *_nearest(points, others), dimension)
+    theirs = _nearest(points, others)
+    back_sources, back_targets, _ = _before_the_jump(images, others, theirs[0], theirs[1], dimension)
     linked = _is_mutual(sources, targets, back_sources, back_targets)
     has_copy = np.isin(rows, sources[linked])
     if not (_beyond_chance(has_copy) or (suspects is not None and _beyond_chance(has_copy[suspects]))):

@@ -41,6 +41,8 @@ MAX_CALIBRATION = 2000
 SMALL_TEST_SET = 1000
 LENT_SHARE, MAX_LENT = 0.4, 199
 """Of the training images, to calibrate on. Few calibration images cost more detections than few to fit on."""
+STEADY_CALIBRATION = 79
+"""With half as many, one threshold in ten for 5% flags under 1.4%, and another over 9.6%."""
 HELD_OUT_RANGE = (40, 10_000)
 MIN_FITTING_GROUPS = 10
 
@@ -62,11 +64,17 @@ class Divider:
         roles: the pair's normal images.
         settings: give the seed and the number of fitting images.
         tables_of: gives the feature tables of any sets of those images.
+        steady: whether to lend the calibration enough training images for a steady threshold.
     """
 
     def __init__(
-        self, roles: Roles, settings: Settings, tables_of: Callable[[Mapping[str, ImageSet]], Tables]
+        self,
+        roles: Roles,
+        settings: Settings,
+        tables_of: Callable[[Mapping[str, ImageSet]], Tables],
+        steady: bool,
     ):
+        self._steady = steady
         self._sources = {role: roles.normal[role] for role in PRECEDENCE if role in roles.normal}
         self._saw_train, self._settings, self._tables_of = roles.network_saw_train, settings, tables_of
         ends = np.cumsum([len(images) for images in self._sources.values()])
@@ -194,29 +202,30 @@ class Divider:
             if scarce and total - fewer >= LEAST_CALIBRATION + least_fitting:
                 count = fewer
             sets["test"] = take("train", count, "held out")
-            notes.append(
-                f"There is no test set, so {len(sets['test']):,} of the training images are held out in its "
-                "place."
-            )
         if "calibration" not in sets:
             train, test = size("train"), size("test")
             count = test // 2 if test < SMALL_TEST_SET else min(test // 5, MAX_CALIBRATION)
-            # With 19, 39, 59 ... images, a rate of 5% is met exactly; those in between only make it stricter.
-            step = LEAST_CALIBRATION + 1
-            wanted = max(step, (min(int(LENT_SHARE * train), MAX_LENT) + 1) // step * step) - 1
-            lent = int(np.clip(train - least_fitting, 0, wanted))
+            lent = int(np.clip(train - least_fitting, 0, _to_lend(train)))
             lacking = max(0, LEAST_CALIBRATION - lent)
             if count >= LEAST_CALIBRATION or not may_lend or lacking >= test:
                 sets["calibration"] = take("test", count, "calibration")
+                more = min(_to_lend(train + test), STEADY_CALIBRATION, count + lent) - count
+                if more > 0 and may_lend and self._steady and "test" not in given:
+                    sets["calibration"] = np.union1d(sets["calibration"], take("train", more, "calibration"))
             else:
                 wanted_of = {"train": lent, "test": lacking}
                 parts = [take(role, count, "calibration") for role, count in wanted_of.items() if count]
                 sets["calibration"] = np.sort(np.concatenate(parts))
-                if lent:
+                if lent and "test" in given:
                     notes.append(
                         f"The test images are too few to calibrate on, so {len(parts[0]):,} of the training "
                         "images are kept out of the fit to set the threshold."
                     )
+        if "test" not in given:
+            held_out = len(given["train"]) - len(sets["train"])
+            notes.append(
+                f"There is no test set, so {held_out:,} of the training images are held out in its place."
+            )
         sets["train"] = self._sample(sets["train"], self._settings.fit_size, "train")
         return sets, tuple(map(self._with_risk, notes))
 
@@ -265,6 +274,12 @@ def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> Imag
     if count is None or count >= len(images):
         return images
     return images.take(np.sort(_order(len(images), seed, purpose)[:count]))
+
+
+def _to_lend(count: int) -> int:
+    """How many of `count` training images may calibrate. With 19, 39, 59 ..., a rate of 5% is met exactly."""
+    step = LEAST_CALIBRATION + 1
+    return max(step, (min(int(LENT_SHARE * count), MAX_LENT) + 1) // step * step) - 1
 
 
 def _order(count: int, seed: int, purpose: str) -> np.ndarray:

@@ -297,7 +297,10 @@ class Sets(Memoizing):
     @memoized
     def _divider(self) -> Divider:
         roles, preprocessing, tables_of = self.roles(), self.preprocessing(), self._tables_of
-        return Divider(roles, self._settings, lambda sets: tables_of(_Drawn(sets, roles, preprocessing)))
+        steady = not preprocessing.legacy  # a pair that was saved without it keeps its verdicts
+        return Divider(
+            roles, self._settings, lambda sets: tables_of(_Drawn(sets, roles, preprocessing)), steady
+        )
 
     @memoized
     def _settled(self) -> Preprocessing:

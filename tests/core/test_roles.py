@@ -100,7 +100,9 @@ def test_numbers_and_names_are_not_taken_for_different_classes(model):
         (30, 10, [16, 19, 5]),
         (10, 30, [10, 19, 11]),
         (209, 38, [209, 19, 19]),
-        (300, 0, [240, 30, 30]),
+        (120, 0, [61, 39, 20]),
+        (300, 0, [191, 79, 30]),
+        (1000, 0, [800, 100, 100]),
     ],
 )
 def test_a_pretrained_network_calibrates_on_training_images_when_it_must(model, train, test, expected):
