@@ -1,5 +1,6 @@
 """The TIFFs that Pillow refuses or misreads, such as planar or float colour, read with tifffile."""
 
+import logging
 from typing import IO, Any
 
 import numpy as np
@@ -13,6 +14,9 @@ ZERO_IS_WHITE, GREY, RGB = 0, 1, 2
 PREMULTIPLIED_ALPHA = 1
 # None and Deflate. For most others tifffile needs the large package imagecodecs.
 PLAIN_COMPRESSIONS = (1, 8, 32946)
+
+# Without a handler, Python prints tifffile's log lines. The damage that they tell of gets a message here.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def is_planar(image: Image.Image) -> bool:
@@ -44,10 +48,17 @@ def pages(file: IO[bytes]) -> list[int]:
 
 def is_plain(file: IO[bytes], number: int) -> bool:
     """Whether page `number` of an open TIFF file holds plain grey or RGB values, which `Tiff` can read."""
-    page = _parsed(file).pages[number]
+    page = _page(file, number)
     is_grey_or_rgb = (page.photometric, page.samplesperpixel) in ((GREY, 1), (RGB, 3))
     is_packed = page.compression not in PLAIN_COMPRESSIONS or page.predictor > 2
     return is_grey_or_rgb and page.bitspersample in (8, 16, 32) and not is_packed
+
+
+def _page(file: IO[bytes], number: int) -> Any:
+    try:
+        return _parsed(file).pages[number]
+    except IndexError as error:
+        raise EOFError("this page and all later ones are lost") from error
 
 
 def _parsed(file: IO[bytes]) -> Any:
@@ -64,7 +75,7 @@ class Tiff:
     def __init__(self, file: IO[bytes], number: int = 0) -> None:
         import tifffile
 
-        page = _parsed(file).pages[number]
+        page = _page(file, number)
         self._page, self._decodable = page, page.compression in tifffile.TIFF.DECOMPRESSORS
         self.height, self.width = int(page.imagelength), int(page.imagewidth)
         self.orientation = int(page.tags.valueof("Orientation", 1))

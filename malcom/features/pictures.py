@@ -1,5 +1,6 @@
 """Whatever a detector's methods take as images, as a source of batches."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -25,6 +26,11 @@ def as_source(
         images = chain(listed, images)
     else:
         listed = list(images) if isinstance(images, list | tuple) else [images]
+    if listed and isinstance(listed[0], str | os.PathLike):
+        raise MalcomError(
+            f"{listed[0]} is a path, not an image. Pass Pillow images, as from PIL.Image.open(path), or give "
+            "the paths to score_files."
+        )
     if not listed or not all(map(holds_pictures, listed)):
         return TensorSource(images, shape=shape)
     if preprocessing is None:

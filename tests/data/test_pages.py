@@ -76,3 +76,14 @@ def test_the_lost_pages_of_a_cut_off_file_are_named(tmp_path, pixels, colour):
     batch = images.read(range(len(images)), colour)
     assert np.array_equal(batch.pixels, pixels[:2])
     assert ["scan.tif[2] is cut off" in why for _, why in batch.skipped] == [True]
+
+
+def test_a_stack_cut_in_half_says_only_that_later_pages_are_lost(
+    tmp_path, pixels, colour, monkeypatch, capsys
+):
+    monkeypatch.setattr("logging.root.handlers", [])  # as outside pytest
+    tifffile.imwrite(path := tmp_path / "scan.tif", pixels, photometric="rgb")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    images = open_images(path)
+    assert "all later ones are lost" in images.read(range(len(images)), colour).skipped[0][1]
+    assert not capsys.readouterr().err
