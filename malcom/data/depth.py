@@ -18,6 +18,8 @@ OVERSHOOT = 0.1
 SENSOR_WHITES = (255, 1023, 4095, 16383, 65535)
 # This share of a set's pictures must stay below its white: a stray file must not darken all the others.
 BELOW_WHITE = 0.9
+# A picture is on a larger scale if it passes white by over 2 bits, and this share of it would be clipped.
+MUCH_CLIPPED = 0.25
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
 OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
@@ -111,12 +113,24 @@ def _white_of(peaks: Sequence[Peak]) -> float | None:
     return white and min(white, stated or white)
 
 
+def check_scale(values: np.ndarray, white: float) -> None:
+    """Refuse a picture whose `values` are on another scale than `white`, not merely dark or glaring."""
+    low, high = float(values.min()), float(values.max())
+    is_larger = high > 4 * (white + 1) and np.mean(values > white) > MUCH_CLIPPED
+    is_0_to_1 = values.dtype.kind == "f" and low >= -OVERSHOOT and 0 < high <= 1 + OVERSHOOT
+    if is_larger or (is_0_to_1 and white > SENSOR_WHITES[0]):
+        raise MalcomError(
+            f"its values run from {low:,.6g} to {high:,.6g}, and white is {white:,}. Save it on the scale of "
+            "the fitting images, or set white under [model] in the pair file and fit again"
+        )
+
+
 def to_8_bits(samples: Samples, white: float | None = None, usual: float | None = None) -> Image.Image:
     """Scale a picture to an opaque L or RGB image.
 
     Args:
         samples: its values.
-        white: the user's setting. Brighter values are clipped.
+        white: the pair's or the detector's. Brighter values are clipped, unless `check_scale` refuses them.
         usual: the white of the picture's set, should neither the user nor the file state one.
     """
     values = samples.values
@@ -130,6 +144,8 @@ def to_8_bits(samples: Samples, white: float | None = None, usual: float | None 
                 f"its values run from {low:.6g} to {high:.6g}, and not from 0 to {white:,}. "
                 "Set white, under [model] in the pair file, to the value that is white"
             )
+    else:
+        check_scale(values, white)
     if values.shape[-1] == 3 and values.dtype == np.uint16 and white == 65535:
         levels = (values >> 8).astype(np.float32)  # as Pillow does, so that every layout gives the same
     else:

@@ -63,7 +63,8 @@ class PictureSet(ImageSet):
         pixels = np.empty((len(indices), *preprocessing.size, preprocessing.channels), np.uint8)
         for target, index in zip(pixels, indices.tolist(), strict=True):
             if isinstance(picture := self._pictures[index], np.ndarray):
-                target[:] = preprocessing.fit_image(_8_bits(picture, preprocessing.white))
+                name = self.name(index).capitalize()
+                target[:] = preprocessing.fit_image(_8_bits(picture, name, preprocessing.white))
                 continue
             with self._displayed(index, preprocessing.detail_side, preprocessing.white) as shown:
                 target[:] = preprocessing.fit_displayed(shown)
@@ -89,9 +90,12 @@ class PictureSet(ImageSet):
         return digest([digest(np.asarray(picture)) for picture in self._pictures])
 
 
-def _8_bits(array: np.ndarray, white: float | None) -> np.ndarray:
+def _8_bits(array: np.ndarray, name: str, white: float | None) -> np.ndarray:
     if array.dtype == np.uint8 or not array.size:
         return array
     values = np.atleast_3d(array).astype(np.uint16, copy=False)  # in this computer's byte order
     opacity = values[..., 3:] / 65535 if values.shape[-1] == 4 else None
-    return np.asarray(depth.to_8_bits(depth.Samples(values[..., :3], 65535, opacity), white))
+    try:
+        return np.asarray(depth.to_8_bits(depth.Samples(values[..., :3], 65535, opacity), white))
+    except MalcomError as error:
+        raise MalcomError(f"{name} cannot be shown: {error}.") from error

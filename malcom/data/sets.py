@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from statistics import median_high
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from malcom.data import cautions
-from malcom.data.depth import Peak, find_white, guess_white
+from malcom.data.depth import Peak, check_scale, find_white, guess_white
 from malcom.data.images import (
     DETAIL_SIDE,
     SUFFIXES_BY_FORMAT,
@@ -226,12 +226,20 @@ class ArraySet(ImageSet):
         self._rounds = whole or stored
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
-        images = self._channels_last(indices)
+        images, white, skipped = self._channels_last(indices), self._white, []
+        if preprocessing.white and self._is_16_bit():
+            white = preprocessing.white
+            for index, image in zip(indices.tolist(), images, strict=True):
+                try:
+                    check_scale(image[..., :3], white)
+                except MalcomError as error:
+                    skipped.append((index, f"{self.location(index)} cannot be shown: {error}."))
+            kept = ~np.isin(indices, [index for index, _ in skipped])
+            images, indices = images[kept], indices[kept]
         if images.dtype != np.uint8:
-            white = preprocessing.white if preprocessing.white and self._is_16_bit() else self._white
             images = (images.astype(np.float32) * np.float32(255 / white)).clip(0, 255)
             images = np.rint(images).astype(np.uint8) if self._rounds else images
-        return Batch(preprocessing.fit_batch(images), indices, [])
+        return Batch(preprocessing.fit_batch(images), indices, skipped)
 
     def _channels_last(self, indices: np.ndarray) -> np.ndarray:
         images = self._images[indices]
@@ -394,6 +402,10 @@ class JoinedSet(ImageSet):
         super().__init__(source, int(self._starts[-1]))
         for part in parts:
             self.ignored.update(part.ignored)
+        # A file that its folder ignores is read after all where it is named too.
+        folders = {Path(part.source).absolute() for part in parts if part.ignored}
+        named = {Path(part.source).absolute() for part in parts} if folders else set()
+        self.ignored -= Counter(path.suffix.lower() for path in named if not folders.isdisjoint(path.parents))
 
     def name(self, index: int) -> str:
         return self.location(index)

@@ -80,7 +80,7 @@ def test_what_was_drawn_on_an_opened_image_counts(tmp_path):
 
 
 @pytest.mark.parametrize("white", [None, 4095])
-@pytest.mark.parametrize("values", [TWELVE_BITS, TWELVE_BITS[..., 0], TWELVE_BITS * 16, LEVELS, WIDE])
+@pytest.mark.parametrize("values", [TWELVE_BITS, TWELVE_BITS[..., 0], TWELVE_BITS * 4, LEVELS, WIDE])
 def test_an_array_gets_the_pixels_of_its_file(tmp_path, values, white):
     preprocessing = Preprocessing(8, (0, 0, 0), 1, white=white)
     (path := tmp_path / "a.tif").write_bytes(tiff(values))
@@ -111,3 +111,14 @@ def test_threads_may_share_an_opened_image():
     image = Image.open(io.BytesIO(FILES["deep.png"]()))
     with ThreadPoolExecutor(4) as threads:
         assert all(torch.equal(each, inputs(LEVELS)) for each in threads.map(inputs, [image] * 40))
+
+
+def test_a_path_or_a_closed_image_is_refused_with_what_to_do(tmp_path):
+    Image.fromarray(LEVELS).save(path := tmp_path / "a.png")
+    for given in str(path), [path], iter([path]):
+        with pytest.raises(MalcomError, match=r"Pillow images.*score_files"):
+            inputs(given)
+    with Image.open(path) as image:
+        pass
+    with pytest.raises(MalcomError, match=r"a\.png.*inside its with block"):
+        inputs(image)
