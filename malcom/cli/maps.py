@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count, takewhile
 from pathlib import Path, PurePath
 
@@ -24,10 +24,15 @@ MAX_NAME_BYTES = 200
 def write_maps(
     detector: Detector, images: ImageSet, flagged: Iterable[int], folder: Path, progress: Progress
 ) -> int:
-    """Write a PNG into `folder` for each of `images` whose index is `flagged`. Returns how many."""
+    """Write a PNG into `folder` for each of `images` whose index is `flagged`. Returns how many.
+
+    An earlier map of any other of `images` is deleted, since it may show what the file no longer holds.
+    """
     scored = [images.name(index) for index in range(len(images))]
+    stems, taken = _stems(scored), set(map(_key, scored))
     places = {scored[index]: index for index in flagged}
-    targets = _targets(list(places), scored, folder)
+    targets = [_free_path(folder, stems[name], taken) for name in places]
+    _delete_maps(folder, set(stems.values()), taken)
     signature = PngInfo()
     signature.add_text("Software", "malcom")
     for done, (index, path) in enumerate(zip(places.values(), targets, strict=True)):
@@ -38,21 +43,40 @@ def write_maps(
     return len(places)
 
 
-def _targets(names: Sequence[str], scored: Sequence[str], folder: Path) -> Iterator[Path]:
-    """Each is named by its image's path below the folder that all share, and replaces only a heat map."""
-    taken = {os.path.realpath(name).casefold() for name in scored}
+def _stems(scored: Sequence[str]) -> dict[str, str]:
+    """Each image's map is named by its path below the folder that all share."""
     levels = zip(*(PurePath(name).parent.parts for name in scored), strict=False)
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-    for name in names:
+    stems = {}
+    for name in scored:
         stem = re.sub(r"[^\w.\[\]-]+", "_", "_".join(PurePath(name).parts[shared:])).lstrip("._")
         stem = stem.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
-        stem += "" if is_heat_map(f"{stem}.map.png") else ".png"  # or a later run would score it
-        choices = (folder / f"{stem}{f'-{number}' * (number > 1)}.map.png" for number in count(1))
-        path = next(
-            path for path in choices if os.path.realpath(path).casefold() not in taken and _is_free(path)
-        )
-        taken.add(os.path.realpath(path).casefold())
-        yield path
+        stems[name] = stem if is_heat_map(f"{stem}.map.png") else f"{stem}.png"  # or it would be scored
+    return stems
+
+
+def _free_path(folder: Path, stem: str, taken: set[str]) -> Path:
+    """A path that holds at most an earlier heat map. It joins `taken`."""
+    choices = (folder / f"{stem}{f'-{number}' * (number > 1)}.map.png" for number in count(1))
+    path = next(path for path in choices if _key(path) not in taken and _is_free(path))
+    taken.add(_key(path))
+    return path
+
+
+def _delete_maps(folder: Path, stems: set[str], taken: set[str]) -> None:
+    for path in list(folder.glob("*.map.png")):
+        is_stale = re.sub(r"(-\d+)?\.map\.png$", "", path.name) in stems and _key(path) not in taken
+        if is_stale and _is_free(path):
+            try:
+                path.unlink()
+            except OSError as error:
+                raise MalcomError(
+                    f"{path} is out of date, and cannot be deleted: {error.strerror}."
+                ) from error
+
+
+def _key(path: str | Path) -> str:
+    return os.path.realpath(path).casefold()
 
 
 def _is_free(path: Path) -> bool:

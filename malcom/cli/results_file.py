@@ -28,7 +28,7 @@ from malcom.data.sets import ImageSet
 from malcom.detectors.verdicts import COLUMNS, csv_rows
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
+from malcom.support.notes import some_of, warn
 from malcom.support.storage import atomic_write
 from malcom.support.text import csv_cells, csv_line
 
@@ -168,35 +168,49 @@ class ResultsFile:
         was_fitted_on = np.isin(self._stamps, note["fitted_on"])
         with path.open("rb") as file:
             for index, row in self._matched(file, images):
-                self._earlier.append(index if is_unchanged[index] else STALE)
-                if is_unchanged[index]:
+                holds = index != STALE and is_unchanged[index]
+                self._earlier.append(index if holds else STALE)
+                if holds:
                     self._last_kept = index
                     tally.has_row[index], tally.fitted_on[index] = True, was_fitted_on[index]
                     tally.scores[index], tally.flagged[index] = float(row["score"]), row["ood"] == "true"
                     tally.predictions[index] = sys.intern(row["prediction"])
 
     def _matched(self, file: BinaryIO, images: ImageSet) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each whole row with its image. What a kill left of another row is passed over."""
+        """Each whole row with its image, or STALE if that is gone. A row that a kill cut is passed over."""
         edited = MalcomError(f"{self._path} was changed after malcom wrote it, so it cannot be resumed.")
         if file.read(len(HEADER)) != HEADER:
             raise edited
-        unmatched, end = iter(range(len(images))), len(HEADER)
+        names = [
+            images.name(index).encode(errors="backslashreplace").decode() for index in range(len(images))
+        ]
+        names = [csv_cells(csv_line([name]))[0] for name in names]
+        listed, unmatched, gone, end = set(names), iter(range(len(names))), [], len(HEADER)
+        any_matched = False
         for record in _records(file):
             cells = csv_cells(record.decode(errors="replace"))
             if len(cells) != len(COLUMNS) or not ROW_END.search(record):
                 raise edited
             row = dict(zip(COLUMNS, cells, strict=True))
-            if (index := _image_of(record, images, unmatched)) is None:
-                if _image_of(record, images, range(len(images))) is not None:
-                    raise edited
-                raise MalcomError(
-                    f"{self._path} was begun on other images, or on other paths to them: it has a row for "
-                    f"{row['path']}. {BEGIN_ANEW}"
-                )
-            yield index, row
+            if row["path"] not in listed:
+                gone.append(row["path"])
+                yield STALE, row
+            elif (index := next((each for each in unmatched if names[each] == row["path"]), None)) is None:
+                raise edited
+            else:
+                any_matched = True
+                yield index, row
             end += len(record)
         if file.tell() - end > TAIL_BYTES:
             raise edited
+        # Where no row matches, the command was more likely run from another folder.
+        if others := _still_there(gone, names) if gone and any_matched else gone:
+            raise MalcomError(
+                f"{self._path} was begun on other images, or on other paths to them: it has a row for "
+                f"{others[0]}. {BEGIN_ANEW}"
+            )
+        if gone:
+            warn(f"These images no longer exist, so their rows are dropped: {some_of(gone)}.")
 
     def _is_cut_in_its_header(self) -> bool:
         is_short = self._target.is_file() and self._target.stat().st_size < len(HEADER)
@@ -236,11 +250,16 @@ def _records(file: BinaryIO) -> Iterator[bytes]:
             record = b""
 
 
-def _image_of(record: bytes, images: ImageSet, candidates: Iterable[int]) -> int | None:
-    for index in candidates:
-        if record.startswith(csv_line([images.name(index), ""])[:-1].encode(errors="backslashreplace")):
-            return index
-    return None
+def _still_there(unlisted: Iterable[str], listed: Iterable[str]) -> list[str]:
+    """Those of the `unlisted` images whose file exists, and is not one that `listed` images are read from."""
+    read = {None, *map(_file_of, listed)}
+    return [name for name in unlisted if _file_of(name) not in read]
+
+
+def _file_of(name: str) -> Path | None:
+    """The file that holds the image `name`: its own, or that of its page, array or archive."""
+    path = Path(re.sub(r"(#\w+)?\[\d+\]$", "", name))
+    return next(filter(os.path.isfile, [path, *path.parents]), None)
 
 
 def _stamps(images: ImageSet) -> np.ndarray:
