@@ -252,7 +252,7 @@ def provenance(pair: Pair, names: Sequence[str], detectors: Iterable[str] = ()) 
 
 def score_rows(pair: Pair, detectors: Sequence[Choice], name: str) -> Iterator[dict[str, Any]]:
     """Yield a row for each image of the set `name`, with its scores under the `detectors`' names."""
-    table, images = pair.features(name), pair.images(name)
+    table, images, names_classes = pair.features(name), pair.images(name), pair.predictions_matter
     scores = {make_detector(each).name: pair.scores(each, name).tolist() for each in detectors}
     for row, (index, label, prediction) in enumerate(
         zip(table.indices.tolist(), table.labels, table.predictions, strict=True)
@@ -262,7 +262,7 @@ def score_rows(pair: Pair, detectors: Sequence[Choice], name: str) -> Iterator[d
             "index": index,
             "image": images.name(index),
             "label": pair.classes[label] if label >= 0 else "",
-            "prediction": pair.classes[prediction] if prediction >= 0 else "",
+            "prediction": pair.classes[prediction] if names_classes and prediction >= 0 else "",
         } | {detector: values[row] for detector, values in scores.items()}
 
 

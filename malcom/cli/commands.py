@@ -25,6 +25,7 @@ from malcom.detectors.calibration import check_rate, rate_in_words
 from malcom.features import cluster
 from malcom.pairs import IN_DISTRIBUTION, Pair, open_pair
 from malcom.pairs.opening import find_pair_file
+from malcom.scorers import registry
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
@@ -35,15 +36,16 @@ from malcom.support.terminal import progress_bars
 def evaluate(options: Namespace, out: TextIO) -> int:
     """Compare detectors on a pair. Returns the exit status."""
     detectors, failures = choose(options.detectors)
-    pair = _open(options, options.limit, DEFECT_DETECTOR if list(detectors) == [DEFECT_DETECTOR] else None)
+    pair = _open(options, options.limit)
     if options.detectors is None or "all" in map(str.strip, options.detectors.lower().split(",")):
         detectors.setdefault(pair.default_detector, pair.default_detector)
     if detectors and not any(map(pair.applies, detectors.values())):
         pair.check_applies(next(iter(detectors.values())))
     figures = [options.plots / name for name in plot_names(pair.ood_sets)] if options.plots else []
+    scores_kind = outputs.scores_of([*registry.names(), *detectors])
     _check_outputs(
         pair,
-        (options.scores, outputs.SCORES),
+        (options.scores, scores_kind),
         (options.latex, outputs.LATEX),
         *((each, outputs.PLOT) for each in figures),
     )
@@ -63,7 +65,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
         json.dumps(report.to_dict(intervals), indent=2) if options.json else report.to_text(intervals),
         file=out,
     )
-    for path, kind, text in _files(report, options) if report.detectors else ():
+    for path, kind, text in _files(report, options, scores_kind) if report.detectors else ():
         with atomic_write(path, kind) as scratch:
             scratch.write_bytes(text.encode(errors="backslashreplace"))
     return max(_status(pair, names), int(bool(report.failures)))
@@ -73,7 +75,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     """Fit, calibrate and save one detector. Returns the exit status."""
     cluster.check_address(options.cluster, options.insecure)
     named = None if options.detector is None else choose_one(options.detector)
-    pair = _open(options, detector=named[0] if named and isinstance(named[1], str) else None)
+    pair = _open(options, finds_defects=named is not None and named[0] == DEFECT_DETECTOR)
     name, detector = named or choose_one(pair.default_detector)
     pair.expect([detector])
     pair.check_applies(detector)
@@ -147,11 +149,11 @@ def diff(options: Namespace, out: TextIO) -> int:
     return 0 if answers is None else _status(pair, IN_DISTRIBUTION)
 
 
-def _open(options: Namespace, limit: int | None = None, detector: str | None = None) -> Pair:
-    """A `detector` takes the place of the pair's own, since that decides how pictures are framed."""
+def _open(options: Namespace, limit: int | None = None, finds_defects: bool = False) -> Pair:
+    """`finds_defects` makes patch-knn the pair's default, so that it judges whole pictures."""
     file = find_pair_file(options.pair)
     return open_pair(
-        replace(file, detector=detector or file.detector),
+        replace(file, detector=DEFECT_DETECTOR) if finds_defects else file,
         seed=options.seed,
         fit_size=options.fit_size,
         limit=limit,
@@ -160,9 +162,11 @@ def _open(options: Namespace, limit: int | None = None, detector: str | None = N
     )
 
 
-def _files(report: Report, options: Namespace) -> Iterator[tuple[Path, outputs.Kind, str]]:
+def _files(
+    report: Report, options: Namespace, scores_kind: outputs.Kind
+) -> Iterator[tuple[Path, outputs.Kind, str]]:
     if options.scores:
-        yield options.scores, outputs.SCORES, scores_csv(report.pair, list(report.detectors.values()))
+        yield options.scores, scores_kind, scores_csv(report.pair, list(report.detectors.values()))
     if options.latex:
         facts = gather_facts(report.pair, list(report.pair.ood_sets), report.detectors)
         tables = metrics_latex(report.standings, facts), leaderboard_latex(report.leaderboard, facts)

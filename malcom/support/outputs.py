@@ -6,11 +6,13 @@ were moved or cut off.
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from malcom.support.errors import MalcomError
+from malcom.support.text import csv_line
 
 START_BYTES = 1 << 20
 
@@ -33,12 +35,21 @@ DETECTOR = Kind("a detector", _ARRAYS + rb'\\"malcom-detector')
 SITE = Kind("a video site", _ARRAYS + rb'\\"video-site-')
 VERDICTS = Kind("a table of verdicts", rb"path,prediction,score,p_value,ood\r?\n")
 RESUME_NOTE = Kind("a record for --resume", rb'\{"detector": "[0-9a-f]{32}"')
-SCORES = Kind("a table of scores", rb"set,index,image,label,prediction,")
-LATEX = Kind("a LaTeX table", rb'% Needs \\usepackage\{booktabs\}\.\r?\n% \{"pair": ')
+_TABLES = rb"(?>\\begin\{table\*\}.*?\\end\{table\*\}|\\clearpage|\s)*+"
+LATEX = Kind(
+    "a LaTeX table", rb'(% Needs \\usepackage\{booktabs\}\.\r?\n% \{"pair": [^\n]*+' + _TABLES + rb")+\Z"
+)
 PLOT = Kind("a plot", rb'<svg [^>]*>\r?\n<metadata>\{"pair": ')
 PAGE = Kind("an export", rb'<!doctype html>.*?<script type="text/plain" id="content">')
 HEAT_MAP = Kind("a heat map", rb"\x89PNG.{33}tEXtSoftware\0malcom")
 CLIP = Kind("a heat-map clip", rb".{4}ftypisom.{4}isomiso2mp41.{4}free.{4}mdat\0\0\x01\xb3")
+
+
+def scores_of(detectors: Iterable[str]) -> Kind:
+    """Return the kind of a table of scores. A column that none of `detectors` names is the user's own."""
+    columns = "|".join(re.escape(csv_line([name])[:-1]) for name in detectors)
+    header = rf"set,index,image,label,prediction(,({columns}))+\r?\n"
+    return Kind("a table of scores", header.encode(errors="backslashreplace"))
 
 
 def check_replaceable(path: Path, kind: Kind | None = None) -> None:
@@ -58,8 +69,8 @@ def check_replaceable(path: Path, kind: Kind | None = None) -> None:
             )
     if kind and not kind.matches(path):
         raise MalcomError(
-            f"{path} exists, and is not {kind.title} that malcom wrote, so it is left as it is. "
-            "Choose another name, or delete the file first."
+            f"{path} exists, and is not {kind.title} that malcom wrote, or was edited since, so it is left "
+            "as it is. Choose another name, or delete the file first."
         )
 
 

@@ -228,3 +228,52 @@ def test_heat_maps_are_not_scored_and_replace_only_heat_maps(run, new):
     drawn = {path.name for path in (new / "maps").glob("[a-c]*")}
     assert drawn == {"a.png.map.png", "b.png.map.png", "b.png-2.map.png", "city.map.png.map.png"}
     assert theirs.read_bytes() == Path("noise/01.png").read_bytes()
+
+
+def test_the_map_of_an_image_that_is_no_longer_flagged_is_deleted(run, new):
+    assert run("fit toy.toml --out saved --detector patch-knn")[0] == 0
+    for name in "a.png", "b.png", "c.png":
+        shutil.copy("noise/00.png", new / name)
+    run("score saved new --maps maps --out v.csv")
+    normal = next(row["path"] for row in csv_file(Path("v.csv")) if row["ood"] == "false")
+    shutil.copy(normal, new / "a.png")
+    shutil.copy("noise/01.png", "maps/a.png-2.map.png")  # the user's own
+    (new / "c.png").unlink()  # not in this run, so its map stays
+    assert run("score saved new --maps maps")[0] == 0
+    left = {path.name for path in Path("maps").glob("[a-c]*")}
+    assert left == {"a.png-2.map.png", "b.png.map.png", "c.png.map.png"}
+
+
+def test_evaluate_keeps_a_result_that_the_user_added_to(run):
+    line = "evaluate toy.toml --scores s.csv --latex t.tex --detectors"
+    assert (run(f"{line} energy,knn")[0], run(f"{line} baseline")[0]) == (0, 0)
+    table, latex = Path("s.csv").read_text(), Path("t.tex").read_text()
+    for name, ours, edited in [
+        ("s.csv", table, table.replace("\n", ",checked\n")),
+        ("t.tex", latex, f"{latex}\nAs the table shows, it works.\n"),
+        ("t.tex", latex, latex.replace("\\clearpage", "Next, the ranks.")),
+    ]:
+        Path(name).write_text(edited)
+        status, _, err = run(f"{line} baseline")
+        assert (status, f"{name} exists" in err, Path(name).read_text()) == (2, True, edited)
+        Path(name).write_text(ours)
+
+
+@pytest.mark.parametrize("pages_left", [1, 2])
+def test_resume_drops_only_the_rows_of_images_that_are_gone(run, new, pages_left):
+    pages = [Image.fromarray(np.full((12, 12, 3), level, np.uint8)) for level in (0, 99, 255)]
+    pages[0].save(new / "05.tif", save_all=True, append_images=pages[1:])
+    shutil.make_archive("more", "zip", "noise")
+    run("score saved new more.zip --out v.csv")
+    (new / "03.png").unlink()
+    pages[0].save(new / "05.tif", save_all=True, append_images=pages[1:pages_left])
+    assert "begun on other images" in run("score saved new --out v.csv --resume")[2]
+    status, _, err = run("score saved new more.zip --out v.csv --resume")
+    assert (status, "rows are dropped: new/03.png" in err) == (0, True)
+    assert_rows_are_the_detectors("v.csv", new, "more.zip")
+
+
+def test_a_file_that_is_named_beside_its_folder_is_not_called_ignored(run, new):
+    np.save(new / "more.npy", np.zeros((2, 12, 12, 3), np.uint8))
+    assert "1 .npy" in run("score saved new")[2]
+    assert "ignored" not in run("score saved new new/more.npy")[2]

@@ -7,8 +7,10 @@ import torch
 from PIL import Image
 
 import malcom
+from malcom.cli import main
 from malcom.support.storage import header_checksum, load_arrays, save_arrays
 from tests.core.toys import stripes
+from tests.read_back import csv_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 NETWORK = 'architecture = "net.py:Toy"\nweights = "net.safetensors"\nmean = 0\nstd = 1'
@@ -155,3 +157,39 @@ def test_a_pair_refuses_augmented_images_that_would_set_its_threshold(model):
 def test_training_images_in_memory_set_a_threshold_only_if_the_network_never_saw_them(model):
     assert not malcom.pair_from_memory(model, stripes(90, 0)).has_threshold
     assert malcom.pair_from_memory(model, stripes(90, 0), network_saw_train=False).has_threshold
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("train", ["part/train/good", "part"])
+def test_evaluate_scores_as_the_pair_does_whichever_detectors_are_named(folder, train):
+    write(folder / "part/train/good", plates(60, 0))
+    write(folder / "part/test/good", plates(40, 1))
+    write(folder / "part/test/stain", plates(3, 2, stained=True))
+    pair = open_pair(folder, "size = 16\nresize = 18", train=train)
+    names = ["test", *pair.ood_sets]
+    wanted = np.concatenate([pair.scores("patch-knn", name) for name in names])
+    for named in "patch-knn", "patch-knn,knn":
+        words = ["evaluate", str(folder / "pair.toml"), "--scores", str(folder / "s.csv")]
+        assert main([*words, "--detectors", named]) == 0
+        rows = csv_file(folder / "s.csv")
+        assert list(dict.fromkeys(row["set"] for row in rows)) == names
+        assert [float(row["patch-knn"]) for row in rows] == pytest.approx(wanted, rel=1e-4)
+        assert any(row["prediction"] for row in rows) == (train != "part")
+
+
+def test_a_picture_on_another_scale_gets_no_verdict_but_a_dark_or_glaring_one_does(folder):
+    twelve_bits = np.rint(4095 * grey_stripes(100, 0)).astype(np.uint16)
+    write(folder / "good", twelve_bits)
+    detector, one = open_pair(folder, "size = 12").detector("mahalanobis"), twelve_bits[0]
+    hot_pixel = np.where(one == one.max(), 65535, one).astype(np.uint16)
+    right = [one, one // 500, np.zeros_like(one, "f4"), hot_pixel, one * 3]
+    new = write(folder / "new", [*right, one * 16, one / np.float32(4095)], "tif")
+    np.save(folder / "stack.npy", np.stack([one, one * 16]))
+    np.save(folder / "wrong.npy", one[None] * 16)
+    verdicts = detector.score_files([new, folder / "stack.npy", folder / "wrong.npy"])
+    assert len(verdicts) == len(right) + 1
+    skipped, larger = verdicts.attrs["skipped"], f"to {16 * int(one.max()):,}, and white is 4,095"
+    for why, name in zip(skipped, ["005.tif", "006.tif", "stack.npy[1]", "wrong.npy[0]"], strict=True):
+        assert name in why and (f"to {one.max() / 4095:.3f}"[:6] if name == "006.tif" else larger) in why
+    with pytest.raises(malcom.MalcomError, match=f"Image 1 .*{larger}"):
+        detector.assess([one, one * 16])
