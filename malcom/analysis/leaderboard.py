@@ -1,6 +1,6 @@
 """Detectors ranked by their mean AUROC over several OOD sets, with the noise of that ranking."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -28,6 +28,7 @@ class Placing:
         name: the detector's.
         rank: by `overall`, from 1. Equal means share a rank.
         overall, near, far: the mean AUROC on all sets, the near ones and the far ones; None without any.
+            Beside a set that joins others, such as "all defects", those others are left out of the means.
         aurocs: the AUROC on each set.
         behind: the leader's overall mean less this one's.
         ties: the others that lie within its noise, best first: the interval of the difference includes 0.
@@ -118,7 +119,17 @@ def leaderboard(
             entrants.append({ood: by_set[ood] for ood in names})
     sets = {ood: pair.ood_sets[ood] for ood in names}
     memo = pair.memo.get("resampled AUROCs", lambda: Memo(MAX_REMEMBERED))
-    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds, memo), failures)
+    return Leaderboard(
+        sets, rank(entrants, sets, pair.settings.seed, seconds, memo, _parts(pair, names)), failures
+    )
+
+
+def _parts(pair: Pair, names: Collection[str]) -> set[str]:
+    """Those of the sets `names` whose images another of them holds too."""
+    listed = {*pair.definition.near, *pair.definition.far}
+    found = {name.removesuffix(" (class)"): name for name in names if name not in listed}
+    joined = (parts for whole, parts in pair.roles.parts().items() if whole in found)
+    return {found[part] for parts in joined for part in parts if part in found}
 
 
 def rank(
@@ -127,6 +138,7 @@ def rank(
     seed: int = 0,
     seconds: Mapping[str, tuple[float, float]] | None = None,
     memo: Memo | None = None,
+    uncounted: Collection[str] = (),
 ) -> list[Placing]:
     """Return the placings of detectors whose scores are at hand, best first.
 
@@ -136,6 +148,7 @@ def rank(
         seed: of the bootstrap.
         seconds: to fit and to score, by name.
         memo: keeps each detector's resamples, so that adding one to many costs only its own.
+        uncounted: sets that are left out of the means.
     """
     fields = [[entrant[ood] for ood in sets] for entrant in entrants]
     names = [field[0].name for field in fields]
@@ -147,11 +160,12 @@ def rank(
     by_set = [_judged(group, seed, memo or Memo()) for group in zip(*fields, strict=True)]
     aurocs = np.array([[auroc for auroc, _ in group] for group in by_set]).T
     resampled = np.array([[draws for _, draws in group] for group in by_set]).transpose(1, 0, 2)
-    means, resampled_means = aurocs.mean(axis=1), resampled.mean(axis=1)
+    counted = np.array([ood not in uncounted for ood in sets])
+    means, resampled_means = aurocs[:, counted].mean(axis=1), resampled[:, counted].mean(axis=1)
     order = np.argsort(-means, kind="stable").tolist()
 
     def mean_on(row: int, kind: str) -> Interval | None:
-        if not any(chosen := [each == kind for each in sets.values()]):
+        if not any(chosen := counted & [each == kind for each in sets.values()]):
             return None
         return Interval.around(float(aurocs[row, chosen].mean()), resampled[row, chosen].mean(axis=0))
 

@@ -1,6 +1,7 @@
 """What the name of a folder or class says: good, faulty, or masks."""
 
 import re
+from collections.abc import Collection
 from functools import lru_cache
 
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\dA-Za-z_]+")
@@ -50,6 +51,7 @@ PERHAPS_GOOD = {
     "perfect",
     "io",
     "gut",
+    *("conform", "conforme", "conforming", "compliant"),
 }
 PERHAPS_FAULTY = {
     *(
@@ -65,6 +67,12 @@ PERHAPS_FAULTY = {
         "chipped",
     ),
     *("cut", "dirt", "dirty", "disease", "diseased", "hole", "missing", "rotten", "rust", "scrap", "spot"),
+}
+# Capitals and dots that part no words: iO, n.i.O. and nOK.
+ABBREVIATION = re.compile(r"(?<![a-z])(n[._]?)?(i\.?o|ok)(?![a-z])", re.IGNORECASE)
+ANSWERS = {
+    **dict.fromkeys(("1", "1.0", "true", "yes", "y", "positive", "pos"), True),
+    **dict.fromkeys(("0", "0.0", "false", "no", "n", "negative", "neg"), False),
 }
 RANDOM_ID = re.compile(r"\d[A-Za-z]+\d+[A-Za-z]")
 NEGATIONS = ("no", "non", "not", "un", "without")
@@ -91,10 +99,23 @@ def says_faulty(name: str, perhaps: bool = False) -> bool:
     return _verdict(name, perhaps) is False
 
 
+def are_answers(names: Collection[str]) -> bool:
+    """Whether `names` are like "yes" and "no": the two answers to a question that they do not state."""
+    return len(names) == 2 and {ANSWERS.get(name.lower()) for name in names} == {True, False}
+
+
+def are_opposites(names: Collection[str]) -> bool:
+    """Whether `names` are two answers, or a name and its negation. Either may be the good one."""
+    spelt = {"".join(words_of(name)) for name in names}
+    return are_answers(names) or any(spelt == {name, no + name} for name in spelt for no in NEGATIONS)
+
+
+@lru_cache(4096)
 def _verdict(name: str, perhaps: bool) -> bool | None:
     """True for good, False for faulty, and None for a name that says neither or both."""
     good, faulty = (GOOD | PERHAPS_GOOD, FAULTY | PERHAPS_FAULTY) if perhaps else (GOOD, FAULTY)
-    words, said = ("", *words_of(name), ""), set[bool]()
+    spelt = ABBREVIATION.sub(lambda found: re.sub("[._]", "", found[0].lower()), name)
+    words, said = ("", *words_of(spelt), ""), set[bool]()
     for before, word, after in zip(words, words[1:], words[2:], strict=False):
         if word == "free" and said:
             continue

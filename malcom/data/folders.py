@@ -55,6 +55,8 @@ class Layout(NamedTuple):
     """How many images are in no split, by folder or by the word for their split."""
     masks: MaskFiles | None
     """Those of all splits."""
+    statuses: Mapping[str, str] | None = None
+    """What a list's column such as `defective` or `status` calls each image, by the image's name."""
 
 
 class FileSet(EncodedSet):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from malcom.data.folder_names import ANSWERS, says_faulty, says_good
 from malcom.data.images import IMAGE_SUFFIXES, is_image_name
 from malcom.data.labels import LABEL_WORDS
 from malcom.data.splits import SPLIT_WORDS
@@ -29,6 +30,7 @@ ID_HEADING = re.compile(r"(image|img|file|photo)?(s|path|file|name|filename|id|i
 MASK_HEADING = re.compile(r"(masks?|gt|groundtruth|segmentation|annotation)(path|file|name|filename)?s?\d*")
 NUMBER = re.compile(r"[-+−]?[0-9]+([.,][0-9]*)?([eE][-+][0-9]+)?")
 SPLIT_HEADINGS = ("split", "subset", "partition")
+STATUS_HEADING = re.compile(r"(qc|qa|inspection)?(status|result|verdict|quality|condition)|qc|okng|passfail")
 MAX_PREAMBLE = 10
 TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
 
@@ -42,13 +44,16 @@ class UnclearLabel(MalcomError):
 
 
 class Columns(NamedTuple):
-    """What a header says. `label`, `split` and `masks` are places among the `headings`."""
+    """What a header says. `label`, `split`, `masks` and `status` are places among the `headings`."""
 
     separator: str
     headings: list[str]
     label: int | None
     split: int | None
     masks: list[int]
+    flags: dict[int, bool]
+    """For each column with a heading like `is_ok` or `defective`, whether a yes in it means good."""
+    status: int | None
 
 
 class ListedImage(NamedTuple):
@@ -59,6 +64,7 @@ class ListedImage(NamedTuple):
     split: str = ""
     multi_label: bool = False
     masks: tuple[str, ...] = ()
+    status: str = ""
 
 
 def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]:
@@ -131,7 +137,14 @@ def _header(line: str, by_id: bool) -> Columns | None:
     if not (paths or labels or (two_words and not by_id)):
         return None
     masks = [place for place in named if MASK_HEADING.fullmatch(headings[place])]
-    return Columns(separator, headings, labels[0] if labels else None, split, masks)
+    asked = {place: re.sub("^(is|has)|(flag|label)$", "", headings[place]) for place in named}
+    flags = {
+        place: says_good(word, two_words)
+        for place, word in asked.items()
+        if says_good(word, two_words) or says_faulty(word, two_words)
+    }
+    status = next((place for place in named if STATUS_HEADING.fullmatch(headings[place])), None)
+    return Columns(separator, headings, labels[0] if labels else None, split, masks, flags, status)
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -156,20 +169,33 @@ def _by_columns(line: str, columns: Columns, by_id: bool = False) -> ListedImage
         raise MalcomError("its cells do not fit the header")
     label = columns.label
     filled: dict[int | None, str] = dict(enumerate(cells))
+    status = _status(filled, columns)
     if label is None:
         others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
         others = [place for place in others if place not in (images[0], columns.split, *masks)]
         if len(others) > 1:
             raise UnclearLabel(
                 "which column holds the label is not clear; head it label",
-                ListedImage(cells[images[0]], "", filled.get(columns.split, "")),
+                ListedImage(cells[images[0]], "", filled.get(columns.split, ""), status=status),
                 multi_label=all(filled.get(place, "").lower() in TICKS for place in others),
             )
         label = others[0] if others else None
     files = [_unquoted(name) for place in masks for name in MASK_FILE.findall(filled.get(place, ""))]
     return ListedImage(
-        cells[images[0]], filled.get(label, ""), filled.get(columns.split, ""), masks=tuple(files)
+        cells[images[0]],
+        filled.get(label, ""),
+        filled.get(columns.split, ""),
+        masks=tuple(files),
+        status=status,
     )
+
+
+def _status(cells: dict[int | None, str], columns: Columns) -> str:
+    """ "good" or "defective" if a line's flags tell; else its cell under a heading like `status`."""
+    answers = ((ANSWERS.get(cells.get(place, "").lower()), good) for place, good in columns.flags.items())
+    if said := [answer == good for answer, good in answers if answer is not None]:
+        return "good" if all(said) else "defective"
+    return cells.get(columns.status, "")
 
 
 def _names_masks(cell: str) -> bool:

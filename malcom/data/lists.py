@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from malcom.data import limits
+from malcom.data.folder_names import says_faulty, says_good
 from malcom.data.folders import FileSet, Layout, own_masks
 from malcom.data.images import is_image_name
 from malcom.data.labels import Labelling, labels_from_names
@@ -64,9 +65,17 @@ def open_list(
     images = FileSet(root, names, str(path), *(labelling or (None, None)))
     images.multi_label = labelling is None
     masks = _listed_masks(entries, names, root, path, folder, confine) if split != "all" else None
-    images.layout = Layout(len(splits) > 1, left_out, masks)
+    images.layout = Layout(len(splits) > 1, left_out, masks, _statuses(entries, names))
     images.masks = own_masks(names, images.layout)
     return images
+
+
+def _statuses(entries: list[ListedImage], names: list[str]) -> dict[str, str] | None:
+    """Each image's status, unless all are like "pending", which says nothing of defects."""
+    words = {entry.status for entry in entries}
+    if not any(says_good(word) or says_faulty(word) for word in words):
+        return None
+    return {printable(name): entry.status for name, entry in zip(names, entries, strict=True)}
 
 
 def _split_named(word: str) -> str:

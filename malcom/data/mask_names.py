@@ -60,18 +60,24 @@ def match_masks(images: Sequence[str], masks: Sequence[str], strict: bool = Fals
     """Return, for each of the `images` that has any, the places of its masks among `masks`.
 
     A mask goes to the image of its name whose folders are most like its own, and to none if two are equally
-    so. Folders that no image lies in are passed over, unless the match is `strict`.
+    so. Folders that no image lies in are passed over, unless the match is `strict`. Numbers may differ in
+    their leading zeros, as long as one name fits.
     """
     by_stem: dict[Key, dict[frozenset[Key], list[str]]] = {}
     for name in images:
         by_stem.setdefault(_stem(name), {}).setdefault(_folders(name), []).append(name)
+    spellings: dict[Key, list[Key]] = {}
+    for stem in by_stem:
+        spellings.setdefault(_unpadded(stem), []).append(stem)
     known = {folder for places in by_stem.values() for folders in places for folder in folders}
     if known & (splits := {(split,) for split in SPLIT_WORDS.values()}):
         known |= splits  # A mask stays within its split.
     found: dict[str, list[int]] = {}
     for index, name in enumerate(masks):
         for stem, folders in _readings(name, known):
-            wanted, places = folders if strict else folders & known, by_stem.get(stem, {})
+            alike = spellings.get(_unpadded(stem), [])
+            places = by_stem.get(alike[0] if len(alike) == 1 else stem, {})
+            wanted = folders if strict else folders & known
             if fitting := [wanted] if wanted in places else [each for each in places if wanted <= each]:
                 best = min(map(_unlikeliness, fitting))
                 likeliest = [each for each in fitting if _unlikeliness(each) == best]
@@ -124,6 +130,10 @@ def _stem(path: str) -> Key:
     while is_image_name(name):  # twice for a.jpg.png
         name = name.rpartition(".")[0]
     return _key(name)
+
+
+def _unpadded(stem: Key) -> Key:
+    return tuple(word.lstrip("0") for word in stem)
 
 
 def _folders(path: str) -> frozenset[Key]:

@@ -40,14 +40,19 @@ class MaskFiles:
 
     def marks_anything(self, name: str) -> bool:
         """Whether the image `name` has a mask that is not blank. One that cannot be read counts as such."""
+        return any(map(self._is_drawn, self.places.get(name, ())))
+
+    def first_unmatched(self) -> str | None:
+        """The name of a mask that is not blank and belongs to no image, if there is one."""
+        unmatched = set(range(len(self.files))).difference(*self.places.values())
+        return next(map(self.files.name, filter(self._is_drawn, sorted(unmatched))), None)
+
+    def _is_drawn(self, place: int) -> bool:
         try:
-            for place in self.places.get(name, ()):
-                values, lossy = _decoded(self.files, place)
-                if np.abs(values - values[0, 0]).max() > (NOISE if lossy else 0):
-                    return True
+            values, lossy = _decoded(self.files, place)
         except MaskError:
             return True
-        return False
+        return bool(np.abs(values - values[0, 0]).max() > (NOISE if lossy else 0))
 
     def read(self, images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:
         """Return all masks of image `index` of `images` as one, (H, W) bools, framed by `preprocessing`."""

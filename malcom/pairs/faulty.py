@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection, Sequence
+from functools import cache
+from itertools import dropwhile
 
 import numpy as np
 
-from malcom.data.folder_names import says_faulty, says_good
+from malcom.data.folder_names import says_faulty, says_good, words_of
 from malcom.data.folders import Layout, shared_folder
 from malcom.data.labels import is_number, loosely
 from malcom.data.masks import MaskFiles
@@ -17,6 +19,7 @@ from malcom.support.notes import some_of
 
 EVERY_CLASS = "*"
 OBJECT_SAMPLE = 32
+NAME_SAMPLE = 200
 
 
 class UnclearRoles(MalcomError):
@@ -45,7 +48,8 @@ class Signs:
 
     Attributes:
         classes: (N,) each image's class, or "".
-        kinds: (N,) the same, unless a folder further down, as in `cable/good` and `cable/bent`, says more.
+        kinds: (N,) the same, unless more is said by a folder further down, as in `cable/good` and
+            `cable/bent`, by a list's column, or by the files' own names.
         names: the distinct kinds.
     """
 
@@ -55,13 +59,23 @@ class Signs:
         self.kinds = self.classes = np.array([*names, ""], object)[labels]
         self._paths: list[str] = []
         self._masks: MaskFiles | None = None
+        self._has_splits = False
         if layout := layout_of(images):
+            self._has_splits = layout.has_splits
             self._paths = paths_of(images)
             self._masks = layout.masks if layout.masks and not layout.masks.borrowed else None
-            if not any(says_good(name) or says_faulty(name) for name in names):
-                deeper = _telling_folders(self._paths)
-                self.kinds = np.where(deeper == "", self.classes, deeper)
+            if not any(map(_tells, names)):
+                self._refine(_telling_folders(self._paths))
+                if len(set(self.kinds)) == 1 and not _tells(self.kinds[0]):
+                    self._refine(_telling_files(self._paths))
+            self._refine(_faulty_within_good(self._paths))
+            if layout.statuses:  # "crack" says more than "NG".
+                listed = zip(map(layout.statuses.__getitem__, self._paths), self.kinds, strict=True)
+                self._refine(["" if says_faulty(new) and says_faulty(old) else new for new, old in listed])
         self.names: list[str] = sorted(set(self.kinds) - {""})
+
+    def _refine(self, kinds: Sequence[str]) -> None:
+        self.kinds = np.array([new or old for new, old in zip(kinds, self.kinds, strict=True)], object)
 
     @property
     def has_masks(self) -> bool:
@@ -72,8 +86,10 @@ class Signs:
         """(N,) bools: the images whose kind, or else class, is one of `names`, however it is spelt."""
         wanted = set(map(loosely, names))
         found = {name for name in {*self.kinds, *self.classes} if loosely(name) in wanted}
-        pairs = zip(self.kinds, self.classes if by_class else self.kinds, strict=True)
-        return np.array([kind in found or (name in found and name != "") for kind, name in pairs], bool)
+        # To name `good` is not to name `good/rejected`.
+        whole = {name for name in found if by_class and name and not says_good(name, perhaps=True)}
+        pairs = zip(self.kinds, self.classes, strict=True)
+        return np.array([kind in found or name in whole for kind, name in pairs], bool)
 
     def masks_outline_objects(self) -> bool:
         """Whether nearly every image is marked, as in a set for segmentation. Such masks show no defects."""
@@ -100,6 +116,9 @@ class Signs:
         by_name = [name for name in self.names if says_faulty(name)]
         if (others := self._beside_good()) is not None:
             return self.of(others)
+        # Beside other splits, a training split of one kind usually has no masks.
+        if not (is_train and self._has_splits and len(self.names) < 2 and not self._has_mask().any()):
+            self._check_masks_are_matched()
         if self.any_marked():
             marked, unmasked = self.marked(), ~self._has_mask()
             # In a folder of defects, a mask that is missing does not make its image normal.
@@ -107,8 +126,6 @@ class Signs:
                 name for name in self.names if len(self.names) > 1 and marked[self.kinds == name].mean() > 0.5
             ]
             return marked | (self.of(mostly) & unmasked) | self.of(by_name)
-        if is_train and self._masks and not self._masks.places and len(self.names) > 1:
-            raise self.unclear("it has masks, but their names do not tell whose they are", [])
         if not by_name or (is_train and len(set(self.kinds)) == 1):
             return self.of([])
         if by_name == self.names and (not is_train or "" in self.kinds):
@@ -127,8 +144,18 @@ class Signs:
             raise self.unclear("its classes are numbers", [*known, self.names[0]], also=known)
         good = [name for name in self.names if says_good(name, perhaps=train_had_faulty or len(known) == 1)]
         self._check_unmarked(list(filter(says_good, good)))
+        if len(self.names) < 2:
+            self._check_masks_are_matched()
         unknown = ~self.of([*known, *good, ""])
         return (unknown & ((self.kinds != self.classes) | train_had_faulty)) | self.marked(~unknown)
+
+    def _check_masks_are_matched(self) -> None:
+        """Where only masks tell, refuse one that matches no image: its image would pass as normal."""
+        if not self._masks or any(map(_tells, self.names)) or self._has_mask().all():
+            return
+        if mask := self._masks.first_unmatched():
+            cause = f"the names of masks such as {mask} do not tell whose they are"
+            raise self.unclear(f"{cause}. Name each mask as its image, or remove it", [])
 
     def _check_unmarked(self, good: Sequence[str]) -> None:
         """Refuse masks that mark defects in images of the kinds `good`."""
@@ -176,7 +203,44 @@ class Signs:
         return bool(self._masks and self._masks.marks_anything(self._paths[index]))
 
 
-def _telling_folders(paths: Sequence[str]) -> np.ndarray:
+def _tells(name: str) -> bool:
+    return says_good(name) or says_faulty(name)
+
+
+def _telling_files(paths: Sequence[str]) -> list[str]:
+    """Each file's name less its numbers, if most are like `good_1.jpg` and `defect_1.jpg`; else ""."""
+
+    def kind(path: str) -> str:
+        words = words_of(path.rpartition("/")[2].rpartition(".")[0])
+        return "_".join(word for word in words if not word.isdigit()) if any(map(str.isdigit, words)) else ""
+
+    def is_good(name: str) -> bool:
+        return says_good(name, perhaps=True)
+
+    def is_faulty(name: str) -> bool:
+        return says_faulty(name, perhaps=True)
+
+    sample = [kind(path) for path in paths[:: 1 + len(paths) // NAME_SAMPLE]]
+    if 2 * sum(is_good(name) or is_faulty(name) for name in sample) > len(sample):
+        kinds = list(map(kind, paths))
+        if any(map(is_good, set(kinds))) and any(map(is_faulty, set(kinds))):
+            return kinds
+    return [""] * len(paths)
+
+
+def _faulty_within_good(paths: Sequence[str]) -> list[str]:
+    """For each path, its first faulty folder below a good one, as in `good/rejected`; else ""."""
+
+    @cache
+    def within(folder: str) -> str:
+        below = dropwhile(lambda name: not says_good(name, perhaps=True), folder.split("/"))
+        return next(filter(says_faulty, below), "")
+
+    start = len(shared_folder([min(paths), max(paths)]))
+    return [within(path[start:].rpartition("/")[0]) for path in paths]
+
+
+def _telling_folders(paths: Sequence[str]) -> list[str]:
     """For each path, its first folder that is called good or faulty, or lies beside a good one; else ""."""
     start = len(shared_folder([min(paths), max(paths)]))
     folders = [path[start:].rpartition("/")[0] for path in paths]
@@ -192,4 +256,4 @@ def _telling_folders(paths: Sequence[str]) -> np.ndarray:
         return ""
 
     found = {folder: telling(way) for folder, way in ways.items()}
-    return np.array([found[folder] for folder in folders], object)
+    return [found[folder] for folder in folders]

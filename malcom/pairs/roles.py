@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from malcom.data.folder_names import says_good
+from malcom.data.folder_names import ANSWERS, are_answers, are_opposites, says_good
 from malcom.data.labels import (
     class_title,
     find_classes,
@@ -50,6 +50,11 @@ class Roles:
     """Whether the network was trained on "train"; None where neither the pair nor the classes tell."""
     counts: tuple[Count, ...] = ()
     """What became of every image of the sources, masks and left-out images too."""
+
+    def parts(self) -> dict[str, list[str]]:
+        """For the set of `near` that joins others, if there is one, those others."""
+        kinds = [name for name in self.near if name not in (UNSEEN, ALL_DEFECTS, ALL_NEW)]
+        return {name: kinds for name in (ALL_DEFECTS, ALL_NEW) if name in self.near}
 
     def summary(self) -> str:
         """`counts` as a table of text."""
@@ -195,6 +200,11 @@ def _faulty_by_signs(
             raise train.unclear("the network knows these classes, but masks mark defects in some", [])
         learnt = False  # Only the number of classes suggested it.
     found = {"train": train.of([]) if learnt else train.faulty(True, heed_masks)}
+    if not learnt and not found["train"].any():
+        # Names like yes and no may be a verdict, but do not say on what. 0 and 1 are ordinary labels too.
+        in_words = not definition.detector and are_answers(train.names) and not is_number(train.names[0])
+        if in_words or (finds_defects and are_opposites(train.names)):
+            raise train.unclear("these are opposites, but neither name says good", [])
     known = set(train.kinds[~found["train"]]) - {""}
     for role, other in signs.items():
         if role != "train" and not known:
@@ -218,7 +228,12 @@ def _match_normal_classes(
     synonyms = {
         name
         for name in others
-        if loosely(name) not in spelt and (loosely(name) in named or says_good(name, perhaps=len(own) == 1))
+        if loosely(name) not in spelt
+        and (
+            loosely(name) in named
+            or says_good(name, perhaps=len(own) == 1)
+            or (has_faulty and name.lower() in ANSWERS)  # the "no" of a column headed defective
+        )
     }
     common = own.pop() if len(own) == 1 else None
     for role in sets:

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from malcom import MalcomError, MalcomWarning
+from malcom.analysis.leaderboard import leaderboard
 from malcom.data.preprocessing import Preprocessing
 from malcom.pairs import Pair
 from malcom.pairs.definition import Definition
@@ -102,6 +103,7 @@ def test_no_split_is_lost_or_used_twice(pair_of, layout, definition, expected):
         *(("good", "crack"), ("OK", "NG"), ("normal", "abnormal"), ("pass", "fail"), ("ok", "ko")),
         *(("defect_free", "defective"), ("NoDefect", "Defects"), ("ok", "not ok"), ("ok_front", "def_front")),
         *(("NORMAL", "PNEUMONIA"), ("undamaged", "damaged"), ("nodefects", "notok"), ("clean", "dirty")),
+        *(("iO", "niO"), ("i.O.", "n.i.O"), ("cam1_OK", "cam1_nOK"), ("conforme", "non_conforme")),
     ],
 )
 def test_only_the_good_one_of_two_folders_is_normal(pair_of, good, bad):
@@ -151,6 +153,30 @@ LAYOUTS = {
     "only faults to test": ({"train": 6, "test/crack": 3}, CRACKS),
     "loose images beside faults": ({"": 6, "crack": 3}, CRACKS),
     "faults in every split": ({"train/good": 6, "train/crack": 2, "test/good": 4, "test/crack": 1}, TESTED),
+    "faults within good": (
+        {"good/a": 4, "good/b": 2, "good/b/rejected": 2, "crack": 3},
+        CRACKS | {"all defects": 5, "rejected": 2},
+    ),
+    "faults within a product's good": ({"a/good": 4, "b/good": 2, "b/good/crack": 3}, CRACKS),
+    "faults within the good test images": (
+        {"train/good": 6, "test/good": 4, "test/good/bad": 2, "test/crack": 3},
+        TESTED | {"all defects": 5, "bad": 2},
+    ),
+    "named files": ({"good_{}.png": 6, "crack_{}.png": 3}, CRACKS),
+    "a few files with telling names": ({"IMG_{}.png": 6, "ok_{}.png": 1, "bad_{}.png": 1}, {"train": 8}),
+    "masks without leading zeros": (
+        {"images/00{}.jpg": 9, "masks": (3, MARKED)},
+        {"train": 6, "all defects": 3},
+    ),
+    "masks that keep their zeros apart": (
+        {"images/0{}.jpg": 3, "images/{}.jpg": 6, "masks/0{}.png": (3, MARKED)},
+        {"train": 6, "all defects": 3},
+    ),
+    "spare masks where names tell": (
+        {"train": 6, "test/good": 4, "test/crack": 3, "ground_truth/crack": (5, MARKED)},
+        TESTED,
+    ),
+    "a name and its negation": ({"cat": 6, "not_cat": 3}, {"train": 9}),
     "several products": ({"a/good": 4, "a/crack": 1, "b/good": 2, "b/crack": 2}, CRACKS),
     "MVTec's root": (
         {
@@ -209,6 +235,8 @@ def test_a_classifier_keeps_the_classes_that_it_knows(pair_of):
         ({"good": 5, "test": 3}, "nothing says what test may be", "good"),
         ({"good": 5, "bad": 3, "masks/good": (1, MARKED)}, "masks mark defects in good", "good"),
         ({"a": 5, "b": 3, "masks": (3, MARKED)}, "do not tell whose", "a"),
+        ({"Negative": 5, "Positive": 3}, "opposites", "Negative"),
+        ({"no": 5, "yes": 3}, "opposites", "no"),
     ],
 )
 def test_an_unclear_layout_asks_and_takes_the_answer(pair_of, layout, cause, answer):
@@ -217,6 +245,80 @@ def test_an_unclear_layout_asks_and_takes_the_answer(pair_of, layout, cause, ans
     answered = sizes(pair_of({}, normal=[answer]))
     assert (answered["train"], answered["all defects"]) == (5, 3)
     assert sizes(pair_of({}, normal=["*"])) == {"train": 8}
+
+
+@pytest.mark.parametrize("names", [("0", "1"), ("fissure", "non_fissure"), ("no", "yes")])
+def test_opposite_classes_ask_where_defects_are_sought(pair_of, names):
+    with pytest.raises(UnclearRoles, match="opposites"):
+        sizes(pair_of(dict.fromkeys(names, 3), detector="patch-knn"))
+    assert sizes(pair_of({}, detector="knn")) == {"train": 6}
+
+
+def test_ordinary_classes_are_all_normal_where_defects_are_sought(pair_of):
+    assert sizes(pair_of({"bottles": 5, "caps": 3}, detector="patch-knn")) == {"train": 8}
+
+
+def test_naming_good_leaves_the_faults_within_it_faulty(pair_of):
+    assert sizes(pair_of({"good": 5, "good/rejected": 2, "odd": 3}, normal=["good"]))["train"] == 5
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"images": 9, "masks/m{}.png": (3, MARKED)},
+        {"images": 9, "masks": (2, MARKED), "masks/m{}.png": (1, MARKED)},
+        {"images/m0{}.jpg": 4, "images/m00{}.jpg": 5, "masks/m{}.png": (3, MARKED)},
+        {"train/good": 6, "test": 7, "masks/m{}.png": (3, MARKED)},
+    ],
+)
+def test_a_mask_that_matches_no_image_is_named(pair_of, layout):
+    with pytest.raises(UnclearRoles, match=r"masks/m0\.png"):
+        sizes(pair_of(layout))
+
+
+def write_list(folder, header, good, bad):
+    rows = [f"ds/{number}.png,{good if number < 6 else bad}" for number in range(9)]
+    (folder / "ds.csv").write_text("\n".join([f"file,{header}", *rows]))
+
+
+@pytest.mark.parametrize(
+    ("header", "good", "bad"),
+    [
+        *(("defective", 0, 1), ("anomaly", "0.0", "1.0"), ("is_anomaly", False, True)),
+        *(("defect", "no", "yes"), ("Is OK", 1, 0), ("passed", "Y", "N"), ("defective", "", 1)),
+        *(("label,status", "cap,OK", "cap,NG"), ("label,has_defect", "cap,0", "cap,1")),
+        *(("label,result", "cap,pass", "cap,fail"), ("crack,stain", "0,0", "0,1")),
+    ],
+)
+def test_a_lists_column_says_which_images_are_faulty(pair_of, tmp_path, header, good, bad):
+    write_list(tmp_path, header, good, bad)
+    roles = pair_of({"": 9}, "ds.csv").roles
+    faulty = roles.near["all defects"]
+    assert [faulty.name(index) for index in range(len(faulty))] == ["ds/6.png", "ds/7.png", "ds/8.png"]
+    assert len(roles.normal["train"]) == 6
+
+
+@pytest.mark.parametrize("columns", [("label,status", "a,new", "b,seen"), ("defect_type", 0, 1)])
+def test_other_columns_mark_no_faults(pair_of, tmp_path, columns):
+    write_list(tmp_path, *columns)
+    assert sizes(pair_of({"": 9}, "ds.csv")) == {"train": 9}
+
+
+def test_a_flagged_list_tests_a_good_folder(pair_of, tmp_path):
+    write_list(tmp_path, "defect", "no", "yes")
+    pair = pair_of({"": 9, "fit/good": 5}, "ds/fit", test="ds.csv")
+    assert sizes(pair) == {"train": 5, "test": 6, "all defects": 3, "defective": 3}
+
+
+@pytest.mark.slow
+def test_the_leaderboard_counts_each_faulty_image_once(pair_of):
+    pair = pair_of({"good": 60, "crack": 7, "stain": 3})
+    (placing,) = leaderboard(pair, ["baseline"], ["all defects", "crack", "stain", "Blurred"]).placings
+    aurocs = placing.aurocs
+    assert placing.near.value == pytest.approx(aurocs["all defects"])
+    assert placing.overall.value == pytest.approx((aurocs["all defects"] + aurocs["Blurred"]) / 2)
+    (placing,) = leaderboard(pair, ["baseline"], ["crack", "stain"]).placings
+    assert placing.overall.value == pytest.approx((aurocs["crack"] + aurocs["stain"]) / 2)
 
 
 def test_numbered_test_classes_beside_good_training_images_ask(pair_of):
