@@ -4,10 +4,11 @@ A held-out image with a copy among the fitting images scores far lower than a ne
 the threshold too low. Copies are found in the feature table, by no absolute distance and no file name:
 
 - Sort an image's distances to its nearest others. Those before a jump are its copies, if they agree.
+- Flipped and turned copies may be far apart for the network, so the same is done with the `spectrum`.
 - Where the nearest image is usually the next in order, the images are frames of slow videos, and runs of
   them are groups too.
 
-Parts that all look alike show neither sign, and so stay separate.
+Parts that all look alike show none of these signs, and so stay separate.
 """
 
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ JUMP, CLEAR_JUMP = 1.3, 2.0
 """Ratios of one distance to the one before. A group larger than `SMALL_GROUP` needs a clear jump."""
 FLOOR, NOISE = 0.05, 1e-4
 """Added to squared distances: so that a jump between two tiny ones must be clear, and float noise is none."""
+SPECTRUM_NOISE, UNRELATED_SPECTRA = 0.01, 0.25
+"""Squared distances between spectra."""
 SURPRISE, CLEAR_SURPRISE = 5, 10
 """The least −ln of a jump's chance among unrelated images, which is high if they vary in few ways."""
 CHANCE_SHARE = 0.1
@@ -36,15 +39,15 @@ PROBED = 2000
 BLOCK_VALUES = 1 << 23
 
 
-class _Images(NamedTuple):
-    """What the search for copies reads of some tables."""
+class _View(NamedTuple):
+    """Images as points, in which to look for copies."""
 
     points: np.ndarray
-    """(N, D): each image's standardised means in all layers, scaled to a mean squared distance of 1."""
-    identical: np.ndarray
-    """(2, n): pairs of identical images."""
+    """(N, D): unrelated images are about 1 apart."""
     largest_group: np.ndarray
     """(N,): a larger cluster around an image is its class, not a burst."""
+    noise: float = NOISE
+    """Squared distances below this make no jump."""
 
 
 def near_copy_groups(table: FeatureTable, suspects: np.ndarray | None = None) -> np.ndarray:
@@ -55,14 +58,17 @@ def near_copy_groups(table: FeatureTable, suspects: np.ndarray | None = None) ->
         suspects: a mask of the rows among which many are known to have copies. Without it, a large table
             is searched only if a sample shows more copies than chance would.
     """
-    images, everything = _images([table]), np.arange(len(table))
+    everything = np.arange(len(table))
     if suspects is None and len(table) > 2 * PROBED:
         pieces = np.array_split(everything, 20)
         probed = np.concatenate([piece[: PROBED // len(pieces)] for piece in pieces])
-        groups = _groups(images, probed)
+        groups = _groups([table], probed)
         if np.mean(np.bincount(groups)[groups[probed]] > 1) <= CHANCE_SHARE / 2:
             return everything
-    return _groups(images, everything, suspects)
+    groups = _groups([table], everything, suspects)
+    if _are_common(np.bincount(groups)[groups] > 1):
+        return _completed(groups, _standardised(table.gap.astype(np.float32)))
+    return groups
 
 
 def with_groups(table: FeatureTable) -> FeatureTable:
@@ -73,7 +79,7 @@ def with_groups(table: FeatureTable) -> FeatureTable:
 def independent_rows(held_out: FeatureTable, fitting: FeatureTable | None = None) -> np.ndarray:
     """Return the rows of `held_out` that may set a threshold: one of each group with no `fitting` image."""
     count = len(held_out)
-    groups = _groups(_images([held_out] if fitting is None else [held_out, fitting]), np.arange(count))
+    groups = _groups([held_out] if fitting is None else [held_out, fitting], np.arange(count))
     rows = one_of_each(groups[:count])
     return rows[~np.isin(groups[rows], groups[count:])]
 
@@ -98,16 +104,14 @@ def folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
     return (draw_order(len(numbers), seed) % count)[places]
 
 
-def _images(tables: Sequence[FeatureTable]) -> _Images:
-    points = np.concatenate([table.gap for table in tables], dtype=np.float32)
-    if len(points) < 2:
-        return _Images(points, np.zeros((2, 0), np.int64), np.ones(len(points)))
-    identical, tiny = identical_pairs(points), np.finfo(np.float32).tiny
+def _standardised(points: np.ndarray) -> np.ndarray:
+    """Return the float32 `points` (N, D), changed in place."""
+    tiny = np.finfo(np.float32).tiny
     points -= points.mean(axis=0, dtype=np.float64)
     spread = np.sqrt(np.einsum("nd,nd->d", points, points) / len(points))
     points /= spread + 0.1 * spread.mean() + tiny
     points /= np.sqrt(2 * np.einsum("nd,nd->n", points, points).mean()) + tiny
-    return _Images(points, identical, _largest_groups(tables))
+    return points
 
 
 def identical_pairs(gap: np.ndarray) -> np.ndarray:
@@ -137,37 +141,102 @@ def _largest_groups(tables: Sequence[FeatureTable]) -> np.ndarray:
     return largest
 
 
-def _groups(images: _Images, rows: np.ndarray, suspects: np.ndarray | None = None) -> np.ndarray:
-    """Group numbers for all `images`, from the identical ones and the links of the sorted `rows`."""
+def _groups(
+    tables: Sequence[FeatureTable], rows: np.ndarray, suspects: np.ndarray | None = None
+) -> np.ndarray:
+    """Group numbers for all rows of `tables`, from identical images and the links of the sorted `rows`."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    points, count = images.points, len(images.points)
+    count = sum(map(len, tables))
     if count < 2 or not len(rows):
         return np.arange(count)
-    distances, nearest = _nearest(points, rows)
-    dimension = _dimension(distances)
-    sources, targets, is_clear = _before_the_jump(images, rows, distances, nearest, dimension)
-    others = np.setdiff1d(targets, rows)
-    theirs = _nearest(points, others)
-    back_sources, back_targets, _ = _before_the_jump(images, others, theirs[0], theirs[1], dimension)
-    linked = _is_mutual(sources, targets, back_sources, back_targets)
-    has_copy = np.isin(rows, sources[linked])
+    gap = np.concatenate([table.gap for table in tables], dtype=np.float32)
+    links, points = [identical_pairs(gap)], _standardised(gap)
+    links.append(_links(_View(points, _largest_groups(tables)), rows, suspects))
+    if len(spectra := [table.spectrum for table in tables if table.spectrum is not None]) == len(tables):
+        view = _View(np.concatenate(spectra), np.full(count, count), SPECTRUM_NOISE)
+        # Pictures that are all but equal to the network, yet have unrelated spectra, only look alike.
+        alike = (_lengths(points, links[1]) < FLOOR) & (_lengths(view.points, links[1]) > UNRELATED_SPECTRA)
+        links[1] = links[1][:, ~alike]
+        sources, targets, is_clear = _mutual_jumps(view, rows, *_nearest(view.points, rows))
+        # Augmentation turns every image. A few plain patterns may share a spectrum by chance.
+        has_copy = np.isin(rows, sources[is_clear])
+        if _are_common(has_copy) or (suspects is not None and _are_common(has_copy[suspects])):
+            links.append(np.stack([sources, targets])[:, is_clear])
+    sources, targets = np.hstack(links)
+    graph = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
+    return connected_components(graph.tocsr(), directed=False)[1]
+
+
+def _lengths(points: np.ndarray, links: np.ndarray) -> np.ndarray:
+    """The squared distance (n,) between the ends of each of the `links` (2, n)."""
+    pieces = np.array_split(links, 1 + links.size * points.shape[1] // BLOCK_VALUES, axis=1)
+    return np.concatenate([np.square(points[first] - points[second]).sum(axis=1) for first, second in pieces])
+
+
+def _links(images: _View, rows: np.ndarray, suspects: np.ndarray | None) -> np.ndarray:
+    """Pairs (2, n) that join the `images` at `rows` to their copies."""
+    distances, nearest = _nearest(images.points, rows)
+    sources, targets, is_clear = _mutual_jumps(images, rows, distances, nearest)
+    has_copy = np.isin(rows, sources)
     if not (_beyond_chance(has_copy) or (suspects is not None and _beyond_chance(has_copy[suspects]))):
-        linked &= is_clear
-    links = [(sources[linked], targets[linked])]
-    if has_copy.mean() > COMMON_SHARE:
+        sources, targets = sources[is_clear], targets[is_clear]
+    links = [(sources, targets)]
+    if _are_common(has_copy):
         # Strong augmentation leaves no jump. Where copies are common, neighbours as close as they are count.
         places, ranks = np.nonzero(distances[:, :2] <= np.quantile(distances[has_copy, 0], 0.95))
         close = rows[places], nearest[places, ranks]
         mutual = _is_mutual(*close, *close)
         links.append((close[0][mutual], close[1][mutual]))
     following = _followed_in_a_run(rows, nearest)
-    sources, targets = np.hstack(
-        [*map(np.stack, links), images.identical, np.stack([following, following + 1])]
-    )
-    graph = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
-    return connected_components(graph.tocsr(), directed=False)[1]
+    return np.hstack([*map(np.stack, links), np.stack([following, following + 1])])
+
+
+def _mutual_jumps(
+    images: _View, rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The links of `_before_the_jump` on which both ends agree."""
+    dimension = _dimension(distances)
+    sources, targets, is_clear = _before_the_jump(images, rows, distances, nearest, dimension)
+    others = np.setdiff1d(targets, rows)
+    distances, nearest = _nearest(images.points, others)
+    back_sources, back_targets, _ = _before_the_jump(images, others, distances, nearest, dimension)
+    mutual = _is_mutual(sources, targets, back_sources, back_targets)
+    return sources[mutual], targets[mutual], is_clear[mutual]
+
+
+def _completed(groups: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Join the fragments into which strong augmentation breaks `groups`, up to the size of the larger ones.
+
+    A fragment joins the group with the nearest centre, if that is no further than copies are from each other.
+    """
+    own = np.bincount(groups)[groups]
+    offsets = np.square(points - _centres(groups, points)[groups]).sum(axis=1)
+    whole, reach = np.quantile(own, 0.9), np.quantile((2 * offsets * own)[own > 1] / (own[own > 1] - 1), 0.95)
+    while len(sizes := np.bincount(groups)) > 1:
+        fragments, joins = np.flatnonzero(sizes < whole), np.arange(len(sizes))
+        distances, nearest = (each[:, 0] for each in _nearest(_centres(groups, points), fragments))
+        is_free = np.ones(len(sizes), bool)
+        for place in np.argsort(distances)[: np.sum(distances <= reach)]:
+            both = [fragments[place], nearest[place]]
+            if is_free[both].all() and sizes[both].sum() <= whole:
+                joins[both], is_free[both] = min(both), False
+        if is_free.all():
+            break
+        groups = np.unique(joins, return_inverse=True)[1][groups]
+    return groups
+
+
+def _centres(groups: np.ndarray, points: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(groups)
+    sums = np.add.reduceat(points[np.argsort(groups)], np.cumsum(sizes) - sizes)
+    return sums / sizes[:, None].astype(np.float32)
+
+
+def _are_common(signs: np.ndarray) -> np.ndarray:
+    """Whether many of n images show a sign, for each column of `signs` (n, ...)."""
+    return signs.sum(axis=0) > max(COMMON_SHARE * len(signs), MIN_COMMON)
 
 
 def _beyond_chance(has_copy: np.ndarray) -> bool:
@@ -218,17 +287,19 @@ def _dimension(distances: np.ndarray) -> float:
 
 
 def _before_the_jump(
-    images: _Images, rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray, dimension: float
+    images: _View, rows: np.ndarray, distances: np.ndarray, nearest: np.ndarray, dimension: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Links from `rows` to their `nearest` before the largest jump: from, to, and whether it is clear."""
     following = np.hstack([distances[:, 1:], distances[:, -1:]])
     ratios, surprises = (following + FLOOR) / (distances + FLOOR), dimension * _steps(distances)
     ranks = np.arange(ratios.shape[1])
-    clear = (following + NOISE > CLEAR_JUMP * (distances + NOISE)) & (surprises > CLEAR_SURPRISE)
+    clear = (following + images.noise > CLEAR_JUMP * (distances + images.noise)) & (
+        surprises > CLEAR_SURPRISE
+    )
     jumps = clear | ((ratios > JUMP) & (surprises > SURPRISE) & (ranks < SMALL_GROUP))
     # A jump that is too small to tell by itself counts if many images have it at the same rank.
     faint = (surprises > SURPRISE / 2) & (following + NOISE > JUMP * (distances + NOISE))
-    jumps |= faint & (faint.sum(axis=0) > max(COMMON_SHARE * len(rows), MIN_COMMON))
+    jumps |= faint & _are_common(faint)
     jumps &= ranks + 2 <= images.largest_group[rows, None]
     last = np.where(jumps, ratios, 0).argmax(axis=1)
     places, before = np.nonzero((ranks <= last[:, None]) & jumps.any(axis=1)[:, None])

@@ -127,6 +127,8 @@ class FeatureTable:
     """
     patch_grid: np.ndarray = _ABSENT
     """(2,): the height and width of the grid that `patches` lists row by row."""
+    spectrum: np.ndarray | None = None
+    """(N, 72) float32: the picture's coarse spectrum, the same for its flipped and turned copies."""
     groups: np.ndarray | None = None
     """(N,): near copies share a number. None until `splitting.with_groups` has looked for them."""
 
@@ -298,7 +300,8 @@ class FeatureTable:
 
     def _computed_rows(self) -> dict[str, Any]:
         """The pass's columns. An embedding that is a view of `gap` is None, and so takes no room twice."""
-        columns = {name: getattr(self, name) for name in ("logits", "gap", "indices", "lengths", "patches")}
+        names = "logits", "gap", "indices", "lengths", "patches", "spectrum"
+        columns = {name: getattr(self, name) for name in names}
         return columns | {"embedding": self.embedding if self.has_own_embedding else None}
 
     def _length(self, which: int) -> np.ndarray:

@@ -18,6 +18,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from malcom.features.inputs import Inputs, Source
+from malcom.features.spectrum import spectrum
 from malcom.networks.capture import Network, Runner
 from malcom.networks.placement import exclusive, is_out_of_memory, model_failure
 from malcom.support.errors import MalcomError
@@ -57,6 +58,7 @@ class Outputs:
         """The batch's part of a feature table, by column, but for the lengths."""
         inputs = self.inputs
         rows = {"gap": self.gap, "labels": inputs.labels, "indices": inputs.indices}
+        rows["spectrum"] = spectrum(inputs.images)
         optional = {"logits": self.logits, "embedding": self.embedding}
         return rows | {name: values for name, values in optional.items() if values is not None}
 

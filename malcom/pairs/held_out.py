@@ -7,7 +7,7 @@ prove independent, the draw stands and has cost nothing. Otherwise the sets are 
 
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -136,6 +136,7 @@ class Divider:
         first = tables["train"]
         logits = None if first.headless else column("logits")
         table = FeatureTable(first.layers, logits, column("gap"), column("folder_labels"), read)  # type: ignore[arg-type]
+        table = replace(table, spectrum=column("spectrum"))
         table = table.take(np.argsort(read))  # in the sources' order, which shows the frames of a video
         groups = np.full(self._count, UNREADABLE)
         groups[table.indices] = splitting.near_copy_groups(table, np.isin(table.indices, suspects))
@@ -166,6 +167,10 @@ class Divider:
                 "near copies, such as bursts, video frames or augmented copies. Each group stays in one set, "
                 "and counts once for the threshold."
             )
+            if len(drawn["calibration"]) < LEAST_CALIBRATION:
+                notes.append(
+                    "If the groups are kinds of image and not copies, give each kind a class folder."
+                )
         readable = drawn["calibration"]
         for role, places in self._given.items():  # so that each unreadable file is reported
             drawn[role] = np.union1d(drawn[role], places[groups[places] == UNREADABLE])
@@ -222,10 +227,9 @@ class Divider:
                         "images are kept out of the fit to set the threshold."
                     )
         if "test" not in given:
+            cause = "No test image is left" if "test" in self._given else "There is no test set"
             held_out = len(given["train"]) - len(sets["train"])
-            notes.append(
-                f"There is no test set, so {held_out:,} of the training images are held out in its place."
-            )
+            notes.append(f"{cause}, so {held_out:,} of the training images are held out in its place.")
         sets["train"] = self._sample(sets["train"], self._settings.fit_size, "train")
         return sets, tuple(map(self._with_risk, notes))
 

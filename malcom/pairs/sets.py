@@ -9,7 +9,7 @@ import numpy as np
 
 from malcom.data.generated import PREFIX as GENERATED
 from malcom.data.generated import generate
-from malcom.data.labels import class_orders, match_labels
+from malcom.data.labels import class_orders, is_number, match_labels
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors import DEFECT_DETECTOR
@@ -242,6 +242,9 @@ class Sets(Memoizing):
             self._note(Detail("The fitting images have no labels, so the network's predictions serve."))
             return self.classes()
         labels, names = classes.present(train)
+        counted = all(map(is_number, names)) and {*names} <= set(map(str, range(len(names) + 1)))
+        if counted and self._definition.pretrained and 2 * len(names) < self._class_count:
+            return None  # The user's 0 and 1 are not ImageNet's tench and goldfish.
         matched = self._matched(train, self.classes()) != NO_LABEL
         foreign = [names[label] for label in np.unique(labels[~matched & (labels != NO_LABEL)])]
         if not foreign:

@@ -25,7 +25,7 @@ from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 from malcom.table import FeatureTable, draw_order
 
-FEATURES_VERSION = 3
+FEATURES_VERSION = 4
 """Raise this with any change that alters a feature table, readers and generated sets included."""
 
 SET_TITLES = {

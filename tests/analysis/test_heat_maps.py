@@ -218,7 +218,7 @@ def test_a_good_part_looks_cold_and_a_defect_hot_after_saving(name, parts):
 
 
 def test_a_place_leads_to_the_most_similar_normal_one(parts):
-    pair = malcom.open_pair(write_pair(parts.parent))
+    pair = malcom.open_pair(write_pair(parts.parent, model='framing = "crop"'))
     index, cell = pair.bank().origins[5].tolist()
     y, x = (np.array(divmod(cell, SIDE)) + 0.5) / SIDE
     own = similar_place(pair, Picture.read(pair.images("train"), index, pair.preprocessing), y, x)
