@@ -34,6 +34,7 @@ from malcom.scorers.metrics import METRIC_TITLES, Metrics, evaluate
 from malcom.support.progress import Progress, silent
 
 FEW_DETECTORS = 4
+FLATTERED = "These metrics are flattered: the normal images here are ones that the network was trained on."
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +111,8 @@ def render() -> None:
     ui.title("Compare", "How well each detector tells normal test images from OOD ones.")
     picked = selection.current()
     picked.prepare(picked.ood)
+    if not picked.pair.has_threshold:
+        st.info(FLATTERED, icon=":material/rule:")
     chosen = compare_pickers.pick_detectors(picked)
     own, scored = own_detectors(picked), results.scored_sets(picked)
     field = Field(picked, compare_pickers.those_that_run(picked, chosen, ["test", *scored]), own)
@@ -144,7 +147,10 @@ def _leaderboard(field: Field, scored: Sequence[str]) -> Leaderboard:
         sets = [picked.ood] if alone else list(scored)
         work = partial(field.leaderboard, sets)
         board = picked.computed(("board", tuple(sets), field.key), "Ranking", work, keep=not field.own)
-        on = f"AUROC on {sets[0]}" if len(sets) == 1 else f"Mean AUROC on {len(sets)} OOD sets"
+        counted = [name for name in sets if name not in board.uncounted]
+        on = f"AUROC on {counted[0]}" if len(counted) == 1 else f"Mean AUROC on {len(counted)} OOD sets"
+        if board.uncounted:
+            on += f" (not counting {words.count(len(board.uncounted), 'set')} whose images another holds too)"
         searched = ", the search for similar places" * (DEFECT_DETECTOR in field.detectors)
         if board.placings:
             results.table(

@@ -74,11 +74,13 @@ class Leaderboard:
         sets: each OOD set's name, and whether it is "near" or "far".
         placings: best first.
         failures: for each detector that has no place, a sentence that names it and the cause.
+        uncounted: the sets that are left out of the means, since another holds their images too.
     """
 
     sets: dict[str, str]
     placings: list[Placing]
     failures: dict[str, str]
+    uncounted: Collection[str] = ()
 
 
 def leaderboard(
@@ -119,9 +121,8 @@ def leaderboard(
             entrants.append({ood: by_set[ood] for ood in names})
     sets = {ood: pair.ood_sets[ood] for ood in names}
     memo = pair.memo.get("resampled AUROCs", lambda: Memo(MAX_REMEMBERED))
-    return Leaderboard(
-        sets, rank(entrants, sets, pair.settings.seed, seconds, memo, _parts(pair, names)), failures
-    )
+    parts = _parts(pair, names)
+    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds, memo, parts), failures, parts)
 
 
 def _parts(pair: Pair, names: Collection[str]) -> set[str]:

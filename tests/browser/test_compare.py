@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from dashboard import look
 from malcom.analysis.bootstrap import resampled_aurocs
-from malcom.detectors import DETECTORS, PAPER_DETECTORS
+from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, PAPER_DETECTORS
 from tests.browser.results import (
     area,
     button,
@@ -36,8 +36,8 @@ def test_curves_tables_and_intervals_are_the_cores(tab, monkeypatch):
     pair = core_pair(tab.server, monkeypatch)
     curves = {kind: traces(tab, kind) for kind in ("roc", "pr_in", "pr_out")}
     metrics, overview = table(tab, "metrics"), table(tab, "sets")
-    assert list(metrics) == ["Baseline", "Mahalanobis", "MALCOM"]
-    for number, detector in enumerate(PAPER_DETECTORS):
+    assert list(metrics) == ["Baseline", "Mahalanobis", "MALCOM", "MALCOM fused"]
+    for number, detector in enumerate([*PAPER_DETECTORS, DEFAULT_DETECTOR]):
         title, expected = look.line(detector).title, pair.metrics(detector, OOD)
         areas = [area(*curve[title]) for curve in curves.values()]
         assert areas == pytest.approx([expected.auroc, expected.aupr_in, expected.aupr_out], abs=5e-4)
@@ -69,7 +69,7 @@ def test_the_keyboard_changes_the_view_and_a_link_reopens_it(new_tab, monkeypatc
     other.settle()
     pair = core_pair(tab.server, monkeypatch)
     for each in tab, other:
-        assert list(table(each, "metrics")) == ["Mahalanobis", "MALCOM", "k-NN"]
+        assert list(table(each, "metrics")) == ["Mahalanobis", "MALCOM", "k-NN", "MALCOM fused"]
         assert area(*traces(each, "roc")["k-NN"]) == pytest.approx(
             pair.metrics("knn", "Digits").auroc, abs=5e-4
         )
@@ -86,13 +86,13 @@ def test_downloads_hold_the_numbers_and_how_they_were_made(tab, monkeypatch):
     tab.open("compare", all=1)
     pair = core_pair(tab.server, monkeypatch)
     metrics = pd.read_csv(io.StringIO(download(tab, "Metrics (CSV)")))
-    assert len(metrics) == 3 * len(pair.ood_sets)
+    assert len(metrics) == 4 * len(pair.ood_sets)
     assert metrics.auroc.tolist() == pytest.approx(
         [pair.metrics(row.detector, row.ood).auroc for row in metrics.itertuples()]
     )
     scores = pd.read_csv(io.StringIO(download(tab, "Every image's scores")))
     np.testing.assert_allclose(scores.malcom[scores.set == "Digits"], pair.scores("malcom", "Digits"))
-    assert len(pd.read_csv(io.StringIO(download(tab, "Differences (CSV)")))) == 3 * len(pair.ood_sets)
+    assert len(pd.read_csv(io.StringIO(download(tab, "Differences (CSV)")))) == 6 * len(pair.ood_sets)
     assert f"Baseline & {percent(pair.metrics('baseline', OOD).auroc)} &" in download(tab, "Metrics (LaTeX)")
 
     for chart in "ROC", "PR-in", "PR-out", "Differences", "Histograms":
@@ -121,14 +121,14 @@ def test_a_filled_in_template_is_paired_and_can_be_turned_round(tab, new_tab, mo
     for kind in "metrics", "sets":
         assert table(tab, kind)["<b>mine</b> (yours)"] == table(tab, kind)["MALCOM"]
     expect(tab.page.locator(".st-key-differences")).to_contain_text("+0.0 (+0.0 to +0.0)")
-    assert len(table(new_tab().open("compare"), "metrics")) == 3
+    assert len(table(new_tab().open("compare"), "metrics")) == 4
 
     tab.go("Ablation")
     tab.go("Compare")
     assert table(tab, "metrics")["<b>mine</b> (yours)"] == table(tab, "metrics")["MALCOM"]
     tab.page.get_by_text("Add your own detector's scores").click()
     tab.click(tab.page.get_by_role("button", name="Remove"))
-    assert len(table(tab, "metrics")) == 3
+    assert len(table(tab, "metrics")) == 4
 
 
 def test_flags_alone_are_unpaired_and_a_bad_file_spoils_nothing(tab):
@@ -136,7 +136,7 @@ def test_flags_alone_are_unpaired_and_a_bad_file_spoils_nothing(tab):
     tab.page.get_by_text("Add your own detector's scores").click()
     upload(tab, "ood\tscore\n0\t7\n1\t1,234\n")
     expect(tab.page.get_by_test_id("stAlert")).to_contain_text("mine.csv, line 3")
-    assert len(table(tab, "metrics")) == 3
+    assert len(table(tab, "metrics")) == 4
 
     upload(tab, "ood,score\n0,1\n0,3\n1,2\n1,4\n")
     expect(tab.page.get_by_text("compared unpaired")).to_be_visible()
@@ -184,7 +184,7 @@ def test_an_auroc_has_one_interval_and_the_scores_hold_an_upload(tab):
     upload(tab, "ood,score\n0,1\n0,3\n1,2\n1,4\n")
     tab.click(tab.page.get_by_text("means normal"))
     board, metrics = table(tab, "board"), table(tab, "metrics")
-    assert len(metrics) == 4
+    assert len(metrics) == 5
     assert {name: [row[0], row[2]] for name, row in board.items()} == {
         name: row[:2] for name, row in metrics.items()
     }

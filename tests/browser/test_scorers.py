@@ -79,7 +79,7 @@ def test_the_leaderboard_ranks_a_scorer_beside_all_others(tab, folder, monkeypat
     far = fmean(others)
     tab.open("compare")
     names_the_failures(tab)
-    assert set(table(tab, "board")) == {"Baseline", "Mahalanobis", "MALCOM", TITLE}
+    assert set(table(tab, "board")) == {"Baseline", "Mahalanobis", "MALCOM", "MALCOM fused", TITLE}
     mean, _, _, *kinds = table(tab, "board")[TITLE][:5]
     assert [mean, *kinds] == [percent(fmean([near, *others])), percent(near), percent(far)]
     assert TITLE in shown(tab, ".st-key-detectors")
