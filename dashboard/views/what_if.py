@@ -26,7 +26,7 @@ def render() -> None:
     picked = selection.current()
     picked.prepare()
     picked.check_threshold()
-    with st.container(key="choices", horizontal=True, vertical_alignment="bottom"):
+    with st.container(horizontal=True, vertical_alignment="bottom"):
         subject = _pick_image(picked)
         detector = verdicts.pick_detector(picked, "Detector", width=206)
     titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
@@ -72,7 +72,7 @@ def _pick_image(picked: Selection) -> Subject:
     table = pair.features("test").take(rows)
     indices = table.indices.tolist()
     subject = subjects.asked_subject(picked) or subjects.from_set(picked, "test", indices[0])
-    with st.container(gap="xxsmall", width="stretch"):
+    with st.container(key="wrapping-images", gap="xxsmall"):
         ui.caption(f"Pick an image, then a way to spoil it. On show: {subject.name}.")
         gallery(
             subjects.thumbnails(picked, "test", indices),

@@ -18,6 +18,15 @@ def test_pages_read_well_on_a_phone(new_tab):
     assert tab.page.evaluate(phones.FAULTS) == []
 
 
+def test_what_if_gives_its_gallery_the_whole_width(new_tab):
+    page = new_tab(**phones.PHONE).open("what-if").page
+    gallery = page.locator(".st-key-images").bounding_box()
+    assert gallery["width"] > 340
+    assert (
+        page.get_by_role("combobox", name="Detector").bounding_box()["y"] > gallery["y"] + gallery["height"]
+    )
+
+
 IS_WHOLLY_SHOWN = """(mark) => {
   const box = mark.closest(".tape, .dictionary, .ledger");
   const [inner, outer] = [mark, box].map((it) => it.getBoundingClientRect());
