@@ -1,12 +1,13 @@
 """What every page shows for a saved pair whose files have changed or moved since its fit."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from dashboard import jobs, registry, server, ui, words
+from dashboard import jobs, look, registry, server, ui, words
 from malcom.data.uploads import UploadFolder
 from malcom.pairs import kept, saved
 from malcom.support.progress import Progress
@@ -48,27 +49,43 @@ def _offer_to_find(entry: registry.OfferedPair, change: kept.Change) -> None:
     with form, st.container(horizontal=True, vertical_alignment="bottom"):
         typed = st.text_input(question, placeholder="A path on this machine")
         clicked = st.form_submit_button("Use this path", type="primary" if change.is_missing else "secondary")
+    relocate = partial(registry.relocate, entry.id, change.path, typed)
+    refusals = st.session_state.setdefault(f"refused-{entry.id}-{change.path}", {})
     if clicked:
-        _attempt(lambda: registry.relocate(entry.id, change.path, typed))
+        refusals.clear()
+        with ui.errors_as_sentences():
+            try:
+                relocate()
+                st.rerun()
+            except kept.OtherFiles as error:
+                refusals[typed] = str(error)
+    if typed in refusals:  # A folder may have both moved and changed.
+        st.error(words.markdown(refusals[typed]), icon=":material/error:", width=720)
+        if st.button("Keep this path, to refit on it", key=f"anyway-{change.path}"):
+            refusals.clear()
+            _attempt(lambda: relocate(even_if_changed=True))
 
 
 def _use_kept_detector(entry: registry.OfferedPair) -> None:
     path = saved.detector_path(entry.id)
     files = st.file_uploader("Pictures for the kept detector to judge", accept_multiple_files=True, width=720)
 
-    def judge(_: Progress) -> "pd.DataFrame":
+    def judge(_: Progress) -> "tuple[pd.DataFrame, str]":
         folder = UploadFolder()
         paths = [folder.path / folder.add(file.name, file.getvalue()) for file in files]
         with folder.unnamed_in_errors():
-            verdicts = kept.load_detector(entry.id, server.settings.device).score_files(paths)
-        return verdicts.assign(path=verdicts["path"].map(folder.unnamed))
+            detector = kept.load_detector(entry.id, server.settings.device)
+            verdicts = detector.score_files(paths)
+        judged = f"Judged by {look.line(detector.name).title}, {words.at_rate(detector.false_alarm_rate_)}."
+        return verdicts.assign(path=verdicts["path"].map(folder.unnamed)), judged
 
     if files:
         with ui.errors_as_sentences():
             key = ("kept", entry, *(file.file_id for file in files))
-            rows = jobs.run(key, "Scoring", judge, long=False)
+            rows, judged = jobs.run(key, "Scoring", judge, long=False)
             verdicts = rows["ood"].map({True: "Out of distribution", False: "Looks normal"})
             cells = zip(rows["path"], verdicts, map(words.p_value, rows["p_value"]), strict=True)
             ui.table(["File", "Verdict", "p-value"], cells)
+            ui.caption(judged)
     name = f"{entry.id}.detector.safetensors"
     ui.download("Download the kept detector", name, path.read_bytes, icon=":material/download:")

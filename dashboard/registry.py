@@ -205,11 +205,11 @@ def remove_own(id_: str) -> None:
     close(id_)
 
 
-def relocate(id_: str, old: str, typed: str) -> None:
+def relocate(id_: str, old: str, typed: str, *, even_if_changed: bool = False) -> None:
     """Make the saved pair `id_` look at the path `typed` for its source `old`."""
     from malcom.pairs import kept
 
-    kept.relocate(id_, old, typed)
+    kept.relocate(id_, old, typed, even_if_changed=even_if_changed)
     close(id_)
 
 

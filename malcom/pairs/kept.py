@@ -33,6 +33,10 @@ class SourcesChanged(MalcomError):
         self.changes = changes
 
 
+class OtherFiles(MalcomError):
+    """A path that was given for a source does not hold what the pair was fitted on."""
+
+
 def sources(file: PairFile) -> list[str]:
     """The files and folders that decide the fit and were given as paths. Uploads are copied, and stay."""
     paths = saved.paths_of(replace(file, near={}, far={}))
@@ -62,19 +66,32 @@ def check(id_: str, *, content: bool = True) -> None:
         raise SourcesChanged(changes)
 
 
-def relocate(id_: str, old: str, typed: str) -> None:
-    """Make the saved pair look at `typed` for its source `old`, and for missing ones that moved with it."""
+def relocate(id_: str, old: str, typed: str, *, even_if_changed: bool = False) -> None:
+    """Make the saved pair look at `typed` for its source `old`, and for missing ones that moved with it.
+
+    Raises `OtherFiles`, and changes nothing, if `typed` holds other files, unless `even_if_changed`.
+    """
+    file, fitted = _file(id_), saved.fitted_on(id_) or {}
+
+    def stands_in(new: str, old: str) -> bool:
+        moved = saved.with_paths(file, lambda path: new if path == old else path)
+        return even_if_changed or old not in fitted or _fingerprint(new, moved) == fitted[old]
+
     if not (text := typed.strip().strip("\"'")):
         raise MalcomError("Type the path first.")
     if not os.path.exists(new := resolve(text).absolute()):  # noqa: PTH110
         raise MalcomError(f"{new} does not exist.")
-    moves, paths = {old: new.as_posix()}, saved.paths_of(_file(id_))
+    moves, paths = {old: new.as_posix()}, saved.paths_of(file)
     if moves[old] != old and moves[old] in paths:
         raise MalcomError(f"{new} is another of this pair's sources.")
+    if not stands_in(moves[old], old):
+        is_network = old == file.weights or file.architecture == f"hf:{old}"
+        what = "This is not the fitted network" if is_network else "These are not the fitted images"
+        raise OtherFiles(f"{what}: {new} differs from what {old} held. The old path is kept.")
     for path in paths:
-        if Path(path).anchor == Path(old).anchor and not os.path.exists(path):  # noqa: PTH110
+        if path != old and Path(path).anchor == Path(old).anchor and not os.path.exists(path):  # noqa: PTH110
             likewise = Path(os.path.normpath(new / os.path.relpath(path, old)))
-            if likewise.exists():
+            if likewise.exists() and stands_in(likewise.as_posix(), path):
                 moves[path] = likewise.as_posix()
     saved.move_paths(id_, moves)
 

@@ -201,7 +201,14 @@ def test_one_new_path_finds_all_the_files_that_moved_together(from_paths):
     with pytest.raises(MalcomError, match="nowhere does not exist"):
         registry.relocate(id_, str(home / "digits"), str(moved / "nowhere"))
 
-    registry.relocate(id_, str(home / "digits"), f' "{moved / "pictures"}" ')
+    before = saved.pair_path(id_).read_bytes()
+    with pytest.raises(kept.OtherFiles, match="not the fitted images"):
+        registry.relocate(id_, str(home / "digits"), str(moved / "pictures"))
+    with pytest.raises(kept.OtherFiles, match="not the fitted network"):
+        registry.relocate(id_, str(home / "best.pt"), str(moved / "held.zip"))
+    assert saved.pair_path(id_).read_bytes() == before
+
+    registry.relocate(id_, str(home / "digits"), f' "{moved / "pictures"}" ', even_if_changed=True)
     with pytest.raises(kept.SourcesChanged):  # other images are not taken for the fitted ones
         reopened(id_)
     registry.relocate(id_, str(moved / "pictures"), str(moved / "digits"))
