@@ -29,8 +29,10 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
     """Return the slide with a frame for each image that `result` visits.
 
     `classes` and `ood` are names for the text, and `features` counts those of the whole MALCOM model.
+    Without `classes`, whose names would mean nothing, the slide speaks of groups.
     """
     every_class = range(len(result.model.means))
+    one, many = ("class", "classes") if classes else ("group", "groups")
     rows = list(dict.fromkeys([*(visit.nearest for visit in result.visits), *every_class]))[:MAX_ELLIPSES]
     ellipses = [result.ellipse(row, 1) for row in rows]
     dots = np.vstack([result.normal, result.strange])
@@ -38,7 +40,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
     shown = np.vstack([np.quantile(dots, [0.005, 0.995], axis=0), *visited, *ellipses])
     plot = Plot(padded(shown[:, 0]), padded(shown[:, 1], 0.08))
     chart = plot.axes(
-        "Images as points, with an ellipse for each class",
+        f"Images as points, with an ellipse for each {one}",
         (f"GAP of channel {result.channel}, layer “{result.layer}”", round_ticks(*plot.x, most=7)),
         ("tNCD of the same channel", round_ticks(*plot.y)),
         tag(
@@ -54,7 +56,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
         "p.legend",
         key("Normal", look.IN_COLOUR),
         key(ood, look.OOD_COLOUR),
-        key("A class" if len(rows) == len(every_class) else f"{len(rows)} of the classes", "inherit", "ring"),
+        key(f"A {one}" if len(rows) == len(every_class) else f"{len(rows)} of the {many}", "inherit", "ring"),
     )
     frames = [_frame(result, plot, rows, place, classes, features) for place in range(len(result.visits))]
     half = len(result.visits) // 2
@@ -68,8 +70,7 @@ def draw(result: Plane, classes: Sequence[str], ood: str, features: int) -> Slid
     return Slide(
         join(
             "One channel gives an image two numbers, its GAP and its tNCD, so the image is a point. Each "
-            "class gets an ellipse "
-            "of its usual spread. The ",
+            f"{'class' if classes else 'group of like images'} gets an ellipse of its usual spread. The ",
             strong("Mahalanobis distance"),
             " is how much the nearest ellipse must grow to reach the point.",
         ),
@@ -123,6 +124,8 @@ def _frame(
 
 def _name(result: Plane, row: int, classes: Sequence[str]) -> str:
     labels = result.model.classes
+    if not classes:
+        return f"group {row + 1}" if len(labels) > 1 else "all images"
     return words.class_name(classes, labels[row]) if len(labels) > 1 else "all classes"
 
 

@@ -129,7 +129,21 @@ def test_a_pair_without_a_threshold_gets_no_verdict(pairs, page, params):
 @pytest.mark.slow
 @pytest.mark.parametrize(("page", "params"), PAGES, ids=str)
 def test_classes_that_mean_nothing_are_not_shown(pairs, page, params):
-    assert not re.findall("|".join(CLASSES), text_of(visit(pairs["no classes"], page, params)))
+    assert not re.findall(
+        "|".join([*CLASSES, r"class \d"]), text_of(visit(pairs["no classes"], page, params))
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["no threshold", "no classes"])
+def test_compare_opens_with_the_default_detector_and_claims_no_more_than_holds(pairs, kind, monkeypatch):
+    offered = {}
+    monkeypatch.setattr(ui, "download", lambda _, name, build, **__: offered.update({name: build}))
+    text = text_of(visit(pairs[kind], "compare", {}))
+    assert ("metrics are flattered" in text) == (kind == "no threshold")
+    rows = list(csv.DictReader(io.StringIO(offered["scores.csv"]())))
+    assert list(rows[0])[5:-1] == ["baseline", "mahalanobis", "malcom", "malcom-fused"]
+    assert any(row["prediction"] for row in rows) == (kind != "no classes")
 
 
 @pytest.mark.slow
