@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import streamlit as st
 
-from dashboard import jobs, look, registry, server, ui, uploads, url, words
+from dashboard import jobs, look, navigation, registry, server, ui, uploads, url, words
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo
 from malcom.support.progress import Progress
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_REMEMBERED = 96
+NO_VERDICTS = "For verdicts, this pair needs test images that the network was not trained on."
 OF_AN_OOD_SET = ("set", "image", "page", "place")
 """Parameters that lose their meaning with another OOD set."""
 OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers", "weights", "checkpoint")
@@ -80,14 +81,6 @@ class Selection:
         """Whether the bank of normal cells is there, or may be learned on request."""
         return self.pair.has_patches or not server.settings.read_only
 
-    @property
-    def own_detector(self) -> str | None:
-        """The default detector, if the pair's file or layout chooses one."""
-        from malcom.detectors import DEFAULT_DETECTOR
-
-        name = self.pair.default_detector
-        return name if self.pair.definition.detector or name != DEFAULT_DETECTOR else None
-
     def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
         """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
         from malcom.analysis.attempts import failures
@@ -103,17 +96,16 @@ class Selection:
 
     def check_threshold(self) -> bool:
         """Whether the pair gives verdicts. If it does not, a notice says why, and what to add."""
-        try:
-            self.pair.check_threshold()
-        except MalcomError as error:
-            st.info(words.markdown(error), icon=":material/rule:")
-            return False
-        return True
-
-    def require_threshold(self) -> None:
-        """`check_threshold`, for a page that has nothing to show without verdicts."""
-        if not self.check_threshold():
-            raise ui.Halt
+        if self.pair.has_threshold:
+            return True
+        if self.id in registry.own_entries():
+            with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+                st.info(NO_VERDICTS, icon=":material/rule:")
+                navigation.link("your-model", "Add test images", icon=":material/add:")
+        else:
+            advice = "Give them as `test`, or set `network_saw_train` to false if it never saw `train`."
+            st.info(f"{NO_VERDICTS} {advice}", icon=":material/rule:")
+        return False
 
     def prepare(self, *sets: str) -> None:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""

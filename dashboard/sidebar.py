@@ -104,10 +104,11 @@ def _facts(picked: Selection) -> str:
         if not all(map(pair.is_ready, words.SET_TITLES)):  # only the pass tells how they are divided
             facts["Normal images"] = f"{sum(map(len, pair.roles.normal.values())):,}"
         else:
-            if (accuracy := pair.accuracy()) is not None:
+            if (accuracy := pair.accuracy()) is not None and pair.has_threshold:
                 facts[pair.accuracy_title] = f"{accuracy:.1%}"
             for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
-                facts[title] = f"{len(pair.images(name)):,}"
+                counted = pair.features if pair.is_ready(name) else pair.images  # less unreadable files
+                facts[title] = f"{len(counted(name)):,}"
     rows = "".join(f"<dt>{name}</dt><dd>{value}</dd>" for name, value in facts.items())
     about = f'<p class="about">{html.escape(pair.description)}</p>' if pair.description else ""
     return f'<dl class="facts">{rows}</dl>{about}'

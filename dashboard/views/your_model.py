@@ -10,7 +10,7 @@ from dashboard import jobs, look, navigation, registry, selection, server, ui, v
 from dashboard.markup import tag
 from dashboard.views import your_model_pairs as own_pairs
 from dashboard.views import your_model_review as review
-from dashboard.views.your_model_form import MORE, Form
+from dashboard.views.your_model_form import FORM, Form, offer_test_images
 from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.pairs import Pair, drafts, saved
@@ -22,7 +22,6 @@ from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 
-FORM = "own-form"
 HERE: jobs.Page = ("your-model", {})
 PURPOSES = {
     DEFECT_DETECTOR: "Small defects, and where they lie",
@@ -239,9 +238,6 @@ def _ask_about_training(work: Work, draft: Draft) -> bool:
     def answer(saw_train: bool) -> None:
         work.start_check(lambda report: drafts.with_training_answer(draft, saw_train, report))
 
-    def open_form() -> None:
-        st.session_state.update({FORM: True, MORE: True})
-
     answered = bool(draft.file.network_saw_train)
     with st.container(key="own-question", gap="xsmall"):
         if answered:
@@ -249,7 +245,7 @@ def _ask_about_training(work: Work, draft: Draft) -> bool:
                 f"**Verdicts need at least {2 * LEAST_CALIBRATION} normal images that the network was not "
                 "trained on.** Add them as test images in step 1. Without them you get only scores."
             )
-            st.button("Add test images", type="primary", icon=":material/add:", on_click=open_form)
+            offer_test_images()
         else:
             st.markdown(
                 "**Was the network trained on these images?** Its classes are theirs. A threshold set on a "
@@ -341,6 +337,7 @@ def _start_fit(work: Work, draft: Draft) -> None:
         id_ = id_ or own_pairs.hold(owner, pair, replace(fitted, file=file))
         if work.form.name == name:
             work.form.forget_name()
+        work.form.note_fit(checked or {})
         if work.draft is draft:
             work.discard()
         return id_

@@ -39,9 +39,23 @@ FRAMING_TITLES = {
 }
 MAX_NAME = 80
 DESCRIBED, PAIR_FILE = "Fill in a form", "I have a pair file"
-MORE = "own-more"
-"""The key of the expander with the optional answers."""
+FORM, MORE = "own-form", "own-more"
+"""The keys of the expanders with the form, and with its optional answers."""
 OPTIONAL = ("test-", "ood-", "unseen", "classes", "name")
+DEPENDENTS = {"architecture": ("classes",), "weights": ("classes",), "train": ("test-", "ood-", "unseen")}
+"""The answers that describe a fitted pair's network or images, and not the next pair's."""
+
+
+def offer_test_images() -> None:
+    """A button that unfolds the form down to its test images."""
+    unfolded = {FORM: True, MORE: True}
+    st.button(
+        "Add test images",
+        type="primary",
+        icon=":material/add:",
+        on_click=st.session_state.update,
+        args=(unfolded,),
+    )
 
 
 class Form:
@@ -53,6 +67,7 @@ class Form:
         self.name = ""
         self._values: dict[str, Any] = {}
         self._drawn: dict[str, Any] = {}
+        self._inherited: set[str] = set()
 
     def ask(self) -> Callable[[], Answers | Given]:
         """Draw the form. Returns what reads the answers: only a check needs the uploads' content."""
@@ -67,13 +82,27 @@ class Form:
         """Empty the name, which the next pair must not inherit."""
         self.name = self._values["name"] = ""
 
+    def note_fit(self, fitted: dict[str, Any]) -> None:
+        """Mark the answers that are still those of a `fitted` pair, so that `DEPENDENTS` can be dropped."""
+        self._inherited = {name for name, value in fitted.items() if self.answers.get(name) == value}
+
+    def _set(self, name: str, value: Any) -> None:
+        self._values[name] = value
+        subject, _, detail = name.partition("-")
+        dependents = () if detail == "way" else DEPENDENTS.get(subject, ())
+        outdated = {each for each in self._inherited if each.startswith(dependents)}
+        self._inherited -= {name, *outdated}
+        for each in outdated:
+            if not each.endswith("-way"):
+                self._values.pop(each, None)
+
     def _kept(self, name: str, default: Any) -> tuple[Any, dict[str, Any]]:
         """An answer, and the arguments that tie a widget to it."""
         key, value = f"own-{name}", self._values.get(name, default)
         if st.session_state.get(key, value) != value:  # changed in another tab
             st.session_state[key] = value
         self._drawn[name] = value
-        return value, {"key": key, "on_change": lambda: self._values.update({name: st.session_state[key]})}
+        return value, {"key": key, "on_change": lambda: self._set(name, st.session_state[key])}
 
     def _text(self, label: str, name: str, default: str = "", kind: str = "text_input", **more: Any) -> str:
         value, tie = self._kept(name, default)
@@ -209,7 +238,7 @@ class Form:
                 files = arrived if isinstance(arrived, list) else [arrived]
                 names = {file.name for file in files}
                 earlier = self._values.get(name, []) if way == FILES else []
-                self._values[name] = [file for file in earlier if file.name not in names] + files
+                self._set(name, [file for file in earlier if file.name not in names] + files)
                 st.session_state[f"own-{name}-taken"] += 1
 
         files: list[UploadedFile] = self._values.get(name, [])
@@ -230,8 +259,8 @@ class Form:
                         key=f"clear-{name}",
                         type="tertiary",
                         icon=":material/close:",
-                        on_click=self._values.pop,
-                        args=(name, None),
+                        on_click=self._set,
+                        args=(name, []),
                     )
         return files
 

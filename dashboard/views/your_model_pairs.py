@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -12,7 +13,7 @@ import streamlit as st
 
 from dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
 from dashboard.markup import tag
-from dashboard.views.your_model_form import MAX_NAME
+from dashboard.views.your_model_form import MAX_NAME, offer_test_images
 from malcom.data.locations import resolve
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
 from malcom.pairs import Pair, drafts, saved
@@ -45,23 +46,31 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     """The picked pair's figures, files and commands."""
     picked.prepare()
     pair, done = picked.pair, _detector_download(entry)
-    name, rate = pair.default_detector, DEFAULT_FALSE_ALARM_RATE
+    name, rate = pair.default_detector, picked.rate if pair.has_threshold else DEFAULT_FALSE_ALARM_RATE
     figures = {"Detector": look.line(name).title}
-    if (accuracy := pair.accuracy()) is not None and pair.predictions_matter:
+    if (accuracy := pair.accuracy()) is not None and pair.predictions_matter and pair.has_threshold:
         figures[pair.accuracy_title] = f"{accuracy:.1%}"
     figures["Fitted on"] = words.count(len(pair.features("train")), "image")
     if pair.has_threshold:
         flagged = pair.p_values(name, "test") <= rate
         figures["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
     facts(figures)
-    if picked.check_threshold():
+    if pair.has_threshold:
         count = pair.calibration_count()
         ui.caption(
             f"False alarms on new normal images: {rate_in_words(rate, count)}, with a threshold set on "
             f"{count:,} calibration images."
         )
+    else:
+        st.info(selection.NO_VERDICTS, icon=":material/rule:")
     with st.container(horizontal=True, vertical_alignment="center"):
-        if st.button("Try an image", type="primary", icon=":material/add_photo_alternate:"):
+        if not pair.has_threshold:
+            offer_test_images()
+        if st.button(
+            "Try an image",
+            type="primary" if pair.has_threshold else "secondary",
+            icon=":material/add_photo_alternate:",
+        ):
             navigation.go("try")
         if st.button("Inspect", icon=":material/frame_inspect:"):
             navigation.go("inspect")
@@ -73,16 +82,24 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
         if done.detector:
             with st.container(gap="xsmall"):
                 megabytes = max(len(done.detector) / 1e6, 0.1)
-                _download(f"Detector ({megabytes:,.1f} MB)", detector, done.detector)
+                content = partial(_detector_at, registry.open_entry(entry), done, rate)
+                _download(f"Detector ({megabytes:,.1f} MB)", detector, content)
                 at_home = weights and Path(weights).is_relative_to(Path.home())
                 beside = f" Save it beside {Path(weights).name}." if weights and not at_home else ""
-                ui.caption(f"Gives verdicts without the dashboard or the training images.{beside}")
+                ui.caption(
+                    f"Gives verdicts {words.at_rate(rate)}, without the dashboard or the training "
+                    f"images.{beside}"
+                )
                 _command("score", detector, "PICTURES")
         with st.container(gap="xsmall"):
-            _download("Pair file", toml, done.file.to_toml().encode(errors="replace"))
+            _download("Pair file", toml, lambda: done.file.to_toml().encode(errors="replace"))
             if entry.saved:
                 ui.caption("The saved pair file works on the command line, wherever a pair is taken.")
-                _command("fit", str(entry.source), "--out", detector)
+                if pair.has_threshold:
+                    other_rate = ["--false-alarm-rate", repr(rate)] * (rate != DEFAULT_FALSE_ALARM_RATE)
+                    _command("fit", str(entry.source), "--out", detector, *other_rate)
+                else:
+                    _command("evaluate", str(entry.source))
             else:
                 needs = (
                     f"Save it beside {', '.join(done.uploaded)}."
@@ -172,6 +189,13 @@ def _detector_download(entry: registry.OfferedPair) -> DetectorDownload:
     return replace(done, file=replace(done.file, name=entry.name))
 
 
+def _detector_at(pair: Pair, done: DetectorDownload, rate: float) -> bytes:
+    if rate != DEFAULT_FALSE_ALARM_RATE:
+        done = drafts.detector_download(pair, done.file, rate)
+    assert done.detector is not None
+    return done.detector
+
+
 def _lifetime(entry: registry.OfferedPair) -> str:
     if entry.saved:
         return "It is saved on this machine, and will be here after a restart."
@@ -184,5 +208,5 @@ def _command(*arguments: str) -> None:
     st.code(join(["malcom", *arguments]), language=None, wrap_lines=True)
 
 
-def _download(label: str, name: str, content: bytes) -> None:
-    ui.download(label, name, lambda: content, icon=":material/download:")
+def _download(label: str, name: str, content: Callable[[], bytes]) -> None:
+    ui.download(label, name, content, icon=":material/download:")

@@ -48,6 +48,8 @@ def draw(draft: Draft) -> None:
         figures |= {title: f"{planned[name]:,}" for name, title in words.SET_TITLES.items()}
     if figures:
         own_pairs.facts(figures)
+    if pair.has_threshold:
+        ui.caption("These counts may change in the fit, which keeps near copies of an image together.")
     for fault in seen.faults:
         st.warning(words.markdown(fault), icon=":material/warning:")
     if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):

@@ -15,6 +15,7 @@ from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadFolder
 from malcom.detectors import DEFECT_DETECTOR
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
 from malcom.pairs import Pair, form_answers, kept, open_pair
@@ -155,11 +156,11 @@ def fit_pair(pair: Pair, file: PairFile, progress: Progress = silent) -> Detecto
         return replace(detector_download(pair, file), fingerprints=fingerprints)
 
 
-def detector_download(pair: Pair, file: PairFile) -> DetectorDownload:
-    """The pair's default detector as a file, which looks for its checkpoint where `file` says."""
+def detector_download(pair: Pair, file: PairFile, rate: float = DEFAULT_FALSE_ALARM_RATE) -> DetectorDownload:
+    """The pair's default detector at `rate`, as a file that looks for its checkpoint where `file` says."""
     if not pair.has_threshold:
         return DetectorDownload(file, None)
-    detector = pair.detector()
+    detector = pair.detector(false_alarm_rate=rate)
     weights = Path(file.weights) if file.weights else None
     origin = replace(_Beside(**vars(pair.definition.origin)), architecture=file.architecture, weights=weights)
     detector.attach(replace(detector.fitted_extractor(), origin=origin))

@@ -78,6 +78,7 @@ def test_from_typed_paths_to_a_verdict(tab, home):
     check_new_images(tab)
     expect(page.locator(".own-sample img")).to_have_count(12)
     expect(page.locator(".own-facts")).to_contain_text("Accuracy on 160 images")
+    expect(page.get_by_text("keeps near copies")).to_be_visible()
     expect(page.locator("table.plain")).to_contain_text(re.compile(r"digits.+normal \(train\)160"))
 
     page.get_by_role("combobox", name="Taps").click()
@@ -297,6 +298,9 @@ def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_m
         with tab.rerun():
             page.locator("input[type=file]").set_input_files(next((mine / "pictures").glob("=*")))
         expect(page.locator("table.plain")).to_contain_text("Out of distribution")
+        expect(page.get_by_text("Judged by MALCOM fused, at 5% false alarms")).to_be_visible()
+        type_in(tab, "Where is digits now?", mine / "pictures")
+        press(tab, "Use this path", until="These are not the fitted images")
         type_in(tab, "Where is digits now?", mine / "away")
         press(tab, "Use this path", until="What counts as normal here")
 

@@ -44,13 +44,15 @@ def test_an_accuracy_is_shown_only_for_classes_that_the_network_knows(
     (path := write_own_files(tmp_path) / "pair.toml").write_text(PAIR.format(classes=list(classes)))
     for folder in [*tmp_path.glob("digits/*"), *tmp_path.glob("held/*")]:
         folder.rename(folder.with_name("abcdefgh"[int(folder.name)]))
+    (tmp_path / "digits/a/empty.png").touch()
     pair = malcom.open_pair(path)
     registry.put_first([registry.entry_for(pair)])
     try:
-        assert "<dt>Normal images</dt><dd>220</dd>" in facts()
+        assert "<dt>Normal images</dt><dd>221</dd>" in facts()
         assert not list(tmp_path.glob("cache/features/*.safetensors"))  # The network has not run.
         pair.prepare(registry.CORE_SETS)
         shown = facts()
         assert "Calibration images" in shown and ("Test accuracy" in shown) == has_accuracy
+        assert "<dt>Fitting images</dt><dd>160</dd>" in shown
     finally:
         registry.clear()

@@ -1,0 +1,119 @@
+"""What the pages say of a pair that was made on *Your model*, and what the form keeps of it."""
+
+import shlex
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+import malcom
+from dashboard import registry, server, ui, visitor
+from dashboard.views import your_model_form
+from malcom.cli import main
+from malcom.pairs import saved
+from tests.dashboard.own_files import write_own_files
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALCOM_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(server.Settings, "exposed", False)
+    monkeypatch.setattr(your_model_form, "ARCHITECTURES", ["resnet-8", "torchvision:resnet18"])
+    owner = visitor.Visitor(False)
+    monkeypatch.setattr(visitor, "current", lambda: owner)
+    yield write_own_files(tmp_path)
+    registry.clear()
+
+
+def draw(page):
+    from dashboard import navigation, selection, sidebar, ui
+
+    navigation.route()
+    with ui.errors_as_sentences():
+        navigation.render(page)
+    if picked := selection.peek():
+        pickers = sidebar.Pickers()
+        pickers.show(picked)
+        pickers.finish()
+
+
+def visit(page, **params):
+    app = AppTest.from_function(draw, args=(page,), default_timeout=300)
+    app.query_params.update(params)
+    return app.run()
+
+
+def press(app, label):
+    return next(button for button in app.button if button.label == label).click().run()
+
+
+def text_of(app):
+    assert not [each.value for each in (*app.exception, *app.error)]
+    return " ".join(str(getattr(each, "proto", "")) for each in (*app.main, *app.sidebar)).replace("\\", "")
+
+
+def described(home, **paths):
+    app = visit("your-model")
+    app.selectbox("own-architecture").select("resnet-8")
+    app.selectbox("own-preset").select("MNIST")
+    for name, path in ({"weights": "best.pt", "train": "digits"} | paths).items():
+        app.text_input(f"own-{name}-path").input(str(home / path))
+    app.text_area("own-classes").input(", ".join("01234567"))
+    return press(app, "Check")
+
+
+def test_a_pair_without_a_threshold_says_plainly_what_it_lacks(home):
+    app = press(press(described(home), "Yes, it was trained on them"), "Fit without verdicts")
+    text = text_of(app)
+    assert "is ready" in text and "Add test images" in text and "Test accuracy" not in text
+    assert main(shlex.split(app.code[-1].value)[1:]) == 0
+    other = visit("inspect", pair=saved.ids()[0])
+    assert [each.value for each in other.info] == [each.value for each in app.info]
+    assert "needs test images" in other.info[0].value and "`" not in other.info[0].value
+    assert "Add test images" in text_of(other) and "Test accuracy" not in text_of(other)
+
+    app.text_input("own-test-path").input(str(home / "held")).run()
+    assert app.text_area("own-classes").value  # It is still the same network.
+
+
+def test_the_detector_has_the_rate_asked_and_the_next_pair_inherits_no_names(home, monkeypatch):
+    offered = {}
+    monkeypatch.setattr(ui, "download", lambda label, _, build, **__: offered.update({label[:8]: build}))
+    app = described(home, test="held")
+    assert "near copies" in text_of(app)
+    app = press(app, "Fit the detector")
+    assert "Test accuracy" in text_of(app)
+    app.query_params["rate"] = "0.2"
+    assert "at 20% false alarms" in text_of(app.run())
+    (home / "downloaded").write_bytes(offered["Detector"]())
+    assert main([*shlex.split(app.code[-1].value)[1:], "--out", str(home / "fitted")]) == 0
+    assert [malcom.load(home / name).false_alarm_rate_ for name in ("downloaded", "fitted")] == [0.2, 0.2]
+
+    app.selectbox("own-architecture").select("torchvision:resnet18").run()
+    assert not app.text_area("own-classes").value and app.text_input("own-test-path").value
+    app.text_input("own-train-path").input(str(home / "pictures")).run()
+    assert not app.text_input("own-test-path").value
+
+
+def test_the_leaderboards_caption_counts_the_sets_of_its_means(home):
+    for folder, source, places in [
+        ("train/good", "digits", slice(60)),
+        ("test/good", "held", slice(40)),
+        ("test/bent", "held", slice(40, 50)),
+        ("test/torn", "held", slice(50, 60)),
+    ]:
+        (target := home / "parts" / folder).mkdir(parents=True)
+        for path in sorted((home / source).glob("*/*"))[places]:
+            (target / path.name).write_bytes(path.read_bytes())
+    (home / "parts.toml").write_text(
+        '[model]\narchitecture = "resnet-8"\nweights = "best.pt"\nsize = 28\nmean = 0.13\nstd = 0.31\n'
+        '[data]\ntrain = "parts"\n'
+    )
+    pair = malcom.open_pair(home / "parts.toml")
+    pair.prepare()
+    assert {"all defects", "bent", "torn"} < set(pair.ood_sets)
+    registry.put_first([registry.entry_for(pair)])
+    caption = f"Mean AUROC on {len(pair.ood_sets) - 2} OOD sets (not counting 2 sets"
+    assert caption in text_of(visit("compare", detector="malcom"))
