@@ -179,7 +179,8 @@ def test_only_a_pair_that_asks_pays_and_its_cached_tables_stay(pair_file, monkey
     assert plain.extractor().bank is None
     assert "patch-knn" not in plain.detector_names(everything=True)
 
-    asking = malcom.open_pair(with_detector(pair_file, "patch-knn"))
+    file = with_detector(pair_file, "patch-knn")
+    asking = malcom.open_pair(replace(file, preprocessing=file.preprocessing | {"framing": "crop"}))
     assert asking._tables.table_key("test") == plain._tables.table_key("test")
     assert not asking.is_ready("test")
     scores = plain.scores("patch-knn", "test")
@@ -194,7 +195,7 @@ def test_only_a_pair_that_asks_pays_and_its_cached_tables_stay(pair_file, monkey
 def test_a_pair_learns_the_bank_and_measures_against_it_in_its_usual_passes(pair_file):
     pair, steps = malcom.open_pair(with_detector(pair_file, "Patch-KNN")), []
     pair.prepare(["train", "Static"], lambda what, done, total: done == total and steps.append((what, done)))
-    assert [done for _, done in steps] == [300, 300, 50]
+    assert [done for _, done in steps] == [300, 300, 100, 50]
     verdicts = pair.detector().score_files(pair_file.parent / "noise")
     np.testing.assert_allclose(verdicts.score, pair.scores("patch-knn", "Static"), atol=1e-4)
     assert verdicts.ood.all()
