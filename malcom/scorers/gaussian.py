@@ -21,6 +21,8 @@ SHRUNK = f"the covariance's diagonal was multiplied by {1 + SHRINKAGE} to keep i
 EPSILON = np.finfo(np.float64).eps
 # Deviations this far below the features' size are rounding in the network, not spread.
 FLOAT32_NOISE = 1e-6
+SPARSE_IMAGES = 5
+"""A variance that rests on fewer images than this says little of how strongly the feature can fire."""
 
 
 class Shrunk(Detail):
@@ -138,6 +140,7 @@ class Gaussian:
         note: Callable[[str], None],
         blocks: np.ndarray | None = None,
         distinct: int | None = None,
+        predicted: bool = False,
     ) -> "Gaussian":
         """Fit to the features in `chunks`.
 
@@ -147,6 +150,7 @@ class Gaussian:
             note: is told of any fallback.
             blocks: (d,) numbers that features in the same unit share. By default all are in one unit.
             distinct: how many of the images are no near copies of each other. By default all.
+            predicted: whether the network's predictions stand in for labels, which a note then says.
         """
         count, distinct = len(labels), distinct or len(labels)
         classes, members = np.unique(labels, return_inverse=True)
@@ -164,21 +168,22 @@ class Gaussian:
         no_spread = np.sqrt(np.max(variances)) <= FLOAT32_NOISE * np.abs(means).max()
 
         if len(classes) > 1 and (no_spread or distinct < 2 * len(classes)):
+            source = ", as the network predicts them" if predicted else ""
             text = (
-                f"{count:,} fitting images in {len(classes):,} classes show too little spread within a "
-                "class, so one Gaussian serves for all. Class means need at least "
-                f"{2 * len(classes):,} different images."
+                f"The {distinct:,} different fitting images (near copies count once) fall into "
+                f"{len(classes):,} classes{source}. They show too little spread within a class, so one "
+                f"Gaussian serves for all. Class means need at least {2 * len(classes):,} different images."
             )
             note(Detail(text))
             return cls.fit(chunks, np.zeros_like(labels), note, blocks, distinct)
         if no_spread:
             raise MalcomError("The chosen layers give the same features for all the fitting images.")
-        variances = _raise_dead(np.asarray(variances), count, blocks)
+        variances = _raise_sparse(np.asarray(variances), residuals, count, distinct, blocks)
         if covariance is not None:
             np.fill_diagonal(covariance, variances)
             return cls(means, classes, FullWhitening.fit(covariance))
         text = f"{means.shape[1]:,} features need at least {needed:,} different fitting images"
-        note(Shrunk(f"{text}, and there are {distinct:,}: {SHRUNK}"))
+        note(Shrunk(f"{text}, and there are {distinct:,} (near copies count once): {SHRUNK}"))
         return cls(means, classes, ShrunkWhitening.fit(residuals, variances, count))
 
     @classmethod
@@ -249,12 +254,28 @@ def _covariance(residuals: Chunks, count: int) -> np.ndarray:
     return total
 
 
-def _raise_dead(variances: np.ndarray, count: int, blocks: np.ndarray | None) -> np.ndarray:
-    """Return `variances` (d,), where a feature that never varied counts as if it had on one image.
+def _raise_sparse(
+    variances: np.ndarray, residuals: Chunks, count: int, distinct: int, blocks: np.ndarray | None
+) -> np.ndarray:
+    """Return `variances` (d,), raised for the features that varied on few of the `distinct` images, or none.
 
-    It gets the mean variance of its block over `count`. The pseudo-inverse would ignore it when it fires.
+    The pseudo-inverse would ignore a dead feature when it fires. One that fired faintly on an image or two
+    would give its next ordinary firing a distance beyond that of any OOD image.
     """
-    least = len(variances) * EPSILON * variances.max()
     blocks = np.zeros(len(variances), int) if blocks is None else blocks
-    usual = (np.bincount(blocks, variances) / np.bincount(blocks))[blocks] / count
-    return np.where(variances > least, variances, np.where(usual > least, usual, variances.mean() / count))
+
+    def block_means(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(blocks, values) / np.bincount(blocks))[blocks]
+
+    least = len(variances) * EPSILON * variances.max()
+    alive, usual = variances > least, block_means(variances)
+    usual = np.where(usual > least, usual, variances.mean())
+    # (Σr²)² / Σr⁴ is k for a feature that fires alike on k images, and N / 3 for a Gaussian one.
+    fourths = sum(np.einsum("nd,nd->d", squares, squares) for squares in map(np.square, residuals()))
+    images = count * distinct * variances**2 / np.where(alive, fourths, np.inf)
+    sparseness = alive * np.clip(1 - images / min(SPARSE_IMAGES, distinct / 6), 0, 1)
+    if distinct >= IMAGES_A_FEATURE * len(variances):
+        sparseness /= distinct
+    # Where many features barely fired, one that never did is probably just another of them.
+    shares = np.where(alive, sparseness, np.maximum(block_means(sparseness), 1 / distinct))
+    return np.maximum(variances, shares * usual)

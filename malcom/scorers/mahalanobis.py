@@ -19,7 +19,7 @@ from malcom.scorers.own_classes import groups_of
 from malcom.scorers.places import add_up, rescale
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.scorers.state import State
-from malcom.table import FeatureTable
+from malcom.table import NO_LABEL, FeatureTable
 
 
 class MahalanobisScorer(Scorer):
@@ -46,6 +46,7 @@ class MahalanobisScorer(Scorer):
             self.note,
             pooling.blocks(table),
             distinct=len(np.unique(groups_of(table))),
+            predicted=not table.headless and bool((table.labels == NO_LABEL).any()),
         )
         return self
 

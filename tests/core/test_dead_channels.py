@@ -53,6 +53,7 @@ def test_the_explanation_blames_the_dead_channel():
 
 def test_a_dead_channel_that_stays_dead_changes_no_score():
     model, images = switched_network(), stripes(40, seed=2)[0]
+    model[1] = nn.LeakyReLU(0.1)  # no other channel is sparse, so the textbook formula holds
     detector = malcom.Detector(model, scorer="mahalanobis", layers=["2"]).fit(
         stripes(300, seed=0)[0], torch.zeros(300)
     )

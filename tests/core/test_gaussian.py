@@ -63,3 +63,11 @@ def test_classes_without_spread_share_one_gaussian(copies):
     gaussian, notes = fit(features, np.repeat(np.arange(30), copies))
     assert "one Gaussian" in notes[0]
     assert gaussian.distances(features).mean() == pytest.approx(4)
+
+
+@pytest.mark.parametrize("predicted", [False, True])
+def test_the_note_on_classes_says_what_it_counts(predicted):
+    features = np.repeat(sample(30, 4)[0], 4, axis=0)
+    note = fit(features, np.repeat(np.arange(30) % 20, 4), distinct=30, predicted=predicted)[1][0]
+    assert "30 different fitting images (near copies count once) fall into 20 classes" in note
+    assert ("the network predicts" in note) == predicted
