@@ -61,7 +61,7 @@ def _offer_to_find(entry: registry.OfferedPair, change: kept.Change) -> None:
                 refusals[typed] = str(error)
     if typed in refusals:  # A folder may have both moved and changed.
         st.error(words.markdown(refusals[typed]), icon=":material/error:", width=720)
-        if st.button("Keep this path, to refit on it", key=f"anyway-{change.path}"):
+        if st.button("Use it anyway, to refit on it", key=f"anyway-{change.path}"):
             refusals.clear()
             _attempt(lambda: relocate(even_if_changed=True))
 

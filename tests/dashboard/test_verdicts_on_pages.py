@@ -19,6 +19,7 @@ from malcom.analysis.dropped_images import Drop, example_files
 from malcom.analysis.heat_maps import Picture, heat_map
 from malcom.data.sets import ArraySet
 from malcom.detectors.calibration import rate_in_words
+from malcom.lessons.plane import plane
 from malcom.pairs import Pair
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import MalcomWarning
@@ -132,6 +133,11 @@ def test_classes_that_mean_nothing_are_not_shown(pairs, page, params):
     assert not re.findall(
         "|".join([*CLASSES, r"class \d"]), text_of(visit(pairs["no classes"], page, params))
     )
+
+
+def test_the_mahalanobis_lesson_numbers_no_class_that_it_cannot_name(pairs):
+    slide = str(LESSONS["mahalanobis"].draw(plane(pairs["sound"], "Faint"), [], "Faint", 8))
+    assert re.search(r"group \d", slide) and not re.search(r"class \d", slide)
 
 
 @pytest.mark.slow
