@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 from tests.browser.conftest import PATIENCE, ROOT
 
 GOOD_IMAGES = 40
-SPOT = (0.3, 0.62)
-"""Its (y, x) in a wide picture, of which the crop keeps the middle half."""
+SPOT = (0.3, 0.82)
+"""Its (y, x) in a wide picture, outside the middle half that a crop would keep."""
 
 
 def cloth(rng, width=64):
@@ -55,9 +55,9 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
 
     page.locator(".st-key-inbox input[type=file]").set_input_files(tmp_path / "stained.png")
     expect(page.locator(".verdict-card")).to_contain_text("Out of distribution", timeout=PATIENCE)
-    expect(page.get_by_text("Cropped, not judged")).to_be_visible()
     image = page.get_by_role("img", name="Heat map of stained.png")
     heated = shown_pixels(image)
+    expect(page.get_by_text("Cropped, not judged")).to_have_count(0)
     page.get_by_role("checkbox", name="Heat").uncheck()
     reddened = (heated - shown_pixels(image))[..., 0]
     rows, columns = np.nonzero(reddened > 0.8 * reddened.max())
