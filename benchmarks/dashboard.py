@@ -17,14 +17,14 @@ from statistics import median
 
 from benchmarks.common import hardware
 from benchmarks.visitors import PATIENCE, Answer, Client, Params, Tab, chromium, running_server
-from dashboard.lessons import LESSONS
-from dashboard.views.inspect_pickers import IMAGE_ORDERS
-from dashboard.views.layer_health import ORDERS
 from malcom import open_pair
-from malcom.analysis.mistakes import RATES
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom.table import Layer
+from malcom_dashboard.pages.compare.mistakes import RATES
+from malcom_dashboard.pages.debug.layer_health import ORDERS
+from malcom_dashboard.pages.inspect.pickers import IMAGE_ORDERS
+from malcom_dashboard.pages.learn.lessons import LESSONS
 
 ROUNDS = 5
 DETECTORS = ["malcom", "baseline", "knn", "energy", "mahalanobis"]

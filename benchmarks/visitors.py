@@ -51,7 +51,11 @@ def running_server(arguments: Sequence[str], env: Mapping[str, str]) -> Iterator
     command = [sys.executable, "-m", "malcom", "dashboard", *arguments, f"--port={port}", "--no-browser"]
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log.txt")).open("w") as output:
         started = time.perf_counter()
-        variables = {**os.environ, "PYTHONPATH": str(bundle_root()), **env}
+        variables = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(str, (bundle_root(), bundle_root() / "dashboard"))),
+            **env,
+        }
         process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         try:
             while not (found := re.search(r"is at http://(\S+)", log.read_text())):

@@ -3,14 +3,14 @@
 import sys
 from pathlib import Path
 
-# Streamlit puts only this folder on the path; `dashboard` and `malcom` lie one above.
+# Streamlit puts only this folder on the path; `malcom` lies one above.
 ROOT = str(Path(__file__).resolve().parent.parent)
 if ROOT not in sys.path:
     sys.path.insert(0, ROOT)
 
 import streamlit as st  # noqa: E402
 
-from dashboard import guard, server, shell  # noqa: E402
+from malcom_dashboard import guard, server, shell  # noqa: E402
 
 server.forbid_address_lookups()
 if __name__ == "__main__":  # run as a page's script, as by `AppTest`

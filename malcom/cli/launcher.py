@@ -3,11 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from malcom.support.errors import MalcomError
-from malcom.support.paths import bundle_root
 
 if TYPE_CHECKING:
     import torch
@@ -19,14 +15,8 @@ def serve(pairs: Sequence[Any], **options: Any) -> Any:
 
 
 def dashboard_module(name: str) -> Any:
-    """Import and return the module `name` of the dashboard, which lies beside or inside this package."""
-    root = bundle_root()
-    if str(root) not in sys.path[:1]:
-        sys.path.insert(0, str(root))
-    taken = getattr(sys.modules.get("dashboard"), "__file__", None)
-    if taken and not Path(taken).resolve().is_relative_to(root / "dashboard"):
-        raise MalcomError(f"{taken} is imported as `dashboard`, a name that the dashboard needs. Rename it.")
-    return import_module(f"dashboard.{name}")
+    """Import and return the module `name` of the dashboard."""
+    return import_module(f"malcom_dashboard.{name}")
 
 
 def explore(

@@ -91,7 +91,7 @@ def show(pair: Pair, image: Any, *, layer: str | None = None, channel: int | Non
     batch = images.read(np.array([index]), pair.preprocessing)
     if batch.skipped:
         raise MalcomError(batch.skipped[0][1])
-    subject = dashboard_module("views.subjects").Subject("", index, name, batch.pixels[0])
+    subject = dashboard_module("shared.subjects").Subject("", index, name, batch.pixels[0])
     return Shown(
         dashboard_module("export").chain(pair, subject, layer, None if channel is None else int(channel))
     )

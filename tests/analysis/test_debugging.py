@@ -13,12 +13,12 @@ from torchvision.models import VisionTransformer
 import malcom
 from benchmarks.faults import FAULTS, broken_copy
 from malcom.analysis import checkpoint_diff
-from malcom.analysis.confusion import confusion
-from malcom.analysis.input_check import check_input, check_pixels
-from malcom.analysis.overview import overview
 from malcom.networks.architectures import build
 from malcom.networks.capture import Network
 from malcom.pairs.in_memory import pair_from_memory
+from malcom_dashboard.pages.debug.confusion import confusion
+from malcom_dashboard.pages.debug.input_check import check_input, check_pixels
+from malcom_dashboard.pages.debug.overview import overview
 from tests.analysis.toy_pair import toy_pair_fixture  # noqa: F401
 from tests.core.toys import make_model, static, stripes
 

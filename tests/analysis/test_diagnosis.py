@@ -5,14 +5,17 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import faults
-from dashboard.charts import cells
-from dashboard.charts.diagnose import alarm_scene
-from malcom.analysis import health, mistakes, reasons, what_if
 from malcom.analysis.inspection import channel_story, inspect_image
 from malcom.compression.kernel import lzw_length
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors import DETECTORS
 from malcom.pairs import open_pair
+from malcom_dashboard.pages.compare import mistakes
+from malcom_dashboard.pages.compare.diagnose_figures import alarm_scene
+from malcom_dashboard.pages.debug import health
+from malcom_dashboard.pages.inspect import changes as what_if
+from malcom_dashboard.pages.inspect import reasons
+from malcom_dashboard.shared import cells
 from tests.analysis import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

@@ -13,8 +13,6 @@ from sklearn.metrics import roc_auc_score
 
 import malcom
 from malcom import cli
-from malcom.analysis import what_if
-from malcom.analysis.dropped_images import Drop, example_files, example_masks
 from malcom.analysis.heat_maps import OUTLINE, HeatMap, Picture, heat_map, similar_place
 from malcom.analysis.pixel_metrics import PixelCounts, needs_a_pass, pixel_aurocs
 from malcom.data.defects import DEFECTS
@@ -26,6 +24,8 @@ from malcom.features import bank
 from malcom.pairs import drafts
 from malcom.pairs.form_answers import Answers
 from malcom.support.notes import Detail
+from malcom_dashboard.pages.inspect import changes as what_if
+from malcom_dashboard.shared.dropped_images import Drop, example_files, example_masks
 from tests.core.toys import NETWORK_SOURCE, make_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

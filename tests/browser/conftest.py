@@ -18,7 +18,7 @@ import pytest
 from playwright.sync_api import Error, TimeoutError, expect, sync_playwright
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
-from dashboard.ui import UNEXPECTED
+from malcom_dashboard.ui import UNEXPECTED
 
 ROOT = Path(__file__).parents[2]
 # Each server is forked from one process that has imported the large libraries, which takes seconds.
@@ -36,7 +36,7 @@ for stream in (1, 2):
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore Ctrl+C
 exec(prelude)
-from dashboard.launch import serve
+from malcom_dashboard.launch import serve
 try:
     serve(pairs, port=0, open_browser=False, **options)
 finally:
@@ -80,9 +80,11 @@ def start_server(tmp_path_factory):
     def start(pairs=(), *, prelude="", env=None, **options):
         folder = tmp_path_factory.mktemp("server")
         (log := folder / "log.txt").touch()
-        env = {"MALCOM_CACHE": cache, "MALCOM_DATA": str(folder / "data"), "PYTHONPATH": str(ROOT)} | (
-            env or {}
-        )
+        env = {
+            "MALCOM_CACHE": cache,
+            "MALCOM_DATA": str(folder / "data"),
+            "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT}/dashboard",
+        } | (env or {})
         given = {
             "log": log,
             "env": env,

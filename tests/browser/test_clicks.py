@@ -9,7 +9,7 @@ from tests.browser import phones
 BUSY = """
 import itertools, time
 from pathlib import Path
-from dashboard import jobs, sidebar
+from malcom_dashboard import jobs, sidebar
 
 def work(report):
     for done in itertools.takewhile(lambda _: Path("busy").exists(), itertools.count()):

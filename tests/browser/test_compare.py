@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from dashboard import look
 from malcom.analysis.bootstrap import resampled_aurocs
 from malcom.detectors import DEFAULT_DETECTOR, DETECTORS, PAPER_DETECTORS
+from malcom_dashboard import look
 from tests.browser.results import (
     area,
     button,

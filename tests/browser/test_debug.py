@@ -3,7 +3,7 @@
 import torch
 from playwright.sync_api import expect
 
-from dashboard.charts.cells import number
+from malcom_dashboard.shared.cells import number
 from tests.browser.results import core_pair
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from dashboard import look
-from dashboard.charts.cells import number
-from malcom.analysis.what_if import spoil
 from malcom.detectors import DETECTORS
 from malcom.pairs import open_pair
+from malcom_dashboard import look
+from malcom_dashboard.pages.inspect.changes import spoil
+from malcom_dashboard.shared.cells import number
 from tests.analysis import planted
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import malcom
-from dashboard.lessons import LESSONS
+from malcom_dashboard.pages.learn.lessons import LESSONS
 from tests.browser import phones
 from tests.browser.conftest import Tab
 from tests.browser.results import table

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import malcom
-from dashboard import words
+from malcom_dashboard import words
 
 OOD = "Sandals and bags"
 LIT_PANELS = """(story) => [...story.querySelectorAll(".panel canvas:nth-of-type(2)")].filter((canvas) =>

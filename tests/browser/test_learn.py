@@ -10,12 +10,12 @@ import pytest
 from playwright.sync_api import expect
 
 import malcom
-from dashboard import words
-from dashboard.components import slide
-from dashboard.lessons import LESSONS
-from malcom.lessons import maps, strings
-from malcom.lessons.plane import plane
-from malcom.lessons.strings import MAX_CHARACTERS
+from malcom_dashboard import words
+from malcom_dashboard.pages.learn import slide
+from malcom_dashboard.pages.learn.compute import maps, strings
+from malcom_dashboard.pages.learn.compute.plane import plane
+from malcom_dashboard.pages.learn.compute.strings import MAX_CHARACTERS
+from malcom_dashboard.pages.learn.lessons import LESSONS
 
 OOD = "Sandals and bags"
 # What sticks out of its place, or is too small to read from the back.

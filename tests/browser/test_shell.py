@@ -27,7 +27,7 @@ import importlib, time
 from pathlib import Path
 import streamlit as st
 from PIL import Image
-from dashboard import jobs, navigation, registry, ui, uploads, url
+from malcom_dashboard import jobs, navigation, registry, ui, uploads, url
 from malcom import MalcomError
 from malcom.data import downloads
 from malcom.support.notes import warn

@@ -17,7 +17,7 @@ from malcom.video.model import load_site
 from malcom.video.scoring import Scorer
 
 # A server on loopback that takes itself for one that others can reach.
-EXPOSED = "from dashboard import server; server.Settings.exposed = True"
+EXPOSED = "from malcom_dashboard import server; server.Settings.exposed = True"
 
 
 def train(tab):

@@ -13,7 +13,7 @@ from tests.browser.conftest import PATIENCE
 from tests.dashboard.own_files import write_own_files
 
 # The pages' own test of "beyond loopback" answers yes, while the server stays on loopback.
-AS_IF_EXPOSED = "import dashboard.server; dashboard.server.is_loopback = lambda address: False"
+AS_IF_EXPOSED = "from malcom_dashboard import server; server.is_loopback = lambda address: False"
 
 
 @pytest.fixture(scope="module")

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import malcom
-from dashboard.views.your_model_form import describe
-from malcom.analysis.dropped_images import Drop, example_files
 from malcom.data.uploads import UploadFolder
 from malcom.pairs import drafts
 from malcom.pairs.form_answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
 from malcom.pairs.preview import passes_to_fit
 from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
+from malcom_dashboard.pages.your_data.form import describe
+from malcom_dashboard.shared.dropped_images import Drop, example_files
 from tests.dashboard.own_files import uploaded, write_own_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

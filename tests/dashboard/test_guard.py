@@ -9,7 +9,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 from streamlit import config
 
-from dashboard import guard, server
+from malcom_dashboard import guard, server
 
 MEGABYTE = b"\0" * (1 << 20)
 

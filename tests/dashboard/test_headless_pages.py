@@ -5,11 +5,11 @@ import torch
 from streamlit.testing.v1 import AppTest
 from torchvision.models import VisionTransformer
 
-from dashboard import registry
-from dashboard.lessons import LESSONS
 from malcom.analysis.ablation import ablate, paper_rows
 from malcom.analysis.export import ablation_csv
 from malcom.pairs.in_memory import pair_from_memory
+from malcom_dashboard import registry
+from malcom_dashboard.pages.learn.lessons import LESSONS
 
 pytestmark = pytest.mark.slow
 
@@ -41,7 +41,7 @@ def pair(request):
 
 
 def draw(page):
-    from dashboard import navigation
+    from malcom_dashboard import navigation
 
     navigation.route()
     navigation.render(page)

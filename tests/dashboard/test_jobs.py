@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from dashboard import jobs, visitor
-from dashboard.ui import Halt
+from malcom_dashboard import jobs, visitor
+from malcom_dashboard.ui import Halt
 
 
 @pytest.fixture

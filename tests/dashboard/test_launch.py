@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from dashboard import server
-from dashboard.launch import serve
 from malcom import MalcomError
+from malcom_dashboard import server
+from malcom_dashboard.launch import serve
 
 
 def test_a_busy_port_is_a_sentence():
@@ -62,8 +62,8 @@ NOTEBOOK = """
 import sys
 import streamlit as st
 from benchmarks.visitors import Client, Server
-from dashboard import registry, server
-from dashboard.launch import serve
+from malcom_dashboard import registry, server
+from malcom_dashboard.launch import serve
 from streamlit import net_util
 
 assert "torch" not in sys.modules, "the server should be up before torch is"

@@ -6,10 +6,10 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import malcom
-from dashboard import registry, server, ui, visitor
-from dashboard.views import your_model_form
 from malcom.cli import main
 from malcom.pairs import saved
+from malcom_dashboard import registry, server, ui, visitor
+from malcom_dashboard.pages.your_data import form as your_model_form
 from tests.dashboard.own_files import write_own_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
@@ -28,7 +28,7 @@ def home(tmp_path, monkeypatch):
 
 
 def draw(page):
-    from dashboard import navigation, selection, sidebar, ui
+    from malcom_dashboard import navigation, selection, sidebar, ui
 
     navigation.route()
     with ui.errors_as_sentences():

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import malcom
-from dashboard import registry, visitor
 from malcom.cli import main
 from malcom.data.uploads import UploadFolder
 from malcom.pairs import drafts, kept, saved
 from malcom.pairs.form_answers import PRESETS, Answers
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
+from malcom_dashboard import registry, visitor
 from tests.dashboard.own_files import uploaded, write_own_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

@@ -13,11 +13,11 @@ import pytest
 from PIL import Image
 from streamlit.testing.v1 import AppTest
 
-from dashboard import jobs, look, navigation, pixels, registry, server, visitor, words
 from malcom import MalcomError
 from malcom.detectors import DETECTORS
 from malcom.support import notes
 from malcom.support.memo import Memo
+from malcom_dashboard import jobs, look, navigation, pixels, registry, server, visitor, words
 
 
 def test_a_key_has_one_job_and_a_failed_one_can_be_tried_again():
@@ -95,8 +95,8 @@ def test_a_bounded_memo_keeps_the_values_last_used():
 def own_pair_page():
     import streamlit as st
 
-    from dashboard import registry, url
     from malcom.support.paths import assets_folder
+    from malcom_dashboard import registry, url
 
     if url.get("add"):
         registry.add_own(assets_folder() / "mnist.toml")
@@ -121,7 +121,7 @@ def test_without_a_cookie_only_the_machines_own_user_finds_their_pair_again(monk
 def widgets_page():
     import streamlit as st
 
-    from dashboard import url
+    from malcom_dashboard import url
 
     st.session_state["values"] = (
         url.select("One", "one", {"a": "Same", "b": "Same"}, clears=("rate",)),

@@ -4,7 +4,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import malcom
-from dashboard import registry
+from malcom_dashboard import registry
 from tests.dashboard.own_files import write_own_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
@@ -23,7 +23,7 @@ test = "held"
 
 
 def draw():
-    from dashboard import selection, sidebar
+    from malcom_dashboard import selection, sidebar
 
     pickers = sidebar.Pickers()
     pickers.show(selection.current())

@@ -11,18 +11,18 @@ import pytest
 import torch
 from streamlit.testing.v1 import AppTest
 
-from dashboard import look, registry, server, ui, visitor
-from dashboard.charts import heat
-from dashboard.lessons import LESSONS
 from malcom.analysis import checkpoint_diff
-from malcom.analysis.dropped_images import Drop, example_files
 from malcom.analysis.heat_maps import Picture, heat_map
 from malcom.data.sets import ArraySet
 from malcom.detectors.calibration import rate_in_words
-from malcom.lessons.plane import plane
 from malcom.pairs import Pair
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import MalcomWarning
+from malcom_dashboard import look, registry, server, ui, visitor
+from malcom_dashboard.pages.learn.compute.plane import plane
+from malcom_dashboard.pages.learn.lessons import LESSONS
+from malcom_dashboard.shared import heat
+from malcom_dashboard.shared.dropped_images import Drop, example_files
 from tests.core.toys import make_model, static, stripes
 from tests.dashboard.exported import unpacked
 
@@ -62,8 +62,8 @@ def pairs(tmp_path_factory):
 def draw(page):
     import streamlit as st
 
-    from dashboard import navigation, selection, sharing
     from malcom.support import notes
+    from malcom_dashboard import navigation, selection, sharing
 
     navigation.route()
     told = []
@@ -173,7 +173,7 @@ def test_the_csv_of_try_an_image_reads_back_by_its_headings(pairs, kind, downloa
 
 @pytest.mark.slow
 def test_the_csv_of_layer_health_reads_back_by_its_headings(pairs, downloads):
-    from malcom.analysis.health import channel_health
+    from malcom_dashboard.pages.debug.health import channel_health
 
     visit(pairs["sound"], "layer-health", {})
     rows = list(csv.DictReader(io.StringIO(downloads[".csv"]())))

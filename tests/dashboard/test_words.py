@@ -1,4 +1,4 @@
-from dashboard import words
+from malcom_dashboard import words
 
 
 def test_titles_that_differ_only_in_the_middle_stay_apart():

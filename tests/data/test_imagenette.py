@@ -14,9 +14,9 @@ from PIL import Image
 from torchvision.datasets import Imagenette
 
 import malcom
-from dashboard import registry
 from malcom.data import downloads
 from malcom.support.paths import data_folder
+from malcom_dashboard import registry
 
 SOURCE = "torchvision:imagenette-train"
 

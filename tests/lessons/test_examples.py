@@ -5,7 +5,7 @@ import pytest
 
 import malcom
 from malcom.analysis.inspection import inspect_reference
-from malcom.lessons import chain, confidence, maps, plane, scores
+from malcom_dashboard.pages.learn.compute import chain, confidence, maps, plane, scores
 
 
 def test_answers_run_from_the_surest_to_the_least_sure(pair):

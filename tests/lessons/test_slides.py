@@ -8,13 +8,22 @@ import numpy as np
 import pytest
 from torch import nn
 
-from dashboard.charts.stage import Plot, round_ticks
-from dashboard.lessons import LESSONS, averaging, confidence, fusion, lzw, mahalanobis, roc, tncd
-from dashboard.lessons.common import Course
-from dashboard.markup import join, tag
-from malcom.lessons import maps, scores
-from malcom.lessons.plane import plane
 from malcom.pairs.in_memory import pair_from_memory
+from malcom_dashboard.markup import join, tag
+from malcom_dashboard.pages.learn.compute import maps, scores
+from malcom_dashboard.pages.learn.compute.plane import plane
+from malcom_dashboard.pages.learn.lessons import (
+    LESSONS,
+    averaging,
+    confidence,
+    fusion,
+    lzw,
+    mahalanobis,
+    roc,
+    tncd,
+)
+from malcom_dashboard.pages.learn.lessons.common import Course
+from malcom_dashboard.shared.stage import Plot, round_ticks
 from tests.core.toys import static, stripes
 
 ODD = '<script>"&amp;" **b**'

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from malcom.lessons import strings
-from malcom.lessons.strings import MAX_CHARACTERS, characters, clip, compare, compress
+from malcom_dashboard.pages.learn.compute import strings
+from malcom_dashboard.pages.learn.compute.strings import MAX_CHARACTERS, characters, clip, compare, compress
 
 FAMILY = "👩\u200d👩\u200d👧"
 

@@ -249,9 +249,9 @@ URL_TUPLES = {"BOX", "TYPED"}
 
 def addresses():
     """The pages' paths, the lessons, and the parameters that the dashboard's source reads."""
-    import dashboard
-    from dashboard.lessons import LESSONS
-    from dashboard.navigation import VIEWS
+    import malcom_dashboard as dashboard
+    from malcom_dashboard.navigation import VIEWS
+    from malcom_dashboard.pages.learn.lessons import LESSONS
 
     read = set()
     for file in Path(dashboard.__file__).parent.rglob("*.py"):

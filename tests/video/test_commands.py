@@ -191,7 +191,7 @@ def test_without_the_extra_the_command_says_how_to_install_it(malcom, monkeypatc
 @pytest.mark.slow
 def test_the_image_explorer_imports_nothing_of_video():
     code = (
-        "import sys, malcom, malcom.cli.commands, dashboard.shell;"
+        "import sys, malcom, malcom.cli.commands, malcom_dashboard.shell;"
         "[getattr(malcom, name) for name in malcom.__all__];"
         "print([m for m in sys.modules if m.startswith('malcom.video') or m in ('av', 'flwr', 'skimage')])"
     )

@@ -1,1 +1,0 @@
-"""Pure builders of what the pages show: Plotly figures, table cells and HTML."""

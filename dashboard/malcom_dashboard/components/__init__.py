@@ -1,0 +1,48 @@
+"""Views that respond in the browser. Each Python module loads the JavaScript and CSS files beside it."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+
+class Component:
+    """A script and its style. Calling it draws it on a dashboard page; an exported file embeds it."""
+
+    def __init__(self, name: str, scripts: list[Path], isolated: bool) -> None:
+        styles = [script.with_suffix(".css") for script in scripts]
+        self.name, self.isolated = name, isolated
+        self.script = "\n".join(script.read_text(encoding="utf-8") for script in scripts)
+        self.style = "\n".join(style.read_text(encoding="utf-8") for style in styles if style.exists())
+
+    @cached_property
+    def _registered(self) -> Callable[..., Any]:
+        return st.components.v2.component(
+            f"malcom_{self.name}", js=self.script, css=self.style, isolate_styles=self.isolated
+        )
+
+    def __call__(self, key: str, data: object, **listeners: Callable[[Any], object]) -> Any:
+        """Draw `data`. A listener is named for an event of the script, and runs before the page does."""
+
+        def relay(event: str) -> None:
+            if (value := st.session_state[key].get(event)) is not None:
+                listeners[event](value)
+
+        callbacks: dict[str, Any] = {f"on_{event}_change": partial(relay, event) for event in listeners}
+        return self._registered(key=key, data=data, **callbacks)
+
+
+def declare(module_file: str, *more_scripts: str, isolated: bool = True) -> Component:
+    """Return the component whose script and style lie beside `module_file`.
+
+    Streamlit takes one script, which cannot import another, so dom.js and `more_scripts` are put before it.
+    Each may have a style sheet of its own name. One that is not `isolated` shares the page's styles.
+    """
+    path = Path(module_file)
+    names = ("dom.js", *more_scripts, f"{path.stem}.js")
+    scripts = [
+        own if (own := path.with_name(name)).exists() else Path(__file__).with_name(name) for name in names
+    ]
+    return Component(path.stem, scripts, isolated)

@@ -1,0 +1,156 @@
+"""One HTML file that needs no server and no network, drawn by the dashboard's own components."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from malcom.analysis.inspection import rate_or_usual
+from malcom.pairs import Pair
+from malcom.support.progress import Progress, silent
+from malcom.support.version import __version__
+from malcom_dashboard import words
+from malcom_dashboard.export import curves, inspect, mistakes
+from malcom_dashboard.export.inspect import View
+from malcom_dashboard.export.page import Option, Page
+from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.pages.learn import slide
+from malcom_dashboard.pages.learn.compute.confidence import SHOWN_CLASSES, SHOWN_IMAGES
+from malcom_dashboard.pages.learn.compute.plane import VISITS
+from malcom_dashboard.pages.learn.compute.scores import SHOWN_MISSES
+from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
+from malcom_dashboard.pages.learn.lessons.common import Course
+from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.attempts import failures
+from malcom_dashboard.shared.subjects import Subject
+
+IMAGES = 6
+LESSONS_WITHOUT_PICTURES = ("lzw", "tncd", "roc", "fusion")
+NO_THRESHOLD = (
+    "This file gives scores and curves, but no verdicts: a threshold needs normal images that the network "
+    "was not trained on."
+)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A whole HTML file, and how many images of the user's data it shows."""
+
+    html: str
+    pictures: int
+
+
+def export(
+    pair: Pair,
+    ood: str,
+    ood_sets: Sequence[str],
+    images: int = IMAGES,
+    view: View = View(),  # noqa: B008
+    progress: Progress = silent,
+) -> Exported:
+    """Return the lessons, Inspect, the curves and the worst mistakes, for `pair` and its set `ood`.
+
+    Args:
+        pair: the network and its images.
+        ood: the OOD set that all views are on.
+        ood_sets: those that the lesson on fusion compares.
+        images: how many images Inspect offers, and how many mistakes are explained. With 0 the file holds
+            no picture and no feature map, and so only the curves and the lessons that need neither.
+        view: the detector and rate of its verdicts, and where Inspect opens.
+        progress: is called before each part.
+    """
+    shown: set[tuple[str, object]] = {("train", pair.reference_index)} if images else set()
+    shown |= {(view.subject.set, view.subject.id)} if images and view.subject else set()
+    picked, page = Selection(pair.name, _watched(pair, shown), ood, None), Page()
+    titles = {name: TITLES[name] for name in (LESSONS if images else LESSONS_WITHOUT_PICTURES)}
+    steps = iter(range(total := len(titles) + 3))
+
+    def step(title: str) -> None:
+        progress(title, next(steps), total)
+
+    rate, wanted = rate_or_usual(pair, view.rate), _detectors(pair, view.detector)
+    failed = failures(pair, wanted, ["test", ood])
+    detectors = [name for name in wanted if name not in failed] or wanted
+    course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}
+    for name in titles:
+        step("Lessons")
+        lessons[name] = slide.view(LESSONS[name].build(course), name, titles)
+    tabs = [Option("Learn", page.mount(slide.COMPONENT, {"slides": lessons}))]
+    step("Inspect")
+    if images:
+        tabs.append(
+            Option("Inspect", inspect.section(page, picked, images, replace(view, detector=detectors[0])))
+        )
+    step("Curves")
+    tabs.append(Option("Curves", curves.section(page, picked, detectors[0], rate)))
+    step("Mistakes")
+    if images:
+        tabs.append(
+            Option("Mistakes" if rate else "Hardest", mistakes.section(page, picked, images, detectors, rate))
+        )
+
+    heading = tag(
+        "header.masthead",
+        tag("h1", pair.name),
+        tag("p", f"This file contains {words.count(len(shown), 'picture')} from the data."),
+    )
+    body = join(heading, _notice(pair), page.switch("View", tabs, kind="tabs", in_link=True), _footer(pair))
+    return Exported(page.html(f"{pair.name} · MALCOM Explorer", body), len(shown))
+
+
+def most_pictures(
+    pair: Pair, ood_sets: Sequence[str], detector: str | None = None, images: int = IMAGES
+) -> int:
+    """Return the most pictures that `export` can put into its file for `pair`. It runs no network.
+
+    Args:
+        pair: the network and its images.
+        ood_sets: as for `export`.
+        detector: the one that leads.
+        images: as for `export`.
+    """
+    if not images:
+        return 0
+    specimens = (
+        len(np.unique(pair.features("train").fitting_labels)) if pair.is_ready("train") else len(pair.classes)
+    )
+    reference, chains = 1, 3  # the first and last lessons share their normal image
+    confidence = SHOWN_IMAGES + min(specimens, SHOWN_IMAGES * SHOWN_CLASSES)
+    lessons = reference + chains + confidence + 2 * VISITS + SHOWN_MISSES * len(ood_sets)
+    return lessons + images * (1 + len(_detectors(pair, detector)))
+
+
+def chain(pair: Pair, subject: Subject, layer: str | None, channel: int | None) -> str:
+    """Return a small page with Inspect's chain for one image, to stand in a notebook's frame."""
+    page = Page(is_framed=True)
+    shown = inspect.image_view(page, pair, subject, None, View(layer=layer, channel=channel))
+    return page.html(subject.name, join(_notice(pair), shown))
+
+
+def _detectors(pair: Pair, first: str | None) -> list[str]:
+    return list(dict.fromkeys([first or pair.default_detector, pair.default_detector, "malcom"]))
+
+
+def _notice(pair: Pair) -> Html:
+    """Not the pair's own words, which name its files."""
+    return join() if pair.has_threshold else tag("p.notice", NO_THRESHOLD)
+
+
+def _watched(pair: Pair, read: set[tuple[str, object]]) -> Pair:
+    """A copy of `pair` that notes in `read` each image whose pixels it hands out."""
+
+    def pixels(name: str, indices: Any) -> np.ndarray:
+        read.update((name, int(index)) for index in indices)
+        return pair.pixels(name, indices)
+
+    watched = copy.copy(pair)
+    watched.pixels = pixels  # type: ignore[method-assign]
+    return watched
+
+
+def _footer(pair: Pair) -> Html:
+    made = f"Made by MALCOM Explorer {__version__}, with the seed {pair.settings.seed}."
+    credits = "It includes plotly.js (MIT License) and the typeface Source Sans (SIL Open Font License)."
+    return tag("footer", tag("p", pair.description), tag("p", f"{made} {credits}"))

@@ -1,0 +1,95 @@
+"""The threshold slider, the curves and the table of metrics in an exported file."""
+
+from malcom.analysis.comparison import Contender, judge
+from malcom.analysis.outlines import outline
+from malcom_dashboard import look
+from malcom_dashboard.components import stepped
+from malcom_dashboard.export.page import Option, Page, caption, terms
+from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.pages.compare import diagnose_figures as diagnose
+from malcom_dashboard.pages.compare import mistakes, score_tables
+from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
+from malcom_dashboard.pages.learn.lessons.common import plainly
+from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.attempts import failures
+
+DETECTORS = ("malcom", "baseline", "mahalanobis", "knn")
+THRESHOLD_TERMS = {
+    "Held-out images": "normal images that are kept aside to set the threshold",
+    "False-alarm rate": "the share of them that the threshold flags",
+    "ROC curve": "drawn here for the images flagged, not for those let in. Its area is the same",
+    "Precision": "of the images flagged, the share that really are OOD",
+    "Recall": "of the OOD images, the share that are flagged",
+    "PR curve": "precision against recall, for all thresholds",
+}
+CURVE_TERMS = {
+    "Positive class": "the images that a measure is about. Precision and recall can be taken for either kind",
+    "PR-in, PR-out": "the PR curve for accepting (letting in) normal images, and for flagging OOD ones",
+    "TPR, true positive rate": "the share of normal images accepted",
+    "FPR, false positive rate": "the share of OOD images accepted",
+}
+TABLE_TERMS = {
+    "95% interval": "where the AUROC would likely fall with other images of the same kinds",
+    "TNR at TPR 95%": "the true negative rate, or share of OOD images flagged, when 95% of normal ones pass",
+    "Detection accuracy": "the share judged rightly at the best threshold, were both kinds equally common",
+    "AUPR-in, AUPR-out": "the area under each PR curve",
+}
+
+
+def section(page: Page, picked: Selection, first: str, rate: float | None) -> Html:
+    """Return the curves of the detector `first` and a few others, with a slider that starts at `rate`."""
+    pair, ood = picked.pair, picked.ood
+    wanted = [
+        name for name in dict.fromkeys([first, pair.default_detector, *DETECTORS]) if pair.applies(name)
+    ]
+    failed = failures(pair, wanted, ["test", ood])
+    styles = {name: look.line(name) for name in wanted if name not in failed}
+
+    def slider(name: str, rate: float) -> Option:
+        rates = sorted({*mistakes.possible_rates(pair), rate})
+        points = [mistakes.operating_point(pair, name, ood, each) for each in rates]
+        scene = diagnose.alarm_scene(name, points, pair.calibration_count(), with_precision=True)
+        return Option(styles[name].title, page.mount(stepped.COMPONENT, scene | {"step": rates.index(rate)}))
+
+    sliders = []
+    if rate:
+        switch = page.switch("Detector", [slider(name, rate) for name in styles])
+        sliders = [tag("h2", "Move the threshold"), terms(THRESHOLD_TERMS), switch]
+
+    contenders = [Contender(name, pair.scores(name, "test"), pair.scores(name, ood)) for name in styles]
+    outlines = {styles[each.name]: outline(each.in_scores, each.out_scores) for each in contenders}
+    charts = (
+        tag(
+            "div",
+            tag("h3", title),
+            page.chart(
+                curves_figure(kind, {style: getattr(each, kind) for style, each in outlines.items()}),
+                sentence,
+            ),
+        )
+        for kind, (title, sentence) in CURVES.items()
+    )
+    sizes = (len(pair.features(name)) for name in ("test", ood))
+    return join(
+        tag(
+            "p.intro",
+            "How well do these detectors tell {:,} normal test images from the {:,} OOD images".format(
+                *sizes
+            ),
+            f" of “{ood}”? Each has its own score for an image:",
+        ),
+        terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
+        sliders,
+        tag("h2", "All thresholds, side by side"),
+        terms(CURVE_TERMS),
+        score_tables.legend(styles.values()),
+        tag("div.beside", charts),
+        tag("h2", "In numbers"),
+        terms(TABLE_TERMS),
+        score_tables.metrics_table(judge(contenders, pair.settings.seed), styles),
+        caption("In percent, the best in bold. Normal images are the positive class, except in AUPR-out."),
+    )
+
+
+def _spelt_out(name: str, title: str) -> str:
+    return f"{title} (k nearest neighbours)" if name.endswith("knn") else title

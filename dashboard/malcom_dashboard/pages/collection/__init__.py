@@ -1,0 +1,1 @@
+"""Collection: what is in these images?"""

@@ -1,0 +1,1 @@
+"""Compare: which detector is best, and where does it fail?"""

@@ -1,0 +1,1 @@
+"""Debug: is my network sound?"""

@@ -1,0 +1,87 @@
+"""Whole network: every layer's answer to one image, in running order."""
+
+import math
+
+import numpy as np
+import streamlit as st
+
+from malcom.support.storage import digest
+from malcom_dashboard import navigation, ui, url, words
+from malcom_dashboard.components.gallery import MAX_SPRITE_PIXELS, gallery
+from malcom_dashboard.markup import tag
+from malcom_dashboard.pages.debug import figures as charts
+from malcom_dashboard.pages.debug import pickers
+from malcom_dashboard.pages.debug.overview import STRONGEST, Overview, overview
+from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared import cells
+
+MAP_SIDE = 40
+OWN = "own"
+FAULTS = {
+    "NaN": "holds NaN",
+    "infinity": "holds infinity",
+    "no signal": "has no signal: all its maps are flat",
+}
+
+
+def show(picked: Selection) -> None:
+    """Draw the overview of `picked`'s network, or of the visitor's second checkpoint."""
+    pair, subject, kept = picked.pair, pickers.pick_image(picked), pickers.second_checkpoint(picked)
+    linked, second = url.get("weights") or OWN, None
+    if linked != OWN and (second := pickers.linked_checkpoint(picked, linked)) is None:
+        st.button("Show the pair's weights", on_click=url.update, kwargs={"weights": None})
+        pickers.ask_for_checkpoint(picked, "weights")
+        return
+    if kept:
+        weights = {OWN: "The pair's weights", linked if second else kept.id: words.markdown(kept.name)}
+        url.select("Weights", "weights", weights, kind="radio", horizontal=True, label_visibility="collapsed")
+    image = pair.preprocessing.normalize(subject.pixels[None])
+    found = picked.remember(
+        ("overview", second and second.key, digest(subject.pixels)),
+        lambda: overview(second.network if second else pair.network, image),
+    )
+    layers, first = found.layers, found.first_fault
+    names, is_marked = [each.layer.name for each in layers], np.array([bool(each.fault) for each in layers])
+    is_sound = first is None and np.isfinite(found.output).all()
+    st.html(tag(f"p.headline{'' if is_sound else '.fault'}", tag("b", subject.name), ". ", _verdict(found)))
+
+    sizes = np.array([np.inf if each.fault in ("NaN", "infinity") else each.size for each in layers])
+    from_chart = st.session_state.pop("clicked layer", None)
+    ui.chart(
+        charts.profile_figure(names, sizes, is_marked, "Signal"),
+        "The root mean square of each layer's values. It shows where the signal grows or fades.",
+        key="signal",
+        on_point=lambda dot: st.session_state.update({"clicked layer": names[dot["customdata"]]}),
+    )
+    st.subheader("Every layer, in running order")
+    ui.caption(
+        f"Its {STRONGEST} strongest maps, its shape, and how many of its maps are flat. Red is NaN or "
+        f"infinity. Click a layer, or its dot, to {'compare it' if second else 'open it in Inspect'}."
+    )
+    clicked = gallery(
+        charts.layer_tiles(
+            layers, min(MAP_SIDE, math.isqrt(MAX_SPRITE_PIXELS // STRONGEST // len(layers)) - 2)
+        ),
+        names,
+        key="layers",
+        label="Layers",
+        selected=first.layer.name if first else None,
+        titles=[f"{it.layer.name} ({it.kind}): signal {cells.number(it.size)}. {it.fault}" for it in layers],
+        captions=[charts.layer_caption(each) for each in layers],
+        marked=is_marked,
+        size=112,
+    )
+    if clicked := clicked or from_chart:
+        place = subject.params | {"layer": clicked, "channel": layers[names.index(clicked)].channels[0]}
+        if second:
+            navigation.go("debug", view="changes", checkpoint=second.id, **place)
+        navigation.go("inspect", **place)
+
+
+def _verdict(found: Overview) -> str:
+    if first := found.first_fault:
+        where = "" if first.fault == "no signal" else f", in channel {first.channels[0]}"
+        return f"The first layer at fault is {first.layer.name}. It {FAULTS[first.fault]}{where}."
+    if not np.isfinite(found.output).all():
+        return "The maps are sound, but the network's output holds NaN or infinity."
+    return f"All {len(found.layers):,} layers carry a signal, and none holds NaN or infinity."

@@ -1,0 +1,43 @@
+"""Is the input right? The BatchNorm layers' statistics against other ways to prepare the images."""
+
+from functools import partial
+
+import streamlit as st
+
+from malcom_dashboard import ui, url, words
+from malcom_dashboard.components.ledger import ledger
+from malcom_dashboard.markup import tag
+from malcom_dashboard.pages.debug import figures as charts
+from malcom_dashboard.pages.debug.input_check import MUCH_BETTER, check_input, settings
+from malcom_dashboard.selection import Selection
+
+SETS = {name: words.SET_TITLES[name] for name in ("test", "train")}
+NO_FINDING = "No fault found: no other scaling or colour order fits the network much better."
+
+
+def show(picked: Selection) -> None:
+    """Draw the check of `picked`'s preprocessing."""
+    pair = picked.pair
+    name = url.select("Images", "set", SETS, clears=("image",), width=190, label_visibility="collapsed")
+    check = picked.computed(("input check", name), "Checking the input", partial(check_input, pair, name))
+    if not check.layers:
+        st.info("This network has no BatchNorm layer, so it keeps no statistics to check the input against.")
+        return
+    st.html(
+        tag(
+            "div", [tag("p.headline.fault", each) for each in check.findings] or tag("p.headline", NO_FINDING)
+        )
+    )
+    with st.container(width=860, gap="xsmall"):
+        ui.caption(f"The images are now scaled with {settings(pair.preprocessing)}.")
+        ledger(charts.trials_table(check.trials), key="trials")
+        ui.caption(
+            "A BatchNorm layer stores the mean and variance that the training images gave it. Those of the "
+            f"first {words.count(len(check.layers), 'layer')} are compared with what "
+            f"{words.count(check.images, 'image')} give now. A fault is named if a change fits at least "
+            f"{MUCH_BETTER} times better. If the scaling is wrong, colours are tried with the better one."
+        )
+        ui.caption(
+            "This check cannot see a wrong size, crop or class order, nor a slightly wrong mean or std. "
+            "Images whose colours differ much from the training images' can hide a swap, or look like one."
+        )

@@ -1,0 +1,1 @@
+"""Inspect: why does this image get its verdict?"""

@@ -1,0 +1,149 @@
+"""Corrupt one image at every strength, and follow its channels and each detector's p-value."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
+from malcom.analysis.inspection import calibrated, has_confidence, tail_shares
+from malcom.analysis.samples import sample_rows, table_and_maps
+from malcom.compression.lzw import trace
+from malcom.compression.quantizer import quantize
+from malcom.data.corruptions import CORRUPTIONS, corrupt
+from malcom.pairs import Pair
+from malcom.support.errors import ScorerError
+from malcom.table import FeatureTable
+from malcom_dashboard.shared.attempts import failures, scores_by_detector
+
+MAX_LAYERS = 4
+MAX_STRING = 1024
+SPREAD_IMAGES = 500
+MOVING = ("rotate", "shuffled-tiles")
+"""The corruptions after which a mask no longer fits."""
+
+
+@dataclass(frozen=True)
+class Track:
+    """One channel at each of S strengths."""
+
+    layer: str
+    channel: int
+    maps: np.ndarray
+    """(S, H, W)."""
+    symbols: np.ndarray
+    """(S, H, W): the maps, quantized."""
+    strings: np.ndarray
+    """(S, L): the first `MAX_STRING` symbols of the scan."""
+    phrase_starts: list[list[int]]
+    """Where LZW cuts each of `strings`."""
+    gap: np.ndarray
+    length: np.ndarray
+    tncd: np.ndarray
+
+
+@dataclass(frozen=True)
+class Series:
+    """One image at each of a corruption's S strengths, with its features and p-values."""
+
+    strengths: tuple[float, ...]
+    pixels: np.ndarray
+    """(S, H, W, C). The first is the image as it was."""
+    table: FeatureTable
+    scores: dict[str, np.ndarray]
+    """(S,) for each detector."""
+    p_values: dict[str, np.ndarray]
+    """Their `tail_shares`."""
+    tracks: list[Track]
+    failures: tuple[str, ...] = ()
+    """A sentence for each detector that failed."""
+    warmth: np.ndarray | None = None
+    """(S, H, W): one detector's heat, in the units of `HeatMap.warmth`. None if it cannot locate."""
+    judges_places: bool = False
+
+
+def spoil(
+    pair: Pair,
+    pixels: np.ndarray,
+    corruption: str,
+    follow: Mapping[str, int] | None = None,
+    detector: str | None = None,
+) -> Series:
+    """Apply `corruption` to `pixels` (H, W, C) at every strength, and score the results with `pair`.
+
+    It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
+    one whose tNCD moves most. A `detector` joins the usual ones, and gives the heat.
+    """
+    strengths = CORRUPTIONS[corruption].strengths
+    spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
+    table, maps = table_and_maps(pair, spoilt)
+    scores, failed = scores_by_detector(pair, table, detector)
+    p_values = {name: tail_shares(pair, name, each) for name, each in scores.items()}
+    warmth, judges_places = None, False
+    if detector in p_values:
+        fitted = calibrated(pair, detector)
+        judges_places = fitted.locates_from_table
+        try:
+            warmth = (
+                colour_scale(fitted).warmth(fitted.locate_table(table, maps)) if fitted.locates() else None
+            )
+        except ScorerError as error:
+            failed[detector] = error
+
+    follow, movement = follow or {}, _movement(pair, table)
+    spread = np.linspace(0, len(pair.layers) - 1, MAX_LAYERS).round()
+    tracks = []
+    for place, layer in enumerate(pair.layers):
+        if place in spread or layer.name in follow:
+            channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
+            tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
+    errors = tuple(map(str, failed.values()))
+    return Series(strengths, spoilt, table, scores, p_values, tracks, errors, warmth, judges_places)
+
+
+def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap]:
+    """Return a map for each strength in `series`, which `corruption` made from the pixels of `picture`."""
+    bare = replace(picture, mask=None) if corruption in MOVING else picture
+    pictures = [(bare if step else picture).with_pixels(each) for step, each in enumerate(series.pixels)]
+    if series.warmth is None:
+        return [HeatMap.blank(each) for each in pictures]
+    return [
+        HeatMap(each, each.lay(warmth), series.judges_places)
+        for each, warmth in zip(pictures, series.warmth, strict=True)
+    ]
+
+
+def typical_rows(pair: Pair, count: int) -> np.ndarray:
+    """Return `count` rows of `pair`'s test table that look most normal to its default detector and to MALCOM.
+
+    The predicted classes take turns.
+    """
+    table = pair.features("test")
+    names = dict.fromkeys([pair.default_detector, "malcom", *["baseline"] * has_confidence(pair)])
+    failed = failures(pair, list(names), ["test"])
+    p_values = [tail_shares(pair, name, pair.scores(name, "test")) for name in names if name not in failed]
+    order = np.argsort(-np.min(p_values, axis=0), kind="stable")
+    guesses, turns = table.predictions[order], np.zeros(len(order))
+    for guess in np.unique(guesses):
+        turns[guesses == guess] = np.arange(np.count_nonzero(guesses == guess))
+    return order[np.argsort(turns, kind="stable")[:count]]
+
+
+def _movement(pair: Pair, table: FeatureTable) -> np.ndarray:
+    """(D,): how far each tNCD strays from the first row's, in deviations among normal images."""
+    deviations = pair.memo.get(
+        "tncd deviations", lambda: sample_rows(pair, "calibration", SPREAD_IMAGES).tncd.std(axis=0)
+    )
+    tncd = table.tncd
+    # The floor keeps a channel that hardly ever varies from always winning.
+    return np.abs(tncd - tncd[0]).mean(axis=0) / np.maximum(deviations, np.median(deviations) + 1e-12)
+
+
+def _track(pair: Pair, table: FeatureTable, maps: np.ndarray, place: int, channel: int) -> Track:
+    layer, coder = pair.layers[place].name, pair.encoder().coders[place]
+    symbols = quantize(maps.reshape(len(maps), 1, -1), coder.thresholds[channel, None])[:, 0]
+    strings = symbols[:, coder.order[:MAX_STRING]]
+    starts = [[phrase.start for phrase in trace(string, coder.levels)] for string in strings]
+    column = [table.columns(layer).start + channel]
+    numbers = (table.values(kind, column)[:, 0] for kind in ("gap", "length", "tncd"))
+    return Track(layer, channel, maps, symbols.reshape(maps.shape), strings, starts, *numbers)

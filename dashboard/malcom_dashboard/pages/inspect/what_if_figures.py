@@ -1,0 +1,94 @@
+"""An image at every strength of a corruption."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from malcom.analysis.heat_maps import HeatMap
+from malcom.data.corruptions import Corruption
+from malcom.detectors.calibration import rate_in_words
+from malcom.pairs import Pair
+from malcom_dashboard import look, pixels, words
+from malcom_dashboard.pages.inspect.changes import MAX_STRING, Series, Track
+from malcom_dashboard.shared import heat
+from malcom_dashboard.shared.cells import number
+
+
+def scene(
+    series: Series,
+    maps: Sequence[HeatMap],
+    guesses: Sequence[str],
+    corruption: Corruption,
+    pair: Pair,
+    rate: float | None,
+) -> dict[str, Any]:
+    """All that the strength slider shows, with verdicts at the false-alarm `rate`, unless that is None."""
+    table, levels = series.table, pair.settings.levels
+    steps = []
+    for place, strength in enumerate(series.strengths):
+        label, is_sure = f"{strength:g}" if place else "untouched", guesses[place] and not table.headless
+        steps.append(
+            {
+                "label": label,
+                "tick": f"{strength:g}",
+                "frame": heat.frame(maps[place], f"the image: {label}", series.warmth is not None),
+                "guess": guesses[place],
+                "confidence": words.percent(table.probabilities[place].max()) if is_sure else None,
+            }
+        )
+    detectors = [
+        {
+            "name": name,
+            **asdict(look.line(name)),
+            "p": series.p_values[name].tolist(),
+            "shown": list(
+                map(words.p_value, series.p_values[name]) if rate else map(number, series.scores[name])
+            ),
+        }
+        for name in series.p_values
+    ]
+    normal = pair.calibration_count() if rate else len(pair.features("test"))
+    about = "The share of test images that score at least as high. Lower is more unusual."
+    if rate:
+        about = (
+            f"In the tinted zone, p ≤ {rate:.3g}, the image is flagged, at a false-alarm rate of "
+            f"{rate_in_words(rate, normal)}."
+        )
+    is_cut = any(track.maps[0].size > MAX_STRING for track in series.tracks)
+    return {
+        "scene": "what-if",
+        "label": f"Strength ({corruption.unit})",
+        "unit": f"{corruption.title} ({corruption.unit})",
+        "steps": steps,
+        "detectors": detectors,
+        "failures": series.failures,
+        "rate": rate,
+        "floor": 1 / (normal + 1),
+        "tracks": [_track(track, levels) for track in series.tracks],
+        "symbolColours": look.symbol_colours(levels),
+        "stringTitle": "String, cut into LZW phrases"
+        + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
+        "captions": {
+            "plot": about,
+            "tracks": "Unless you pick one, each layer shows the channel whose tNCD moves most. "
+            "A smoother map makes longer phrases, and so fewer: C(x) counts them.",
+        },
+    }
+
+
+def _track(track: Track, levels: int) -> dict[str, Any]:
+    maps = pixels.colour_maps(track.maps, float(np.min(track.maps)), float(np.max(track.maps)))
+    symbols = pixels.colour_symbols(track.symbols, levels)
+    steps = [
+        {
+            "map": pixels.png_url(maps[step]),
+            "symbols": pixels.png_url(symbols[step]),
+            "string": track.strings[step].tolist(),
+            "starts": track.phrase_starts[step],
+            "numbers": [number(track.gap[step]), f"{track.length[step]:,.0f}", f"{track.tncd[step]:.3f}"],
+        }
+        for step in range(len(maps))
+    ]
+    return {"layer": track.layer, "channel": track.channel, "steps": steps}

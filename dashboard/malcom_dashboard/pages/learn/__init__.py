@@ -1,0 +1,1 @@
+"""Learn: how does it work?"""

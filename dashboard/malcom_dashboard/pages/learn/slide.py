@@ -1,0 +1,79 @@
+"""One lesson as a slide. All its frames are drawn ahead, so the slider responds at once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from malcom_dashboard.components import declare
+from malcom_dashboard.markup import Html
+
+COMPONENT = declare(__file__, "lzw.js", "slide_typed.js")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What a slide shows at one setting of its control."""
+
+    setting: str
+    """What the control reads here."""
+    finding: Html
+    """What this frame shows, in a sentence."""
+    slots: dict[str, Html]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A text box, with the text that it has at the `start`. `name` is its parameter in the URL."""
+
+    name: str
+    label: str
+    start: str
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something to predict. A choice takes the slide to `frame`, with `texts` typed, and gives the answer."""
+
+    ask: str
+    choices: list[str]
+    right: int
+    answer: Html
+    frame: int
+    texts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A lesson's opening text, its stage, the frames that its control steps through, and its question."""
+
+    lead: Html
+    stage: Html
+    """What all frames share, with a slot for each thing that changes."""
+    control: str
+    frames: list[Frame]
+    question: Question
+    start: int = 0
+    pace: int | None = 400
+    """Milliseconds a frame when playing. With None, the frames are choices side by side."""
+    fields: list[Field] = field(default_factory=list)
+    typed: dict[str, Any] | None = None
+    """Settings with which slide_typed.js makes the stage and the frames from the fields' texts."""
+
+
+def view(slide: Slide, lesson: str, titles: Mapping[str, str]) -> dict[str, Any]:
+    """Return what the script draws for `slide`, as the `lesson` among `titles`."""
+    return asdict(slide) | {"lesson": lesson, "lessons": list(titles.items())}
+
+
+def show(
+    drawn: dict[str, Any],
+    frame: int | None,
+    texts: Mapping[str, str],
+    on_change: Callable[[str, int | None, Mapping[str, str]], None],
+) -> None:
+    """Draw a `view` at `frame` (None for its start), with `texts` in its fields.
+
+    `on_change` gets the lesson wanted, its frame and the texts typed.
+    """
+    data = drawn | {"frame": frame, "texts": dict(texts)}
+    COMPONENT("slide", data, view=lambda asked: on_change(asked["lesson"], asked["frame"], asked["texts"]))

@@ -1,0 +1,1 @@
+"""Video: when did something odd happen?"""

@@ -1,0 +1,1 @@
+"""Your data: how do I bring mine?"""

@@ -1,0 +1,212 @@
+"""The pairs made on *Your model*: how to use the picked one, and a list to rename and remove them."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+import streamlit as st
+
+from malcom.data.locations import resolve
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
+from malcom.pairs import Pair, drafts, saved
+from malcom.pairs.drafts import DetectorDownload
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress
+from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
+from malcom_dashboard.markup import tag
+from malcom_dashboard.pages.your_data.form import MAX_NAME, offer_test_images
+
+_downloads: "WeakKeyDictionary[Pair, DetectorDownload]" = WeakKeyDictionary()
+
+
+def hold(owner: visitor.Visitor, pair: Pair, fitted: DetectorDownload) -> str:
+    """Keep a fitted pair in memory for one visitor, and return its id."""
+    pair.name, _downloads[pair] = fitted.file.name, fitted
+    return registry.add_own(pair, owner)
+
+
+def pick(id_: str | None) -> None:
+    """Put a pair in the URL, or None for the default one."""
+    url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood"]), pair=id_)
+
+
+def facts(values: dict[str, str]) -> None:
+    """A row of large figures, each under its name."""
+    st.html(
+        tag("dl.own-facts", (tag("div", tag("dt", name), tag("dd", value)) for name, value in values.items()))
+    )
+
+
+def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None:
+    """The picked pair's figures, files and commands."""
+    picked.prepare()
+    pair, done = picked.pair, _detector_download(entry)
+    name, rate = pair.default_detector, picked.rate if pair.has_threshold else DEFAULT_FALSE_ALARM_RATE
+    figures = {"Detector": look.line(name).title}
+    if (accuracy := pair.accuracy()) is not None and pair.predictions_matter and pair.has_threshold:
+        figures[pair.accuracy_title] = f"{accuracy:.1%}"
+    figures["Fitted on"] = words.count(len(pair.features("train")), "image")
+    if pair.has_threshold:
+        flagged = pair.p_values(name, "test") <= rate
+        figures["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
+    facts(figures)
+    if pair.has_threshold:
+        count = pair.calibration_count()
+        ui.caption(
+            f"False alarms on new normal images: {rate_in_words(rate, count)}, with a threshold set on "
+            f"{count:,} calibration images."
+        )
+    else:
+        st.info(selection.NO_VERDICTS, icon=":material/rule:")
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if not pair.has_threshold:
+            offer_test_images()
+        if st.button(
+            "Try an image",
+            type="primary" if pair.has_threshold else "secondary",
+            icon=":material/add_photo_alternate:",
+        ):
+            navigation.go("try")
+        if st.button("Inspect", icon=":material/frame_inspect:"):
+            navigation.go("inspect")
+        st.caption(f"It is picked in the sidebar. {_lifetime(entry)}", width="stretch")
+
+    toml, detector = f"{done.stem}.toml", f"{done.stem}.detector.safetensors"
+    weights = done.file.weights
+    with st.container(key="halves-ready", horizontal=True, gap="medium"):
+        if done.detector:
+            with st.container(gap="xsmall"):
+                megabytes = max(len(done.detector) / 1e6, 0.1)
+                content = partial(_detector_at, registry.open_entry(entry), done, rate)
+                _download(f"Detector ({megabytes:,.1f} MB)", detector, content)
+                at_home = weights and Path(weights).is_relative_to(Path.home())
+                beside = f" Save it beside {Path(weights).name}." if weights and not at_home else ""
+                ui.caption(
+                    f"Gives verdicts {words.at_rate(rate)}, without the dashboard or the training "
+                    f"images.{beside}"
+                )
+                _command("score", detector, "PICTURES")
+        with st.container(gap="xsmall"):
+            _download("Pair file", toml, lambda: done.file.to_toml().encode(errors="replace"))
+            if entry.saved:
+                ui.caption("The saved pair file works on the command line, wherever a pair is taken.")
+                if pair.has_threshold:
+                    other_rate = ["--false-alarm-rate", repr(rate)] * (rate != DEFAULT_FALSE_ALARM_RATE)
+                    _command("fit", str(entry.source), "--out", detector, *other_rate)
+                else:
+                    _command("evaluate", str(entry.source))
+            else:
+                needs = (
+                    f"Save it beside {', '.join(done.uploaded)}."
+                    if done.uploaded
+                    else "It can lie in any folder."
+                )
+                ui.caption(f"Opens this pair again, with every page. {needs}")
+                _command(toml)
+
+
+def draw_list() -> None:
+    """This visitor's pairs, if there are any."""
+    entries, unreadable = registry.own_entries(), registry.unreadable_saved()
+    if not (entries or unreadable):
+        return
+    with st.container(key="own-pairs", border=True, gap="xsmall"):
+        st.html(tag("h2.own-step", "Your pairs"))
+        if problem := st.session_state.pop("own-problem", None):
+            st.error(words.markdown(problem), icon=":material/error:")
+        for id_ in [*entries, *unreadable]:
+            entry = entries.get(id_)
+            name = entry.name if entry else id_
+            where = unreadable.get(id_) or (str(entry.source) if entry and entry.saved else "In memory")
+            with st.container(
+                key=f"listed-pair-{id_}", horizontal=True, vertical_alignment="center", gap="xsmall"
+            ):
+                st.html(tag("p.own-pair", tag("b", name), tag("small", where)), width="stretch")
+                if entry:
+                    if st.button("Pick", key=f"pick-{id_}", disabled=url.get("pair") == id_):
+                        pick(id_)
+                        st.rerun()
+                    _offer_rename(id_, name)
+                _offer_removal(id_, name, is_saved=entry is None or entry.saved)
+
+
+def _offer_rename(id_: str, name: str) -> None:
+    box, typed = f"renaming-{id_}", f"new-name-{id_}-{name}"
+    with st.popover("Rename", key=box, on_change="rerun"), st.form(f"rename-{id_}", border=False):
+        st.text_input("New name", name, max_chars=MAX_NAME, key=typed)
+        st.form_submit_button(
+            "Save the name",
+            type="primary",
+            on_click=_change,
+            args=(box, lambda: registry.rename_own(id_, st.session_state[typed])),
+        )
+
+
+def _offer_removal(id_: str, name: str, is_saved: bool) -> None:
+    def remove() -> None:
+        registry.remove_own(id_)
+        if url.get("pair") == id_:
+            pick(None)
+
+    box = f"removing-{id_}"
+    with st.popover("Remove", key=box, on_change="rerun"):
+        st.markdown(f"Remove **{words.markdown(name)}**?")
+        ui.caption(
+            "This deletes its pair file, its detector and the copies of your uploads, and cannot be undone. "
+            "Files and folders that you gave as paths stay as they are. A downloaded detector then needs "
+            "its checkpoint beside it."
+            if is_saved
+            else "It cannot be brought back."
+        )
+        st.button(
+            "Remove for good", key=f"remove-{id_}", type="primary", on_click=_change, args=(box, remove)
+        )
+
+
+def _change(box: str, action: Callable[[], None]) -> None:
+    st.session_state[box] = False
+    try:
+        action()
+    except MalcomError as error:  # a callback has no place on the page
+        st.session_state["own-problem"] = str(error)
+
+
+def _detector_download(entry: registry.OfferedPair) -> DetectorDownload:
+    pair, file = registry.open_entry(entry), entry.file
+
+    def make(report: Progress) -> DetectorDownload:
+        assert file is not None
+        pair.prepare(registry.CORE_SETS, report)
+        absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
+        return _downloads.setdefault(pair, drafts.detector_download(pair, absolute))
+
+    done = jobs.run_unless(_downloads.get(pair), ("download", entry), "Fitting the detector", make)
+    return replace(done, file=replace(done.file, name=entry.name))
+
+
+def _detector_at(pair: Pair, done: DetectorDownload, rate: float) -> bytes:
+    if rate != DEFAULT_FALSE_ALARM_RATE:
+        done = drafts.detector_download(pair, done.file, rate)
+    assert done.detector is not None
+    return done.detector
+
+
+def _lifetime(entry: registry.OfferedPair) -> str:
+    if entry.saved:
+        return "It is saved on this machine, and will be here after a restart."
+    until = "you leave" if visitor.current().stranger else "the dashboard stops"
+    return f"It is not saved: it lasts, for you alone, until {until}."
+
+
+def _command(*arguments: str) -> None:
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    st.code(join(["malcom", *arguments]), language=None, wrap_lines=True)
+
+
+def _download(label: str, name: str, content: Callable[[], bytes]) -> None:
+    ui.download(label, name, content, icon=":material/download:")

@@ -1,0 +1,43 @@
+"""Feature maps and symbols in colour, and sprites."""
+
+import math
+
+import numpy as np
+
+from malcom.analysis.thumbnails import as_bytes, is_photograph, picture_url, png_url, shrink
+from malcom_dashboard import look
+
+__all__ = [
+    "as_bytes",
+    "colour_maps",
+    "colour_symbols",
+    "is_photograph",
+    "picture_url",
+    "png_url",
+    "shrink",
+    "sprite",
+]
+
+_MAP_PALETTE = np.array([look.rgb(look.blend(look.MAP_COLOURS, i / 255)) for i in range(256)], np.uint8)
+
+
+def colour_maps(maps: np.ndarray, low: float | None = None, high: float | None = None) -> np.ndarray:
+    """Feature maps (..., H, W) as RGB (..., H, W, 3); by default each spans the whole colour scale."""
+    least = maps.min(axis=(-2, -1), keepdims=True) if low is None else low
+    span = (maps.max(axis=(-2, -1), keepdims=True) if high is None else high) - least
+    return _MAP_PALETTE[as_bytes((maps - least) / np.where(span > 0, span, 1) * 255)]
+
+
+def colour_symbols(symbols: np.ndarray, levels: int) -> np.ndarray:
+    """Symbols of any shape as RGB (..., 3)."""
+    return np.array([look.rgb(colour) for colour in look.symbol_colours(levels)], np.uint8)[symbols]
+
+
+def sprite(tiles: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """Tiles (n, h, w, C) in one near-square picture, row by row, and its columns and rows."""
+    count, height, width, channels = tiles.shape
+    columns = math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    padded = np.concatenate([tiles, np.repeat(tiles[-1:], rows * columns - count, axis=0)])
+    sheet = padded.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
+    return sheet.reshape(rows * height, columns * width, channels), columns, rows

@@ -1,0 +1,94 @@
+"""A heat map with its legend, and a place beside the most similar normal one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from malcom.analysis.heat_maps import RAMP, Box, Difference, HeatMap, Match, Picture
+from malcom_dashboard import look, pixels
+from malcom_dashboard.markup import Html, tag
+from malcom_dashboard.shared import cells
+from malcom_dashboard.shared.cells import Column, Row, Table
+
+ALL_OVER = 0.6
+SCALE_HINT = "Nine normal images in ten stay below yellow. The verdict comes from the score, not the colours."
+
+
+def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:
+    """Return the pictures of `heat` for the image `name`: one with its heat, if it `is_located`."""
+    height, width = heat.warmth.shape
+    return {
+        "plain": pixels.picture_url(heat.overlay(heat=False)),
+        "heated": pixels.picture_url(heat.overlay()) if is_located else None,
+        "description": f"Heat map of {name}" if is_located else name,
+        "remark": _remark(heat.hot_share) if heat.judges_places else "",
+        "aspect": width / height,
+        "hottest": heat.hottest,
+        "hasOutline": heat.picture.mask is not None,
+        "isCropped": heat.unjudged_share > 0,
+    }
+
+
+def _remark(hot_share: float) -> str:
+    """Without it, a cold map or an even one would look like a fault."""
+    return "No place stands out." if not hot_share else "It is unusual all over." * (hot_share > ALL_OVER)
+
+
+def legend(detector: str, is_located: bool, may_click: bool, judges_places: bool) -> dict[str, Any]:
+    """Return the legend of `detector`'s maps, which says so if an image was not located.
+
+    Args:
+        detector: its name.
+        is_located: whether there is any heat to show.
+        may_click: whether similar places can be looked up.
+        judges_places: as in `HeatMap`.
+    """
+    whole = f"{look.line(detector).title} judges the image as a whole"
+    if not is_located:
+        return {"note": f"{whole}, so it has no heat map."}
+    stops = ", ".join(
+        f"rgba({red},{green},{blue},{opacity / 255:.2f}) {warmth / max(RAMP):.0%}"
+        for warmth, (red, green, blue, opacity) in RAMP.items()
+    )
+    notes = [f"{whole}, so even a cold map can go with a high score."] * (not judges_places)
+    notes += ["Click a place to see the most similar normal one."] * may_click
+    return {
+        "ramp": f"linear-gradient(90deg, {stops}), {look.translucent(look.NEUTRAL, 0.3)}",
+        "hint": SCALE_HINT,
+        "clickable": may_click,
+        "note": " ".join(notes) or None,
+    }
+
+
+def match_pictures(picture: Picture, match: Match) -> Html:
+    """Return close-ups of the two places of a `match` for `picture`, and the whole normal image."""
+    figures = [
+        _boxed(*picture.close_up(match.box), "This place"),
+        _boxed(*match.normal.close_up(match.normal_box), "Most similar"),
+        _boxed(match.normal.original, match.normal_box, f"Fitting image #{match.index}"),
+    ]
+    return tag("div.match-pictures", figures)
+
+
+def _boxed(image: np.ndarray, box: Box, caption: str) -> Html:
+    top, left, bottom, right = box
+    marker = tag("i", style=f"inset:{top:.1%} {1 - right:.1%} {1 - bottom:.1%} {left:.1%}")
+    shown = tag("img", src=pixels.picture_url(image), alt=caption)
+    framed = tag("div", shown, marker, style=f"--aspect:{image.shape[1] / image.shape[0]:.3f}")
+    return tag("figure", framed, tag("figcaption", caption))
+
+
+def differences_table(differences: Sequence[Difference]) -> Table:
+    """Return a table of the channels' `differences`. A row's id is its place in the list."""
+    longest = max(abs(each.deviations) for each in differences) or 1
+    rows = []
+    for place, each in enumerate(differences):
+        size = f"{each.deviations:+.1f}".replace("-", "−")
+        bar = cells.bar(0, abs(each.deviations) / longest, look.OOD_COLOUR, size)
+        name = cells.text(f"{each.layer}, channel {each.channel}")
+        rows.append(Row([name, bar], str(place), "Open this channel in Inspect"))
+    hint = "Here less there, in the channel's standard deviations over normal places"
+    return Table(
+        "The channels that differ", [Column("Channel", "56%"), Column("Difference", hint=hint)], rows
+    )

@@ -1,0 +1,170 @@
+"""Images of a pair's sets, or a visitor's, as the pages pick them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from malcom.analysis.heat_maps import Picture
+from malcom.data.labels import readable_name
+from malcom.pairs import Pair
+from malcom.table import FeatureTable
+from malcom_dashboard import pixels, uploads, url, words
+from malcom_dashboard.components.gallery import gallery
+from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared import verdicts
+from malcom_dashboard.shared.dropped_images import Drop
+
+THUMBNAIL_SIDE = 112
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The image that a page shows: its set, its name and its pixels (H, W, C)."""
+
+    set: str
+    id: int | str
+    name: str
+    pixels: np.ndarray
+    row: int | None = None
+    """Its place in the set's feature table, if that is known. An upload has none."""
+    upload: tuple[Drop, int] | None = None
+
+    @property
+    def params(self) -> dict[str, object]:
+        """What names it in a link."""
+        return {"set": self.set, "image": self.id}
+
+
+def from_set(picked: Selection, name: str, index: int) -> Subject:
+    """Return image `index` of the `picked` pair's set `name`."""
+    pair = picked.pair
+    title = words.image_title(name, index)
+    labels, classes = true_classes(picked, name)
+    if labels is not None and labels[index] >= 0:
+        title += f" ({words.class_name(classes, labels[index])})"
+    return Subject(name, index, title, pair.pixels(name, [index])[0])
+
+
+def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
+    """Return picture `index` of `drop`, as the `picked` pair's network sees it."""
+    seen = drop.seen(picked.pair, index)
+    return Subject(uploads.SET, drop.id(index), drop.images.name(index), seen, upload=(drop, index))
+
+
+def picture(picked: Selection, subject: Subject, side: int) -> Picture:
+    """Return the whole of `subject`, at most `side` long, with what the `picked` pair's network sees of it.
+
+    It may be called from a job.
+    """
+    if subject.upload:
+        return subject.upload[0].picture(picked.pair, subject.upload[1], side)
+    return Picture.read(picked.pair.images(subject.set), int(subject.id), picked.pair.preprocessing, side)
+
+
+def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:
+    """Each image's label, and the labels' names. An OOD set has classes of its own, or none."""
+    pair = picked.pair
+    classes: Sequence[str] | None
+    if name not in words.SET_TITLES:
+        labels, classes = pair.images(name).labels, pair.images(name).classes
+    elif (pair.folder_labels(name) >= 0).sum() > (pair.labels(name) >= 0).sum():
+        labels, classes = pair.folder_labels(name), pair.folder_classes  # The network lacks some of these.
+    else:
+        labels, classes = pair.labels(name), pair.classes
+    return labels, classes and [readable_name(each) for each in classes]
+
+
+def shown_classes(pair: Pair) -> Sequence[str] | None:
+    """Return the names of `pair`'s predictions; None where they say nothing about its images."""
+    return pair.classes if pair.predictions_matter else None
+
+
+def guesses(pair: Pair, table: FeatureTable) -> list[str]:
+    """Return the class that `pair` gives each row of `table`: "" for none, or if it would mean nothing."""
+    return (
+        words.class_names(pair.classes, table.predictions) if pair.predictions_matter else [""] * len(table)
+    )
+
+
+def invitation(pair: Pair) -> str:
+    """Return the caption of `show_rows` for `pair`."""
+    return "Under each is the network's guess. " * pair.predictions_matter + "Click one to see why."
+
+
+def answer(pair: Pair, row: FeatureTable) -> Html:
+    """Return a sentence on the class that `pair` gives a `row` of one image; empty if it gives none."""
+    label, guess = row.labels[0], row.predictions[0]
+    if not guesses(pair, row)[0]:
+        return join()
+    name, truth = tag("b", words.class_name(pair.classes, guess)), ""
+    if label >= 0:
+        truth = ", rightly" if label == guess else f", but it is {pair.classes[label]}"
+    if row.headless:
+        return join("Its nearest class is ", name, f"{truth}.")
+    return join("The network says ", name, f", {words.percent(row.probabilities.max())} sure{truth}.")
+
+
+def not_seen(pair: Pair, subject: Subject) -> Html:
+    """Return a sentence on what `pair`'s crop hides of `subject`; empty if that is little."""
+    images, index = (
+        (subject.upload[0].images, subject.upload[1])
+        if subject.upload
+        else (pair.images(subject.set), int(subject.id))
+    )
+    hidden = images.not_seen(index, pair.preprocessing)
+    return join(tag("b", "Not seen: "), f"{hidden}.") if hidden else join()
+
+
+def asked_subject(picked: Selection) -> Subject | None:
+    """The image that the URL names, if there is such an image."""
+    name = url.get("set", picked.ood)
+    if name in picked.ood_sets or name in words.SET_TITLES:
+        index = url.get_int("image", 0, len(picked.pair.images(name)) - 1)
+        return None if index is None else from_set(picked, name, index)
+    if name == uploads.SET and (found := uploads.tray().find(url.get("image"))):
+        return from_drop(picked, *found)
+    return None
+
+
+def thumbnails(
+    picked: Selection, name: str, indices: Sequence[int], side: int = THUMBNAIL_SIDE
+) -> np.ndarray:
+    """Return the images `indices` of `picked`'s set `name`, uint8 (n, h, w, C), at most `side` long."""
+    return pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), side))
+
+
+def show_rows(
+    picked: Selection,
+    name: str,
+    rows: np.ndarray,
+    detector: str,
+    *,
+    key: str,
+    label: str,
+    selected: int | None = None,
+) -> None:
+    """Rows of a set's table; a slim strip once one is `selected`. A click puts the image in the URL."""
+    if not len(rows):
+        return
+    pair = picked.pair
+    table = pair.features(name).take(rows)
+    indices = table.indices.tolist()
+    classes = guesses(pair, table)
+    judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
+    titles = [
+        f"{words.taken_for(index, guess)}. {verdict}"
+        for index, guess, verdict in zip(indices, classes, judged, strict=True)
+    ]
+    gallery(
+        thumbnails(picked, name, indices),
+        indices,
+        key=key,
+        label=label,
+        titles=titles,
+        captions=classes if selected is None and any(classes) else None,
+        selected=selected,
+        size=51 if selected is None else 34,
+        on_pick=lambda index: url.update(set=name, image=index),
+    )

@@ -1,0 +1,125 @@
+"""A detector's verdict on an image, worded in the same way on every page."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from malcom.analysis.inspection import tail_shares
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
+from malcom.pairs import Pair
+from malcom.support import notes
+from malcom_dashboard import look, url, words
+from malcom_dashboard.markup import Content, Html, join, tag
+from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.cells import number
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What one detector says of one image. Without a threshold `rate` is None, and it gives only a score."""
+
+    detector: str
+    score: float
+    p: float
+    rate: float | None
+
+    @property
+    def title(self) -> str:
+        """The detector's."""
+        return look.line(self.detector).title
+
+    @property
+    def is_flagged(self) -> bool:
+        """Whether the image is out of distribution."""
+        return self.rate is not None and self.p <= self.rate
+
+    @property
+    def kind(self) -> str:
+        """Its class in the style sheets."""
+        return "scored" if self.rate is None else "ood" if self.is_flagged else "normal"
+
+    @property
+    def claim(self) -> str:
+        """For example "MALCOM flags it"."""
+        if self.rate is None:
+            return f"{self.title} scores it {number(self.score)}"
+        return f"{self.title} {'flags it' if self.is_flagged else 'lets it pass'}"
+
+    @property
+    def reason(self) -> str:
+        """The rest of the sentence that `claim` begins."""
+        if self.rate is None:
+            return ". Higher is more unusual."
+        return f" {words.at_rate(self.rate)}: {words.unusualness(self.p)}."
+
+    def __str__(self) -> str:
+        return self.claim + self.reason
+
+
+def judge(pair: Pair, detector: str, scores: np.ndarray, rate: float | None) -> list[Verdict]:
+    """Return the verdicts of `pair`'s `detector` on `scores` (N,), at the false-alarm `rate`."""
+    shares = tail_shares(pair, detector, scores)
+    return [Verdict(detector, *each, rate) for each in zip(scores.tolist(), shares.tolist(), strict=True)]
+
+
+def asked_rate(picked: Selection) -> float | None:
+    """Return the false-alarm rate on screen; None if the `picked` pair has no threshold."""
+    return picked.rate if picked.pair.has_threshold else None
+
+
+def asked_detector(picked: Selection) -> str:
+    """Return the detector that a page leads with: the URL's, or the `picked` pair's default."""
+    if (name := url.get("detector")) not in picked.detectors:
+        note_missing([name])
+        return picked.pair.default_detector
+    return name
+
+
+def pick_detector(picked: Selection, label: str, **more: Any) -> str:
+    """Draw the choice of `picked`'s detector, under `label`. `more` goes to the widget."""
+    return url.select(label, "detector", picked.detectors, asked_detector(picked), **more)
+
+
+def note_missing(names: Iterable[str]) -> None:
+    """Say above the page that the link's detectors `names` are not on offer."""
+    for name in filter(None, names):
+        notes.warn(
+            f"The detector “{name[:80]}” in this link is not on offer here, so you see another. If it is a "
+            "scorer of your own, start the dashboard with --detectors FILE.py:CLASS."
+        )
+
+
+def about_rate(pair: Pair, rate: float) -> str:
+    """Return a sentence on how many normal images `pair`'s thresholds for `rate` flag."""
+    count = pair.calibration_count()
+    promise = f"The false-alarm rate is {rate_in_words(rate, count)}."
+    if count >= LEAST_CALIBRATION:
+        return f"{promise} Diagnose sets it."
+    return (
+        f"{promise} A {DEFAULT_FALSE_ALARM_RATE:.0%} rate needs at least {LEAST_CALIBRATION} calibration "
+        f"images. You have {count}."
+    )
+
+
+def headline(verdict: Verdict, name: str, details: Content) -> Html:
+    """Return the `verdict` on the image `name`, over its `details`."""
+    first = tag("p", tag("b", verdict.claim), verdict.reason)
+    return tag(f"div.headline.{verdict.kind}", first, tag("p", f"{name}. ", details), role="status")
+
+
+def listing(verdicts: Sequence[Verdict]) -> Html:
+    """Return several detectors' `verdicts` on one image, side by side."""
+
+    def item(verdict: Verdict) -> Html:
+        said = tag("small", f"score {number(verdict.score)}")
+        if verdict.rate is not None:
+            badge = tag(f"b.{verdict.kind}", "OOD" if verdict.is_flagged else "normal")
+            said = join(tag("small", f"p {words.p_value(verdict.p)}"), badge)
+        dot = tag("i", style=f"background:{look.line(verdict.detector).colour}")
+        return tag(
+            "li", dot, tag("span", verdict.title), said, data_detector=verdict.detector, title=str(verdict)
+        )
+
+    return tag("ul.verdicts", map(item, verdicts))

@@ -1,0 +1,71 @@
+"""The sidebar's button that makes one HTML file of what is on screen."""
+
+import re
+import secrets
+from functools import partial
+from typing import TYPE_CHECKING
+
+import streamlit as st
+
+from malcom_dashboard import jobs, ui, uploads, url, words
+from malcom_dashboard.selection import Selection
+
+if TYPE_CHECKING:
+    from malcom_dashboard.export import Exported
+
+ABOUT = "One HTML file that needs no server: the lessons, Inspect, the curves and the worst mistakes."
+WITHOUT_PICTURES = "Without pictures, the file holds the curves, the metrics and four lessons."
+SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
+"""The parameters that the file follows."""
+
+
+def offer(picked: Selection) -> None:
+    """Draw how many pictures the file will hold, the button that makes it and then the one that saves it."""
+    from malcom_dashboard import export
+    from malcom_dashboard.pages.learn.page import sets_at_hand
+
+    pair, sets = picked.pair, sets_at_hand(picked)
+    detector = url.get_choice("detector", picked.detectors, pair.default_detector)
+    with st.container(key="share", gap="xxsmall"):
+        button = st.container(gap="xxsmall")
+        most = export.most_pictures(pair, sets, detector)
+        label = f"With up to {most:,} pictures"
+        has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
+    opening = pair.memo.get("opening", secrets.token_hex)  # a refitted pair keeps its id
+    drops = [drop.id(0) for drop in uploads.tray().drops]
+    key = ("export", opening, picked.key, picked.ood, has_pictures, *sets, *drops, *map(url.get, SHOWN))
+    asked, made = st.session_state.get("export", (None, None))
+    with button:
+        if asked != key:
+            ask = partial(st.session_state.update, {"export": (key, None)})
+            st.button("Share as one file", icon=":material/share:", help=ABOUT, on_click=ask)
+            return
+        if made is None:
+            try:
+                made = _make(picked, key, sets, detector, export.IMAGES * has_pictures)
+            except Exception:
+                del st.session_state["export"]  # or each later click would start it again
+                raise
+            st.session_state["export"] = (key, made)
+        name = re.sub(r"\W+", "-", pair.name).strip("-").lower() or "malcom"
+        ui.caption(f"It contains {words.count(made.pictures, 'picture')} from the data.")
+        label = f"Save the file ({len(made.html) / 1e6:.1f} MB)"
+        ui.download(label, f"{name}.html", lambda: made.html, icon=":material/download:", type="primary")
+
+
+def _make(picked: Selection, key: tuple, sets: list[str], detector: str, images: int) -> "Exported":
+    from malcom_dashboard.export import View, export
+    from malcom_dashboard.pages.inspect import pickers as inspect_pickers
+    from malcom_dashboard.shared import verdicts
+
+    pair = picked.pair
+    picked.prepare(*sets)
+    detector = "malcom" if picked.fit([detector]) else detector
+    taps = {tap.layer.name: tap.layer for tap in pair.network.all_taps.values()}
+    layer = ({each.name: each for each in pair.layers} | taps).get(url.get("layer"), pair.layers[0])
+    subject, channel = (
+        inspect_pickers.shown_subject(picked, detector),
+        url.get_int("channel", 0, layer.channels - 1),
+    )
+    view = View(detector, verdicts.asked_rate(picked), subject, layer.name, channel)
+    return jobs.run(key, "Making the file", partial(export, pair, picked.ood, sets, images, view), keep=False)

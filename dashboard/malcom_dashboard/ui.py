@@ -1,0 +1,114 @@
+"""The pieces that every page is made of."""
+
+import html
+import logging
+import textwrap
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+import streamlit as st
+
+from malcom.support.errors import MalcomError
+from malcom_dashboard import look, pixels, words
+from malcom_dashboard.components import chart as charts
+from malcom_dashboard.markup import Html, tag
+
+UNEXPECTED = "Something went wrong that should not have"
+MAX_CAUSE = 600  # letters; an error may quote a whole array
+MIME_TYPES = {".csv": "text/csv", ".html": "text/html", ".tex": "application/x-tex"}
+
+
+class Halt(Exception):
+    """The page has said why it cannot go on. Unlike `st.stop`, this lets the sidebar be finished."""
+
+
+def title(name: str, purpose: str) -> None:
+    """A page's name, and in one plain sentence what it is for."""
+    st.html(f'<header class="page-title"><h1>{html.escape(name)}</h1><p>{html.escape(purpose)}</p></header>')
+
+
+def caption(sentence: str) -> None:
+    """How to read the picture above. Plain text: names need no escaping."""
+    st.caption(words.markdown(sentence))
+
+
+def chart(
+    figure: look.Figure | go.Figure,
+    sentence: str,
+    *,
+    key: str,
+    can_save: bool = True,
+    on_point: charts.Listener | None = None,
+    on_box: charts.Listener | None = None,
+) -> None:
+    """A chart with its caption, which is also its description for screen readers.
+
+    `key` names its SVG. `on_point` gets a clicked point's x, y and customdata, and `on_box` the x and y
+    ends of a dragged box.
+    """
+    with st.container(gap="xxsmall"):
+        charts.show(charts.view(figure, sentence, key if can_save else None), key, on_point, on_box)
+        caption(sentence)
+
+
+def picture(image: np.ndarray, description: str) -> None:
+    """Pixels (H, W) or (H, W, C) in 0..255, enlarged without blur to fill the column."""
+    st.html(tag("img.crisp", style="width:100%", alt=description, src=pixels.picture_url(image)))
+
+
+def captioned(image: np.ndarray, caption: str, *, alt: str = "", crisp: bool = False) -> Html:
+    """The markup of a picture over its caption. A `crisp` one is enlarged without blur."""
+    shown = tag("img.crisp" if crisp else "img", alt=alt, src=pixels.png_url(image))
+    return tag("figure", shown, tag("figcaption", caption))
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    """A few rows of plain text. The last column holds numbers."""
+    body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
+    st.html(tag("table.plain", tag("tr", (tag("th", heading) for heading in headings)), body))
+
+
+def download(label: str, file_name: str, build: Callable[[], str | bytes], **more: Any) -> None:
+    """The file is built, and gets an address, only on a click. `more` goes to `st.download_button`."""
+    mime = MIME_TYPES.get(Path(file_name).suffix)
+    st.download_button(label, build, file_name, mime, key=f"download-{file_name}", on_click="ignore", **more)
+
+
+def page_buttons(what: str, page: int, pages: int, turn: Callable[[int], None], **more: Any) -> None:
+    """Previous and Next, for pages that count from 1. `more` goes to `st.button`."""
+    for label, side, to in [("Previous", "left", page - 1), ("Next", "right", page + 1)]:
+        shown: dict[str, Any] = {"icon": f":material/chevron_{side}:", "type": "tertiary"} | more
+        st.button(
+            f"{label} {what}".strip(), disabled=not 1 <= to <= pages, on_click=turn, args=(to,), **shown
+        )
+
+
+def failures(errors: Iterable[object], advice: str = "") -> None:
+    """Name each detector that failed, with its cause. Nothing is drawn if there are none."""
+    if lines := [words.markdown(textwrap.shorten(str(error), MAX_CAUSE)) for error in errors]:
+        advice = advice or f"The other detectors go on without {'it' if len(lines) == 1 else 'these'}."
+        st.warning("\n\n".join([*lines, advice]), icon=":material/warning:")
+
+
+@contextmanager
+def errors_as_sentences() -> Iterator[None]:
+    """Show an error as a sentence and carry on below. The shell wraps each page; wrap fragments too."""
+    try:
+        yield
+    except Halt:
+        pass
+    except Exception as error:
+        if not isinstance(error, MalcomError):
+            logging.getLogger(__name__).exception("A page failed")
+        st.error(words.markdown(sentence(error)), icon=":material/error:")
+
+
+def sentence(error: Exception) -> str:
+    """What a page says of `error`."""
+    if isinstance(error, MalcomError):
+        return str(error)
+    return f"{UNEXPECTED} ({type(error).__name__}). The terminal that runs the dashboard has the details."

@@ -1,0 +1,58 @@
+"""The pictures that a visitor dropped on *Try an image*, kept so that every page can show them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from malcom.support.errors import MalcomError
+from malcom_dashboard import server, visitor
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from malcom_dashboard.shared.dropped_images import Drop
+
+SET = "uploads"
+"""Stands for them in the `set` parameter."""
+MAX_IMAGES = 2000
+MAX_IN_A_CLASSROOM = 200
+MAX_DROPS = 50
+
+
+@dataclass
+class Tray:
+    """What a visitor has dropped, newest first. It outlives the upload box, which empties between pages."""
+
+    drops: "list[Drop]" = field(default_factory=list)
+    version: int = 0
+    """Part of widgets' keys, so that a new drop empties the box and the table's selection."""
+    refusal: str = ""
+    chosen: "tuple[Drop, int] | None" = None
+
+    def add(self, files: list[tuple[str, bytes]], masks: "Mapping[str, np.ndarray] | None" = None) -> None:
+        """Take `files`, each a name and its content, and any `masks`. `refusal` says what was not kept."""
+        from malcom_dashboard.shared.dropped_images import Drop
+
+        limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
+        self.version, self.refusal, self.chosen = self.version + 1, "", None
+        try:
+            self.drops.insert(0, Drop(files, limit, masks))
+        except MalcomError as error:
+            self.refusal = str(error)
+        while len(self.drops) > MAX_DROPS or sum(len(drop.images) for drop in self.drops) > limit:
+            self.drops.pop()
+            self.refusal = "The oldest pictures were taken off the list to make room."
+
+    def clear(self) -> None:
+        """Forget every picture."""
+        self.drops, self.version, self.refusal, self.chosen = [], self.version + 1, "", None
+
+    def find(self, id_: str) -> "tuple[Drop, int] | None":
+        """The drop and the index that `Drop.id` gave this id, if the picture is still here."""
+        places = ((drop, index) for drop in self.drops for index in range(len(drop.images)))
+        return next(((drop, index) for drop, index in places if drop.id(index) == id_), None)
+
+
+def tray() -> Tray:
+    """This visitor's pictures."""
+    return visitor.current().state.setdefault("tray", Tray())

@@ -1,1 +1,0 @@
-"""The pages, each a module with `render()`, and the parts that they are split into."""
