@@ -10,7 +10,6 @@ from typing import Any, NoReturn
 from urllib.parse import urlencode
 
 import streamlit as st
-from streamlit.navigation.page import Page
 
 CARRIED = ("pair", "ood", "ref", "rate")
 """The parameters that every link takes along."""
@@ -18,52 +17,42 @@ BROWSER_PATIENCE = 5  # seconds
 
 
 @dataclass(frozen=True)
-class View:
-    """A page: the module that draws it, and its entry in the menu."""
+class MenuEntry:
+    """A page's name, the question that it answers, and its Material icon."""
 
-    module: str
     title: str
+    question: str
     icon: str
-    group: str
-    uses_pair: bool = True
-    style: str = ""
-    """The name of its style sheet, if that is not the module's."""
 
 
-VIEWS = {
-    "inspect": View("inspect.page", "Inspect", "frame_inspect", "Explore"),
-    "compare": View("compare.page", "Compare", "show_chart", "Explore", style="compare.results"),
-    "ablation": View("compare.ablation", "Ablation", "tune", "Explore", style="compare.results"),
-    "learn": View("learn.page", "Learn", "school", "Explore"),
-    "diagnose": View("compare.diagnose", "Diagnose", "troubleshoot", "Ask why"),
-    "debug": View("debug.page", "Debug", "bug_report", "Ask why"),
-    "layer-health": View("debug.layer_health", "Layer health", "layers", "Ask why"),
-    "what-if": View("inspect.what_if", "What if", "blur_on", "Ask why"),
-    "try": View("collection.page", "Try an image", "add_photo_alternate", "Bring your own"),
-    "your-model": View("your_data.page", "Your model", "network_node", "Bring your own"),
-    "video": View("video.page", "Video", "movie", "Bring your own", uses_pair=False),
+PAGES = {
+    "learn": MenuEntry("Learn", "How does it work?", "school"),
+    "inspect": MenuEntry("Inspect", "Why does this image get its verdict?", "frame_inspect"),
+    "collection": MenuEntry("Collection", "What is in these images?", "photo_library"),
+    "compare": MenuEntry("Compare", "Which detector is best, and where does it fail?", "show_chart"),
+    "debug": MenuEntry("Debug", "Is my network sound?", "bug_report"),
+    "your-data": MenuEntry("Your data", "How do I bring mine?", "drive_folder_upload"),
+    "video": MenuEntry("Video", "When did something odd happen?", "movie"),
 }
+"""By URL path, in the menu's order."""
 HOME = "inspect"
+OLD = {"your-model": "your-data", "try": "collection", "what-if": "inspect"}  # TEMPORARY
 
 
 def render(path: str) -> None:
-    """Draw a page, with its style sheet if it has one. Its module is imported on the first visit."""
-    view = VIEWS[path]
-    if (
-        style := Path(__file__).with_name("pages") / f"{(view.style or view.module).replace('.', '/')}.css"
-    ).exists():
+    """Draw `pages/<path>/page.py`, with the `page.css` beside it. It is imported on the first visit."""
+    folder = path.replace("-", "_")
+    if (style := Path(__file__).parent / "pages" / folder / "page.css").exists():
         st.html(style)
-    importlib.import_module(f"malcom_dashboard.pages.{view.module}").render()
+    importlib.import_module(f"malcom_dashboard.pages.{folder}.page").render()
 
 
-def route() -> tuple[str, Page]:
-    """The path and the page that the URL asks for."""
-    pages = {
-        path: st.Page(partial(render, path), title=view.title, url_path=path) for path, view in VIEWS.items()
-    }
-    st.session_state["pages"] = pages
+def route() -> tuple[str, st.Page]:
+    """The path and the page that the URL asks for. An unknown path gives the home page."""
+    pages = {path: st.Page(partial(render, path), title=PAGES[path].title, url_path=path) for path in PAGES}
+    st.session_state["pages"] = pages | {old: pages[new] for old, new in OLD.items()}
     # Streamlit serves its default page at "/" only, and /inspect should work too.
-    home = st.Page(partial(render, HOME), title=VIEWS[HOME].title, url_path="home", default=True)
+    home = st.Page(partial(render, HOME), title=PAGES[HOME].title, url_path="home", default=True)
     page = st.navigation([home, *pages.values()], position="hidden")
     return page.url_path or HOME, page
 

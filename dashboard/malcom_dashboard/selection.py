@@ -101,7 +101,7 @@ class Selection:
         if self.id in registry.own_entries():
             with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
                 st.info(NO_VERDICTS, icon=":material/rule:")
-                navigation.link("your-model", "Add test images", icon=":material/add:")
+                navigation.link("your-data", "Add test images", icon=":material/add:")
         else:
             advice = "Give them as `test`, or set `network_saw_train` to false if it never saw `train`."
             st.info(f"{NO_VERDICTS} {advice}", icon=":material/rule:")
@@ -260,7 +260,7 @@ def _check_linked_image(picked: Selection) -> None:
     elif not (uploads.tray().find(image) if image else uploads.tray().drops):
         notice = (
             "The uploaded picture in this link is not here, so you see one of the pair's own. "
-            "Drop it again on the page Try an image."
+            "Drop it again on the page Collection."
         )
         url.drop(notice, *OF_AN_OOD_SET)
 

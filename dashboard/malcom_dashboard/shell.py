@@ -21,14 +21,12 @@ def main() -> None:
     """Draw the sidebar, the page that the URL names, and the running jobs."""
     path, page = navigation.route()
     url.follow_browser()
-    view = navigation.VIEWS[path]
-    st.set_page_config(
-        page_title=f"{view.title} · MALCOM Explorer", page_icon=LOGO, layout="wide", initial_sidebar_state=264
-    )
+    title = f"{navigation.PAGES[path].title} · MALCOM Explorer"
+    st.set_page_config(page_title=title, page_icon=LOGO, layout="wide", initial_sidebar_state=264)
     st.html(FOLDER / "style.css")
     st.logo(LOGO, size="medium")
     sidebar.draw_menu(path)
-    server.allow_large_uploads(path == "your-model" and not server.settings.read_only)
+    server.allow_large_uploads(path == "your-data" and not server.settings.read_only)
 
     warnings: list[str] = []
     pickers = None
@@ -39,7 +37,7 @@ def main() -> None:
     corner.refresh()
     with notes.collecting(warnings.append), jobs.while_waiting(corner.refresh):
         with body, ui.errors_as_sentences():
-            if view.uses_pair:
+            if path != "video":
                 if not registry.is_listed():
                     waiting = f"<small>Starting PyTorch…</small><script>{PRELOAD}</script>"
                     above_page.html(waiting, unsafe_allow_javascript=True)

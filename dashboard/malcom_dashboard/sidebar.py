@@ -2,7 +2,6 @@
 
 import contextlib
 import html
-from itertools import groupby
 from pathlib import Path
 
 import streamlit as st
@@ -23,12 +22,10 @@ def draw_menu(current_path: str) -> None:
     if current_path in FORMS_IN_THE_URL and (params := navigation.url_params()):
         left_with[current_path] = params
     with st.sidebar.container(key="menu", gap=None):
-        for group, views in groupby(navigation.VIEWS.items(), key=lambda item: item[1].group):
-            st.html(f'<p class="menu-group">{group}</p>')
-            for path, view in views:
-                with st.container(key=f"menu-{'here' if path == current_path else path}"):
-                    icon = f":material/{view.icon}:"
-                    navigation.link(path, view.title, left_with.get(path), icon=icon, width="stretch")
+        for path, page in navigation.PAGES.items():
+            with st.container(key=f"menu-{'here' if path == current_path else path}"):
+                icon = f":material/{page.icon}:"
+                navigation.link(path, page.title, left_with.get(path), icon=icon, width="stretch")
         st.html(f"<script>{SCRIPT}</script>", unsafe_allow_javascript=True)
 
 

@@ -1,9 +1,8 @@
 """The pieces that every page is made of."""
 
-import html
 import logging
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from malcom.support.errors import MalcomError
-from malcom_dashboard import look, pixels, words
+from malcom_dashboard import look, navigation, pixels, url, words
 from malcom_dashboard.components import chart as charts
 from malcom_dashboard.markup import Html, tag
 
@@ -26,9 +25,30 @@ class Halt(Exception):
     """The page has said why it cannot go on. Unlike `st.stop`, this lets the sidebar be finished."""
 
 
-def title(name: str, purpose: str) -> None:
-    """A page's name, and in one plain sentence what it is for."""
-    st.html(f'<header class="page-title"><h1>{html.escape(name)}</h1><p>{html.escape(purpose)}</p></header>')
+def title(name: str, purpose: str) -> None:  # TEMPORARY
+    st.html(tag("header.page-title", tag("h1", name), tag("p", purpose)))
+
+
+def header(path: str) -> None:
+    """The name of the page at `path`, and the question that it answers."""
+    page = navigation.PAGES[path]
+    st.html(tag("header.page-title", tag("h1", page.title), tag("p", page.question)))
+
+
+def view_picker(titles: Mapping[str, str], *, clears: Sequence[str] = ()) -> str:
+    """Let the visitor choose a part of the page, and return the URL's `view`: by default, the first.
+
+    Unlike with `st.tabs`, the page then draws that part alone. A change removes the parameters in `clears`.
+    """
+    return url.select(
+        "Show",
+        "view",
+        titles,
+        kind="segmented_control",
+        clears=clears,
+        label_visibility="collapsed",
+        wrap=True,
+    )
 
 
 def caption(sentence: str) -> None:
