@@ -2,22 +2,18 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import torch
 
-from malcom.analysis.inspection import calibrated, rate_or_usual
-from malcom.analysis.samples import sample_rows
 from malcom.features.differences import channel_changes
 from malcom.features.inputs import SetSource
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import changed_tensors, with_checkpoint
 from malcom.pairs import Pair
 from malcom.support.progress import Progress, silent
-
-if TYPE_CHECKING:
-    import pandas as pd
+from malcom.table import draw_order
 
 LAYER_IMAGES = 32
 
@@ -28,12 +24,12 @@ class Changes:
 
     tensors: list[str]
     """The names of the weights and buffers that differ."""
-    channels: "pd.DataFrame"
+    channels: pd.DataFrame
     """The table of `compare_networks`."""
     images: int
 
     @property
-    def layers(self) -> "pd.DataFrame":
+    def layers(self) -> pd.DataFrame:
         """A row a layer: its `channels`, how many `changed`, the largest `change` and its `channel`."""
         groups = self.channels.assign(changed=self.channels["change"] > 0).groupby("layer", sort=False)
         worst = self.channels.loc[groups["change"].idxmax()].set_index("layer")
@@ -49,7 +45,7 @@ class Changes:
         """The first layer that differs by NaN or infinity."""
         return next(iter(self.channels["layer"][np.isinf(self.channels["change"])]), None)
 
-    def changed_in(self, layer: str) -> "pd.DataFrame":
+    def changed_in(self, layer: str) -> pd.DataFrame:
         """Return the rows of `layer`'s channels that differ, the largest change first."""
         rows = self.channels[(self.channels["layer"] == layer) & (self.channels["change"] > 0)]
         return rows.sort_values("change", ascending=False, kind="stable")
@@ -104,7 +100,7 @@ def answers(
     progress: Progress = silent,
     *,
     rate: float | None = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Give both networks' answers on up to `at_most` images of `pair`'s set `name`.
 
     The verdicts are those of the pair's default detector, as it was fitted on the first network, at the
@@ -115,9 +111,8 @@ def answers(
         A row an image: `index`, `label`, `prediction`, `ood`, and `other_prediction` and `other_ood`.
         A pair without a threshold has no `ood` and `other_ood`.
     """
-    import pandas as pd
-
-    detector, before = calibrated(pair, pair.default_detector), sample_rows(pair, name, at_most)
+    detector, before = pair.fitted(pair.default_detector), pair.features(name)
+    before = before.take(np.sort(draw_order(len(before), pair.settings.seed)[:at_most]))
     source = SetSource(pair.images(name), pair.preprocessing, before.indices)
     after = replace(detector.fitted_extractor(), network=second).table(
         source, progress, "Running the second network"
@@ -126,17 +121,17 @@ def answers(
     frame = pd.DataFrame({"index": before.indices, "label": before.labels})
     for prefix, table in (("", before), ("other_", after)):
         frame[f"{prefix}prediction"] = table.predictions
-        if rate := rate_or_usual(pair, rate):
-            frame[f"{prefix}ood"] = detector.p_value_table(table) <= rate
+        if pair.has_threshold:
+            frame[f"{prefix}ood"] = detector.p_value_table(table) <= (rate or pair.usual_rate())
     return frame
 
 
-def flipped(frame: "pd.DataFrame", column: str) -> "pd.DataFrame":
+def flipped(frame: pd.DataFrame, column: str) -> pd.DataFrame:
     """Return the rows of `frame`, from `answers`, whose `column` differs: "prediction" or "ood"."""
     return frame[frame[column] != frame[f"other_{column}"]]
 
 
-def flips_summary(frame: "pd.DataFrame", detector: str) -> str:
+def flips_summary(frame: pd.DataFrame, detector: str) -> str:
     """Return what `frame`, from `answers`, shows in a sentence or two. `detector` gave the verdicts."""
     text = f"Of {len(frame):,} images, {len(flipped(frame, 'prediction')):,} get another prediction"
     text += (

@@ -29,10 +29,14 @@ DEFINITIONS = """
 """
 
 
-def render() -> None:
+def render() -> None:  # TEMPORARY
     """Draw the Layer health page."""
     ui.title("Layer health", "Which channels are idle or copies, and which ones notice the OOD images?")
-    picked = selection.current()
+    show(selection.current())
+
+
+def show(picked: Selection) -> None:
+    """Draw the health of `picked`'s layers and channels."""
     picked.prepare(picked.ood)
     pair, ood = picked.pair, picked.ood
 

@@ -5,11 +5,13 @@ import streamlit as st
 from malcom_dashboard import selection, ui, url
 from malcom_dashboard.pages.debug import changes as debug_changes
 from malcom_dashboard.pages.debug import classes as debug_classes
+from malcom_dashboard.pages.debug import layer_health
 from malcom_dashboard.pages.debug import network as debug_network
 from malcom_dashboard.pages.debug import preprocessing as debug_input
 
 VIEWS = {
     "network": ("Whole network", debug_network.show),
+    "health": ("Layer health", layer_health.show),
     "classes": ("Why this class", debug_classes.show),
     "changes": ("What changed", debug_changes.show),
     "input": ("Is the input right?", debug_input.show),
