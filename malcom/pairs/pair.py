@@ -121,11 +121,15 @@ class Pair(Memoizing):
         self._asked_for_patches = False
         self._asked_sets: dict[str, str] = {}
 
-    def variant(self, **changes: Any) -> "Pair":
+    def variant(
+        self, *, detectors: Iterable[Choice] = (), defects: Iterable[str] = (), **changes: Any
+    ) -> "Pair":
         """Return a pair of the same network and images, with `changes` to `reference`, `levels` or `scan`."""
         if unknown := set(changes) - {"reference", "levels", "scan"}:
             raise MalcomError(f"A variant changes reference, levels or scan, not {unknown.pop()}.")
-        other = copy.copy(self)
+        other = self.extended(detectors, defects)
+        if not changes:
+            return other
         other.memo, other.settings = Memo(), replace(self.settings, **changes)
         other._tables, other._seconds = self._tables_under(other.settings), {}
         return other
@@ -141,6 +145,13 @@ class Pair(Memoizing):
         other.expect(detectors)
         other._asked_sets = self._asked_sets | dict.fromkeys(defects, "near")
         return other
+
+    @property
+    def sets(self) -> Any:  # TEMPORARY
+        """The pair's sets."""
+        return _Temporary(self)
+
+    tables = sets
 
     # Images
 
@@ -293,8 +304,9 @@ class Pair(Memoizing):
         """Run the network on those of the sets `names` (by default all) that are not cached."""
         prepare_together([self], names, progress)
 
-    def features(self, name: str) -> FeatureTable:
+    def features(self, name: str, detectors: Iterable[Choice] = ()) -> FeatureTable:
         """Return the table of the set `name`."""
+        self.expect(detectors)
         return self._features(name, self.has_patches)
 
     @memoized
@@ -685,3 +697,11 @@ def _uses_bank(choice: Choice) -> bool:
         return make_detector(choice, run_files=False).uses_bank
     except MalcomError:
         return False
+
+
+class _Temporary:  # TEMPORARY
+    def __init__(self, pair: Pair):
+        self._pair = pair
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pair, name)

@@ -1,5 +1,6 @@
 """Values computed once, however many threads ask at the same time."""
 
+import inspect
 import threading
 from collections.abc import Callable, Hashable, MutableMapping
 from functools import wraps
@@ -72,16 +73,22 @@ class Memoizing:
 
 
 def memoized(
-    method: Callable[Concatenate[Owner, Arguments], Value],
+    function: Callable[Concatenate[Owner, Arguments], Value],
 ) -> Callable[Concatenate[Owner, Arguments], Value]:
-    """Keep a method's results in its object's memo, by its arguments."""
+    """Keep the results of a method, or of a function of a pair, for as long as its first argument lives.
 
-    @wraps(method)
-    def remembered(self: Owner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
-        key = (method.__name__, *args, *sorted(kwargs.items()))
-        for value in (*args, *kwargs.values()):
+    The other arguments are the key, except for one named `progress`.
+    """
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def remembered(owner: Owner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        given = signature.bind(owner, *args, **kwargs)
+        given.apply_defaults()
+        _, *key = (value for name, value in given.arguments.items() if name != "progress")
+        for value in key:
             if not isinstance(value, Hashable):
                 raise MalcomError(f"Give one name at a time, not a {type(value).__name__}: {value!r:.80}.")
-        return self.memo.get(key, lambda: method(self, *args, **kwargs))
+        return owner.memo.get((function, *key), lambda: function(owner, *args, **kwargs))
 
     return remembered
