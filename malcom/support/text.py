@@ -1,6 +1,5 @@
 """Decode text files, and write CSV whose cells a spreadsheet cannot take for formulas."""
 
-import codecs
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,30 +7,26 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from malcom.support.errors import MalcomError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-MARKED_ENCODINGS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def decode_text(content: bytes, origin: str) -> str:
-    """Return `content` as text, with every line ending as `\\n`. `origin` names it in errors.
-
-    It may be UTF-8, Windows-1252, or UTF-16 or UTF-32 with a byte order mark.
-    """
-    marked = [encoding for marks, encoding in MARKED_ENCODINGS if content.startswith(marks)]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise MalcomError(f"{origin} is not text in a known encoding. Save it as UTF-8.")
+    """Return `content` as text, with every line ending as `\\n`. `origin` names it in errors."""
+    # With no sample to judge, the first encoding that fits wins. Judging misreads lists of file names.
+    match = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in str(match):
+        raise MalcomError(
+            f"{origin} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
+            "Save it as UTF-8."
+        )
+    return io.StringIO(str(match), newline=None).read()
 
 
 def read_text(path: Path, max_bytes: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
-from malcom.support.spreadsheet import parse_sheet
+from malcom.support.spreadsheet import parse_sheet, whole_numbers
 from malcom.support.text import read_text
 from malcom.video.files import NOTE_SUFFIXES, PICTURE_SUFFIXES, VIDEO_SUFFIXES, visible
 
@@ -162,17 +162,13 @@ def _frames(first_cell: str, last_cell: str, origin: str) -> tuple[int, int] | N
 
 
 def _frame_number(cell: str, origin: str) -> int:
-    """A whole number, perhaps with separators of thousands, an exponent, or decimals that are all 0."""
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", cell):
+    numbers = whole_numbers(cell)
+    if len(numbers) > 1:
         raise MalcomError(
-            f"{origin}: {cell!r} could be {cell[:-4]} or {cell[:-4]}000. Write it in digits alone."
+            f"{origin}: {cell!r} could be {numbers[0]} or {numbers[1]}. Write it in digits alone."
         )
-    if scientific := re.fullmatch(r"([0-9])(?:[.,]([0-9]{1,20}))?[eE]\+?([0-9]{1,2})", cell):
-        first, rest, power = scientific[1], scientific[2] or "", int(scientific[3])
-        if power <= len(rest) and not rest[power:].strip("0"):  # 1.23E+04 has lost its last digits
-            return int(first + rest[:power])
-    grouped = re.fullmatch(r"([1-9][0-9]{0,2}(?:[.,'’\s][0-9]{3}){1,3})(?:[.,]0{1,2})?", cell)
-    plain = re.fullmatch(r"([-+]?[0-9]{1,12})(?:[.,]0*)?", cell)
-    if not (number := grouped or plain):
+    scientific = re.fullmatch(r"\d[.,]?(\d*)[eE]\+?(\d+)", cell)
+    is_rounded = scientific and int(scientific[2]) > len(scientific[1])  # 1.23E+04 has lost its last digits
+    if not numbers or is_rounded or "%" in cell:
         raise MalcomError(f"{origin}: {cell!r} is not a frame number.")
-    return int(re.sub(r"[^-0-9]", "", number[1]))
+    return numbers[0]
