@@ -54,7 +54,7 @@ class Selection:
     @property
     def rate(self) -> float:
         """The false-alarm rate of every verdict: the URL's, or the pair's usual one. Call `prepare` first."""
-        from malcom_dashboard.pages.compare.mistakes import possible_rates
+        from malcom_dashboard.pages.compare.mistakes.compute import possible_rates
 
         return url.get_choice("rate", possible_rates(self.pair), self.pair.usual_rate())
 

@@ -30,7 +30,7 @@ from malcom_dashboard.pages.compare.figures import (
     in_points,
 )
 from malcom_dashboard.pages.compare.leaderboard import leaderboard_table
-from malcom_dashboard.pages.compare.own_scores import OwnDetector, own_detectors
+from malcom_dashboard.pages.compare.ranking.own_scores import OwnDetector, own_detectors
 from malcom_dashboard.pages.compare.save_svg import svg_buttons
 from malcom_dashboard.selection import Selection
 

@@ -7,10 +7,11 @@ from malcom.analysis.outlines import outline
 from malcom_dashboard import look, selection, ui, url
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.components.stepped import stepped
-from malcom_dashboard.pages.compare import diagnose_figures as charts
-from malcom_dashboard.pages.compare import disagreements, mistakes
 from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
-from malcom_dashboard.pages.compare.mistakes import OperatingPoint
+from malcom_dashboard.pages.compare.mistakes import compute as mistakes
+from malcom_dashboard.pages.compare.mistakes import disagreements
+from malcom_dashboard.pages.compare.mistakes import figures as charts
+from malcom_dashboard.pages.compare.mistakes.compute import OperatingPoint
 from malcom_dashboard.pages.inspect.explanation import explain
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts

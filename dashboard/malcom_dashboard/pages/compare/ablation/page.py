@@ -17,7 +17,7 @@ from malcom_dashboard import jobs, look, selection, server, ui, url, words
 from malcom_dashboard.look import LineStyle
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.compare import results, score_tables
-from malcom_dashboard.pages.compare.ablation_figures import (
+from malcom_dashboard.pages.compare.ablation.figures import (
     KIND_TITLES,
     POOLING_STYLES,
     STUDY_AXES,

@@ -4,9 +4,9 @@ import numpy as np
 import streamlit as st
 
 from malcom_dashboard import look, ui, url, words
-from malcom_dashboard.pages.compare import diagnose_figures as charts
-from malcom_dashboard.pages.compare.diagnose_figures import Box
-from malcom_dashboard.pages.compare.mistakes import Disagreement, disagreement
+from malcom_dashboard.pages.compare.mistakes import figures as charts
+from malcom_dashboard.pages.compare.mistakes.compute import Disagreement, disagreement
+from malcom_dashboard.pages.compare.mistakes.figures import Box
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
 

@@ -1,0 +1,1 @@
+"""Which parts of MALCOM do the work."""

@@ -1,0 +1,1 @@
+"""Which detector is best: the leaderboard, and one OOD set in detail."""
