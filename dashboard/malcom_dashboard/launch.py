@@ -149,7 +149,7 @@ def _offer(entries: list[registry.OfferedPair]) -> None:
 
 def _prepare_classroom(ids: list[str]) -> None:
     """Do now the long work that visitors may not start, and withdraw the pairs that still need some."""
-    from malcom_dashboard.shared.attempts import failures
+    from malcom_dashboard.attempts import failures
 
     registry.make_room_for_all()
     for entry in registry.shared_entries():

@@ -17,7 +17,7 @@ from malcom_dashboard import jobs, look, navigation, registry, server, ui, uploa
 if TYPE_CHECKING:
     from malcom.data.downloads import Download
     from malcom.pairs import Pair
-    from malcom_dashboard.shared.dropped_images import Drop, Scored
+    from malcom_dashboard.dropped_images import Drop, Scored
 
 T = TypeVar("T")
 
@@ -83,7 +83,7 @@ class Selection:
 
     def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
         """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
-        from malcom_dashboard.shared.attempts import failures
+        from malcom_dashboard.attempts import failures
 
         key = ("fit", tuple(detectors), sets)
         return self.computed(key, "Fitting the detectors", partial(failures, self.pair, detectors, sets))

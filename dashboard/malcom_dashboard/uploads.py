@@ -10,7 +10,7 @@ from malcom_dashboard import server, visitor
 if TYPE_CHECKING:
     import numpy as np
 
-    from malcom_dashboard.shared.dropped_images import Drop
+    from malcom_dashboard.dropped_images import Drop
 
 SET = "uploads"
 """Stands for them in the `set` parameter."""
@@ -31,7 +31,7 @@ class Tray:
 
     def add(self, files: list[tuple[str, bytes]], masks: "Mapping[str, np.ndarray] | None" = None) -> None:
         """Take `files`, each a name and its content, and any `masks`. `refusal` says what was not kept."""
-        from malcom_dashboard.shared.dropped_images import Drop
+        from malcom_dashboard.dropped_images import Drop
 
         limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
         self.version, self.refusal, self.chosen = self.version + 1, "", None

@@ -19,10 +19,10 @@ from malcom.pairs import Pair
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import MalcomWarning
 from malcom_dashboard import look, registry, server, ui, visitor
+from malcom_dashboard.dropped_images import Drop, example_files
 from malcom_dashboard.pages.learn.compute.plane import plane
 from malcom_dashboard.pages.learn.lessons import LESSONS
 from malcom_dashboard.shared import heat
-from malcom_dashboard.shared.dropped_images import Drop, example_files
 from tests.core.toys import make_model, static, stripes
 from tests.dashboard.exported import unpacked
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from malcom_dashboard.components import declare
-from malcom_dashboard.shared.cells import Table
+from malcom_dashboard.components.cells import Table
 
 COMPONENT = declare(__file__)
 

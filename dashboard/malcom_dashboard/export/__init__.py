@@ -12,6 +12,7 @@ from malcom.pairs import Pair
 from malcom.support.progress import Progress, silent
 from malcom.support.version import __version__
 from malcom_dashboard import words
+from malcom_dashboard.attempts import failures
 from malcom_dashboard.export import curves, inspect, mistakes
 from malcom_dashboard.export.inspect import View
 from malcom_dashboard.export.page import Option, Page
@@ -23,7 +24,6 @@ from malcom_dashboard.pages.learn.compute.scores import SHOWN_MISSES
 from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
 from malcom_dashboard.pages.learn.lessons.common import Course
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared.attempts import failures
 from malcom_dashboard.shared.subjects import Subject
 
 IMAGES = 6

@@ -3,6 +3,7 @@
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.outlines import outline
 from malcom_dashboard import look
+from malcom_dashboard.attempts import failures
 from malcom_dashboard.components import stepped
 from malcom_dashboard.export.page import Option, Page, caption, terms
 from malcom_dashboard.markup import Html, join, tag
@@ -11,7 +12,6 @@ from malcom_dashboard.pages.compare import mistakes, score_tables
 from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
 from malcom_dashboard.pages.learn.lessons.common import plainly
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared.attempts import failures
 
 DETECTORS = ("malcom", "baseline", "mahalanobis", "knn")
 THRESHOLD_TERMS = {

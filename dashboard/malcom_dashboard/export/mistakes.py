@@ -9,6 +9,7 @@ from malcom.analysis.inspection import calibrated, inspect_image
 from malcom.detectors.calibration import rate_in_words
 from malcom_dashboard import look, words
 from malcom_dashboard.components import heat_map, ledger
+from malcom_dashboard.components.cells import Table
 from malcom_dashboard.export.inspect import thumbnail
 from malcom_dashboard.export.page import Option, Page, caption, terms
 from malcom_dashboard.markup import Html, join, tag
@@ -18,7 +19,6 @@ from malcom_dashboard.pages.inspect.reasons import give_reasons
 from malcom_dashboard.pages.learn.lessons.common import plainly
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat, subjects, verdicts
-from malcom_dashboard.shared.cells import Table
 from malcom_dashboard.shared.subjects import Subject
 
 PICTURE_SIDE = 384

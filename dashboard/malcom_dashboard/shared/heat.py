@@ -7,9 +7,9 @@ import numpy as np
 
 from malcom.analysis.heat_maps import RAMP, Box, Difference, HeatMap, Match, Picture
 from malcom_dashboard import look, pixels
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.markup import Html, tag
-from malcom_dashboard.shared import cells
-from malcom_dashboard.shared.cells import Column, Row, Table
 
 ALL_OVER = 0.6
 SCALE_HINT = "Nine normal images in ten stay below yellow. The verdict comes from the score, not the colours."

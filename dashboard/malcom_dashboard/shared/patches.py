@@ -9,10 +9,10 @@ from malcom.analysis.inspection import own_patch
 from malcom.features.peaks import Patch
 from malcom.support.storage import digest
 from malcom_dashboard import jobs, navigation, server, ui, words
+from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.pages.debug import figures as charts
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import cells
 from malcom_dashboard.shared.subjects import Subject, true_classes
 
 OWN_TILES = ("image", "own")

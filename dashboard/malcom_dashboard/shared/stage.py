@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from malcom_dashboard import pixels
+from malcom_dashboard.components.cells import round_ticks as round_ticks  # TEMPORARY
 from malcom_dashboard.markup import Content, Html, tag
 
 MAX_PICTURE_SIDE = 256
@@ -44,14 +45,6 @@ def bar(share: float, colour: str) -> Html:
 def key(label: str, colour: str, shape: str = "dot") -> Html:
     """One entry of a legend. `shape` is "dot", "ring" or "dash"."""
     return tag("span.key", tag(f"i.{shape}", style=f"color:{colour}"), label)
-
-
-def round_ticks(low: float, high: float, most: int = 5) -> dict[float, str]:
-    """Return round values from `low` to `high` with their labels, in at most `most` steps."""
-    rough = (high - low) / most
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    return {i * step: f"{i * step:g}" for i in range(math.ceil(low / step), math.floor(high / step) + 1)}
 
 
 def padded(values: ArrayLike, share: float = 0.04) -> tuple[float, float]:

@@ -11,10 +11,10 @@ from malcom.pairs import Pair
 from malcom.table import FeatureTable
 from malcom_dashboard import pixels, uploads, url, words
 from malcom_dashboard.components.gallery import gallery
+from malcom_dashboard.dropped_images import Drop
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import verdicts
-from malcom_dashboard.shared.dropped_images import Drop
 
 THUMBNAIL_SIDE = 112
 

@@ -11,9 +11,9 @@ from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRA
 from malcom.pairs import Pair
 from malcom.support import notes
 from malcom_dashboard import look, url, words
+from malcom_dashboard.components.cells import number
 from malcom_dashboard.markup import Content, Html, join, tag
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared.cells import number
 
 
 @dataclass(frozen=True)

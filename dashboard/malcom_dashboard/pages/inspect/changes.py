@@ -14,7 +14,7 @@ from malcom.data.corruptions import CORRUPTIONS, corrupt
 from malcom.pairs import Pair
 from malcom.support.errors import ScorerError
 from malcom.table import FeatureTable
-from malcom_dashboard.shared.attempts import failures, scores_by_detector
+from malcom_dashboard.attempts import failures, scores_by_detector
 
 MAX_LAYERS = 4
 MAX_STRING = 1024

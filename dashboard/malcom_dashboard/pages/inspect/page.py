@@ -10,14 +10,15 @@ from malcom.analysis.inspection import ChannelStory, Inspection
 from malcom.pairs import Pair
 from malcom.support.memo import Memo
 from malcom_dashboard import jobs, navigation, pixels, selection, server, ui, url, words
+from malcom_dashboard.attempts import scores_by_detector
+from malcom_dashboard.components import cells
 from malcom_dashboard.markup import Html, tag
 from malcom_dashboard.pages.inspect import figures as charts
 from malcom_dashboard.pages.inspect import pickers
 from malcom_dashboard.pages.inspect.story import deepest_zoom, opening_view, story_rows
 from malcom_dashboard.pages.inspect.story import view as story_view
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import cells, patches, verdicts
-from malcom_dashboard.shared.attempts import scores_by_detector
+from malcom_dashboard.shared import patches, verdicts
 from malcom_dashboard.shared.subjects import Subject, answer, not_seen
 
 PHOTOGRAPH_SIDE = 512

@@ -15,9 +15,9 @@ from malcom.support.errors import MalcomError
 from malcom.table import Layer
 from malcom_dashboard import look, pixels, ui, uploads, url, words
 from malcom_dashboard.components.gallery import Id, gallery
+from malcom_dashboard.dropped_images import Drop
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
-from malcom_dashboard.shared.dropped_images import Drop
 from malcom_dashboard.shared.subjects import Subject
 from malcom_dashboard.shared.verdicts import Verdict
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from malcom_dashboard import look, pixels, words
-from malcom_dashboard.pages.inspect.reasons import Measure, Reasons, Suspect
-from malcom_dashboard.shared import cells
-from malcom_dashboard.shared.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Row, Table
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Measure, Row, Table
+from malcom_dashboard.pages.inspect.reasons import Reasons, Suspect
 
 LABEL = Column(width="42%")
 

@@ -4,7 +4,7 @@ Every value is that of `detector.explain`. This module groups them, and adds the
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +14,13 @@ from malcom.pairs import Pair
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.table import FeatureTable
+from malcom_dashboard.components.cells import Measure
 
 USUAL_IMAGES = 500
 USUAL_PERCENTILES = (5, 50, 95)
 TOP_CHANNELS = 8
 TOP_CLASSES = 5
 NEIGHBOUR_RANKS = (1, 2, 5, 10)
-
-
-class Measure(NamedTuple):
-    """A number of this image, and its `USUAL_PERCENTILES` among calibration images."""
-
-    value: float
-    low: float
-    median: float
-    high: float
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from malcom.data.corruptions import Corruption
 from malcom.detectors.calibration import rate_in_words
 from malcom.pairs import Pair
 from malcom_dashboard import look, pixels, words
+from malcom_dashboard.components.cells import number
 from malcom_dashboard.pages.inspect.changes import MAX_STRING, Series, Track
 from malcom_dashboard.shared import heat
-from malcom_dashboard.shared.cells import number
 
 
 def scene(

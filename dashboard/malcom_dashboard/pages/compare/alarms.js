@@ -99,3 +99,5 @@ function drawAlarms(body, data) {
     figures[0].lastChild.textContent = `${data.steps[index].promise} ${data.captions.histograms}`;
   };
 }
+
+export default (component) => stepped(component, (body) => drawAlarms(body, component.data));

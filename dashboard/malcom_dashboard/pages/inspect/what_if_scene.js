@@ -122,3 +122,10 @@ function drawWhatIf(body, data, live) {
     rows.replaceChildren(...data.tracks.map((track) => trackRow(track, index, data.symbolColours)));
   };
 }
+
+export default (component) => {
+  const { data, parentElement, setTriggerValue } = component;
+  // The scene outlasts this call, and reads here what changes from one call to the next.
+  const live = Object.assign((parentElement.live ??= {}), { box: data.box, pick: (place) => setTriggerValue("place", place) });
+  return stepped({ ...component, data: { ...data, box: null } }, (body) => drawWhatIf(body, data, live));
+};
