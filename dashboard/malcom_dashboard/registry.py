@@ -221,7 +221,8 @@ def refit(entry: OfferedPair, progress: Progress) -> None:
 
 def keep_fit(entry: OfferedPair, pair: "Pair", progress: Progress) -> None:
     """Fit the default detector of `pair`, and keep it in the folder of the saved pair `entry`."""
-    from malcom.pairs import drafts, saved
+    from malcom.pairs import saved
+    from malcom_dashboard.pages.your_data.compute import drafts
 
     assert entry.file is not None
     saved.keep(entry.id, drafts.fit_pair(pair, entry.file, progress).fit)

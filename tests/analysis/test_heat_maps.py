@@ -21,8 +21,8 @@ from malcom.data.preprocessing import FRAMINGS, Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
 from malcom.features import bank
-from malcom.pairs import drafts
-from malcom.pairs.form_answers import Answers
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import Answers
 from malcom.support.notes import Detail
 from malcom_dashboard.pages.inspect import changes as what_if
 from malcom_dashboard.shared.dropped_images import Drop, example_files, example_masks

@@ -144,7 +144,7 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
 HELD_FITS = """
 import time
 from pathlib import Path
-from malcom.pairs import drafts
+from malcom_dashboard.pages.your_data.compute import drafts
 
 def held(draft, report, fit=drafts.fit):
     while Path("hold").exists():

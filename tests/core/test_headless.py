@@ -13,7 +13,7 @@ from torch import nn
 import malcom
 from malcom.analysis.report import make_report, scores_csv
 from malcom.pairs.in_memory import pair_from_memory
-from malcom.pairs.preview import preview
+from malcom_dashboard.pages.your_data.compute.preview import preview
 from malcom.support.errors import NotApplicableError
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")

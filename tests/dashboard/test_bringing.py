@@ -11,9 +11,9 @@ import pytest
 
 import malcom
 from malcom.data.uploads import UploadFolder
-from malcom.pairs import drafts
-from malcom.pairs.form_answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
-from malcom.pairs.preview import passes_to_fit
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
+from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
 from malcom_dashboard.pages.your_data.form import describe

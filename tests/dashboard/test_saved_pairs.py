@@ -11,8 +11,9 @@ import pytest
 import malcom
 from malcom.cli import main
 from malcom.data.uploads import UploadFolder
-from malcom.pairs import drafts, kept, saved
-from malcom.pairs.form_answers import PRESETS, Answers
+from malcom.pairs import kept, saved
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from malcom_dashboard import registry, visitor

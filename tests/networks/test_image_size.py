@@ -12,7 +12,7 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.data.uploads import UploadFolder
 from malcom.networks.loading import library_preprocessing
 from malcom.networks.origin import Origin
-from malcom.pairs.form_answers import Answers, pair_file_from_answers
+from malcom_dashboard.pages.your_data.compute.answers import Answers, pair_file_from_answers
 
 timm = pytest.importorskip("timm")
 

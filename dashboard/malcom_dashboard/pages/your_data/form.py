@@ -7,7 +7,7 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from malcom.data.preprocessing import FRAMINGS, INTERPOLATIONS
-from malcom.pairs.form_answers import PRESETS, Answers, Given, typed_preprocessing
+from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers, Given, typed_preprocessing
 from malcom_dashboard import server, ui, words
 
 ARCHITECTURES = [

@@ -8,10 +8,11 @@ import streamlit as st
 
 from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.detectors.calibration import LEAST_CALIBRATION
-from malcom.pairs import Pair, drafts, saved
-from malcom.pairs.drafts import Draft
-from malcom.pairs.form_answers import Answers, Given
-from malcom.pairs.preview import passes_to_fit
+from malcom.pairs import Pair, saved
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.drafts import Draft
+from malcom_dashboard.pages.your_data.compute.answers import Answers, Given
+from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom.pairs.roles import UnclearRoles
 from malcom.support import notes
 from malcom.support.errors import MalcomError

@@ -2,8 +2,8 @@
 
 import streamlit as st
 
-from malcom.pairs.drafts import Draft
-from malcom.pairs.preview import classifies
+from malcom_dashboard.pages.your_data.compute.drafts import Draft
+from malcom_dashboard.pages.your_data.compute.preview import classifies
 from malcom.pairs.roles import UnclearRoles
 from malcom_dashboard import pixels, ui, words
 from malcom_dashboard.markup import Html, tag

@@ -13,8 +13,9 @@ import streamlit as st
 
 from malcom.data.locations import resolve
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
-from malcom.pairs import Pair, drafts, saved
-from malcom.pairs.drafts import DetectorDownload
+from malcom.pairs import Pair, saved
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.drafts import DetectorDownload
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words

@@ -18,10 +18,10 @@ from malcom.detectors import DEFECT_DETECTOR
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
-from malcom.pairs import Pair, form_answers, kept, open_pair
-from malcom.pairs.form_answers import Answers, Given
+from malcom.pairs import Pair, kept, open_pair
+from malcom_dashboard.pages.your_data.compute.answers import Answers, Given, pair_file_from_answers, pair_file_from_given
 from malcom.pairs.pair_file import PairFile
-from malcom.pairs.preview import Preview, prepare_with_one_count, preview
+from malcom_dashboard.pages.your_data.compute.preview import Preview, prepare_with_one_count, preview
 from malcom.pairs.roles import UnclearRoles
 from malcom.pairs.saved import Fit, is_path, paths_of, with_paths
 from malcom.support import notes
@@ -83,14 +83,14 @@ def check(
     try:
         with _messages(folder, shared) as warnings:
             if isinstance(request, Answers):
-                file = form_answers.pair_file_from_answers(request, folder, not shared)
+                file = pair_file_from_answers(request, folder, not shared)
                 if request.weights and not request.preprocessing:
                     warnings.append(
                         "A checkpoint does not say how its images were prepared, so the usual "
                         f"preprocessing for {file.architecture} is assumed."
                     )
             else:
-                file = form_answers.pair_file_from_given(request, folder, not shared)
+                file = pair_file_from_given(request, folder, not shared)
             file = replace(file, normal=tuple(normal) or file.normal)
             try:
                 pair = _open(file, folder, shared, device, progress)
