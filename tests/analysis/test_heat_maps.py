@@ -21,10 +21,10 @@ from malcom.data.preprocessing import FRAMINGS, Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
 from malcom.features import bank
-from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.answers import Answers
 from malcom.support.notes import Detail
 from malcom_dashboard.pages.inspect import changes as what_if
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import Answers
 from malcom_dashboard.shared.dropped_images import Drop, example_files, example_masks
 from tests.core.toys import NETWORK_SOURCE, make_model
 

@@ -13,8 +13,8 @@ from torch import nn
 import malcom
 from malcom.analysis.report import make_report, scores_csv
 from malcom.pairs.in_memory import pair_from_memory
-from malcom_dashboard.pages.your_data.compute.preview import preview
 from malcom.support.errors import NotApplicableError
+from malcom_dashboard.pages.your_data.compute.preview import preview
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 

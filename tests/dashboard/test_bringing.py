@@ -11,11 +11,16 @@ import pytest
 
 import malcom
 from malcom.data.uploads import UploadFolder
-from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers, pair_file_from_answers, typed_preprocessing
-from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import (
+    PRESETS,
+    Answers,
+    pair_file_from_answers,
+    typed_preprocessing,
+)
+from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom_dashboard.pages.your_data.form import describe
 from malcom_dashboard.shared.dropped_images import Drop, example_files
 from tests.dashboard.own_files import uploaded, write_own_files

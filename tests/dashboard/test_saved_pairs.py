@@ -12,11 +12,11 @@ import malcom
 from malcom.cli import main
 from malcom.data.uploads import UploadFolder
 from malcom.pairs import kept, saved
-from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from malcom_dashboard import registry, visitor
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers
 from tests.dashboard.own_files import uploaded, write_own_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")

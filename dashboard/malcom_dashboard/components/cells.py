@@ -34,6 +34,8 @@ class Column(NamedTuple):
     """Either "ascending" or "descending", if the rows are sorted by it."""
     right: bool = False
     hint: str | None = None
+    note: str | None = None
+    """A smaller line under the title."""
 
 
 class Row(NamedTuple):
@@ -75,9 +77,9 @@ def usual_range(measure: Measure) -> str:
     return f"usually {number(measure.low)} to {number(measure.high)}"
 
 
-def text(words: str, note: str | None = None, picture: str | None = None) -> Cell:
-    """Return a cell of `words`, with an optional `note` and `picture`."""
-    return {"type": "text", "text": words, "note": note, "picture": picture}
+def text(words: str, note: str | None = None, picture: str | None = None, **more: object) -> Cell:
+    """Return a cell of `words`, over a `note`. `more` may give `strong`, and a CSS colour as `tint`."""
+    return {"type": "text", "text": words, "note": note, "picture": picture} | more
 
 
 def badge(words: str, colour: str) -> Cell:

@@ -7,7 +7,7 @@ const span = (from, to) => `left:${100 * Math.min(from, to)}%;width:${100 * Math
 const CELLS = {
   text: (cell) => [
     cell.picture ? make("img", { src: cell.picture, alt: "" }) : null,
-    make("span", { class: "words" }, make("span", { title: cell.text }, cell.text), cell.note ? make("small", {}, cell.note) : null),
+    make("span", { class: "words" }, make(cell.strong ? "strong" : "span", { title: cell.text }, cell.text), cell.note ? make("small", {}, cell.note) : null),
   ],
   badge: (cell) => [make("span", { class: "badge", style: `--colour:${cell.colour}` }, cell.text)],
   bar: (cell) => [
@@ -51,13 +51,15 @@ function draw({ label, columns, rows, selected }) {
   const side = (i) => (columns[i].right ? "right" : null);
   const heads = columns.map((column, i) => {
     const title = column.id ? make("button", { "data-key": `sort ${column.id}` }, column.title) : column.title;
-    return make("th", { scope: "col", class: side(i), title: column.hint, "data-id": column.id, "aria-sort": column.order }, title);
+    const note = column.note ? make("small", {}, column.note) : null;
+    return make("th", { scope: "col", class: side(i), title: column.hint, "data-id": column.id, "aria-sort": column.order }, title, note);
   });
   const lines = rows.map((row) => {
     const cells = row.cells.map((cell, i) => {
       const isButton = i === 0 && row.id !== null;
       const attributes = isButton ? { "data-key": `pick ${row.id}`, "aria-description": row.hint } : {};
-      return make("td", { class: side(i), "data-title": columns[i].title }, make(isButton ? "button" : "div", attributes, ...CELLS[cell.type](cell)));
+      const content = make(isButton ? "button" : "div", attributes, ...CELLS[cell.type](cell));
+      return make("td", { class: side(i), "data-title": columns[i].title, style: cell.tint && `background:${cell.tint}` }, content);
     });
     return make("tr", { "data-id": row.id, title: row.hint, "aria-current": row.id !== null && row.id === selected ? "true" : null }, ...cells);
   });

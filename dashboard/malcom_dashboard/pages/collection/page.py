@@ -9,7 +9,7 @@ import streamlit as st
 from malcom.analysis.inspection import calibrated
 from malcom.detectors import DEFECT_DETECTOR
 from malcom.detectors.verdicts import COLUMNS
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.support.text import csv_text
 from malcom.table import FeatureTable
 from malcom_dashboard import look, navigation, pixels, selection, server, ui, uploads, url, words
@@ -138,7 +138,7 @@ def _what_is_normal(picked: Selection, tray: Tray) -> None:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         navigation.link("your-model", "Use your own network and images", icon=":material/network_node:")
-        if picked.spare_defects and not pair.has_patches:
+        if picked.spare_defects and not pair.tables.has_patches:
             hint = "Draws spots on test images and picks Patch k-NN, which runs the network again."
             if st.button("Find generated defects", icon=":material/target:", type="tertiary", help=hint):
                 url.update(ood=picked.spare_defects[0], detector=DEFECT_DETECTOR)
@@ -269,7 +269,7 @@ def _table(tray: Tray, pair: Pair, frame: pd.DataFrame) -> None:
     about = "Click a row to see it, or a heading to sort."
     if rate:
         about += (
-            f" {title} compares each picture with {pair.calibration_count():,} held-out normal images, and "
+            f" {title} compares each picture with {judging.calibration_count(pair):,} held-out normal images, and "
             f"flags it as OOD past {words.percent(1 - rate)} of them. {verdicts.about_rate(pair, rate)}"
         )
     ui.caption(about)

@@ -25,7 +25,7 @@ def pick_detectors(picked: Selection) -> list[str]:
     titles, asked = picked.detectors, st.query_params.get_all("detector")
     note_missing(name for name in asked if name not in [*titles, EVERY, *detector_names(everything=True)])
     # As on the command line, "all" starts no pass through the network.
-    every = [name for name in titles if name != DEFECT_DETECTOR or picked.pair.has_patches]
+    every = [name for name in titles if name != DEFECT_DETECTOR or picked.pair.tables.has_patches]
     own = [*registry.registered, picked.pair.default_detector]
     chosen = [name for name in every if name in asked or EVERY in asked]
     if not chosen and asked != [""]:

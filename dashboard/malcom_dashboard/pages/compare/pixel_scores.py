@@ -18,9 +18,9 @@ def show(picked: Selection, detectors: Sequence[str], scored: Sequence[str]) -> 
     What takes a pass through the network waits for a click.
     """
     pair = picked.pair
-    if not detectors or not pair.has_masks(picked.ood):
+    if not detectors or not pair.sets.has_masks(picked.ood):
         return
-    sets = {name: picked.ood_sets[name] for name in scored if pair.has_masks(name)}
+    sets = {name: picked.ood_sets[name] for name in scored if pair.sets.has_masks(name)}
     locating = [name for name in detectors if calibrated(pair, name).locates()]
     waiting = [name for name in locating if needs_a_pass(pair, name, list(sets))]
     at_hand = [name for name in locating if name not in waiting]

@@ -7,8 +7,8 @@ import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from malcom.data.preprocessing import FRAMINGS, INTERPOLATIONS
-from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers, Given, typed_preprocessing
 from malcom_dashboard import server, ui, words
+from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers, Given, typed_preprocessing
 
 ARCHITECTURES = [
     "timm:resnet18.a1_in1k",

@@ -9,10 +9,6 @@ import streamlit as st
 from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.pairs import Pair, saved
-from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.drafts import Draft
-from malcom_dashboard.pages.your_data.compute.answers import Answers, Given
-from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom.pairs.roles import UnclearRoles
 from malcom.support import notes
 from malcom.support.errors import MalcomError
@@ -21,6 +17,10 @@ from malcom_dashboard import jobs, look, navigation, registry, selection, server
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.your_data import review
 from malcom_dashboard.pages.your_data import saved_pairs as own_pairs
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import Answers, Given
+from malcom_dashboard.pages.your_data.compute.drafts import Draft
+from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom_dashboard.pages.your_data.form import FORM, Form, offer_test_images
 
 HERE: jobs.Page = ("your-model", {})

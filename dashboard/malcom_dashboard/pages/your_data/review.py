@@ -2,12 +2,13 @@
 
 import streamlit as st
 
-from malcom_dashboard.pages.your_data.compute.drafts import Draft
-from malcom_dashboard.pages.your_data.compute.preview import classifies
+from malcom.pairs import judging
 from malcom.pairs.roles import UnclearRoles
 from malcom_dashboard import pixels, ui, words
 from malcom_dashboard.markup import Html, tag
 from malcom_dashboard.pages.your_data import saved_pairs as own_pairs
+from malcom_dashboard.pages.your_data.compute.drafts import Draft
+from malcom_dashboard.pages.your_data.compute.preview import classifies
 from malcom_dashboard.pages.your_data.form import describe
 
 
@@ -41,7 +42,7 @@ def draw(draft: Draft) -> None:
     ui.table(["Source", "Role", "Images"], rows)
     figures = {}
     if seen.accuracy is not None:
-        title = pair.accuracy_title if pair.headless else "Accuracy"
+        title = judging.accuracy_title(pair) if pair.headless else "Accuracy"
         figures[f"{title} on {seen.judged:,} images"] = f"{seen.accuracy:.1%}"
     if pair.has_threshold:
         planned = pair.planned_counts()

@@ -13,13 +13,13 @@ import streamlit as st
 
 from malcom.data.locations import resolve
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
-from malcom.pairs import Pair, saved
-from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.drafts import DetectorDownload
+from malcom.pairs import Pair, judging, saved
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
 from malcom_dashboard.markup import tag
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.drafts import DetectorDownload
 from malcom_dashboard.pages.your_data.form import MAX_NAME, offer_test_images
 
 _downloads: "WeakKeyDictionary[Pair, DetectorDownload]" = WeakKeyDictionary()
@@ -49,15 +49,19 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     pair, done = picked.pair, _detector_download(entry)
     name, rate = pair.default_detector, picked.rate if pair.has_threshold else DEFAULT_FALSE_ALARM_RATE
     figures = {"Detector": look.line(name).title}
-    if (accuracy := pair.accuracy()) is not None and pair.predictions_matter and pair.has_threshold:
-        figures[pair.accuracy_title] = f"{accuracy:.1%}"
+    if (
+        (accuracy := judging.accuracy(pair)) is not None
+        and judging.predictions_matter(pair)
+        and pair.has_threshold
+    ):
+        figures[judging.accuracy_title(pair)] = f"{accuracy:.1%}"
     figures["Fitted on"] = words.count(len(pair.features("train")), "image")
     if pair.has_threshold:
-        flagged = pair.p_values(name, "test") <= rate
+        flagged = judging.p_values(pair, name, "test") <= rate
         figures["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
     facts(figures)
     if pair.has_threshold:
-        count = pair.calibration_count()
+        count = judging.calibration_count(pair)
         ui.caption(
             f"False alarms on new normal images: {rate_in_words(rate, count)}, with a threshold set on "
             f"{count:,} calibration images."

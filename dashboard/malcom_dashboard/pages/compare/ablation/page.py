@@ -11,6 +11,7 @@ from malcom.analysis import ablation, export
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.comparison import Standing, difference, judge
 from malcom.analysis.outlines import Line, outline
+from malcom.pairs import judging
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, selection, server, ui, url, words
@@ -142,7 +143,7 @@ def _table_2(
     rows[-1] = replace(rows[-1], remark="MALCOM")
     if _is_mahalanobis(paper[0], picked):
         rows[0] = replace(rows[0], remark="Mahalanobis")
-    if picked.pair.applies("baseline"):
+    if judging.applies(picked.pair, "baseline"):
         softmax = picked.computed(("baseline", *scored), "Scoring", baseline)
         rows.insert(0, score_tables.Row("Softmax only", softmax, remark="Baseline"))
     if yours is not None and yours not in paper:

@@ -4,6 +4,7 @@ import numpy as np
 import streamlit as st
 
 from malcom.analysis.outlines import outline
+from malcom.pairs import judging
 from malcom_dashboard import look, selection, ui, url
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.components.stepped import stepped
@@ -95,7 +96,7 @@ def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float)
 
     def scene() -> dict[str, object]:
         points = [mistakes.operating_point(pair, detector, ood, each) for each in rates]
-        return charts.alarm_scene(detector, points, pair.calibration_count())
+        return charts.alarm_scene(detector, points, judging.calibration_count(pair))
 
     stepped(
         picked.remember(("alarm scene", detector, ood), scene),
@@ -130,7 +131,7 @@ def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str, colo
     pair = picked.pair
     table, (truth, names) = pair.features(name), subjects.true_classes(picked, name)
     groupings = [] if truth is None else [("class", truth[table.indices], names)]
-    groupings += [("guess", table.predictions, pair.classes)] if pair.predictions_matter else []
+    groupings += [("guess", table.predictions, pair.classes)] if judging.predictions_matter(pair) else []
     shown = 0
     for by, labels, classes in groupings:
         rates = mistakes.rates_by_class(labels, is_wrong)

@@ -18,16 +18,21 @@ from malcom.detectors import DEFECT_DETECTOR
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
-from malcom.pairs import Pair, kept, open_pair
-from malcom_dashboard.pages.your_data.compute.answers import Answers, Given, pair_file_from_answers, pair_file_from_given
+from malcom.pairs import Pair, judging, kept, open_pair
 from malcom.pairs.pair_file import PairFile
-from malcom_dashboard.pages.your_data.compute.preview import Preview, prepare_with_one_count, preview
 from malcom.pairs.roles import UnclearRoles
 from malcom.pairs.saved import Fit, is_path, paths_of, with_paths
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
 from malcom.support.progress import Progress, silent
+from malcom_dashboard.pages.your_data.compute.answers import (
+    Answers,
+    Given,
+    pair_file_from_answers,
+    pair_file_from_given,
+)
+from malcom_dashboard.pages.your_data.compute.preview import Preview, prepare_with_one_count, preview
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +103,7 @@ def check(
                 if isinstance(request, Answers) and isinstance(error.__cause__, ChannelMismatch):
                     raise MalcomError(f"{error} Choose another preprocessing.") from None
                 raise
-            if isinstance(request, Answers) and pair.is_one_class and not pair.has_patches:
+            if isinstance(request, Answers) and pair.sets.is_one_class and not pair.tables.has_patches:
                 file = replace(file, detector=DEFECT_DETECTOR)
                 pair = Pair(replace(pair.definition, detector=DEFECT_DETECTOR), pair.settings)
             seen = preview(pair, progress)
@@ -152,7 +157,7 @@ def fit_pair(pair: Pair, file: PairFile, progress: Progress = silent) -> Detecto
         fingerprints = kept.fingerprints(file)
         prepare_with_one_count(pair, progress)
         progress("Fitting and calibrating the detector", 0, 0)
-        pair.accuracy()
+        judging.accuracy(pair)
         return replace(detector_download(pair, file), fingerprints=fingerprints)
 
 

@@ -15,6 +15,7 @@ from malcom.features.extractor import capture_maps
 from malcom.features.inputs import SetSource, first_image
 from malcom.features.sweep import TUNE_FROM_IMAGES
 from malcom.networks.taps import list_layers
+from malcom.pairs import judging
 from malcom.pairs.pair import Pair
 from malcom.pairs.sets import IN_DISTRIBUTION
 from malcom.support.errors import MalcomError
@@ -78,9 +79,9 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
             max(count, IMAGES_A_CLASS * len(pair.classes)), pair.settings.seed
         )
         fitting = Extractor(pair.network).table(drawn, progress, "Finding the classes' means")
-        fitting = fitting.with_labels(pair.labels_of(normal["train"])[fitting.indices])
+        fitting = fitting.with_labels(pair.sets.labels_of(normal["train"])[fitting.indices])
         table = replace(table, class_means=ClassMeans.of(fitting))
-    labels = pair.labels_of(images)[table.indices]
+    labels = pair.sets.labels_of(images)[table.indices]
     accuracy, doubt = checks.accuracy(table.with_labels(labels)) if classifies(pair) else (None, None)
     faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([doubt] if doubt else [])
     shown = table.indices[:SHOWN]
@@ -99,8 +100,10 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
 
 
 def classifies(pair: Pair) -> bool:
-    """`pair.predictions_matter`, but False where only the pass over the fitting images would tell."""
-    return (len(pair.folder_classes) > 1 or not pair.definition.pretrained) and pair.predictions_matter
+    """`judging.predictions_matter(pair)`, but False where only the pass over the fitting images would tell."""
+    return (len(pair.folder_classes) > 1 or not pair.definition.pretrained) and judging.predictions_matter(
+        pair
+    )
 
 
 def passes_to_fit(pair: Pair) -> int:
