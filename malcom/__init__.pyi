@@ -13,7 +13,6 @@ from .detectors import Malcom as Malcom
 from .detectors import MalcomFused as MalcomFused
 from .detectors import PatchKnn as PatchKnn
 from .detectors import RelativeMahalanobis as RelativeMahalanobis
-from .detectors.choices import register as register
 from .detectors.loading import load as load
 from .features.differences import compare_networks as compare_networks
 from .pairs import Pair as Pair
@@ -23,6 +22,7 @@ from .pairs.in_memory import pair_from_memory as pair_from_memory
 from .scorers.base import Scorer as Scorer
 from .scorers.metrics import Metrics as Metrics
 from .scorers.metrics import evaluate as evaluate
+from .scorers.registry import register as register
 from .support.errors import MalcomError as MalcomError
 from .support.errors import MalcomWarning as MalcomWarning
 from .support.version import __version__ as __version__

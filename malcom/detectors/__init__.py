@@ -1,98 +1,80 @@
-"""A detector joins a network, a scorer and a calibration. Here are the usual ones, by class and by name."""
+"""A detector joins a network, a scorer and a calibration. The usual ones have a class of their own here."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 
-from malcom.detectors.base import Detector
-from malcom.detectors.choices import Choice, scorer_for
-from malcom.scorers import registry
-from malcom.table import FeatureTable
+from malcom.detectors.detector import Detector
+from malcom.scorers import registry  # TEMPORARY
+from malcom.scorers.registry import (  # noqa: F401 TEMPORARY
+    DEFAULT_DETECTOR,
+    DEFECT_DETECTOR,
+    PAPER_DETECTORS,
+    detector_names,
+)
+
+DETECTORS = registry.USUAL  # TEMPORARY
 
 
-class Baseline(Detector, scorer="baseline"):
+def make_detector(choice: Any, model: Any = None, *, run_files: bool = True, **settings: Any) -> Detector:
+    """TEMPORARY"""
+    return Detector(model, registry.find(choice, run_files), **settings)
+
+
+class Baseline(Detector):
     """Flags the images about which the network is least sure. The arguments are those of `Detector`."""
 
+    default_scorer = "baseline"
 
-class Mahalanobis(Detector, scorer="mahalanobis"):
+
+class Mahalanobis(Detector):
     """Flags the images far from every class: in the last tapped layer or, with `assemble`, in all.
 
     `model` and `settings` are the arguments of `Detector`.
     """
 
-    def __init__(self, model: torch.nn.Module | None, assemble: bool = False, **settings: Any):
-        super().__init__(model, "mahalanobis-assemble" if assemble else None, **settings)
+    def __init__(self, model: torch.nn.Module, assemble: bool = False, **settings: Any):
+        super().__init__(model, "mahalanobis-assemble" if assemble else "mahalanobis", **settings)
         self.assemble = assemble
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments. The scorer has no settings for `deep` to add."""
+        params = super().get_params(deep) | {"assemble": self.assemble}
+        del params["scorer"]
+        return params
 
-class Malcom(Detector, scorer="malcom"):
+
+class Malcom(Detector):
     """Flags the images whose maps are unusual in mean or texture. The arguments are those of `Detector`."""
 
+    default_scorer = "malcom"
 
-class Energy(Detector, scorer="energy"):
+
+class Energy(Detector):
     """Flags the images for which no class has much evidence. The arguments are those of `Detector`."""
 
+    default_scorer = "energy"
 
-class Knn(Detector, scorer="knn"):
+
+class Knn(Detector):
     """Flags the images that have few close fitting images. The arguments are those of `Detector`."""
 
+    default_scorer = "knn"
 
-class RelativeMahalanobis(Detector, scorer="relative-mahalanobis"):
+
+class RelativeMahalanobis(Detector):
     """Flags the images that fit no class in particular. The arguments are those of `Detector`."""
 
+    default_scorer = "relative-mahalanobis"
 
-class MalcomFused(Detector, scorer="malcom-fused"):
+
+class MalcomFused(Detector):
     """Flags the images that are unusual in texture or in meaning. The arguments are those of `Detector`."""
 
-    def fit_beside(self, table: FeatureTable, held_out: FeatureTable, fitted: Mapping[str, Detector]) -> Self:
-        """The same as `fit_table(table, held_out=held_out)`. `fitted` is not used."""
-        return self.fit_table(table, held_out=held_out)
+    default_scorer = "malcom-fused"
 
 
-class PatchKnn(Detector, scorer="patch-knn"):
+class PatchKnn(Detector):
     """Flags the images with a place unlike any in the fitting images. The arguments are `Detector`'s."""
 
-
-DETECTORS: dict[str, Callable[..., Detector]] = {
-    "baseline": Baseline,
-    "mahalanobis": Mahalanobis,
-    "mahalanobis-assemble": partial(Mahalanobis, assemble=True),
-    "malcom": Malcom,
-    "energy": Energy,
-    "knn": Knn,
-    "relative-mahalanobis": RelativeMahalanobis,
-    "malcom-fused": MalcomFused,
-}
-"""The detectors that run unless others are asked for. A subclass of `Detector` may be added."""
-PAPER_DETECTORS = ("baseline", "mahalanobis", "malcom")
-DEFAULT_DETECTOR = "malcom-fused"
-DEFECT_DETECTOR = "patch-knn"
-
-
-def make_detector(
-    choice: Choice, model: torch.nn.Module | None = None, *, run_files: bool = True, **settings: Any
-) -> Detector:
-    """Return an unfitted detector.
-
-    Args:
-        choice: a detector's name, a scorer, or "file.py:Class" unless `run_files` is False.
-        model: its network. `settings` are the other arguments of `Detector`.
-    """
-    if isinstance(choice, str) and (known := DETECTORS.get(choice) or DETECTORS.get(choice.strip().lower())):
-        newer = {key: settings.pop(key) for key in ("head", "batch_size") if key in settings}
-        detector = known(model, **settings)  # a user's subclass may have a constructor that lacks those
-        vars(detector).update({key: value for key, value in newer.items() if value is not None})
-        return detector
-    scorer = scorer_for(choice, run_files)
-    return (PatchKnn if scorer.name == DEFECT_DETECTOR else Detector)(model, scorer, **settings)
-
-
-def detector_names(everything: bool = False) -> list[str]:
-    """Return the usual detectors and the registered ones; with `everything`, all that have a name.
-
-    That still leaves out patch-knn, which takes a pass of its own unless it is a pair's default.
-    """
-    others = [name for name in registry.names() if name != DEFECT_DETECTOR] if everything else []
-    return list(dict.fromkeys([*DETECTORS, *registry.registered, *others]))
+    default_scorer = "patch-knn"

@@ -11,12 +11,16 @@ import numpy as np
 
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
+from malcom.detectors import score_sample
+from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.calibration import check_rate
+from malcom.detectors.fitting_images import COARSE_WIDTH, EXACT_WIDTH
+from malcom.detectors.heat import HeatScale
 from malcom.features import Extractor
 from malcom.features.inputs import check_seed
 from malcom.features.probe import repeatable_probe
 from malcom.networks.watch import WeightsWatch
-from malcom.scorers.state import State, nest
+from malcom.scorers.state import State, nest, unnest
 from malcom.support import outputs
 from malcom.support.errors import DamagedFileError, MalcomError
 from malcom.support.notes import warn
@@ -31,24 +35,43 @@ MAX_STRIDE = 128
 """Input pixels along one cell of the largest tapped map, for a header that no checksum vouches for."""
 
 
-def write(path: Path, extractor: Extractor, arrays: Mapping[str, Any], header: Mapping[str, Any]) -> None:
-    """Write a detector's own `arrays` and `header` to `path`, with all that describes its `extractor`."""
+def write(
+    path: Path, extractor: Extractor, calibrated: Calibrated, scale: HeatScale | None, levels: int, seed: int
+) -> None:
+    """Write a detector's parts to `path`."""
     network, encoder = extractor.network, extractor.encoder
     weights = extractor.weights or WeightsWatch(network.model)
     if changed := weights.changed():
         warn(f"The model has changed since it was fitted on. {path} will load only with the old weights.")
-    arrays = {**arrays, "probe": None if changed else repeatable_probe(network)}
-    arrays = {name: values for name, values in arrays.items() if values is not None}
+    scorer, fitting = calibrated.scorer, calibrated.fitting_images
+    state, recipe = scorer.state()
+    single = {
+        "constant_gap": calibrated.constant_gap,
+        "held_out_scores": calibrated.held_out_scores,
+        "held_out_classes": calibrated.held_out_predictions if calibrated.per_class else None,
+        "held_out_predictions": calibrated.held_out_predictions,
+        "heat_scale": np.array(scale) if scale else None,
+        "probe": None if changed else repeatable_probe(network),
+    }
+    arrays = {name: values for name, values in single.items() if values is not None}
+    arrays |= nest("state", state) | nest("fitting", fitting.to_arrays() if fitting else {})
+    arrays |= nest("sample", score_sample.to_arrays(scorer, calibrated.held_out_sample))
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
     arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
-    if bank := extractor.bank:
-        arrays |= nest("bank", bank.to_arrays())
+    arrays |= nest("bank", extractor.bank.to_arrays() if extractor.bank else {})
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "written_by": __version__,
         "checksum": checksum(arrays),
-        **header,
+        "detector": scorer.name,
+        "settings": scorer.settings(),
+        "recipe": recipe,
+        "levels": int(levels),
+        "seed": int(seed),
+        "notes": calibrated.notes,
+        "false_alarm_rate": calibrated.false_alarm_rate,
+        "predictions_matter": extractor.predictions_matter,
         "scan": encoder.coders[0].scan if encoder else None,
         "layers": [astuple(layer) for layer in network.layers],
         "input_shape": network.image_shape,
@@ -77,13 +100,18 @@ def read(path: Path) -> State:
     if (stated := header.pop("header_checksum", None)) and stated != header_checksum(header):
         raise DamagedFileError(f"{path} is damaged: its header does not match its checksum.")
     with reporting_damage(path):
-        _migrate(header)
+        migrate(arrays, header)
         _check_values(header, arrays, has_checksum=bool(stated))
     return arrays, header
 
 
-def _migrate(header: dict[str, Any]) -> None:
-    """Write into the `header` of an earlier format what that format implied, so that its scores stay."""
+def migrate(arrays: dict[str, np.ndarray], header: dict[str, Any]) -> None:
+    """Write into the `arrays` and `header` of an earlier file what it implied, so that its scores stay."""
+    header.setdefault("predictions_matter", True)
+    if "held_out_classes" in arrays:
+        arrays.setdefault("held_out_predictions", arrays["held_out_classes"])
+    if header["detector"] == "malcom-fused-1":
+        header["detector"] = "malcom-fused"
     if header["format_version"] < 2:
         header |= {"settings": {}, "head": True}  # It took any network's output for logits.
     if header["format_version"] < 3:
@@ -129,6 +157,16 @@ def _check_values(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], h
     require("network", header["network"] is None or isinstance(header["network"]["architecture"], str))
     constant = arrays["constant_gap"]
     require("constant_gap", constant.shape == (sum(layer.channels for layer in layers),))
+
+    if fitting := unnest("fitting", arrays):
+        count = len(fitting["classes"])
+        shapes = {"exact": (count, EXACT_WIDTH), "coarse": (count, COARSE_WIDTH), "classes": (count,)}
+        shapes |= {"centre": constant.shape, "scale": constant.shape}
+        require("fitting", {key: values.shape for key, values in fitting.items()} == shapes)
+        require("fitting", 0 not in fitting["scale"])
+    for key in arrays:
+        if key.startswith(("fitting/", "bank/")):
+            require(key, bool(np.isfinite(arrays[key]).all()))
 
     rate = header["false_alarm_rate"]
     require("false_alarm_rate", isinstance(rate, float) and 0 < rate < 1)

@@ -1,6 +1,5 @@
 """A small record of the fitting images, to keep them and their near copies out of thresholds and drift."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from malcom.detectors.calibration import check_rate
-from malcom.detectors.file_format import require
 from malcom.splitting import identical_pairs, independent_rows
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
@@ -53,16 +51,6 @@ class FittingImages:
             coarse = _coarse(table, centre, scale).round().clip(-127, 127).astype(np.int8)
             _records[table] = cls(_exact(table).astype(np.float32), coarse, classes, centre, scale)
         return _records[table]
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], channels: int) -> "FittingImages":
-        """Return the record whose `to_arrays` gave `arrays`, for tables of so many `channels`."""
-        count = len(arrays["classes"])
-        shapes = (count, EXACT_WIDTH), (count, COARSE_WIDTH), (count,), (channels,), (channels,)
-        values = [arrays[field.name] for field in fields(cls)]
-        require("fitting", tuple(each.shape for each in values) == shapes)
-        require("fitting", all(np.isfinite(each).all() for each in values) and 0 not in arrays["scale"])
-        return cls(*values)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the fields by name."""

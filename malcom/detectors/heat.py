@@ -1,9 +1,15 @@
-"""How hot the places of normal images get: the yardstick for a heat map's colours."""
+"""The colour scale of heat maps: how hot the places of normal images get."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+
+from malcom.detectors.calibrated import Calibrated
+from malcom.features import Extractor
+from malcom.features.inputs import SetSource
+from malcom.table import FeatureTable, draw_order
 
 SCALE_IMAGES = 64
 LIMIT_PERCENTILE = 90
@@ -26,3 +32,17 @@ class HeatScale(NamedTuple):
     def warmth(self, heat: np.ndarray) -> np.ndarray:
         """Return `heat` in units that are 0 at `usual` and 1 at `limit`."""
         return (heat - self.usual) / max(self.limit - self.usual, 1e-6 * abs(self.limit), 1e-12)
+
+
+def measure_heat_scale(
+    extractor: Extractor, calibrated: Calibrated, normal: FeatureTable | SetSource, seed: int
+) -> HeatScale:
+    """Return the scale of a seeded sample of held-out `normal` images.
+
+    Their table serves if the scorer `locates_from_table`. Otherwise the network must run on the images.
+    """
+    locate = partial(calibrated.locate, size=extractor.image_size)
+    if isinstance(normal, FeatureTable):
+        rows = draw_order(len(normal), seed)[:SCALE_IMAGES]
+        return HeatScale.of(locate(normal.take([row]), {}) for row in rows)
+    return HeatScale.of(extractor.each_batch(normal.draw(SCALE_IMAGES, seed), locate))

@@ -1,5 +1,6 @@
 """From a saved file back to a detector: find its network, check that it is the same, and restore it."""
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,12 @@ import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.detectors import make_detector, score_sample
-from malcom.detectors.base import Detector
+from malcom.detectors import score_sample
+from malcom.detectors.calibrated import Calibrated
+from malcom.detectors.detector import Detector
 from malcom.detectors.file_format import read, reporting_damage, require
+from malcom.detectors.fitting_images import FittingImages
+from malcom.detectors.heat import HeatScale
 from malcom.features import Encoder, Extractor
 from malcom.features.bank import Bank
 from malcom.features.inputs import TensorSource
@@ -21,6 +25,7 @@ from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
 from malcom.networks.watch import WeightsWatch
 from malcom.scorers import registry
+from malcom.scorers.base import Scorer
 from malcom.scorers.state import unnest
 from malcom.support.errors import MalcomError, UnknownDetectorError
 from malcom.support.paths import user_path
@@ -59,50 +64,67 @@ def load(
     """
     path = user_path(path)
     arrays, header = read(path)
-    settings = {key: header[key] for key in ("levels", "seed", "head")}
-    names = [name for name, *_ in header["layers"]]
     try:
-        # Only ever looked up: a saved file must not get a scorer's Python file run.
-        detector = make_detector(
-            header["detector"],
-            run_files=False,
-            layers=names,
-            device=device,
-            batch_size=batch_size,
-            **settings,
-        )
+        scorer = registry.find(header["detector"], run_files=False)  # a saved file must not get code run
     except UnknownDetectorError:
         raise UnknownDetectorError(
             f"{path} was fitted with the detector {header['detector']!r}, which is not known here. If it is "
             "your own, name it first: malcom.register(TheClass), or --detectors FILE.py:TheClass. If it "
             f"came with malcom {header['written_by']}, upgrade."
         ) from None
-    detector.model, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
-    network = _same_network(path, arrays, header, detector)
+    found, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
+    options = {"layers": [name for name, *_ in header["layers"]], "head": header["head"]}
+    options |= {"device": device, "batch_size": batch_size}
+    network = _same_network(path, arrays, header, found, options)
     network.is_private = model is None
     with reporting_damage(path):
-        scan, preprocessing = header["scan"], header["preprocessing"]
-        class_means = unnest("class_means", arrays)
-        bank = unnest("bank", arrays)
-        require("bank", all(np.isfinite(values).all() for values in bank.values()))
-        extractor = Extractor(
-            network,
-            Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan) if scan else None,
-            WeightsWatch(network.model),
-            preprocessing and Preprocessing.from_dict(preprocessing),
-            header["classes"],
-            origin,
-            class_means=ClassMeans(**class_means) if class_means else None,
-            bank=Bank.from_arrays(bank, network.layers) if bank else None,
-        )
-        _try_out(detector.restore_saved(arrays, header).attach(extractor))
-        if sample := unnest("sample", arrays):
-            rows, scores = score_sample.from_arrays(sample, extractor), sample["scores"]
-            require("sample", scores.shape == (len(rows),))
-    if sample:
-        score_sample.check_scorer(path, detector.scorer_, rows, scores)
-        detector.held_out_sample_ = rows
-    return detector
+        scorer.with_settings(header["settings"])
+        extractor = _extractor(arrays, header, network, origin)
+        calibrated = _calibrated(arrays, header, copy.deepcopy(scorer), extractor)
+        scale = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
+        _try_out(extractor, calibrated)
+    if sample := calibrated.held_out_sample:
+        score_sample.check_scorer(path, calibrated.scorer, sample, arrays["sample/scores"])
+    detector = Detector(found, scorer, levels=header["levels"], seed=header["seed"], **options)
+    return detector.set_fitted(extractor, calibrated, scale)
+
+
+def _extractor(
+    arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], network: Network, origin: Origin | None
+) -> Extractor:
+    scan, preprocessing = header["scan"], header["preprocessing"]
+    class_means, bank = unnest("class_means", arrays), unnest("bank", arrays)
+    return Extractor(
+        network,
+        Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan) if scan else None,
+        WeightsWatch(network.model),
+        preprocessing and Preprocessing.from_dict(preprocessing),
+        header["classes"],
+        origin,
+        ClassMeans(**class_means) if class_means else None,
+        Bank.from_arrays(bank, network.layers) if bank else None,
+        bool(header["predictions_matter"]),
+    )
+
+
+def _calibrated(
+    arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], scorer: Scorer, extractor: Extractor
+) -> Calibrated:
+    scorer.restore(unnest("state", arrays), header["recipe"])
+    fitting, sample = unnest("fitting", arrays), unnest("sample", arrays)
+    rows = score_sample.from_arrays(sample, extractor) if sample else None
+    require("sample", rows is None or sample["scores"].shape == (len(rows),))
+    return Calibrated(
+        scorer,
+        tuple(header["notes"]),
+        arrays["constant_gap"],
+        FittingImages(**fitting) if fitting else None,
+        arrays.get("held_out_scores"),
+        arrays.get("held_out_predictions"),
+        rows,
+        header["false_alarm_rate"],
+        per_class="held_out_classes" in arrays,
+    )
 
 
 def _find_network(
@@ -147,10 +169,10 @@ def _find_network(
 
 
 def _same_network(
-    path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], detector: Detector
+    path: Path, arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], model: Any, options: Any
 ) -> Network:
     try:
-        network = detector.tap(torch.zeros(1, *header["input_shape"]))
+        network = Network(model, example=torch.zeros(1, *header["input_shape"]), **options)
     except MalcomError as error:
         raise MalcomError(f"{path}: {error}") from error
     if network.layers != tuple(Layer(*fields) for fields in header["layers"]):
@@ -163,21 +185,20 @@ def _same_network(
     return network
 
 
-def _try_out(detector: Detector) -> None:
+def _try_out(extractor: Extractor, calibrated: Calibrated) -> None:
     """Score a trial image with a restored detector: arrays that do not fit one another fail there."""
-    if detector.name not in registry.BUILT_IN:
+    if calibrated.name not in registry.BUILT_IN:
         return  # a user's own may need more than `restore` before it scores, and may hold NaN
-    state, recipe = detector.state()
-    for name, values in (state | {"held_out_scores": detector.held_out_scores_}).items():
+    state, recipe = calibrated.scorer.state()
+    for name, values in (state | {"held_out_scores": calibrated.held_out_scores}).items():
         require(name, values is None or bool(np.isfinite(values).all()))
         if name.endswith("means"):
             require(name, state[f"{name.removesuffix('means')}classes"].shape == state[name].shape[:1])
     require("recipe", recipe.get("power", 1) >= 1)
-    extractor = detector.fitted_extractor()
     try:
         row = extractor.table(TensorSource(extractor.network.random_images(1)))
     except MalcomError:
         return  # the network has no finite answer to noise, which is not the file's fault
     last = max(row.class_count - 1, row.predictions[0])
-    require("classes", not detector.classes_ or last < len(detector.classes_))
-    detector.score_table(row)
+    require("classes", not extractor.classes or last < len(extractor.classes))
+    calibrated.score(row)

@@ -12,9 +12,8 @@ from malcom.features import Extractor
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
 from malcom.support.errors import MalcomError, ScorerError
-from malcom.table import NO_LABEL, FeatureTable
+from malcom.table import FeatureTable
 
-ROWS = 8
 TOLERANCE = 1e-3
 """Of the scores' range, for another processor's float noise."""
 
@@ -25,12 +24,6 @@ def to_arrays(scorer: Scorer, sample: FeatureTable | None) -> dict[str, np.ndarr
         return {}
     arrays = sample.to_arrays() | {"scores": scorer.score_table(sample)}
     return arrays if _agree(arrays["scores"], scorer.score_table(sample)) else {}
-
-
-def draw(held_out: FeatureTable, order: np.ndarray) -> FeatureTable:
-    """Return rows of `held_out` from its lowest score to its highest, given the `order` of its scores."""
-    rows = held_out.take(order[np.linspace(0, len(order) - 1, ROWS).round().astype(int)])
-    return rows.with_labels(np.full(ROWS, NO_LABEL))
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], extractor: Extractor) -> FeatureTable:

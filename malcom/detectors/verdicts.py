@@ -1,16 +1,31 @@
-"""A detector's verdicts, as CSV and in words."""
+"""A detector's verdicts on files: as a DataFrame, as CSV and in words."""
 
 import math
 
 import pandas as pd
 
+from malcom.data.sets import ImageSet
+from malcom.detectors.calibrated import Calibrated
+from malcom.features import Extractor
 from malcom.support.text import csv_line
+from malcom.table import FeatureTable
 
 COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
 
 
+def file_verdicts(
+    extractor: Extractor, calibrated: Calibrated, images: ImageSet, table: FeatureTable
+) -> pd.DataFrame:
+    """Return what `Detector.score_files` does, for a `table` that `extractor` made from `images`."""
+    paths = [images.name(index) for index in table.indices.tolist()]
+    named = {"path": paths, "prediction": extractor.shown_classes(table.predictions)}
+    frame = pd.DataFrame(named | calibrated.judge(table))
+    frame.attrs = {"skipped": list(table.skipped), "fitted_on": calibrated.was_fitted_on(table).tolist()}
+    return frame
+
+
 def verdicts_csv(verdicts: pd.DataFrame, header: bool = True) -> str:
-    """Return `Detector.verdicts` as CSV, whatever columns were added to it, with or without its `header`."""
+    """Return `verdicts` as CSV, whatever columns were added to it, with or without its `header`."""
     return "".join([csv_line(COLUMNS) * header, *csv_rows(verdicts)])
 
 

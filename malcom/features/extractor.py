@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from malcom.features import cluster
 from malcom.features.bank import Bank
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
+from malcom.features.pictures import as_source
 from malcom.features.sweep import Outputs, batch_size, sweep
 from malcom.networks.capture import Network
 from malcom.networks.origin import Origin
@@ -46,6 +47,7 @@ class Extractor:
         origin: where the network can be found again.
         class_means: give the predictions of a network without a head.
         bank: the normal cells against which `patches` is measured; None leaves that column out.
+        predictions_matter: False where the classes say nothing of the images, as ImageNet's of machine parts.
     """
 
     network: Network
@@ -56,6 +58,7 @@ class Extractor:
     origin: Origin | None = None
     class_means: ClassMeans | None = None
     bank: Bank | None = None
+    predictions_matter: bool = True
 
     @classmethod
     def fit(
@@ -84,9 +87,36 @@ class Extractor:
             weights = WeightsWatch(network.model)
         return cls(network, encoder, weights, bank=first_pass.bank() if bank else None)
 
+    @property
+    def image_size(self) -> tuple[int, ...]:
+        """The height and width of the network's input."""
+        return tuple(self.network.image_shape[1:])
+
+    def source(self, images: Any) -> Source:
+        """Return `images` as batches: tensors, a loader or, if there is a `preprocessing`, pictures."""
+        return as_source(images, self.preprocessing, self.network.image_shape)
+
+    def class_names(self, predictions: np.ndarray) -> list[str]:
+        """Return the name of each of `predictions` (N,): its number if classes have no names; "" for -1."""
+        return ["" if k < 0 else self.classes[k] if self.classes else str(k) for k in predictions.tolist()]
+
+    def shown_classes(self, predictions: np.ndarray) -> list[str]:
+        """Return `class_names(predictions)`, or "" for each unless `predictions_matter`."""
+        return self.class_names(predictions) if self.predictions_matter else [""] * len(predictions)
+
+    def check_weights(self) -> None:
+        """Refuse a model whose weights are not those of the fit."""
+        if self.weights and self.weights.changed():
+            raise MalcomError(
+                "The model's weights or BatchNorm statistics have changed since this detector was fitted, so "
+                "its scores no longer hold. Fit it again, or put the old weights back. To go on training, "
+                "fit it on copy.deepcopy(model)."
+            )
+
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
         """The rows of all the readable images of `source`. `what` names the work for `progress`."""
         table = extract(self.network, [self.encoder], source, progress, what, bank=self.bank)[0]
+        self.check_weights()
         return replace(table, class_means=self.class_means)
 
     def table_at_once(self, source: Source) -> FeatureTable:
@@ -100,7 +130,10 @@ class Extractor:
         swept = sweep(
             network, source, columns.reduce, None, columns.measure, run=run, cores=0 if is_small else None
         )
-        return replace(columns.tables(network, swept)[0], class_means=self.class_means)
+        table = columns.tables(network, swept)[0]
+        if not network.is_private:
+            self.check_weights()
+        return replace(table, class_means=self.class_means)
 
     def pieces(self, source: Source) -> Iterator[FeatureTable]:
         """Yield `table(source)` in order, a piece at a time, as its rows become ready."""

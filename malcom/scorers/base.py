@@ -126,6 +126,15 @@ class Scorer(BaseEstimator):
         kept = {k: v for k, v in given.items() if not (callable(v) and v is defaults[k].default)}
         return {key: as_json(self.name, key, value) for key, value in kept.items()}
 
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Run `set_params`, and return self. Those `settings` that it does not have are refused."""
+        known = self.get_params() if settings else {}
+        if unknown := [key for key in settings if key not in known]:
+            raise MalcomError(
+                f"{self.name} has no setting {unknown[0]!r}. It has: {', '.join(known) or 'none'}."
+            )
+        return self.set_params(**settings)
+
     def note(self, text: str) -> None:
         """Add `text` to what the user is told of this fit."""
         if text not in self.notes_:
@@ -142,7 +151,7 @@ class Scorer(BaseEstimator):
                 raise NotApplicableError(f"{self.name} does not apply. It needs {NEEDS[need]}.")
 
     def fit_table(self, table: FeatureTable, held_out: FeatureTable | None = None) -> Self:
-        """Run `fit`, or `fit_beside` if there is a `held_out` table. A failure is a ScorerError."""
+        """TEMPORARY Run `fit`, or `fit_beside` if there is a `held_out` table. A failure is a ScorerError."""
         self.check_applies(table)
         self.notes_ = ()
         with self.naming_failures("fitting"):

@@ -200,18 +200,6 @@ class FusedScorer(JoinedScorer):
         return {name: factors[name] * surprise(part_scores[name], scales[name]) for name in factors}
 
 
-class FirstFusedScorer(FusedScorer):
-    """The first release's recipe: √(t(malcom-scaled)² + t(knn)² + t(energy)²), on the network's classes."""
-
-    name = "malcom-fused-1"
-    title = "MALCOM fused, first recipe"
-    needs = ("gap", "lengths", "logits")
-
-    def _fit_recipe(self, table: FeatureTable) -> None:
-        self.parts_ = {name: part.fit(table) for name, part in _first_parts().items()}
-        self.part_weights_ = dict.fromkeys(self.parts_, 1.0)
-
-
 def _sorted(part_scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: np.sort(scores) for name, scores in part_scores.items()}
 

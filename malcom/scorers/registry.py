@@ -1,17 +1,26 @@
-"""Scorers by name: the built-in ones, pytorch-ood's, those of installed packages and the registered."""
+"""Detectors' names: the built-in scorers, pytorch-ood's, those of installed packages and the registered."""
 
 import copy
+import os
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
+
+import joblib
 
 from malcom.scorers.base import Scorer
 from malcom.scorers.pytorch_ood import CANNOT_RUN, INSTALL, METHODS, PREFIX, PytorchOodScorer
 from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
+from malcom.support.paths import user_path
+from malcom.support.user_code import CODE, run_file
 
-BUILT_IN = {
+Choice = str | Scorer | type[Scorer]
+"""A detector's name, "file.py:Class", a scorer, or a scorer's class."""
+
+USUAL = {
     "baseline": "baseline:BaselineScorer",
     "mahalanobis": "mahalanobis:MahalanobisScorer",
     "mahalanobis-assemble": "mahalanobis:AssembledMahalanobisScorer",
@@ -20,25 +29,85 @@ BUILT_IN = {
     "knn": "knn:KnnScorer",
     "relative-mahalanobis": "relative_mahalanobis:RelativeMahalanobisScorer",
     "malcom-fused": "fused:FusedScorer",
+}
+"""The detectors that run unless others are asked for: each one's module in this package, and its class."""
+FUSION_PARTS = {
     "malcom-scaled": "malcom_scaled:MalcomScaledScorer",
     "kernel-probe": "kernel_probe:KernelProbeScorer",
     "class-energy": "class_energy:ClassEnergyScorer",
-    "malcom-fused-1": "fused:FirstFusedScorer",
+}
+"""These run only when they are named."""
+BUILT_IN = {
+    **USUAL,
+    **FUSION_PARTS,
     "patch-knn": "patch_knn:PatchKnnScorer",
     "knn-exact": "knn:ExactKnnScorer",
 }
-"""Each name's module in this package, and its class."""
 ADAPTED = {PREFIX + detector: detector for detector in METHODS}
 """Each name's class in pytorch-ood."""
 ENTRY_POINTS = "malcom.detectors"
 
+PAPER_DETECTORS = ("baseline", "mahalanobis", "malcom")
+DEFAULT_DETECTOR = "malcom-fused"
+DEFECT_DETECTOR = "patch-knn"
+
 registered: dict[str, Scorer] = {}
 
 
-def add(scorer: Scorer) -> None:
-    """Register `scorer` under its name, in place of an earlier one that is not built in."""
-    check_name(scorer)
-    registered[scorer.name] = scorer
+def find(choice: Choice, run_files: bool = True) -> Scorer:
+    """Return a new, unfitted scorer for `choice`. A name may be in any letter case.
+
+    A Python file that `choice` names is run, unless `run_files` is False.
+    """
+    if not isinstance(choice, str):
+        return _instance(choice)
+    name = choice.strip()
+    if run_files and (code := CODE.fullmatch(name)):
+        path = user_path(code["file"]).resolve()
+        return _instance(_defined_in(path, code["name"], os.path.isfile(path) and path.read_bytes()))  # noqa: PTH113
+    if name not in USUAL and name not in (known := names()):
+        if not (alike := [other for other in known if other.lower() == name.lower()]):
+            raise _unknown(name)
+        name = alike[0]
+    if name in registered:
+        return copy.deepcopy(registered[name])
+    if name in ADAPTED:
+        return PytorchOodScorer(ADAPTED[name])
+    home = f"malcom.scorers.{BUILT_IN[name]}" if name in BUILT_IN else _installed()[name]
+    try:
+        scorer = _instance(resolve_name(home))
+    except Exception as error:  # another package's code may raise anything
+        raise ScorerError(f"{name} could not be imported: {type(error).__name__}: {error}") from error
+    scorer.name = name
+    return scorer
+
+
+def register(scorer: Any) -> Any:
+    """Let a scorer's name serve wherever a detector's name does, `malcom.load` and the dashboard included.
+
+    Args:
+        scorer: a `Scorer` class, an instance with other settings, or "file.py:Class".
+
+    Returns:
+        `scorer`, so that this can decorate a class.
+
+    Example:
+        >>> import malcom
+        >>> @malcom.register
+        ... class Brightness(malcom.Scorer):
+        ...     name = "brightness"
+        ...
+        ...     def ood_score(self, table):
+        ...         return table.gap.mean(axis=1)
+        >>> malcom.open_pair("mnist", fit_size=200, limit=50).scores("brightness", "test").shape
+        (50,)
+    """
+    check_name(found := find(scorer))
+    registered[found.name] = found
+    return scorer
+
+
+add = register  # TEMPORARY
 
 
 def check_name(scorer: Scorer) -> None:
@@ -53,7 +122,32 @@ def check_name(scorer: Scorer) -> None:
 
 def names() -> list[str]:
     """Return every name that `find` knows, the built-in ones first."""
-    return list(_homes() | (ADAPTED if has_pytorch_ood() else {}) | registered)
+    return list(BUILT_IN | _installed() | (ADAPTED if has_pytorch_ood() else {}) | registered)
+
+
+def detector_names(everything: bool = False) -> list[str]:
+    """Return the usual detectors and the registered ones; with `everything`, those of `all` and the pickers.
+
+    That leaves out the fusion's parts, and patch-knn, which takes a pass of its own.
+    """
+    others = [name for name in names() if name not in (*FUSION_PARTS, DEFECT_DETECTOR)] if everything else []
+    return list(dict.fromkeys([*USUAL, *registered, *others]))
+
+
+def title_of(name: str) -> str:
+    """Return the title of the scorer of this name; the name itself if it has none or cannot be found."""
+    try:
+        return find(name, run_files=False).title or name
+    except MalcomError:
+        return name
+
+
+def identity(scorer: Scorer) -> tuple[Any, ...]:
+    """Return a key for `scorer` that is equal only for scorers of its class, name and settings."""
+    with scorer.naming_failures("reading its settings"):
+        given = vars(scorer) | {"name": scorer.name}
+        settings = {key: value if callable(value) else joblib.hash(value) for key, value in given.items()}
+        return type(scorer), frozenset(settings.items())
 
 
 def has_pytorch_ood() -> bool:
@@ -61,33 +155,7 @@ def has_pytorch_ood() -> bool:
     return find_spec("pytorch_ood") is not None
 
 
-def find(name: str) -> Scorer:
-    """Return a new, unfitted scorer of this name, in any letter case."""
-    if name not in (known := names()):
-        if not (alike := [other for other in known if other.lower() == name.lower()]):
-            raise _unknown(name)
-        name = alike[0]
-    if name in registered:
-        return copy.deepcopy(registered[name])
-    if name in ADAPTED:
-        return PytorchOodScorer(ADAPTED[name])
-    try:
-        scorer = as_scorer(resolve_name(_homes()[name]))
-    except Exception as error:  # another package's code may raise anything
-        raise ScorerError(f"{name} could not be imported: {type(error).__name__}: {error}") from error
-    scorer.name = name
-    return scorer
-
-
-def title_of(name: str) -> str:
-    """Return the title of the scorer of this name; the name itself if it has none or cannot be had."""
-    try:
-        return find(name).title or name
-    except MalcomError:
-        return name
-
-
-def as_scorer(given: Any) -> Scorer:
+def _instance(given: Any) -> Scorer:
     """Return a copy of the `given` scorer or, for a class, an instance with the default settings."""
     if isinstance(given, type) and issubclass(given, Scorer):
         with given.__new__(given).naming_failures("its constructor"):
@@ -114,7 +182,12 @@ def _unknown(name: str) -> MalcomError:
 
 
 @cache
-def _homes() -> dict[str, str]:
-    homes = {name: f"malcom.scorers.{home}" for name, home in BUILT_IN.items()}
-    installed = entry_points(group=ENTRY_POINTS)
-    return homes | {each.name: each.value for each in installed if each.name not in homes}
+def _installed() -> dict[str, str]:
+    return {each.name: each.value for each in entry_points(group=ENTRY_POINTS)}
+
+
+@cache
+def _defined_in(path: Path, name: str, content: bytes) -> Any:
+    """A file is run again only when its `content` has changed."""
+    with run_file(path, name) as found:
+        return found
