@@ -36,8 +36,7 @@ def latex_rows(text):
     """The rows of all tables by heading, without markup. "set" is the subheading above a row."""
     rows = []
     for head, body in re.findall(r"\\toprule\n(.*?)\\midrule\n(.*?)\\bottomrule", text, re.DOTALL):
-        columns = zip(*map(_latex_cells, head.splitlines()), strict=True)
-        headings, group = [" ".join(filter(None, words)) for words in columns], {}
+        headings, group = _latex_cells(re.sub(r"\\shortstack\[r\]|\\\\", " ", head)), {}
         for line in body.splitlines():
             if found := re.search(r"\\emph\{(.*)\}\} ", line):
                 group = {"set": _latex_cells(found[1])[0]}

@@ -1,1 +1,1 @@
-"""Computes what the dashboard shows: comparisons, ablations, explanations, layer health and exports."""
+"""Results about a pair: comparisons, rankings, ablations and heat maps, with their tables and files."""

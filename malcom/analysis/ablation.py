@@ -12,6 +12,7 @@ import numpy as np
 
 from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.compression.hilbert import SCANS
+from malcom.detectors.calibrated import fit_scorer
 from malcom.pairs import Pair, prepare_together
 from malcom.scorers.mahalanobis import PoolingScorer
 from malcom.scorers.metrics import Metrics, evaluate
@@ -49,8 +50,8 @@ def ablate(pair: Pair, pooling: Pooling, ood_sets: Sequence[str]) -> Ablated:
     tables = {name: pair.features(name) for name in ["test", *ood_sets]}
     first = pooling.features(fitting.take([0]))
     if any((pooling.features(chunk) != first).any() for chunk in fitting.chunks()):
-        detector = PoolingScorer(pooling).fit_table(fitting)
-        scores, notes = {name: detector.score_table(table) for name, table in tables.items()}, detector.notes_
+        fitted = fit_scorer(PoolingScorer(pooling), fitting)
+        scores, notes = {name: fitted.score(table) for name, table in tables.items()}, fitted.notes
     else:  # the pseudo-inverse of no spread is zero
         scores, notes = {name: np.zeros(len(table)) for name, table in tables.items()}, (NO_SPREAD,)
     return Ablated(
@@ -107,8 +108,8 @@ def variations(pair: Pair, study: str) -> list[Variation]:
         return [Variation(study, measure) for measure in MEASURES]
     values: Sequence[int | str]
     if study == "reference":
-        current = pair.reference_index
-        drawn = pair.draw_references(min(REFERENCES, len(pair.features("train"))))
+        current = pair.tables.reference_index
+        drawn = pair.tables.draw_references(min(REFERENCES, len(pair.features("train"))))
         values = list(dict.fromkeys([current, *drawn]))[:REFERENCES]
     else:
         current = getattr(pair.settings, study)

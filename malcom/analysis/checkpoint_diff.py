@@ -11,7 +11,7 @@ from malcom.features.differences import channel_changes
 from malcom.features.inputs import SetSource
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import changed_tensors, with_checkpoint
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.support.progress import Progress, silent
 from malcom.table import draw_order
 
@@ -51,7 +51,7 @@ class Changes:
         return rows.sort_values("change", ascending=False, kind="stable")
 
     def summary(self) -> str:
-        """Return a sentence or two that say where the networks part."""
+        """Return a sentence or two that say where the networks first differ."""
         if (layer := self.first_layer) is None:
             if self.tensors:
                 return f"The weights differ, but every layer gives the same on these {self.images} images."
@@ -111,10 +111,10 @@ def answers(
         A row an image: `index`, `label`, `prediction`, `ood`, and `other_prediction` and `other_ood`.
         A pair without a threshold has no `ood` and `other_ood`.
     """
-    detector, before = pair.fitted(pair.default_detector), pair.features(name)
+    calibrated, before = judging.calibrated(pair, pair.default_detector), pair.features(name)
     before = before.take(np.sort(draw_order(len(before), pair.settings.seed)[:at_most]))
     source = SetSource(pair.images(name), pair.preprocessing, before.indices)
-    after = replace(detector.fitted_extractor(), network=second).table(
+    after = replace(pair.tables.extractor(), network=second).table(
         source, progress, "Running the second network"
     )
     before = before.take(np.isin(before.indices, after.indices))
@@ -122,7 +122,7 @@ def answers(
     for prefix, table in (("", before), ("other_", after)):
         frame[f"{prefix}prediction"] = table.predictions
         if pair.has_threshold:
-            frame[f"{prefix}ood"] = detector.p_value_table(table) <= (rate or pair.usual_rate())
+            frame[f"{prefix}ood"] = calibrated.judge(table)["p_value"] <= (rate or judging.usual_rate(pair))
     return frame
 
 

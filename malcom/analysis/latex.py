@@ -1,16 +1,19 @@
-"""The metrics as LaTeX tables, which pdflatex compiles with no package but booktabs."""
+"""Tables of results as LaTeX, which pdflatex compiles with no package but booktabs."""
 
 import json
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
-from malcom.analysis import report
-from malcom.analysis.bootstrap import RESAMPLES, Interval
-from malcom.analysis.comparison import Standing
-from malcom.analysis.export import Facts, Standings, fact_lines
+import pandas as pd
+
+from malcom.analysis import tables
+from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.leaderboard import Leaderboard
+from malcom.analysis.report import Report
+from malcom.analysis.tables import Facts
+from malcom.scorers.metrics import METRIC_TITLES
 
 # What a page of `article` holds, at 10 to 12 points.
 LINES_IN_A_TABLE = 38
@@ -20,14 +23,14 @@ UNBROKEN_LETTERS = 12
 # LaTeX can keep only so many floats waiting for a page.
 TABLES_IN_A_QUEUE = 16
 
-# Each heading takes two lines, to keep the table within a column of a paper.
-METRIC_HEADINGS = {
-    "auroc": ("", "AUROC"),
-    "interval": (r"95\%", "interval"),
-    "tnr_at_tpr95": ("", "TNR95"),
-    "detection_accuracy": ("Det.", "acc."),
-    "aupr_in": ("AUPR", "in"),
-    "aupr_out": ("AUPR", "out"),
+# Narrower than elsewhere, to fit the page. A space breaks the line.
+SHORT_HEADINGS = {
+    "TNR at TPR 95%": "TNR95",
+    "Detection accuracy": "Det. acc.",
+    "AUPR-in": "AUPR in",
+    "AUPR-out": "AUPR out",
+    "Overall": "All",
+    "Within the noise": "Ranks",
 }
 _SYMBOL_NAMES = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma sigma tau "
@@ -65,79 +68,96 @@ _ESCAPES = (
 )
 
 
-def metrics_latex(standings: Standings, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
-    """Booktabs tables in percent, the best of each column in bold: one, or as many as fill a page each.
+def report_latex(report: Report) -> str:
+    """Return the metrics and the leaderboard of `report`."""
+    metrics = metrics_latex(tables.metrics(report.standings), report.facts)
+    return f"{metrics}\\clearpage\n{leaderboard_latex(report.leaderboard, report.facts)}"
+
+
+def metrics_latex(metrics: pd.DataFrame, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
+    """Return booktabs tables in percent, with the best of each column in bold. Each fits a page.
 
     Args:
-        standings: The detectors' results, by OOD set.
-        facts: How they were made, from `export.gather_facts`.
-        titles: What to call the detectors, by name.
+        metrics: from `tables.metrics`.
+        facts: from `tables.provenance`.
+        titles: what to call the detectors, by name.
     """
     caption = (
-        f"OOD detection in percent; higher is better. {report.POSITIVE_CLASS} TNR95 is the TNR at TPR 95%. "
-        f"Intervals from {RESAMPLES:,} bootstrap resamples. {' '.join(fact_lines(facts))}"
+        f"OOD detection in percent; higher is better. {tables.POSITIVE_CLASS} TNR95 is the TNR at TPR 95%. "
+        f"Intervals from {RESAMPLES:,} bootstrap resamples. {' '.join(tables.fact_lines(facts))}"
     )
-    bodies = _bodies(standings, titles or {}, _lines(caption, CAPTION_LETTERS))
-    head = [_line(words) for words in zip(("", "Detector"), *METRIC_HEADINGS.values(), strict=True)]
-    return _tables("OOD detection in percent", caption, r"p{0.36\linewidth}rcrrrr", head, bodies, facts)
+    columns = ["detector", "auroc", "auroc_interval", *list(METRIC_TITLES)[1:]]
+    bold = {column: tables.is_best(metrics, column) for column in METRIC_TITLES}
+    rows = metrics.replace({"detector": titles or {}})
+    return _floats("OOD detection in percent", caption, rows, _cells(rows, columns, bold), facts)
 
 
 def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
-    """The leaderboard as booktabs tables, as many as fill a page each. The arguments are as above."""
-    sizes = {
-        f"{name} ({board.sets[name]})" if name in board.sets else name: size
-        for name, size in facts["sizes"].items()
-    }
+    """Return the leaderboard `board` as booktabs tables. `facts` and `titles` are as for `metrics_latex`."""
+    kinds = {name: f"{name} ({kind})" for name, kind in board.sets.items()}
+    sizes = {kinds.get(name, name): size for name, size in facts["sizes"].items()}
     caption = (
         "Mean AUROC in percent over the near, the far and all OOD sets. Bold: the leader, and those too "
-        "close to it to tell apart. Ranks: those that a detector shares with such neighbours. "
-        f"From {RESAMPLES:,} paired bootstrap resamples. {' '.join(fact_lines({**facts, 'sizes': sizes}))}"
+        "close to it to tell apart. Ranks: those that a detector shares with such neighbours. From "
+        f"{RESAMPLES:,} paired bootstrap resamples. {' '.join(tables.fact_lines({**facts, 'sizes': sizes}))}"
     )
-    bodies: list[list[str]] = [[]]
-    room = LINES_IN_A_TABLE - _lines(caption, CAPTION_LETTERS)
-    for each in board.placings:
-        title = (titles or {}).get(each.name, each.name)
-        cells = {
-            "Rank": str(each.rank),
-            "Detector": _name(title, each.paired),
-            "Near": _percent(each.near.value) if each.near else "--",
-            "Far": _percent(each.far.value) if each.far else "--",
-            "All": _percent(each.overall.value, is_bold=each.ties_leader),
-            r"95\% interval": _span(each.overall),
-            "Ranks": each.ranks_in_words,
-        }
-        if bodies[-1] and room < _lines(title, NAME_LETTERS):
-            bodies.append([])
-            room = LINES_IN_A_TABLE
-        bodies[-1].append(_line(cells.values()))
-        room -= _lines(title, NAME_LETTERS)
-    head = [_line(cells), r"\midrule"]
-    return _tables("Leaderboard", caption, r"rp{0.36\linewidth}rrrcc", head, bodies, facts)
+    columns = ["rank", "detector", "near", "far", "overall", "overall_interval", "ranks"]
+    bold = {"overall": pd.Series(each.ties_leader for each in board.placings)}
+    rows = tables.ranking(board).replace({"detector": titles or {}}).assign(ood="")
+    return _floats("Leaderboard", caption, rows, _cells(rows, columns, bold), facts)
 
 
-def _tables(
-    title: str, caption: str, columns: str, head: Sequence[str], bodies: Sequence[list[str]], facts: Facts
-) -> str:
+def _cells(rows: pd.DataFrame, columns: list[str], bold: Mapping[str, pd.Series]) -> pd.DataFrame:
+    cells = tables.readable(rows, columns).replace("", "--")
+    cells["Detector"] = r"\raggedright " + rows["detector"].map(escape)
+    cells.loc[~rows["paired"], "Detector"] += r"$^\dagger$"
+    cells["95% interval"] = cells["95% interval"].str.replace(" to ", "--")
+    for column, is_bold in bold.items():
+        heading = tables.HEADINGS[column]
+        cells[heading] = cells[heading].mask(is_bold, r"\textbf{" + cells[heading] + "}")
+    return cells.rename(columns=SHORT_HEADINGS)
+
+
+def _floats(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame, facts: Facts) -> str:
+    """The `cells` of `rows` in as many floats as it takes, with each OOD set under a subheading."""
+    layout = "".join(r"p{0.36\linewidth}" if heading == "Detector" else "r" for heading in cells)
+    cells = cells.rename(columns=lambda words: r"\shortstack[r]{" + escape(words).replace(" ", r"\\") + "}")
     lines = [r"% Needs \usepackage{booktabs}.", f"% {json.dumps(facts)}"]
-    for number, body in enumerate(bodies):
+    for number, page in enumerate(_pages(rows, LINES_IN_A_TABLE - _lines(caption, CAPTION_LETTERS))):
         text = f"{title}, continued." if number else escape(caption)
-        if any(r"$^\dagger$" in row for row in body):
-            text += r" $\dagger$: on images of its own."
+        text += "" if rows["paired"][page].all() else r" $\dagger$: on images of its own."
+        body = cells.loc[page]
+        for row, ood in rows["ood"][page].drop_duplicates().items():
+            if ood:  # pandas has no subheadings, so one goes in front of its first cell
+                rule = "" if row == page[0] else "\\midrule\n"
+                name = (
+                    rf"\multicolumn{{{body.shape[1]}}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(ood)}}}}}"
+                )
+                body.at[row, body.columns[0]] = f"{rule}{name} \\\\\n{body.at[row, body.columns[0]]}"
         if number and number % TABLES_IN_A_QUEUE == 0:
             lines.append(r"\clearpage")
         lines += [
             r"\begin{table*}[tp]",
             r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
             rf"\caption[{title}]{{{text}}}",
-            rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}",
-            r"\toprule",
-            *head,
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table*}",
+            body.style.hide().to_latex(column_format=f"@{{}}{layout}@{{}}", hrules=True) + r"\end{table*}",
         ]
     return "\n".join(lines) + "\n"
+
+
+def _pages(rows: pd.DataFrame, room: int) -> list[list[int]]:
+    """The rows of each float, the first of which has `room` lines. A set is split only if it fills one."""
+    pages: list[list[int]] = [[]]
+    for ood, names in rows.groupby("ood", sort=False)["detector"]:
+        heading = 1 + _lines(str(ood), 2 * NAME_LETTERS)
+        heights = [_lines(name, NAME_LETTERS) for name in names]
+        for place, (row, height) in enumerate(zip(names.index, heights, strict=True)):
+            if pages[-1] and room < (height if place else heading + sum(heights)):
+                pages.append([])
+                room = LINES_IN_A_TABLE
+            room -= height + (0 if place and pages[-1] else heading)
+            pages[-1].append(row)
+    return pages
 
 
 def escape(text: str) -> str:
@@ -161,48 +181,3 @@ def _lines(text: str, letters_in_a_line: int) -> int:
     """About how many lines the text takes."""
     letters = sum(8 if "U+" in _character(character) else 1 for character in text)
     return max(1, math.ceil(letters / letters_in_a_line))
-
-
-def _bodies(standings: Standings, titles: Mapping[str, str], caption_lines: int) -> list[list[str]]:
-    """The rows of each table. An OOD set is split between tables only if it is longer than one."""
-    bodies: list[list[str]] = [[]]
-    room = LINES_IN_A_TABLE - caption_lines
-    for ood, group in standings.items():
-        heading = [r"\midrule", rf"\multicolumn{{7}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(ood)}}}}} \\"]
-        heading_lines = 1 + _lines(ood, 2 * NAME_LETTERS)
-        names = [titles.get(standing.name, standing.name) for standing in group]
-        heights = [_lines(name, NAME_LETTERS) for name in names]
-        for place, (standing, name, height) in enumerate(zip(group, names, heights, strict=True)):
-            if bodies[-1] and room < (height if place else heading_lines + sum(heights)):
-                bodies.append([])
-                room = LINES_IN_A_TABLE
-            if not place or not bodies[-1]:
-                bodies[-1] += heading
-                room -= heading_lines
-            bodies[-1].append(_row(standing, group, name))
-            room -= height
-    return bodies
-
-
-def _row(standing: Standing, group: Sequence[Standing], title: str) -> str:
-    cells = {"interval": _span(standing.auroc)}
-    for metric, value in standing.metrics.to_dict().items():
-        best = max(getattr(other.metrics, metric) for other in group)
-        cells[metric] = _percent(value, is_bold=len(group) > 1 and _percent(value) == _percent(best))
-    return _line([_name(title, standing.contender.paired), *(cells[key] for key in METRIC_HEADINGS)])
-
-
-def _line(cells: Iterable[str]) -> str:
-    return " & ".join(cells) + r" \\"
-
-
-def _name(title: str, is_paired: bool) -> str:
-    return r"\raggedright " + escape(title) + ("" if is_paired else r"$^\dagger$")
-
-
-def _percent(share: float, is_bold: bool = False) -> str:
-    return rf"\textbf{{{100 * share:.1f}}}" if is_bold else f"{100 * share:.1f}"
-
-
-def _span(interval: Interval) -> str:
-    return f"{_percent(interval.low)}--{_percent(interval.high)}"

@@ -9,11 +9,11 @@ import numpy as np
 
 from malcom.analysis.bootstrap import Interval
 from malcom.analysis.comparison import Contender, judge
-from malcom.detectors import make_detector
-from malcom.detectors.choices import Choice
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
+from malcom.scorers import registry
+from malcom.scorers.registry import Choice
 from malcom.support.errors import MalcomError, ScorerError
-from malcom.support.memo import Memo
+from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 
@@ -34,7 +34,7 @@ class Placing:
         ties: the others that lie within its noise, best first: the interval of the difference includes 0.
         rank_range: its best and worst rank, if each of its ties went for it or against it.
         paired: False for outside scores of other images. Their differences have wider intervals.
-        fit_seconds, score_seconds: see `Pair.seconds`. None for outside scores.
+        fit_seconds, score_seconds: see `judging.seconds`. None for outside scores.
     """
 
     name: str
@@ -107,8 +107,8 @@ def leaderboard(
         progress("Fitting and scoring", number, len(detectors))
         name = choice if isinstance(choice, str) else getattr(choice, "name", repr(choice))
         try:
-            name = make_detector(choice).name
-            seconds[name] = pair.seconds(choice, ["test", *names])
+            name = registry.find(choice).name
+            seconds[name] = judging.seconds(pair, choice, ["test", *names])
             inside = pair.scores(choice, "test")
             entrants.append({ood: Contender(name, inside, pair.scores(choice, ood)) for ood in names})
         except ScorerError as error:
@@ -120,9 +120,14 @@ def leaderboard(
         else:
             entrants.append({ood: by_set[ood] for ood in names})
     sets = {ood: pair.ood_sets[ood] for ood in names}
-    memo = pair.memo.get("resampled AUROCs", lambda: Memo(MAX_REMEMBERED))
     parts = _parts(pair, names)
-    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds, memo, parts), failures, parts)
+    placings = rank(entrants, sets, pair.settings.seed, seconds, _resamples(pair), parts)
+    return Leaderboard(sets, placings, failures, parts)
+
+
+@memoized
+def _resamples(pair: Pair) -> Memo:
+    return Memo(MAX_REMEMBERED)
 
 
 def _parts(pair: Pair, names: Collection[str]) -> set[str]:
@@ -197,15 +202,8 @@ def rank(
 
 
 def _judged(contenders: Sequence[Contender], seed: int, memo: Memo) -> list[tuple[float, np.ndarray]]:
-    """Each one's AUROC and its resamples on one set. `judge` runs only for scores that `memo` has not met."""
-    keys = {
-        each: (
-            seed,
-            each.paired or each.name,
-            digest(np.asarray(each.in_scores), np.asarray(each.out_scores)),
-        )
-        for each in contenders
-    }
+    """Each one's AUROC and its resamples on one set. `judge` runs only for scores that `memo` lacks."""
+    keys = {it: (seed, it.paired or it.name, digest(it.in_scores, it.out_scores)) for it in contenders}
     found = {each: known for each, key in keys.items() if (known := memo.peek(key))}
     for standing in judge([each for each in contenders if each not in found], seed):
         figures = standing.metrics.auroc, standing.resampled

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from malcom.detectors import Detector
-from malcom.detectors.choices import Choice
+from malcom.detectors.calibrated import Calibrated
 from malcom.features.extractor import Extractor, Maps
 from malcom.features.inputs import SetSource
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.pairs.tables import SET_TITLES
-from malcom.scorers.base import Scorer
+from malcom.scorers.registry import Choice
+from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
@@ -56,64 +56,59 @@ def pixel_aurocs(
     Returns:
         The AUROC from 0 to 1, by the detector's name and the set's.
     """
-    masked = [name for name in (pair.ood_sets if oods is None else oods) if pair.has_masks(name)]
-    fitted = [pair.detector(each, pair.usual_rate()) for each in detectors] if masked else []
-    locating = [detector for detector in fitted if detector.locates()]
-    known = _known(pair)
+    masked = [name for name in (pair.ood_sets if oods is None else oods) if pair.sets.has_masks(name)]
+    if not masked:
+        return {}
+    pair, known = pair.variant(detectors=detectors), _known(pair)
+    fitted = [judging.calibrated(pair, each) for each in detectors]
+    locating = [each for each in fitted if each.scorer.locates()]
 
-    def lacking(name: str) -> list[Detector]:
-        return [each for each in locating if (each.scorer_, name) not in known]
+    def lacking(name: str) -> list[Calibrated]:
+        return [each for each in locating if (each, name) not in known]
 
-    if wanted := list({each.name: each for name in masked for each in lacking(name)}.values()):
-        normal = {each.name: PixelCounts() for each in wanted}
-        _count(pair, "test", wanted, normal, progress)
+    if normal := {each: PixelCounts() for name in masked for each in lacking(name)}:
+        _count(pair, "test", normal, progress)
         for name in filter(lacking, masked):
-            some = lacking(name)
-            counts = {each.name: copy.deepcopy(normal[each.name]) for each in some}
-            _count(pair, name, some, counts, progress)
-            known |= {(each.scorer_, name): counts[each.name].auroc() for each in some}
-    found = {(each.name, name): known[each.scorer_, name] for name in masked for each in locating}
+            counts = {each: copy.deepcopy(normal[each]) for each in lacking(name)}
+            _count(pair, name, counts, progress)
+            known |= {(each, name): counted.auroc() for each, counted in counts.items()}
+    found = {(each.name, name): known[each, name] for name in masked for each in locating}
     return {key: auroc for key, auroc in found.items() if auroc is not None}
 
 
 def needs_a_pass(pair: Pair, detector: Choice, oods: Sequence[str]) -> bool:
     """Return whether `pixel_aurocs` would run `pair`'s network for `detector` on `oods`, which have masks."""
-    fitted = pair.detector(detector, pair.usual_rate())
-    is_known = all((fitted.scorer_, name) in _known(pair) for name in oods)
-    return fitted.locates() and not fitted.locates_from_table and not is_known
+    fitted = judging.calibrated(pair, detector)
+    is_known = all((fitted, name) in _known(pair) for name in oods)
+    return fitted.scorer.locates() and not fitted.scorer.locates_from_table and not is_known
 
 
-def _known(pair: Pair) -> dict[tuple[Scorer, str], float | None]:
-    return pair.memo.get("pixel AUROCs", dict)
+@memoized
+def _known(pair: Pair) -> dict[tuple[Calibrated, str], float | None]:
+    return {}
 
 
-def _count(
-    pair: Pair,
-    name: str,
-    detectors: Sequence[Detector],
-    counts: Mapping[str, PixelCounts],
-    progress: Progress,
-) -> None:
+def _count(pair: Pair, name: str, counts: Mapping[Calibrated, PixelCounts], progress: Progress) -> None:
     clean, done, total = np.zeros(pair.preprocessing.size, bool), 0, len(pair.features(name))
-    for indices, heats in _located(pair, name, detectors):
+    for indices, heats in _located(pair, name, list(counts)):
         for place, index in enumerate(indices.tolist()):
-            if (mask := clean if name == "test" else pair.mask(name, index)) is not None:
-                for detector, heat in zip(detectors, heats, strict=True):
-                    counts[detector.name].add(heat[place], mask)
+            if (mask := clean if name == "test" else pair.sets.mask(name, index)) is not None:
+                for counted, heat in zip(counts.values(), heats, strict=True):
+                    counted.add(heat[place], mask)
         done += len(indices)
         progress(f"Heat maps of {SET_TITLES.get(name, name)}", done, total)
 
 
 def _located(
-    pair: Pair, name: str, detectors: Sequence[Detector]
+    pair: Pair, name: str, detectors: Sequence[Calibrated]
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """A few images at a time: their indices, and each detector's heat maps."""
     table = pair.features(name)
 
     def locate(rows: FeatureTable, maps: Maps | None = None) -> tuple[np.ndarray, list[np.ndarray]]:
-        return rows.indices, [detector.locate_table(rows, maps) for detector in detectors]
+        return rows.indices, [each.locate(rows, maps or {}, pair.preprocessing.size) for each in detectors]
 
-    if all(detector.locates_from_table for detector in detectors):
+    if all(detector.scorer.locates_from_table for detector in detectors):
         step = max(1, BLOCK_PIXELS // int(np.prod(pair.preprocessing.size)))
         return (locate(table.take(slice(start, start + step))) for start in range(0, len(table), step))
     # Only the maps are new: the rows, with their costly lengths, are in the table already.

@@ -1,168 +1,128 @@
-"""A report's figures as plain SVG, which takes no browser and no plotting library."""
+"""A report's figures as SVG files, drawn by matplotlib."""
 
+import io
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterable
+from functools import partial
 from xml.sax.saxutils import escape
 
+import matplotlib.style
 import numpy as np
-from numpy.typing import ArrayLike
+from matplotlib.figure import Figure
 
+from malcom.analysis import tables
 from malcom.analysis.comparison import best_first
-from malcom.analysis.export import Facts, gather_facts
-from malcom.analysis.leaderboard import Leaderboard
 from malcom.analysis.outlines import BINS, Outline, outline
 from malcom.analysis.report import Report
+from malcom.support.text import one_line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and one more.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
-INK, GREY, GRID, NORMAL, OOD = "#222222", "#B0B0B0", "#E6E6E6", "#1F97AB", "#E8643C"
-LETTER_WIDTH, ROW_HEIGHT = 7, 20
+GREY, NORMAL, OOD = "#B0B0B0", "#1F97AB", "#E8643C"
+LETTER_INCHES = 0.08
 CURVES = {
-    "roc": "ROC: TPR against FPR",
-    "pr_in": "PR-in: precision against recall",
-    "pr_out": "PR-out: precision against recall",
+    "roc": ("ROC", "False positive rate", "True positive rate"),
+    "pr_in": ("PR-in", "Recall", "Precision"),
+    "pr_out": ("PR-out", "Recall", "Precision"),
 }
-PERCENTS = {share / 100: str(share) for share in range(0, 101, 25)}
+STYLE = {
+    "svg.fonttype": "none",  # text stays text, so the viewer finds a font for any name
+    "svg.hashsalt": "malcom",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "grid.color": "#E6E6E6",
+    "figure.constrained_layout.use": True,
+}
 
 
-def plot_names(ood_sets: Iterable[str]) -> list[str]:
-    """Return the names of the files that `plots` makes for these sets, in its order."""
-    names = ["leaderboard.svg"]
+def plots(ood_sets: Iterable[str]) -> dict[str, Callable[[Report], str]]:
+    """Return, by file name, what makes the SVG text of each figure of a report on these `ood_sets`."""
+    figures: dict[str, Callable[[Report], Figure]] = {"leaderboard.svg": leaderboard_figure}
     for number, ood in enumerate(ood_sets, 1):  # the number keeps apart the names that differ only in signs
         stem = "-".join([str(number), *re.findall(r"\w+", ood.lower()[:40])])
-        names += [f"{stem}-curves.svg", f"{stem}-scores.svg"]
-    return names
+        figures[f"{stem}-curves.svg"] = partial(curves_figure, ood=ood)
+        figures[f"{stem}-scores.svg"] = partial(histograms_figure, ood=ood)
+    return {name: partial(_svg, draw) for name, draw in figures.items()}
 
 
-def plots(report: Report) -> dict[str, str]:
-    """Return SVG text by file name: the leaderboard, and each OOD set's curves and histograms."""
-    facts = gather_facts(report.pair, list(report.pair.ood_sets), report.detectors)
-    ranked = [placing.name for placing in report.leaderboard.placings]
-    colours = dict(zip(ranked, COLOURS, strict=False))
-    figures = [_leaderboard(report.leaderboard, facts)]
-    for ood, standings in report.standings.items():
-        outlines = {
-            each.name: outline(each.contender.in_scores, each.contender.out_scores)
-            for each in best_first(standings)
-        }
-        labels = {each.name: f"{100 * each.metrics.auroc:.1f} {each.name}" for each in standings}
-        figures += [_curves(ood, outlines, colours, labels, facts), _histograms(ood, outlines, facts)]
-    return dict(zip(plot_names(report.standings), figures, strict=True))
-
-
-@dataclass(frozen=True)
-class _Panel:
-    """A rectangle of the figure, in pixels. Its own coordinates run from 0 to 1, rightwards and upwards."""
-
-    left: float
-    top: float
-    width: float
-    height: float
-
-    def at(self, x: float, y: float) -> tuple[float, float]:
-        return self.left + self.width * x, self.top + self.height * (1 - y)
-
-    def line(self, xs: ArrayLike, ys: ArrayLike, colour: str, width: float = 1.5, more: str = "") -> str:
-        points = (self.at(x, y) for x, y in zip(*np.broadcast_arrays(xs, ys), strict=True))
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
-        return f'<polyline points="{path}" stroke="{colour}" stroke-width="{width}" {more or _UNFILLED}/>'
-
-    def axes(self, title: str, across: Mapping[float, str], up: Mapping[float, str]) -> list[str]:
-        parts = [_text(self.left, self.top - 10, title)]
-        for x, label in across.items():
-            left, top = self.at(x, 0)
-            parts += [self.line(x, [0, 1], GRID, 1), _text(float(left), float(top) + 16, label, "middle")]
-        for y, label in up.items():
-            left, top = self.at(0, y)
-            parts += [self.line([0, 1], y, GRID, 1), _text(float(left) - 6, float(top) + 4, label, "end")]
-        return parts
-
-
-_UNFILLED = 'fill="none"'
-
-
-def _leaderboard(board: Leaderboard, facts: Facts) -> str:
-    placings, parts = board.placings, []
-    margin, height = 50 + LETTER_WIDTH * max(len(each.name) for each in placings), ROW_HEIGHT * len(placings)
-    rows = (np.arange(len(placings))[::-1] + 0.5) / len(placings)
-    kinds = [kind for kind in ("overall", "near", "far") if getattr(placings[0], kind)]
-    for column, kind in enumerate(kinds):
-        panel, intervals = (
-            _Panel(margin + 280 * column, 80, 240, height),
-            [getattr(p, kind) for p in placings],
-        )
-        step = next(step for step in (1, 2, 5, 10, 25) if min(i.low for i in intervals) >= 1 - step * 0.04)
-        floor = 1 - step * 0.04
-        across = {number / 4: str(100 - step * (4 - number)) for number in range(5)}
-        labels = {row: "" if column else f"{p.rank}. {p.name}" for row, p in zip(rows, placings, strict=True)}
-        parts += panel.axes("All sets" if kind == "overall" else f"{kind.title()} sets", across, labels)
-        for row, placing, interval in zip(rows, placings, intervals, strict=True):
-            low, value, high = (np.array([interval.low, interval.value, interval.high]) - floor) / (1 - floor)
-            colour, (x, y) = OOD if placing.ties_leader else COLOURS[0], panel.at(value, row)
-            parts += [panel.line([low, high], row, colour, 2)]
-            parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3" fill="{colour}"/>']
+def leaderboard_figure(report: Report) -> Figure:
+    """Draw the mean AUROCs of `report` with their intervals: on all sets, the near and the far ones."""
+    rows = tables.ranking(report.leaderboard)
+    kinds = [kind for kind in ("overall", "near", "far") if rows[kind].count()]
+    names = list(map(one_line, rows["rank"].map(str) + ". " + rows["detector"]))
+    colours = [OOD if each.ties_leader else COLOURS[0] for each in report.leaderboard.placings]
     caption = "Mean AUROC in percent, with 95% intervals. Orange: the leader, and all within its noise."
-    return _figure(str(facts["pair"]), caption, margin + 280 * len(kinds), height + 115, parts, facts)
+    width = 3 * len(kinds) + LETTER_INCHES * max(map(len, names))
+    figure = _figure(report.pair.name, caption, width, 1.2 + 0.25 * len(rows))
+    for kind, axes in zip(kinds, figure.subplots(1, len(kinds), sharey=True), strict=True):
+        axes.hlines(names, 100 * rows[f"{kind}_low"], 100 * rows[f"{kind}_high"], colours)
+        axes.scatter(100 * rows[kind], names, 20, colours, zorder=3)
+        axes.set(title=f"{kind.replace('overall', 'all').title()} sets", ylim=(len(rows) - 0.5, -0.5))
+        axes.set_xlim(right=min(axes.get_xlim()[1], 100.1))
+    return figure
 
 
-def _curves(
-    ood: str,
-    outlines: Mapping[str, Outline],
-    colours: Mapping[str, str],
-    labels: Mapping[str, str],
-    facts: Facts,
-) -> str:
-    parts: list[str] = []
-    worst_first = list(outlines)[::-1]
-    for column, (kind, title) in enumerate(CURVES.items()):
-        panel = _Panel(45 + 310 * column, 80, 260, 260)
-        parts += panel.axes(title, PERCENTS, PERCENTS)
-        for name in sorted(worst_first, key=colours.__contains__):  # the best on top, the grey beneath
-            line = getattr(outlines[name], kind)
-            parts.append(panel.line(line.x, line.y, colours.get(name, GREY), 1.5 if name in colours else 0.5))
-    legend = [(labels[name], colours[name]) for name in outlines if name in colours]
-    if others := len(outlines) - len(legend):
-        legend.append((f"{others} lower on the leaderboard", GREY))
-    parts.append(_text(955, 70, "AUROC"))
-    for row, (label, colour) in enumerate(legend):
-        top = 90 + ROW_HEIGHT * row
-        parts += [_Panel(955, top, 18, 0).line([0, 1], 0, colour, 3), _text(980, top + 4, label)]
+def curves_figure(report: Report, ood: str) -> Figure:
+    """Draw the ROC and precision-recall curves of `report` on the set `ood`. The leaders get the colours."""
+    colours = dict(zip((each.name for each in report.leaderboard.placings), COLOURS, strict=False))
+    outlines, aurocs = _outlines(report, ood), {it.name: it.metrics.auroc for it in report.standings[ood]}
     caption = "In percent. In-distribution is the positive class, except in PR-out."
-    width = 995 + LETTER_WIDTH * max(len(label) for label, _ in legend)
-    return _figure(ood, caption, width, 375, parts, facts)
+    figure = _figure(ood, caption, 11 + LETTER_INCHES * max(map(len, outlines)), 4)
+    for axes, (kind, (title, across, up)) in zip(figure.subplots(1, 3), CURVES.items(), strict=True):
+        axes.set(title=title, xlabel=across, ylabel=up, xlim=(-1, 101), ylim=(-1, 101))
+        legend = {}
+        for place, (name, each) in enumerate(outlines.items()):
+            curve, is_named = getattr(each, kind), name in colours
+            (line,) = axes.plot(100 * curve.x, 100 * curve.y, color=colours.get(name, GREY))
+            line.set(linewidth=1.5 if is_named else 0.5, zorder=2 + is_named / (1 + place))  # the best on top
+            label = f"{100 * aurocs[name]:.1f} {one_line(name)}" if is_named else "lower on the leaderboard"
+            legend[label] = line
+    figure.legend(legend.values(), legend, title="AUROC", loc="outside right center", frameon=False)
+    return figure
 
 
-def _histograms(ood: str, outlines: Mapping[str, Outline], facts: Facts) -> str:
-    parts: list[str] = []
-    for number, (name, each) in enumerate(outlines.items()):
-        panel, bars = _Panel(30 + 290 * (number % 4), 80 + 150 * (number // 4), 250, 90), each.histogram
-        ticks = {place / BINS: f"{score:g}" for score, place in bars.ticks.items()}
-        parts += panel.axes(name + ("" if bars.scale == "linear" else f" ({bars.scale})"), ticks, {})
-        tallest, edges = max(*bars.in_shares, *bars.out_shares), np.repeat(np.arange(BINS + 1), 2) / BINS
+def histograms_figure(report: Report, ood: str) -> Figure:
+    """Draw the scores that each detector of `report` gives the test images and the set `ood`."""
+    outlines = _outlines(report, ood)
+    caption = "Scores of test images (blue) and OOD images (orange). 95% of the first lie left of the line."
+    columns, rows = min(len(outlines), 4), -(-len(outlines) // 4)
+    figure = _figure(ood, caption, 3 * columns, 0.6 + 1.6 * rows)
+    for number, (name, each) in enumerate(outlines.items(), 1):
+        axes, bars = figure.add_subplot(rows, columns, number), each.histogram
         for shares, colour in ((bars.in_shares, NORMAL), (bars.out_shares, OOD)):
-            heights = np.pad(np.repeat(shares / tallest, 2), 1)
-            parts.append(panel.line(edges, heights, colour, 1, f'fill="{colour}" fill-opacity="0.4"'))
-        parts.append(panel.line(bars.threshold_position / BINS, [0, 1], INK, 1, 'stroke-dasharray="4 3"'))
-    caption = "Scores of test images (blue) and OOD ones (orange). 95% of the first lie left of the line."
-    width, height = 20 + 290 * min(len(outlines), 4), 60 + 150 * -(-len(outlines) // 4)
-    return _figure(ood, caption, width, height, parts, facts)
+            axes.stairs(shares, np.arange(BINS + 1), fill=True, color=colour, alpha=0.55)
+        axes.axvline(bars.threshold_position, color="black", linestyle="--", linewidth=1)
+        axes.set_xticks(list(bars.ticks.values()), [f"{score:g}" for score in bars.ticks])
+        axes.set_title(one_line(name) + ("" if bars.scale == "linear" else f" ({bars.scale})"), size=9)
+        axes.set_yticks([])
+    return figure
 
 
-def _figure(title: str, caption: str, width: int, height: int, parts: Sequence[str], facts: Facts) -> str:
-    width = max(width, 30 + LETTER_WIDTH * len(caption))
-    lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="Arial, sans-serif" font-size="12" fill="{INK}">',
-        f"<metadata>{escape(json.dumps(facts))}</metadata>",
-        '<rect width="100%" height="100%" fill="white"/>',
-        f'<g font-size="15" font-weight="bold">{_text(15, 24, title)}</g>',
-        _text(15, 43, caption),
-    ]
-    return "\n".join([*lines, *parts, "</svg>", ""])
+def _outlines(report: Report, ood: str) -> dict[str, Outline]:
+    ranked = [each.contender for each in best_first(report.standings[ood])]
+    return {each.name: outline(each.in_scores, each.out_scores) for each in ranked}
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
-    shown = escape("".join(letter if letter.isprintable() else " " for letter in text))
-    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{shown}</text>' if text else ""
+def _figure(title: str, caption: str, width: float, height: float) -> Figure:
+    figure = Figure((max(width, 7, 1.3 * LETTER_INCHES * len(title)), height))
+    figure.suptitle(one_line(title), size=12, weight="bold")
+    figure.supxlabel(caption, size=9)
+    return figure
+
+
+def _svg(draw: Callable[[Report], Figure], report: Report) -> str:
+    """The file begins with the facts as JSON, which also tells a later run that it may replace the file."""
+    text = io.StringIO()
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        draw(report).savefig(
+            text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    _, opening, rest = re.split(r"(<svg [^>]*>\n)", text.getvalue(), maxsplit=1)
+    return f"{opening}<metadata>{escape(json.dumps(report.facts))}</metadata>\n{rest}"

@@ -1,61 +1,46 @@
-"""A pair's results: every detector against every OOD set, over one or more references."""
+"""What `malcom evaluate` prints: every detector against every OOD set, over one or more references."""
 
-import platform
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from malcom.analysis.bootstrap import Interval
-from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
+from malcom.analysis import tables
+from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.analysis.leaderboard import Leaderboard, leaderboard
 from malcom.analysis.pixel_metrics import pixel_aurocs
-from malcom.detectors import make_detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
-from malcom.detectors.choices import Choice
-from malcom.pairs import IN_DISTRIBUTION, Pair, prepare_together
+from malcom.pairs import Pair, judging, prepare_together
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
+from malcom.scorers.registry import Choice
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress, silent
-from malcom.support.text import aligned, records_csv
-from malcom.support.version import __version__
+from malcom.support.tables import as_text
 
-POSITIVE_CLASS = "In-distribution is the positive class."
-
-
-@dataclass(frozen=True)
-class Result:
-    """The five metrics' mean over the references, and their standard deviation if there are several."""
-
-    detector: str
-    ood: str
-    kind: str
-    mean: dict[str, float]
-    spread: dict[str, float] | None
-    pixel_auroc: float | None = None
-    """Under the first reference, where the detector locates and the set has masks."""
+KEYS = ["detector", "ood"]
 
 
 @dataclass(frozen=True)
 class Report:
-    """What `malcom evaluate` tells. Intervals and the leaderboard are those of the first reference.
+    """A pair's results. Intervals, pixel AUROCs and the leaderboard are those of the first reference.
 
     Attributes:
-        false_alarm_rates: for each detector, the share of test images with p ≤ 5%; None if too few
-            calibrate to flag any, or if the pair has no threshold.
+        results: a row for each `detector` and `ood` set, with the set's `kind`, the five metrics' means
+            over the references and `pixel_auroc`. With several references, also `auroc_std` and so on.
+        false_alarm_rates: for each detector, the share of test images with p ≤ 5%; None if the pair has no
+            threshold, or too few calibration images to flag any.
         detectors: those that ran, by name.
         failures, left_out: a sentence for each detector that failed, and for each that does not apply.
     """
 
     pair: Pair
     references: list[int]
-    results: list[Result]
+    results: pd.DataFrame
     false_alarm_rates: dict[str, float | None]
     detectors: dict[str, Choice]
     leaderboard: Leaderboard
@@ -65,112 +50,102 @@ class Report:
     @cached_property
     def standings(self) -> dict[str, list[Standing]]:
         """By OOD set, each detector's metrics and bootstrap, the same as *Compare* shows."""
-        pair, detectors = self.pair, self.detectors.items()
+        scores, detectors = self.pair.scores, self.detectors.items()
         return {
             ood: judge(
-                [
-                    Contender(name, pair.scores(each, "test"), pair.scores(each, ood))
-                    for name, each in detectors
-                ],
-                pair.settings.seed,
+                [Contender(name, scores(each, "test"), scores(each, ood)) for name, each in detectors],
+                self.pair.settings.seed,
             )
-            for ood in pair.ood_sets
+            for ood in self.pair.ood_sets
         }
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """The settings, sizes and versions."""
+        return tables.provenance(self.pair, self.pair.ood_sets, self.detectors)
 
     def to_dict(self, intervals: bool = False) -> dict[str, Any]:
         """Return the report as JSON holds it; with `intervals`, also those of each set's AUROCs."""
-        results = [
-            {"detector": result.detector, "ood": result.ood, "kind": result.kind, **result.mean}
-            | {f"{name}_std": value for name, value in (result.spread or {}).items()}
-            | ({} if result.pixel_auroc is None else {"pixel_auroc": result.pixel_auroc})
-            | (_bounds(self._standing(result).auroc, "auroc_") if intervals else {})
-            for result in self.results
-        ]
-        gaps = [
-            {"first": each.first, "second": each.second, "ood": ood, "auroc_difference": each.auroc.value}
-            | _bounds(each.auroc)
-            for ood, standings in (self.standings.items() if intervals else ())
-            for each in differences(standings)
-        ]
-        return {
-            "accuracy": self.pair.accuracy(),
-            "results": results,
-            **({"differences": gaps} if intervals else {}),
+        results = self._with_intervals() if intervals else self.results
+        notes = [*self.pair.notes(), *self.left_out.values(), no_threshold_note(self.pair)]
+        report = {
+            "accuracy": judging.accuracy(self.pair),
+            "results": [row.dropna().to_dict() for _, row in results.iterrows()],
             "leaderboard": [placing.to_dict() for placing in self.leaderboard.placings],
             "failures": self.failures,
             "left_out": self.left_out,
             "false_alarm_rates": self.false_alarm_rates,
             "references": self.references,
-            **provenance(self.pair, [*IN_DISTRIBUTION, *self.pair.ood_sets], self.detectors),
-            "notes": [
-                *self.pair.notes(),
-                *self.left_out.values(),
-                *filter(None, [no_threshold_note(self.pair)]),
-            ],
+            **self.facts,
+            "notes": list(filter(None, notes)),
         }
+        if intervals:
+            differences = tables.differences(self.standings).drop(columns="paired")
+            report["differences"] = differences.to_dict("records")
+        return report
 
     def to_text(self, intervals: bool = False) -> str:
         """Return the report as tables for a terminal; with `intervals`, each AUROC has its own."""
-        pair, accuracy = self.pair, self.pair.accuracy()
-        fitting, test = len(pair.features("train")), len(pair.features("test"))
-        calibrated = f"calibrated on {pair.calibration_count():,}, " * pair.has_threshold
-        repeats = len(self.references)
-        spread = f" Mean ± standard deviation over {repeats} references." if repeats > 1 else ""
-        lines = [
-            pair.name,
-            f"{pair.accuracy_title if pair.headless else 'Accuracy'} "
-            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {fitting:,} images, "
-            f"{calibrated}tested on {test:,}. Seed {pair.settings.seed}.",
-            f"Metrics in percent; higher is better. {POSITIVE_CLASS}{spread}",
-        ]
-        if repeats > 1:
-            lines += ["Intervals and the leaderboard are those of the first reference."]
+        parts = [self._opening()]
         if self.detectors:
-            for ood in pair.ood_sets:
-                lines += ["", *self._set_lines(ood, intervals)]
-            lines += ["", *_leaderboard_lines(self.leaderboard, intervals), "", *self._false_alarm_lines()]
-        if self.failures:
-            lines += ["", "Failed", *map(_bullet, self.failures.values())]
-        if notes := [*(note for note in pair.notes() if isinstance(note, Detail)), *self.left_out.values()]:
-            lines += ["", "Notes", *map(_bullet, notes)]
-        return "\n".join(lines)
+            parts += [*self._set_tables(intervals), self._ranking(intervals), self._false_alarms()]
+        notes = [*(note for note in self.pair.notes() if isinstance(note, Detail)), *self.left_out.values()]
+        parts += [_listed("Failed", list(self.failures.values())), _listed("Notes", notes)]
+        return "\n\n".join(filter(None, parts))
 
-    def _standing(self, result: Result) -> Standing:
-        return next(each for each in self.standings[result.ood] if each.name == result.detector)
+    def _with_intervals(self) -> pd.DataFrame:
+        return self.results.merge(tables.metrics(self.standings)[[*KEYS, "auroc_low", "auroc_high"]])
 
-    def _set_lines(self, ood: str, intervals: bool) -> list[str]:
-        rows = [
-            ["detector", *METRIC_TITLES.values(), *["AUROC's 95% interval", "behind the best"] * intervals]
+    def _opening(self) -> str:
+        pair, accuracy, sizes = self.pair, judging.accuracy(self.pair), self.facts["sizes"]
+        calibrated = f"calibrated on {judging.calibration_count(pair):,}, " * pair.has_threshold
+        spread = (
+            f" Mean ± standard deviation over {len(self.references)} references.\n"
+            "Intervals and the leaderboard are those of the first reference."
+        ) * (len(self.references) > 1)
+        return (
+            f"{pair.name}\n{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
+            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {sizes['train']:,} images, "
+            f"{calibrated}tested on {sizes['test']:,}. Seed {pair.settings.seed}.\n"
+            f"Metrics in percent; higher is better. {tables.POSITIVE_CLASS}{spread}"
+        )
+
+    def _set_tables(self, intervals: bool) -> list[str]:
+        results, columns = self.results, ["detector", *METRIC_TITLES]
+        if intervals:
+            behind = tables.differences(self.standings).drop_duplicates(["ood", "second"])  # the best's leads
+            behind.columns = pd.Index(["best", *KEYS, "behind", "behind_low", "behind_high", "paired"])
+            results = self._with_intervals().merge(behind, how="left")
+            columns += ["auroc_interval", "behind"]
+        return [
+            f"{ood} ({self.pair.ood_sets[str(ood)]}, {self.facts['sizes'][ood]:,} images)\n"
+            + _table(rows, columns + ["pixel_auroc"] * any(rows["pixel_auroc"].notna()), ["behind"])
+            for ood, rows in results.groupby("ood", sort=False)
         ]
-        for result in (result for result in self.results if result.ood == ood):
-            rows.append([result.detector, *_cells(result)])
-            if intervals:
-                best, own = best_first(self.standings[ood])[0], self._standing(result)
-                rows[-1] += [
-                    _span(own.auroc),
-                    "" if own is best else _percent(difference(best, own).auroc, True),
-                ]
-        pixels = [result.pixel_auroc for result in self.results if result.ood == ood]
-        if any(each is not None for each in pixels):
-            cells = ["pixel AUROC", *("" if each is None else f"{100 * each:.1f}" for each in pixels)]
-            rows = [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
-        return [f"{ood} ({self.pair.ood_sets[ood]}, {len(self.pair.features(ood)):,} images)", *aligned(rows)]
 
-    def _false_alarm_lines(self) -> list[str]:
+    def _ranking(self, intervals: bool) -> str:
+        rows = tables.ranking(self.leaderboard)
+        rows["rank"] = [f"{each.rank}{'*' * each.ties_leader}" for each in self.leaderboard.placings]
+        means = [kind for kind in ("near", "far", "overall") if rows[kind].count()]
+        columns = ["rank", "detector", *means, "ranks", "fit_seconds", "score_seconds"]
+        return (
+            "Leaderboard: mean AUROC, with 95% intervals\n"
+            f"{_table(rows, columns, means if intervals else ['overall'])}\n"
+            "  * The leader, or too close to it to tell apart.\n"
+            "  Within the noise: the ranks that it shares with detectors too close to tell apart."
+        )
+
+    def _false_alarms(self) -> str:
         if note := no_threshold_note(self.pair):
-            return ["No false-alarm figures", _bullet(note)]
-        rates = [
-            [name, f"{100 * rate:.1f}"] for name, rate in self.false_alarm_rates.items() if rate is not None
-        ]
-        held_out = self.pair.calibration_count()
-        too_few = (
-            f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {held_out}."
-        )
-        rate = (
-            rate_in_words(DEFAULT_FALSE_ALARM_RATE, held_out) if rates else f"{DEFAULT_FALSE_ALARM_RATE:.0%}"
-        )
-        table = aligned([["detector", "flagged"], *rates]) if rates else [too_few]
-        return [f"Test images flagged at a false-alarm rate of {rate}", *table]
+            return _listed("No false-alarm figures", [note])
+        rates = pd.DataFrame(self.false_alarm_rates.items(), columns=["detector", "flagged"]).dropna()
+        title, count = "Test images flagged at a false-alarm rate of", judging.calibration_count(self.pair)
+        if rates.empty:
+            return (
+                f"{title} {DEFAULT_FALSE_ALARM_RATE:.0%}\n"
+                f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {count}."
+            )
+        return f"{title} {rate_in_words(DEFAULT_FALSE_ALARM_RATE, count)}\n{_table(rates, list(rates))}"
 
 
 def make_report(
@@ -184,16 +159,17 @@ def make_report(
         repeats: how many references to draw. They share one pass through the network.
         progress: is called with what is being done, how much is done, and how much there is.
     """
-    pair.expect(detectors)
-    pair.prepare([], progress)  # the reference is drawn from the fitting images, which this settles
-    first = pair.reference_index
-    references = [first, *(index for index in pair.draw_references(repeats) if index != first)][:repeats]
+    pair = pair.variant(detectors=detectors)
+    pair.prepare([], progress)  # the references are drawn from the fitting images, so those must be known
+    references = list(dict.fromkeys([pair.tables.reference_index, *pair.tables.draw_references(repeats)]))[
+        :repeats
+    ]
     variants = [pair, *(pair.variant(reference=index) for index in references[1:])]
     prepare_together(variants, progress=progress)
-    pair.accuracy()
+    judging.accuracy(pair)
 
-    running = {make_detector(each).name: each for each in detectors}
-    runs: dict[tuple[str, str], list[dict[str, float]]] = {}
+    running = {registry.find(each).name: each for each in detectors}
+    rows = []
     failures: dict[str, str] = {}
     left_out: dict[str, str] = {}
     for repeat in range(repeats):
@@ -201,113 +177,49 @@ def make_report(
         for number, (name, detector) in enumerate(list(running.items())):
             progress("Fitting and scoring", repeat * len(detectors) + number, repeats * len(detectors))
             try:
-                scorer = variant if pair.uses_reference(detector) else pair
-                for ood in pair.ood_sets:
-                    runs.setdefault((name, ood), []).append(scorer.metrics(detector, ood).to_dict())
+                source = variant if judging.uses_reference(pair, detector) else pair
+                for ood, kind in pair.ood_sets.items():
+                    rows.append((name, ood, kind, *source.metrics(detector, ood).to_dict().values()))
             except ScorerError as error:
                 (left_out if isinstance(error, NotApplicableError) else failures)[name] = str(error)
                 del running[name]
-    runs = {key: metrics for key, metrics in runs.items() if key[0] in running}
 
+    runs = pd.DataFrame([row for row in rows if row[0] in running], columns=[*KEYS, "kind", *METRIC_TITLES])
+    groups = runs.groupby([*KEYS, "kind"], sort=False)
+    results = groups.mean().join(groups.std(), rsuffix="_std") if repeats > 1 else groups.first()
     pixels = pixel_aurocs(pair, list(running.values()), progress=progress)
-    results = []
-    for (detector, ood), metrics in runs.items():
-        columns = {name: np.array([run[name] for run in metrics]) for name in METRIC_TITLES}
-        # Measured from the first run, so that equal runs give that very value and a spread of exactly 0.
-        mean = {name: float(values[0] + np.mean(values - values[0])) for name, values in columns.items()}
-        spread = (
-            {name: float(np.std(values - values[0], ddof=1)) for name, values in columns.items()}
-            if repeats > 1
-            else None
-        )
-        results.append(Result(detector, ood, pair.ood_sets[ood], mean, spread, pixels.get((detector, ood))))
-    rates = {name: pair.false_alarms(each) if pair.has_threshold else None for name, each in running.items()}
+    results["pixel_auroc"] = [pixels.get(key[:2]) for key in results.index]
+    rates = {
+        name: judging.false_alarms(pair, each) if pair.has_threshold else None
+        for name, each in running.items()
+    }
     board = leaderboard(pair, list(running.values()))
-    return Report(pair, references, results, rates, running, board, failures, left_out)
+    return Report(pair, references, results.reset_index(), rates, running, board, failures, left_out)
 
 
 def no_threshold_note(pair: Pair) -> str | None:
     """Return why `pair` gives no verdicts, with the line to add; None if it gives them."""
     try:
-        pair.check_threshold()
+        judging.check_threshold(pair)
     except MalcomError as error:
         return str(error)
     return None
 
 
-def provenance(pair: Pair, names: Sequence[str], detectors: Iterable[str] = ()) -> dict[str, Any]:
-    """Return what a reader needs to get the numbers of these `detectors` on the sets `names` again."""
-    adapted = ["pytorch-ood"] * any(name in registry.ADAPTED for name in detectors)
-    libraries = {name: version(name) for name in ("torch", "numpy", "numba", *adapted)}
-    return {
-        "pair": pair.name,
-        **asdict(pair.settings),
-        "reference": pair.reference_index,
-        "device": str(pair.network.device),
-        "layers": [layer.name for layer in pair.layers],
-        "sizes": {name: len(pair.features(name)) for name in names},
-        "versions": {"malcom": __version__, "python": platform.python_version(), **libraries},
-    }
+def _table(frame: pd.DataFrame, columns: list[str], with_interval: Sequence[str] = ()) -> str:
+    """The `columns` of `frame` as text. Those `with_interval` have theirs in brackets."""
+    shown = tables.readable(frame, columns)
+    for column in set(with_interval) & set(columns):
+        brackets = " (" + tables.column_text(frame, f"{column}_interval") + ")"
+        shown[tables.HEADINGS[column]] += brackets.where(frame[column].notna(), "")
+    shown = shown.rename(columns=lambda title: title if title in METRIC_TITLES.values() else _lower(title))
+    return as_text(shown, left=1 + columns.index("detector"))
 
 
-def score_rows(pair: Pair, detectors: Sequence[Choice], name: str) -> Iterator[dict[str, Any]]:
-    """Yield a row for each image of the set `name`, with its scores under the `detectors`' names."""
-    table, images, names_classes = pair.features(name), pair.images(name), pair.predictions_matter
-    scores = {make_detector(each).name: pair.scores(each, name).tolist() for each in detectors}
-    for row, (index, label, prediction) in enumerate(
-        zip(table.indices.tolist(), table.labels, table.predictions, strict=True)
-    ):
-        yield {
-            "set": name,
-            "index": index,
-            "image": images.name(index),
-            "label": pair.classes[label] if label >= 0 else "",
-            "prediction": pair.classes[prediction] if names_classes and prediction >= 0 else "",
-        } | {detector: values[row] for detector, values in scores.items()}
+def _lower(title: str) -> str:
+    return title[0].lower() + title[1:]
 
 
-def scores_csv(pair: Pair, detectors: Sequence[Choice], names: Sequence[str] | None = None) -> str:
-    """Every image's scores, for the sets `names`: by default the test set and all OOD sets."""
-    names = names or ["test", *pair.ood_sets]
-    return records_csv([row for name in names for row in score_rows(pair, detectors, name)])
-
-
-def _leaderboard_lines(board: Leaderboard, intervals: bool) -> list[str]:
-    kinds = [kind for kind in ("near", "far") if kind in board.sets.values()]
-    rows = [["rank", "detector", *kinds, "overall", "within the noise", "fit, s", "score, s"]]
-    for each in board.placings:
-        means = [*(_percent(getattr(each, kind), intervals) for kind in kinds), _percent(each.overall, True)]
-        seconds = [f"{each.fit_seconds:.2f}", f"{each.score_seconds:.2f}"]
-        rows.append(
-            [f"{each.rank}{'*' * each.ties_leader}", each.name, *means, each.ranks_in_words, *seconds]
-        )
-    return [
-        "Leaderboard: mean AUROC, with 95% intervals",
-        *aligned(rows, left=2),
-        "  * The leader, or too close to it to tell apart.",
-        "  Within the noise: the ranks that it shares with detectors too close to tell apart.",
-    ]
-
-
-def _percent(interval: Interval, with_span: bool) -> str:
-    return f"{100 * interval.value:.1f}" + (f" ({_span(interval)})" if with_span else "")
-
-
-def _span(interval: Interval) -> str:
-    return f"{100 * interval.low:z.1f} to {100 * interval.high:z.1f}"
-
-
-def _bounds(interval: Interval, prefix: str = "") -> dict[str, float]:
-    return {f"{prefix}low": interval.low, f"{prefix}high": interval.high}
-
-
-def _cells(result: Result) -> list[str]:
-    return [
-        f"{100 * result.mean[name]:.1f}" + (f" ± {100 * result.spread[name]:.1f}" if result.spread else "")
-        for name in METRIC_TITLES
-    ]
-
-
-def _bullet(note: str) -> str:
+def _listed(title: str, notes: Sequence[str]) -> str:
     wrapper = textwrap.TextWrapper(100, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
-    return wrapper.fill(note)
+    return "\n".join([title, *map(wrapper.fill, notes)]) if notes else ""

@@ -1,5 +1,6 @@
 """The `malcom` command. Exit status: 0 done, 1 a file or a detector failed, 2 bad input or output."""
 
+import io
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -8,7 +9,7 @@ from pkgutil import resolve_name
 from malcom.cli.arguments import parse
 from malcom.cli.launcher import serve
 from malcom.support.errors import MalcomError
-from malcom.support.terminal import guarded_stderr, guarded_stdout, plain_warnings
+from malcom.support.terminal import plain_warnings, print_note, print_result
 
 HOMES = {"detectors": "malcom.cli.detectors:list_detectors", "score": "malcom.cli.score:score"}
 """The commands that are not in `commands`, whose imports they should not wait for."""
@@ -19,15 +20,21 @@ GROUPS = {"video": "malcom.video.cli:main", "federate": "malcom.cli.federate:mai
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line `argv`, by default `sys.argv[1:]`, and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
-    with guarded_stderr():
-        try:
-            with guarded_stdout(), plain_warnings():
+    # A stream is None if the caller closed it.
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not fit the encoding
+    try:
+        with plain_warnings():
+            try:
                 return _run(words)
-        except MalcomError as error:
-            print(f"error: {error}", file=sys.stderr)
-            return 2
-        except KeyboardInterrupt:
-            return 130
+            finally:
+                print_result("", end="")  # flushes the help, which argparse prints before it exits
+    except MalcomError as error:
+        print_note(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
 
 
 def _run(words: list[str]) -> int:
@@ -49,8 +56,6 @@ def _run(words: list[str]) -> int:
             device=options.device,
         )
         return 0
-    out = sys.stdout
+    command, out = HOMES.get(options.command, f"malcom.cli.commands:{options.command}"), sys.stdout
     with redirect_stdout(sys.stderr):  # a network's own code may print
-        return resolve_name(HOMES.get(options.command, f"malcom.cli.commands:{options.command}"))(
-            options, out
-        )
+        return resolve_name(command)(options, out)

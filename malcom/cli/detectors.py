@@ -5,13 +5,15 @@ from argparse import Namespace
 from itertools import chain
 from typing import TextIO
 
-from malcom.detectors import DETECTORS, detector_names, make_detector
-from malcom.detectors.choices import Choice, identity, scorer_for
+import pandas as pd
+
 from malcom.scorers import pytorch_ood, registry
 from malcom.scorers.base import Scorer
+from malcom.scorers.registry import Choice, detector_names, find, identity
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.paths import user_path
-from malcom.support.text import aligned
+from malcom.support.tables import as_text
+from malcom.support.terminal import print_result
 from malcom.support.user_code import CODE
 
 
@@ -32,7 +34,7 @@ def choose(listed: str | None) -> tuple[dict[str, Choice], dict[str, str]]:
             failures[word] = str(error)
             continue
         earlier = next((other for other in chosen if other.lower() == name.lower()), name)
-        if _identity(chosen.setdefault(earlier, choice)) != _identity(choice):
+        if identity(find(chosen.setdefault(earlier, choice))) != identity(find(choice)):
             raise MalcomError(f"Two detectors are named {name}, one of them {word}. Give one another `name`.")
     return chosen, failures
 
@@ -40,12 +42,11 @@ def choose(listed: str | None) -> tuple[dict[str, Choice], dict[str, str]]:
 def choose_one(word: str) -> tuple[str, Choice]:
     """Return the name of the detector that `word` means, and what to give a pair for it."""
     if not (code := CODE.fullmatch(word.strip())):
-        name = make_detector(word).name
-        return name, word.strip()
+        return find(word).name, word.strip()
     if not os.path.isfile(path := user_path(code["file"])):  # noqa: PTH113 (pathlib raises on a long name)
         raise MalcomError(f"{path} does not exist.")
     try:
-        scorer = scorer_for(word)
+        scorer = find(word)
     except MalcomError as error:
         raise ScorerError(f"{word} cannot be used. {error}") from error
     registry.check_name(scorer)
@@ -58,31 +59,30 @@ def register_named(listed: str | None) -> None:
     if failures:
         raise MalcomError(" ".join(failures.values()))
     for name, choice in chosen.items():
-        if isinstance(choice, Scorer) or name not in DETECTORS:
-            registry.add(scorer_for(choice))
+        if isinstance(choice, Scorer) or name not in registry.USUAL:
+            registry.register(choice)
 
 
 def list_detectors(options: Namespace, out: TextIO) -> int:
     """Print every detector's name with what it needs, and why pytorch-ood's others cannot run."""
-    rows, status = [["name", "needs", "what it measures", "source"]], 0
+    rows, status = [], 0
     for name in registry.names():
         try:
-            scorer = registry.find(name)
+            scorer = find(name)
             needs = scorer.needs if isinstance(scorer.needs, str) else ", ".join(scorer.needs)
             rows.append([name, needs, scorer.summary, scorer.source])
         except ScorerError as error:
             rows.append([name, "", str(error), ""])
             status = 1
-    lines = ["Detectors", *aligned(rows, left=4), ""]
+    listing = pd.DataFrame(rows, columns=["name", "needs", "what it measures", "source"])
+    lines = ["Detectors", as_text(listing, left=4), ""]
     if registry.has_pytorch_ood():
-        others = [[pytorch_ood.PREFIX + name, f"It {why}."] for name, why in pytorch_ood.CANNOT_RUN.items()]
-        lines += ["These of pytorch-ood's cannot run on a feature table", *aligned(others, left=2)]
+        others = pd.DataFrame(
+            {"name": pytorch_ood.PREFIX + name, "why": f"It {why}."}
+            for name, why in pytorch_ood.CANNOT_RUN.items()
+        )
+        lines += ["These of pytorch-ood's cannot run on a feature table", as_text(others, left=2)]
     else:
         lines += [f"The library pytorch-ood adds {len(registry.ADAPTED)} more: {pytorch_ood.INSTALL}"]
-    print(*lines, "", "Name one of your own as FILE.py:Class.", sep="\n", file=out)
+    print_result("\n".join([*lines, "", "Name one of your own as FILE.py:Class."]), out)
     return status
-
-
-def _identity(choice: Choice) -> object:
-    detector = make_detector(choice)
-    return identity(detector.scorer) if detector.scorer else type(detector)

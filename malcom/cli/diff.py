@@ -1,91 +1,76 @@
 """What `malcom diff` prints."""
 
-import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from malcom.analysis.checkpoint_diff import Changes, change_text, flipped, flips_summary
+import numpy as np
+import pandas as pd
+
+from malcom.analysis.checkpoint_diff import Changes, change_text, flips_summary
 from malcom.pairs import Pair
-from malcom.support.text import aligned
-
-if TYPE_CHECKING:
-    import pandas as pd
+from malcom.support.tables import as_text
 
 LISTED = 10
-FLIP_HEADINGS = {"prediction": "prediction", "ood": "verdict"}
 
 
-def diff_json(pair: Pair, changes: Changes, answers: "pd.DataFrame | None") -> dict[str, Any]:
+def diff_json(pair: Pair, changes: Changes, answers: pd.DataFrame | None) -> dict[str, Any]:
     """Return `changes` and `answers` on `pair` as plain values. An infinite change is None."""
-
-    def plain(frame: "pd.DataFrame") -> list[dict[Any, Any]]:
-        return [
-            row | {"change": None} if math.isinf(row["change"]) else row for row in frame.to_dict("records")
-        ]
-
-    layers = {row["layer"]: row for row in plain(changes.layers.reset_index())}
+    layers = {row["layer"]: row for row in _records(changes.layers.reset_index())}
     return {
         "pair": pair.name,
         "tensors": changes.tensors,
         "first": layers.get(changes.first_layer),
         "first_not_finite": layers.get(changes.first_broken_layer),
-        "channels": plain(changes.changed_in(changes.first_layer or "")),
+        "channels": _records(changes.changed_in(changes.first_layer or "")),
         "layers": list(layers.values()),
         "detector": pair.default_detector,
         "images": None if answers is None else len(answers),
-        "flips": None if answers is None else _flips(pair, answers),
+        "flips": None if answers is None else _records(_flips(pair, answers)),
     }
 
 
-def diff_text(pair: Pair, changes: Changes, answers: "pd.DataFrame | None") -> str:
+def diff_text(pair: Pair, changes: Changes, answers: pd.DataFrame | None) -> str:
     """Return `changes` and `answers` on `pair` as text, with the start of each list."""
-    lines = [changes.summary()]
-    lines += _listed("Tensors that differ", [], [[name] for name in changes.tensors])
-    layers = changes.layers[changes.layers["changed"] > 0].reset_index().to_dict("records")
-    lines += _listed(
-        f"Layers that differ on {changes.images} test images",
-        ["layer", "channels changed", "most in", "change"],
-        [
-            [
-                it["layer"],
-                f"{it['changed']} of {it['channels']}",
-                str(it["channel"]),
-                change_text(it["change"]),
-            ]
-            for it in layers
-        ],
-    )
-    if answers is not None:
-        headings = {key: heading for key, heading in FLIP_HEADINGS.items() if key in answers}
-        rows = [
-            [it["image"], *(_step(it[key], it[f"other_{key}"]) for key in headings)]
-            for it in _flips(pair, answers)
-        ]
-        lines += ["", flips_summary(answers, pair.default_detector)]
-        lines += _listed("Test images that flip", ["image", *headings.values()], rows, left=3)
-    return "\n".join(lines)
-
-
-def _flips(pair: Pair, answers: "pd.DataFrame") -> list[dict[Any, Any]]:
-    indices = {index for key in FLIP_HEADINGS if key in answers for index in flipped(answers, key).index}
-    rows = answers.loc[sorted(indices)]
-    return [
-        row
-        | {"image": pair.images("test").name(row["index"])}
-        | {
-            key: pair.classes[row[key]] if row[key] >= 0 else None
-            for key in ("label", "prediction", "other_prediction")
-        }
-        for row in rows.to_dict("records")
+    layers = changes.layers.query("changed > 0").reset_index()
+    layers["channels changed"] = [f"{it.changed} of {it.channels}" for it in layers.itertuples()]
+    layers["most in"], layers["change"] = layers["channel"], layers["change"].map(change_text)
+    title = f"Layers that differ on {changes.images} test images"
+    parts = [
+        changes.summary(),
+        _listed("Tensors that differ", pd.DataFrame({"tensor": changes.tensors})),
+        _listed(title, layers[["layer", "channels changed", "most in", "change"]]),
     ]
+    if answers is not None:
+        flips = _flips(pair, answers)
+        steps = {
+            "image": flips["image"],
+            "prediction": map(_step, flips["prediction"], flips["other_prediction"]),
+        }
+        if "ood" in flips:
+            steps["verdict"] = map(_step, *np.where(flips[["ood", "other_ood"]].T, "OOD", "normal"))
+        parts += [
+            flips_summary(answers, pair.default_detector),
+            _listed("Test images that flip", pd.DataFrame(steps), 3),
+        ]
+    return "\n\n".join(filter(None, parts))
 
 
-def _step(*values: str | bool | None) -> str:
-    words = [("normal", "OOD")[value] if isinstance(value, bool) else value or "" for value in values]
-    return " -> ".join(dict.fromkeys(words))
+def _flips(pair: Pair, answers: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `answers` in which the networks differ, with the names of their images and classes."""
+    differs = answers["prediction"] != answers["other_prediction"]
+    rows = answers[differs | (answers.get("ood") != answers.get("other_ood"))]
+    classes = np.array([*pair.classes, None])  # an image without a class has -1
+    names = {key: classes[rows[key]] for key in ("label", "prediction", "other_prediction")}
+    return rows.assign(image=rows["index"].map(pair.images("test").name), **names)
 
 
-def _listed(title: str, header: list[str], rows: list[list[str]], left: int = 1) -> list[str]:
-    if not rows:
-        return []
-    more = [f"  and {len(rows) - LISTED:,} more"] if len(rows) > LISTED else []
-    return ["", f"{title}:", *aligned([*filter(None, [header]), *rows[:LISTED]], left), *more]
+def _records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    return frame.astype(object).where(frame.notna() & (frame != np.inf), None).to_dict("records")
+
+
+def _step(before: str, after: str) -> str:
+    return "" if pd.isna(before) else " -> ".join(dict.fromkeys([before, after]))
+
+
+def _listed(title: str, rows: pd.DataFrame, left: int = 1) -> str:
+    more = f"\n  and {len(rows) - LISTED:,} more" if len(rows) > LISTED else ""
+    return f"{title}:\n{as_text(rows[:LISTED], left)}{more}" if len(rows) else ""

@@ -5,7 +5,7 @@ import json
 from dataclasses import asdict
 
 from malcom.federated.settings import SHARING, SPLITS, Experiment
-from malcom.support.terminal import progress_bars
+from malcom.support.terminal import print_result, progress_bars
 
 PURPOSE = "deal labelled images out to sites, train a small CNN across them, and print its accuracy"
 
@@ -16,7 +16,10 @@ def main(argv: list[str]) -> int:
     source, as_json = options.pop("images"), options.pop("json")
     experiment = Experiment(**options)
 
+    import pandas as pd
+
     from malcom.federated.classification import Labelled, evaluate
+    from malcom.support.tables import as_text
 
     data = Labelled.read(source)
     with progress_bars() as progress:
@@ -24,15 +27,14 @@ def main(argv: list[str]) -> int:
     if as_json:
         figures = {"accuracy": outcome.accuracies[-1], "accuracy_by_round": outcome.accuracies}
         dealt = {"classes": data.classes, "images_by_site": outcome.counts.tolist()}
-        print(json.dumps(figures | dealt | asdict(experiment)))
+        print_result(json.dumps(figures | dealt | asdict(experiment)))
         return 0
-    print(
+    rounds = [(number, f"{100 * accuracy:.1f}") for number, accuracy in enumerate(outcome.accuracies, 1)]
+    print_result(
         f"{len(data.labels):,} images at {experiment.sites} sites, {experiment.split}; {experiment.sharing}."
+        "\nAccuracy in percent on all sites' test images, each judged by its own site's model.\n\n"
+        + as_text(pd.DataFrame(rounds, columns=["round", "accuracy"]), left=0)
     )
-    print("Accuracy in percent on all sites' test images, each judged by its own site's model.\n")
-    print("round  accuracy")
-    for number, accuracy in enumerate(outcome.accuracies, start=1):
-        print(f"{number:5}  {100 * accuracy:8.1f}")
     return 0
 
 

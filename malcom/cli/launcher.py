@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,13 +9,10 @@ if TYPE_CHECKING:
 
 
 def serve(pairs: Sequence[Any], **options: Any) -> Any:
-    """Start the dashboard on `pairs`, and return its handle. `options` go to `dashboard.launch.serve`."""
-    return dashboard_module("launch").serve(pairs, **options)
+    """Start the dashboard on `pairs`, and return its handle. `options` go to its `launch.serve`."""
+    from malcom_dashboard import launch
 
-
-def dashboard_module(name: str) -> Any:
-    """Import and return the module `name` of the dashboard."""
-    return import_module(f"malcom_dashboard.{name}")
+    return launch.serve(pairs, **options)
 
 
 def explore(

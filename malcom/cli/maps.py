@@ -36,7 +36,7 @@ def write_maps(
     signature = PngInfo()
     signature.add_text("Software", "malcom")
     for done, (index, path) in enumerate(zip(places.values(), targets, strict=True)):
-        picture = Picture.read(images, index, detector.preprocessing_)
+        picture = Picture.read(images, index, detector.extractor_.preprocessing)
         with atomic_write(path, outputs.HEAT_MAP) as scratch:
             Image.fromarray(heat_map(detector, picture).overlay()).save(scratch, "PNG", pnginfo=signature)
         progress("Drawing heat maps", done + 1, len(places))

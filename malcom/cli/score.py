@@ -2,7 +2,6 @@
 
 import io
 import os
-import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Generator
@@ -18,18 +17,18 @@ from malcom.data.cautions import about_crop
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
 from malcom.detectors import Detector
-from malcom.detectors.base import NO_PREPROCESSING
 from malcom.detectors.calibration import rate_in_words
+from malcom.detectors.detector import NO_PREPROCESSING
 from malcom.detectors.file_format import read
 from malcom.detectors.loading import load
-from malcom.detectors.verdicts import in_words, verdicts_csv
+from malcom.detectors.verdicts import file_verdicts, in_words, verdicts_csv
 from malcom.features import cluster
 from malcom.features.inputs import SetSource
 from malcom.features.sweep import numpy_on_one_core
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.storage import header_checksum
-from malcom.support.terminal import above_bars, has_failed, progress_bars
+from malcom.support.terminal import print_note, print_result, progress_bars
 from malcom.support.text import one_line
 
 
@@ -42,22 +41,23 @@ def score(options: Namespace, out: TextIO) -> int:
     with ExitStack() as stack:
         stack.enter_context(cluster.connected(options.cluster, options.device, options.insecure))
         detector, images = _load(options), open_files(options.paths)
-        tally = Tally(len(images))
-        assert detector.preprocessing_ is not None
-        wanted = np.arange(len(images))
+        extractor, calibrated = detector.extractor_, detector.calibrated_
+        assert extractor.preprocessing is not None
+        tally, wanted = Tally(len(images)), np.arange(len(images))
         if file:
             wanted = stack.enter_context(file.writing(header_checksum(header), images, options.resume, tally))
-        warn(*images.warnings(detector.preprocessing_))
+        warn(*images.warnings(extractor.preprocessing))
         not_seen: Counter[str] = Counter()
         for indices, verdicts in stack.enter_context(closing(_verdicts(detector, images, wanted, tally))):
-            cropped = [images.not_seen(index, detector.preprocessing_) for index in indices.tolist()]
+            cropped = [images.not_seen(index, extractor.preprocessing) for index in indices.tolist()]
             not_seen.update(cropped)
             if file:
                 file.add(indices, verdicts)
-            else:
-                _print(verdicts, cropped, out, options.csv, is_first=len(verdicts) == tally.rows)
-            if has_failed(out) and not options.maps:
-                return 1 if tally.skipped else 0
+            elif (
+                not _print(verdicts, cropped, out, options.csv, len(verdicts) == tally.rows)
+                and not options.maps
+            ):
+                return 1 if tally.skipped else 0  # nobody reads on, and there is no file to save
     if not tally.rows:
         raise MalcomError("No image could be read.")
     warn(about_crop(not_seen.elements()))
@@ -68,13 +68,18 @@ def score(options: Namespace, out: TextIO) -> int:
             count = write_maps(
                 detector, images, np.flatnonzero(tally.flagged).tolist(), options.maps, progress
             )
-        print(f"Heat maps written to {options.maps}: {count:,}.", file=sys.stderr)
+        print_note(f"Heat maps written to {options.maps}: {count:,}.")
     if tally.skipped:
-        print(f"Scored {tally.rows:,} and skipped {tally.skipped:,}.", file=sys.stderr)
-    rate = rate_in_words(detector.false_alarm_rate_, len(detector.calibration()))
-    print(f"The threshold is set for a false-alarm rate of {rate}.", file=sys.stderr)
+        print_note(f"Scored {tally.rows:,} and skipped {tally.skipped:,}.")
+    rate = rate_in_words(calibrated.false_alarm_rate, len(calibrated.held_out))
+    print_note(f"The threshold is set for a false-alarm rate of {rate}.")
     columns = tally.scores, tally.flagged, tally.predictions, tally.fitted_on
-    print(detector.drift_of(*(column[tally.has_row] for column in columns)), file=out if file else sys.stderr)
+    scores, flagged, predictions, fitted_on = (column[tally.has_row] for column in columns)
+    drift = str(calibrated.drift(scores, flagged, predictions, fitted_on, extractor.shown_classes))
+    if file:
+        print_result(drift, out)
+    else:
+        print_note(drift)
     return 1 if tally.skipped else 0
 
 
@@ -96,7 +101,7 @@ def _load(options: Namespace) -> Detector:
         device=options.device,
         batch_size=options.batch_size,
     )
-    detector.calibration()
+    _ = detector.calibrated_.held_out  # refuses a detector that has no threshold
     if options.maps:
         from malcom.analysis.heat_maps import colour_scale
 
@@ -110,28 +115,29 @@ def _verdicts(
     detector: Detector, images: ImageSet, wanted: np.ndarray, tally: Tally
 ) -> Generator[tuple[np.ndarray, pd.DataFrame]]:
     """The indices and rows of the images `wanted`, a piece at a time. Each is counted in `tally`."""
-    assert detector.preprocessing_ is not None
-    source = SetSource(images, detector.preprocessing_)
+    extractor, calibrated = detector.extractor_, detector.calibrated_
+    assert extractor.preprocessing is not None
+    source = SetSource(images, extractor.preprocessing)
     with progress_bars() as progress, numpy_on_one_core():
         progress("Scoring", tally.rows, len(images))
-        for table in detector.fitted_extractor().pieces(source.at(wanted)):
+        for table in extractor.pieces(source.at(wanted)):
             for why in table.skipped:
                 tally.skip(why)
             if len(table):
-                verdicts = detector.verdicts(images, table)
-                tally.add(table.indices, verdicts, detector.was_fitted_on(table))
+                verdicts = file_verdicts(extractor, calibrated, images, table)
+                tally.add(table.indices, verdicts, calibrated.was_fitted_on(table))
                 yield table.indices, verdicts
             progress("Scoring", tally.rows + tally.skipped, len(images))
 
 
-def _print(verdicts: pd.DataFrame, not_seen: list[str], out: TextIO, as_csv: bool, is_first: bool) -> None:
+def _print(verdicts: pd.DataFrame, not_seen: list[str], out: TextIO, as_csv: bool, is_first: bool) -> bool:
     if as_csv and is_first and isinstance(out, io.TextIOWrapper) and not out.isatty():
         # Windows would write a redirected file in its code page, and mangle the names outside it.
         out.reconfigure(encoding="utf-8", errors="backslashreplace")
     lines = map(_line, verdicts.itertuples(), not_seen)
     text = verdicts_csv(verdicts, is_first) if as_csv else "".join(lines)
-    with above_bars():
-        print(text, end="", file=out, flush=True)
+    # The line feed is written apart: under `python -u`, only the write after a short one fails.
+    return print_result(text.removesuffix("\n"), out)
 
 
 def _line(row: Any, not_seen: str) -> str:

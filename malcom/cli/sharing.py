@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from malcom.cli.launcher import dashboard_module
 from malcom.data.picture_set import PictureSet, holds_pictures, pictures_in
 from malcom.data.sets import ArraySet, ImageSet
 from malcom.data.sources import open_files
@@ -40,6 +39,8 @@ def export(
     Returns:
         How many of the pair's pictures the file contains.
     """
+    from malcom_dashboard import export as offline
+
     _check_pair(pair, "export")
     path, sets = user_path(path), list(pair.ood_sets)
     if ood is not None and ood not in sets:
@@ -48,9 +49,9 @@ def export(
         raise MalcomError(f"The file can show 0 to {MAX_IMAGES} images, not {images!r}.")
     outputs.check_outputs((path, outputs.PAGE))
     ood = sets[0] if ood is None else ood
-    at_hand = [name for name in sets if name == ood or not pair.missing_downloads([name])]
+    at_hand = [name for name in sets if name == ood or not pair.sets.missing_downloads([name])]
     pair.prepare([*IN_DISTRIBUTION, *at_hand], progress)
-    made = dashboard_module("export").export(pair, ood, at_hand, int(images), progress=progress)
+    made = offline.export(pair, ood, at_hand, int(images), progress=progress)
     with atomic_write(path, outputs.PAGE) as scratch:
         scratch.write_text(made.html, encoding="utf-8")
     return made.pictures
@@ -81,6 +82,9 @@ def show(pair: Pair, image: Any, *, layer: str | None = None, channel: int | Non
     Returns:
         An object that displays itself. Its `html` is a whole page.
     """
+    from malcom_dashboard.export import chain
+    from malcom_dashboard.shared.subjects import Subject
+
     _check_pair(pair, "show")
     names = [each.name for each in pair.layers]
     if layer is not None and layer not in names:
@@ -91,10 +95,8 @@ def show(pair: Pair, image: Any, *, layer: str | None = None, channel: int | Non
     batch = images.read(np.array([index]), pair.preprocessing)
     if batch.skipped:
         raise MalcomError(batch.skipped[0][1])
-    subject = dashboard_module("shared.subjects").Subject("", index, name, batch.pixels[0])
-    return Shown(
-        dashboard_module("export").chain(pair, subject, layer, None if channel is None else int(channel))
-    )
+    subject = Subject("", index, name, batch.pixels[0])
+    return Shown(chain(pair, subject, layer, None if channel is None else int(channel)))
 
 
 def _located(pair: Pair, image: Any) -> tuple[ImageSet, int, str]:

@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from malcom.detectors.pooled import Pooling
 from torch import nn
 
-from malcom.analysis import ablation, export
+from malcom.analysis import ablation
 from malcom.pairs import Pair, tables
 from malcom.pairs.in_memory import pair_from_memory
+from malcom.scorers.pooling import Pooling
+from malcom_dashboard.pages.compare import csv_files
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401
 from tests.core.toys import static, stripes
 
@@ -44,7 +45,7 @@ def test_table_2_holds_the_papers_detectors_and_never_runs_the_network(toy_pair,
     assert len(ablation.run_studies(toy_pair, ["measure"], FAINT)["measure"]) == 3
     assert passes == []
 
-    table = pd.read_csv(io.StringIO(export.ablation_csv(toy_pair, rows[:6], [FAINT])))
+    table = pd.read_csv(io.StringIO(csv_files.ablation_csv(toy_pair, rows[:6], [FAINT])))
     assert table.features.tolist() == ["softmax", *["gap", "tncd", "gap+tncd"] * 2]
     assert table.auroc[6] == pytest.approx(toy_pair.metrics("malcom", FAINT).auroc)
 
@@ -81,7 +82,7 @@ def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
     assert not any(ablation.needs_pass(toy_pair, study, FAINT) for study in ablation.STUDIES)
 
     assert [[each.variation.value for each in outcomes] for outcomes in studies.values()] == [
-        toy_pair.draw_references(5),
+        toy_pair.tables.draw_references(5),
         [2, 3, 4, 5, 6, 7, 8],
         ["hilbert", "row", "column"],
         ["tncd", "length", "ncd"],
@@ -94,7 +95,7 @@ def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
             direct = toy_pair.variant(**{study: each.variation.value}).scores("malcom", FAINT)
             np.testing.assert_allclose(each.with_gap.contender.out_scores, direct)
 
-    table = pd.read_csv(io.StringIO(export.studies_csv(toy_pair, studies, FAINT)))
+    table = pd.read_csv(io.StringIO(csv_files.studies_csv(toy_pair, studies, FAINT)))
     assert len(table) == 2 * 18
     assert table.auroc.iloc[-1] == pytest.approx(studies["measure"][-1].alone.metrics.auroc)
 

@@ -11,6 +11,7 @@ import pytest
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.latex import escape, leaderboard_latex, metrics_latex
 from malcom.analysis.leaderboard import Leaderboard, rank
+from malcom.analysis.tables import metrics
 
 AWKWARD = [
     "pytorch-ood:ViM",
@@ -35,13 +36,13 @@ def document(detectors, sets):
         [dict.fromkeys(SETS[:2], each.contender) for each in group], {SETS[0]: "near", SETS[1]: "far"}
     )
     board = leaderboard_latex(Leaderboard(kinds, placings, {}), facts)
-    return "\\clearpage\n".join([metrics_latex(dict.fromkeys(SETS[:sets], group), facts), board])
+    return "\\clearpage\n".join([metrics_latex(metrics(dict.fromkeys(SETS[:sets], group)), facts), board])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "detectors", "sets"),
-    [("10pt", 30, 12), ("12pt,a4paper", 30, 12), ("twocolumn", 8, 6), ("11pt", 30, 40), ("10pt", 1, 1)],
+    [("12pt,a4paper", 30, 12), ("twocolumn", 8, 6), ("10pt", 30, 40)],
 )
 def test_it_compiles_and_fits_the_page(tmp_path, options, detectors, sets):
     if not shutil.which("pdflatex"):

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from malcom import MalcomError
-from malcom.analysis import export, outside_scores, report
-from malcom.analysis.outside_scores import read_score_file
-from malcom.analysis.written_numbers import read_numbers
+from malcom.analysis import tables
+from malcom.support.spreadsheet import read_numbers
+from malcom.support.tables import as_csv
+from malcom_dashboard.pages.compare import csv_files, outside_scores
+from malcom_dashboard.pages.compare.outside_scores import read_score_file
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401
 
 
@@ -23,12 +25,12 @@ def written(rows, delimiter=","):
 
 
 def filled_template(pair):
-    header, *rows = csv.reader(io.StringIO(export.template_csv(pair, [FAINT, "Static"])))
+    header, *rows = csv.reader(io.StringIO(csv_files.template_csv(pair, [FAINT, "Static"])))
     return header, [[*row[:3], str(int(row[1]) + 0.5 * (row[0] != "test"))] for row in rows]
 
 
 def test_our_own_scores_come_back_to_the_last_bit(toy_pair):
-    text = export.scores_csv(toy_pair, ["malcom", "baseline"], [FAINT, "Static"])
+    text = csv_files.scores_csv(toy_pair, ["malcom", "baseline"], [FAINT, "Static"])
     file = read_score_file(text.encode(), "scores.csv", toy_pair)
     assert file.columns == ["malcom", "baseline"]
     for detector in file.columns:
@@ -36,7 +38,7 @@ def test_our_own_scores_come_back_to_the_last_bit(toy_pair):
         assert found.paired
         assert np.array_equal(found.in_scores, toy_pair.scores(detector, "test"))
         assert np.array_equal(found.out_scores, toy_pair.scores(detector, FAINT))
-    assert contender(toy_pair, report.scores_csv(toy_pair, ["energy"], ["test", "Static"])).paired
+    assert contender(toy_pair, as_csv(tables.scores(toy_pair, ["energy"]))).paired
 
 
 @pytest.mark.parametrize(("delimiter", "encoding"), [(";", "cp1252"), ("\t", "utf-16"), (",", "utf-8-sig")])
@@ -85,7 +87,7 @@ def test_bad_files_are_refused_with_the_cause(toy_pair):
         "0,1.5\n1,7": "needs a header row",
         "ood,score": "no rows",
         "ood,name\n0,a\n1,b": "no column of scores",
-        export.template_csv(toy_pair, [FAINT]): "the column 'my_detector' is empty",
+        csv_files.template_csv(toy_pair, [FAINT]): "the column 'my_detector' is empty",
         "ood,score\n0,1\n0,2": "for any OOD image",
         "ood,score\n1,1\n0,": "for any in-distribution test image",
         "label,score\n0,1\n1,2": "line 2: '0' under 'label' could mean in or out",

@@ -1,18 +1,20 @@
 """Every table of results, read back cell by heading and held against scikit-learn's metrics."""
 
 import json
-from itertools import pairwise
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from malcom.analysis import ablation, export
+from malcom.analysis import ablation, tables
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
-from malcom.analysis.outside_scores import OutsideScores
-from malcom.analysis.plots import plots
-from malcom.analysis.report import make_report, scores_csv
+from malcom.analysis.plots import curves_figure, leaderboard_figure, plots
+from malcom.analysis.report import make_report
+from malcom.pairs import judging
 from malcom.pairs.in_memory import pair_from_memory
+from malcom.support.tables import as_csv
+from malcom_dashboard.pages.compare import csv_files
+from malcom_dashboard.pages.compare.outside_scores import OutsideScores
 from tests.core.toys import make_model, static, stripes
 from tests.read_back import csv_rows, latex_rows, plain_metrics, text_rows
 
@@ -45,7 +47,7 @@ def report(pair):
 
 @pytest.fixture(scope="module")
 def facts(pair):
-    return export.gather_facts(pair, list(SETS))
+    return tables.provenance(pair, list(SETS))
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +83,10 @@ def assert_interval(ends, plain, scale=1):
 def test_the_metrics_in_latex(report, facts, expected):
     headings = {"AUROC": "auroc", "TNR95": "tnr_at_tpr95", "Det. acc.": "detection_accuracy"}
     headings |= {"AUPR in": "aupr_in", "AUPR out": "aupr_out"}
-    rows = {(row["Detector"], row["set"]): row for row in latex_rows(metrics_latex(report.standings, facts))}
+    rows = {
+        (row["Detector"], row["set"]): row
+        for row in latex_rows(metrics_latex(tables.metrics(report.standings), facts))
+    }
     assert rows.keys() == expected.keys()
     for key, (metrics, interval) in expected.items():
         assert {name: float(rows[key][heading]) for heading, name in headings.items()} == {
@@ -104,13 +109,13 @@ def test_the_metrics_as_text(pair, report, expected):
         assert {key: float(row[heading]) for heading, key in headings.items()} == {
             key: shown(value) for key, value in metrics.items()
         }
-        assert_interval(row["AUROC's 95% interval"].split(" to "), interval, 100)
+        assert_interval(row["95% interval"].split(" to "), interval, 100)
         behind = max(expected[other, ood][0]["auroc"] for other in DETECTORS) - metrics["auroc"]
         assert float(row.get("behind the best", "0").split()[0]) == shown(behind)
 
 
 def test_the_metrics_as_csv_and_json(pair, report, facts, expected):
-    in_csv = csv_rows(export.metrics_csv(report.standings, facts))
+    in_csv = csv_rows(csv_files.metrics_csv(report.standings, facts))
     for rows in in_csv, json.loads(json.dumps(report.to_dict(intervals=True)))["results"]:
         assert {(row["detector"], row["ood"]) for row in rows} == expected.keys()
         for row in rows:
@@ -124,7 +129,7 @@ def test_the_metrics_as_csv_and_json(pair, report, facts, expected):
 
 def test_the_differences_as_csv_and_json(report, facts, expected):
     for rows in (
-        csv_rows(export.differences_csv(report.standings, facts)),
+        csv_rows(csv_files.differences_csv(report.standings, facts)),
         report.to_dict(True)["differences"],
     ):
         assert len(rows) == 3 * len(SETS)
@@ -139,7 +144,7 @@ def test_the_leaderboard_in_every_form(report, facts, expected):
         ranked(expected),
         text_rows(report.to_text(), "Leaderboard"),
         latex_rows(leaderboard_latex(report.leaderboard, facts)),
-        csv_rows(export.leaderboard_csv(report.leaderboard, facts)),
+        csv_rows(csv_files.leaderboard_csv(report.leaderboard, facts)),
         report.to_dict()["leaderboard"],
         strict=True,
     )
@@ -164,8 +169,8 @@ def test_the_leaderboard_in_every_form(report, facts, expected):
 
 
 def test_the_only_near_set_has_the_same_interval_in_both_tables(report, facts):
-    board = {row["detector"]: row for row in csv_rows(export.leaderboard_csv(report.leaderboard, facts))}
-    for row in csv_rows(export.metrics_csv({FAINT: report.standings[FAINT]}, facts)):
+    board = {row["detector"]: row for row in csv_rows(csv_files.leaderboard_csv(report.leaderboard, facts))}
+    for row in csv_rows(csv_files.metrics_csv({FAINT: report.standings[FAINT]}, facts)):
         placing = board[row["detector"]]
         assert (placing["near_low"], placing["near_high"]) == (row["auroc_low"], row["auroc_high"])
 
@@ -185,13 +190,13 @@ def test_the_leaderboards_latex_names_its_sets_and_versions(report, facts):
 
 def test_the_false_alarms_as_text_and_json(pair, report):
     for name, row in zip(DETECTORS, text_rows(report.to_text(), "Test images flagged"), strict=True):
-        rate = np.mean(pair.p_values(name, "test") <= 0.05)
+        rate = np.mean(judging.p_values(pair, name, "test") <= 0.05)
         assert (row["detector"], float(row["flagged"])) == (name, shown(rate))
         assert report.to_dict()["false_alarm_rates"][name] == rate
 
 
 def test_every_images_scores_and_the_template(pair):
-    for text in scores_csv(pair, DETECTORS), export.scores_csv(pair, DETECTORS, list(SETS)):
+    for text in as_csv(tables.scores(pair, DETECTORS)), csv_files.scores_csv(pair, DETECTORS, list(SETS)):
         for name in ("test", *SETS):
             rows, images = [row for row in csv_rows(text) if row["set"] == name], pair.images(name)
             assert [(int(row["index"]), row["image"]) for row in rows] == [
@@ -205,8 +210,8 @@ def test_every_images_scores_and_the_template(pair):
             assert [row["label"] for row in rows] == labels
             assert [float(row["energy"]) for row in rows] == pytest.approx(-logits.logsumexp(1), abs=1e-3)
             assert [float(row["mahalanobis"]) for row in rows] == pair.scores("mahalanobis", name).tolist()
-    ours = csv_rows(scores_csv(pair, [], ["test", "Dim"]))
-    assert csv_rows(export.template_csv(pair, ["Dim"])) == [
+    ours = csv_rows(as_csv(tables.scores(pair, [], ["test", "Dim"])))
+    assert csv_rows(csv_files.template_csv(pair, ["Dim"])) == [
         {key: row[key] for key in ("set", "index", "image")} | {"my_detector": ""} for row in ours
     ]
 
@@ -215,7 +220,7 @@ def test_the_scores_hold_uploaded_detectors(pair):
     indices = {"test": np.array([1, 4]), "Dim": np.array([0])}
     matched = OutsideScores("matched", {"test": np.array([0.1, 0.4]), "Dim": np.array([7.0])}, indices, 0)
     loose = OutsideScores("loose", {"test": np.array([2.0, 3.0]), "Dim": np.array([5.0])}, None, 0)
-    rows = csv_rows(export.scores_csv(pair, ["energy"], ["Dim"], [matched, loose]))
+    rows = csv_rows(csv_files.scores_csv(pair, ["energy"], ["Dim"], [matched, loose]))
 
     def filled(column):
         return [(row["set"], row["index"], row[column], bool(row["energy"])) for row in rows if row[column]]
@@ -235,7 +240,7 @@ def test_the_scores_hold_uploaded_detectors(pair):
 
 def test_the_ablations_files(pair, expected):
     choices = [ablation.ablate(pair, each, list(SETS)) for each in ablation.paper_rows(pair)]
-    rows = csv_rows(export.ablation_csv(pair, choices, list(SETS)))
+    rows = csv_rows(csv_files.ablation_csv(pair, choices, list(SETS)))
     layers = [layer.name for layer in pair.layers]
     same = {
         ("softmax", ""): "baseline",
@@ -249,7 +254,7 @@ def test_the_ablations_files(pair, expected):
             metrics = plain_metrics(pair.scores(name, "test"), pair.scores(name, ood))
             assert {each: float(by_key[*key, ood][each]) for each in metrics} == pytest.approx(metrics)
 
-    rows = csv_rows(export.studies_csv(pair, ablation.run_studies(pair, ["scan"], FAINT), FAINT))
+    rows = csv_rows(csv_files.studies_csv(pair, ablation.run_studies(pair, ["scan"], FAINT), FAINT))
     assert len(rows) == 6
     for row in (row for row in rows if row["with_gap"] == "True"):
         variant = pair.variant(**{row["study"]: row["setting"]})
@@ -257,22 +262,30 @@ def test_the_ablations_files(pair, expected):
         assert {each: float(row[each]) for each in metrics} == pytest.approx(metrics)
 
 
-def test_each_curve_has_the_area_and_the_colour_of_its_legend(report, expected):
-    figures = {name: ElementTree.fromstring(svg) for name, svg in plots(report).items()}
-    texts = [each.text for each in figures["leaderboard.svg"].findall(".//{*}text")]
-    places = [f"{place}. {name}" for place, name in enumerate(ranked(expected), 1)]
-    assert [text for text in texts if text in places] == places
+def test_the_leaderboards_plot_has_each_mean_beside_its_name(report, expected):
+    panels = leaderboard_figure(report).axes
+    names = [label.get_text() for label in panels[0].get_yticklabels()]
+    assert names == [f"{place}. {name}" for place, name in enumerate(ranked(expected), 1)]
+    for panel, (title, kind) in zip(panels, {"All": None, "Near": "near", "Far": "far"}.items(), strict=True):
+        dots = [[shown(mean_auroc(expected, name, kind)), row] for row, name in enumerate(ranked(expected))]
+        assert (panel.get_title(), panel.collections[-1].get_offsets().tolist()) == (f"{title} sets", dots)
 
-    parts = list(figures["1-faint-odd-curves.svg"])
-    legend = [(key, label) for key, label in pairwise(parts) if key.get("stroke-width") == "3"]
-    assert len(legend) == len(DETECTORS)
-    for key, label in legend:
-        auroc, name = label.text.split()
+
+def test_each_curve_has_the_area_and_the_colour_of_its_legend(report, expected):
+    figure = curves_figure(report, FAINT)
+    (legend,) = figure.legends
+    assert len(legend.get_lines()) == len(DETECTORS)
+    for key, label in zip(legend.get_lines(), legend.get_texts(), strict=True):
+        auroc, name = label.get_text().split()
         metrics = expected[name, FAINT][0]
         assert float(auroc) == shown(metrics["auroc"])
-        curves = [each for each in parts if each.get("stroke") == key.get("stroke") and each is not key]
-        for curve, metric in zip(curves, ("auroc", "aupr_in", "aupr_out"), strict=True):
-            x, y = np.array([point.split(",") for point in curve.get("points").split()], float).T
-            heights = (340 - y) / 260  # the panels are squares of 260 pixels, whose lower edge is at 340
-            area = abs(np.diff(x) @ (heights[1:] + heights[:-1]) / 2) / 260
-            assert area == pytest.approx(metrics[metric], abs=0.003)
+        for panel, metric in zip(figure.axes, ("auroc", "aupr_in", "aupr_out"), strict=True):
+            ((x, y),) = (line.get_data() for line in panel.lines if line.get_color() == key.get_color())
+            assert np.diff(x) @ (y[1:] + y[:-1]) / 2e4 == pytest.approx(metrics[metric], abs=0.003)
+
+
+def test_a_plot_keeps_names_as_text_and_says_how_it_was_made(report, facts):
+    svg = ElementTree.fromstring(plots(SETS)["1-faint-odd-scores.svg"](report))
+    assert json.loads(svg.find("{*}metadata").text) == facts
+    titles = [each.text.split(" (")[0] for each in svg.findall(".//{*}text")]
+    assert {FAINT, *DETECTORS} <= set(titles)

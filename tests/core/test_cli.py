@@ -15,7 +15,8 @@ import torch
 import malcom
 from malcom import cli
 from malcom.cli import main
-from malcom.detectors import DETECTORS
+from malcom.pairs import judging
+from malcom.scorers.registry import USUAL
 from tests.core.toys import stripes
 from tests.read_back import text_rows
 
@@ -35,8 +36,8 @@ def run(capsys):
 def test_evaluate_prints_what_the_pair_computes(run, pair_file, tmp_path):
     status, out, _ = run("evaluate", pair_file, "--json", "--limit", 40, "--scores", tmp_path / "scores.csv")
     report, pair = json.loads(out), malcom.open_pair(pair_file, limit=40)
-    assert (status, report["accuracy"]) == (0, pair.accuracy())
-    assert len(report["results"]) == len(DETECTORS) * 3
+    assert (status, report["accuracy"]) == (0, judging.accuracy(pair))
+    assert len(report["results"]) == len(USUAL) * 3
     scores = pd.read_csv(tmp_path / "scores.csv").set_index("set")
     for result in report["results"]:
         column = scores[result["detector"]]
@@ -139,7 +140,9 @@ def test_the_core_imports_neither_the_dashboard_nor_video():
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT, check=True
     )
-    assert not {"streamlit", "plotly", "dashboard", "malcom.video", "flwr", "av"} & set(done.stdout.split())
+    assert not {"streamlit", "plotly", "malcom_dashboard", "matplotlib", "malcom.video", "flwr", "av"} & set(
+        done.stdout.split()
+    )
 
 
 @pytest.mark.parametrize("command", ["evaluate --detectors energy", "fit --detector energy --out saved"])

@@ -9,8 +9,8 @@ import pytest
 import malcom
 from malcom import cli
 from malcom.analysis.comparison import Contender, judge
-from malcom.detectors import DETECTORS, detector_names
 from malcom.scorers import registry
+from malcom.scorers.registry import USUAL, detector_names
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 MINE = """
@@ -89,8 +89,8 @@ def test_all_adds_the_other_detectors_to_the_usual_ones(run, monkeypatch):
     status, out, _ = run("evaluate toy.toml --json --limit 30 --detectors all,mine.py:Faint")
     report = json.loads(out)
     ran = [*report["false_alarm_rates"], *report["left_out"]]
-    assert (status, ran[: len(DETECTORS)], {*ran}) == (0, list(DETECTORS), {*detector_names(True), FAINT})
-    assert set(registry.names()) - set(ran) == {"patch-knn"}
+    assert (status, ran[: len(USUAL)], {*ran}) == (0, list(USUAL), {*detector_names(True), FAINT})
+    assert set(registry.names()) - set(ran) == {"patch-knn", "malcom-scaled", "kernel-probe", "class-energy"}
     assert "pytorch-ood" in report["versions"]
 
 
@@ -151,4 +151,4 @@ def test_the_dashboard_offers_what_is_named(run, monkeypatch):
     offered = []
     monkeypatch.setattr(cli, "serve", lambda *_, **__: offered.extend(detector_names()))
     run("dashboard --detectors knn,mine.py:Faint,malcom-scaled,pytorch-ood:vim")
-    assert offered == [*DETECTORS, FAINT, "malcom-scaled", "pytorch-ood:ViM"]
+    assert offered == [*USUAL, FAINT, "malcom-scaled", "pytorch-ood:ViM"]

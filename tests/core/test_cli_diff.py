@@ -7,6 +7,7 @@ import torch
 
 import malcom
 from malcom.cli import main
+from malcom.pairs import judging
 from tests.read_back import text_rows
 
 
@@ -42,7 +43,7 @@ def test_it_names_the_first_channel_and_the_images_that_flip(diff, model, pair_f
         assert row["image"] == flip["image"] == pair.images("test").name(flip["index"])
         assert row["prediction"] == (before if before == now else f"{before} -> {now}")
         assert row["verdict"].startswith("OOD") == (
-            pair.p_values("malcom-fused", "test")[flip["index"]] <= 0.05
+            judging.p_values(pair, "malcom-fused", "test")[flip["index"]] <= 0.05
         )
         assert row["verdict"].endswith("OOD") == flip["other_ood"]
     first = text_rows(text, "Layers that differ")[0]

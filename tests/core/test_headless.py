@@ -11,9 +11,11 @@ from PIL import Image
 from torch import nn
 
 import malcom
-from malcom.analysis.report import make_report, scores_csv
+from malcom.analysis.report import make_report
+from malcom.analysis.tables import scores
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import NotApplicableError
+from malcom.support.tables import as_csv
 from malcom_dashboard.pages.your_data.compute.preview import preview
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
@@ -59,7 +61,7 @@ def test_the_prediction_is_the_nearest_folder_class(folder):
     assert (list(pair.classes), pair.accuracy()) == (list(COLOURS), 1.0)
     assert not {"baseline", "energy"} & set(pair.detector_names())
     assert "Nearest-class accuracy 100.0%" in make_report(pair, ["knn"]).to_text()
-    rows = list(csv.DictReader(io.StringIO(scores_csv(pair, ["knn"], ["test"]))))
+    rows = list(csv.DictReader(io.StringIO(as_csv(scores(pair, ["knn"], ["test"])))))
     assert all(row["label"] == row["prediction"] and row["label"] in row["image"] for row in rows)
     assert preview(pair).accuracy == 1.0
 
@@ -73,7 +75,7 @@ def test_without_labels_the_prediction_is_empty(folder):
     pair = opened(folder, train="photos/red")
     assert (list(pair.classes), pair.accuracy()) == ([], None)
     assert set(pair.detector("knn").score_files(folder / "photos" / "blue")["prediction"]) == {""}
-    assert {row["prediction"] for row in csv.DictReader(io.StringIO(scores_csv(pair, ["knn"])))} == {""}
+    assert {row["prediction"] for row in csv.DictReader(io.StringIO(as_csv(scores(pair, ["knn"]))))} == {""}
 
 
 def test_head_is_set_in_the_file_and_in_python(folder):

@@ -8,6 +8,7 @@ import malcom
 from malcom.analysis.bootstrap import resampled_aurocs
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.leaderboard import leaderboard, rank
+from malcom.pairs import judging
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 SETS = {"a": "near", "b": "far", "c": "far"}
@@ -98,7 +99,7 @@ def test_a_pair_ranks_what_runs_and_names_the_rest(pair_file):
     ours, theirs = board.placings
     assert ours.aurocs == {ood: pair.metrics("malcom", ood).auroc for ood in pair.ood_sets}
     assert (ours.name, ours.overall.value) == ("malcom", pytest.approx(1 - theirs.overall.value))
-    assert (ours.fit_seconds, ours.score_seconds) == pair.seconds("malcom", ["test", *pair.ood_sets])
+    assert (ours.fit_seconds, ours.score_seconds) == judging.seconds(pair, "malcom", ["test", *pair.ood_sets])
     assert (ours.fit_seconds > 0, theirs.fit_seconds, theirs.score_seconds) == (True, None, None)
     assert "ZeroDivisionError" in board.failures["Broken"]
     assert board.failures["partial"].startswith("partial has no scores for")

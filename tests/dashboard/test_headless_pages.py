@@ -6,9 +6,9 @@ from streamlit.testing.v1 import AppTest
 from torchvision.models import VisionTransformer
 
 from malcom.analysis.ablation import ablate, paper_rows
-from malcom.analysis.export import ablation_csv
 from malcom.pairs.in_memory import pair_from_memory
 from malcom_dashboard import registry
+from malcom_dashboard.pages.compare.csv_files import ablation_csv
 from malcom_dashboard.pages.learn.lessons import LESSONS
 
 pytestmark = pytest.mark.slow

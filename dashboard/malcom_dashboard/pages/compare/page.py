@@ -7,21 +7,21 @@ from functools import partial
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from malcom.analysis import export
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Contender, Standing, best_first, difference, differences, judge
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.leaderboard import Leaderboard, leaderboard
 from malcom.analysis.outlines import Outline, outline
+from malcom.analysis.tables import Facts, Standings, metrics, provenance
 from malcom.detectors import DEFECT_DETECTOR
 from malcom.scorers.metrics import METRIC_TITLES, Metrics, evaluate
 from malcom.support.progress import Progress, silent
 from malcom_dashboard import look, selection, ui, url, words
 from malcom_dashboard.look import LineStyle
 from malcom_dashboard.markup import tag
+from malcom_dashboard.pages.compare import csv_files, results, score_tables
 from malcom_dashboard.pages.compare import pickers as compare_pickers
 from malcom_dashboard.pages.compare import pixel_scores as compare_pixels
-from malcom_dashboard.pages.compare import results, score_tables
 from malcom_dashboard.pages.compare.figures import (
     CURVES,
     curves_figure,
@@ -282,32 +282,36 @@ def _downloads(field: Field, board: Leaderboard, scored: Sequence[str], drawn: i
     sets = list(scored) if everything else [ood]
     titles = {name: style.title for name, style in field.styles.items()}
 
-    def tables(write: Callable[[export.Standings, export.Facts], str]) -> Callable[[], str]:
+    def tables(write: Callable[[Standings, Facts], str]) -> Callable[[], str]:
         return lambda: write(
             {name: [entry.standing for entry in field.entries(name)] for name in sets},
-            export.gather_facts(pair, sets, field.detectors),
+            provenance(pair, sets, field.detectors),
         )
 
-    def ranking(write: Callable[[Leaderboard, export.Facts], str]) -> Callable[[], str]:
-        return lambda: write(board, export.gather_facts(pair, list(board.sets), field.detectors))
+    def ranking(write: Callable[[Leaderboard, Facts], str]) -> Callable[[], str]:
+        return lambda: write(board, provenance(pair, list(board.sets), field.detectors))
 
     charts = {kind: title for kind, (title, _) in CURVES.items()}
     charts |= ({"differences": "Differences"} if drawn > 1 else {}) | {"histograms": "Histograms"}
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
             if board.placings:
-                ui.download("Leaderboard (CSV)", "leaderboard.csv", ranking(export.leaderboard_csv))
+                ui.download("Leaderboard (CSV)", "leaderboard.csv", ranking(csv_files.leaderboard_csv))
                 latex = ranking(partial(leaderboard_latex, titles=titles))
                 ui.download("Leaderboard (LaTeX)", "leaderboard.tex", latex)
-            ui.download("Metrics (CSV)", "metrics.csv", tables(export.metrics_csv))
-            ui.download("Metrics (LaTeX)", "metrics.tex", tables(partial(metrics_latex, titles=titles)))
+            ui.download("Metrics (CSV)", "metrics.csv", tables(csv_files.metrics_csv))
+            ui.download(
+                "Metrics (LaTeX)",
+                "metrics.tex",
+                tables(lambda standings, facts: metrics_latex(metrics(standings), facts, titles)),
+            )
             if drawn > 1 or len(field.detectors) > 1:
-                ui.download("Differences (CSV)", "differences.csv", tables(export.differences_csv))
+                ui.download("Differences (CSV)", "differences.csv", tables(csv_files.differences_csv))
             scores = partial(
-                export.scores_csv, pair, field.detectors, sets, [each.as_compared() for each in field.own]
+                csv_files.scores_csv, pair, field.detectors, sets, [each.as_compared() for each in field.own]
             )
             ui.download("Every image's scores (CSV)", "scores.csv", scores)
         if drawn:
-            facts = partial(export.gather_facts, pair, [ood], field.detectors)
+            facts = partial(provenance, pair, [ood], field.detectors)
             svg_buttons(charts, ood, field.picked.remember(("facts", ood, *field.detectors), facts))
         ui.caption("Each file records the seed, the sizes of the sets and the versions of the software.")

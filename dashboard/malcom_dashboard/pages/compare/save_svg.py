@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from malcom.analysis.export import Facts, fact_lines
+from malcom.analysis.tables import Facts, fact_lines
 from malcom_dashboard import words
 from malcom_dashboard.components import declare
 

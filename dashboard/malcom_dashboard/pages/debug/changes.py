@@ -9,6 +9,7 @@ from malcom.analysis import checkpoint_diff as analysis
 from malcom.analysis.checkpoint_diff import Changes
 from malcom.analysis.inspection import maps_at
 from malcom.features.differences import OUTPUT
+from malcom.pairs import judging
 from malcom_dashboard import look, navigation, pixels, ui, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
@@ -136,7 +137,7 @@ def _flips(picked: Selection, second: Checkpoint, subject: Subject) -> None:
     answers = picked.computed(("answers", second.key, name, rate), "Looking for flips", work)
     judge = f"{detector} {words.at_rate(rate)}" if rate else detector
     st.markdown(words.markdown(analysis.flips_summary(answers, judge)))
-    kinds = {"prediction": ("Another prediction", pair.classes)} if pair.predictions_matter else {}
+    kinds = {"prediction": ("Another prediction", pair.classes)} if judging.predictions_matter(pair) else {}
     kinds |= {"ood": (f"Another verdict from {detector}", ("normal", "OOD"))} if rate else {}
     for column, (kind, (title, names)) in zip(st.columns(2, gap="medium"), kinds.items(), strict=False):
         rows = analysis.flipped(answers, kind)[:SHOWN_FLIPS]

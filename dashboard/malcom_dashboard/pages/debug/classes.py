@@ -6,6 +6,7 @@ import numpy as np
 import streamlit as st
 
 from malcom.features.evidence import Evidence
+from malcom.pairs import debugging, judging
 from malcom.support.storage import digest
 from malcom_dashboard import navigation, pixels, ui, url, words
 from malcom_dashboard.components.gallery import gallery
@@ -28,7 +29,7 @@ def show(picked: Selection) -> None:
             "This network has no head, and its images have fewer than two classes, so it chooses no class."
         )
         return
-    if not picked.pair.predictions_matter:
+    if not judging.predictions_matter(picked.pair):
         st.info("This network's classes say nothing about these images, so there is no class to explain.")
         return
     left, right = st.columns([5, 7], gap="medium")
@@ -93,7 +94,7 @@ def _explain(picked: Selection, subject: Subject) -> None:
     label = int(pair.labels(subject.set)[int(subject.id)]) if subject.set in words.SET_TITLES else -1
     last = st.session_state.get("evidence", (None, None))
     if last[0] != (key := (picked.id, label, digest(subject.pixels))):  # large, so only the last is kept
-        last = st.session_state["evidence"] = key, pair.weigh(subject.pixels, label)
+        last = st.session_state["evidence"] = key, debugging.weigh(pair.tables, subject.pixels, label)
     evidence: Evidence = last[1]
     predicted, other = words.class_names(pair.classes, [evidence.predicted, evidence.against])
     says = "Its nearest class is " if pair.headless else "The network says "

@@ -7,6 +7,7 @@ import numpy as np
 
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
+from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.features.encoder import FirstPass
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
@@ -15,6 +16,7 @@ from malcom.scorers.mahalanobis import PoolingScorer
 from malcom.scorers.metrics import evaluate
 from malcom.scorers.pooling import Pooling
 from malcom.support.errors import MalcomError
+from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
@@ -60,11 +62,6 @@ class Examples:
     """(n, h, w): one channel's."""
 
 
-def survey(pair: Pair, progress: Progress = silent) -> ChannelSurvey:
-    """Runs the network on `MAP_IMAGES` fitting images, once for a pair."""
-    return pair.memo.get("survey", lambda: _survey(pair, progress))
-
-
 def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> "pd.DataFrame":
     """Return a row for each channel of `pair`, in the feature table's order, judged on the set `ood`.
 
@@ -107,7 +104,7 @@ def layer_aurocs(pair: Pair, ood: str, progress: Progress = silent) -> dict[tupl
     for done, block in enumerate(blocks):
         progress("Judging each layer alone", done, len(blocks))
         detector = _block_detector(pair, *block)
-        scores = [detector.score_table(pair.features(name)) for name in ("test", ood)] if detector else None
+        scores = [detector.score(pair.features(name)) for name in ("test", ood)] if detector else None
         aurocs[block] = evaluate(*scores).auroc if scores else np.nan
     return aurocs
 
@@ -125,17 +122,17 @@ def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Exa
     return Examples(indices.tolist(), pixels, table_and_maps(pair, pixels)[1][layer][:, channel])
 
 
-def _block_detector(pair: Pair, layer: str, kind: str) -> PoolingScorer | None:
-    def fit() -> PoolingScorer | None:
-        try:
-            return PoolingScorer(Pooling((kind,), (layer,))).fit_table(pair.features("train"))
-        except MalcomError:
-            return None
-
-    return pair.memo.get(("block", layer, kind), fit)
+@memoized
+def _block_detector(pair: Pair, layer: str, kind: str) -> Calibrated | None:
+    try:
+        return fit_scorer(PoolingScorer(Pooling((kind,), (layer,))), pair.features("train"))
+    except MalcomError:
+        return None
 
 
-def _survey(pair: Pair, progress: Progress) -> ChannelSurvey:
+@memoized
+def survey(pair: Pair, progress: Progress = silent) -> ChannelSurvey:
+    """Describe each of `pair`'s channels, from its fitting table and the maps of `MAP_IMAGES` images."""
     fitting = pair.features("train")
     assert fitting.lengths is not None
     size = np.maximum(fitting.gap.max(axis=0), -fitting.gap.min(axis=0))
@@ -152,7 +149,7 @@ def _survey(pair: Pair, progress: Progress) -> ChannelSurvey:
     samples = FirstPass.over(pair.network, drawn, seed, report).values()
     means = sample_rows(pair, "train", AUROC_IMAGES).gap
     layers = []
-    for layer, values, thresholds in zip(pair.layers, samples, pair.encoder().thresholds, strict=True):
+    for layer, values, thresholds in zip(pair.layers, samples, pair.tables.encoder().thresholds, strict=True):
         columns = fitting.columns(layer.name)
         power = np.einsum("cm,cm->c", values, values) / values.shape[1]
         # A channel that fires seldom may be silent in the sample, so its largest mean counts too.

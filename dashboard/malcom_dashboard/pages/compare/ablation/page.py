@@ -7,17 +7,18 @@ from functools import partial
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from malcom.analysis import ablation, export
+from malcom.analysis import ablation
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.comparison import Standing, difference, judge
 from malcom.analysis.outlines import Line, outline
+from malcom.analysis.tables import provenance
 from malcom.pairs import judging
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, selection, server, ui, url, words
 from malcom_dashboard.look import LineStyle
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.compare import results, score_tables
+from malcom_dashboard.pages.compare import csv_files, results, score_tables
 from malcom_dashboard.pages.compare.ablation.figures import (
     KIND_TITLES,
     POOLING_STYLES,
@@ -259,13 +260,13 @@ def _downloads(picked: Selection, choices: Sequence[Ablated], scored: Sequence[s
     with st.container(gap="xsmall"):
         with st.container(horizontal=True, gap="xsmall"):
             ui.download(
-                "The table (CSV)", "ablation.csv", partial(export.ablation_csv, pair, choices, scored)
+                "The table (CSV)", "ablation.csv", partial(csv_files.ablation_csv, pair, choices, scored)
             )
             if done:
                 ui.download(
-                    "Other settings (CSV)", "settings.csv", partial(export.studies_csv, pair, done, ood)
+                    "Other settings (CSV)", "settings.csv", partial(csv_files.studies_csv, pair, done, ood)
                 )
         charts = {"ablation_roc": "ROC", "layers": "Layers"} | {
             f"study_{each}": STUDY_AXES[each] for each in done
         }
-        svg_buttons(charts, ood, picked.remember(("facts", ood), partial(export.gather_facts, pair, [ood])))
+        svg_buttons(charts, ood, picked.remember(("facts", ood), partial(provenance, pair, [ood])))

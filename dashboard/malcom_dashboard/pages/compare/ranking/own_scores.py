@@ -8,15 +8,19 @@ from typing import TypeVar
 import numpy as np
 import streamlit as st
 
-from malcom.analysis import export
 from malcom.analysis.comparison import Contender
-from malcom.analysis.outside_scores import ANY_OOD_SET, MAX_MEGABYTES, OutsideScores, read_score_file
 from malcom.scorers.metrics import evaluate
 from malcom.support.memo import Memo
 from malcom_dashboard import ui, words
 from malcom_dashboard.look import LineStyle
-from malcom_dashboard.pages.compare import results
+from malcom_dashboard.pages.compare import csv_files, results
 from malcom_dashboard.pages.compare.figures import OWN_COLOURS
+from malcom_dashboard.pages.compare.outside_scores import (
+    ANY_OOD_SET,
+    MAX_MEGABYTES,
+    OutsideScores,
+    read_score_file,
+)
 from malcom_dashboard.selection import Selection
 
 T = TypeVar("T")
@@ -91,7 +95,7 @@ def own_detectors(picked: Selection) -> list[OwnDetector]:
             "A file with just the columns `ood` (1 or 0) and `score` works too, unpaired."
         )
         with how:
-            template = partial(export.template_csv, picked.pair, results.scored_sets(picked))
+            template = partial(csv_files.template_csv, picked.pair, results.scored_sets(picked))
             ui.download("Template (CSV)", "template.csv", template)
         file = where.file_uploader(
             "Your scores", ["csv", "tsv", "txt"], key=key, on_change=changed, max_upload_size=MAX_MEGABYTES

@@ -1,4 +1,4 @@
-"""A CSV of scores from a detector that is not ours.
+"""A CSV of scores from the visitor's own detector.
 
 With the columns `set` and `index`, its rows are matched to the pair's images and compared image by image.
 With only a column that tells in from out, it is compared unpaired.
@@ -9,18 +9,22 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from malcom.analysis.comparison import Contender
-from malcom.analysis.written_numbers import is_number, parse_number, read_numbers
+from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
-from malcom.support.spreadsheet import MAX_TITLE_ROWS, Sheet, column_key, parse_sheet
+from malcom.support.spreadsheet import (
+    MAX_TITLE_ROWS,
+    Sheet,
+    column_key,
+    is_number,
+    parse_sheet,
+    read_numbers,
+    whole_numbers,
+)
 from malcom.support.text import decode_text
-
-if TYPE_CHECKING:
-    from malcom.pairs import Pair
 
 MAX_MEGABYTES = 50
 MAX_ROWS = 500_000
@@ -57,7 +61,7 @@ class OutsideScores:
     """The images of those scores, rising; None if the file does not say."""
     empty_cells: int
 
-    def against(self, pair: "Pair", ood: str, higher_is_in: bool = False) -> Contender | None:
+    def against(self, pair: Pair, ood: str, higher_is_in: bool = False) -> Contender | None:
         """Return the scores as a contender on `pair`'s set `ood`, or None if it has none.
 
         It is paired if it covers all of the pair's images. `higher_is_in` negates the scores.
@@ -89,7 +93,7 @@ class ScoreFile:
 
     def read(self, column: str) -> OutsideScores:
         """Return the scores in `column`, by set. It must have both test and OOD scores."""
-        cells = _cells(self.sheet, column)
+        cells = self.sheet.column(column)
         filled = np.flatnonzero([bool(text) for _, text in cells])
         values = read_numbers([cells[row] for row in filled], self.origin, column, self.sheet.delimiter)
         if self.indices is not None:
@@ -107,7 +111,7 @@ class ScoreFile:
         return OutsideScores(column, {name: values[rows] for name, rows in members.items()}, indices, empty)
 
 
-def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
+def read_score_file(content: bytes, origin: str, pair: Pair) -> ScoreFile:
     """Parse the CSV `content`, and match its rows to `pair`'s sets. Errors call the file `origin`."""
     if len(content) > MAX_MEGABYTES << 20:
         raise MalcomError(f"{origin} is larger than the limit of {MAX_MEGABYTES} MB for a file of scores.")
@@ -142,7 +146,7 @@ def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
     candidates = [name for name in sheet.header if _may_hold_scores(name)]
     columns = [name for name in candidates if _holds_numbers(sheet, name)]
     if not columns:
-        if empty := [name for name in candidates if not any(text for _, text in _cells(sheet, name))]:
+        if empty := [name for name in candidates if not any(text for _, text in sheet.column(name))]:
             raise MalcomError(
                 f"In {origin}, the column {empty[0]!r} is empty. Fill in a score for each image."
             )
@@ -150,7 +154,7 @@ def read_score_file(content: bytes, origin: str, pair: "Pair") -> ScoreFile:
     return ScoreFile(origin, columns, sheet, np.array(sets, dtype=object), indices)
 
 
-def _set_reader(column: str, pair: "Pair") -> Callable[[str], str]:
+def _set_reader(column: str, pair: Pair) -> Callable[[str], str]:
     names = ["test", *pair.ood_sets, "train", "calibration"]
     known = dict.fromkeys(IN_WORDS, "test") | dict.fromkeys(OUT_WORDS, ANY_OOD_SET)
     known |= {_set_key(name): name for name in names}
@@ -176,17 +180,13 @@ def _set_key(name: str) -> str:
 
 
 def _read_index(text: str) -> int:
-    readings = {parse_number(text, decimal) for decimal in ".,"} - {None}
-    whole = [
-        int(value) for value in readings if value is not None and value.is_integer() and 0 <= value < 1e15
-    ]
-    if len(whole) != 1:
+    if len(whole := whole_numbers(text)) != 1 or whole[0] < 0:
         raise MalcomError("is not a plain whole number, counted from 0.")
     return whole[0]
 
 
 def _read_each(sheet: Sheet, column: str, origin: str, read: Callable[[str], object]) -> list:
-    cells, values = _cells(sheet, column), {}
+    cells, values = sheet.column(column), {}
     for line, text in cells:
         if text not in values:
             try:
@@ -196,7 +196,7 @@ def _read_each(sheet: Sheet, column: str, origin: str, read: Callable[[str], obj
     return [values[text] for _, text in cells]
 
 
-def _check_images(sheet: Sheet, sets: list[str], indices: list[int], origin: str, pair: "Pair") -> None:
+def _check_images(sheet: Sheet, sets: list[str], indices: list[int], origin: str, pair: Pair) -> None:
     """Rows numbered for other images would be paired with the wrong ones."""
     images = {name: pair.images(name) for name in set(sets)}
     named = sheet.header.index("image") if "image" in sheet.header else None
@@ -221,7 +221,7 @@ def _check_images(sheet: Sheet, sets: list[str], indices: list[int], origin: str
 
 
 def _comparable(name: str) -> str:
-    """What is left of a name in any encoding and any spreadsheet."""
+    """The letters and digits of a name, which no encoding or spreadsheet alters."""
     return re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKD", name).lower())
 
 
@@ -232,8 +232,3 @@ def _may_hold_scores(column: str) -> bool:
 def _holds_numbers(sheet: Sheet, column: str) -> bool:
     at = sheet.header.index(column)
     return any(map(is_number, islice((cells[at] for _, cells in sheet.rows if cells[at]), 50)))
-
-
-def _cells(sheet: Sheet, column: str) -> list[tuple[int, str]]:
-    at = sheet.header.index(column)
-    return [(line, cells[at]) for line, cells in sheet.rows]
