@@ -1,18 +1,73 @@
-"""Why a pair's network answers as it does."""
+"""Why a pair's network answers as it does: what excites a channel, and which channels decide a class."""
 
-from typing import Any
+from numbers import Integral
+
+import numpy as np
+
+from malcom.features import evidence, peaks
+from malcom.networks.capture import Network
+from malcom.networks.taps import Tap
+from malcom.pairs.tables import Tables
+from malcom.support import cache
+from malcom.support.errors import MalcomError
+from malcom.support.progress import Progress, silent
+from malcom.support.storage import digest
+
+KEPT = 16
+"""The search keeps this many images for each channel, unless more are asked for."""
 
 
-def search_patches(tables: Any, progress: Any) -> Any:
-    """TEMPORARY."""
-    return tables.search_patches(progress)
+def has_searched_patches(tables: Tables) -> bool:
+    """Return whether `top_patches` can do without a pass over the fitting images of `tables`."""
+    return (key := _key(tables, KEPT)) in tables.memo or cache.has(key)
 
 
-def has_searched_patches(tables: Any) -> Any:
-    """TEMPORARY."""
-    return tables.has_searched_patches()
+def search_patches(tables: Tables, progress: Progress = silent, count: int = KEPT) -> dict[str, np.ndarray]:
+    """Return each channel's `count` highest peaks among the fitting images of `tables`.
+
+    One pass, which reports its `progress`, serves all layers. Its result is cached.
+    """
+    keyed, key = tables.sets.keyed, _key(tables, count)
+
+    def run() -> dict[str, np.ndarray]:
+        keyed.check_weights()
+        return peaks.highest_peaks(keyed.network, tables.cached().source("train"), count, progress)
+
+    return tables.memo.get(key, lambda: cache.arrays(key, run))
 
 
-def weigh(tables: Any, pixels: Any, label: int = -1, against: Any = None) -> Any:
-    """TEMPORARY."""
-    return tables.weigh(pixels, label, against)
+def top_patches(tables: Tables, layer: str, channel: int, count: int) -> list[peaks.Patch]:
+    """Return the `count` top patches of `channel` in `layer`, among the fitting images of `tables`."""
+    network = tables.sets.keyed.network
+    tap = checked_tap(network, layer, channel)
+    if not isinstance(count, Integral) or count < 1:
+        raise MalcomError(f"count must be a whole number, 1 or more, not {count!r}.")
+    found = search_patches(tables, count=max(int(count), KEPT))
+    best = found["indices"][:count, peaks.peak_column(network, tap, channel)].astype(np.int64)
+    patches = peaks.patches(network, tables.cached().source("train", best), tap, channel)
+    return sorted(patches, key=lambda patch: -patch.value)
+
+
+def checked_tap(network: Network, layer: str, channel: int) -> Tap:
+    """Return the tap of any `layer` of `network`, if that has this `channel`."""
+    tap = network.tap(layer)
+    if not isinstance(channel, Integral) or not 0 <= channel < tap.layer.channels:
+        raise MalcomError(f"{layer} has channels 0 to {tap.layer.channels - 1}, not {channel!r}.")
+    return tap
+
+
+def weigh(
+    tables: Tables, pixels: np.ndarray, label: int = -1, against: int | str | None = None
+) -> evidence.Evidence:
+    """Return `Pair.evidence` cell by cell, for `pixels` (H, W, C) of class `label`, `against` another."""
+    sets, classes = tables.sets, list(tables.sets.classes())
+    other = classes.index(against) if isinstance(against, str) and against in classes else against
+    if other is not None and not (isinstance(other, Integral) and other in range(len(classes))):
+        raise MalcomError(f"{against!r} is neither the name nor the number of one of {len(classes)} classes.")
+    image, other = sets.preprocessing().normalize(pixels[None]), None if other is None else int(other)
+    return evidence.weigh(sets.keyed.network, image, tables.class_means(), label, other)
+
+
+def _key(tables: Tables, count: int) -> str:
+    cached, fitting = tables.cached(), tables.sets.images("train").fingerprint()
+    return digest("peaks", cached.network_key, list(cached.network.all_taps), fitting, count)

@@ -11,50 +11,43 @@ from malcom.compression.hilbert import SCANS
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
+from malcom.data.sources import open_images
 from malcom.features.inputs import check_seed
 from malcom.networks.origin import Origin
+from malcom.pairs.pair_file import PairFile
+from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom.support.errors import MalcomError
-
-SetSpec = str | ImageSet
-"""Images, or a source as a pair file gives it, opened only when it is needed."""
 
 
 @dataclass(frozen=True)
 class Definition:
-    """A pair's network, preprocessing and image sources, before any of them is read."""
+    """A pair file with its network loaded. No image has been read yet."""
 
-    name: str
+    file: PairFile
     model: torch.nn.Module
     preprocessing: Preprocessing
-    train: SetSpec
-    test: SetSpec | None = None
-    calibration: SetSpec | None = None
-    near: Mapping[str, SetSpec] = field(default_factory=dict)
-    far: Mapping[str, SetSpec] = field(default_factory=dict)
-    layers: Sequence[str] | None = None
-    classes: Sequence[str] | None = None
-    """The network's own class names, if it has any."""
-    description: str = ""
-    folder: Path = Path()
-    """What sources are relative to."""
-    confine: Path | None = None
-    """A folder that no source may lead out of."""
-    origin: Origin | None = None
-    notes: Sequence[str] = ()
-    unseen: Sequence[str] = ()
-    """Classes that are kept out of the in-distribution sets, and form a near OOD set."""
     pretrained: bool = False
     """Whether the weights are a library's own, so that the network was trained on other images."""
-    head: bool | None = None
-    """Whether the network's output is logits (True) or an embedding (False). None finds out."""
-    detector: str | None = None
-    """The name of its default detector; None leaves that to the layout of its images."""
-    network_saw_train: bool | None = None
-    """Whether the network was trained on `train`; None leaves that to its classes."""
-    normal: Sequence[str] = ()
-    """The classes or folders that are normal; the rest are faulty. Empty leaves that to names and masks."""
-    keeps_framing: bool = False
-    """Whether the pair file sets the framing, which then holds for patch-knn too."""
+    origin: Origin | None = None
+    confine: Path | None = None
+    """A folder that no source may lead out of."""
+    in_memory: Mapping[str, ImageSet] = field(default_factory=dict)
+    """Images that lie in no file, under the names that `file` gives as their sources."""
+    notes: Sequence[str] = ()
+
+    def open(self, source: str, split: str = "test") -> ImageSet:
+        """Open one of the file's sources. From a source with several splits, `split` is taken."""
+        if source in self.in_memory:
+            return self.in_memory[source]
+        return open_images(source, self.file.folder, split=split, confine=self.confine)
+
+    def __getattr__(self, name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
+        return getattr(vars(self).get("file"), name)
+
+    @property
+    def names_defect_detector(self) -> bool:
+        """Whether the file's `detector` is the one for defects."""
+        return (self.file.detector or "").strip().lower() == DEFECT_DETECTOR
 
 
 @dataclass(frozen=True)

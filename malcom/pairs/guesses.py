@@ -22,23 +22,23 @@ SAME_LOGITS = 0.02
 def confirm_guesses(pair: Pair, loaded: LoadedModel) -> None:
     """Raise a `MalcomError` unless the training images of `pair` confirm each guess made for `loaded`."""
     for guess in loaded.guesses:
-        if doubt := _doubt(pair, guess):
+        if cause := _why_unconfirmed(pair, guess):
             assert pair.definition.origin is not None
             assumed, *others = (f"+{choice}" for choice in guess.choices)
             raise MalcomError(
-                f"{pair.name}: a checkpoint does not record {guess.what}, and {doubt}. Say how it was "
+                f"{pair.name}: a checkpoint does not record {guess.what}, and {cause}. Say how it was "
                 f'trained: architecture = "{pair.definition.origin.architecture.strip()}{assumed}", or '
                 f"{', '.join(others)} in place of {assumed}."
             )
 
 
-def _doubt(pair: Pair, guess: Guess) -> str | None:
+def _why_unconfirmed(pair: Pair, guess: Guess) -> str | None:
     """Why `guess` is not confirmed, or None. Training leaves the true choice with the lowest loss."""
     unlabelled = "there are too few images of the network's classes to find out"
     if pair.headless:
         return unlabelled
     train = pair.roles.normal["train"]
-    known = pair.labels_of(train)
+    known = pair.sets.labels_of(train)
     source = SetSource(train, pair.preprocessing).draw(SAMPLE_IMAGES, pair.settings.seed)
     batches, labels = [], []
     for load in source.batches(BATCH):

@@ -16,11 +16,12 @@ from malcom import splitting
 from malcom.data.sets import ImageSet
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.detectors.checks import MIN_FITTING_IMAGES
+from malcom.pairs.cached_pass import CachedPass, run_passes
 from malcom.pairs.definition import Settings
 from malcom.pairs.roles import Roles, joined
-from malcom.pairs.tables import Tables, compute_tables
 from malcom.support import cache
 from malcom.support.errors import MalcomError
+from malcom.support.memo import Memoizing
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress
 from malcom.support.storage import digest
@@ -39,8 +40,8 @@ INDEPENDENT_SHARE = 0.95
 PROBED_TEST_IMAGES = 200
 MAX_CALIBRATION = 2000
 SMALL_TEST_SET = 1000
-LENT_SHARE, MAX_LENT = 0.4, 199
-"""Of the training images, to calibrate on. Few calibration images cost more detections than few to fit on."""
+SPARE_SHARE, MAX_SPARE = 0.4, 199
+"""How many training images may calibrate. Too few calibration images cost more than too few to fit on."""
 STEADY_CALIBRATION = 79
 """With half as many, one threshold in ten for 5% flags under 1.4%, and another over 9.6%."""
 HELD_OUT_RANGE = (40, 10_000)
@@ -57,26 +58,27 @@ class Division:
     notes: tuple[str, ...]
 
 
-class Divider:
+class Divider(Memoizing):
     """Makes a pair's `Division`. What it learns from the network is cached.
 
     Args:
         roles: the pair's normal images.
         settings: give the seed and the number of fitting images.
-        tables_of: gives the feature tables of any sets of those images.
-        steady: whether to lend the calibration enough training images for a steady threshold.
+        pass_over: gives the cached pass over any sets of those images.
+        steady: whether to hold out enough training images for a threshold that varies little.
     """
 
     def __init__(
         self,
         roles: Roles,
         settings: Settings,
-        tables_of: Callable[[Mapping[str, ImageSet]], Tables],
+        pass_over: Callable[[Mapping[str, ImageSet]], CachedPass],
         steady: bool,
     ):
-        self._steady = steady
+        super().__init__()
+        self._steady, self._classes = steady, roles.classes
         self._sources = {role: roles.normal[role] for role in PRECEDENCE if role in roles.normal}
-        self._saw_train, self._settings, self._tables_of = roles.network_saw_train, settings, tables_of
+        self._saw_train, self._settings, self._pass_over = roles.network_saw_train, settings, pass_over
         ends = np.cumsum([len(images) for images in self._sources.values()])
         self._count = int(ends[-1])
         self._given = dict(zip(self._sources, np.split(np.arange(self._count), ends[:-1]), strict=True))
@@ -88,11 +90,16 @@ class Divider:
 
     def is_cached(self) -> bool:
         """Whether `divide` can do without the network."""
+        if "division" in self.memo:
+            return True
         entry = cache.load(self._key("draw"))
         return entry is not None and (not len(entry[0]["suspects"]) or cache.has(self._key("groups")))
 
     def divide(self, progress: Progress, patches: bool) -> Division:
         """Return the sets. The pass reports its `progress`, and with `patches` measures that column too."""
+        return self.memo.get("division", lambda: self._divide(progress, patches))
+
+    def _divide(self, progress: Progress, patches: bool) -> Division:
         checked = cache.arrays(self._key("draw"), lambda: self._check_draw(progress, patches))
         if not len(suspects := checked["suspects"]):
             return Division(self._sets(self._drawn), checked["calibrating"], self._notes)
@@ -197,31 +204,31 @@ class Divider:
             sets[role] = places[~chosen]
             return places[chosen]
 
-        may_lend = not self._saw_train
+        train_may_calibrate = not self._saw_train
         least_fitting = MIN_FITTING_IMAGES if size("train") == len(sets["train"]) else MIN_FITTING_GROUPS
         if "test" not in sets:
             total = size("train")
             count = min(int(np.clip(total // 5, *HELD_OUT_RANGE)), total // 2)
             fewer = (total - LEAST_CALIBRATION) // 5
-            scarce = may_lend and "calibration" not in sets and count < 2 * LEAST_CALIBRATION
+            scarce = train_may_calibrate and "calibration" not in sets and count < 2 * LEAST_CALIBRATION
             if scarce and total - fewer >= LEAST_CALIBRATION + least_fitting:
                 count = fewer
             sets["test"] = take("train", count, "held out")
         if "calibration" not in sets:
             train, test = size("train"), size("test")
             count = test // 2 if test < SMALL_TEST_SET else min(test // 5, MAX_CALIBRATION)
-            lent = int(np.clip(train - least_fitting, 0, _to_lend(train)))
-            lacking = max(0, LEAST_CALIBRATION - lent)
-            if count >= LEAST_CALIBRATION or not may_lend or lacking >= test:
+            spare = int(np.clip(train - least_fitting, 0, _to_spare(train)))
+            lacking = max(0, LEAST_CALIBRATION - spare)
+            if count >= LEAST_CALIBRATION or not train_may_calibrate or lacking >= test:
                 sets["calibration"] = take("test", count, "calibration")
-                more = min(_to_lend(train + test), STEADY_CALIBRATION, count + lent) - count
-                if more > 0 and may_lend and self._steady and "test" not in given:
+                more = min(_to_spare(train + test), STEADY_CALIBRATION, count + spare) - count
+                if more > 0 and train_may_calibrate and self._steady and "test" not in given:
                     sets["calibration"] = np.union1d(sets["calibration"], take("train", more, "calibration"))
             else:
-                wanted_of = {"train": lent, "test": lacking}
+                wanted_of = {"train": spare, "test": lacking}
                 parts = [take(role, count, "calibration") for role, count in wanted_of.items() if count]
                 sets["calibration"] = np.sort(np.concatenate(parts))
-                if lent and "test" in given:
+                if spare and "test" in given:
                     notes.append(
                         f"The test images are too few to calibrate on, so {len(parts[0]):,} of the training "
                         "images are kept out of the fit to set the threshold."
@@ -258,15 +265,16 @@ class Divider:
         return sets
 
     def _measure(self, places: Places, progress: Progress, patches: bool) -> dict[str, FeatureTable]:
-        tables = self._tables_of(self._sets(places))
-        compute_tables([tables], list(places), progress, patches)
-        return {name: table for name in places if (table := tables.table(name)) is not None}
+        sets = self._sets(places)
+        run_passes([cached := self._pass_over(sets)], list(places), progress, patches)
+        labels = {name: self._classes.labels(images) for name, images in sets.items()}
+        return {name: cached.table(name, labels[name], labels[name]) for name in sets}
 
     @cached_property
     def _draw_key(self) -> str:
         sets = self._sets(self._checked)
         fingerprints = [images.fingerprint() for images in sets.values()]
-        return digest(SPLIT_VERSION, self._tables_of(sets).network_key, fingerprints, self._checked["train"])
+        return digest(SPLIT_VERSION, self._pass_over(sets).network_key, fingerprints, self._checked["train"])
 
     def _key(self, stage: str) -> str:
         whole = [images.fingerprint() for images in self._sources.values()] if stage == "groups" else None
@@ -280,10 +288,10 @@ def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> Imag
     return images.take(np.sort(_order(len(images), seed, purpose)[:count]))
 
 
-def _to_lend(count: int) -> int:
+def _to_spare(count: int) -> int:
     """How many of `count` training images may calibrate. With 19, 39, 59 ..., a rate of 5% is met exactly."""
     step = LEAST_CALIBRATION + 1
-    return max(step, (min(int(LENT_SHARE * count), MAX_LENT) + 1) // step * step) - 1
+    return max(step, (min(int(SPARE_SHARE * count), MAX_SPARE) + 1) // step * step) - 1
 
 
 def _order(count: int, seed: int, purpose: str) -> np.ndarray:

@@ -20,8 +20,9 @@ from malcom.data.sets import Batch, ImageSet
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.features.inputs import AUGMENTED, TensorSource, collate, split_batch
 from malcom.networks.loading import preprocessing_for
-from malcom.pairs.definition import Definition, SetSpec, Settings
+from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.pair import Pair
+from malcom.pairs.pair_file import PairFile
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
 from malcom.support.storage import digest
@@ -86,51 +87,51 @@ def pair_from_memory(
     if not all(sets is None or isinstance(sets, Mapping) for sets in (ood, near)):
         raise MalcomError('Each OOD set needs a name, as in ood={"digits": images}.')
 
-    def spec(role: str, images: Any, labelled: bool = True) -> SetSpec:
+    in_memory: dict[str, ImageSet] = {}
+
+    def source(role: str, images: Any, labelled: bool = True) -> str:
         if isinstance(images, str | Path):
             return str(images)
-        return images if isinstance(images, ImageSet) else ModelInputSet(role, images, labelled)
+        key = f"memory:{len(in_memory)}"
+        in_memory[key] = images if isinstance(images, ImageSet) else ModelInputSet(role, images, labelled)
+        return key
 
-    fitting, testing = spec("train", train), None if test is None else spec("test", test)
-    near_sets, far_sets = (
-        {str(key): spec(str(key), value, labelled=False) for key, value in (sets or {}).items()}
-        for sets in (near, ood)
+    def named(sets: Mapping[str, Any] | None) -> dict[str, str]:
+        return {str(key): source(str(key), images, labelled=False) for key, images in (sets or {}).items()}
+
+    file = PairFile(
+        name or type(model).__name__,
+        Path.cwd(),
+        type(model).__name__,
+        layers=layers,  # type: ignore[arg-type]  # `Network` checks them
+        train=source("train", train),
+        test=None if test is None else source("test", test),
+        near=named(near),
+        far=named(ood),
+        classes=None if classes is None else tuple(map(str, classes)),
+        head=head,
+        unseen=tuple(map(str, np.atleast_1d(np.asarray(unseen, object)))),
+        network_saw_train=network_saw_train,
     )
+    fitting, testing = in_memory.get(file.train), in_memory.get(file.test or "")
     # These sets give the calibration images. Augmented ones would set the threshold too high.
-    few_tests = testing is None or (isinstance(testing, ImageSet) and len(testing) < 2 * LEAST_CALIBRATION)
+    few_tests = test is None or (testing is not None and len(testing) < 2 * LEAST_CALIBRATION)
     for each in (testing, fitting if few_tests else None):
         if isinstance(each, ModelInputSet) and each.is_augmented:
             raise MalcomError(f"{each.source} cannot set the threshold. {AUGMENTED}")
-    everything = [fitting, testing, *near_sets.values(), *far_sets.values()]
     guessed = mean is None and std is None
     if isinstance(fitting, ModelInputSet):
-        if guessed and any(
-            isinstance(each, str) and not each.startswith("generated:") for each in everything
-        ):
+        sources = {file.test or file.train, *file.near.values(), *file.far.values()}
+        if guessed and any(not each.startswith("generated:") for each in sources - in_memory.keys()):
             raise MalcomError("Images given by path need mean= and std=, as used in training.")
         channels, size = fitting.shape[0], fitting.shape[1:]
         mean, std = fitting.likely_normalization() if guessed else (mean, std)
         preprocessing = Preprocessing.from_dict({"size": size, "mean": mean, "std": std}, channels)
     else:
         preprocessing = preprocessing_for(model, {"size": size, "mean": mean, "std": std})
-    doubts = [doubt for each in everything if isinstance(each, ModelInputSet) for doubt in each.doubts]
-    definition = Definition(
-        name or type(model).__name__,
-        model,
-        preprocessing,
-        fitting,
-        testing,
-        near=near_sets,
-        far=far_sets,
-        layers=layers,
-        classes=None if classes is None else [str(each) for each in classes],
-        folder=Path.cwd(),
-        notes=[GUESSED_PREPROCESSING, *doubts] if guessed else doubts,
-        unseen=[str(each) for each in np.atleast_1d(np.asarray(unseen, object))],
-        pretrained=pretrained,
-        head=head,
-        network_saw_train=network_saw_train,
-    )
+    notes = [note for each in in_memory.values() if isinstance(each, ModelInputSet) for note in each.notes]
+    notes = [GUESSED_PREPROCESSING, *notes] if guessed else notes
+    definition = Definition(file, model, preprocessing, pretrained, in_memory=in_memory, notes=notes)
     return Pair(definition, Settings(**settings))
 
 
@@ -161,7 +162,7 @@ class ModelInputSet(ImageSet):
         if not np.isfinite([self._low, self._high]).all():
             raise MalcomError(f"There is NaN or infinity in {source}.")
         doubts = (*reader.doubts(), *(self._items.doubts if isinstance(self._items, _Gathered) else ()))
-        self.doubts = [f"{source}: {doubt}" for doubt in doubts if labelled]
+        self.notes = [f"{source}: {doubt}" for doubt in doubts if labelled]
         self.is_augmented = AUGMENTED in doubts
         known = np.concatenate(labels)
         names = getattr(self._items, "classes", None) if labelled else None
@@ -189,7 +190,7 @@ class ModelInputSet(ImageSet):
         return self._hash
 
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
-        return []  # resized already, from who knows what
+        return []  # the size before resizing is not known
 
 
 class _Gathered(TensorDataset):

@@ -1,80 +1,110 @@
-"""What a pair's detectors say."""
+"""Questions about a pair's detectors and its network. Each function takes the `pair` first."""
 
-from typing import Any
+from collections.abc import Sequence
 
+import numpy as np
+
+from malcom.detectors import Detector, calibration, checks
+from malcom.detectors.calibrated import Calibrated
+from malcom.pairs import fitting
 from malcom.pairs.pair import Pair
+from malcom.scorers import registry
+from malcom.scorers.registry import Choice
+from malcom.support.errors import NotApplicableError, ScorerError
+from malcom.support.memo import memoized
 
 
-def applies(pair: Pair, detector: Any) -> Any:
-    """TEMPORARY."""
-    return pair.applies(detector)
+def detector_names(pair: Pair, everything: bool = False) -> list[str]:
+    """Return those of the registry's `detector_names(everything)` that apply to `pair`, and its default."""
+    names = dict.fromkeys([*registry.detector_names(everything), pair.default_detector])
+    return [name for name in names if applies(pair, name)]
 
 
-def check_applies(pair: Pair, detector: Any) -> Any:
-    """TEMPORARY."""
-    return pair.check_applies(detector)
+def applies(pair: Pair, detector: Choice) -> bool:
+    """Return False if `detector` needs what the network of `pair` lacks. A broken detector applies."""
+    try:
+        check_applies(pair, detector)
+    except ScorerError as error:
+        return not isinstance(error, NotApplicableError)
+    return True
 
 
-def detector_names(pair: Pair, everything: bool = False) -> Any:
-    """TEMPORARY."""
-    return pair.detector_names(everything)
+def check_applies(pair: Pair, detector: Choice) -> None:
+    """Raise NotApplicableError, with the cause, if `detector` needs what the network of `pair` lacks."""
+    fitting.scorer_for(pair.tables, detector)
 
 
-def uses_reference(pair: Pair, detector: Any) -> Any:
-    """TEMPORARY."""
-    return pair.uses_reference(detector)
+def uses_reference(pair: Pair, detector: Choice) -> bool:
+    """Return whether the scores of `detector` depend on the reference image of `pair`."""
+    return "lengths" in fitting.scorer_for(pair.tables, detector).needs
 
 
-def fitted(pair: Pair, detector: Any) -> Any:
-    """TEMPORARY."""
-    return pair.fitted(detector)
+def calibrated(pair: Pair, detector: Choice) -> Calibrated:
+    """Return `detector` as fitted on `pair`, for tables. Its verdicts hold only if `pair.has_threshold`."""
+    return fitting.fit(pair.tables, detector).result
 
 
-def check_threshold(pair: Pair) -> Any:
-    """TEMPORARY."""
-    return pair.check_threshold()
+def fitted(pair: Pair, detector: Choice) -> Detector:
+    """Return `calibrated(pair, detector)` with the pair's extractor, for images and heat maps."""
+    return fitting.detector(pair.tables, detector)
 
 
-def usual_rate(pair: Pair) -> Any:
-    """TEMPORARY."""
-    return pair.usual_rate()
+def seconds(pair: Pair, detector: Choice, names: Sequence[str]) -> tuple[float, float]:
+    """Return how long `detector` first took to fit on `pair`, and to score the tables of the sets `names`."""
+    scoring = sum(fitting.scores(pair.tables, detector, name).seconds for name in names)
+    return fitting.fit(pair.tables, detector).seconds, scoring
 
 
-def calibration_count(pair: Pair) -> Any:
-    """TEMPORARY."""
-    return pair.calibration_count()
+def check_threshold(pair: Pair) -> None:
+    """Raise MalcomError, which names the line to add, unless `pair.has_threshold`."""
+    fitting.check_threshold(pair.tables)
 
 
-def p_values(pair: Pair, detector: Any, name: str) -> Any:
-    """TEMPORARY."""
-    return pair.p_values(detector, name)
+def calibration_count(pair: Pair) -> int:
+    """Return how many images set the threshold of `pair`. Near copies count as one."""
+    return len(fitting.held_out(pair.tables))
 
 
-def false_alarms(pair: Pair, detector: Any, rate: float = 0.05) -> Any:
-    """TEMPORARY."""
-    return pair.false_alarms(detector, rate)
+def usual_rate(pair: Pair) -> float:
+    """Return a false-alarm rate of 5%, or the lowest that the calibration images of `pair` allow."""
+    return fitting.usual_rate(pair.tables)
 
 
-def seconds(pair: Pair, detector: Any, names: Any) -> Any:
-    """TEMPORARY."""
-    return pair.seconds(detector, names)
+def p_values(pair: Pair, detector: Choice, name: str) -> np.ndarray:
+    """Return (N,): for each of `pair.scores(detector, name)`, the share of calibration scores as high.
+
+    The image itself counts as a calibration image, so a p-value is never 0.
+    """
+    check_threshold(pair)
+    return calibration.p_values(pair.scores(detector, name), calibrated(pair, detector).held_out)
 
 
-def accuracy(pair: Pair) -> Any:
-    """TEMPORARY."""
-    return pair.accuracy()
+def false_alarms(
+    pair: Pair, detector: Choice, rate: float = calibration.DEFAULT_FALSE_ALARM_RATE
+) -> float | None:
+    """Return the share of test images of `pair` that `detector` flags at `rate`; None if that is too low."""
+    p = p_values(pair, detector, "test")
+    return None if rate < 1 / (calibration_count(pair) + 1) else float(np.mean(p <= rate))
 
 
-def predictions_matter(pair: Pair) -> Any:
-    """TEMPORARY."""
-    return pair.predictions_matter
+def predictions_matter(pair: Pair) -> bool:
+    """Return whether `pair.classes` say anything about its images, as ImageNet's do not about bottles."""
+    return pair.tables.predictions_matter()
 
 
-def accuracy_title(pair: Pair) -> Any:
-    """TEMPORARY."""
-    return pair.accuracy_title
+@memoized
+def accuracy(pair: Pair) -> float | None:
+    """Return the accuracy on the test images of `pair`; None unless the network knows most of their classes.
+
+    Without a head it is the accuracy of the nearest folder class; None with fewer than two classes.
+    """
+    if pair.sets.network_knows_classes() is False:
+        return None
+    share, warning = checks.accuracy(pair.features("test"))
+    pair.sets.notes.add(warning)
+    return share
 
 
-def calibrated(pair: Pair, detector: Any) -> Any:
-    """TEMPORARY."""
-    return pair._fitted(detector).calibrated_
+def accuracy_title(pair: Pair) -> str:
+    """Return what to call the `accuracy` of `pair` where it is shown."""
+    return "Nearest-class accuracy" if pair.headless else "Test accuracy"

@@ -73,7 +73,7 @@ def relocate(id_: str, old: str, typed: str, *, even_if_changed: bool = False) -
     """
     file, fitted = _file(id_), saved.fitted_on(id_) or {}
 
-    def stands_in(new: str, old: str) -> bool:
+    def holds_the_same(new: str, old: str) -> bool:
         moved = saved.with_paths(file, lambda path: new if path == old else path)
         return even_if_changed or old not in fitted or _fingerprint(new, moved) == fitted[old]
 
@@ -84,14 +84,14 @@ def relocate(id_: str, old: str, typed: str, *, even_if_changed: bool = False) -
     moves, paths = {old: new.as_posix()}, saved.paths_of(file)
     if moves[old] != old and moves[old] in paths:
         raise MalcomError(f"{new} is another of this pair's sources.")
-    if not stands_in(moves[old], old):
+    if not holds_the_same(moves[old], old):
         is_network = old == file.weights or file.architecture == f"hf:{old}"
         what = "This is not the fitted network" if is_network else "These are not the fitted images"
         raise OtherFiles(f"{what}: {new} differs from what {old} held. The old path is kept.")
     for path in paths:
         if path != old and Path(path).anchor == Path(old).anchor and not os.path.exists(path):  # noqa: PTH110
             likewise = Path(os.path.normpath(new / os.path.relpath(path, old)))
-            if likewise.exists() and stands_in(likewise.as_posix(), path):
+            if likewise.exists() and holds_the_same(likewise.as_posix(), path):
                 moves[path] = likewise.as_posix()
     saved.move_paths(id_, moves)
 

@@ -1,6 +1,7 @@
 """From a pair's name or file to a Pair."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,25 @@ DEFAULT_PAIR = "fashion"
 
 def builtin_pairs() -> dict[str, PairFile]:
     """Return the pair file of each built-in pair, by the name that `open_pair` takes, the default first."""
-    paths = sorted(
-        assets_folder().glob("*.toml"),
-        key=lambda path: (not path.stem.startswith(DEFAULT_PAIR), len(path.stem)),
-    )
-    return {path.stem: read_pair_file(path) for path in paths}
+    return {name: read_pair_file(path) for name, path in _builtin_paths().items()}
 
 
 def find_pair_file(pair: str | Path) -> PairFile:
     """Read the pair file of `pair`: a built-in pair's name, or a path."""
-    built_in = builtin_pairs()
+    built_in = _builtin_paths()
     if isinstance(pair, str) and pair in built_in:
-        return built_in[pair]
+        return read_pair_file(built_in[pair])
     path = user_path(pair)
     if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a path that cannot be looked at)
         raise MalcomError(f"{pair} is neither a pair file nor a built-in pair ({', '.join(built_in)}).")
     return saved.read(path)
+
+
+def _builtin_paths() -> dict[str, Path]:
+    paths = {path.stem: path for path in assets_folder().glob("*.toml")}
+    return {
+        name: paths[name] for name in sorted(paths, key=lambda n: (not n.startswith(DEFAULT_PAIR), len(n)))
+    }
 
 
 def open_pair(
@@ -90,30 +94,13 @@ def open_pair(
         loaded = origin.load(allow_code, confine)
     except MalcomError as error:
         raise MalcomError(f"{file.name}: {error}") from error
-    definition = Definition(
-        file.name,
-        loaded.model,
-        _preprocessing(file, loaded),
-        file.train,
-        file.test,
-        file.calibration,
-        file.near,
-        file.far,
-        file.layers,
-        file.classes or (None if head is False else loaded.classes),
-        file.description,
-        origin.folder,
-        confine,
-        origin.pinned(loaded),
-        unseen=file.unseen,
-        pretrained=weights is None and not names_code(file.architecture),
-        head=head,
-        detector=file.detector,
-        normal=file.normal,
-        keeps_framing="framing" in file.preprocessing,
-        network_saw_train=file.network_saw_train,
+    classes = file.classes or (None if head is False or not loaded.classes else tuple(loaded.classes))
+    file = replace(file, folder=origin.folder, head=head, classes=classes)
+    pretrained = weights is None and not names_code(file.architecture)
+    preprocessing = _preprocessing(file, loaded)
+    opened = Pair(
+        Definition(file, loaded.model, preprocessing, pretrained, origin.pinned(loaded), confine), settings
     )
-    opened = Pair(definition, settings)
     confirm_guesses(opened, loaded)
     return opened
 

@@ -5,31 +5,23 @@ from contextlib import suppress
 
 from malcom.data import downloads
 from malcom.data.sets import ImageSet
-from malcom.data.sources import open_images
 from malcom.data.splits import NoSuchSplit, demanded_split
-from malcom.pairs.definition import Definition, SetSpec
+from malcom.pairs.definition import Definition
 from malcom.pairs.faulty import layout_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import collecting
 
 
-def open_set(definition: Definition, spec: SetSpec, split: str = "test") -> ImageSet:
-    """Open one of the sources of `definition`. From a source with several splits, `split` is taken."""
-    if isinstance(spec, str):
-        return open_images(spec, definition.folder, split=split, confine=definition.confine)
-    return spec
-
-
 def open_own_sets(definition: Definition, note: Callable[[str], None]) -> dict[str, ImageSet]:
     """The sets "train", and "test" and "calibration" if they are named or are splits of `train`'s source."""
-    sets = {"train": open_set(definition, definition.train, "train")}
-    for role, spec, split in (
-        ("test", definition.test, "test"),
-        ("calibration", definition.calibration, "validation"),
+    sets = {"train": definition.open(definition.file.train, "train")}
+    for role, source, split in (
+        ("test", definition.file.test, "test"),
+        ("calibration", definition.file.calibration, "validation"),
     ):
-        if spec is None:
+        if source is None:
             continue
-        images = open_set(definition, spec, split)
+        images = definition.open(source, split)
         if _repeats(images, sets.values()):
             note(
                 f"The {role} set, {images.source}, repeats another set and is not used as such. Name "
@@ -46,23 +38,23 @@ def open_own_sets(definition: Definition, note: Callable[[str], None]) -> dict[s
 
 def _own_split(definition: Definition, split: str, sets: dict[str, ImageSet]) -> ImageSet | None:
     """That `split` of `train`'s source, unless the pair chose one split or already uses these images."""
-    source, layout = definition.train, layout_of(sets["train"])
-    if not isinstance(source, str) or source.startswith(downloads.PREFIX) or demanded_split(source)[1]:
+    source, layout = definition.file.train, layout_of(sets["train"])
+    if source in definition.in_memory or source.startswith(downloads.PREFIX) or demanded_split(source)[1]:
         return None
     if layout and not layout.has_splits:
         return None
     try:
-        with collecting(lambda _: None):  # Opening its training split has said it all.
-            images = open_set(definition, source, split)
+        with collecting(lambda _: None):  # Opening the training split gave the same warnings.
+            images = definition.open(source, split)
     except NoSuchSplit:
         return None
     others = [other for role, other in sets.items() if role != "train" and layout]
     if _repeats(images, sets.values()) or any(_share_files(images, other) for other in others):
         return None
-    for spec in (*definition.near.values(), *definition.far.values()):
-        if isinstance(spec, str) and spec.startswith(source.rstrip("/")):
+    for other_source in (*definition.file.near.values(), *definition.file.far.values()):
+        if other_source.startswith(source.rstrip("/")):
             with suppress(MalcomError), collecting(lambda _: None):  # It is refused when it is needed.
-                if _repeats(images, [open_set(definition, spec)]):
+                if _repeats(images, [definition.open(other_source)]):
                     return None
     return images
 

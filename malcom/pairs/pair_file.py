@@ -4,10 +4,12 @@ import difflib
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, TypeAdapter, ValidationError, WrapValidator
 
 from malcom.data import lenient_toml
 from malcom.data.generated import GENERATED, PREFIX
@@ -17,10 +19,9 @@ from malcom.support.errors import MalcomError
 from malcom.support.text import read_text
 from malcom.support.user_code import CODE
 
-__all__ = ["PairFile", "parse_pair_file", "read_pair_file", "resolve"]
-
 MAX_BYTES = 2_000_000
 OWN_SETS = ("train", "test", "calibration")
+PATH_KEYS = ("architecture", "weights", *OWN_SETS)
 KEYS = {
     "": ("name", "description", "detector", "model", "data"),
     "model": ("architecture", "weights", "head", *SETTINGS, "layers", "classes"),
@@ -43,34 +44,94 @@ OTHER_WORDS = {
 }
 
 
+def _must_be(expected: str) -> WrapValidator:
+    """Report any fault in a value as: KEY must be `expected`, not VALUE."""
+
+    def check(value: Any, validate: Callable[[Any], Any], info: Any) -> Any:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise MalcomError(f"{info.field_name} must be {expected}, not {value!r}.") from None
+
+    return WrapValidator(check)
+
+
+def _slashed(text: str) -> str:
+    """Return `text` as a path with `/` between its folders; "" if it cannot be one."""
+    return "" if "\0" in text else text.strip(" \xa0").replace("\\", "/")
+
+
+def _path(text: str, info: Any) -> str:
+    if not (path := _slashed(text)):
+        raise MalcomError(f"{info.field_name} is empty or not a path.")
+    return path
+
+
+def _not_generated(source: str, info: Any) -> str:
+    if source.startswith(PREFIX):
+        raise MalcomError(
+            f"{info.field_name} cannot be a generated set; those go under [data.near] or [data.far]."
+        )
+    return source
+
+
+def _not_code(name: str) -> str:
+    if not name.strip() or CODE.fullmatch(name.strip()):
+        raise MalcomError(
+            f'detector must be a name, such as "patch-knn", not {name!r}. A scorer\'s file is run only when '
+            "you name it on the command line or in Python."
+        )
+    return name.strip()
+
+
+def _preprocessing(values: dict[str, Any]) -> dict[str, Any]:
+    settings = checked_settings(values)
+    if min(settings.get("mean", (0,))) > 1 and min(settings.get("std", (0,))) > 1:
+        raise MalcomError(
+            "mean and std are for pixels in 0–1, and these look like 0–255. Divide them by 255."
+        )
+    return settings
+
+
+Text = Annotated[str, _must_be("text in quotes")]
+Flag = Annotated[StrictBool, _must_be("true or false, without quotes")]
+Count = Annotated[int, Field(strict=True, ge=2), _must_be("a whole number of at least 2")]
+Name = Annotated[str | StrictInt, AfterValidator(str)]
+LIST_OF_NAMES = _must_be('a list of names, such as ["a", "b"]')
+Names = Annotated[tuple[Name, ...], LIST_OF_NAMES]
+SomeNames = Annotated[tuple[Name, ...], Field(min_length=1), LIST_OF_NAMES]
+FilePath = Annotated[Text, AfterValidator(_path)]
+NormalSource = Annotated[FilePath, AfterValidator(_not_generated)]
+
+
 @dataclass(frozen=True)
 class PairFile:
     """What a pair file says. Paths stay as written, relative to `folder`, with `/` between folders."""
 
-    name: str
+    name: Text
     folder: Path
-    architecture: str
-    weights: str | None = None
-    preprocessing: dict[str, Any] = field(default_factory=dict)
+    architecture: FilePath
+    weights: FilePath | None = None
+    preprocessing: Annotated[dict[str, Any], AfterValidator(_preprocessing)] = field(default_factory=dict)
     """Only the settings given. `Preprocessing.from_dict` takes them, once they are complete."""
-    layers: tuple[str, ...] | None = None
-    train: str = ""
-    test: str | None = None
-    calibration: str | None = None
+    layers: SomeNames | None = None
+    train: NormalSource = ""
+    test: NormalSource | None = None
+    calibration: NormalSource | None = None
     near: dict[str, str] = field(default_factory=dict)
     far: dict[str, str] = field(default_factory=dict)
-    classes: tuple[str, ...] | None = None
-    description: str = ""
-    fit_size: int | None = None
-    head: bool | None = None
+    classes: SomeNames | None = None
+    description: Text = ""
+    fit_size: Count | None = None
+    head: Flag | None = None
     """False if the network's output is an embedding and not logits; None leaves it to be found out."""
-    unseen: tuple[str, ...] = ()
-    """Classes of `train` that are kept out of fitting."""
-    detector: str | None = None
-    """The name of the pair's default detector."""
-    network_saw_train: bool | None = None
-    """False if the network was not trained on `train`, which may then set the threshold."""
-    normal: tuple[str, ...] = ()
+    unseen: Names = ()
+    """Classes that are kept out of the in-distribution sets, and form a near OOD set."""
+    detector: Annotated[Text, AfterValidator(_not_code)] | None = None
+    """The name of the pair's default detector; None leaves that to the layout of its images."""
+    network_saw_train: Flag | None = None
+    """False if the network was not trained on `train`; None leaves that to its classes."""
+    normal: Names = ()
     """The classes or folders that are normal; the rest are faulty. Empty leaves that to names and masks."""
 
     def to_toml(self) -> str:
@@ -88,6 +149,9 @@ class PairFile:
             "[data.far]\n": self.far,
         }
         return "\n".join(header + _assignments(table) for header, table in tables.items() if table)
+
+
+_VALIDATOR = TypeAdapter(PairFile)
 
 
 def read_pair_file(path: str | Path) -> PairFile:
@@ -121,68 +185,35 @@ def parse_pair_file(text: str, folder: Path, origin: str = "pair.toml") -> PairF
     except (ValueError, RecursionError) as error:
         raise MalcomError(f"{origin} is not valid TOML: {error}.{_quoted_line(text, error)}") from error
     try:
-        return _interpret(document, paths, folder, PurePath(origin).stem)
-    except MalcomError as error:
-        raise MalcomError(f"{origin}: {error}") from error
-
-
-def _interpret(document: dict[str, Any], paths: dict[str, Any], folder: Path, stem: str) -> PairFile:
-    """`paths` is the same document, read with its backslashes kept."""
-    _check_keys(document, "")
-    model, data = _table(document, "model"), _table(document, "data")
-    for section, key in (("model", "architecture"), ("data", "train")):
-        if key not in document[section]:
-            raise MalcomError(f'[{section}] lacks {key} = "...".')
-    sources = {key: _path(paths["data"][key], key) for key in OWN_SETS if key in data}
-    if generated := [key for key, source in sources.items() if source.startswith(PREFIX)]:
-        raise MalcomError(
-            f"{generated[0]} cannot be a generated set; those go under [data.near] or [data.far]."
+        return _VALIDATOR.validate_python(
+            _fields(document, paths, PurePath(origin).stem) | {"folder": folder}
         )
-    near, far = (_ood_sets(data.get(key, {}), paths["data"].get(key, {}), key) for key in ("near", "far"))
-    _check_set_names([*near, *far])
-    fit_size = data.get("fit_size")
-    if fit_size is not None and (type(fit_size) is not int or fit_size < 2):
-        raise MalcomError(f"fit_size must be a whole number of at least 2, not {fit_size!r}.")
-    for table, key in ((model, "head"), (data, "network_saw_train")):
-        if not isinstance(table.get(key, True), bool):
-            raise MalcomError(f"{key} must be true or false, without quotes, not {table[key]!r}.")
-    return PairFile(
-        name=_text(document.get("name", ""), "name") or stem,
-        description=_text(document.get("description", ""), "description"),
-        folder=folder,
-        architecture=_path(paths["model"]["architecture"], "architecture"),
-        weights=_path(paths["model"]["weights"], "weights") if "weights" in model else None,
-        preprocessing=_preprocessing(model),
-        layers=_names(model, "layers"),
-        classes=_names(model, "classes"),
-        train=sources["train"],
-        test=sources.get("test"),
-        calibration=sources.get("calibration"),
-        near=near,
-        far=far,
-        fit_size=fit_size,
-        head=model.get("head"),
-        unseen=() if data.get("unseen") == [] else _names(data, "unseen") or (),
-        normal=() if data.get("normal") == [] else _names(data, "normal") or (),
-        detector=_detector(document["detector"]) if "detector" in document else None,
-        network_saw_train=data.get("network_saw_train"),
-    )
+    except ValidationError as error:
+        raise MalcomError(f"{origin}: {error.errors()[0]['ctx']['error']}") from None
+    except MalcomError as error:
+        raise MalcomError(f"{origin}: {error}") from None
 
 
-def _table(document: dict[str, Any], section: str) -> dict[str, Any]:
-    if not isinstance(document.get(section), dict):
-        raise MalcomError(f"there is no [{section}] section.")
-    _check_keys(document[section], section)
-    return document[section]
+def _fields(document: dict[str, Any], paths: dict[str, Any], stem: str) -> dict[str, Any]:
+    """Flatten the sections into a `PairFile`'s fields. `paths` is `document` with its backslashes kept."""
+    _check_keys(document, "")
+    fields = document | {"name": document.get("name") or stem}
+    for section, required in (("model", "architecture"), ("data", "train")):
+        if not isinstance(table := document.get(section), dict):
+            raise MalcomError(f"there is no [{section}] section.")
+        _check_keys(table, section)
+        if required not in table:
+            raise MalcomError(f'[{section}] lacks {required} = "...".')
+        fields |= table | {key: path for key, path in paths[section].items() if key in PATH_KEYS}
+    fields["preprocessing"] = {key: fields[key] for key in SETTINGS if key in fields}
+    return fields | _ood_sets(document["data"], paths["data"])
 
 
 def _check_keys(table: Mapping[str, Any], section: str) -> None:
     homes = {key: home for home, keys in KEYS.items() for key in keys}
-    for key in table:
-        if key in KEYS[section]:
-            continue
-        meant = OTHER_WORDS.get(key.lower()) or _closest(key.lower(), homes)
-        if meant is None:
+    for key in (key for key in table if key not in KEYS[section]):
+        close = difflib.get_close_matches(key.lower(), homes, n=1, cutoff=0.65)
+        if (meant := OTHER_WORDS.get(key.lower(), close[0] if close else None)) is None:
             advice = f"The keys there are {', '.join(KEYS[section])}."
         elif homes[meant] == section:
             advice = f"Did you mean {meant}?"
@@ -195,79 +226,36 @@ def _place(section: str) -> str:
     return f"under [{section}]" if section else "at the top"
 
 
-def _closest(word: str, known: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(word, list(known), n=1, cutoff=0.65)), None)
-
-
-def _text(value: Any, key: str) -> str:
-    if not isinstance(value, str):
-        raise MalcomError(f"{key} must be text in quotes, not {value!r}.")
-    return value
-
-
-def _detector(value: Any) -> str:
-    name = _text(value, "detector").strip()
-    if not name or CODE.fullmatch(name):
-        raise MalcomError(
-            f'detector must be a name, such as "patch-knn", not {value!r}. A scorer\'s file is run only when '
-            "you name it on the command line or in Python."
-        )
-    return name
-
-
-def _path(value: Any, key: str) -> str:
-    path = _text(value, key).strip(" \xa0").replace("\\", "/")
-    if not path or "\0" in path:
-        raise MalcomError(f"{key} is empty or not a path.")
-    return path
-
-
-def _names(table: Mapping[str, Any], key: str) -> tuple[str, ...] | None:
-    if key not in table:
-        return None
-    values = table[key]
-    if not isinstance(values, list) or not values or not all(type(value) in (str, int) for value in values):
-        raise MalcomError(f'{key} must be a list of names, such as ["a", "b"], not {values!r}.')
-    return tuple(map(str, values))
-
-
-def _preprocessing(model: Mapping[str, Any]) -> dict[str, Any]:
-    settings = checked_settings({key: model[key] for key in SETTINGS if key in model})
-    if min(settings.get("mean", (0,))) > 1 and min(settings.get("std", (0,))) > 1:
-        raise MalcomError(
-            "mean and std are for pixels in 0–1, and these look like 0–255. Divide them by 255."
-        )
-    return settings
-
-
-def _ood_sets(table: Any, paths: Any, section: str) -> dict[str, str]:
-    if not isinstance(table, dict):
-        raise MalcomError(f'{section} must be a section, [data.{section}], with lines of NAME = "path".')
-    sets = {}
-    for name, value in zip(table, paths.values(), strict=True):
-        if isinstance(value, dict):
-            raise MalcomError(
-                f"the set {name!r} needs a path. If its name holds a dot, put the name in quotes."
-            )
-        if name in KEYS["data"] and name not in OWN_SETS and not isinstance(value, str):
-            raise MalcomError(f"{name} belongs under [data], above [data.{section}].")
-        sets[name] = source = _path(value, name)
-        if source.startswith(PREFIX) and source.removeprefix(PREFIX) not in GENERATED:
-            raise MalcomError(f"there is no set {source!r}. The generated ones are {', '.join(GENERATED)}.")
-    return sets
-
-
-def _check_set_names(names: Iterable[str]) -> None:
+def _ood_sets(data: dict[str, Any], paths: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Check [data.near] and [data.far]. Their keys are the user's own, so no schema knows them."""
+    sets: dict[str, dict[str, str]] = {"near": {}, "far": {}}
     seen = set()
-    for name in names:
-        plain = unicodedata.normalize("NFC", name).strip()
-        if not plain:
-            raise MalcomError("an OOD set has an empty name.")
-        if plain.lower() in OWN_SETS:
-            raise MalcomError(f"an OOD set cannot be called {name!r}: that key belongs under [data] itself.")
-        if plain in seen:
-            raise MalcomError(f"two OOD sets are called {name!r}. Give each a name of its own.")
-        seen.add(plain)
+    for kind in filter(data.__contains__, sets):
+        if not isinstance(data[kind], dict):
+            raise MalcomError(f'{kind} must be a section, [data.{kind}], with lines of NAME = "path".')
+        for name, value in zip(data[kind], paths[kind].values(), strict=True):
+            plain = unicodedata.normalize("NFC", name).strip()
+            if not plain:
+                raise MalcomError("an OOD set has an empty name.")
+            if plain.lower() in OWN_SETS or (name in KEYS["data"] and not isinstance(value, str)):
+                raise MalcomError(
+                    f"an OOD set cannot be called {name!r}: that key belongs under [data], "
+                    f"above [data.{kind}]."
+                )
+            if plain in seen:
+                raise MalcomError(f"two OOD sets are called {name!r}. Give each a name of its own.")
+            if not isinstance(value, str) or not (source := _slashed(value)):
+                advice = (
+                    " If its name holds a dot, put the name in quotes." if isinstance(value, dict) else ""
+                )
+                raise MalcomError(f"the set {name!r} needs a path in quotes.{advice}")
+            if source.startswith(PREFIX) and source.removeprefix(PREFIX) not in GENERATED:
+                raise MalcomError(
+                    f"there is no set {source!r}. The generated ones are {', '.join(GENERATED)}."
+                )
+            seen.add(plain)
+            sets[kind][name] = source
+    return sets
 
 
 def _quoted_line(text: str, error: Exception) -> str:

@@ -17,19 +17,18 @@ from malcom.data.labels import (
 )
 from malcom.data.sets import ImageSet, JoinedSet
 from malcom.data.splits import split_of
-from malcom.detectors import DEFECT_DETECTOR
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.pairs.definition import Definition
 from malcom.pairs.faulty import EVERY_CLASS, Signs, UnclearRoles
 from malcom.pairs.folder_classes import FolderClasses, nearest_name
-from malcom.pairs.own_sets import open_own_sets, open_set
+from malcom.pairs.own_sets import open_own_sets
 from malcom.pairs.role_counts import Count, counts_beside, counts_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, some_of
 from malcom.support.text import aligned
 from malcom.table import NO_LABEL
 
-__all__ = ["ALL_DEFECTS", "Count", "Roles", "UnclearRoles", "find_roles", "joined", "open_set"]
+__all__ = ["ALL_DEFECTS", "Roles", "UnclearRoles", "find_roles", "joined"]
 
 UNSEEN, ALL_DEFECTS, ALL_NEW = "unseen classes", "all defects", "all new classes"
 MAX_CLASS_SETS = 12
@@ -77,13 +76,13 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     beside = counts_beside(list(sets.values()))
     sets["train"] = _named_after_its_folder(sets["train"], sets.get("test"))
     own = sets["train"].classes or ()
-    outputs = definition.classes or (own if len(own) == class_count else ())
+    outputs = definition.file.classes or (own if len(own) == class_count else ())
     number_names = () if definition.pretrained and class_count else outputs
     classes = FolderClasses(sets["train"], outputs, number_names)
     near, counts = {}, []
-    if definition.unseen:
-        near[UNSEEN] = _take_unseen(sets, definition.unseen, classes)
-        counts.append(Count(some_of(definition.unseen), "unseen", len(near[UNSEEN])))
+    if definition.file.unseen:
+        near[UNSEEN] = _take_unseen(sets, definition.file.unseen, classes)
+        counts.append(Count(some_of(definition.file.unseen), "unseen", len(near[UNSEEN])))
     faulty, unlabelled = _take_faulty(sets, definition, classes)
     for images, kinds in faulty:
         named = some_of(sorted(set(kinds) - {""})) or "those that masks mark"
@@ -95,12 +94,12 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     are_defects = bool(faulty) or len(classes.names) == 1
     near |= _ood_sets(faulty + new, are_defects)
 
-    saw_train = definition.network_saw_train
+    saw_train = definition.file.network_saw_train
     if saw_train is None:
         saw_train = _saw_train(definition, classes, outputs, class_count)
 
     counts[:0] = [row for role, images in sets.items() for row in counts_of(images, f"normal ({role})")]
-    validation = None if definition.calibration else sets.get("calibration")
+    validation = None if definition.file.calibration else sets.get("calibration")
     if validation and ("test" not in sets or len(validation) < LEAST_CALIBRATION):
         # Too few to set the threshold, or needed to test as well: `held_out` divides them anew.
         sets["test"] = joined([sets.pop(role) for role in ("test", "calibration") if role in sets])
@@ -130,7 +129,7 @@ def _saw_train(
 def _may_know_classes(definition: Definition) -> bool:
     """Without names, only a network of the user's own has as many classes as `train` by more than chance."""
     is_own = not definition.pretrained or bool(definition.origin and definition.origin.model_folder)
-    return is_own or bool(definition.classes)
+    return is_own or bool(definition.file.classes)
 
 
 def _named_after_its_folder(train: ImageSet, test: ImageSet | None) -> ImageSet:
@@ -153,17 +152,19 @@ def _take_faulty(
     sets: dict[str, ImageSet], definition: Definition, classes: FolderClasses
 ) -> tuple[Outliers, list[ImageSet]]:
     """Remove and return the faulty images, and those that have no class where classes decide the role."""
-    if EVERY_CLASS in definition.normal:
+    if EVERY_CLASS in definition.file.normal:
         return [], []
     signs = {role: Signs(images, classes) for role, images in sets.items()}
-    find = _not_named if definition.normal else _faulty_by_signs
+    find = _not_named if definition.file.normal else _faulty_by_signs
     faulty: Outliers = []
     unlabelled, normal = [], {}
     for role, chosen in find(signs, definition, classes).items():
         images, kinds = sets[role], signs[role].kinds
         decided_by_class = chosen.any() and "" not in kinds[chosen] and any(kinds[~chosen])
         # A split that is not sorted as `train` is may hold anything. One that the user named is normal.
-        unsorted = getattr(definition, role) is None and not signs[role].names and not signs[role].has_masks
+        unsorted = (
+            getattr(definition.file, role) is None and not signs[role].names and not signs[role].has_masks
+        )
         is_sorted = bool(signs["train"].names) and (bool(faulty) or all(map(says_good, signs["train"].names)))
         unknown = (kinds == "") & bool(decided_by_class or (unsorted and is_sorted))
         if role == "train" and (chosen | unknown).all():
@@ -174,17 +175,17 @@ def _take_faulty(
             unlabelled.append(images.take(np.flatnonzero(unknown)))
         normal[role] = signs[role].classes[~(chosen | unknown)]
         _remove(sets, role, chosen | unknown)
-    _match_normal_classes(sets, normal, definition.normal, bool(faulty))
+    _match_normal_classes(sets, normal, definition.file.normal, bool(faulty))
     return faulty, unlabelled
 
 
 def _not_named(signs: dict[str, Signs], definition: Definition, _: FolderClasses) -> dict[str, np.ndarray]:
-    """For each set, (N,) bools: the images of the kinds that `definition.normal` does not name."""
+    """For each set, (N,) bools: the images of the kinds that `definition.file.normal` does not name."""
     names = sorted({name for each in signs.values() for name in (*each.names, *set(each.classes)) if name})
-    for name in definition.normal:
+    for name in definition.file.normal:
         if loosely(name) not in map(loosely, names):
             raise _no_such_class("normal", name, names)
-    return {role: ~each.of([*definition.normal, ""], by_class=True) for role, each in signs.items()}
+    return {role: ~each.of([*definition.file.normal, ""], by_class=True) for role, each in signs.items()}
 
 
 def _faulty_by_signs(
@@ -193,16 +194,16 @@ def _faulty_by_signs(
     """For each set, (N,) bools: the images that their folders' names or their masks show to be faulty."""
     train = signs["train"]
     heed_masks = not train.masks_outline_objects()
-    finds_defects = (definition.detector or "").lower() == DEFECT_DETECTOR
+    finds_defects = definition.names_defect_detector
     learnt = _may_know_classes(definition) and not finds_defects and classes.are_the_networks()
     if learnt and heed_masks and train.any_marked():
-        if definition.classes:
+        if definition.file.classes:
             raise train.unclear("the network knows these classes, but masks mark defects in some", [])
         learnt = False  # Only the number of classes suggested it.
     found = {"train": train.of([]) if learnt else train.faulty(True, heed_masks)}
     if not learnt and not found["train"].any():
         # Names like yes and no may be a verdict, but do not say on what. 0 and 1 are ordinary labels too.
-        in_words = not definition.detector and are_answers(train.names) and not is_number(train.names[0])
+        in_words = not definition.file.detector and are_answers(train.names) and not is_number(train.names[0])
         if in_words or (finds_defects and are_opposites(train.names)):
             raise train.unclear("these are opposites, but neither name says good", [])
     known = set(train.kinds[~found["train"]]) - {""}

@@ -5,7 +5,6 @@ folder gets its name only once it is whole, and loses it before anything in it i
 leaves half a pair.
 """
 
-import json
 import os
 import re
 import secrets
@@ -14,9 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from filelock import FileLock
+from pydantic import BaseModel, ValidationError
 
 from malcom.data import downloads, generated
 from malcom.data.locations import resolve
@@ -46,6 +46,14 @@ class Fit(NamedTuple):
     fingerprints: dict[str, str]
 
 
+class Record(BaseModel):
+    """What a saved pair keeps beside its pair file."""
+
+    format: int = FORMAT
+    fingerprints: dict[str, str] | None = None
+    """Those of its `Fit`; None if it has not been fitted."""
+
+
 def folder() -> Path:
     """The folder that holds the saved pairs."""
     return data_folder().absolute() / "pairs"
@@ -72,18 +80,20 @@ def detector_path(id_: str) -> Path:
 
 def fitted_on(id_: str) -> dict[str, str] | None:
     """Return the `Fit.fingerprints` of the saved pair `id_`; None if no fit of it is on record."""
-    return _record(pair_path(id_).parent).get("fingerprints")
+    return _record(pair_path(id_).parent).fingerprints
 
 
 def read(path: Path) -> PairFile:
-    """Read any pair file. That of a pair saved in format 1 is migrated, so that it keeps its verdicts."""
+    """Read any pair file. That of a saved pair is migrated, in memory only, so that it keeps its verdicts."""
     file, home = read_pair_file(path), Path(os.path.realpath(path)).parent
     is_saved = path.name == PAIR_FILE and home.parent.name == "pairs" and ID.fullmatch(home.name)
-    return _from_format_1(file) if is_saved and _record(home)["format"] == 1 else file
+    return migrate(file, _record(home).format) if is_saved else file
 
 
-def _from_format_1(file: PairFile) -> PairFile:
-    """State the defaults under which the pair was fitted. The file on disk stays as it is."""
+def migrate(file: PairFile, format_: int) -> PairFile:
+    """Return what `file`, saved in `format_`, means today: it states the defaults that have since changed."""
+    if format_ == FORMAT:
+        return file
     if not (file.test or file.calibration or file.network_saw_train):
         file = replace(file, network_saw_train=False)
     if file.weights:
@@ -148,7 +158,7 @@ def keep(id_: str, fit: Fit) -> None:
     home = pair_path(id_).parent
     with _changing(f"{home} cannot be changed"):
         if home.exists():  # It may have been removed during the fit.
-            _write_fit(home, _record(home)["format"], fit)
+            _write_fit(home, _record(home).format, fit)
 
 
 def move_paths(id_: str, moves: dict[str, str]) -> None:
@@ -161,9 +171,9 @@ def move_paths(id_: str, moves: dict[str, str]) -> None:
 
     with _changing(f"{path} cannot be changed"):
         record = _record(path.parent)
-        if fitted := record.get("fingerprints"):
-            fingerprints = {moved(source): value for source, value in fitted.items()}
-            _write_bytes(json.dumps(record | {"fingerprints": fingerprints}).encode(), path.with_name(RECORD))
+        if record.fingerprints:
+            record.fingerprints = {moved(source): value for source, value in record.fingerprints.items()}
+            _write_bytes(record.model_dump_json().encode(), path.with_name(RECORD))
         _write(with_paths(read_pair_file(path), moved), path)
 
 
@@ -209,20 +219,24 @@ def paths_of(file: PairFile) -> list[str]:
     return list(dict.fromkeys(demanded_split(path)[0] for path in paths))
 
 
-def _record(home: Path) -> dict[str, Any]:
+def _record(home: Path) -> Record:
     try:
-        return {"format": FORMAT} | json.loads((home / RECORD).read_bytes())
+        record = Record.model_validate_json((home / RECORD).read_bytes())
     except FileNotFoundError:
-        return {"format": 1}
-    except (OSError, ValueError, TypeError) as error:
-        raise MalcomError(f"{home / RECORD} cannot be read: {error}.") from error
+        return Record(format=1)
+    except (OSError, ValidationError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error.errors()[0]["msg"]
+        raise MalcomError(f"{home / RECORD} cannot be read: {cause}.") from error
+    if record.format > FORMAT:
+        raise MalcomError(f"{home} was saved by a later version of malcom. Upgrade to open it.")
+    return record
 
 
 def _write_fit(home: Path, format_: int, fit: Fit | None) -> None:
     if fit and fit.detector:
         _write_bytes(fit.detector, home / DETECTOR)
-    record = {"format": format_, "fingerprints": fit and fit.fingerprints}
-    _write_bytes(json.dumps(record).encode(), home / RECORD)
+    record = Record(format=format_, fingerprints=fit.fingerprints if fit else None)
+    _write_bytes(record.model_dump_json().encode(), home / RECORD)
 
 
 def _write(file: PairFile, path: Path) -> None:

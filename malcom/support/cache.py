@@ -1,7 +1,6 @@
 """Results on disk, under keys made from content. One job runs for a key, across threads and processes."""
 
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,13 +12,7 @@ from filelock import FileLock
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.paths import cache_folder, data_folder
-from malcom.support.storage import (
-    ABANDONED_AFTER_SECONDS,
-    checksum,
-    header_checksum,
-    load_arrays,
-    save_arrays,
-)
+from malcom.support.storage import checksum, header_checksum, load_arrays, save_arrays
 
 CachedResult = tuple[dict[str, np.ndarray], dict[str, Any]]
 
@@ -104,9 +97,6 @@ def _path(key: str) -> Path:
 
 
 def _prune(newest: Path) -> None:
-    for scratch in newest.parent.glob(".*"):  # safetensors' temporary files, from earlier versions
-        if scratch.is_file() and time.time() - scratch.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-            scratch.unlink()
     entries = sorted(newest.parent.glob("*.safetensors"), key=lambda path: path.stat().st_mtime, reverse=True)
     total = 0
     for path in entries:

@@ -89,6 +89,8 @@ def memoized(
         for value in key:
             if not isinstance(value, Hashable):
                 raise MalcomError(f"Give one name at a time, not a {type(value).__name__}: {value!r:.80}.")
-        return owner.memo.get((function, *key), lambda: function(owner, *args, **kwargs))
+        return owner.memo.get(
+            (function.__module__, function.__qualname__, *key), lambda: function(owner, *args, **kwargs)
+        )
 
     return remembered

@@ -13,10 +13,10 @@ from torch import nn
 import malcom
 from malcom.analysis.report import make_report
 from malcom.analysis.tables import scores
+from malcom.pairs import judging
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import NotApplicableError
 from malcom.support.tables import as_csv
-from malcom_dashboard.pages.your_data.compute.preview import preview
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 
@@ -58,12 +58,11 @@ def opened(folder, function="backbone", train="photos", line="", **options):
 def test_the_prediction_is_the_nearest_folder_class(folder):
     pair = opened(folder)
     assert pair.features("test").logits is None
-    assert (list(pair.classes), pair.accuracy()) == (list(COLOURS), 1.0)
-    assert not {"baseline", "energy"} & set(pair.detector_names())
+    assert (list(pair.classes), judging.accuracy(pair)) == (list(COLOURS), 1.0)
+    assert not {"baseline", "energy"} & set(judging.detector_names(pair))
     assert "Nearest-class accuracy 100.0%" in make_report(pair, ["knn"]).to_text()
     rows = list(csv.DictReader(io.StringIO(as_csv(scores(pair, ["knn"], ["test"])))))
     assert all(row["label"] == row["prediction"] and row["label"] in row["image"] for row in rows)
-    assert preview(pair).accuracy == 1.0
 
     pair.detector("knn").save(folder / "saved.safetensors")
     saved = malcom.load(folder / "saved.safetensors", allow_code=True)
@@ -73,7 +72,7 @@ def test_the_prediction_is_the_nearest_folder_class(folder):
 
 def test_without_labels_the_prediction_is_empty(folder):
     pair = opened(folder, train="photos/red")
-    assert (list(pair.classes), pair.accuracy()) == ([], None)
+    assert (list(pair.classes), judging.accuracy(pair)) == ([], None)
     assert set(pair.detector("knn").score_files(folder / "photos" / "blue")["prediction"]) == {""}
     assert {row["prediction"] for row in csv.DictReader(io.StringIO(as_csv(scores(pair, ["knn"]))))} == {""}
 
@@ -82,7 +81,7 @@ def test_head_is_set_in_the_file_and_in_python(folder):
     assert not opened(folder, "projected").headless
     assert opened(folder, "projected", line="head = false").headless
     assert opened(folder, "projected", head=False).headless
-    assert opened(folder, line="head = true").class_count == 8
+    assert len(opened(folder, line="head = true").classes) == 8
     model = opened(folder, "projected").definition.model
     assert pair_from_memory(model, torch.rand(100, 3, 8, 8), head=False).headless
 

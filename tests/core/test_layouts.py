@@ -11,10 +11,8 @@ from PIL import Image
 
 from malcom import MalcomError, MalcomWarning
 from malcom.analysis.leaderboard import leaderboard
-from malcom.data.preprocessing import Preprocessing
-from malcom.pairs import Pair
-from malcom.pairs.definition import Definition
 from malcom.pairs.roles import UnclearRoles
+from tests.core.toys import make_pair
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 MARKED, BLANK = "marked", "blank"
@@ -40,12 +38,7 @@ def pair_of(tmp_path, model):
                 )
                 path.parent.mkdir(parents=True, exist_ok=True)
                 Image.fromarray(picture(rng, look)).save(path)
-        preprocessing = Preprocessing.from_dict({"size": 12, "mean": 0, "std": 1}, 3)
-        return Pair(
-            Definition(
-                "toy", model, preprocessing, train, folder=tmp_path, pretrained=pretrained, **definition
-            )
-        )
+        return make_pair(model, train, folder=tmp_path, pretrained=pretrained, **definition)
 
     return make
 

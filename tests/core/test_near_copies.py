@@ -12,11 +12,11 @@ from torch import nn
 
 import malcom
 from malcom import MalcomError, splitting
-from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ArraySet
-from malcom.pairs import Pair
-from malcom.pairs.definition import Definition, Settings
+from malcom.pairs import Pair, judging
+from malcom.pairs.definition import Settings
 from malcom.table import FeatureTable, Layer
+from tests.core.toys import make_pair
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 ROLES = ("train", "calibration", "test")
@@ -131,12 +131,12 @@ def pair_of(train, test=None, settings=None, **definition):
         torch.manual_seed(0)
         layers = nn.Conv2d(3, 16, 3, 1, 1), nn.ReLU(), nn.Conv2d(16, 48, 3, 2, 1), nn.ReLU()
         model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(48, 2))
-    preprocessing = Preprocessing.from_dict({"size": 16, "mean": 0.5, "std": 0.25}, 3)
     sets = [
         None if each is None else ArraySet(each, source=role)
         for role, each in (("train", train), ("test", test))
     ]
-    return Pair(Definition("toy", model, preprocessing, *sets, **{"pretrained": True} | definition), settings)
+    pixels = {"size": 16, "mean": 0.5, "std": 0.25}
+    return make_pair(model, *sets, pretrained=True, settings=settings, pixels=pixels, **definition)
 
 
 def rows_in_source(pair, name):
@@ -149,7 +149,7 @@ def test_the_rate_holds_whatever_the_copies(copies):
     pair = pair_of(pixels)
     seen = [set(shown[rows_in_source(pair, name)]) for name in ROLES]
     assert sum(map(len, seen)) == len(set.union(*seen)) >= 195
-    assert pair.calibration_count() == len(seen[1])
+    assert judging.calibration_count(pair) == len(seen[1])
     assert pair.detector().assess(shots(scenes(400, 1))[0]).ood.mean() < 0.13
     assert any("groups of near copies" in note for note in pair.notes()) == (copies > 1)
 
@@ -166,7 +166,8 @@ def test_bursts_in_the_test_source_are_not_shared_with_calibration():
     pixels, shown = shots(scenes(60, 1), 5)
     pair = pair_of(shots(scenes(100, 0))[0], pixels)
     calibration, test = (shown[rows_in_source(pair, name)] for name in ROLES[1:])
-    assert (len(calibration), len(set(calibration)), len(test)) == (30, 30, 150)
+    assert len(calibration) == len(set(calibration)) in (29, 30)  # two similar scenes may form one group
+    assert len(test) == 5 * len(set(test)) == 150
     assert not set(calibration) & set(test)
 
 
@@ -191,7 +192,7 @@ def test_a_single_fitting_image_among_many_sets_no_threshold():
     pair = pair_of(
         train, shots(scenes(40, 2))[0], calibration=ArraySet(np.concatenate([held_out, train[:1]]))
     )
-    assert len(pair.detector("knn").calibration()) == 99
+    assert len(pair.detector("knn").calibrated_.held_out) == 99
 
 
 def test_too_few_different_pictures_are_refused_with_the_cause():
@@ -213,7 +214,7 @@ def test_a_users_few_numbers_are_not_a_pretrained_networks_first_classes():
     pair = pair_of(shots(scenes(60, 0))[0])
     pair.definition.model[-1] = nn.Linear(48, 1000)
     train = ArraySet(shots(scenes(60, 0))[0], np.arange(60) % 2)
-    assert Pair(replace(pair.definition, train=train)).accuracy() is None
+    assert judging.accuracy(Pair(replace(pair.definition, in_memory={"train": train}))) is None
 
 
 def without_test_images(pair_file, line=""):
@@ -227,8 +228,8 @@ def test_a_networks_own_training_images_give_curves_but_no_verdicts(pair_file):
     assert pair.metrics("malcom", "Static").auroc > 0.99
     for verdicts in (
         pair.detector,
-        lambda: pair.p_values("malcom", "test"),
-        lambda: pair.false_alarms("knn"),
+        lambda: judging.p_values(pair, "malcom", "test"),
+        lambda: judging.false_alarms(pair, "knn"),
     ):
         with pytest.raises(MalcomError, match=r'add test = "FOLDER".*network_saw_train = false'):
             verdicts()

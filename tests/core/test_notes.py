@@ -11,9 +11,10 @@ from malcom.analysis.report import make_report
 from malcom.data.sets import ArraySet
 from malcom.detectors import DETECTORS, checks
 from malcom.detectors.calibration import p_values
+from malcom.pairs import judging
 from malcom.support.notes import Detail
-from tests.core.test_roles import CLASSES, make, named, pixels
-from tests.core.toys import stripes
+from tests.core.test_roles import CLASSES, named, pixels
+from tests.core.toys import make_pair, stripes
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 FAR = {"Noise": "generated:uniform-noise"}
@@ -21,7 +22,7 @@ FAR = {"Noise": "generated:uniform-noise"}
 
 def test_an_ordinary_small_fit_gives_details_in_the_report_and_no_warning(model):
     names = ["roses", "tulips"]
-    pair = make(model, named(names, 40, 0), named(names, 80, 1), far=FAR, pretrained=True)
+    pair = make_pair(model, named(names, 40, 0), named(names, 80, 1), far=FAR, pretrained=True)
     report = make_report(pair, list(DETECTORS))
     assert all(isinstance(note, Detail) for note in pair.notes())
     for text in (
@@ -47,7 +48,7 @@ def test_absent_classes_are_a_warning_unless_they_are_most():
 def test_copies_among_the_calibration_images_count_once(model):
     def copied(distinct):
         held_out = ArraySet(np.tile(pixels(distinct, 2), (10, 1, 1, 1)))
-        return make(
+        return make_pair(
             model, named(CLASSES, 90, 0), named(CLASSES, 60, 1), calibration=held_out, classes=CLASSES
         )
 
@@ -72,19 +73,19 @@ def test_a_measured_rate_is_warned_of_only_beyond_the_noise(count, shift, least,
 
 def test_a_pair_warns_once_of_a_broken_promise(model):
     darker, held_out = ArraySet(pixels(90, 1) // 2), named(CLASSES, 90, 2)
-    pair = make(model, named(CLASSES, 90, 0), darker, calibration=held_out, classes=CLASSES)
+    pair = make_pair(model, named(CLASSES, 90, 0), darker, calibration=held_out, classes=CLASSES)
     with pytest.warns(
         MalcomWarning, match=r"malcom flags 100.0% of the 90 test images, where 5.0%"
     ) as caught:
-        assert pair.false_alarms("malcom") == pair.false_alarms("mahalanobis") == 1
+        assert judging.false_alarms(pair, "malcom") == judging.false_alarms(pair, "mahalanobis") == 1
     assert len(caught) == 1
 
 
 def test_too_few_images_to_flag_anything_give_no_figure(model):
-    pair = make(model, named(CLASSES, 90, 0), named(CLASSES, 20, 1), far=FAR, classes=CLASSES)
+    pair = make_pair(model, named(CLASSES, 90, 0), named(CLASSES, 20, 1), far=FAR, classes=CLASSES)
     with pytest.warns(MalcomWarning, match="With 10 calibration images"):
         report = make_report(pair, ["malcom"])
     assert report.to_dict()["false_alarm_rates"] == {"malcom": None}
     assert any("needs at least 19" in note for note in report.to_dict()["notes"])
     assert "of 5%\n  No figure: flagging any image takes 19 calibration images, not 10." in report.to_text()
-    assert pair.false_alarms("malcom", 0.5) > 0
+    assert judging.false_alarms(pair, "malcom", 0.5) > 0

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import malcom
 from malcom import MalcomError, MalcomWarning
-from malcom.detectors import DETECTORS
-from malcom.pairs import prepare_together, tables
+from malcom.pairs import cached_pass, judging, prepare_together
 from malcom.pairs.in_memory import pair_from_memory
+from malcom.scorers.registry import USUAL
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -25,13 +25,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 @pytest.fixture
 def passes(monkeypatch):
     """The size of each set that goes through the network."""
-    sizes, extract = [], tables.extract
+    sizes, extract = [], cached_pass.extract
 
     def counting(network, encoders, source, *rest, **named):
         sizes.append(source.count)
         return extract(network, encoders, source, *rest, **named)
 
-    monkeypatch.setattr(tables, "extract", counting)
+    monkeypatch.setattr(cached_pass, "extract", counting)
     return sizes
 
 
@@ -62,9 +62,9 @@ def test_a_pair_scores_as_a_detector_fitted_on_its_tensors(pair_file, model):
     detector = (
         malcom.Malcom(model).fit(tensor("train"), pair.labels("train")).calibrate(tensor("calibration"))
     )
-    np.testing.assert_allclose(pair.p_values("malcom", "test"), detector.p_value(tensor("test")))
+    np.testing.assert_allclose(judging.p_values(pair, "malcom", "test"), detector.p_value(tensor("test")))
     np.testing.assert_allclose(pair.scores("malcom", "test"), detector.score(tensor("test")), 1e-6)
-    assert pair.accuracy() > 0.9
+    assert judging.accuracy(pair) > 0.9
     assert pair.ood_sets == {"Static": "far", "Uniform noise": "far", "Gaussian noise": "far"}
 
 
@@ -133,13 +133,13 @@ def test_a_test_set_that_lacks_a_class_matches_by_name(pair_file):
         "classes": test["classes"][1:],
     }
     resave(pair_file.parent / "test.npz", **changes)
-    assert malcom.open_pair(pair_file).accuracy() > 0.9
+    assert judging.accuracy(malcom.open_pair(pair_file)) > 0.9
 
 
 def test_a_wrong_class_order_is_warned_of(pair_file):
     edit(pair_file, "size = 12", 'size = 12\nclasses = ["upright", "checked", "flat"]')
     with pytest.warns(MalcomWarning, match="near chance"):
-        assert malcom.open_pair(pair_file).accuracy() < 0.1
+        assert judging.accuracy(malcom.open_pair(pair_file)) < 0.1
 
 
 def test_ood_images_of_another_size_get_a_note(pair_file):
@@ -201,6 +201,40 @@ def test_variants_share_a_pass_and_equal_pairs_opened_alone(pair_file, passes, t
     monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / "another"))
     for change, tncd in zip(changes, shared, strict=True):
         np.testing.assert_array_equal(malcom.open_pair(pair_file, **change).features("test").tncd, tncd)
+
+
+CALLS = {
+    "patch-knn": lambda pair: pair.scores("patch-knn", "test"),
+    "malcom": lambda pair: pair.detector("malcom"),
+    "variant": lambda pair: pair.variant(detectors=["patch-knn"]).prepare(["test"]),
+    "stated": lambda pair: pair.features("test", ["patch-knn"]),
+}
+
+
+@pytest.mark.parametrize("cold", [True, False])
+def test_a_table_does_not_depend_on_earlier_calls(pair_file, tmp_path, monkeypatch, cold):
+    def tables(pair):
+        return [pair.features("test", detectors).to_arrays() for detectors in ([], ["patch-knn"])]
+
+    expected = tables(malcom.open_pair(pair_file, fit_size=40))
+    assert ["patches" in table for table in expected] == [False, True]
+    for first in range(len(CALLS)):
+        monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / (f"cache {first}" if cold else "cache")))
+        pair = malcom.open_pair(pair_file, fit_size=40)
+        for call in np.roll(list(CALLS), -first):
+            CALLS[call](pair)
+            assert pair.features("test").patches is None and pair.tables.extractor().bank is None
+        np.testing.assert_equal(tables(pair), expected)
+
+
+def test_stated_detectors_share_one_pass_over_each_set(pair_file, passes):
+    plain = malcom.open_pair(pair_file)
+    pair = plain.variant(detectors=["malcom", "patch-knn"])
+    for detector in ("malcom", "patch-knn"):
+        pair.metrics(detector, "Static")
+    assert sorted(passes) == [50, 100, 100, 300]
+    assert pair.features("test").patches is not None
+    assert plain.scores("malcom", "test") is pair.scores("malcom", "test")
 
 
 def test_a_damaged_cache_is_computed_again(pair_file, tmp_path):
@@ -275,7 +309,7 @@ def test_a_pair_in_memory_gives_the_network_its_tensors_unchanged(model, form):
     with torch.no_grad():
         np.testing.assert_allclose(pair.features("wild").logits, model(wild), atol=1e-3)
     assert pair.labels("train").tolist() == labels.tolist()
-    assert pair.accuracy() > 0.9
+    assert judging.accuracy(pair) > 0.9
 
 
 @pytest.mark.parametrize("learnt", [["2", "7", "10"], ["10", "2", "7"]])
@@ -287,7 +321,7 @@ def test_numbered_class_folders_take_the_order_that_the_network_learnt(pair_file
     edit(pair_file, 'train = "train.npz"\ntest = "test.npz"', 'train = "numbered"')
     pair = malcom.open_pair(pair_file)
     assert pair.classes == learnt
-    assert pair.accuracy() > 0.9
+    assert judging.accuracy(pair) > 0.9
 
 
 def test_calibration_takes_a_sources_validation_split(pair_file):
@@ -300,7 +334,7 @@ def test_calibration_takes_a_sources_validation_split(pair_file):
 
 def test_too_few_fitting_images_get_one_note_for_all_detectors(pair_file):
     pair = malcom.open_pair(pair_file, fit_size=12)
-    for detector in DETECTORS:
+    for detector in USUAL:
         pair.detector(detector)
     assert ["48 for MALCOM" in note for note in pair.notes() if "diagonal" in note] == [True]
 
@@ -310,11 +344,11 @@ def test_fused_on_shared_parts_scores_as_it_does_alone_and_after_saving(pair_fil
     resave(pair_file.parent / "test.npz", images=images, labels=None)
     pair = malcom.open_pair(pair_file)
     detector = pair.detector("malcom-fused")
-    assert len(detector.parts_["knn"].bank_) == 300
+    assert len(detector.calibrated_.scorer.parts_["knn"].bank_) == 300
     detector.save(tmp_path / "saved")
     for each in (detector, malcom.load(tmp_path / "saved", model)):
         np.testing.assert_allclose(
-            each.score_table(pair.features("test")), pair.scores("malcom-fused", "test")
+            each.calibrated_.score(pair.features("test")), pair.scores("malcom-fused", "test")
         )
 
 

@@ -113,11 +113,16 @@ def test_detectors_take_their_scorers_settings_and_share_none(model, tmp_path):
     changed, given = malcom.Knn(model).set_params(k=5), malcom.Knn(model, k=5)
     malcom.Knn(model).scorer.set_params(k=3)
     usual = malcom.Knn(model)
-    assert (changed.k, given.k, usual.k, malcom.Detector(model, "knn").k) == (5, 5, 20, 20)
+    assert [each.scorer.k for each in (changed, given, usual, malcom.Detector(model, "knn"))] == [
+        5,
+        5,
+        20,
+        20,
+    ]
     scores = [each.fit(*stripes(600, 0)).score(HELD_OUT) for each in (changed, given, usual)]
     assert (scores[0] == scores[1]).all() and (scores[0] < scores[2]).all()
     changed.save(tmp_path / "saved")
-    assert malcom.load(tmp_path / "saved", model).fit(TRAIN).k == 5
+    assert malcom.load(tmp_path / "saved", model).fit(TRAIN).scorer.k == 5
     with pytest.raises(MalcomError, match=r"knn has no setting 'kk'\. It has: k"):
         malcom.Knn(model, kk=5)
 
@@ -126,7 +131,7 @@ def test_new_settings_never_meet_the_old_threshold(pair_file):
     pair = malcom.open_pair(pair_file, allow_code=True)
     with pytest.raises(MalcomError, match="not fitted"):
         pair.detector("knn").set_params(k=5).predict(HELD_OUT)
-    assert pair.detector("knn").k == 20
+    assert pair.detector("knn").scorer.k == 20
 
 
 def test_every_method_takes_pictures_as_it_does_their_files(pair_file):

@@ -2,9 +2,14 @@
 
 import inspect
 from functools import cache
+from pathlib import Path
 
 import torch
 from torch import nn
+
+from malcom.data.preprocessing import Preprocessing
+from malcom.pairs import Definition, Pair
+from malcom.pairs.pair_file import PairFile
 
 
 class Toy(nn.Module):
@@ -41,6 +46,18 @@ def make_model():
     model = Toy()
     model.load_state_dict(_trained_weights())
     return model.eval()
+
+
+def make_pair(
+    model, train, test=None, *, pretrained=False, settings=None, folder=Path(), pixels=None, **keys
+):
+    """A pair of `model`, whose normal sources are paths or image sets. `keys` are a pair file's."""
+    keys |= {"train": train, "test": test}
+    roles = [role for role in ("train", "test", "calibration") if not isinstance(keys.get(role), str | None)]
+    file = PairFile("toy", folder, "toy", **keys | {role: role for role in roles})
+    preprocessing = Preprocessing.from_dict(pixels or {"size": 12, "mean": 0, "std": 1}, 3)
+    in_memory = {role: keys[role] for role in roles}
+    return Pair(Definition(file, model, preprocessing, pretrained, in_memory=in_memory), settings)
 
 
 @cache

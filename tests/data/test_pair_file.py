@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from malcom.pairs.pair_file import PairFile, parse_pair_file, read_pair_file, resolve
+from malcom.data.locations import resolve
+from malcom.pairs.pair_file import PairFile, parse_pair_file, read_pair_file
 from malcom.support.errors import MalcomError
 
 TEXT = """name = "Кошки · 猫"
@@ -124,6 +125,13 @@ def test_any_text_survives_writing_and_reading():
         ("[0.5, 0.4, 0.3]\nstd = 0.25", "[125, 123, 114]\nstd = 63", "Divide them by 255"),
         ("[0.5, 0.4, 0.3]", "[0,5, 0,4, 0,3]", "mean must be one number, or three"),
         ('["conv1", "trans1"]', '"conv1"', "layers must be a list"),
+        ('["conv1", "trans1"]', "[]", "layers must be a list"),
+        ('["conv1", "trans1"]', "[true]", "layers must be a list"),
+        ("fit_size = 500", "unseen = [0.5]", "unseen must be a list"),
+        ("size = 32", 'size = 32\nhead = "no"', "head must be true or false, without quotes, not 'no'"),
+        ("[model]", 'detector = "mine.py:Mine"\n[model]', "detector must be a name"),
+        ('Blur = "generated:blur"', "fit_size = 9", "belongs under \\[data\\], above \\[data.far\\]"),
+        ('"generated:blur"', "3", "'Blur' needs a path"),
         ("500", "true", "fit_size must be"),
         ('"data/train"', "3", "train must be text"),
         ('"data/train"', '""', "train is empty"),

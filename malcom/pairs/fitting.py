@@ -1,0 +1,196 @@
+"""Fit a detector on a pair's tables, and score its sets. Each is done once, and timed."""
+
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from malcom.detectors import Detector, checks
+from malcom.detectors.calibrated import Calibrated, fit_scorer
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
+from malcom.detectors.heat import HeatScale, measure_heat_scale
+from malcom.pairs.held_out import SPLIT_VERSION
+from malcom.pairs.tables import Tables
+from malcom.scorers import registry
+from malcom.scorers.base import Scorer
+from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
+from malcom.scorers.metrics import Metrics, evaluate
+from malcom.scorers.registry import Choice
+from malcom.splitting import near_copy_groups
+from malcom.support import cache
+from malcom.support.errors import MalcomError
+from malcom.support.memo import memoized
+from malcom.support.notes import Detail
+from malcom.support.storage import digest
+from malcom.table import FeatureTable
+
+Result = TypeVar("Result")
+
+ONE_CLASS = Detail(
+    "The fitting images form one class. To find small defects in such images, and to see where they lie, "
+    f'write detector = "{registry.DEFECT_DETECTOR}" at the top of the pair file.'
+)
+
+
+class Timed(NamedTuple, Generic[Result]):
+    """A result, and how long it first took. The pass through the network is left out."""
+
+    result: Result
+    seconds: float
+
+
+def scorer_for(tables: Tables, choice: Choice) -> Scorer:
+    """Return the scorer of `choice`. Raises NotApplicableError if `tables` cannot give what it needs."""
+    scorer = registry.find(choice)
+    scorer.check_applies(tables.columns)
+    return scorer
+
+
+def fit(tables: Tables, choice: Choice) -> Timed[Calibrated]:
+    """Return `choice` fitted on "train" of `tables`, and calibrated on "calibration" for the usual rate."""
+    scorer = scorer_for(tables, choice)
+    return tables.memo.get(("fit", registry.identity(scorer)), lambda: _fit(tables, scorer))
+
+
+def scores(tables: Tables, choice: Choice, name: str) -> Timed[np.ndarray]:
+    """Return the (N,) scores that `choice` gives the set `name` of `tables`."""
+    tables.sets.check_name(name)
+    return _scores(tables, fit(tables, choice).result, name)
+
+
+def metrics(tables: Tables, choice: Choice, ood: str) -> Metrics:
+    """Return the metrics of `choice`, for the test images of `tables` against the set `ood`."""
+    tables.sets.check_name(ood)
+    return _metrics(tables, fit(tables, choice).result, ood)
+
+
+def detector(tables: Tables, choice: Choice, rate: float | None = None, per_class: bool = False) -> Detector:
+    """Return the `fit` of `choice` with the extractor of `tables`, for `rate` (or the usual), `per_class`."""
+    calibrated, settings = fit(tables, choice).result, tables.settings
+    extractor = tables.extractor("patches" in calibrated.scorer.needs)
+    made = Detector(
+        tables.sets.definition.model,
+        choice,
+        layers=tables.columns.layer_names,
+        levels=settings.levels,
+        seed=settings.seed,
+        device=settings.device,
+        head=not tables.columns.headless,
+    )
+    heat_scale = partial(_heat_scale, tables, calibrated) if calibrated.scorer.locates() else None
+    at_rate = calibrated if rate is None else calibrated.at_rate(rate, per_class, extractor.classes)
+    return made.set_fitted(extractor, at_rate, heat_scale)
+
+
+@memoized
+def held_out(tables: Tables, patches: bool = False) -> FeatureTable:
+    """Return the rows of `tables` that set the threshold: one of each group of near copies."""
+    calibration = tables.features("calibration", patches)
+    kept = np.isin(calibration.indices, tables.sets.division().calibrating)
+    return calibration if kept.all() else calibration.take(kept)
+
+
+def usual_rate(tables: Tables) -> float:
+    """Return a false-alarm rate of 5%, or the lowest that the calibration images of `tables` allow."""
+    count = len(held_out(tables))
+    if (lowest := 1 / (count + 1)) > DEFAULT_FALSE_ALARM_RATE:
+        tables.sets.notes.add(
+            f"With {count} calibration images, no image can be flagged at a false-alarm rate under "
+            f"{lowest:.1%}. A rate of {DEFAULT_FALSE_ALARM_RATE:.0%} needs at least {LEAST_CALIBRATION}: "
+            "bring more normal images."
+        )
+    return max(DEFAULT_FALSE_ALARM_RATE, lowest)
+
+
+def check_threshold(tables: Tables) -> None:
+    """Raise MalcomError, which names the line to add, if the pair of `tables` has no threshold."""
+    if not tables.sets.has_threshold():
+        raise MalcomError(
+            f"{tables.sets.definition.file.name} has no threshold: the network has the classes of `train`, "
+            "so it was probably trained on those images, and they would set the threshold too low. Under "
+            f'[data], add test = "FOLDER" with at least {2 * LEAST_CALIBRATION} normal images that it was '
+            "not trained on, or network_saw_train = false if it never saw `train`."
+        )
+
+
+def check_rate_is_possible(tables: Tables, choice: Choice, rate: float) -> None:
+    """Raise MalcomError, before `choice` is fitted, unless `tables` can set a threshold for `rate`."""
+    check_threshold(tables)
+    check_rate(rate, sys.maxsize)  # a rate outside 0 to 1 is refused before the network runs
+    count = len(held_out(tables, "patches" in scorer_for(tables, choice).needs))
+    try:
+        check_rate(rate, count)
+    except MalcomError as error:
+        raise MalcomError(" ".join([str(error), *tables.sets.division().notes])) from None
+
+
+def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
+    patches, notes = "patches" in scorer.needs, tables.sets.notes
+    calibration, train = held_out(tables, patches), tables.features("train", patches)
+    remarks = _remarks_on_images(tables)
+    if tables.sets.is_one_class and not (patches or tables.has_patches):
+        notes.add(ONE_CLASS)
+    train, rate = replace(train, groups=_groups(tables)), usual_rate(tables)
+    scorer.warm_up()
+    start = time.perf_counter()
+    calibrated = fit_scorer(scorer, train, calibration, rate, seed=tables.settings.seed)
+    seconds = time.perf_counter() - start
+    for note in calibrated.notes:
+        notes.add(_few_images_note(train) if isinstance(note, Shrunk) else note)
+    return Timed(replace(calibrated, notes=calibrated.notes + remarks), seconds)
+
+
+@memoized
+def _scores(tables: Tables, calibrated: Calibrated, name: str) -> Timed[np.ndarray]:
+    table, start = tables.features(name, "patches" in calibrated.scorer.needs), time.perf_counter()
+    timed = Timed(found := calibrated.score(table), time.perf_counter() - start)
+    found.flags.writeable = False
+    if name == "test" and tables.sets.has_threshold():
+        normal, rate = calibrated.held_out, calibrated.false_alarm_rate
+        note = checks.false_alarms_note(calibrated.name, p_values(found, normal), normal, rate)
+        tables.sets.notes.add(note, topic="false alarms")
+    return timed
+
+
+@memoized
+def _metrics(tables: Tables, calibrated: Calibrated, ood: str) -> Metrics:
+    return evaluate(_scores(tables, calibrated, "test").result, _scores(tables, calibrated, ood).result)
+
+
+@memoized
+def _heat_scale(tables: Tables, calibrated: Calibrated) -> HeatScale:
+    patches, from_table = "patches" in calibrated.scorer.needs, calibrated.scorer.locates_from_table
+    normal = held_out(tables, patches) if from_table else tables.cached().source("calibration")
+    return measure_heat_scale(tables.extractor(patches), calibrated, normal, tables.settings.seed)
+
+
+@memoized
+def _groups(tables: Tables) -> np.ndarray:
+    """The fitting images' groups of near copies, found once for all detectors and variants."""
+    train, images = tables.features("train"), tables.sets.images("train").fingerprint()
+    rows = train.indices, train.labels, train.folder_labels
+    key = digest("fitting groups", SPLIT_VERSION, tables.cached().network_key, images, *rows)
+    return cache.arrays(key, lambda: {"groups": near_copy_groups(train)})["groups"]
+
+
+@memoized
+def _remarks_on_images(tables: Tables) -> tuple[str, ...]:
+    """Note, and return, what is wrong with the fitting images for any detector."""
+    train, sets = tables.features("train"), tables.sets
+    absent = checks.absent_classes_note(train.labels, train.class_count, sets.classes())
+    remarks = checks.few_images_note(train.gap), None if sets.definition.file.unseen else absent
+    for remark in remarks:
+        sets.notes.add(remark)
+    return tuple(filter(None, remarks))
+
+
+def _few_images_note(train: FeatureTable) -> str:
+    """One note for all detectors, where each would give its own count."""
+    images, channels = train.gap.shape
+    return Detail(
+        f"A Gaussian model needs {IMAGES_A_FEATURE} different fitting images for each feature: "
+        f"{IMAGES_A_FEATURE * 2 * channels:,} for MALCOM here. Where {images:,} were too few, {SHRUNK}"
+    )
