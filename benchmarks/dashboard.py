@@ -22,7 +22,7 @@ from malcom.data.corruptions import CORRUPTIONS
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom.table import Layer
 from malcom_dashboard.pages.compare.mistakes import RATES
-from malcom_dashboard.pages.debug.layer_health import ORDERS
+from malcom_dashboard.pages.debug.health.figures import ORDERS
 from malcom_dashboard.pages.inspect.pickers import IMAGE_ORDERS
 from malcom_dashboard.pages.learn.lessons import LESSONS
 

@@ -133,7 +133,7 @@ def _verdicts(
 def _print(verdicts: pd.DataFrame, not_seen: list[str], out: TextIO, as_csv: bool, is_first: bool) -> bool:
     if as_csv and is_first and isinstance(out, io.TextIOWrapper) and not out.isatty():
         # Windows would write a redirected file in its code page, and mangle the names outside it.
-        out.reconfigure(encoding="utf-8", errors="backslashreplace")
+        out.reconfigure(encoding="utf-8")
     lines = map(_line, verdicts.itertuples(), not_seen)
     text = verdicts_csv(verdicts, is_first) if as_csv else "".join(lines)
     # The line feed is written apart: under `python -u`, only the write after a short one fails.

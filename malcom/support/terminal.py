@@ -28,6 +28,8 @@ def print_note(text: str, end: str = "\n") -> None:
 
 
 def _print(text: str, stream: TextIO, end: str) -> OSError | None:
+    encoding = stream.encoding or "utf-8"  # which a file's name need not fit
+    text = text.encode(encoding, "backslashreplace").decode(encoding)
     try:
         with tqdm.external_write_mode(sys.stderr):
             print(text, end=end, file=stream, flush=True)

@@ -1,4 +1,4 @@
-"""The overview, top patches, evidence, differences and the input check, on networks with known faults."""
+"""The computations of Debug and their Python interface, on networks with known faults."""
 
 import copy
 from types import SimpleNamespace
@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.nn.utils import prune
 from torchvision.models import VisionTransformer
@@ -16,9 +17,11 @@ from malcom.analysis import checkpoint_diff
 from malcom.networks.architectures import build
 from malcom.networks.capture import Network
 from malcom.pairs.in_memory import pair_from_memory
-from malcom_dashboard.pages.debug.confusion import confusion
-from malcom_dashboard.pages.debug.input_check import check_input, check_pixels
-from malcom_dashboard.pages.debug.overview import overview
+from malcom_dashboard.pages.debug.classes.compute import confusion
+from malcom_dashboard.pages.debug.health import compute as health
+from malcom_dashboard.pages.debug.network.compute import overview
+from malcom_dashboard.pages.debug.preprocessing.compute import check_input, check_pixels
+from tests.analysis import planted
 from tests.analysis.toy_pair import toy_pair_fixture  # noqa: F401
 from tests.core.toys import make_model, static, stripes
 
@@ -234,3 +237,51 @@ def test_the_input_check_names_what_differs_from_training():
     (finding,) = check_input(unscaled).findings
     assert finding.startswith("The normalisation seems to be missing: mean = 0.5, std = 0.5 would fit")
     assert check_input(pair_of(CrossFinder(), images)).trials == []
+
+
+@pytest.fixture(scope="module")
+def planted_pair(tmp_path_factory):
+    """Its fitting images are uniform noise, which the identity channel passes on."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MALCOM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield malcom.open_pair(
+            planted.write_pair(tmp_path_factory.mktemp("pair"), planted.noise, fitting=150)
+        )
+
+
+def test_each_planted_fault_is_found_and_no_other(planted_pair):
+    frame = health.channel_health(planted_pair, "Sparks")
+    assert frame["finding"].tolist() == ["dead", "constant", "", "duplicate", "wakes", "faint", *[""] * 8]
+    assert frame["original"][planted.COPY] == planted.ORIGINAL
+    assert frame["woken_ood"].tolist() == [20 if i == planted.WAKING else 0 for i in range(14)]
+    layers = health.layer_health(planted_pair, "Sparks", frame).set_index("layer")
+    assert layers["findings"].to_dict() == {"first": 5, "second": 0}
+    assert layers["auroc_gap"]["second"] == pytest.approx(planted_pair.metrics("mahalanobis", "Sparks").auroc)
+
+
+def test_a_channel_that_normal_images_activate_too_is_not_active_on_ood_only(tmp_path):
+    path = planted.write_pair(tmp_path, fitting=40)
+    images = planted.blobs(100, seed=2)
+    images[:3, 0, 0] = 255
+    np.savez(tmp_path / "test.npz", images=images)
+    row = health.channel_health(malcom.open_pair(path), "Sparks").loc[planted.WAKING]
+    assert (row["finding"], row["woken_normal"], row["woken_ood"]) == ("dead", 3, 20)
+
+
+def test_uniform_values_share_the_symbols_evenly_and_lose_a_sixteenth(planted_pair):
+    found = health.survey(planted_pair)
+    shares, errors = found.filter(like="share_of_symbol_").to_numpy(), found["quantization_error"]
+    assert shares[planted.IDENTITY] == pytest.approx([0.25] * 4, abs=0.03)
+    assert errors[planted.IDENTITY] == pytest.approx(1 / 16, abs=0.005)
+    for channel in (planted.DEAD, planted.CONSTANT):
+        assert (shares[channel].max(), errors[channel]) == (1, 0)
+
+
+def test_channel_aurocs_are_those_of_scikit_learn(planted_pair):
+    frame = health.channel_health(planted_pair, "Sparks")
+    for kind in ("gap", "tncd"):
+        fitting, *sides = (planted_pair.features(name).values(kind) for name in ("train", "test", "Sparks"))
+        distances = np.abs(np.vstack(sides) - fitting.mean(axis=0))
+        is_ood = np.arange(len(distances)) >= len(sides[0])
+        expected = [roc_auc_score(is_ood, column) for column in distances.T]
+        assert frame[f"auroc_{kind}"].tolist() == pytest.approx(expected)

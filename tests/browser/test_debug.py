@@ -1,10 +1,14 @@
 """Debug, as an engineer with a misbehaving network uses it."""
 
+from pathlib import Path
+
 import torch
 from playwright.sync_api import expect
 
-from malcom_dashboard.shared.cells import number
+from malcom_dashboard.components.cells import number
+from tests.analysis import planted
 from tests.browser.results import core_pair
+from tests.read_back import csv_file
 
 
 def test_from_a_cell_of_the_confusion_matrix_to_an_image_its_top_channel_and_its_patches(tab, monkeypatch):
@@ -53,7 +57,7 @@ def test_a_second_checkpoint_leads_to_its_fault_and_any_layer_opens(tab, monkeyp
             page.locator("input[type=file]").set_input_files(tmp_path / file)
 
     upload("narrow.pt", weights[name][:3])
-    expect(page.get_by_test_id("stAlert")).to_contain_text(f"first: {name} is (3,")
+    expect(page.get_by_role("alert")).to_contain_text(f"first: {name} is (3,")
 
     upload("negated.pt", -weights[name])
     expect(page.locator(".headline")).to_contain_text(f"first differ at layer {layer}, in 32 of 32 channels")
@@ -80,3 +84,27 @@ def test_the_right_preprocessing_raises_no_alarm(tab):
     page = tab.open("debug", view="input").page
     expect(page.locator(".headline")).to_contain_text("No fault found")
     expect(page.locator(".st-key-trials tbody tr").last).to_contain_text("Values from 0 to 255")
+
+
+def test_layer_health_names_the_planted_faults_and_leads_to_their_maps(new_tab, start_server, tmp_path):
+    with start_server([planted.write_pair(tmp_path, fitting=100)]) as server:
+        names = ["sort", "layer-sort", "only", "layer", "channel", "page"]
+        tab = new_tab(server).open("debug", view="health", **dict.fromkeys(names, "-1"))
+        page, table = tab.page, tab.page.locator(".st-key-channels")
+        expect(page.locator(".headline")).to_contain_text("1 dead, 1 constant, 1 nearly dead, 1 duplicate")
+        expect(page.locator(".st-key-layers tbody tr").first).to_contain_text("5 of 8 faulty")
+        tab.click(table.get_by_role("button", name="Channel"))
+        findings = ["Dead", "Constant", "Copy of 2", "Active on OOD only", "Nearly dead"]
+        expect(table.locator(".badge")).to_have_text(findings)
+        with page.expect_download() as download:
+            page.get_by_role("button", name="CSV").click()
+        records = csv_file(Path(download.value.path()))
+        assert len(records) == 14 and records[planted.WAKING]["woken_ood"] == "20"
+
+        tab.click(page.get_by_role("radio", name="Active on OOD only"))
+        tab.click(table.locator("tbody button"))
+        tab.open("debug", **tab.params)
+        expect(page.get_by_text("but does on 20 OOD images")).to_be_visible()
+        tab.click(tab.thumbnails("maps-ood").first)
+        expect(page.get_by_role("heading", name="Inspect")).to_be_visible()
+        assert (tab.params["layer"], tab.params["channel"], int(tab.params["image"]) % 4) == ("first", "4", 0)

@@ -173,7 +173,7 @@ def test_the_csv_of_try_an_image_reads_back_by_its_headings(pairs, kind, downloa
 
 @pytest.mark.slow
 def test_the_csv_of_layer_health_reads_back_by_its_headings(pairs, downloads):
-    from malcom_dashboard.pages.debug.health import channel_health
+    from malcom_dashboard.pages.debug.health.compute import channel_health
 
     visit(pairs["sound"], "layer-health", {})
     rows = list(csv.DictReader(io.StringIO(downloads[".csv"]())))

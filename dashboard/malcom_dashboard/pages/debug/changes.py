@@ -1,4 +1,4 @@
-"""What changed: where a second checkpoint parts from the pair's, and which images it answers otherwise."""
+"""What changed: where a second checkpoint differs from the pair's, and which images get another answer."""
 
 from functools import partial
 
@@ -10,15 +10,14 @@ from malcom.analysis.checkpoint_diff import Changes
 from malcom.analysis.inspection import maps_at
 from malcom.features.differences import OUTPUT
 from malcom.pairs import judging
-from malcom_dashboard import look, navigation, pixels, ui, url, words
+from malcom_dashboard import look, navigation, ui, url, words
+from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
-from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.debug import figures as charts
-from malcom_dashboard.pages.debug import pickers
+from malcom_dashboard.pages.debug import figures, pickers
 from malcom_dashboard.pages.debug.pickers import Checkpoint
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import cells, subjects, verdicts
+from malcom_dashboard.shared import subjects, verdicts
 from malcom_dashboard.shared.subjects import Subject
 
 CHANNELS = 8
@@ -40,7 +39,7 @@ def show(picked: Selection) -> None:
         )
     work = partial(analysis.changes, picked.pair, second.network)
     changes = picked.computed(("changes", second.key), "Comparing the checkpoints", work)
-    st.html(tag("p.headline.fault" if changes.first_layer else "p.headline", changes.summary()))
+    st.html(figures.headline(changes.summary(), is_fault=bool(changes.first_layer)))
     if tensors := changes.tensors:
         more = f" and {len(tensors) - TENSORS:,} more" if len(tensors) > TENSORS else ""
         ui.caption(f"Tensors that differ: {', '.join(tensors[:TENSORS])}{more}.")
@@ -59,7 +58,7 @@ def _layers(picked: Selection, second: Checkpoint, changes: Changes) -> Subject:
 
     is_marked = np.isinf(sizes) | (layers.index == changes.first_layer)
     ui.chart(
-        charts.profile_figure(names, sizes, is_marked, "Change", layer),
+        figures.profile_figure(names, sizes, is_marked, "Change", layer),
         f"The largest change among each layer's channels, ‖a − b‖ / max(‖a‖, ‖b‖), on {changes.images} test "
         "images. Grey layers are equal. Click a dot for its channels.",
         key="change-by-layer",
@@ -67,8 +66,8 @@ def _layers(picked: Selection, second: Checkpoint, changes: Changes) -> Subject:
     )
 
     subject = pickers.pick_image(picked)
-    left, right = st.columns([2, 5], gap="medium")
-    with left, st.container(gap="xxsmall"):
+    left, right = pickers.side_by_side()
+    with left:
         titles = {
             name: f"{name} · {it['changed']:,} of {it['channels']:,} changed"
             for name, it in layers.to_dict("index").items()
@@ -76,15 +75,13 @@ def _layers(picked: Selection, second: Checkpoint, changes: Changes) -> Subject:
         url.select("Layer", "layer", titles, layer, clears=("channel",), label_visibility="collapsed")
         channel = url.get_int("channel", 0, layers["channels"][layer] - 1)
         channel = int(layers["channel"][layer]) if channel is None else channel
-        table = charts.changes_table(changes.changed_in(layer)[:CHANNELS])
+        table = figures.changes_table(changes.changed_in(layer)[:CHANNELS])
         ledger(
             table, key="changed-channels", selected=str(channel), on_pick=lambda id_: url.update(channel=id_)
         )
-    with right, st.container(gap="xxsmall"):
+    with right:
         if layer == OUTPUT:
-            ui.caption(
-                "The network's output has no maps. Its channels are the classes, or the embedding's values."
-            )
+            ui.caption("The output has no maps. Its channels are the classes, or the embedding's values.")
         else:
             _maps(picked, second, subject, layer, channel)
     return subject
@@ -96,7 +93,7 @@ def _maps(picked: Selection, second: Checkpoint, subject: Subject, layer: str, c
         [maps_at(pair, subject.pixels, layer, each)[channel] for each in (pair.network, second.network)]
     )
     finite = both[np.isfinite(both)] if np.isfinite(both).any() else np.zeros(1)
-    first, other = charts.coloured(both, finite.min(), finite.max())
+    first, other = figures.coloured(both, finite.min(), finite.max())
     with np.errstate(invalid="ignore"):
         apart = np.abs(both[0] - both[1])
     most = apart[np.isfinite(apart)].max(initial=0)
@@ -104,17 +101,9 @@ def _maps(picked: Selection, second: Checkpoint, subject: Subject, layer: str, c
         subject.name: subject.pixels,
         "The pair's weights": first,
         "The second checkpoint": other,
-        "Their difference": charts.coloured(apart, 0, most),
+        "Their difference": figures.coloured(apart, 0, most),
     }
-    figures = [
-        tag(
-            "figure",
-            tag("img.crisp", alt=caption, src=pixels.picture_url(picture)),
-            tag("figcaption", caption),
-        )
-        for caption, picture in pictures.items()
-    ]
-    st.html(tag("div.figures", figures))
+    st.html(figures.pictures(pictures))
     ui.caption(
         f"Channel {channel} of {layer}. The two maps share a colour scale, from {cells.number(finite.min())} "
         f"to {cells.number(finite.max())}; that of their difference ends at {cells.number(most)}."

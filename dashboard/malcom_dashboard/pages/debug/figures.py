@@ -1,7 +1,7 @@
-"""The pictures and tables of Debug."""
+"""The pictures and tables of Debug. Those of Layer health lie in its folder."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,11 @@ from malcom.analysis.checkpoint_diff import change_text
 from malcom.features.evidence import Evidence
 from malcom.features.peaks import Patch
 from malcom_dashboard import look, pixels, words
-from malcom_dashboard.pages.debug.input_check import Trial, settings
-from malcom_dashboard.pages.debug.overview import STRONGEST, LayerGlance
-from malcom_dashboard.shared import cells
-from malcom_dashboard.shared.cells import Column, Row, Table
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.cells import Column, Row, Table
+from malcom_dashboard.markup import Content, Html, tag
+from malcom_dashboard.pages.debug.network.compute import STRONGEST, LayerGlance
+from malcom_dashboard.pages.debug.preprocessing.compute import Trial, settings
 
 FOR_COLOUR, AGAINST_COLOUR = look.OOD_COLOUR, "#2B86C5"
 NOT_FINITE = (208, 52, 44)
@@ -22,6 +23,20 @@ NO_BREAK = "\N{NO-BREAK SPACE}"
 PATCH_SIDE = 112
 PICTURE_SIDE = 256
 BARS_FOR, BARS_AGAINST = 6, 2
+
+
+def headline(*content: Content, is_fault: bool | None = None) -> Html:
+    """Return the sentence that answers a part's question, tinted by whether it names a fault."""
+    return tag("p.headline" + {None: "", False: ".sound", True: ".fault"}[is_fault], *content)
+
+
+def pictures(by_caption: Mapping[str, np.ndarray]) -> Html:
+    """Return a row of pictures (H, W, C), each over its caption."""
+    shown = (
+        tag("figure", tag("img.crisp", alt=text, src=pixels.picture_url(image)), tag("figcaption", text))
+        for text, image in by_caption.items()
+    )
+    return tag("div.figures", shown)
 
 
 def resized(picture: np.ndarray, height: int, width: int, smooth: bool = False) -> np.ndarray:

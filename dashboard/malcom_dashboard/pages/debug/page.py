@@ -1,38 +1,28 @@
-"""Debug: four ways to look for a fault in the network itself."""
+"""Debug: five ways to look for a fault in the network itself."""
 
 import streamlit as st
 
-from malcom_dashboard import selection, ui, url
-from malcom_dashboard.pages.debug import changes as debug_changes
-from malcom_dashboard.pages.debug import classes as debug_classes
-from malcom_dashboard.pages.debug import layer_health
-from malcom_dashboard.pages.debug import network as debug_network
-from malcom_dashboard.pages.debug import preprocessing as debug_input
+from malcom_dashboard import selection, ui
+from malcom_dashboard.pages.debug import changes
+from malcom_dashboard.pages.debug.classes import page as classes
+from malcom_dashboard.pages.debug.health import page as health
+from malcom_dashboard.pages.debug.network import page as network
+from malcom_dashboard.pages.debug.preprocessing import page as preprocessing
 
 VIEWS = {
-    "network": ("Whole network", debug_network.show),
-    "health": ("Layer health", layer_health.show),
-    "classes": ("Why this class", debug_classes.show),
-    "changes": ("What changed", debug_changes.show),
-    "input": ("Is the input right?", debug_input.show),
+    "network": ("Whole network", network.show),
+    "health": ("Layer health", health.show),
+    "classes": ("Why this class", classes.show),
+    "changes": ("What changed", changes.show),
+    "input": ("Is the input right?", preprocessing.show),
 }
 
 
 def render() -> None:
     """Draw the Debug page."""
-    ui.title(
-        "Debug", "Look for a fault in the network: in its layers, its mistakes, its weights or its input."
-    )
+    ui.header("debug")
     picked = selection.current()
     picked.prepare()
-    titles = {name: title for name, (title, _) in VIEWS.items()}
-    view = url.select(
-        "Show",
-        "view",
-        titles,
-        kind="segmented_control",
-        clears=("layer", "channel"),
-        label_visibility="collapsed",
-    )
+    view = ui.view_picker({name: title for name, (title, _) in VIEWS.items()}, clears=("layer", "channel"))
     with st.container(key=f"debug-{view}", gap="xsmall"):
         VIEWS[view][1](picked)

@@ -1,4 +1,4 @@
-"""What the views of Debug share: an image, and the visitor's second checkpoint."""
+"""What the parts of Debug share: the choice of an image, a second checkpoint, and a layout."""
 
 import hashlib
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from malcom.analysis.samples import sample_pixels
 from malcom.data.locations import resolve
 from malcom.data.uploads import UploadFolder
 from malcom.networks.capture import Network
-from malcom_dashboard import jobs, pixels, server, url, visitor, words
+from malcom_dashboard import jobs, pixels, server, ui, url, visitor, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects
@@ -37,12 +37,18 @@ class Checkpoint:
 
     @property
     def id(self) -> str:
-        """What names it in a link. A path never does, so that no link can make the server read a file."""
+        """Its name in a link. That is never a path, so no link can make the server read a file."""
         return f"{self.key}-{self.name}"
 
     def is_named_by(self, linked: str) -> bool:
         """Whether the text `linked` of a link means this checkpoint, under any file name."""
         return linked.partition("-")[0] == self.key
+
+
+def side_by_side() -> "tuple[ui.Place, ui.Place]":
+    """Return a narrow and a wide container. Unlike columns, they stack as soon as either is cramped."""
+    row = st.container(horizontal=True, gap="medium")
+    return row.container(key="narrow-side", gap="xxsmall"), row.container(key="wide-side", gap="xsmall")
 
 
 def pick_image(picked: Selection) -> Subject:

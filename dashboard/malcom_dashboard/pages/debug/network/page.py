@@ -1,4 +1,4 @@
-"""Whole network: every layer's answer to one image, in running order."""
+"""Whole network: every layer's output for one image, in running order."""
 
 import math
 
@@ -7,13 +7,12 @@ import streamlit as st
 
 from malcom.support.storage import digest
 from malcom_dashboard import navigation, ui, url, words
+from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import MAX_SPRITE_PIXELS, gallery
-from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.debug import figures as charts
-from malcom_dashboard.pages.debug import pickers
-from malcom_dashboard.pages.debug.overview import STRONGEST, Overview, overview
+from malcom_dashboard.markup import Html, tag
+from malcom_dashboard.pages.debug import figures, pickers
+from malcom_dashboard.pages.debug.network.compute import STRONGEST, Overview, overview
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import cells
 
 MAP_SIDE = 40
 OWN = "own"
@@ -26,6 +25,7 @@ FAULTS = {
 
 def show(picked: Selection) -> None:
     """Draw the overview of `picked`'s network, or of the visitor's second checkpoint."""
+    answer = st.container()
     pair, subject, kept = picked.pair, pickers.pick_image(picked), pickers.second_checkpoint(picked)
     linked, second = url.get("weights") or OWN, None
     if linked != OWN and (second := pickers.linked_checkpoint(picked, linked)) is None:
@@ -42,32 +42,30 @@ def show(picked: Selection) -> None:
     )
     layers, first = found.layers, found.first_fault
     names, is_marked = [each.layer.name for each in layers], np.array([bool(each.fault) for each in layers])
-    is_sound = first is None and np.isfinite(found.output).all()
-    st.html(tag(f"p.headline{'' if is_sound else '.fault'}", tag("b", subject.name), ". ", _verdict(found)))
+    answer.html(_headline(found, subject.name))
 
-    sizes = np.array([np.inf if each.fault in ("NaN", "infinity") else each.size for each in layers])
-    from_chart = st.session_state.pop("clicked layer", None)
-    ui.chart(
-        charts.profile_figure(names, sizes, is_marked, "Signal"),
-        "The root mean square of each layer's values. It shows where the signal grows or fades.",
-        key="signal",
-        on_point=lambda dot: st.session_state.update({"clicked layer": names[dot["customdata"]]}),
-    )
-    st.subheader("Every layer, in running order")
     ui.caption(
-        f"Its {STRONGEST} strongest maps, its shape, and how many of its maps are flat. Red is NaN or "
-        f"infinity. Click a layer, or its dot, to {'compare it' if second else 'open it in Inspect'}."
+        f"Every layer in running order, with its {STRONGEST} strongest maps, its shape, and how many are "
+        f"flat. Red is NaN or infinity. Click a layer to {'compare it' if second else 'open it in Inspect'}."
     )
+    from_chart = st.session_state.pop("clicked layer", None)
+    if url.toggle("Show the signal by layer as a chart", "signal"):
+        sizes = np.array([np.inf if each.fault in ("NaN", "infinity") else each.size for each in layers])
+        ui.chart(
+            figures.profile_figure(names, sizes, is_marked, "Signal"),
+            "The root mean square of each layer's values shows where the signal grows or fades. Click a dot.",
+            key="signal",
+            on_point=lambda dot: st.session_state.update({"clicked layer": names[dot["customdata"]]}),
+        )
+    side = min(MAP_SIDE, math.isqrt(MAX_SPRITE_PIXELS // STRONGEST // len(layers)) - 2)
     clicked = gallery(
-        charts.layer_tiles(
-            layers, min(MAP_SIDE, math.isqrt(MAX_SPRITE_PIXELS // STRONGEST // len(layers)) - 2)
-        ),
+        figures.layer_tiles(layers, side),
         names,
         key="layers",
         label="Layers",
         selected=first.layer.name if first else None,
         titles=[f"{it.layer.name} ({it.kind}): signal {cells.number(it.size)}. {it.fault}" for it in layers],
-        captions=[charts.layer_caption(each) for each in layers],
+        captions=[figures.layer_caption(each) for each in layers],
         marked=is_marked,
         size=112,
     )
@@ -78,10 +76,13 @@ def show(picked: Selection) -> None:
         navigation.go("inspect", **place)
 
 
-def _verdict(found: Overview) -> str:
+def _headline(found: Overview, image: str) -> Html:
+    is_fault, detail = True, "The maps are sound, but the network's output holds NaN or infinity."
     if first := found.first_fault:
         where = "" if first.fault == "no signal" else f", in channel {first.channels[0]}"
-        return f"The first layer at fault is {first.layer.name}. It {FAULTS[first.fault]}{where}."
-    if not np.isfinite(found.output).all():
-        return "The maps are sound, but the network's output holds NaN or infinity."
-    return f"All {len(found.layers):,} layers carry a signal, and none holds NaN or infinity."
+        detail = f"The first layer at fault is {first.layer.name}. It {FAULTS[first.fault]}{where}."
+    elif np.isfinite(found.output).all():
+        is_fault = False
+        detail = f"All {len(found.layers):,} layers carry a signal, and none holds NaN or infinity."
+    answer = tag("b", "A fault. " if is_fault else "No fault on this image. ")
+    return figures.headline(answer, f"{image}: {detail}", is_fault=is_fault)

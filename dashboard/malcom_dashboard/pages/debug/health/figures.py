@@ -7,24 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from malcom.table import Layer
 from malcom_dashboard import look, pixels, words
-from malcom_dashboard.pages.debug.health import KINDS, Examples
-from malcom_dashboard.shared import cells
-from malcom_dashboard.shared.cells import KIND_COLOURS, Cell, Column, Row, Table
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.cells import KIND_COLOURS, Cell, Column, Row, Table
+from malcom_dashboard.pages.debug.health.compute import FINDINGS, KINDS, SHARE, Examples
 
 TILE_SIDE = 56
-FINDING_TITLES = {
-    "dead": "Dead",
-    "constant": "Constant",
-    "faint": "Nearly dead",
-    "duplicate": "Duplicate",
-    "wakes": "Wakes on OOD only",
-}
-FINDING_COLOURS = dict.fromkeys(FINDING_TITLES, look.NEUTRAL) | {
-    "duplicate": look.ACCENT,
-    "wakes": look.OOD_COLOUR,
-}
+FINDING_TITLES = dict(
+    zip(FINDINGS, ["Dead", "Constant", "Nearly dead", "Duplicate", "Active on OOD only"], strict=True)
+)
+FINDING_COLOURS = {"duplicate": look.ACCENT, "wakes": look.OOD_COLOUR}
 
 _MEASURES = [
     Column("Symbol shares", "16%", "commonest_share", hint="Sorts by the share of the commonest symbol"),
@@ -39,60 +31,37 @@ LAYER_COLUMNS = [
     *_MEASURES,
 ]
 CHANNEL_COLUMNS = [Column("Channel", "17%", "place"), Column("Finding", "9.6rem", "findings"), *_MEASURES]
+ORDERS = [sign + str(column.id) for column in CHANNEL_COLUMNS for sign in ("", "-")]
 
 
 def sorted_by(frame: pd.DataFrame, order: str) -> pd.DataFrame:
     """Return `frame` sorted by the column `order`. A leading minus puts the highest first."""
-    return frame.sort_values(order.lstrip("-"), ascending=not order.startswith("-"), kind="stable")
+    keys = frame.assign(place=frame.index, commonest_share=frame.filter(like=SHARE).max(axis=1))
+    if "finding" in frame:
+        keys["findings"] = frame["finding"].map(["", *FINDINGS].index)
+    order, ascending = order.lstrip("-"), not order.startswith("-")
+    return frame.loc[keys[order].sort_values(ascending=ascending, kind="stable").index]
 
 
-def channel_frame(health: pd.DataFrame, shares: np.ndarray) -> pd.DataFrame:
-    """Return the rows of `health` with the symbol `shares` (D, levels) and the columns to sort by."""
-    weights = {finding: 1 + place for place, finding in enumerate(FINDING_TITLES)} | {"": 0}
-    return health.assign(
-        place=np.arange(len(health)),
-        findings=health["finding"].map(weights),
-        shares=list(shares),
-        commonest_share=shares.max(axis=1),
-    )
-
-
-def layer_frame(
-    channels: pd.DataFrame, layers: Sequence[Layer], aurocs: Mapping[tuple[str, str], float]
-) -> pd.DataFrame:
-    """Return a row for each of `layers`, which sums up its `channels` and adds its `aurocs`."""
-    rows = []
-    for place, layer in enumerate(layers):
-        own = channels[channels["layer"] == layer.name]
-        shares = np.mean(own["shares"].tolist(), axis=0)
-        varying = own["quantization_error"][~own["finding"].isin(["dead", "constant", "wakes"])]
-        rows.append(
-            {
-                "place": place,
-                "layer": layer.name,
-                "side": f"{layer.height}×{layer.width}",
-                "channels": layer.channels,
-                "findings": int((own["finding"] != "").sum()),
-                "shares": shares,
-                "commonest_share": shares.max(),
-                "quantization_error": varying.mean() if len(varying) else 0.0,
-            }
-            | {f"auroc_{kind}": aurocs[layer.name, kind] for kind in KINDS}
-        )
-    return pd.DataFrame(rows)
+def summary(channels: pd.DataFrame) -> str:
+    """Return how many of the `channels` have each finding, as a sentence."""
+    counts = channels["finding"].value_counts()
+    found = [
+        f"{counts[key]:,} {it[0].lower()}{it[1:]}" for key, it in FINDING_TITLES.items() if key in counts
+    ]
+    if not found:
+        return f"None of the {len(channels):,} tapped channels is dead, constant or a duplicate."
+    return f"Among the {len(channels):,} tapped channels: {', '.join(found)}."
 
 
 def layers_table(frame: pd.DataFrame, order: str) -> Table:
     """Return the table of the layers in `frame`, sorted by `order`."""
     rows = []
     for layer in sorted_by(frame, order).to_dict("records"):
-        count, width = layer["findings"], f"{layer['channels']:,}"
-        found = (
-            cells.badge(f"{count:,} of {width} amiss", look.OOD_COLOUR)
-            if count
-            else cells.text(f"{width}, all sound")
-        )
-        name = cells.text(f"{layer['layer']} ({layer['side']})")
+        count, shape = layer["findings"], layer["shape"]
+        faulty = cells.badge(f"{count:,} of {shape.channels:,} faulty", look.OOD_COLOUR)
+        found = faulty if count else cells.text(f"{shape.channels:,}, all sound")
+        name = cells.text(f"{shape.name} ({shape.height}×{shape.width})")
         rows.append(Row([name, found, *_measures(layer)], layer["layer"], "List this layer's channels"))
     return Table("Layers", _marked(LAYER_COLUMNS, order), rows)
 
@@ -103,33 +72,34 @@ def channels_table(page: pd.DataFrame, order: str) -> Table:
     A row's id is its channel's column in the feature table.
     """
     rows = []
-    for channel in page.to_dict("records"):
+    for place, channel in page.to_dict("index").items():
         finding = channel["finding"]
         title = f"Copy of {channel['original']}" if finding == "duplicate" else FINDING_TITLES.get(finding)
-        found = cells.badge(title, FINDING_COLOURS[finding]) if title else cells.text("–")
+        found = cells.badge(title, FINDING_COLOURS.get(finding, look.NEUTRAL)) if title else cells.text("–")
         name = cells.text(f"{channel['layer']} · {channel['channel']}")
-        rows.append(Row([name, found, *_measures(channel)], str(channel["place"]), "Show its maps"))
+        rows.append(Row([name, found, *_measures(channel)], str(place), "Show its maps"))
     return Table("Channels", _marked(CHANNEL_COLUMNS, order), rows)
 
 
 def finding_sentence(channel: Mapping[Any, Any]) -> str:
     """Return a sentence that explains the finding in one `channel`'s row."""
-    woken, normal = words.count(channel["woken_ood"], "OOD image"), channel["woken_normal"]
+    images, normal = words.count(channel["woken_ood"], "OOD image"), channel["woken_normal"]
     if normal:
-        woken += f" and {words.count(normal, 'held-out normal image')}"
-        return f"It never varies on the fitting images, but does on {woken}."
+        images += f" and {words.count(normal, 'held-out normal image')}"
+        return f"It never varies on the fitting images, but does on {images}."
     return {
-        "wakes": f"It never varies on normal images, but does on {woken}.",
+        "wakes": f"It never varies on normal images, but does on {images}.",
         "dead": "It is zero on every fitting image.",
         "constant": "It is the same on every fitting image.",
         "faint": "Its values are under a thousandth of its layer's.",
         "duplicate": f"It repeats channel {channel['original']}, but for scale and offset.",
-    }.get(channel["finding"], "Nothing is amiss with it.")
+    }.get(channel["finding"], "No fault was found in it.")
 
 
 def _measures(record: Mapping[Any, Any]) -> list[Cell]:
     error = cells.text(f"{record['quantization_error']:.1%}")
-    return [cells.symbol_stack(record["shares"]), error, *(_auroc(record[f"auroc_{k}"], k) for k in KINDS)]
+    shares = cells.symbol_stack([share for key, share in record.items() if key.startswith(SHARE)])
+    return [shares, error, *(_auroc(record[f"auroc_{k}"], k) for k in KINDS)]
 
 
 def _auroc(value: float, kind: str) -> Cell:

@@ -1,4 +1,4 @@
-"""Is the input right? BatchNorm layers remember the statistics of the training images, and so can tell."""
+"""Is the input right? BatchNorm layers store the training images' statistics, to compare with."""
 
 from dataclasses import dataclass, replace
 
@@ -91,28 +91,18 @@ def check_pixels(pair: Pair, pixels: np.ndarray, progress: Progress = silent) ->
     scaled = best.preprocessing if best.is_much_better else present
     if best.is_much_better:
         unscaled = set(present.mean) == {0} and max(present.std) <= 1 and min(best.preprocessing.mean) > 0
-        fault = (
-            "The normalisation seems to be missing"
-            if unscaled and len(set(present.std)) == 1
-            else "The scaling seems wrong"
-        )
+        is_missing = unscaled and len(set(present.std)) == 1
+        fault = "The normalisation seems to be missing" if is_missing else "The scaling seems wrong"
         findings.append(
             f"{fault}: {settings(scaled)} would fit {_times(best)} better than {settings(present)}."
         )
     if present.channels == 3:
         turned = replace(scaled, mean=scaled.mean[::-1], std=scaled.std[::-1])
         orders = {"Red and blue swapped": scaled, "Red and blue swapped after scaling": turned}
-        swaps = [
-            Trial(
-                "order",
-                title,
-                each,
-                *_colour_misfits(residuals(each, pixels[..., ::-1])[0], measured[scaled][0]),
-            )
-            for title, each in orders.items()
-        ]
-        trials += swaps
-        if better := [trial for trial in swaps if trial.is_much_better]:
+        for title, each in orders.items():
+            shifts = residuals(each, pixels[..., ::-1])[0]
+            trials.append(Trial("order", title, each, *_colour_misfits(shifts, measured[scaled][0])))
+        if better := [trial for trial in trials if trial.kind == "order" and trial.is_much_better]:
             findings.append(
                 "The colour channels seem to be in the wrong order, BGR for RGB or the reverse: swapping red "
                 f"and blue would fit {_times(better[0])} better."
@@ -124,11 +114,8 @@ def settings(preprocessing: Preprocessing) -> str:
     """Return the mean and std of `preprocessing` as a pair file gives them."""
 
     def written(values: tuple[float, ...]) -> str:
-        return (
-            f"{values[0]:.4g}"
-            if len(set(values)) == 1
-            else f"[{', '.join(f'{each:.4g}' for each in values)}]"
-        )
+        numbers = [f"{each:.4g}" for each in values]
+        return numbers[0] if len(set(values)) == 1 else f"[{', '.join(numbers)}]"
 
     return f"mean = {written(preprocessing.mean)}, std = {written(preprocessing.std)}"
 
@@ -151,8 +138,7 @@ def _other_scalings(present: Preprocessing, pixels: np.ndarray) -> dict[str, Pre
 
 def _residuals(pair: Pair, preprocessing: Preprocessing, pixels: np.ndarray) -> np.ndarray:
     """(2, D): each channel's shift from its running mean, in deviations, and the log of their ratio."""
-    starts = range(0, len(pixels), BATCH)
-    batches = [pixels[start : start + BATCH] for start in starts]
+    batches = [pixels[start : start + BATCH] for start in range(0, len(pixels), BATCH)]
     found = (batch_norm_statistics(pair.network, preprocessing.normalize(each), LAYERS) for each in batches)
     stacked = np.array([np.concatenate(list(each.values()), axis=1) for each in found], np.float64)
     (kept_mean, kept_variance), means, variances = stacked[0, :2], stacked[:, 2], stacked[:, 3]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,6 +40,16 @@ class Confusion:
         counts = next(each for each in (named, wrong, self.count()) if each.any())
         return divmod(int(counts.argmax()), len(self.columns))
 
+    def view(self, selected: tuple[int, ...]) -> dict[str, Any]:
+        """Return what matrix.js draws. A cell's id there is "row-column"."""
+        counts = {
+            "counts": self.count(),
+            "right": self.count(self.is_right),
+            "wrong": self.count(self.is_wrong),
+        }
+        names = {"rows": self.rows, "columns": self.columns, "selected": "{}-{}".format(*selected)}
+        return names | {name: each.tolist() for name, each in counts.items()}
+
     def members(self, cell: tuple[int, int]) -> np.ndarray:
         """Return the table's rows that lie in `cell`, mistakes first."""
         rows = np.flatnonzero((self.cells == cell).all(axis=1))
@@ -64,13 +75,10 @@ def confusion(
     others = [each for each in _commonest(guesses[~is_right]) if each not in own]
     columns = list(dict.fromkeys(own)) + others[: MORE_GUESSES if own else MAX_CLASSES]
     rest = OTHERS if (truth[~np.isin(truth, rows)] != NO_LABEL).any() else "(no label)"
-    (row_of, row_names), (column_of, column_names) = (
-        _places(truth, rows, names, rest),
-        _places(guesses, columns, classes, OTHERS),
-    )
-    return Confusion(
-        row_names, column_names, np.stack([row_of, column_of], 1), is_known & ~is_right, is_right
-    )
+    row_of, row_names = _places(truth, rows, names, rest)
+    column_of, column_names = _places(guesses, columns, classes, OTHERS)
+    cells = np.stack([row_of, column_of], 1)
+    return Confusion(row_names, column_names, cells, is_known & ~is_right, is_right)
 
 
 def _commonest(labels: np.ndarray) -> list[int]:

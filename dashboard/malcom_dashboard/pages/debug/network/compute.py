@@ -18,7 +18,7 @@ _PASS_THROUGH = (nn.Identity, nn.Dropout, nn.Dropout2d)
 
 @dataclass(frozen=True)
 class LayerGlance:
-    """One layer's answer to one image."""
+    """One layer's output for one image."""
 
     layer: Layer
     kind: str
@@ -26,7 +26,7 @@ class LayerGlance:
     channels: list[int]
     """Its strongest channels, by root mean square. Any that hold NaN or infinity come first."""
     maps: np.ndarray
-    """Theirs, (n, H, W)."""
+    """The maps of those channels, (n, H, W)."""
     size: float
     """The root mean square of its finite values."""
     flat: int
@@ -60,10 +60,10 @@ def overview(network: Network, image: Tensor) -> Overview:
         module = model.get_submodule(tap.path)
         found = _glance(tap.layer, type(module).__name__, maps[0].cpu())
         if isinstance(module, _PASS_THROUGH):
-            is_news = bool(found.fault) and not (layers and layers[-1].fault)
+            is_new = bool(found.fault) and not (layers and layers[-1].fault)
         else:
-            is_news = not (layers and any(True for _ in module.children()) and _is_alike(found, layers[-1]))
-        if is_news or tap in network.taps:
+            is_new = not (layers and any(True for _ in module.children()) and _is_alike(found, layers[-1]))
+        if is_new or tap in network.taps:
             layers.append(found)
 
     return Overview(layers, visit_layers(network, image, glance)[0].numpy())
@@ -79,13 +79,8 @@ def _glance(layer: Layer, kind: str, maps: Tensor) -> LayerGlance:
     is_broken = ~(highest.isfinite() & lowest.isfinite())
     powers = (maps.nan_to_num(0, 0, 0) if is_broken.any() else maps).double().square().mean((1, 2))
     flat = int((highest == (lowest if maps[0].numel() > 1 else 0)).sum())
-    fault = (
-        "NaN"
-        if highest.isnan().any()
-        else "infinity"
-        if is_broken.any()
-        else "no signal" * (flat == len(maps))
-    )
+    faults = {"NaN": highest.isnan().any(), "infinity": is_broken.any(), "no signal": flat == len(maps)}
+    fault = next((name for name, is_found in faults.items() if is_found), "")
     channels = powers.masked_fill(is_broken, torch.inf).argsort(descending=True, stable=True)[:STRONGEST]
     return LayerGlance(
         layer, kind, channels.tolist(), maps[channels].numpy(), float(powers.mean().sqrt()), flat, fault

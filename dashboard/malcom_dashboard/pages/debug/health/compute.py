@@ -1,9 +1,10 @@
-"""The health of a network's tapped channels: which are idle or copies, and which tell OOD images apart."""
+"""A network's tapped channels: which are dead or duplicates, and which tell OOD images apart."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import product
 
 import numpy as np
+import pandas as pd
 
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
@@ -20,35 +21,15 @@ from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 KINDS = ("gap", "tncd")
-FINDINGS = ("wakes", "dead", "constant", "faint", "duplicate")
-"""A channel gets the first of these that fits it."""
+FINDINGS = ("dead", "constant", "faint", "duplicate", "wakes")
+"""The last is a dead or constant channel that only OOD images activate."""
+SHARE = "share_of_symbol_"
 MAP_IMAGES = 128
 AUROC_IMAGES = 2000
 FAINT_SHARE = 1e-3
 DUPLICATE_CORRELATION = 0.999
 SCREENING_VALUES = 1024
-
-
-@dataclass(frozen=True)
-class ChannelSurvey:
-    """What the fitting images say of each of the D channels."""
-
-    is_constant: np.ndarray
-    """The mean and the LZW lengths are the same on every fitting image."""
-    is_dead: np.ndarray
-    """Constant, at zero."""
-    is_faint: np.ndarray
-    """Its values are under `FAINT_SHARE` of its layer's, as root mean squares."""
-    original: np.ndarray
-    """The first channel of its layer that it copies, but for scale and offset; else -1."""
-    symbol_shares: np.ndarray
-    """(D, levels)."""
-    quantization_error: np.ndarray
-    """The share of the values' variance that the symbols lose; 0 where there is none."""
 
 
 @dataclass(frozen=True)
@@ -62,51 +43,46 @@ class Examples:
     """(n, h, w): one channel's."""
 
 
-def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> "pd.DataFrame":
+def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> pd.DataFrame:
     """Return a row for each channel of `pair`, in the feature table's order, judged on the set `ood`.
 
-    `finding` is one of `FINDINGS`, or empty. `woken_normal` and `woken_ood` count the test and OOD images
-    that move a constant channel. An AUROC is that of the distance from the fitting images' mean, so no
-    OOD image has a say in its direction.
+    It has the columns of `survey`. `woken_normal` and `woken_ood` count the held-out and OOD images that
+    move a constant channel. An AUROC is that of the distance from the fitting images' mean, so no OOD image
+    chooses its direction.
     """
-    import pandas as pd
-
-    found, fitting = survey(pair, progress), pair.features("train")
-    frame = pd.DataFrame(fitting.channels(), columns=["layer", "channel"])
+    frame, resting = survey(pair, progress).copy(), pair.features("train").gap[0]
+    is_constant = frame["finding"].isin(["dead", "constant"]).to_numpy()
     calibration, test, outside = (
-        _count_woken(pair.features(name), fitting.gap[0], found.is_constant)
-        for name in ("calibration", "test", ood)
+        _count_moved(pair.features(name), resting, is_constant) for name in ("calibration", "test", ood)
     )
-    only_ood = (outside > 0) & (test + calibration == 0)
-    conditions = [only_ood, found.is_dead, found.is_constant, found.is_faint, found.original >= 0]
-    frame["finding"] = np.select(conditions, FINDINGS, "")
-    frame["original"], frame["woken_normal"], frame["woken_ood"] = found.original, test + calibration, outside
-    frame["quantization_error"] = found.quantization_error
+    frame["woken_normal"], frame["woken_ood"] = test + calibration, outside
+    frame.loc[(outside > 0) & (test + calibration == 0), "finding"] = "wakes"
     tables = [sample_rows(pair, name, AUROC_IMAGES) for name in ("train", "test", ood)]
     for done, kind in enumerate(KINDS):
         progress("Judging each channel alone", done, len(KINDS))
-        frame[f"auroc_{kind}"] = np.concatenate(
-            [
-                _aurocs(*(table.values(kind, table.columns(layer.name)) for table in tables))
-                for layer in pair.layers
-            ]
-        )
+        blocks = ([table.values(kind, table.columns(each.name)) for table in tables] for each in pair.layers)
+        frame[f"auroc_{kind}"] = np.concatenate([_aurocs(*block) for block in blocks])
     return frame
 
 
-def layer_aurocs(pair: Pair, ood: str, progress: Progress = silent) -> dict[tuple[str, str], float]:
-    """Return the AUROC on `pair`'s set `ood` of the Gaussian model on each (layer, kind) alone.
+def layer_health(pair: Pair, ood: str, channels: pd.DataFrame, progress: Progress = silent) -> pd.DataFrame:
+    """Return a row for each layer of `pair`, which sums up its `channels`, from `channel_health`.
 
-    It is NaN where those features never vary.
+    An AUROC is that of the Gaussian model on the layer's GAP or tNCD alone, on the set `ood`. It is NaN
+    where those features never vary.
     """
-    blocks = [(layer.name, kind) for layer in pair.layers for kind in KINDS]
-    aurocs = {}
-    for done, block in enumerate(blocks):
-        progress("Judging each layer alone", done, len(blocks))
-        detector = _block_detector(pair, *block)
-        scores = [detector.score(pair.features(name)) for name in ("test", ood)] if detector else None
-        aurocs[block] = evaluate(*scores).auroc if scores else np.nan
-    return aurocs
+    varies = ~channels["finding"].isin(["dead", "constant", "wakes"])
+    frame = channels.filter(like=SHARE).groupby(channels["layer"], sort=False).mean()
+    frame["findings"] = (channels["finding"] != "").groupby(channels["layer"]).sum()
+    frame["quantization_error"] = channels[varies].groupby("layer")["quantization_error"].mean()
+    frame = frame.fillna(0).assign(shape=list(pair.layers))
+    for done, (layer, kind) in enumerate(product(frame.index, KINDS)):
+        progress("Judging each layer alone", done, len(frame) * len(KINDS))
+        frame.loc[layer, f"auroc_{kind}"] = np.nan
+        if fitted := _block_detector(pair, layer, kind):
+            scores = [fitted.score(pair.features(name)) for name in ("test", ood)]
+            frame.loc[layer, f"auroc_{kind}"] = evaluate(*scores).auroc
+    return frame.reset_index()
 
 
 def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Examples:
@@ -131,15 +107,19 @@ def _block_detector(pair: Pair, layer: str, kind: str) -> Calibrated | None:
 
 
 @memoized
-def survey(pair: Pair, progress: Progress = silent) -> ChannelSurvey:
-    """Describe each of `pair`'s channels, from its fitting table and the maps of `MAP_IMAGES` images."""
+def survey(pair: Pair, progress: Progress = silent) -> pd.DataFrame:
+    """Describe each of `pair`'s channels, from its fitting table and the maps of `MAP_IMAGES` images.
+
+    Columns: `layer`, `channel`, `finding` (the first of `FINDINGS` that fits, or empty), `original` (the
+    earlier channel that it copies, or -1), `quantization_error` (the share of the values' variance that the
+    symbols lose), and each symbol's share.
+    """
     fitting = pair.features("train")
     assert fitting.lengths is not None
     size = np.maximum(fitting.gap.max(axis=0), -fitting.gap.min(axis=0))
     # The lengths tell a constant map from one that is only normalised to a constant mean.
-    constant = (np.ptp(fitting.gap, axis=0) <= FLOAT32_NOISE * size) & ~np.ptp(fitting.lengths, axis=0).any(
-        axis=0
-    )
+    same_lengths = ~np.ptp(fitting.lengths, axis=0).any(axis=0)
+    constant = same_lengths & (np.ptp(fitting.gap, axis=0) <= FLOAT32_NOISE * size)
 
     def report(_: str, done: int, total: int) -> None:
         progress("Sampling feature maps", done, total)
@@ -156,8 +136,12 @@ def survey(pair: Pair, progress: Progress = silent) -> ChannelSurvey:
         faint = np.maximum(np.sqrt(power), size[columns]) < FAINT_SHARE * np.sqrt(power.mean())
         dead = constant[columns] & (size[columns] == 0) & ~values.any(axis=1)
         original = _originals(values, means[:, columns].T, constant[columns] | faint)
-        layers.append((dead, faint, original, *_quantization(values, thresholds)))
-    return ChannelSurvey(constant, *map(np.concatenate, zip(*layers, strict=True)))
+        finding = np.select([dead, constant[columns], faint, original >= 0], FINDINGS[:4], "")
+        shares, errors = _quantization(values, thresholds)
+        found = {"finding": finding, "original": original, "quantization_error": errors}
+        rows = pd.DataFrame({"layer": layer.name, "channel": range(layer.channels)} | found)
+        layers.append(rows.join(pd.DataFrame(shares).add_prefix(SHARE)))
+    return pd.concat(layers, ignore_index=True)
 
 
 def _quantization(values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -175,7 +159,7 @@ def _quantization(values: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarra
 
 
 def _originals(values: np.ndarray, means: np.ndarray, idle: np.ndarray) -> np.ndarray:
-    """For each channel, the first that goes with it in both its sampled values and its means; else -1."""
+    """For each channel, the first that correlates with it in both sampled values and means; else -1."""
     few = _unit_rows(values[:, :: max(1, values.shape[1] // SCREENING_VALUES)])
     few[idle] = 0
     candidates = np.tril(few @ few.T > DUPLICATE_CORRELATION - 0.01, -1)
@@ -195,7 +179,7 @@ def _unit_rows(rows: np.ndarray) -> np.ndarray:
     return centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
 
 
-def _count_woken(table: FeatureTable, resting: np.ndarray, is_constant: np.ndarray) -> np.ndarray:
+def _count_moved(table: FeatureTable, resting: np.ndarray, is_constant: np.ndarray) -> np.ndarray:
     counts = np.zeros(len(resting), np.int64)
     counts[is_constant] = np.sum(~np.isclose(table.gap[:, is_constant], resting[is_constant]), axis=0)
     return counts

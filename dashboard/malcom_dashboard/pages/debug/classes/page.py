@@ -1,6 +1,7 @@
 """Why this class: from a confusion matrix to an image, to its channels, to what they see."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import streamlit as st
@@ -8,34 +9,33 @@ import streamlit as st
 from malcom.features.evidence import Evidence
 from malcom.pairs import debugging, judging
 from malcom.support.storage import digest
-from malcom_dashboard import navigation, pixels, ui, url, words
+from malcom_dashboard import navigation, ui, url, words
+from malcom_dashboard.components import cells, declare
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.debug import figures as charts
-from malcom_dashboard.pages.debug.confusion import OTHERS, Confusion, confusion
-from malcom_dashboard.pages.debug.matrix import matrix
+from malcom_dashboard.pages.debug import figures, pickers
+from malcom_dashboard.pages.debug.classes.compute import OTHERS, Confusion, confusion
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import cells, patches, subjects
+from malcom_dashboard.shared import patches, subjects
 from malcom_dashboard.shared.subjects import Subject
 
 IMAGES = 24
+MATRIX = declare(str(Path(__file__).with_name("matrix")))
 
 
 def show(picked: Selection) -> None:
     """Draw the confusion matrix of `picked`'s test images, and the evidence for one image."""
     if len(picked.pair.classes) < 2:
-        st.info(
-            "This network has no head, and its images have fewer than two classes, so it chooses no class."
-        )
+        st.info("This network has no head, and its images have one class, so there is no class to explain.")
         return
     if not judging.predictions_matter(picked.pair):
         st.info("This network's classes say nothing about these images, so there is no class to explain.")
         return
-    left, right = st.columns([5, 7], gap="medium")
-    with left, st.container(gap="xxsmall"):
+    left, right = pickers.side_by_side()
+    with left:
         subject = _pick_image(picked)
-    with right, st.container(gap="xsmall"):
+    with right:
         _explain(picked, subject)
 
 
@@ -50,18 +50,11 @@ def _pick_image(picked: Selection) -> Subject:
     found = picked.remember("confusion", cross)
     filled = {f"{row}-{column}": (row, column) for row, column in np.argwhere(found.count()).tolist()}
     cell = filled.get(url.get("cell"), found.worst_cell)
-    shown = (
-        np.flatnonzero(table.indices == subject.id) if subject and subject.set == "test" else np.zeros(0, int)
-    )
+    shown = np.flatnonzero(table.indices == (subject.id if subject and subject.set == "test" else -1))
     if len(shown):
         cell = tuple(found.cells[shown[0]].tolist())
     cleared = dict.fromkeys(["set", "image", "channel"])
-    matrix(
-        found,
-        key="confusion",
-        selected="{}-{}".format(*cell),
-        on_pick=lambda id_: url.update(cell=id_, **cleared),
-    )
+    MATRIX("confusion", found.view(cell), pick=lambda id_: url.update(cell=str(id_), **cleared))
     ui.caption("The test images by class. Orange cells are mistakes. Click a cell, then an image.")
 
     members = found.members(cell)
@@ -71,10 +64,8 @@ def _pick_image(picked: Selection) -> Subject:
     guess = "other classes" if found.columns[cell[1]] == OTHERS else found.columns[cell[1]]
     outcome = "classified correctly" if found.is_right[members].all() else f"taken for {guess}"
     title = f"{found.rows[cell[0]]}, {outcome}"
-    count = words.count(len(members), "image") + (
-        f", of which {IMAGES} are shown" if len(members) > IMAGES else ""
-    )
-    st.markdown(f"**{words.markdown(title)}**: {count}")
+    part = f", of which {IMAGES} are shown" * (len(members) > IMAGES)
+    st.markdown(f"**{words.markdown(title)}**: {words.count(len(members), 'image')}{part}")
     guesses = words.class_names(pair.classes, table.predictions[rows])
     gallery(
         picked.remember(("cell", *indices), partial(subjects.thumbnails, picked, "test", indices)),
@@ -93,14 +84,14 @@ def _explain(picked: Selection, subject: Subject) -> None:
     pair = picked.pair
     label = int(pair.labels(subject.set)[int(subject.id)]) if subject.set in words.SET_TITLES else -1
     last = st.session_state.get("evidence", (None, None))
-    if last[0] != (key := (picked.id, label, digest(subject.pixels))):  # large, so only the last is kept
+    if last[0] != (key := (picked.id, label, digest(subject.pixels))):  # only the last is kept: it is large
         last = st.session_state["evidence"] = key, debugging.weigh(pair.tables, subject.pixels, label)
     evidence: Evidence = last[1]
     predicted, other = words.class_names(pair.classes, [evidence.predicted, evidence.against])
     says = "Its nearest class is " if pair.headless else "The network says "
     role = "the true class" if evidence.against == label else "the runner-up"
     lead = f", with a lead of {cells.number(evidence.lead)} over {role}, "
-    st.html(tag("p.headline", f"{subject.name}. {says}", tag("b", predicted), lead, tag("b", other), "."))
+    st.html(figures.headline(f"{subject.name}. {says}", tag("b", predicted), lead, tag("b", other), "."))
 
     # A transformer's head may read only its class token, and then the last maps count for nothing.
     layers = {
@@ -120,13 +111,11 @@ def _explain(picked: Selection, subject: Subject) -> None:
         channel = url.get_int("channel", 0, len(values) - 1)
         drawn = evidence.cells[layer].sum(axis=0) if channel is None else evidence.cells[layer][channel]
         whose = "All channels" if channel is None else f"Channel {channel}"
-        picture = pixels.picture_url(charts.evidence_picture(subject.pixels, drawn))
         caption = f"{whose}: orange speaks for {predicted}, blue for {other}."
-        figure = tag("figure", tag("img.crisp", src=picture, alt=caption), tag("figcaption", caption))
-        st.html(tag("div.figures", figure))
+        st.html(figures.pictures({caption: figures.evidence_picture(subject.pixels, drawn)}))
     with right, st.container(gap="xxsmall"):
         ledger(
-            charts.evidence_table(evidence, layer),
+            figures.evidence_table(evidence, layer),
             key="evidence-bars",
             selected=str(channel),
             on_pick=lambda id_: url.update(channel=None if id_ == str(channel) else id_, layer=layer),

@@ -7,8 +7,8 @@ import streamlit as st
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.debug import figures as charts
-from malcom_dashboard.pages.debug.input_check import MUCH_BETTER, check_input, settings
+from malcom_dashboard.pages.debug import figures
+from malcom_dashboard.pages.debug.preprocessing.compute import MUCH_BETTER, check_input, settings
 from malcom_dashboard.selection import Selection
 
 SETS = {name: words.SET_TITLES[name] for name in ("test", "train")}
@@ -17,20 +17,17 @@ NO_FINDING = "No fault found: no other scaling or colour order fits the network 
 
 def show(picked: Selection) -> None:
     """Draw the check of `picked`'s preprocessing."""
-    pair = picked.pair
+    pair, answer = picked.pair, st.container()
     name = url.select("Images", "set", SETS, clears=("image",), width=190, label_visibility="collapsed")
     check = picked.computed(("input check", name), "Checking the input", partial(check_input, pair, name))
     if not check.layers:
         st.info("This network has no BatchNorm layer, so it keeps no statistics to check the input against.")
         return
-    st.html(
-        tag(
-            "div", [tag("p.headline.fault", each) for each in check.findings] or tag("p.headline", NO_FINDING)
-        )
-    )
+    findings = [figures.headline(each, is_fault=True) for each in check.findings]
+    answer.html(tag("div", findings or figures.headline(NO_FINDING, is_fault=False)))
     with st.container(width=860, gap="xsmall"):
         ui.caption(f"The images are now scaled with {settings(pair.preprocessing)}.")
-        ledger(charts.trials_table(check.trials), key="trials")
+        ledger(figures.trials_table(check.trials), key="trials")
         ui.caption(
             "A BatchNorm layer stores the mean and variance that the training images gave it. Those of the "
             f"first {words.count(len(check.layers), 'layer')} are compared with what "

@@ -1,4 +1,4 @@
-"""Layer health: idle and duplicate channels, how well they quantize, and which ones notice OOD images."""
+"""Layer health: dead and duplicate channels, how well they quantize, and which ones notice OOD images."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,30 +9,24 @@ import pandas as pd
 import streamlit as st
 
 from malcom.support.progress import Progress
-from malcom.support.text import csv_text
-from malcom_dashboard import navigation, selection, ui, url, words
+from malcom.support.tables import as_csv
+from malcom_dashboard import navigation, ui, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
-from malcom_dashboard.pages.debug import health
-from malcom_dashboard.pages.debug import health_figures as charts
+from malcom_dashboard.pages.debug.figures import headline
+from malcom_dashboard.pages.debug.health import compute, figures
+from malcom_dashboard.pages.debug.health.figures import ORDERS
 from malcom_dashboard.selection import Selection
 
 PAGE = 10
 EXAMPLES = 8
-ORDERS = [sign + str(column.id) for column in charts.CHANNEL_COLUMNS for sign in ("", "-")]
 DEFINITIONS = """
 - **Dead**: zero on every fitting image.
 - **Constant**: the same on all of them.
 - **Nearly dead**: under a thousandth of the size of its layer's values.
 - **Duplicate**: another channel of its layer again, but for scale and offset.
-- **Wakes on OOD only**: dead or constant on all normal images, but not on this OOD set.
+- **Active on OOD only**: dead or constant on all normal images, but not on this OOD set.
 """
-
-
-def render() -> None:  # TEMPORARY
-    """Draw the Layer health page."""
-    ui.title("Layer health", "Which channels are idle or copies, and which ones notice the OOD images?")
-    show(selection.current())
 
 
 def show(picked: Selection) -> None:
@@ -41,16 +35,16 @@ def show(picked: Selection) -> None:
     pair, ood = picked.pair, picked.ood
 
     def work(report: Progress) -> tuple[pd.DataFrame, pd.DataFrame]:
-        frame = health.channel_health(pair, ood, report)
-        channels = charts.channel_frame(frame, health.survey(pair).symbol_shares)
-        return channels, charts.layer_frame(channels, pair.layers, health.layer_aurocs(pair, ood, report))
+        channels = compute.channel_health(pair, ood, report)
+        return channels, compute.layer_health(pair, ood, channels, report)
 
     channels, layers = picked.computed(("health", ood), "Examining the layers", work)
+    st.html(headline(figures.summary(channels), is_fault=bool(layers["findings"].any())))
     only = url.get_choice("only", [layer.name for layer in pair.layers], "")
     with st.container(gap="xxsmall"):
         order = url.get_choice("layer-sort", ORDERS, "place")
         ledger(
-            charts.layers_table(layers, order),
+            figures.layers_table(layers, order),
             key="layers",
             selected=only,
             on_pick=lambda name: url.update(only=None if name == only else name, page=None, channel=None),
@@ -66,8 +60,7 @@ def show(picked: Selection) -> None:
     if listed.empty:
         st.success("There is no such channel.", icon=":material/check_circle:")
         return
-    chosen = _channel_table(channels, listed)
-    _maps(picked, chosen)
+    _maps(picked, _channel_table(channels, listed))
 
 
 def _sorter(name: str, order: str, **also: None) -> Callable[[str], None]:
@@ -83,7 +76,8 @@ def _sorter(name: str, order: str, **also: None) -> Callable[[str], None]:
 def _filter(channels: pd.DataFrame, only: str) -> pd.DataFrame:
     counts = channels["finding"].value_counts()
     titles = {"all": f"All **{len(channels):,}**"} | {
-        finding: f"{title} **{counts.get(finding, 0):,}**" for finding, title in charts.FINDING_TITLES.items()
+        finding: f"{title} **{counts.get(finding, 0):,}**"
+        for finding, title in figures.FINDING_TITLES.items()
     }
     finding = url.select(
         f"**Channels of {words.markdown(only) or 'all layers'}**",
@@ -99,7 +93,7 @@ def _filter(channels: pd.DataFrame, only: str) -> pd.DataFrame:
 def _channel_table(channels: pd.DataFrame, listed: pd.DataFrame) -> Mapping[Any, Any]:
     """Draw a page of the listed channels, and return the chosen one's record."""
     order = url.get_choice("sort", ORDERS, "-auroc_gap")
-    listed = charts.sorted_by(listed, order)
+    listed = figures.sorted_by(listed, order)
     pages = math.ceil(len(listed) / PAGE)
     page = url.get_int("page", 1, pages) or 1
     shown = listed[(page - 1) * PAGE : page * PAGE]
@@ -107,14 +101,14 @@ def _channel_table(channels: pd.DataFrame, listed: pd.DataFrame) -> Mapping[Any,
         (channels["layer"] == url.get("layer"))
         & (channels["channel"] == url.get_int("channel", 0, len(channels)))
     ]
-    chosen = (asked if len(asked) else shown)[:1].to_dict("records")[0]
+    chosen = (asked if len(asked) else shown)[:1].reset_index(names="place").to_dict("records")[0]
 
     def pick(place: str) -> None:
         url.update(layer=channels["layer"][int(place)], channel=channels["channel"][int(place)])
 
     with st.container(gap="xxsmall"):
         ledger(
-            charts.channels_table(shown, order),
+            figures.channels_table(shown, order),
             key="channels",
             selected=str(chosen["place"]),
             on_pick=pick,
@@ -125,15 +119,9 @@ def _channel_table(channels: pd.DataFrame, listed: pd.DataFrame) -> Mapping[Any,
                 f"Page {page:,} of {pages:,}. Click a heading to sort, and a row to see its maps below."
             )
             ui.page_buttons("", page, pages, lambda to: url.update(page=to))
-            build = partial(_as_csv, listed)
+            build = partial(as_csv, listed)
             ui.download("CSV", "layer-health.csv", build, type="tertiary", icon=":material/download:")
     return chosen
-
-
-def _as_csv(channels: pd.DataFrame) -> str:
-    shares = pd.DataFrame(channels["shares"].tolist(), channels.index).add_prefix("share_of_symbol_")
-    flat = channels.drop(columns=["place", "findings", "shares", "commonest_share"]).join(shares)
-    return csv_text(list(flat.columns), flat.itertuples(index=False))
 
 
 def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
@@ -141,12 +129,12 @@ def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
     sets = {"test": "Normal images", picked.ood: f"OOD: {picked.ood}"}
     found = picked.remember(
         ("examples", picked.ood, layer, channel),
-        lambda: charts.example_tiles(
-            [health.examples(picked.pair, name, layer, channel, EXAMPLES) for name in sets]
+        lambda: figures.example_tiles(
+            [compute.examples(picked.pair, name, layer, channel, EXAMPLES) for name in sets]
         ),
     )
     with st.container(border=True, gap="xsmall"):
-        sentence = words.markdown(charts.finding_sentence(record))
+        sentence = words.markdown(figures.finding_sentence(record))
         st.markdown(f"**{words.markdown(layer)}, channel {channel}.** {sentence}")
         for column, (name, title), (indices, tiles) in zip(st.columns(2), sets.items(), found, strict=True):
             with column.container(gap="xxsmall"):
@@ -157,5 +145,5 @@ def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
                 if clicked is not None:
                     navigation.go("inspect", set=name, image=clicked, layer=layer, channel=channel)
         ui.caption(
-            "The images that move it most, over their maps on one colour scale. Click one to inspect it."
+            "The images that are most unusual in this channel, over their maps. Click one to inspect it."
         )

@@ -1,0 +1,1 @@
+"""Why this class: from the confusion matrix to the channels behind one prediction."""

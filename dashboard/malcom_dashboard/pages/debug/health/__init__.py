@@ -1,0 +1,1 @@
+"""Layer health: dead and duplicate channels, and those that tell OOD images apart."""

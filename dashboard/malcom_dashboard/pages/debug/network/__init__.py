@@ -1,0 +1,1 @@
+"""Whole network: what every layer makes of one image."""

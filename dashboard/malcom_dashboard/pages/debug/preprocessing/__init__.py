@@ -1,0 +1,1 @@
+"""Is the input right? The preprocessing, checked against the BatchNorm statistics."""
