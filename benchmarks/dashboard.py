@@ -1,6 +1,7 @@
 """How soon the dashboard starts and answers, what it sends, and how it bears a class.
 
 python -m benchmarks.dashboard [start] [clicks] [sliders] [memory] [class]
+python -m benchmarks.dashboard start --against CHECKOUT     two versions, taking turns
 python -m benchmarks.dashboard --pair FILE       clicks on Inspect and Debug, for a pair of any size
 """
 
@@ -15,8 +16,10 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from benchmarks.common import hardware
-from benchmarks.visitors import PATIENCE, Answer, Client, Params, Tab, chromium, running_server
+from benchmarks.visitors import CHECKOUT, PATIENCE, Answer, Client, Params, Tab, chromium, running_server
 from malcom import open_pair
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.scorers.metrics import METRIC_TITLES
@@ -58,18 +61,26 @@ STEPS: list[Step] = [
 PAIRS = ["fashion", "fashion-densenet", "mnist"]
 
 
-def start(env: dict[str, str]) -> None:
-    print("\nFrom the start of the process to the first page, drawn in Chromium")
+def start(env: dict[str, str], against: Path | None = None) -> None:
+    """With `against`, that checkout and this one take turns. Each fills caches of its own in a first round."""
+    print("\nFrom the command to the first page's last chart, drawn in Chromium: seconds (server's processor)")
+    checkouts = [*filter(None, [against]), CHECKOUT]
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        empty = {"MALCOM_CACHE": f"{folder}/malcom", "NUMBA_CACHE_DIR": f"{folder}/numba"}
-        for title in ("empty caches, Numba's too", "warm caches"):
+
+        def timed(number: int) -> tuple[float, float]:
+            caches = {name: f"{folder}/{number}/{name}" for name in ("MALCOM_CACHE", "NUMBA_CACHE_DIR")}
             tab = Tab(browser)
-            with running_server([], env | empty) as server:
-                listening = time.perf_counter() - server.started
+            with closing(tab.page), running_server([], env | caches, checkouts[number]) as server:
                 tab.open(server)
-                taken = time.perf_counter() - server.started
-                tab.page.close()
-            print(f"  {title:27}{taken:5.1f} s (listening after {listening:.1f} s)")
+                return time.perf_counter() - server.started, server.processor_seconds()
+
+        cold, *rounds = [[timed(number) for number in range(len(checkouts))] for _ in range(1 + ROUNDS)]
+    warm = np.median(rounds, axis=0)
+    for checkout, *times in zip(checkouts, cold, warm, strict=True):
+        first, later = (f"{seconds:.1f} ({processor:.1f})" for seconds, processor in times)
+        print(f"  {checkout}: {first} with empty caches, {later} with warm ones, the median of {ROUNDS}")
+    if against:
+        print("  With warm caches, this checkout takes {:.2f} ({:.2f}) of the time.".format(*warm[1] / warm[0]))
 
 
 def clicks(env: dict[str, str], steps: Sequence[Step] = STEPS, pairs: Sequence[str] = ()) -> None:
@@ -197,13 +208,20 @@ def _spread(seconds: list[float]) -> str:
 
 def main() -> None:
     parts: dict[str, Callable[[dict[str, str]], None]]
-    parts = {"start": start, "clicks": clicks, "sliders": sliders, "memory": memory, "class": classroom}
+    parts = {
+        "start": lambda env: start(env, arguments.against and arguments.against.resolve()),
+        "clicks": clicks,
+        "sliders": sliders,
+        "memory": memory,
+        "class": classroom,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("parts", nargs="*", help="by default all")
     parser.add_argument("--cache", type=Path, help="a cache to reuse; `start` always makes its own")
     parser.add_argument("--pair", metavar="FILE", help="time Inspect and Debug on this pair instead")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another version for `start` to time")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")

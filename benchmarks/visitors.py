@@ -19,15 +19,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+import psutil
 from streamlit.proto.Alert_pb2 import Alert
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from streamlit.proto.RootContainer_pb2 import RootContainer
 from websockets.sync.client import connect
 
-from malcom.support.paths import bundle_root
-
 PATIENCE = 600
+CHECKOUT = Path(__file__).parents[1]
 Params = Mapping[str, object]
 
 
@@ -39,24 +39,22 @@ class Server:
     """On the clock of `time.perf_counter`."""
 
     def megabytes(self) -> float:
-        listed = subprocess.run(["ps", "-o", "rss=", "-p", str(self.pid)], capture_output=True, check=True)
-        return int(listed.stdout) / 1000
+        return psutil.Process(self.pid).memory_info().rss / 1e6
+
+    def processor_seconds(self) -> float:
+        return sum(psutil.Process(self.pid).cpu_times()[:2])
 
 
 @contextmanager
-def running_server(arguments: Sequence[str], env: Mapping[str, str]) -> Iterator[Server]:
-    """The `malcom` command, in a new process."""
+def running_server(arguments: Sequence[str], env: Mapping[str, str], checkout: Path = CHECKOUT) -> Iterator[Server]:
+    """The `malcom` command of `checkout`, in a new process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "malcom", "dashboard", *arguments, f"--port={port}", "--no-browser"]
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log.txt")).open("w") as output:
         started = time.perf_counter()
-        variables = {
-            **os.environ,
-            "PYTHONPATH": os.pathsep.join(map(str, (bundle_root(), bundle_root() / "dashboard"))),
-            **env,
-        }
-        process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
+        variables = {**os.environ, "PYTHONPATH": f"{checkout}{os.pathsep}{checkout / 'dashboard'}", **env}
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=output, stderr=output)
         try:
             while not (found := re.search(r"is at http://(\S+)", log.read_text())):
                 if process.poll() is not None or time.perf_counter() - started > PATIENCE:
@@ -144,6 +142,11 @@ _WATCH = """window.WebSocket = class extends WebSocket {
   }
 };"""
 
+# The run has ended, the chain is there, and no chart is still to come.
+_IS_DRAWN = """() => document.querySelector("[data-test-script-state=notRunning]")
+  && [...document.querySelectorAll(".st-key-page *")].some((it) => it.shadowRoot?.querySelector(".story"))
+  && !document.querySelector("[data-testid=stSkeleton], .chart[aria-busy=true]")"""
+
 # Resolves, with the milliseconds taken, in the first frame after the next run and all its charts.
 _VISIT = """(url) => new Promise((resolve) => {
   const app = document.querySelector("[data-test-script-state]"), start = performance.now();
@@ -189,7 +192,7 @@ class Tab:
     def open(self, server: Server) -> None:
         """Wait until the first page is drawn, down to its last chart."""
         self.page.goto(f"http://{server.address}")
-        self.page.locator(".st-key-all-channels .point").first.wait_for(timeout=PATIENCE * 1000)
+        self.page.wait_for_function(_IS_DRAWN, timeout=PATIENCE * 1000, polling=50)
 
     def seconds(self, page: str, params: Params) -> float:
         return self.page.evaluate(_VISIT, f"/{page}?{urlencode(params, doseq=True)}") / 1000
@@ -205,5 +208,5 @@ def chromium() -> Iterator[Any]:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("google-chrome")
+        path = next(filter(None, map(shutil.which, ("chromium", "chromium-headless-shell", "google-chrome"))), None)
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
