@@ -62,8 +62,8 @@ PAIRS = ["fashion", "fashion-densenet", "mnist"]
 
 
 def start(env: dict[str, str], against: Path | None = None) -> None:
-    """With `against`, that checkout and this one take turns. Each fills caches of its own in a first round."""
-    print("\nFrom the command to the first page's last chart, drawn in Chromium: seconds (server's processor)")
+    """With `against`, that checkout and this one take turns. A first round fills their caches."""
+    print("\nFrom the command to the first page's last chart, in seconds (and the server's processor time)")
     checkouts = [*filter(None, [against]), CHECKOUT]
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
 
@@ -80,7 +80,7 @@ def start(env: dict[str, str], against: Path | None = None) -> None:
         first, later = (f"{seconds:.1f} ({processor:.1f})" for seconds, processor in times)
         print(f"  {checkout}: {first} with empty caches, {later} with warm ones, the median of {ROUNDS}")
     if against:
-        print("  With warm caches, this checkout takes {:.2f} ({:.2f}) of the time.".format(*warm[1] / warm[0]))
+        print("  The ratio with warm caches: {:.2f} ({:.2f})".format(*warm[1] / warm[0]))
 
 
 def clicks(env: dict[str, str], steps: Sequence[Step] = STEPS, pairs: Sequence[str] = ()) -> None:
@@ -221,7 +221,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help="by default all")
     parser.add_argument("--cache", type=Path, help="a cache to reuse; `start` always makes its own")
     parser.add_argument("--pair", metavar="FILE", help="time Inspect and Debug on this pair instead")
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="another version for `start` to time")
+    parser.add_argument(
+        "--against", type=Path, metavar="CHECKOUT", help="another version for `start` to time"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")

@@ -46,7 +46,9 @@ class Server:
 
 
 @contextmanager
-def running_server(arguments: Sequence[str], env: Mapping[str, str], checkout: Path = CHECKOUT) -> Iterator[Server]:
+def running_server(
+    arguments: Sequence[str], env: Mapping[str, str], checkout: Path = CHECKOUT
+) -> Iterator[Server]:
     """The `malcom` command of `checkout`, in a new process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -208,5 +210,7 @@ def chromium() -> Iterator[Any]:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        path = next(filter(None, map(shutil.which, ("chromium", "chromium-headless-shell", "google-chrome"))), None)
+        path = next(
+            filter(None, map(shutil.which, ("chromium", "chromium-headless-shell", "google-chrome"))), None
+        )
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])

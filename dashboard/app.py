@@ -3,17 +3,13 @@
 import sys
 from pathlib import Path
 
-# Streamlit puts only this folder on the path; `malcom` lies one above.
-ROOT = str(Path(__file__).resolve().parent.parent)
-if ROOT not in sys.path:
-    sys.path.insert(0, ROOT)
+import streamlit as st
 
-import streamlit as st  # noqa: E402
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # for `malcom`, which need not be installed
 
-from malcom_dashboard import guard, server, shell  # noqa: E402
+from malcom_dashboard import shell
 
-server.forbid_address_lookups()
 if __name__ == "__main__":  # run as a page's script, as by `AppTest`
     shell.main()
-else:  # `streamlit run` finds this line, and serves the app
-    app = st.App(shell.main, routes=shell.ROUTES, middleware=guard.MIDDLEWARE)
+else:  # `streamlit run` finds this call of `st.App` in the source, and serves the app
+    app = st.App(shell.main, routes=shell.ROUTES, middleware=shell.MIDDLEWARE)

@@ -16,11 +16,16 @@ import pytest
 from malcom.support.version import __version__
 
 ROOT = Path(__file__).parents[1]
-SHIPPED = {"malcom": "malcom", "dashboard": "malcom/_bundle/dashboard", "assets": "malcom/_bundle/assets"}
+SHIPPED = {
+    "malcom": "malcom",
+    "dashboard/malcom_dashboard": "malcom_dashboard",
+    "dashboard/.streamlit": "malcom_dashboard/.streamlit",
+    "assets": "malcom/_bundle/assets",
+}
 
 DASHBOARD = """
 import sys
-import malcom
+import dashboard, malcom, streamlit
 from malcom.cli.launcher import serve
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
@@ -36,7 +41,8 @@ with connect(running.root.replace("http", "ws") + "/_stcore/stream", max_size=No
         kinds.add(message.delta.new_element.WhichOneof("type"))
 running.stop()
 assert "exception" not in kinds and len(kinds) > 2, kinds
-print(malcom.__file__, sys.modules["dashboard"].__file__, sep="\\n")
+assert not streamlit.get_option("browser.gatherUsageStats"), "the settings were not read"
+print(malcom.__file__, sys.modules["malcom_dashboard"].__file__, sep="\\n")
 """
 
 
@@ -69,9 +75,10 @@ def command(installed, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_every_file_under_one_name(installed):
+def test_the_wheel_holds_every_file_under_two_names(installed):
     assert {path.name for path in installed.iterdir() if path.is_dir()} - {"__pycache__"} == {
         "malcom",
+        "malcom_dashboard",
         f"malcom-{__version__}.dist-info",
     }
     for source, target in SHIPPED.items():
@@ -89,7 +96,8 @@ def test_the_installed_command_evaluates_a_built_in_pair(command):
 
 
 @pytest.mark.slow
-def test_the_installed_dashboard_draws_its_first_page(command, installed):
+def test_the_installed_dashboard_draws_its_first_page(command, installed, tmp_path):
+    (tmp_path / "dashboard.py").write_text("# the user's own")
     *_, core, dashboard = command("python", "-c", DASHBOARD).splitlines()
     assert Path(core).is_relative_to(installed) and Path(dashboard).is_relative_to(installed)
 
@@ -112,7 +120,7 @@ def test_what_is_imported_is_declared_with_a_lower_bound_and_nothing_else_is_req
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.partition(".")[0])
     # Triton comes with the CUDA build of torch, which chooses its version.
-    modules -= {*sys.stdlib_module_names, "malcom", "dashboard", "triton"}
+    modules -= {*sys.stdlib_module_names, "malcom", "malcom_dashboard", "triton"}
     distributions = packages_distributions()
     imported = names(distributions[module][0] for module in modules)
     assert imported - names(required + optional) == set()

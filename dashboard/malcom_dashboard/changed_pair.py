@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import pandas as pd
 import streamlit as st
 
 from malcom.data.uploads import UploadFolder
 from malcom.pairs import kept, saved
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, registry, server, ui, words
-
-if TYPE_CHECKING:
-    import pandas as pd
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.ledger import ledger
 
 
 def draw(entry: registry.OfferedPair, error: kept.SourcesChanged) -> None:
@@ -70,7 +69,7 @@ def _use_kept_detector(entry: registry.OfferedPair) -> None:
     path = saved.detector_path(entry.id)
     files = st.file_uploader("Pictures for the kept detector to judge", accept_multiple_files=True, width=720)
 
-    def judge(_: Progress) -> "tuple[pd.DataFrame, str]":
+    def judge(_: Progress) -> tuple[pd.DataFrame, str]:
         folder = UploadFolder()
         paths = [folder.path / folder.add(file.name, file.getvalue()) for file in files]
         with folder.unnamed_in_errors():
@@ -84,8 +83,10 @@ def _use_kept_detector(entry: registry.OfferedPair) -> None:
             key = ("kept", entry, *(file.file_id for file in files))
             rows, judged = jobs.run(key, "Scoring", judge, long=False)
             verdicts = rows["ood"].map({True: "Out of distribution", False: "Looks normal"})
-            cells = zip(rows["path"], verdicts, map(words.p_value, rows["p_value"]), strict=True)
-            ui.table(["File", "Verdict", "p-value"], cells)
+            lines = zip(rows["path"], verdicts, map(words.p_value, rows["p_value"]), strict=True)
+            columns = [cells.Column("File"), cells.Column("Verdict"), cells.Column("p-value", right=True)]
+            shown = [cells.Row([*map(cells.text, line)]) for line in lines]
+            ledger(cells.Table("Verdicts", columns, shown), key="kept-verdicts")
             ui.caption(judged)
     name = f"{entry.id}.detector.safetensors"
     ui.download("Download the kept detector", name, path.read_bytes, icon=":material/download:")

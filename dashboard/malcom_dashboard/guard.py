@@ -7,13 +7,11 @@ from urllib.parse import quote
 import streamlit as st
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from streamlit.web.server.starlette.starlette_websocket import is_host_allowed
 
-from malcom_dashboard import server, visitor
+from malcom_dashboard import internals, server, visitor
 
 FORM_BYTES = 1 << 16  # an upload's file name and boundaries
 WRONG_HOST = (
@@ -29,6 +27,7 @@ class Guard:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         server.settings.serving = True
+        internals.forbid_address_lookups()
         if not server.settings.token:  # under `streamlit run`, whose own link has none
             server.choose_token(st.get_option("server.address"))
             if server.settings.token:
@@ -38,7 +37,7 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
-        if not _answers_to(request.headers.get("Host")):
+        if not server.allows_host(request.headers):
             return await _refuse(WRONG_HOST, scope, receive, send)
         opens_page = scope["type"] == "http" and "text/html" in request.headers.get("Accept", "")
         if token := server.settings.token:
@@ -53,9 +52,9 @@ class Guard:
             elif not secrets.compare_digest(request.cookies.get(name, "").encode(), proof.encode()):
                 return await _refuse(NO_TOKEN, scope, receive, send)
 
-        _, is_upload, place = scope["path"].partition("/_stcore/upload_file/")
-        if is_upload and server.is_stranger(request.headers):
-            megabytes = server.upload_megabytes(session=place.partition("/")[0])
+        # Any request with a body counts as an upload, whatever path Streamlit gives those.
+        if scope["type"] == "http" and server.is_remote(request.headers):
+            megabytes = visitor.upload_megabytes(request.cookies.get(visitor.COOKIE, ""))
             limit, refusal = (megabytes << 20) + FORM_BYTES, f"An upload may have up to {megabytes:,} MB."
             if int(request.headers.get("Content-Length", 0)) > limit:
                 return await PlainTextResponse(refusal, 413)(scope, receive, send)
@@ -63,9 +62,6 @@ class Guard:
         if visitor.COOKIE not in request.cookies and opens_page:
             send = _with_cookie(send, visitor.COOKIE, secrets.token_hex())
         return await self._app(scope, receive, send)
-
-
-MIDDLEWARE = [Middleware(Guard)]
 
 
 async def _refuse(reason: str, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,15 +74,8 @@ def _hashed(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
-def _answers_to(host: str | None) -> bool:
-    """A web page can point a name of its own at 127.0.0.1, and would then be able to use the dashboard."""
-    if server.is_loopback(st.get_option("server.address")) and not st.get_option("server.allowedHosts"):
-        return server.names_loopback(host)
-    return is_host_allowed(host)
-
-
 def _limited(receive: Receive, limit: int, refusal: str) -> Receive:
-    """A request need not state its length."""
+    """Count the bytes as they arrive: a request need not state its length."""
     received = 0
 
     async def counting() -> Message:

@@ -7,9 +7,9 @@ import streamlit as st
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
-from streamlit.delta_generator import DeltaGenerator
 
 from malcom_dashboard import jobs, navigation, url
+from malcom_dashboard.internals import Place
 from malcom_dashboard.markup import tag
 
 Shown = list[tuple[jobs.Job[Any], str]]
@@ -23,11 +23,12 @@ class JobList:
     """
 
     def __init__(self) -> None:
-        self._corner = st.container(key="job-corner")
+        self._corner = st.container(key="job-corner", gap=None)
         self._place = self._corner.empty()
         self._shown: Shown = []
-        self._bars: dict[jobs.Job[Any], DeltaGenerator] = {}
+        self._bars: dict[jobs.Job[Any], Place] = {}
         self._drawings = count()  # a run may use a button's key only once
+        self.refresh()
 
     def refresh(self) -> None:
         """Draw the list anew if a job has come, gone or ended, and otherwise move its bars."""
@@ -44,11 +45,11 @@ class JobList:
         if any(state in ("", "Stopping…") for _, state in self._shown):
             self._corner.button("Update the jobs", key="job-changed", on_click=url.update)
 
-    def _fresh_place(self) -> DeltaGenerator:
+    def _fresh_place(self) -> Place:
         """A container drawn over another in the same run would keep the elements that it does not replace."""
         self._place.empty()
         self._place = self._corner.empty()
-        return self._place.container()
+        return self._place.container(gap="xsmall")
 
 
 def _shown() -> Shown:
@@ -71,7 +72,7 @@ async def _report(request: Request) -> JSONResponse:
 ROUTES = [Route("/jobs/{id}", _report)]
 
 
-def _draw(shown: Shown, drawing: str) -> dict[jobs.Job[Any], DeltaGenerator]:
+def _draw(shown: Shown, drawing: str) -> dict[jobs.Job[Any], Place]:
     """Returns the places for the running jobs' progress."""
     bars = {}
     for job, state in shown:

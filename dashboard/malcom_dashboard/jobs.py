@@ -16,7 +16,7 @@ from cachetools import LRUCache
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
-from malcom_dashboard import server, ui, visitor, words
+from malcom_dashboard import internals, server, ui, visitor, words
 
 T = TypeVar("T")
 Page = tuple[str, dict[str, object]]
@@ -60,10 +60,10 @@ class Job(Generic[T]):
         self._work: Callable[[Progress], T] | None = work
 
     def may_stop(self) -> bool:
-        """A stranger may stop only work that nobody else has asked for."""
+        """A remote visitor may stop only work that nobody else has asked for."""
         who = visitor.current()
         with _lock:
-            return not who.stranger or set(self.visitors) == {who}
+            return not who.remote or set(self.visitors) == {who}
 
     def stop(self) -> None:
         """End the work at its next progress report, if this visitor may."""
@@ -188,7 +188,7 @@ def start(
 def listed() -> list[Job[Any]]:
     """The jobs to show this visitor: running ones, and finished ones whose result they have yet to see.
 
-    The machine's own user sees all that are running, and a stranger only those they have asked for.
+    The machine's own user sees all that are running, and a remote visitor only their own.
     """
     who, now = visitor.current(), time.monotonic()
     with _lock:
@@ -196,7 +196,7 @@ def listed() -> list[Job[Any]]:
         return [
             job
             for job in _listed
-            if (who in job.visitors or not (who.stranger or job.finished.is_set()))
+            if (who in job.visitors or not (who.remote or job.finished.is_set()))
             and (job.long or now - job.began > LISTED_AFTER_SECONDS)
         ]
 
@@ -229,8 +229,7 @@ def wait(job: Job[T] | None) -> T | None:
     with _lock:
         job.visitors.add(who)
     if not job.stopped and not job.finished.wait(QUIET_SECONDS):
-        # What is left of the last view would only mislead.
-        st.html('<style>.st-key-page [data-stale="true"] { opacity: 0.12; }</style>')
+        st.html(internals.FADE_OLD_PAGE)
         while not (job.finished.is_set() or job.stopped):
             place.progress(*job.status())  # a rerun interrupts here, and the job goes on
             _while_waiting.get()()

@@ -2,24 +2,22 @@
 
 import contextlib
 import errno
-import gc
 import importlib
 import os
 import socket
-import sys
 import threading
 import time
 import webbrowser
 from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import streamlit as st
 import uvicorn
-from streamlit.runtime import Runtime
-from streamlit.web import bootstrap
 
 from malcom.support.errors import MalcomError
-from malcom_dashboard import guard, jobs, registry, server, shell, visitor
+from malcom_dashboard import internals, jobs, server, shell, visitor
 
 if TYPE_CHECKING:
     from malcom.pairs import Pair
@@ -38,12 +36,12 @@ class Dashboard:
         server.choose_token(host)
         self.url = server.link(self.root)
 
-        server.forbid_address_lookups()
+        # Streamlit reads .streamlit/ beside the script of the first app that a process makes.
+        if not Path(__file__).with_name(".streamlit").exists():  # in a checkout, it lies beside app.py
+            st.App(Path(__file__).parents[1] / "app.py")
         # A callable, since a script would take the place of a notebook's `__main__`.
-        app = st.App(shell.main, routes=shell.ROUTES, middleware=guard.MIDDLEWARE)
-        bootstrap.load_config_options(
-            {"server.address": host, "server.port": self.port, "server.headless": True}
-        )
+        app = st.App(shell.main, routes=shell.ROUTES, middleware=shell.MIDDLEWARE)
+        internals.reload_options({"server.address": host, "server.port": self.port, "server.headless": True})
         config = uvicorn.Config(
             app, log_level="warning", ws_per_message_deflate=False, timeout_graceful_shutdown=2
         )
@@ -66,9 +64,9 @@ class Dashboard:
             self._server.should_exit = True
             self._thread.join()
             jobs.cancel_all()
-            registry.clear()
+            _registry().clear()
             visitor.forget_all()
-            Runtime._instance = None  # Streamlit would refuse a second start in this process
+            internals.forget_runtime()
 
     def __repr__(self) -> str:
         return f"<MALCOM Explorer at {self.url}>" if self.running else "<MALCOM Explorer, stopped>"
@@ -93,24 +91,23 @@ def serve(
     server: a second call adds its pairs to the first, whose `.url` then leads to them.
     """
     global _dashboard
-    entries = [registry.entry_for(pair) for pair in pairs]
     if _dashboard is not None and _dashboard.running:
         asked = (host, port or _dashboard.port, read_only)
         if asked != (_dashboard.host, _dashboard.port, server.settings.read_only):
             raise MalcomError(f"A dashboard with other settings runs at {_dashboard.root}. Stop it first.")
-        _offer(entries)
-        _dashboard.url = server.link(_dashboard.root, pair=registry.default_id())
+        _dashboard.url = server.link(_dashboard.root, pair=_registry().offer(pairs))
     else:
         listener = _listen(host, port)
         try:
             server.settings.read_only, server.settings.device = read_only, device
-            _offer(entries)
+            if pairs or read_only:
+                _registry().offer(pairs)
             _dashboard = Dashboard(listener, host)
         except BaseException:
             listener.close()
-            registry.clear()
+            _registry().clear()
             raise
-        threading.Thread(target=_warm_up, daemon=True).start()
+        threading.Thread(target=lambda: _registry().warm_up(), daemon=True).start()
 
     print(f"MALCOM Explorer is at {_dashboard.url}" + (" (Ctrl+C stops it)" if block else ""), flush=True)
     if host in ("0.0.0.0", "::"):
@@ -141,46 +138,7 @@ def _listen(host: str, port: int | None) -> socket.socket:
     raise MalcomError(f"{busy} in use. Choose another with --port, or stop the program that has it.")
 
 
-def _offer(entries: list[registry.OfferedPair]) -> None:
-    ids = registry.put_first(entries)
-    if server.settings.read_only:
-        _prepare_classroom(ids or [registry.default_id()])
-
-
-def _prepare_classroom(ids: list[str]) -> None:
-    """Do now the long work that visitors may not start, and withdraw the pairs that still need some."""
-    from malcom_dashboard.attempts import failures
-
-    registry.make_room_for_all()
-    for entry in registry.shared_entries():
-        if entry.id in ids:
-            print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)
-            pair = registry.open_entry(entry)
-            pair.prepare([*registry.CORE_SETS, *pair.ood_sets], _print_progress)
-            pair.search_patches(_print_progress)
-            for error in failures(pair, pair.detector_names(), ["test", *pair.ood_sets]).values():
-                print(f"  {error}", file=sys.stderr)
-        elif not registry.is_cached(entry):
-            registry.withdraw(entry.id)
-
-
-def _print_progress(what: str, done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K  {what}: {done:,} of {total:,}", end="\r\033[K" * (done >= total), file=sys.stderr)
-
-
-def _warm_up() -> None:
-    """Import torch and open the first pair while the browser is still starting."""
-    if "torch" not in sys.modules and gc.isenabled():
-        # These make a million lasting objects, which the collector would search again and again.
-        gc.disable()
-        try:
-            for name in ("malcom.pairs", "pandas"):
-                importlib.import_module(name)
-        finally:
-            gc.freeze()
-            gc.enable()
-    with contextlib.suppress(MalcomError):  # the page will meet the same error, and show it
-        for entry in registry.shared_entries()[:1]:
-            if not entry.missing_downloads():
-                registry.open_entry(entry)
+def _registry() -> ModuleType:
+    """The module `registry`. It needs torch, so the server does not wait for it unless it must."""
+    shell.import_core()
+    return importlib.import_module("malcom_dashboard.registry")

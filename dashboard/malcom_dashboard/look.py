@@ -14,7 +14,7 @@ Figure = dict[str, Any]
 # Okabe and Ito's palette for colour-blind readers, with a grey and a brown for its black and yellow.
 LINE_COLOURS = ("#666666", "#0072B2", "#56B4E9", "#D55E00", "#009E73", "#E69F00", "#8C6D31", "#CC79A7")
 FURTHER_COLOURS = ("#7B4FD0", "#C2185B", "#6B9E1F", "#00A3A3", "#3F5BD9", "#B07AA1", "#A6761D")
-# So many hues are too many for any eye, so lines differ in their dashes too.
+# So many hues are hard to tell apart, so lines differ in their dashes too.
 LINE_DASHES = ("solid", "solid", "dash", "solid", "dot", "dashdot", "longdash", "solid")
 FURTHER_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
@@ -39,7 +39,7 @@ MAP_COLOURS = (
 )
 """Viridis, for the values of a feature map."""
 SYMBOL_COLOURS = ("#3B3F86", "#3F8FC5", "#7CCBA2", "#F5C542")
-"""The four symbols, lowest first: a quantized map looks like its feature map in four inks."""
+"""The four symbols, lowest first: a quantized map looks like its feature map in four colours."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,9 @@ class LineStyle:
 
 def line(detector: str) -> LineStyle:
     """A detector's own title, with a colour and a dash by its place among all detectors."""
-    from malcom.detectors import detector_names
-    from malcom.scorers.registry import title_of
+    from malcom.scorers import registry  # not at the top: the shell is drawn before scikit-learn is imported
 
-    place, title = [*detector_names(everything=True), detector].index(detector), title_of(detector)
+    place, title = [*registry.names(), detector].index(detector), registry.title_of(detector)
     if (further := place - len(LINE_COLOURS)) < 0:
         return LineStyle(title, LINE_COLOURS[place], LINE_DASHES[place])
     return LineStyle(title, *(each[further % len(each)] for each in (FURTHER_COLOURS, FURTHER_DASHES)))

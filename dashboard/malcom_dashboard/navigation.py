@@ -11,6 +11,8 @@ from urllib.parse import urlencode
 
 import streamlit as st
 
+from malcom_dashboard import visitor
+
 CARRIED = ("pair", "ood", "ref", "rate")
 """The parameters that every link takes along."""
 BROWSER_PATIENCE = 5  # seconds
@@ -57,6 +59,18 @@ def route() -> tuple[str, st.Page]:
     return page.url_path or HOME, page
 
 
+def draw_menu(here: str) -> None:
+    """Draw the links to all pages, with the path `here` marked."""
+    # Video keeps its whole form in the URL, so the menu reopens that page as it was left.
+    left_with = visitor.current().state.setdefault("left-with", {})
+    if here == "video" and (params := url_params()):
+        left_with[here] = params
+    for path, page in PAGES.items():
+        with st.container(key=f"menu-{'here' if path == here else path}"):
+            label, icon = f"{page.title} *{page.question}*", f":material/{page.icon}:"
+            link(path, label, left_with.get(path), icon=icon, width="stretch")
+
+
 def _query(params: dict[str, object]) -> dict[str, str]:
     carried = {name: value for name, value in st.query_params.to_dict().items() if name in CARRIED}
     return {name: str(value) for name, value in (carried | params).items() if value is not None}
@@ -69,7 +83,8 @@ def link(path: str, label: str, params: dict[str, object] | None = None, **more:
 
 def go(path: str, **params: object) -> NoReturn:
     """Leave for a page now, in one step of the browser's history. Call it from a page, not a callback."""
-    # `st.switch_page` takes two: it first puts the new parameters on the old page, and Back ends there.
+    # `st.switch_page` takes two steps: it first puts the new parameters on the old page, where Back would
+    # end. So the browser is asked to go, and `st.switch_page` serves only if it does not.
     address = json.dumps(f"{path}?{urlencode(_query(params))}")
     script = f'history.pushState({{}}, "", {address}); dispatchEvent(new PopStateEvent("popstate"));'
     st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)

@@ -1,32 +1,30 @@
-"""The pairs on offer, and the few of them that are open.
-
-The core is imported inside functions: torch takes seconds, and the page should be up before that.
-"""
+"""The pairs on offer, and the few of them that are open."""
 
 import gc
 import importlib.util
 import re
 import secrets
+import sys
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from malcom.data import downloads
+from malcom.pairs import IN_DISTRIBUTION, Pair, builtin_pairs, debugging, judging, kept, open_pair, saved
+from malcom.pairs.opening import find_pair_file
+from malcom.pairs.pair_file import PairFile
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
 from malcom.support.progress import Progress
-from malcom_dashboard import server, visitor
+from malcom_dashboard import attempts, server, visitor
 from malcom_dashboard.visitor import Visitor
 
-if TYPE_CHECKING:
-    from malcom.data.downloads import Download
-    from malcom.pairs import Pair
-    from malcom.pairs.pair_file import PairFile
-
-CORE_SETS = ("train", "calibration", "test")
+CORE_SETS = IN_DISTRIBUTION  # TEMPORARY
 MAX_OPEN = 3
 MAX_OWN = 4
-"""How many pairs a stranger may hold in the server's memory."""
+"""How many pairs a remote visitor may hold in the server's memory."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +33,14 @@ class OfferedPair:
 
     id: str
     name: str
-    source: "str | Pair"
+    source: str | Pair
     """What `open_pair` takes, or a pair that exists only in memory."""
-    file: "PairFile | None" = None
+    file: PairFile | None = None
     saved: bool = False
     """Whether it was made in the dashboard and lies in the user's data folder."""
 
-    def missing_downloads(self) -> "dict[str, Download]":
+    def missing_downloads(self) -> dict[str, downloads.Download]:
         """By source, the data sets that must be fetched before the pair can open."""
-        from malcom.data import downloads
-
         if (file := self.file) is None:
             return {}
         if file.architecture.startswith("timm:") and not importlib.util.find_spec("timm"):
@@ -60,12 +56,10 @@ _open = Memo(MAX_OPEN)
 """The open pairs, by entry and reference image."""
 
 
-def entry_for(source: "str | Path | Pair") -> OfferedPair:
+def entry_for(source: str | Path | Pair) -> OfferedPair:
     """An entry for a built-in pair's name, a pair file or an open pair. A bad file is refused here."""
     if not isinstance(source, str | Path):
         return OfferedPair(_slug(source.name), source.name, source)
-    from malcom.pairs.opening import builtin_pairs, find_pair_file
-
     file = find_pair_file(source)
     if isinstance(source, str) and source in builtin_pairs():
         return OfferedPair(source, file.name, source, file)
@@ -77,59 +71,68 @@ def _slug(name: str) -> str:
     return re.sub(r"[\W_]+", "-", name.lower()).strip("-") or "pair"
 
 
-def _shared_by_id() -> dict[str, OfferedPair]:
+def shared_entries() -> dict[str, OfferedPair]:
+    """By id, what every visitor is offered: the pairs given at launch, then the built-in ones."""
     global _shared
     with _lock:
         if _shared is None:
-            from malcom.pairs import builtin_pairs
-
             _shared = {id_: OfferedPair(id_, file.name, id_, file) for id_, file in builtin_pairs().items()}
         return _shared
 
 
-def is_listed() -> bool:
-    """Until it is, asking for the pairs waits for torch to be imported."""
-    return _shared is not None
-
-
-def shared_entries() -> list[OfferedPair]:
-    """What every visitor is offered: the pairs given at launch, then the built-in ones."""
-    return list(_shared_by_id().values())
-
-
 def default_id() -> str:
     """Return the id of the first pair that all visitors are offered."""
-    return shared_entries()[0].id
+    return next(iter(shared_entries()))
+
+
+def offer(pairs: Sequence[str | Pair]) -> str:
+    """Offer `pairs` to everyone, and return the id of the pair that the dashboard opens on."""
+    ids = put_first([entry_for(pair) for pair in pairs])
+    if server.settings.read_only:
+        _prepare_classroom(ids or [default_id()])
+    return default_id()
 
 
 def put_first(entries: list[OfferedPair]) -> list[str]:
     """Offer these to everyone, ahead of the others. Returns their ids, made unique."""
     global _shared
-    if not entries:
-        return []
     with _lock:
         first: dict[str, OfferedPair] = {}
         for entry in entries:
-            taken = _shared_by_id() | first
+            taken = shared_entries() | first
             id_, number = entry.id, 1
             while id_ in taken and taken[id_].source != entry.source:
                 number += 1
                 id_ = f"{entry.id}-{number}"
             first[id_] = taken.get(id_) or replace(entry, id=id_)
-        _shared = first | _shared_by_id()
+        _shared = first | shared_entries()
         return list(first)
 
 
-def withdraw(id_: str) -> None:
-    """Stop offering the shared pair `id_`."""
+def _prepare_classroom(ids: list[str]) -> None:
+    """Do the long work that visitors may not start for the pairs `ids`, and withdraw unprepared pairs."""
     global _shared
-    with _lock:
-        _shared = {other: entry for other, entry in _shared_by_id().items() if other != id_}
+    _open.resize(max(MAX_OPEN, len(shared_entries())))  # a class spreads over all, and can add no others
+    for entry in (shared_entries()[id_] for id_ in ids):
+        print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)
+        pair = open_entry(entry)
+        pair.prepare(progress=_print_progress)
+        debugging.search_patches(pair.tables, _print_progress)
+        for error in attempts.failures(pair, judging.detector_names(pair), ["test", *pair.ood_sets]).values():
+            print(f"  {error}", file=sys.stderr)
+    _shared = {id_: entry for id_, entry in shared_entries().items() if id_ in ids or is_cached(entry)}
 
 
-def make_room_for_all() -> None:
-    """Let every shared pair stay open: a class spreads over them, and its visitors can add no others."""
-    _open.resize(max(MAX_OPEN, len(_shared_by_id())))
+def _print_progress(what: str, done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K  {what}: {done:,} of {total:,}", end="\r\033[K" * (done >= total), file=sys.stderr)
+
+
+def warm_up() -> None:
+    """Open the first pair while the browser is still starting."""
+    with suppress(MalcomError):  # the page will meet the same error, and show it
+        if not (entry := shared_entries()[default_id()]).missing_downloads():
+            open_entry(entry)
 
 
 def clear() -> None:
@@ -140,7 +143,7 @@ def clear() -> None:
         _saved.clear()
 
 
-def add_own(source: "Path | Pair", owner: Visitor | None = None) -> str:
+def add_own(source: Path | Pair, owner: Visitor | None = None) -> str:
     """Add a pair to one visitor's picker alone, by default this visitor's, and return its id."""
     entry = replace(entry_for(source), id=f"own-{secrets.token_hex(12)}")
     _held_by(owner or visitor.current())[entry.id] = entry
@@ -153,11 +156,9 @@ def _held_by(owner: Visitor) -> dict[str, OfferedPair]:
 
 def _saved_entries() -> tuple[dict[str, OfferedPair], dict[str, str]]:
     """By id: the saved pairs, and what is wrong with those whose file cannot be read."""
-    from malcom.pairs import saved
-
     entries, unreadable = {}, {}
     with _lock:
-        for id_ in [] if visitor.current().stranger else saved.ids():
+        for id_ in [] if visitor.current().remote else saved.ids():
             try:
                 if id_ not in _saved:
                     file = saved.read(path := saved.pair_path(id_))
@@ -181,8 +182,6 @@ def unreadable_saved() -> dict[str, str]:
 
 def rename_own(id_: str, name: str) -> None:
     """Rename one of `own_entries`."""
-    from malcom.pairs import saved
-
     if not (name := name.strip()):
         raise MalcomError("A pair needs a name.")
     if (entry := own_entries().get(id_)) is None:
@@ -198,8 +197,6 @@ def rename_own(id_: str, name: str) -> None:
 
 def remove_own(id_: str) -> None:
     """Remove one of `own_entries` or `unreadable_saved`, with its uploads."""
-    from malcom.pairs import saved
-
     if _held_by(visitor.current()).pop(id_, None) is None and any(id_ in ids for ids in _saved_entries()):
         saved.remove(id_)
     close(id_)
@@ -207,8 +204,6 @@ def remove_own(id_: str) -> None:
 
 def relocate(id_: str, old: str, typed: str, *, even_if_changed: bool = False) -> None:
     """Make the saved pair `id_` look at the path `typed` for its source `old`."""
-    from malcom.pairs import kept
-
     kept.relocate(id_, old, typed, even_if_changed=even_if_changed)
     close(id_)
 
@@ -219,9 +214,8 @@ def refit(entry: OfferedPair, progress: Progress) -> None:
     close(entry.id)
 
 
-def keep_fit(entry: OfferedPair, pair: "Pair", progress: Progress) -> None:
+def keep_fit(entry: OfferedPair, pair: Pair, progress: Progress) -> None:
     """Fit the default detector of `pair`, and keep it in the folder of the saved pair `entry`."""
-    from malcom.pairs import saved
     from malcom_dashboard.pages.your_data.compute import drafts
 
     assert entry.file is not None
@@ -237,23 +231,22 @@ def close(id_: str) -> None:
 
 def visitors_entries() -> dict[str, OfferedPair]:
     """The pairs that this visitor may pick."""
-    shared = _shared_by_id()
+    shared = shared_entries()
     return shared if server.settings.read_only else shared | own_entries()
 
 
-def already_open(entry: OfferedPair, reference: int | None = None) -> "Pair | None":
+def already_open(entry: OfferedPair, reference: int | None = None) -> Pair | None:
     """Return the pair of `entry` with this `reference` if it is open, or None. It never waits."""
     return _open.peek((entry, reference))
 
 
-def open_entry(entry: OfferedPair, reference: int | None = None) -> "Pair":
+def open_entry(entry: OfferedPair, reference: int | None = None) -> Pair:
     """The one open pair that all tabs share for this entry and reference image.
 
     Raises `SourcesChanged` for a saved pair that would be fitted on other files than before.
     """
-    from malcom.pairs import kept
 
-    def opened() -> "Pair":
+    def opened() -> Pair:
         if reference is not None:
             return open_entry(entry).variant(reference=reference)
         if entry.saved:
@@ -262,13 +255,11 @@ def open_entry(entry: OfferedPair, reference: int | None = None) -> "Pair":
 
     if (pair := already_open(entry, reference)) is None:
         pair = _open.get((entry, reference), opened)
-        gc.collect()  # a pair that made way has too few objects to set the collector off
+        gc.collect()  # frees the pair that was closed for this one; it has too few objects to trigger that
     return pair
 
 
-def _opened(entry: OfferedPair) -> "Pair":
-    from malcom.pairs import open_pair
-
+def _opened(entry: OfferedPair) -> Pair:
     pair = entry.source
     if isinstance(pair, str):
         pair = open_pair(pair, device=server.settings.device, allow_code=not entry.saved)
@@ -283,6 +274,6 @@ def is_cached(entry: OfferedPair) -> bool:
         if may_fetch_weights or entry.missing_downloads():
             return False
         pair = open_entry(entry)
-        return all(map(pair.is_ready, CORE_SETS)) and any(map(pair.is_ready, pair.ood_sets))
+        return all(map(pair.is_ready, IN_DISTRIBUTION)) and any(map(pair.is_ready, pair.ood_sets))
     except MalcomError:
         return False

@@ -5,30 +5,43 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import streamlit as st
 
+from malcom.data import downloads
+from malcom.pairs import IN_DISTRIBUTION, Pair, judging, kept
+from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_names, title_of
 from malcom.support.errors import MalcomError, ScorerError
-from malcom.support.memo import Memo
+from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress
-from malcom_dashboard import jobs, look, navigation, registry, server, ui, uploads, url, words
-
-if TYPE_CHECKING:
-    from malcom.data.downloads import Download
-    from malcom.pairs import Pair
-    from malcom_dashboard.dropped_images import Drop, Scored
+from malcom_dashboard import (
+    attempts,
+    changed_pair,
+    jobs,
+    navigation,
+    registry,
+    server,
+    ui,
+    uploads,
+    url,
+    words,
+)
+from malcom_dashboard.dropped_images import Drop, Scored
 
 T = TypeVar("T")
 
 MAX_REMEMBERED = 96
+_PER_MILLE = (1, 2, 3, 5, 7, 10, 15, 20, 25, *range(30, 100, 10), *range(100, 200, 20), *range(200, 501, 50))
+RATES = tuple(value / 1000 for value in _PER_MILLE)
+"""The false-alarm rates that a visitor can choose."""
 NO_VERDICTS = "For verdicts, this pair needs test images that the network was not trained on."
 OF_AN_OOD_SET = ("set", "image", "page", "place")
 """Parameters that lose their meaning with another OOD set."""
 OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers", "weights", "checkpoint")
 
 on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open", default=None)
-"""Lets the sidebar show a pair as soon as a page has opened it, ahead of the page's long work."""
+"""Lets the sidebar show a pair as soon as a page has opened it, before the page's long work."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,7 @@ class Selection:
     """The open pair, OOD set and reference that the visitor has picked."""
 
     id: str
-    pair: "Pair"
+    pair: Pair
     ood: str
     reference: int | None
     """The adopted reference image, or None for the pair's own."""
@@ -44,49 +57,50 @@ class Selection:
     @property
     def key(self) -> tuple[str, int | None, bool]:
         """Names this pair, its reference and its tables' columns, as part of a job's key."""
-        return (self.id, self.reference, self.pair.has_patches)
+        return (self.id, self.reference, self.pair.tables.has_patches)
 
     @property
     def ood_sets(self) -> dict[str, str]:
         """The kind of each OOD set on offer, by name."""
-        return offered_ood_sets(self.pair)
+        return _offered_ood_sets(self.pair)
+
+    @property
+    def rates(self) -> list[float]:
+        """The false-alarm rates on offer. Call `prepare` first."""
+        return possible_rates(self.pair)
 
     @property
     def rate(self) -> float:
         """The false-alarm rate of every verdict: the URL's, or the pair's usual one. Call `prepare` first."""
-        from malcom_dashboard.pages.compare.mistakes.compute import possible_rates
-
-        return url.get_choice("rate", possible_rates(self.pair), self.pair.usual_rate())
+        return url.get_choice("rate", self.rates, judging.usual_rate(self.pair))
 
     @property
     def spare_defects(self) -> list[str]:
         """The generated defects that can be picked as the OOD set, and count as one only then."""
-        return [] if server.settings.read_only else self.pair.spare_defects
+        return [] if server.settings.read_only else self.pair.sets.spare_defects
 
     @property
     def detectors(self) -> dict[str, str]:
-        """The title of every detector that applies to the pair, by name."""
-        from malcom.detectors import DEFECT_DETECTOR, detector_names
-
-        names = detector_names(everything=True)
+        """The title of each detector on offer, by name. The fusion's parts need the URL to name them."""
+        names = [*detector_names(everything=True), *sorted(_detectors_in_url() & FUSION_PARTS.keys())]
         if self.has_bank_on_offer:
             names.insert(len(detector_names()), DEFECT_DETECTOR)
         return self.remember(
             ("titles", *names),
-            lambda: {name: look.line(name).title for name in names if self.pair.applies(name)},
+            lambda: {name: title_of(name) for name in names if judging.applies(self.pair, name)},
         )
 
     @property
     def has_bank_on_offer(self) -> bool:
-        """Whether the bank of normal cells is there, or may be learned on request."""
-        return self.pair.has_patches or not server.settings.read_only
+        """Whether `patch-knn` is fitted already, or may be fitted on request."""
+        return self.pair.tables.has_patches or not server.settings.read_only
 
     def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
         """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
-        from malcom_dashboard.attempts import failures
-
         key = ("fit", tuple(detectors), sets)
-        return self.computed(key, "Fitting the detectors", partial(failures, self.pair, detectors, sets))
+        return self.computed(
+            key, "Fitting the detectors", partial(attempts.failures, self.pair, detectors, sets)
+        )
 
     def require(self, detectors: Sequence[str], *sets: str) -> None:
         """`fit`, for a page that cannot go on without these detectors."""
@@ -110,17 +124,13 @@ class Selection:
     def prepare(self, *sets: str) -> None:
         """Pass the fitting, calibration and test images, and `sets`, through the network if need be."""
         pair = self.pair
-        needed = [name for name in dict.fromkeys([*registry.CORE_SETS, *sets]) if not pair.is_ready(name)]
+        needed = [name for name in dict.fromkeys([*IN_DISTRIBUTION, *sets]) if not pair.is_ready(name)]
         key, title = ("prepare", self.key, *needed), "Running the network, once for each image"
         jobs.wait(jobs.start(key, title, partial(pair.prepare, needed), keep=False) if needed else None)
 
-    @property
-    def _memo(self) -> Memo:
-        return self.pair.memo.get("dashboard", lambda: Memo(MAX_REMEMBERED))
-
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Share a small result between reruns and tabs, for as long as the pair is open."""
-        return self._memo.get(key, compute)
+        return _results(self.pair).get(key, compute)
 
     def computed(self, key: Hashable, title: str, work: Callable[[Progress], T], *, keep: bool = True) -> T:
         """`remember`, as a job with a progress bar. Call `prepare` first for the sets that it reads.
@@ -131,19 +141,32 @@ class Selection:
         def remembered(report: Progress) -> T:
             return self.remember(key, partial(work, report))
 
-        return jobs.run_unless(self._memo.peek(key), (self.key, key), title, remembered if keep else work)
+        return jobs.run_unless(
+            _results(self.pair).peek(key), (self.key, key), title, remembered if keep else work
+        )
 
-    def scored_uploads(self) -> "dict[Drop, Scored]":
+    def scored_uploads(self) -> dict[Drop, Scored]:
         """The features of this visitor's dropped pictures."""
         drops = list(uploads.tray().drops)
 
-        def work(report: Progress) -> "dict[Drop, Scored]":
+        def work(report: Progress) -> dict[Drop, Scored]:
             return {drop: drop.score(self.pair, self.key, report) for drop in drops}
 
         return self.computed(("pictures", *drops), "Scoring", work, keep=False)
 
 
-def offered_ood_sets(pair: "Pair") -> dict[str, str]:
+@memoized
+def _results(pair: Pair) -> Memo:
+    return Memo(MAX_REMEMBERED)
+
+
+def possible_rates(pair: Pair) -> list[float]:
+    """The pair's usual rate, and those of `RATES` for which it has enough calibration images."""
+    lowest = 1 / (judging.calibration_count(pair) + 1)
+    return sorted({judging.usual_rate(pair), *(rate for rate in RATES if rate >= lowest)})
+
+
+def _offered_ood_sets(pair: Pair) -> dict[str, str]:
     """Names with "near" or "far"; in a classroom, only those that are prepared."""
     read_only = server.settings.read_only
     return {name: kind for name, kind in pair.ood_sets.items() if not read_only or pair.is_ready(name)}
@@ -176,14 +199,12 @@ def current(*, check_files: bool = False) -> Selection:
 
     A saved pair's files are compared with those of its fit when it opens, or with `check_files`.
     """
-    from malcom.pairs import kept
-
     entry = picked_entry()
     pair = registry.already_open(entry)
     if pair is None and (missing := entry.missing_downloads()):
         _download(entry, missing)
 
-    def open_entry(report: Progress) -> "Pair":
+    def open_entry(report: Progress) -> Pair:
         opened = registry.open_entry(entry)
         if entry.saved and not kept.is_kept(entry.id):
             with suppress(MalcomError):  # the pages that need the detector say why it cannot be fitted
@@ -195,13 +216,11 @@ def current(*, check_files: bool = False) -> Selection:
             kept.check(entry.id, content=check_files)
         pair = jobs.run_unless(pair, ("open", entry), f"Opening {entry.name}", open_entry)
     except kept.SourcesChanged as error:
-        from malcom_dashboard import changed_pair
-
         if pair:
             registry.close(entry.id)
         changed_pair.draw(picked_entry(), error)
         raise ui.Halt from None
-    if _names_normal_image() and not pair.is_ready("train"):  # Only the pass tells which images a set has.
+    if _names_normal_image() and not pair.is_ready("train"):  # the split needs the network's features
         Selection(entry.id, pair, "", None).prepare()
     selection = _select(entry, pair)
     if draw_sidebar := on_open.get():
@@ -217,7 +236,7 @@ def _names_normal_image() -> bool:
     return bool(url.get("ref") or (url.get("image") and url.get("set") != uploads.SET))
 
 
-def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
+def _select(entry: registry.OfferedPair, pair: Pair) -> Selection:
     reference = url.get_int("ref", 0, len(pair.images("train")) - 1) if url.get("ref") else None
     if reference is not None and not server.settings.read_only:
         pair = registry.open_entry(entry, reference)
@@ -226,7 +245,7 @@ def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
         if url.get("ref"):
             url.drop("The reference in this link cannot be used here, so you see the pair's own.", "ref")
     pair = pair if server.settings.read_only else _as_asked(pair)
-    sets = offered_ood_sets(pair)
+    sets = _offered_ood_sets(pair)
     ood = url.get_choice("ood", sets, next(iter(sets)))
     if url.get("ood") not in ("", ood):
         if url.get("ood") == st.session_state.get("last OOD set"):  # the visitor has picked another pair
@@ -240,17 +259,19 @@ def _select(entry: registry.OfferedPair, pair: "Pair") -> Selection:
     return selection
 
 
-def _as_asked(pair: "Pair") -> "Pair":
-    """With the bank and the generated defects if the URL names them. Other views do not pay for these."""
-    from malcom.detectors import DEFECT_DETECTOR
+def _detectors_in_url() -> set[str]:
+    return {*st.query_params.get_all("detector"), url.get("against")}
 
-    detectors = {*st.query_params.get_all("detector"), url.get("against")} & {DEFECT_DETECTOR}
-    defects = [name for name in pair.spare_defects if name == url.get("ood")]
-    return pair.extended(detectors, defects) if detectors or defects else pair
+
+def _as_asked(pair: Pair) -> Pair:
+    """`pair` with `patch-knn` and a generated defect set, if the URL names them. Both cost a pass."""
+    detectors = _detectors_in_url() & {DEFECT_DETECTOR}
+    defects = [name for name in pair.sets.spare_defects if name == url.get("ood")]
+    return pair.variant(detectors=detectors, defects=defects) if detectors or defects else pair
 
 
 def _check_linked_image(picked: Selection) -> None:
-    """No page may put another image in the place of the linked one without a word."""
+    """If the URL names an image that is not here, say so before a page shows another."""
     name, image = url.get("set", picked.ood), url.get("image")
     if name in picked.ood_sets or name in words.SET_TITLES:
         if image and url.get_int("image", 0, len(picked.pair.images(name)) - 1) is None:
@@ -265,9 +286,7 @@ def _check_linked_image(picked: Selection) -> None:
         url.drop(notice, *OF_AN_OOD_SET)
 
 
-def _download(entry: registry.OfferedPair, missing: "dict[str, Download]") -> None:
-    from malcom.data import downloads
-
+def _download(entry: registry.OfferedPair, missing: dict[str, downloads.Download]) -> None:
     if server.settings.read_only:
         raise MalcomError(jobs.READ_ONLY)
 

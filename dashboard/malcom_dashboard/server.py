@@ -1,18 +1,19 @@
-"""How this server was started, for the pages to read."""
+"""How this server was started, and whether a request comes from this machine."""
 
 import ipaddress
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from urllib.parse import urlencode, urlsplit
+from fnmatch import fnmatchcase
+from urllib.parse import urlencode
 
 import streamlit as st
-from streamlit import net_util
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 VISITOR_MEGABYTES = 200
 PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
+HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[\da-f:.]+)\]|(?P<name>[\w.-]+))(?::\d+)?")
 
 
 @dataclass
@@ -22,22 +23,17 @@ class Settings:
     read_only: bool = False
     device: str = "auto"
     token: str = ""
-    """What every request must bring, in its link or a cookie. Empty on loopback."""
+    """Every request must carry it, in its URL or a cookie. Empty on loopback."""
     serving: bool = False
     """Whether pages are drawn for real requests, and not for Streamlit's `AppTest`."""
 
     @property
     def exposed(self) -> bool:
-        """Whether the visitor may be a stranger: we listen beyond loopback, or a proxy leads here."""
-        headers = st.context.headers if get_script_run_ctx(suppress_warning=True) else None
-        # A page whose tab has just closed has no headers any more, and then passes for a stranger's.
-        if headers or (headers is not None and self.serving):
-            return is_stranger(headers)
-        return not is_loopback(st.get_option("server.address"))
+        """Whether the visitor may be on another machine. A closed tab has no headers, and counts as such."""
+        return is_remote(st.context.headers) if self.serving else not _listens_on_loopback()
 
 
 settings = Settings()
-_large_uploaders: set[str] = set()
 
 
 def choose_token(address: str | None) -> None:
@@ -46,34 +42,35 @@ def choose_token(address: str | None) -> None:
 
 
 def link(root: str, **params: str) -> str:
-    """The address that opens the dashboard at `root`, with `params` and any token."""
+    """The URL that opens the dashboard at `root`, with `params` and any token."""
     query = urlencode(params | ({"token": settings.token} if settings.token else {}))
     return f"{root}/?{query}" if query else root
 
 
-def is_stranger(headers: Mapping[str, str]) -> bool:
-    """Whether a request with these headers may come from another machine."""
-    direct = names_loopback(headers.get("Host")) and not any(map(headers.get, PROXY_HEADERS))
-    return not (direct and is_loopback(st.get_option("server.address")))
+def is_remote(headers: Mapping[str, str]) -> bool:
+    """Whether a request with these headers may come from another machine, directly or through a proxy."""
+    is_direct = is_loopback(_host_name(headers)) and not any(map(headers.get, PROXY_HEADERS))
+    return not (is_direct and _listens_on_loopback())
 
 
-def names_loopback(host: str | None) -> bool:
-    """Whether a `Host` header names this machine's loopback."""
-    try:
-        return is_loopback(urlsplit(f"//{host or ''}").hostname)
-    except ValueError:
-        return False
+def allows_host(headers: Mapping[str, str]) -> bool:
+    """Whether to answer under the request's host name. Any web page can point its own name at 127.0.0.1."""
+    name = _host_name(headers)
+    # Streamlit 1.68 reads the variable only under `streamlit run`.
+    listed = st.get_option("server.allowedHosts") or os.getenv("STREAMLIT_SERVER_ALLOWED_HOSTS", "").split()
+    if not listed:
+        return is_loopback(name) or not _listens_on_loopback()
+    return bool(name) and any(fnmatchcase(name.rstrip("."), each.strip(" .").lower()) for each in listed)
 
 
-def allow_large_uploads(allowed: bool) -> None:
-    """Say whether the page being drawn takes more than `VISITOR_MEGABYTES` from a stranger."""
-    if context := get_script_run_ctx():
-        (_large_uploaders.add if allowed else _large_uploaders.discard)(context.session_id)
+def _host_name(headers: Mapping[str, str]) -> str:
+    """Empty if the `Host` header is missing or malformed."""
+    found = HOST_HEADER.fullmatch(headers.get("Host", "").lower())
+    return found["ipv6"] or found["name"] if found else ""
 
 
-def upload_megabytes(session: str) -> int:
-    """The largest upload that the server takes from a stranger's session."""
-    return st.get_option("server.maxUploadSize") if session in _large_uploaders else VISITOR_MEGABYTES
+def _listens_on_loopback() -> bool:
+    return not settings.token and is_loopback(st.get_option("server.address"))
 
 
 def is_loopback(address: str | None) -> bool:
@@ -82,8 +79,3 @@ def is_loopback(address: str | None) -> bool:
         return address == "localhost" or ipaddress.ip_address(address or "0.0.0.0").is_loopback
     except ValueError:
         return False
-
-
-def forbid_address_lookups() -> None:
-    """Streamlit asks the internet for this machine's address when a page of another origin connects."""
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]

@@ -1,4 +1,5 @@
 // What the frame around the pages does in the browser. Streamlit may run this script again.
+// STREAMLIT holds the selectors of internals.py.
 if (!window.shellStarted) {
   window.shellStarted = true;
   const find = (selector) => document.querySelector(selector);
@@ -6,7 +7,7 @@ if (!window.shellStarted) {
   // The list of jobs: see job_list.py.
   let lastInput = 0;
   for (const kind of ["pointerdown", "pointerup", "keydown"]) addEventListener(kind, () => (lastInput = Date.now()), true);
-  const isIdle = () => find("[data-test-script-state=notRunning]") && Date.now() - lastInput > 1000;
+  const isIdle = () => !find(STREAMLIT.running) && Date.now() - lastInput > 1000;
   const follow = async (title) => {
     const { state, share, step } = await (await fetch(`./jobs/${title.dataset.job}`)).json();
     const card = title.closest("[class*=st-key-job-card]");
@@ -25,7 +26,7 @@ if (!window.shellStarted) {
   // On a phone the sidebar covers the page.
   addEventListener("click", ({ target }) => {
     if (target.closest(".st-key-menu a") && matchMedia("(max-width: 768px)").matches)
-      find("[data-testid=stSidebarCollapseButton] button")?.click();
+      find(STREAMLIT.foldSidebar)?.click();
   }, true);
 
   // A select box drops a typed name unless its option is chosen, so leaving the box chooses it.

@@ -1,20 +1,44 @@
-"""The frame around every page."""
+"""The frame around every page.
 
+This module does not import torch, so the server is up and the menu is drawn while torch loads.
+"""
+
+import gc
+import importlib
+import json
+import sys
+import threading
 from pathlib import Path
 
 import streamlit as st
+from starlette.middleware import Middleware
 
 from malcom.support import notes
-from malcom_dashboard import job_list, jobs, navigation, registry, selection, server, sidebar, ui, url, words
+from malcom_dashboard import guard, internals, job_list, jobs, navigation, server, ui, url, visitor, words
 from malcom_dashboard.components import chart
 
 FOLDER = Path(__file__).parent
-LOGO = (FOLDER / "logo.svg").read_text(encoding="utf-8")
+LOGO, WORDMARK, SCRIPT = (
+    (FOLDER / name).read_text(encoding="utf-8") for name in ("logo.svg", "wordmark.svg", "shell.js")
+)
 ROUTES = [*chart.ROUTES, *job_list.ROUTES]
-# A browser can fetch Plotly's 5 MB while torch is imported. components/chart.js waits for the same promise.
-PRELOAD = """window.plotlyLoaded ??= new Promise((onload, onerror) => document.head.append(
-    Object.assign(document.createElement("script"), { src: "./plotly.min.js", onload, onerror })));
-window.plotlyLoaded.catch(() => {});"""
+MIDDLEWARE = [Middleware(guard.Guard)]
+
+_importing = threading.Lock()
+
+
+def import_core() -> None:
+    """Import torch, and the dashboard's modules that need it. One thread does so, and the others wait."""
+    with _importing:
+        # The import makes a million lasting objects, which the garbage collector would search many times.
+        if pause := "torch" not in sys.modules and gc.isenabled():
+            gc.disable()
+        try:
+            importlib.import_module("malcom_dashboard.sidebar")
+        finally:
+            if pause:
+                gc.freeze()
+                gc.enable()
 
 
 def main() -> None:
@@ -22,34 +46,31 @@ def main() -> None:
     path, page = navigation.route()
     url.follow_browser()
     title = f"{navigation.PAGES[path].title} · MALCOM Explorer"
-    st.set_page_config(page_title=title, page_icon=LOGO, layout="wide", initial_sidebar_state=264)
+    st.set_page_config(page_title=title, page_icon=LOGO, layout="wide", initial_sidebar_state=272)
     st.html(FOLDER / "style.css")
-    st.logo(LOGO, size="medium")
-    sidebar.draw_menu(path)
-    server.allow_large_uploads(path == "your-data" and not server.settings.read_only)
+    st.html(internals.STYLE)
+    st.logo(WORDMARK, icon_image=LOGO)
+    with st.sidebar.container(key="menu", gap=None):
+        navigation.draw_menu(path)
+        script = f"{{ const STREAMLIT = {json.dumps(internals.SELECTORS)};\n{SCRIPT} }}"
+        st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+    visitor.allow_large_uploads(path == "your-data" and not server.settings.read_only)
+
+    above_page = st.empty()
+    if _importing.locked() or "torch" not in sys.modules:
+        above_page.caption("Starting PyTorch…")
+    import_core()
+    above_page.empty()
+    from malcom_dashboard import sidebar
 
     warnings: list[str] = []
-    pickers = None
-    selection.on_open.set(None)
-    above_page = st.empty()
-    body = st.container(key="page")
-    corner = job_list.JobList()
-    corner.refresh()
+    body, pickers, corner = st.container(key="page"), sidebar.Pickers(), job_list.JobList()
     with notes.collecting(warnings.append), jobs.while_waiting(corner.refresh):
         with body, ui.errors_as_sentences():
-            if path != "video":
-                if not registry.is_listed():
-                    waiting = f"<small>Starting PyTorch…</small><script>{PRELOAD}</script>"
-                    above_page.html(waiting, unsafe_allow_javascript=True)
-                pickers = sidebar.Pickers()
-                above_page.empty()
-                selection.on_open.set(pickers.show)
-                if picked := selection.peek():
-                    pickers.show(picked)
+            if path != "video":  # the one page without a pair
+                pickers.begin()
             page.run()
         with ui.errors_as_sentences():
-            in_sidebar = pickers.finish() if pickers else []
-            warnings += pickers.urgent_notes() if pickers else []
-            if fresh := [text for text in dict.fromkeys(warnings) if text not in in_sidebar]:
-                above_page.warning("\n\n".join(map(words.markdown, fresh)), icon=":material/warning:")
+            if shown := pickers.finish(warnings):
+                above_page.warning("\n\n".join(map(words.markdown, shown)), icon=":material/warning:")
     corner.finish()

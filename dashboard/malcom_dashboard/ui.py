@@ -14,9 +14,10 @@ import streamlit as st
 from malcom.support.errors import MalcomError
 from malcom_dashboard import look, navigation, pixels, url, words
 from malcom_dashboard.components import chart as charts
+from malcom_dashboard.internals import Place as Place
 from malcom_dashboard.markup import Html, tag
 
-UNEXPECTED = "Something went wrong that should not have"
+UNEXPECTED = "An unexpected error occurred"
 MAX_CAUSE = 600  # letters; an error may quote a whole array
 MIME_TYPES = {".csv": "text/csv", ".html": "text/html", ".tex": "application/x-tex"}
 
@@ -52,7 +53,7 @@ def view_picker(titles: Mapping[str, str], *, clears: Sequence[str] = ()) -> str
 
 
 def caption(sentence: str) -> None:
-    """How to read the picture above. Plain text: names need no escaping."""
+    """A caption in plain text, so names need no escaping."""
     st.caption(words.markdown(sentence))
 
 
@@ -86,7 +87,7 @@ def captioned(image: np.ndarray, caption: str, *, alt: str = "", crisp: bool = F
     return tag("figure", shown, tag("figcaption", caption))
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:  # TEMPORARY
     """A few rows of plain text. The last column holds numbers."""
     body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
     st.html(tag("table.plain", tag("tr", (tag("th", heading) for heading in headings)), body))
@@ -128,7 +129,7 @@ def errors_as_sentences() -> Iterator[None]:
 
 
 def sentence(error: Exception) -> str:
-    """What a page says of `error`."""
+    """The message that a page shows for `error`."""
     if isinstance(error, MalcomError):
         return str(error)
     return f"{UNEXPECTED} ({type(error).__name__}). The terminal that runs the dashboard has the details."

@@ -1,19 +1,16 @@
-"""The pictures that a visitor dropped on *Try an image*, kept so that every page can show them."""
+"""The pictures that a visitor has uploaded, kept so that every page can show them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from malcom.support.errors import MalcomError
 from malcom_dashboard import server, visitor
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.dropped_images import Drop
 
 SET = "uploads"
-"""Stands for them in the `set` parameter."""
+"""The value of the URL's `set` parameter for these pictures."""
 MAX_IMAGES = 2000
 MAX_IN_A_CLASSROOM = 200
 MAX_DROPS = 50
@@ -23,16 +20,14 @@ MAX_DROPS = 50
 class Tray:
     """What a visitor has dropped, newest first. It outlives the upload box, which empties between pages."""
 
-    drops: "list[Drop]" = field(default_factory=list)
+    drops: list[Drop] = field(default_factory=list)
     version: int = 0
     """Part of widgets' keys, so that a new drop empties the box and the table's selection."""
     refusal: str = ""
-    chosen: "tuple[Drop, int] | None" = None
+    chosen: tuple[Drop, int] | None = None
 
-    def add(self, files: list[tuple[str, bytes]], masks: "Mapping[str, np.ndarray] | None" = None) -> None:
+    def add(self, files: list[tuple[str, bytes]], masks: Mapping[str, np.ndarray] | None = None) -> None:
         """Take `files`, each a name and its content, and any `masks`. `refusal` says what was not kept."""
-        from malcom_dashboard.dropped_images import Drop
-
         limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
         self.version, self.refusal, self.chosen = self.version + 1, "", None
         try:
@@ -47,7 +42,7 @@ class Tray:
         """Forget every picture."""
         self.drops, self.version, self.refusal, self.chosen = [], self.version + 1, "", None
 
-    def find(self, id_: str) -> "tuple[Drop, int] | None":
+    def find(self, id_: str) -> tuple[Drop, int] | None:
         """The drop and the index that `Drop.id` gave this id, if the picture is still here."""
         places = ((drop, index) for drop in self.drops for index in range(len(drop.images)))
         return next(((drop, index) for drop, index in places if drop.id(index) == id_), None)

@@ -41,8 +41,8 @@ def get_choice(name: str, options: Iterable[T], default: T) -> T:
 def update(**values: object) -> None:
     """Set parameters, as one step of the browser's history. None removes one; a list repeats it."""
     # After two quick clicks, the second one's request still carries the URL from before the first.
-    view = st.session_state.get("view", _view()) | values
-    after = st.session_state["view"] = {
+    view = st.session_state.get("parameters", _view()) | values
+    after = st.session_state["parameters"] = {
         name: texts for name, value in view.items() if (texts := _texts(value))
     }
     if after != _view():
@@ -51,7 +51,7 @@ def update(**values: object) -> None:
 
 def follow_browser() -> None:
     """Take the URL of this run as the view that `update` changes. The shell calls it first."""
-    st.session_state["view"] = _view()
+    st.session_state["parameters"] = _view()
 
 
 def _view() -> dict[str, Any]:
@@ -59,7 +59,7 @@ def _view() -> dict[str, Any]:
 
 
 def drop(notice: str, *names: str) -> None:
-    """Remove parameters that cannot be followed. `notices` gives the reason until the view changes."""
+    """Remove URL parameters that cannot be applied. `notices` gives the reason until the URL changes."""
     earlier = notices()
     update(**dict.fromkeys(names))
     st.session_state["link notices"] = (st.query_params.to_dict(), [*earlier, notice])

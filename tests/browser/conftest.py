@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 # Each server is forked from one process that has imported the large libraries, which takes seconds.
 SERVERS = multiprocessing.get_context("forkserver")
 SERVERS.set_forkserver_preload(
-    ["torchvision", "pandas", "numba", "scipy.stats", "sklearn.metrics", "streamlit"]
+    ["torchvision", "sklearn.metrics", "malcom_dashboard.launch", "malcom_dashboard.sidebar"]
 )
 SERVE = """
 import atexit, gc, os, signal, tempfile

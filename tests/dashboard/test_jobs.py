@@ -21,7 +21,7 @@ def endless(report):
         time.sleep(0.005)
 
 
-def test_a_stranger_neither_sees_nor_stops_the_job_of_another(become):
+def test_a_remote_visitor_neither_sees_nor_stops_the_job_of_another(become):
     first, second, owner = visitor.Visitor(True), visitor.Visitor(True), visitor.Visitor(False)
     become(first)
     job = jobs.start(object(), "Private", endless)
@@ -35,7 +35,7 @@ def test_a_stranger_neither_sees_nor_stops_the_job_of_another(become):
     assert job.finished.wait(10) and jobs.listed() == []
 
 
-def test_a_stranger_cannot_stop_work_that_others_wait_for(become):
+def test_a_remote_visitor_cannot_stop_work_that_others_wait_for(become):
     both = visitor.Visitor(True), visitor.Visitor(True)
     for who in both:
         become(who)

@@ -3,21 +3,21 @@
 import base64
 import io
 import itertools
+import re
 import threading
 import weakref
 from pathlib import Path
 
 import numpy as np
-import plotly.graph_objects as go
 import pytest
 from PIL import Image
 from streamlit.testing.v1 import AppTest
 
 from malcom import MalcomError
-from malcom.detectors import DETECTORS
+from malcom.scorers.registry import USUAL
 from malcom.support import notes
 from malcom.support.memo import Memo
-from malcom_dashboard import jobs, look, navigation, pixels, registry, server, visitor, words
+from malcom_dashboard import jobs, look, pixels, registry, server, visitor, words
 
 
 def test_a_key_has_one_job_and_a_failed_one_can_be_tried_again():
@@ -155,11 +155,6 @@ def test_a_change_goes_into_the_url_and_clears_what_depends_on_it():
     assert list(app.query_params) == ["one"] and app.slider[0].value == 0.5
 
 
-def test_every_page_in_the_menu_exists():
-    folder = Path(navigation.__file__).with_name("views")
-    assert {view.module for view in navigation.VIEWS.values()} <= {file.stem for file in folder.glob("*.py")}
-
-
 # Machado, Oliveira and Fernandes (2009), on linear RGB.
 VISION = {
     "usual": np.eye(3),
@@ -181,7 +176,7 @@ def cielab(colour, vision):
 
 @pytest.mark.parametrize("vision", VISION)
 def test_colours_stay_apart_for_colour_blind_readers(vision):
-    colours = [look.line(name).colour for name in DETECTORS]
+    colours = [look.line(name).colour for name in USUAL]
     for palette in (colours, look.SYMBOL_COLOURS, (look.IN_COLOUR, look.OOD_COLOUR)):
         for pair in itertools.combinations(palette, 2):
             first, second = (cielab(colour, VISION[vision]) for colour in pair)
@@ -189,19 +184,15 @@ def test_colours_stay_apart_for_colour_blind_readers(vision):
 
 
 def test_the_shared_layout_keeps_a_figures_own():
-    figure = go.Figure(layout={"xaxis": {"range": [0, 2]}, "yaxis2": {"title": "Kept"}})
-    layout = look.styled(figure, height=200, x="Across", margin_t=3).layout
-    assert (layout.xaxis.range, layout.xaxis.title.text, layout.yaxis2.title.text) == (
-        (0, 2),
-        "Across",
-        "Kept",
-    )
-    assert (layout.height, layout.margin.t, layout.margin.l, layout.yaxis2.gridcolor) == (
-        200,
-        3,
-        8,
-        look.GRID,
-    )
+    layout = look.figure([], x="Across", xaxis={"range": [0, 2]}, yaxis2={}, margin={"t": 3})["layout"]
+    assert (layout["xaxis"]["range"], layout["xaxis"]["title"]["text"]) == ([0, 2], "Across")
+    assert (layout["margin"]["t"], layout["margin"]["l"], layout["yaxis2"]["gridcolor"]) == (3, 8, look.GRID)
+
+
+def test_only_one_file_goes_beyond_streamlits_public_interface():
+    private = re.compile(r"data-test|data-stale|\.st[A-Z]\w+|(from|import) streamlit\.(?!typing\b)")
+    files = [path for path in Path(look.__file__).parent.rglob("*") if path.suffix in (".py", ".js", ".css")]
+    assert [path.name for path in files if private.search(path.read_text("utf-8"))] == ["internals.py"]
 
 
 @pytest.mark.parametrize("colours", [1, 7, 256, 2000])
@@ -221,3 +212,9 @@ def test_shrinking_averages_and_a_sprite_goes_row_by_row():
 def test_rounding_never_crosses_the_threshold():
     assert words.percent(0.99999) == "99.9%"
     assert [words.p_value(p) for p in (0.0499, 0.05, 0.0501)] == ["0.050", "0.050", "0.051"]
+
+
+def test_titles_that_differ_only_in_the_middle_stay_apart():
+    titles = [f"resnet50_finetuned_{a}_energy_without_{b}_augmentation_final" for a in "xy" for b in "12"]
+    short = words.told_apart([*titles, "MALCOM"])
+    assert len(set(short)) == 5 and short[-1] == "MALCOM" and max(map(len, short)) <= 40

@@ -4,6 +4,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import malcom
+from malcom.pairs import IN_DISTRIBUTION
 from malcom_dashboard import registry
 from tests.dashboard.own_files import write_own_files
 
@@ -26,8 +27,9 @@ def draw():
     from malcom_dashboard import selection, sidebar
 
     pickers = sidebar.Pickers()
-    pickers.show(selection.current())
-    pickers.finish()
+    pickers.begin()
+    selection.current()
+    pickers.finish([])
 
 
 def facts():
@@ -50,7 +52,7 @@ def test_an_accuracy_is_shown_only_for_classes_that_the_network_knows(
     try:
         assert "<dt>Normal images</dt><dd>221</dd>" in facts()
         assert not list(tmp_path.glob("cache/features/*.safetensors"))  # The network has not run.
-        pair.prepare(registry.CORE_SETS)
+        pair.prepare(IN_DISTRIBUTION)
         shown = facts()
         assert "Calibration images" in shown and ("Test accuracy" in shown) == has_accuracy
         assert "<dt>Fitting images</dt><dd>160</dd>" in shown

@@ -4,7 +4,7 @@ const HIDDEN_BUTTONS = ["autoScale2d", "zoomIn2d", "zoomOut2d", "sendChartToClou
 const PHONE_TYPE = 14;
 const RETRY_MILLISECONDS = 2000;
 
-// An exported file brings Plotly along, and the dashboard starts to fetch it early: see shell.py.
+// An exported file brings Plotly along; the dashboard fetches it for its first chart.
 // A failed fetch is forgotten, so that the next call tries again.
 async function loadPlotly() {
   const loading = (window.plotlyLoaded ??= new Promise((onload, onerror) =>

@@ -1,4 +1,4 @@
-// Draws charts/cells.py. A row that can be picked has a button in its first cell, for the keyboard.
+// Draws cells.py. A row that can be picked has a button in its first cell, for the keyboard.
 
 const MOST_ON_A_PHONE = 4; // columns
 
