@@ -1,12 +1,10 @@
-"""CIFAR-10, CIFAR-100, SVHN and Imagenette: in the data folder, or fetched by torchvision when asked."""
+"""CIFAR-10, CIFAR-100, SVHN and Imagenette: in the data folder, or fetched with pooch when asked."""
 
-import os
 import shutil
-import threading
-import time
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 from filelock import FileLock
 
@@ -15,8 +13,7 @@ from malcom.support.paths import data_folder
 from malcom.support.progress import Progress, silent
 
 PREFIX = "torchvision:"
-POLL_SECONDS = 0.2
-STALL_SECONDS = 120  # torchvision itself would wait for ever on a silent host
+STALL_SECONDS = 120
 
 
 class NeedsDownload(MalcomError):
@@ -25,46 +22,62 @@ class NeedsDownload(MalcomError):
 
 @dataclass(frozen=True)
 class Download:
-    """A published data set that torchvision can fetch."""
+    """A published data set."""
 
     title: str
     """The same for two splits that come in one file."""
     megabytes: int
-    dataset: str
-    """torchvision's class."""
-    split: str
-    published: str
-    """The file as its authors publish it."""
+    url: str
+    md5: str
     entry: str
-    """The file or folder that torchvision makes of it."""
+    """The folder that the published file unpacks to, or that file's own name."""
+    split: str = "train"
     batches: tuple[str, ...] = ()
-    """What a whole `entry` holds, if it is a folder."""
+    """What a whole `entry` holds for this split, if it is a folder."""
+
+    @property
+    def published(self) -> str:
+        """The name of the file as its authors publish it."""
+        return self.url.rpartition("/")[2]
 
 
-def _cifar10(split: str, *batches: str) -> Download:
-    names = ("cifar-10-python.tar.gz", "cifar-10-batches-py")
-    return Download("CIFAR-10", 170, "CIFAR10", split, *names, (*batches, "batches.meta"))
+_CIFAR, _SVHN = "https://www.cs.toronto.edu/~kriz", "http://ufldl.stanford.edu/housenumbers"
+_CIFAR10 = Download(
+    "CIFAR-10",
+    170,
+    f"{_CIFAR}/cifar-10-python.tar.gz",
+    "c58f30108f718f92721af3b95e74349a",
+    "cifar-10-batches-py",
+)
+_CIFAR100 = Download(
+    "CIFAR-100",
+    169,
+    f"{_CIFAR}/cifar-100-python.tar.gz",
+    "eb9058c3a382ffc7106e4002c42a8d85",
+    "cifar-100-python",
+)
+_IMAGENETTE = Download(
+    "Imagenette",
+    99,
+    "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-160.tgz",
+    "e793b78cc4c9e9a4ccc0c1155377a412",
+    "imagenette2-160",
+)
 
 
-def _cifar100(split: str) -> Download:
-    names = ("cifar-100-python.tar.gz", "cifar-100-python")
-    return Download("CIFAR-100", 169, "CIFAR100", split, *names, (split, "meta"))
-
-
-def _imagenette(split: str) -> Download:
-    names = ("imagenette2-160.tgz", "imagenette2-160")
-    return Download("Imagenette", 99, "Imagenette", split, *names, ("train", "val"))
+def _svhn(title: str, split: str, megabytes: int, md5: str) -> Download:
+    return Download(title, megabytes, f"{_SVHN}/{split}_32x32.mat", md5, f"{split}_32x32.mat", split)
 
 
 DOWNLOADS = {
-    "cifar10-train": _cifar10("train", *(f"data_batch_{number}" for number in range(1, 6))),
-    "cifar10-test": _cifar10("test", "test_batch"),
-    "cifar100-train": _cifar100("train"),
-    "cifar100-test": _cifar100("test"),
-    "svhn-train": Download("SVHN's training set", 182, "SVHN", "train", "train_32x32.mat", "train_32x32.mat"),
-    "svhn-test": Download("SVHN's test set", 64, "SVHN", "test", "test_32x32.mat", "test_32x32.mat"),
-    "imagenette-train": _imagenette("train"),
-    "imagenette-test": _imagenette("test"),
+    "cifar10-train": replace(_CIFAR10, batches=(*(f"data_batch_{n}" for n in range(1, 6)), "batches.meta")),
+    "cifar10-test": replace(_CIFAR10, split="test", batches=("test_batch", "batches.meta")),
+    "cifar100-train": replace(_CIFAR100, batches=("train", "meta")),
+    "cifar100-test": replace(_CIFAR100, split="test", batches=("test", "meta")),
+    "svhn-train": _svhn("SVHN's training set", "train", 182, "e26dedcc434d2e4c54c9b2d4a06d8373"),
+    "svhn-test": _svhn("SVHN's test set", "test", 64, "eb5a983be6a315427106f1b164d9cef3"),
+    "imagenette-train": replace(_IMAGENETTE, batches=("train", "val")),
+    "imagenette-test": replace(_IMAGENETTE, split="test", batches=("train", "val")),
 }
 
 
@@ -83,7 +96,6 @@ def locate(source: str) -> tuple[Path, str]:
     """
     name = _name(source)
     wanted = DOWNLOADS[name]
-    _clear_leftovers()
     if found := _find(name):
         return found, wanted.split
     raise NeedsDownload(f"{wanted.title} ({wanted.megabytes} MB) has not been downloaded. {_by_hand(name)}")
@@ -99,80 +111,44 @@ def download(source: str, progress: Progress = silent) -> None:
     Raises:
         MalcomError: if it fails. The message says which file to put where.
     """
-    _clear_leftovers()
-    wanted = missing(source)
-    if wanted is None:
+    if (wanted := missing(source)) is None:
         return
-    name, folder = _name(source), data_folder()
-    staging = _staging(wanted)
-    failures: list[Exception] = []
-
-    def work() -> None:
-        try:
-            _fetch_and_install(name, folder, staging)
-        except Exception as error:  # Reported below, in the caller's thread.
-            failures.append(error)
-
-    # torchvision has no progress hook, so it runs aside while its file is watched. If the caller is
-    # interrupted it carries on, and the next call waits for it.
-    worker = threading.Thread(target=work, name=f"download {name}", daemon=True)
-    worker.start()
-    what, arrived, last_arrival = f"Downloading {wanted.title}", 0, time.monotonic()
-    while worker.is_alive() and not failures:
-        with suppress(OSError):
-            if (size := (staging / wanted.published).stat().st_size) != arrived:
-                arrived, last_arrival = size, time.monotonic()
-        if time.monotonic() - last_arrival > STALL_SECONDS:
-            failures.append(TimeoutError(f"nothing arrived for {STALL_SECONDS} seconds"))
-        progress(what, min(arrived // 10**6, wanted.megabytes - 1), wanted.megabytes)
-        worker.join(POLL_SECONDS)
-    if failures:
-        message = f"{wanted.title} could not be downloaded ({failures[0]}). {_by_hand(name)}"
-        raise MalcomError(message) from failures[0]
-    progress(what, wanted.megabytes, wanted.megabytes)
+    folder = data_folder()
+    staging = folder / f".{wanted.entry}.partial"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(staging.with_suffix(".lock")):
+            shutil.rmtree(staging, ignore_errors=True)  # left by a download that was killed
+            try:
+                if missing(source):  # another process may have fetched it meanwhile
+                    fetch(wanted, staging, progress)
+                    # An incomplete folder of that name is the user's, so the archive serves instead.
+                    kept = wanted.published if (folder / wanted.entry).exists() else wanted.entry
+                    (staging / kept).replace(folder / kept)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+    except (OSError, ValueError) as error:  # pooch raises ValueError for a wrong checksum
+        raise MalcomError(
+            f"{wanted.title} could not be downloaded ({error}). {_by_hand(_name(source))}"
+        ) from error
 
 
-def fetch_with_torchvision(wanted: Download, folder: Path) -> None:
-    """Download, verify and unpack `wanted` into `folder`. No other code here uses the network."""
-    from torchvision import datasets
+def fetch(wanted: Download, folder: Path, progress: Progress) -> None:
+    """Download, verify and unpack `wanted` into `folder`, and tell `progress` of each megabyte."""
+    import pooch
 
-    special = {"SVHN": {"split": wanted.split}, "Imagenette": {"size": "160px"}}
-    options = special.get(wanted.dataset, {"train": wanted.split == "train"})
-    getattr(datasets, wanted.dataset)(str(folder), download=True, **options)
+    def report(done: int) -> None:
+        progress(f"Downloading {wanted.title}", min(done, wanted.megabytes), wanted.megabytes)
 
-
-def _fetch_and_install(name: str, folder: Path, staging: Path) -> None:
-    wanted = DOWNLOADS[name]
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(staging.with_suffix(".lock")):
-        if _find(name):
-            return
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir()
-        try:
-            fetch_with_torchvision(wanted, staging)
-            if not _is_whole(staging / wanted.entry, wanted):
-                raise MalcomError(f"{wanted.entry} did not arrive whole")
-            fetched = staging / wanted.entry
-            if (folder / wanted.entry).is_dir():  # Mend it, and keep what else the user has there.
-                for file in fetched.iterdir():
-                    if not (target := folder / wanted.entry / file.name).is_dir():
-                        file.replace(target)
-            else:
-                fetched.replace(folder / wanted.entry)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-
-
-def _staging(wanted: Download) -> Path:
-    return data_folder() / f".{wanted.entry}.partial"
-
-
-def _clear_leftovers() -> None:
-    """Remove what a killed download left. One that is running holds its lock."""
-    for staging in filter(os.path.isdir, map(_staging, DOWNLOADS.values())):
-        with suppress(OSError, NotImplementedError), FileLock(staging.with_suffix(".lock"), timeout=0):
-            shutil.rmtree(staging)
+    report(0)
+    pooch.get_logger().setLevel("WARNING")
+    arrived = count(1)
+    bar = SimpleNamespace(
+        update=lambda _: report(next(arrived)), reset=lambda: None, close=lambda: report(wanted.megabytes)
+    )
+    downloader = pooch.HTTPDownloader(bar, chunk_size=10**6, timeout=STALL_SECONDS)
+    unpack = pooch.Untar(extract_dir=".") if wanted.batches else None
+    pooch.retrieve(wanted.url, f"md5:{wanted.md5}", wanted.published, folder, unpack, downloader)
 
 
 def _name(source: str) -> str:
@@ -185,15 +161,12 @@ def _name(source: str) -> str:
 
 def _find(name: str) -> Path | None:
     folder, wanted = data_folder(), DOWNLOADS[name]
+    entry = folder / wanted.entry
     if (arrays := folder / f"{name}.npz").is_file():
         return arrays
-    if _is_whole(folder / wanted.entry, wanted):
-        return folder / wanted.entry
+    if wanted.batches and all((entry / batch).exists() for batch in wanted.batches):
+        return entry
     return folder / wanted.published if (folder / wanted.published).is_file() else None
-
-
-def _is_whole(entry: Path, wanted: Download) -> bool:
-    return all((entry / batch).exists() for batch in wanted.batches) if wanted.batches else entry.is_file()
 
 
 def _by_hand(name: str) -> str:
