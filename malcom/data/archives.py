@@ -50,28 +50,20 @@ class ArchiveSet(EncodedSet, Generic[Member]):
     ) -> None:
         self._images, empty_folders, others = _contents(members)
         if not self._images:
-            if any(cautions.DICOM in kind for kind in count_ignored(others, [])):
-                raise NoImages(cautions.about_ignored(str(path), count_ignored(others, []))[0])
-            raise NoImages(
-                f"{path} holds no image files. If it holds arrays or other archives, unpack it first."
-            )
-        self._path, self._read_member = path.absolute(), read
+            advice = " If it holds arrays or other archives, unpack it first."
+            raise NoImages(cautions.about_no_images(path, count_ignored(others, []), advice))
+        self.source, self._path, self._read_member = str(path), path.absolute(), read
         self._store, self._state = store, file_state(store)
-        self._names, labelling, self.layout = arrange(
-            Listing(sorted(self._images), empty_folders),
-            path,
-            split,
-            True,
-            lambda names: self._part(path, names),
-        )
+        listing = Listing(sorted(self._images), empty_folders)
+        self._names, labelling, self.layout = arrange(listing, path, split, True, self._part)
         super().__init__(str(path), len(self._names), *labelling)
         self.ignored = count_ignored(others, self._names)
         self.masks = own_masks(self._names, self.layout)
 
-    def _part(self, path: Path, names: Sequence[str]) -> EncodedSet:
+    def _part(self, names: Sequence[str]) -> EncodedSet:
         files = copy.copy(self)
         files._names = list(names)
-        EncodedSet.__init__(files, str(path), len(names))
+        EncodedSet.__init__(files, self.source, len(names))
         return files
 
     def name(self, index: int) -> str:
@@ -89,7 +81,8 @@ class ArchiveSet(EncodedSet, Generic[Member]):
         with ExitStack() as stack:
             with self._naming(index):
                 file, size = stack.enter_context(self._read_member(self._images[self._names[index]]))
-                _check_member_size(size)
+                if size > limits.MAX_IMAGE_BYTES:
+                    raise MalcomError(f"it is over the limit of {limits.MAX_IMAGE_BYTES:,} bytes an image")
                 content = file.read(size) if size <= WHOLE_BYTES else file
             yield content
             with self._naming(index):
@@ -209,11 +202,6 @@ def _each_member(archive: tarfile.TarFile, path: Path) -> Iterator[tarfile.TarIn
         raise EOFError("it ends before its last entry")
 
 
-def _check_member_size(size: int) -> None:
-    if size > limits.MAX_IMAGE_BYTES:
-        raise MalcomError(f"it is over the limit of {limits.MAX_IMAGE_BYTES:,} bytes for an image")
-
-
 def _zip_name(entry: zipfile.ZipInfo) -> str:
     if not entry.flag_bits & UTF8_FLAG:  # macOS writes UTF-8 without saying so
         with suppress(UnicodeError):
@@ -222,7 +210,7 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
 
 
 def _contents(members: Iterable[tuple[str, bool, Member]]) -> tuple[dict[str, Member], list[str], list[str]]:
-    """The image files by name, the empty folders and the other files. Of two namesakes, the later counts."""
+    """The image files by name (the last of each name), the empty folders and the other files."""
     others = []
     images, folders, parents = {}, set[str](), set[str]()
     for raw_name, is_folder, member in members:

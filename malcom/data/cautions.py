@@ -12,6 +12,10 @@ from malcom.data.preprocessing import Preprocessing
 MUCH_CROPPED = 0.25
 DICOM = "DICOM"
 MAX_KINDS_NAMED = 6
+FOURTH_CHANNEL = (
+    "The images in {} have a fourth channel, which is taken for transparency. If it is another band, such "
+    "as infrared, save only the three that the network takes."
+)
 
 
 def not_seen(size: tuple[int, int] | None, preprocessing: Preprocessing) -> str:
@@ -55,7 +59,7 @@ def about_depth(source: str, peaks: Sequence[Peak], white: float | None) -> list
         return []
     top = max(peak.value for peak in peaks)
     if white is not None:
-        # A dark or a clipped image may be just what is unusual. Only a gross misfit is named.
+        # A dark or a clipped image may be just what is unusual. Only a gross mismatch gets a warning.
         if top > white / 255 and median(peak.value for peak in peaks) <= 4 * white:
             return []
         return [
@@ -71,13 +75,11 @@ def about_depth(source: str, peaks: Sequence[Peak], white: float | None) -> list
     ]
 
 
-def about_fourth_band(source: str, translucent: bool) -> list[str]:
-    """Return a warning if the arrays of `source` are `translucent`, or an empty list."""
-    message = (
-        f"The images in {source} have a fourth channel, which is taken for transparency. If it is another "
-        "band, such as infrared, save only the three that the network takes."
-    )
-    return [message] if translucent else []
+def about_no_images(source: object, ignored: Counter[str], advice: str) -> str:
+    """Say that `source` holds no images, with `advice`; or that its `ignored` files are DICOM."""
+    if any(DICOM in kind for kind in ignored):
+        return about_ignored(str(source), ignored)[0]
+    return f"{source} holds no image files.{advice}"
 
 
 def about_ignored(source: str, ignored: Counter[str]) -> list[str]:

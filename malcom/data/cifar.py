@@ -171,7 +171,7 @@ class _PlainUnpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         # Fresh functions each time: a pickle can set attributes on whatever it is handed.
-        stand_ins: dict[tuple[str, str], Callable[..., Any]] = {
+        builders: dict[tuple[str, str], Callable[..., Any]] = {
             ("numpy", "ndarray"): lambda: None,
             ("numpy", "dtype"): lambda *arguments: _Dtype(*arguments),
             ("numpy.core.multiarray", "_reconstruct"): lambda *arguments: _Array(*arguments),
@@ -180,6 +180,6 @@ class _PlainUnpickler(pickle.Unpickler):
             ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
         }
         try:
-            return stand_ins[module.replace("._core.", ".core."), name]
+            return builders[module.replace("._core.", ".core."), name]
         except KeyError:
             raise MalcomError(f"it asks for {module}.{name}, and only plain data is read") from None

@@ -41,7 +41,7 @@ class Peak(NamedTuple):
 
     value: float
     white: float | None
-    """What its file's depth makes white, if that says."""
+    """The value of white by its file's bit depth; None for floats and wide integers."""
     is_float: bool
     darkest: float
 
@@ -103,7 +103,7 @@ def find_white(peaks: Sequence[Peak]) -> float | None:
 
 
 def _white_of(peaks: Sequence[Peak]) -> float | None:
-    """For pictures of one kind of file."""
+    """The value of white for pictures that share one file depth and type."""
     top = float(np.quantile([peak.value for peak in peaks], BELOW_WHITE, method="higher"))
     stated, is_float = peaks[0].white, peaks[0].is_float
     if top <= 0 or min(peak.darkest for peak in peaks) < -OVERSHOOT * top:

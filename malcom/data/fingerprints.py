@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from malcom.data.locations import printable
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder
 from malcom.support.storage import atomic_write, digest
@@ -30,7 +31,9 @@ def check_unchanged(path: Path, state: tuple[int, ...]) -> None:
     Results are cached under the hash of the images that were opened, so no others may be read.
     """
     if file_state(path)[:2] != state[:2]:
-        raise MalcomError(f"{path} was changed or removed after it was opened. Open it again.")
+        raise MalcomError(
+            f"{printable(str(path))} was changed or removed after it was opened. Open it again."
+        )
 
 
 def hash_file(path: str | Path) -> str:

@@ -7,68 +7,23 @@ from functools import lru_cache
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\dA-Za-z_]+")
 GOOD = {"good", "ok", "okay", "normal", "nominal", "flawless", "faultless", "intact", "良品", "正常"}
 FAULTY = {
-    *(
-        "bad",
-        "ng",
-        "nok",
-        "notok",
-        "ko",
-        "nio",
-        "def",
-        "defect",
-        "defective",
-        "defected",
-        "defekt",
-        "fault",
-        "faulty",
-    ),
+    *("bad", "ng", "nok", "notok", "ko", "nio", "def", "defect", "defective", "defected", "fault", "faulty"),
     *("anomaly", "anomalies", "anomalous", "abnormal", "outlier", "broken", "damage", "damaged", "flaw"),
-    *(
-        "flawed",
-        "fail",
-        "failed",
-        "failure",
-        "reject",
-        "rejected",
-        "schlecht",
-        "不良",
-        "不良品",
-        "異常",
-        "异常",
-    ),
+    *("flawed", "fail", "failed", "failure", "reject", "rejected"),
     *("crack", "scratch", "scratches", "stain", "dent", "contamination"),
+    *("defekt", "schlecht", "不良", "不良品", "異常", "异常"),
 }
 # These are names of ordinary classes too, so they count only beside their opposite.
 PERHAPS_GOOD = {
-    "pass",
-    "passed",
-    "accept",
-    "accepted",
-    "clean",
-    "free",
-    "healthy",
-    "fresh",
-    "perfect",
-    "io",
-    "gut",
-    *("conform", "conforme", "conforming", "compliant"),
+    *("pass", "passed", "accept", "accepted", "clean", "free", "healthy", "fresh", "perfect"),
+    *("io", "gut", "conform", "conforme", "conforming", "compliant"),
 }
 PERHAPS_FAULTY = {
-    *(
-        "cracked",
-        "scratched",
-        "stained",
-        "dented",
-        "contaminated",
-        "bent",
-        "break",
-        "burr",
-        "chip",
-        "chipped",
-    ),
-    *("cut", "dirt", "dirty", "disease", "diseased", "hole", "missing", "rotten", "rust", "scrap", "spot"),
+    *("cracked", "scratched", "stained", "dented", "contaminated", "bent", "break", "burr", "chip"),
+    *("chipped", "cut", "dirt", "dirty", "disease", "diseased", "hole", "missing", "rotten", "rust"),
+    *("scrap", "spot"),
 }
-# Capitals and dots that part no words: iO, n.i.O. and nOK.
+# Capitals and dots that separate no words: iO, n.i.O. and nOK.
 ABBREVIATION = re.compile(r"(?<![a-z])(n[._]?)?(i\.?o|ok)(?![a-z])", re.IGNORECASE)
 ANSWERS = {
     **dict.fromkeys(("1", "1.0", "true", "yes", "y", "positive", "pos"), True),

@@ -28,7 +28,7 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 
 CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini", "lost+found"}
-# Notes, annotations, code and weights: what lies beside images without being taken for one.
+# Notes, annotations, code and weights. These files are ignored without a warning.
 COMPANION_SUFFIXES = {
     *(".txt", ".md", ".rst", ".html", ".log", ".csv", ".tsv", ".lst", ".list", ".xlsx", ".json", ".jsonl"),
     *(".xml", ".xmp", ".aae", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".cache", ".md5", ".sha256"),
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
     left_out: Mapping[str, int]
     """How many images are in no split, by folder or by the word for their split."""
     masks: MaskFiles | None
-    """Those of all splits."""
+    """The masks of all splits."""
     statuses: Mapping[str, str] | None = None
     """What a list's column such as `defective` or `status` calls each image, by the image's name."""
 
@@ -253,11 +253,10 @@ def arrange(
     if split == "all":
         return names, (None, None), Layout(True, {}, masks)
     if others:
-        message = (
+        warn(
             f"{len(others):,} of the images in {source}, such as {printable(others[0])}, lie outside "
             f"its splits, and are left out."
         )
-        warn(message)
     start = len(shared_folder(names))
     left_out = Counter(printable(name[: max(start, name.find("/", start))]) for name in others)
     names = choose_split(splits, split, source)
@@ -306,8 +305,7 @@ def _classes(names: list[str], empty_folders: list[str], wrapped: bool, source: 
         )
     elif None in found and source and not all(says_faulty(top) for top in found if top):
         loose = tops.count(None)
-        message = f"{loose:,} of the images in {source} lie beside the class folders, and so have no label."
-        warn(message)
+        warn(f"{loose:,} of the images in {source} lie beside the class folders, and so have no label.")
     # An empty class folder keeps its place, or the classes after it would be numbered wrongly.
     unused = [name.removeprefix(prefix) for name in empty_folders if name.startswith(prefix)]
     classes = [top and printable(top) for top in tops]

@@ -58,7 +58,7 @@ class _GeneratedSet(ImageSet):
         return None  # It is made at whatever size it is read.
 
     def _rng(self, index: int) -> np.random.Generator:
-        """One for each image, so that it is the same in any batch."""
+        """A generator for each image, so that the image is the same in any batch."""
         return np.random.default_rng([self._seed % 2**64, GENERATED.index(self._kind), index])
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:

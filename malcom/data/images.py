@@ -3,6 +3,7 @@
 import functools
 import io
 import math
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,6 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from malcom.data import depth, limits, tiff
 from malcom.data.depth import BACKGROUND, Peak
-from malcom.data.memory import Budget
 from malcom.support.errors import MalcomError
 
 # Not all that Pillow knows: it would hand PostScript, for one, to an outside program.
@@ -36,7 +36,6 @@ HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 DICOM_ADVICE = "DICOM is not read: export the scans as 16-bit PNG or TIFF."
 # Enough of a file's start to tell what it is.
 START_BYTES = 132
-DECODING = Budget(limits.DECODING_BYTES)
 # Bytes that a pixel takes, with the copies that are made on the way.
 PIXEL_BYTES, DEEP_PIXEL_BYTES = 8, 32
 UPRIGHT = {
@@ -52,6 +51,31 @@ UPRIGHT = {
 
 Encoded = str | Path | bytes | IO[bytes]
 """An image file: its path, its bytes, or the file open at its start."""
+
+
+class Budget:
+    """Lets work start while the bytes that it says it needs add up to at most `limit`."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self._reserved = limit, 0
+        self._released = threading.Condition()
+
+    @contextmanager
+    def reserve(self, size: int) -> Iterator[None]:
+        """Wait until `size` bytes are free. Work that needs more than the limit runs alone."""
+        with self._released:
+            self._released.wait_for(lambda: not self._reserved or self._reserved + size <= self.limit)
+            self._reserved += size
+        try:
+            yield
+        finally:
+            with self._released:
+                self._reserved -= size
+                self._released.notify_all()
+
+
+DECODING = Budget(limits.DECODING_BYTES)
+"""Shared by all threads that decode pictures."""
 
 
 def is_image_name(name: str) -> bool:

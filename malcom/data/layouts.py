@@ -1,7 +1,7 @@
 """Work out how an array holds its images: the order of its axes, and the value of white."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,14 +11,6 @@ CHUNK_BYTES = 1 << 22
 # Floats that peak between 1 and this are neither 0..1 nor a believable 0..255.
 DIMMEST_PEAK = 20
 ROUNDING = 1e-3
-
-
-class Values(NamedTuple):
-    """The scale of an array's values."""
-
-    white: float
-    whole: bool
-    """Whether, scaled to 0..255, they are whole numbers."""
 
 
 def find_layout(shape: tuple[int, ...], source: str) -> str:
@@ -47,28 +39,27 @@ def chunks(images: Any) -> Iterator[tuple[int, np.ndarray]]:
         yield start, images[np.arange(start, min(start + step, len(images)))]
 
 
-def find_values(images: Any, source: str, white: float | None = None) -> Values:
-    """Return the scale of the array `images`, and refuse NaN and infinity in the name of `source`.
+def find_values(images: Any, source: str) -> tuple[float, bool]:
+    """Return the value of white in the array `images`, and whether all values are whole on a scale to 255.
 
-    It reads every value unless the type is bool or uint8. `white` overrules the guess.
+    NaN and infinity are refused, in the name of `source`. It reads every value unless they are bool or uint8.
     """
     kind = images.dtype.kind
     if kind not in "biuf":
         raise MalcomError(f"{source} holds {images.dtype} values, not numbers.")
     if kind == "b" or images.dtype == np.uint8:
-        return Values(1 if kind == "b" else 255, whole=True)
+        return 1 if kind == "b" else 255, True
     low, high = np.inf, -np.inf
     for start, chunk in chunks(images):
         if not (finite := np.isfinite(chunk).reshape(len(chunk), -1).all(axis=1)).all():
             raise MalcomError(f"Image {start + int(finite.argmin())} of {source} holds NaN or infinity.")
         low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
-    if white is None:
-        white = _guess_white(low, high, images.dtype, source)
+    white = _guess_white(low, high, images.dtype, source)
     if kind != "f":
-        return Values(white, whole=True)
+        return white, True
     slack = max(1e-4, 255 * float(np.finfo(images.dtype).eps))
     levels = (chunk.astype(np.float32) * np.float32(255 / white) for _, chunk in chunks(images))
-    return Values(white, whole=all(np.abs(level - np.rint(level)).max() <= slack for level in levels))
+    return white, all(np.abs(level - np.rint(level)).max() <= slack for level in levels)
 
 
 def _guess_white(low: float, high: float, dtype: np.dtype, source: str) -> float:

@@ -31,7 +31,7 @@ def loads(text: str, *, as_paths: bool = False) -> dict[str, Any]:
     """Parse the TOML `text` into a dict. `as_paths` reads `"data\\train"` as a path, with no tab."""
     escapes = PATH_ESCAPES if as_paths else TEXT_ESCAPES
 
-    def mended(token: re.Match[str]) -> str:
+    def strict(token: re.Match[str]) -> str:
         kind = token.lastgroup or "kept"
         if kind == "blank":
             return " "
@@ -41,7 +41,7 @@ def loads(text: str, *, as_paths: bool = False) -> dict[str, Any]:
             return f'"{token[kind]}"'
         return quoted(token[kind])
 
-    return tomllib.loads(TOKEN.sub(mended, re.sub(r"\r\n?", "\n", text)))
+    return tomllib.loads(TOKEN.sub(strict, re.sub(r"\r\n?", "\n", text)))
 
 
 def quoted(text: str) -> str:

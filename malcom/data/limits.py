@@ -9,7 +9,7 @@ DECODING_BYTES = 2**30
 MAX_FILES = 20_000_000
 MAX_LIST_BYTES = 2 * 10**9
 MAX_UNPACKED_BYTES = 10**12
-# Below this size, any ratio is believed: a few blank images pack a thousandfold.
+# Below this size, any packing ratio is accepted: a few blank images pack a thousandfold.
 ALWAYS_UNPACKED_BYTES = 10**9
 MAX_PACKING_RATIO = 200
 

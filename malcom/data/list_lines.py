@@ -98,8 +98,7 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
                 if header := _header(raw, by_id):
                     columns = header
                 elif not _is_plain_header(line):
-                    message = f"{path}, line {number}, names no image file and is passed over: {line[:200]}"
-                    warn(message)
+                    warn(f"{path}, line {number}, names no image file and is passed over: {line[:200]}")
         except (MalcomError, csv.Error) as error:
             if isinstance(error, UnclearLabel) and (error.multi_label or not needs_labels):
                 yield error.entry._replace(multi_label=error.multi_label)
@@ -191,7 +190,7 @@ def _by_columns(line: str, columns: Columns, by_id: bool = False) -> ListedImage
 
 
 def _status(cells: dict[int | None, str], columns: Columns) -> str:
-    """ "good" or "defective" if a line's flags tell; else its cell under a heading like `status`."""
+    """The status that a line's yes/no columns give, or else its cell under a heading like `status`."""
     answers = ((ANSWERS.get(cells.get(place, "").lower()), good) for place, good in columns.flags.items())
     if said := [answer == good for answer, good in answers if answer is not None]:
         return "good" if all(said) else "defective"

@@ -31,7 +31,7 @@ ROOT_SAMPLE = 50
 OPENOOD_FOLDERS = ("images_classic", "images_largescale")
 SEVERAL_LABELS = re.compile(r".+[|;].+|\[[^,]*,.*\]|-?\d+([\s,]+-?\d+){2,}|-?\d+,?\s+-?\d+")
 ODD_SHARE = 0.05
-"""Labels of another form than the rest are slips up to this share, and else what the list means."""
+"""Labels of another form than the rest are typing errors up to this share; above it, they are meant."""
 
 
 def open_list(
@@ -86,11 +86,10 @@ def _split_named(word: str) -> str:
 def _note_unknown_splits(entries: list[ListedImage], path: Path) -> Counter[str]:
     words = Counter(repr(entry.split) for entry in entries)
     if words:
-        message = (
+        warn(
             f"{len(entries):,} rows of {path} are left out, as their split is not train, val or test: "
             f"{some_of([f'{word} ({count:,})' for word, count in words.most_common()])}."
         )
-        warn(message)
     return Counter({f" (split {some_of(list(words))})": len(entries)} if words else {})
 
 
@@ -110,7 +109,7 @@ def _listed_masks(
         return None
     homes = [root, path.parent, path.parent / "masks", root.absolute().parent / "masks", folder]
     home = next((home for home in homes if _holds_any(home, written, confine)), root)
-    files = _checked([respell(name, home) for name in written], home, path, confine)
+    files = _checked(written, home, path, confine)
     ends = np.cumsum([len(entry.masks) for entry in entries]).tolist()
     places = {
         printable(name): range(end - len(entry.masks), end)
@@ -121,7 +120,7 @@ def _listed_masks(
 
 
 def _labelling(entries: list[ListedImage], path: Path) -> Labelling | None:
-    """None for a multi-label list. A few labels of another form than the rest cost only themselves."""
+    """None for a multi-label list. A few labels of another form than the rest are dropped, with a warning."""
     labels = [None if entry.multi_label else _with_plain_digits(entry.label) for entry in entries]
     counts = Counter(labels)
     given = {label for label in counts if label is not None}
@@ -130,33 +129,28 @@ def _labelling(entries: list[ListedImage], path: Path) -> Labelling | None:
     fractions = {label for label, number in numbers.items() if number is None}
     names = {label for label in given - several - set(numbers) if label.lower() not in NOTHING}
 
-    def are_slips(some: set) -> bool:
+    def are_rare(some: set) -> bool:
         count = sum(counts[label] for label in some)
         return count <= max(ODD_SHARE * len(labels), len(labels) > 3)
 
-    if not are_slips(several):
+    if not are_rare(several):
         return None
-    if not are_slips(fractions):
+    if not are_rare(fractions):
         raise MalcomError(
             f"{path} has the label {min(fractions)}. A label is a plain whole number or a name."
         )
     numbered = {label for label, number in numbers.items() if number is not None and number >= 0}
     odd = (several & set(counts)) | fractions
-    if numbered and are_slips(names):
+    if numbered and are_rare(names):
         odd, names = odd | names, set()
     elif numbered and names:
-        message = (
-            f"The labels of {path} mix numbers and names, such as {min(names)!r}. All are taken as names."
-        )
-        warn(message)
-    if slips := [entry for entry, label in zip(entries, labels, strict=True) if label in odd]:
-        shown = some_of([f"{entry.name} ({entry.label or 'several'})" for entry in slips])
-        message = f"These images of {path} have a label unlike the others, and so get none: {shown}."
-        warn(message)
+        warn(f"The labels of {path} mix numbers and names, such as {min(names)!r}. All are taken as names.")
+    if mistyped := [entry for entry, label in zip(entries, labels, strict=True) if label in odd]:
+        shown = some_of([f"{entry.name} ({entry.label or 'several'})" for entry in mistyped])
+        warn(f"These images of {path} have a label unlike the others, and so get none: {shown}.")
     if not names:
-        return np.array(
-            [numbers[label] if label in numbered else NO_LABEL for label in labels], np.int64
-        ), None
+        values = [numbers[label] if label in numbered else NO_LABEL for label in labels]
+        return np.array(values, np.int64), None
     unlabelled = odd | (set(numbers) - numbered)
     return labels_from_names(
         [" ".join(label.split()) if label and label not in unlabelled else None for label in labels]
@@ -189,13 +183,11 @@ def _find_files(
     """The folder that the paths `written` start from, and their files' names there."""
     home, are_ids = path.parent, not is_image_name(written[0])
     sample = written[:: max(1, len(written) // ROOT_SAMPLE)]
-    _checked(
-        [respell(name, home) for name in sample], home, path, confine
-    )  # first, to tell nothing of outside
+    _checked(sample, home, path, confine)  # first, so that no message tells which files exist outside
     for root in _roots(path, folder, split):
         if _holds_any(root, _with_suffixes(sample, root, confine) if are_ids else sample, confine):
             names = _with_suffixes(written, root, confine) if are_ids else written
-            return root, _checked([respell(name, root) for name in names], root, path, confine)
+            return root, _checked(names, root, path, confine)
     if are_ids:
         raise MalcomError(
             f"{path} lists no image files: there is none named {written[0][:200]} in its folder, or in "
@@ -243,6 +235,8 @@ def _with_suffixes(ids: list[str], root: Path, confine: Path | None) -> list[str
 
 
 def _checked(names: list[str], root: Path, path: Path, confine: Path | None) -> list[str]:
+    """Return `names` as they are spelt in `root`. Refuse any that leads out of `confine`."""
+    names = [respell(name, root) for name in names]
     for name in names if confine else ():
         check_inside(root / name, confine, f"{name} in {path}")
     return names

@@ -37,7 +37,7 @@ def check_inside(path: str | Path, confine: Path | None, shown: object = None) -
 
 
 def printable(name: str) -> str:
-    """A file name to show: printable even if it is not UTF-8, and without an upload's temporary folder."""
+    """Return `name`, or a message, printable even if it is not UTF-8 and without an upload's folder."""
     for folder in tuple(upload_folders):
-        name = name.removeprefix(f"{folder}{os.sep}files{os.sep}")
+        name = name.replace(f"{folder}{os.sep}files{os.sep}", "")
     return name if name.isascii() else name.encode(errors="surrogateescape").decode(errors="replace")

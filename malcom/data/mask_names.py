@@ -14,7 +14,7 @@ from malcom.data.splits import SPLIT_WORDS
 MENTIONS_MASK = re.compile("|".join(sorted(MASK_WORDS)), re.IGNORECASE)
 SURE_FOLDER = ("ground", "truth")
 MAX_EXTRA_WORDS = 2
-"""That a mask's name may have after its image's, as in `007_crack_2.png`."""
+"""How many words a mask's name may add to its image's, as in `007_crack_2.png`."""
 Key = tuple[str, ...]
 OpenFiles = Callable[[Sequence[str]], EncodedSet]
 
@@ -34,7 +34,7 @@ def separate_masks(names: list[str], start: int, open_files: OpenFiles) -> tuple
 
     Args:
         names: sorted paths with `/`.
-        start: how many characters all of them share, and which therefore say nothing.
+        start: the length of the folder that all the names share, which is ignored.
         open_files: opens some of them.
     """
     groups = _candidates(names, start)

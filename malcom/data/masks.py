@@ -39,7 +39,7 @@ class MaskFiles:
         self.files, self.places, self.borrowed = files, places, borrowed
 
     def marks_anything(self, name: str) -> bool:
-        """Whether the image `name` has a mask that is not blank. One that cannot be read counts as such."""
+        """Whether the image `name` has a mask that is not blank. An unreadable mask is not blank."""
         return any(map(self._is_drawn, self.places.get(name, ())))
 
     def first_unmatched(self) -> str | None:

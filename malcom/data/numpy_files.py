@@ -165,7 +165,7 @@ def _stored(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path) -> Sto
 
 
 def _read_to_end(entry: IO[bytes]) -> str:
-    """There `zipfile` checks the CRC, which reading rows straight from the file would pass by."""
+    """Make `zipfile` check the CRC. Reading rows straight from the file skips that check."""
     while entry.read(COPY_BYTES):
         pass
     return digest("whole")

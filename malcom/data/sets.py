@@ -33,7 +33,7 @@ from malcom.support.storage import digest
 
 Indices = Sequence[int] | np.ndarray
 SIZE_SAMPLE = 32
-# Fewer, since these are decoded.
+# How many images are decoded to check a set's depth, and to find its white.
 DEPTH_SAMPLE, WHITE_SAMPLE = 16, 32
 
 
@@ -43,9 +43,9 @@ class Batch(NamedTuple):
     pixels: np.ndarray
     """(n, H, W, C), one for each of `indices`."""
     indices: np.ndarray
-    """Those that could be read, in the order asked."""
+    """The images that could be read, in the order asked."""
     skipped: list[tuple[int, str]]
-    """The others, each with a message that names it."""
+    """The other images, each with a message that names it."""
 
 
 class Masks(Protocol):
@@ -160,11 +160,11 @@ class ImageSet(ABC):
         return [
             *cautions.about_ignored(self.source, self.ignored),
             *cautions.about_depth(self.source, peaks, preprocessing.white),
-            *cautions.about_fourth_band(self.source, self._is_translucent()),
+            *[cautions.FOURTH_CHANNEL.format(self.source)] * self._is_translucent(),
         ]
 
     def _peaks(self, indices: np.ndarray) -> list[Peak]:
-        """Of those among these images to which `white` applies."""
+        """The brightest value of each of these images that is deeper than 8 bits."""
         return []
 
     def _is_translucent(self) -> bool:
@@ -197,7 +197,7 @@ class ArraySet(ImageSet):
     """Images in an array or tensor: NHWC, NCHW or NHW; 8-bit, 16-bit, or floats in 0–1 or 0–255.
 
     Floats that lie between the 256 levels stay float32 pixels, unless the array is in a file.
-    `layout` and `white` (the value of full brightness) overrule what would be worked out.
+    `layout` overrules the order of axes that would be worked out.
     """
 
     def __init__(
@@ -208,7 +208,6 @@ class ArraySet(ImageSet):
         source: str = "the array",
         *,
         layout: str | None = None,
-        white: float | None = None,
     ) -> None:
         if hasattr(images, "detach"):
             images = images.detach().cpu()
@@ -222,7 +221,7 @@ class ArraySet(ImageSet):
             images, self._layout = images[np.arange(len(images))][None], "NHWC"
         super().__init__(source, len(images), labels, classes)
         self._images = images
-        self._white, whole = find_values(images, source, white)
+        self._white, whole = find_values(images, source)
         self._rounds = whole or stored
 
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
@@ -348,58 +347,78 @@ class EncodedSet(ImageSet):
         return sizes
 
 
-class _Subset(ImageSet):
-    def __init__(self, whole: ImageSet, indices: np.ndarray) -> None:
-        labels = None if whole.labels is None else whole.labels[indices]
-        super().__init__(whole.source, len(indices))
-        self.labels, self.classes, self.multi_label = labels, whole.classes, whole.multi_label
-        self._whole, self._indices = whole, indices
+class Gathered(ImageSet):
+    """Images of other sets. Image i is the image `places[i]` of the set `parts[part_numbers[i]]`."""
+
+    def __init__(
+        self, source: str, parts: Sequence[ImageSet], part_numbers: np.ndarray, places: np.ndarray
+    ) -> None:
+        super().__init__(source, len(places))
+        self._parts, self._part_numbers, self._places = list(parts), part_numbers, places
 
     def name(self, index: int) -> str:
-        return self._whole.name(int(self._indices[index]))
+        return self._parts[self._part_numbers[index]].name(int(self._places[index]))
 
     def location(self, index: int) -> str:
-        return self._whole.location(int(self._indices[index]))
+        return self._parts[self._part_numbers[index]].location(int(self._places[index]))
 
     def owner(self, index: int) -> tuple[ImageSet, int]:
-        return self._whole.owner(int(self._indices[index]))
+        return self._parts[self._part_numbers[index]].owner(int(self._places[index]))
+
+    def _runs(self, indices: np.ndarray) -> list[tuple[ImageSet, np.ndarray, np.ndarray]]:
+        """(part, indices here, indices in the part) for each run of `indices` that lies in one part."""
+        runs = np.split(indices, np.flatnonzero(np.diff(self._part_numbers[indices])) + 1)
+        return [(self._parts[self._part_numbers[run[0]]], run, self._places[run]) for run in runs if len(run)]
+
+    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
+        pixels, kept, skipped = [], [indices[:0]], []
+        for part, run, places in self._runs(indices):
+            batch = part._read(places, preprocessing)
+            messages = dict(batch.skipped)
+            lost = np.isin(places, list(messages))
+            pixels.append(batch.pixels)
+            kept.append(run[~lost])
+            for index, place in zip(run[lost].tolist(), places[lost].tolist(), strict=True):
+                message = messages[place].replace(part.location(place), self.location(index), 1)
+                skipped.append((index, message))
+        if len(pixels) != 1:
+            empty = np.empty((0, *preprocessing.size, preprocessing.channels), np.uint8)
+            pixels = [np.concatenate([empty, *pixels])]
+        return Batch(pixels[0], np.concatenate(kept), skipped)
+
+    def _peaks(self, indices: np.ndarray) -> list[Peak]:
+        return [peak for part, _, places in self._runs(indices) for peak in part._peaks(places)]
+
+    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
+        return [size for part, _, places in self._runs(indices) for size in part._sizes(places)]
+
+
+class _Subset(Gathered):
+    def __init__(self, whole: ImageSet, indices: np.ndarray) -> None:
+        super().__init__(whole.source, [whole], np.zeros(len(indices), np.int8), indices)
+        self.labels = None if whole.labels is None else whole.labels[indices]
+        self.classes, self.multi_label, self._whole = whole.classes, whole.multi_label, whole
 
     def take(self, indices: Indices) -> ImageSet:
         chosen = self._checked(indices)
-        part = _Subset(self._whole, self._indices[chosen])
+        part = _Subset(self._whole, self._places[chosen])
         part.labels, part.classes = None if self.labels is None else self.labels[chosen], self.classes
         return part
 
     def warnings(self, preprocessing: Preprocessing) -> list[str]:
         return self._whole.warnings(preprocessing)
 
-    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
-        wanted = self._indices[indices]
-        batch = self._whole._read(wanted, preprocessing)
-        if not batch.skipped:
-            return Batch(batch.pixels, indices, [])
-        messages = dict(batch.skipped)
-        lost = np.isin(wanted, list(messages))
-        skipped = [(int(index), messages[self._indices[index]]) for index in indices[lost]]
-        return Batch(batch.pixels, indices[~lost], skipped)
-
-    def _peaks(self, indices: np.ndarray) -> list[Peak]:
-        return self._whole._peaks(self._indices[indices])
-
     def _hash_images(self) -> str:
-        return digest(self._whole._hash_some(self._indices), self._indices)
-
-    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
-        return self._whole._sizes(self._indices[indices])
+        return digest(self._whole._hash_some(self._places), self._places)
 
 
-class JoinedSet(ImageSet):
+class JoinedSet(Gathered):
     """Several sets end to end, without labels. Each image is named by its location."""
 
     def __init__(self, parts: Sequence[ImageSet], source: str) -> None:
-        self._parts = list(parts)
-        self._starts = np.cumsum([0, *map(len, parts)])
-        super().__init__(source, int(self._starts[-1]))
+        places = [np.arange(len(part)) for part in parts]
+        part_numbers = np.repeat(np.arange(len(parts)), list(map(len, places)))
+        super().__init__(source, parts, part_numbers, np.concatenate(places))
         for part in parts:
             self.ignored.update(part.ignored)
         # A file that its folder ignores is read after all where it is named too.
@@ -410,49 +429,50 @@ class JoinedSet(ImageSet):
     def name(self, index: int) -> str:
         return self.location(index)
 
-    def location(self, index: int) -> str:
-        part, own = self._part_of(index)
-        return part.location(own)
-
-    def owner(self, index: int) -> tuple[ImageSet, int]:
-        part, own = self._part_of(index)
-        return part.owner(own)
-
-    def _part_of(self, index: int) -> tuple[ImageSet, int]:
-        number = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self._parts[number], index - int(self._starts[number])
-
-    def _runs(self, indices: np.ndarray) -> list[tuple[ImageSet, int, np.ndarray]]:
-        """(part, its first index here, its own indices) for each run of indices within one part."""
-        owners = np.searchsorted(self._starts, indices, side="right") - 1
-        cuts = np.flatnonzero(np.diff(owners)) + 1
-        runs = zip(np.split(owners, cuts), np.split(indices, cuts), strict=True)
-        starts = self._starts
-        return [
-            (self._parts[own[0]], int(starts[own[0]]), run - starts[own[0]]) for own, run in runs if len(run)
-        ]
-
-    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
-        pixels = [np.empty((0, *preprocessing.size, preprocessing.channels), np.uint8)]
-        kept, skipped = [indices[:0]], []
-        for part, start, own in self._runs(indices):
-            batch = part._read(own, preprocessing)
-            pixels.append(batch.pixels)
-            kept.append(batch.indices + start)
-            skipped += [(index + start, message) for index, message in batch.skipped]
-        return Batch(np.concatenate(pixels), np.concatenate(kept), skipped)
-
-    def _peaks(self, indices: np.ndarray) -> list[Peak]:
-        return [peak for part, _, own in self._runs(indices) for peak in part._peaks(own)]
-
     def _is_translucent(self) -> bool:
         return any(part._is_translucent() for part in self._parts)
 
     def _hash_images(self) -> str:
         return digest([part.fingerprint() for part in self._parts])
 
-    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
-        return [size for part, _, own in self._runs(indices) for size in part._sizes(own)]
+
+def with_pages(images: ImageSet) -> ImageSet:
+    """Return `images` with an image for each page of its TIFF files, named as `scan.tif[0]`.
+
+    Only the headers of TIFF files are read. A set that has none of several pages is returned as it is.
+    """
+    if not isinstance(images, EncodedSet):
+        return images
+    several = {index: pages for index in range(len(images)) if (pages := images.pages_of(index)) != [0]}
+    return _Pages(images, several) if several else images
+
+
+class _Pages(Gathered):
+    def __init__(self, files: EncodedSet, several: dict[int, list[int]]) -> None:
+        pages = [several.get(index, (0,)) for index in range(len(files))]
+        self._files, self._counts, self._numbers = files, list(map(len, pages)), np.concatenate(pages)
+        numbers, part_numbers = np.unique(self._numbers, return_inverse=True)
+        places = np.repeat(np.arange(len(files)), self._counts)
+        super().__init__(files.source, list(map(files.at_page, numbers.tolist())), part_numbers, places)
+        self.labels = None if files.labels is None else files.labels[places]
+        self.classes, self.multi_label = files.classes, files.multi_label
+        self.ignored, self.masks = files.ignored, files.masks
+
+    def name(self, index: int) -> str:
+        return super().name(index) + self._page_name(index)
+
+    def location(self, index: int) -> str:
+        return super().location(index) + self._page_name(index)
+
+    def _page_name(self, index: int) -> str:
+        return f"[{self._numbers[index]}]" if self._counts[self._places[index]] > 1 else ""
+
+    def _hash_images(self) -> str:
+        return self._hash_some(np.arange(len(self)))
+
+    def _hash_some(self, indices: np.ndarray) -> str:
+        files = self._places[indices]
+        return digest(self._files._hash_some(np.unique(files)), files, self._numbers[indices])
 
 
 def _is_multi_hot(labels: Any, count: int) -> bool:

@@ -15,8 +15,7 @@ from malcom.data.images import image_size, is_image_name, what_else
 from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
 from malcom.data.numpy_files import open_npy, open_npz
-from malcom.data.pages import with_pages
-from malcom.data.sets import EncodedSet, ImageSet, JoinedSet
+from malcom.data.sets import EncodedSet, ImageSet, JoinedSet, with_pages
 from malcom.data.splits import check_no_demand, demanded_split, files_of_split
 from malcom.data.svhn import open_mat
 from malcom.support.errors import MalcomError
@@ -178,8 +177,7 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
         from malcom.data.parquet import has_images, open_shards
 
         if shards := [name for name in shards if has_images(path / name)]:
-            if unreadable:
-                raise _unreadable(path / unreadable[0])
+            _check_readable(path, unreadable)
             if images and split != "all":
                 raise MalcomError(
                     f"{path} holds both image files, such as {printable(images[0])}, and parquet files of "
@@ -192,8 +190,7 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
             return JoinedSet([files, open_shards(path, shards, split)], str(path))
     if images:
         return _open_image_files(path, listing, split, confine)
-    if unreadable:
-        raise _unreadable(path / unreadable[0])
+    _check_readable(path, unreadable)
     homes = {(path / name).parent for name in listing.files if cifar.BATCH_NAME.fullmatch(Path(name).name)}
     if len(homes) == 1:
         return cifar.open_batch_folder(homes.pop(), split, confine)
@@ -206,15 +203,10 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
         return idx.open_idx(path / chosen[0], confine)
     if chosen and split == "all":
         return JoinedSet([idx.open_idx(path / name, confine) for name in chosen], str(path))
-    ignored = count_ignored(listing.files, [], path)
-    if any(cautions.DICOM in kind for kind in ignored):
-        raise MalcomError(cautions.about_ignored(str(path), ignored)[0])
-    others = (
-        f" To use another kind of file, such as {printable(listing.files[0])}, name it."
-        if listing.files
-        else ""
+    advice = "".join(
+        f" To use another kind of file, such as {printable(name)}, name it." for name in listing.files[:1]
     )
-    raise MalcomError(f"{path} holds no image files.{others}")
+    raise MalcomError(cautions.about_no_images(path, count_ignored(listing.files, [], path), advice))
 
 
 def _open_image_files(path: Path, listing: Listing, split: str | None, confine: Path | None) -> FileSet:
@@ -232,15 +224,16 @@ def _open_image_files(path: Path, listing: Listing, split: str | None, confine: 
     return files
 
 
-def _unreadable(folder: Path) -> MalcomError:
-    return MalcomError(f"The folder {folder} cannot be read. Check its permissions.")
+def _check_readable(path: Path, unreadable: list[str]) -> None:
+    if unreadable:
+        raise MalcomError(f"The folder {path / unreadable[0]} cannot be read. Check its permissions.")
 
 
 class _Unopened(EncodedSet):
-    """Stands for a path that could not be opened, so that it is reported in its turn."""
+    """A placeholder for a path that could not be opened, so that it is reported in its turn."""
 
     def __init__(self, source: str, message: str) -> None:
-        super().__init__(printable(source), 1)
+        super().__init__(source, 1)
         self._message = printable(message)
 
     def location(self, index: int) -> str:

@@ -23,7 +23,7 @@ SPLIT_WORDS = {
     "validation": "validation",
 }
 UNNAMED = "other"
-STAND_INS = {"test": "validation", "validation": "test"}
+SUBSTITUTES = {"test": "validation", "validation": "test"}
 # As in train_images, seg_test and test_public, but not in bullet_train or test_tube.
 FILLER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "split", "seg", "public"}
 
@@ -48,7 +48,7 @@ def demanded_split(source: str) -> tuple[str, str | None]:
 def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T:
     """Return the one of `parts` for `split`, or the only one; for None, the training images.
 
-    A test and a validation split stand in for each other. `source` names the set in messages.
+    A test and a validation split substitute for each other. `source` names the set in messages.
     """
     names = sorted(parts)
     if split and split.startswith("#"):
@@ -59,10 +59,9 @@ def choose_split(parts: Mapping[str, T], split: str | None, source: object) -> T
         return parts[names[0]]
     if split is None and "train" in parts:
         other = next(name for name in names if name != "train")
-        message = f"{source} holds several splits; the training one is used. For another: {source}#{other}"
-        warn(message)
+        warn(f"{source} holds several splits; the training one is used. For another: {source}#{other}")
         return parts["train"]
-    for name in (split, STAND_INS.get(split or "")):
+    for name in (split, SUBSTITUTES.get(split or "")):
         if name and name in parts:
             return parts[name]
     raise MalcomError(f"{source} holds the splits {', '.join(names)}. Name one, as in {source}#{names[0]}")

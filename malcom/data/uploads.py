@@ -10,12 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-import numpy as np
 from filelock import BaseFileLock, FileLock
 
-from malcom.data.masks import MaskError
-from malcom.data.preprocessing import Preprocessing
-from malcom.data.sets import Batch, ImageSet
+from malcom.data.sets import ImageSet
 from malcom.support import cache
 from malcom.support.errors import MalcomError
 
@@ -74,50 +71,10 @@ class UploadFolder:
             raise MalcomError(self.unnamed(str(error))) from None
 
 
-class _UploadedMasks:
-    def __init__(self, images: ImageSet, folder: UploadFolder) -> None:
-        self._images, self._folder = images, folder
-
-    def read(self, images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:
-        try:
-            mask = self._images.mask(index, preprocessing)
-        except MaskError as error:
-            raise MaskError(self._folder.unnamed(str(error))) from None
-        assert mask is not None
-        return mask
-
-
-class UploadedSet(ImageSet):
-    """A set that keeps its upload folder alive, and leaves it out of names and messages."""
-
-    def __init__(self, images: ImageSet, folder: UploadFolder) -> None:
-        super().__init__(folder.unnamed(images.source), len(images))
-        self.labels, self.classes, self.multi_label = images.labels, images.classes, images.multi_label
-        self._images, self.folder = images, folder
-        self.masks = _UploadedMasks(images, folder) if len(images) and images.owner(0)[0].masks else None
-
-    def name(self, index: int) -> str:
-        return self.folder.unnamed(self._images.name(index))
-
-    def location(self, index: int) -> str:
-        return self.folder.unnamed(self._images.location(index))
-
-    def warnings(self, preprocessing: Preprocessing) -> list[str]:
-        return [self.folder.unnamed(text) for text in self._images.warnings(preprocessing)]
-
-    def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
-        with self.folder.unnamed_in_errors():
-            batch = self._images.read(indices, preprocessing)
-        return batch._replace(skipped=[(index, self.folder.unnamed(text)) for index, text in batch.skipped])
-
-    def _hash_images(self) -> str:
-        return self._images._hash_images()
-
-    def _hash_some(self, indices: np.ndarray) -> str:
-        return self._images._hash_some(indices)
-
-    def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:
-        return self._images._sizes(indices)
+def UploadedSet(images: ImageSet, folder: UploadFolder) -> ImageSet:  # TEMPORARY
+    """Keep `folder` for as long as `images`."""
+    vars(images)["folder"] = folder
+    return images
 
 
 def safe_name(name: str) -> PurePosixPath:
@@ -141,7 +98,7 @@ def _remove(outer: Path, in_use: BaseFileLock) -> None:
 
 
 def _remove_abandoned() -> None:
-    """What a killed server left. The system has freed its locks."""
+    """Delete the upload folders of killed servers, whose locks the system has freed."""
     for outer in Path(tempfile.gettempdir()).glob(f"{PREFIX}*"):
         with suppress(OSError):  # also the timeout on a folder that is in use
             old = time.time() - outer.stat().st_mtime > ABANDONED_AFTER_SECONDS

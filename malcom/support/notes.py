@@ -22,7 +22,7 @@ class Detail(str):
 
 
 class Urgent(str):
-    """A warning that casts doubt on every figure."""
+    """A warning that every figure may be wrong."""
 
 
 class Notes:

@@ -66,12 +66,8 @@ def clear_leftovers(folder: Path) -> None:
     for leftover in folder.glob(SCRATCH_PATTERN):
         with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError
             is_old = time.time() - leftover.stat().st_mtime > ABANDONED_AFTER_SECONDS
-            if leftover.is_symlink():
-                continue
-            if leftover.is_file():  # earlier versions took no lock
-                if is_old:
-                    leftover.unlink()
-            elif is_old or (leftover / "file").exists():  # before that, its writer may not have locked yet
+            # Until it has made its file, a writer may not have taken its lock.
+            if not leftover.is_symlink() and (is_old or (leftover / "file").exists()):
                 with FileLock(leftover / "lock", timeout=0):
                     pass
                 shutil.rmtree(leftover)

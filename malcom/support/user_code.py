@@ -70,7 +70,7 @@ def _importable(folder: Path) -> Iterator[None]:
 
 
 def _lies_in(name: str, folder: Path) -> bool:
-    """Directly: libraries in a virtual environment below the folder must never be imported twice."""
+    """Whether the module lies directly in `folder`. Libraries in a venv below it must not be reloaded."""
     if "." in name or (spec := getattr(sys.modules[name], "__spec__", None)) is None:
         return False
     places = spec.submodule_search_locations or [spec.origin]

@@ -156,10 +156,10 @@ def test_a_killed_writer_is_cleared_up_after_and_a_live_one_is_not(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["ours"]
 
 
-def test_only_our_own_old_partial_files_are_cleared(tmp_path):
+def test_only_our_own_old_partial_folders_are_cleared(tmp_path):
     old, recent, foreign = (tmp_path / f".{name}.partial" for name in ("a" * 32, "b" * 32, "notes"))
     for path in (old, recent, foreign):
-        path.touch()
+        path.mkdir()
     for path in (old, foreign):
         os.utime(path, (0, 0))
     with atomic_write(tmp_path / "outer") as scratch:

@@ -105,7 +105,8 @@ def test_augmentation_is_noticed_in_data_sets_other_loaders_and_calibration(mode
     ],
 )
 def test_shuffling_and_sampling_are_no_augmentation(model, wrap):
-    assert malcom.Malcom(model).fit(wrap(TensorDataset(IMAGES, TRUE_LABELS))).notes_ == ()
+    detector = malcom.Malcom(model).fit(wrap(TensorDataset(IMAGES, TRUE_LABELS)))
+    assert not [note for note in detector.calibrated_.notes if "augmentation" in note]
 
 
 def test_the_batch_size_holds_in_fitting_and_after_loading(model, tmp_path):

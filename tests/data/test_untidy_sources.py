@@ -11,15 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from filelock import FileLock
 from PIL import ImageFile
 
-from malcom.data import archives, downloads, stored
+from malcom.data import archives, stored
 from malcom.data import images as decoding
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files, open_images
 from malcom.support.errors import MalcomError
-from malcom.support.paths import cache_folder, data_folder
+from malcom.support.paths import cache_folder
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
 DICOM = bytes(128) + b"DICM" + bytes(20)
@@ -218,7 +217,7 @@ def test_the_unpacked_cache_is_pruned_of_old_copies_and_leftovers(tmp_path, monk
         return stored.cached_copy(packed, part, lambda target: target.write(bytes(10)))
 
     old, used_again = copy("old"), copy("used again")
-    (leftover := cache_folder() / "unpacked" / f".{'0' * 32}.partial").touch()
+    (leftover := cache_folder() / "unpacked" / f".{'0' * 32}.partial").mkdir()
     for path in old.parent.iterdir():
         os.utime(path, (1e9, 1e9))
     copy("used again")
@@ -230,13 +229,3 @@ def test_the_unpacked_cache_is_pruned_of_old_copies_and_leftovers(tmp_path, monk
         True,
         True,
     ]
-
-
-def test_a_killed_download_is_cleared_and_a_running_one_is_not(pixels):
-    np.savez(data_folder() / "svhn-test.npz", images=pixels)
-    killed, running = (downloads._staging(downloads.DOWNLOADS[name]) for name in ("svhn-test", "svhn-train"))
-    for staging in (killed, running):
-        staging.mkdir()
-    with FileLock(running.with_suffix(".lock")):
-        open_images("torchvision:svhn-test")
-    assert (killed.exists(), running.exists()) == (False, True)

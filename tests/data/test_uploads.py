@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.data.sources import open_images
-from malcom.data.uploads import UploadedSet, UploadFolder
+from malcom.data.sources import open_files
+from malcom.data.uploads import UploadFolder
 from malcom.support.errors import MalcomError
 
 
@@ -47,21 +47,17 @@ def test_namesakes_are_both_kept_and_a_clash_is_named():
         folder.add("a.png/b.png", b"3")
 
 
-def test_a_set_hides_its_folder_keeps_it_alive_and_shares_the_cache(scratch):
+def test_names_and_messages_hide_the_folder_and_it_goes_with_its_last_user(scratch):
     folder = UploadFolder()
     folder.add("pets/cat/bad.png", b"no picture")
     Image.new("L", (4, 4), 9).save(folder.path / "pets/cat/good.png")
-    plain = open_images("pets", folder.path)
-    images = UploadedSet(plain, folder)
-    assert images.fingerprint() == plain.fingerprint()
-    assert images.take([1]).fingerprint() == plain.take([1]).fingerprint()
-    del folder
-    gc.collect()
-    batch = images.read([0, 1], Preprocessing((4, 4), (0,), (1,)))
+    paths = ["pets", folder.add("list.txt", b"gone.png 1"), folder.add("a.npy", b"\x93NUMPY")]
+    images = open_files([folder.path / path for path in paths], confine=folder.path)
+    batch = images.read(range(4), Preprocessing((4, 4), (0,), (1,)))
     assert np.all(batch.pixels == 9) and batch.indices.tolist() == [1]
     assert batch.skipped[0][1].replace("\\", "/").startswith("pets/cat/bad.png ")
-    assert images.source == "pets"
-    del images
+    assert str(scratch) not in str([batch.skipped, *map(images.name, range(4))])
+    del folder
     gc.collect()
     assert not list(scratch.iterdir())
 
