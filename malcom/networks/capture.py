@@ -166,7 +166,7 @@ class Network:
 
     @cached_property
     def _head_facts(self) -> tuple[tuple[np.ndarray, np.ndarray] | None, bool]:
-        """Both are checked on a random image."""
+        """`head_weights` and `embedding_is_gap`, checked on a random image."""
         logits, maps, embedding = _Runner(self, tuned=False)(self.random_images(1))
         if embedding is None:
             return None, True
@@ -192,7 +192,7 @@ class Network:
         """Whether the tuned model gives the plain one's results; one that calls `.view` may not even run."""
         try:
             plain, tuned = (_Runner(self, tuned)(self.random_images(2)) for tuned in (False, True))
-        except Exception:  # Tuning leans on corners of torch that a later version may lack.
+        except Exception:  # Tuning uses torch operators that a later version may lack.
             return False
         pairs = zip(tensors_in(plain), tensors_in(tuned), strict=True)
         with self.placement.running():
@@ -320,7 +320,7 @@ class _RecoveredLogits(TorchFunctionMode):
         return result
 
     def behind(self, scores: Tensor) -> Tensor:
-        """`scores` may be a reshaped view of the probabilities."""
+        """The logits that gave the probabilities `scores`, which may be a reshaped view."""
         place = scores.data_ptr(), scores.numel()
         return next((logits for it, logits in self.seen if (it.data_ptr(), it.numel()) == place), scores)
 

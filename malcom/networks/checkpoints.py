@@ -30,7 +30,7 @@ StateDict = dict[str, Tensor]
 # Where a training checkpoint keeps the weights, best first. An average ("ema") is the last resort.
 _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model_state", "weights", "module")
 _PREFIXES = ("module.", "model.", "net.", "_orig_mod.")
-_COUNTER = "num_batches_tracked"  # Plays no part in eval mode, and old checkpoints lack it.
+COUNTER = "num_batches_tracked"  # Plays no part in eval mode, and old checkpoints lack it.
 _SAVE_WEIGHTS = 'torch.save(model.state_dict(), "weights.pt")'
 _NAME_IT = 'Name the network that was trained, or build it yourself: architecture = "net.py:build"'
 _LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
@@ -75,8 +75,8 @@ def fill(
             f"{what} holds {len(left_out)} tensors beside the network's, which were left out "
             f"(first: {min(left_out)}). Check the accuracy."
         )
-    counters = {name: tensor for name, tensor in own.items() if name.endswith(_COUNTER)}
-    weights = counters | {k: v for k, v in weights.items() if not k.endswith(_COUNTER)}
+    counters = {name: tensor for name, tensor in own.items() if name.endswith(COUNTER)}
+    weights = counters | {k: v for k, v in weights.items() if not k.endswith(COUNTER)}
     # safetensors stores a tensor once, however many names it has.
     stored = {id(own[name]): tensor for name, tensor in weights.items() if name in own}
     weights = {name: stored[id(tensor)] for name, tensor in own.items() if id(tensor) in stored} | weights
@@ -107,9 +107,8 @@ def with_checkpoint(model: nn.Module, path: Path, architecture: str) -> nn.Modul
     weights, own = read_weights(path, finite=False), twin.state_dict()
     if not any(name.endswith("_orig") for name in own):
         for name in [name.removesuffix("_orig") for name in weights if name.endswith("_orig")]:
-            if (mask := weights.get(f"{name}_mask")) is not None and mask.shape == weights[
-                f"{name}_orig"
-            ].shape:
+            mask = weights.get(f"{name}_mask")
+            if mask is not None and mask.shape == weights[f"{name}_orig"].shape:
                 weights[name] = weights.pop(f"{name}_orig") * weights.pop(f"{name}_mask")
     fill(twin, weights, str(path), architecture, "Give another checkpoint of the same network.")
     return twin
@@ -137,7 +136,7 @@ def weights_fingerprint(model: nn.Module) -> str:
             for number, (_, tensor) in enumerate(tensors_in(value))
         }
     for name, tensor in sorted(state.items()):
-        if isinstance(tensor, Tensor) and not name.endswith(_COUNTER):
+        if isinstance(tensor, Tensor) and not name.endswith(COUNTER):
             values = tensor.detach().cpu().to_dense()
             values = values.float() if values.is_floating_point() else values
             hasher.update(f"{name}{tuple(values.shape)}".encode())
@@ -157,7 +156,7 @@ def _with_names_of(own: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> 
     Returns:
         The renamed tensors, and those outside the prefix.
     """
-    wanted, given = ({name for name in names if not name.endswith(_COUNTER)} for names in (own, weights))
+    wanted, given = ({name for name in names if not name.endswith(COUNTER)} for names in (own, weights))
     if wanted <= given or not given:
         return dict(weights), {}
     for prefix in _prefixes_that_find(given, wanted):
@@ -246,7 +245,7 @@ def _why_refused(path: Path, kind: str) -> str:
 
 
 def _why_unreadable(path: Path, message: str) -> str:
-    """torch raises one type for every cause, so only its message tells them apart."""
+    """Word the cause from torch's `message`, since torch raises one type for every cause."""
     if refused := re.search(r"GLOBAL (\S+)|but got <class '(\S+)'>", message):
         return _why_refused(path, refused[1] or refused[2])
     if "Unsupported operand" in message:

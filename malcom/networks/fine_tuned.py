@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from malcom.networks.capture import as_logits
+from malcom.networks.checkpoints import COUNTER
 from malcom.networks.copies import private_copy
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -19,7 +21,6 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "no_activation": nn.Identity,
 }
 _HEAD_NAMES = ("fc", "head", "classif", "last_linear")
-_COUNTER = "num_batches_tracked"
 INPUT_CHOICES = ("no_transform_input", "transform_input")
 
 
@@ -36,8 +37,7 @@ class Guess:
     def logits(self, images: Tensor) -> Tensor:
         """Return (choices, N, classes) for `images` (N, C, H, W). A single logit z is (0, z)."""
         with torch.no_grad():
-            logits = torch.stack(self.run(images)).flatten(2)
-        return torch.cat([torch.zeros_like(logits), logits], 2) if logits.shape[2] == 1 else logits
+            return torch.stack([as_logits(output.flatten(1)) for output in self.run(images)])
 
 
 def guess_activation(model: nn.Module, path: str) -> Guess:
@@ -48,12 +48,10 @@ def guess_activation(model: nn.Module, path: str) -> Guess:
         head = copy.get_submodule(path)
         head.register_forward_pre_hook(lambda _, given: inputs.append(given[0]))
         copy(images)
-        return [
-            nn.Sequential(*(kind() if type(layer) is nn.ReLU else layer for layer in head.children()))(
-                inputs[0]
-            )
-            for kind in ACTIVATIONS.values()
-        ]
+        heads = (
+            [kind() if type(it) is nn.ReLU else it for it in head.children()] for kind in ACTIVATIONS.values()
+        )
+        return [nn.Sequential(*layers)(inputs[0]) for layers in heads]
 
     return Guess("the activation in its head", tuple(ACTIVATIONS), run)
 
@@ -81,7 +79,7 @@ def adopt_head(model: nn.Module, tensors: Mapping[str, Tensor], activation: str 
     Returns:
         The head's path, if it has that activation. A checkpoint does not say which one it was trained with.
     """
-    own = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith(_COUNTER)}
+    own = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith(COUNTER)}
     saved = _without_prefix(tensors, next(iter(own)))
     differing = defaultdict(list)
     for name in own.keys() | saved.keys():
@@ -126,15 +124,12 @@ def misfits(model: nn.Module, tensors: Mapping[str, Tensor]) -> list[tuple[torch
 
 def _without_prefix(tensors: Mapping[str, Tensor], first: str) -> dict[str, Tensor]:
     """The tensors under whichever prefix the model's `first` one has."""
-    prefix = min(
-        (name.removesuffix(first) for name in tensors if f".{name}".endswith(f".{first}")),
-        key=len,
-        default="",
-    )
+    prefixes = (name.removesuffix(first) for name in tensors if f".{name}".endswith(f".{first}"))
+    prefix = min(prefixes, key=len, default="")
     return {
         name.removeprefix(prefix): tensor
         for name, tensor in tensors.items()
-        if name.startswith(prefix) and not name.endswith(_COUNTER)
+        if name.startswith(prefix) and not name.endswith(COUNTER)
     }
 
 

@@ -117,16 +117,12 @@ class CellTracer:
             return torch.zeros(value.shape, dtype=torch.float64) if shadow is None else shadow
 
         # A shadow's strides differ from its tensor's, and `view` minds that.
-        stand_ins: dict[str, Callable[..., Any]] = {"view": Tensor.reshape, "view_as": Tensor.reshape_as}
-        function = stand_ins.get(function.__name__, function)
+        reshapes: dict[str, Callable[..., Any]] = {"view": Tensor.reshape, "view_as": Tensor.reshape_as}
+        function = reshapes.get(function.__name__, function)
         try:
             moved = function(*shadow_of(args), **{name: shadow_of(value) for name, value in kwargs.items()})
-        except (
-            RuntimeError,
-            TypeError,
-            IndexError,
-        ):  # The cells are lost, until a shortcut brings them back.
-            return [None]
+        except (RuntimeError, TypeError, IndexError):
+            return [None]  # The cells are lost, until a shortcut brings them back.
         return [moved] if isinstance(moved, Tensor) else moved
 
 

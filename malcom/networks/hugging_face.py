@@ -122,7 +122,7 @@ def access_advice(error: BaseException | None) -> str | None:
 
 
 def _check_files(path: Path, confine: Path | None) -> None:
-    """transformers follows links, the file names in an index, and an adapter's base model."""
+    """Keep transformers inside `confine`: it follows links, an index's names and an adapter's base."""
     if (path / "adapter_config.json").exists():
         raise MalcomError(f"{path} holds an adapter. Save the merged model: model.merge_and_unload()")
     for file in path.iterdir():
@@ -241,7 +241,7 @@ def _preprocessing(path: Path, config: Any) -> dict[str, Any]:
 
     def transform(picture: Image.Image) -> Tensor:
         picture = picture.convert("L") if getattr(config, "num_channels", 3) == 1 else picture
-        # A video's has frames.
+        # A video model's processor adds an axis of frames.
         return processor(picture, return_tensors="pt")["pixel_values"].flatten(0, -4)[0].float()
 
     names = {int(resample): key for key, resample in INTERPOLATIONS.items()}

@@ -24,7 +24,7 @@ class LoadedModel:
     guesses: tuple[Guess, ...] = ()
     """What its checkpoint does not record, and its architecture's name does not say."""
     why_no_preprocessing: str = ""
-    """A sentence and a space, where its library's preprocessing cannot be repeated."""
+    """Why the library's preprocessing cannot be reproduced, ending in a space; else empty."""
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

@@ -68,7 +68,7 @@ def preprocessing_for(model: nn.Module, values: Mapping[str, Any]) -> Preprocess
 
 
 def _channels_taken(model: nn.Module, expected: int, size: tuple[int, int]) -> int:
-    """The first convolution's, unless the model fails on those: it may be defined first but run later."""
+    """The channels that `model` runs on. The convolution that it defines first may not run first."""
     first = input_channels(model) or 3
     if first != expected:
         for channels in dict.fromkeys([first, expected, 3]):
@@ -174,7 +174,7 @@ def _from_code(path: Path, function: str) -> nn.Module:
 
 
 def _for_checkpoint(architecture: str, tensors: StateDict, size: Size | None) -> LoadedModel:
-    """An unfilled model of torchvision or timm. What a checkpoint cannot say follows its name, after `+`."""
+    """Build a torchvision or timm model for a checkpoint. Options follow the name, as in `+gelu`."""
     library, _, rest = architecture.partition(":")
     name, *choices = (part.strip() for part in rest.split("+"))
     rescales = f"{library}:{name}" in _RESCALING

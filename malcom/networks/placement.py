@@ -172,7 +172,7 @@ def place(
             if device != devices[0]:
                 warn(
                     f"The model fails on {devices[0]} ({type(failure).__name__}: {failure}), so it runs on "
-                    'the CPU. Mend that, or ask for the CPU: --device cpu, or device="cpu".'
+                    'the CPU. Fix that, or ask for the CPU: --device cpu, or device="cpu".'
                 )
             return replace(placement, backbone=backbone), found
     assert failure is not None

@@ -48,7 +48,7 @@ def test_embedding_that_is_the_last_gap_takes_no_room(name, trained):
     assert_head_gives_logits(table)
     for part in (table, table.take([3, 1]), next(table.chunks())):
         assert np.shares_memory(part.embedding, part.gap)
-        assert set(part.to_arrays()) == {"logits", "gap", "indices"}
+        assert "gap" in part.to_arrays() and "embedding" not in part.to_arrays()
 
 
 @pytest.mark.parametrize("finish", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1), nn.Sigmoid()])

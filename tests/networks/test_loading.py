@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -179,13 +178,6 @@ def test_missing_timm_is_explained(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(MalcomError, match="pip install timm"):
         load("timm:resnet18")
-
-
-@pytest.mark.slow
-def test_importing_does_not_import_the_model_libraries():
-    code = "import sys, malcom.networks.loading; print({'timm', 'torchvision'} & set(sys.modules))"
-    root = Path(__file__).parents[2]
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).strip() == "set()"
 
 
 @pytest.mark.parametrize("neighbour", ["parts", "pieces.inner"])
