@@ -62,7 +62,7 @@ class Rule:
 
 
 def fault(weights: Weights, expected: Weights) -> str | None:
-    """What keeps `weights` from standing in for `expected`, if anything."""
+    """Say how `weights` differ from `expected` in names, shapes or types, or are not finite; else None."""
     if weights.keys() != expected.keys():
         odd = min(weights.keys() ^ expected.keys())
         return f"{odd} is missing" if odd in expected else f"{odd!r} is not one of the model's arrays"

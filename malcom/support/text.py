@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -44,12 +44,6 @@ def read_text(path: Path, max_bytes: int) -> str:
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Return `header` and `rows` as CSV text in which no text cell can be taken for a formula."""
     return "".join(map(csv_line, chain([header], rows)))
-
-
-def records_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Return `rows` as `csv_text` with a column for each key. A row that lacks one has an empty cell."""
-    header = list(dict.fromkeys(chain.from_iterable(rows)))
-    return csv_text(header, ([row.get(key) for key in header] for row in rows))
 
 
 def csv_line(cells: Sequence[Any]) -> str:

@@ -29,8 +29,8 @@ class Clips:
     def split_normal(self, false_alarm_rate: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the indices of the normal clips to fit on, and of those held out for the threshold.
 
-        A fifth is kept back, as one run so that few have a neighbour among the fitted ones; more
-        where the rate needs it. Where that would take over half, none is.
+        A fifth of them is held out, or more if the rate needs it, but none if that would be over half. They
+        are consecutive, so that few of them border on a fitted clip.
 
         `false_alarm_rate` sets how many are needed, and `seed` where their run starts.
         """

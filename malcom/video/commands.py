@@ -1,19 +1,19 @@
 """What each `malcom video` command does. Each imports what it needs, since the server needs no torch."""
 
 import json
-import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from textwrap import dedent
 from typing import TYPE_CHECKING
 
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
-from malcom.support.terminal import progress_bars
-from malcom.support.text import aligned, csv_text
+from malcom.support.terminal import print_result, progress_bars
+from malcom.support.text import csv_text
 from malcom.video.footage import load_footage
 from malcom.video.settings import DETECTORS, HEADS, evaluate_command
 
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 def evaluate(options: Namespace) -> int:
     """Train on half of each site's videos, print the metrics on the rest, and return 0."""
+    import pandas as pd
+
+    from malcom.support.tables import as_text
     from malcom.video import evaluation
 
     training = options.training
@@ -31,10 +34,8 @@ def evaluate(options: Namespace) -> int:
         footage = load_footage(options.folder, options.reading, progress)
         if footage.network is None and options.detector not in (None, *HEADS):
             raise MalcomError(f"{options.detector} needs pictures, and {options.folder} holds .npy features.")
-        if (
-            next(iter(footage.sites.values()))[0].features.rows.shape[1] == 1
-            and options.detector in HEADS[1:]
-        ):
+        first_video, *_ = next(iter(footage.sites.values()))
+        if first_video.features.rows.shape[1] == 1 and options.detector in HEADS[1:]:
             raise MalcomError(f"With T×D features only caad runs, not {options.detector}.")
         if options.compare:
             runs = evaluation.evaluate_sharing(footage, training, progress)
@@ -60,21 +61,24 @@ def evaluate(options: Namespace) -> int:
             | {"shares_with": [other for other in chosen.trained.partners[site] if other != site]}
             for site, judged in methods[training.sharing].items()
         ]
-        print(
-            json.dumps({"sites": sites, "detector": detector, **asdict(footage.reading), **asdict(training)})
-        )
+        settings = asdict(footage.reading) | asdict(training)
+        print_result(json.dumps({"sites": sites, "detector": detector, **settings}))
         return 0
 
-    print(f"Frame by frame, in percent, on each site's 2nd, 4th, ... video. Detector: {detector}.\n")
-    rows = [["site", "method", "AUC", "false alarms", "recall"]]
+    print_result(f"Frame by frame, in percent, on each site's 2nd, 4th, ... video. Detector: {detector}.\n")
+    rows = []
     for site in footage.sites:
         for name, method in methods.items():
             shares = method[site].auc, method[site].false_alarm_rate, method[site].recall
             rows.append([site, name, *("n/a" if share is None else f"{100 * share:.1f}" for share in shares)])
-    print(*(line.removeprefix("  ") for line in aligned(rows, left=2)), sep="\n")
+    print_result(
+        dedent(as_text(pd.DataFrame(rows, columns=["site", "method", "AUC", "false alarms", "recall"]), 2))
+    )
     if training.similarity:
         for site, partners in chosen.trained.partners.items():
-            print(f"{site} averages with {', '.join(p for p in partners if p != site) or 'no other site'}.")
+            print_result(
+                f"{site} averages with {', '.join(p for p in partners if p != site) or 'no other site'}."
+            )
     return 0
 
 
@@ -88,8 +92,8 @@ def train(options: Namespace) -> int:
         footage = load_footage(options.folder, options.reading, progress)
         _check_sites(options.out, footage.sites)
         trained = training.train(footage, options.training, progress)
-    for model in trained.models.values():
-        print(SavedSite(model, footage.reading, footage.network_key).save(options.out))
+    saved = [SavedSite(model, footage.reading, footage.network_key) for model in trained.models.values()]
+    print_result("\n".join([str(site.save(options.out)) for site in saved]))
     return 0
 
 
@@ -125,7 +129,7 @@ def score(options: Namespace) -> int:
             for path, stretches in flagged.items()
             for stretch in stretches
         ]
-        sys.stdout.write(csv_text(["site", "video", "first_frame", "last_frame", "peak_score"], rows))
+        print_result(csv_text(["site", "video", "first_frame", "last_frame", "peak_score"], rows), end="")
     else:
         for path, stretches in flagged.items():
             _print_stretches(path, stretches, scorer.threshold)
@@ -142,7 +146,7 @@ def demo(options: Namespace) -> int:
     with progress_bars() as progress:
         write_demo(options.folder, progress)
     command = evaluate_command(options.folder, READING, TRAINING)
-    print(f"Wrote the synthetic sites. Try: {command}")
+    print_result(f"Wrote the synthetic sites. Try: {command}")
     return 0
 
 
@@ -165,12 +169,12 @@ def site(options: Namespace) -> int:
     _check_sites(options.out, [options.site])
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress, only=options.site)
-    print(run_site(footage, options.site, options.out, options.server, security, options.share_scene))
+    print_result(run_site(footage, options.site, options.out, options.server, security, options.share_scene))
     return 0
 
 
 def _check_writable(folder: Path) -> None:
-    """Better now than after the training."""
+    """Make `folder`, or refuse it before the long work."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -185,11 +189,11 @@ def _check_sites(folder: Path, sites: Iterable[str]) -> None:
 
 
 def _print_stretches(path: Path, stretches: list["Stretch"], threshold: float) -> None:
-    print(f"{path}: {len(stretches) or 'nothing'} flagged above {threshold:.3f}")
+    print_result(f"{path}: {len(stretches) or 'nothing'} flagged above {threshold:.3f}")
     for stretch in stretches:
         first, last = stretch.first_frame, stretch.last_frame
         times = " ({} to {})".format(*map(_clock, stretch.seconds)) if stretch.seconds else ""
-        print(f"  frames {first} to {last}{times}, peak {stretch.peak:.3f}")
+        print_result(f"  frames {first} to {last}{times}, peak {stretch.peak:.3f}")
 
 
 def _clock(seconds: float) -> str:

@@ -1,4 +1,4 @@
-"""Starts Flower's programs, which do all the talking: a SuperLink for the server, a SuperNode for a site."""
+"""Starts Flower's programs: a SuperLink for the server, a SuperNode for a site."""
 
 import ipaddress
 import json
@@ -9,7 +9,6 @@ import signal
 import socket
 import ssl
 import subprocess
-import sys
 import sysconfig
 import tempfile
 import time
@@ -22,7 +21,7 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.paths import bundle_root
 from malcom.support.storage import save_arrays
-from malcom.support.terminal import progress_bars
+from malcom.support.terminal import print_note, print_result, progress_bars
 from malcom.video import gate
 from malcom.video.footage import Footage
 from malcom.video.settings import Training
@@ -138,16 +137,16 @@ def run_server(
         link = flower.start(
             "flower-superlink", "--host", LOOPBACK, "--port", str(own_port), no_installs, "--insecure"
         )
-        flower.follow([link], until=lambda: "Uvicorn running on" in flower.log.read_text(errors="replace"))
+        flower.follow([link], until=lambda: _is_listening(own_port))
         for line in keys:
             (file := flower.home / "site.pub").write_bytes(line)
             if (registering := flower.start("flwr", "supernode", "register", str(file), "own")).wait():
                 flower.follow([registering])
         with gate.serving(host, port, address, keys.values(), security.certificate, security.key):
             tls = "with" if security.ca else "without"
-            print(f"Listening on {host}, port {port}, {tls} TLS", file=sys.stderr, flush=True)
+            print_note(f"Listening on {host}, port {port}, {tls} TLS")
             run = flower.start("flwr", "run", str(app), "own", "--stream")
-            print(flower.follow([link, run]))
+            print_result(flower.follow([link, run]))
 
 
 def site_flags(server: str, security: Security) -> list[str]:
@@ -190,7 +189,7 @@ def run_site(
         prepared, config = flower.home / "clips.safetensors", flower.home / "node.toml"
         save_arrays(prepared, arrays, header)
         config.write_text(f"prepared = {_toml(prepared)}\n", "utf-8")
-        print(f"Joining the server at {server}", file=sys.stderr, flush=True)
+        print_note(f"Joining the server at {server}")
         node = flower.start(
             "flower-supernode",
             *site_flags(server, security),
@@ -249,7 +248,7 @@ class _Flower:
         return process
 
     def follow(self, processes: list[subprocess.Popen[bytes]], until: Callable[[], bool] = bool) -> str:
-        """Show the app's reports until it is done, and return its last words."""
+        """Show the app's reports until it is done, and return its result."""
         while not until():
             ended = [process for process in processes if process.poll() is not None]
             for line in self.reports.read_text("utf-8").split("\n")[self._reports_shown : -1]:
@@ -262,11 +261,11 @@ class _Flower:
                 if kind == "warning":
                     warn(text)
                 else:
-                    print(text, file=sys.stderr, flush=True)
+                    print_note(text)
             if ended:
                 log = COLOUR_CODES.sub("", self.log.read_text(errors="replace"))
                 tail = "\n".join([line for line in log.splitlines() if "INFO" not in line][-10:])
-                raise _Stopped(f"Flower stopped before the training ended. Its last words:\n{tail}")
+                raise _Stopped(f"Flower stopped before the training ended. The end of its log:\n{tail}")
             time.sleep(POLL_SECONDS)
         return ""
 
@@ -302,8 +301,13 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def _free_port() -> int:
-    """For Flower's talk within one machine, which several sites may share."""
+    """A port for Flower's local connections. Several sites may share a machine."""
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return probe.getsockname()[1]

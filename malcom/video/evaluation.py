@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,13 +12,12 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import some_of, warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
-from malcom.video.network import SnippetNetwork
+from malcom.video.network import SnippetNetwork, each
 from malcom.video.places import Places
 from malcom.video.rivals import score_rivals
 from malcom.video.settings import Training
 from malcom.video.snippets import per_frame
 from malcom.video.training import Trained, train
-from malcom.video.workers import each
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ class Evaluation:
 def pick(judged: Mapping[str, Mapping[str, Judged]], detector: str | None) -> dict[str, Judged]:
     """Return each site's results in `judged` for `detector`, or for the last that it has if that is None.
 
-    A site with no anomaly to learn from has only patch-knn, which then stands in.
+    A site with no anomaly to learn from has only patch-knn, which is then used instead.
     """
     return {
         site: found[detector if detector and [*found] != ["patch-knn"] else [*found][-1]]
@@ -99,7 +98,9 @@ def evaluate(footage: Footage, training: Training, progress: Progress = silent) 
     for site, model in trained.models.items():
         videos = scored.sites[site]
         if model.places and footage.network:
-            heat[site] = _heat(model.places, footage.network, videos, progress)
+            heat[site] = each(
+                partial(_heat, model.places, footage.network), videos, "Scoring videos", progress
+            )
         heats: Sequence[np.ndarray | None] = heat[site] if site in heat else [None] * len(videos)
         by_video = [model.scores(video.features.rows, own) for video, own in zip(videos, heats, strict=True)]
         judged[site] = {
@@ -137,22 +138,15 @@ def evaluate_rivals(
         try:
             by_rival = score_rivals(site, known, videos, training, progress)
         except MalcomError as error:
-            message = f"The rivals are left out, as they cannot be fitted at the site {site}. {error}"
-            warn(message)
+            warn(f"The rivals are left out, as they cannot be fitted at the site {site}. {error}")
             return {}
         for rival, scores in by_rival.items():
-            results.setdefault(rival, {})[site] = _judged(scores.by_video, scores.threshold, videos, footage)
+            results.setdefault(rival, {})[site] = _judged(*scores, videos, footage)
     return results
 
 
-def _heat(
-    places: Places, network: SnippetNetwork, videos: Sequence[Recording], progress: Progress
-) -> list[np.ndarray]:
-    found = []
-    for heat in each(lambda video: places.heat(video.path, video.features, network), videos):
-        found.append(heat)
-        progress("Scoring videos", len(found), len(videos))
-    return found
+def _heat(places: Places, network: SnippetNetwork, video: Recording) -> np.ndarray:
+    return places.heat(video.path, video.features, network)
 
 
 def _judged(
@@ -166,14 +160,8 @@ def _judged(
 
 
 def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> None:
-    notes = []
     if vague := [video.path.name for video in videos if video.truth is None]:
-        named = some_of(vague)
-        notes.append(f"At the site {site}, videos without frame numbers count in no figure: {named}.")
+        warn(f"At the site {site}, videos without frame numbers count in no figure: {some_of(vague)}.")
     if judged.auc is None:
         lacking = "normal" if any(t is not None and t.any() for t in judged.truths) else "anomalous"
-        notes.append(
-            f"The site {site} has no AUC: its 2nd, 4th, ... videos have no {lacking} frames to judge by."
-        )
-    for note in notes:
-        warn(note)
+        warn(f"The site {site} has no AUC: its 2nd, 4th, ... videos have no {lacking} frames to judge by.")

@@ -58,7 +58,7 @@ def frame_files(folder: Path) -> list[Path]:
     return pictures
 
 
-def doubts_about_frames(folder: Path) -> list[str]:
+def warnings_about_frames(folder: Path) -> list[str]:
     """Return warnings if the names in `folder` suggest a stray picture or a missing frame."""
     pictures = frame_files(folder)
     examples = {DECIMAL.sub("0", path.name.casefold()): path.name for path in reversed(pictures)}

@@ -6,7 +6,6 @@ travels in Flower's context, which stays on its machine, and torch is imported o
 
 import json
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,8 +19,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 
 from malcom.federated.rules import Upload, Weights
-from malcom.support.errors import MalcomError, MalcomWarning
-from malcom.support.notes import warn
+from malcom.support.errors import MalcomError
+from malcom.support.notes import collecting, warn
 from malcom.support.storage import load_arrays
 from malcom.video.clips import Clips
 from malcom.video.server import Server
@@ -98,9 +97,7 @@ def lead(grid: Grid, context: Context) -> None:
     """Run the training that the job in `context` describes. If it fails, tell the sites on `grid` why."""
     job = json.loads(str(context.run_config["job"]))
     report = _reporter(job["reports"])
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", MalcomWarning)
-        warnings.showwarning = lambda message, *_: report("warning", str(message))  # type: ignore[assignment]
+    with collecting(lambda text: report("warning", text)):
         try:
             lead_training(grid, Training(**job["training"]), job["sites"], job["patience"], report)
         except MalcomError as error:
@@ -155,7 +152,7 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
 
 
 def _dismiss(grid: Grid, nodes: Iterable[int], why: str) -> None:
-    """Or these sites would wait in silence. One that has heard ends at once, and may not answer."""
+    """Tell `nodes` why they have no part, so that they stop waiting. A site may end before it answers."""
     if contents := {node: _content({"why": why}, {}) for node in nodes}:
         _ask(grid, "query.dismiss", contents, FAREWELL_SECONDS, time.monotonic() + FAREWELL_SECONDS)
 
@@ -206,10 +203,7 @@ def _admit(
         raise MalcomError("No site introduced itself.")
     ((usual, _),) = Counter(kinds[name] for name in sorted(kinds)).most_common(1)
     for name in [name for name, kind in kinds.items() if kind != usual]:
-        message = (
-            f"The site {name} is left out: its features come from another network or view than the rest."
-        )
-        warn(message)
+        warn(f"The site {name} is left out: its features come from another network or view than the rest.")
         del nodes[name], scenes[name]
     return nodes, usual[:2], scenes
 

@@ -75,8 +75,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
     if not sites:
         raise MalcomError(f"{folder} has no site {f'{only!r} ' if only else ''}with videos in it. {LAYOUT}")
     if empty := [name for name in found if name not in sites]:
-        message = f"Folders of {folder} that hold no videos are no sites: {', '.join(empty)}."
-        warn(message)
+        warn(f"Folders of {folder} that hold no videos are not sites: {', '.join(empty)}.")
 
     find_site = _finder([path.name for path in entries if path.is_dir()])
     find_video = {site: _finder(videos) for site, videos in sites.items()}
@@ -101,8 +100,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
             raise MalcomError(f"{origin}: the site {site} has no video {video_cell!r}.")
         sites[site][video].marks.append(Mark(origin, _frames(first, last, origin)))
     if absent:  # a misspelt row's video would be learned as normal
-        message = f"{table} has rows for sites that are not here, which are passed over: {', '.join(absent)}."
-        warn(message)
+        warn(f"{table} has rows for sites that are not here, which are passed over: {', '.join(absent)}.")
     return {site: list(videos.values()) for site, videos in sites.items()}
 
 
@@ -118,10 +116,7 @@ def _videos(site: Path) -> dict[str, Video]:
         elif path.suffix.lower() not in PICTURE_SUFFIXES | NOTE_SUFFIXES:
             unknown.append(path.name)
     if unknown:
-        message = (
-            f"{site}: files without a video's suffix are left out ({len(unknown):,}, such as {unknown[0]})."
-        )
-        warn(message)
+        warn(f"{site}: files without a video's suffix are left out ({len(unknown):,}, such as {unknown[0]}).")
     masks = {stem + MASKS_ENDING for stem in by_stem}
     return {path.name: Video(path) for stem, path in by_stem.items() if stem not in masks}
 
@@ -132,7 +127,7 @@ def _stem(name: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    """What is left of a name after typing, and after a spreadsheet has turned 007 into 7."""
+    """`name` without its suffix, case and leading zeros: a spreadsheet turns 007 into 7."""
     plain = unicodedata.normalize("NFKC", _stem(name)).casefold()
     return re.sub(r"^0*([0-9]+)(\.0+)?$", r"\1", plain)
 

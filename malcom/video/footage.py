@@ -11,10 +11,9 @@ from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
 from malcom.video.clips import Clips, cut_clips
 from malcom.video.folder import Video, read_folder
-from malcom.video.network import SnippetNetwork
+from malcom.video.network import SnippetNetwork, each
 from malcom.video.settings import Reading
 from malcom.video.snippets import Features, is_ready_made, video_features
-from malcom.video.workers import each
 
 
 @dataclass(frozen=True)
@@ -82,18 +81,16 @@ def load_footage(
         slack = reading.snippet_frames - 1 if ready_made else 0
         return Recording(video.path, features, video.truth(features.frames, slack))
 
-    recordings: list[Recording] = []
-    progress("Reading videos", 0, len(videos))
-    for recording in map(record, videos) if ready_made else each(record, videos):
-        recordings.append(recording)
-        recording.features.warn()
+    # Threads would import torch, which ready-made features do not need.
+    recordings = [*map(record, videos)] if ready_made else each(record, videos, "Reading videos", progress)
+    for recording in recordings:
+        warn(*recording.features.warnings)
         first, shape = recordings[0], recording.features.rows.shape[1:]
         if shape != first.features.rows.shape[1:]:
             raise MalcomError(
                 f"{recording.path} has features of shape {shape} for a snippet, "
                 f"but {first.path} has {first.features.rows.shape[1:]}."
             )
-        progress("Reading videos", len(recordings), len(videos))
     remaining = iter(recordings)
     by_site = {site: [next(remaining) for _ in members] for site, members in sites.items()}
     return Footage(by_site, reading, None if ready_made else network)

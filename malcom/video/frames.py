@@ -88,7 +88,7 @@ def frame_rate(path: Path) -> float | None:
         return float(rate) if rate else None
 
 
-def doubts_about_times(path: Path, times: np.ndarray) -> list[str]:
+def warnings_about_times(path: Path, times: np.ndarray) -> list[str]:
     """Return a warning if the `times` (frames,) of the video `path` jump, or an empty list.
 
     FFmpeg skips damaged frames silently. It is not an error, since a camera may also pause.

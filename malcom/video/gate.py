@@ -2,6 +2,8 @@
 
 Flower takes new jobs, which are code, on the same port as its sites. So it listens on a private port of
 127.0.0.1. Every call of a site names its public key, and Flower checks the call's signature against that.
+
+Only this file uses Flower's internals. They are why the `video` extra takes one minor version of Flower.
 """
 
 import base64
@@ -11,7 +13,7 @@ import ssl
 import threading
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -45,10 +47,9 @@ def read_public_keys(path: Path) -> list[PublicKey]:
     keys = []
     for number, line in enumerate(lines, start=1):
         if line and not line.startswith("#"):
-            try:
+            key = None
+            with suppress(ValueError, UnsupportedAlgorithm):
                 key = serialization.load_ssh_public_key(line.encode())
-            except (ValueError, UnsupportedAlgorithm):
-                key = None
             if not isinstance(key, PublicKey):
                 raise MalcomError(f"{path}, line {number}, is not a public ECDSA key (NAME.pub). {MAKE_KEY}")
             keys.append(key)
@@ -59,12 +60,9 @@ def read_public_keys(path: Path) -> list[PublicKey]:
 
 def public_half(path: Path) -> PublicKey:
     """Return the public key that belongs to the private one in the file `path`."""
-    try:
-        key = serialization.load_ssh_private_key(read_text(path, MAX_KEY_BYTES).encode(), None)
-    except (ValueError, TypeError, UnsupportedAlgorithm) as error:
-        if isinstance(error, MalcomError):
-            raise
-        key = None
+    text, key = read_text(path, MAX_KEY_BYTES), None
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        key = serialization.load_ssh_private_key(text.encode(), None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise MalcomError(f"{path} is not a private ECDSA key without a password. {MAKE_KEY}")
     return key.public_key()
@@ -116,10 +114,8 @@ def serving(
 
 def why_refused(server: str, ca: Path | None, key: PublicKey | None) -> str | None:
     """Return why the `server` (HOST:PORT), trusted by `ca`, turns away a site with `key`; None if unknown."""
-    url, headers = (
-        f"http{'s' * bool(ca)}://{server}{STATUS_PATH}",
-        {KEY_HEADER: _as_header(key)} if key else {},
-    )
+    url = f"http{'s' * bool(ca)}://{server}{STATUS_PATH}"
+    headers = {KEY_HEADER: _as_header(key)} if key else {}
     try:
         trust = ssl.create_default_context(cafile=ca)
         status = httpx.get(url, headers=headers, verify=trust, trust_env=False).json()

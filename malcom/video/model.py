@@ -2,9 +2,11 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import BaseModel, Field, ValidationError
 
 from malcom.federated.rules import Weights, fault
 from malcom.scorers.patch_knn import hottest_mean
@@ -19,7 +21,7 @@ from malcom.video.settings import DETECTORS, HEADS, Reading, Training
 from malcom.video.snippets import smoothed
 from malcom.video.weights import initial_weights
 
-FORMATS = ("video-site-1", "video-site-2")
+FORMAT = "video-site-2"
 SUFFIX = ".safetensors"
 SNIPPETS_AT_ONCE = 256
 
@@ -36,7 +38,7 @@ class SiteModel:
     thresholds: dict[str, float | None]
     """For each detector that the site has: a snippet that scores higher is flagged. None is no threshold."""
     places: Places | None = None
-    """None for ready-made features, and in format 1."""
+    """None for ready-made features, and for a site that was saved without them."""
 
     @property
     def detector(self) -> str:
@@ -56,7 +58,7 @@ class SiteModel:
         return detector or self.detector
 
     def calibrated(self, clips: Clips, training: Training, heat: np.ndarray | None = None) -> "SiteModel":
-        """Return it with thresholds from the `clips` that `training` holds out, and their `heat`."""
+        """Return a copy with thresholds from the `clips` that `training` holds out, and their `heat`."""
         bounds = clips.bounds[clips.split_normal(training.false_alarm_rate, training.seed)[1]]
         ends = np.cumsum(np.diff(bounds)[:, 0])
         by_clip = [
@@ -102,7 +104,7 @@ class SavedSite:
         arrays = model.weights | {"centre": model.centre, "scale": model.scale}
         arrays |= nest("places", model.places.to_arrays()) if model.places else {}
         header = {
-            "format": FORMATS[-1],
+            "format": FORMAT,
             "checksum": checksum(arrays),
             "thresholds": model.thresholds,
             "reading": asdict(self.reading),
@@ -112,6 +114,23 @@ class SavedSite:
         return path
 
 
+class _Header(BaseModel):
+    checksum: str
+    thresholds: dict[str, Annotated[float, Field(ge=-1e-9, le=1 + 1e-9)] | None]
+    reading: Reading
+    network_key: str | None
+
+
+def migrate(arrays: Weights, header: dict[str, Any]) -> dict[str, Any]:
+    """Return the `header` of a saved site with these `arrays` in the current format.
+
+    This is the only place that knows earlier formats. Format 1 has no places, and at first had no checksum.
+    """
+    if header.get("format") == "video-site-1":
+        header = {"checksum": checksum(arrays)} | header | {"format": "video-site-2"}
+    return header
+
+
 def load_site(folder: Path, site: str) -> SavedSite:
     """Read the saved `site` from `folder`, and refuse a file that is damaged."""
     if not folder.is_dir():
@@ -119,48 +138,36 @@ def load_site(folder: Path, site: str) -> SavedSite:
     paths = {path.stem: path for path in sorted(folder.glob(f"*{SUFFIX}"))}
     if site not in paths:
         raise MalcomError(f"{folder} holds no site {site!r}. Its sites: {', '.join(paths) or 'none'}.")
-    arrays, header = load_arrays(paths[site])
-    if header.get("format") not in FORMATS:
-        raise MalcomError(f"{paths[site]} is not a site that this version of `malcom video train` saved.")
+    arrays, stored = load_arrays(path := paths[site])
+    if (stored := migrate(arrays, stored)).get("format") != FORMAT:
+        raise MalcomError(f"{path} is not a site that this version of `malcom video train` saved.")
     try:
-        if "checksum" in header and header["checksum"] != checksum(arrays):  # the first release wrote none
-            raise MalcomError("its numbers do not match its checksum")
+        header = _Header.model_validate(stored)
+        if header.checksum != checksum(arrays):
+            raise ValueError("its numbers do not match its checksum")
         centre, scale = arrays.pop("centre"), arrays.pop("scale")
         places = {name: arrays.pop(f"places/{name}") for name in unnest("places", arrays)}
-        may_lack = header["format"] != FORMATS[0]
-        thresholds = {
-            name: None if value is None and may_lack else float(value)
-            for name, value in header["thresholds"].items()
-        }
         model = SiteModel(
-            site, arrays, centre, scale, thresholds, Places.from_arrays(places) if places else None
+            site, arrays, centre, scale, header.thresholds, Places.from_arrays(places) if places else None
         )
-        saved = SavedSite(model, Reading(**header["reading"]), header["network_key"])
-        if problem := _impossible_value(saved):
-            raise MalcomError(problem)
-        return saved
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise MalcomError(f"{paths[site]} is damaged: {str(error).rstrip('.')}.") from error
+        _check_parts_fit(model)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise MalcomError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    except (LookupError, TypeError, ValueError) as error:
+        raise MalcomError(f"{path} is damaged: {str(error).rstrip('.')}.") from error
+    return SavedSite(model, header.reading, header.network_key)
 
 
-def _impossible_value(saved: SavedSite) -> str | None:
-    model, reading = saved.model, saved.reading
+def _check_parts_fit(model: SiteModel) -> None:
     centre, scale = model.centre, model.scale
     has_shape = centre.ndim == 2 and len(centre) in (1, 3) and centre.size and scale.shape == centre.shape
     if not (has_shape and np.isfinite([centre, scale]).all() and (scale > 0).all()):
-        return "its centre and scale do not fit"
+        raise ValueError("its centre and scale do not fit")
     if model.weights["caad.hidden.weight"].shape[1:] != centre.shape[1:]:
-        return "its centre and weights do not fit"
+        raise ValueError("its centre and weights do not fit")
     if problem := fault(model.weights, initial_weights(len(centre), centre.shape[1], seed=0)):
-        return problem
-    if set(model.thresholds) not in (
-        ({*DETECTORS}, {"patch-knn"}) if model.places else ({*HEADS[: len(centre)]},)
-    ):
-        return "it has no threshold"
-    if not all(0 <= round(threshold or 0, 9) <= 1 for threshold in model.thresholds.values()):
-        return "a threshold does not lie between 0 and 1"
-    if not (isinstance(reading.snippet_frames, int) and isinstance(reading.clip_frames, int | None)):
-        return "a number of frames is not whole"
-    if not (isinstance(reading.network, str) and isinstance(saved.network_key, str | None)):
-        return "its network has no name"
-    return None
+        raise ValueError(problem)
+    possible = [{*DETECTORS}, {"patch-knn"}] if model.places else [{*HEADS[: len(centre)]}]
+    if set(model.thresholds) not in possible:
+        raise ValueError("its thresholds do not fit its detectors")

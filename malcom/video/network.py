@@ -2,15 +2,16 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from malcom.support.errors import MalcomError
 from malcom.support.paths import assets_folder
+from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 from malcom.video.frames import cut_snippets
 from malcom.video.settings import Reading
@@ -18,6 +19,34 @@ from malcom.video.settings import Reading
 if TYPE_CHECKING:
     from malcom.pairs.pair_file import PairFile
     from malcom.video.stages import Stages
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def each(
+    work: Callable[[Item], Result],
+    items: Collection[Item],
+    what: str = "",
+    progress: Progress = silent,
+    workers: int = 8,
+) -> list[Result]:
+    """Return `work` of each of `items`, in order, and report `progress` under the title `what`.
+
+    Each of the `workers` threads holds torch to one core: torch's own threads spin on a busy machine.
+    """
+    from malcom.features.sweep import one_core_each
+
+    pool, _ = one_core_each(workers)
+    results: list[Result] = []
+    try:
+        pending = pool.map(work, items)
+        for done in range(len(items)):
+            progress(what, done, len(items))
+            results.append(next(pending))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return results
 
 
 class SnippetNetwork:

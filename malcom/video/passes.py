@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,10 +10,7 @@ import torch
 from malcom.support.progress import Progress
 from malcom.video.footage import Recording
 from malcom.video.frames import Size, read_frames
-from malcom.video.network import SnippetNetwork
-from malcom.video.workers import each
-
-Result = TypeVar("Result")
+from malcom.video.network import Result, SnippetNetwork, each
 
 
 @dataclass(frozen=True)
@@ -45,8 +41,5 @@ class Passes:
                 if number in picked:
                     yield reduce(number, self.network.stages(self.cells).maps(snippet[None]))
 
-        results: list[Result] = []
-        for part in each(lambda index: list(one_video(index)), range(len(self.videos))):
-            results += part
-            self.progress(self.title, len(results), len(numbers))
-        return results
+        parts = each(lambda index: list(one_video(index)), range(len(self.videos)), self.title, self.progress)
+        return [result for part in parts for result in part]

@@ -1,11 +1,12 @@
-"""Two image detectors as rivals that need no anomalous video: fitted on a site's normal snippets alone."""
+"""Two image detectors to compare with. They are fitted on a site's normal snippets alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from malcom.detectors.calibrated import fit_scorer
 from malcom.features import Encoder
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass, Reduce
 from malcom.scorers.mahalanobis import MahalanobisScorer
@@ -25,18 +26,9 @@ from malcom.video.snippets import smoothed
 LEVELS = 4
 
 
-@dataclass(frozen=True)
-class RivalScores:
-    """One rival's scores on a site's held-out videos, and its threshold."""
-
-    by_video: list[np.ndarray]
-    """Each scored video's snippets, smoothed as the trained detectors' are."""
-    threshold: float | None
-
-
 def score_rivals(
     site: str, known: Footage, scored: Sequence[Recording], training: Training, progress: Progress = silent
-) -> dict[str, RivalScores]:
+) -> dict[str, tuple[list[np.ndarray], float | None]]:
     """Score videos with `mahalanobis` on the mean row and, where there are pictures, `malcom`.
 
     Args:
@@ -46,7 +38,7 @@ def score_rivals(
         training: gives the false-alarm rate and the seed.
 
     Returns:
-        Each rival's scores and threshold, by name.
+        By the rival's name: the smoothed scores of each video's snippets, and the threshold.
     """
     clips = known.clips(site)
     fitted, held_out = clips.split_normal(training.false_alarm_rate, training.seed)
@@ -62,9 +54,7 @@ def score_rivals(
     table = FeatureTable(
         (Layer("mean", width, 1, 1),), no_logits, means, np.zeros(count, int), rows, groups=rows
     )
-    scores = {
-        "mahalanobis": MahalanobisScorer().fit_table(table.take(fitting)).score_table(table.take(wanted))
-    }
+    scores = {"mahalanobis": fit_scorer(MahalanobisScorer(), table.take(fitting)).score(table.take(wanted))}
     if network := known.network:
 
         def malcom() -> dict[str, np.ndarray]:
@@ -74,8 +64,8 @@ def score_rivals(
             needed = np.union1d(fitting, wanted)
             lengths = np.concatenate(passes.over(needed, lambda _, maps: encoder.lengths(maps)))
             compressed = replace(table.take(needed), lengths=lengths, reference_lengths=encoder.c_y)
-            detector = MalcomScorer().fit_table(compressed.take(np.searchsorted(needed, fitting)))
-            return {"scores": detector.score_table(compressed.take(np.searchsorted(needed, wanted)))}
+            detector = fit_scorer(MalcomScorer(), compressed.take(np.searchsorted(needed, fitting)))
+            return {"scores": detector.score(compressed.take(np.searchsorted(needed, wanted)))}
 
         key = digest("video malcom", __version__, network.key, means, fitting, wanted, training.seed)
         scores["malcom"] = cache.arrays(key, malcom)["scores"]
@@ -85,7 +75,7 @@ def score_rivals(
     for name, values in scores.items():
         pieces = [smoothed(piece) for piece in np.split(values, ends.astype(int))[:-1]]
         threshold = alarm_threshold(np.concatenate([[], *pieces[: len(held_out)]]), training.false_alarm_rate)
-        results[name] = RivalScores(pieces[len(held_out) :], threshold)
+        results[name] = pieces[len(held_out) :], threshold
     return results
 
 

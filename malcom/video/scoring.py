@@ -11,13 +11,13 @@ from malcom.analysis.heat_maps import heat_colours
 from malcom.scorers.places import enlarge
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
+from malcom.support.notes import warn
 from malcom.support.storage import atomic_write
 from malcom.video.frames import USUAL_RATE, frame_rate, read_frames, write_video
 from malcom.video.model import SavedSite
-from malcom.video.network import SnippetNetwork
+from malcom.video.network import SnippetNetwork, each
 from malcom.video.settings import HEADS
 from malcom.video.snippets import Features, is_ready_made, per_frame, video_features
-from malcom.video.workers import each
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,11 @@ class Scorer:
     def flagged(self, path: Path) -> list[Stretch]:
         """Return the stretches of the video `path` that score above the threshold, in order."""
         scores, starts = self._scores_and_times(path)
-        ends = None if starts is None else starts + np.median(np.diff(starts))
-
-        def stretch(first: int, last: int) -> Stretch:
-            seconds = (
-                None if starts is None or ends is None else (float(starts[first - 1]), float(ends[last - 1]))
-            )
-            return Stretch(first, last, float(scores[first - 1 : last].max()), seconds)
-
-        return [stretch(*run) for run in stretches(scores > self.threshold)]
+        found, pause = [], 0 if starts is None else np.median(np.diff(starts))
+        for first, last in stretches(scores > self.threshold):
+            seconds = None if starts is None else (float(starts[first - 1]), float(starts[last - 1] + pause))
+            found.append(Stretch(first, last, float(scores[first - 1 : last].max()), seconds))
+        return found
 
     def write_maps(self, path: Path, flagged: Sequence[Stretch], folder: Path) -> None:
         """Write each of the stretches `flagged` in the video `path` to `folder`, with its heat map."""
@@ -113,5 +109,5 @@ class Scorer:
             return model.scores(features.rows, heat)[self.detector], features
 
         ((scores, features),) = each(score, [path])
-        features.warn()
+        warn(*features.warnings)
         return per_frame(scores, features.frames, snippet_frames), features.times

@@ -58,8 +58,7 @@ class Server:
             reasons = "; ".join(f"{site}: {reason}" for site, reason in left_out.items())
             raise MalcomError(f"No site gave usable weights in round {self.rounds_done} ({reasons}).")
         for site, reason in left_out.items():
-            message = f"Round {self.rounds_done} went on without the site {site}: {reason}."
-            warn(message)
+            warn(f"Round {self.rounds_done} went on without the site {site}: {reason}.")
         for group, rule in self._rules.items():
             rule.merge([uploads[site] for site in group if site in uploads])
         return Round(uploads, left_out)

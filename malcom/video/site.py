@@ -65,7 +65,7 @@ class Site:
         return model.calibrated(self.clips, self.training)
 
     def _standardization(self) -> tuple[np.ndarray, np.ndarray]:
-        """Takes each site's own scene out of its features, so that weights carry over between sites."""
+        """The centre and scale that remove a site's scene from its features, so that weights transfer."""
         centre = self.clips.rows[self.clips.snippets(self.normal)].mean(axis=0, dtype=np.float64)
         fitted = self.clips.snippets(np.concatenate([self.normal, self.anomalous]))
         spread = self.clips.rows[fitted].std(axis=0, dtype=np.float64)
@@ -100,7 +100,7 @@ class Site:
         return heads.loss(outputs, lengths, torch.from_numpy(self.clips.anomalous[batch]))
 
     def _generator(self, round_number: int, purpose: str) -> torch.Generator:
-        """Draws that depend on nothing before them, so that any process can take over a round."""
+        """A generator seeded by site, round and purpose, so that any process can run any round."""
         label = f"{self.training.seed} {self.name} {round_number} {purpose}"
         return torch.Generator().manual_seed(zlib.crc32(label.encode(errors="replace")))
 

@@ -1,10 +1,8 @@
 """A video as features: one 3×D array for every snippet of a few frames, cached on disk."""
 
-import hashlib
 import os
 import tokenize
 from array import array as typed_list
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,12 +10,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from malcom.data.fingerprints import hash_files
 from malcom.support import cache
 from malcom.support.errors import MalcomError
-from malcom.support.notes import warn
 from malcom.support.storage import digest
-from malcom.video.files import doubts_about_frames, frame_files
-from malcom.video.frames import PICKED_FRAMES, cut_snippets, doubts_about_times, read_frames
+from malcom.video.files import frame_files, warnings_about_frames
+from malcom.video.frames import PICKED_FRAMES, cut_snippets, read_frames, warnings_about_times
 from malcom.video.network import SnippetNetwork
 
 FEATURES_VERSION = 2
@@ -37,13 +35,8 @@ class Features:
     """The median frame, (64, 64) uint8. Ready-made features have none."""
     times: np.ndarray | None = None
     """(frames,): the second at which each is shown, where the file says."""
-    doubts: tuple[str, ...] = ()
-    """Signs that the frames are not those which the user means."""
-
-    def warn(self) -> None:
-        """Raise the `doubts` as warnings. Call it in the thread that collects them, not the reader's."""
-        for doubt in self.doubts:
-            warn(doubt)
+    warnings: tuple[str, ...] = ()
+    """Signs of missing or stray frames. The caller raises them, as a worker thread's would be lost."""
 
 
 def is_ready_made(path: Path) -> bool:
@@ -63,22 +56,17 @@ def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> 
         return Features(rows, len(rows) * snippet_frames, None)
     if snippet_frames < PICKED_FRAMES:
         raise MalcomError(f"A snippet of {path} needs at least {PICKED_FRAMES} frames, not {snippet_frames}.")
-    key = digest("video", FEATURES_VERSION, _content_key(path), network.key, snippet_frames)
+    content = hash_files([str(file) for file in (frame_files(path) if path.is_dir() else [path])])
+    key = digest("video", FEATURES_VERSION, content, network.key, snippet_frames)
     arrays = cache.arrays(key, lambda: _extract(path, network, snippet_frames))
     frames, times = int(arrays["frames"][0]), arrays.get("times")
     if frames == 1:
         raise MalcomError(
             f"{path} is a single picture, not a video. Give frames as a folder of files, one each."
         )
-    doubts = doubts_about_frames(path) if path.is_dir() else []
-    doubts += [] if times is None else doubts_about_times(path, times)
-    return Features(arrays["rows"], frames, arrays["scene"], times, tuple(doubts))
-
-
-def _batches(snippets: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    remaining = iter(snippets)
-    while batch := list(islice(remaining, BATCH)):
-        yield np.stack(batch)
+    warnings = warnings_about_frames(path) if path.is_dir() else []
+    warnings += [] if times is None else warnings_about_times(path, times)
+    return Features(arrays["rows"], frames, arrays["scene"], times, tuple(warnings))
 
 
 def per_frame(snippet_values: np.ndarray, frames: int, snippet_frames: int) -> np.ndarray:
@@ -117,8 +105,9 @@ def _extract(path: Path, network: SnippetNetwork, snippet_frames: int) -> dict[s
     # One growing buffer: small arrays kept between large passing ones would fragment the heap.
     buffer, shape = bytearray(), (3, 0)
     frames = map(sampler.watch, read_frames(path, times=times))
-    for batch in _batches(cut_snippets(frames, snippet_frames, network.stages().frames)):
-        rows = network.stages().rows(batch)
+    snippets = cut_snippets(frames, snippet_frames, network.stages().frames)
+    while batch := list(islice(snippets, BATCH)):
+        rows = network.stages().rows(np.stack(batch))
         if not np.isfinite(rows).all():
             raise MalcomError(f"The network {network.name} gave NaN or infinity for {path}.")
         buffer += rows.tobytes()
@@ -126,17 +115,6 @@ def _extract(path: Path, network: SnippetNetwork, snippet_frames: int) -> dict[s
     rows = np.frombuffer(buffer, np.float32).reshape(-1, *shape)
     timed = {"times": np.sort(times)} if len(times) == sampler.count else {}
     return {"rows": rows, "frames": np.array([sampler.count]), "scene": sampler.median()} | timed
-
-
-def _content_key(path: Path) -> str:
-    hashes = []
-    for file in frame_files(path) if path.is_dir() else [path]:
-        try:
-            with file.open("rb") as content:
-                hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
-        except OSError as error:
-            raise MalcomError(f"{file} cannot be read: {error.strerror}.") from error
-    return digest(hashes)
 
 
 def _read_npy(path: Path) -> np.ndarray:

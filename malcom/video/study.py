@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from malcom.support.progress import Progress, silent
-from malcom.support.text import records_csv
+from malcom.support.tables import as_csv
 from malcom.video.evaluation import Judged, evaluate_rivals, evaluate_sharing, pick
 from malcom.video.footage import load_footage
 from malcom.video.model import SavedSite
@@ -64,7 +65,7 @@ def results_csv(methods: Mapping[str, Mapping[str, Judged]]) -> str:
         for name, sites in methods.items()
         for site, judged in sites.items()
     ]
-    return records_csv(rows)
+    return as_csv(pd.DataFrame(rows))
 
 
 def make_study(folder: Path, reading: Reading, training: Training, progress: Progress = silent) -> Study:

@@ -11,13 +11,13 @@ from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage
 from malcom.video.model import SiteModel
+from malcom.video.network import each
 from malcom.video.passes import Passes
 from malcom.video.places import Places, heat_as_if_new
 from malcom.video.server import Server
 from malcom.video.settings import Training
 from malcom.video.site import Site
 from malcom.video.weights import flatten, initial_weights
-from malcom.video.workers import each
 
 MAX_PATH_POINTS = 50
 
@@ -61,7 +61,7 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
     models = each(lambda site: site.finish(server.shared[site.name]), sites.values(), workers=1)
     progress("Training rounds", training.rounds, training.rounds)
     completed = {}
-    for model in list(models):
+    for model in models:
         completed[model.site] = model = complete(model, footage, training, progress)
         if model.places and not any(len(sites[other].anomalous) for other in server.partners[model.site]):
             warn(f"The site {model.site} has no anomalous clip to learn from, so only patch-knn runs there.")
@@ -72,7 +72,7 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
 def complete(
     model: SiteModel, footage: Footage, training: Training, progress: Progress = silent
 ) -> SiteModel:
-    """Return `model` with what its site learns alone from its `footage` under `training`: its places."""
+    """Return `model` with its site's own patch-knn bank, fitted on `footage` under `training`."""
     clips, network = footage.clips(model.site), footage.network
     held_out = clips.snippets(clips.split_normal(training.false_alarm_rate, training.seed)[1])
     if not len(held_out):
@@ -108,7 +108,4 @@ def _check_clips(sites: Mapping[str, Site], partners: Mapping[str, tuple[str, ..
         )
     for name in sites:
         if not any(len(sites[partner].anomalous) for partner in partners[name]):
-            message = (
-                f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn."
-            )
-            warn(message)
+            warn(f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn.")

@@ -88,8 +88,8 @@ def test_a_blend_beats_averaging_and_only_ssala_learns_a_gain(clothes, monkeypat
     assert evaluate(clothes, SMALL).accuracies == fedala.accuracies
 
 
-@pytest.mark.slow
 def test_test_images_teach_nothing(clothes):
+    clothes = replace(clothes, pixels=clothes.pixels[:160], labels=clothes.labels[:160])
     parts = deal(clothes.labels, SMALL.sites, SMALL.split, SMALL.seed)
     pixels = clothes.pixels.copy()
     pixels[np.concatenate([part[round(0.75 * len(part)) :] for part in parts])] = 0

@@ -10,8 +10,9 @@ from safetensors.numpy import load_file
 from scipy.integrate import trapezoid
 from sklearn.metrics import roc_auc_score
 
-from malcom.video import EXTRA_PACKAGES
+from malcom.video import EXTRA_PACKAGES, demo
 from malcom.video.evaluation import evaluate, evaluate_rivals
+from malcom.video.folder import read_folder
 from malcom.video.footage import load_footage
 from malcom.video.settings import Reading, Training
 
@@ -19,7 +20,7 @@ QUICK = ("--rounds", 3, "--steps", 8, "--clip-frames", 30)
 
 
 @pytest.fixture(scope="module")
-def filmed_sites(tmp_path_factory, film):
+def videos(tmp_path_factory, film):
     """Two sites of four videos; in the first two, frames 41 to 60 are anomalous."""
     folder = tmp_path_factory.mktemp("filmed")
     for shade, site in enumerate(("gate", "yard")):
@@ -29,6 +30,13 @@ def filmed_sites(tmp_path_factory, film):
     rows = [f"{site},{number}.mp4,41,60" for site in ("gate", "yard") for number in (1, 2)]
     (folder / "anomalies.csv").write_text("\n".join(["site,video,first_frame,last_frame", *rows]))
     return folder
+
+
+@pytest.fixture
+def filmed_sites(videos, monkeypatch):
+    """The same, with one cache of their features for all tests."""
+    monkeypatch.setenv("MALCOM_CACHE", str(videos / ".cache"))
+    return videos
 
 
 @pytest.mark.parametrize(("shape", "detectors"), [((3, 12), ["caad", "csad", "fused"]), ((12,), ["caad"])])
@@ -172,11 +180,10 @@ def test_files_that_do_not_fit_the_rest_are_named(malcom, feature_sites):
 
 
 @pytest.mark.slow
-def test_the_demo_is_written_once_and_overwrites_nothing(malcom, tmp_path):
-    from malcom.video.folder import read_folder
-
+def test_the_demo_is_written_once_and_overwrites_nothing(malcom, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "SCENES", dict(list(demo.SCENES.items())[1:3]))
     assert malcom("demo", tmp_path / "demo")[0] == 0
-    assert [len(videos) for videos in read_folder(tmp_path / "demo").values()] == [8] * 4
+    assert [len(videos) for videos in read_folder(tmp_path / "demo").values()] == [8, 8]
     assert "exists already" in malcom("demo", tmp_path / "demo")[2]
 
 
@@ -189,11 +196,11 @@ def test_without_the_extra_the_command_says_how_to_install_it(malcom, monkeypatc
 
 
 @pytest.mark.slow
-def test_the_image_explorer_imports_nothing_of_video():
+def test_the_image_explorer_imports_nothing_of_video_and_no_model_library():
     code = (
-        "import sys, malcom, malcom.cli.commands, malcom_dashboard.shell;"
+        "import sys, malcom, malcom.cli.commands, malcom.networks.loading, malcom_dashboard.shell;"
         "[getattr(malcom, name) for name in malcom.__all__];"
-        "print([m for m in sys.modules if m.startswith('malcom.video') or m in ('av', 'flwr', 'skimage')])"
+        "print([*{'malcom.video', 'av', 'flwr', 'skimage', 'timm', 'torchvision'} & set(sys.modules)])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

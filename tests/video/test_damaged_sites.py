@@ -15,7 +15,7 @@ RELEASED = Path(__file__).parents[1] / "released" / "format-1" / "sites"
 @pytest.mark.parametrize(
     ("part", "key", "value"),
     [
-        *(("thresholds", "fused", value) for value in (5, -1, float("nan"), None)),
+        *(("thresholds", "fused", value) for value in (5, -1, float("nan"), "high")),
         ("reading", "snippet_frames", 2.5),
         ("reading", "snippet_frames", 10**9),
         ("reading", "network", 7),

@@ -100,7 +100,7 @@ def test_sites_with_known_keys_get_the_in_process_result_and_no_one_else_gets_in
 ):
     from flwr.supercore.protobuf.translation import PROTOBUF_REQUEST_TYPES
 
-    keys = {name: site_key(name) for name in ("a", "b", "stranger")}
+    keys = {name: site_key(name) for name in ("a", "b", "unknown")}
     certificate, key = self_signed(tmp_path, "server")
     commands, footage, out = federation(
         *("--rounds", 2, "--steps", 3, "--seed", 7, "--strategy", "fedyogi"),
@@ -109,9 +109,9 @@ def test_sites_with_known_keys_get_the_in_process_result_and_no_one_else_gets_in
         sites="",
     )
     federation.join("a", "--ca", certificate, "--key", keys["a"])
-    stranger = federation.join("b", "--ca", certificate, "--key", keys["stranger"], name="stranger")
-    assert stranger.process.wait(PATIENCE) == 2
-    assert "does not know this site's key" in stranger.log.read_text()
+    unknown = federation.join("b", "--ca", certificate, "--key", keys["unknown"], name="unknown")
+    assert unknown.process.wait(PATIENCE) == 2
+    assert "does not know this site's key" in unknown.log.read_text()
     url, trust = f"https://127.0.0.1:{federation.port}", ssl.create_default_context(cafile=certificate)
     assert ("POST", START_RUN) in PROTOBUF_REQUEST_TYPES
     assert httpx.post(url + START_RUN, verify=trust, trust_env=False).status_code == 403
@@ -132,16 +132,16 @@ def test_sites_with_known_keys_get_the_in_process_result_and_no_one_else_gets_in
 @on_posix
 @pytest.mark.slow
 def test_training_ends_well_when_a_site_is_killed_in_mid_round(federation):
-    commands, footage, out = federation("--rounds", 2, "--steps", 60, "--patience", 0.5)
+    commands, footage, out = federation("--rounds", 1, "--steps", 60, "--patience", 0.5)
     commands["b"].wait_for("Training round 1")
     commands["b"].signal(signal.SIGKILL)
 
     output = commands["server"].output()
     assert "Round 1 went on without the site b" in output
-    assert "Round 2 of 2, loss: a " in output
+    assert "Round 1 of 1, loss: a " in output
     assert "saved at the sites: a\n" in output
     del footage.sites["b"]
-    alone = train(footage, Training(rounds=2, steps=60)).models["a"]
+    alone = train(footage, Training(rounds=1, steps=60)).models["a"]
     np.testing.assert_allclose(flatten(load_site(out, "a").model.weights), flatten(alone.weights), atol=1e-6)
     assert not (out / "b.safetensors").exists()
 

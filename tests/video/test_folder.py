@@ -78,7 +78,7 @@ def test_one_site_reads_only_its_own_rows(marks):
 def test_masks_and_empty_folders_are_no_footage_and_a_copy_is_refused(marks, tmp_path):
     (tmp_path / "sites/yard/007_gt").mkdir()
     (tmp_path / "sites/trained").mkdir()
-    with pytest.warns(MalcomWarning, match="no sites: trained"):
+    with pytest.warns(MalcomWarning, match="not sites: trained"):
         assert marks(HEADER) == [[], [], []]
     (tmp_path / "sites/gate/b.npy").touch()
     with pytest.raises(MalcomError, match=r"b\.avi and b\.npy look like one video twice"):

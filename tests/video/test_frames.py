@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from malcom.support.errors import MalcomError
-from malcom.video.files import doubts_about_frames, frame_files
+from malcom.video.files import frame_files, warnings_about_frames
 from malcom.video.frames import read_frames
 from malcom.video.network import SnippetNetwork
 from malcom.video.settings import Reading
@@ -51,7 +51,7 @@ def folder_of(tmp_path, names):
 @pytest.mark.parametrize("suffix", CODECS)
 def test_sound_may_outlast_the_picture(tmp_path, suffix):
     found = features(record(tmp_path / f"v.{suffix}", range(40), seconds_of_sound=7))
-    assert (found.frames, found.doubts) == (40, ())
+    assert (found.frames, found.warnings) == (40, ())
     np.testing.assert_allclose(found.times, np.arange(40) / 10, atol=0.05)
 
 
@@ -64,13 +64,13 @@ def test_a_cut_is_found_beside_sound(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    ("tenths", "doubt"),
+    ("tenths", "warning"),
     [([*range(10), *range(30, 40)], "2.1 s before frame 11"), (range(150, 170), "15.0 s before frame 1:")],
 )
-def test_a_jump_in_time_is_named_and_times_follow_it(tmp_path, tenths, doubt):
+def test_a_jump_in_time_is_named_and_times_follow_it(tmp_path, tenths, warning):
     path = record(tmp_path / "v.mkv", tenths)
     for found in (features(path), features(path)):  # the second comes from the cache
-        assert doubt in found.doubts[0]
+        assert warning in found.warnings[0]
         np.testing.assert_allclose(found.times, np.array(tenths) / 10)
 
 
@@ -87,15 +87,15 @@ def test_a_jump_in_time_is_named_and_times_follow_it(tmp_path, tenths, doubt):
 def test_frames_come_in_the_order_of_their_numbers(tmp_path, names):
     folder = folder_of(tmp_path, names)
     assert [path.name for path in frame_files(folder)] == names
-    assert doubts_about_frames(folder) == []
+    assert warnings_about_frames(folder) == []
 
 
 @pytest.mark.parametrize(
-    ("name", "doubt"),
+    ("name", "warning"),
     [("1_mask.png", "1.png and 1_mask.png"), ("background.png", "background.png"), ("5.png", "after 3.png")],
 )
-def test_an_odd_picture_among_the_frames_is_named(tmp_path, name, doubt):
-    assert doubt in doubts_about_frames(folder_of(tmp_path, ["1.png", "2.png", "3.png", name]))[0]
+def test_an_odd_picture_among_the_frames_is_named(tmp_path, name, warning):
+    assert warning in warnings_about_frames(folder_of(tmp_path, ["1.png", "2.png", "3.png", name]))[0]
 
 
 @pytest.mark.parametrize(("name", "message"), [("1.jpg", "one frame twice"), ("a.mp4", r"the video a\.mp4")])

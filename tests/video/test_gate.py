@@ -1,4 +1,4 @@
-"""The sites' port, in front of a stand-in for Flower on 127.0.0.1."""
+"""The sites' port, in front of an echo server on 127.0.0.1."""
 
 import threading
 import time
@@ -16,7 +16,7 @@ from malcom.video.deployment import _free_port
 
 @contextmanager
 def gate_for(keys):
-    """Yields the gate's address, and the paths that have reached the stand-in."""
+    """Yields the gate's address, and the paths that have reached the echo server."""
     reached = []
 
     class Echo(BaseHTTPRequestHandler):

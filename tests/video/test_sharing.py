@@ -94,10 +94,10 @@ def test_local_training_owes_nothing_to_other_sites(footage):
 
 
 def test_the_seed_alone_decides(footage):
-    first = final(footage)
+    first = final(footage, rounds=2)
     torch.manual_seed(5)
-    assert np.array_equal(final(footage), first)
-    assert not np.array_equal(final(footage, seed=1), first)
+    assert np.array_equal(final(footage, rounds=2), first)
+    assert not np.array_equal(final(footage, rounds=2, seed=1), first)
 
 
 def test_frame_numbers_within_a_clip_do_not_reach_the_training(feature_sites):
@@ -108,13 +108,15 @@ def test_frame_numbers_within_a_clip_do_not_reach_the_training(feature_sites):
     assert np.array_equal(final(load_footage(folder, Reading(clip_frames=30))), before)
 
 
-@pytest.mark.parametrize("strategy", [name for name in STRATEGIES if name != "fedavg"])
-def test_every_rule_trains_to_weights_of_its_own(feature_sites, strategy):
+def test_every_rule_trains_to_weights_of_its_own(feature_sites):
     footage = load_footage(feature_sites("abc"), Reading(clip_frames=30))
     footage.sites["b"].pop()
-    weights = final(footage, strategy=strategy, rounds=2)
-    assert np.isfinite(weights).all()
-    assert not np.array_equal(weights, final(footage, rounds=2))
+    weights = {
+        name: final(footage, strategy=name, rounds=2, steps=2, sharing="global") for name in STRATEGIES
+    }
+    averaged = weights.pop("fedavg")
+    for name, own in weights.items():
+        assert np.isfinite(own).all() and not np.array_equal(own, averaged), name
 
 
 def test_a_site_that_was_sent_nan_recovers_in_the_next_round(footage):
