@@ -1,8 +1,7 @@
-// LZW and the tNCD on typed text, so that the lessons need no server.
-// It is malcom/lessons/strings.py in JavaScript, and tests/browser/test_learn.py holds the two together.
+// LZW and the tNCD on typed text, so that the lessons need no server. Browser tests compare both with the core's.
 
-const FLAG_LETTER = /^[\u{1F1E6}-\u{1F1FF}]$/u;
-const ATTACHES = /[\p{M}\u200d\u{1F3FB}-\u{1F3FF}\u{E0020}-\u{E007F}]/u;
+const MAX_CHARACTERS = 32;
+const MAX_LENGTH = 1024; // UTF-16 units, of which a family emoji takes 11
 const SPACE = /^[\p{White_Space}\x1c-\x1f]+$/u;
 const TRANSLATIONS = {
   exact: (character) => character,
@@ -11,17 +10,10 @@ const TRANSLATIONS = {
   spaces: (character) => (SPACE.test(character) ? " " : "•"),
 };
 
-// Accents, skin tones and joined emoji stay in one piece. Returns the first few, and whether there were more.
-function clipText(text, limits) {
-  const points = [...text].map((point) => (point.isWellFormed() ? point : "?"));
-  const found = [];
-  for (const point of points.slice(0, limits.codePoints).join("").normalize("NFC")) {
-    const last = found.at(-1);
-    const continues = last && (FLAG_LETTER.test(point) ? FLAG_LETTER.test(last) : ATTACHES.test(point) || last.endsWith("\u200d"));
-    if (continues) found[found.length - 1] += point;
-    else found.push(point);
-  }
-  return [found.slice(0, limits.characters), found.length > limits.characters || points.length > limits.codePoints];
+// The first few characters as a reader counts them, with accents and joined emoji in one piece, and whether there were more.
+function clipText(text) {
+  const found = Array.from(new Intl.Segmenter().segment(text.toWellFormed().normalize("NFC")), ({ segment }) => segment);
+  return [found.slice(0, MAX_CHARACTERS), found.length > MAX_CHARACTERS];
 }
 
 // The dictionary starts as the string's own alphabet. The last phrase has no `newCode`.

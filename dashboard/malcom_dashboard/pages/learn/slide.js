@@ -1,5 +1,5 @@
 // A slide: frames that a slider moves through, and the way from lesson to lesson.
-// All markup comes from dashboard/markup.py, which escapes text.
+// All markup comes from markup.py, which escapes text.
 
 const SKELETON = `
   <article class="slide">
@@ -92,7 +92,7 @@ class Deck {
   }
 
   open(isTurned) {
-    const { lesson, lessons, fields, typed } = this.data;
+    const { lesson, lessons, fields } = this.data;
     clearTimeout(this.settling);
     this.root.dataset.lesson = lesson;
     this.find("h2").textContent = new Map(lessons).get(lesson);
@@ -100,7 +100,7 @@ class Deck {
     this.inputs = fields.map(({ name, label }) => {
       const box = add(this.find(".fields"), "label", {}, make("span", {}, label));
       const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: false };
-      const input = add(box, "input", { name, maxlength: typed.limits.codePoints + 1, ...plain });
+      const input = add(box, "input", { name, maxlength: MAX_LENGTH, ...plain });
       input.oninput = () => this.draw(this.data.pace ? null : this.frame);
       input.onchange = () => this.reportFrame(); // once for the whole text, so that Back undoes it in one step
       input.onkeydown = (event) => {
@@ -274,8 +274,13 @@ class Deck {
     this.turn(TURNS[event.key]);
   }
 
+  // The elements around the component, one of which scrolls the page.
+  ancestors(element = this.root.getRootNode().host) {
+    return element ? [element, ...this.ancestors(element.parentElement)] : [];
+  }
+
   fitWindow() {
-    const scrolled = document.querySelector("[data-testid=stMain]")?.scrollTop ?? scrollY;
+    const scrolled = this.ancestors().reduce((sum, { scrollTop }) => sum + scrollTop, 0);
     const room = innerHeight - this.root.getBoundingClientRect().top - scrolled - 14;
     this.root.style.height = isPhone() ? "" : `${Math.max(MIN_HEIGHT, room)}px`;
   }
@@ -287,7 +292,7 @@ class Deck {
     addEventListener("resize", () => this.fitWindow(), { signal });
     // Folding the sidebar, or a message above the slide, changes the room too.
     const watcher = new ResizeObserver(() => requestAnimationFrame(() => this.fitWindow()));
-    watcher.observe(document.querySelector("[data-testid=stMainBlockContainer]") ?? document.body);
+    watcher.observe(document.querySelector("div:has(> * > .st-key-page)") ?? document.body);
     signal.onabort = () => watcher.disconnect();
     this.fitWindow();
   }

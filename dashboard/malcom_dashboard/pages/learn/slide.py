@@ -1,11 +1,11 @@
 """One lesson as a slide. All its frames are drawn ahead, so the slider responds at once."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from malcom_dashboard.components import declare
-from malcom_dashboard.markup import Html
+from malcom_dashboard.markup import Content, Html, join
 
 COMPONENT = declare(__file__, "lzw.js", "slide_typed.js")
 
@@ -22,15 +22,6 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Field:
-    """A text box, with the text that it has at the `start`. `name` is its parameter in the URL."""
-
-    name: str
-    label: str
-    start: str
-
-
-@dataclass(frozen=True)
 class Question:
     """Something to predict. A choice takes the slide to `frame`, with `texts` typed, and gives the answer."""
 
@@ -40,6 +31,12 @@ class Question:
     answer: Html
     frame: int
     texts: dict[str, str]
+
+
+def question(ask: str, choices: Mapping[str, object], answer: Content, frame: int, **texts: str) -> Question:
+    """Return a question whose right choice is the first that is true. `frame` and `texts` try it out."""
+    right = next(place for place, is_right in enumerate(choices.values()) if is_right)
+    return Question(ask, list(choices), right, join(answer), frame, texts)
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,8 @@ class Slide:
     start: int = 0
     pace: int | None = 400
     """Milliseconds a frame when playing. With None, the frames are choices side by side."""
-    fields: list[Field] = field(default_factory=list)
+    fields: list[dict[str, str]] = field(default_factory=list)
+    """Text boxes, each with a `label`, a text to `start` with, and the `name` of its URL parameter."""
     typed: dict[str, Any] | None = None
     """Settings with which slide_typed.js makes the stage and the frames from the fields' texts."""
 
@@ -63,17 +61,3 @@ class Slide:
 def view(slide: Slide, lesson: str, titles: Mapping[str, str]) -> dict[str, Any]:
     """Return what the script draws for `slide`, as the `lesson` among `titles`."""
     return asdict(slide) | {"lesson": lesson, "lessons": list(titles.items())}
-
-
-def show(
-    drawn: dict[str, Any],
-    frame: int | None,
-    texts: Mapping[str, str],
-    on_change: Callable[[str, int | None, Mapping[str, str]], None],
-) -> None:
-    """Draw a `view` at `frame` (None for its start), with `texts` in its fields.
-
-    `on_change` gets the lesson wanted, its frame and the texts typed.
-    """
-    data = drawn | {"frame": frame, "texts": dict(texts)}
-    COMPONENT("slide", data, view=lambda asked: on_change(asked["lesson"], asked["frame"], asked["texts"]))

@@ -122,9 +122,9 @@ function tncdFinding({ x, y, after, alone, tncd }) {
 
 // Returns the stage, frames, start and hint of a slide whose `typed` names one of these lessons.
 function typedSlide({ typed, fields }, texts) {
-  const clipped = fields.map(({ name }) => clipText(texts[name], typed.limits));
+  const clipped = fields.map(({ name }) => clipText(texts[name]));
   const isOwnText = fields.some(({ name, start }) => texts[name] !== start);
-  const most = `${typed.limits.characters} characters`;
+  const most = `${MAX_CHARACTERS} characters`;
   const hint = clipped.some(([, isCut]) => isCut) ? `Only the first ${most} are used` : `Up to ${most}`;
   const draw = { lzw: lzwFrames, tncd: tncdFrames }[typed.lesson];
   return { start: 0, hint, ...draw(clipped.map(([string]) => string), isOwnText, typed) };

@@ -1,7 +1,7 @@
 """The lessons, in order.
 
-Each has a TITLE, a pure `draw` from the core's numbers to a slide, and `build`, which makes the slide for a
-`Course`. NEEDS says which sets that reads. No lesson uses a term that an earlier one has not explained.
+Each file has a TITLE, and `build`, which computes the slide for a `Course`. NEEDS says which OOD sets that
+reads. No lesson uses a term that an earlier one has not explained.
 """
 
 from malcom_dashboard.pages.learn.lessons import (

@@ -1,135 +1,144 @@
-"""The first lesson: the whole chain, in everyday words."""
+"""The first lesson: the whole chain on a normal image and an OOD one, in everyday words."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from malcom.analysis import inspection
+from malcom.analysis.inspection import ChannelStory
 from malcom.analysis.outlines import evenly
 from malcom_dashboard import look, pixels
-from malcom_dashboard.markup import Content, Html, join, tag
-from malcom_dashboard.pages.learn.compute.chain import Chain, Passage, chain
-from malcom_dashboard.pages.learn.lessons.common import Course, Needs, number, question, strong
-from malcom_dashboard.pages.learn.slide import Frame, Question, Slide
-from malcom_dashboard.shared.stage import Plot, padded, picture, slot
+from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.pages.learn.compute import Course, Needs
+from malcom_dashboard.pages.learn.figures import Plot, number, padded, picture, prose, slot
+from malcom_dashboard.pages.learn.slide import Frame, Question, Slide, question
 
 TITLE = "Is this image unlike the others?"
 NEEDS = Needs.ONE_SET
-STEPS = ("Image", "Pattern", "Unrolled", "Rounded", "Compressed", "Score")
+LEAD = prose(
+    "<b>MALCOM</b> warns when a network meets something new. It asks how well the network’s patterns "
+    "compress, and how far that is from usual. Hence its name: <i><b>MA</b>ha<b>L</b>anobis distance with "
+    "<b>COM</b>pressive-complexity pooling</i>."
+)
+LAST_STEP = 5
 MAX_POINTS = 300
 
 
+@dataclass(frozen=True)
+class Chain:
+    """A normal image and an OOD one on one channel, with MALCOM's scores."""
+
+    pixels: Sequence[np.ndarray]
+    stories: Sequence[ChannelStory]
+    scores: Sequence[float]
+    channels: int
+    """Of all tapped layers."""
+    threshold: float | None
+    ood_scores: np.ndarray
+    """Of the whole OOD set."""
+
+
 def build(course: Course) -> Slide:
-    """Return this lesson's slide for the `course`'s pair and OOD set."""
-    return draw(chain(course.pair, course.ood, rate=course.rate))
+    """Return the slide with a frame for each link of the chain."""
+    chain = follow(course, inspection.clearest_rows(course.pair, course.ood)[0])
+    lengths, limit = [f"{story.c_x:,}" for story in chain.stories], chain.threshold
+    findings = {
+        "Image": "A neural network has learned from images like the first, which we call normal. The second "
+        "is unfamiliar to it. Move the slider to follow both.",
+        "Pattern": f"Inside, the network looks for {chain.channels:,} patterns. This shows where it finds "
+        "one of them.",
+        "Unrolled": "That square is unrolled into one long line of numbers.",
+        "Rounded": "Each number is rounded to one of a few colours, so that stretches of the line repeat "
+        "exactly.",
+        "Compressed": "What repeats can be written briefly, as in a zip file. The two lines shrink to "
+        f"{lengths[0]} and {lengths[1]} pieces.",
+        "Score": "The further an image’s numbers are from those of normal images, the higher its score."
+        + ("" if limit is None else f" Above {number(limit)}, MALCOM flags the image."),
+    }
+    return chain_slide(chain, LEAD, findings, "Unfamiliar", lengths, "pieces")
 
 
-def draw(result: Chain) -> Slide:
-    """Return the slide with a frame for each link of the chain in `result`."""
-    normal, strange = result.normal.story.c_x, result.strange.story.c_x
-    findings = [
-        "A neural network has learned from images like the first, which we call normal. The second is a "
-        "stranger. Move the slider to follow both.",
-        f"Inside, the network looks for {result.channels:,} patterns. This shows where it finds one of them.",
-        "That square is unrolled into one long line of numbers.",
-        "Each number is rounded to one of a few colours, so that stretches of the line repeat exactly.",
-        f"What repeats can be written briefly, as in a zip file. The two lines shrink to {normal:,} and "
-        f"{strange:,} pieces.",
-        "The further an image’s numbers are from those of normal images, the higher its score."
-        + (
-            ""
-            if result.threshold is None
-            else f" Above {number(result.threshold)}, MALCOM flags it as a stranger."
-        ),
+def follow(course: Course, row: int) -> Chain:
+    """Follow the test image of median score, and the image in `row` of the OOD set's table.
+
+    The channel is of the first layer: where the OOD image's tNCD is most unusual, among the half in which
+    the normal image's map has most to show.
+    """
+    pair, layer = course.pair, course.pair.layers[0].name
+    inside, outside = pair.scores("malcom", "test"), pair.scores("malcom", course.ood)
+    typical = np.argsort(inside, kind="stable")[len(inside) // 2]
+    normal, ood = images = [
+        inspection.inspect_image(pair, pair.pixels(name, pair.features(name).indices[[at]])[0])
+        for name, at in (("test", typical), (course.ood, row))
     ]
-    lead = join(
-        strong("MALCOM"),
-        " warns when a network meets something new. It asks how well the network’s patterns compress, and "
-        "how far that is from usual. Hence its name: ",
-        tag(
-            "i",
-            strong("MA"),
-            "ha",
-            strong("L"),
-            "anobis distance with ",
-            strong("COM"),
-            "pressive-complexity pooling",
-        ),
-        ".",
+    columns = ood.row.columns(layer)
+    oddness = inspection.usual_range(pair, layer).oddness(ood.row.values("tncd", columns)[0])
+    lengths = normal.row.c_x[0, columns]
+    channel = int(np.where(lengths >= np.median(lengths), oddness, -1).argmax())
+    return Chain(
+        [image.pixels for image in images],
+        [inspection.channel_story(pair, image, layer, channel) for image in images],
+        [inside[typical], outside[row]],
+        sum(each.channels for each in pair.layers),
+        inspection.threshold_at(pair, "malcom", course.rate) if course.rate else None,
+        outside,
     )
-    pieces = [join(strong(f"{length:,}"), tag("span", "pieces")) for length in (normal, strange)]
-    return chain_slide(result, lead, STEPS, findings, pieces, will_it_flag(result, "this stranger"))
-
-
-def will_it_flag(result: Chain, which: str) -> Question:
-    """Return the question whether the OOD image in `result`, called `which`, is flagged."""
-    if result.threshold is None:
-        strange, normal = result.strange.score, result.normal.score
-        choices = {"Yes": strange > normal, "No": True}
-        answer = f"It scores {number(strange)}, and the normal image {number(normal)}."
-        return question(f"Will {which} get the higher score?", choices, answer, len(STEPS) - 1)
-    flagged = result.strange.flagged
-    answer = (
-        f"It scores {number(result.strange.score)}, {'above' if flagged else 'not above'} "
-        f"{number(result.threshold)}. MALCOM flags {result.flagged:,} of {result.total:,} such strangers."
-    )
-    return question(f"Will MALCOM flag {which}?", {"Yes": flagged, "No": not flagged}, answer, len(STEPS) - 1)
 
 
 def chain_slide(
-    result: Chain,
-    lead: Html,
-    steps: Sequence[str],
-    findings: Sequence[str],
-    measures: Sequence[Html],
-    asked: Question,
+    chain: Chain, lead: Html, findings: dict[str, str], ood_name: str, measures: Sequence[str], unit: str
 ) -> Slide:
-    """Return a slide that lights each of `steps` in turn. `measures` fill the two images' fifth links."""
-    passages = {"Normal": result.normal, "Stranger": result.strange}
-    span = padded(np.concatenate([each.story.image.signal for each in passages.values()]), 0.08)
+    """Return a slide that lights each step of `findings` in turn. `measures` fill the two fifth links."""
+    span = padded(np.concatenate([story.image.signal for story in chain.stories]), 0.08)
+    rows = [("normal", "Normal", look.IN_COLOUR), ("ood", ood_name, look.OOD_COLOUR)]
     tracks = [
         tag(
             "div.links",
             tag("b.who", name, style=f"color:{colour}"),
-            _pictures(passage, span),
-            tag("div.link.worded", measure),
-            tag("div.link.worded", slot(name.lower())),
+            (tag("div.link", link) for link in _pictures(chain.pixels[row], chain.stories[row], span)),
+            tag("div.link.worded", tag("b", measures[row]), tag("span", unit)),
+            tag("div.link.worded", slot(kind)),
         )
-        for (name, passage), measure, colour in zip(
-            passages.items(), measures, (look.IN_COLOUR, look.OOD_COLOUR), strict=True
-        )
+        for row, (kind, name, colour) in enumerate(rows)
     ]
     frames = []
-    for at, finding in enumerate(findings):
-        titles = (tag("b.step.here" if each == at else "span.step", step) for each, step in enumerate(steps))
-        slots = {
-            name.lower(): _verdict(result, each, name, at == len(steps) - 1)
-            for name, each in passages.items()
-        }
-        frames.append(Frame(f"{at + 1} of {len(steps)}", join(finding), slots | {"titles": join(titles)}))
+    for at, (here, finding) in enumerate(findings.items()):
+        slots = {"titles": join(tag("b.step.here" if it == here else "span.step", it) for it in findings)}
+        for (kind, _, _), score in zip(rows, chain.scores, strict=True):
+            slots[kind] = _verdict(score, chain.threshold) if at == LAST_STEP else tag("b.aside", "?")
+        frames.append(Frame(f"{at + 1} of {len(findings)}", join(finding), slots))
     stage = tag("div.chain", tag("div.links", tag("span"), slot("titles")), tracks)
-    return Slide(lead, stage, "Step", frames, asked, pace=3500)
+    return Slide(lead, stage, "Step", frames, _question(chain), pace=3500)
 
 
-def _pictures(passage: Passage, span: tuple[float, float]) -> list[Html]:
-    trail, levels = passage.story.image, len(passage.story.thresholds) + 1
+def _question(chain: Chain) -> Question:
+    (normal, ood), limit = chain.scores, chain.threshold
+    if limit is None:
+        answer = f"It scores {number(ood)}, and the normal image {number(normal)}."
+        ask = "Will the second image get the higher score?"
+        return question(ask, {"Yes": ood > normal, "No": True}, answer, LAST_STEP)
+    answer = (
+        f"It scores {number(ood)}, {'above' if ood > limit else 'not above'} {number(limit)}. MALCOM flags "
+        f"{(chain.ood_scores > limit).sum():,} of {len(chain.ood_scores):,} such images."
+    )
+    return question("Will MALCOM flag the second image?", {"Yes": ood > limit, "No": True}, answer, LAST_STEP)
+
+
+def _pictures(image: np.ndarray, story: ChannelStory, span: tuple[float, float]) -> list[Html]:
+    trail, plot = story.image, Plot((-1, len(story.order)), span)
     places = evenly(np.arange(len(trail.signal)), MAX_POINTS)
-    plot = Plot((-1, len(trail.signal)), span)
-    links: list[Content] = [
-        picture(passage.pixels, "The image"),
+    symbols = pixels.colour_symbols(trail.symbols.reshape(trail.map.shape), len(story.thresholds) + 1)
+    return [
+        picture(image, "The image"),
         picture(pixels.colour_maps(trail.map, *span), "Where the network finds one pattern"),
         plot.line(np.column_stack([places, trail.signal[places]]), look.ACCENT, "thin"),
-        picture(
-            pixels.colour_symbols(trail.symbols.reshape(trail.map.shape), levels),
-            "The rounded line, in rows like a text",
-        ),
+        picture(symbols, "The rounded line, in rows like a text"),
     ]
-    return [tag("div.link", link) for link in links]
 
 
-def _verdict(result: Chain, passage: Passage, name: str, is_told: bool) -> Html:
-    if not is_told:
-        return tag("b.aside", "?")
-    score = tag("b", number(passage.score), data_value=f"{name.lower()}-score")
-    if result.threshold is None:
-        return score
-    return join(score, tag("span.flagged", "flagged") if passage.flagged else tag("span", "let in"))
+def _verdict(score: float, threshold: float | None) -> Html:
+    if threshold is None:
+        return tag("b", number(score))
+    verdict = tag("span.flagged", "flagged") if score > threshold else tag("span", "let in")
+    return join(tag("b", number(score)), verdict)

@@ -1,37 +1,30 @@
-"""LZW, one character at a time, on a typed text. components/slide_typed.js draws it as one types."""
+"""LZW, one character at a time, on a typed text. slide_typed.js draws it as one types."""
 
-from malcom_dashboard.markup import Html, join
-from malcom_dashboard.pages.learn.compute.strings import MAX_CHARACTERS, MAX_CODE_POINTS, compress
-from malcom_dashboard.pages.learn.lessons.common import Course, Needs, question, strong
-from malcom_dashboard.pages.learn.slide import Field, Slide
+from malcom.compression.lzw import trace
+from malcom_dashboard.markup import Html
+from malcom_dashboard.pages.learn.compute import Course, Needs
+from malcom_dashboard.pages.learn.figures import prose
+from malcom_dashboard.pages.learn.slide import Slide, question
 
 TITLE = "Compressing with a dictionary"
 NEEDS = Needs.NO_SET
-TEXT = "banana banana banana"
-ASKED = "a" * 21
-LIMITS = {"characters": MAX_CHARACTERS, "codePoints": MAX_CODE_POINTS}
+LEAD = prose(
+    "<b>LZW</b> (Lempel, Ziv and Welch) is the compressor. It reads on while what it has read is in its "
+    "dictionary. At the first new thing it <b>writes one code</b> for the part it knew, and learns the new "
+    "phrase. The count of codes is the <b>LZW length</b>."
+)
+REPEATS = 21
 
 
 def build(_: Course | None = None) -> Slide:
     """Return this lesson's slide, which is the same for every course."""
-    lead = join(
-        strong("LZW"),
-        " (Lempel, Ziv and Welch) is the compressor. It reads on while what it has read is in its "
-        "dictionary. At the first new thing it ",
-        strong("writes one code"),
-        " for the part it knew, and learns the new phrase. The count of codes is the ",
-        strong("LZW length"),
-        ".",
-    )
-    lengths = [phrase.length for phrase in compress(ASKED).phrases]
+    lengths = [phrase.length for phrase in trace([0] * REPEATS, 2)]
     asked = question(
-        f"How many codes do {len(ASKED)} a’s in a row take?",
-        {str(count): count == len(lengths) for count in sorted({1, 2, len(lengths), len(ASKED)})},
-        f"Each phrase is one longer than the last: {' + '.join(map(str, lengths))} = {len(ASKED)}.",
-        len(ASKED) + 1,
-        text=ASKED,
+        f"How many codes do {REPEATS} a’s in a row take?",
+        {str(count): count == len(lengths) for count in sorted({1, 2, len(lengths), REPEATS})},
+        f"Each phrase is one longer than the last: {' + '.join(map(str, lengths))} = {REPEATS}.",
+        REPEATS + 1,
+        text="a" * REPEATS,
     )
-    typed = {"lesson": "lzw", "limits": LIMITS}
-    return Slide(
-        lead, Html(), "Read", [], asked, pace=1100, fields=[Field("text", "Your text", TEXT)], typed=typed
-    )
+    fields = [{"name": "text", "label": "Your text", "start": "banana banana banana"}]
+    return Slide(LEAD, Html(), "Read", [], asked, pace=1100, fields=fields, typed={"lesson": "lzw"})

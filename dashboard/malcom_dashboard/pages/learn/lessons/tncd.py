@@ -1,15 +1,23 @@
-"""The tNCD of two typed strings, under several translations. components/slide_typed.js draws it."""
+"""The tNCD of two typed strings, under several translations. slide_typed.js draws it as one types."""
 
+from malcom.compression.tncd import tncd
 from malcom_dashboard import look
-from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.pages.learn.compute.strings import beyond_one, compare
-from malcom_dashboard.pages.learn.lessons.common import Course, Needs, ink, question, strong
-from malcom_dashboard.pages.learn.lessons.lzw import LIMITS
-from malcom_dashboard.pages.learn.slide import Field, Slide
+from malcom_dashboard.markup import Html
+from malcom_dashboard.pages.learn.compute import Course, Needs
+from malcom_dashboard.pages.learn.figures import ink, prose
+from malcom_dashboard.pages.learn.slide import Slide, question
 
 TITLE = "A distance measured by compression"
 NEEDS = Needs.NO_SET
+LEAD = prose(
+    "After one text, or string, LZW needs fewer codes for a similar one. A <b>translation</b> first rewrites "
+    "both, to hide differences that don’t matter. Hence <b>tNCD</b>: translated normalized compression "
+    "distance. In MALCOM a channel translates, x is the new image, and y is one fixed normal image, the "
+    "<b>reference</b>."
+)
 X, Y = "ha ha ha ha ha ha ha ha", "HA-HA-HA-HA-HA-HA-HA-HA"
+BEYOND_ONE = ("BEYOND_X", "BEYOND_Y")
+"""Two of the shortest strings whose tNCD passes 1."""
 NAMES = {
     "exact": "As typed",
     "caseless": "Ignore capitals",
@@ -21,27 +29,20 @@ SHADES = 64
 
 def build(_: Course | None = None) -> Slide:
     """Return this lesson's slide, which is the same for every course."""
-    lead = join(
-        "After one text, or string, LZW needs fewer codes for a similar one. A ",
-        strong("translation"),
-        " first rewrites both, to hide differences that don’t matter. Hence ",
-        strong("tNCD"),
-        ": translated normalized compression distance. In MALCOM a channel translates, x is the new image, "
-        "and y is one fixed normal image, the ",
-        strong("reference"),
-        ".",
-    )
-    itself, (x, y, beyond) = compare(X, X, "exact").tncd, beyond_one()
-    answer = join(
-        f"It is {itself:.2f}, as LZW learns slowly. It can also pass 1: ",
-        tag("span.phrase", x),
-        " against ",
-        tag("span.phrase", y),
-        f" gives {beyond:.2f}.",
+    itself = distance(X, X)
+    answer = prose(
+        f"It is {itself:.2f}, as LZW learns slowly. It can also pass 1: <span class=phrase>{{}}</span> "
+        f"against <span class=phrase>{{}}</span> gives {distance(*BEYOND_ONE):.2f}.",
+        *BEYOND_ONE,
     )
     choices = {"0": itself == 0, "Between 0 and 1": itself < 1, "1 or more": True}
     asked = question("What is the tNCD of a string and its exact copy?", choices, answer, 0, x=X, y=X)
-    inks = [ink(colour) for colour in look.symbol_colours(SHADES)]
-    typed = {"lesson": "tncd", "limits": LIMITS, "translations": NAMES, "inks": inks}
-    fields = [Field("x", "x", X), Field("y", "y", Y)]
-    return Slide(lead, Html(), "Translation", [], asked, pace=None, fields=fields, typed=typed)
+    typed = {"lesson": "tncd", "translations": NAMES, "inks": list(map(ink, look.symbol_colours(SHADES)))}
+    fields = [{"name": name, "label": name, "start": text} for name, text in (("x", X), ("y", Y))]
+    return Slide(LEAD, Html(), "Translation", [], asked, pace=None, fields=fields, typed=typed)
+
+
+def distance(x: str, y: str) -> float:
+    """Return the tNCD of two texts, with each letter as a symbol."""
+    alphabet = sorted({*x, *y})
+    return tncd(list(map(alphabet.index, x)), list(map(alphabet.index, y)), len(alphabet))

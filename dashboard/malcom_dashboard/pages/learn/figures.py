@@ -7,12 +7,27 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from malcom_dashboard import pixels
-from malcom_dashboard.components.cells import round_ticks as round_ticks  # TEMPORARY
-from malcom_dashboard.markup import Content, Html, tag
+from malcom_dashboard import look, pixels
+from malcom_dashboard.markup import Content, Html, join, tag
 
 MAX_PICTURE_SIDE = 256
 _UNITS = 1000
+
+
+def prose(template: str, *values: Content) -> Html:
+    """Return a lesson's own markup, with `values` in place of each `{}`. Pass a user's names as `values`."""
+    return Html(template.format(*map(join, values)))
+
+
+def ink(colour: str) -> str:
+    """Return the CSS for readable text on a background of `colour`."""
+    red, green, blue = look.rgb(colour)
+    return f"background:{colour};color:{'#111' if 0.3 * red + 0.59 * green + 0.11 * blue > 125 else '#fff'}"
+
+
+def number(value: float) -> str:
+    """Return a score with about three digits."""
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.3g}"
 
 
 def slot(name: str) -> Html:
