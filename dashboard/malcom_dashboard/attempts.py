@@ -1,12 +1,12 @@
-"""Run several detectors so that one that fails holds up no other."""
+"""Run several detectors, and go on when one fails."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from malcom.analysis.inspection import calibrated
-from malcom.pairs import Pair
+from malcom.support.memo import memoized
+from malcom.pairs import Pair, judging
 from malcom.scorers import registry
 from malcom.support.errors import ScorerError
 from malcom.support.progress import Progress, silent
@@ -31,8 +31,7 @@ def failures(
     for done, name in enumerate(detectors):
         progress(registry.title_of(name), done, len(detectors))
         for step in [None, *sets]:
-            key = ("failure", name, registry.registered.get(name), step)
-            if error := pair.memo.get(key, partial(_attempt, pair, name, step)):
+            if error := _attempt(pair, name, step, registry.registered.get(name)):
                 found[name] = error
                 break
     return found
@@ -46,16 +45,20 @@ def scores_by_detector(
     scores, failed = {}, failures(pair, names, [] if pair.has_threshold else ["test"])
     for name in (name for name in names if name not in failed):
         try:
-            scores[name] = calibrated(pair, name).score_table(table)
+            scores[name] = judging.calibrated(pair, name).score(table)
         except ScorerError as error:
             failed[name] = error
     return scores, failed
 
 
-def _attempt(pair: Pair, detector: str, name: str | None) -> ScorerError | None:
-    """Score the set `name`, or with None only fit. The error is made anew, since a traceback holds tables."""
+@memoized
+def _attempt(pair: Pair, detector: str, name: str | None, _registered: object) -> ScorerError | None:
+    """Score the set `name`, or with None only fit. A scorer that is registered anew gets a new attempt.
+
+    The error is made anew, since a traceback holds tables.
+    """
     try:
-        calibrated(pair, detector) if name is None else pair.scores(detector, name)
+        judging.calibrated(pair, detector) if name is None else pair.scores(detector, name)
     except ScorerError as error:
         return type(error)(str(error) if name is None else f"On the set {name}, {error}")
     return None

@@ -13,6 +13,7 @@ from malcom_dashboard.selection import Selection
 if TYPE_CHECKING:
     from malcom_dashboard.export import Exported
 
+IMAGES = 6
 ABOUT = "One HTML file that needs no server: the lessons, Inspect, the curves and the worst mistakes."
 WITHOUT_PICTURES = "Without pictures, the file holds the curves, the metrics and four lessons."
 SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
@@ -21,14 +22,13 @@ SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
 
 def offer(picked: Selection) -> None:
     """Draw how many pictures the file will hold, the button that makes it and then the one that saves it."""
-    from malcom_dashboard import export
-    from malcom_dashboard.pages.learn.page import sets_at_hand
+    from malcom_dashboard.pages.learn.compute import most_pictures, sets_at_hand  # this imports torch
 
-    pair, sets = picked.pair, sets_at_hand(picked)
-    detector = url.get_choice("detector", picked.detectors, pair.default_detector)
+    pair, sets = picked.pair, sets_at_hand(picked.pair, list(picked.ood_sets), picked.ood)
+    detectors = {url.get("detector") or pair.default_detector, pair.default_detector, "malcom"}
     with st.container(key="share", gap="xxsmall"):
         button = st.container(gap="xxsmall")
-        most = export.most_pictures(pair, sets, detector)
+        most = most_pictures(pair, len(sets)) + IMAGES * (1 + len(detectors))
         label = f"With up to {most:,} pictures"
         has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
     opening = pair.memo.get("opening", secrets.token_hex)  # a refitted pair keeps its id
@@ -42,7 +42,7 @@ def offer(picked: Selection) -> None:
             return
         if made is None:
             try:
-                made = _make(picked, key, sets, detector, export.IMAGES * has_pictures)
+                made = _make(picked, key, sets, IMAGES * has_pictures)
             except Exception:
                 del st.session_state["export"]  # or each later click would start it again
                 raise
@@ -53,19 +53,15 @@ def offer(picked: Selection) -> None:
         ui.download(label, f"{name}.html", lambda: made.html, icon=":material/download:", type="primary")
 
 
-def _make(picked: Selection, key: tuple, sets: list[str], detector: str, images: int) -> "Exported":
+def _make(picked: Selection, key: tuple, sets: list[str], images: int) -> "Exported":
+    from malcom.analysis.inspection import all_layers
     from malcom_dashboard.export import View, export
-    from malcom_dashboard.pages.inspect import pickers as inspect_pickers
-    from malcom_dashboard.shared import verdicts
+    from malcom_dashboard.pages.inspect.pickers import shown_image
+    from malcom_dashboard.shared.verdicts import asked_rate
 
-    pair = picked.pair
     picked.prepare(*sets)
-    detector = "malcom" if picked.fit([detector]) else detector
-    taps = {tap.layer.name: tap.layer for tap in pair.network.all_taps.values()}
-    layer = ({each.name: each for each in pair.layers} | taps).get(url.get("layer"), pair.layers[0])
-    subject, channel = (
-        inspect_pickers.shown_subject(picked, detector),
-        url.get_int("channel", 0, layer.channels - 1),
-    )
-    view = View(detector, verdicts.asked_rate(picked), subject, layer.name, channel)
+    pair, shown = picked.pair, shown_image(picked)
+    layer = all_layers(pair).get(url.get("layer"), pair.layers[0])
+    channel = url.get_int("channel", 0, layer.channels - 1)
+    view = View(shown.detector, asked_rate(picked), shown.subject, layer.name, channel)
     return jobs.run(key, "Making the file", partial(export, pair, picked.ood, sets, images, view), keep=False)

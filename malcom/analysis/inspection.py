@@ -9,14 +9,15 @@ from malcom.compression.lzw import Phrase, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import pair_lengths, tncd_from_lengths
 from malcom.detectors import Detector
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values, threshold
 from malcom.features.inputs import TensorSource
 from malcom.features.peaks import Patch, patches
 from malcom.networks.capture import Network
 from malcom.networks.tracing import layer_maps
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.support.errors import MalcomError
-from malcom.table import FeatureTable
+from malcom.table import FeatureTable, Layer
+from malcom.support.memo import memoized
 
 USUAL_SHARE = 0.95
 
@@ -31,6 +32,10 @@ class Inspection:
     """(C, H, W) for each tapped layer."""
     row: FeatureTable
     """The image's features against the pair's reference."""
+
+    def tncd(self, layer: str) -> np.ndarray:
+        """Return the tNCD of each channel of `layer`, (C,)."""
+        return self.row.values("tncd", self.row.columns(layer))[0]
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class UsualRange:
     def oddness(self, tncd: np.ndarray) -> np.ndarray:
         """Return how far `tncd` (..., C) lies from the median, with 1 at the bound on its side."""
         reach = np.where(tncd > self.median, self.high - self.median, self.median - self.low)
-        # A channel that hardly ever varies has no reach; a trifle there must not outrank all else.
+        # A channel that hardly ever varies has no reach; a tiny change there must not outrank all others.
         return (np.abs(tncd - self.median) + 0.02) / (reach + 0.02) * (tncd != self.median)
 
 
@@ -89,17 +94,26 @@ def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
     return Inspection(pixels, {layer: values[0] for layer, values in maps.items()}, row)
 
 
+@memoized
 def inspect_reference(pair: Pair) -> Inspection:
     """Return the inspection of `pair`'s reference image. It is computed once."""
-    return pair.memo.get(
-        "reference", lambda: inspect_image(pair, pair.pixels("train", [pair.reference_index])[0])
-    )
+    return inspect_image(pair, pair.pixels("train", [pair.reference_index])[0])
 
 
 def maps_at(pair: Pair, pixels: np.ndarray, layer: str, network: Network | None = None) -> np.ndarray:
     """Return the maps (C, H, W) of `pixels` at any `layer` of `pair`'s network, or of another `network`."""
     network = network or pair.network
     return layer_maps(network, pair.preprocessing.normalize(pixels[None]), network.tap(layer))[0].numpy()
+
+
+def all_layers(pair: Pair) -> dict[str, Layer]:
+    """Return the layers of `pair`'s network by name, the tapped ones first."""
+    return {it.name: it for it in (*pair.layers, *(tap.layer for tap in pair.network.all_taps.values()))}
+
+
+def strengths(maps: np.ndarray) -> np.ndarray:
+    """Return the root mean square of each of `maps` (C, H, W)."""
+    return np.sqrt(np.square(maps, dtype=np.float64).mean(axis=(1, 2)))
 
 
 def own_patch(pair: Pair, pixels: np.ndarray, layer: str, channel: int) -> Patch:
@@ -141,32 +155,22 @@ def channel_story(
     return ChannelStory(coder.order, thresholds, x, y, *map(int, lengths))
 
 
+@memoized
 def usual_range(pair: Pair, layer: str) -> UsualRange:
     """Return the range of each channel's tNCD in `layer` over `pair`'s test images."""
-
-    def measure() -> UsualRange:
-        table, tail = pair.features("test"), (1 - USUAL_SHARE) / 2
-        columns = table.columns(layer)
-        pieces = [
-            np.quantile(
-                table.values("tncd", slice(first, min(first + 128, columns.stop))),
-                [tail, 0.5, 1 - tail],
-                axis=0,
-            )
-            for first in range(columns.start, columns.stop, 128)
-        ]
-        return UsualRange(*np.concatenate(pieces, axis=1))
-
-    return pair.memo.get(("usual range", layer), measure)
+    table, tail = pair.features("test"), (1 - USUAL_SHARE) / 2
+    columns = table.columns(layer)
+    pieces = (slice(first, min(first + 128, columns.stop)) for first in range(columns.start, columns.stop, 128))
+    return UsualRange(*np.hstack([np.quantile(table.values("tncd", it), [tail, 0.5, 1 - tail], axis=0) for it in pieces]))
 
 
 def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray:
     """Return the rows of `pair`'s set `name`, first those that `detector` flags while the network is sure."""
     shares = tail_shares(pair, detector, pair.scores(detector, name))
-    plainness = np.digitize(shares, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
-    rows = np.lexsort((pair.scores("baseline", name) if has_confidence(pair) else shares, plainness))
+    band = np.digitize(shares, [0.01, DEFAULT_FALSE_ALARM_RATE], right=True)
+    rows = np.lexsort((pair.scores("baseline", name) if has_confidence(pair) else shares, band))
     # Among the first few, lead with one that shows it in the first layer, whose maps are the largest.
-    few, layer = rows[:24][plainness[rows[:24]] == plainness[rows[0]]], pair.layers[0].name
+    few, layer = rows[:24][band[rows[:24]] == band[rows[0]]], pair.layers[0].name
     table = pair.features(name).take(few)
     oddness = usual_range(pair, layer).oddness(table.values("tncd", table.columns(layer))).max(axis=1)
     rows[: len(few)] = few[np.argsort(-oddness, kind="stable")]
@@ -178,16 +182,25 @@ def has_confidence(pair: Pair) -> bool:
     return pair.predictions_matter and not pair.headless
 
 
-def calibrated(pair: Pair, detector: str) -> Detector:
-    """The pair's detector, for scores, explanations and heat maps. Verdicts need `pair.has_threshold`."""
-    return pair.fitted(detector)
+def calibrated(pair: Pair, detector: str) -> Detector:  # TEMPORARY
+    return judging.fitted(pair, detector)
+
+
+def normal_scores(pair: Pair, detector: str) -> np.ndarray:
+    """Return `detector`'s sorted scores of `pair`'s held-out images or, without a threshold, test images."""
+    if pair.has_threshold:
+        return judging.calibrated(pair, detector).held_out
+    return np.sort(pair.scores(detector, "test"))
 
 
 def tail_shares(pair: Pair, detector: str, scores: np.ndarray) -> np.ndarray:
-    """Return the p-values of `detector`'s `scores` (N,); without a threshold, among `pair`'s test images."""
-    if pair.has_threshold:
-        return p_values(scores, calibrated(pair, detector).calibration())
-    return p_values(scores, np.sort(pair.scores(detector, "test")))
+    """Return the p-values of `detector`'s `scores` (N,) among its `normal_scores`."""
+    return p_values(scores, normal_scores(pair, detector))
+
+
+def threshold_at(pair: Pair, detector: str, rate: float) -> float:
+    """Return the score above which `pair`'s `detector` flags an image, at the false-alarm `rate`."""
+    return threshold(judging.calibrated(pair, detector).held_out, rate)
 
 
 def rate_or_usual(pair: Pair, rate: float | None) -> float | None:

@@ -9,7 +9,7 @@ from malcom_dashboard import look
 
 Cell = dict[str, Any]
 
-KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "ncd": "NCD", "length": "C(x)"}
+KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "ncd": "NCD", "length": "C(x)", "embedding": "Embedding"}
 KIND_COLOURS = dict.fromkeys(KIND_TITLES, look.line("malcom").colour) | {"gap": "#2B86C5"}
 """Near those of the detector that reads only means, and of the one that adds compression."""
 

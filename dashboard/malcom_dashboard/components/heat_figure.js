@@ -2,7 +2,7 @@
 
 const KEY_STEP = 0.04;
 
-// `legend` is charts/heat.py's. Returns the element, `show(frame)` and `mark(box)`.
+// `legend` comes from shared/heat.py. Returns the element, `show(frame)` and `mark(box)`.
 function heatFigure(legend, pick) {
   const [image, marker] = [make("img", { draggable: false }), make("i", { class: "marker", hidden: "" })];
   const picture = make(legend.clickable ? "button" : "div", { class: "picture" }, image, marker);

@@ -14,5 +14,5 @@ def heat_figure(
     box: Sequence[float] | None,
     on_pick: Callable[[object], None],
 ) -> None:
-    """Show a `frame` and a `legend` of `charts.heat`, with a `box` marked. `on_pick` gets "y,x"."""
+    """Show a `frame` and a `legend` of `shared.heat`, with a `box` marked. `on_pick` gets "y,x"."""
     COMPONENT("heat-map", {"frame": frame, "legend": legend, "box": box}, place=on_pick)

@@ -17,16 +17,13 @@ from malcom_dashboard.export import curves, inspect, mistakes
 from malcom_dashboard.export.inspect import View
 from malcom_dashboard.export.page import Option, Page
 from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.pages.inspect.chain import figures
 from malcom_dashboard.pages.learn import slide
-from malcom_dashboard.pages.learn.compute.confidence import SHOWN_CLASSES, SHOWN_IMAGES
-from malcom_dashboard.pages.learn.compute.plane import VISITS
-from malcom_dashboard.pages.learn.compute.scores import SHOWN_MISSES
 from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
-from malcom_dashboard.pages.learn.lessons.common import Course
+from malcom_dashboard.pages.learn.compute import Course
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared.subjects import Subject
 
-IMAGES = 6
 LESSONS_WITHOUT_PICTURES = ("lzw", "tncd", "roc", "fusion")
 NO_THRESHOLD = (
     "This file gives scores and curves, but no verdicts: a threshold needs normal images that the network "
@@ -46,7 +43,7 @@ def export(
     pair: Pair,
     ood: str,
     ood_sets: Sequence[str],
-    images: int = IMAGES,
+    images: int,
     view: View = View(),  # noqa: B008
     progress: Progress = silent,
 ) -> Exported:
@@ -70,7 +67,7 @@ def export(
     def step(title: str) -> None:
         progress(title, next(steps), total)
 
-    rate, wanted = rate_or_usual(pair, view.rate), _detectors(pair, view.detector)
+    rate, wanted = rate_or_usual(pair, view.rate), list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"]))
     failed = failures(pair, wanted, ["test", ood])
     detectors = [name for name in wanted if name not in failed] or wanted
     course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}
@@ -100,41 +97,15 @@ def export(
     return Exported(page.html(f"{pair.name} · MALCOM Explorer", body), len(shown))
 
 
-def most_pictures(
-    pair: Pair, ood_sets: Sequence[str], detector: str | None = None, images: int = IMAGES
-) -> int:
-    """Return the most pictures that `export` can put into its file for `pair`. It runs no network.
-
-    Args:
-        pair: the network and its images.
-        ood_sets: as for `export`.
-        detector: the one that leads.
-        images: as for `export`.
-    """
-    if not images:
-        return 0
-    specimens = (
-        len(np.unique(pair.features("train").fitting_labels)) if pair.is_ready("train") else len(pair.classes)
-    )
-    reference, chains = 1, 3  # the first and last lessons share their normal image
-    confidence = SHOWN_IMAGES + min(specimens, SHOWN_IMAGES * SHOWN_CLASSES)
-    lessons = reference + chains + confidence + 2 * VISITS + SHOWN_MISSES * len(ood_sets)
-    return lessons + images * (1 + len(_detectors(pair, detector)))
-
-
 def chain(pair: Pair, subject: Subject, layer: str | None, channel: int | None) -> str:
     """Return a small page with Inspect's chain for one image, to stand in a notebook's frame."""
     page = Page(is_framed=True)
     shown = inspect.image_view(page, pair, subject, None, View(layer=layer, channel=channel))
-    return page.html(subject.name, join(_notice(pair), shown))
-
-
-def _detectors(pair: Pair, first: str | None) -> list[str]:
-    return list(dict.fromkeys([first or pair.default_detector, pair.default_detector, "malcom"]))
+    return page.html(subject.name, join(_notice(pair), figures.INTRO, shown))
 
 
 def _notice(pair: Pair) -> Html:
-    """Not the pair's own words, which name its files."""
+    """The pair's own message is not used, since it names the user's files."""
     return join() if pair.has_threshold else tag("p.notice", NO_THRESHOLD)
 
 

@@ -10,7 +10,7 @@ from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.compare import diagnose_figures as diagnose
 from malcom_dashboard.pages.compare import mistakes, score_tables
 from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
-from malcom_dashboard.pages.learn.lessons.common import plainly
+from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
 
 DETECTORS = ("malcom", "baseline", "mahalanobis", "knn")

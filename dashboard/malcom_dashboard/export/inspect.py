@@ -8,12 +8,11 @@ import numpy as np
 from malcom.analysis import inspection
 from malcom.analysis.inspection import Inspection
 from malcom.analysis.outlines import evenly
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom_dashboard import pixels, ui, words
-from malcom_dashboard.export.page import Option, Page, caption, terms
+from malcom_dashboard.export.page import Option, Page, caption, headline, terms
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.pages.inspect import figures as charts
-from malcom_dashboard.pages.inspect import story
+from malcom_dashboard.pages.inspect.chain import figures, story
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
 from malcom_dashboard.shared.subjects import Subject
@@ -64,8 +63,7 @@ def section(page: Page, picked: Selection, count: int, view: View) -> Html:
         )
         for place, each in enumerate(chosen)
     ]
-    intro = "Follow one feature map of one image to its tNCD. The lessons under Learn explain each step."
-    return join(tag("p.intro", intro), terms(TERMS), page.switch("Image", options))
+    return join(figures.INTRO, terms(TERMS), page.switch("Image", options))
 
 
 def thumbnail(image: np.ndarray) -> str:
@@ -83,7 +81,7 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
     With a set `ood`, charts show how usual each channel's tNCD is. Without, the `view`'s are the only choice.
     """
     image, detector = inspection.inspect_image(pair, subject.pixels), view.detector or pair.default_detector
-    scores = inspection.calibrated(pair, detector).score_table(image.row)
+    scores = judging.calibrated(pair, detector).score(image.row)
     verdict = verdicts.judge(pair, detector, scores, inspection.rate_or_usual(pair, view.rate))[0]
     tapped = [each.name for each in pair.layers]
     opened = view.layer or tapped[0]
@@ -98,7 +96,7 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
         )
         layers.append(Option(name, shown))
     return join(
-        verdicts.headline(verdict, subject.name, subjects.answer(pair, image.row)),
+        headline(verdict, subject.name, subjects.answer(pair, image.row)),
         caption("A layer, from the first to the last:"),
         page.switch("Layer", layers, chosen=names.index(opened)),
     )
@@ -107,10 +105,9 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
 def _channels(
     page: Page, pair: Pair, image: Inspection, layer: str, asked: int | None, ood: str | None
 ) -> Html:
-    tncd = image.row.values("tncd", image.row.columns(layer))[0]
-    channels = np.argsort(-inspection.usual_range(pair, layer).oddness(tncd), kind="stable")[
-        :CHANNELS
-    ].tolist()
+    tncd = image.tncd(layer)
+    oddness = inspection.usual_range(pair, layer).oddness(tncd)
+    channels = np.argsort(-oddness, kind="stable")[:CHANNELS].tolist()
     about = f"Its {len(channels)} channels, of {len(tncd):,}, in which this image’s tNCD is most unusual"
     if asked is not None and ood is None:
         channels, about = [asked], ""
@@ -131,44 +128,16 @@ def _channels(
 
 def _untapped(pair: Pair, subject: Subject, layer: str, channel: int | None) -> Html:
     maps = np.nan_to_num(inspection.maps_at(pair, subject.pixels, layer), posinf=0, neginf=0)
-    channel = (
-        int(np.square(maps, dtype=np.float64).mean(axis=(1, 2)).argmax()) if channel is None else channel
-    )
-    figures = [
-        ui.captioned(subject.pixels, "This image", crisp=not pixels.is_photograph(subject.pixels)),
-        ui.captioned(pixels.colour_maps(maps[channel]), "Its map. Yellow is high.", crisp=True),
-    ]
-    return join(
-        tag("h3", f"Layer {layer}, channel {channel}"),
-        tag("div.photographs.small", figures),
-        caption("This layer is not tapped: no detector reads it, so it has no tNCD."),
-    )
+    channel = int(inspection.strengths(maps).argmax()) if channel is None else channel
+    return figures.untapped(subject.pixels, layer, channel, maps[channel])
 
 
 def _channel(page: Page, pair: Pair, image: Inspection, layer: str, channel: int, ood: str | None) -> Html:
-    told, reference = (
-        inspection.channel_story(pair, image, layer, channel),
-        inspection.inspect_reference(pair),
-    )
-    heading = f"Layer {layer}, channel {channel}: tNCD {told.tncd:.3f}"
-    rows = story.view(told, (image.pixels, reference.pixels), heading, "Reference", story.opening_view(told))
-    steps = [
-        tag("div", tag("h3", title), markup, caption(sentence))
-        for title, markup, sentence in charts.arithmetic(told)
-    ]
-    overview = join()
-    if ood is not None:
-        columns, usual = image.row.columns(layer), inspection.usual_range(pair, layer)
-        normal, others = (
-            pair.features(name).values("tncd", [columns.start + channel])[:, 0] for name in ("test", ood)
-        )
-        placed = page.chart(
-            charts.placement_figure(told, normal, others, ood), charts.placement_sentence(told.tncd, normal)
-        )
-        steps.append(tag("div", tag("h3", "Is that unusual?"), placed))
-        tncd = image.row.values("tncd", columns)[0]
-        every = page.chart(
-            charts.channels_figure(tncd, usual, channel), charts.channels_sentence(tncd, usual)
-        )
-        overview = join(tag("h3", f"Every channel of layer {layer}"), every)
-    return join(page.mount(story.COMPONENT, rows), tag("div.beside", steps), overview)
+    told, reference = inspection.channel_story(pair, image, layer, channel), inspection.inspect_reference(pair)
+    rows = page.mount(story.COMPONENT, story.view(told, (image.pixels, reference.pixels), layer, channel))
+    charts = ood and {
+        f"Channel {channel} in other images": figures.placement_chart(pair, told, layer, channel, ood),
+        f"Every channel of layer {layer}": figures.channels_chart(pair, image, layer, channel),
+    }
+    placed = (tag("div", tag("h3", title), page.chart(*chart)) for title, chart in (charts or {}).items())
+    return join(rows, figures.arithmetic(told), tag("div.beside", placed))

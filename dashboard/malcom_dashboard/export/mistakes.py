@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from malcom.analysis import heat_maps
-from malcom.analysis.inspection import calibrated, inspect_image
+from malcom.analysis.inspection import inspect_image
+from malcom.pairs import judging
 from malcom.detectors.calibration import rate_in_words
 from malcom_dashboard import look, words
 from malcom_dashboard.components import heat_map, ledger
 from malcom_dashboard.components.cells import Table
 from malcom_dashboard.export.inspect import thumbnail
-from malcom_dashboard.export.page import Option, Page, caption, terms
+from malcom_dashboard.export.page import Option, Page, caption, headline, terms
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.compare.mistakes import hardest_rows, operating_point
-from malcom_dashboard.pages.inspect import reason_figures as charts
-from malcom_dashboard.pages.inspect.reasons import give_reasons
-from malcom_dashboard.pages.learn.lessons.common import plainly
+from malcom_dashboard.pages.inspect.why import figures
+from malcom_dashboard.pages.inspect.why.compute import give_reasons
+from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat, subjects, verdicts
 from malcom_dashboard.shared.subjects import Subject
@@ -65,7 +66,7 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
             options.append(Option(subject.name, explained, thumbnail(subject.pixels), kind))
     if not options:
         return tag("p.intro", intro)
-    parts = getattr(calibrated(pair, detector), "parts_", {})
+    parts = getattr(judging.calibrated(pair, detector).scorer, "parts_", {})
     meanings = TERMS | (SCALED if "malcom-scaled" in (detector, *parts) else {})
     meanings |= {part.title: f"the part that measures {plainly(name)}" for name, part in parts.items()}
     return join(
@@ -74,11 +75,11 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
 
 
 def _explained(page: Page, picked: Selection, subject: Subject, detector: str, rate: float | None) -> Html:
-    pair, fitted = picked.pair, calibrated(picked.pair, detector)
+    pair, fitted = picked.pair, judging.fitted(picked.pair, detector)
     image, picture = inspect_image(pair, subject.pixels), subjects.picture(picked, subject, PICTURE_SIDE)
     whole = give_reasons(pair, detector, image.row)
     verdict = verdicts.judge(pair, detector, np.array([whole.score.value]), rate)[0]
-    locates = fitted.locates()
+    locates = judging.calibrated(pair, detector).scorer.locates()
     warmth = heat_maps.heat_map(fitted, picture) if locates else heat_maps.HeatMap.blank(picture)
     figure = {
         "frame": heat.frame(warmth, subject.name, locates),
@@ -89,28 +90,19 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str, r
         unlinked = shown._replace(rows=[row._replace(id=None, hint=None) for row in shown.rows])
         return join(tag("h3", title), page.mount(ledger.COMPONENT, ledger.view(unlinked)))
 
-    sums, channels = [table("The score, against the usual", charts.score_table(whole, detector))], []
+    sums, channels = [table("The score, against the usual", figures.score_table(whole, detector))], []
     if whole.inside:
-        sums.append(table("By part", charts.parts_table(whole, with_summaries=False)))
+        sums.append(table("By part", figures.parts_table(whole, with_summaries=False)))
     inner = next((part for part in whole.inside.values() if part.suspects), whole)
-    within = "" if inner is whole else f", in {charts.part_title(inner)}"
-    if inner.blocks:
-        sums += [
-            table(f"By layer{within}", charts.blocks_table(inner)),
-            caption(charts.about_blocks(inner, subjects.shown_classes(pair))),
-        ]
+    within = "" if inner is whole else f", in {figures.part_title(inner)}"
+    if inner.blocks and (split := figures.split(inner, detector, subjects.shown_classes(pair))):
+        sums += [table(f"By layer{within}", split[1]), caption(split[2])]
     if inner.suspects:
-        channels = [
-            tag(
-                "div",
-                table(
-                    f"The largest contributions{within}", charts.suspects_table(inner.suspects, image.maps)
-                ),
-            )
-        ]
-    answer = join(subjects.answer(pair, image.row), " ", charts.summary(whole))
+        top = figures.suspects_table(inner.suspects, image.maps)
+        channels = [tag("div", table(f"The largest contributions{within}", top))]
+    answer = join(subjects.answer(pair, image.row), " ", figures.summary(whole))
     return join(
-        verdicts.headline(verdict, subject.name, answer),
+        headline(verdict, subject.name, answer),
         tag(
             "div.beside",
             tag("div", tag("h3", "The image"), page.mount(heat_map.COMPONENT, figure)),

@@ -1,5 +1,5 @@
 // Unpacks the page, and mounts the dashboard's components in it as Streamlit would.
-// All markup comes from dashboard/markup.py, which escapes text.
+// All markup comes from markup.py, which escapes text.
 
 async function unpack(id) {
   const text = atob(document.getElementById(id).textContent);

@@ -11,15 +11,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import plotly.graph_objects as go
 import streamlit as st
 
 from malcom_dashboard import look
 from malcom_dashboard.components import Component, chart
 from malcom_dashboard.markup import Content, Html, join, tag
+from malcom_dashboard.shared.verdicts import Verdict
 
 HERE = Path(__file__).parent
-STYLES = ("style", "pages/compare/results", "pages/inspect/page", "pages/inspect/explanation", "export/page")
+STYLES = ("style", "pages/compare/results", "pages/inspect/chain/figures", "export/page")
 FONTS = Path(st.__file__).parent / "static/static/media"
 POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; font-src data:"
@@ -73,7 +73,7 @@ class Page:
             "switch", {"label": label, "kind": kind, "inLink": in_link, "options": listed, "chosen": chosen}
         )
 
-    def chart(self, figure: look.Figure | go.Figure, sentence: str) -> Html:
+    def chart(self, figure: look.Figure, sentence: str) -> Html:
         """Return the place for `figure`, over its caption."""
         return join(self.mount(chart.COMPONENT, chart.view(figure, sentence)), caption(sentence))
 
@@ -119,6 +119,12 @@ class Page:
 def caption(*sentence: Content) -> Html:
     """Return how to read the picture above."""
     return tag("p.caption", sentence)
+
+
+def headline(verdict: Verdict, name: str, details: Content) -> Html:
+    """Return the `verdict` on the image `name`, over its `details`."""
+    first = tag("p", tag("b", verdict.claim), verdict.reason)
+    return tag(f"div.headline.{verdict.kind}", first, tag("p", f"{name}. ", details), role="status")
 
 
 def terms(meanings: Mapping[str, str]) -> Html:

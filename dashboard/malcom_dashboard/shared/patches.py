@@ -3,18 +3,20 @@
 from functools import partial
 
 import numpy as np
+from PIL import Image
 import streamlit as st
 
 from malcom.analysis.inspection import own_patch
 from malcom.features.peaks import Patch
 from malcom.support.storage import digest
-from malcom_dashboard import jobs, navigation, server, ui, words
+from malcom_dashboard import jobs, look, navigation, pixels, server, ui, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import gallery
-from malcom_dashboard.pages.debug import figures as charts
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared.subjects import Subject, true_classes
 
+PATCH_SIDE = 112
+PICTURE_SIDE = 256
 OWN_TILES = ("image", "own")
 SEARCHING = "Finding what each channel sees, once for this pair"
 
@@ -34,7 +36,7 @@ def show(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
     indices = [patch.index for patch in top]
     names = words.class_names(classes, [-1] * len(top) if labels is None else labels[indices])
     clicked = gallery(
-        np.stack([charts.outlined(subject.pixels, own), charts.patch_tile(subject.pixels, own), *tiles]),
+        np.stack([outlined(subject.pixels, own), patch_tile(subject.pixels, own), *tiles]),
         [*OWN_TILES, *map(str, indices)],
         key="patches",
         label="Patches",
@@ -62,6 +64,42 @@ def _top(picked: Selection, layer: str, channel: int) -> tuple[list[Patch], np.n
     def cut() -> tuple[list[Patch], np.ndarray]:
         top = [Patch(*row) for row in picked.pair.top_patches(layer, channel).itertuples(index=False)]
         images = picked.pair.pixels("train", [patch.index for patch in top])
-        return top, np.stack(list(map(charts.patch_tile, images, top)))
+        return top, np.stack(list(map(patch_tile, images, top)))
 
     return picked.remember(("top patches", layer, channel), cut)
+
+
+def resized(picture: np.ndarray, height: int, width: int, smooth: bool = False) -> np.ndarray:
+    """Return `picture` (h, w, 1 or 3), in 0..255, as uint8 (height, width, 3)."""
+    image = Image.fromarray(pixels.as_bytes(np.broadcast_to(picture, (*picture.shape[:2], 3))))
+    method = Image.Resampling.BILINEAR if smooth or image.width > width else Image.Resampling.NEAREST
+    return np.array(image.resize((width, height), method))
+
+
+def enlarged(image: np.ndarray) -> np.ndarray:
+    """Return `image` (H, W, C) as RGB, with a longer side of `PICTURE_SIDE`."""
+    height, width = (max(1, side * PICTURE_SIDE // max(image.shape[:2])) for side in image.shape[:2])
+    return resized(image, height, width, pixels.is_photograph(image))
+
+
+def outlined(image: np.ndarray, patch: Patch) -> np.ndarray:
+    """Return `image` (H, W, C) as a tile, with `patch` framed and all else dimmed."""
+    picture = enlarged(image)
+    top, left, bottom, right = (round(edge * PICTURE_SIDE / max(image.shape[:2])) for edge in patch[2:])
+    shown = picture * 0.6
+    shown[max(top - 4, 0) : bottom + 4, max(left - 4, 0) : right + 4] = look.rgb(look.MAP_COLOURS[-1])
+    shown[top:bottom, left:right] = picture[top:bottom, left:right]
+    return _tile(shown)
+
+
+def patch_tile(image: np.ndarray, patch: Patch) -> np.ndarray:
+    """Return `patch` of `image` (H, W, C) in the middle of a grey square of `PATCH_SIDE`."""
+    return _tile(image[patch.top : patch.bottom, patch.left : patch.right])
+
+
+def _tile(crop: np.ndarray) -> np.ndarray:
+    height, width = (max(1, side * PATCH_SIDE // max(crop.shape[:2])) for side in crop.shape[:2])
+    tile = np.full((PATCH_SIDE, PATCH_SIDE, 3), 128, np.uint8)
+    top, left = (PATCH_SIDE - height) // 2, (PATCH_SIDE - width) // 2
+    tile[top : top + height, left : left + width] = resized(crop, height, width, max(crop.shape) > 32)
+    return tile

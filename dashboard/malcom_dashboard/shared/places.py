@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from malcom.analysis.heat_maps import HeatMap, Match, Picture, heat_map, similar_place
-from malcom.analysis.inspection import calibrated
+from malcom.pairs import judging
 from malcom.support.errors import CannotLocateError, ScorerError
 from malcom.support.progress import Progress
 from malcom.support.storage import digest
@@ -17,7 +17,7 @@ from malcom_dashboard import jobs, navigation, ui, url
 from malcom_dashboard.components.heat_map import heat_figure
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import heat as charts
+from malcom_dashboard.shared import heat as heat_figures
 from malcom_dashboard.shared import subjects
 from malcom_dashboard.shared.subjects import Subject
 
@@ -67,14 +67,14 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     def work(_: Progress) -> tuple[HeatMap, dict[str, Any], list[ScorerError]]:
         picture, failures = subjects.picture(picked, subject, PICTURE_SIDE), []
         try:
-            heat = heat_map(calibrated(picked.pair, detector), picture)
-            return heat, charts.frame(heat, subject.name, is_located=True), []
+            heat = heat_map(judging.fitted(picked.pair, detector), picture)
+            return heat, heat_figures.frame(heat, subject.name, is_located=True), []
         except CannotLocateError:
             pass
         except ScorerError as error:
             failures.append(ScorerError(str(error)))
         heat = HeatMap.blank(picture)
-        return heat, charts.frame(heat, subject.name, is_located=False), failures
+        return heat, heat_figures.frame(heat, subject.name, is_located=False), failures
 
     key = (detector, subject.set, subject.id)
     heat, frame, failures = last(picked, "heat map", key, "Drawing the heat map", work)
@@ -83,7 +83,7 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     hottest = heat.hottest if heat.judges_places and picked.pair.has_patches and heat.hot_share else None
     place = find_place(picked, subject, heat.picture, hottest) if is_located else None
     legend = (
-        {} if failures else charts.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
+        {} if failures else heat_figures.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
     )
     return Located(subject, frame, legend, place, failures)
 
@@ -148,14 +148,14 @@ def show_place(place: Place, subject: Subject, remark: str = "") -> None:
         else:
             differences = place.match.differences
             with st.container(key="place-halves", horizontal=True, gap="small"):
-                st.html(charts.match_pictures(place.picture, place.match))
-                row = ledger(charts.differences_table(differences), key="differing")
+                st.html(heat_figures.match_pictures(place.picture, place.match))
+                row = ledger(heat_figures.differences_table(differences), key="differing")
             ui.caption(
                 "These channels differ most between the two places, in standard deviations. Click one to "
-                f"follow it in Inspect. {remark}"
+                f"follow its map. {remark}"
             )
             if row is not None:
                 chosen = differences[int(row)]
-                navigation.go("inspect", **subject.params, layer=chosen.layer, channel=chosen.channel)
+                navigation.go("inspect", **subject.params, layer=chosen.layer, channel=chosen.channel, detector=url.get("detector") or None)
         if place.is_asked:
             st.html(INTO_VIEW.format(place.at), unsafe_allow_javascript=True)

@@ -27,8 +27,6 @@ class Subject:
     id: int | str
     name: str
     pixels: np.ndarray
-    row: int | None = None
-    """Its place in the set's feature table, if that is known. An upload has none."""
     upload: tuple[Drop, int] | None = None
 
     @property

@@ -27,7 +27,7 @@ class Verdict:
 
     @property
     def title(self) -> str:
-        """The detector's."""
+        """The detector's title."""
         return look.line(self.detector).title
 
     @property
@@ -96,30 +96,13 @@ def about_rate(pair: Pair, rate: float) -> str:
     count = pair.calibration_count()
     promise = f"The false-alarm rate is {rate_in_words(rate, count)}."
     if count >= LEAST_CALIBRATION:
-        return f"{promise} Diagnose sets it."
+        return promise
     return (
         f"{promise} A {DEFAULT_FALSE_ALARM_RATE:.0%} rate needs at least {LEAST_CALIBRATION} calibration "
         f"images. You have {count}."
     )
 
 
-def headline(verdict: Verdict, name: str, details: Content) -> Html:
-    """Return the `verdict` on the image `name`, over its `details`."""
-    first = tag("p", tag("b", verdict.claim), verdict.reason)
-    return tag(f"div.headline.{verdict.kind}", first, tag("p", f"{name}. ", details), role="status")
-
-
-def listing(verdicts: Sequence[Verdict]) -> Html:
-    """Return several detectors' `verdicts` on one image, side by side."""
-
-    def item(verdict: Verdict) -> Html:
-        said = tag("small", f"score {number(verdict.score)}")
-        if verdict.rate is not None:
-            badge = tag(f"b.{verdict.kind}", "OOD" if verdict.is_flagged else "normal")
-            said = join(tag("small", f"p {words.p_value(verdict.p)}"), badge)
-        dot = tag("i", style=f"background:{look.line(verdict.detector).colour}")
-        return tag(
-            "li", dot, tag("span", verdict.title), said, data_detector=verdict.detector, title=str(verdict)
-        )
-
-    return tag("ul.verdicts", map(item, verdicts))
+def part_colour(name: str) -> str:
+    """Return the colour of a detector, or of the fusion's part, `name`."""
+    return look.line("malcom" if name == "malcom-scaled" else name).colour

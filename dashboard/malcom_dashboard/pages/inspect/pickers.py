@@ -1,282 +1,187 @@
-"""The three choices on Inspect: an image, a channel, and a reference to compare with."""
+"""Which image Inspect shows, and the menus that choose another. A closed menu computes nothing."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import streamlit as st
 
-from malcom.analysis import inspection
-from malcom.analysis.inspection import Inspection
-from malcom.analysis.outlines import evenly
-from malcom.pairs import Pair
+from malcom.pairs import judging
 from malcom.support import notes
-from malcom.support.errors import MalcomError
-from malcom.table import Layer
-from malcom_dashboard import look, pixels, ui, uploads, url, words
-from malcom_dashboard.components.gallery import Id, gallery
-from malcom_dashboard.dropped_images import Drop
+from malcom.table import FeatureTable
+from malcom_dashboard import navigation, server, ui, uploads, url, words
+from malcom_dashboard.components.gallery import gallery
+from malcom_dashboard.dropped_images import Drop, Scored
+from malcom_dashboard.pages.inspect.compute import orders, rows_in_order
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
 from malcom_dashboard.shared.subjects import Subject
-from malcom_dashboard.shared.verdicts import Verdict
 
 PAGE = 48
-CHANNEL_PAGE = 128
-REFERENCES = 24
-THUMBNAIL = 44
-GALLERY_HEIGHT = 140
-IMAGE_ORDERS = {
-    "telling": "Sure, yet flagged",
-    "confident": "Surest first",
-    "unusual": "Oddest first",
-    "usual": "Plainest first",
-    "stored": "As stored",
-}
-CHANNEL_ORDERS = {"unusual": "Oddest first", "number": "By number"}
-ZOOM = ("zoom", "at")
+THUMBNAIL = 56
+GALLERY_HEIGHT = 200
+MAX_PROBLEMS = 5
 
 
-def asked_set(picked: Selection) -> str:
-    """The set in the URL, if there is such a set, or else the sidebar's OOD set."""
-    names = [*picked.ood_sets, *words.SET_TITLES, *([uploads.SET] if uploads.tray().drops else [])]
-    return url.get_choice("set", names, picked.ood)
+@dataclass(frozen=True)
+class Shown:
+    """The image on screen, with its row of features and the detector that judges it."""
+
+    subject: Subject
+    row: FeatureTable
+    detector: str
+    ids: list[Any]
+    """Of all images in its set, in the URL's order."""
 
 
-def is_upload(picked: Selection, name: str) -> bool:
-    """Whether the set `name` means the visitor's pictures, and not a set of the `picked` pair."""
-    return name == uploads.SET and name not in picked.pair.ood_sets
+def shown_image(picked: Selection) -> Shown:
+    """Return the image that the URL names, or else the first of its set. Only its detector is fitted."""
+    pair, own = picked.pair, {}
+    name = url.get_choice("set", [*picked.ood_sets, *words.SET_TITLES], picked.ood)
+    picked.prepare(picked.ood, name)
+    if url.get("set") == uploads.SET != name and not (own := _own_pictures(picked)):
+        notes.warn("None of your files could be read, so you see one of the pair's own images.")
+    detector = _working_detector(picked, [name] * (not own) + ["test"] * (not pair.has_threshold))
+    if own:
+        ids: list[Any] = list(own)
+        drop, scored, row = own[url.get_choice("image", ids, ids[0])]
+        table = scored.table
+        subject = subjects.from_drop(picked, drop, int(table.indices[row]))
+    else:
+        table, rows = pair.features(name), _ordered_rows(picked, name, detector)
+        asked = np.flatnonzero(table.indices == url.get_int("image", 0, len(pair.images(name)) - 1))
+        ids, row = table.indices[rows].tolist(), int(asked[0] if len(asked) else rows[0])
+        subject = subjects.from_set(picked, name, int(table.indices[row]))
+    if url.get("image") not in ("", str(subject.id)):
+        notes.warn("The image in this link cannot be read, so you see another.")
+    return Shown(subject, table.take([row]), detector, ids)
 
 
-def shown_subject(picked: Selection, detector: str) -> Subject:
-    """Return the image that Inspect shows for the URL when it leads with `detector`. Call `prepare` first."""
-    if subject := subjects.asked_subject(picked):
-        return subject
-    if is_upload(picked, name := asked_set(picked)):
-        return subjects.from_drop(picked, *next(iter(_uploads(picked, detector).values()))[:2])
-    orders, default = _orders(picked.pair, name)
-    rows = _rows_in_order(picked, name, url.get_choice("order", orders, default), detector)
-    return subjects.from_set(picked, name, int(picked.pair.features(name).indices[rows[0]]))
+def _working_detector(picked: Selection, sets: list[str]) -> str:
+    """The URL's detector or, if that fails on `sets`, the pair's default, and then MALCOM."""
+    errors: list[object] = []
+    for name in dict.fromkeys([verdicts.asked_detector(picked), picked.pair.default_detector, "malcom"]):
+        if not (failed := picked.fit([name], *sets)):
+            ui.failures(errors, "You see another detector's verdict.")
+            return name
+        errors += failed.values()
+    ui.failures(errors, "So there is no verdict.")
+    raise ui.Halt
 
 
-def _orders(pair: Pair, name: str) -> tuple[dict[str, str], str]:
-    """The orders that suit the pair, and the default for its set `name`."""
-    is_sure = inspection.has_confidence(pair)
-    suits = {"telling": is_sure and pair.has_threshold, "confident": is_sure}
-    orders = {order: title for order, title in IMAGE_ORDERS.items() if suits.get(order, True)}
-    return orders, ("telling" if suits["telling"] else "unusual") if name in pair.ood_sets else "stored"
+def _ordered_rows(picked: Selection, name: str, detector: str) -> np.ndarray:
+    order = url.get_choice("order", *orders(picked.pair, name))
+    key = ("rows in order", name, order, detector)
+    return picked.remember(key, partial(rows_in_order, picked.pair, name, order, detector))
 
 
-def pick_image(picked: Selection, name: str, detector: str) -> Subject:
-    """Draw the choice of an image from `picked`'s set `name`, marked by `detector`, and return the image."""
-    sets = {
-        picked.ood: f"OOD: {picked.ood}",
-        "test": "Normal: test images",
-        "train": "Normal: fitting images",
+def _own_pictures(picked: Selection) -> dict[str, tuple[Drop, Scored, int]]:
+    """The drop, its features and the row of each of the visitor's readable pictures, by id."""
+    return {
+        drop.id(index): (drop, scored, row)
+        for drop, scored in picked.scored_uploads().items()
+        for row, index in enumerate(scored.table.indices.tolist())
     }
+
+
+def next_button(shown: Shown) -> None:
+    """Draw the button that steps through the set of the `shown` image."""
+    following = shown.ids[(shown.ids.index(shown.subject.id) + 1) % len(shown.ids)]
+    step = partial(url.update, set=shown.subject.set, image=following, page=None)
+    st.button("Next image", icon=":material/arrow_forward:", type="primary", disabled=len(shown.ids) < 2, on_click=step)
+
+
+def menu_buttons(shown: Shown, menus: Mapping[str, tuple[str, str]]) -> str | None:
+    """Draw a button for each of `menus`, given as its label and icon. Return the URL's `menu` if it is one.
+
+    A click also puts the image in the URL, since the first image depends on what the menus change.
+    """
+    opened = url.get_choice("menu", menus, None)
+    for name, (label, icon) in menus.items():
+        toggle = partial(url.update, menu=None if name == opened else name, **shown.subject.params)
+        icon = f":material/{'close' if name == opened else icon}:"
+        st.button(label, icon=icon, key=f"fold-{name}", on_click=toggle)
+    return opened
+
+
+def pick_image(picked: Selection, shown: Shown) -> None:
+    """Draw the choice of a set, an order and an image."""
+    pair, subject, name = picked.pair, shown.subject, shown.subject.set
+    sets = {picked.ood: f"OOD: {picked.ood}", "test": "Normal: test images", "train": "Normal: fitting images"}
     if uploads.tray().drops:
         sets.setdefault(uploads.SET, "Your pictures")
     sets.setdefault(name, "Normal: calibration images" if name == "calibration" else f"OOD: {name}")
-    with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
-        url.select("**1** Image", "set", sets, name, clears=("image", "page"))
-        if not is_upload(picked, name):
-            orders, default = _orders(picked.pair, name)
-            sure = "*Sure*: by the network's confidence. " * ("confident" in orders)
-            by = f"{sure}*Odd* and *plain*: by the score of {words.markdown(look.line(detector).title)}."
-            order = url.select(
-                "Order", "order", orders, default, clears=("image", "page"), width=152, help=by
-            )
-    if is_upload(picked, name):
-        return _pick_upload(picked, detector)
-    return _pick_from_set(picked, name, order, detector)
-
-
-def _uploads(picked: Selection, detector: str) -> dict[str, tuple[Drop, int, np.ndarray, float]]:
-    """The drop, index, tile and score of each readable picture, by its id."""
-    fitted = inspection.calibrated(picked.pair, detector)
-    pictures = {
-        drop.id(index): (drop, index, tile, score)
-        for drop, each in picked.scored_uploads().items()
-        if len(each.table)
-        for index, tile, score in zip(
-            each.table.indices.tolist(), each.tiles, fitted.score_table(each.table), strict=True
-        )
-    }
-    if not pictures:
-        raise MalcomError("None of your files could be read. Try an image says why.")
-    return pictures
-
-
-def _pick_upload(picked: Selection, detector: str) -> Subject:
-    pictures = _uploads(picked, detector)
-    ids = list(pictures)
-    chosen = url.get_choice("image", ids, ids[0])
-    shown, page, pages = _page_of(np.array(ids), ids.index(chosen))
-    drops, indices, tiles, scores = zip(*(pictures[id_] for id_ in shown), strict=True)
-    judged = verdicts.judge(picked.pair, detector, np.array(scores), verdicts.asked_rate(picked))
-    names = [drop.images.name(index) for drop, index in zip(drops, indices, strict=True)]
-    _image_gallery(np.stack(tiles), shown.tolist(), chosen, names, judged, (page, pages))
-    return subjects.from_drop(picked, *pictures[chosen][:2])
-
-
-def _page_of(items: np.ndarray, place: int) -> tuple[np.ndarray, int, int]:
-    """The items on the URL's page, or else on that of `place`; its number; and the number of pages."""
-    pages = math.ceil(len(items) / PAGE)
-    page = url.get_int("page", 1, pages) or place // PAGE + 1
-    return items[(page - 1) * PAGE : page * PAGE], page, pages
-
-
-def _pick_from_set(picked: Selection, name: str, order: str, detector: str) -> Subject:
-    pair = picked.pair
-    picked.require([detector], name)
-    table, images, rows = (
-        pair.features(name),
-        pair.images(name),
-        _rows_in_order(picked, name, order, detector),
-    )
-
-    asked = np.flatnonzero(table.indices == url.get_int("image", 0, len(images) - 1))
-    row = int(asked[0] if len(asked) else rows[0])
-    shown, page, pages = _page_of(rows, int(np.flatnonzero(rows == row)[0]))
-    indices = table.indices[shown]
-
-    names = list(map(words.taken_for, indices, subjects.guesses(pair, table.take(shown))))
-    judged = verdicts.judge(pair, detector, pair.scores(detector, name)[shown], verdicts.asked_rate(picked))
-    index = int(table.indices[row])
-    _image_gallery(_thumbnails(picked, name, indices), indices.tolist(), index, names, judged, (page, pages))
-    return Subject(name, index, words.image_title(name, index), pair.pixels(name, [index])[0], row)
-
-
-def _pager(what: str, caption: str, page: int, pages: int, turn: Callable[[int], None]) -> None:
-    with st.container(horizontal=True, wrap=False, gap="xxsmall", key=f"pager-{what}"):
-        st.caption(caption)
-        ui.page_buttons(what, page, pages, turn, help=f"Page {page} of {pages:,}")
-
-
-def _rows_in_order(picked: Selection, name: str, order: str, detector: str) -> np.ndarray:
-    pair = picked.pair
-    if order == "stored":
-        return np.arange(len(pair.features(name)))
-    if order == "telling":
-        return picked.remember(
-            ("clearest", name, detector), lambda: inspection.clearest_rows(pair, name, detector)
-        )
-    scores = pair.scores("baseline" if order == "confident" else detector, name)
-    return np.argsort(-scores if order == "unusual" else scores, kind="stable")
-
-
-def _thumbnails(picked: Selection, name: str, indices: np.ndarray) -> np.ndarray:
-    key = ("thumbnails", name, indices.tobytes())
-    return picked.remember(
-        key, lambda: subjects.thumbnails(picked, name, indices.tolist(), THUMBNAIL * 3 // 2)
-    )
-
-
-def _image_gallery(
-    images: np.ndarray,
-    ids: Sequence[Id],
-    selected: Id,
-    names: Sequence[str],
-    judged: Sequence[Verdict],
-    paging: tuple[int, int],
-) -> None:
-    if url.get("image") not in ("", str(selected)):
-        notes.warn("The image in this link cannot be read, so you see another.")
+    with st.container(key="selects", horizontal=True, gap="xsmall"):
+        url.select("Set", "set", sets, name, clears=("image", "page"))
+        if not subject.upload:
+            url.select("Order", "order", *orders(pair, name), clears=("image", "page"))
+    pages = math.ceil(len(shown.ids) / PAGE)
+    page = url.get_int("page", 1, pages) or shown.ids.index(subject.id) // PAGE + 1
+    ids = shown.ids[(on_page := slice((page - 1) * PAGE, page * PAGE))]
+    if subject.upload:
+        own, fitted = list(_own_pictures(picked).values())[on_page], judging.calibrated(pair, shown.detector)
+        tiles = np.stack([scored.tiles[row] for _, scored, row in own])
+        names = [drop.images.name(int(scored.table.indices[row])) for drop, scored, row in own]
+        scores = np.concatenate([fitted.score(scored.table.take([row])) for _, scored, row in own])
+    else:
+        rows = _ordered_rows(picked, name, shown.detector)[on_page]
+        tiles, scores = thumbnails(picked, name, ids), pair.scores(shown.detector, name)[rows]
+        names = list(map(words.taken_for, ids, subjects.guesses(pair, pair.features(name).take(rows))))
+    judged = verdicts.judge(pair, shown.detector, scores, verdicts.asked_rate(picked))
     gallery(
-        images,
+        tiles,
         ids,
         key="images",
         label="Images",
-        selected=selected,
+        selected=subject.id,
         size=THUMBNAIL,
         max_height=GALLERY_HEIGHT,
         on_pick=lambda id_: url.update(image=id_),
         titles=[f"{name}. {verdict}" for name, verdict in zip(names, judged, strict=True)],
-        marked=np.array([verdict.is_flagged for verdict in judged]),
+        marked=[verdict.is_flagged for verdict in judged],
     )
     caption = f"A red corner: {judged[0].title} flags the image." if judged[0].rate else "Click an image."
-    _pager("images", words.markdown(caption), *paging, lambda to: url.update(page=to))
+    pager("images", caption, page, pages, lambda to: url.update(page=to))
 
 
-def pick_channel(
-    picked: Selection, image: Inspection, untapped: Callable[[str], np.ndarray]
-) -> tuple[Layer, int]:
-    """Draw the gallery of `image`'s maps, and return the chosen layer and channel.
+def thumbnails(picked: Selection, name: str, indices: list[int]) -> np.ndarray:
+    """Return a gallery's tiles for the images `indices` of the set `name`. They are read once."""
+    read = partial(subjects.thumbnails, picked, name, indices, THUMBNAIL * 3 // 2)
+    return picked.remember(("thumbnails", name, *indices), read)
 
-    `untapped` gives the maps (C, H, W) of a layer that is not tapped.
-    """
-    pair = picked.pair
-    layers = {
-        layer.name: layer for layer in (*pair.layers, *(tap.layer for tap in pair.network.all_taps.values()))
-    }
-    labels = {
-        name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}"
-        + ("" if it in pair.layers else " · not tapped")
-        for name, it in layers.items()
-    }
-    with st.container(horizontal=True, wrap=False, gap="xsmall", vertical_alignment="bottom"):
-        layer = layers[url.select("**2** Layer and channel", "layer", labels, clears=("channel", *ZOOM))]
-        orders = CHANNEL_ORDERS | ({} if layer in pair.layers else {"unusual": "Strongest first"})
-        order = url.select("Order", "sort", orders, width=152)
 
-    if layer in pair.layers:
-        maps, usual = image.maps[layer.name], inspection.usual_range(pair, layer.name)
-        values = image.row.values("tncd", image.row.columns(layer.name))[0]
-        measure, rank, marked = "tNCD", usual.oddness(values), usual.excludes(values)
-        caption = "Its feature maps. A red corner: an unusual tNCD."
-    else:
-        maps = untapped(layer.name)
-        values = np.sqrt(np.square(maps, dtype=np.float64).mean(axis=(1, 2)))
-        measure, rank, marked = "root mean square", values, np.zeros(layer.channels, bool)
-        caption = "Its feature maps."
-    oddest = np.argsort(-rank, kind="stable")
-    channel = url.get_int("channel", 0, layer.channels - 1)
-    channel = int(oddest[0]) if channel is None else channel
-    ordered = oddest if order == "unusual" else np.arange(layer.channels)
-    pages = np.split(ordered, range(CHANNEL_PAGE, layer.channels, CHANNEL_PAGE))
-    page, channels = next((number, each) for number, each in enumerate(pages, 1) if channel in each)
-    gallery(
-        pixels.colour_maps(pixels.shrink(maps[channels], THUMBNAIL)),
-        channels.tolist(),
-        key="channels",
-        label="Channels",
-        selected=channel,
-        titles=[f"Channel {each}: {measure} {values[each]:.3f}" for each in channels],
-        captions=[str(each) for each in channels],
-        marked=marked[channels],
-        size=THUMBNAIL,
-        max_height=GALLERY_HEIGHT,
-        on_pick=lambda each: url.update(channel=each),
+def pager(what: str, caption: str, page: int, pages: int, turn: Callable[[int], None]) -> None:
+    """Draw a gallery's `caption` and, if it has several `pages`, the buttons that `turn` them."""
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
+        ui.caption(caption + f" Page {page} of {pages:,}." * (pages > 1))
+        if pages > 1:
+            ui.page_buttons(what, page, pages, turn)
+
+
+def bring_picture(picked: Selection, _: Shown) -> None:
+    """Draw the box for the visitor's own pictures, and what was wrong with the last ones."""
+    tray = uploads.tray()
+    key = f"pictures-{tray.version}"
+
+    def dropped() -> None:
+        tray.add([(file.name, file.getvalue()) for file in st.session_state[key]])
+        if tray.drops:
+            url.update(set=uploads.SET, image=None, page=None)
+
+    st.file_uploader(
+        "Drop in a picture (JPEG, PNG and the like), several, or a zip of them",
+        accept_multiple_files=True,
+        key=key,
+        on_change=dropped,
+        max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
     )
-    if len(pages) == 1:
-        st.caption(caption)
-    else:
-        _pager("channels", caption, page, len(pages), lambda to: url.update(channel=int(pages[to - 1][0])))
-    return layer, channel
-
-
-def pick_reference(picked: Selection) -> int | None:
-    """A fitting image to preview as the reference, or None for the one in use."""
-    pair = picked.pair
-    in_use, readable = pair.reference_index, pair.features("train").indices
-    preview = url.get_int("preview", 0, len(pair.images("train")) - 1)
-    if preview == in_use or preview not in readable:
-        preview = None
-    spread = evenly(readable, REFERENCES).tolist()
-    linked = [] if preview is None or preview in spread else [preview]
-    indices = list(dict.fromkeys([in_use, *linked, *spread]))[:REFERENCES]
-    st.html('<p class="step"><b>3</b> Reference</p>')
-    gallery(
-        _thumbnails(picked, "train", np.array(indices)),
-        indices,
-        key="references",
-        label="Reference images",
-        selected=in_use if preview is None else preview,
-        titles=[f"Fitting image #{index}" for index in indices],
-        captions=["in use" if index == in_use else f"#{index}" for index in indices],
-        size=THUMBNAIL,
-        max_height=GALLERY_HEIGHT + 42,
-        on_pick=lambda index: url.update(preview=None if index == in_use else index),
-    )
-    st.caption("Click to preview another.")
-    return preview
+    problems = [tray.refusal] * bool(tray.refusal)
+    if tray.drops:
+        newest = picked.scored_uploads()[tray.drops[0]]
+        problems += [*newest.warnings, *(f"Left out: {why}" for why in newest.left_out.values())]
+        navigation.link("collection", "All your pictures in one table", icon=":material/table_rows:")
+    for problem in problems[:MAX_PROBLEMS]:
+        st.warning(words.markdown(problem), icon=":material/warning:")

@@ -4,9 +4,11 @@ import numpy as np
 
 from malcom.analysis.inspection import threshold_at
 from malcom.pairs import Pair, judging
+from malcom.scorers.fused import FusedScorer
+from malcom.scorers.registry import USUAL
 from malcom_dashboard import look
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.pages.inspect.why.figures import part_colour
+from malcom_dashboard.shared.verdicts import part_colour
 from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, Needs, evenly_ranked, plainly
 from malcom_dashboard.pages.learn.figures import bar, key, picture, prose, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
@@ -19,7 +21,7 @@ LEAD = prose(
     "into one score."
 )
 FUSED = "malcom-fused"
-RIVALS = ("baseline", "energy", "mahalanobis", "mahalanobis-assemble", "relative-mahalanobis", "knn")
+RIVALS = [name for name in USUAL if name not in ("malcom", FUSED)]
 GAUGE = 2.0
 """The length of a miss's bar, in thresholds."""
 
@@ -95,7 +97,8 @@ def _misses(course: Course, ood: str, rate: float, missed: np.ndarray, by_fused:
     # From the middle of each part of the fused detector's ranking, and so not its best cases.
     ranked = evenly_ranked(-pair.scores(FUSED, ood)[rows], 2 * SHOWN_MISSES + 1)
     rows = rows[ranked[1::2] if len(rows) > 2 * SHOWN_MISSES else ranked[:SHOWN_MISSES]]
-    table, fused = pair.features(ood).take(rows), fitted_scorer(pair, FUSED)
+    table, fused = pair.features(ood).take(rows), judging.calibrated(pair, FUSED).scorer
+    assert isinstance(fused, FusedScorer)
     shares = {name: each for name, each in fused.shares(table).items() if fused.part_weights_[name]}
     lengths = np.maximum(GAUGE * threshold_at(pair, FUSED, rate), sum(shares.values()))
     misses = []

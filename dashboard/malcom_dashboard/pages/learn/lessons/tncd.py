@@ -16,7 +16,7 @@ LEAD = prose(
     "<b>reference</b>."
 )
 X, Y = "ha ha ha ha ha ha ha ha", "HA-HA-HA-HA-HA-HA-HA-HA"
-BEYOND_ONE = ("BEYOND_X", "BEYOND_Y")
+BEYOND_ONE = ("aaaaaaa", "bbbabba")
 """Two of the shortest strings whose tNCD passes 1."""
 NAMES = {
     "exact": "As typed",

@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,46 +19,20 @@ COMPONENT = declare(__file__, "story_panels.js")
 _MAP_COLOURS = [look.blend(look.MAP_COLOURS, step / 63) for step in range(64)]
 _COLUMNS = [
     ("picture", "Picture", "What the network is given."),
-    ("map", "Feature map", "Bright where the channel responds; the line scans it."),
+    ("map", "Feature map", "Bright where its values are high. The line scans it."),
     ("signal", "Signal", "The map unrolled along that line. Dashed thresholds cut it into bands."),
     ("symbols", "Quantized map", "Each cell keeps only its band: one symbol."),
-    (
-        "string",
-        "String, in LZW phrases",
-        "Each tile is a phrase and costs one code. Repetition makes long tiles.",
-    ),
+    ("string", "String, in LZW phrases", "A tile is a phrase, and costs one code. Repeats make long tiles."),
 ]
 
 
-def deepest_zoom(length: int) -> int:
-    """Return the highest zoom for a string of `length` symbols. Each step keeps a quarter of it."""
-    return int(math.log(max(1, length / FEWEST_SYMBOLS), 4))
-
-
-def opening_view(story: ChannelStory) -> tuple[int, int]:
-    """The zoom at which the string can be read, and a position in the part where most happens."""
-    length = len(story.order)
-    zoom = next(zoom for zoom in range(32) if length <= LEGIBLE_SYMBOLS * 4**zoom)
-    changes = np.flatnonzero(np.diff(story.image.symbols, prepend=-1))
-    parts = changes * 4**zoom // length
-    return zoom, int(changes[parts == np.bincount(parts).argmax()][0])
-
-
-def story_rows(drawn: dict[str, Any], on_zoom: Callable[[int, int], None]) -> None:
-    """Draw a `view`. `on_zoom` gets the zoom and the position when the visitor changes them."""
-    COMPONENT("story", drawn, zoom=lambda reported: on_zoom(*reported))
-
-
 def view(
-    story: ChannelStory,
-    pictures: tuple[np.ndarray, np.ndarray],
-    heading: str,
-    reference_name: str,
-    opening: tuple[int, int],
+    story: ChannelStory, pictures: Sequence[np.ndarray], layer: str, channel: int, is_preview: bool = False
 ) -> dict[str, Any]:
-    """Return `story` as two rows under `heading`, with the `pictures` of the image and the reference.
+    """Return `story` as two rows, with the `pictures` of the image and the reference.
 
-    `opening` is the zoom and the position to show.
+    It opens at the zoom at which the string can be read, on the part where the symbols change most. Each step
+    of zoom keeps a quarter of the string.
     """
 
     def row(trail: Trail, picture: np.ndarray, letter: str, name: str, colour: str, length: int) -> dict:
@@ -75,13 +49,16 @@ def view(
 
     values = np.concatenate([story.image.signal, story.reference.signal, story.thresholds])
     low, high = float(values.min()), float(values.max())
-    height, width = story.image.map.shape
+    (height, width), length = story.image.map.shape, len(story.order)
+    zoom = next(zoom for zoom in range(32) if length <= LEGIBLE_SYMBOLS * 4**zoom)
+    changes = np.flatnonzero(np.diff(story.image.symbols, prepend=-1))
+    parts = changes * 4**zoom // length
     return {
-        "heading": heading,
+        "heading": f"Layer {layer}, channel {channel}: tNCD {story.tncd:.3f}",
         "columns": [dict(zip(("kind", "title", "caption"), column, strict=True)) for column in _COLUMNS],
         "rows": [
             row(story.image, pictures[0], "x", "This image", look.ACCENT, story.c_x),
-            row(story.reference, pictures[1], "y", reference_name, look.NEUTRAL, story.c_y),
+            row(story.reference, pictures[1], "y", "Preview" if is_preview else "Reference", look.NEUTRAL, story.c_y),
         ],
         "height": height,
         "width": width,
@@ -91,9 +68,9 @@ def view(
         "high": high if high > low else low + 1,
         "mapColours": _MAP_COLOURS,
         "symbolColours": look.symbol_colours(len(story.thresholds) + 1),
-        "maxZoom": deepest_zoom(len(story.order)),
-        "zoom": opening[0],
-        "at": opening[1],
+        "maxZoom": int(math.log(max(1, length / FEWEST_SYMBOLS), 4)),
+        "zoom": zoom,
+        "at": int(changes[parts == np.bincount(parts).argmax()][0]),
     }
 
 

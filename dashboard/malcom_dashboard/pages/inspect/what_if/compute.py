@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
-from malcom.analysis.inspection import calibrated, has_confidence, tail_shares
+from malcom.analysis.inspection import tail_shares
+from malcom.support.memo import memoized
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.support.errors import ScorerError
 from malcom.table import FeatureTable
-from malcom_dashboard.attempts import failures, scores_by_detector
+from malcom_dashboard.attempts import scores_by_detector
 
 MAX_LAYERS = 4
 MAX_STRING = 1024
@@ -46,7 +47,6 @@ class Track:
 class Series:
     """One image at each of a corruption's S strengths, with its features and p-values."""
 
-    strengths: tuple[float, ...]
     pixels: np.ndarray
     """(S, H, W, C). The first is the image as it was."""
     table: FeatureTable
@@ -55,42 +55,32 @@ class Series:
     p_values: dict[str, np.ndarray]
     """Their `tail_shares`."""
     tracks: list[Track]
-    failures: tuple[str, ...] = ()
+    failures: tuple[str, ...]
     """A sentence for each detector that failed."""
-    warmth: np.ndarray | None = None
+    warmth: np.ndarray | None
     """(S, H, W): one detector's heat, in the units of `HeatMap.warmth`. None if it cannot locate."""
-    judges_places: bool = False
+    judges_places: bool
 
 
-def spoil(
-    pair: Pair,
-    pixels: np.ndarray,
-    corruption: str,
-    follow: Mapping[str, int] | None = None,
-    detector: str | None = None,
-) -> Series:
+def corrupted_series(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int], detector: str) -> Series:
     """Apply `corruption` to `pixels` (H, W, C) at every strength, and score the results with `pair`.
 
     It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
-    one whose tNCD moves most. A `detector` joins the usual ones, and gives the heat.
+    one whose tNCD moves most. `detector` joins the usual ones, and gives the heat.
     """
     strengths = CORRUPTIONS[corruption].strengths
-    spoilt = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
-    table, maps = table_and_maps(pair, spoilt)
+    corrupted = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
+    table, maps = table_and_maps(pair, corrupted)
     scores, failed = scores_by_detector(pair, table, detector)
     p_values = {name: tail_shares(pair, name, each) for name, each in scores.items()}
-    warmth, judges_places = None, False
-    if detector in p_values:
-        fitted = calibrated(pair, detector)
-        judges_places = fitted.locates_from_table
-        try:
-            warmth = (
-                colour_scale(fitted).warmth(fitted.locate_table(table, maps)) if fitted.locates() else None
-            )
-        except ScorerError as error:
-            failed[detector] = error
+    warmth, fitted = None, judging.calibrated(pair, detector)
+    try:
+        if fitted.scorer.locates():
+            warmth = colour_scale(judging.fitted(pair, detector)).warmth(fitted.locate(table, maps, pixels.shape[:2]))
+    except ScorerError as error:
+        failed[detector] = error
 
-    follow, movement = follow or {}, _movement(pair, table)
+    movement = np.abs(table.tncd - table.tncd[0]).mean(axis=0) / _deviations(pair)
     spread = np.linspace(0, len(pair.layers) - 1, MAX_LAYERS).round()
     tracks = []
     for place, layer in enumerate(pair.layers):
@@ -98,7 +88,7 @@ def spoil(
             channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
             tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
     errors = tuple(map(str, failed.values()))
-    return Series(strengths, spoilt, table, scores, p_values, tracks, errors, warmth, judges_places)
+    return Series(corrupted, table, scores, p_values, tracks, errors, warmth, fitted.scorer.locates_from_table)
 
 
 def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap]:
@@ -113,30 +103,11 @@ def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap
     ]
 
 
-def typical_rows(pair: Pair, count: int) -> np.ndarray:
-    """Return `count` rows of `pair`'s test table that look most normal to its default detector and to MALCOM.
-
-    The predicted classes take turns.
-    """
-    table = pair.features("test")
-    names = dict.fromkeys([pair.default_detector, "malcom", *["baseline"] * has_confidence(pair)])
-    failed = failures(pair, list(names), ["test"])
-    p_values = [tail_shares(pair, name, pair.scores(name, "test")) for name in names if name not in failed]
-    order = np.argsort(-np.min(p_values, axis=0), kind="stable")
-    guesses, turns = table.predictions[order], np.zeros(len(order))
-    for guess in np.unique(guesses):
-        turns[guesses == guess] = np.arange(np.count_nonzero(guesses == guess))
-    return order[np.argsort(turns, kind="stable")[:count]]
-
-
-def _movement(pair: Pair, table: FeatureTable) -> np.ndarray:
-    """(D,): how far each tNCD strays from the first row's, in deviations among normal images."""
-    deviations = pair.memo.get(
-        "tncd deviations", lambda: sample_rows(pair, "calibration", SPREAD_IMAGES).tncd.std(axis=0)
-    )
-    tncd = table.tncd
-    # The floor keeps a channel that hardly ever varies from always winning.
-    return np.abs(tncd - tncd[0]).mean(axis=0) / np.maximum(deviations, np.median(deviations) + 1e-12)
+@memoized
+def _deviations(pair: Pair) -> np.ndarray:
+    """(D,): of each tNCD among normal images. A floor keeps a nearly constant channel from always winning."""
+    deviations = sample_rows(pair, "calibration", SPREAD_IMAGES).tncd.std(axis=0)
+    return np.maximum(deviations, np.median(deviations) + 1e-12)
 
 
 def _track(pair: Pair, table: FeatureTable, maps: np.ndarray, place: int, channel: int) -> Track:

@@ -43,7 +43,6 @@ class Story {
   buildBar() {
     const bar = add(this.root, "div", { class: "bar" });
     this.heading = add(bar, "h2");
-    add(bar, "p", {}, "a distance, by compression, from the same map of a fixed reference image");
     const box = make("input", { type: "checkbox", checked: "" });
     add(bar, "label", {}, box, "Show the path");
     box.onchange = () => {

@@ -100,7 +100,7 @@ function drawWhatIf(body, data, live) {
       "div",
       { class: "stage" },
       make("figure", { class: "subject" }, make("h4", {}, "The image"), figure.node, guess),
-      make("figure", {}, make("h4", {}, "Who notices, and when"), box, make("figcaption", {}, data.captions.plot)),
+      make("figure", {}, make("h4", {}, "Which detector notices, and when"), box, make("figcaption", {}, data.captions.plot)),
       make("figure", {}, make("h4", {}, data.rate ? "Verdicts and p-values" : "Scores"), list),
     ),
     make("table", { class: "tracks" }, make("thead", {}, head), rows),

@@ -2,32 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap
-from malcom.data.corruptions import Corruption
+from malcom.data.corruptions import CORRUPTIONS
+from malcom_dashboard.components import declare
 from malcom.detectors.calibration import rate_in_words
 from malcom.pairs import Pair
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components.cells import number
-from malcom_dashboard.pages.inspect.changes import MAX_STRING, Series, Track
-from malcom_dashboard.shared import heat
+from malcom_dashboard.pages.inspect.what_if.compute import MAX_STRING, Series, Track
+from malcom_dashboard.shared import heat, subjects
 
 
-def scene(
-    series: Series,
-    maps: Sequence[HeatMap],
-    guesses: Sequence[str],
-    corruption: Corruption,
-    pair: Pair,
-    rate: float | None,
-) -> dict[str, Any]:
-    """All that the strength slider shows, with verdicts at the false-alarm `rate`, unless that is None."""
-    table, levels = series.table, pair.settings.levels
+COMPONENT = declare(str(Path(__file__).with_name("what_if.js")), "stepped.js", "heat_figure.js")
+
+
+def scene(pair: Pair, series: Series, maps: Sequence[HeatMap], kind: str, rate: float | None) -> dict[str, Any]:
+    """Return all that the slider for the corruption `kind` shows, with verdicts if there is a `rate`."""
+    table, levels, corruption = series.table, pair.settings.levels, CORRUPTIONS[kind]
+    guesses = subjects.guesses(pair, table)
     steps = []
-    for place, strength in enumerate(series.strengths):
+    for place, strength in enumerate(corruption.strengths):
         label, is_sure = f"{strength:g}" if place else "untouched", guesses[place] and not table.headless
         steps.append(
             {
@@ -58,7 +57,6 @@ def scene(
         )
     is_cut = any(track.maps[0].size > MAX_STRING for track in series.tracks)
     return {
-        "scene": "what-if",
         "label": f"Strength ({corruption.unit})",
         "unit": f"{corruption.title} ({corruption.unit})",
         "steps": steps,
@@ -68,12 +66,13 @@ def scene(
         "floor": 1 / (normal + 1),
         "tracks": [_track(track, levels) for track in series.tracks],
         "symbolColours": look.symbol_colours(levels),
-        "stringTitle": "String, cut into LZW phrases"
+        "stringTitle": "String, cut into LZW (Lempel–Ziv–Welch) phrases"
         + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
         "captions": {
             "plot": about,
-            "tracks": "Unless you pick one, each layer shows the channel whose tNCD moves most. "
-            "A smoother map makes longer phrases, and so fewer: C(x) counts them.",
+            "tracks": "GAP is the map's mean. C(x) counts the phrases: a smoother map has fewer. The tNCD "
+            "(translated normalized compression distance) compares the string with a reference image's. "
+            "Unless you pick one, each layer shows the channel whose tNCD moves most.",
         },
     }
 

@@ -1,6 +1,6 @@
 """An image's explanation, set against what is usual for normal images.
 
-Every value is that of `detector.explain`. This module groups them, and adds the yardsticks.
+Every value is that of `detector.explain`. This module groups them, and adds their usual ranges.
 """
 
 from dataclasses import dataclass, field, replace
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from malcom.analysis.inspection import calibrated
+from malcom.support.memo import memoized
 from malcom.analysis.samples import sample_rows
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.table import FeatureTable
@@ -66,27 +66,19 @@ class Reasons:
 
 def give_reasons(pair: Pair, detector: str, row: FeatureTable) -> Reasons:
     """Explain the score that `pair`'s `detector` gives `row`, such as `inspect_image(pair, pixels).row`."""
-    fitted = calibrated(pair, detector)
-    return _reasons(pair, fitted.scorer_, fitted.explain_table(row), row)
+    fitted = judging.calibrated(pair, detector)
+    return _reasons(pair, fitted.scorer, fitted.explain(row), row)
 
 
-def nearest_fitting_images(pair: Pair, row: FeatureTable, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `count` rows of `pair`'s fitting table nearest to `row`, and their distances.
-
-    Distances are those that `knn` measures.
-    """
-    rows, distances = calibrated(pair, "knn").neighbours(row, count)
-    return rows[0], distances[0]
+@memoized
+def _usual(pair: Pair, scorer: Scorer) -> dict[str, np.ndarray]:
+    normal = _measures(scorer, sample_rows(pair, "calibration", USUAL_IMAGES))
+    return {what: np.percentile(columns, USUAL_PERCENTILES, axis=0) for what, columns in normal.items()}
 
 
 def _reasons(pair: Pair, scorer: Any, explanation: Explanation, row: FeatureTable) -> Reasons:
     """What is shown follows from the scorer's measures, so that any scorer is explained."""
-
-    def percentiles() -> dict[str, np.ndarray]:
-        normal = _measures(scorer, sample_rows(pair, "calibration", USUAL_IMAGES))
-        return {what: np.percentile(columns, USUAL_PERCENTILES, axis=0) for what, columns in normal.items()}
-
-    usual, own = pair.memo.get(("usual", scorer), percentiles), _measures(scorer, row)
+    usual, own = _usual(pair, scorer), _measures(scorer, row)
 
     def measure(what: str, column: int) -> Measure:
         return Measure(float(own[what][0, column]), *usual[what][:, column].tolist())

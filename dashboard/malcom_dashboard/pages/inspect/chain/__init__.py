@@ -1,0 +1,1 @@
+"""The chain: one feature map, from the picture to its tNCD."""

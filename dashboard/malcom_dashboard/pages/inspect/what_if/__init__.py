@@ -1,0 +1,1 @@
+"""What if: an image, corrupted by degrees."""

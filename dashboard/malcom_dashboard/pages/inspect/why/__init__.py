@@ -1,0 +1,1 @@
+"""The explanation: a score, split by part, layer and channel."""
