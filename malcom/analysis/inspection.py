@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from malcom.analysis.samples import table_and_maps
-from malcom.compression.lzw import Phrase, trace
+from malcom.compression.lzw import Phrase, plain_length, trace
+from malcom.features.extractor import capture_maps
 from malcom.compression.quantizer import quantize
-from malcom.compression.tncd import pair_lengths, tncd_from_lengths
+from malcom.compression.tncd import tncd_from_lengths
 from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values, threshold
 from malcom.features.inputs import TensorSource
@@ -88,16 +89,25 @@ class UsualRange:
         return (np.abs(tncd - self.median) + 0.02) / (reach + 0.02) * (tncd != self.median)
 
 
-def inspect_image(pair: Pair, pixels: np.ndarray) -> Inspection:
-    """Run `pair`'s network on one image's `pixels` (H, W, C), and return its maps and features."""
-    row, maps = table_and_maps(pair, pixels[None])
-    return Inspection(pixels, {layer: values[0] for layer, values in maps.items()}, row)
+def inspect_image(pair: Pair, pixels: np.ndarray, row: FeatureTable | None = None) -> Inspection:
+    """Run `pair`'s network on one image's `pixels` (H, W, C). A known `row` saves compressing the maps."""
+    if row is None:
+        row, batches = table_and_maps(pair, pixels[None])
+        return Inspection(pixels, {layer: maps[0] for layer, maps in batches.items()}, row)
+    maps = capture_maps(pair.network, pair.preprocessing.normalize(pixels[None]))
+    return Inspection(pixels, dict(zip(row.layer_names, maps, strict=True)), row)
+
+
+def inspect_row(pair: Pair, name: str, row: int) -> Inspection:
+    """Return the inspection of the image in a `row` of the table of `pair`'s set `name`."""
+    table = pair.features(name).take([row])
+    return inspect_image(pair, pair.pixels(name, table.indices)[0], table)
 
 
 @memoized
 def inspect_reference(pair: Pair) -> Inspection:
     """Return the inspection of `pair`'s reference image. It is computed once."""
-    return inspect_image(pair, pair.pixels("train", [pair.reference_index])[0])
+    return inspect_row(pair, "train", int(np.argmax(pair.features("train").indices == pair.reference_index)))
 
 
 def maps_at(pair: Pair, pixels: np.ndarray, layer: str, network: Network | None = None) -> np.ndarray:
@@ -129,7 +139,6 @@ def channel_story(
 
     Another `reference` gives what `pair.variant` would: the quantizers do not depend on it.
     """
-    columns = image.row.columns(layer)
     if not 0 <= channel < len(image.maps[layer]):
         raise MalcomError(f"{layer} has channels 0 to {len(image.maps[layer]) - 1}, not {channel}.")
     coder = pair.encoder().coders[list(image.maps).index(layer)]
@@ -142,17 +151,10 @@ def channel_story(
         return Trail(values, signal, symbols, trace(symbols, coder.levels))
 
     x = trail(image)
-    if reference is None:
-        y, row, column = (
-            trail(inspect_reference(pair), coder.reference[channel]),
-            image.row,
-            columns.start + channel,
-        )
-        lengths = (row.c_x[0, column], row.c_y[column], row.c_xy[0, column], row.c_yx[0, column])
-    else:
-        y = trail(reference)
-        lengths = pair_lengths(x.symbols, y.symbols, coder.levels)
-    return ChannelStory(coder.order, thresholds, x, y, *map(int, lengths))
+    y = trail(reference) if reference else trail(inspect_reference(pair), coder.reference[channel])
+    # In plain Python: for one channel, that is faster than starting the compiled kernel.
+    joined = (plain_length(np.r_[a.symbols, b.symbols], coder.levels) for a, b in ((x, y), (y, x)))
+    return ChannelStory(coder.order, thresholds, x, y, len(x.phrases), len(y.phrases), *joined)
 
 
 @memoized

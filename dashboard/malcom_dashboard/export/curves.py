@@ -4,7 +4,7 @@ from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.outlines import outline
 from malcom_dashboard import look
 from malcom_dashboard.attempts import failures
-from malcom_dashboard.components import stepped
+from malcom_dashboard.pages.compare import alarms
 from malcom_dashboard.export.page import Option, Page, caption, terms
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.compare import diagnose_figures as diagnose
@@ -49,7 +49,7 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
         rates = sorted({*mistakes.possible_rates(pair), rate})
         points = [mistakes.operating_point(pair, name, ood, each) for each in rates]
         scene = diagnose.alarm_scene(name, points, pair.calibration_count(), with_precision=True)
-        return Option(styles[name].title, page.mount(stepped.COMPONENT, scene | {"step": rates.index(rate)}))
+        return Option(styles[name].title, page.mount(alarms.COMPONENT, scene | {"step": rates.index(rate)}))
 
     sliders = []
     if rate:

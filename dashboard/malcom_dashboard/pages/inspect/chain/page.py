@@ -38,7 +38,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     st.html(figures.INTRO)
     layers = inspection.all_layers(pair)
     layer = layers.get(url.get("layer"), pair.layers[0])
-    image = _last(picked, "image", subject.params, partial(inspection.inspect_image, pair, subject.pixels))
+    image = _last(picked, "image", subject.params, partial(inspection.inspect_image, pair, subject.pixels, shown.row))
     if layer in pair.layers:
         maps, tncd = image.maps[layer.name], image.tncd(layer.name)
         ranks = inspection.usual_range(pair, layer.name).oddness(tncd)
@@ -94,7 +94,7 @@ def _tapped(picked: Selection, shown: Shown, image: Inspection, layer: str, chan
         st.html(figures.photographs(told, image.pixels, reference.pixels))
     st.html(figures.arithmetic(told))
     if url.toggle("Is this tNCD unusual? Compare it with other images and channels", "usual"):
-        _against_others(picked, shown, image, layer, channel, scored, preview is not None)
+        _against_others(picked, shown.subject.set, image, layer, channel, scored, preview is not None)
 
 
 def _offer_adoption(preview: int, scored: ChannelStory, told: ChannelStory, **view: object) -> None:
@@ -113,16 +113,15 @@ def _offer_adoption(preview: int, scored: ChannelStory, told: ChannelStory, **vi
 
 
 def _against_others(
-    picked: Selection, shown: Shown, image: Inspection, layer: str, channel: int, scored: ChannelStory, is_preview: bool
+    picked: Selection, name: str, image: Inspection, layer: str, channel: int, scored: ChannelStory, is_preview: bool
 ) -> None:
-    pair, name = picked.pair, shown.subject.set
-    ood = name if name in pair.ood_sets else picked.ood
+    pair, ood = picked.pair, name if name in picked.ood_sets else picked.ood
     with st.container(key="charts", horizontal=True, gap="medium"):
         with st.container(gap="xxsmall"):
             st.subheader(f"Channel {channel} in other images")
             against = " against the reference in use" * is_preview
             ui.chart(*figures.placement_chart(pair, scored, layer, channel, ood, against), key="placement")
-            if (in_table := shown.row.values("tncd", shown.row.columns(layer))[0, channel]) != scored.tncd:
+            if (in_table := image.tncd(layer)[channel]) != scored.tncd:
                 ui.caption(
                     f"The verdict used {in_table:.3f}: one value lies so near a threshold that it got the "
                     "other symbol when the image was run in a batch."

@@ -30,7 +30,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
 
     def work(_: object) -> tuple[Inspection, Reasons, tuple[np.ndarray, np.ndarray]]:
         nearest = judging.calibrated(pair, "knn").scorer.neighbours(shown.row, NEIGHBOURS)  # type: ignore[attr-defined]
-        return inspect_image(pair, subject.pixels), give_reasons(pair, detector, shown.row), nearest
+        return inspect_image(pair, subject.pixels, shown.row), give_reasons(pair, detector, shown.row), nearest
 
     key = (detector, subject.set, subject.id)
     image, whole, (rows, distances) = places.last(picked, "reasons", key, "Measuring normal images", work)

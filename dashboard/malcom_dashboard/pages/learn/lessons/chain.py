@@ -68,13 +68,9 @@ def follow(course: Course, row: int) -> Chain:
     pair, layer = course.pair, course.pair.layers[0].name
     inside, outside = pair.scores("malcom", "test"), pair.scores("malcom", course.ood)
     typical = np.argsort(inside, kind="stable")[len(inside) // 2]
-    normal, ood = images = [
-        inspection.inspect_image(pair, pair.pixels(name, pair.features(name).indices[[at]])[0])
-        for name, at in (("test", typical), (course.ood, row))
-    ]
-    columns = ood.row.columns(layer)
-    oddness = inspection.usual_range(pair, layer).oddness(ood.row.values("tncd", columns)[0])
-    lengths = normal.row.c_x[0, columns]
+    normal, ood = images = [inspection.inspect_row(pair, *it) for it in (("test", typical), (course.ood, row))]
+    oddness = inspection.usual_range(pair, layer).oddness(ood.tncd(layer))
+    lengths = normal.row.c_x[0, normal.row.columns(layer)]
     channel = int(np.where(lengths >= np.median(lengths), oddness, -1).argmax())
     return Chain(
         [image.pixels for image in images],
