@@ -26,7 +26,7 @@ from malcom.scorers.metrics import METRIC_TITLES
 from malcom.table import Layer
 from malcom_dashboard.pages.compare.mistakes import RATES
 from malcom_dashboard.pages.debug.health.figures import ORDERS
-from malcom_dashboard.pages.inspect.pickers import IMAGE_ORDERS
+from malcom_dashboard.pages.inspect.compute import IMAGE_ORDERS
 from malcom_dashboard.pages.learn.lessons import LESSONS
 
 ROUNDS = 5

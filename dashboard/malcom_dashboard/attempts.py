@@ -1,14 +1,13 @@
 """Run several detectors, and go on when one fails."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
-from malcom.support.memo import memoized
 from malcom.pairs import Pair, judging
 from malcom.scorers import registry
 from malcom.support.errors import ScorerError
+from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
@@ -41,7 +40,7 @@ def scores_by_detector(
     pair: Pair, table: FeatureTable, first: str | None = None
 ) -> tuple[dict[str, np.ndarray], dict[str, ScorerError]]:
     """Return (N,) scores for `table` from the detector `first` and `pair`'s usual ones, and the errors."""
-    names = list(dict.fromkeys([first or pair.default_detector, *pair.detector_names()]))
+    names = list(dict.fromkeys([first or pair.default_detector, *judging.detector_names(pair)]))
     scores, failed = {}, failures(pair, names, [] if pair.has_threshold else ["test"])
     for name in (name for name in names if name not in failed):
         try:

@@ -73,7 +73,9 @@ class Drop:
         return self._last.get(key, lambda: self._score(pair, progress))
 
     def _score(self, pair: Pair, progress: Progress) -> Scored:
-        table = pair.extractor().table(SetSource(self.images, pair.preprocessing), progress, "Pictures")
+        table = pair.tables.extractor().table(
+            SetSource(self.images, pair.preprocessing), progress, "Pictures"
+        )
         thumbnails: list[str] = []
         tiles: list[np.ndarray] = []
         for start in range(0, len(table), THUMBNAIL_BATCH):

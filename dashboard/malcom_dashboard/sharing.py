@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
+from malcom.support.memo import memoized
 from malcom_dashboard import jobs, ui, uploads, url, words
 from malcom_dashboard.selection import Selection
 
@@ -31,7 +32,7 @@ def offer(picked: Selection) -> None:
         most = most_pictures(pair, len(sets)) + IMAGES * (1 + len(detectors))
         label = f"With up to {most:,} pictures"
         has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
-    opening = pair.memo.get("opening", secrets.token_hex)  # a refitted pair keeps its id
+    opening = _token(pair)  # a refitted pair keeps its id
     drops = [drop.id(0) for drop in uploads.tray().drops]
     key = ("export", opening, picked.key, picked.ood, has_pictures, *sets, *drops, *map(url.get, SHOWN))
     asked, made = st.session_state.get("export", (None, None))
@@ -51,6 +52,11 @@ def offer(picked: Selection) -> None:
         ui.caption(f"It contains {words.count(made.pictures, 'picture')} from the data.")
         label = f"Save the file ({len(made.html) / 1e6:.1f} MB)"
         ui.download(label, f"{name}.html", lambda: made.html, icon=":material/download:", type="primary")
+
+
+@memoized
+def _token(_: object) -> str:
+    return secrets.token_hex()
 
 
 def _make(picked: Selection, key: tuple, sets: list[str], images: int) -> "Exported":

@@ -235,7 +235,7 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
     place = np.array(picture.to_input(np.array(y), np.array(x)))
     if not ((place >= 0) & (place <= 1)).all():
         return None
-    bank = pair.bank()
+    bank = pair.tables.bank()
     reader, grid = bank.reader, bank.reader.grid
     row, column = np.minimum(place * grid, np.subtract(grid, 1)).astype(int).tolist()
 

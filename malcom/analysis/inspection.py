@@ -6,19 +6,19 @@ import numpy as np
 
 from malcom.analysis.samples import table_and_maps
 from malcom.compression.lzw import Phrase, plain_length, trace
-from malcom.features.extractor import capture_maps
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import tncd_from_lengths
 from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values, threshold
+from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource
 from malcom.features.peaks import Patch, patches
 from malcom.networks.capture import Network
 from malcom.networks.tracing import layer_maps
 from malcom.pairs import Pair, judging
 from malcom.support.errors import MalcomError
-from malcom.table import FeatureTable, Layer
 from malcom.support.memo import memoized
+from malcom.table import FeatureTable, Layer
 
 USUAL_SHARE = 0.95
 
@@ -107,7 +107,9 @@ def inspect_row(pair: Pair, name: str, row: int) -> Inspection:
 @memoized
 def inspect_reference(pair: Pair) -> Inspection:
     """Return the inspection of `pair`'s reference image. It is computed once."""
-    return inspect_row(pair, "train", int(np.argmax(pair.features("train").indices == pair.reference_index)))
+    return inspect_row(
+        pair, "train", int(np.argmax(pair.features("train").indices == pair.tables.reference_index))
+    )
 
 
 def maps_at(pair: Pair, pixels: np.ndarray, layer: str, network: Network | None = None) -> np.ndarray:
@@ -141,7 +143,7 @@ def channel_story(
     """
     if not 0 <= channel < len(image.maps[layer]):
         raise MalcomError(f"{layer} has channels 0 to {len(image.maps[layer]) - 1}, not {channel}.")
-    coder = pair.encoder().coders[list(image.maps).index(layer)]
+    coder = pair.tables.encoder().coders[list(image.maps).index(layer)]
     thresholds = coder.thresholds[channel]
 
     def trail(source: Inspection, symbols: np.ndarray | None = None) -> Trail:
@@ -162,8 +164,12 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
     """Return the range of each channel's tNCD in `layer` over `pair`'s test images."""
     table, tail = pair.features("test"), (1 - USUAL_SHARE) / 2
     columns = table.columns(layer)
-    pieces = (slice(first, min(first + 128, columns.stop)) for first in range(columns.start, columns.stop, 128))
-    return UsualRange(*np.hstack([np.quantile(table.values("tncd", it), [tail, 0.5, 1 - tail], axis=0) for it in pieces]))
+    pieces = (
+        slice(first, min(first + 128, columns.stop)) for first in range(columns.start, columns.stop, 128)
+    )
+    return UsualRange(
+        *np.hstack([np.quantile(table.values("tncd", it), [tail, 0.5, 1 - tail], axis=0) for it in pieces])
+    )
 
 
 def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray:
@@ -181,7 +187,7 @@ def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray
 
 def has_confidence(pair: Pair) -> bool:
     """Whether the softmax of `pair`'s network says anything about its images."""
-    return pair.predictions_matter and not pair.headless
+    return judging.predictions_matter(pair) and not pair.headless
 
 
 def calibrated(pair: Pair, detector: str) -> Detector:  # TEMPORARY
@@ -207,4 +213,4 @@ def threshold_at(pair: Pair, detector: str, rate: float) -> float:
 
 def rate_or_usual(pair: Pair, rate: float | None) -> float | None:
     """Return the false-alarm `rate`, by default `pair`'s usual one; None if the pair has no threshold."""
-    return (rate or pair.usual_rate()) if pair.has_threshold else None
+    return (rate or judging.usual_rate(pair)) if pair.has_threshold else None

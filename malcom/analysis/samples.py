@@ -29,4 +29,4 @@ def sample_pixels(pair: Pair, name: str, at_most: int) -> tuple[np.ndarray, np.n
 
 def table_and_maps(pair: Pair, pixels: np.ndarray) -> tuple[FeatureTable, dict[str, np.ndarray]]:
     """Run `pair`'s network on `pixels` (n, H, W, C). Return their table and each layer's maps."""
-    return pair.extractor().table_and_maps(pair.preprocessing.normalize(pixels))
+    return pair.tables.extractor().table_and_maps(pair.preprocessing.normalize(pixels))

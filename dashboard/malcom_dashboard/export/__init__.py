@@ -19,8 +19,8 @@ from malcom_dashboard.export.page import Option, Page
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.inspect.chain import figures
 from malcom_dashboard.pages.learn import slide
-from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
 from malcom_dashboard.pages.learn.compute import Course
+from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared.subjects import Subject
 
@@ -58,7 +58,7 @@ def export(
         view: the detector and rate of its verdicts, and where Inspect opens.
         progress: is called before each part.
     """
-    shown: set[tuple[str, object]] = {("train", pair.reference_index)} if images else set()
+    shown: set[tuple[str, object]] = {("train", pair.tables.reference_index)} if images else set()
     shown |= {(view.subject.set, view.subject.id)} if images and view.subject else set()
     picked, page = Selection(pair.name, _watched(pair, shown), ood, None), Page()
     titles = {name: TITLES[name] for name in (LESSONS if images else LESSONS_WITHOUT_PICTURES)}
@@ -67,7 +67,10 @@ def export(
     def step(title: str) -> None:
         progress(title, next(steps), total)
 
-    rate, wanted = rate_or_usual(pair, view.rate), list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"]))
+    rate, wanted = (
+        rate_or_usual(pair, view.rate),
+        list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"])),
+    )
     failed = failures(pair, wanted, ["test", ood])
     detectors = [name for name in wanted if name not in failed] or wanted
     course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}

@@ -2,13 +2,13 @@
 
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.outlines import outline
+from malcom.pairs import judging
 from malcom_dashboard import look
 from malcom_dashboard.attempts import failures
-from malcom_dashboard.pages.compare import alarms
 from malcom_dashboard.export.page import Option, Page, caption, terms
 from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.pages.compare import alarms, mistakes, score_tables
 from malcom_dashboard.pages.compare import diagnose_figures as diagnose
-from malcom_dashboard.pages.compare import mistakes, score_tables
 from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
 from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
@@ -40,7 +40,9 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
     """Return the curves of the detector `first` and a few others, with a slider that starts at `rate`."""
     pair, ood = picked.pair, picked.ood
     wanted = [
-        name for name in dict.fromkeys([first, pair.default_detector, *DETECTORS]) if pair.applies(name)
+        name
+        for name in dict.fromkeys([first, pair.default_detector, *DETECTORS])
+        if judging.applies(pair, name)
     ]
     failed = failures(pair, wanted, ["test", ood])
     styles = {name: look.line(name) for name in wanted if name not in failed}
@@ -48,7 +50,7 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
     def slider(name: str, rate: float) -> Option:
         rates = sorted({*mistakes.possible_rates(pair), rate})
         points = [mistakes.operating_point(pair, name, ood, each) for each in rates]
-        scene = diagnose.alarm_scene(name, points, pair.calibration_count(), with_precision=True)
+        scene = diagnose.alarm_scene(name, points, judging.calibration_count(pair), with_precision=True)
         return Option(styles[name].title, page.mount(alarms.COMPONENT, scene | {"step": rates.index(rate)}))
 
     sliders = []

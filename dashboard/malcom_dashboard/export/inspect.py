@@ -9,7 +9,7 @@ from malcom.analysis import inspection
 from malcom.analysis.inspection import Inspection
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair, judging
-from malcom_dashboard import pixels, ui, words
+from malcom_dashboard import pixels, words
 from malcom_dashboard.export.page import Option, Page, caption, headline, terms
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.inspect.chain import figures, story
@@ -133,7 +133,10 @@ def _untapped(pair: Pair, subject: Subject, layer: str, channel: int | None) -> 
 
 
 def _channel(page: Page, pair: Pair, image: Inspection, layer: str, channel: int, ood: str | None) -> Html:
-    told, reference = inspection.channel_story(pair, image, layer, channel), inspection.inspect_reference(pair)
+    told, reference = (
+        inspection.channel_story(pair, image, layer, channel),
+        inspection.inspect_reference(pair),
+    )
     rows = page.mount(story.COMPONENT, story.view(told, (image.pixels, reference.pixels), layer, channel))
     charts = ood and {
         f"Channel {channel} in other images": figures.placement_chart(pair, told, layer, channel, ood),

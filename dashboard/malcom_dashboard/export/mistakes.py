@@ -6,8 +6,8 @@ import numpy as np
 
 from malcom.analysis import heat_maps
 from malcom.analysis.inspection import inspect_image
-from malcom.pairs import judging
 from malcom.detectors.calibration import rate_in_words
+from malcom.pairs import judging
 from malcom_dashboard import look, words
 from malcom_dashboard.components import heat_map, ledger
 from malcom_dashboard.components.cells import Table
@@ -47,7 +47,7 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
         alarms = point.worst_false_alarms(max(count // 2, count - int(point.is_miss.sum())))
         worst = {"miss": (ood, point.worst_misses(count - len(alarms))), "false alarm": ("test", alarms)}
         intro += (
-            f"At a false-alarm rate of {rate_in_words(rate, pair.calibration_count())}, it misses "
+            f"At a false-alarm rate of {rate_in_words(rate, judging.calibration_count(pair))}, it misses "
             f"{point.is_miss.sum():,} of {len(point.out_scores):,} OOD images and raises "
             f"{words.count(point.is_false_alarm.sum(), 'false alarm')} "
             f"among {len(point.in_scores):,} normal ones."

@@ -3,11 +3,12 @@
 from functools import partial
 
 import numpy as np
-from PIL import Image
 import streamlit as st
+from PIL import Image
 
 from malcom.analysis.inspection import own_patch
 from malcom.features.peaks import Patch
+from malcom.pairs import debugging
 from malcom.support.storage import digest
 from malcom_dashboard import jobs, look, navigation, pixels, server, ui, words
 from malcom_dashboard.components import cells
@@ -24,11 +25,12 @@ SEARCHING = "Finding what each channel sees, once for this pair"
 def show(picked: Selection, subject: Subject, layer: str, channel: int) -> None:
     """Draw the patches of `channel` in `layer`: that of `subject`, and the top ones of `picked`'s pair."""
     pair = picked.pair
-    if server.settings.read_only and not pair.has_searched_patches():
+    if server.settings.read_only and not debugging.has_searched_patches(pair.tables):
         st.info(jobs.READ_ONLY, icon=":material/lock:")
         return
-    search = partial(jobs.start, ("patch search", picked.key), SEARCHING, pair.search_patches, keep=False)
-    jobs.wait(None if pair.has_searched_patches() else search())
+    work = partial(debugging.search_patches, pair.tables)
+    search = partial(jobs.start, ("patch search", picked.key), SEARCHING, work, keep=False)
+    jobs.wait(None if debugging.has_searched_patches(pair.tables) else search())
     key = ("own patch", digest(subject.pixels), layer, channel)
     own = picked.remember(key, partial(own_patch, pair, subject.pixels, layer, channel))
     top, tiles = _top(picked, layer, channel)

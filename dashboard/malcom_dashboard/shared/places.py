@@ -80,10 +80,14 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     heat, frame, failures = last(picked, "heat map", key, "Drawing the heat map", work)
     is_located = frame["heated"] is not None
     # Where the bank is there anyway, the hottest place is matched unasked.
-    hottest = heat.hottest if heat.judges_places and picked.pair.has_patches and heat.hot_share else None
+    hottest = (
+        heat.hottest if heat.judges_places and picked.pair.tables.has_patches and heat.hot_share else None
+    )
     place = find_place(picked, subject, heat.picture, hottest) if is_located else None
     legend = (
-        {} if failures else heat_figures.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
+        {}
+        if failures
+        else heat_figures.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
     )
     return Located(subject, frame, legend, place, failures)
 
@@ -112,9 +116,9 @@ def find_place(
     pair = picked.pair
 
     def learn(report: Progress) -> None:
-        pair.bank(report)
+        pair.tables.bank(report)
 
-    if not pair.has_patches:
+    if not pair.tables.has_patches:
         jobs.run(("bank", picked.id), "Learning what normal places look like, once", learn)
 
     def work(_: Progress) -> Place:
@@ -156,6 +160,12 @@ def show_place(place: Place, subject: Subject, remark: str = "") -> None:
             )
             if row is not None:
                 chosen = differences[int(row)]
-                navigation.go("inspect", **subject.params, layer=chosen.layer, channel=chosen.channel, detector=url.get("detector") or None)
+                navigation.go(
+                    "inspect",
+                    **subject.params,
+                    layer=chosen.layer,
+                    channel=chosen.channel,
+                    detector=url.get("detector") or None,
+                )
         if place.is_asked:
             st.html(INTO_VIEW.format(place.at), unsafe_allow_javascript=True)

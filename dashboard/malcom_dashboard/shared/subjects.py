@@ -7,7 +7,7 @@ import numpy as np
 
 from malcom.analysis.heat_maps import Picture
 from malcom.data.labels import readable_name
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.table import FeatureTable
 from malcom_dashboard import pixels, uploads, url, words
 from malcom_dashboard.components.gallery import gallery
@@ -76,19 +76,21 @@ def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Seque
 
 def shown_classes(pair: Pair) -> Sequence[str] | None:
     """Return the names of `pair`'s predictions; None where they say nothing about its images."""
-    return pair.classes if pair.predictions_matter else None
+    return pair.classes if judging.predictions_matter(pair) else None
 
 
 def guesses(pair: Pair, table: FeatureTable) -> list[str]:
     """Return the class that `pair` gives each row of `table`: "" for none, or if it would mean nothing."""
     return (
-        words.class_names(pair.classes, table.predictions) if pair.predictions_matter else [""] * len(table)
+        words.class_names(pair.classes, table.predictions)
+        if judging.predictions_matter(pair)
+        else [""] * len(table)
     )
 
 
 def invitation(pair: Pair) -> str:
     """Return the caption of `show_rows` for `pair`."""
-    return "Under each is the network's guess. " * pair.predictions_matter + "Click one to see why."
+    return "Under each is the network's guess. " * judging.predictions_matter(pair) + "Click one to see why."
 
 
 def answer(pair: Pair, row: FeatureTable) -> Html:

@@ -1,6 +1,6 @@
 """A detector's verdict on an image, worded in the same way on every page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +8,10 @@ import numpy as np
 
 from malcom.analysis.inspection import tail_shares
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom.support import notes
 from malcom_dashboard import look, url, words
 from malcom_dashboard.components.cells import number
-from malcom_dashboard.markup import Content, Html, join, tag
 from malcom_dashboard.selection import Selection
 
 
@@ -93,7 +92,7 @@ def note_missing(names: Iterable[str]) -> None:
 
 def about_rate(pair: Pair, rate: float) -> str:
     """Return a sentence on how many normal images `pair`'s thresholds for `rate` flag."""
-    count = pair.calibration_count()
+    count = judging.calibration_count(pair)
     promise = f"The false-alarm rate is {rate_in_words(rate, count)}."
     if count >= LEAST_CALIBRATION:
         return promise

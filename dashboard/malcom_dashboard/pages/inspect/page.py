@@ -70,4 +70,6 @@ def _detectors(picked: Selection, shown: Shown) -> None:
         params = {"detector": url.get("detector") or None}
         navigation.link("compare", "Which detector is best?", params, icon=":material/show_chart:")
         if rate:
-            navigation.link("compare", "Move the threshold", params | {"view": "threshold"}, icon=":material/tune:")
+            navigation.link(
+                "compare", "Move the threshold", params | {"view": "threshold"}, icon=":material/tune:"
+            )

@@ -91,7 +91,13 @@ def next_button(shown: Shown) -> None:
     """Draw the button that steps through the set of the `shown` image."""
     following = shown.ids[(shown.ids.index(shown.subject.id) + 1) % len(shown.ids)]
     step = partial(url.update, set=shown.subject.set, image=following, page=None)
-    st.button("Next image", icon=":material/arrow_forward:", type="primary", disabled=len(shown.ids) < 2, on_click=step)
+    st.button(
+        "Next image",
+        icon=":material/arrow_forward:",
+        type="primary",
+        disabled=len(shown.ids) < 2,
+        on_click=step,
+    )
 
 
 def menu_buttons(shown: Shown, menus: Mapping[str, tuple[str, str]]) -> str | None:
@@ -110,7 +116,11 @@ def menu_buttons(shown: Shown, menus: Mapping[str, tuple[str, str]]) -> str | No
 def pick_image(picked: Selection, shown: Shown) -> None:
     """Draw the choice of a set, an order and an image."""
     pair, subject, name = picked.pair, shown.subject, shown.subject.set
-    sets = {picked.ood: f"OOD: {picked.ood}", "test": "Normal: test images", "train": "Normal: fitting images"}
+    sets = {
+        picked.ood: f"OOD: {picked.ood}",
+        "test": "Normal: test images",
+        "train": "Normal: fitting images",
+    }
     if uploads.tray().drops:
         sets.setdefault(uploads.SET, "Your pictures")
     sets.setdefault(name, "Normal: calibration images" if name == "calibration" else f"OOD: {name}")

@@ -62,7 +62,7 @@ def plainly(detector: str) -> str:
 
 def sets_at_hand(pair: Pair, names: Sequence[str], ood: str) -> list[str]:
     """Return those of `pair`'s OOD sets `names` that need no download, and `ood`."""
-    return [name for name in names if name == ood or not pair.missing_downloads([name])]
+    return [name for name in names if name == ood or not pair.sets.missing_downloads([name])]
 
 
 def most_pictures(pair: Pair, set_count: int) -> int:
@@ -86,7 +86,7 @@ def example_map(pair: Pair) -> tuple[int, int, np.ndarray]:
         Its layer's place in `pair.layers`, its channel, and the map (H, W).
     """
     layer = int(np.argmax([layer.height * layer.width for layer in pair.layers]))
-    maps, coder = inspect_reference(pair).maps[pair.layers[layer].name], pair.encoder().coders[layer]
+    maps, coder = inspect_reference(pair).maps[pair.layers[layer].name], pair.tables.encoder().coders[layer]
     mixed = maps.reshape(len(maps), -1)[:, np.random.default_rng(0).permutation(coder.order.size)]
     before, after = coder.lengths(np.stack([maps, mixed.reshape(maps.shape)]))[0]
     channel = int(np.argmax(after - before))

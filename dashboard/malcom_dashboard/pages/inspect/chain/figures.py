@@ -42,7 +42,9 @@ def untapped(image: np.ndarray, layer: str, channel: int, values: np.ndarray) ->
     return join(
         tag("h3", f"Layer {layer}, channel {channel}"),
         tag("p", "This layer is not tapped: no detector reads it, so it has no tNCD."),
-        tag("div.photographs", _photograph(image, "This image"), _photograph(pixels.colour_maps(values), span)),
+        tag(
+            "div.photographs", _photograph(image, "This image"), _photograph(pixels.colour_maps(values), span)
+        ),
     )
 
 
@@ -55,7 +57,9 @@ def _photograph(image: np.ndarray, caption: str, wash: np.ndarray | None = None)
 def arithmetic(story: ChannelStory) -> Html:
     """Return the two steps from the strings of `story` to its tNCD."""
     codes = "LZW codes. The pale part is what the second string costs after LZW has learned the first."
-    ratio = "Low when each string helps to compress the other. With LZW it can pass 1, and stay above 0 for equal strings."
+    ratio = (
+        "Low when each string helps to compress the other. It can pass 1, and equal strings do not give 0."
+    )
     return tag(
         "div.arithmetic",
         tag("figure", tag("h3", "Compress alone, then joined"), _lengths(story), tag("figcaption", codes)),
@@ -130,7 +134,12 @@ def placement_chart(
         ]
     ]
     line = {"color": look.ACCENT, "width": 2.5}
-    label = {"text": "<b>this image</b>", "showarrow": False, "font": {"color": look.ACCENT}, "yanchor": "top"}
+    label = {
+        "text": "<b>this image</b>",
+        "showarrow": False,
+        "font": {"color": look.ACCENT},
+        "yanchor": "top",
+    }
     label |= {"x": value, "y": 1, "yref": "paper", "xanchor": "right" if 2 * value > low + high else "left"}
     return look.figure(
         bars,
@@ -147,7 +156,7 @@ def placement_chart(
 
 
 def channels_chart(pair: Pair, image: Inspection, layer: str, selected: int) -> tuple[look.Figure, str]:
-    """Return `image`'s tNCDs in `layer` against normal images', and a caption. A dot's data is its channel."""
+    """Return `image`'s tNCDs in `layer` against the usual, and a caption. A dot's data is its channel."""
     tncd, usual = image.tncd(layer), usual_range(pair, layer)
     count, outside = len(tncd), usual.excludes(tncd)
     sentence = (

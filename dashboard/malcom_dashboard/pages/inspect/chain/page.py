@@ -38,7 +38,9 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     st.html(figures.INTRO)
     layers = inspection.all_layers(pair)
     layer = layers.get(url.get("layer"), pair.layers[0])
-    image = _last(picked, "image", subject.params, partial(inspection.inspect_image, pair, subject.pixels, shown.row))
+    image = _last(
+        picked, "image", subject.params, partial(inspection.inspect_image, pair, subject.pixels, shown.row)
+    )
     if layer in pair.layers:
         maps, tncd = image.maps[layer.name], image.tncd(layer.name)
         ranks = inspection.usual_range(pair, layer.name).oddness(tncd)
@@ -49,7 +51,9 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     channel = url.get_int("channel", 0, layer.channels - 1)
     channel = int(ranks.argmax()) if channel is None else channel
     preview = url.get_int("preview", 0, len(pair.images("train")) - 1) if url.get("preview") else None
-    if preview is not None and (preview == pair.reference_index or preview not in pair.features("train").indices):
+    if preview is not None and (
+        preview == pair.tables.reference_index or preview not in pair.features("train").indices
+    ):
         preview = None
 
     with st.container(key="chain-panel", gap="xsmall"):
@@ -66,22 +70,29 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
             patches.show(picked, subject, layer.name, channel)
     with st.container(horizontal=True):
         navigation.link("debug", "The whole network", subject.params, icon=":material/grid_view:")
-        navigation.link("debug", "Why this class?", subject.params | {"view": "classes"}, icon=":material/help:")
+        navigation.link(
+            "debug", "Why this class?", subject.params | {"view": "classes"}, icon=":material/help:"
+        )
 
 
 def _last(picked: Selection, role: str, identity: object, compute: Callable[[], T]) -> T:
-    """The session keeps its last result in each `role`, so that a click on a channel needs no forward pass."""
+    """The session keeps its last result in each `role`, so that picking a channel needs no forward pass."""
     last: Memo = st.session_state.setdefault(f"inspected-{role}", Memo(1))
     return last.get((picked.key, repr(identity)), compute)
 
 
-def _tapped(picked: Selection, shown: Shown, image: Inspection, layer: str, channel: int, preview: int | None) -> None:
+def _tapped(
+    picked: Selection, shown: Shown, image: Inspection, layer: str, channel: int, preview: int | None
+) -> None:
     pair = picked.pair
     scored = told = inspection.channel_story(pair, image, layer, channel)
     reference, banner = inspection.inspect_reference(pair), st.empty()
     if preview is not None:
         reference = _last(
-            picked, "preview", preview, lambda: inspection.inspect_image(pair, pair.pixels("train", [preview])[0])
+            picked,
+            "preview",
+            preview,
+            lambda: inspection.inspect_image(pair, pair.pixels("train", [preview])[0]),
         )
         told = inspection.channel_story(pair, image, layer, channel, reference)
         with banner:
@@ -113,7 +124,13 @@ def _offer_adoption(preview: int, scored: ChannelStory, told: ChannelStory, **vi
 
 
 def _against_others(
-    picked: Selection, name: str, image: Inspection, layer: str, channel: int, scored: ChannelStory, is_preview: bool
+    picked: Selection,
+    name: str,
+    image: Inspection,
+    layer: str,
+    channel: int,
+    scored: ChannelStory,
+    is_preview: bool,
 ) -> None:
     pair, ood = picked.pair, name if name in picked.ood_sets else picked.ood
     with st.container(key="charts", horizontal=True, gap="medium"):
@@ -130,7 +147,12 @@ def _against_others(
             st.subheader(f"Every channel of layer {words.markdown(layer)}")
             figure, sentence = figures.channels_chart(pair, image, layer, channel)
             sentence += " Click a dot to follow that channel."
-            ui.chart(figure, sentence, key="all-channels", on_point=lambda dot: url.update(channel=dot["customdata"]))
+            ui.chart(
+                figure,
+                sentence,
+                key="all-channels",
+                on_point=lambda dot: url.update(channel=dot["customdata"]),
+            )
 
 
 def _pick_channel(
@@ -138,7 +160,8 @@ def _pick_channel(
 ) -> None:
     pair, is_tapped = picked.pair, layer in picked.pair.layers
     labels = {
-        name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}" + " · not tapped" * (it not in pair.layers)
+        name: f"{name} · {it.channels:,} maps of {it.height}×{it.width}"
+        + " · not tapped" * (it not in pair.layers)
         for name, it in inspection.all_layers(pair).items()
     }
     with st.container(key="channel-selects", horizontal=True, gap="xsmall"):
@@ -167,7 +190,10 @@ def _pick_channel(
 
 
 def _pick_reference(picked: Selection, preview: int | None) -> None:
-    in_use, spread = picked.pair.reference_index, evenly(picked.pair.features("train").indices, REFERENCES).tolist()
+    in_use, spread = (
+        picked.pair.tables.reference_index,
+        evenly(picked.pair.features("train").indices, REFERENCES).tolist(),
+    )
     linked = [] if preview is None or preview in spread else [preview]
     indices = list(dict.fromkeys([in_use, *linked, *spread]))[:REFERENCES]
     gallery(

@@ -58,7 +58,14 @@ def view(
         "columns": [dict(zip(("kind", "title", "caption"), column, strict=True)) for column in _COLUMNS],
         "rows": [
             row(story.image, pictures[0], "x", "This image", look.ACCENT, story.c_x),
-            row(story.reference, pictures[1], "y", "Preview" if is_preview else "Reference", look.NEUTRAL, story.c_y),
+            row(
+                story.reference,
+                pictures[1],
+                "y",
+                "Preview" if is_preview else "Reference",
+                look.NEUTRAL,
+                story.c_y,
+            ),
         ],
         "height": height,
         "width": width,

@@ -7,13 +7,13 @@ import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
 from malcom.analysis.inspection import tail_shares
-from malcom.support.memo import memoized
 from malcom.analysis.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
 from malcom.pairs import Pair, judging
 from malcom.support.errors import ScorerError
+from malcom.support.memo import memoized
 from malcom.table import FeatureTable
 from malcom_dashboard.attempts import scores_by_detector
 
@@ -62,21 +62,27 @@ class Series:
     judges_places: bool
 
 
-def corrupted_series(pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int], detector: str) -> Series:
+def corrupted_series(
+    pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int], detector: str
+) -> Series:
     """Apply `corruption` to `pixels` (H, W, C) at every strength, and score the results with `pair`.
 
     It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
     one whose tNCD moves most. `detector` joins the usual ones, and gives the heat.
     """
     strengths = CORRUPTIONS[corruption].strengths
-    corrupted = np.stack([corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths])
+    corrupted = np.stack(
+        [corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths]
+    )
     table, maps = table_and_maps(pair, corrupted)
     scores, failed = scores_by_detector(pair, table, detector)
     p_values = {name: tail_shares(pair, name, each) for name, each in scores.items()}
     warmth, fitted = None, judging.calibrated(pair, detector)
     try:
         if fitted.scorer.locates():
-            warmth = colour_scale(judging.fitted(pair, detector)).warmth(fitted.locate(table, maps, pixels.shape[:2]))
+            warmth = colour_scale(judging.fitted(pair, detector)).warmth(
+                fitted.locate(table, maps, pixels.shape[:2])
+            )
     except ScorerError as error:
         failed[detector] = error
 
@@ -88,7 +94,9 @@ def corrupted_series(pair: Pair, pixels: np.ndarray, corruption: str, follow: Ma
             channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
             tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
     errors = tuple(map(str, failed.values()))
-    return Series(corrupted, table, scores, p_values, tracks, errors, warmth, fitted.scorer.locates_from_table)
+    return Series(
+        corrupted, table, scores, p_values, tracks, errors, warmth, fitted.scorer.locates_from_table
+    )
 
 
 def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap]:
@@ -111,7 +119,7 @@ def _deviations(pair: Pair) -> np.ndarray:
 
 
 def _track(pair: Pair, table: FeatureTable, maps: np.ndarray, place: int, channel: int) -> Track:
-    layer, coder = pair.layers[place].name, pair.encoder().coders[place]
+    layer, coder = pair.layers[place].name, pair.tables.encoder().coders[place]
     symbols = quantize(maps.reshape(len(maps), 1, -1), coder.thresholds[channel, None])[:, 0]
     strings = symbols[:, coder.order[:MAX_STRING]]
     starts = [[phrase.start for phrase in trace(string, coder.levels)] for string in strings]

@@ -9,19 +9,20 @@ import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap
 from malcom.data.corruptions import CORRUPTIONS
-from malcom_dashboard.components import declare
 from malcom.detectors.calibration import rate_in_words
-from malcom.pairs import Pair
+from malcom.pairs import Pair, judging
 from malcom_dashboard import look, pixels, words
+from malcom_dashboard.components import declare
 from malcom_dashboard.components.cells import number
 from malcom_dashboard.pages.inspect.what_if.compute import MAX_STRING, Series, Track
 from malcom_dashboard.shared import heat, subjects
 
-
 COMPONENT = declare(str(Path(__file__).with_name("what_if.js")), "stepped.js", "heat_figure.js")
 
 
-def scene(pair: Pair, series: Series, maps: Sequence[HeatMap], kind: str, rate: float | None) -> dict[str, Any]:
+def scene(
+    pair: Pair, series: Series, maps: Sequence[HeatMap], kind: str, rate: float | None
+) -> dict[str, Any]:
     """Return all that the slider for the corruption `kind` shows, with verdicts if there is a `rate`."""
     table, levels, corruption = series.table, pair.settings.levels, CORRUPTIONS[kind]
     guesses = subjects.guesses(pair, table)
@@ -48,7 +49,7 @@ def scene(pair: Pair, series: Series, maps: Sequence[HeatMap], kind: str, rate: 
         }
         for name in series.p_values
     ]
-    normal = pair.calibration_count() if rate else len(pair.features("test"))
+    normal = judging.calibration_count(pair) if rate else len(pair.features("test"))
     about = "The share of test images that score at least as high. Lower is more unusual."
     if rate:
         about = (

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from malcom.support.memo import memoized
 from malcom.analysis.samples import sample_rows
 from malcom.pairs import Pair, judging
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
+from malcom.support.memo import memoized
 from malcom.table import FeatureTable
 from malcom_dashboard.components.cells import Measure
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from malcom_dashboard import look, pixels, words
+from malcom_dashboard import pixels, words
 from malcom_dashboard.components import cells
-from malcom_dashboard.components.cells import KIND_COLOURS, KIND_TITLES, Cell, Column, Measure, Row, Table
+from malcom_dashboard.components.cells import KIND_COLOURS, KIND_TITLES, Column, Measure, Row, Table
 from malcom_dashboard.pages.inspect.why.compute import Reasons, Suspect
-
 from malcom_dashboard.shared.verdicts import part_colour
 
 LABEL = Column(width="42%")
@@ -23,7 +22,7 @@ PARTS = {
 KINDS = {"gap": "the average strength of the feature maps", "tncd": "the texture of the feature maps"}
 MEANINGS = {
     "gap": "GAP (global average pooling) is a map's mean.",
-    "tncd": "tNCD (translated normalized compression distance) compares a map's texture with the reference's.",
+    "tncd": "tNCD (translated normalized compression distance) compares its texture with the reference's.",
 }
 LOGITS = {
     "baseline": ", and scores high when the first is not far ahead of the rest",
@@ -42,7 +41,9 @@ def summary(reasons: Reasons) -> str:
         PARTS.get(name) or f"what {part_title(part)} measures": reasons.parts[name]
         for name, part in reasons.inside.items()
     }
-    shares |= {f"{KINDS[kind]} in layer {layer}": it for (layer, kind), it in reasons.blocks.items() if kind in KINDS}
+    shares |= {
+        f"{KINDS[kind]} in layer {layer}": it for (layer, kind), it in reasons.blocks.items() if kind in KINDS
+    }
     if len(shares) < 2:
         return ""
     what, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
@@ -56,9 +57,11 @@ def summary(reasons: Reasons) -> str:
 
 
 def split(reasons: Reasons, detector: str, classes: Sequence[str] | None) -> tuple[str, Table, str] | None:
-    """Return the title, table and caption that split a score with no parts to open; None if it is one piece."""
+    """Return the title, table and caption that split a score without parts; None if it is one piece."""
 
-    def bars(title: str, names: Iterable[str], measures: Mapping[Any, Measure], caption: str) -> tuple[str, Table, str]:
+    def bars(
+        title: str, names: Iterable[str], measures: Mapping[Any, Measure], caption: str
+    ) -> tuple[str, Table, str]:
         drawn = cells.measured_bars(list(measures.values()), [part_colour(detector)] * len(measures))
         rows = [Row([cells.text(name), bar]) for name, bar in zip(names, drawn, strict=True)]
         return title, Table(title, [LABEL, Column()], rows), caption
@@ -66,8 +69,12 @@ def split(reasons: Reasons, detector: str, classes: Sequence[str] | None) -> tup
     if reasons.blocks:
         return "by layer", _blocks_table(reasons), _about_blocks(reasons, classes)
     if logits := reasons.logits:
-        names = (words.class_name(classes, it) if classes else f"Number {at}" for at, it in enumerate(logits, 1))
-        return bars("the highest logits", names, logits, f"It reads only the logits{LOGITS.get(detector, '')}.")
+        names = (
+            words.class_name(classes, it) if classes else f"Number {at}" for at, it in enumerate(logits, 1)
+        )
+        return bars(
+            "the highest logits", names, logits, f"It reads only the logits{LOGITS.get(detector, '')}."
+        )
     if distances := reasons.distances:
         names = ("Nearest" if rank == 1 else f"Number {rank}" for rank in distances)
         caption = f"Its score is the distance to number {max(distances)}."

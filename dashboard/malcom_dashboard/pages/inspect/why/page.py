@@ -30,7 +30,11 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
 
     def work(_: object) -> tuple[Inspection, Reasons, tuple[np.ndarray, np.ndarray]]:
         nearest = judging.calibrated(pair, "knn").scorer.neighbours(shown.row, NEIGHBOURS)  # type: ignore[attr-defined]
-        return inspect_image(pair, subject.pixels, shown.row), give_reasons(pair, detector, shown.row), nearest
+        return (
+            inspect_image(pair, subject.pixels, shown.row),
+            give_reasons(pair, detector, shown.row),
+            nearest,
+        )
 
     key = (detector, subject.set, subject.id)
     image, whole, (rows, distances) = places.last(picked, "reasons", key, "Measuring normal images", work)
@@ -79,14 +83,18 @@ def _sums(picked: Selection, reasons: Reasons, detector: str) -> Reasons:
         def open_part(name: str, above: tuple[str, ...] = tuple(path)) -> None:
             url.update(part="/".join([*above, name]))
 
-        ranks = {name: (part.has_channels, reasons.parts[name].value) for name, part in reasons.inside.items()}
+        ranks = {
+            name: (part.has_channels, reasons.parts[name].value) for name, part in reasons.inside.items()
+        }
         detector = next((name for name in asked if name in ranks), max(ranks, key=ranks.__getitem__))
         st.subheader(f"{words.markdown(figures.part_title(reasons))}, by part" if path else "By part")
         ledger(figures.parts_table(reasons), key=f"parts-{len(path)}", selected=detector, on_pick=open_part)
         reasons, path = reasons.inside[detector], [*path, detector]
     if split := figures.split(reasons, detector, subjects.shown_classes(picked.pair)):
         title, table, caption = split
-        st.subheader(f"{words.markdown(figures.part_title(reasons))}, {title}" if path else title.capitalize())
+        st.subheader(
+            f"{words.markdown(figures.part_title(reasons))}, {title}" if path else title.capitalize()
+        )
         ledger(table, key="split")
         ui.caption(caption)
     return reasons
@@ -106,7 +114,7 @@ def _channels(image: Inspection, reasons: Reasons) -> None:
     share = sum(suspect.contribution.value for suspect in suspects) / (reasons.score.value or 1)
     ui.caption(
         f"Click one to follow its map. These {len(suspects)} of {len(reasons.explanation.contributions):,} "
-        f"features make {share:.0%} of the sum. A usual value can count too, when it does not go with the rest."
+        f"features make {share:.0%} of the sum. A usual value counts too if it does not go with the rest."
     )
 
 

@@ -30,7 +30,7 @@ def build(course: Course) -> Slide:
     """Return the slide with a frame for each of `SHARES`, on a map of the pair's reference."""
     pair = course.pair
     layer, channel, values = example_map(pair)
-    coder, maps = pair.encoder().coders[layer], shuffled(values)
+    coder, maps = pair.tables.encoder().coders[layer], shuffled(values)
     strings = quantize(maps.reshape(len(maps), 1, -1)[..., coder.order], coder.thresholds[channel, None])
     lengths = [lzw_length(string, coder.levels) for string in strings[:, 0]]
     means = [float(np.sort(each, axis=None).mean(dtype=np.float64)) for each in maps]

@@ -8,10 +8,10 @@ from malcom.scorers.fused import FusedScorer
 from malcom.scorers.registry import USUAL
 from malcom_dashboard import look
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.shared.verdicts import part_colour
 from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, Needs, evenly_ranked, plainly
 from malcom_dashboard.pages.learn.figures import bar, key, picture, prose, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
+from malcom_dashboard.shared.verdicts import part_colour
 
 TITLE = "Where MALCOM fails, and how fusion helps"
 NEEDS = Needs.EVERY_SET
@@ -54,7 +54,7 @@ def build(course: Course) -> Slide:
 
 
 def compare_misses(missed: np.ndarray, by_fused: np.ndarray) -> Html:
-    """Return a sentence on the OOD images that MALCOM has `missed`, and those missed `by_fused`: (N,) each."""
+    """Return a sentence on the OOD images that MALCOM has `missed`, and those missed `by_fused`, (N,)."""
     change = by_fused.sum() - missed.sum()
     net = f"{abs(change):,} {'more' if change > 0 else 'fewer'}" if change else "as many"
     return prose(
@@ -103,7 +103,9 @@ def _misses(course: Course, ood: str, rate: float, missed: np.ndarray, by_fused:
     lengths = np.maximum(GAUGE * threshold_at(pair, FUSED, rate), sum(shares.values()))
     misses = []
     for at, image in enumerate(pair.pixels(ood, table.indices)):
-        track = tag("div.track", (bar(it[at] / lengths[at], part_colour(name)) for name, it in shares.items()))
+        track = tag(
+            "div.track", (bar(it[at] / lengths[at], part_colour(name)) for name, it in shares.items())
+        )
         gauge = tag("div.gauge", track, tag("span.pin.post", style=f"left:{100 / GAUGE:g}%"))
         verdict = tag("span.note", "missed") if by_fused[rows[at]] else tag("b", "flagged")
         misses.append(tag("div.miss", picture(image, "An OOD image that MALCOM misses"), gauge, verdict))

@@ -92,7 +92,10 @@ def _cells(plot: Plot, edges: np.ndarray, heights: np.ndarray, step: Step) -> Ht
         (plot.histogram(edges, heights, it, between=(borders[at], borders[at + 1])) for at, it in colours),
         plot.histogram(edges, heights, look.NEUTRAL, "thin"),
         (plot.pin(border, top, "post") for border in step.thresholds),
-        (plot.pin(step.centres[at], top, "level.glide", tag("b", str(at), style=ink(it))) for at, it in colours),
+        (
+            plot.pin(step.centres[at], top, "level.glide", tag("b", str(at), style=ink(it)))
+            for at, it in colours
+        ),
     )
 
 

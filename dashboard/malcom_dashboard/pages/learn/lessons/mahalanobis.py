@@ -76,13 +76,16 @@ def build(course: Course) -> Slide:
     features, frames = 2 * sum(layer.channels for layer in pair.layers), []
     for place, image in enumerate(images):
         finding = prose(
-            f"The ellipse of <b>“{{}}”</b> reaches this image at <b>{image.distance:.2f} times its size</b>. {{}}",
+            "The ellipse of <b>“{}”</b> reaches this image at <b>{} times its size</b>. {}",
             names[image.nearest],
-            f"Though normal, it lies beyond most OOD images: two numbers are too few, so MALCOM uses {features:,}."
+            f"{image.distance:.2f}",
+            f"Though normal, it lies beyond most OOD images: 2 numbers are too few. MALCOM uses {features:,}."
             if not image.is_ood and image.distance > usual_for_ood
             else f"This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
         )
-        frames.append(Frame(f"{place + 1} of {len(images)}", finding, _slots(model, plot, image, names, rows)))
+        frames.append(
+            Frame(f"{place + 1} of {len(images)}", finding, _slots(model, plot, image, names, rows))
+        )
     half = len(images) // 2
     near = sum(place < half for place in ood_places)
     asked = question(
@@ -96,7 +99,9 @@ def build(course: Course) -> Slide:
         f"{one.replace('group', 'group of like images')} gets an ellipse of its usual spread. The "
         "<b>Mahalanobis distance</b> is how much the nearest ellipse must grow to reach the point."
     )
-    stage = tag("div.row.plane", tag("div.column.grow", legend, chart), tag("div.column.centred", slot("image")))
+    stage = tag(
+        "div.row.plane", tag("div.column.grow", legend, chart), tag("div.column.centred", slot("image"))
+    )
     return Slide(lead, stage, "Images, nearest first", frames, asked, start=ood_places[-1], pace=1000)
 
 
@@ -138,7 +143,9 @@ def ellipse(model: Gaussian, row: int, distance: float) -> np.ndarray:
     return model.means[row] + circle[:, : whitening.shape[1]] @ np.linalg.pinv(whitening)
 
 
-def _slots(model: Gaussian, plot: Plot, image: Measured, names: Sequence[str], rows: list[int]) -> dict[str, Html]:
+def _slots(
+    model: Gaussian, plot: Plot, image: Measured, names: Sequence[str], rows: list[int]
+) -> dict[str, Html]:
     means, mean = model.means, model.means[image.nearest]
     # The nearest class's name, on the side away from the image, and as many others as have room.
     labels = {image.nearest: "tag.chosen.under" if image.point[1] > mean[1] else "tag.chosen"}

@@ -1,0 +1,4 @@
+# TEMPORARY
+# ruff: noqa
+def explain(*_, **__):
+    pass

@@ -1,0 +1,3 @@
+# TEMPORARY
+# ruff: noqa
+from malcom_dashboard.components.cells import round_ticks
