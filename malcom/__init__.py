@@ -9,7 +9,5 @@ malcom.evaluate(pair.scores("malcom", "test"), pair.scores("malcom", "Gaussian n
 
 import lazy_loader
 
-from malcom.support import moved  # noqa: F401 (importing it puts the old module names in place)
-
 # The names are listed in __init__.pyi and imported on first use: torch alone takes seconds.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, draw_order
 
@@ -145,9 +147,6 @@ def _groups(
     tables: Sequence[FeatureTable], rows: np.ndarray, suspects: np.ndarray | None = None
 ) -> np.ndarray:
     """Group numbers for all rows of `tables`, from identical images and the links of the sorted `rows`."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     count = sum(map(len, tables))
     if count < 2 or not len(rows):
         return np.arange(count)

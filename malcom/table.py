@@ -53,7 +53,7 @@ class NetworkFacts(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class ClassMeans:
-    """Stands in for a missing head: it predicts the class whose mean embedding is nearest by angle."""
+    """Predicts for a network without a head: the class whose mean embedding is nearest by angle."""
 
     labels: np.ndarray
     """(classes,)"""
@@ -155,8 +155,8 @@ class FeatureTable:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """What the pass through the network computed, by name, for storing. Labels are no part of it."""
-        arrays = self._computed_rows() | {"reference_lengths": self.reference_lengths}
-        arrays["patch_grid"] = self.patch_grid
+        arrays = self._row_columns() | {"labels": None, "folder_labels": None, "groups": None}
+        arrays |= {"reference_lengths": self.reference_lengths, "patch_grid": self.patch_grid}
         return {name: values for name, values in arrays.items() if values is not None}
 
     def __len__(self) -> int:
@@ -210,18 +210,18 @@ class FeatureTable:
 
     @property
     def c_x(self) -> np.ndarray:
-        """(N, D) int32: C(x), the LZW length of each map's string."""
-        return self._length(0)
+        """(N, D) int32: C(x), the LZW length of each map's string. Signed, so differences do not wrap."""
+        return _compressed(self.lengths)[:, 0].astype(np.int32)
 
     @property
     def c_xy(self) -> np.ndarray:
         """(N, D) int32: C(xy), the LZW length of each string followed by the reference's."""
-        return self._length(1)
+        return _compressed(self.lengths)[:, 1].astype(np.int32)
 
     @property
     def c_yx(self) -> np.ndarray:
         """(N, D) int32: C(yx), the LZW length of the reference's string followed by each."""
-        return self._length(2)
+        return _compressed(self.lengths)[:, 2].astype(np.int32)
 
     @property
     def c_y(self) -> np.ndarray:
@@ -267,11 +267,8 @@ class FeatureTable:
 
     def take(self, rows: Rows) -> "FeatureTable":
         """Return the table of some `rows`: positions, a mask or a slice."""
-        columns = self._computed_rows() | {"labels": self.labels, "folder_labels": self.folder_labels}
-        columns["groups"] = self.groups
-        taken: dict[str, Any] = {
-            name: None if values is None else values[rows] for name, values in columns.items()
-        }
+        columns = self._row_columns().items()
+        taken: dict[str, Any] = {name: None if values is None else values[rows] for name, values in columns}
         return replace(self, **taken)
 
     def read_only(self) -> "FeatureTable":
@@ -298,15 +295,31 @@ class FeatureTable:
     def _last_gap(self) -> np.ndarray:
         return self.gap[:, -self.layers[-1].channels :]
 
-    def _computed_rows(self) -> dict[str, Any]:
-        """The pass's columns. An embedding that is a view of `gap` is None, and so takes no room twice."""
-        names = "logits", "gap", "indices", "lengths", "patches", "spectrum"
+    def _row_columns(self) -> dict[str, Any]:
+        """Those with a row an image. An embedding that is a view of `gap` is None, and is not copied."""
+        names = (
+            "logits",
+            "gap",
+            "labels",
+            "folder_labels",
+            "indices",
+            "lengths",
+            "patches",
+            "spectrum",
+            "groups",
+        )
         columns = {name: getattr(self, name) for name in names}
         return columns | {"embedding": self.embedding if self.has_own_embedding else None}
 
-    def _length(self, which: int) -> np.ndarray:
-        # Signed, so that differences of lengths do not wrap around.
-        return _compressed(self.lengths)[:, which].astype(np.int32)
+
+def join_tables(tables: Sequence[FeatureTable]) -> FeatureTable:
+    """Return one table with the rows of all `tables`, which come from one extractor. It has no `groups`."""
+    parts = [table._row_columns() | {"groups": None} for table in tables]
+    joined: dict[str, Any] = {
+        name: None if first is None else np.concatenate([part[name] for part in parts])
+        for name, first in parts[0].items()
+    }
+    return replace(tables[0], **joined)
 
 
 def draw_order(count: int, seed: int) -> np.ndarray:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from malcom.detectors import calibration, checks
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, ClassCalibration, check_rate
+from malcom.detectors.drift import Drift
 from malcom.detectors.fitting_images import FittingImages
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
@@ -21,9 +22,6 @@ from malcom.scorers.places import heat_maps
 from malcom.support.errors import CannotLocateError, MalcomError, NotFittedError, ScorerError
 from malcom.support.notes import warn
 from malcom.table import NO_LABEL, FeatureTable
-
-if TYPE_CHECKING:
-    from malcom.detectors.drift import Drift
 
 SAMPLE_ROWS = 8
 
@@ -139,6 +137,17 @@ class Calibrated:
             )
         return calibration.threshold(self.held_out, self.false_alarm_rate)
 
+    def summary(self) -> list[tuple[str, str]]:
+        """Return the threshold and how sure its rate is, as titles and texts."""
+        if self.held_out_scores is None:
+            return [("Threshold", "none yet: call calibrate")]
+        limit = "one for each class" if self.by_class else f"{self.threshold:.4g}"
+        return [
+            ("Threshold", f"{limit}; a higher score is OOD"),
+            ("False-alarm rate", calibration.rate_in_words(self.false_alarm_rate, len(self.held_out))),
+            ("Calibrated on", f"{len(self.held_out):,} images"),
+        ]
+
     def score(self, table: FeatureTable) -> np.ndarray:
         """Return (N,) float64 scores for the rows of `table`; higher means more OOD."""
         return self.scorer.score_table(table)
@@ -163,7 +172,7 @@ class Calibrated:
         predictions: Any,
         fitted_on: Any,
         class_names: Callable[[np.ndarray], list[str]],
-    ) -> "Drift":
+    ) -> Drift:
         """Test whether some images differ as a whole from the held-out ones.
 
         Args:
@@ -172,8 +181,6 @@ class Calibrated:
             fitted_on: (N,) as `was_fitted_on` gives it. Those images are left out.
             class_names: names the held-out images' predictions likewise, as `Extractor.shown_classes` does.
         """
-        from malcom.detectors.drift import Drift  # scipy.stats is slow to import
-
         chance = calibration.chance_share(self.false_alarm_rate, len(self.held_out))
         chance = self.by_class.chance_share() if self.by_class else chance
         is_new, known = ~np.asarray(fitted_on, bool), self.held_out_predictions

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.stats import betabinom
 
 from malcom.data.labels import class_title
 from malcom.detectors.calibration import flagging_rank
@@ -77,11 +78,8 @@ def accuracy(table: FeatureTable) -> tuple[float | None, str | None]:
 
 
 def fitting_notes(table: FeatureTable) -> tuple[str, ...]:
-    """All that there is to say of a table of fitting images whose classes have no names."""
-    notes = (
-        few_images_note(table.gap),
-        absent_classes_note(table.labels, table.class_count),
-    )
+    """Return the warnings about a `table` of fitting images whose classes have no names."""
+    notes = few_images_note(table.gap), absent_classes_note(table.labels, table.class_count)
     return tuple(filter(None, notes))
 
 
@@ -96,10 +94,13 @@ def false_alarms_note(detector: str, p_values: np.ndarray, held_out: np.ndarray,
     """
     count, flagged = len(held_out), int(np.sum(p_values <= rate))
     rank = flagging_rank(rate, count)
-    if _far_above(flagged, len(p_values), rank, count, factor=1.5):
+    # Of the new scores, the number beyond the `rank`th highest of `count` old ones is beta-binomial.
+    law, expected = (len(p_values), rank, count + 1 - rank), len(p_values) * rank / (count + 1)
+    # Tied scores also flag less than promised, through no fault of the images.
+    has_few_ties = 2 * len(np.unique(held_out)) > count
+    if flagged > 1.5 * expected and betabinom.sf(flagged - 1, *law) < SIGNIFICANCE:
         advice = "The calibration images are too like the fitting images, or unlike the test images."
-    elif 2 * len(np.unique(held_out)) > count and _far_below(flagged, len(p_values), rank, count, factor=2):
-        # Tied scores also flag less than promised, through no fault of the images.
+    elif has_few_ties and flagged < expected / 2 and betabinom.cdf(flagged, *law) < SIGNIFICANCE:
         advice = "It will miss more than it needs to: some calibration images may not be normal."
     else:
         return None
@@ -107,22 +108,3 @@ def false_alarms_note(detector: str, p_values: np.ndarray, held_out: np.ndarray,
         f"{detector} flags {flagged / len(p_values):.1%} of the {len(p_values):,} test images, where "
         f"{rate:.1%} was promised. {advice} Calibrate on new, normal images like those it will see in use."
     )
-
-
-# Of `trials` new values, the number beyond the `rank`th most extreme of `count` old ones is beta-binomial.
-
-
-def _far_above(found: int, trials: int, rank: int, count: int, factor: float) -> bool:
-    if found <= factor * trials * rank / (count + 1):
-        return False
-    from scipy.stats import betabinom  # slow to import, and seldom needed
-
-    return bool(betabinom.sf(found - 1, trials, rank, count + 1 - rank) < SIGNIFICANCE)
-
-
-def _far_below(found: int, trials: int, rank: int, count: int, factor: float) -> bool:
-    if found >= trials * rank / (count + 1) / factor:
-        return False
-    from scipy.stats import betabinom
-
-    return bool(betabinom.cdf(found, trials, rank, count + 1 - rank) < SIGNIFICANCE)

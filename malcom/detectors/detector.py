@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,14 +20,15 @@ from malcom.data.sources import open_files
 from malcom.detectors import checks, file_format, verdicts
 from malcom.detectors.base import OldNames  # TEMPORARY
 from malcom.detectors.calibrated import Calibrated, fit_scorer
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.detectors.drift import Drift
 from malcom.detectors.fitting_images import independent_images
 from malcom.detectors.heat import HeatScale, measure_heat_scale
 from malcom.features import Extractor
 from malcom.features.inputs import AUGMENTED, SetSource, TensorSource, check_seed
-from malcom.features.sweep import numpy_on_one_core
 from malcom.networks.capture import Network
 from malcom.scorers import registry
+from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.support.display import table_html
 from malcom.support.errors import MalcomError, NotFittedError
@@ -35,9 +36,6 @@ from malcom.support.notes import warn
 from malcom.support.paths import user_path
 from malcom.support.progress import Progress, silent
 from malcom.table import ClassMeans, FeatureTable
-
-if TYPE_CHECKING:
-    from malcom.detectors.drift import Drift
 
 Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Image | Iterable[Any]
 """A float (N, C, H, W) tensor as the model takes it, or a loader of such batches, with or without labels.
@@ -109,12 +107,16 @@ class Detector(OldNames):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments and, if `deep`, the scorer's settings."""
-        return (self.scorer.get_params() if deep else {}) | {key: getattr(self, key) for key in ARGUMENTS}
+        return {key: getattr(self, key) for key in ARGUMENTS} | (_settings(self.scorer) if deep else {})
 
     def set_params(self, **params: Any) -> Self:
         """Change some `params` of `get_params`, and return self. The detector must then be fitted again."""
         if params:
-            self.__dict__ = vars(type(self)(**self.get_params(deep=False) | params))
+            own = _settings(registry.find(params.get("scorer") or self.scorer))
+            settings = {key: params.pop(key) for key in own if key in params}
+            changed = type(self)(**self.get_params(deep=False) | params)
+            changed.scorer.with_settings(settings)
+            self.__dict__ = vars(changed)
         return self
 
     def __sklearn_clone__(self) -> Self:
@@ -145,7 +147,7 @@ class Detector(OldNames):
                 "Pass iter(loader), which is kept in a temporary file."
             )
         fitted = fit_scorer(self.scorer, table, seed=self.seed)
-        notes = fitted.notes + checks.fitting_notes(table) + source.doubts()
+        notes = fitted.notes + checks.fitting_notes(table) + source.warnings()
         self.set_fitted(replace(extractor, class_means=ClassMeans.of(table)), replace(fitted, notes=notes))
         warn(*notes)
         return self
@@ -176,7 +178,7 @@ class Detector(OldNames):
         """
         extractor, fitted = self._parts()
         source = extractor.source(held_out)
-        if isinstance(source, TensorSource) and AUGMENTED in source.doubts():
+        if isinstance(source, TensorSource) and AUGMENTED in source.warnings():
             raise MalcomError(
                 "The calibration images differ each time they are read, as with random augmentation, so "
                 "their threshold would not hold for plain images. Give their data set the transform that "
@@ -224,12 +226,7 @@ class Detector(OldNames):
         """
         extractor, calibrated = self._parts(with_threshold=True)
         table = extractor.table_at_once(source := extractor.source(images))
-        with numpy_on_one_core():
-            numbers, judged = table.predictions, calibrated.judge(table)
-        named = extractor.class_names(numbers) if extractor.classes or (numbers < 0).any() else numbers
-        confidence = np.full(len(table), np.nan) if table.headless else table.probabilities.max(axis=1)
-        frame = pd.DataFrame({"prediction": named, "confidence": confidence} | judged, copy=False)
-        return _with_crop_note(frame, source, table)
+        return _with_crop_note(verdicts.image_verdicts(extractor, calibrated, table), source, table)
 
     def score_files(
         self, paths: str | Path | Iterable[str | Path], *, progress: Progress = silent
@@ -250,7 +247,7 @@ class Detector(OldNames):
         warn(*images.warnings(preprocessing), *(f"Skipped: {why}" for why in table.skipped))
         return _with_crop_note(verdicts.file_verdicts(extractor, calibrated, images, table), source, table)
 
-    def drift(self, images: Images) -> "Drift":
+    def drift(self, images: Images) -> Drift:
         """Test whether `images`, given as to `assess`, differ as a whole from the calibration images.
 
         Returns:
@@ -317,20 +314,11 @@ class Detector(OldNames):
         return f"<{type(self).__name__} {self.name!r}, {state}>"
 
     def _repr_html_(self) -> str:
-        title = f"Detector {self.name}"
         if not hasattr(self, "calibrated_"):
-            return table_html(title, [("Threshold", "none yet: call fit, then calibrate")], "")
-        extractor, calibrated = self._parts()
-        rows = [("Threshold", "none yet: call calibrate")]
-        if (held_out := calibrated.held_out_scores) is not None:
-            limit = "one for each class" if calibrated.per_class else f"{calibrated.threshold:.4g}"
-            rows = [
-                ("Threshold", f"{limit}; a higher score is OOD"),
-                ("False-alarm rate", rate_in_words(calibrated.false_alarm_rate, len(held_out))),
-                ("Calibrated on", f"{len(held_out):,} images"),
-            ]
-        rows.append(("Tapped layers", ", ".join(layer.name for layer in extractor.network.layers)))
-        return table_html(title, rows, " ".join(calibrated.notes))
+            return table_html(f"Detector {self.name}", [("Threshold", "none yet: call fit, then calibrate")])
+        layers = ", ".join(layer.name for layer in self.extractor_.network.layers)
+        rows = [*self.calibrated_.summary(), ("Tapped layers", layers)]
+        return table_html(f"Detector {self.name}", rows, " ".join(self.calibrated_.notes))
 
     def _parts(self, with_threshold: bool = False) -> tuple[Extractor, Calibrated]:
         if not hasattr(self, "calibrated_"):
@@ -338,6 +326,11 @@ class Detector(OldNames):
         if with_threshold:
             _ = self.calibrated_.held_out  # raises before the network runs
         return self.extractor_, self.calibrated_
+
+
+def _settings(scorer: Scorer) -> dict[str, Any]:
+    """A scorer's settings, but for a `seed=None`, which stands for the detector's."""
+    return {key: value for key, value in scorer.get_params().items() if key != "seed" or value is not None}
 
 
 def _with_crop_note(frame: pd.DataFrame, source: Any, table: FeatureTable) -> pd.DataFrame:

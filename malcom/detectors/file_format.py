@@ -5,21 +5,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import astuple
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BaseModel, Field, PositiveInt, Strict, ValidationError
 
-from malcom.compression.symbols import check_levels
+from malcom.compression.symbols import MAX_LEVELS
 from malcom.data.preprocessing import Preprocessing
-from malcom.detectors import score_sample
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.fitting_images import COARSE_WIDTH, EXACT_WIDTH
 from malcom.detectors.heat import HeatScale
 from malcom.features import Extractor
-from malcom.features.inputs import check_seed
 from malcom.features.probe import repeatable_probe
 from malcom.networks.watch import WeightsWatch
+from malcom.scorers import registry
 from malcom.scorers.state import State, nest, unnest
 from malcom.support import outputs
 from malcom.support.errors import DamagedFileError, MalcomError
@@ -33,6 +33,27 @@ FORMAT_VERSION = 3
 MAX_IMAGE_VALUES = 1 << 28
 MAX_STRIDE = 128
 """Input pixels along one cell of the largest tapped map, for a header that no checksum vouches for."""
+
+
+class Header(BaseModel, strict=True):
+    """The types of a file's JSON values. The encoder, the scorer and the network check their own."""
+
+    written_by: str
+    detector: str
+    settings: dict[str, Any]
+    head: bool
+    levels: int = Field(ge=2, le=MAX_LEVELS)
+    seed: int = Field(ge=0)
+    layers: list[Annotated[tuple[str, PositiveInt, PositiveInt, PositiveInt], Strict(False)]] = Field(
+        min_length=1
+    )
+    input_shape: list[PositiveInt] = Field(min_length=3, max_length=3)
+    fingerprint: str
+    network: dict[str, Any] | None
+    preprocessing: dict[str, Any] | None
+    classes: list[str] | None
+    false_alarm_rate: float = Field(gt=0, lt=1)
+    notes: list[str]
 
 
 def write(
@@ -55,7 +76,7 @@ def write(
     }
     arrays = {name: values for name, values in single.items() if values is not None}
     arrays |= nest("state", state) | nest("fitting", fitting.to_arrays() if fitting else {})
-    arrays |= nest("sample", score_sample.to_arrays(scorer, calibrated.held_out_sample))
+    arrays |= nest("sample", _scored_sample(calibrated))
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
     arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
     arrays |= nest("bank", extractor.bank.to_arrays() if extractor.bank else {})
@@ -84,6 +105,23 @@ def write(
     save_arrays(path, arrays, header | {"header_checksum": header_checksum(header)}, outputs.DETECTOR)
 
 
+def _scored_sample(calibrated: Calibrated) -> dict[str, np.ndarray]:
+    """A few rows and their scores, which show on loading whether a user's scorer has changed.
+
+    Unlike a hash of the scorer's file, they see a change in a module that it imports, and let a comment pass.
+    There are none for a built-in scorer, or for one whose scores are random.
+    """
+    if (sample := calibrated.held_out_sample) is None or calibrated.name in registry.BUILT_IN:
+        return {}
+    scores = calibrated.score(sample)
+    return sample.to_arrays() | {"scores": scores} if scores_agree(scores, calibrated.score(sample)) else {}
+
+
+def scores_agree(saved: np.ndarray, scores: np.ndarray) -> bool:
+    """Whether `scores` are the `saved` ones, but for another processor's float noise."""
+    return bool(np.allclose(scores, saved, rtol=1e-5, atol=1e-3 * np.ptp(saved)))
+
+
 def read(path: Path) -> State:
     """Return the arrays and the header of the detector at `path`, checked, and in today's format."""
     arrays, header = load_arrays(path)
@@ -107,18 +145,26 @@ def read(path: Path) -> State:
 
 def migrate(arrays: dict[str, np.ndarray], header: dict[str, Any]) -> None:
     """Write into the `arrays` and `header` of an earlier file what it implied, so that its scores stay."""
+    if header["format_version"] < 2:
+        header |= {"settings": {}, "head": True}  # It took any network's output for logits.
+    name, settings, recipe = header["detector"], header["settings"], header["recipe"]
+    if header["format_version"] < 3:
+        if name == "patch-knn":
+            settings.setdefault("blur", 0)
+        if header["preprocessing"] is not None:
+            header["preprocessing"]["legacy"] = True
+
+    # These changed without a new format version.
     header.setdefault("predictions_matter", True)
     if "held_out_classes" in arrays:
         arrays.setdefault("held_out_predictions", arrays["held_out_classes"])
-    if header["detector"] == "malcom-fused-1":
+    if name in ("malcom-fused", "malcom-fused-1"):  # the first recipe gave all its parts one weight
         header["detector"] = "malcom-fused"
-    if header["format_version"] < 2:
-        header |= {"settings": {}, "head": True}  # It took any network's output for logits.
-    if header["format_version"] < 3:
-        if header["detector"] == "patch-knn":
-            header["settings"].setdefault("blur", 0)
-        if header["preprocessing"] is not None:
-            header["preprocessing"]["legacy"] = True
+        recipe.setdefault("weights", dict.fromkeys(recipe["parts"], 1.0))
+    if name == "malcom-scaled":
+        settings.pop("by_folder", None)
+    if settings.keys() == {"detector", "options"} and "groups" in recipe:  # one of pytorch-ood's
+        recipe.setdefault("live", arrays["state/weight"].shape[1] if "state/weight" in arrays else 0)
 
 
 @contextmanager
@@ -126,6 +172,9 @@ def reporting_damage(path: Path) -> Iterator[None]:
     """Turn an error from using a file's values into a `DamagedFileError` that names `path`."""
     try:
         yield
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise DamagedFileError(f"{path} is damaged. The value of {key} is missing or impossible.") from error
     except MalcomError as error:
         raise DamagedFileError(f"{path} is damaged. {error}") from error
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as error:
@@ -134,14 +183,9 @@ def reporting_damage(path: Path) -> Iterator[None]:
 
 def _check_values(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], has_checksum: bool) -> None:
     """Raise on values that no detector has, before any network is built or run."""
-    check_levels(header["levels"])
-    check_seed(header["seed"])
-    layers = [Layer(*fields) for fields in header["layers"]]
-    sizes = [size for layer in layers for size in (layer.channels, layer.height, layer.width)]
-    require("layers", bool(layers) and _are_sizes(sizes) and _is_list([each.name for each in layers], str))
-
-    shape = header["input_shape"]
-    require("input_shape", _are_sizes(shape) and len(shape) == 3 and math.prod(shape) <= MAX_IMAGE_VALUES)
+    Header.model_validate(header)
+    layers, shape = [Layer(*fields) for fields in header["layers"]], header["input_shape"]
+    require("input_shape", math.prod(shape) <= MAX_IMAGE_VALUES)
     if header["preprocessing"] is not None:
         preprocessing = Preprocessing.from_dict(header["preprocessing"])
         require("input_shape", shape == [preprocessing.channels, *preprocessing.size])
@@ -149,11 +193,6 @@ def _check_values(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], h
         longest = max(max(layer.height, layer.width) for layer in layers)
         require("input_shape", max(shape[1:]) <= MAX_STRIDE * longest)
 
-    require("notes", _is_list(header["notes"], str))
-    require("classes", header["classes"] is None or _is_list(header["classes"], str))
-    kinds = {"fingerprint": str, "detector": str, "written_by": str, "settings": dict, "head": bool}
-    for key, kind in kinds.items():
-        require(key, isinstance(header[key], kind))
     require("network", header["network"] is None or isinstance(header["network"]["architecture"], str))
     constant = arrays["constant_gap"]
     require("constant_gap", constant.shape == (sum(layer.channels for layer in layers),))
@@ -168,11 +207,9 @@ def _check_values(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray], h
         if key.startswith(("fitting/", "bank/")):
             require(key, bool(np.isfinite(arrays[key]).all()))
 
-    rate = header["false_alarm_rate"]
-    require("false_alarm_rate", isinstance(rate, float) and 0 < rate < 1)
     if (scores := arrays.get("held_out_scores")) is not None:
         require("held_out_scores", scores.ndim == 1 and not (scores[1:] < scores[:-1]).any())
-        check_rate(rate, len(scores))
+        check_rate(header["false_alarm_rate"], len(scores))
     for key in ("held_out_classes", "held_out_predictions"):
         if (classes := arrays.get(key)) is not None:
             require(key, classes.dtype.kind == "i" and classes.shape == arrays["held_out_scores"].shape)
@@ -182,11 +219,3 @@ def require(key: str, holds: bool) -> None:
     """Raise unless the value under `key` `holds` what it should."""
     if not holds:
         raise MalcomError(f"The value of {key} is impossible, or does not fit the rest of the file.")
-
-
-def _is_list(values: Any, kind: type) -> bool:
-    return isinstance(values, list) and all(type(value) is kind for value in values)
-
-
-def _are_sizes(values: Any) -> bool:
-    return _is_list(values, int) and all(value > 0 for value in values)

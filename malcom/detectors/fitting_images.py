@@ -52,10 +52,6 @@ class FittingImages:
             _records[table] = cls(_exact(table).astype(np.float32), coarse, classes, centre, scale)
         return _records[table]
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """Return the fields by name."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def include(self, table: FeatureTable) -> np.ndarray:
         """Return (N,) bools: whether each row of `table` is of a fitting image, up to float noise."""
         noise = SAME_IMAGE * np.maximum(table.gap.max(axis=1), -table.gap.min(axis=1))
@@ -72,6 +68,10 @@ class FittingImages:
         classes = held_out.predictions[rows] if has_classes else np.full(len(rows), NO_LABEL)
         coarse = _coarse(held_out, self.centre, self.scale)[rows]
         return rows[independent_rows(_as_table(coarse, classes), _as_table(self.coarse, self.classes))]
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the fields by name."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def _tree(self) -> KDTree:

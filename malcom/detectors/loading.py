@@ -9,10 +9,9 @@ import numpy as np
 import torch
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.detectors import score_sample
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.detector import Detector
-from malcom.detectors.file_format import read, reporting_damage, require
+from malcom.detectors.file_format import read, reporting_damage, require, scores_agree
 from malcom.detectors.fitting_images import FittingImages
 from malcom.detectors.heat import HeatScale
 from malcom.features import Encoder, Extractor
@@ -27,9 +26,9 @@ from malcom.networks.watch import WeightsWatch
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
 from malcom.scorers.state import unnest
-from malcom.support.errors import MalcomError, UnknownDetectorError
+from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
 from malcom.support.paths import user_path
-from malcom.table import ClassMeans, Layer
+from malcom.table import ClassMeans, FeatureTable, Layer
 
 
 def load(
@@ -69,8 +68,8 @@ def load(
     except UnknownDetectorError:
         raise UnknownDetectorError(
             f"{path} was fitted with the detector {header['detector']!r}, which is not known here. If it is "
-            "your own, name it first: malcom.register(TheClass), or --detectors FILE.py:TheClass. If it "
-            f"came with malcom {header['written_by']}, upgrade."
+            "your own malcom.Scorer, name it first: malcom.register(TheClass), or --detectors "
+            f"FILE.py:TheClass. If it came with malcom {header['written_by']}, upgrade."
         ) from None
     found, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
     options = {"layers": [name for name, *_ in header["layers"]], "head": header["head"]}
@@ -84,7 +83,7 @@ def load(
         scale = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
         _try_out(extractor, calibrated)
     if sample := calibrated.held_out_sample:
-        score_sample.check_scorer(path, calibrated.scorer, sample, arrays["sample/scores"])
+        _check_same_scorer(path, calibrated.scorer, sample, arrays["sample/scores"])
     detector = Detector(found, scorer, levels=header["levels"], seed=header["seed"], **options)
     return detector.set_fitted(extractor, calibrated, scale)
 
@@ -111,9 +110,10 @@ def _calibrated(
     arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], scorer: Scorer, extractor: Extractor
 ) -> Calibrated:
     scorer.restore(unnest("state", arrays), header["recipe"])
-    fitting, sample = unnest("fitting", arrays), unnest("sample", arrays)
-    rows = score_sample.from_arrays(sample, extractor) if sample else None
-    require("sample", rows is None or sample["scores"].shape == (len(rows),))
+    fitting, sample = unnest("fitting", arrays), None
+    if columns := unnest("sample", arrays):
+        require("sample", columns.pop("scores").shape == columns["gap"].shape[:1])
+        sample = FeatureTable.from_arrays(columns, extractor.network, class_means=extractor.class_means)
     return Calibrated(
         scorer,
         tuple(header["notes"]),
@@ -121,7 +121,7 @@ def _calibrated(
         FittingImages(**fitting) if fitting else None,
         arrays.get("held_out_scores"),
         arrays.get("held_out_predictions"),
-        rows,
+        sample,
         header["false_alarm_rate"],
         per_class="held_out_classes" in arrays,
     )
@@ -183,6 +183,21 @@ def _same_network(
             "else. Has its code changed?"
         )
     return network
+
+
+def _check_same_scorer(path: Path, scorer: Scorer, sample: FeatureTable, saved: np.ndarray) -> None:
+    try:
+        scores = scorer.score_table(sample)
+    except ScorerError:
+        return  # It may need more than `restore` before it scores. If it is broken, it gives no verdicts.
+    if not scores_agree(saved, scores):
+        row = np.abs(scores - saved).argmax()
+        raise MalcomError(
+            f"{path} was fitted with another version of the scorer {scorer.name}: an image that scored "
+            f"{saved[row]:.4g} now scores {scores[row]:.4g}, so the threshold does not hold. Fit the "
+            "detector again, or put the scorer's old code back. If that code is unchanged, keep all that "
+            "its fit learns in attributes whose names end in _."
+        )
 
 
 def _try_out(extractor: Extractor, calibrated: Calibrated) -> None:

@@ -1,16 +1,27 @@
-"""A detector's verdicts on files: as a DataFrame, as CSV and in words."""
+"""A detector's verdicts: as a DataFrame, as CSV and in words."""
 
 import math
 
+import numpy as np
 import pandas as pd
 
 from malcom.data.sets import ImageSet
 from malcom.detectors.calibrated import Calibrated
 from malcom.features import Extractor
+from malcom.features.sweep import numpy_on_one_core
 from malcom.support.text import csv_line
 from malcom.table import FeatureTable
 
 COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
+
+
+def image_verdicts(extractor: Extractor, calibrated: Calibrated, table: FeatureTable) -> pd.DataFrame:
+    """Return what `Detector.assess` does, for a `table` that `extractor` made."""
+    with numpy_on_one_core():
+        numbers, judged = table.predictions, calibrated.judge(table)
+    named = extractor.class_names(numbers) if extractor.classes or (numbers < 0).any() else numbers
+    confidence = np.full(len(table), np.nan) if table.headless else table.probabilities.max(axis=1)
+    return pd.DataFrame({"prediction": named, "confidence": confidence} | judged, copy=False)
 
 
 def file_verdicts(

@@ -1,9 +1,10 @@
-"""Where two networks part: how much each channel of each layer differs on the same images."""
+"""Where two networks differ: how much each channel of each layer differs on the same images."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -16,16 +17,13 @@ from malcom.networks.tracing import visit_layers
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 OUTPUT = "(output)"
 """Stands for the logits, or the embedding, among the layers' names."""
 
 
 def compare_networks(
     model: nn.Module, other: nn.Module, images: Any, *, device: str = "auto", progress: Progress = silent
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Run two versions of a network on the same images, and measure how each channel differs.
 
     Args:
@@ -57,10 +55,8 @@ def compare_networks(
 
 def channel_changes(
     first: Network, second: Network, source: Source, progress: Progress = silent
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Return the table of `compare_networks`, for the networks `first` and `second` on `source`."""
-    import pandas as pd
-
     if not first.all_taps.keys() & second.all_taps.keys():
         raise MalcomError("The two networks have no layer of the same name, so they cannot be compared.")
     # Another layout adds up in another order, and that noise would pass for a change.

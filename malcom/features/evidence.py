@@ -1,9 +1,9 @@
 """Why this class: what each channel adds to the lead of the predicted class over another."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -11,9 +11,6 @@ from malcom.networks.capture import Network, as_logits
 from malcom.networks.tracing import gradient_times_maps
 from malcom.support.errors import MalcomError
 from malcom.table import ClassMeans
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -35,10 +32,8 @@ class Evidence:
         """Return (C,): what each channel of `layer` adds to the lead."""
         return self.cells[layer].sum((1, 2), dtype=np.float64)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """Return the table that `Pair.evidence` describes."""
-        import pandas as pd
-
         rows = [
             (layer, channel, value, layer == self.exact_layer)
             for layer in self.cells
@@ -57,7 +52,7 @@ def weigh(
     Args:
         network: the network and its taps.
         image: (1, C, H, W).
-        class_means: they stand in for a missing head.
+        class_means: give the predictions of a network without a head.
         label: the true class, or -1.
         against: the other class. None takes `label` if the prediction is wrong, and else the runner-up.
     """

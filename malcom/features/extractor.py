@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -23,12 +23,13 @@ from malcom.networks.origin import Origin
 from malcom.networks.watch import WeightsWatch
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
-from malcom.table import ClassMeans, FeatureTable
+from malcom.table import ClassMeans, FeatureTable, join_tables
 
 Result = TypeVar("Result")
 Maps = dict[str, np.ndarray]
 """Each layer's whole maps (n, C, H, W), by its name."""
-Swept = Iterator[tuple[dict[str, np.ndarray] | None, tuple[str, ...]]]
+Batch = tuple[dict[str, np.ndarray] | None, tuple[str, ...]]
+"""Its rows by column, or None if no image was readable, and a message for each image skipped."""
 
 PIECE_IMAGES = 1024
 PIECE_SECONDS = 1.0
@@ -115,67 +116,56 @@ class Extractor:
 
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
         """The rows of all the readable images of `source`. `what` names the work for `progress`."""
-        table = extract(self.network, [self.encoder], source, progress, what, bank=self.bank)[0]
+        table = extract(self.network, [self.encoder], source, progress, what, self.bank)[0]
         self.check_weights()
         return replace(table, class_means=self.class_means)
 
     def table_at_once(self, source: Source) -> FeatureTable:
         """Return `table(source)` with the least delay: the cores share a single batch, and nothing is copied.
 
-        A private network runs as it did the first time.
+        A network that `malcom.load` built runs as it did the first time, and its weights are not checked.
         """
-        network, is_small = self.network, 0 < source.count <= batch_size(self.network)
-        columns = _Columns([self.encoder], self.bank)
+        network, columns = self.network, self._columns
         run = network.lasting_runner if network.is_private else None
-        swept = sweep(
-            network, source, columns.reduce, None, columns.measure, run=run, cores=0 if is_small else None
+        cores = 0 if 0 < source.count <= batch_size(network) else None
+        table = self._joined(
+            sweep(network, source, columns.reduce, None, columns.measure, run=run, cores=cores)
         )
-        table = columns.tables(network, swept)[0]
         if not network.is_private:
             self.check_weights()
-        return replace(table, class_means=self.class_means)
+        return table
 
     def pieces(self, source: Source) -> Iterator[FeatureTable]:
         """Yield `table(source)` in order, a piece at a time, as its rows become ready."""
-        columns = _Columns([self.encoder], self.bank)
-        swept = cluster.sweep(self.network, source, columns.reduce, None, columns.measure)
+        swept = cluster.sweep(self.network, source, self._columns.reduce, None, self._columns.measure)
         for first in swept:
-            piece = chain([first], _for_a_moment(swept, PIECE_IMAGES // batch_size(self.network)))
-            yield replace(columns.tables(self.network, piece)[0], class_means=self.class_means)
-
-    def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, Maps]:
-        """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
-        batches = [batch for batch, _ in sweep(self.network, TensorSource(images), self._whole) if batch]
-        if not batches:
-            raise MalcomError("There is no image.")
-        rows, maps = (
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            for parts in zip(*batches, strict=True)
-        )
-        return self._table(rows), maps
+            yield self._joined(chain([first], _for_a_moment(swept, PIECE_IMAGES // batch_size(self.network))))
 
     def each_batch(self, source: Source, reduce: Callable[[FeatureTable, Maps], Result]) -> Iterator[Result]:
         """Yield what `reduce` makes of each batch's table and whole maps. Unreadable images are left out."""
 
         def run(outputs: Outputs) -> Result:
-            rows, maps = self._whole(outputs)
-            return reduce(self._table(rows), maps)
+            layers = zip(self.network.layers, outputs.maps, strict=True)
+            maps = {layer.name: values.cpu().numpy() for layer, values in layers}
+            return reduce(self._joined([(self._columns.reduce(outputs), ())]), maps)
 
-        return (result for result, _ in sweep(self.network, source, run) if result is not None)
+        swept = sweep(self.network, source, run, None, self._columns.measure)
+        return (result for result, _ in swept if result is not None)
 
-    def _whole(self, outputs: Outputs) -> tuple[dict[str, np.ndarray], Maps]:
-        rows = outputs.rows()
-        if self.encoder:
-            rows["lengths"] = self.encoder.lengths(outputs.maps)
-        if self.bank:
-            rows["patches"] = self.bank.distances(outputs.maps).cpu().numpy()
-        layers = zip(self.network.layers, outputs.maps, strict=True)
-        return rows, {layer.name: maps.cpu().numpy() for layer, maps in layers}
+    def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, Maps]:
+        """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
+        if not len(images):
+            raise MalcomError("There is no image.")
+        tables, maps = zip(*self.each_batch(TensorSource(images), lambda *both: both), strict=True)
+        whole = {name: np.concatenate([own[name] for own in maps]) for name in maps[0]}
+        return join_tables(tables), whole
 
-    def _table(self, rows: dict[str, np.ndarray]) -> FeatureTable:
-        shared = {"reference_lengths": self.encoder.c_y} if self.encoder else {}
-        shared |= self.bank.no_rows() if self.bank else {}
-        return FeatureTable.from_arrays(shared | rows, self.network, class_means=self.class_means)
+    @property
+    def _columns(self) -> "_Columns":
+        return _Columns([self.encoder], self.bank)
+
+    def _joined(self, swept: Iterable[Batch]) -> FeatureTable:
+        return replace(self._columns.tables(self.network, swept)[0], class_means=self.class_means)
 
 
 def extract(
@@ -184,13 +174,12 @@ def extract(
     source: Source,
     progress: Progress = silent,
     what: str = "Scoring",
-    batch_size: int | None = None,
     bank: Bank | None = None,
 ) -> list[FeatureTable]:
     """One table for each encoder, from a single pass through the network. A `bank` adds `patches`."""
     columns = _Columns(encoders, bank)
 
-    def counted(swept: Swept) -> Swept:
+    def counted(swept: Iterator[Batch]) -> Iterator[Batch]:
         progress(what, done := 0, source.count)
         for rows, messages in swept:
             yield rows, messages
@@ -198,7 +187,7 @@ def extract(
             progress(what, done, max(done, source.count))
 
     return columns.tables(
-        network, counted(cluster.sweep(network, source, columns.reduce, batch_size, columns.measure))
+        network, counted(cluster.sweep(network, source, columns.reduce, None, columns.measure))
     )
 
 
@@ -223,7 +212,7 @@ class _Columns:
         }
         return outputs.rows() | outputs.measured | lengths
 
-    def tables(self, network: Network, swept: Swept) -> list[FeatureTable]:
+    def tables(self, network: Network, swept: Iterable[Batch]) -> list[FeatureTable]:
         columns: dict[str, _GrowingArray] = defaultdict(_GrowingArray)
         skipped: list[str] = []
         for rows, messages in swept:
@@ -245,7 +234,7 @@ class _Columns:
         return {name: values[:0] for name, values in rows.items()} | lengths
 
 
-def _for_a_moment(swept: Swept, most: int) -> Swept:
+def _for_a_moment(swept: Iterator[Batch], most: int) -> Iterator[Batch]:
     """Go on through `swept` for `PIECE_SECONDS`, or `most` batches. Scoring each batch by itself is slow."""
     end = time.monotonic() + PIECE_SECONDS
     for batch in islice(swept, most):

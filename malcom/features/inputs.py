@@ -139,7 +139,7 @@ class TensorSource:
         self._fitting = fitting
         self._original_indices: np.ndarray | None = None
         self._begun: Iterator[tuple[torch.Tensor, np.ndarray]] | None = None
-        self._doubts: dict[str, None] = {}
+        self._warnings: dict[str, None] = {}
         self._first_pass: list[np.ndarray] = []
         self.checksums: list[np.ndarray] | None = None
         """Make this a list to gather, in no order, a checksum for each image that is read."""
@@ -167,14 +167,16 @@ class TensorSource:
     def not_seen(self, indices: np.ndarray) -> None:
         """Return None, whatever the `indices`: tensors are not cropped."""
 
-    def doubts(self) -> tuple[str, ...]:
-        """What the user should be warned of, once the batches have been read."""
+    def warnings(self) -> tuple[str, ...]:
+        """Return the warnings about these images and labels, once the batches have been read."""
         loader = self._loader
         if isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset):
             augmented = _rereads_differ(loader)  # its passes may differ by the sampler alone
         else:
             augmented = self._passes_differ()
-        return (*self._doubts, AUGMENTED) if augmented else tuple(self._doubts)
+        return (*self._warnings, AUGMENTED) if augmented else tuple(self._warnings)
+
+    doubts = warnings  # TEMPORARY
 
     def peek(self) -> torch.Tensor:
         """The first image, (1, C, H, W). `batches` carries on from here: a loader may not start anew."""
@@ -253,13 +255,13 @@ class TensorSource:
             found = [key for key, value in batch.items() if _holds_classes(value, count)]
             labels = next((batch[key] for key in TARGET_KEYS if key in found), None)
             if labels is None and found:
-                self._doubts[
+                self._warnings[
                     f"Labels are read from the keys {', '.join(LABEL_KEYS + TARGET_KEYS)}, and the batches "
                     f"have none there, so the network's predictions are used. If {found[0]!r} holds the "
                     "labels, rename it."
                 ] = None
         if _is_multi_label(labels, count):
-            self._doubts[MULTI_LABEL] = None
+            self._warnings[MULTI_LABEL] = None
             return None
         return labels
 

@@ -187,7 +187,7 @@ def _blas() -> ThreadpoolController:
 
 
 def _use_one_thread(default: int) -> None:
-    """torch's setting holds for the calling thread and for all later ones, so a bystander puts it back."""
+    """torch's setting holds for the calling thread and for all later ones, so another thread restores it."""
     with _thread_setting:
         if torch.get_num_threads() > 1:
             torch.set_num_threads(1)
@@ -209,7 +209,7 @@ def _outputs(
         if not finite.all():
             raise MalcomError(complaint.replace("<image>", source.name(int(inputs.indices[finite.argmin()]))))
 
-    # A mean is finite only if all its terms are, so the means stand in for the maps.
+    # A mean is finite only if all its terms are, so checking the means checks the maps.
     check(inputs.images.mean(dim=(2, 3)).cpu().numpy(), "There is NaN or infinity in <image>.")
     logits, maps, embedding = run(inputs.images)
     wanted = {"logits": logits, "embedding": embedding if keeps_embedding else None}

@@ -95,7 +95,7 @@ class Scorer(BaseEstimator):
         return explain_parts({self.name: float(self.score_table(row)[0])})
 
     def measures(self, table: FeatureTable) -> dict[str, np.ndarray]:
-        """Return the numbers behind the scores of `table`, (N, k) each, for *Diagnose* to show."""
+        """Return the numbers behind the scores of `table`, (N, k) each, for *Inspect* to show."""
         return {}
 
     def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:

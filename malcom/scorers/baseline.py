@@ -17,7 +17,7 @@ class BaselineScorer(Scorer):
     name = "baseline"
     title = "Baseline"
     source = "Hendrycks and Gimpel 2017"
-    summary = "the network's own doubt"
+    summary = "a low top probability"
     needs = ("logits",)
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:

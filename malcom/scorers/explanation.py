@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from malcom.support.display import table_html
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 SHOWN_CONTRIBUTIONS = 8
 KIND_NAMES = {"gap": "GAP", "tncd": "tNCD"}
@@ -18,7 +16,7 @@ class Explanation:
     """One image's score, and the contributions that add up to it."""
 
     score: float
-    contributions: "pd.DataFrame"
+    contributions: pd.DataFrame
     """Columns layer, channel, kind and value; the values add up to the score.
 
     In a Gaussian detector the kind is "gap" or "tncd". In any other it is "part": `layer` then holds
@@ -53,8 +51,6 @@ class Explanation:
 
 def explain_parts(values: Mapping[str, float], parts: Mapping[str, Explanation] | None = None) -> Explanation:
     """Return the explanation of a score that is the sum of named `values`, with the `parts`' own."""
-    import pandas as pd
-
     frame = pd.DataFrame(
         {
             "layer": list(values),

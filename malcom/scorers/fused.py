@@ -1,6 +1,6 @@
 """MALCOM joined with detectors of meaning, so that it has no blind spot on other classes.
 
-Each part's score becomes a surprise t (see tails.py), and these are joined as a vector's length:
+Each part's score becomes a surprise t, the −log of its p-value. These are joined as a vector's length:
 
     score(x) = √(w·t(malcom-scaled)² + ½·t(knn)² + ½·t(kernel-probe)² + t(energy)²)
 
@@ -25,7 +25,6 @@ from malcom.scorers.malcom_scaled import MalcomScaledScorer
 from malcom.scorers.own_classes import groups_of, is_own_classifier, own_classes, own_outputs
 from malcom.scorers.rare_classes import RareClasses, class_means, find_rare, rows_to_measure, too_few_note
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
-from malcom.scorers.tails import surprise
 from malcom.splitting import hold_out, one_of_each, with_groups
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
@@ -37,8 +36,9 @@ NEIGHBOUR = 1
 POWER = 2
 FOLDS = 4
 
-STAND_IN_SHARE = 0.1
-STAND_IN_RANGE = (50, 1000)
+TAIL_SHARE, MIN_TAIL_IMAGES = 0.02, 10
+KEPT_OUT_SHARE, KEPT_OUT_RANGE = 0.1, (50, 1000)
+"""Of the fitting images, which set the parts' scales until there are enough calibration images."""
 MIN_SHARED_IMAGES = 200
 """Fewer held-out images cannot give both the scales and the p-values: too many others would be flagged."""
 
@@ -75,7 +75,8 @@ class FusedScorer(JoinedScorer):
     """What each part's squared surprise is multiplied by."""
     scales_: dict[str, np.ndarray]
     """For each part, the sorted scores against which its surprise is measured."""
-    stand_in_scales_: dict[str, np.ndarray]
+    fitted_scales_: dict[str, np.ndarray]
+    """The scales as `fit` left them."""
     rare_: RareClasses | None = None
 
     def __init__(self, seed: int | None = None):
@@ -86,7 +87,7 @@ class FusedScorer(JoinedScorer):
         groups = groups_of(table)
         if (different := len(np.unique(groups))) < 4:
             raise MalcomError(f"It needs at least 4 fitting images that differ, and got {different}.")
-        count = max(2, min(int(np.clip(STAND_IN_SHARE * different, *STAND_IN_RANGE)), different // 5))
+        count = max(2, min(int(np.clip(KEPT_OUT_SHARE * different, *KEPT_OUT_RANGE)), different // 5))
         order = draw_order(len(table), self.seed or 0)
         order = order[groups[order] != groups[order[0]]]  # the first is the reference, which stays in the fit
         held = hold_out(groups, count, order[::-1])
@@ -99,7 +100,7 @@ class FusedScorer(JoinedScorer):
 
     def calibrate(self, held_out: FeatureTable) -> None:
         part_scores = self._part_scores(held_out) if len(held_out) >= MIN_SHARED_IMAGES else None
-        self.scales_ = _sorted(part_scores) if part_scores else self.stand_in_scales_
+        self.scales_ = _sorted(part_scores) if part_scores else self.fitted_scales_
         if self.rare_:
             self.rare_ = self.rare_.calibrated(self.join(part_scores) if part_scores else None)
 
@@ -118,44 +119,28 @@ class FusedScorer(JoinedScorer):
 
     def state(self) -> State:
         arrays, recipes = pack_parts(self.parts_)
-        recipe = {"power": self.power_, "parts": recipes}
-        if "kernel-probe" in self.parts_:
+        recipe = {"power": self.power_, "parts": recipes, "weights": self.part_weights_}
+        if probe := self.parts_.get("kernel-probe"):
             del arrays["kernel-probe/bank"]  # it is that of knn
-            recipe |= {"weights": self.part_weights_, "probe": self.parts_["kernel-probe"].settings()}
-        scales = nest("scales", self.scales_) | nest("stand_in_scales", self.stand_in_scales_)
+            recipe["probe"] = probe.settings()
+        scales = nest("scales", self.scales_) | nest("stand_in_scales", self.fitted_scales_)
         rare = nest("rare", self.rare_.to_arrays()) if self.rare_ else {}
         return nest("parts", arrays) | scales | rare, recipe
 
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
-        """Take back a state under the recipe that it was saved with, whichever this class would fit."""
-        parts = unnest("parts", arrays)
-        if "weights" in recipe:
-            self.part_weights_, parts["kernel-probe/bank"] = recipe["weights"], parts["knn/bank"]
-            self.parts_ = {
-                "malcom-scaled": MalcomScaledScorer(),
-                "knn": KnnScorer(),
-                "kernel-probe": KernelProbeScorer(**recipe["probe"]),
-                "energy": ClassEnergyScorer() if self.part_weights_["energy"] else UnusedEnergy(),
-            }
-        else:
-            self.parts_ = {name: _first_parts()[name] for name in recipe["parts"]}
-            self.part_weights_ = dict.fromkeys(self.parts_, 1.0)
-        self.power_ = recipe["power"]
-        restore_parts(self.parts_, parts, recipe["parts"])
-        self.scales_, self.stand_in_scales_ = unnest("scales", arrays), unnest("stand_in_scales", arrays)
+        """Take back a state with the parts and weights that it was saved with, whichever `fit` would take."""
+        self.power_, self.part_weights_, saved = recipe["power"], recipe["weights"], unnest("parts", arrays)
+        energy = EnergyScorer() if self.part_weights_["energy"] else UnusedEnergy()
+        known = {
+            "malcom-scaled": MalcomScaledScorer(),
+            "knn": KnnScorer(),
+            "kernel-probe": KernelProbeScorer(**recipe.get("probe", {})),
+            "energy": ClassEnergyScorer() if "energy/own" in saved else energy,
+        }
+        self.parts_ = {name: part for name, part in known.items() if name in recipe["parts"]}
+        restore_parts(self.parts_, saved | {"kernel-probe/bank": saved["knn/bank"]}, recipe["parts"])
+        self.scales_, self.fitted_scales_ = unnest("scales", arrays), unnest("stand_in_scales", arrays)
         self.rare_ = RareClasses.from_arrays(rare) if (rare := unnest("rare", arrays)) else None
-
-    def _fit_recipe(self, table: FeatureTable) -> None:
-        """Set `parts_`, fitted on `table`, `part_weights_` and `rare_`."""
-        uses_logits = len(own_outputs(table)) > 0
-        energy = ClassEnergyScorer().fit(table) if uses_logits else UnusedEnergy()
-        self.parts_ = _distance_parts(table) | {"energy": energy}
-        self.part_weights_ = dict(WEIGHTS)
-        if not is_own_classifier(table):
-            self.part_weights_["malcom-scaled"] = BACKBONE_TEXTURE_WEIGHT
-        if not uses_logits:
-            self.part_weights_["energy"] = 0.0
-        self.rare_ = self._measure_rare_classes(table)
 
     def _measure_rare_classes(self, table: FeatureTable) -> RareClasses | None:
         """Score a sample of `table` with parts that were fitted on neither the image nor its near copies."""
@@ -174,13 +159,20 @@ class FusedScorer(JoinedScorer):
         means = None if is_own_classifier(table) else class_means(table, classes)
         return RareClasses.fit(scores, classes[rows], rare, means)
 
-    def _fit_parts(self, table: FeatureTable, stand_in: FeatureTable) -> Self:
-        self.power_ = POWER
-        self._fit_recipe(table)
+    def _fit_parts(self, table: FeatureTable, held_out: FeatureTable) -> Self:
+        uses_logits = len(own_outputs(table)) > 0
+        energy = ClassEnergyScorer().fit(table) if uses_logits else UnusedEnergy()
+        self.parts_ = _distance_parts(table) | {"energy": energy}
+        self.power_, self.part_weights_ = POWER, dict(WEIGHTS)
+        if not is_own_classifier(table):
+            self.part_weights_["malcom-scaled"] = BACKBONE_TEXTURE_WEIGHT
+        if not uses_logits:
+            self.part_weights_["energy"] = 0.0
+        self.rare_ = self._measure_rare_classes(table)
         self.notes_ = tuple(note for part in self.parts_.values() for note in part.notes_)
         if note := too_few_note(table.folder_labels, groups_of(table)):
             self.note(note)
-        self.scales_ = self.stand_in_scales_ = _sorted(self._part_scores(stand_in))
+        self.scales_ = self.fitted_scales_ = _sorted(self._part_scores(held_out))
         return self
 
     def _part_scores(self, table: FeatureTable) -> dict[str, np.ndarray]:
@@ -200,6 +192,22 @@ class FusedScorer(JoinedScorer):
         return {name: factors[name] * surprise(part_scores[name], scales[name]) for name in factors}
 
 
+def surprise(scores: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """Return −log of the share of the sorted `held_out` scores that are at least as high as each of `scores`.
+
+    Between held-out scores the value is interpolated. Past their 98th percentile it goes on along an
+    exponential tail fitted to those beyond, so that extreme images do not tie.
+    """
+    count = len(held_out)
+    knots, first = np.unique(held_out, return_index=True)
+    levels = -np.log((count - first) / (count + 1))
+    in_tail = min(max(round(TAIL_SHARE * count), MIN_TAIL_IMAGES), count - 1)
+    start = held_out[-in_tail - 1]
+    excess = held_out[held_out > start] - start
+    scale = excess.mean() if len(excess) else max(np.ptp(held_out), abs(start), 1.0)
+    return np.interp(np.minimum(scores, start), knots, levels) + np.maximum(scores - start, 0) / scale
+
+
 def _sorted(part_scores: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: np.sort(scores) for name, scores in part_scores.items()}
 
@@ -210,13 +218,3 @@ def _distance_parts(table: FeatureTable) -> dict[str, Scorer]:
     # One bank serves both, in memory and on disk.
     knn.restore({"bank": probe.bank_}, {"neighbour": NEIGHBOUR, "on_embedding": True})
     return {"malcom-scaled": MalcomScaledScorer().fit(table), "knn": knn, "kernel-probe": probe}
-
-
-def _first_parts() -> dict[str, Scorer]:
-    knn = KnnScorer()
-    knn.is_bounded = False
-    return {
-        "malcom-scaled": MalcomScaledScorer(by_folder=False),
-        "knn": knn,
-        "energy": EnergyScorer(),
-    }

@@ -150,7 +150,7 @@ class Gaussian:
             note: is told of any fallback.
             blocks: (d,) numbers that features in the same unit share. By default all are in one unit.
             distinct: how many of the images are no near copies of each other. By default all.
-            predicted: whether the network's predictions stand in for labels, which a note then says.
+            predicted: whether the network's predictions replace missing labels, which a note then says.
         """
         count, distinct = len(labels), distinct or len(labels)
         classes, members = np.unique(labels, return_inverse=True)

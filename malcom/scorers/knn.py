@@ -32,7 +32,7 @@ class KnnScorer(Scorer):
     name = "knn"
     title = "k-NN"
     source = "Sun et al. 2022"
-    summary = "distance to its closest relatives"
+    summary = "distance to the nearest fitting images"
     needs = ("gap", "embedding")
 
     bank_: np.ndarray
@@ -48,7 +48,7 @@ class KnnScorer(Scorer):
 
     def fit(self, table: FeatureTable) -> Self:
         self.on_embedding_ = last_features(table).kinds == ("embedding",)
-        self.__dict__.pop("rows_", None)
+        self.__dict__.pop("rows_", None)  # of an earlier fit
         if self.is_bounded and len(table) > MAX_BANK:
             self.rows_ = bank_rows(own_classes(table))
             self.note(

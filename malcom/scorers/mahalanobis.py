@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
@@ -58,8 +59,6 @@ class MahalanobisScorer(Scorer):
         return self.gaussian_.contributions(self.pooling_.features(table))
 
     def explain(self, row: FeatureTable) -> Explanation:
-        import pandas as pd
-
         frame = pd.DataFrame(self.pooling_.names(row), columns=["layer", "channel", "kind"])
         frame["value"] = self.contributions(row)[0]
         nearest = int(self.gaussian_.nearest_classes(self.pooling_.features(row))[0])

@@ -27,11 +27,7 @@ PRIOR_IMAGES = 20
 
 
 class MalcomScaledScorer(MalcomScorer):
-    """Flags unusual texture, whatever the strength of the response and whichever the class.
-
-    Args:
-        by_folder: model the user's own classes, also where the network does not have them.
-    """
+    """Flags unusual texture, whatever the strength of the response and whichever the class."""
 
     name = "malcom-scaled"
     title = "MALCOM scaled"
@@ -43,15 +39,12 @@ class MalcomScaledScorer(MalcomScorer):
     foreign_classes_ = False
     """Whether its classes are not the network's, so that explanations name none."""
 
-    def __init__(self, by_folder: bool = True):
-        self.by_folder = by_folder
-
     def choose(self, table: FeatureTable) -> Pooling:
         return Pooling(("gap", "tncd"), table.layer_names, unit_gap=True)
 
     def fit(self, table: FeatureTable) -> Self:
         table = with_groups(table)
-        classes = own_classes(table) if self.by_folder else table.fitting_labels
+        classes = own_classes(table)
         self.foreign_classes_ = not np.array_equal(classes, table.fitting_labels)
         super().fit(table.with_labels(classes))
         sample = np.random.default_rng(0).permutation(one_of_each(groups_of(table)))[:SPREAD_SAMPLE]

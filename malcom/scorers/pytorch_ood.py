@@ -153,7 +153,7 @@ class PytorchOodScorer(Scorer):
     def restore(self, arrays: Mapping[str, np.ndarray], recipe: Mapping[str, Any]) -> None:
         self.warm_up()
         self.head_ = (arrays["weight"], arrays["bias"]) if "head" in self.needs else None
-        self.live_ = recipe.get("live", self.head_[0].shape[1] if self.head_ else 0)
+        self.live_ = recipe["live"]
         if self.detector in KEEP_THEIR_ROWS:
             self._learn(arrays["inputs"], arrays["labels"])
             return
