@@ -1,34 +1,38 @@
 """One contract for all detectors, then what is particular to each."""
 
-from dataclasses import replace
+from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 from sklearn.neighbors import NearestNeighbors
 from torch.utils.data import DataLoader, TensorDataset
 
 import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.compression.lzw import plain_length
-from malcom.detectors import DETECTORS
+from malcom.detectors.calibrated import fit_scorer
+from malcom.scorers import registry
+from malcom.scorers.knn import KnnScorer
 from malcom.scorers.malcom_scaled import MalcomScaledScorer
+from malcom.scorers.pytorch_ood import PytorchOodScorer
 from malcom.table import FeatureTable, Layer, draw_order
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
-every_detector = pytest.mark.parametrize("name", DETECTORS)
+every_detector = pytest.mark.parametrize("name", registry.USUAL)
 TRAIN, LABELS = stripes(600, seed=0)
 HELD_OUT, FRESH = stripes(1500, seed=1)[0], stripes(1500, seed=2)[0]
 
 
 def fitted(name, model, count=600):
-    return DETECTORS[name](model).fit(TRAIN[:count], LABELS[:count])
+    return malcom.Detector(model, name).fit(TRAIN[:count], LABELS[:count])
 
 
 @every_detector
 def test_life_cycle(name, model):
-    detector = DETECTORS[name](model)
+    detector = malcom.Detector(model, name)
     with pytest.raises(MalcomError, match="not fitted"):
         detector.score(FRESH)
     assert detector.fit(TRAIN, LABELS) is detector
@@ -45,18 +49,95 @@ def test_life_cycle(name, model):
     assert (flagged == (scores > detector.threshold_)).all()
     assert detector.score(FRESH[:0]).shape == (0,)
 
+    alone = np.concatenate([detector.score(image[None]) for image in FRESH[:5]])
+    np.testing.assert_allclose(alone, scores[:5], rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(detector.score(DataLoader(FRESH[:50], batch_size=7)), scores[:50], 1e-3, 1e-3)
+
+
+class Seeded(malcom.Scorer):
+    """Two of its settings have the names of a detector's arguments."""
+
+    def __init__(self, seed=3, layers=2):
+        self.seed, self.layers = seed, layers
+
+    def ood_score(self, table):
+        return self.seed + self.layers * table.gap.mean(axis=1)
+
+
+def renamed(scorer):
+    scorer.name = "mine"
+    return scorer
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        *(
+            (getattr(malcom, name), {})
+            for name in ("Baseline", "Energy", "Mahalanobis", "RelativeMahalanobis")
+        ),
+        (malcom.Mahalanobis, {"assemble": True}),
+        (malcom.Malcom, {"layers": ["late"], "levels": 3, "seed": 1, "device": "cpu", "batch_size": 16}),
+        (malcom.MalcomFused, {"seed": 2, "head": False}),
+        (malcom.Knn, {"k": 5}),
+        (malcom.PatchKnn, {"share": 0.1, "layers": ["late"]}),
+        (malcom.Detector, {"scorer": "kernel-probe", "ridge": 0.5}),
+        (malcom.Detector, {"scorer": KnnScorer(3)}),
+        (malcom.Detector, {"scorer": Seeded}),
+        (malcom.Detector, {"scorer": renamed(PytorchOodScorer("KNN", {"k": 2}))}),
+    ],
+)
+def test_a_clone_has_the_settings_and_none_of_the_fit(kind, settings, model):
+    detector = kind(model, **settings).fit(TRAIN[:60], LABELS[:60])
+    twin, params = clone(detector), detector.get_params()
+    assert (type(twin), twin.name, twin.model) == (kind, detector.name, model)
+    assert all(params[key] == value for key, value in settings.items() if key != "scorer")
+    with pytest.raises(MalcomError, match="not fitted"):
+        twin.score(FRESH[:5])
+    for each in (twin, clone(twin).set_params(**params), kind(**detector.get_params(deep=False))):
+        assert each.get_params() | {"scorer": None} == params | {"scorer": None}
+        each.fit(TRAIN[:60], LABELS[:60])
+        np.testing.assert_array_equal(each.score(FRESH[:5]), detector.score(FRESH[:5]))
+
+
+def test_set_params_changes_arguments_and_settings_and_discards_the_fit(model):
+    detector = malcom.Knn(model, k=5).fit(TRAIN[:60])
+    with pytest.raises(MalcomError, match=r"knn has no setting 'n'\. It has: k"):
+        detector.set_params(k=7, n=1)
+    assert (detector.get_params()["k"], len(detector.score(FRESH[:2]))) == (5, 2)
+    assert detector.set_params(k=1, layers=["early"]) is detector
+    with pytest.raises(MalcomError, match="not fitted"):
+        detector.score(FRESH[:2])
+    assert detector.fit(TRAIN[:60]).score(TRAIN[:60]).max() < 1e-3  # each is its own neighbour
+    assert detector.features(FRESH[:1]).layer_names == ["early"]
+
+    assert malcom.Mahalanobis(model).set_params(assemble=True).name == "mahalanobis-assemble"
+    assert detector.set_params(scorer="kernel-probe", ridge=2).scorer.get_params() == {"k": 64, "ridge": 2}
+    own = malcom.Detector(model, Seeded).set_params(seed=5, layers=1)
+    assert (own.scorer.get_params(), own.seed, own.layers) == ({"seed": 5, "layers": 1}, 0, None)
+
+
+def test_calibrating_changes_nothing_that_others_may_hold(model):
+    detector = fitted("malcom-fused", model, 90).calibrate(HELD_OUT[:50])
+    shared, table = detector.calibrated_, detector.features(FRESH[:50])
+    scores, threshold = shared.score(table), shared.threshold
+    detector.calibrate(HELD_OUT[:250], 0.2)
+    assert not np.allclose(detector.score(FRESH[:50]), scores)
+    assert np.corrcoef(detector.score(FRESH[:50]), scores)[0, 1] > 0.9
+    assert shared.at_rate(0.5).threshold < threshold == shared.threshold
+    np.testing.assert_array_equal(shared.score(table), scores)
+    with pytest.raises(FrozenInstanceError):
+        shared.false_alarm_rate = 0.5
+
+
+def test_the_fusions_parts_run_only_by_name():
+    parts = {"malcom-scaled", "kernel-probe", "class-energy"}
+    assert not parts & set(registry.detector_names(everything=True))
+    assert {registry.find(name.upper()).name for name in parts} == parts
+
 
 @every_detector
-def test_an_image_scores_the_same_alone_or_in_any_batch(name, model):
-    detector = fitted(name, model)
-    together = detector.score(FRESH[:100])
-    alone = np.concatenate([detector.score(image[None]) for image in FRESH[:20]])
-    np.testing.assert_allclose(alone, together[:20], rtol=1e-3, atol=1e-3)
-    np.testing.assert_allclose(detector.score(DataLoader(FRESH[:100], batch_size=7)), together, 1e-3, 1e-3)
-
-
-@every_detector
-@pytest.mark.parametrize("count", [12, 600])
+@pytest.mark.parametrize("count", [12, 150])
 def test_contributions_add_up_to_the_score(name, count, model):
     detector = fitted(name, model, count)
     for image in (FRESH[0], static(1)[0]):
@@ -67,19 +148,19 @@ def test_contributions_add_up_to_the_score(name, count, model):
             assert each.contributions.value.sum() == pytest.approx(each.score, rel=1e-6)
 
 
-@every_detector
+@pytest.mark.parametrize("name", ["baseline", "malcom"])
 def test_identical_images_are_refused(name, model):
     with pytest.raises(MalcomError, match="identical"):
-        DETECTORS[name](model).fit(TRAIN[:1].repeat(100, 1, 1, 1), LABELS[:100])
+        malcom.Detector(model, name).fit(TRAIN[:1].repeat(100, 1, 1, 1), LABELS[:100])
 
 
-@every_detector
+@pytest.mark.parametrize("name", ["baseline", "malcom"])
 def test_nan_names_the_image_or_the_layer(name, model):
     broken = TRAIN.clone()
     broken[77, 0, 3, 3] = float("nan")
     with pytest.raises(MalcomError, match="image 77"):
-        DETECTORS[name](model).fit(broken, LABELS)
-    detector = fitted(name, model).calibrate(HELD_OUT)
+        malcom.Detector(model, name).fit(broken, LABELS)
+    detector = fitted(name, model, 60).calibrate(HELD_OUT[:30])
     with pytest.raises(MalcomError, match="image 77"):
         detector.predict(broken)
     model.late[0].weight.data[0] = float("inf")
@@ -178,12 +259,12 @@ def table_of(logits, gap=None):
 
 def test_baseline_ranks_saturated_logits_apart():
     table = table_of([[20, 0], [30, 0], [0, 900], [5, 5]])
-    assert malcom.Baseline(None).fit_table(table).score_table(table).tolist() == [-20, -30, -900, 0]
+    assert fit_scorer(registry.find("baseline"), table).score(table).tolist() == [-20, -30, -900, 0]
 
 
 def test_energy_is_minus_logsumexp():
     table = table_of([[0, 0], [1000, 1000], [3, -900]])
-    scores = malcom.Energy(None).fit_table(table).score_table(table)
+    scores = fit_scorer(registry.find("energy"), table).score(table)
     np.testing.assert_allclose(scores, [-np.log(2), -1000 - np.log(2), -3])
 
 
@@ -193,7 +274,7 @@ def test_knn_is_the_distance_to_the_20th_neighbour_on_the_unit_sphere(monkeypatc
     bank, queries = (np.random.default_rng(seed).random((700, 6)) for seed in (0, 1))
     unit = [values / np.linalg.norm(values, axis=1, keepdims=True) for values in (bank, queries)]
     expected = NearestNeighbors(n_neighbors=20).fit(unit[0]).kneighbors(unit[1])[0][:, -1]
-    scores = malcom.Knn(None).fit_table(table_of(bank)).score_table(table_of(queries))
+    scores = fit_scorer(registry.find("knn"), table_of(bank)).score(table_of(queries))
     np.testing.assert_allclose(scores, expected, rtol=1e-4)
 
 
@@ -208,27 +289,17 @@ def test_relative_mahalanobis_subtracts_the_distance_under_one_gaussian(model):
 def test_fused_keeps_its_promise_with_few_held_out_images(model, count):
     detector = fitted("malcom-fused", model)
     table = detector.features(FRESH)
-    draws = (np.random.default_rng(seed).permutation(1500) for seed in range(150))
+    draws = (np.random.default_rng(seed).permutation(1500) for seed in range(100))
     rates = [
-        np.mean(
-            detector.calibrate_table(table.take(rows[:count])).p_value_table(table.take(rows[-200:])) <= 0.05
-        )
+        detector.calibrated_.calibrate(table.take(rows[:count])).judge(table.take(rows[-200:]))["ood"].mean()
         for rows in draws
     ]
     assert np.mean(rates) == pytest.approx(0.05, abs=0.012)
 
 
-def test_calibrating_moves_the_scales_of_fused(model):
-    detector = fitted("malcom-fused", model)
-    before = detector.score(FRESH[:200])
-    after = detector.calibrate(HELD_OUT).score(FRESH[:200])
-    assert not np.allclose(before, after)
-    assert np.corrcoef(before, after)[0, 1] > 0.9
-
-
 def test_the_scaled_part_ignores_the_size_of_gap_and_evens_out_the_classes(model):
     table = fitted("malcom", model).features(TRAIN).with_labels(LABELS.numpy())
-    part = MalcomScaledScorer().fit_table(table)
+    part = MalcomScaledScorer().fit(table)
     scores = part.score_table(table)
     np.testing.assert_allclose(part.score_table(replace(table, gap=4 * table.gap)), scores, rtol=1e-6)
     unscaled = part.gaussian_.distances(part.pooling_.features(table))

@@ -1,5 +1,7 @@
 """Drift says what changed, agrees with its own count of flags, and leaves out the fitting images."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -101,7 +103,7 @@ def test_a_pairs_fitting_images_are_known_as_files(pair_file, tmp_path):
 def test_classes_that_mean_nothing_are_neither_shown_nor_tested(pair_file, tmp_path):
     detector = malcom.open_pair(pair_file, allow_code=True).detector()
     assert detector.drift(static(60)).mix_changed
-    detector.predictions_matter_ = False
+    detector.extractor_ = replace(detector.extractor_, predictions_matter=False)
     detector.save(tmp_path / "saved")
     detector = malcom.load(tmp_path / "saved", allow_code=True)
     assert set(detector.score_files(pair_file.parent / "noise")["prediction"]) == {""}
@@ -110,7 +112,8 @@ def test_classes_that_mean_nothing_are_neither_shown_nor_tested(pair_file, tmp_p
 
 def test_a_detector_saved_without_classes_or_fitting_images_tests_its_scores(model, tmp_path):
     detector = malcom.Malcom(model).fit(*stripes(90, 0)).calibrate(stripes(90, 1)[0])
-    detector.held_out_predictions_ = detector.fitting_images_ = None  # as in formats 1 and 2
+    # As in formats 1 and 2.
+    detector.calibrated_ = replace(detector.calibrated_, held_out_predictions=None, fitting_images=None)
     detector.save(tmp_path / "saved")
     detector = malcom.load(tmp_path / "saved", model)
     assert detector.drift(static(20)).scores_changed and detector.drift(stripes(90, 2)[0]).p_value > 0.05

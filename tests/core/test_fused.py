@@ -8,12 +8,11 @@ import pytest
 import malcom
 from malcom.scorers.class_energy import ClassEnergyScorer
 from malcom.scorers.energy import EnergyScorer
-from malcom.scorers.fused import FirstFusedScorer, FusedScorer
+from malcom.scorers.fused import FusedScorer, surprise
 from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.metrics import evaluate
 from malcom.scorers.own_classes import own_classes, own_outputs
-from malcom.scorers.tails import surprise
 from malcom.table import FeatureTable, Layer
 from tests.core.toys import static, stripes
 
@@ -135,18 +134,17 @@ def test_class_energy_is_the_log_odds_against_the_users_classes():
 
 
 @pytest.mark.parametrize(
-    ("scorer", "head", "weights"),
+    ("head", "weights"),
     [
-        (FusedScorer, "own", {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
-        (FusedScorer, "knows", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
-        (FusedScorer, "noise", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
-        (FusedScorer, None, {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
-        (FirstFusedScorer, "noise", {"malcom-scaled": 1, "knn": 1, "energy": 1}),
+        ("own", {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
+        ("knows", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
+        ("noise", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
+        (None, {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
     ],
 )
-def test_the_score_is_the_length_of_the_weighted_surprises(scorer, head, weights):
+def test_the_score_is_the_length_of_the_weighted_surprises(head, weights):
     held_out, images = photos(210, head), photos(9, head, between=True)
-    fused = scorer().fit_table(photos(150, head), held_out)
+    fused = FusedScorer().fit_beside(photos(150, head), held_out)
     squares = {
         name: weights[name] * surprise(part.score_table(images), np.sort(part.score_table(held_out))) ** 2
         for name, part in fused.parts_.items()
@@ -158,23 +156,19 @@ def test_the_score_is_the_length_of_the_weighted_surprises(scorer, head, weights
     assert shares == pytest.approx({name: squares[name][4] / scores[4] for name in weights})
     assert list(explanation.parts) == list(weights)
 
-    restored = FusedScorer()  # the name under which the first release saved its recipe
+    restored = FusedScorer()
     restored.restore(*fused.state())
     np.testing.assert_allclose(restored.score_table(images), scores)
     assert restored.state()[1] == fused.state()[1]
     assert [key for key in restored.state()[0] if "bank" in key] == ["parts/knn/bank"]
 
 
-def test_logits_that_are_noise_change_nothing_and_the_first_recipe_suffers():
-    tables = photos(300, "noise"), photos(240, "noise"), photos(301, "noise"), photos(302, "noise", True)
+def test_logits_that_are_noise_change_nothing():
+    def scores(fitting, held_out, judged):
+        return FusedScorer().fit_beside(fitting, held_out).score_table(judged)
 
-    def scores(scorer, fitting, held_out, *judged):
-        return list(map(scorer.fit_table(fitting, held_out).score_table, judged))
-
-    fused, first = scores(FusedScorer(), *tables), scores(FirstFusedScorer(), *tables)
-    headless = scores(FusedScorer(), *(replace(table, logits=None) for table in tables))
-    np.testing.assert_allclose(np.concatenate(fused), np.concatenate(headless))
-    assert evaluate(*fused).auroc > evaluate(*first).auroc + 0.2
+    tables = photos(300, "noise"), photos(240, "noise"), photos(50, "noise", True)
+    np.testing.assert_allclose(scores(*tables), scores(*(replace(table, logits=None) for table in tables)))
 
 
 def test_the_texture_part_models_the_users_classes_and_names_none_as_the_networks():
@@ -191,4 +185,4 @@ def test_without_a_head_it_is_fitted_saved_and_loaded(model, tmp_path):
     loaded = malcom.load(tmp_path / "saved", model)
     np.testing.assert_allclose(loaded.score(static(5)), detector.score(static(5)), rtol=1e-6)
     assert loaded.predict(static(5)).all()
-    assert not loaded.shares(loaded.features(static(5)))["energy"].any()
+    assert not loaded.calibrated_.scorer.shares(loaded.features(static(5)))["energy"].any()

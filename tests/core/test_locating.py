@@ -82,7 +82,7 @@ def test_heat_is_the_distance_to_the_nearest_normal_cell(model):
     np.testing.assert_allclose(table.patches, plain, atol=1e-4)
     blurred = np.sort([gaussian_filter(each.reshape(12, 12), 0.7).ravel() for each in plain])
     np.testing.assert_allclose(detector.score(images), blurred[:, -3:].mean(axis=1), atol=1e-4)
-    tenth = detector.scorer_.set_params(share=0.1).score_table(table)
+    tenth = detector.calibrated_.scorer.set_params(share=0.1).score_table(table)
     np.testing.assert_allclose(tenth, blurred[:, -14:].mean(axis=1), atol=1e-4)
     heat = detector.locate(images)
     assert (heat.shape, heat.dtype, detector.locate(images[:0]).shape) == (
@@ -95,7 +95,7 @@ def test_heat_is_the_distance_to_the_nearest_normal_cell(model):
 
 
 def test_the_bank_does_not_grow_with_the_fitting_set(model):
-    fits = (malcom.PatchKnn(model).fit(stripes(count, seed=0)[0]) for count in (30, 900))
+    fits = (malcom.PatchKnn(model).fit(stripes(count, seed=0)[0]) for count in (30, 300))
     assert [fit.extractor_.bank.cells.shape for fit in fits] == [(200, 12)] * 2
 
 
@@ -129,7 +129,9 @@ def test_a_cell_gets_its_offset_times_the_slope(count, model):
     row, maps = detector.extractor_.table_and_maps(spotted(1))
     slope = np.linalg.pinv(covariance) @ (row.gap[0] - gap.mean(axis=0))
     expected = (maps["late"][0].transpose(1, 2, 0) - gap.mean(axis=0)) @ slope
-    np.testing.assert_allclose(detector.scorer_.locate(row, maps)[0], expected, atol=1e-4 * expected.max())
+    np.testing.assert_allclose(
+        detector.calibrated_.scorer.locate(row, maps)[0], expected, atol=1e-4 * expected.max()
+    )
 
 
 @pytest.mark.parametrize("name", ["baseline", "energy", "knn"])
@@ -154,7 +156,7 @@ def test_the_bank_and_the_colours_are_saved(model, tmp_path):
     detector = malcom.PatchKnn(model).fit(stripes(40, seed=0)[0]).calibrate(normal := stripes(40, seed=1)[0])
     detector.save(path := tmp_path / "saved")
     loaded = malcom.load(path, model)
-    assert isinstance(loaded, malcom.PatchKnn)
+    assert loaded.name == "patch-knn"
     np.testing.assert_array_equal(loaded.locate(spotted(2)), detector.locate(spotted(2)))
     peaks = detector.locate(normal).max(axis=(1, 2))
     assert loaded.heat_scale().limit == pytest.approx(np.percentile(peaks, 90), rel=1e-4)

@@ -94,7 +94,7 @@ def test_one_labelled_batch_and_ignored_labels_are_understood(images, model):
     random_state = torch.get_rng_state()
     detector = malcom.Mahalanobis(model).fit(images)
     assert torch.equal(torch.get_rng_state(), random_state)
-    assert detector.gaussian_.classes.tolist() == [0, 1, 2]
+    assert detector.calibrated_.scorer.gaussian_.classes.tolist() == [0, 1, 2]
     np.testing.assert_allclose(detector.score((FRESH, FRESH_LABELS)), expected, rtol=1e-3)
 
 
@@ -112,7 +112,7 @@ def test_a_loader_that_runs_only_once_loses_no_images(model):
         def __iter__(self):
             yield from self.batches
 
-    assert len(malcom.Knn(model).fit(Once()).bank_) == len(TRAIN)
+    assert len(malcom.Knn(model).fit(Once()).calibrated_.scorer.bank_) == len(TRAIN)
     with pytest.raises(MalcomError, match="empty the second time"):
         malcom.Malcom(model).fit(Once())
     malcom.Malcom(model).fit(iter(Once()))

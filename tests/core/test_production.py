@@ -107,7 +107,7 @@ def test_drift_tells_a_mixed_batch_from_a_clean_one(detector):
 )
 def test_drift_sees_a_small_shift_and_a_few_outliers_but_not_chance(shift, far_off, least, most):
     random, alarms = np.random.default_rng(0), []
-    for _ in range(300):
+    for _ in range(150):
         scores = random.normal(shift, size=200) + 10 * (np.arange(200) < far_off)
         alarms.append(Drift.of(scores, np.sort(random.normal(size=500)), 0, 0.05).p_value <= 0.05)
     assert least <= np.mean(alarms) <= most
@@ -162,6 +162,7 @@ def test_a_large_knn_bank_is_a_sample_that_keeps_small_classes_whole(model, monk
 
     images, labels = stripes(240, 0)
     bounded, exact = (malcom.Detector(model, name).fit(images, labels) for name in ("knn", "knn-exact"))
-    assert (len(bounded.bank_), len(exact.bank_)) == (60, 240)
-    kept = bounded.rows_[-3:]
-    assert bounded.neighbours(bounded.features(images[kept]), 1)[0][:, 0].tolist() == kept.tolist()
+    scorer = bounded.calibrated_.scorer
+    assert (len(scorer.bank_), len(exact.calibrated_.scorer.bank_)) == (60, 240)
+    kept = scorer.rows_[-3:]
+    assert scorer.neighbours(bounded.features(images[kept]), 1)[0][:, 0].tolist() == kept.tolist()

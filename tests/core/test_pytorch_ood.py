@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import malcom
 from benchmarks.rivals import their_scores
+from malcom.detectors.calibrated import fit_scorer
 from malcom.scorers import registry
 from malcom.scorers.pytorch_ood import CANNOT_RUN, METHODS, PytorchOodScorer, count_live
 from malcom.support.errors import NotApplicableError
@@ -37,7 +38,7 @@ def test_the_scores_are_those_of_the_librarys_own_run_on_the_images(name, tables
     fitting, mixed = tables
     before = torch.get_rng_state(), np.random.get_state()[1].copy()
     with torch.inference_mode(), torch.autocast("cpu"):
-        ours = PytorchOodScorer(name).fit_table(fitting).score_table(mixed)
+        ours = fit_scorer(PytorchOodScorer(name), fitting).score(mixed)
     assert torch.equal(before[0], torch.get_rng_state())
     assert np.array_equal(before[1], np.random.get_state()[1])
     assert capsys.readouterr().out == ""
@@ -96,7 +97,7 @@ def test_dead_channels_do_not_change_a_rivals_settings(name, tables):
 
     def scores(embedding, weight):
         table = replace(tables[0], embedding=embedding.astype(np.float32), head=(weight, np.zeros(3)))
-        scorer, restored = PytorchOodScorer(name).fit_table(table.take(slice(70))), PytorchOodScorer(name)
+        scorer, restored = PytorchOodScorer(name).fit(table.take(slice(70))), PytorchOodScorer(name)
         restored.restore(*scorer.state())
         return restored.score_table(table.take(slice(70, None)))
 
@@ -108,7 +109,7 @@ def test_the_users_own_classes_serve_where_the_network_does_not_know_them(tables
     fitting, mixed = tables
     own = np.arange(len(fitting)) % 2
     unknown = fitting.with_labels(np.full(len(fitting), -1), 7 * own + 3)
-    scorer = PytorchOodScorer("Mahalanobis").fit_table(unknown)
+    scorer = PytorchOodScorer("Mahalanobis").fit(unknown)
     means = [fitting.embedding[own == each].mean(axis=0) for each in (0, 1)]
     np.testing.assert_allclose(scorer.fitted_.mu, means, rtol=1e-4, atol=1e-6)
     assert np.ptp(scorer.score_table(mixed)) > 0
@@ -129,4 +130,4 @@ def test_the_users_own_classes_serve_where_the_network_does_not_know_them(tables
 )
 def test_it_refuses_where_the_scores_would_mean_nothing_or_memory_would_run_out(name, change, need, tables):
     with pytest.raises(NotApplicableError, match=f"pytorch-ood:{name} does not apply.*{need}"):
-        PytorchOodScorer(name).fit_table(change(tables[0]))
+        fit_scorer(PytorchOodScorer(name), change(tables[0]))

@@ -6,7 +6,7 @@ import torch
 
 import malcom
 from malcom import MalcomError
-from malcom.detectors import DETECTORS
+from malcom.scorers.registry import USUAL
 from malcom.support.storage import load_arrays, save_arrays
 from tests.core.toys import static, stripes
 
@@ -21,13 +21,14 @@ def saved(pair_file):
     return path
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", USUAL)
 @pytest.mark.parametrize("count", [12, 200])
 def test_a_loaded_detector_is_the_saved_one(name, count, model, tmp_path):
-    detector = DETECTORS[name](model, levels=3).fit(*stripes(count, seed=0))
+    detector = malcom.Detector(model, name, levels=3).fit(*stripes(count, seed=0))
     detector.calibrate(stripes(200, seed=1)[0], 0.2).save(tmp_path / "saved")
     loaded = malcom.load(tmp_path / "saved", model)
-    assert (loaded.name, loaded.threshold_, loaded.notes_) == (name, detector.threshold_, detector.notes_)
+    assert (loaded.name, loaded.threshold_) == (name, detector.threshold_)
+    assert loaded.calibrated_.notes == detector.calibrated_.notes
     np.testing.assert_array_equal(loaded.score(IMAGES), detector.score(IMAGES))
     assert loaded.explain(IMAGES[0]).contributions.equals(detector.explain(IMAGES[0]).contributions)
 
@@ -77,47 +78,37 @@ def test_another_network_is_refused(saved, model, tmp_path):
     assert malcom.load(saved, weights=original, allow_code=True).name == "malcom-fused"
 
 
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda content: content[:-100], "cut off"),
-        (lambda content: b"", "cut off"),
-        (lambda content: b"just some text in a file", "not a safetensors file"),
-        (lambda content: content[:-5] + bytes([content[-5] ^ 1]) + content[-4:], "checksum"),
-    ],
-)
-def test_a_damaged_file_is_named(saved, model, spoil, message):
-    saved.write_bytes(spoil(saved.read_bytes()))
-    with pytest.raises(MalcomError, match=f"detector.safetensors.*{message}"):
-        malcom.load(saved, model)
+def test_a_damaged_file_is_named(saved, model):
+    content = saved.read_bytes()
+    assert content.count(b": 0.05,") == 1
+    for spoilt, message in [
+        (content[:-100], "cut off"),
+        (b"", "cut off"),
+        (b"just some text in a file", "not a safetensors file"),
+        (content[:-5] + bytes([content[-5] ^ 1]) + content[-4:], "checksum"),
+        (content.replace(b": 0.05,", b": 0.45,"), "header does not match its checksum"),
+    ]:
+        saved.write_bytes(spoilt)
+        with pytest.raises(MalcomError, match=f"detector.safetensors.*{message}"):
+            malcom.load(saved, model)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
+def test_a_foreign_or_newer_header_is_named(saved, model):
+    arrays, header = load_arrays(saved)
+    del header["header_checksum"]
+    for change, message in [
         ({"format_version": 99}, "Upgrade"),
         ({"format": "other"}, "not a saved detector"),
-        ({"layers": 3}, "damaged"),
-    ],
-)
-def test_a_foreign_or_newer_header_is_named(saved, model, change, message):
-    arrays, header = load_arrays(saved)
-    save_arrays(saved, arrays, header | change)
-    with pytest.raises(MalcomError, match=message):
-        malcom.load(saved, model)
+        ({"layers": 3}, "damaged. The value of layers"),
+    ]:
+        save_arrays(saved, arrays, header | change)
+        with pytest.raises(MalcomError, match=message):
+            malcom.load(saved, model)
 
 
 def test_a_checkpoint_is_no_detector(pair_file):
     with pytest.raises(MalcomError, match="not one that malcom saved"):
         malcom.load(pair_file.parent / "net.safetensors")
-
-
-def test_a_changed_digit_in_the_header_is_noticed(saved, model):
-    content = saved.read_bytes()
-    assert content.count(b": 0.05,") == 1
-    saved.write_bytes(content.replace(b": 0.05,", b": 0.45,"))
-    with pytest.raises(MalcomError, match="header does not match its checksum"):
-        malcom.load(saved, model)
 
 
 def test_an_overlong_name_of_weights_gets_a_sentence(saved):

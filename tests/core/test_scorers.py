@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from sklearn.base import clone
 
 import malcom
-from malcom.detectors.choices import scorer_for
+from malcom.detectors.calibrated import fit_scorer
+from malcom.pairs import judging
 from malcom.scorers import registry
 from malcom.support.errors import NotApplicableError, ScorerError, UnknownDetectorError
 from tests.core.toys import make_model, static, stripes
@@ -35,9 +36,8 @@ def nothing_registered(monkeypatch):
 def tables():
     """Fitting images, other normal ones and noise."""
     images, labels = stripes(300, seed=0)
-    detector = malcom.Malcom(make_model())
-    detector.uses_bank = True
-    detector.fit(images, labels)
+    everything = type("Everything", (malcom.Scorer,), {"needs": ("lengths", "patches")})
+    detector = malcom.Detector(make_model(), everything).fit(images, labels)
     fitting = detector.features(images).with_labels(labels.numpy())
     return fitting, detector.features(stripes(60, seed=1)[0]), detector.features(static(20))
 
@@ -45,7 +45,7 @@ def tables():
 @every_scorer
 def test_a_clone_has_the_settings_and_none_of_the_fit(choice, tables):
     fitting, normal, _ = tables
-    scorer = scorer_for(choice)
+    scorer = registry.find(choice)
     settings = scorer.get_params()
     assert not [key for key in vars(scorer) if key.endswith("_")]
     assert scorer.fit(fitting) is scorer
@@ -58,7 +58,7 @@ def test_a_clone_has_the_settings_and_none_of_the_fit(choice, tables):
 @every_scorer
 def test_a_row_scores_the_same_alone_and_its_explanation_adds_up(choice, tables):
     fitting, normal, noise = tables
-    scorer = scorer_for(choice).fit_table(fitting)
+    scorer = fit_scorer(registry.find(choice), fitting).scorer
     assert scorer.score_table(normal.take(slice(0))).shape == (0,)
     for table in (normal, noise):
         scores = scorer.score_table(table)
@@ -71,15 +71,15 @@ def test_a_row_scores_the_same_alone_and_its_explanation_adds_up(choice, tables)
 
 @every_scorer
 def test_it_reads_only_what_it_says_that_it_needs(choice, tables):
-    scorer = scorer_for(choice)
+    scorer = registry.find(choice)
     absent = dict.fromkeys({"lengths", "head", "patches"} - set(scorer.needs))
     if "logits" not in scorer.needs:
         absent["logits"] = None
     fitting, normal, _ = (replace(table, **absent) for table in tables)
-    assert np.ptp(scorer.fit_table(fitting).score_table(normal)) > 0
+    assert np.ptp(fit_scorer(scorer, fitting).score(normal)) > 0
     for need in {"lengths", "head", "logits", "patches"} & set(scorer.needs):
         with pytest.raises(NotApplicableError, match=f"{scorer.name} does not apply"):
-            scorer.fit_table(replace(fitting, **{need: None}))
+            fit_scorer(scorer, replace(fitting, **{need: None}))
 
 
 @every_scorer
@@ -134,7 +134,7 @@ def test_the_example_gives_the_cosine_distance_to_the_nearest_class_mean(pair_fi
         np.testing.assert_allclose(pair.scores(choice, "Static"), expected, atol=1e-6)
     verdicts = pair.detector(Outermost()).score_files(pair_file.parent / "noise")
     np.testing.assert_allclose(verdicts.score, expected, rtol=1e-4, atol=1e-5)
-    assert pair.detector_names()[-1] == "outermost"
+    assert judging.detector_names(pair)[-1] == "outermost"
 
 
 def test_a_pair_tells_scorers_apart_by_class_and_settings(pair_file):
@@ -160,7 +160,8 @@ def test_settings_and_learned_values_are_saved(model, tmp_path):
         malcom.load(tmp_path / "saved", model)
     malcom.register(Scaled)
     loaded = malcom.load(tmp_path / "saved", model)
-    assert (loaded.factor, loaded.count_, loaded.kinds_) == (3.0, 40, {"a": [1, 2]})
+    scorer = loaded.calibrated_.scorer
+    assert (scorer.factor, scorer.count_, scorer.kinds_) == (3.0, 40, {"a": [1, 2]})
     np.testing.assert_array_equal(loaded.score(static(4)), detector.score(static(4)))
 
 
@@ -169,7 +170,7 @@ def test_settings_and_learned_values_are_saved(model, tmp_path):
 )
 def test_what_a_file_cannot_hold_is_named(value, model, tmp_path):
     detector = malcom.Detector(model, scorer=Scaled()).fit(*stripes(40, seed=0))
-    detector.scorer_.extra_ = value
+    detector.calibrated_.scorer.extra_ = value
     with pytest.raises(ScorerError, match="scaled cannot be saved: its extra_"):
         detector.save(tmp_path / "saved")
     assert not (tmp_path / "saved").exists()
@@ -225,7 +226,7 @@ def test_an_installed_package_adds_a_name(tmp_path, monkeypatch):
         "[malcom.detectors]\noutermost = their_scorers:Outermost\nbroken = no_such_module:Thing\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_homes", registry._homes.__wrapped__)
+    monkeypatch.setattr(registry, "_installed", registry._installed.__wrapped__)
     assert registry.find("outermost").needs == ("embedding",)
     with pytest.raises(ScorerError, match="broken could not be imported"):
         registry.find("broken")

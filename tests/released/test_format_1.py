@@ -5,15 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from malcom.pair_file import read_pair_file
-from safetensors.torch import load_file
 
 import malcom
-from malcom.detectors import DETECTORS
+from malcom.pairs.pair_file import read_pair_file
 from malcom.video.model import load_site
 from malcom.video.network import SnippetNetwork
 from malcom.video.settings import Reading
-from tests.core.toys import Toy
+from tests.released.observing import toy_model
 
 FOLDER = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -27,13 +25,11 @@ def assert_same(scores, threshold, name):
     assert threshold == EXPECTED[name]["threshold"]
 
 
-@pytest.mark.parametrize("name", [*list(DETECTORS)[:8], "malcom-fused-few"])
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name.startswith("toy-")])
 def test_a_detector_fitted_on_tensors(name):
-    model = Toy()
-    model.load_state_dict(load_file(FOLDER / "toy.safetensors"))
-    detector = malcom.load(FOLDER / f"toy-{name}.detector", model)
+    detector = malcom.load(FOLDER / name, toy_model())
     images = np.load(FOLDER / "toy-images.npy")
-    assert_same(detector.score(images), detector.threshold_, f"toy-{name}.detector")
+    assert_same(detector.score(images), detector.threshold_, name)
     assert detector.explain(images[0]).score == pytest.approx(detector.score(images[:1])[0])
 
 

@@ -13,6 +13,9 @@ from malcom.video.scoring import Scorer
 from tests.released.observing import toy_model
 
 FOLDER = Path(__file__).parent / "format-2"
+EXPECTED = {}
+for file in ("expected.json", "expected-migrations.json"):
+    EXPECTED |= json.loads((FOLDER / file).read_text())
 IMAGES = FOLDER.with_name("format-1") / "toy-images.npy"
 
 
@@ -23,16 +26,16 @@ def network(name):
     return model
 
 
-@pytest.mark.parametrize("name", ["malcom-fused", "headless-malcom-fused", "patch-knn"])
+@pytest.mark.parametrize("name", EXPECTED)
 def test_a_detector_fitted_on_tensors(name):
     """On another processor, float noise may flip a symbol in an image or two."""
-    expected = json.loads((FOLDER / "expected.json").read_text())[name]
+    expected = EXPECTED[name]
     detector = malcom.load(FOLDER / f"{name}.detector", network(name))
     errors = np.abs(detector.score(np.load(IMAGES)) / expected["scores"] - 1)
     assert np.median(errors) < 1e-3
     assert errors.max() < 0.05
     assert detector.threshold_ == expected["threshold"]
-    assert detector.fitted_extractor().network.headless == name.startswith("headless")
+    assert detector.extractor_.network.headless == name.startswith("headless")
 
 
 def test_a_video_site_with_a_bank(tmp_path, monkeypatch):
