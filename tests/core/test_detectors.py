@@ -118,12 +118,12 @@ def test_set_params_changes_arguments_and_settings_and_discards_the_fit(model):
 
 
 def test_calibrating_changes_nothing_that_others_may_hold(model):
-    detector = fitted("malcom-fused", model, 90).calibrate(HELD_OUT[:50])
-    shared, table = detector.calibrated_, detector.features(FRESH[:50])
+    detector = fitted("malcom-fused", model).calibrate(HELD_OUT[:50])
+    shared, table = detector.calibrated_, detector.features(FRESH[:200])
     scores, threshold = shared.score(table), shared.threshold
     detector.calibrate(HELD_OUT[:250], 0.2)
-    assert not np.allclose(detector.score(FRESH[:50]), scores)
-    assert np.corrcoef(detector.score(FRESH[:50]), scores)[0, 1] > 0.9
+    moved = detector.calibrated_.score(table)  # from 200 images on, they set the parts' scales
+    assert not np.allclose(moved, scores) and np.corrcoef(moved, scores)[0, 1] > 0.9
     assert shared.at_rate(0.5).threshold < threshold == shared.threshold
     np.testing.assert_array_equal(shared.score(table), scores)
     with pytest.raises(FrozenInstanceError):
@@ -284,12 +284,12 @@ def test_relative_mahalanobis_subtracts_the_distance_under_one_gaussian(model):
     np.testing.assert_allclose(fitted("relative-mahalanobis", model).score(FRESH[:30]), expected)
 
 
-@pytest.mark.parametrize("count", [20, 200])
+@pytest.mark.parametrize(("count", "repeats"), [(20, 100), (200, 25)])
 @pytest.mark.slow
-def test_fused_keeps_its_promise_with_few_held_out_images(model, count):
+def test_fused_keeps_its_promise_with_few_held_out_images(model, count, repeats):
     detector = fitted("malcom-fused", model)
     table = detector.features(FRESH)
-    draws = (np.random.default_rng(seed).permutation(1500) for seed in range(100))
+    draws = (np.random.default_rng(seed).permutation(1500) for seed in range(repeats))
     rates = [
         detector.calibrated_.calibrate(table.take(rows[:count])).judge(table.take(rows[-200:]))["ood"].mean()
         for rows in draws

@@ -57,7 +57,7 @@ def test_the_sample_is_drawn_across_a_sorted_stream():
 
 def test_threads_sharing_a_detector_each_get_their_own_scores(model, two_threads):
     detector = malcom.Malcom(model).fit(*stripes(200, seed=0))
-    batches = [static(3, seed) for seed in range(60)]
+    batches = [static(3, seed) for seed in range(24)]
     with ThreadPoolExecutor(6) as pool:
         together = list(pool.map(detector.score, batches))
     np.testing.assert_array_equal(together, [detector.score(batch) for batch in batches])

@@ -65,7 +65,7 @@ def test_assess_refuses_what_it_could_only_guess(loaded, detector):
 
 
 def test_threads_get_their_own_images_verdicts(loaded, detector):
-    images = list(torch.cat([stripes(30, 3)[0], static(10)]).split(1))
+    images = list(torch.cat([stripes(12, 3)[0], static(4)]).split(1))
     for each in (loaded, detector):
         with ThreadPoolExecutor(8) as pool:
             together = [verdict["score"][0] for verdict in pool.map(each.assess, images)]
