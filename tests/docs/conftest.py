@@ -135,7 +135,6 @@ def readers_variables(working_folder, monkeypatch):
         "test_loader": DataLoader(TensorDataset(images, labels), 64),
         "images": images[:60],
         "labels": labels[:60],
-        "image": images[0],
         "scans": tensors("digits", 30)[0],
         "pair": malcom.open_pair("my-pair.toml"),
     }

@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import shlex
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -15,15 +14,12 @@ from tests.docs.pages import MANUAL, blocks
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
 
-SHELLS = {"sh", "bash"}
-NOT_CODE = {"", "text", "csv"}
-OTHER_PROGRAMS = {"make", "pip", "python", "streamlit", "dask", "openssl", "ssh-keygen"}
+NOT_CODE = {"text", "csv"}
+OTHER_PROGRAMS = {"make", "pip", "dask", "openssl", "ssh-keygen"}
 ONLY_PARSED = {
     r"malcom( dashboard .*| [\w-]+\.toml| fashion mnist --host .*)?": "serves until Ctrl+C",
     r"malcom .* --cluster .*": "needs Dask's workers",
     r"malcom video (server|site) .*": "waits for other machines",
-    r"malcom fit ~/.*": "names a pair that the dashboard saved",
-    r"malcom (evaluate PAIR|federate evaluate IMAGES) .*|\[.*": "is a pattern",
 }
 
 
@@ -46,29 +42,30 @@ def parse(words):
 
 
 def run_command(words, block):
-    if words[0] in OTHER_PROGRAMS or any("[" in word or word == "N" for word in words):
-        return None
-    assert Path(words[0]).name == "malcom", f"{block}: unknown program {words[0]}"
-    if any(re.fullmatch(pattern, " ".join(words)) for pattern in ONLY_PARSED):
-        return parse(words[1:])
+    line = " ".join(words)
+    assert words[0] == "malcom", f"{block}: unknown program in {line}"
+    if any(re.fullmatch(pattern, line) for pattern in ONLY_PARSED):
+        parse(words[1:])
+        return
     words, output = (words[:-2], words[-1]) if ">" in words else (words, "stdout.txt")
     with Path(output).open("w", encoding="utf-8") as file, redirect_stdout(file):
-        assert main(words[1:]) == 0, f"{block}: {shlex.join(words)}"
+        assert main(words[1:]) == 0, f"{block}: {line}"
 
 
 def run(block, variables):
     if block.save_as:
         Path(block.save_as).write_text(block.text, encoding="utf-8")
     if block.language == "python":
+        # The blank lines make a traceback name the line of the page.
         exec(compile("\n" * block.line + block.text, block.page, "exec"), variables)
     elif block.language == "toml":
-        whole = block.text if "[data]" in block.text else f'{block.text}[data]\ntrain = "photos"\n'
-        Path("block.toml").write_text(whole, encoding="utf-8")
+        Path("block.toml").write_text(block.text, encoding="utf-8")
         read_pair_file("block.toml")
     else:
-        assert block.language in SHELLS, f"{block}: unknown language {block.language}"
+        assert block.language == "sh", f"{block}: unknown language {block.language!r}"
         for words in block.commands():
-            run_command(words, block)
+            if words[0] not in OTHER_PROGRAMS:
+                run_command(words, block)
 
 
 def code_in(page):
