@@ -52,7 +52,7 @@ def write_pictures(folder, name, count):
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """A machine with no network, on which `fashion` has few images and the video demo has two sites."""
+    """A machine with no network, on which `fashion` has few images and the video demo few videos."""
     home = tmp_path_factory.mktemp("home")
     shutil.copytree(ASSETS, home / "assets")
     for name, count in SAMPLE_SIZES.items():
@@ -62,6 +62,7 @@ def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(paths, "bundle_root", lambda: home)
         patch.setattr(demo, "SCENES", {name: demo.SCENES[name] for name in ("east-hall", "west-hall")})
+        patch.setattr(demo, "VIDEOS", 4)
         patch.setattr(socket.socket, "connect", lambda _, address: pytest.fail(f"Connected to {address}."))
         patch.setenv("MALCOM_CACHE", str(home / "cache"))
         patch.setenv("MALCOM_DATA", str(home / "data"))
@@ -136,5 +137,4 @@ def readers_variables(working_folder, monkeypatch):
         "images": images[:60],
         "labels": labels[:60],
         "scans": tensors("digits", 30)[0],
-        "pair": malcom.open_pair("my-pair.toml"),
     }
