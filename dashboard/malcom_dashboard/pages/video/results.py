@@ -1,144 +1,111 @@
-"""What the Video page shows once the sites are trained."""
+"""What the Video page shows after training: the flagged moments first, and the rest one part at a time."""
 
-import html
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import streamlit as st
 
-from malcom.video.evaluation import Judged
+from malcom.federated.classification import Outcome
 from malcom.video.settings import Reading, Training, evaluate_command
 from malcom.video.study import Run, Study, results_csv
-from malcom_dashboard import look, ui, url, words
+from malcom_dashboard import ui, url, words
+from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.video import figures as charts
-from malcom_dashboard.pages.video.figures import SHARING_TITLES
-from malcom_dashboard.pages.video.timeline import timeline
+from malcom_dashboard.pages.video import figures, timeline
 
+VIEWS = {
+    "timeline": "Odd moments",
+    "sharing": "Does sharing help?",
+    "training": "Training",
+    "scenes": "Scenes",
+}
 SHARING_HELP = (
     "**Local** sites share nothing, and **averaged** ones all take the server's weights. With **FedALA** a "
     "site learns, weight by weight, how much to take; with **SSALA** also how to scale the result."
 )
-HEAD_HELP = (
+DETECTOR_HELP = (
     "**CAAD** scores a few frames by the mean of each feature map. **CSAD** also attends to each map's "
     "spread and peak. **Fused** combines the two. **Patch k-NN** measures how far each place is from all "
     "normal ones, and needs no anomaly to learn from. **Joined** raises its score where CAAD and CSAD agree."
 )
-METHOD_NOTES = {
-    "local": "no sharing",
-    "global": "one model for all",
-    "fedala": "a learned blend",
-    "ssala": "blend and gain",
-    "mahalanobis": "normal clips only",
-    "malcom": "normal clips only",
-}
 
 
-def show(study: Study, folder: Path | None, reading: Reading, training: Training) -> None:
+def show_study(study: Study, folder: Path | None, reading: Reading, training: Training) -> None:
     """Draw the `study` of `folder` (None for the demo), made with `reading` and `training`."""
+    view = ui.view_picker(VIEWS)
+    if view == "scenes":
+        _scenes(study, training)
+        return
     sites = [site for site, videos in study.scored.items() if videos] or list(study.scored)
     with st.container(horizontal=True):
         site = url.select("Site", "site", sites, clears=("video",))
         names = [path.name for path in study.scored[site]]
-        name = url.select("Unseen video", "video", names) if names else None
-        sharing = url.select("Sharing", "sharing", SHARING_TITLES, "ssala", help=SHARING_HELP)
+        name = url.select("Held-out video", "video", names) if names and view == "timeline" else None
+        sharing = url.select("Sharing", "sharing", figures.SHARING_TITLES, "ssala", help=SHARING_HELP)
         run = study.runs[sharing]
-        heads = {name: charts.HEAD_TITLES[name] for name in run.judged[site]}
-        detector = url.select("Detector", "head", heads, list(heads)[-1], help=HEAD_HELP)
+        titles = {each: figures.DETECTORS[each].title for each in run.judged[site]}
+        detector = url.select("Detector", "head", titles, list(titles)[-1], help=DETECTOR_HELP)
 
-    if name is not None:
+    if view == "sharing":
+        _sharing(study, folder, reading, replace(training, sharing=sharing), detector)
+        _roc(run, site, sharing)
+    elif view == "training":
+        _training(run)
+    elif name is None:
+        st.info("There is no video to judge: a site's second, fourth and later even videos are held out.")
+    else:
         index, judged = names.index(name), run.judged[site][detector]
-        with ui.errors_as_sentences(), st.container(gap="xsmall"):
-            path = study.scored[site][index]
-            warmth = study.warmth[site][index] if study.warmth else None
-            timeline(path, judged, index, warmth, reading.snippet_frames, key="timeline")
-            ui.caption(
-                f"{'' if folder else 'Synthetic footage. '}Move along the timeline to see each frame. "
-                + ("" if warmth is None else "The heat marks places unlike any in the site's normal clips. ")
-                + (
-                    "This site has too few normal clips for a threshold."
-                    if judged.threshold is None
-                    else f"Normal clips set the threshold, for {training.false_alarm_rate:.0%} false alarms."
-                )
-            )
-
-    st.subheader("Does sharing help?")
-    methods = study.methods(detector)
-    with st.container(gap="xsmall"):
-        st.html(_side_by_side(methods))
+        heat = study.warmth[site][index] if study.warmth else None
+        timeline.show(study.scored[site][index], judged, index, heat, reading.snippet_frames)
+        threshold = f"Normal clips set the threshold, for {training.false_alarm_rate:.0%} false alarms."
         ui.caption(
-            f"Frame AUC in percent for {charts.HEAD_TITLES[detector]}, where 50 is chance; each site's best "
-            "is marked. Below it: the shares of anomalous frames found, and of normal frames falsely flagged."
+            f"{'' if folder else 'Synthetic footage. '}Move along the timeline to see each frame. "
+            + ("" if heat is None else "The heat marks places unlike any in the site's normal clips. ")
+            + ("" if judged.threshold is None else threshold)
         )
+
+
+def _sharing(study: Study, folder: Path | None, reading: Reading, training: Training, detector: str) -> None:
+    methods, sharing = study.methods(detector), training.sharing
+    ledger(figures.sharing_table(methods), key="sharing")
+    ui.caption(
+        f"Frame AUC in percent for {figures.DETECTORS[detector].title}, where 50 is chance; each site's best "
+        "is in bold. Below it: the shares of anomalous frames found, and of normal frames falsely flagged."
+    )
     with st.container(horizontal=True):
         ui.download("The table as CSV", "video-results.csv", partial(results_csv, methods))
-        ui.download("The sites' models", f"video-sites-{sharing}.zip", run.zipped)
-    _show_command(folder, reading, replace(training, sharing=sharing), detector)
-    _show_run(run, site, SHARING_TITLES[sharing])
-    _show_scenes(study, training)
-
-
-def _show_command(folder: Path | None, reading: Reading, training: Training, detector: str) -> None:
-    lines = [] if folder else ["malcom video demo sites"]
+        ui.download("The sites' models", f"video-sites-{sharing}.zip", study.runs[sharing].zipped)
+    command = evaluate_command(folder or "sites", reading, training, "--detector", detector, "--compare")
     with st.container(gap="xsmall", key="command"):
-        lines.append(
-            evaluate_command(folder or "sites", reading, training, "--detector", detector, "--compare")
-        )
-        st.code("\n".join(lines), language="bash", wrap_lines=True)
-        ui.caption(
+        st.code(command if folder else f"malcom video demo sites\n{command}", "bash", wrap_lines=True)
+        st.caption(
             "This prints the same table. The models have learned from every second video; unzip them for "
-            "malcom video score."
+            "`malcom video score`."
         )
 
 
-def _side_by_side(methods: Mapping[str, Mapping[str, Judged]]) -> str:
-    titles = SHARING_TITLES | {name: look.line(name).title for name in ("mahalanobis", "malcom")}
-    header = "".join(
-        f'<th scope="col">{titles[name]}<small>{METHOD_NOTES[name]}</small></th>' for name in methods
-    )
-    rows = []
-    for site in next(iter(methods.values())):
-        results = [method[site] for method in methods.values()]
-        best = max(round(one.auc or 0, 3) for one in results)
-        cells = (
-            f'<td class="{"best" if one.auc is not None and round(one.auc, 3) == best else ""}">'
-            f"<b>{_share(one.auc, '.1f')}</b><small><span>{_share(one.recall, '.0f', '%')} found</span> "
-            f"<span>{_share(one.false_alarm_rate, '.0f', '%')} false</span></small></td>"
-            for one in results
-        )
-        rows.append(f'<tr><th scope="row">{html.escape(site)}</th>{"".join(cells)}</tr>')
-    return f'<div class="sharing"><table><tr><td></td>{header}</tr>{"".join(rows)}</table></div>'
-
-
-def _share(share: float | None, digits: str, unit: str = "") -> str:
-    return "n/a" if share is None else f"{100 * share:{digits}}{unit}"
-
-
-def _show_run(run: Run, site: str, title: str) -> None:
+def _roc(run: Run, site: str, sharing: str) -> None:
     if all(one.auc is not None for one in run.judged[site].values()):
-        st.subheader(f"ROC at {words.markdown(site)} · {title}")
-        ui.chart(
-            charts.roc(run.judged[site]),
-            "Anomalous frames found against normal frames flagged, with each detector's AUC. A dot marks its "
-            "threshold.",
-            key="video-roc",
-        )
-    st.subheader(f"Training · {title}")
+        st.subheader(f"ROC at {words.markdown(site)} · {figures.SHARING_TITLES[sharing]}")
+        sentence = "Each detector with its AUC. A dot marks its threshold; nearer the top left is better."
+        ui.chart(figures.roc(run.judged[site]), sentence, key="video-roc")
+
+
+def _training(run: Run) -> None:
     left, right = st.columns(2)
     with left:
-        ui.chart(charts.loss_by_round(run.losses), "Each site's mean loss in each round.", key="video-loss")
+        ui.chart(figures.loss_by_round(run.losses), "Each site's mean loss in each round.", key="video-loss")
     with right:
         ui.chart(
-            charts.weight_paths(run.path_points, run.path_rounds, list(run.path_variance)),
+            figures.weight_paths(run.path_points, run.path_rounds, list(run.path_variance)),
             "The sites' paths through weight space, by PCA; the large dot is the last round. Sites that "
-            "share travel together.",
+            "share stay close together.",
             key="video-paths",
         )
 
 
-def _show_scenes(study: Study, training: Training) -> None:
+def _scenes(study: Study, training: Training) -> None:
     st.subheader("Which scenes are alike?")
     if not study.scenes:
         ui.caption("Features from .npy files bring no pictures to compare.")
@@ -148,15 +115,44 @@ def _show_scenes(study: Study, training: Training) -> None:
         measures = {name: name.upper() for name in study.similarities}
         measure = url.select("Measure", "measure", measures, training.similarity, kind="segmented_control")
         st.html(tag("div.scenes", (ui.captioned(scene, site) for site, scene in study.scenes.items())))
-        ui.caption("Each site's median frame, in which what moves fades away.")
+        ui.caption("Each site's median frame, which leaves out whatever moves.")
     with right:
-        groups = "; ".join(
-            " + ".join(group) for group in dict.fromkeys(study.runs["ssala"].partners.values())
-        )
+        groups = "; ".join(map(" + ".join, dict.fromkeys(study.runs["ssala"].partners.values())))
         used = (
             f"By {training.similarity.upper()}, these averaged together: {groups}."
             if training.similarity
             else "Here all sites averaged together; Settings can keep sharing to sites that are alike."
         )
-        figure = charts.similarity(list(study.scenes), study.similarities[measure], measure)
+        figure = figures.similarity(list(study.scenes), study.similarities[measure], measure)
         ui.chart(figure, f"1 is the same picture. {used}", key="video-similarity")
+
+
+def show_classification(classes: list[str], outcomes: dict[str, Outcome]) -> None:
+    """Draw the `outcomes` of the classification experiment, which are by kind of sharing."""
+    ssala = outcomes["ssala"]
+    left, right = st.columns(2)
+    with left:
+        st.subheader("Each site's classes")
+        figure = figures.classes_by_site(ssala.counts, classes)
+        ui.chart(figure, "Pictures of each class.", key="sites-classes")
+    with right:
+        st.subheader("Accuracy by round")
+        figure = figures.accuracy_by_round({name: each.accuracies for name, each in outcomes.items()})
+        ui.chart(figure, SHARING_HELP.replace("**", ""), key="sites-accuracy")
+    st.subheader("How much a site takes from the server")
+    sites = {number: f"Site {number}" for number in range(1, len(ssala.counts) + 1)}
+    site = url.select("Site", "learner", sites, width=200) - 1
+    names = [f"{name} ({count})" for name, count in zip(classes, ssala.counts[site], strict=True)]
+    left, right = st.columns(2)
+    with left:
+        ui.chart(
+            figures.blend_weights(ssala.mixes[site], names, "W"),
+            "SSALA's mix, for each weight of the last layer: 1 takes the server's, and 0 keeps the site's "
+            "own. In brackets are the site's pictures of each class.",
+            key="sites-mix",
+        )
+    with right:
+        sentence = "SSALA's gain, which multiplies the mixed weight. FedALA keeps it at 1."
+        ui.chart(figures.blend_weights(ssala.gains[site], names, "A"), sentence, key="sites-gain")
+    st.markdown("To run the full experiment on labelled images of your own:")
+    st.code("malcom federate evaluate IMAGES --sharing ssala", language="bash", wrap_lines=True)
