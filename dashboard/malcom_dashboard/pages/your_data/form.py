@@ -1,14 +1,22 @@
-"""The form on *Your model*."""
+"""The form on *Your data*: the images first, and optionally a network."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
+from streamlit.typing import UploadedFile
 
-from malcom.data.preprocessing import FRAMINGS, INTERPOLATIONS
+from malcom.data.preprocessing import INTERPOLATIONS
 from malcom_dashboard import server, ui, words
-from malcom_dashboard.pages.your_data.compute.answers import PRESETS, Answers, Given, typed_preprocessing
+from malcom_dashboard.pages.your_data.compute.answers import (
+    DEFAULT_NETWORK,
+    PRESETS,
+    Answers,
+    Given,
+    typed_preprocessing,
+)
+from malcom_dashboard.pages.your_data.figures import describe
 
 ARCHITECTURES = [
     "timm:resnet18.a1_in1k",
@@ -28,8 +36,8 @@ ARCHITECTURES = [
 AUTOMATIC, OTHER = "Automatic", "Other…"
 PATH, FILE, FILES, FOLDER = "Path", "Upload a file", "Upload files", "Upload a folder"
 IMAGE_FORMATS = (
-    "A folder, with or without a subfolder for each class; a zip or tar of one; `.npz`, `.npy`, parquet, "
-    "CIFAR's batches, SVHN's `.mat` or an idx file. To find defects, forty good images are enough."
+    "Forty or more that show what is normal: a folder, with or without a subfolder for each class, or a zip "
+    "or tar of one. `.npz`, `.npy`, parquet, CIFAR's batches, SVHN's `.mat` and idx files work too."
 )
 FRAMING_TITLES = {
     AUTOMATIC: AUTOMATIC,
@@ -39,11 +47,11 @@ FRAMING_TITLES = {
 }
 MAX_NAME = 80
 DESCRIBED, PAIR_FILE = "Fill in a form", "I have a pair file"
-FORM, MORE = "own-form", "own-more"
-"""The keys of the expanders with the form, and with its optional answers."""
-OPTIONAL = ("test-", "ood-", "unseen", "classes", "name")
+FORM, NETWORK, MORE = "own-form", "own-network", "own-more"
+"""The keys of the expanders: the whole form, and its two optional parts."""
+OPTIONAL = {NETWORK: ("architecture", "weights-"), MORE: ("test-", "ood-", "unseen", "classes", "name")}
 DEPENDENTS = {"architecture": ("classes",), "weights": ("classes",), "train": ("test-", "ood-", "unseen")}
-"""The answers that describe a fitted pair's network or images, and not the next pair's."""
+"""After a fit, a change to the answer on the left empties those on the right: they were for that pair."""
 
 
 def offer_test_images() -> None:
@@ -65,13 +73,15 @@ class Form:
         self.answers: dict[str, Any] = {}
         """What the form showed when it was last drawn. The name is left out: it needs no new check."""
         self.name = ""
+        self.pretrained = ""
+        """The pretrained network that a check would fetch, if any."""
         self._values: dict[str, Any] = {}
         self._drawn: dict[str, Any] = {}
         self._inherited: set[str] = set()
 
     def ask(self) -> Callable[[], Answers | Given]:
-        """Draw the form. Returns what reads the answers: only a check needs the uploads' content."""
-        self._drawn = {}
+        """Draw the form. Return a function that reads the answers, and only then copies the uploads."""
+        self._drawn, self.pretrained = {}, ""
         way = self._switch("Start from", "way", [DESCRIBED, PAIR_FILE])
         read = self._described() if way == DESCRIBED else self._pair_file()
         self.answers = {name: value for name, value in self._drawn.items() if name != "name"}
@@ -97,7 +107,7 @@ class Form:
                 self._values.pop(each, None)
 
     def _kept(self, name: str, default: Any) -> tuple[Any, dict[str, Any]]:
-        """An answer, and the arguments that tie a widget to it."""
+        """Return the answer `name`, and the arguments that tie a widget to it."""
         key, value = f"own-{name}", self._values.get(name, default)
         if st.session_state.get(key, value) != value:  # changed in another tab
             st.session_state[key] = value
@@ -122,86 +132,56 @@ class Form:
         )
         return value
 
+    def _optional(self, title: str, key: str) -> ui.Place:
+        """An expander that starts open if any answer in it is given."""
+        if key not in st.session_state:
+            given = (value for name, value in self._values.items() if name.startswith(OPTIONAL[key]))
+            st.session_state[key] = any(given)
+        return st.expander(f"Optional: {title}", key=key, on_change="rerun")
+
     def _described(self) -> Callable[[], Answers]:
-        with st.container(key="halves", horizontal=True, gap="medium"):
-            network, images = st.container(), st.container()
-        typed: dict[str, Any] = {}
-        with network:
+        train = self._files("train", "Normal images", [FILE, FOLDER], "~/photos", IMAGE_FORMATS)
+        with self._optional("your own network, and its preprocessing", NETWORK):
             architecture = self._select(
                 "**Architecture**",
                 "architecture",
                 ARCHITECTURES,
                 None,
-                placeholder="Choose one, or type a name",
+                placeholder=f"Choose one or type a name; by default {DEFAULT_NETWORK}",
                 accept_new_options=True,
                 help="A network of torchvision, timm or the Hugging Face Hub, as `torchvision:NAME`, "
-                "`timm:NAME` or `hf:NAME`, or the small CIFAR networks `resnet-N` and "
-                "`densenet-bc-N`.",
+                "`timm:NAME` or `hf:NAME`, or the small CIFAR networks `resnet-N` and `densenet-bc-N`.",
             )
-            weights = self._files(
-                "weights",
-                "Checkpoint",
-                [FILE],
-                "runs/best.pt",
-                "`.pt`, `.pth`, `.ckpt` or `.safetensors`. Without one, the architecture's pretrained "
-                f"weights are fetched. If you have no network, choose `{ARCHITECTURES[0]}`.",
-            )
+            hint = "`.pt`, `.pth`, `.ckpt` or `.safetensors`. Without one, pretrained weights are used."
+            weights = self._files("weights", "Checkpoint", [FILE], "runs/best.pt", hint)
             preprocessing = self._preprocessing()
             with st.container(horizontal=True):
                 framing = self._select(
                     "**Framing**",
                     "framing",
-                    [AUTOMATIC, *FRAMINGS],
+                    list(FRAMING_TITLES),
                     AUTOMATIC,
                     format_func=FRAMING_TITLES.get,
                     help="For images of other proportions than the network's input. Automatic crops, but "
                     "stretches the whole picture to find defects.",
                 )
-                typed["framing"] = "" if framing == AUTOMATIC else framing
-                typed["white"] = self._text(
-                    "**White**",
-                    "white",
-                    placeholder="Found from your images",
-                    help="The value that is white in files deeper than 8 bits, such as 4095 for 12 bits.",
-                )
-        with images:
-            train = self._files("train", "Training images", [FILE, FOLDER], "~/photos", IMAGE_FORMATS)
-            if MORE not in st.session_state:
-                given = (value for name, value in self._values.items() if name.startswith(OPTIONAL))
-                st.session_state[MORE] = any(given)
-            with st.expander("Optional: test images, OOD images, names", key=MORE, on_change="rerun"):
-                test = self._files(
-                    "test",
-                    "Test images",
-                    [FILE, FOLDER],
-                    "~/photos-test",
-                    "Normal images that the network was not trained on. Without them, some training "
-                    "images are held out.",
-                )
-                ood = self._files(
-                    "ood",
-                    "OOD images",
-                    [FILE, FOLDER],
-                    "~/other-photos",
-                    "Only to measure the detectors. Without them, generated ones serve.",
-                )
-                typed["unseen"] = self._text(
-                    "**Unseen classes**",
-                    "unseen",
-                    placeholder="tulips, roses",
-                    help="Classes of your images to keep out of fitting. They become a near OOD set.",
-                )
-                typed["classes"] = self._text(
-                    "**Class names**, in the network's order",
-                    "classes",
-                    kind="text_area",
-                    placeholder="cat, dog, horse (by default, from the folders)",
-                    height=68,
-                )
-                self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
-        return lambda: Answers(
-            architecture or "", train(), weights(), test(), ood(), preprocessing(), **typed
-        )
+                hint = "The value that is white in files deeper than 8 bits, such as 4095 for 12 bits."
+                white = self._text("**White**", "white", placeholder="Found from your images", help=hint)
+        with self._optional("test images, OOD images, names", MORE):
+            hint = "Normal images that the network was not trained on. By default, some are held out."
+            test = self._files("test", "Test images", [FILE, FOLDER], "~/photos-test", hint)
+            hint = "Images that should be flagged, only to measure the detectors. By default, generated ones."
+            ood = self._files("ood", "OOD images", [FILE, FOLDER], "~/other-photos", hint)
+            hint = "Classes of your images to keep out of fitting. They become a near OOD set."
+            unseen = self._text("**Unseen classes**", "unseen", placeholder="tulips, roses", help=hint)
+            label, example = "**Class names**, in the network's order", "cat, dog (by default, the folders)"
+            classes = self._text(label, "classes", kind="text_area", placeholder=example, height=68)
+            self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
+        if not (self._drawn.get("weights-path") or self._drawn.get("weights-file")):
+            self.pretrained = architecture or DEFAULT_NETWORK
+        framing = "" if framing == AUTOMATIC else framing
+        more = {"classes": classes, "framing": framing, "white": white, "unseen": unseen}
+        return lambda: Answers(architecture or "", train(), weights(), test(), ood(), preprocessing(), **more)
 
     def _pair_file(self) -> Callable[[], Given]:
         return self._files(
@@ -254,24 +234,15 @@ class Form:
             if files:
                 with st.container(key=f"uploaded-{name}", horizontal=True, vertical_alignment="center"):
                     st.markdown(f":material/attach_file: {words.markdown(_listed(files))}", width="stretch")
-                    st.button(
-                        "Clear",
-                        key=f"clear-{name}",
-                        type="tertiary",
-                        icon=":material/close:",
-                        on_click=self._set,
-                        args=(name, []),
-                    )
+                    clear = partial(self._set, name, [])
+                    st.button("Clear", f"clear-{name}", on_click=clear, type="tertiary")
         return files
 
     def _preprocessing(self) -> Callable[[], dict[str, Any]]:
         with st.container(gap="xxsmall"):
             preset = self._select("**Preprocessing**", "preset", [AUTOMATIC, *PRESETS, OTHER], AUTOMATIC)
             if preset == AUTOMATIC:
-                st.caption(
-                    "What the library uses for this architecture; CIFAR-10's for `resnet-N` and "
-                    "`densenet-bc-N`."
-                )
+                st.caption("The architecture's usual one; CIFAR-10's for `resnet-N` and `densenet-bc-N`.")
             elif preset in PRESETS:
                 ui.caption(describe(PRESETS[preset]))
         if preset != OTHER:
@@ -293,15 +264,3 @@ def _listed(files: list[UploadedFile]) -> str:
     names = ", ".join(tops[:6]) + (", …" if len(tops) > 6 else "")
     count = f"{words.count(len(files), 'file')}, " if len(files) > 1 else ""
     return f"{names} ({count}{max(sum(file.size for file in files) / 1e6, 0.1):,.1f} MB)"
-
-
-def describe(settings: dict[str, Any]) -> str:
-    """Preprocessing in a sentence."""
-    size = settings["size"]
-    height, width = (size, size) if isinstance(size, int) else size
-    resized = f"Shorter side to {settings['resize']}, centre" if settings.get("resize") else "Resized to"
-    if framing := {"stretch": "Stretched", "pad": "Padded"}.get(settings.get("framing", "")):
-        resized = f"{framing} to {settings['resize']}, centre" if settings.get("resize") else f"{framing} to"
-    white = f"; white {settings['white']:g}" if settings.get("white") else ""
-    mean, std = (", ".join(f"{value:.4g}" for value in settings[key]) for key in ("mean", "std"))
-    return f"{resized} {height}×{width}{white}; mean {mean}; std {std}."

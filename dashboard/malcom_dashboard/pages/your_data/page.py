@@ -1,4 +1,4 @@
-"""Your model: from a checkpoint and a folder to a fitted detector, in three steps."""
+"""Your data: from a folder of normal images to a fitted detector, in three steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,24 +6,23 @@ from typing import Any
 
 import streamlit as st
 
-from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.pairs import Pair, saved
 from malcom.pairs.roles import UnclearRoles
+from malcom.scorers.registry import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, server, ui, visitor, words
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.your_data import review
-from malcom_dashboard.pages.your_data import saved_pairs as own_pairs
+from malcom_dashboard.pages.your_data import review, saved_pairs
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import Answers, Given
 from malcom_dashboard.pages.your_data.compute.drafts import Draft
 from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom_dashboard.pages.your_data.form import FORM, Form, offer_test_images
 
-HERE: jobs.Page = ("your-model", {})
+HERE: jobs.Page = ("your-data", {})
 PURPOSES = {
     DEFECT_DETECTOR: "Small defects, and where they lie",
     DEFAULT_DETECTOR: "Images of another kind",
@@ -32,20 +31,21 @@ PURPOSES = {
 
 @dataclass
 class Work:
-    """Where a visitor stands. It outlasts a reload, and a visit to another page."""
+    """A visitor's progress through the steps. It outlasts a reload, and a visit to another page."""
 
     form: Form = field(default_factory=Form)
     checked: dict[str, Any] | None = None
     """The answers at the last press of Check, until they have been fitted."""
     refusal: str = ""
     unclear: UnclearRoles | None = None
-    """What the last check could not tell from the folders, and asks."""
+    """Set if the last check could not tell which folders are normal, so that the page asks."""
     failure: str = ""
     """Why the last fit of `draft` failed."""
     draft: Draft | None = None
     checking: jobs.Job[Draft] | None = None
     fitting: jobs.Job[str] | None = None
     revision: int = 0
+    """Part of the widgets' keys in step 2, so that they show each new draft's values."""
 
     @property
     def current(self) -> bool:
@@ -58,7 +58,7 @@ class Work:
             self.checking.stop()
             self.checking.dismiss()
         self.failure = ""
-        self.checking = jobs.start(object(), "Checking your model", check, keep=False, page=HERE)
+        self.checking = jobs.start(object(), "Checking your images", check, keep=False, page=HERE)
 
     def discard(self) -> None:
         """Drop the last check and its result. The form stays filled in."""
@@ -67,17 +67,12 @@ class Work:
 
 
 def render() -> None:
-    """Draw the Your model page."""
-    ui.title("Your model", "From a folder of normal images and a network to a detector, in three steps.")
+    """Draw the Your data page."""
+    ui.header("your-data")
     if server.settings.read_only:
-        st.info(
-            "This dashboard is read-only, so it fits no new models. To fit yours, run `malcom` on your own "
-            "machine.",
-            icon=":material/lock:",
-        )
-        navigation.link(
-            "try", "Try your own pictures on the models here", icon=":material/add_photo_alternate:"
-        )
+        advice = "To fit a detector on your images, run `malcom` on your own machine."
+        st.info(f"This dashboard is read-only, so it fits no new models. {advice}", icon=":material/lock:")
+        navigation.link("collection", "Try your pictures on the models here", icon=":material/photo_library:")
         return
     work: Work = visitor.current().state.setdefault("own-work", Work())
     picked = selection.picked_entry()
@@ -93,7 +88,7 @@ def render() -> None:
     with first:
         below_form = _describe(work, has_pair=own is not None)
     with pairs:
-        own_pairs.draw_list()
+        saved_pairs.draw_list()
     draft = work.draft if work.current else None
     done = own if work.checked is None and not work.fitting else None
     with second, st.container(key="step-2", border=True):
@@ -132,22 +127,25 @@ def _show_pair(entry: registry.OfferedPair, number: int | None) -> None:
     with heading:
         _step(number, entry.name, True)
     with ui.errors_as_sentences():
-        own_pairs.draw_ready(entry, selection.current(check_files=True))
+        saved_pairs.draw_ready(entry, selection.current(check_files=True))
         with heading:
             _step(number, f"{entry.name} is ready", True)
 
 
-def _describe(work: Work, has_pair: bool) -> Any:
-    """Step 1. Returns the place for the check's progress."""
+def _describe(work: Work, has_pair: bool) -> ui.Place:
+    """Draw step 1. Return the place for the check's progress."""
     if st.session_state.pop("fold-form", False) or FORM not in st.session_state:
         st.session_state[FORM] = not ((work.draft and work.current) or (has_pair and work.checked is None))
     # A new title folds the expander, so the title must not change at Check: a refusal is shown inside.
-    title = "Describe another network" if has_pair else "Describe the network and its images"
+    title = "Bring other images" if has_pair else "Bring your images"
     with st.expander(f"**1** {title}", key=FORM, on_change="rerun"):
         read = work.form.ask()
         with st.container(horizontal=True, vertical_alignment="center"):
             clicked = st.button("Check", type="primary", icon=":material/fact_check:")
-            st.caption("Tries a small sample. Nothing long starts yet.", width="stretch")
+            about = "Tries a small sample. Nothing long starts yet."
+            if network := words.markdown(work.form.pretrained):
+                about = f"Downloads the pretrained network {network} if need be, and tries a small sample."
+            st.caption(about, width="stretch")
         place = st.container()
         if clicked:
             _check(work, read)
@@ -234,7 +232,7 @@ def _review(work: Work, draft: Draft) -> None:
 
 
 def _ask_about_training(work: Work, draft: Draft) -> bool:
-    """Ask whether the network was trained on the images. Returns whether that has been answered."""
+    """Ask whether the network was trained on the images. Return whether that has been answered."""
 
     def answer(saw_train: bool) -> None:
         work.start_check(lambda report: drafts.with_training_answer(draft, saw_train, report))
@@ -249,8 +247,8 @@ def _ask_about_training(work: Work, draft: Draft) -> bool:
             offer_test_images()
         else:
             st.markdown(
-                "**Was the network trained on these images?** Its classes are theirs. A threshold set on a "
-                "network's own training images would flag too many new ones."
+                "**Was the network trained on these images?** They have the network's classes. A threshold "
+                "set on a network's own training images would flag too many new ones."
             )
             with st.container(horizontal=True):
                 st.button("Yes, it was trained on them", on_click=answer, args=(True,))
@@ -268,21 +266,19 @@ def _choices(work: Work, draft: Draft) -> None:
 
     chosen = draft.pair.default_detector
     names = list(dict.fromkeys([*PURPOSES, chosen]))
-    suggested = DEFECT_DETECTOR if len(draft.pair.folder_classes) < 2 else None
+    captions = {name: words.markdown(look.line(name).title) for name in names}
+    if len(draft.pair.folder_classes) < 2:
+        captions[DEFECT_DETECTOR] += ", suggested for images of one class"
+    tied: dict[str, Any] = {"on_change": changed, "disabled": bool(work.fitting)}
     st.radio(
         "What the detector should find",
         names,
         names.index(chosen),
         format_func=lambda name: PURPOSES.get(name, "What the pair file names"),
-        captions=[
-            words.markdown(look.line(name).title)
-            + ", suggested for images of one class" * (name == suggested)
-            for name in names
-        ],
-        horizontal=True,
         key=purpose,
-        on_change=changed,
-        disabled=bool(work.fitting),
+        captions=list(captions.values()),
+        horizontal=True,
+        **tied,
     )
     if chosen == DEFECT_DETECTOR and draft.preview.kept_share < 1:
         st.caption(
@@ -290,34 +286,16 @@ def _choices(work: Work, draft: Draft) -> None:
             "find defects at the edges too, set **Framing** to *Automatic* in step 1."
         )
     with st.container(key="own-choices", horizontal=True):
-        st.multiselect(
-            "Taps: the layers whose feature maps are read",
-            list(labels),
-            [layer.name for layer in draft.pair.layers],
-            format_func=labels.__getitem__,
-            help="Each is shown with its channels × height × width. Type to find a layer by name, or "
-            "clear them all for the automatic ones.",
-            wrap=True,
-            key=taps,
-            on_change=changed,
-            disabled=bool(work.fitting),
-        )
-        st.number_input(
-            "Fit on at most",
-            min_value=2,
-            value=draft.file.fit_size,
-            step=100,
-            placeholder="all images",
-            help="A sample of the training images is quicker to fit on.",
-            width=170,
-            key=size,
-            on_change=changed,
-            disabled=bool(work.fitting),
-        )
+        label, read = "Layers whose feature maps are read", [layer.name for layer in draft.pair.layers]
+        hint = "As channels × height × width. Type to find a layer, or clear them all for the automatic ones."
+        st.multiselect(label, list(labels), read, labels.__getitem__, key=taps, help=hint, wrap=True, **tied)
+        hint = "A sample of the normal images is quicker to fit on."
+        box: dict[str, Any] = {"step": 100, "placeholder": "all images", "help": hint, "width": 170}
+        st.number_input("Fit on at most", 2, value=draft.file.fit_size, key=size, **box, **tied)
 
 
 def _start_fit(work: Work, draft: Draft) -> None:
-    """The job also keeps the pair, so that it is kept even if no tab is open when the fit ends."""
+    """Fit and save in one job, so that the pair is saved even if no tab is open when the fit ends."""
     owner, checked, first_name = visitor.current(), work.checked, work.form.name
     work.failure = ""
 
@@ -335,7 +313,7 @@ def _start_fit(work: Work, draft: Draft) -> None:
                 raise
             except MalcomError as error:
                 notes.warn(f"{error} It lasts until the dashboard stops, so download its files now.")
-        id_ = id_ or own_pairs.hold(owner, pair, replace(fitted, file=file))
+        id_ = id_ or saved_pairs.hold(owner, pair, replace(fitted, file=file))
         if work.form.name == name:
             work.form.forget_name()
         work.form.note_fit(checked or {})
@@ -360,5 +338,5 @@ def _finish_fit(work: Work) -> None:
     for warning in job.warnings if job else ():  # the rerun would clear them from the page
         st.toast(words.markdown(warning), icon=":material/warning:", duration="infinite")
     if id_ in registry.own_entries():
-        own_pairs.pick(id_)
+        saved_pairs.pick(id_)
     st.rerun()

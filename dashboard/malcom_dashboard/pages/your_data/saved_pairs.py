@@ -1,4 +1,4 @@
-"""The pairs made on *Your model*: how to use the picked one, and a list to rename and remove them."""
+"""The pairs made on *Your data*: how to use the picked one, and a list to rename and remove them."""
 
 import os
 import shlex
@@ -18,9 +18,12 @@ from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
 from malcom_dashboard.markup import tag
+from malcom_dashboard.pages.your_data import figures
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.drafts import DetectorDownload
 from malcom_dashboard.pages.your_data.form import MAX_NAME, offer_test_images
+
+DOWNLOAD = ":material/download:"
 
 _downloads: "WeakKeyDictionary[Pair, DetectorDownload]" = WeakKeyDictionary()
 
@@ -36,30 +39,23 @@ def pick(id_: str | None) -> None:
     url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood"]), pair=id_)
 
 
-def facts(values: dict[str, str]) -> None:
-    """A row of large figures, each under its name."""
-    st.html(
-        tag("dl.own-facts", (tag("div", tag("dt", name), tag("dd", value)) for name, value in values.items()))
-    )
-
-
 def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None:
-    """The picked pair's figures, files and commands."""
+    """Draw the picked pair's figures, files and commands."""
     picked.prepare()
     pair, done = picked.pair, _detector_download(entry)
     name, rate = pair.default_detector, picked.rate if pair.has_threshold else DEFAULT_FALSE_ALARM_RATE
-    figures = {"Detector": look.line(name).title}
+    values = {"Detector": look.line(name).title}
     if (
         (accuracy := judging.accuracy(pair)) is not None
         and judging.predictions_matter(pair)
         and pair.has_threshold
     ):
-        figures[judging.accuracy_title(pair)] = f"{accuracy:.1%}"
-    figures["Fitted on"] = words.count(len(pair.features("train")), "image")
+        values[judging.accuracy_title(pair)] = f"{accuracy:.1%}"
+    values["Fitted on"] = words.count(len(pair.features("train")), "image")
     if pair.has_threshold:
         flagged = judging.p_values(pair, name, "test") <= rate
-        figures["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
-    facts(figures)
+        values["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
+    st.html(figures.facts(values))
     if pair.has_threshold:
         count = judging.calibration_count(pair)
         ui.caption(
@@ -71,14 +67,10 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     with st.container(horizontal=True, vertical_alignment="center"):
         if not pair.has_threshold:
             offer_test_images()
-        if st.button(
-            "Try an image",
-            type="primary" if pair.has_threshold else "secondary",
-            icon=":material/add_photo_alternate:",
-        ):
-            navigation.go("try")
-        if st.button("Inspect", icon=":material/frame_inspect:"):
-            navigation.go("inspect")
+        kind = "primary" if pair.has_threshold else "secondary"
+        if st.button("Judge new pictures", type=kind, icon=":material/photo_library:"):
+            navigation.go("collection")
+        navigation.link("inspect", "Inspect", icon=":material/frame_inspect:")
         st.caption(f"It is picked in the sidebar. {_lifetime(entry)}", width="stretch")
 
     toml, detector = f"{done.stem}.toml", f"{done.stem}.detector.safetensors"
@@ -88,7 +80,7 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
             with st.container(gap="xsmall"):
                 megabytes = max(len(done.detector) / 1e6, 0.1)
                 content = partial(_detector_at, registry.open_entry(entry), done, rate)
-                _download(f"Detector ({megabytes:,.1f} MB)", detector, content)
+                ui.download(f"Detector ({megabytes:,.1f} MB)", detector, content, icon=DOWNLOAD)
                 at_home = weights and Path(weights).is_relative_to(Path.home())
                 beside = f" Save it beside {Path(weights).name}." if weights and not at_home else ""
                 ui.caption(
@@ -97,26 +89,24 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
                 )
                 _command("score", detector, "PICTURES")
         with st.container(gap="xsmall"):
-            _download("Pair file", toml, lambda: done.file.to_toml().encode(errors="replace"))
+            ui.download(
+                "Pair file", toml, lambda: done.file.to_toml().encode(errors="replace"), icon=DOWNLOAD
+            )
             if entry.saved:
-                ui.caption("The saved pair file works on the command line, wherever a pair is taken.")
+                ui.caption("The saved pair file works in every command that takes a pair.")
                 if pair.has_threshold:
                     other_rate = ["--false-alarm-rate", repr(rate)] * (rate != DEFAULT_FALSE_ALARM_RATE)
                     _command("fit", str(entry.source), "--out", detector, *other_rate)
                 else:
                     _command("evaluate", str(entry.source))
             else:
-                needs = (
-                    f"Save it beside {', '.join(done.uploaded)}."
-                    if done.uploaded
-                    else "It can lie in any folder."
-                )
+                needs = f"Save it beside {', '.join(done.uploaded)}." if done.uploaded else ""
                 ui.caption(f"Opens this pair again, with every page. {needs}")
                 _command(toml)
 
 
 def draw_list() -> None:
-    """This visitor's pairs, if there are any."""
+    """Draw the list of this visitor's pairs, if there are any."""
     entries, unreadable = registry.own_entries(), registry.unreadable_saved()
     if not (entries or unreadable):
         return
@@ -144,12 +134,8 @@ def _offer_rename(id_: str, name: str) -> None:
     box, typed = f"renaming-{id_}", f"new-name-{id_}-{name}"
     with st.popover("Rename", key=box, on_change="rerun"), st.form(f"rename-{id_}", border=False):
         st.text_input("New name", name, max_chars=MAX_NAME, key=typed)
-        st.form_submit_button(
-            "Save the name",
-            type="primary",
-            on_click=_change,
-            args=(box, lambda: registry.rename_own(id_, st.session_state[typed])),
-        )
+        rename = partial(_change, box, lambda: registry.rename_own(id_, st.session_state[typed]))
+        st.form_submit_button("Save the name", type="primary", on_click=rename)
 
 
 def _offer_removal(id_: str, name: str, is_saved: bool) -> None:
@@ -168,9 +154,7 @@ def _offer_removal(id_: str, name: str, is_saved: bool) -> None:
             if is_saved
             else "It cannot be brought back."
         )
-        st.button(
-            "Remove for good", key=f"remove-{id_}", type="primary", on_click=_change, args=(box, remove)
-        )
+        st.button("Remove for good", f"remove-{id_}", on_click=_change, args=(box, remove), type="primary")
 
 
 def _change(box: str, action: Callable[[], None]) -> None:
@@ -211,7 +195,3 @@ def _lifetime(entry: registry.OfferedPair) -> str:
 def _command(*arguments: str) -> None:
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     st.code(join(["malcom", *arguments]), language=None, wrap_lines=True)
-
-
-def _download(label: str, name: str, content: Callable[[], bytes]) -> None:
-    ui.download(label, name, content, icon=":material/download:")

@@ -1,5 +1,6 @@
-"""From the answers on *Your model* to a pair file."""
+"""From the answers in the form to a pair file."""
 
+import importlib.util
 import os
 import re
 from collections.abc import Sequence
@@ -27,6 +28,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "MNIST": {"size": 28, "mean": (0.1307,), "std": (0.3081,)},
     "Fashion-MNIST": {"size": 28, "mean": (0.286,), "std": (0.353,)},
 }
+DEFAULT_NETWORK = "timm:resnet18.a1_in1k" if importlib.util.find_spec("timm") else "torchvision:resnet18"
+"""The pretrained backbone for images that come without a network. timm is an optional dependency."""
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 NO_PATHS = "This dashboard is shared, so it reads no paths on its own machine. Upload the files instead."
 
@@ -36,12 +39,13 @@ class Answers:
     """What the form says of a network and its images, as it was typed or uploaded."""
 
     architecture: str
+    """Empty stands for `DEFAULT_NETWORK`."""
     train: Given
     weights: Given = ""
     test: Given = ""
     ood: Given = ""
     preprocessing: dict[str, Any] = field(default_factory=dict)
-    """Empty leaves it to the pretrained weights or, with a checkpoint, to `likely_preset`."""
+    """Empty leaves it to the pretrained weights or, with a checkpoint, to the architecture's usual one."""
     classes: str = ""
     name: str = ""
     framing: str = ""
@@ -49,11 +53,6 @@ class Answers:
     white: str = ""
     unseen: str = ""
     """Class names, written like `classes`."""
-
-
-def likely_preset(architecture: str) -> str:
-    """Return the key of `PRESETS` that a checkpoint of this architecture most likely needs."""
-    return "CIFAR-10" if is_builtin(architecture.strip()) else "ImageNet"
 
 
 def typed_preprocessing(texts: dict[str, str]) -> dict[str, Any]:
@@ -77,15 +76,15 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
 
     Typed paths are refused unless `paths_allowed`.
     """
-    architecture = answers.architecture.strip()
-    if not architecture:
-        raise MalcomError("Choose an architecture, or type its name.")
     weights, train, test, ood = (
         _source(role, getattr(answers, role), folder, paths_allowed)
         for role in ("weights", "train", "test", "ood")
     )
     if train is None:
-        raise MalcomError("Add the training images: they show the detector what is normal.")
+        raise MalcomError("Add your normal images: the detector learns from them what is normal.")
+    if weights and not answers.architecture.strip():
+        raise MalcomError("Choose the architecture of your checkpoint, or type its name.")
+    architecture = answers.architecture.strip() or DEFAULT_NETWORK
     if weights is None and is_builtin(architecture):
         raise MalcomError(f"{architecture} has no pretrained weights. Add your checkpoint.")
     library, _, model = architecture.partition(":")
@@ -94,7 +93,7 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
     preprocessing = answers.preprocessing
     if weights and not preprocessing:
         usual = library_preprocessing(architecture, folder.path / weights)
-        preprocessing = usual or PRESETS[likely_preset(architecture)]
+        preprocessing = usual or PRESETS["CIFAR-10" if is_builtin(architecture) else "ImageNet"]
     if answers.framing:
         is_typed = answers.preprocessing and preprocessing not in PRESETS.values()
         if answers.framing != "crop" and not is_typed:  # the usual resize would still cut off the edges
@@ -135,10 +134,12 @@ def pair_file_from_given(given: Given, folder: UploadFolder, paths_allowed: bool
         path = resolve(wanted, file.folder)
         if os.path.exists(path) if paths_allowed or folder.holds(path) else False:  # noqa: PTH110
             return source
-        stand_in = _namesake(PurePosixPath(wanted).name, names)
-        if stand_in is None or taken.setdefault(stand_in, wanted) != wanted:
+        upload_name = _find_upload(PurePosixPath(wanted).name, names)
+        if upload_name is None or taken.setdefault(upload_name, wanted) != wanted:
             raise MalcomError(f"{found[0]} names {wanted}, which is not among the uploads.")
-        return Path(os.path.relpath(folder.path / stand_in, file.folder)).as_posix() + source[len(wanted) :]
+        return (
+            Path(os.path.relpath(folder.path / upload_name, file.folder)).as_posix() + source[len(wanted) :]
+        )
 
     return with_paths(file, among_uploads)
 
@@ -165,8 +166,8 @@ def _source(role: str, given: Given, folder: UploadFolder, paths_allowed: bool) 
     return home if tops else str(PurePosixPath(home, top))
 
 
-def _namesake(name: str, uploads: list[str]) -> str | None:
-    """The one upload of this name, or an archive of it: a browser sends files without their folders."""
+def _find_upload(name: str, uploads: list[str]) -> str | None:
+    """Return the only upload called `name`, or an archive of it. A browser sends no parent folders."""
     wanted = {name, *(name + suffix for suffix in ARCHIVE_SUFFIXES)}
     places = {place for upload in map(PurePosixPath, uploads) for place in (upload, *upload.parents[:-1])}
     found = [str(place) for place in places if place.name in wanted]

@@ -14,7 +14,6 @@ from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadFolder
-from malcom.detectors import DEFECT_DETECTOR
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
@@ -22,6 +21,7 @@ from malcom.pairs import Pair, judging, kept, open_pair
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.roles import UnclearRoles
 from malcom.pairs.saved import Fit, is_path, paths_of, with_paths
+from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
@@ -40,7 +40,7 @@ class Draft:
     """A pair that has been checked, but not fitted."""
 
     file: PairFile
-    """As its owner can use it: uploads go by their names, and all else by its full path."""
+    """For download: it names uploads by their file names, and everything else by its full path."""
     pair: Pair
     preview: Preview
     warnings: list[str]
@@ -57,7 +57,7 @@ class DetectorDownload:
 
     @property
     def fit(self) -> Fit:
-        """What a saved pair keeps of it."""
+        """The part that is stored with a saved pair."""
         return Fit(self.detector, self.fingerprints)
 
     @property
@@ -67,7 +67,7 @@ class DetectorDownload:
 
     @property
     def uploaded(self) -> list[str]:
-        """What must lie beside the pair file."""
+        """The uploads, which must lie beside the downloaded pair file."""
         return [path for path in paths_of(self.file) if not Path(path).is_absolute()]
 
 
@@ -152,7 +152,7 @@ def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
 
 
 def fit_pair(pair: Pair, file: PairFile, progress: Progress = silent) -> DetectorDownload:
-    """`fit`, for the open `pair` of `file`. The result notes what its sources held."""
+    """Fit the open `pair` of `file`, and record a fingerprint of each of its source files."""
     with notes.collecting(lambda _: None):
         fingerprints = kept.fingerprints(file)
         prepare_with_one_count(pair, progress)
@@ -168,14 +168,14 @@ def detector_download(pair: Pair, file: PairFile, rate: float = DEFAULT_FALSE_AL
     detector = pair.detector(false_alarm_rate=rate)
     weights = Path(file.weights) if file.weights else None
     origin = replace(_Beside(**vars(pair.definition.origin)), architecture=file.architecture, weights=weights)
-    detector.attach(replace(detector.fitted_extractor(), origin=origin))
+    detector.extractor_ = replace(detector.extractor_, origin=origin)
     with tempfile.TemporaryDirectory() as scratch:
         detector.save(saved := Path(scratch, "detector.safetensors"))
         return DetectorDownload(file, saved.read_bytes())
 
 
 class _Beside(Origin):
-    """Sends a detector to look for its checkpoint beside itself, rather than in the upload folder."""
+    """Makes a saved detector look for its checkpoint in its own folder, not in the upload folder."""
 
     def to_dict(self, beside: Path | None) -> dict[str, Any]:
         return super().to_dict(None)
@@ -192,9 +192,8 @@ def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progr
     if library == "hf":
         check_inside(resolve(model.strip(), file.folder), confine, file.architecture)
 
-    for source in filter(
-        None, [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()]
-    ):
+    sources = [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()]
+    for source in filter(None, sources):
         if needed := downloads.missing(source):
             raise MalcomError(
                 f"{needed.title} is not on this machine yet. `malcom fit PAIR --download` fetches it."
@@ -205,9 +204,7 @@ def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progr
                 open_images(source, file.folder, split="all", confine=confine)
     progress("Loading the network" if file.weights else "Fetching the pretrained network", 0, 0)
     pair = open_pair(file, device=device, allow_code=False, confine=confine)
-    weakref.finalize(
-        pair.definition.model, lambda _: None, folder
-    )  # The uploads last as long as the network.
+    weakref.finalize(pair.definition.model, lambda _: None, folder)  # keeps the uploads as long as the model
     return pair
 
 
@@ -215,7 +212,7 @@ def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progr
 def _messages(folder: UploadFolder, shared: bool) -> Iterator[list[str]]:
     """Gather warnings, and keep the server's folders out of them and out of errors."""
 
-    def discreet(text: str) -> str:
+    def redacted(text: str) -> str:
         text = folder.unnamed(text)
         for private in (cache_folder(), data_folder(), Path.home()) if shared else ():
             if private.name:
@@ -224,9 +221,9 @@ def _messages(folder: UploadFolder, shared: bool) -> Iterator[list[str]]:
 
     warnings: list[str] = []
     try:
-        with notes.collecting(lambda text: warnings.append(discreet(text))):
+        with notes.collecting(lambda text: warnings.append(redacted(text))):
             yield warnings
     except UnclearRoles as error:
-        raise UnclearRoles(discreet(error.reason), error.classes, error.likely) from None
+        raise UnclearRoles(redacted(error.reason), error.classes, error.likely) from None
     except MalcomError as error:
-        raise MalcomError(discreet(str(error))) from None
+        raise MalcomError(redacted(str(error))) from None

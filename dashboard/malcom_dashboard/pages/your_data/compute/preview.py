@@ -26,7 +26,7 @@ SHOWN = 12
 SAMPLE_PIXELS = 2_000_000
 MAX_SAMPLE = 256
 IMAGES_A_CLASS = 5
-"""From which the preview of a network without a head finds each class's mean."""
+"""For a network without a head, the preview finds each class's mean from this many images."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Preview:
     judged: int
     seconds_per_image: float
     all_layers: list[Layer]
-    """Every place that could be tapped."""
+    """Every layer whose feature maps could be read."""
     faults: list[str]
     """Signs that something was entered wrongly."""
     kept_share: float = 1.0
@@ -51,8 +51,7 @@ class Preview:
 
 
 def preview(pair: Pair, progress: Progress = silent) -> Preview:
-    """Run `pair`'s network on a seeded sample of its normal images, and return the result. Nothing is
-    cached."""
+    """Run `pair`'s network on a seeded sample of its normal images. Nothing is cached."""
     normal, preprocessing = pair.roles.normal, pair.preprocessing
     if pair.has_threshold and (held_out := pair.planned_counts()["calibration"]) < LEAST_CALIBRATION:
         needed = f"{2 * (LEAST_CALIBRATION + 1)} normal images in all"
@@ -66,7 +65,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     count = int(np.clip(SAMPLE_PIXELS // math.prod(preprocessing.size), TUNE_FROM_IMAGES, MAX_SAMPLE))
     sample = SetSource(images, preprocessing).draw(count, pair.settings.seed)
     example = first_image(sample).images
-    extractor = Extractor(pair.network, _stand_in_encoder(pair, example))
+    extractor = Extractor(pair.network, _timing_encoder(pair, example))
     # What happens only once, such as compiling the kernel, must not count towards the estimate.
     pair.network.runner()
     extractor.table(sample.draw(1, pair.settings.seed))
@@ -82,8 +81,8 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
         fitting = fitting.with_labels(pair.sets.labels_of(normal["train"])[fitting.indices])
         table = replace(table, class_means=ClassMeans.of(fitting))
     labels = pair.sets.labels_of(images)[table.indices]
-    accuracy, doubt = checks.accuracy(table.with_labels(labels)) if classifies(pair) else (None, None)
-    faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([doubt] if doubt else [])
+    accuracy, suspicion = checks.accuracy(table.with_labels(labels)) if classifies(pair) else (None, None)
+    faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([suspicion] if suspicion else [])
     shown = table.indices[:SHOWN]
     return Preview(
         images.read(shown, preprocessing).pixels,
@@ -100,7 +99,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
 
 
 def classifies(pair: Pair) -> bool:
-    """`judging.predictions_matter(pair)`, but False where only the pass over the fitting images would tell."""
+    """Whether the network's predictions mean something for `pair`'s images, as far as is known unfitted."""
     return (len(pair.folder_classes) > 1 or not pair.definition.pretrained) and judging.predictions_matter(
         pair
     )
@@ -124,8 +123,8 @@ def prepare_with_one_count(pair: Pair, progress: Progress) -> None:
     pair.prepare(IN_DISTRIBUTION, report)
 
 
-def _stand_in_encoder(pair: Pair, example: torch.Tensor) -> Encoder:
-    """Made from one image. It takes as long to run as the real one, which takes long to fit."""
+def _timing_encoder(pair: Pair, example: torch.Tensor) -> Encoder:
+    """An encoder made from one image: it runs as long as the pair's own, without the long fit."""
     maps = capture_maps(pair.network, example)
     shares = np.arange(1, pair.settings.levels) / pair.settings.levels
     thresholds = [np.quantile(each.reshape(len(each), -1), shares, axis=1).T for each in maps]

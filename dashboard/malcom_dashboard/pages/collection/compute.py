@@ -1,0 +1,111 @@
+"""Verdicts on a visitor's pictures, and example pictures to try."""
+
+import io
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from malcom.analysis.heat_maps import as_whole
+from malcom.data.masks import MaskError
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.uploads import safe_name
+from malcom.detectors.verdicts import COLUMNS
+from malcom.pairs import Pair, judging
+from malcom.support.text import csv_text
+from malcom_dashboard import words
+from malcom_dashboard.dropped_images import Drop, Scored
+from malcom_dashboard.pixels import as_bytes
+
+EXAMPLES_OF_A_KIND = 3
+MAX_EXAMPLE_SIDE = 2048
+
+
+def verdict_frame(
+    pair: Pair, detector: str, rate: float | None, scored: Mapping[Drop, Scored]
+) -> pd.DataFrame:
+    """Return a row for each readable picture, under its id, with the columns of `malcom score` and more.
+
+    Without a false-alarm `rate`, "p_value" is NaN and nothing is flagged.
+    """
+    calibrated = judging.calibrated(pair, detector)
+
+    def rows(drop: Drop, each: Scored) -> pd.DataFrame:
+        table, indices = each.table, each.table.indices.tolist()
+        columns: dict[str, object] = {"path": list(map(drop.images.name, indices))}
+        columns["prediction"] = _class_names(pair, table.predictions)
+        if rate:
+            columns |= calibrated.at_rate(rate).judge(table)
+        else:
+            columns |= {"score": calibrated.score(table), "p_value": np.nan, "ood": False}
+        columns |= {"fitted_on": calibrated.was_fitted_on(table), "thumbnail": each.thumbnails}
+        return pd.DataFrame(columns, index=list(map(drop.id, indices)))
+
+    frames = [rows(drop, each) for drop, each in scored.items() if len(each.table)]
+    return pd.concat(frames) if frames else pd.DataFrame(columns=COLUMNS)
+
+
+def _class_names(pair: Pair, predictions: np.ndarray) -> list[str]:
+    is_shown = judging.predictions_matter(pair)
+    return words.class_names(pair.classes, predictions) if is_shown else [""] * len(predictions)
+
+
+def unreadable_files(scored: Mapping[Drop, Scored]) -> list[tuple[str, str]]:
+    """Return the name of each file that has no verdict, with the reason."""
+    return [(drop.images.name(at), why) for drop, each in scored.items() for at, why in each.left_out.items()]
+
+
+def drift(pair: Pair, detector: str, rate: float, frame: pd.DataFrame) -> str:
+    """Say whether the pictures of a `verdict_frame` differ as a whole from the held-out normal images."""
+    columns = (frame[name].to_numpy() for name in ("score", "ood", "prediction", "fitted_on"))
+    calibrated = judging.calibrated(pair, detector).at_rate(rate)
+    return str(calibrated.drift(*columns, partial(_class_names, pair)))
+
+
+def verdicts_csv(frame: pd.DataFrame, unreadable: list[tuple[str, str]]) -> str:
+    """Return the rows of `malcom score --csv`, then a row with an error for each `unreadable` file."""
+    rows = [
+        (*row, *(("", "") if np.isnan(p) else (p, str(ood).lower())), "")
+        for *row, p, ood in frame[COLUMNS].itertuples(index=False)
+    ]
+    return csv_text([*COLUMNS, "error"], rows + [(path, "", "", "", "", why) for path, why in unreadable])
+
+
+def examples(pair: Pair, ood: str, seed: int) -> tuple[list[tuple[str, bytes]], dict[str, np.ndarray]]:
+    """Return (name, PNG bytes) for a few images of `ood` and of the test set, and any masks by name.
+
+    They are drawn from `seed`, and not chosen for their verdicts.
+    """
+    files, masks = [], {}
+    for name in (ood, "test"):
+        images = pair.images(name)
+        for index in np.random.default_rng(seed).permutation(len(images))[:EXAMPLES_OF_A_KIND].tolist():
+            title = f"{'Normal image' if name == 'test' else safe_name(name).name} {index}.png"
+            whole, margins = _uncropping(pair, name, index)
+            for pixels in images.read([index], whole).pixels:
+                padded = as_bytes(np.pad(pixels, [*margins, (0, 0)], "edge"))
+                picture = Image.fromarray(padded[..., 0] if padded.shape[-1] == 1 else padded)
+                picture.save(content := io.BytesIO(), "PNG")
+                files.append((title, content.getvalue()))
+            with suppress(MaskError):  # the pair's notes name the mask
+                if name == ood and (mask := images.mask(index, whole)) is not None:
+                    masks[title] = np.pad(mask, margins)
+    return files, masks
+
+
+def _uncropping(pair: Pair, name: str, index: int) -> tuple[Preprocessing, list[tuple[int, int]]]:
+    """How to read an image, and what margins to add, so that its file gives the network the same pixels."""
+    owner, own_index = pair.images(name).owner(index)
+    usual = pair.preprocessing
+    if size := owner.size_of(own_index):
+        return as_whole(usual, size, MAX_EXAMPLE_SIDE), [(0, 0), (0, 0)]
+    # A generated image is made at the network's size, so it needs margins for the crop to remove.
+    top, left, bottom, right = usual.frame(*usual.size)
+    spans = zip(usual.size, (top, left), (bottom, right), strict=True)
+    return usual, [
+        (round(side * start / (end - start)), round(side * (1 - end) / (end - start)))
+        for side, start, end in spans
+    ]
