@@ -5,13 +5,12 @@ const WIDTH = 760, LINE = 15, INK = "#1D2130";
 function printLayout(plot, title) {
   const layout = structuredClone(plot.layout);
   const font = { family: "Helvetica, Arial, sans-serif", size: 13, color: INK };
-  const isCurve = layout.showlegend === false && plot.data[0].name !== undefined;
   return {
     ...layout, font, template: {}, paper_bgcolor: "#FFFFFF", plot_bgcolor: "#FFFFFF",
-    width: WIDTH, height: isCurve ? 500 : layout.height + 60,
+    width: WIDTH, height: layout.height + 90,
     title: { text: title, x: 0.02, y: 1, yanchor: "top", pad: { t: 14 }, font: { ...font, size: 15 } },
-    margin: { l: 16, r: 16, t: isCurve || layout.showlegend === false ? 46 : 74, b: 40 },
-    ...(isCurve && { showlegend: true, legend: { x: 1.02, y: 1 } }),
+    margin: { l: 16, r: 16, t: 46, b: 40 },
+    legend: { x: 1.02, y: 1 },
   };
 }
 

@@ -1,4 +1,4 @@
-"""AUROC as one thing about MALCOM changes."""
+"""Charts of MALCOM's AUROC by layer, and by the value of one setting."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +7,9 @@ from malcom.analysis.ablation import Outcome, Variation
 from malcom.analysis.bootstrap import Interval
 from malcom_dashboard import look, words
 from malcom_dashboard.look import Figure, LineStyle
-from malcom_dashboard.pages.compare.figures import GUIDE
+from malcom_dashboard.pages.compare.figures import GUIDE, ends, percent
 
-KIND_TITLES = {"gap": "GAP", "tncd": "tNCD", "length": "LZW length", "ncd": "Textbook NCD"}
+MEASURE_TITLES = {"tncd": "tNCD", "length": "LZW length", "ncd": "Textbook NCD"}
 POOLING_STYLES: dict[tuple[str, ...], LineStyle] = {
     ("gap",): LineStyle("GAP", look.line("mahalanobis-assemble").colour),
     ("tncd",): LineStyle("tNCD", "#9B59B6"),
@@ -44,7 +44,7 @@ def layers_figure(layers: Sequence[str], aurocs: Mapping[tuple[str, ...], Sequen
 
 def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> Figure:
     """Return a chart of one study's `outcomes` against the AUROC `gap_alone`, the current one shaded."""
-    names = [setting_title(each.variation) for each in outcomes]
+    names = [_setting_title(each.variation) for each in outcomes]
     both = _intervals("With GAP", ("gap", "tncd"), -0.1, [each.with_gap.auroc for each in outcomes], names)
     alone = _intervals("Without GAP", ("tncd",), 0.1, [each.alone.auroc for each in outcomes], names)
     level = {
@@ -65,10 +65,9 @@ def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> Figure:
     return _by_category([both, alone, level], names, title, 270, shapes=shapes)
 
 
-def setting_title(variation: Variation) -> str:
-    """Return the label for the value of `variation`."""
+def _setting_title(variation: Variation) -> str:
     if variation.study == "measure":
-        return KIND_TITLES[variation.measure]
+        return MEASURE_TITLES[variation.measure]
     return f"#{variation.value}" if variation.study == "reference" else str(variation.value).capitalize()
 
 
@@ -86,10 +85,7 @@ def _intervals(
         "x": [at + shift for at in range(len(intervals))],
         "y": [100 * each.value for each in intervals],
         "error_y": whiskers,
-        "text": [
-            f"{setting}: {100 * each.value:.1f} ({100 * each.low:.1f} to {100 * each.high:.1f})"
-            for setting, each in zip(names, intervals, strict=True)
-        ],
+        "text": [f"{at}: {percent(it.value)} ({ends(it)})" for at, it in zip(names, intervals, strict=True)],
         "name": name,
         "mode": "markers",
         "marker": {"color": colour, "symbol": SYMBOLS[kinds], "size": 9},

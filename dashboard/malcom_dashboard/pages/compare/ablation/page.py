@@ -1,37 +1,32 @@
-"""Ablation: the paper's Table 2 on this pair, any other choice of features, and the method's settings."""
+"""The ablation: the paper's Table 2 on this pair, any other choice of features, and the method's settings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import streamlit as st
-from streamlit.delta_generator import DeltaGenerator
 
 from malcom.analysis import ablation
 from malcom.analysis.ablation import Ablated, Outcome
 from malcom.analysis.comparison import Standing, difference, judge
-from malcom.analysis.outlines import Line, outline
-from malcom.analysis.tables import provenance
+from malcom.analysis.outlines import outline
 from malcom.pairs import judging
 from malcom.scorers.pooling import Pooling, last_features
 from malcom.support.progress import Progress
-from malcom_dashboard import jobs, look, selection, server, ui, url, words
+from malcom_dashboard import jobs, look, server, ui, url, words
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.look import LineStyle
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.compare import csv_files, results, score_tables
-from malcom_dashboard.pages.compare.ablation.figures import (
-    KIND_TITLES,
-    POOLING_STYLES,
-    STUDY_AXES,
-    layers_figure,
-    study_figure,
-)
-from malcom_dashboard.pages.compare.figures import curves_figure, in_points
-from malcom_dashboard.pages.compare.save_svg import svg_buttons
+from malcom_dashboard.pages.compare import csv_files, widgets
+from malcom_dashboard.pages.compare.ablation import figures
+from malcom_dashboard.pages.compare.ablation.figures import POOLING_STYLES, STUDY_AXES
+from malcom_dashboard.pages.compare.figures import DOTS, curves_figure, in_points, percent, sets_table
 from malcom_dashboard.selection import Selection
 
 YOURS = LineStyle("Your choice", look.ACCENT, "dot")
 POOLINGS = {"-".join(kinds): style.title for kinds, style in POOLING_STYLES.items()}
+CHARTS = {"roc": "ROC", "layers": "One layer at a time", "settings": "Other settings"}
 STUDY_TITLES = {
     "reference": "5 reference images",
     "levels": "2 to 8 levels",
@@ -44,66 +39,64 @@ STUDY_SENTENCES = {
     "scan": "A Hilbert curve keeps neighbouring cells close in the string; rows and columns only one way.",
     "measure": "LZW length needs no reference image; the textbook NCD is another formula for tNCD's lengths.",
 }
+FEATURES = (
+    "Which of MALCOM's features do the work? GAP (global average pooling) is a feature map's mean. tNCD "
+    "(a normalized compression distance) is how differently it compresses from the reference image's map."
+)
 NEW_PASS = "This sends the fitting, test and OOD images through the network again, and caches the results."
 
-Studies = Mapping[str, Sequence[Outcome]]
 
-
-def render() -> None:
-    """Draw the Ablation page."""
-    ui.title("Ablation", "Which parts of MALCOM do the work? Take them away and see.")
-    picked = selection.current()
-    picked.prepare(picked.ood)
-    scored = results.scored_sets(picked)
-    chosen = _choose(picked)
-    paper = _ablated(picked, ablation.paper_rows(picked.pair), scored)
-    yours = next((each for each in paper if each.pooling == chosen), None)
-    finding = st.container(gap="xxsmall")
-    with finding:
-        if chosen is None:
-            st.info("Choose at least one layer.", icon=":material/info:")
-        elif yours is None:
-            [yours] = _ablated(picked, [chosen], scored)
-
-    _table_2(picked, paper, yours, scored)
-    remaining = st.container()
-    left, right = st.columns(2, gap="medium")
-    with left:
-        _against_malcom(picked, paper, yours, finding)
-    with right:
-        _each_layer(picked)
-
-    st.subheader("Other settings")
-    studies = url.multiselect("Vary, on all layers", "study", STUDY_TITLES, list(STUDY_TITLES))
-    controls, charts = st.container(gap="xsmall"), st.container(key="studies")
-    known: dict[str, list[Outcome]] = picked.remember(("studies", picked.ood), dict)
-    done = {study: known[study] for study in studies if study in known}
-    gap_alone = paper[-3].metrics[picked.ood].auroc
-    with charts:
-        _studies(done, gap_alone)
-    _downloads(picked, [*paper, *([] if yours is None or yours in paper else [yours])], scored, done)
-    with controls, ui.errors_as_sentences():
-        _run_studies(picked, [study for study in studies if study not in done], known)
-    with remaining:
-        results.score_other_sets(picked, scored)
-
-
-def _choose(picked: Selection) -> Pooling | None:
-    layers = {layer.name: words.markdown(layer.name) for layer in picked.pair.layers}
-    with st.container(horizontal=True, gap="medium"):
-        kinds = url.select(
-            "Pooling",
-            "pooling",
-            POOLINGS,
-            "gap-tncd",
-            kind="segmented_control",
-            help="GAP is a feature map's mean. tNCD is how unlike the reference image's map it compresses.",
-        )
+def show(picked: Selection) -> None:
+    """Draw the ablation of MALCOM on the `picked` pair."""
+    pair, ood, scored = picked.pair, picked.ood, widgets.scored_sets(picked)
+    ui.caption(FEATURES)
+    with (toolbar := st.container(horizontal=True, vertical_alignment="bottom", gap="medium")):
+        kinds = url.select("Features", "pooling", POOLINGS, "gap-tncd", kind="pills")
+        layers = {layer.name: words.markdown(layer.name) for layer in pair.layers}
         names = url.multiselect("Layers, from input to output", "layers", layers, list(layers))
-    return Pooling(tuple(kinds.split("-")), tuple(names)) if names else None
+    paper = _ablate(picked, ablation.paper_rows(pair), scored)
+    chosen = Pooling(tuple(kinds.split("-")), tuple(names))
+    yours = next((each for each in paper if each.pooling == chosen), None)
+    with st.container(gap="xxsmall"):
+        if names:
+            yours = yours or _ablate(picked, [chosen], scored)[0]
+            _finding(picked, yours, paper[-1])
+        else:
+            st.info("Choose at least one layer.", icon=":material/info:")
+    choices = list(dict.fromkeys([*paper, yours or paper[-1]]))
+    _table(picked, choices, paper[-1], yours, scored)
+    remaining = st.container(key="remaining")
+
+    st.subheader(f"On {words.markdown(ood)}")
+    first = "settings" if url.get("ran") or url.get("study") else "roc"
+    kind = url.select("Chart", "chart", CHARTS, first, kind="pills", label_visibility="collapsed")
+    known: dict[str, list[Outcome]] = picked.remember(("studies", ood), dict)
+    studies, saved = [], {kind: CHARTS[kind]}
+    with st.container(width="stretch" if kind == "settings" else 720):
+        if kind == "settings":
+            studies = url.multiselect("Vary, on all layers", "study", STUDY_TITLES, list(STUDY_TITLES))
+            saved = {f"study_{study}": STUDY_AXES[study] for study in studies if study in known}
+        elif kind == "roc":
+            _roc(picked, paper, yours)
+        else:
+            _each_layer(picked)
+        controls, done = st.container(gap="xsmall"), {it: known[it] for it in studies if it in known}
+        _studies(done, gap_alone=paper[-3].metrics[ood].auroc)
+    with toolbar.popover("Download", icon=":material/download:"):
+        ui.download("The table (CSV)", "ablation.csv", partial(csv_files.ablation_csv, pair, choices, scored))
+        if done:
+            ui.download(
+                "Other settings (CSV)", "settings.csv", partial(csv_files.studies_csv, pair, done, ood)
+            )
+        widgets.svg_buttons(picked, saved)
+    with controls, ui.errors_as_sentences():
+        if missing := [study for study in studies if study not in done]:
+            _run_studies(picked, missing, known)
+    with remaining:
+        widgets.score_other_sets(picked, scored)
 
 
-def _ablated(picked: Selection, poolings: Sequence[Pooling], sets: Sequence[str]) -> list[Ablated]:
+def _ablate(picked: Selection, poolings: Sequence[Pooling], sets: Sequence[str]) -> list[Ablated]:
     def work(report: Progress) -> list[Ablated]:
         found: list[Ablated] = []
         for pooling in poolings:
@@ -114,105 +107,98 @@ def _ablated(picked: Selection, poolings: Sequence[Pooling], sets: Sequence[str]
     return picked.computed(("ablated", *poolings, *sets), "Fitting", work)
 
 
-def _describe(pooling: Pooling, picked: Selection) -> tuple[str, str]:
-    """A choice's features, and its layers."""
-    names = tuple(layer.name for layer in picked.pair.layers)
-    where = {names[-1:]: "last layer", names: "all layers"}.get(
-        tuple(pooling.layers), ", ".join(pooling.layers)
-    )
-    return " + ".join(KIND_TITLES[kind] for kind in pooling.kinds), where
+def _title(picked: Selection, choice: Ablated) -> str:
+    """For example "GAP + tNCD (all layers)"."""
+    names, layers = tuple(layer.name for layer in picked.pair.layers), tuple(choice.pooling.layers)
+    where = {names[-1:]: "last layer", names: "all layers"}.get(layers, ", ".join(layers))
+    return f"{POOLING_STYLES[tuple(choice.pooling.kinds)].title} ({where})"
 
 
-def _is_mahalanobis(ablated: Ablated, picked: Selection) -> bool:
-    """On a transformer that detector reads the embedding, which is no row of the paper's table."""
-    return ablated.pooling == last_features(picked.pair.features("train"))
+def _is_mahalanobis(picked: Selection, choice: Ablated) -> bool:
+    """On a transformer the Mahalanobis detector reads the embedding, which is no row of the paper's table."""
+    return choice.pooling == last_features(picked.pair.features("train"))
 
 
-def _table_2(
-    picked: Selection, paper: Sequence[Ablated], yours: Ablated | None, scored: Sequence[str]
+def _finding(picked: Selection, yours: Ablated, malcom: Ablated) -> None:
+    ood, verdict = picked.ood, ": this is MALCOM as published."
+
+    def standings() -> list[Standing]:
+        return judge([each.contender("", ood) for each in (yours, malcom)], picked.pair.settings.seed)
+
+    if yours is not malcom:
+        lead = difference(*picked.remember(("against MALCOM", yours.pooling, ood), standings)).auroc
+        verdict = ", or {} against MALCOM (95% interval {} to {}).".format(*in_points(lead))
+    auroc = f" has an AUROC of {percent(yours.metrics[ood].auroc)}"
+    st.html(tag("p.finding", f"On {ood}, ", tag("b", _title(picked, yours)), auroc, verdict))
+    for note in yours.notes:
+        ui.caption(note)
+
+
+def _table(
+    picked: Selection,
+    choices: Sequence[Ablated],
+    malcom: Ablated,
+    yours: Ablated | None,
+    scored: Sequence[str],
 ) -> None:
-    def row(each: Ablated) -> score_tables.Row:
-        values = {ood: metrics.auroc for ood, metrics in each.metrics.items()}
-        return score_tables.Row(
-            "{} ({})".format(*_describe(each.pooling, picked)), values, is_chosen=each is yours
-        )
-
     def baseline(_: Progress) -> dict[str, float]:
         return {ood: picked.pair.metrics("baseline", ood).auroc for ood in scored}
 
-    rows = [row(each) for each in paper]
-    rows[-1] = replace(rows[-1], remark="MALCOM")
-    if _is_mahalanobis(paper[0], picked):
-        rows[0] = replace(rows[0], remark="Mahalanobis")
+    rows = []
     if judging.applies(picked.pair, "baseline"):
-        softmax = picked.computed(("baseline", *scored), "Scoring", baseline)
-        rows.insert(0, score_tables.Row("Softmax only", softmax, remark="Baseline"))
-    if yours is not None and yours not in paper:
-        rows.append(row(yours))
-    results.table(
-        score_tables.sets_table("Features", rows, picked.ood_sets, picked.ood, 0.5),
-        "The paper's Table 2 computed on this pair, your choice marked: AUROC in percent, the best of "
-        "each column in bold, normal images as the positive class.",
-    )
-
-
-def _against_malcom(
-    picked: Selection, paper: Sequence[Ablated], yours: Ablated | None, finding: DeltaGenerator
-) -> None:
-    def judged(each: Ablated) -> tuple[Standing, Line]:
-        ours, seed = each.contender("choice", picked.ood), picked.pair.settings.seed
-        return picked.remember(
-            ("judged", each.pooling, picked.ood),
-            lambda: (judge([ours], seed)[0], outline(ours.in_scores, ours.out_scores).roc),
+        aurocs = picked.computed(("baseline", *scored), "Scoring", baseline)
+        rows.append((cells.text("Softmax only", "Baseline"), aurocs))
+    for each in choices:
+        note = "MALCOM" if each is malcom else "Mahalanobis" if _is_mahalanobis(picked, each) else None
+        tint = look.translucent(look.ACCENT, 0.17) if each is yours else None
+        name = cells.text(_title(picked, each), note, strong=each is yours, tint=tint)
+        rows.append((name, {ood: metrics.auroc for ood, metrics in each.metrics.items()}))
+    with st.container(gap="xsmall"):
+        ledger(sets_table("Features", rows, picked.ood_sets), key="sets")
+        ui.caption(
+            "The paper's Table 2 computed on this pair, with your choice marked: AUROC in percent, the best "
+            "of each column in bold."
         )
 
-    malcom = paper[-1]
+
+def _roc(picked: Selection, paper: Sequence[Ablated], yours: Ablated | None) -> None:
     first = look.line("mahalanobis")
-    first = first if _is_mahalanobis(paper[0], picked) else replace(first, title="GAP (last layer)")
-    shown = {first: paper[0], look.line("malcom"): malcom}
-    if yours is not None:
-        if yours not in shown.values():
-            shown[YOURS] = yours
-        standing = judged(yours)[0]
-        features, layers = _describe(yours.pooling, picked)
-        verdict = ": this is MALCOM as published."
-        if yours is not malcom:
-            value, low, high = in_points(difference(standing, judged(malcom)[0]))
-            verdict = f", or {value} against MALCOM (95% interval {low} to {high})."
-        auroc = f" has an AUROC of {100 * standing.metrics.auroc:.1f}"
-        finding.html(
-            tag("p.finding", f"On {picked.ood}, ", tag("b", f"{features} ({layers})"), auroc, verdict)
-        )
-        for note in yours.notes:
-            finding.caption(words.markdown(note))
-    results.chart(
-        curves_figure("roc", {style: judged(each)[1] for style, each in shown.items()}, legend=True),
-        "Nearer the top left is better; a dot marks the threshold that accepts 95% of normal images.",
-        key="ablation_roc",
-        title=f"ROC on {picked.ood}",
-    )
+    first = first if _is_mahalanobis(picked, paper[0]) else replace(first, title="GAP (last layer)")
+    shown = {first: paper[0], look.line("malcom"): paper[-1]}
+    if yours and yours not in shown.values():
+        shown[YOURS] = yours
+    lines = {style: outline(it.scores["test"], it.scores[picked.ood]).roc for style, it in shown.items()}
+    ui.chart(curves_figure("roc", lines), f"Nearer the top left is better. {DOTS}", key="roc", can_save=False)
 
 
 def _each_layer(picked: Selection) -> None:
-    singles = _ablated(picked, ablation.single_layers(picked.pair), [picked.ood])
     aurocs: dict[tuple[str, ...], list[float]] = {}
-    for each in singles:
+    for each in _ablate(picked, ablation.single_layers(picked.pair), [picked.ood]):
         aurocs.setdefault(tuple(each.pooling.kinds), []).append(each.metrics[picked.ood].auroc)
-    results.chart(
-        layers_figure([layer.name for layer in picked.pair.layers], aurocs),
-        "Each point is a detector fitted on one layer alone; the higher it is, the more that layer tells.",
-        key="layers",
-        title=f"One layer at a time on {picked.ood}",
-    )
+    figure = figures.layers_figure([layer.name for layer in picked.pair.layers], aurocs)
+    ui.chart(figure, "Each point is a detector fitted on one layer alone.", key="layers", can_save=False)
+
+
+def _studies(done: Mapping[str, Sequence[Outcome]], gap_alone: float) -> None:
+    columns: list[ui.Place] = []
+    for study, outcomes in done.items():
+        columns = columns or list(st.columns(2, gap="medium"))
+        aurocs = [each.with_gap.metrics.auroc for each in outcomes]
+        with columns.pop(0):
+            st.markdown(f"**{STUDY_AXES[study]}: {percent(min(aurocs))} to {percent(max(aurocs))} with GAP**")
+            figure = figures.study_figure(outcomes, gap_alone)
+            ui.chart(figure, STUDY_SENTENCES[study], key=f"study_{study}", can_save=False)
+    if done:
+        ui.caption("The setting in use is shaded, and each line through a dot is its 95% bootstrap interval.")
 
 
 def _run_studies(picked: Selection, studies: list[str], known: dict[str, list[Outcome]]) -> None:
-    """Offer the studies that have no result yet, and wait for those under way."""
+    """Offer to run `studies`, or wait for those that are running. Their outcomes go into `known`."""
     key = ("studies", picked.key, picked.ood)
     job = jobs.find(key)
     if job is None:
         costly = [study for study in studies if ablation.needs_pass(picked.pair, study, picked.ood)]
-        if not (asked := _ask(picked, studies, costly)):
+        if not (asked := _ask(studies, costly)):
             return
 
         def work(report: Progress) -> None:
@@ -223,8 +209,8 @@ def _run_studies(picked: Selection, studies: list[str], known: dict[str, list[Ou
     st.rerun()
 
 
-def _ask(picked: Selection, studies: list[str], costly: list[str]) -> list[str]:
-    """The studies to run now. A link to a view that ran them reopens the cached ones unasked."""
+def _ask(studies: list[str], costly: list[str]) -> list[str]:
+    """Return the studies to run now. With `ran` in the URL, the cached ones need no click."""
     cached = [study for study in studies if study not in costly]
     if costly and server.settings.read_only:
         left_out = "; ".join(STUDY_TITLES[study] for study in costly)
@@ -238,35 +224,3 @@ def _ask(picked: Selection, studies: list[str], costly: list[str]) -> list[str]:
     if pressed:
         url.update(ran=1)
     return studies if pressed else []
-
-
-def _studies(done: Studies, gap_alone: float) -> None:
-    columns: list[DeltaGenerator] = []
-    for study, outcomes in done.items():
-        columns = columns or list(st.columns(2, gap="medium"))
-        aurocs = [100 * each.with_gap.metrics.auroc for each in outcomes]
-        title = f"{STUDY_AXES[study]}: {min(aurocs):.1f} to {max(aurocs):.1f} with GAP"
-        with columns.pop(0):
-            results.chart(
-                study_figure(outcomes, gap_alone), STUDY_SENTENCES[study], key=f"study_{study}", title=title
-            )
-    if done:
-        ui.caption("The setting in use is shaded, and each line through a dot is its 95% bootstrap interval.")
-
-
-def _downloads(picked: Selection, choices: Sequence[Ablated], scored: Sequence[str], done: Studies) -> None:
-    pair, ood = picked.pair, picked.ood
-    st.subheader("Download")
-    with st.container(gap="xsmall"):
-        with st.container(horizontal=True, gap="xsmall"):
-            ui.download(
-                "The table (CSV)", "ablation.csv", partial(csv_files.ablation_csv, pair, choices, scored)
-            )
-            if done:
-                ui.download(
-                    "Other settings (CSV)", "settings.csv", partial(csv_files.studies_csv, pair, done, ood)
-                )
-        charts = {"ablation_roc": "ROC", "layers": "Layers"} | {
-            f"study_{each}": STUDY_AXES[each] for each in done
-        }
-        svg_buttons(charts, ood, picked.remember(("facts", ood), partial(provenance, pair, [ood])))

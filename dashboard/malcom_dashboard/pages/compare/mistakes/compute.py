@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.analysis.inspection import calibrated
 from malcom.detectors.calibration import threshold
 from malcom.pairs import Pair, judging
 from malcom.table import NO_LABEL
@@ -52,7 +51,7 @@ class OperatingPoint:
 def operating_point(pair: Pair, detector: str, ood: str, rate: float) -> OperatingPoint:
     """Return `detector`'s scores on `pair`'s test set and `ood`, with the threshold for `rate`."""
     judging.check_threshold(pair)
-    limit = threshold(calibrated(pair, detector).calibration(), rate)
+    limit = threshold(judging.calibrated(pair, detector).held_out, rate)
     return OperatingPoint(rate, limit, pair.scores(detector, "test"), pair.scores(detector, ood))
 
 
@@ -90,8 +89,6 @@ class Disagreement:
     """Two detectors on the same N images: the test images, then an OOD set."""
 
     is_ood: np.ndarray
-    indices: np.ndarray
-    """Each image's place in its own set."""
     ranks: np.ndarray
     """(2, N): the percentage of these images that score no higher. Unlike p-values, they seldom tie."""
     flagged: np.ndarray
@@ -126,6 +123,5 @@ def disagreement(pair: Pair, first: str, second: str, ood: str, rate: float) -> 
         scores = np.concatenate([point.in_scores, point.out_scores])
         ranks.append(100 * np.searchsorted(np.sort(scores), scores, side="right") / len(scores))
         flagged.append(scores > point.threshold)
-    inside, outside = pair.features("test").indices, pair.features(ood).indices
-    is_ood = np.repeat([False, True], [len(inside), len(outside)])
-    return Disagreement(is_ood, np.concatenate([inside, outside]), np.array(ranks), np.array(flagged))
+    is_ood = np.arange(len(scores)) >= len(point.in_scores)
+    return Disagreement(is_ood, np.array(ranks), np.array(flagged))

@@ -1,21 +1,19 @@
 """A detector's mistakes, and two detectors' disagreements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from malcom.analysis.outlines import evenly, outline
+from malcom.analysis.outlines import BINS, evenly, outline
 from malcom.detectors.calibration import rate_in_words
-from malcom.scorers.metrics import curve, evaluate
+from malcom.scorers.metrics import evaluate
 from malcom_dashboard import look, words
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.cells import Column, Row, Table
+from malcom_dashboard.pages.compare.figures import SCALE_TITLES, tick_label
 from malcom_dashboard.pages.compare.mistakes.compute import ClassRate, Disagreement, OperatingPoint
-from malcom_dashboard.shared import cells
-from malcom_dashboard.shared.cells import Column, Row, Table
-from malcom_dashboard.shared.stage import round_ticks
 
-BINS = 44
-CURVE_POINTS = 300
 MAX_CLASSES = 10
 MAX_DOTS = 500
 FULL_BARS = (0.05, 0.2, 1)
@@ -26,20 +24,15 @@ Box = tuple[tuple[float, float], tuple[float, float]]
 def alarm_scene(
     detector: str, points: Sequence[OperatingPoint], calibration_images: int, with_precision: bool = False
 ) -> dict[str, Any]:
-    """All that the false-alarm slider shows at each of `points`; `with_precision` adds the PR curve."""
+    """Return what alarms.js draws at each of `points`. `with_precision` adds the PR curve."""
     inside, outside = points[0].in_scores, points[0].out_scores
-    place, ticks, is_log = _score_axis(inside, outside, [point.threshold for point in points])
-    normal, ood = (np.histogram(place(side), BINS, (0, 1))[0] / len(side) for side in (inside, outside))
-    counts = curve(inside, outside)
-    # Evenly along the curve, so that its steep start is as true as its flat end.
-    kept = np.unique(np.searchsorted(counts.tpr + counts.fpr, np.linspace(0, 2, CURVE_POINTS)))
-    held_out = words.count(calibration_images, "held-out normal image")
-    metrics, pr = evaluate(inside, outside), None
-    if with_precision:
-        line = outline(inside, outside).pr_out
-        pr = {"x": line.x.round(4).tolist(), "y": line.y.round(4).tolist()}
+    shape, held_out = outline(inside, outside), words.count(calibration_images, "held-out normal image")
+    bins = shape.histogram
+
+    def line(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+        return {"x": x.round(4).tolist(), "y": y.round(4).tolist()}
+
     return {
-        "scene": "alarms",
         "title": look.line(detector).title,
         "label": "False-alarm rate",
         "steps": [
@@ -47,7 +40,7 @@ def alarm_scene(
                 "label": words.percent(point.rate),
                 "promise": f"The threshold comes from {held_out}, for a false-alarm rate of "
                 f"{rate_in_words(point.rate, calibration_images)}.",
-                "place": float(place(point.threshold)),
+                "place": float(np.interp(point.threshold, bins.edges, np.linspace(0, 1, BINS + 1))),
                 "falseAlarms": int(point.is_false_alarm.sum()),
                 "misses": int(point.is_miss.sum()),
             }
@@ -60,54 +53,21 @@ def alarm_scene(
             "detector": look.line(detector).colour,
         },
         "histograms": {
-            "normal": normal.tolist(),
-            "ood": ood.tolist(),
-            "ticks": [[float(place(tick)), _tick_label(tick)] for tick in ticks],
-            "title": "Score, on a log scale" if is_log else "Score",
+            "normal": bins.in_shares.tolist(),
+            "ood": bins.out_shares.tolist(),
+            "ticks": [[position / BINS, tick_label(score)] for score, position in bins.ticks.items()],
+            "title": SCALE_TITLES[bins.scale],
         },
-        "roc": {
-            "x": (1 - counts.tpr[kept]).round(4).tolist(),
-            "y": (1 - counts.fpr[kept]).round(4).tolist(),
-            "area": f"AUROC {100 * metrics.auroc:.1f}%",
-        },
-        "pr": pr,
+        "roc": line(1 - shape.roc.y, 1 - shape.roc.x)
+        | {"area": f"AUROC {evaluate(inside, outside).auroc:.1%}"},
+        "pr": line(shape.pr_out.x, shape.pr_out.y) if with_precision else None,
         "captions": {
             "histograms": "Outliers are in the end bars.",
             "roc": "The dot is this threshold. The top left corner is perfect.",
             "pr": "The dot is this threshold. The top right corner is perfect.",
-            "table": "These images had no say in the threshold, so their rate differs a little from the one "
-            "set.",
+            "table": "These images did not set the threshold, so their false-alarm rate differs a little.",
         },
     }
-
-
-def _score_axis(
-    inside: np.ndarray, outside: np.ndarray, thresholds: Sequence[float]
-) -> tuple[Callable[[Any], np.ndarray], list[float], bool]:
-    """A score's place in 0..1, round values to label, and whether the scale is logarithmic."""
-    ends = [*np.percentile(inside, [0.5, 99.5]), *np.percentile(outside, [1, 99]), *thresholds]
-    low, high = min(ends), max(ends)
-    is_log = bool(low > 0 and high > 6 * low)
-
-    def scaled(scores: Any) -> np.ndarray:
-        clipped = np.clip(scores, low, high)
-        return np.log10(clipped) if is_log else clipped
-
-    def place(scores: Any) -> np.ndarray:
-        return (scaled(scores) - scaled(low)) / (scaled(high) - scaled(low) or 1)
-
-    if is_log:
-        multiples = (1, 2, 3, 5) if high < 20 * low else (1, 3) if high < 300 * low else (1,)
-        powers = range(int(np.floor(scaled(low))), int(scaled(high)) + 1)
-        ticks = [multiple * 10.0**power for power in powers for multiple in multiples]
-    else:
-        ticks = list(round_ticks(low, high if high > low else low + 1))
-    ticks = [tick for tick in ticks if low <= tick <= high]
-    return place, ticks[:: 1 + len(ticks) // 7], is_log
-
-
-def _tick_label(tick: float) -> str:
-    return cells.number(tick) if abs(tick) >= 1e6 else f"{tick:,.6g}".replace("-", "−")
 
 
 def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title: str, colour: str) -> Table:
@@ -129,8 +89,8 @@ def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title
     )
 
 
-def scatter(both: Disagreement, first: str, second: str, box: Box) -> look.Figure:
-    """Return a scatter of the ranks in `both` under `first` and `second`, thinned, with `box` outlined."""
+def scatter(both: Disagreement, titles: Sequence[str], box: Box) -> look.Figure:
+    """Return a scatter of some of the ranks in `both`, under the detectors' `titles`, with `box` outlined."""
     dots = []
     for is_ood, name, colour in [(False, "Normal", look.IN_COLOUR), (True, "OOD", look.OOD_COLOUR)]:
         rows = evenly(np.flatnonzero(both.is_ood == is_ood), MAX_DOTS)
@@ -154,16 +114,7 @@ def scatter(both: Disagreement, first: str, second: str, box: Box) -> look.Figur
         {"type": "line", "x0": 0, "x1": 100, "y0": y, "y1": y, "line": line},
         {"type": "rect", "x0": x0, "x1": x1, "y0": y0, "y1": y1} | chosen,
     ]
-    across, up = words.told_apart([look.line(name).title for name in (first, second)])
+    across, up = (f"More unusual to {words.plotly(title)} →" for title in titles)
     axis = {"range": [-1.5, 101.5], "dtick": 25, "ticksuffix": "%", "showgrid": False}
-    return look.figure(
-        dots,
-        height=500,
-        x=f"More unusual to {words.plotly(across)} →",
-        y=f"More unusual to {words.plotly(up)} →",
-        dragmode="select",
-        shapes=shapes,
-        xaxis=axis,
-        yaxis=axis,
-        legend={"itemsizing": "constant"},
-    )
+    layout = {"dragmode": "select", "shapes": shapes, "legend": {"itemsizing": "constant"}}
+    return look.figure(dots, height=500, x=across, y=up, xaxis=axis, yaxis=axis, **layout)

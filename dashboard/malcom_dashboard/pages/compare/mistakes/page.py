@@ -1,152 +1,181 @@
-"""Diagnose: from a false-alarm rate to the images that go wrong, and from one of those to its reasons."""
+"""Three parts about one detector on one OOD set. A click on an image opens its explanation in Inspect."""
 
 import numpy as np
 import streamlit as st
 
-from malcom.analysis.outlines import outline
 from malcom.pairs import judging
-from malcom_dashboard import look, selection, ui, url
+from malcom_dashboard import look, navigation, ui, url, words
+from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
-from malcom_dashboard.components.stepped import stepped
-from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
-from malcom_dashboard.pages.compare.mistakes import compute as mistakes
-from malcom_dashboard.pages.compare.mistakes import disagreements
-from malcom_dashboard.pages.compare.mistakes import figures as charts
-from malcom_dashboard.pages.compare.mistakes.compute import OperatingPoint
-from malcom_dashboard.pages.inspect.explanation import explain
+from malcom_dashboard.pages.compare.mistakes import alarms, compute, figures
+from malcom_dashboard.pages.compare.mistakes.figures import Box
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
 
-VIEWS = {"mistakes": "Mistakes", "disagreements": "Disagreements"}
-WORST = 18
-MISTAKES = {"misses": "OOD, yet passed.", "false-alarms": "Normal, yet flagged."}
-# Runs when an explanation takes the place of the galleries, which may lie far down the page.
-TO_THE_TOP = "<script>document.querySelector('[data-testid=stMain]')?.scrollTo(0, 0)</script>"
+VIEWS = ("threshold", "mistakes", "disagreements")
+IMAGES_SHOWN = 18
+GROUPS = {"first": (True, False), "second": (False, True), "both": (True, True), "neither": (False, False)}
+"""Whether each of two detectors flags the images of a group."""
+AXES = ("x", "y")
+CLICK_REACH = 1.5  # percentage points around a clicked dot
 
 
-def render() -> None:
-    """Draw the Diagnose page."""
-    ui.title("Diagnose", "Why was this image flagged, and why was that one missed?")
-    picked = selection.current()
-    picked.prepare(picked.ood)
-    subject = subjects.asked_subject(picked)
-    if not picked.check_threshold():
-        _scores_only(picked, subject)
-        return
-    view = url.get_choice("view", VIEWS, "mistakes")
-    rates, rate = mistakes.possible_rates(picked.pair), picked.rate
-
-    st.html("<style>.st-key-url-view button { min-height: 2.5rem; }</style>")
+def show(picked: Selection, view: str) -> None:
+    """Draw `view`, which is one of `VIEWS`, for the URL's detector."""
+    has_threshold, other = picked.check_threshold(), None
     with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        if subject:
-            _back_to(view)
-        else:
-            url.select("Show", "view", VIEWS, kind="segmented_control", label_visibility="collapsed")
         detector = verdicts.pick_detector(picked, "Detector", width=206)
-        compares = view == "disagreements" and not subject
-        other = disagreements.pick_other(picked, detector, rates, rate) if compares else None
-
+        if has_threshold and view == "disagreements":
+            verdicts.note_missing({url.get("against")} - picked.detectors.keys())
+            others = {name: title for name, title in picked.detectors.items() if name != detector}
+            other = url.select("Against", "against", others, width=206)
+        if has_threshold and view != "threshold":
+            rates = {rate: words.percent(rate) for rate in compute.possible_rates(picked.pair)}
+            url.select("False alarms", "rate", rates, picked.rate, width=100)
     picked.require([detector, other] if other else [detector], "test", picked.ood)
-    if subject:
-        if view == "mistakes":
-            point = mistakes.operating_point(picked.pair, detector, picked.ood, rate)
-            _siblings(picked, detector, point, subject)
-        explain(picked, subject, detector)
-        st.html(TO_THE_TOP, unsafe_allow_javascript=True)
+    if not has_threshold:
+        _hardest(picked, detector)
     elif other:
-        disagreements.show(picked, detector, other, rate)
+        _disagreements(picked, detector, other)
     else:
-        _mistakes(picked, detector, rates, rate)
+        (_threshold if view == "threshold" else _mistakes)(picked, detector)
 
 
-def _back_to(view: str) -> None:
-    back = dict.fromkeys(["set", "image", "part", "place"])
-    st.button(f"Back to the {view}", icon=":material/arrow_back:", on_click=url.update, kwargs=back)
-
-
-def _scores_only(picked: Selection, subject: subjects.Subject | None) -> None:
-    """Without a threshold there are no mistakes, but a curve, and images on the wrong end of the scores."""
-    pair, ood = picked.pair, picked.ood
-    with st.container(horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        if subject:
-            _back_to("images")
-        detector = verdicts.pick_detector(picked, "Detector", width=206)
-    picked.require([detector], "test", ood)
-    if subject:
-        explain(picked, subject, detector)
-        return
-    left, right = st.columns(2, gap="medium")
-    with left:
-        st.subheader(f"ROC curve: AUROC {pair.metrics(detector, ood).auroc:.1%}")
-        line = outline(pair.scores(detector, "test"), pair.scores(detector, ood)).roc
-        ui.chart(curves_figure("roc", {look.line(detector): line}), CURVES["roc"][1], key="roc")
-    with right.container(gap="xsmall"):
-        for name, key, label in [
-            (ood, "lowest", "OOD images that score lowest"),
-            ("test", "highest", "Normal images that score highest"),
-        ]:
-            st.subheader(label)
-            rows = mistakes.hardest_rows(pair, detector, name, WORST)
-            subjects.show_rows(picked, name, rows, detector, key=key, label=label)
-        ui.caption(subjects.invitation(pair))
-
-
-def _mistakes(picked: Selection, detector: str, rates: list[float], rate: float) -> None:
-    pair, ood = picked.pair, picked.ood
+def _threshold(picked: Selection, detector: str) -> None:
+    pair, ood, rates = picked.pair, picked.ood, compute.possible_rates(picked.pair)
 
     def scene() -> dict[str, object]:
-        points = [mistakes.operating_point(pair, detector, ood, each) for each in rates]
-        return charts.alarm_scene(detector, points, judging.calibration_count(pair))
+        points = [compute.operating_point(pair, detector, ood, rate) for rate in rates]
+        return figures.alarm_scene(detector, points, judging.calibration_count(pair))
 
-    stepped(
-        picked.remember(("alarm scene", detector, ood), scene),
-        rates.index(rate),
-        key="alarms",
-        on_release=lambda step: url.update(rate=rates[step]),
-    )
-    point = mistakes.operating_point(pair, detector, ood, rate)
-    left, right = st.columns(2, gap="medium")
-    for column, name, key, is_wrong, verb, colour in [
-        (left, ood, "misses", point.is_miss, "missed", look.OOD_COLOUR),
-        (right, "test", "false-alarms", point.is_false_alarm, "flagged", look.IN_COLOUR),
-    ]:
-        label, rows = _worst(point, name)
-        invitation = subjects.invitation(pair) if len(rows) else "There are none at this rate."
+    shown = picked.remember(("alarm scene", detector, ood), scene)
+    alarms.show(shown, rates.index(picked.rate), lambda step: url.update(rate=rates[step]))
+    ui.caption("The rate that you set here holds for the verdicts on every page.")
+
+
+def _mistakes(picked: Selection, detector: str) -> None:
+    point = compute.operating_point(picked.pair, detector, picked.ood, picked.rate)
+    missed = f"Misses: {point.is_miss.sum():,} of {len(point.is_miss):,} OOD images pass"
+    flagged = f"False alarms: {point.is_false_alarm.sum():,} of {len(point.is_false_alarm):,} normal images"
+    sides = [
+        (missed, picked.ood, "misses", point.worst_misses(IMAGES_SHOWN), point.is_miss),
+        (flagged, "test", "false-alarms", point.worst_false_alarms(IMAGES_SHOWN), point.is_false_alarm),
+    ]
+    for column, (title, name, key, rows, is_wrong) in zip(st.columns(2, gap="medium"), sides, strict=True):
         with column.container(gap="xsmall"):
-            st.subheader(label)
-            ui.caption(f"{MISTAKES[key]} {invitation}")
-            subjects.show_rows(picked, name, rows, detector, key=key, label=label)
-            _by_class(picked, name, is_wrong, verb, colour)
+            st.subheader(title)
+            if len(rows):
+                ui.caption(f"The worst first. {_how_to_click(picked)}")
+                _gallery(picked, name, rows, detector, key, title)
+                _rates_by_class(picked, name, is_wrong, key)
 
 
-def _worst(point: OperatingPoint, name: str) -> tuple[str, np.ndarray]:
-    """A heading, and the rows of the worst mistakes in the test set or the OOD set."""
-    if name == "test":
-        return "The worst false alarms", point.worst_false_alarms(WORST)
-    return "The worst misses", point.worst_misses(WORST)
+def _hardest(picked: Selection, detector: str) -> None:
+    """Without a threshold there are no mistakes, only images at the wrong end of the scores."""
+    titles = {picked.ood: "OOD images that score lowest", "test": "Normal images that score highest"}
+    for column, (name, title) in zip(st.columns(2, gap="medium"), titles.items(), strict=True):
+        with column.container(gap="xsmall"):
+            st.subheader(title)
+            rows = compute.hardest_rows(picked.pair, detector, name, IMAGES_SHOWN)
+            _gallery(picked, name, rows, detector, "highest" if name == "test" else "lowest", title)
+    ui.caption(_how_to_click(picked))
 
 
-def _by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str, colour: str) -> None:
-    """By true class, and by the network's guess too if the set has few classes or none."""
-    pair = picked.pair
+def _how_to_click(picked: Selection) -> str:
+    predictions = "Under each is the network's prediction. " * judging.predictions_matter(picked.pair)
+    return f"{predictions}Click one to see why."
+
+
+def _gallery(picked: Selection, name: str, rows: np.ndarray, detector: str, key: str, label: str) -> None:
+    """Draw `rows` of the table of the set `name`, and leave for Inspect if one was clicked."""
+    pair, table = picked.pair, picked.pair.features(name).take(rows)
+    indices, classes = table.indices.tolist(), subjects.guesses(pair, table)
+    judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
+    titles = [f"{words.taken_for(*each)}. {it}" for *each, it in zip(indices, classes, judged, strict=True)]
+    images, captions = subjects.thumbnails(picked, name, indices), classes if any(classes) else None
+    index = gallery(images, indices, key=key, label=label, titles=titles, captions=captions)
+    if index is not None:
+        order = "unusual" if name == "test" else "usual"
+        navigation.go("inspect", view="why", set=name, image=index, detector=detector, order=order)
+
+
+def _rates_by_class(picked: Selection, name: str, is_wrong: np.ndarray, key: str) -> None:
+    """Draw the rates by true class, and by predicted class too if the set has few classes or none."""
+    pair, colour = picked.pair, look.IN_COLOUR if name == "test" else look.OOD_COLOUR
     table, (truth, names) = pair.features(name), subjects.true_classes(picked, name)
     groupings = [] if truth is None else [("class", truth[table.indices], names)]
-    groupings += [("guess", table.predictions, pair.classes)] if judging.predictions_matter(pair) else []
+    groupings += [("prediction", table.predictions, pair.classes)] * judging.predictions_matter(pair)
     shown = 0
     for by, labels, classes in groupings:
-        rates = mistakes.rates_by_class(labels, is_wrong)
-        if rates and shown < charts.MAX_CLASSES // 2:
-            ledger(charts.class_rates(rates, classes, f"Rate by {by}", colour), key=f"{key}-by-{by}")
+        rates = compute.rates_by_class(labels, is_wrong)
+        if rates and shown < figures.MAX_CLASSES // 2:
+            ledger(figures.class_rates(rates, classes, f"Rate by {by}", colour), key=f"{key}-by-{by}")
             shown += len(rates)
 
 
-def _siblings(picked: Selection, detector: str, point: OperatingPoint, subject: subjects.Subject) -> None:
-    """The gallery that the image came from, so that the next one is a click away."""
-    label, rows = _worst(point, subject.set)
-    if subject.set in (picked.ood, "test") and len(rows):
-        with st.container(gap="xxsmall"):
-            ui.caption(f"{label} of {look.line(detector).title}:")
-            chosen = int(subject.id)
-            subjects.show_rows(
-                picked, subject.set, rows, detector, key="siblings", label=label, selected=chosen
-            )
+def _disagreements(picked: Selection, first: str, second: str) -> None:
+    asked = (first, second, picked.ood, picked.rate)
+    both = picked.remember(("disagreement", *asked), lambda: compute.disagreement(picked.pair, *asked))
+    titles = words.told_apart([look.line(name).title for name in (first, second)])
+    left, right = st.columns(2, gap="medium")
+    with right.container(gap="xsmall"):
+        box, rows = _pick_images(both, *map(words.markdown, titles))
+        for is_ood, name, kind in [(True, picked.ood, "OOD"), (False, "test", "normal")]:
+            own = rows[both.is_ood[rows] == is_ood]
+            more = f", the clearest {IMAGES_SHOWN} shown" if len(own) > IMAGES_SHOWN else ""
+            st.markdown(f"**{words.count(len(own), f'{kind} image')}**{more}")
+            if len(own):
+                in_table = own[:IMAGES_SHOWN] - is_ood * np.count_nonzero(~both.is_ood)
+                _gallery(picked, name, in_table, first, f"chosen-{kind.lower()}", f"The chosen {kind} images")
+        ui.caption(_how_to_click(picked))
+    with left:
+        sentence = (
+            "Each image by its rank under both detectors; past a dashed line, that detector flags it. "
+            "Drag a box, or click a dot, to see the images there."
+        )
+        if max(np.bincount(both.is_ood)) > figures.MAX_DOTS:
+            sentence += f" Up to {figures.MAX_DOTS:,} of each set are drawn; a box counts them all."
+        figure = figures.scatter(both, titles, box)
+        ui.chart(figure, sentence, key="disagreement", on_point=_choose_point, on_box=_choose_box)
+
+
+def _pick_images(both: compute.Disagreement, first: str, second: str) -> tuple[Box, np.ndarray]:
+    """Return the chosen part of the scatter and its rows. The detectors' titles are given as Markdown."""
+    titles = {"first": f"Only {first}", "second": f"Only {second}", "both": "Both", "neither": "Neither"}
+    group = url.select("Flagged by", "group", titles | {"box": "Pick a box"}, kind="pills", clears=AXES)
+    if group != "box":
+        flags = zip(GROUPS[group], both.limits, strict=True)
+        x, y = ((limit, 100.0) if is_flagged else (0.0, limit) for is_flagged, limit in flags)
+        return (x, y), both.with_verdicts(*GROUPS[group])
+    x, y = map(_url_range, AXES)
+    for column, axis, title, ends in zip(st.columns(2), AXES, (first, second), (x, y), strict=True):
+        st.session_state[key := f"box-{axis}"] = ends
+        label = f"Rank under {title}"
+        column.slider(label, 0.0, 100.0, step=0.5, format="%g%%", key=key, on_change=_slid, args=(axis,))
+    return (x, y), both.within(x, y)
+
+
+def _url_range(axis: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, url.get(axis).split("-"))
+    except ValueError:
+        return 0.0, 100.0
+    return (low, high) if 0 <= low <= high <= 100 else (0.0, 100.0)
+
+
+def _slid(axis: str) -> None:
+    _choose_box({axis: st.session_state[f"box-{axis}"]})
+
+
+def _choose_point(point: dict[str, float]) -> None:
+    _choose_box({axis: (point[axis] - CLICK_REACH, point[axis] + CLICK_REACH) for axis in AXES})
+
+
+def _choose_box(box: dict[str, tuple[float, float]]) -> None:
+    """Put the ranges in the URL, widened to the sliders' half steps."""
+
+    def as_text(ends: tuple[float, float]) -> str:
+        low, high = np.clip([np.floor(2 * min(ends)) / 2, np.ceil(2 * max(ends)) / 2], 0, 100)
+        return f"{abs(low):g}-{high:g}"
+
+    url.update(group="box", **{axis: as_text(box[axis]) for axis in AXES if axis in box})

@@ -1,12 +1,13 @@
 """Which detectors Compare ranks, and which few of those it draws."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import streamlit as st
 
-from malcom.detectors import DEFAULT_DETECTOR, DEFECT_DETECTOR, PAPER_DETECTORS, detector_names
 from malcom.scorers import registry
+from malcom.scorers.registry import DEFAULT_DETECTOR, DEFECT_DETECTOR, PAPER_DETECTORS
 from malcom.support.errors import NotApplicableError
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.selection import Selection
@@ -17,13 +18,13 @@ MAX_DRAWN = 8
 LEADERS_DRAWN = 4
 MAX_NAMED = 4
 IN_THE_ROW = (*PAPER_DETECTORS, "knn", DEFAULT_DETECTOR, DEFECT_DETECTOR)
-"""One of each family. The others wait in a menu, so that the row does not wrap."""
+"""One of each family. The others are in a menu, so that the row does not wrap."""
 
 
 def pick_detectors(picked: Selection) -> list[str]:
-    """Draw the picker, and return the names in the URL's `detector` that are on offer."""
+    """Draw the picker, and return the URL's detectors: by default the paper's three, and the pair's own."""
     titles, asked = picked.detectors, st.query_params.get_all("detector")
-    note_missing(name for name in asked if name not in [*titles, EVERY, *detector_names(everything=True)])
+    note_missing(name for name in asked if name not in [*titles, EVERY, *registry.names()])
     # As on the command line, "all" starts no pass through the network.
     every = [name for name in titles if name != DEFECT_DETECTOR or picked.pair.tables.has_patches]
     own = [*registry.registered, picked.pair.default_detector]
@@ -33,28 +34,22 @@ def pick_detectors(picked: Selection) -> list[str]:
     row = {name: title for name, title in titles.items() if name in IN_THE_ROW or name in own}
     adapted = {name: registry.ADAPTED[name] for name in titles if name in registry.ADAPTED}
     others = {name: title for name, title in titles.items() if name not in row | adapted}
-    with st.container(key="detectors", horizontal=True, vertical_alignment="bottom", gap="xsmall"):
-        _pills("Detectors", row, chosen, label_visibility="collapsed")
-        count = len(set(chosen) - set(row))
-        with st.popover(f"More ({count} chosen)" if count else "More", key="more-detectors"):
-            _pills("More detectors", others, chosen)
-            if adapted:
-                _pills("The detectors of pytorch-ood", adapted, chosen)
-        is_full = len(chosen) == len(every)
-        kept = [DEFECT_DETECTOR] * (DEFECT_DETECTOR in asked)
-        st.button(
-            "Back to a few" if is_full else f"Add all {len(every)}",
-            key="every-detector",
-            on_click=url.update,
-            kwargs={"detector": None if is_full else [*kept, EVERY], "drawn": None},
-        )
+    _pills("Detectors", row, chosen, label_visibility="collapsed")
+    count = len(set(chosen) - set(row))
+    with st.popover(f"More ({count} chosen)" if count else "More"):
+        is_full, kept = len(chosen) == len(every), [name for name in asked if name == DEFECT_DETECTOR]
+        choose = partial(url.update, detector=None if is_full else [*kept, EVERY], drawn=None)
+        st.button("Back to a few" if is_full else f"Add all {len(every)}", "every-detector", on_click=choose)
+        _pills("More detectors", others, chosen)
+        if adapted:
+            _pills("The detectors of pytorch-ood", adapted, chosen)
     return chosen
 
 
 def _pills(label: str, titles: Mapping[str, str], chosen: Sequence[str], **more: Any) -> None:
-    """One of the groups that share the parameter."""
+    """Draw one of the groups of pills that together edit the URL's `detector`."""
     key, labels = f"pills-{label}", dict(zip(titles, words.told_apart(list(titles.values())), strict=True))
-    twins = [each for each in labels.values() if list(labels.values()).count(each) > 1]
+    repeated = [each for each in labels.values() if list(labels.values()).count(each) > 1]
     others = [name for name in chosen if name not in titles]
     st.session_state[key] = [name for name in chosen if name in titles]
     st.pills(
@@ -62,17 +57,17 @@ def _pills(label: str, titles: Mapping[str, str], chosen: Sequence[str], **more:
         list(titles),
         selection_mode="multi",
         wrap=True,
-        format_func=lambda name: words.markdown(labels[name] + f" ({name})" * (labels[name] in twins)),
+        format_func=lambda name: words.markdown(labels[name] + f" ({name})" * (labels[name] in repeated)),
         key=key,
         on_change=lambda: url.update(detector=[*others, *st.session_state[key]]),
         **more,
     )
 
 
-def those_that_run(picked: Selection, chosen: Sequence[str], sets: Sequence[str]) -> list[str]:
+def usable(picked: Selection, chosen: Sequence[str], sets: Sequence[str]) -> list[str]:
     """Fit `chosen` and score `sets`, say which failed or do not apply, and return the rest."""
     offered = picked.detectors
-    absent = [name for name in detector_names(everything=True) if name not in offered]
+    absent = [name for name in registry.detector_names(everything=True) if name not in offered]
     failed = picked.fit([*absent, *chosen], *sets)
     unsuited = [name for name, error in failed.items() if isinstance(error, NotApplicableError)]
     with st.container(key="left-out", gap="xsmall"):
@@ -91,11 +86,11 @@ def pick_drawn(picked: Selection, chosen: Sequence[str], ranked: Sequence[str]) 
     ranked = [name for name in ranked if name in chosen]
     wanted = [name for name in ranked if name in registry.registered or name == "malcom"]
     default = list(dict.fromkeys([*ranked[:LEADERS_DRAWN], *wanted]))[:MAX_DRAWN]
-    titles = picked.detectors
-    options = {name: titles[name] for name in ranked}
-    drawn = url.multiselect(
-        f"Detectors to draw, up to {MAX_DRAWN}", "drawn", options, default, kind="multiselect"
+    label, options = (
+        f"Detectors to draw, up to {MAX_DRAWN}",
+        {name: picked.detectors[name] for name in ranked},
     )
+    drawn = url.multiselect(label, "drawn", options, default, kind="multiselect")
     if len(drawn) > MAX_DRAWN:
         ui.caption(f"Of these {len(drawn)}, the {MAX_DRAWN} that rank highest are drawn.")
     return drawn[:MAX_DRAWN]
