@@ -105,7 +105,7 @@ def check(
                 raise
             if isinstance(request, Answers) and pair.sets.is_one_class and not pair.tables.has_patches:
                 file = replace(file, detector=DEFECT_DETECTOR)
-                pair = Pair(replace(pair.definition, detector=DEFECT_DETECTOR), pair.settings)
+                pair = _with_choices(pair, file)
             seen = preview(pair, progress)
     except BaseException:
         folder.remove()
@@ -138,11 +138,16 @@ def with_training_answer(draft: Draft, network_saw_train: bool, progress: Progre
 
 
 def _reopened(draft: Draft, file: PairFile, progress: Progress) -> Draft:
-    changes: dict[str, Any] = {key: getattr(file, key) for key in ("layers", "detector", "network_saw_train")}
     with notes.collecting(lambda _: None):  # the pair keeps its own notes
-        settings = replace(draft.pair.settings, fit_size=file.fit_size)
-        pair = Pair(replace(draft.pair.definition, **changes), settings)
+        pair = _with_choices(draft.pair, file)
         return replace(draft, file=file, pair=pair, preview=preview(pair, progress))
+
+
+def _with_choices(pair: Pair, file: PairFile) -> Pair:
+    """Return a new pair with the choices made in `file`, without loading the network again."""
+    choices: dict[str, Any] = {key: getattr(file, key) for key in ("layers", "detector", "network_saw_train")}
+    definition = replace(pair.definition, file=replace(pair.definition.file, **choices))
+    return Pair(definition, replace(pair.settings, fit_size=file.fit_size))
 
 
 def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
