@@ -1,6 +1,7 @@
-"""Reading Compare and Ablation as a visitor does, and the core to check them against."""
+"""Reading Compare as a visitor does, and the core to check them against."""
 
 import shutil
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from malcom.support.paths import assets_folder
 
 READ_TRACES = """(plot) => plot._fullData.map(
   (trace) => ({ name: trace.name, x: Array.from(trace.x ?? []), y: Array.from(trace.y ?? []) }))"""
+READ_ROWS = """(rows) => rows.map(
+  (row) => [...row.cells].map((cell) => cell.querySelector(".words > *, b, .badge").textContent))"""
 
 
 def traces(tab, key):
@@ -22,12 +25,20 @@ def area(x, y):
     return np.diff(x) @ (y[1:] + y[:-1]) / 2
 
 
-def table(tab, kind):
-    """Each row's cells, by its title."""
-    rows = tab.page.locator(f".scores.{kind} tbody tr").evaluate_all(
-        "rows => rows.map((r) => [...r.querySelectorAll('th span, td:not(.gap)')].map((c) => c.textContent))"
-    )
-    return {row[0]: row[1:] for row in rows}
+def table(tab, key):
+    """Each row's cells without their notes, by its first cell."""
+    rows = tab.page.locator(f".st-key-{key} tbody tr")
+    rows.first.wait_for()
+    cells = rows.evaluate_all(READ_ROWS)
+    return {row[0]: row[1:] for row in cells}
+
+
+@contextmanager
+def menu(tab, name):
+    """Keep a popover open."""
+    tab.page.get_by_role("button", name=name).first.click()
+    yield
+    tab.page.keyboard.press("Escape")
 
 
 def button(tab, name):
@@ -43,7 +54,7 @@ def download(tab, label):
 
 
 def upload(tab, text):
-    with tab.rerun():
+    with menu(tab, "Add your own scores"), tab.rerun():
         file = {"name": "mine.csv", "mimeType": "text/csv", "buffer": text.encode()}
         tab.page.locator("input[type=file]").set_input_files(file)
 

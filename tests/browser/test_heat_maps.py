@@ -36,7 +36,8 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     stained[row - 5 : row + 5, column - 5 : column + 5] = 0
     Image.fromarray(stained).save(tmp_path / "stained.png")
 
-    page = tab.open("your-model").page
+    page = tab.open("your-data").page
+    tab.click(page.get_by_text("Optional: your own network"))
     page.get_by_role("combobox", name="Architecture").fill("resnet-20")
     tab.click(page.get_by_role("option", name="resnet-20", exact=True))
     with tab.rerun():
@@ -48,9 +49,9 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     expect(source.locator(".st-key-uploaded-train-file")).to_contain_text("cloth.zip")
     page.get_by_role("button", name="Check").last.click()
     expect(page.get_by_text("Patch k-NN, suggested")).to_be_visible(timeout=PATIENCE)
-    tab.settle().click(page.get_by_text("Small defects"))
+    tab.settle()
     page.get_by_role("button", name="Fit the detector").click()
-    page.get_by_role("button", name="Try an image").click(timeout=PATIENCE)
+    page.get_by_role("button", name="Judge new pictures").click(timeout=PATIENCE)
     expect(page.get_by_text("What counts as normal here")).to_be_visible(timeout=PATIENCE)
 
     page.locator(".st-key-inbox input[type=file]").set_input_files(tmp_path / "stained.png")
@@ -74,5 +75,5 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     top = page.locator(".st-key-differing tbody button").first
     layer, channel = top.inner_text().split(", channel ")
     top.click()
-    expect(page.locator(".st-key-verdict")).to_contain_text("stained.png", timeout=PATIENCE)
+    expect(page.locator(".headline")).to_contain_text("stained.png", timeout=PATIENCE)
     assert (tab.settle().params["layer"], tab.params["channel"]) == (layer, channel)

@@ -1,4 +1,4 @@
-"""A user's scorers, working and broken, on every page that compares or diagnoses."""
+"""A user's scorers, working and broken, on every page that gives verdicts."""
 
 import io
 from statistics import fmean
@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import malcom
-from tests.browser.results import download, percent, small_pair_file, table, upload
+from tests.browser.results import download, menu, percent, small_pair_file, table, upload
 
 TITLE = "<b>My</b> *own* :red[$x$]"
 SCORERS = f"""
@@ -64,7 +64,7 @@ def server(start_server, folder):
 
 def names_the_failures(tab, causes=CAUSES):
     for cause in causes:
-        expect(tab.page.get_by_test_id("stAlert").filter(has_text=cause)).to_have_count(1)
+        expect(tab.page.get_by_role("alert").filter(has_text=cause)).to_have_count(1)
 
 
 def shown(tab, selector):
@@ -80,63 +80,63 @@ def test_the_leaderboard_ranks_a_scorer_beside_all_others(tab, folder, monkeypat
     tab.open("compare")
     names_the_failures(tab)
     assert set(table(tab, "board")) == {"Baseline", "Mahalanobis", "MALCOM", "MALCOM fused", TITLE}
-    mean, _, _, *kinds = table(tab, "board")[TITLE][:5]
+    mean, _, *kinds = table(tab, "board")[TITLE][:4]
     assert [mean, *kinds] == [percent(fmean([near, *others])), percent(near), percent(far)]
     assert TITLE in shown(tab, ".st-key-detectors")
     assert "Unsuited" not in shown(tab, ".st-key-detectors")
     expect(tab.page.get_by_text("Left out")).to_contain_text("Unsuited")
 
-    tab.click(tab.page.get_by_role("button", name="Add all"))
+    with menu(tab, "More"):
+        tab.click(tab.page.get_by_role("button", name="Add all"))
     rows = table(tab, "board")
     means = [float(cells[0]) for cells in rows.values()]
     assert len(rows) > 8 and means == sorted(means, reverse=True)
     assert {next(iter(rows)), TITLE} <= set(table(tab, "metrics"))
     assert len(table(tab, "metrics")) <= 8
-    expect(tab.page.locator(".st-key-roc .trace")).to_have_count(len(table(tab, "metrics")) + 1)
-    saved = pd.read_csv(io.StringIO(download(tab, "Leaderboard (CSV)")), index_col="detector")
+    expect(tab.page.locator(".st-key-detail .trace")).to_have_count(len(table(tab, "metrics")) + 1)
+    with menu(tab, "Download"):
+        saved = pd.read_csv(io.StringIO(download(tab, "Leaderboard (CSV)")), index_col="detector")
+        assert r"\textless{}b\textgreater{}My" in download(tab, "Leaderboard (LaTeX)")
     assert list(map(percent, saved.overall)) == [cells[0] for cells in rows.values()]
     assert saved.loc["Faint", ["near", "far"]].tolist() == pytest.approx([near, far])
-    assert r"\textless{}b\textgreater{}My" in download(tab, "Leaderboard (LaTeX)")
     tab.page.set_viewport_size({"width": 390, "height": 844})
-    expect(tab.page.locator(".board .brief").first).to_be_visible()
-    assert tab.page.locator(".scores.board").evaluate("(box) => box.scrollWidth <= box.clientWidth")
+    assert tab.page.locator(".st-key-board .ledger").evaluate("(box) => box.scrollWidth <= box.clientWidth")
     assert (folder / "attempts").read_text() == "x"
 
 
 def test_the_other_pages_use_a_scorer_and_name_the_broken_ones(tab, folder):
-    for path in "inspect", "what-if":
-        tab.open(path)
+    for params in {"menu": "detectors"}, {"view": "what-if"}:
+        tab.open("inspect", **params)
         expect(tab.page.locator("[data-detector=Faint]")).to_contain_text(TITLE)
         names_the_failures(tab)
 
-    tab.open("diagnose", detector="Raises", view="disagreements", against="Faint")
+    tab.open("compare", detector="Raises", view="disagreements", against="Faint")
     names_the_failures(tab, CAUSES[:1])
     tab.choose("Detector", "Baseline")
     expect(tab.page.locator(".st-key-disagreement .g-ytitle")).to_contain_text(TITLE)
     assert f"Only {TITLE}" in shown(tab, ".st-key-url-group")
-    tab.open("diagnose", detector="Faint")
+    tab.open("compare", view="mistakes", detector="Faint")
     tab.click(tab.thumbnails("misses").first)
     expect(tab.page.locator(".headline")).to_contain_text(f"{TITLE} lets it pass")
 
-    tab.open("try", detector="Nan", why=1)
+    tab.open("collection", detector="Nan")
     tab.click(tab.page.get_by_text("Try some examples"))
     names_the_failures(tab, CAUSES[1:2])
     tab.choose("Detector", "My")
-    expect(tab.page.locator(".verdict-card")).to_be_visible()
-    expect(tab.page.locator(".headline")).to_contain_text(TITLE)
+    expect(tab.page.locator(".verdict-card")).to_contain_text(TITLE)
     assert (folder / "attempts").read_text() == "x"
 
 
 def test_no_link_or_upload_gets_a_file_run(tab, folder):
     code = f"{folder}/other.py:Scorer"
     named = dict.fromkeys(["detector", "against", "drawn", "part"], code)
-    tab.open("diagnose", view="disagreements", **named)
-    tab.open("diagnose", image=0, **named)
-    tab.open("try", **named).click(tab.page.get_by_text("Try some examples"))
-    tab.open("compare", **named | {"detector": ["all", code]}, alone=1)
-    tab.page.get_by_text("Add your own detector's scores").click()
+    tab.open("compare", view="disagreements", **named)
+    tab.open("inspect", view="why", image=0, **named)
+    tab.open("collection", **named).click(tab.page.get_by_text("Try some examples"))
+    tab.open("compare", **named | {"detector": ["malcom", code]}, alone=1)
     upload(tab, f"ood,{code}\n0,1\n0,3\n1,2\n1,4\n")
     assert table(tab, "board")[f"{code} (yours)"][0] == "75.0"
-    for label in "Metrics (CSV)", "Every image's scores":
-        download(tab, label)
+    with menu(tab, "Download"):
+        for label in "Metrics (CSV)", "Every image's scores":
+            download(tab, label)
     assert not (folder / "ran").exists()

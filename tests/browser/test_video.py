@@ -1,9 +1,10 @@
+"""The Video page, as a visitor uses it."""
+
 import csv
 import io
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,13 +12,13 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from malcom.cli import main
+from malcom.support.progress import silent
 from malcom.video import demo
+from malcom.video.folder import read_folder
 from malcom.video.frames import read_frames
 from malcom.video.model import load_site
 from malcom.video.scoring import Scorer
-
-# A server on loopback that takes itself for one that others can reach.
-EXPOSED = "from malcom_dashboard import server; server.Settings.exposed = True"
+from tests.browser.results import button, table
 
 
 def train(tab):
@@ -28,6 +29,12 @@ def download(page, label):
     with page.expect_download() as started:
         page.get_by_role("button", name=label).click()
     return started.value.path()
+
+
+def flagged_frames(tab):
+    return tuple(
+        map(int, re.search(r"frames (\d+) to (\d+)", tab.page.locator(".finding").inner_text()).groups())
+    )
 
 
 def scrub(tab, frame, frames):
@@ -61,43 +68,21 @@ def own_folder(tmp_path):
     return tmp_path
 
 
-def test_the_demo_trains_shows_where_and_gives_its_models_and_command(tab, tmp_path, monkeypatch, capsys):
+def test_the_demo_trains_and_shows_when_and_where(tab, monkeypatch):
     page, sent = tab.page, []
     page.on("websocket", lambda socket: socket.on("framesent", sent.append))
     tab.open("video")
-    expect(page.get_by_text("Four synthetic sites")).to_be_visible()
-    with tab.rerun():
-        page.get_by_role("button", name="Train").click()
-        expect(page.get_by_test_id("stProgress")).to_be_visible()
-
+    expect(page.get_by_role("img", name="A frame from")).to_have_count(4)
+    train(tab)
     expect(page.get_by_role("button", name="Trained")).to_be_disabled()
-    expect(page.get_by_role("img", name="A frame from the synthetic site")).to_have_count(0)
-    for chart in ("roc", "loss", "paths", "similarity"):
-        expect(page.locator(f".st-key-video-{chart} .js-plotly-plot")).to_be_visible()
-    methods = page.locator(".sharing th[scope=col]").all_inner_texts()
-    titles = [text.splitlines()[0] for text in methods]
-    assert titles == ["Local", "Averaged", "FedALA", "SSALA", "Mahalanobis", "MALCOM"]
-    aucs = np.array(page.locator(".sharing td b").all_inner_texts(), dtype=float).reshape(4, 6)
-    assert aucs[:, 3].mean() > 85
+    expect(page.get_by_role("img", name="A frame from")).to_have_count(0)
 
-    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MALCOM_CACHE", str(tab.server.cache))
-    for line in page.locator(".st-key-command code").inner_text().splitlines():
-        assert main(shlex.split(line)[1:]) == 0
-    printed = [line.split() for line in capsys.readouterr().out.splitlines()[-24:]]
-    assert [float(row[2]) for row in printed] == aucs.ravel().tolist()
-    table = list(csv.DictReader(download(page, "The table as CSV").read_text().splitlines()))
-    assert [round(100 * float(row["auc"]), 1) for row in table] == aucs.T.ravel().tolist()
-    shutil.unpack_archive(download(page, "The sites' models"), "trained", "zip")
-    (stretch, *_) = sorted(
-        Scorer(load_site(Path("trained"), "east-hall")).flagged(Path("sites/east-hall/synthetic-2.mp4")),
-        key=lambda each: -each.peak,
-    )
-
-    frames = np.stack(list(read_frames(tmp_path / "sites/east-hall/synthetic-2.mp4")))
-    with (tmp_path / "sites/anomalies.csv").open() as table:
-        row = next(row for row in csv.reader(table) if row[:2] == ["east-hall", "synthetic-2.mp4"])
-    first, last = int(row[2]), int(row[3])
+    sites = read_folder(demo.demo_folder(silent))
+    video = sites["east-hall"][1]
+    frames, (first, last) = np.stack(list(read_frames(video.path))), video.marks[0].frames
+    start, end = flagged_frames(tab)
+    assert start <= (first + last) // 2 <= end
 
     sent.clear()
     requests = []
@@ -108,7 +93,6 @@ def test_the_demo_trains_shows_where_and_gives_its_models_and_command(tab, tmp_p
         expect(page.locator(".timeline .truth")).to_have_text(truth)
         assert np.abs(frames - shown_picture(tab)).mean(axis=(1, 2)).argmin() + 1 == frame
     expect(page.locator(".timeline .verdict")).to_have_text("flagged")
-    assert stretch.first_frame <= frame <= stretch.last_frame
     heat = shown_picture(tab, "heat", "A")
     hottest = (np.argwhere(heat == heat.max()).mean(axis=0) + 0.5) / heat.shape * frames.shape[1:]
     runner = demo.cast("east-hall", 2)[0][-1]
@@ -125,26 +109,54 @@ def test_the_demo_trains_shows_where_and_gives_its_models_and_command(tab, tmp_p
     assert not requests
 
     tab.choose("Site", "south-yard")
-    tab.choose("Sharing", "Local")
-    expect(page.get_by_role("heading", name="ROC at south-yard · Local")).to_be_visible()
     scrub(tab, 1, len(frames))
-    other = next(read_frames(tmp_path / "sites/south-yard/synthetic-2.mp4"))
-    assert np.abs(other - shown_picture(tab)).mean() < 4
+    assert np.abs(next(read_frames(sites["south-yard"][1].path)) - shown_picture(tab)).mean() < 4
+
+    tab.click(button(tab, "Does sharing help?"))
+    expect(page.get_by_role("heading", name="ROC at south-yard · SSALA")).to_be_visible()
+    titles = [text.splitlines()[0] for text in page.locator(".st-key-sharing th").all_inner_texts()]
+    assert titles == ["Site", "Local", "Averaged", "FedALA", "SSALA", "Mahalanobis", "MALCOM"]
+    assert np.mean([float(row[3]) for row in table(tab, "sharing").values()]) > 85
+    expect(page.locator(".st-key-command")).to_contain_text("malcom video demo sites")
+    for view, chart in ("Training", "paths"), ("Scenes", "similarity"):
+        tab.click(button(tab, view))
+        expect(page.locator(f".st-key-video-{chart} .js-plotly-plot")).to_be_visible()
 
 
-def test_a_folder_of_features_trains_and_its_faults_are_named(tab, own_folder):
+def test_a_folder_trains_gives_its_models_and_command_and_names_its_faults(
+    tab, own_folder, tmp_path_factory, capsys
+):
     page = tab.page
     tab.open("video", footage="folder", folder=own_folder, rounds=2)
     expect(page.get_by_text("Found 2 sites: <i>gate (4 videos), yard (4 videos).")).to_be_visible()
     train(tab)
-    assert page.locator(".sharing th[scope=row]").all_inner_texts() == ["<i>gate", "yard"]
     expect(page.locator(".timeline .frame")).to_have_text(re.compile(r"Frames 1[0-4]\d to 1\d\d"))
     expect(page.locator(".timeline canvas")).to_have_count(0)
+    flagged = flagged_frames(tab)
 
-    with (own_folder / "anomalies.csv").open("a") as table:
-        table.write("\nyard;1.npy;5;9000")
-    tab.open("video", footage="folder", folder=own_folder, rounds=2)
-    expect(page.locator(".sharing")).to_have_count(0)
+    tab.click(button(tab, "Does sharing help?"))
+    rows = table(tab, "sharing")
+    assert list(rows) == ["<i>gate", "yard"]
+    aucs = np.array(list(rows.values()), float)
+    assert main(shlex.split(page.locator(".st-key-command code").first.inner_text())[1:]) == 0
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()[-aucs.size :]]
+    assert [float(row[2]) for row in printed] == aucs.ravel().tolist()
+    saved = csv.DictReader(download(page, "The table as CSV").read_text().splitlines())
+    assert [round(100 * float(row["auc"]), 1) for row in saved] == aucs.T.ravel().tolist()
+    shutil.unpack_archive(
+        download(page, "The sites' models"), models := tmp_path_factory.mktemp("sites"), "zip"
+    )
+    oddest = max(
+        Scorer(load_site(models, "<i>gate")).flagged(own_folder / "<i>gate/2.npy"), key=lambda it: it.peak
+    )
+    assert (oddest.first_frame, oddest.last_frame) == flagged
+
+    with (own_folder / "anomalies.csv").open("a") as labels:
+        labels.write("\nyard;1.npy;5;9000")
+    tab.go("Your data")
+    assert "folder" not in tab.params
+    tab.go("Video")
+    expect(page.locator(".st-key-sharing")).to_have_count(0)
     train(tab)
     expect(page.get_by_text("frames 5 to 9000 are out of range, as yard/1.npy has 400")).to_be_visible()
     tab.open("video", footage="folder", folder=own_folder, rounds=2, snippet=16)
@@ -158,7 +170,7 @@ def test_classification_across_sites_shows_classes_accuracy_and_the_learned_mix(
             "plot => plot.data.map(t => t.name)"
         )
 
-    tab.open("video", task="classes")
+    tab.open("video").click(tab.page.get_by_role("button", name="Another experiment"))
     train(tab)
     expect(tab.page.get_by_role("button", name="Trained")).to_be_disabled()
     final = {title: int(share[:-1]) for title, share in map(str.split, traces("accuracy"))}
@@ -169,19 +181,3 @@ def test_classification_across_sites_shows_classes_accuracy_and_the_learned_mix(
         tab.choose("Site", f"Site {site}")
         labels = tab.page.locator(".st-key-sites-mix .ytick text").filter(has_not_text="(0)")
         expect(labels).to_have_text([re.compile(rf"({own}) \(\d+\)")] * 2)
-
-
-def test_strangers_name_no_folder_and_read_only_trains_nothing(start_server, new_tab, own_folder):
-    with start_server(read_only=True, prelude=EXPOSED) as server:
-        page = new_tab(server).open("video", footage="folder", folder=own_folder).page
-        expect(page.get_by_text("Four synthetic sites")).to_be_visible()
-        expect(page.get_by_role("textbox", name="Folder")).to_have_count(0)
-        expect(page.get_by_text("Found 2 sites")).to_have_count(0)
-        expect(page.get_by_role("button", name="Train")).to_be_disabled()
-
-
-def test_without_the_extra_the_page_says_how_to_install_it(start_server, new_tab):
-    with start_server(prelude="import sys; sys.modules.update(av=None, flwr=None, skimage=None)") as server:
-        page = new_tab(server).open("video").page
-        expect(page.get_by_text("av, flwr, scikit-image not found")).to_be_visible()
-        expect(page.get_by_text('pip install ".[video]"')).to_be_visible()

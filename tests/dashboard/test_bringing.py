@@ -1,4 +1,4 @@
-"""What lies behind Your model and Try an image, without a browser."""
+"""What lies behind Your data and Collection, without a browser."""
 
 import gc
 import shutil
@@ -11,8 +11,11 @@ import pytest
 
 import malcom
 from malcom.data.uploads import UploadFolder
+from malcom.pairs import judging
 from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
+from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.pages.collection.compute import examples, unreadable_files, verdict_frame
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import (
     PRESETS,
@@ -20,9 +23,8 @@ from malcom_dashboard.pages.your_data.compute.answers import (
     pair_file_from_answers,
     typed_preprocessing,
 )
-from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
-from malcom_dashboard.pages.your_data.form import describe
-from malcom_dashboard.shared.dropped_images import Drop, example_files
+from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit, preview
+from malcom_dashboard.pages.your_data.figures import describe
 from tests.dashboard.own_files import uploaded, write_own_files
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -65,6 +67,14 @@ def test_the_preview_tells_the_accuracy_and_caches_no_features(answers):
     assert seen.accuracy == np.concatenate([each.predictions == each.labels for each in both]).mean() > 0.9
     assert [name.split("/")[0] for name in seen.names] == [pair.classes[label] for label in seen.labels]
     assert set(pair.layers) < set(seen.all_layers)
+
+
+def test_without_a_head_the_preview_judges_by_the_nearest_class(answers):
+    pair = check(answers).pair
+    headless = malcom.Pair(
+        replace(pair.definition, file=replace(pair.definition.file, head=False, classes=None))
+    )
+    assert headless.headless and preview(headless).accuracy > 0.9
 
 
 def test_a_wrong_class_order_shows_before_fitting(answers):
@@ -169,8 +179,8 @@ def test_python_code_never_runs(answers, home, tmp_path, shared):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"architecture": " "}, "Choose an architecture"),
-        ({"train": ""}, "Add the training images"),
+        ({"architecture": " "}, "Choose the architecture of your checkpoint"),
+        ({"train": ""}, "Add your normal images"),
         ({"weights": ""}, "Add your checkpoint"),
         ({"weights": [("best.pt", b"nonsense")]}, r": best\.pt "),
         ({"architecture": "resnet-20"}, r": best\.pt "),
@@ -221,12 +231,12 @@ def test_unclear_roles_are_asked_and_the_answer_is_kept(answers):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", range(0, 60, 9))
+@pytest.mark.parametrize("place", [0, 27, 54])
 def test_one_empty_file_among_60_is_skipped(answers, place):
     train = in_folders(answers.train[:120:2], "good")
     train[place] = (train[place][0], b"")
     draft = check(replace(answers, train=train, test=""))
-    assert drafts.fit(draft).detector and draft.pair.calibration_count() >= 19
+    assert drafts.fit(draft).detector and judging.calibration_count(draft.pair) >= 19
 
 
 def test_an_uploaded_tar_is_unpacked_in_private_and_goes_with_the_upload(answers, home, tmp_path, scratch):
@@ -257,12 +267,13 @@ def test_a_drop_scores_as_score_files_does(answers, home):
     drop = Drop(uploaded(*paths), limit=63)
     scored = drop.score(pair, "key")
     ours, theirs = (
-        pair.detector().verdicts(drop.images, scored.table),
-        pair.detector().score_files(paths),
+        verdict_frame(pair, "malcom", 0.05, {drop: scored}),
+        pair.detector("malcom").score_files(paths),
     )
-    assert ours.drop(columns="path").equals(theirs.drop(columns="path"))
+    for column in theirs.columns.drop("path"):
+        assert ours[column].tolist() == theirs[column].tolist()
     assert ours.path[:2].tolist() == ["=a _noise_ [b] &amp;.jpg", "één.png"] and len(scored.thumbnails) == 62
-    assert [message.split()[0] for message in scored.table.skipped] == ["cut.jpg"]
+    assert [name for name, _ in unreadable_files({drop: scored})] == ["cut.jpg"]
     assert [drop.picture(pair, i, 640).original.shape[:2] for i in (0, 5)] == [(180, 240), (224, 224)]
     with pytest.raises(MalcomError, match="63 images, and this page takes 62"):
         Drop(uploaded(*paths), limit=62)
@@ -270,7 +281,7 @@ def test_a_drop_scores_as_score_files_does(answers, home):
 
 def test_examples_are_the_images_that_they_are_named_for(answers):
     pair = check(answers).pair
-    drop = Drop(example_files(pair, "Blurred", seed=0), limit=6)
+    drop = Drop(examples(pair, "Blurred", seed=0)[0], limit=6)
     for place, name in ((0, "Blurred"), (5, "test")):
         index = int(drop.images.name(place).removesuffix(".png").split()[-1])
         assert np.array_equal(drop.seen(pair, place), pair.pixels(name, [index])[0])

@@ -1,6 +1,8 @@
-"""What the pages say of a pair that was made on *Your model*, and what the form keeps of it."""
+"""Your data, Compare and Video without a browser: what the form keeps, and what the pages say."""
 
 import shlex
+import sys
+from dataclasses import replace
 
 import pytest
 from streamlit.testing.v1 import AppTest
@@ -9,7 +11,9 @@ import malcom
 from malcom.cli import main
 from malcom.pairs import saved
 from malcom_dashboard import registry, server, ui, visitor
-from malcom_dashboard.pages.your_data import form as your_model_form
+from malcom_dashboard.pages.your_data import form
+from malcom_dashboard.pages.your_data.compute import drafts
+from malcom_dashboard.pages.your_data.compute.answers import DEFAULT_NETWORK
 from tests.dashboard.own_files import write_own_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
@@ -20,7 +24,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("MALCOM_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(server.Settings, "exposed", False)
-    monkeypatch.setattr(your_model_form, "ARCHITECTURES", ["resnet-8", "torchvision:resnet18"])
+    monkeypatch.setattr(form, "ARCHITECTURES", ["resnet-8", "torchvision:resnet18"])
     owner = visitor.Visitor(False)
     monkeypatch.setattr(visitor, "current", lambda: owner)
     yield write_own_files(tmp_path)
@@ -55,13 +59,24 @@ def text_of(app):
 
 
 def described(home, **paths):
-    app = visit("your-model")
+    app = visit("your-data")
     app.selectbox("own-architecture").select("resnet-8")
     app.selectbox("own-preset").select("MNIST")
     for name, path in ({"weights": "best.pt", "train": "digits"} | paths).items():
         app.text_input(f"own-{name}-path").input(str(home / path))
     app.text_area("own-classes").input(", ".join("01234567"))
     return press(app, "Check")
+
+
+def test_images_alone_get_the_default_network_but_only_after_a_click(home, monkeypatch):
+    def refuse(file, **_):
+        raise malcom.MalcomError(f"Asked for {file.architecture} with the weights {file.weights}")
+
+    monkeypatch.setattr(drafts, "open_pair", refuse)
+    app = visit("your-data").text_input("own-train-path").input(str(home / "digits")).run()
+    assert f"Downloads the pretrained network {DEFAULT_NETWORK}" in text_of(app).replace(":small[]", "")
+    said = press(app, "Check").error[0].value.replace("\\", "").replace(":small[]", "")
+    assert said == f"Asked for {DEFAULT_NETWORK} with the weights None"
 
 
 def test_a_pair_without_a_threshold_says_plainly_what_it_lacks(home):
@@ -73,6 +88,8 @@ def test_a_pair_without_a_threshold_says_plainly_what_it_lacks(home):
     assert [each.value for each in other.info] == [each.value for each in app.info]
     assert "needs test images" in other.info[0].value and "`" not in other.info[0].value
     assert "Add test images" in text_of(other) and "Test accuracy" not in text_of(other)
+
+    assert "OOD images that score lowest" in text_of(visit("compare", view="mistakes", pair=saved.ids()[0]))
 
     app.text_input("own-test-path").input(str(home / "held")).run()
     assert app.text_area("own-classes").value  # It is still the same network.
@@ -117,3 +134,19 @@ def test_the_leaderboards_caption_counts_the_sets_of_its_means(home):
     registry.put_first([registry.entry_for(pair)])
     caption = f"Mean AUROC on {len(pair.ood_sets) - 2} OOD sets (not counting 2 sets"
     assert caption in text_of(visit("compare", detector="malcom"))
+
+
+def test_video_takes_no_folder_from_a_remote_visitor_and_a_classroom_trains_nothing(home, monkeypatch):
+    monkeypatch.setattr(server.Settings, "exposed", True)
+    monkeypatch.setattr(server, "settings", replace(server.settings, read_only=True))
+    monkeypatch.setattr("malcom_dashboard.pages.video.compute.demo_stills", lambda _: {})
+    app = visit("video", footage="folder", folder=str(home))
+    assert "synthetic sites" in text_of(app) and not app.text_input
+    assert next(button for button in app.button if button.label == "Train").disabled
+
+
+def test_without_the_video_extra_the_page_says_how_to_install_it(home, monkeypatch):
+    for name in "av", "flwr", "skimage":
+        monkeypatch.setitem(sys.modules, name, None)
+    app = visit("video")
+    assert "av, flwr, scikit-image not found" in app.info[0].value and ".[video]" in app.code[0].value

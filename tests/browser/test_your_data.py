@@ -23,6 +23,8 @@ def home(tmp_path_factory):
 
 def name_architecture(tab, name):
     box = tab.page.get_by_role("combobox", name="Architecture")
+    if not box.is_visible():
+        tab.click(tab.page.get_by_text("Optional: your own network"))
     box.click()
     box.fill(name)
     tab.page.get_by_role("option", name=f"Add: {name}").click()
@@ -66,40 +68,6 @@ def download(tab, button, folder):
     return path
 
 
-def test_from_typed_paths_to_a_verdict(tab, home):
-    page = tab.open("your-model").page
-    press(tab, "Check", until="Choose an architecture")
-    name_architecture(tab, "net.py:build")
-    choose_mnist_preprocessing(tab)
-    type_in(tab, "Checkpoint", home / "best.pt")
-    type_in(tab, "Training images", home / "digits")
-    press(tab, "Check", until="is Python code")
-    name_architecture(tab, "resnet-8")
-    check_new_images(tab)
-    expect(page.locator(".own-sample img")).to_have_count(12)
-    expect(page.locator(".own-facts")).to_contain_text("Accuracy on 160 images")
-    expect(page.get_by_text("keeps near copies")).to_be_visible()
-    expect(page.locator("table.plain")).to_contain_text(re.compile(r"digits.+normal \(train\)160"))
-
-    page.get_by_role("combobox", name="Taps").click()
-    page.keyboard.type("layer2.0.conv1")
-    tab.click(page.get_by_role("option", name="layer2.0.conv1").first)
-    page.keyboard.press("Escape")
-    tab.go("Try an image")
-    page.get_by_role("link", name="Use your own network").click()
-    expect(page.locator(".st-key-own-choices")).to_contain_text("layer2.0.conv1")
-    press(tab, "Fit the detector", until="digits · resnet-8 is ready")
-
-    tab.open("your-model", **tab.params)  # a reload
-    press(tab, "Try an image", until="What counts as normal here")
-    with tab.rerun():
-        page.locator("input[type=file]").set_input_files(next((home / "pictures").glob("=*")))
-    expect(page.locator(".verdict-card")).to_contain_text("Out of distribution")
-    press(tab, "Open in Inspect", until="Layer and channel")
-    page.get_by_role("combobox", name="Layer and channel").click()
-    expect(page.get_by_role("option", name="layer2.0.conv1")).to_be_visible()
-
-
 def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_tab, home, tmp_path):
     scratch, mine = tmp_path / "tmp", shutil.copytree(home, tmp_path / "mine")
     scratch.mkdir()
@@ -110,12 +78,12 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
         assert owner.page.goto(server.url).status == 403
         owner.page.goto(server.link)
         assert "token" not in owner.params
-        owner.open("your-model")
+        owner.open("your-data")
         expect(owner.page.get_by_role("radio", name="Path")).to_have_count(0)
         name_architecture(owner, "resnet-8")
         choose_mnist_preprocessing(owner)
         upload(owner, "weights", mine / "best.pt")
-        owner.page.get_by_role("radio", name="Upload a folder").first.click()
+        owner.page.locator(".st-key-source-train").get_by_role("radio", name="Upload a folder").click()
         expect(owner.page.locator(".st-key-own-train-folder")).to_be_visible()
         upload(owner, "train", mine / "digits")
         check_new_images(owner)
@@ -126,9 +94,9 @@ def test_a_shared_server_takes_uploads_and_keeps_them_private(start_server, new_
         saved, pair_file = (download(owner, button, mine) for button in ("Detector (", "Pair file"))
 
         assert not (server.log.parent / "data").exists()
-        expect(owner.open("your-model", **owner.params).page.get_by_text("is ready")).to_be_visible()
+        expect(owner.open("your-data", **owner.params).page.get_by_text("is ready")).to_be_visible()
 
-        other = new_tab(server).open("your-model", **owner.params)
+        other = new_tab(server).open("your-data", **owner.params)
         assert "digits" not in other.page.locator("body").text_content()
         other.click(other.page.get_by_role("radio", name="I have a pair file"))
         upload(other, "pair", [pair_file, mine / "best.pt"])
@@ -157,7 +125,7 @@ drafts.fit = held
 
 
 def upload_and_check(tab, home):
-    tab.open("your-model")
+    tab.open("your-data")
     name_architecture(tab, "resnet-8")
     choose_mnist_preprocessing(tab)
     for source, name in (("weights", "best.pt"), ("train", "digits.zip")):
@@ -169,57 +137,17 @@ def upload_and_check(tab, home):
 
 def verdict(tab, picture):
     """The card's text, with its score and p-value."""
-    tab.go("Try an image")
+    tab.go("Collection")
     with tab.rerun():
         tab.page.locator("input[type=file]").set_input_files(picture)
     return tab.page.locator(".st-key-card").inner_text()
 
 
-def test_a_pair_outlives_a_killed_server_and_can_be_renamed_and_removed(
-    start_server, new_tab, home, tmp_path
-):
-    env = {"MALCOM_DATA": str(tmp_path / "my data"), "TMPDIR": str(tmp_path / "tmp")}
+def test_a_fit_outlives_a_closed_tab_and_its_pair_a_killed_server(start_server, new_tab, home, tmp_path):
+    data, picture = tmp_path / "my data", home / "pictures" / "één.png"
+    env = {"MALCOM_DATA": str(data), "TMPDIR": str(tmp_path / "tmp")}
     (tmp_path / "tmp").mkdir()
-    picture = home / "pictures" / "één.png"
-    with start_server(env=env) as server:
-        tab = new_tab(server)
-        upload_and_check(tab, home)
-        press(tab, "Fit the detector", until="digits · resnet-8 is ready")
-        command = shlex.split(tab.page.get_by_test_id("stCode").last.inner_text())
-        before = verdict(tab, picture)
-        assert "more unusual than" in before
-        tab.check()
-        tab.page.goto("about:blank")
-        server.process.kill()
-        server.process.join()
-    shutil.rmtree(tmp_path / "tmp")
-    (tmp_path / "tmp").mkdir()
-
-    with start_server(env=env) as server:
-        tab = new_tab(server).open("try")
-        page = tab.page
-        tab.choose("Model and data", "digits · resnet-8")
-        assert verdict(tab, picture) == before
-        assert command[:2] == ["malcom", "fit"] and main([*command[1:4], str(tmp_path / "out")]) == 0
-        assert len(malcom.load(tmp_path / "out").score_files(picture)) == 1
-
-        tab.go("Your model")
-        tab.click(page.get_by_role("button", name="Rename"))
-        type_in(tab, "New name", "My *digits*")
-        press(tab, "Save the name", until="My *digits* is ready")
-        expect(page.get_by_role("combobox", name="Model and data")).to_have_value("My *digits*")
-        assert malcom.open_pair(command[2]).name == "My *digits*"
-
-        tab.click(page.get_by_role("button", name="Remove"))
-        assert list((tmp_path / "my data").rglob("best.pt"))
-        tab.click(page.get_by_role("button", name="Remove for good"))
-        expect(page.locator(".st-key-own-pairs")).to_have_count(0)
-        assert "pair" not in tab.params
-        assert [path.name for path in (tmp_path / "my data/pairs").iterdir()] in ([], [".lock"])
-
-
-def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, new_tab, home):
-    with start_server(prelude=HELD_FITS) as server:
+    with start_server(env=env, prelude=HELD_FITS) as server:
         (hold := server.log.parent / "hold").touch()
         tab = new_tab(server)
         page, corner = tab.page, tab.page.locator(".st-key-job-corner")
@@ -233,7 +161,7 @@ def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, ne
         expect(corner).to_contain_text("Held: 1 of 4")
         page.reload()
         expect(corner).to_contain_text("Held: 1 of 4")
-        page.get_by_text("Describe the network").click()
+        page.get_by_text("Bring your images").click()
         page.get_by_text("Optional: test images").click()
         type_in(tab, "in the picker", "Typed late")
         page.keyboard.press("Tab")
@@ -242,9 +170,9 @@ def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, ne
         expect(corner).to_contain_text(re.compile("Fitting digits · resnet-8.*Held: 1 of 4.*Stop"))
 
         page.goto("about:blank")
-        assert not list(server.log.parent.glob("data/pairs/*/pair.toml"))
+        assert not list(data.glob("pairs/*/pair.toml"))
         hold.unlink()
-        tab._wait_until(lambda: list(server.log.parent.glob("data/pairs/typed-late-*/pair.toml")))
+        tab._wait_until(lambda: list(data.glob("pairs/typed-late-*/pair.toml")))
         tab.open("video")
         expect(corner).to_contain_text("Done")
         corner.get_by_role("link", name="Show").click()
@@ -253,18 +181,49 @@ def test_a_fit_stays_in_sight_and_the_form_stays_as_it_was_left(start_server, ne
         expect(corner.get_by_text("Done")).to_have_count(0)
 
         if not page.get_by_role("combobox", name="Architecture").is_visible():
-            tab.click(page.get_by_text("Describe another network"))
+            tab.click(page.get_by_text("Bring other images"))
         expect(page.get_by_role("combobox", name="Architecture")).to_have_value("resnet-8")
         expect(page.locator(".st-key-source-train")).to_contain_text("digits.zip")
         name_architecture(tab, "resnet-14")
         expect(page.get_by_role("textbox", name="in the picker", include_hidden=True)).to_have_value("")
         press(tab, "Check", until="resnet-14 ")
-        for _ in range(2):
-            expect(page.get_by_test_id("stAlert")).to_contain_text("best.pt")
-            expect(page.locator(".own-step.ahead")).to_have_count(2)
-            expect(page.get_by_text("Typed late is ready")).to_be_visible()
-            tab.go("Video")
-            tab.go("Your model")
+        tab.go("Video")
+        tab.go("Your data")
+        expect(page.get_by_role("alert")).to_contain_text("best.pt")
+        expect(page.locator(".own-step.ahead")).to_have_count(2)
+        expect(page.get_by_text("Typed late is ready")).to_be_visible()
+
+        command = shlex.split(page.locator(".st-key-halves-ready code").last.inner_text())
+        before = verdict(tab, picture)
+        assert "more unusual than" in before
+        tab.check()
+        tab.page.goto("about:blank")
+        server.process.kill()
+        server.process.join()
+    shutil.rmtree(tmp_path / "tmp")
+    (tmp_path / "tmp").mkdir()
+
+    with start_server(env=env) as server:
+        tab = new_tab(server).open("collection")
+        page = tab.page
+        tab.choose("Model and data", "Typed late")
+        assert verdict(tab, picture) == before
+        assert command[:2] == ["malcom", "fit"] and main([*command[1:4], str(tmp_path / "out")]) == 0
+        assert len(malcom.load(tmp_path / "out").score_files(picture)) == 1
+
+        tab.go("Your data")
+        tab.click(page.get_by_role("button", name="Rename"))
+        type_in(tab, "New name", "My *digits*")
+        press(tab, "Save the name", until="My *digits* is ready")
+        expect(page.get_by_role("combobox", name="Model and data")).to_have_value("My *digits*")
+        assert malcom.open_pair(command[2]).name == "My *digits*"
+
+        tab.click(page.get_by_role("button", name="Remove"))
+        assert list(data.rglob("best.pt"))
+        tab.click(page.get_by_role("button", name="Remove for good"))
+        expect(page.locator(".st-key-own-pairs")).to_have_count(0)
+        assert "pair" not in tab.params
+        assert [path.name for path in (data / "pairs").iterdir()] in ([], [".lock"])
 
 
 def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_moves(
@@ -272,32 +231,47 @@ def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_m
 ):
     mine = shutil.copytree(home, tmp_path / "mine")
     with start_server() as server:
-        tab = new_tab(server).open("your-model")
+        tab = new_tab(server).open("your-data")
         page = tab.page
+        press(tab, "Check", until="Add your normal images")
         name_architecture(tab, "resnet-8")
         choose_mnist_preprocessing(tab)
         type_in(tab, "Checkpoint", mine / "best.pt")
-        type_in(tab, "Training images", mine / "digits")
+        type_in(tab, "Normal images", mine / "digits")
         press(tab, "Check", until="Was the network trained on these images?")
+        expect(page.locator(".own-sample img")).to_have_count(12)
+        expect(page.locator(".own-facts")).to_contain_text("Accuracy on 160 images")
+        expect(page.locator(".st-key-counts table")).to_contain_text(
+            re.compile(r"digits.+normal \(train\)160")
+        )
         press(tab, "Yes, it was trained", until="Verdicts need at least 38")
         tab.click(page.get_by_role("button", name="Add test images"))
         type_in(tab, "Test images", mine / "held")
         press(tab, "Check", until="It should take about")
 
+        page.get_by_role("combobox", name="Layers whose").click()
+        page.keyboard.type("layer2.0.conv1")
+        tab.click(page.get_by_role("option", name="layer2.0.conv1").first)
+        page.keyboard.press("Escape")
+        tab.go("Video")
+        tab.go("Your data")
+        expect(page.locator(".st-key-own-choices")).to_contain_text("layer2.0.conv1")
+
         (mine / "digits").rename(mine / "away")
         press(tab, "Fit the detector", until="The fit failed")
-        expect(page.locator(".st-key-step-2").get_by_test_id("stAlert")).to_contain_text("does not exist")
+        expect(page.locator(".st-key-step-2").get_by_role("alert")).to_contain_text("does not exist")
         expect(page.get_by_text("Fitting digits")).to_have_count(0)
         (mine / "away").rename(mine / "digits")
         press(tab, "Try again", until="is ready")
         expect(page.get_by_text("95% interval")).to_be_visible()
+        assert "layer2.0.conv1" in next(server.log.parent.glob("data/pairs/*/pair.toml")).read_text()
 
         (mine / "digits").rename(mine / "away")
-        tab.go("Try an image")
-        expect(page.get_by_test_id("stAlert")).to_contain_text(f"{mine / 'digits'} is missing")
+        tab.go("Collection")
+        expect(page.get_by_role("alert")).to_contain_text(f"{mine / 'digits'} is missing")
         with tab.rerun():
             page.locator("input[type=file]").set_input_files(next((mine / "pictures").glob("=*")))
-        expect(page.locator("table.plain")).to_contain_text("Out of distribution")
+        expect(page.locator(".st-key-page table")).to_contain_text("Out of distribution")
         expect(page.get_by_text("Judged by MALCOM fused, at 5% false alarms")).to_be_visible()
         type_in(tab, "Where is digits now?", mine / "pictures")
         press(tab, "Use this path", until="These are not the fitted images")
@@ -305,14 +279,7 @@ def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_m
         press(tab, "Use this path", until="What counts as normal here")
 
         next((mine / "away/7").iterdir()).unlink()
-        tab.go("Your model")
-        expect(page.get_by_test_id("stAlert")).to_contain_text("has changed since the fit")
+        tab.go("Your data")
+        expect(page.get_by_role("alert")).to_contain_text("has changed since the fit")
         expect(page.get_by_text("is ready")).to_have_count(0)
         press(tab, "Refit", until="is ready")
-
-
-def test_the_video_page_is_as_it_was_left(tab, tmp_path):
-    tab.open("video", footage="folder", folder=tmp_path, rounds=2).go("Your model")
-    assert "folder" not in tab.params
-    tab.go("Video")
-    assert tab.params == {"footage": "folder", "folder": str(tmp_path), "rounds": "2"}
