@@ -24,10 +24,10 @@ from malcom import open_pair
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom.table import Layer
-from malcom_dashboard.pages.compare.mistakes import RATES
 from malcom_dashboard.pages.debug.health.figures import ORDERS
 from malcom_dashboard.pages.inspect.compute import IMAGE_ORDERS
 from malcom_dashboard.pages.learn.lessons import LESSONS
+from malcom_dashboard.selection import RATES
 
 ROUNDS = 5
 DETECTORS = ["malcom", "baseline", "knn", "energy", "mahalanobis"]

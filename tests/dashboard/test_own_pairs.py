@@ -32,15 +32,14 @@ def home(tmp_path, monkeypatch):
 
 
 def draw(page):
-    from malcom_dashboard import navigation, selection, sidebar, ui
+    from malcom_dashboard import navigation, sidebar, ui
 
     navigation.route()
+    pickers = sidebar.Pickers()
+    pickers.begin()
     with ui.errors_as_sentences():
         navigation.render(page)
-    if picked := selection.peek():
-        pickers = sidebar.Pickers()
-        pickers.show(picked)
-        pickers.finish()
+    pickers.finish([])
 
 
 def visit(page, **params):

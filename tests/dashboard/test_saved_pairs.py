@@ -11,7 +11,7 @@ import pytest
 import malcom
 from malcom.cli import main
 from malcom.data.uploads import UploadFolder
-from malcom.pairs import kept, saved
+from malcom.pairs import IN_DISTRIBUTION, kept, saved
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from malcom_dashboard import registry, visitor
@@ -48,8 +48,8 @@ def files():
     return {path.relative_to(saved.folder()).as_posix(): path.read_bytes() for path in found}
 
 
-def become(monkeypatch, stranger):
-    who = visitor.Visitor(stranger)
+def become(monkeypatch, remote):
+    who = visitor.Visitor(remote)
     monkeypatch.setattr(visitor, "current", lambda: who)
 
 
@@ -66,7 +66,7 @@ def test_the_dashboard_runs_no_code_from_a_saved_pair(file, tmp_path, monkeypatc
     path = saved.pair_path(id_ := save(file))
     path.write_text(replace(file, architecture="net.py:build").to_toml())
     path.with_name("net.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    become(monkeypatch, stranger=False)
+    become(monkeypatch, remote=False)
     with pytest.raises(MalcomError, match="runs Python code"):
         registry.open_entry(registry.own_entries()[id_])
     assert not (tmp_path / "ran").exists()
@@ -115,22 +115,22 @@ def test_a_kill_while_saving_leaves_the_old_state_whole(file):
     assert files() == before
 
 
-def test_a_stranger_neither_sees_nor_changes_saved_pairs(file, monkeypatch):
+def test_a_remote_visitor_neither_sees_nor_changes_saved_pairs(file, monkeypatch):
     ids = {save(file) for _ in range(registry.MAX_OWN + 2)}
     before = files()
-    become(monkeypatch, stranger=True)
+    become(monkeypatch, remote=True)
     assert not ids & set(registry.visitors_entries())
     registry.remove_own(min(ids))
     with pytest.raises(MalcomError):
         registry.rename_own(min(ids), "Theirs")
-    become(monkeypatch, stranger=False)
+    become(monkeypatch, remote=False)
     assert files() == before and ids < set(registry.visitors_entries())
 
 
 def test_a_damaged_pair_file_costs_only_itself_and_can_be_removed(file, monkeypatch):
     good, bad = save(file), save(file)
     saved.pair_path(bad).write_text("[model")
-    become(monkeypatch, stranger=False)
+    become(monkeypatch, remote=False)
     assert list(registry.own_entries()) == [good] and "not valid TOML" in registry.unreadable_saved()[bad]
     registry.remove_own(bad)
     assert saved.ids() == [good]
@@ -147,17 +147,17 @@ def test_an_uploaded_project_folder_opens_the_same_images_once_saved(tmp_path):
         '[data]\ntrain = "meta/lists/train.txt"\ntest = "held.zip"\n'
     )
     draft = drafts.check(uploaded(home), shared=False, device="cpu")
-    expected = [draft.pair.images(name).fingerprint() for name in registry.CORE_SETS]
+    expected = [draft.pair.images(name).fingerprint() for name in IN_DISTRIBUTION]
     id_ = saved.save(draft.file, draft.uploads.path)
     draft.uploads.remove()
     pair = malcom.open_pair(saved.pair_path(id_))
-    assert [pair.images(name).fingerprint() for name in registry.CORE_SETS] == expected
+    assert [pair.images(name).fingerprint() for name in IN_DISTRIBUTION] == expected
 
 
 @pytest.fixture
 def from_paths(tmp_path, monkeypatch):
     """A fitted and saved pair that names its files by their paths: its id, their folder, and its scores."""
-    become(monkeypatch, stranger=False)
+    become(monkeypatch, remote=False)
     (tmp_path / "home").mkdir()
     home = write_own_files(tmp_path / "home")
     paths = (str(home / name) for name in ("digits", "best.pt", "held"))
@@ -232,7 +232,7 @@ train = "digits"
 
 @pytest.mark.slow
 def test_a_pair_saved_in_format_1_keeps_its_verdicts(tmp_path, monkeypatch):
-    become(monkeypatch, stranger=False)
+    become(monkeypatch, remote=False)
     path = saved.pair_path(id_ := "digits-resnet-8-5cf8cf83")
     path.parent.mkdir(parents=True)
     home = write_own_files(path.parent)

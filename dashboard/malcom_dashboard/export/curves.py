@@ -5,11 +5,13 @@ from malcom.analysis.outlines import outline
 from malcom.pairs import judging
 from malcom_dashboard import look
 from malcom_dashboard.attempts import failures
+from malcom_dashboard.components import ledger
 from malcom_dashboard.export.page import Option, Page, caption, terms
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.pages.compare import alarms, mistakes, score_tables
-from malcom_dashboard.pages.compare import diagnose_figures as diagnose
-from malcom_dashboard.pages.compare.figures import CURVES, curves_figure
+from malcom_dashboard.pages.compare.figures import CURVES, DOTS, curves_figure, metrics_table
+from malcom_dashboard.pages.compare.mistakes import alarms
+from malcom_dashboard.pages.compare.mistakes.compute import operating_point
+from malcom_dashboard.pages.compare.mistakes.figures import alarm_scene
 from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
 
@@ -48,9 +50,9 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
     styles = {name: look.line(name) for name in wanted if name not in failed}
 
     def slider(name: str, rate: float) -> Option:
-        rates = sorted({*mistakes.possible_rates(pair), rate})
-        points = [mistakes.operating_point(pair, name, ood, each) for each in rates]
-        scene = diagnose.alarm_scene(name, points, judging.calibration_count(pair), with_precision=True)
+        rates = sorted({*picked.rates, rate})
+        points = [operating_point(pair, name, ood, each) for each in rates]
+        scene = alarm_scene(name, points, judging.calibration_count(pair), with_precision=True)
         return Option(styles[name].title, page.mount(alarms.COMPONENT, scene | {"step": rates.index(rate)}))
 
     sliders = []
@@ -60,17 +62,10 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
 
     contenders = [Contender(name, pair.scores(name, "test"), pair.scores(name, ood)) for name in styles]
     outlines = {styles[each.name]: outline(each.in_scores, each.out_scores) for each in contenders}
-    charts = (
-        tag(
-            "div",
-            tag("h3", title),
-            page.chart(
-                curves_figure(kind, {style: getattr(each, kind) for style, each in outlines.items()}),
-                sentence,
-            ),
-        )
-        for kind, (title, sentence) in CURVES.items()
-    )
+    standings, charts = judge(contenders, pair.settings.seed), []
+    for kind, (title, sentence) in CURVES.items():
+        figure = curves_figure(kind, {style: getattr(each, kind) for style, each in outlines.items()})
+        charts.append(tag("div", tag("h3", title), page.chart(figure, sentence)))
     sizes = (len(pair.features(name)) for name in ("test", ood))
     return join(
         tag(
@@ -84,11 +79,11 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
         sliders,
         tag("h2", "All thresholds, side by side"),
         terms(CURVE_TERMS),
-        score_tables.legend(styles.values()),
         tag("div.beside", charts),
+        caption(DOTS),
         tag("h2", "In numbers"),
         terms(TABLE_TERMS),
-        score_tables.metrics_table(judge(contenders, pair.settings.seed), styles),
+        page.mount(ledger.COMPONENT, ledger.view(metrics_table(standings, styles))),
         caption("In percent, the best in bold. Normal images are the positive class, except in AUPR-out."),
     )
 

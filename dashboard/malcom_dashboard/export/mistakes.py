@@ -14,7 +14,7 @@ from malcom_dashboard.components.cells import Table
 from malcom_dashboard.export.inspect import thumbnail
 from malcom_dashboard.export.page import Option, Page, caption, headline, terms
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.pages.compare.mistakes import hardest_rows, operating_point
+from malcom_dashboard.pages.compare.mistakes.compute import hardest_rows, operating_point
 from malcom_dashboard.pages.inspect.why import figures
 from malcom_dashboard.pages.inspect.why.compute import give_reasons
 from malcom_dashboard.pages.learn.compute import plainly

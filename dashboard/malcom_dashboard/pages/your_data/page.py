@@ -163,7 +163,7 @@ def _describe(work: Work, has_pair: bool) -> ui.Place:
 def _check(work: Work, read: Callable[[], Answers | Given], normal: Sequence[str] = ()) -> None:
     work.discard()
     work.checked = work.form.answers
-    shared, device = visitor.current().stranger, server.settings.device
+    shared, device = visitor.current().remote, server.settings.device
     try:
         request = read()
         work.start_check(
@@ -210,7 +210,7 @@ def _review(work: Work, draft: Draft) -> None:
         return
     if work.failure:
         st.error(words.markdown(f"The fit failed. {work.failure}"), icon=":material/error:")
-    full = visitor.current().stranger and len(registry.own_entries()) >= registry.MAX_OWN
+    full = visitor.current().remote and len(registry.own_entries()) >= registry.MAX_OWN
     label = "Fit the detector" if pair.has_threshold else "Fit without verdicts"
     with st.container(horizontal=True, vertical_alignment="center"):
         if st.button(
@@ -306,7 +306,7 @@ def _start_fit(work: Work, draft: Draft) -> None:
         name = work.form.name if work.form.answers == checked else first_name  # it may have been typed since
         file = replace(draft.file, name=name or draft.file.name)
         id_ = None
-        if not owner.stranger:
+        if not owner.remote:
             try:
                 id_ = saved.save(file, draft.uploads.path, report, fitted.fit)
             except jobs.Stopped:

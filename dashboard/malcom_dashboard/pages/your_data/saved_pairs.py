@@ -13,7 +13,7 @@ import streamlit as st
 
 from malcom.data.locations import resolve
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
-from malcom.pairs import Pair, judging, saved
+from malcom.pairs import IN_DISTRIBUTION, Pair, judging, saved
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
@@ -170,7 +170,7 @@ def _detector_download(entry: registry.OfferedPair) -> DetectorDownload:
 
     def make(report: Progress) -> DetectorDownload:
         assert file is not None
-        pair.prepare(registry.CORE_SETS, report)
+        pair.prepare(IN_DISTRIBUTION, report)
         absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
         return _downloads.setdefault(pair, drafts.detector_download(pair, absolute))
 
@@ -188,7 +188,7 @@ def _detector_at(pair: Pair, done: DetectorDownload, rate: float) -> bytes:
 def _lifetime(entry: registry.OfferedPair) -> str:
     if entry.saved:
         return "It is saved on this machine, and will be here after a restart."
-    until = "you leave" if visitor.current().stranger else "the dashboard stops"
+    until = "you leave" if visitor.current().remote else "the dashboard stops"
     return f"It is not saved: it lasts, for you alone, until {until}."
 
 

@@ -8,15 +8,6 @@ from malcom.detectors.calibration import threshold
 from malcom.pairs import Pair, judging
 from malcom.table import NO_LABEL
 
-_PER_MILLE = (1, 2, 3, 5, 7, 10, 15, 20, 25, *range(30, 100, 10), *range(100, 200, 20), *range(200, 501, 50))
-RATES = tuple(value / 1000 for value in _PER_MILLE)
-
-
-def possible_rates(pair: Pair) -> list[float]:
-    """The pair's usual rate, and those of `RATES` at which the calibration images could flag anything."""
-    lowest = 1 / (judging.calibration_count(pair) + 1)
-    return sorted({judging.usual_rate(pair), *(rate for rate in RATES if rate >= lowest)})
-
 
 @dataclass(frozen=True)
 class OperatingPoint:

@@ -30,7 +30,7 @@ def show(picked: Selection, view: str) -> None:
             others = {name: title for name, title in picked.detectors.items() if name != detector}
             other = url.select("Against", "against", others, width=206)
         if has_threshold and view != "threshold":
-            rates = {rate: words.percent(rate) for rate in compute.possible_rates(picked.pair)}
+            rates = {rate: words.percent(rate) for rate in picked.rates}
             url.select("False alarms", "rate", rates, picked.rate, width=100)
     picked.require([detector, other] if other else [detector], "test", picked.ood)
     if not has_threshold:
@@ -42,7 +42,7 @@ def show(picked: Selection, view: str) -> None:
 
 
 def _threshold(picked: Selection, detector: str) -> None:
-    pair, ood, rates = picked.pair, picked.ood, compute.possible_rates(picked.pair)
+    pair, ood, rates = picked.pair, picked.ood, picked.rates
 
     def scene() -> dict[str, object]:
         points = [compute.operating_point(pair, detector, ood, rate) for rate in rates]
