@@ -18,7 +18,7 @@ from malcom.pairs.pair_file import PairFile
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
 from malcom.support.progress import Progress
-from malcom_dashboard import attempts, server, visitor
+from malcom_dashboard import attempts, fitted_files, server, visitor
 from malcom_dashboard.visitor import Visitor
 
 CORE_SETS = IN_DISTRIBUTION  # TEMPORARY
@@ -216,10 +216,8 @@ def refit(entry: OfferedPair, progress: Progress) -> None:
 
 def keep_fit(entry: OfferedPair, pair: Pair, progress: Progress) -> None:
     """Fit the default detector of `pair`, and keep it in the folder of the saved pair `entry`."""
-    from malcom_dashboard.pages.your_data.compute import drafts
-
     assert entry.file is not None
-    saved.keep(entry.id, drafts.fit_pair(pair, entry.file, progress).fit)
+    saved.keep(entry.id, fitted_files.fit_pair(pair, entry.file, progress).fit)
 
 
 def close(id_: str) -> None:

@@ -15,6 +15,7 @@ from malcom.pairs import judging
 from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
 from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.fitted_files import passes_to_fit
 from malcom_dashboard.pages.collection.compute import examples, unreadable_files, verdict_frame
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import (
@@ -23,7 +24,7 @@ from malcom_dashboard.pages.your_data.compute.answers import (
     pair_file_from_answers,
     typed_preprocessing,
 )
-from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit, preview
+from malcom_dashboard.pages.your_data.compute.preview import preview
 from malcom_dashboard.pages.your_data.figures import describe
 from tests.dashboard.own_files import uploaded, write_own_files
 

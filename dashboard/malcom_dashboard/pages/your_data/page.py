@@ -14,12 +14,12 @@ from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, server, ui, visitor, words
+from malcom_dashboard.fitted_files import passes_to_fit
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.your_data import review, saved_pairs
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import Answers, Given
 from malcom_dashboard.pages.your_data.compute.drafts import Draft
-from malcom_dashboard.pages.your_data.compute.preview import passes_to_fit
 from malcom_dashboard.pages.your_data.form import FORM, Form, offer_test_images
 
 HERE: jobs.Page = ("your-data", {})

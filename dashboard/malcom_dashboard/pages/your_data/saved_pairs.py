@@ -17,10 +17,9 @@ from malcom.pairs import IN_DISTRIBUTION, Pair, judging, saved
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
+from malcom_dashboard.fitted_files import DetectorDownload, detector_download
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.your_data import figures
-from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.drafts import DetectorDownload
 from malcom_dashboard.pages.your_data.form import MAX_NAME, offer_test_images
 
 DOWNLOAD = ":material/download:"
@@ -42,7 +41,7 @@ def pick(id_: str | None) -> None:
 def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None:
     """Draw the picked pair's figures, files and commands."""
     picked.prepare()
-    pair, done = picked.pair, _detector_download(entry)
+    pair, done = picked.pair, _fitted_files(entry)
     name, rate = pair.default_detector, picked.rate if pair.has_threshold else DEFAULT_FALSE_ALARM_RATE
     values = {"Detector": look.line(name).title}
     if (
@@ -165,14 +164,14 @@ def _change(box: str, action: Callable[[], None]) -> None:
         st.session_state["own-problem"] = str(error)
 
 
-def _detector_download(entry: registry.OfferedPair) -> DetectorDownload:
+def _fitted_files(entry: registry.OfferedPair) -> DetectorDownload:
     pair, file = registry.open_entry(entry), entry.file
 
     def make(report: Progress) -> DetectorDownload:
         assert file is not None
         pair.prepare(IN_DISTRIBUTION, report)
         absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
-        return _downloads.setdefault(pair, drafts.detector_download(pair, absolute))
+        return _downloads.setdefault(pair, detector_download(pair, absolute))
 
     done = jobs.run_unless(_downloads.get(pair), ("download", entry), "Fitting the detector", make)
     return replace(done, file=replace(done.file, name=entry.name))
@@ -180,7 +179,7 @@ def _detector_download(entry: registry.OfferedPair) -> DetectorDownload:
 
 def _detector_at(pair: Pair, done: DetectorDownload, rate: float) -> bytes:
     if rate != DEFAULT_FALSE_ALARM_RATE:
-        done = drafts.detector_download(pair, done.file, rate)
+        done = detector_download(pair, done.file, rate)
     assert done.detector is not None
     return done.detector
 

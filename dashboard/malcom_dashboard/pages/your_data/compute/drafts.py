@@ -1,11 +1,9 @@
-"""Check and fit a visitor's own pair, and prepare the files that they download."""
+"""Check a visitor's own pair, revise it, and fit it."""
 
-import re
-import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +12,24 @@ from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadFolder
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.networks.loading import names_code
-from malcom.networks.origin import Origin
-from malcom.pairs import Pair, judging, kept, open_pair
+from malcom.pairs import Pair, open_pair
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.roles import UnclearRoles
-from malcom.pairs.saved import Fit, is_path, paths_of, with_paths
+from malcom.pairs.saved import is_path, with_paths
 from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
 from malcom.support.progress import Progress, silent
+from malcom_dashboard.fitted_files import DetectorDownload, fit_pair
 from malcom_dashboard.pages.your_data.compute.answers import (
     Answers,
     Given,
     pair_file_from_answers,
     pair_file_from_given,
 )
-from malcom_dashboard.pages.your_data.compute.preview import Preview, prepare_with_one_count, preview
+from malcom_dashboard.pages.your_data.compute.preview import Preview, preview
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,30 +42,6 @@ class Draft:
     preview: Preview
     warnings: list[str]
     uploads: UploadFolder
-
-
-@dataclass(frozen=True)
-class DetectorDownload:
-    """A pair file, and the content of its saved detector: None if the pair has no threshold."""
-
-    file: PairFile
-    detector: bytes | None
-    fingerprints: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def fit(self) -> Fit:
-        """The part that is stored with a saved pair."""
-        return Fit(self.detector, self.fingerprints)
-
-    @property
-    def stem(self) -> str:
-        """A file name that needs no quotes in a command."""
-        return re.sub(r"[\W_]+", "-", self.file.name.lower()).strip("-")[:60] or "pair"
-
-    @property
-    def uploaded(self) -> list[str]:
-        """The uploads, which must lie beside the downloaded pair file."""
-        return [path for path in paths_of(self.file) if not Path(path).is_absolute()]
 
 
 def check(
@@ -154,36 +127,6 @@ def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:
     """Run the network on the sets of `draft`, and return its fitted default detector as a file."""
     with draft.uploads.unnamed_in_errors():
         return fit_pair(draft.pair, draft.file, progress)
-
-
-def fit_pair(pair: Pair, file: PairFile, progress: Progress = silent) -> DetectorDownload:
-    """Fit the open `pair` of `file`, and record a fingerprint of each of its source files."""
-    with notes.collecting(lambda _: None):
-        fingerprints = kept.fingerprints(file)
-        prepare_with_one_count(pair, progress)
-        progress("Fitting and calibrating the detector", 0, 0)
-        judging.accuracy(pair)
-        return replace(detector_download(pair, file), fingerprints=fingerprints)
-
-
-def detector_download(pair: Pair, file: PairFile, rate: float = DEFAULT_FALSE_ALARM_RATE) -> DetectorDownload:
-    """The pair's default detector at `rate`, as a file that looks for its checkpoint where `file` says."""
-    if not pair.has_threshold:
-        return DetectorDownload(file, None)
-    detector = pair.detector(false_alarm_rate=rate)
-    weights = Path(file.weights) if file.weights else None
-    origin = replace(_Beside(**vars(pair.definition.origin)), architecture=file.architecture, weights=weights)
-    detector.extractor_ = replace(detector.extractor_, origin=origin)
-    with tempfile.TemporaryDirectory() as scratch:
-        detector.save(saved := Path(scratch, "detector.safetensors"))
-        return DetectorDownload(file, saved.read_bytes())
-
-
-class _Beside(Origin):
-    """Makes a saved detector look for its checkpoint in its own folder, not in the upload folder."""
-
-    def to_dict(self, beside: Path | None) -> dict[str, Any]:
-        return super().to_dict(None)
 
 
 def _open(file: PairFile, folder: UploadFolder, shared: bool, device: str, progress: Progress) -> Pair:

@@ -10,14 +10,12 @@ import torch
 from malcom.detectors import checks
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION
 from malcom.features import Encoder, Extractor
-from malcom.features.encoder import SAMPLE_IMAGES
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import SetSource, first_image
 from malcom.features.sweep import TUNE_FROM_IMAGES
 from malcom.networks.taps import list_layers
 from malcom.pairs import judging
 from malcom.pairs.pair import Pair
-from malcom.pairs.sets import IN_DISTRIBUTION
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
 from malcom.table import NO_LABEL, ClassMeans, Layer
@@ -103,24 +101,6 @@ def classifies(pair: Pair) -> bool:
     return (len(pair.folder_classes) > 1 or not pair.definition.pretrained) and judging.predictions_matter(
         pair
     )
-
-
-def passes_to_fit(pair: Pair) -> int:
-    """Count the images that a first fit of `pair` runs: the quantizers' sample, then each normal set."""
-    counts = pair.planned_counts()
-    return min(SAMPLE_IMAGES, counts["train"]) + sum(counts.values())
-
-
-def prepare_with_one_count(pair: Pair, progress: Progress) -> None:
-    """Prepare `pair`'s in-distribution sets, reported as one step so that the time left covers all."""
-    steps: dict[str, int] = {}
-    total = passes_to_fit(pair)
-
-    def report(what: str, done: int, _: int) -> None:
-        steps[what] = done
-        progress("Passes through the network", min(sum(steps.values()), total), total)
-
-    pair.prepare(IN_DISTRIBUTION, report)
 
 
 def _timing_encoder(pair: Pair, example: torch.Tensor) -> Encoder:
