@@ -22,6 +22,7 @@ STYLE = """<style>
   [data-testid=stMainBlockContainer] { padding-top: 3.8rem; }
   [data-testid=stHeader] { backdrop-filter: blur(24px); }
 }
+[data-testid=stSidebarContent] { padding-inline: 0.6rem; }
 [data-testid=stHeaderActionElements] { display: none; }
 [data-testid=stCaptionContainer] { opacity: 0.78; p { line-height: 1.4; } }
 .st-key-job-corner [data-stale=true] { opacity: 1; }

@@ -15,6 +15,7 @@ from malcom.data import downloads
 from malcom.pairs import IN_DISTRIBUTION, Pair, builtin_pairs, debugging, judging, kept, open_pair, saved
 from malcom.pairs.opening import find_pair_file
 from malcom.pairs.pair_file import PairFile
+from malcom.scorers.registry import registered
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
 from malcom.support.progress import Progress
@@ -115,7 +116,7 @@ def _prepare_classroom(ids: list[str]) -> None:
     _open.resize(max(MAX_OPEN, len(shared_entries())))  # a class spreads over all, and can add no others
     for entry in (shared_entries()[id_] for id_ in ids):
         print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)
-        pair = open_entry(entry)
+        pair = open_entry(entry).variant(detectors=registered)
         pair.prepare(progress=_print_progress)
         debugging.search_patches(pair.tables, _print_progress)
         for error in attempts.failures(pair, judging.detector_names(pair), ["test", *pair.ood_sets]).values():
@@ -271,7 +272,7 @@ def is_cached(entry: OfferedPair) -> bool:
         may_fetch_weights = entry.file and entry.file.weights is None and not already_open(entry)
         if may_fetch_weights or entry.missing_downloads():
             return False
-        pair = open_entry(entry)
+        pair = open_entry(entry).variant(detectors=registered)
         return all(map(pair.is_ready, IN_DISTRIBUTION)) and any(map(pair.is_ready, pair.ood_sets))
     except MalcomError:
         return False

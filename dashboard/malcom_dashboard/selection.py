@@ -11,7 +11,7 @@ import streamlit as st
 
 from malcom.data import downloads
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, kept
-from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_names, title_of
+from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_names, registered, title_of
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress
@@ -244,7 +244,7 @@ def _select(entry: registry.OfferedPair, pair: Pair) -> Selection:
         reference = None
         if url.get("ref"):
             url.drop("The reference in this link cannot be used here, so you see the pair's own.", "ref")
-    pair = pair if server.settings.read_only else _as_asked(pair)
+    pair = _as_asked(pair)
     sets = _offered_ood_sets(pair)
     ood = url.get_choice("ood", sets, next(iter(sets)))
     if url.get("ood") not in ("", ood):
@@ -264,9 +264,11 @@ def _detectors_in_url() -> set[str]:
 
 
 def _as_asked(pair: Pair) -> Pair:
-    """`pair` with `patch-knn` and a generated defect set, if the URL names them. Both cost a pass."""
-    detectors = _detectors_in_url() & {DEFECT_DETECTOR}
-    defects = [name for name in pair.sets.spare_defects if name == url.get("ood")]
+    """`pair` with what registered detectors need, and with `patch-knn` or defects if the URL names them."""
+    detectors, defects = [*registered], []
+    if not server.settings.read_only:  # each costs a pass
+        detectors += _detectors_in_url() & {DEFECT_DETECTOR}
+        defects = [name for name in pair.sets.spare_defects if name == url.get("ood")]
     return pair.variant(detectors=detectors, defects=defects) if detectors or defects else pair
 
 

@@ -12,6 +12,7 @@ from malcom.detectors import Detector, checks
 from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
 from malcom.detectors.heat import HeatScale, measure_heat_scale
+from malcom.pairs import stored_fits
 from malcom.pairs.held_out import SPLIT_VERSION
 from malcom.pairs.tables import Tables
 from malcom.scorers import registry
@@ -133,11 +134,15 @@ def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
     remarks = _remarks_on_images(tables)
     if tables.sets.is_one_class and not (patches or tables.has_patches):
         notes.add(ONE_CLASS)
-    train, rate = replace(train, groups=_groups(tables)), usual_rate(tables)
-    scorer.warm_up()
-    start = time.perf_counter()
-    calibrated = fit_scorer(scorer, train, calibration, rate, seed=tables.settings.seed)
-    seconds = time.perf_counter() - start
+    rate, key = usual_rate(tables), stored_fits.key(tables, scorer)
+    if stored := stored_fits.load(key, scorer):
+        calibrated, seconds = stored
+    else:
+        train = replace(train, groups=_groups(tables))
+        scorer.warm_up()
+        start = time.perf_counter()
+        calibrated = fit_scorer(scorer, train, calibration, rate, seed=tables.settings.seed)
+        stored_fits.store(key, calibrated, seconds := time.perf_counter() - start)
     for note in calibrated.notes:
         notes.add(_few_images_note(train) if isinstance(note, Shrunk) else note)
     return Timed(replace(calibrated, notes=calibrated.notes + remarks), seconds)
@@ -145,8 +150,15 @@ def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
 
 @memoized
 def _scores(tables: Tables, calibrated: Calibrated, name: str) -> Timed[np.ndarray]:
-    table, start = tables.features(name, "patches" in calibrated.scorer.needs), time.perf_counter()
-    timed = Timed(found := calibrated.score(table), time.perf_counter() - start)
+    table = tables.features(name, "patches" in calibrated.scorer.needs)
+
+    def score() -> dict[str, np.ndarray]:
+        start = time.perf_counter()
+        return {"scores": calibrated.score(table), "seconds": np.array([time.perf_counter() - start])}
+
+    key = stored_fits.key(tables, calibrated.scorer, name)
+    arrays = cache.arrays(key, score) if key else score()
+    timed = Timed(found := arrays["scores"], arrays["seconds"].item())
     found.flags.writeable = False
     if name == "test" and tables.sets.has_threshold():
         normal, rate = calibrated.held_out, calibrated.false_alarm_rate
