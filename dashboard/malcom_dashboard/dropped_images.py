@@ -1,4 +1,4 @@
-"""Pictures dropped on *Try an image*. They are read and scored by the code behind `malcom score`."""
+"""A visitor's own pictures. They are read and scored by the code behind `malcom score`."""
 
 import io
 import secrets
@@ -26,8 +26,6 @@ from malcom.table import FeatureTable
 THUMBNAIL = 40
 TILE = 66
 THUMBNAIL_BATCH = 16
-EXAMPLES_OF_A_KIND = 3
-MAX_EXAMPLE_SIDE = 2048
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,10 @@ class Drop:
     def __init__(
         self, files: Iterable[tuple[str, bytes]], limit: int, masks: Mapping[str, np.ndarray] | None = None
     ) -> None:
-        folder = UploadFolder()
+        folder = self._folder = UploadFolder()  # the files last as long as this object
         paths = [folder.path / folder.add(safe_name(name).name, content) for name, content in files]
         with folder.unnamed_in_errors(), notes.collecting(lambda _: None):  # warnings about labels
-            self.images = UploadedSet(open_files(paths, confine=folder.path), folder)
+            self.images = open_files(paths, confine=folder.path)
         if len(self.images) > limit:
             folder.remove()
             raise MalcomError(
@@ -104,54 +102,3 @@ class Drop:
         if (mask := self._masks.get(self.images.name(index))) is None:
             return picture
         return replace(picture, mask=np.asarray(Image.fromarray(mask).resize(picture.original.shape[1::-1])))
-
-
-def example_files(pair: Pair, ood: str, seed: int) -> list[tuple[str, bytes]]:
-    """Return (name, PNG bytes) for a few of `pair`'s images from `ood` and from the test set.
-
-    They are drawn from `seed`, and not chosen for their verdicts.
-    """
-    files = []
-    for name in (ood, "test"):
-        for index, title in _example_names(pair, name, seed).items():
-            whole, margins = _uncropping(pair, name, index)
-            for pixels in pair.images(name).read([index], whole).pixels:
-                _picture(np.pad(pixels, [*margins, (0, 0)], "edge")).save(content := io.BytesIO(), "PNG")
-                files.append((title, content.getvalue()))
-    return files
-
-
-def example_masks(pair: Pair, ood: str, seed: int) -> dict[str, np.ndarray]:
-    """Return the masks (H, W) of those of `example_files(pair, ood, seed)` that have one, by name."""
-    masks = {}
-    for index, title in _example_names(pair, ood, seed).items():
-        whole, margins = _uncropping(pair, ood, index)
-        with suppress(MaskError):  # the pair's notes name it
-            if (mask := pair.images(ood).mask(index, whole)) is not None:
-                masks[title] = np.pad(mask, margins)
-    return masks
-
-
-def _uncropping(pair: Pair, name: str, index: int) -> tuple[Preprocessing, list[tuple[int, int]]]:
-    """How to read an image, and what margins to add, so that its file gives the network the same pixels."""
-    owner, own_index = pair.images(name).owner(index)
-    usual = pair.preprocessing
-    if size := owner.size_of(own_index):
-        return as_whole(usual, size, MAX_EXAMPLE_SIDE), [(0, 0), (0, 0)]
-    # A generated image is made at the network's size, so the crop must find something else to take.
-    top, left, bottom, right = usual.frame(*usual.size)
-    spans = zip(usual.size, (top, left), (bottom, right), strict=True)
-    return usual, [
-        (round(side * start / (end - start)), round(side * (1 - end) / (end - start)))
-        for side, start, end in spans
-    ]
-
-
-def _example_names(pair: Pair, name: str, seed: int) -> dict[int, str]:
-    drawn = np.random.default_rng(seed).permutation(len(pair.images(name)))[:EXAMPLES_OF_A_KIND]
-    title = "Normal image" if name == "test" else safe_name(name).name
-    return {index: f"{title} {index}.png" for index in drawn.tolist()}
-
-
-def _picture(seen: np.ndarray) -> Image.Image:
-    return Image.fromarray(as_bytes(seen[..., 0] if seen.shape[-1] == 1 else seen))

@@ -1,4 +1,4 @@
-"""A detector's heat, laid on the picture as the user took it, and what a place in it resembles."""
+"""A detector's heat, laid on the picture as the user took it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,7 +25,6 @@ RAMP = {0.8: (255, 235, 90, 0), 1.1: (255, 210, 40, 95), 1.8: (250, 100, 20, 125
 """The overlay's red, green, blue and opacity at each warmth. At 1, normal images end."""
 OUTLINE = (0, 230, 255)
 HATCH_PIXELS = 6
-TOP_CHANNELS = 5
 CLOSE_UP = 2.5
 """A close-up is this many times as wide as its place."""
 
@@ -157,31 +156,6 @@ class HeatMap:
         return np.rint(shown).astype(np.uint8)
 
 
-class Difference(NamedTuple):
-    """One channel at two places."""
-
-    layer: str
-    channel: int
-    here: float
-    there: float
-    deviations: float
-    """`here` less `there`, in the channel's standard deviations over normal places."""
-
-
-@dataclass(frozen=True)
-class Match:
-    """A place in a picture, and the most similar place that the bank keeps of the fitting images."""
-
-    box: Box
-    """The place on the picture."""
-    index: int
-    """Which of `pair.images("train")` the other place lies in."""
-    normal: Picture
-    normal_box: Box
-    differences: list[Difference]
-    """The channels that differ most, largest first."""
-
-
 def as_whole(preprocessing: Preprocessing, size: tuple[int, int], side: int = MAX_SIDE) -> Preprocessing:
     """Return the `preprocessing` that reads all of a picture of `size`, at most `side` long."""
     height, width = np.maximum(1, np.rint(np.array(size) * min(1, side / max(size)))).astype(int).tolist()
@@ -196,12 +170,11 @@ def heat_map(detector: Detector, picture: Picture) -> HeatMap:
     Raises:
         CannotLocateError: the detector cannot locate, or has no scale for the colours.
     """
-    detector.check_locates()
-    extractor, scale = detector.fitted_extractor(), colour_scale(detector)
+    scale, extractor, fitted = colour_scale(detector), detector.extractor_, detector.calibrated_
     assert extractor.preprocessing is not None
     table, maps = extractor.table_and_maps(extractor.preprocessing.normalize(picture.pixels[None]))
-    warmth = picture.lay(scale.warmth(detector.locate_table(table, maps)[0]))
-    return HeatMap(picture, warmth, detector.locates_from_table)
+    warmth = picture.lay(scale.warmth(fitted.locate(table, maps, extractor.image_size)[0]))
+    return HeatMap(picture, warmth, fitted.scorer.locates_from_table)
 
 
 def heat_colours(warmth: np.ndarray) -> np.ndarray:
@@ -211,48 +184,13 @@ def heat_colours(warmth: np.ndarray) -> np.ndarray:
 
 def colour_scale(detector: Detector) -> HeatScale:
     """Return the `detector`'s heat on normal images, or raise CannotLocateError with the way to get it."""
-    detector.check_locates()
-    if (scale := detector.heat_scale()) is None or detector.preprocessing_ is None:
+    detector.calibrated_.check_locates()
+    if (scale := detector.heat_scale()) is None or detector.extractor_.preprocessing is None:
         raise CannotLocateError(
             f"This {detector.name} detector does not know how hot normal images get, so a map's colours "
             "would mean nothing. Fit it again with `malcom fit`."
         )
     return scale
-
-
-def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | None:
-    """Find the normal place that is most like one in `picture`. The pair learns its bank if it has none.
-
-    Args:
-        pair: whose fitting images are searched.
-        picture: read with the pair's preprocessing.
-        y: the place on `picture.original`, from 0 at the top to 1.
-        x: likewise, from the left.
-
-    Returns:
-        None for a place that the crop cut off.
-    """
-    place = np.array(picture.to_input(np.array(y), np.array(x)))
-    if not ((place >= 0) & (place <= 1)).all():
-        return None
-    bank = pair.tables.bank()
-    reader, grid = bank.reader, bank.reader.grid
-    row, column = np.minimum(place * grid, np.subtract(grid, 1)).astype(int).tolist()
-
-    def cells(of: Picture) -> torch.Tensor:
-        return bank.read(capture(pair.network, pair.preprocessing.normalize(of.pixels[None])).maps)[0]
-
-    here = cells(picture)[row * grid[1] + column]
-    index, cell = bank.nearest_origin(here)
-    normal = Picture.read(pair.images("train"), index, pair.preprocessing, max(picture.original.shape))
-    there = cells(normal)[cell]
-    deviations, channels = (here - there).numpy() / bank.deviations, reader.channels()
-    differences = [
-        Difference(channels[i][0], channels[i][1], float(here[i]), float(there[i]), float(deviations[i]))
-        for i in np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
-    ]
-    boxes = picture.box_of(row, column, grid, reach=1), normal.box_of(*divmod(cell, grid[1]), grid, reach=1)
-    return Match(boxes[0], index, normal, boxes[1], differences)
 
 
 def _read(images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:

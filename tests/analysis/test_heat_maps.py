@@ -13,7 +13,8 @@ from sklearn.metrics import roc_auc_score
 
 import malcom
 from malcom import cli
-from malcom.analysis.heat_maps import OUTLINE, HeatMap, Picture, heat_map, similar_place
+from malcom.analysis.heat_maps import OUTLINE, HeatMap, Picture, heat_map
+from malcom_dashboard.shared.heat import similar_place
 from malcom.analysis.pixel_metrics import PixelCounts, needs_a_pass, pixel_aurocs
 from malcom.data.defects import DEFECTS
 from malcom.data.generated import generate
@@ -22,10 +23,11 @@ from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
 from malcom.features import bank
 from malcom.support.notes import Detail
-from malcom_dashboard.pages.inspect import changes as what_if
+from malcom_dashboard.pages.inspect.what_if import compute as what_if
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import Answers
-from malcom_dashboard.shared.dropped_images import Drop, example_files, example_masks
+from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.pages.collection.compute import example_files, example_masks
 from tests.core.toys import NETWORK_SOURCE, make_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -100,7 +102,7 @@ def test_the_hottest_place_lies_on_a_spot_pasted_anywhere_that_the_framing_keeps
         # The kept part, found without the code under test: by framing a picture of coordinates.
         places = np.float32(np.indices(size) + 0.5) / size[:, None, None]
         marks = np.stack([*(255 * places), np.zeros(size)], axis=2)
-        seen = detector.preprocessing_.fit_image(marks)
+        seen = detector.extractor_.preprocessing.fit_image(marks)
         seen = seen[seen[..., 2] == 0][:, :2] / 255
         low, high = seen.min(axis=0), seen.max(axis=0)
         reach = 3.5 / SIDE * ((high - low) if framing != "pad" else max(size) / size * (high - low).min())
@@ -111,9 +113,9 @@ def test_the_hottest_place_lies_on_a_spot_pasted_anywhere_that_the_framing_keeps
         exif[0x0112] = trial % 8 + 1
         path = save(tmp_path / "new.png", np.ascontiguousarray(stored[trial % 8](pixels)), exif=exif)
 
-        found = heat_map(detector, Picture.read(open_files(path), 0, detector.preprocessing_))
+        found = heat_map(detector, Picture.read(open_files(path), 0, detector.extractor_.preprocessing))
         assert (np.abs(found.hottest - centre) <= reach + 1 / size).all(), (trial, size)
-        assert found.unjudged_share == pytest.approx(1 - detector.preprocessing_.kept_share(*size), abs=0.02)
+        assert found.unjudged_share == pytest.approx(1 - detector.extractor_.preprocessing.kept_share(*size), abs=0.02)
         factor = len(found.picture.original) // size[0]
         np.testing.assert_array_equal(found.picture.original[::factor, ::factor], pixels)
 
@@ -254,7 +256,7 @@ def test_what_if_has_a_map_for_each_strength_and_drops_an_outline_that_moved(par
     picture = Picture.read(pair.images("stain"), 0, pair.preprocessing)
 
     def maps(corruption, detector):
-        series = what_if.spoil(pair, picture.pixels, corruption, detector=detector)
+        series = what_if.corrupted_series(pair, picture.pixels, corruption, {}, detector)
         return what_if.heat_maps(series, picture, corruption)
 
     turned = maps("rotate", "patch-knn")
@@ -268,7 +270,7 @@ def test_any_pair_can_try_the_bank_on_generated_defects_at_no_cost_to_its_other_
     pair = malcom.open_pair(write_pair(parts.parent, "parts/train/good"))
     pair.prepare(["train", "calibration", "test"])
     assert pair.spare_defects == ["Spot", "Scratch", "Pasted patch"]
-    more = pair.extended(["patch-knn"], ["Spot"])
+    more = pair.variant(detectors=["patch-knn"], defects=["Spot"])
     assert (more.ood_sets, more.is_ready("test")) == (pair.ood_sets | {"Spot": "near"}, False)
     assert pixel_aurocs(more, ["patch-knn"])["patch-knn", "Spot"] > 0.95
     assert ("Spot" in pair.ood_sets, pair.has_patches, pair.features("test").patches) == (False, False, None)

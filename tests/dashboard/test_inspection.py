@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import malcom
-from malcom.analysis import inspection
+from malcom_dashboard.shared import inspection
 from malcom.compression.lzw import plain_length
 
 OOD = "Gaussian noise"

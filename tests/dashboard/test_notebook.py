@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 import malcom
-from malcom.analysis.inspection import channel_story, inspect_image
+from malcom_dashboard.shared.inspection import channel_story, inspect_image
 from tests.core.toys import make_model, static, stripes
 from tests.dashboard.exported import unpacked
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malcom.analysis.inspection import rate_or_usual
+from malcom_dashboard.shared.inspection import rate_or_usual
 from malcom.pairs import Pair
 from malcom.support.progress import Progress, silent
 from malcom.support.version import __version__

@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from malcom.analysis import inspection
-from malcom.analysis.inspection import Inspection
+from malcom_dashboard.shared import inspection
+from malcom_dashboard.shared.inspection import Inspection
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair, judging
 from malcom_dashboard import pixels, words

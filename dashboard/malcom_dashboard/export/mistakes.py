@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from malcom.analysis import heat_maps
-from malcom.analysis.inspection import inspect_image
+from malcom_dashboard.shared.inspection import inspect_image
 from malcom.detectors.calibration import rate_in_words
 from malcom.pairs import judging
 from malcom_dashboard import look, words

@@ -1,18 +1,83 @@
 """A heat map with its legend, and a place beside the most similar normal one."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from malcom.analysis.heat_maps import RAMP, Box, Difference, HeatMap, Match, Picture
+from malcom.analysis.heat_maps import RAMP, Box, HeatMap, Picture
+from malcom.features.extractor import capture
+from malcom.pairs import Pair
 from malcom_dashboard import look, pixels
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.markup import Html, tag
 
+TOP_CHANNELS = 5
 ALL_OVER = 0.6
 SCALE_HINT = "Nine normal images in ten stay below yellow. The verdict comes from the score, not the colours."
+
+
+class Difference(NamedTuple):
+    """One channel at two places."""
+
+    layer: str
+    channel: int
+    here: float
+    there: float
+    deviations: float
+    """`here` less `there`, in the channel's standard deviations over normal places."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """A place in a picture, and the most similar place that Patch k-NN keeps of the fitting images."""
+
+    box: Box
+    """The place on the picture."""
+    index: int
+    """Which of `pair.images("train")` the other place lies in."""
+    normal: Picture
+    normal_box: Box
+    differences: list[Difference]
+    """The channels that differ most, largest first."""
+
+
+def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | None:
+    """Find the normal place that is most like one in `picture`. The pair learns its bank if it has none.
+
+    Args:
+        pair: whose fitting images are searched.
+        picture: read with the pair's preprocessing.
+        y: the place on `picture.original`, from 0 at the top to 1.
+        x: likewise, from the left.
+
+    Returns:
+        None for a place that the crop cut off.
+    """
+    place = np.array(picture.to_input(np.array(y), np.array(x)))
+    if not ((place >= 0) & (place <= 1)).all():
+        return None
+    bank = pair.tables.bank()
+    reader, grid = bank.reader, bank.reader.grid
+    row, column = np.minimum(place * grid, np.subtract(grid, 1)).astype(int).tolist()
+
+    def cells(of: Picture) -> torch.Tensor:
+        return bank.read(capture(pair.network, pair.preprocessing.normalize(of.pixels[None])).maps)[0]
+
+    here = cells(picture)[row * grid[1] + column]
+    index, cell = bank.nearest_origin(here)
+    normal = Picture.read(pair.images("train"), index, pair.preprocessing, max(picture.original.shape))
+    there = cells(normal)[cell]
+    deviations, channels = (here - there).numpy() / bank.deviations, reader.channels()
+    differences = [
+        Difference(channels[i][0], channels[i][1], float(here[i]), float(there[i]), float(deviations[i]))
+        for i in np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
+    ]
+    boxes = picture.box_of(row, column, grid, reach=1), normal.box_of(*divmod(cell, grid[1]), grid, reach=1)
+    return Match(boxes[0], index, normal, boxes[1], differences)
 
 
 def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:
@@ -87,8 +152,8 @@ def differences_table(differences: Sequence[Difference]) -> Table:
         size = f"{each.deviations:+.1f}".replace("-", "−")
         bar = cells.bar(0, abs(each.deviations) / longest, look.OOD_COLOUR, size)
         name = cells.text(f"{each.layer}, channel {each.channel}")
-        rows.append(Row([name, bar], str(place), "Open this channel in Inspect"))
-    hint = "Here less there, in the channel's standard deviations over normal places"
+        rows.append(Row([name, bar], str(place), "Follow this channel"))
+    hint = "This place minus the normal one, in the channel's standard deviations over normal places"
     return Table(
         "The channels that differ", [Column("Channel", "56%"), Column("Difference", hint=hint)], rows
     )

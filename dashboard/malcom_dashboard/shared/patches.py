@@ -6,7 +6,7 @@ import numpy as np
 import streamlit as st
 from PIL import Image
 
-from malcom.analysis.inspection import own_patch
+from malcom_dashboard.shared.inspection import own_patch
 from malcom.features.peaks import Patch
 from malcom.pairs import debugging
 from malcom.support.storage import digest

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from malcom.analysis.heat_maps import HeatMap, Match, Picture, heat_map, similar_place
+from malcom.analysis.heat_maps import HeatMap, Picture, heat_map
+from malcom_dashboard.shared.heat import Match, similar_place
 from malcom.pairs import judging
 from malcom.support.errors import CannotLocateError, ScorerError
 from malcom.support.progress import Progress
@@ -79,7 +80,7 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     key = (detector, subject.set, subject.id)
     heat, frame, failures = last(picked, "heat map", key, "Drawing the heat map", work)
     is_located = frame["heated"] is not None
-    # Where the bank is there anyway, the hottest place is matched unasked.
+    # If the normal places are known already, the hottest place is matched without a click.
     hottest = (
         heat.hottest if heat.judges_places and picked.pair.tables.has_patches and heat.hot_share else None
     )
@@ -109,7 +110,7 @@ def picker(subject: Subject) -> Callable[[object], None]:
 def find_place(
     picked: Selection, subject: Subject, picture: Picture, default: tuple[float, float] | None = None
 ) -> Place | None:
-    """Match the URL's place in the `picture` of `subject`, or the `default`. It may learn the bank."""
+    """Match the URL's place in the `picture` of `subject`, or the `default`. It may start a job."""
     asked = _asked_place(subject)
     if not picked.has_bank_on_offer or (at := asked or default) is None:
         return None

@@ -88,11 +88,6 @@ def guesses(pair: Pair, table: FeatureTable) -> list[str]:
     )
 
 
-def invitation(pair: Pair) -> str:
-    """Return the caption of `show_rows` for `pair`."""
-    return "Under each is the network's guess. " * judging.predictions_matter(pair) + "Click one to see why."
-
-
 def answer(pair: Pair, row: FeatureTable) -> Html:
     """Return a sentence on the class that `pair` gives a `row` of one image; empty if it gives none."""
     label, guess = row.labels[0], row.predictions[0]
@@ -133,38 +128,3 @@ def thumbnails(
 ) -> np.ndarray:
     """Return the images `indices` of `picked`'s set `name`, uint8 (n, h, w, C), at most `side` long."""
     return pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), side))
-
-
-def show_rows(
-    picked: Selection,
-    name: str,
-    rows: np.ndarray,
-    detector: str,
-    *,
-    key: str,
-    label: str,
-    selected: int | None = None,
-) -> None:
-    """Rows of a set's table; a slim strip once one is `selected`. A click puts the image in the URL."""
-    if not len(rows):
-        return
-    pair = picked.pair
-    table = pair.features(name).take(rows)
-    indices = table.indices.tolist()
-    classes = guesses(pair, table)
-    judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
-    titles = [
-        f"{words.taken_for(index, guess)}. {verdict}"
-        for index, guess, verdict in zip(indices, classes, judged, strict=True)
-    ]
-    gallery(
-        thumbnails(picked, name, indices),
-        indices,
-        key=key,
-        label=label,
-        titles=titles,
-        captions=classes if selected is None and any(classes) else None,
-        selected=selected,
-        size=51 if selected is None else 34,
-        on_pick=lambda index: url.update(set=name, image=index),
-    )

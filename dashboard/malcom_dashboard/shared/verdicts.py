@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from malcom.analysis.inspection import tail_shares
+from malcom_dashboard.shared.inspection import tail_shares
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
 from malcom.pairs import Pair, judging
 from malcom.support import notes

@@ -7,7 +7,7 @@ import streamlit as st
 
 from malcom.analysis import checkpoint_diff as analysis
 from malcom.analysis.checkpoint_diff import Changes
-from malcom.analysis.inspection import maps_at
+from malcom_dashboard.shared.inspection import maps_at
 from malcom.features.differences import OUTPUT
 from malcom.pairs import judging
 from malcom_dashboard import look, navigation, ui, url, words

@@ -9,7 +9,7 @@ import numpy as np
 import streamlit as st
 
 from malcom.analysis.checkpoint_diff import second_network
-from malcom.analysis.samples import sample_pixels
+from malcom_dashboard.shared.samples import sample_pixels
 from malcom.data.locations import resolve
 from malcom.data.uploads import UploadFolder
 from malcom.networks.capture import Network

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from malcom.analysis.inspection import clearest_rows, has_confidence, tail_shares
+from malcom_dashboard.shared.inspection import clearest_rows, has_confidence, tail_shares
 from malcom.pairs import Pair
 from malcom_dashboard.attempts import failures
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import streamlit as st
 
-from malcom.analysis.inspection import normal_scores
+from malcom_dashboard.shared.inspection import normal_scores
 from malcom.pairs import judging
 from malcom_dashboard import navigation, selection, ui, url
 from malcom_dashboard.attempts import scores_by_detector
@@ -13,7 +13,7 @@ from malcom_dashboard.pages.inspect.pickers import Shown
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import verdicts
 
-VIEWS = {"chain": "Follow one feature map", "why": "Explain the score", "what-if": "What if it changes?"}
+VIEWS = {"chain": "Step by step", "why": "Why this score", "what-if": "What if"}
 """Each has a folder here, which is imported only when it is opened."""
 MENUS = {
     "image": ("Choose an image", "photo_library"),

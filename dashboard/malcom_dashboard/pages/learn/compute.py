@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from malcom.analysis.inspection import inspect_reference
+from malcom_dashboard.shared.inspection import inspect_reference
 from malcom.pairs import Pair
 from malcom.scorers import registry
 

@@ -292,7 +292,7 @@ class Deck {
     addEventListener("resize", () => this.fitWindow(), { signal });
     // Folding the sidebar, or a message above the slide, changes the room too.
     const watcher = new ResizeObserver(() => requestAnimationFrame(() => this.fitWindow()));
-    watcher.observe(document.querySelector("div:has(> * > .st-key-page)") ?? document.body);
+    for (const element of this.ancestors()) watcher.observe(element);
     signal.onabort = () => watcher.disconnect();
     this.fitWindow();
   }

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from malcom.analysis.samples import sample_rows, table_and_maps
+from malcom_dashboard.shared.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
 from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.features.encoder import FirstPass

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from malcom.analysis.samples import sample_pixels
+from malcom_dashboard.shared.samples import sample_pixels
 from malcom.data.preprocessing import Preprocessing
 from malcom.networks.tracing import batch_norm_statistics
 from malcom.pairs import Pair

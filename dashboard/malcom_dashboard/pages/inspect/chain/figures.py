@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from malcom.analysis.inspection import USUAL_SHARE, ChannelStory, Inspection, usual_range
+from malcom_dashboard.shared.inspection import USUAL_SHARE, ChannelStory, Inspection, usual_range
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair
 from malcom_dashboard import look, pixels, words

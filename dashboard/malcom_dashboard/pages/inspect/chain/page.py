@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 import streamlit as st
 
-from malcom.analysis import inspection
-from malcom.analysis.inspection import ChannelStory, Inspection
+from malcom_dashboard.shared import inspection
+from malcom_dashboard.shared.inspection import ChannelStory, Inspection
 from malcom.analysis.outlines import evenly
 from malcom.support.memo import Memo
 from malcom.table import Layer

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from malcom.analysis.inspection import ChannelStory, Trail
+from malcom_dashboard.shared.inspection import ChannelStory, Trail
 from malcom_dashboard import look, pixels
 from malcom_dashboard.components import declare
 

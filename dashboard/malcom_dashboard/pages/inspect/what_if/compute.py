@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
-from malcom.analysis.inspection import tail_shares
-from malcom.analysis.samples import sample_rows, table_and_maps
+from malcom_dashboard.shared.inspection import tail_shares
+from malcom_dashboard.shared.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt

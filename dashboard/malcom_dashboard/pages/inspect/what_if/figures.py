@@ -67,12 +67,12 @@ def scene(
         "floor": 1 / (normal + 1),
         "tracks": [_track(track, levels) for track in series.tracks],
         "symbolColours": look.symbol_colours(levels),
-        "stringTitle": "String, cut into LZW (Lempel–Ziv–Welch) phrases"
+        "stringTitle": "String, cut into LZW phrases"
         + (f" (up to {MAX_STRING:,} symbols)" if is_cut else ""),
         "captions": {
             "plot": about,
-            "tracks": "GAP is the map's mean. C(x) counts the phrases: a smoother map has fewer. The tNCD "
-            "(translated normalized compression distance) compares the string with a reference image's. "
+            "tracks": "GAP is a map's mean. C(x) counts its string's LZW (Lempel–Ziv–Welch) phrases, and the "
+            "tNCD (translated normalized compression distance) compares it with a reference image's. "
             "Unless you pick one, each layer shows the channel whose tNCD moves most.",
         },
     }

@@ -103,8 +103,8 @@ function drawWhatIf(body, data, live) {
       make("figure", {}, make("h4", {}, "Which detector notices, and when"), box, make("figcaption", {}, data.captions.plot)),
       make("figure", {}, make("h4", {}, data.rate ? "Verdicts and p-values" : "Scores"), list),
     ),
-    make("table", { class: "tracks" }, make("thead", {}, head), rows),
     make("div", { class: "note" }, data.captions.tracks),
+    make("table", { class: "tracks" }, make("thead", {}, head), rows),
   );
   const plot = pValuePlot(box, data);
   const showVerdicts = verdictList(list, data, plot.lines);

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from malcom.analysis.samples import sample_rows
+from malcom_dashboard.shared.samples import sample_rows
 from malcom.pairs import Pair, judging
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation

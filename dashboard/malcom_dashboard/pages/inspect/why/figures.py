@@ -20,10 +20,10 @@ PARTS = {
 }
 """What each part of the fused detector measures."""
 KINDS = {"gap": "the average strength of the feature maps", "tncd": "the texture of the feature maps"}
-MEANINGS = {
-    "gap": "GAP (global average pooling) is a map's mean.",
-    "tncd": "tNCD (translated normalized compression distance) compares its texture with the reference's.",
-}
+FEATURES = (
+    "Each channel gives its GAP (global average pooling: the mean of its map) and, for MALCOM, its tNCD "
+    "(translated normalized compression distance: how unlike its texture is to a reference image's)."
+)
 LOGITS = {
     "baseline": ", and scores high when the first is not far ahead of the rest",
     "energy": ", and scores high when even the highest are low",
@@ -88,7 +88,7 @@ def _about_blocks(reasons: Reasons, classes: Sequence[str] | None) -> str:
     if reasons.nearest_class is not None and classes is not None:
         nearest = words.class_name(classes, reasons.nearest_class)
         total += f", the score against the nearest class, “{nearest}”"
-    return " ".join([f"{total}.", *dict.fromkeys(MEANINGS.get(kind, "") for _, kind in reasons.blocks)])
+    return f"{total}."
 
 
 def score_table(reasons: Reasons, detector: str) -> Table:

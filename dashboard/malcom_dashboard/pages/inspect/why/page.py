@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import streamlit as st
 
-from malcom.analysis.inspection import Inspection, inspect_image
+from malcom_dashboard.shared.inspection import Inspection, inspect_image
 from malcom.pairs import judging
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.components.gallery import gallery
@@ -43,6 +43,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
 
     st.html(Path(__file__).with_suffix(".css"))
     st.html(tag("p.intro", figures.summary(whole)))
+    if whole.has_channels:
+        ui.caption(figures.FEATURES)
     if not by_place:
         _warn_of_new_activity(list(whole.explanation.woken_channels))
     with st.container(key="reasons"), st.container(key="reasons-columns", horizontal=True, gap="medium"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malcom.analysis.inspection import inspect_reference
+from malcom_dashboard.shared.inspection import inspect_reference
 from malcom.compression.kernel import lzw_length
 from malcom.compression.quantizer import quantize
 from malcom_dashboard import look, pixels

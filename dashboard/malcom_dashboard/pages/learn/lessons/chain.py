@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.analysis import inspection
-from malcom.analysis.inspection import ChannelStory
+from malcom_dashboard.shared import inspection
+from malcom_dashboard.shared.inspection import ChannelStory
 from malcom.analysis.outlines import evenly
 from malcom_dashboard import look, pixels
 from malcom_dashboard.markup import Html, join, tag

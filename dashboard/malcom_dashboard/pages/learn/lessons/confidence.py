@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from malcom.analysis.inspection import has_confidence
+from malcom_dashboard.shared.inspection import has_confidence
 from malcom.data.generated import altered_set
 from malcom.pairs import Pair
 from malcom.table import NO_LABEL

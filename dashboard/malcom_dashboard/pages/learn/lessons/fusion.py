@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from malcom.analysis.inspection import threshold_at
+from malcom_dashboard.shared.inspection import threshold_at
 from malcom.pairs import Pair, judging
 from malcom.scorers.fused import FusedScorer
 from malcom.scorers.registry import USUAL

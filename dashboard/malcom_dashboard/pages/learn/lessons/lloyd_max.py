@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from malcom.analysis.inspection import inspect_reference
+from malcom_dashboard.shared.inspection import inspect_reference
 from malcom.compression.quantizer import Step, lloyd_max_steps, quantize
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.inputs import SetSource

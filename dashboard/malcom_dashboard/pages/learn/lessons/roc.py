@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from malcom.analysis.inspection import threshold_at
+from malcom_dashboard.shared.inspection import threshold_at
 from malcom.scorers.metrics import Curve, curve, evaluate
 from malcom_dashboard import look, words
 from malcom_dashboard.markup import join, tag

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.analysis.samples import table_and_maps
+from malcom_dashboard.shared.samples import table_and_maps
 from malcom.compression.lzw import Phrase, plain_length, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import tncd_from_lengths
@@ -188,10 +188,6 @@ def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray
 def has_confidence(pair: Pair) -> bool:
     """Whether the softmax of `pair`'s network says anything about its images."""
     return judging.predictions_matter(pair) and not pair.headless
-
-
-def calibrated(pair: Pair, detector: str) -> Detector:  # TEMPORARY
-    return judging.fitted(pair, detector)
 
 
 def normal_scores(pair: Pair, detector: str) -> np.ndarray:

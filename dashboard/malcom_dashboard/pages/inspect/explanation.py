@@ -1,4 +1,0 @@
-# TEMPORARY
-# ruff: noqa
-def explain(*_, **__):
-    pass

@@ -1,3 +1,0 @@
-# TEMPORARY
-# ruff: noqa
-from malcom_dashboard.attempts import failures, scores_by_detector

@@ -1,3 +1,0 @@
-# TEMPORARY
-# ruff: noqa
-from malcom_dashboard.components.cells import round_ticks
