@@ -1,20 +1,16 @@
 """A visitor's own pictures. They are read and scored by the code behind `malcom score`."""
 
-import io
 import secrets
 from collections.abc import Hashable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
-from malcom.analysis.heat_maps import Picture, as_whole
+from malcom.analysis.heat_maps import Picture
 from malcom.analysis.thumbnails import as_bytes, png_url, shrink
-from malcom.data.masks import MaskError
-from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files
-from malcom.data.uploads import UploadedSet, UploadFolder, safe_name
+from malcom.data.uploads import UploadFolder, safe_name
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
 from malcom.support import notes

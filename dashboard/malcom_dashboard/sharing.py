@@ -60,9 +60,9 @@ def _token(_: object) -> str:
 
 
 def _make(picked: Selection, key: tuple, sets: list[str], images: int) -> "Exported":
-    from malcom_dashboard.shared.inspection import all_layers
     from malcom_dashboard.export import View, export
     from malcom_dashboard.pages.inspect.pickers import shown_image
+    from malcom_dashboard.shared.inspection import all_layers
     from malcom_dashboard.shared.verdicts import asked_rate
 
     picked.prepare(*sets)

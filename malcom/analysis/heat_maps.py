@@ -2,10 +2,8 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from malcom.analysis.thumbnails import as_bytes, is_photograph
@@ -14,8 +12,6 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors import Detector
 from malcom.detectors.heat import HeatScale
-from malcom.features.extractor import capture
-from malcom.pairs import Pair
 from malcom.support.errors import CannotLocateError, MalcomError
 
 MAX_SIDE = 1024

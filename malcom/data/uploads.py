@@ -12,7 +12,6 @@ from pathlib import Path, PurePosixPath
 
 from filelock import BaseFileLock, FileLock
 
-from malcom.data.sets import ImageSet
 from malcom.support import cache
 from malcom.support.errors import MalcomError
 
@@ -69,12 +68,6 @@ class UploadFolder:
             yield
         except MalcomError as error:
             raise MalcomError(self.unnamed(str(error))) from None
-
-
-def UploadedSet(images: ImageSet, folder: UploadFolder) -> ImageSet:  # TEMPORARY
-    """Keep `folder` for as long as `images`."""
-    vars(images)["folder"] = folder
-    return images
 
 
 def safe_name(name: str) -> PurePosixPath:

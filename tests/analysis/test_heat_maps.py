@@ -14,7 +14,6 @@ from sklearn.metrics import roc_auc_score
 import malcom
 from malcom import cli
 from malcom.analysis.heat_maps import OUTLINE, HeatMap, Picture, heat_map
-from malcom_dashboard.shared.heat import similar_place
 from malcom.analysis.pixel_metrics import PixelCounts, needs_a_pass, pixel_aurocs
 from malcom.data.defects import DEFECTS
 from malcom.data.generated import generate
@@ -22,12 +21,14 @@ from malcom.data.preprocessing import FRAMINGS, Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_files
 from malcom.features import bank
+from malcom.pairs import judging
 from malcom.support.notes import Detail
+from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.pages.collection.compute import examples
 from malcom_dashboard.pages.inspect.what_if import compute as what_if
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import Answers
-from malcom_dashboard.dropped_images import Drop
-from malcom_dashboard.pages.collection.compute import example_files, example_masks
+from malcom_dashboard.shared.heat import similar_place
 from tests.core.toys import NETWORK_SOURCE, make_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -115,7 +116,9 @@ def test_the_hottest_place_lies_on_a_spot_pasted_anywhere_that_the_framing_keeps
 
         found = heat_map(detector, Picture.read(open_files(path), 0, detector.extractor_.preprocessing))
         assert (np.abs(found.hottest - centre) <= reach + 1 / size).all(), (trial, size)
-        assert found.unjudged_share == pytest.approx(1 - detector.extractor_.preprocessing.kept_share(*size), abs=0.02)
+        assert found.unjudged_share == pytest.approx(
+            1 - detector.extractor_.preprocessing.kept_share(*size), abs=0.02
+        )
         factor = len(found.picture.original) // size[0]
         np.testing.assert_array_equal(found.picture.original[::factor, ::factor], pixels)
 
@@ -144,11 +147,11 @@ def test_the_layout_brings_its_detector_and_its_masks(source, parts):
     }
     assert pair.metrics("patch-knn", "all defects").auroc == 1
     assert found["patch-knn", "all defects"] > 0.98
-    assert pair.mask("hole", 1)[9:14, 20:26].all()
-    assert pair.mask("hole", 1).sum() == 30
+    assert pair.sets.mask("hole", 1)[9:14, 20:26].all()
+    assert pair.sets.mask("hole", 1).sum() == 30
 
     images = np.concatenate([pair.pixels("test", range(6)), pair.pixels("stain", range(4))])
-    masks = np.concatenate([np.zeros((6, SIDE, SIDE), bool), [pair.mask("stain", i) for i in range(4)]])
+    masks = np.concatenate([np.zeros((6, SIDE, SIDE), bool), [pair.sets.mask("stain", i) for i in range(4)]])
     for name in ("patch-knn", "malcom"):
         heat = pair.detector(name).locate(pair.preprocessing.normalize(images))
         assert found[name, "stain"] == pytest.approx(roc_auc_score(masks.ravel(), heat.ravel()), abs=1e-3)
@@ -196,7 +199,7 @@ def test_forty_good_images_suffice_and_patch_knn_is_suggested(tmp_path):
     assert plain.detector().name == "malcom-fused"
     assert [type(note) for note in plain.notes() if "patch-knn" in note] == [Detail]
     pair = malcom.open_pair(write_pair(tmp_path, "photos", 'detector = "patch-knn"'))
-    assert (pair.p_values("patch-knn", "Spot") <= 0.05).all()
+    assert (judging.p_values(pair, "patch-knn", "Spot") <= 0.05).all()
     assert pixel_aurocs(pair, ["patch-knn"])["patch-knn", "Spot"] > 0.95
     assert not [note for note in pair.notes() if "patch-knn" in note]
 
@@ -221,7 +224,7 @@ def test_a_good_part_looks_cold_and_a_defect_hot_after_saving(name, parts):
 
 def test_a_place_leads_to_the_most_similar_normal_one(parts):
     pair = malcom.open_pair(write_pair(parts.parent, model='framing = "crop"'))
-    index, cell = pair.bank().origins[5].tolist()
+    index, cell = pair.tables.bank().origins[5].tolist()
     y, x = (np.array(divmod(cell, SIDE)) + 0.5) / SIDE
     own = similar_place(pair, Picture.read(pair.images("train"), index, pair.preprocessing), y, x)
     assert (own.index, own.normal_box, own.differences[0].deviations) == (index, own.box, 0)
@@ -269,18 +272,23 @@ def test_what_if_has_a_map_for_each_strength_and_drops_an_outline_that_moved(par
 def test_any_pair_can_try_the_bank_on_generated_defects_at_no_cost_to_its_other_users(parts):
     pair = malcom.open_pair(write_pair(parts.parent, "parts/train/good"))
     pair.prepare(["train", "calibration", "test"])
-    assert pair.spare_defects == ["Spot", "Scratch", "Pasted patch"]
+    assert pair.sets.spare_defects == ["Spot", "Scratch", "Pasted patch"]
     more = pair.variant(detectors=["patch-knn"], defects=["Spot"])
     assert (more.ood_sets, more.is_ready("test")) == (pair.ood_sets | {"Spot": "near"}, False)
     assert pixel_aurocs(more, ["patch-knn"])["patch-knn", "Spot"] > 0.95
-    assert ("Spot" in pair.ood_sets, pair.has_patches, pair.features("test").patches) == (False, False, None)
+    assert ("Spot" in pair.ood_sets, pair.tables.has_patches, pair.features("test").patches) == (
+        False,
+        False,
+        None,
+    )
 
-    drop = Drop(example_files(pair, "Spot", 0), 6, example_masks(pair, "Spot", 0))
+    files, masks = examples(pair, "Spot", 0)
+    drop = Drop(files, 6, masks)
     for place in range(6):
         title, index = drop.images.name(place).removesuffix(".png").rsplit(" ", 1)
         mask, factor = drop.picture(pair, place, 640).mask, 224 // SIDE
         if title == "Spot":
-            np.testing.assert_array_equal(mask[::factor, ::factor], pair.mask("Spot", int(index)))
+            np.testing.assert_array_equal(mask[::factor, ::factor], pair.sets.mask("Spot", int(index)))
         else:
             assert mask is None
 
@@ -308,16 +316,16 @@ def test_the_form_suggests_patch_knn_for_one_class_and_keeps_uploaded_masks(part
 
     (parts / "ground_truth/hole/0_mask.png").unlink()
     pair = check(Path(shutil.make_archive(parts, "zip", parts))).pair
-    assert (pair.default_detector, pair.mask("hole", 1).sum()) == ("patch-knn", 30)
-    assert pair.mask("hole", 0) is None
+    assert (pair.default_detector, pair.sets.mask("hole", 1).sum()) == ("patch-knn", 30)
+    assert pair.sets.mask("hole", 0) is None
     assert ["malcom-uploads" in note for note in pair.notes() if "no mask" in note] == [False]
 
     np.savez(parts / "one.npz", images=pair.pixels("train", range(20)).repeat(4, 0), labels=np.zeros(80, int))
     draft = check(parts / "one.npz")
-    assert (draft.file.detector, draft.pair.finds_defects) == ("patch-knn", True)
+    assert (draft.file.detector, draft.pair.sets.finds_defects) == ("patch-knn", True)
     assert next(iter(draft.pair.ood_sets)) == "Spot"
     other = drafts.revise(draft, [], None, detector="malcom-fused")
-    assert (other.file.detector, other.pair.has_patches) == ("malcom-fused", False)
+    assert (other.file.detector, other.pair.tables.has_patches) == ("malcom-fused", False)
 
 
 @pytest.mark.slow

@@ -2,16 +2,16 @@
 
 import re
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 import malcom
+from malcom.pairs import judging
 from malcom_dashboard.pages.learn.lessons import LESSONS
 from tests.browser import phones
 from tests.browser.conftest import Tab
-from tests.browser.results import table
+from tests.browser.results import READ_ROWS, table
 from tests.core.toys import make_model, static, stripes
 
 IMAGE = {"set": "test", "image": 7}
@@ -25,7 +25,6 @@ ALL_TEXT = """(root) => {
 # Each term, and words of its explanation. These must come before its first use, or in the same sentence.
 TERMS = {
     "MALCOM": "warns when a network meets something new",
-    "stranger": "The second is a stranger",
     r"class(es)?\b": "kinds, called classes",
     "OOD": "out of distribution",
     "[Ll]ayer": "A network works in layers",
@@ -45,7 +44,7 @@ TERMS = {
     "ROC": "receiver operating characteristic",
     "AUROC": "The area under it",
     "[Ff]alse alarm": "normal images (false alarms)",
-    "[Dd]etector": "A method that flags strangers",
+    "[Dd]etector": "A method that flags OOD images",
     "[Ff]us(ion|ed)": "asks several detectors",
     "[Qq]uantiz": "rounded to symbols",
     r"C\(x\)": "the LZW length of the string x",
@@ -66,7 +65,9 @@ TERMS = {
     "[Ss]caled": "only their proportions count",
     "[Cc]ontribution": "adds to the score",
 }
-NEVER_EXPLAINED = "[Ll]ogit|[Ss]oftmax|[Ee]mbedding|[Ff]itting|[Cc]alibrat|p-value|Gaussian model|sidebar"
+NEVER_EXPLAINED = (
+    "[Ll]ogit|[Ss]oftmax|[Ee]mbedding|[Ff]itting|[Cc]alibrat|p-value|Gaussian model|sidebar|[Ss]tranger"
+)
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def exported(browser, server, tmp_path_factory):
     with page.expect_download() as started:
         page.get_by_role("button", name="Save the file").click()
     started.value.save_as(file)
-    shown["pictures"] = re.search(r"contains \d+ pictures", page.get_by_test_id("stSidebar").inner_text())[0]
+    shown["pictures"] = re.search(r"contains \d+ pictures", page.locator(".st-key-share").inner_text())[0]
     tab.check()
     tab.context.close()
     return file, shown
@@ -174,12 +175,13 @@ def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):
         expect(page.locator(".story .readout")).to_contain_text("Step 1 · row 0, column 0")
 
         page.get_by_role("button", name="Curves", exact=True).click()
-        assert shown["metrics"].items() <= table(SimpleNamespace(page=page), "metrics").items()
+        rows = page.locator("[data-component=ledger] tbody tr").evaluate_all(READ_ROWS)
+        assert shown["metrics"].items() <= {row[0]: row[1:] for row in rows}.items()
         for key, rate in [(None, 0.05), ("End", 0.5)]:
             key and page.get_by_role("slider").press(key)
             wrong = (
-                (pair.p_values(pair.default_detector, "test") <= rate).sum(),
-                (pair.p_values(pair.default_detector, ood) > rate).sum(),
+                (judging.p_values(pair, pair.default_detector, "test") <= rate).sum(),
+                (judging.p_values(pair, pair.default_detector, ood) > rate).sum(),
             )
             counts = page.locator(".confusion .wrong").evaluate_all(
                 "(cells) => cells.map((it) => +it.dataset.count)"

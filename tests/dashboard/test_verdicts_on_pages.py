@@ -15,12 +15,13 @@ from malcom.analysis import checkpoint_diff
 from malcom.analysis.heat_maps import Picture, heat_map
 from malcom.data.sets import ArraySet
 from malcom.detectors.calibration import rate_in_words
-from malcom.pairs import Pair
+from malcom.pairs import Pair, fitting, judging
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import MalcomWarning
 from malcom_dashboard import look, registry, server, ui, visitor
-from malcom_dashboard.dropped_images import Drop, example_files
-from malcom_dashboard.pages.learn.compute.plane import plane
+from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.pages.collection.compute import examples
+from malcom_dashboard.pages.learn.compute import Course
 from malcom_dashboard.pages.learn.lessons import LESSONS
 from malcom_dashboard.shared import heat
 from tests.core.toys import make_model, static, stripes
@@ -28,12 +29,15 @@ from tests.dashboard.exported import unpacked
 
 CLASSES = ["nematode", "tench", "abacus"]
 IMAGE = {"set": "test", "image": "1"}
+WHY = {"view": "why"}
 PAGES = [
-    *((page, {}) for page in ("inspect", "diagnose", "what-if", "try")),
+    ("inspect", {"menu": "detectors"}),
+    ("inspect", IMAGE | WHY | {"menu": "image"}),
+    ("inspect", IMAGE | WHY | {"detector": "baseline"}),
+    ("inspect", {"view": "what-if"}),
+    ("collection", {}),
     ("debug", {"view": "classes"}),
-    ("diagnose", IMAGE),
-    ("diagnose", IMAGE | {"detector": "baseline"}),
-    ("diagnose", {"view": "disagreements"}),
+    *(("compare", {"view": view}) for view in ("threshold", "mistakes", "disagreements")),
     *(("learn", {"lesson": lesson}) for lesson in ("chain", "confidence", "mahalanobis", "roc", "fusion")),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -80,7 +84,7 @@ def visit(pair, page, params):
     app = AppTest.from_function(draw, args=(page,), default_timeout=120)
     app.query_params.update(params)
     app.run()
-    return press(app, "Try some examples") if page == "try" else app
+    return press(app, "Try some examples") if page == "collection" else app
 
 
 def press(app, label):
@@ -101,7 +105,7 @@ def downloads(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "params"), [("inspect", IMAGE), ("diagnose", IMAGE), ("try", {})], ids=str)
+@pytest.mark.parametrize(("page", "params"), [("inspect", IMAGE), ("collection", {})], ids=str)
 def test_every_page_leads_with_the_pairs_default_detector(pairs, page, params):
     pair = pairs["sound"]
     html = " ".join(each.proto.body for each in visit(pair, page, params).get("html"))
@@ -110,11 +114,13 @@ def test_every_page_leads_with_the_pairs_default_detector(pairs, page, params):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["inspect", "diagnose", "what-if", "try"])
-def test_a_page_gives_the_rates_interval_and_names_a_scorer_that_is_missing(pairs, page):
+@pytest.mark.parametrize(
+    ("page", "view"), [("inspect", "chain"), ("compare", "threshold"), ("collection", "")]
+)
+def test_a_page_gives_the_rates_interval_and_names_a_scorer_that_is_missing(pairs, page, view):
     pair = pairs["sound"]
-    text = text_of(visit(pair, page, {"rate": "0.2", "detector": "outermost"}))
-    assert rate_in_words(0.2, pair.calibration_count()) in text
+    text = text_of(visit(pair, page, {"view": view, "rate": "0.2", "detector": "outermost"}))
+    assert rate_in_words(0.2, judging.calibration_count(pair)) in text
     assert re.search("outermost.* in this link is not on offer", text)
 
 
@@ -135,9 +141,27 @@ def test_classes_that_mean_nothing_are_not_shown(pairs, page, params):
     )
 
 
-def test_the_mahalanobis_lesson_numbers_no_class_that_it_cannot_name(pairs):
-    slide = str(LESSONS["mahalanobis"].draw(plane(pairs["sound"], "Faint"), [], "Faint", 8))
+def test_the_mahalanobis_lesson_numbers_no_class_that_it_cannot_name(pairs, monkeypatch):
+    monkeypatch.setattr(judging, "predictions_matter", lambda _: False)
+    slide = str(LESSONS["mahalanobis"].build(Course(pairs["sound"], "Faint", [], None)))
     assert re.search(r"group \d", slide) and not re.search(r"class \d", slide)
+
+
+def test_inspect_opens_having_fitted_only_what_it_shows_and_drawn_no_chart(monkeypatch):
+    pair = pair_from_memory(
+        make_model(), stripes(90, 0), stripes(60, 1), {"Static": static(9)}, mean=0, std=1
+    )
+    fitted, fit = set(), fitting.fit_scorer
+    monkeypatch.setattr(
+        fitting, "fit_scorer", lambda it, *rest, **more: fitted.add(it.name) or fit(it, *rest, **more)
+    )
+    app = visit(pair, "inspect", {})
+    text = text_of(app)
+    assert fitted == {pair.default_detector, "baseline"}  # the softmax orders the images
+    assert "malcom_story" in text and "malcom_chart" not in text and "malcom_gallery" not in text
+    for short, spelt in {"LZW": "Lempel", "tNCD": "translated normalized compression distance"}.items():
+        assert text.partition(short)[2].removeprefix("</b> (").startswith(spelt)
+    assert text_of(press(app, "Other detectors")).count("data-detector") == len(fitted) == 8
 
 
 @pytest.mark.slow
@@ -154,9 +178,9 @@ def test_compare_opens_with_the_default_detector_and_claims_no_more_than_holds(p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sound", "no threshold"])
-def test_the_csv_of_try_an_image_reads_back_by_its_headings(pairs, kind, downloads):
+def test_the_csv_of_a_collection_reads_back_by_its_headings(pairs, kind, downloads):
     pair = pairs[kind]
-    visit(pair, "try", {"rate": "0.2"})
+    visit(pair, "collection", {"rate": "0.2"})
     rows = list(csv.DictReader(io.StringIO(downloads[".csv"]())))
     assert len(rows) == 6
     for row in rows:
@@ -175,7 +199,7 @@ def test_the_csv_of_try_an_image_reads_back_by_its_headings(pairs, kind, downloa
 def test_the_csv_of_layer_health_reads_back_by_its_headings(pairs, downloads):
     from malcom_dashboard.pages.debug.health.compute import channel_health
 
-    visit(pairs["sound"], "layer-health", {})
+    visit(pairs["sound"], "debug", {"view": "health"})
     rows = list(csv.DictReader(io.StringIO(downloads[".csv"]())))
     health = channel_health(pairs["sound"], "Faint").set_index(["layer", "channel"])
     assert len(rows) == len(health)
@@ -188,7 +212,7 @@ def test_the_csv_of_layer_health_reads_back_by_its_headings(pairs, downloads):
 
 @pytest.mark.parametrize(("detector", "remark"), [("malcom", ""), ("patch-knn", "No place stands out.")])
 def test_only_a_detector_that_judges_places_speaks_of_them(pairs, detector, remark):
-    pair = pairs["sound"].extended([detector])
+    pair = pairs["sound"].variant(detectors=[detector])
     picture = Picture.of_pixels(pair.pixels("test", [pair.scores(detector, "test").argmin()])[0])
     cold = heat_map(pair.detector(detector), picture)
     assert cold.hot_share == 0
@@ -197,7 +221,7 @@ def test_only_a_detector_that_judges_places_speaks_of_them(pairs, detector, rema
 
 def test_what_changed_judges_at_the_rate_asked(pairs):
     pair = pairs["sound"]
-    p_values = pair.p_values(pair.default_detector, "test")
+    p_values = judging.p_values(pair, pair.default_detector, "test")
     for rate in (0.05, 0.4):
         answers = checkpoint_diff.answers(pair, pair.network, "test", 1000, rate=rate)
         assert answers["ood"].tolist() == (p_values <= rate).tolist()
@@ -258,7 +282,7 @@ def test_share_holds_what_the_screen_shows_and_is_never_stale(pairs, downloads):
     slides = content["views"][0]["data"]["slides"]
     assert list(slides) == list(LESSONS)
     assert {frame["setting"] for frame in slides["fusion"]["frames"]} == set(pair.ood_sets) > set(ood)
-    sliders = [view["data"] for view in content["views"] if view["data"].get("scene") == "alarms"]
+    sliders = [view["data"] for view in content["views"] if view["name"] == "alarms"]
     assert {each["steps"][each["step"]]["label"] for each in sliders} == {"20%"}
 
     app.query_params["rate"] = "0.1"
@@ -283,7 +307,7 @@ def test_an_example_picture_is_cropped_once(pairs, ood):
     sets = [ArraySet((255 * static(30, seed)).byte().permute(0, 2, 3, 1).numpy()) for seed in range(3)]
     plain = pair_from_memory(make_model(), *sets[:2], {"Static": sets[2]}, size=10, mean=0, std=1)
     pair = Pair(replace(plain.definition, preprocessing=replace(plain.preprocessing, resize=14)))
-    drop = Drop(example_files(pair, ood, 0), 6)
+    drop = Drop(examples(pair, ood, 0)[0], 6)
     for place in range(6):
         title, index = re.fullmatch(r"(.*) (\d+)\.png", drop.images.name(place)).groups()
         expected = pair.pixels(ood if title == ood else "test", [int(index)])[0]

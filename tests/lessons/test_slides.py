@@ -17,7 +17,7 @@ from malcom_dashboard import pixels, words
 from malcom_dashboard.components.cells import round_ticks
 from malcom_dashboard.markup import join, tag
 from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, example_map
-from malcom_dashboard.pages.learn.figures import Plot, number, prose
+from malcom_dashboard.pages.learn.figures import Plot, prose
 from malcom_dashboard.pages.learn.lessons import (
     LESSONS,
     averaging,
@@ -107,7 +107,12 @@ ODD_PAIRS = {
 def test_every_lesson_holds_for_an_odd_pair(kind):
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        usual = {"model": network(3), "train": stripes(60, 0), "test": stripes(60, 1), "ood": {ODD: static(20)}}
+        usual = {
+            "model": network(3),
+            "train": stripes(60, 0),
+            "test": stripes(60, 1),
+            "ood": {ODD: static(20)},
+        }
         pair = pair_from_memory(**usual | ODD_PAIRS[kind](), layers=["1"], mean=0, std=1)
     slides = {name: lesson.build(course(pair, ODD)) for name, lesson in LESSONS.items()}
     for slide in slides.values():
@@ -164,10 +169,15 @@ def test_a_network_that_knows_more_classes_is_not_called_wrong(pair):
 
 def test_shuffling_keeps_the_mean_and_adds_codes(pair):
     (layer, channel, values), row = example_map(pair), inspect_reference(pair).row
-    column, slide = row.columns(pair.layers[layer].name).start + channel, averaging.build(course(pair, "Static"))
+    column, slide = (
+        row.columns(pair.layers[layer].name).start + channel,
+        averaging.build(course(pair, "Static")),
+    )
     assert all(np.array_equal(np.sort(it, None), np.sort(values, None)) for it in averaging.shuffled(values))
     assert {value(frame, "mean") for frame in slide.frames} == {f"{row.gap[0, column]:.3g}"}
-    assert int(value(slide.frames[0], "length")) == row.c_x[0, column] < int(value(slide.frames[-1], "length"))
+    assert (
+        int(value(slide.frames[0], "length")) == row.c_x[0, column] < int(value(slide.frames[-1], "length"))
+    )
     assert right_choice(slide) == "The codes"
 
 
@@ -238,7 +248,9 @@ def test_fusion_starts_where_malcom_is_farthest_behind_and_counts_misses_as_the_
     def auroc(name, ood):
         return pair.metrics(name, ood).auroc
 
-    lags = {ood: max(auroc(it, ood) for it in fusion.RIVALS) - auroc("malcom", ood) for ood in ("Static", "Faint")}
+    lags = {
+        ood: max(auroc(it, ood) for it in fusion.RIVALS) - auroc("malcom", ood) for ood in ("Static", "Faint")
+    }
     frames = {frame.setting: frame for frame in fusion.build(course(pair, *lags)).frames}
     assert [lags[ood] for ood in frames] == sorted(lags.values(), reverse=True)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import rate_or_usual
 from malcom.pairs import Pair
 from malcom.support.progress import Progress, silent
 from malcom.support.version import __version__
@@ -22,6 +21,7 @@ from malcom_dashboard.pages.learn import slide
 from malcom_dashboard.pages.learn.compute import Course
 from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
 from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.inspection import rate_or_usual
 from malcom_dashboard.shared.subjects import Subject
 
 LESSONS_WITHOUT_PICTURES = ("lzw", "tncd", "roc", "fusion")

@@ -5,8 +5,6 @@ from itertools import zip_longest
 
 import numpy as np
 
-from malcom_dashboard.shared import inspection
-from malcom_dashboard.shared.inspection import Inspection
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair, judging
 from malcom_dashboard import pixels, words
@@ -14,7 +12,8 @@ from malcom_dashboard.export.page import Option, Page, caption, headline, terms
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.inspect.chain import figures, story
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import subjects, verdicts
+from malcom_dashboard.shared import inspection, subjects, verdicts
+from malcom_dashboard.shared.inspection import Inspection
 from malcom_dashboard.shared.subjects import Subject
 
 CHANNELS = 4

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from malcom.analysis import heat_maps
-from malcom_dashboard.shared.inspection import inspect_image
 from malcom.detectors.calibration import rate_in_words
 from malcom.pairs import judging
 from malcom_dashboard import look, words
@@ -20,6 +19,7 @@ from malcom_dashboard.pages.inspect.why.compute import give_reasons
 from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat, subjects, verdicts
+from malcom_dashboard.shared.inspection import inspect_image
 from malcom_dashboard.shared.subjects import Subject
 
 PICTURE_SIDE = 384

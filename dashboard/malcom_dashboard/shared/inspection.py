@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom_dashboard.shared.samples import table_and_maps
 from malcom.compression.lzw import Phrase, plain_length, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import tncd_from_lengths
-from malcom.detectors import Detector
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values, threshold
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource
@@ -19,6 +17,7 @@ from malcom.pairs import Pair, judging
 from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
 from malcom.table import FeatureTable, Layer
+from malcom_dashboard.shared.samples import table_and_maps
 
 USUAL_SHARE = 0.95
 

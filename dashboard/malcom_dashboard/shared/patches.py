@@ -6,7 +6,6 @@ import numpy as np
 import streamlit as st
 from PIL import Image
 
-from malcom_dashboard.shared.inspection import own_patch
 from malcom.features.peaks import Patch
 from malcom.pairs import debugging
 from malcom.support.storage import digest
@@ -14,6 +13,7 @@ from malcom_dashboard import jobs, look, navigation, pixels, server, ui, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.inspection import own_patch
 from malcom_dashboard.shared.subjects import Subject, true_classes
 
 PATCH_SIDE = 112

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from malcom.analysis.heat_maps import HeatMap, Picture, heat_map
-from malcom_dashboard.shared.heat import Match, similar_place
 from malcom.pairs import judging
 from malcom.support.errors import CannotLocateError, ScorerError
 from malcom.support.progress import Progress
@@ -20,6 +19,7 @@ from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat as heat_figures
 from malcom_dashboard.shared import subjects
+from malcom_dashboard.shared.heat import Match, similar_place
 from malcom_dashboard.shared.subjects import Subject
 
 T = TypeVar("T")

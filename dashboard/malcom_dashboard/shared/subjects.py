@@ -10,11 +10,9 @@ from malcom.data.labels import readable_name
 from malcom.pairs import Pair, judging
 from malcom.table import FeatureTable
 from malcom_dashboard import pixels, uploads, url, words
-from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.dropped_images import Drop
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import verdicts
 
 THUMBNAIL_SIDE = 112
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import tail_shares
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
 from malcom.pairs import Pair, judging
 from malcom.support import notes
 from malcom_dashboard import look, url, words
 from malcom_dashboard.components.cells import number
 from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.inspection import tail_shares
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ import streamlit as st
 
 from malcom.analysis import checkpoint_diff as analysis
 from malcom.analysis.checkpoint_diff import Changes
-from malcom_dashboard.shared.inspection import maps_at
 from malcom.features.differences import OUTPUT
 from malcom.pairs import judging
 from malcom_dashboard import look, navigation, ui, url, words
@@ -18,6 +17,7 @@ from malcom_dashboard.pages.debug import figures, pickers
 from malcom_dashboard.pages.debug.pickers import Checkpoint
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
+from malcom_dashboard.shared.inspection import maps_at
 from malcom_dashboard.shared.subjects import Subject
 
 CHANNELS = 8

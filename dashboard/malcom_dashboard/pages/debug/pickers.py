@@ -9,7 +9,6 @@ import numpy as np
 import streamlit as st
 
 from malcom.analysis.checkpoint_diff import second_network
-from malcom_dashboard.shared.samples import sample_pixels
 from malcom.data.locations import resolve
 from malcom.data.uploads import UploadFolder
 from malcom.networks.capture import Network
@@ -17,6 +16,7 @@ from malcom_dashboard import jobs, pixels, server, ui, url, visitor, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects
+from malcom_dashboard.shared.samples import sample_pixels
 from malcom_dashboard.shared.subjects import Subject
 
 IMAGES = 18

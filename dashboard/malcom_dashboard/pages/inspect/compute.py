@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import clearest_rows, has_confidence, tail_shares
 from malcom.pairs import Pair
 from malcom_dashboard.attempts import failures
+from malcom_dashboard.shared.inspection import clearest_rows, has_confidence, tail_shares
 
 IMAGE_ORDERS = {
     "telling": "Flagged, though the network is sure",

@@ -4,14 +4,14 @@ from importlib import import_module
 
 import streamlit as st
 
-from malcom_dashboard.shared.inspection import normal_scores
 from malcom.pairs import judging
-from malcom_dashboard import navigation, selection, ui, url
+from malcom_dashboard import navigation, selection, ui
 from malcom_dashboard.attempts import scores_by_detector
 from malcom_dashboard.pages.inspect import figures, pickers
 from malcom_dashboard.pages.inspect.pickers import Shown
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import verdicts
+from malcom_dashboard.shared.inspection import normal_scores
 
 VIEWS = {"chain": "Step by step", "why": "Why this score", "what-if": "What if"}
 """Each has a folder here, which is imported only when it is opened."""
@@ -67,9 +67,7 @@ def _detectors(picked: Selection, shown: Shown) -> None:
         )
     with st.container(horizontal=True, vertical_alignment="bottom"):
         verdicts.pick_detector(picked, "Detector for this page", width=240)
-        params = {"detector": url.get("detector") or None}
-        navigation.link("compare", "Which detector is best?", params, icon=":material/show_chart:")
+        navigation.link("compare", "Which detector is best?", icon=":material/show_chart:")
         if rate:
-            navigation.link(
-                "compare", "Move the threshold", params | {"view": "threshold"}, icon=":material/tune:"
-            )
+            params: dict[str, object] = {"view": "threshold", "detector": shown.detector}
+            navigation.link("compare", "Move the threshold", params, icon=":material/tune:")

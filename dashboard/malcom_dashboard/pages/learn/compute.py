@@ -6,9 +6,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import inspect_reference
 from malcom.pairs import Pair
 from malcom.scorers import registry
+from malcom_dashboard.shared.inspection import inspect_reference
 
 SHOWN_IMAGES = 25
 """In the lesson on confidence, each with up to `SHOWN_CLASSES` classes."""

@@ -6,7 +6,6 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from malcom_dashboard.shared.samples import sample_rows, table_and_maps
 from malcom.compression.quantizer import quantize
 from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.features.encoder import FirstPass
@@ -20,6 +19,7 @@ from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
+from malcom_dashboard.shared.samples import sample_rows, table_and_maps
 
 KINDS = ("gap", "tncd")
 FINDINGS = ("dead", "constant", "faint", "duplicate", "wakes")

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from malcom_dashboard.shared.samples import sample_pixels
 from malcom.data.preprocessing import Preprocessing
 from malcom.networks.tracing import batch_norm_statistics
 from malcom.pairs import Pair
 from malcom.support.progress import Progress, silent
+from malcom_dashboard.shared.samples import sample_pixels
 
 IMAGES = 128
 BATCH = 16

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import USUAL_SHARE, ChannelStory, Inspection, usual_range
 from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components.cells import number
 from malcom_dashboard.markup import Content, Html, join, tag
+from malcom_dashboard.shared.inspection import USUAL_SHARE, ChannelStory, Inspection, usual_range
 
 INTRO = Html(
     '<p class="intro">MALCOM turns each of the network’s feature maps into a string, and compresses it with '

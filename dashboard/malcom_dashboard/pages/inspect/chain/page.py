@@ -8,8 +8,6 @@ from typing import TypeVar
 import numpy as np
 import streamlit as st
 
-from malcom_dashboard.shared import inspection
-from malcom_dashboard.shared.inspection import ChannelStory, Inspection
 from malcom.analysis.outlines import evenly
 from malcom.support.memo import Memo
 from malcom.table import Layer
@@ -19,7 +17,8 @@ from malcom_dashboard.pages.inspect import pickers
 from malcom_dashboard.pages.inspect.chain import figures, story
 from malcom_dashboard.pages.inspect.pickers import GALLERY_HEIGHT, THUMBNAIL, Shown
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import patches
+from malcom_dashboard.shared import inspection, patches
+from malcom_dashboard.shared.inspection import ChannelStory, Inspection
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import ChannelStory, Trail
 from malcom_dashboard import look, pixels
 from malcom_dashboard.components import declare
+from malcom_dashboard.shared.inspection import ChannelStory, Trail
 
 LEGIBLE_SYMBOLS = 1024
 """A longer string opens zoomed in."""

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
-from malcom_dashboard.shared.inspection import tail_shares
-from malcom_dashboard.shared.samples import sample_rows, table_and_maps
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
@@ -16,6 +14,8 @@ from malcom.support.errors import ScorerError
 from malcom.support.memo import memoized
 from malcom.table import FeatureTable
 from malcom_dashboard.attempts import scores_by_detector
+from malcom_dashboard.shared.inspection import tail_shares
+from malcom_dashboard.shared.samples import sample_rows, table_and_maps
 
 MAX_LAYERS = 4
 MAX_STRING = 1024

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from malcom_dashboard.shared.samples import sample_rows
 from malcom.pairs import Pair, judging
 from malcom.scorers.base import Scorer
 from malcom.scorers.explanation import Explanation
 from malcom.support.memo import memoized
 from malcom.table import FeatureTable
 from malcom_dashboard.components.cells import Measure
+from malcom_dashboard.shared.samples import sample_rows
 
 USUAL_IMAGES = 500
 USUAL_PERCENTILES = (5, 50, 95)

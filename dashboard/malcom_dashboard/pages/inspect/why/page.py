@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import streamlit as st
 
-from malcom_dashboard.shared.inspection import Inspection, inspect_image
 from malcom.pairs import judging
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.components.gallery import gallery
@@ -16,6 +15,7 @@ from malcom_dashboard.pages.inspect.why import figures
 from malcom_dashboard.pages.inspect.why.compute import Reasons, give_reasons
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import places, subjects, verdicts
+from malcom_dashboard.shared.inspection import Inspection, inspect_image
 
 NEIGHBOURS = 6
 MAX_NAMED_CHANNELS = 8

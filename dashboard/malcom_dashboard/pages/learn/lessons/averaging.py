@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import inspect_reference
 from malcom.compression.kernel import lzw_length
 from malcom.compression.quantizer import quantize
 from malcom_dashboard import look, pixels
@@ -13,6 +12,7 @@ from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import Course, Needs, example_map
 from malcom_dashboard.pages.learn.figures import Plot, figure, picture, prose, readout, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
+from malcom_dashboard.shared.inspection import inspect_reference
 
 TITLE = "Averaging forgets the layout"
 NEEDS = Needs.NO_SET

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom_dashboard.shared import inspection
-from malcom_dashboard.shared.inspection import ChannelStory
 from malcom.analysis.outlines import evenly
 from malcom_dashboard import look, pixels
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import Course, Needs
 from malcom_dashboard.pages.learn.figures import Plot, number, padded, picture, prose, slot
 from malcom_dashboard.pages.learn.slide import Frame, Question, Slide, question
+from malcom_dashboard.shared import inspection
+from malcom_dashboard.shared.inspection import ChannelStory
 
 TITLE = "Is this image unlike the others?"
 NEEDS = Needs.ONE_SET

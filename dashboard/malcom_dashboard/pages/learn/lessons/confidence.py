@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import has_confidence
 from malcom.data.generated import altered_set
 from malcom.pairs import Pair
 from malcom.table import NO_LABEL
@@ -11,6 +10,7 @@ from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import SHOWN_CLASSES, SHOWN_IMAGES, Course, Needs, evenly_ranked
 from malcom_dashboard.pages.learn.figures import bar, figure, picture, prose, readout, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
+from malcom_dashboard.shared.inspection import has_confidence
 from malcom_dashboard.shared.subjects import guesses
 
 TITLE = "A network is sure even of unfamiliar images"

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import threshold_at
 from malcom.pairs import Pair, judging
 from malcom.scorers.fused import FusedScorer
 from malcom.scorers.registry import USUAL
@@ -11,6 +10,7 @@ from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, Needs, evenly_ranked, plainly
 from malcom_dashboard.pages.learn.figures import bar, key, picture, prose, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
+from malcom_dashboard.shared.inspection import threshold_at
 from malcom_dashboard.shared.verdicts import part_colour
 
 TITLE = "Where MALCOM fails, and how fusion helps"

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import inspect_reference
 from malcom.compression.quantizer import Step, lloyd_max_steps, quantize
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.inputs import SetSource
@@ -15,6 +14,7 @@ from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import Course, Needs
 from malcom_dashboard.pages.learn.figures import Plot, figure, ink, key, picture, prose, readout, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
+from malcom_dashboard.shared.inspection import inspect_reference
 
 TITLE = "From numbers to a few symbols"
 NEEDS = Needs.NO_SET

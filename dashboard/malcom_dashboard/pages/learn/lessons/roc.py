@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from malcom_dashboard.shared.inspection import threshold_at
 from malcom.scorers.metrics import Curve, curve, evaluate
 from malcom_dashboard import look, words
 from malcom_dashboard.markup import join, tag
 from malcom_dashboard.pages.learn.compute import Course, Needs
 from malcom_dashboard.pages.learn.figures import Plot, key, number, prose, readout, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
+from malcom_dashboard.shared.inspection import threshold_at
 
 TITLE = "Where to draw the line"
 NEEDS = Needs.ONE_SET
