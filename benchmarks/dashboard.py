@@ -10,7 +10,7 @@ import random
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -36,29 +36,40 @@ OOD_SETS = ["Digits", "Blurred", "Upside down", "Shuffled tiles", "Gaussian nois
 # The page, the click, and the URL's parameters after the nth such click.
 Step = tuple[str, str, Callable[[int], Params]]
 STEPS: list[Step] = [
-    ("inspect", "a thumbnail", lambda n: {"image": n}),
-    ("inspect", "a channel", lambda n: {"image": 0, "channel": n % 16}),
-    ("inspect", "a layer", lambda n: {"image": 0, "layer": f"layer{n % 3 + 1}"}),
-    ("inspect", "a page of images", lambda n: {"page": n + 2}),
-    ("inspect", "a reference to preview", lambda n: {"image": 0, "preview": n}),
+    ("inspect", "the next image", lambda n: {"image": n}),
+    ("inspect", "a thumbnail", lambda n: {"menu": "image", "order": "stored", "image": n}),
+    ("inspect", "a page of images", lambda n: {"menu": "image", "page": n + 2}),
+    ("inspect", "an order", lambda n: {"menu": "image", "order": list(IMAGE_ORDERS)[n % 4]}),
     ("inspect", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
-    ("inspect", "an order", lambda n: {"order": list(IMAGE_ORDERS)[n % 5]}),
+    ("inspect", "a channel", lambda n: {"menu": "channel", "image": 0, "channel": n % 16}),
+    ("inspect", "a layer", lambda n: {"menu": "channel", "image": 0, "layer": f"layer{n % 3 + 1}"}),
+    ("inspect", "a reference to preview", lambda n: {"menu": "reference", "image": 0, "preview": n}),
+    ("inspect", "an image, all detectors", lambda n: {"menu": "detectors", "image": n}),
+    ("inspect", "a channel, with charts", lambda n: {"usual": 1, "image": 0, "channel": n % 16}),
+    ("inspect", "an image to explain", lambda n: {"view": "why", "set": "test", "image": n}),
+    ("inspect", "an image to corrupt", lambda n: {"view": "what-if", "set": "test", "image": n}),
+    ("inspect", "a corruption", lambda n: {"view": "what-if", "corruption": _nth(CORRUPTIONS, n)}),
     ("compare", "a detector", lambda n: {"detector": DETECTORS[: n % 5 + 1]}),
     ("compare", "an OOD set", lambda n: {"ood": OOD_SETS[n % 5]}),
-    ("compare", "a metric", lambda n: {"metric": list(METRIC_TITLES)[n % 5]}),
-    ("ablation", "a layer", lambda n: {"layers": ["relu", f"layer{n % 3 + 1}"][n % 2 :]}),
-    ("diagnose", "a detector", lambda n: {"detector": DETECTORS[n % 5]}),
-    ("diagnose", "a false-alarm rate", lambda n: {"rate": RATES[-1 - n]}),
-    ("diagnose", "an image to explain", lambda n: {"set": "test", "image": n}),
-    ("diagnose", "a rival", lambda n: {"view": "disagreements", "against": DETECTORS[n % 5]}),
-    ("layer-health", "a channel", lambda n: {"layer": "layer1", "channel": n % 16}),
-    ("layer-health", "an order", lambda n: {"sort": ORDERS[n]}),
-    ("what-if", "an image", lambda n: {"set": "test", "image": n}),
-    ("what-if", "a corruption", lambda n: {"corruption": list(CORRUPTIONS)[n % len(CORRUPTIONS)]}),
-    ("learn", "the next lesson", lambda n: {"lesson": list(LESSONS)[n % len(LESSONS)]}),
+    ("compare", "a metric", lambda n: {"metric": _nth(METRIC_TITLES, n)}),
+    ("compare", "a chart", lambda n: {"chart": _nth(["roc", "pr_in", "histograms", "differences"], n)}),
+    ("compare", "a detector's threshold", lambda n: {"view": "threshold", "detector": DETECTORS[n % 5]}),
+    ("compare", "a detector's mistakes", lambda n: {"view": "mistakes", "detector": DETECTORS[n % 5]}),
+    ("compare", "a false-alarm rate", lambda n: {"view": "mistakes", "rate": RATES[-1 - n]}),
+    ("compare", "a second detector", lambda n: {"view": "disagreements", "against": DETECTORS[n % 5]}),
+    ("compare", "layers", lambda n: {"view": "ablation", "layers": ["relu", f"layer{n % 3 + 1}"][n % 2 :]}),
+    ("debug", "the network for an image", lambda n: {"set": "test", "image": n}),
+    ("debug", "the evidence for an image", lambda n: {"view": "classes", "set": "test", "image": n}),
+    ("debug", "a channel's health", lambda n: {"view": "health", "layer": "layer1", "channel": n % 16}),
+    ("debug", "an order of channels", lambda n: {"view": "health", "sort": ORDERS[n]}),
+    ("learn", "the next lesson", lambda n: {"lesson": _nth(LESSONS, n)}),
     ("learn", "typed text", lambda n: {"lesson": "lzw", "text": "abracadabra" * (n + 1)}),
 ]
 PAIRS = ["fashion", "fashion-densenet", "mnist"]
+
+
+def _nth(choices: Collection[str], n: int) -> str:
+    return list(choices)[n % len(choices)]
 
 
 def start(env: dict[str, str], against: Path | None = None) -> None:
@@ -112,7 +123,10 @@ def own_pair(env: dict[str, str], file: str) -> None:
     widest = max(layers, key=lambda layer: layer.channels)
 
     def steps(layer: Layer) -> list[Step]:
-        shape, view = f"{layer.channels:,} × {layer.height}×{layer.width}", {"layer": layer.name}
+        shape, view = (
+            f"{layer.channels:,} × {layer.height}×{layer.width}",
+            {"layer": layer.name, "menu": "channel"},
+        )
         return [
             ("inspect", f"a thumbnail, {shape}", lambda n: view | {"set": "test", "image": n}),
             ("inspect", f"a channel, {shape}", lambda n: view | {"set": "test", "image": 0, "channel": n}),
@@ -129,7 +143,7 @@ def own_pair(env: dict[str, str], file: str) -> None:
 
 def sliders(env: dict[str, str]) -> None:
     print("\nA slider's step, drawn in the browser: median (slowest), in ms")
-    views: list[tuple[str, Params]] = [("diagnose", {}), ("what-if", {})]
+    views: list[tuple[str, Params]] = [("compare", {"view": "threshold"}), ("inspect", {"view": "what-if"})]
     views += [("learn", {"lesson": lesson}) for lesson in LESSONS]
     with running_server(["--read-only"], env) as server, chromium() as browser:
         tab = Tab(browser)
@@ -210,7 +224,7 @@ def main() -> None:
     parts: dict[str, Callable[[dict[str, str]], None]]
     parts = {
         "start": lambda env: start(env, arguments.against and arguments.against.resolve()),
-        "clicks": clicks,
+        "clicks": lambda env: clicks(env, [it for it in STEPS if arguments.only in f"{it[0]}: {it[1]}"]),
         "sliders": sliders,
         "memory": memory,
         "class": classroom,
@@ -224,6 +238,7 @@ def main() -> None:
     parser.add_argument(
         "--against", type=Path, metavar="CHECKOUT", help="another version for `start` to time"
     )
+    parser.add_argument("--only", metavar="TEXT", default="", help="time only the clicks whose line has this")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")

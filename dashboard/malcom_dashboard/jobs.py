@@ -1,12 +1,14 @@
 """Long work, on a thread of its own: one job for a key, however many tabs ask or reruns interrupt."""
 
 import logging
+import math
 import secrets
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, Generic, NoReturn, TypeVar
 from weakref import WeakSet
 
@@ -32,32 +34,27 @@ class Stopped(MalcomError):
     """Raised in a job at its first progress report after Stop."""
 
 
+@dataclass(eq=False)
 class Job(Generic[T]):
-    """`work(progress)` runs outside any page, so it must not call Streamlit."""
+    """Work on a thread of its own. `start` explains the arguments."""
 
-    def __init__(
-        self,
-        key: Hashable,
-        title: str,
-        work: Callable[[Progress], T],
-        keep: bool,
-        long: bool = True,
-        page: Page | None = None,
-    ) -> None:
-        self.key, self.title, self.keep, self.long, self.page = key, title, keep, long, page
-        self.id = secrets.token_hex(16)
-        """Known only to the browsers that list the job."""
-        self.visitors: WeakSet[visitor.Visitor] = WeakSet()
-        """Those who have asked for this work."""
-        self.began = time.monotonic()
-        self.finished = threading.Event()
-        self.stopped = False
-        self.error: BaseException | None = None
-        self.result: T
-        self.warnings: list[str] = []
-        self.step = ("", 0, 0)
-        self._step_began = (self.began, 0)
-        self._work: Callable[[Progress], T] | None = work
+    key: Hashable
+    title: str
+    keep: bool
+    long: bool = True
+    page: Page | None = None
+    id: str = field(default_factory=secrets.token_hex)
+    """Known only to the browsers that list the job."""
+    visitors: WeakSet[visitor.Visitor] = field(default_factory=WeakSet)
+    """Those who have asked for this work."""
+    began: float = field(default_factory=time.monotonic)
+    finished: threading.Event = field(default_factory=threading.Event)
+    stopped: bool = False
+    error: BaseException | None = None
+    result: T = field(init=False, repr=False)
+    warnings: list[str] = field(default_factory=list)
+    step: tuple[str, int, int] = ("", 0, 0)
+    _step_began: tuple[float, int] = (math.inf, 0)
 
     def may_stop(self) -> bool:
         """A remote visitor may stop only work that nobody else has asked for."""
@@ -76,9 +73,7 @@ class Job(Generic[T]):
             if self in _listed:
                 _listed.remove(self)
 
-    def _run(self) -> None:
-        work, self._work = self._work, None  # a finished job must not keep its pair in memory
-        assert work is not None
+    def _run(self, work: Callable[[Progress], T]) -> None:
         try:
             with notes.collecting(self.warnings.append):
                 self.result = work(self._report)
@@ -136,9 +131,9 @@ def _remembered(key: Hashable) -> Job[Any] | None:
 
 
 def find(key: Hashable) -> Job[Any] | None:
-    """The job under way for this key, or finished and still remembered.
+    """The job for this key, running or finished and still remembered.
 
-    A stopped job is forgotten here: a page that looks before it starts has a button of its own for that.
+    A stopped job is forgotten: a page that calls this has its own button to start the job again.
     """
     with _lock:
         if (job := _remembered(key)) and job.stopped:
@@ -161,10 +156,10 @@ def start(
     Args:
         key: Names the work. Whoever asks for the same key shares the job.
         title: Says what is being done, in plain text.
-        work: Takes a `Progress`, which raises once the job is stopped.
+        work: Takes a `Progress`, which raises once the job is stopped. It must not call Streamlit.
         keep: Whether the result is remembered for the next to ask.
         long: Whether the job is listed at once, and refused on a read-only server.
-        page: Where the result is shown. The list links to it until it has been.
+        page: Where the result is shown. The list of jobs links to it until it has been seen.
 
     Returns:
         The new job, or the one that has this key.
@@ -178,9 +173,9 @@ def start(
         if job is None:
             if long and server.settings.read_only:
                 raise MalcomError(READ_ONLY)
-            job = _running[key] = Job(key, title, work, keep, long, page)
+            job = _running[key] = Job(key, title, keep, long, page)
             _listed.append(job)
-            threading.Thread(target=job._run, daemon=True).start()
+            threading.Thread(target=job._run, args=(work,), daemon=True).start()
         job.visitors.add(who)
         return job
 
@@ -257,7 +252,7 @@ def run(
 
 
 def run_unless(known: T | None, key: Hashable, title: str, work: Callable[[Progress], T]) -> T:
-    """What a cache holds or, if that is None, the result of short work that fills the cache."""
+    """Return `known`, a cached result. If that is None, run `work` as a short job."""
     if known is None:
         return run(key, title, work, keep=False, long=False)
     wait(None)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 
 Figure = dict[str, Any]
 """Plotly's `data` and `layout`, as plain values."""
@@ -98,26 +97,6 @@ def figure(
     of a click's time. Text and background are left to the visitor's theme.
     """
     data = [{name: _packed(value) for name, value in trace.items()} for trace in traces]
-    return {"data": data, "layout": _merged(_shared_layout(layout, height, x, y), layout)}
-
-
-def _packed(value: object) -> object:
-    if not isinstance(value, np.ndarray):
-        return value
-    return {"dtype": "f4", "bdata": base64.b64encode(value.astype("<f4").tobytes()).decode()}
-
-
-def styled(
-    figure: go.Figure, *, height: int = 320, x: str | None = None, y: str | None = None, **layout: Any
-) -> go.Figure:
-    """Give the shared layout to a figure that Plotly's own helpers have built."""
-    own = figure.layout.to_plotly_json()
-    own.pop("template", None)
-    figure.layout = _merged(own, _shared_layout(own, height, x, y))
-    return figure.update_layout(**layout)
-
-
-def _shared_layout(parts: Iterable[str], height: int, x: str | None, y: str | None) -> dict[str, Any]:
     shared: dict[str, Any] = {
         "height": height,
         "margin": {"l": 8, "r": 8, "t": 30, "b": 8},
@@ -125,12 +104,18 @@ def _shared_layout(parts: Iterable[str], height: int, x: str | None, y: str | No
         "font": {"size": 13},
         "hoverlabel": {"namelength": -1},
     }
-    for name in sorted({"xaxis", "yaxis", *parts}):
+    for name in sorted({"xaxis", "yaxis", *layout}):
         if name.startswith(("xaxis", "yaxis")):
             text = x if name[0] == "x" else y
             title = {"standoff": 14} | ({"text": text} if text else {})
             shared[name] = {"automargin": True, "gridcolor": GRID, "zeroline": False, "title": title}
-    return shared
+    return {"data": data, "layout": _merged(shared, layout)}
+
+
+def _packed(value: object) -> object:
+    if not isinstance(value, np.ndarray):
+        return value
+    return {"dtype": "f4", "bdata": base64.b64encode(value.astype("<f4").tobytes()).decode()}
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,6 @@ PAGES = {
 }
 """By URL path, in the menu's order."""
 HOME = "inspect"
-OLD = {"your-model": "your-data", "try": "collection", "what-if": "inspect"}  # TEMPORARY
 
 
 def render(path: str) -> None:
@@ -52,7 +51,7 @@ def render(path: str) -> None:
 def route() -> tuple[str, st.Page]:
     """The path and the page that the URL asks for. An unknown path gives the home page."""
     pages = {path: st.Page(partial(render, path), title=PAGES[path].title, url_path=path) for path in PAGES}
-    st.session_state["pages"] = pages | {old: pages[new] for old, new in OLD.items()}
+    st.session_state["pages"] = pages
     # Streamlit serves its default page at "/" only, and /inspect should work too.
     home = st.Page(partial(render, HOME), title=PAGES[HOME].title, url_path="home", default=True)
     page = st.navigation([home, *pages.values()], position="hidden")

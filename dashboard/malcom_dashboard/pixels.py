@@ -1,22 +1,11 @@
-"""Feature maps and symbols in colour, and sprites."""
+"""Pixels for a page: thumbnails, feature maps and symbols in colour, and sprites."""
 
 import math
 
 import numpy as np
 
-from malcom.analysis.thumbnails import as_bytes, is_photograph, picture_url, png_url, shrink
+from malcom.analysis.thumbnails import as_bytes, is_photograph, picture_url, png_url, shrink  # noqa: F401
 from malcom_dashboard import look
-
-__all__ = [
-    "as_bytes",
-    "colour_maps",
-    "colour_symbols",
-    "is_photograph",
-    "picture_url",
-    "png_url",
-    "shrink",
-    "sprite",
-]
 
 _MAP_PALETTE = np.array([look.rgb(look.blend(look.MAP_COLOURS, i / 255)) for i in range(256)], np.uint8)
 

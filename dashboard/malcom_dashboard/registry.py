@@ -22,7 +22,6 @@ from malcom.support.progress import Progress
 from malcom_dashboard import attempts, fitted_files, server, visitor
 from malcom_dashboard.visitor import Visitor
 
-CORE_SETS = IN_DISTRIBUTION  # TEMPORARY
 MAX_OPEN = 3
 MAX_OWN = 4
 """How many pairs a remote visitor may hold in the server's memory."""

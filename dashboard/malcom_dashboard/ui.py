@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import plotly.graph_objects as go
 import streamlit as st
 
 from malcom.support.errors import MalcomError
@@ -24,10 +23,6 @@ MIME_TYPES = {".csv": "text/csv", ".html": "text/html", ".tex": "application/x-t
 
 class Halt(Exception):
     """The page has said why it cannot go on. Unlike `st.stop`, this lets the sidebar be finished."""
-
-
-def title(name: str, purpose: str) -> None:  # TEMPORARY
-    st.html(tag("header.page-title", tag("h1", name), tag("p", purpose)))
 
 
 def header(path: str) -> None:
@@ -58,7 +53,7 @@ def caption(sentence: str) -> None:
 
 
 def chart(
-    figure: look.Figure | go.Figure,
+    figure: look.Figure,
     sentence: str,
     *,
     key: str,
@@ -76,21 +71,10 @@ def chart(
         caption(sentence)
 
 
-def picture(image: np.ndarray, description: str) -> None:
-    """Pixels (H, W) or (H, W, C) in 0..255, enlarged without blur to fill the column."""
-    st.html(tag("img.crisp", style="width:100%", alt=description, src=pixels.picture_url(image)))
-
-
 def captioned(image: np.ndarray, caption: str, *, alt: str = "", crisp: bool = False) -> Html:
     """The markup of a picture over its caption. A `crisp` one is enlarged without blur."""
     shown = tag("img.crisp" if crisp else "img", alt=alt, src=pixels.png_url(image))
     return tag("figure", shown, tag("figcaption", caption))
-
-
-def table(headings: Iterable[str], rows: Iterable[Iterable[str]]) -> None:  # TEMPORARY
-    """A few rows of plain text. The last column holds numbers."""
-    body = (tag("tr", (tag("td", cell) for cell in row)) for row in rows)
-    st.html(tag("table.plain", tag("tr", (tag("th", heading) for heading in headings)), body))
 
 
 def download(label: str, file_name: str, build: Callable[[], str | bytes], **more: Any) -> None:

@@ -50,7 +50,7 @@ def update(**values: object) -> None:
 
 
 def follow_browser() -> None:
-    """Take the URL of this run as the view that `update` changes. The shell calls it first."""
+    """Take the URL of this run as the one that `update` changes. The shell calls it first."""
     st.session_state["parameters"] = _view()
 
 
@@ -106,16 +106,14 @@ def select(
 ) -> T:
     """One of `options`, by default the first.
 
-    `kind` is "selectbox", "radio", "segmented_control", "pills" or "select_slider". A change
-    removes the parameters in `clears`.
+    `kind` is "selectbox", "radio", "segmented_control" or "pills".
+    A change removes the parameters in `clears`.
     """
     ids = list(options)
     value = get_choice(name, ids, default if default is not None and default in ids else ids[0])
     initial: dict[str, Any] = {"default": value, "required": True}
     if kind in ("selectbox", "radio"):
         initial = {"index": ids.index(value)}
-    elif kind == "select_slider":
-        initial = {"value": value}
     widget = getattr(st, kind)
     widget(label, ids, format_func=_labeller(options), **initial, **_bound(name, value, clears), **more)
     return value

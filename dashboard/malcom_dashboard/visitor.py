@@ -24,10 +24,6 @@ class Visitor:
     uploading_tabs: set[object] = field(default_factory=set)
     """The tabs whose page takes large uploads."""
 
-    @property
-    def stranger(self) -> bool:  # TEMPORARY
-        return self.remote
-
 
 _lock = threading.Lock()
 _local: dict[str, Visitor] = {}

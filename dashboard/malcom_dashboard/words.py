@@ -1,4 +1,4 @@
-"""Names and numbers as a page says them."""
+"""Names and numbers as text for a page."""
 
 import html
 import itertools

@@ -145,6 +145,7 @@ addEventListener("DOMContentLoaded", () => {
   style.textContent = "* { animation: none !important; }";
 });
 """
+FOLLOW_LINK = "(url) => { history.pushState({}, '', url); dispatchEvent(new PopStateEvent('popstate')); }"
 IS_SETTLED = """() => window.finishedRuns > 0
   && document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
   && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"], .chart[aria-busy=true]')"""
@@ -192,6 +193,14 @@ class Tab:
     def open(self, path="", **params):
         self.page.goto(f"{self.server.url}/{path}" + (f"?{urlencode(params, doseq=True)}" if params else ""))
         return self.settle()
+
+    def visit(self, path="", **params):
+        """As `open`, but without loading the app again, which is far quicker. The session goes on."""
+        if not self.page.url.startswith(self.server.url):
+            return self.open(path, **params)
+        with self.rerun():
+            self.page.evaluate(FOLLOW_LINK, f"/{path}?{urlencode(params, doseq=True)}".removesuffix("?"))
+        return self
 
     def settle(self):
         """Wait until no run is under way, and fail on any problem so far."""

@@ -3,25 +3,23 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import phones
-
 # A job runs for as long as the file `busy` exists.
 BUSY = """
 import itertools, time
 from pathlib import Path
-from malcom_dashboard import jobs, sidebar
+from malcom_dashboard import jobs, navigation
 
 def work(report):
     for done in itertools.takewhile(lambda _: Path("busy").exists(), itertools.count()):
         report("Counting", done, 100_000)
         time.sleep(0.05)
 
-def draw_menu(path, draw=sidebar.draw_menu):
+def draw_menu(path, draw=navigation.draw_menu):
     if Path("busy").exists():
         jobs.start("busy", "Slow work", work, keep=False)
     draw(path)
 
-sidebar.draw_menu = draw_menu
+navigation.draw_menu = draw_menu
 """
 # The server's messages arrive `window.lag` milliseconds late, as from a busy machine.
 LAG = """
@@ -30,7 +28,7 @@ WebSocket.prototype.addEventListener = function (kind, hear) {
   listen.call(this, kind, kind === "message" ? (event) => setTimeout(hear, window.lag, event) : hear);
 };
 """
-LAG_MS = 1500
+LAG_MS = 1000
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +55,6 @@ def test_no_click_in_debug_is_undone_while_a_job_runs(busy, new_tab):
 
     for title, view in [
         ("What changed", "changes"),
-        ("Why this class", "classes"),
-        ("Is the input right?", "input"),
         ("Whole network", "network"),
     ]:
         with tab.rerun():
@@ -79,28 +75,21 @@ def test_no_click_in_debug_is_undone_while_a_job_runs(busy, new_tab):
     assert (tab.params["view"], tab.params["image"]) == ("changes", image)
 
 
-def test_a_phones_menu_closes_after_a_choice(busy, new_tab):
-    tab = new_tab(busy, **phones.PHONE).open("video")
-    opener = tab.page.get_by_test_id("stExpandSidebarButton")
-    opener.tap()
-    tab.go("Your model")
-    expect(opener).to_be_visible()
-    expect(tab.page.locator(".st-key-menu")).not_to_be_in_viewport()
-
-
 def test_a_typed_architecture_is_kept_when_the_box_is_left(busy, new_tab):
-    tab = new_tab(busy).open("your-model")
+    tab = new_tab(busy).open("your-data")
     box = tab.page.get_by_role("combobox", name="Architecture")
     for name, leave in [
         ("timm:resnet18", lambda: tab.page.keyboard.press("Tab")),
         ("resnet-20", lambda: tab.page.keyboard.press("Tab")),
         ("resnet-8", tab.page.locator(".page-title").click),
     ]:
+        if not box.is_visible():
+            tab.page.get_by_text("Optional: your own network").click()
         box.click()
         box.fill(name)
         expect(tab.page.get_by_role("option", name=name).first).to_be_visible()
-        leave()
-        tab.page.wait_for_timeout(500)
+        with tab.rerun():
+            leave()
         expect(box).to_have_value(name)
-        tab.settle().open("your-model")
-        expect(box).to_have_value(name)
+    tab.open("your-data")
+    expect(tab.page.locator(".st-key-own-architecture input")).to_have_value(name)

@@ -23,10 +23,10 @@ options = dict(ood={"Glare": glare}, mean=0, std=1, port=0, open_browser=False)
 def test_blocking_until_interrupted(start_server, new_tab):
     script = SCRIPT + "malcom.explore(*arguments, **options)\nprint('returned')\nraise SystemExit"
     with start_server(prelude=script) as server:
-        tab = new_tab(server).open()
+        tab = new_tab(server).open(menu="image")
         expect(tab.page.locator(".st-key-verdict")).to_contain_text("MALCOM fused flags it")
         expect(tab.thumbnails("images")).to_have_count(30)
-        tab.go("Try an image")
+        tab.go("Collection")
         tab.page.get_by_role("button", name="Try some examples").click()
         card = tab.page.locator(".verdict-card")
         expect(card).to_contain_text("Glare", timeout=PATIENCE)

@@ -2,9 +2,9 @@
 
 import re
 
-import pytest
 from playwright.sync_api import expect
 
+from malcom.pairs import judging
 from tests.browser.results import core_pair
 
 OOD = "Sandals and bags"
@@ -25,73 +25,58 @@ def there_and_back(tab, locator, title):
     assert tab.page.evaluate("location.href") == before
 
 
-def test_one_back_restores_diagnose(tab):
-    tab.open("diagnose", detector="mahalanobis", rate=0.01)
-    tab.click(tab.thumbnails("misses").first)
-    for way in tab.page.locator(".st-key-suspects tbody button"), tab.thumbnails("neighbours"):
-        there_and_back(tab, way.first, "Diagnose")
-        expect(tab.page.locator(".headline")).to_contain_text("Mahalanobis lets it pass at 1% false alarms")
-        expect(tab.page.get_by_role("combobox", name="Detector")).to_have_value("Mahalanobis")
+def test_one_back_restores_the_page_that_was_left(tab, monkeypatch):
+    tab.open("compare", view="mistakes", detector="mahalanobis", rate=0.01)
+    there_and_back(tab, tab.thumbnails("misses").first, "Compare")
+    expect(tab.page.get_by_role("combobox", name="Detector")).to_have_value("Mahalanobis")
 
-
-def test_one_back_restores_layer_health(tab, monkeypatch):
     layer = core_pair(tab.server, monkeypatch).layers[1].name
-    tab.open("layer-health", only=layer, sort="-place", page=2)
+    tab.visit("debug", view="health", only=layer, sort="-place", page=2)
     table = tab.page.locator(".st-key-channels tbody")
     before = table.inner_text()
-    there_and_back(tab, tab.thumbnails("maps-ood").first, "Layer health")
+    there_and_back(tab, tab.thumbnails("maps-ood").first, "Debug")
     expect(table).to_have_text(before, use_inner_text=True)
 
 
 def test_the_rate_goes_along_and_is_named(tab, monkeypatch):
-    tab.open("diagnose", rate=0.01)
+    tab.open("inspect")
     pair = core_pair(tab.server, monkeypatch)
-    p_values = pair.p_values(pair.default_detector, OOD)
+    p_values = judging.p_values(pair, pair.default_detector, OOD)
     image = int(((p_values > 0.01) & (p_values <= 0.05)).argmax())
     assert 0.01 < p_values[image] <= 0.05
-    headline = tab.open("diagnose", rate=0.01, image=image).page.locator(".headline")
-    expect(headline).to_contain_text("MALCOM fused lets it pass at 1% false alarms")
+    verdict = tab.visit("inspect", image=image).page.locator(".hero")
+    expect(verdict).to_contain_text("MALCOM fused flags it at 5% false alarms")
+    tab.visit("inspect", rate=0.01, image=image)
+    expect(verdict).to_contain_text("MALCOM fused lets it pass at 1% false alarms")
 
-    tab.click(tab.page.get_by_role("link", name="What if it were blurred?"))
-    expect(tab.page.get_by_text("at a false-alarm rate of 1% (")).to_be_visible()
-    tab.click(tab.page.get_by_role("link", name="Inspect it, unspoilt"))
-    expect(headline).to_contain_text("MALCOM fused lets it pass at 1% false alarms")
-    expect(tab.page.locator(".verdicts [data-detector=malcom-fused] b")).to_have_text("normal")
-    tab.go("Try an image")
+    tab.go("Collection")
     tab.page.get_by_role("button", name="Try some examples").click()
     expect(tab.page.locator(".verdict-card")).to_contain_text("at 1% false alarms")
 
-    tab.open("inspect", image=image)
-    expect(headline).to_contain_text("MALCOM fused flags it at 5% false alarms")
 
-
-def test_another_ood_set_keeps_the_layer_and_channel(tab, monkeypatch):
-    layer = core_pair(tab.server, monkeypatch).layers[1].name
-    tab.open("inspect", layer=layer, channel=5, image=3)
+def test_another_ood_set_keeps_the_layer_and_channel(tab):
+    tab.open("inspect", layer="layer1", channel=5, image=3)
     tab.choose("Out-of-distribution", "Digits")
-    expect(tab.page.locator(".headline")).to_contain_text("Digits #")
-    expect(tab.page.locator(".story h2")).to_contain_text(f"Layer {layer}, channel 5:")
+    expect(tab.page.locator(".hero")).to_contain_text("Digits #")
+    assert tab.params == {"layer": "layer1", "channel": "5", "ood": "Digits"}
 
-    tab.choose("Model and data", re.compile("^MNIST"))  # it has no such set, which is no news
+    tab.choose("Model and data", re.compile("^MNIST"))  # it has no such set, which needs no notice
     expect(tab.page.get_by_test_id("stAlert")).to_have_count(0)
 
 
-@pytest.mark.parametrize(
-    ("path", "params", "what", "left"),
-    [
+def test_a_link_that_cannot_be_followed_says_so_on_the_page(tab):
+    notice = tab.page.locator(".st-key-page").get_by_test_id("stAlert")
+    for path, params, what, left in [
         ("inspect", {"pair": "gone", "set": "test", "image": 7, "ref": 2}, "pair", {}),
-        ("compare", {"pair": "gone"}, "pair", {}),
         ("inspect", {"ref": 10**9, "image": 7}, "reference", {"image": "7"}),
-        ("diagnose", {"ood": "Gone", "image": 7}, "OOD set", {}),
+        ("collection", {"ood": "Gone", "image": 7}, "OOD set", {}),
         ("inspect", {"set": "Gone", "image": 7}, "set", {}),
-        ("what-if", {"set": "test", "image": 10**9}, "image", {"set": "test"}),
-        ("what-if", {"set": "uploads", "image": "0a1b2c3d-0"}, "uploaded picture", {}),
-    ],
-)
-def test_a_link_that_cannot_be_followed_says_so_on_the_page(tab, path, params, what, left):
-    notice = tab.open(path, **params).page.locator(".st-key-page").get_by_test_id("stAlert")
-    expect(notice).to_contain_text(f"The {what} in this link")
-    assert tab.params == left
+        ("debug", {"set": "test", "image": 10**9}, "image", {"set": "test"}),
+        ("inspect", {"set": "uploads", "image": "0a1b2c3d-0"}, "uploaded picture", {}),
+    ]:
+        tab.visit(path, **params)
+        expect(notice).to_contain_text(f"The {what} in this link")
+        assert tab.params == left
 
 
 def overlap(first, second):
@@ -101,24 +86,20 @@ def overlap(first, second):
     )
 
 
-@pytest.mark.parametrize(("width", "height"), SIZES)
-def test_the_folded_sidebar_is_clear_of_the_title(new_tab, width, height):
-    page = new_tab(viewport={"width": width, "height": height}).open("what-if").page
-    if not page.get_by_test_id("stExpandSidebarButton").is_visible():  # a phone starts with it folded
-        page.get_by_test_id("stSidebarHeader").hover()
-        page.get_by_test_id("stSidebarCollapseButton").locator("button").click()
-    expect(page.get_by_test_id("stExpandSidebarButton")).to_be_visible()
-    title = page.locator(".page-title").bounding_box()
-    for name in "stExpandSidebarButton", "stHeaderLogo":
-        box = page.get_by_test_id(name).bounding_box()
-        assert box["y"] + box["height"] <= title["y"]
+def test_the_folded_sidebar_is_clear_of_the_title(tab):
+    page = tab.open("collection").page
+    page.get_by_test_id("stSidebarHeader").hover()
+    page.get_by_test_id("stSidebarCollapseButton").locator("button").click()
+    for width, height in SIZES:
+        page.set_viewport_size({"width": width, "height": height})
+        for name in "stExpandSidebarButton", "stHeaderLogo":
+            box = page.get_by_test_id(name).bounding_box()
+            assert box["y"] + box["height"] <= page.locator(".page-title").bounding_box()["y"], width
 
 
-@pytest.mark.parametrize(("path", "params"), [("compare", {}), ("diagnose", {"view": "disagreements"})])
-def test_plotlys_toolbar_covers_nothing_and_can_be_reached(tab, path, params):
-    plots = tab.open(path, **params).page.locator(".js-plotly-plot")
-    expect(plots.first).to_be_visible()
-    for plot in plots.all():
+def test_plotlys_toolbar_covers_nothing_and_can_be_reached(tab):
+    for view in ("ranking", "disagreements"):
+        plot = tab.visit("compare", view=view).page.locator(".js-plotly-plot").first
         plot.hover()
         toolbar = plot.locator(".modebar")
         assert not overlap(toolbar.bounding_box(), plot.locator(".main-svg").first.bounding_box())

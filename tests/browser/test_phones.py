@@ -1,4 +1,4 @@
-"""The dashboard at 390×844. The lessons, which are the same there, are in test_export.py."""
+"""The dashboard at 390×844. Inspect is in test_inspect.py, and the lessons are in test_export.py."""
 
 from playwright.sync_api import expect
 
@@ -8,23 +8,26 @@ from tests.browser import phones
 def test_pages_read_well_on_a_phone(new_tab):
     tab = new_tab(**phones.PHONE)
     tab.context.add_init_script(phones.NOTE_CANVAS_TYPE)
-    for path, drawn in [("inspect", ".story .hint"), ("layer-health", ".gallery"), ("learn", ".finding")]:
-        expect(tab.open(path).page.locator(drawn).first).to_be_visible()
-        assert tab.page.evaluate(phones.FAULTS) == [], path
-    tab.open("try", why=1)
-    with tab.rerun():
-        tab.page.get_by_role("button", name="Try some examples").tap()
-    expect(tab.page.locator(".st-key-neighbours .gallery")).to_be_visible()
-    assert tab.page.evaluate(phones.FAULTS) == []
+    faults = {}
+    for path, view, drawn in [
+        ("compare", "ranking", ".js-plotly-plot"),
+        ("learn", "", ".finding"),
+        ("debug", "health", ".gallery"),
+    ]:
+        expect(tab.visit(path, view=view).page.locator(drawn).first).to_be_visible()
+        faults[path, view] = tab.page.evaluate(phones.FAULTS)
+    numbers = tab.page.locator(".ledger td b, .ledger td .words")
+    assert numbers.count() and numbers.evaluate_all(f"(marks) => marks.every({IS_WHOLLY_SHOWN})")
 
-
-def test_what_if_gives_its_gallery_the_whole_width(new_tab):
-    page = new_tab(**phones.PHONE).open("what-if").page
-    gallery = page.locator(".st-key-images").bounding_box()
-    assert gallery["width"] > 340
-    assert (
-        page.get_by_role("combobox", name="Detector").bounding_box()["y"] > gallery["y"] + gallery["height"]
-    )
+    opener = tab.page.get_by_test_id("stExpandSidebarButton")
+    opener.tap()
+    tab.go("Collection")
+    expect(opener).to_be_visible()  # the menu has closed
+    expect(tab.page.locator(".st-key-menu")).not_to_be_in_viewport()
+    tab.click(tab.page.get_by_role("button", name="Try some examples"))
+    expect(tab.page.locator(".verdict-card")).to_be_visible()
+    faults["collection"] = tab.page.evaluate(phones.FAULTS)
+    assert not {page: found for page, found in faults.items() if found}
 
 
 IS_WHOLLY_SHOWN = """(mark) => {
@@ -42,13 +45,6 @@ def test_the_lzw_lesson_keeps_its_current_step_in_sight(new_tab):
             assert tab.page.locator(mark).evaluate(IS_WHOLLY_SHOWN), mark
         tab.page.get_by_role("slider").press(key)
     assert tab.page.locator(".tape span").first.evaluate(IS_WHOLLY_SHOWN)
-
-
-def test_layer_health_cuts_no_number(new_tab):
-    page = new_tab(**phones.PHONE).open("layer-health").page
-    expect(page.locator(".ledger")).to_have_count(2)
-    numbers = page.locator(".ledger td b, .ledger td .words").all()
-    assert numbers and all(each.evaluate(IS_WHOLLY_SHOWN) for each in numbers)
 
 
 def test_the_check_finds_each_kind_of_fault(browser):

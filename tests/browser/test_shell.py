@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import streamlit
 from playwright.sync_api import expect
 
 ROOT = Path(__file__).parents[2]
@@ -21,8 +22,8 @@ TEXTS = [
     "timm:resnet18 http://q.org C:\\r --out <-> >= :streamlit: s::t",
 ]
 
-# Stands in for three pages, so that the shell is tested apart from them.
-STAND_INS = f"""
+# Replaces three pages, so that the shell is tested apart from them.
+TEST_PAGES = f"""
 import importlib, time
 from pathlib import Path
 import streamlit as st
@@ -60,19 +61,20 @@ def texts():
         ui.caption(text)
     raise MalcomError("my_file_1.png is *cut off*.")
 
-for name, render in dict(compare=long_work, your_model=own_things, learn=texts).items():
-    importlib.import_module("dashboard.views." + name).render = render
+for name, render in dict(compare=long_work, your_data=own_things, learn=texts).items():
+    importlib.import_module(f"malcom_dashboard.pages.{{name}}.page").render = render
 
 def no_network(*_):
     raise OSError("no route")
 
-downloads.fetch_with_torchvision = no_network
+assert downloads.fetch
+downloads.fetch = no_network
 """
 
 
 @pytest.fixture(scope="module")
 def server(start_server):
-    with start_server(prelude=STAND_INS) as running:
+    with start_server(prelude=TEST_PAGES) as running:
         yield running
 
 
@@ -90,16 +92,23 @@ def test_the_selection_survives_a_change_of_page_and_back_undoes_a_click(tab):
     tab.choose("Out-of-distribution", "Gaussian noise")
     selection = {"pair": "mnist", "ood": "Gaussian noise"}
     assert tab.params == selection
-    tab.go("Your model")
-    assert tab.params == selection and "/your-model?" in tab.page.url
+    tab.go("Your data")
+    assert tab.params == selection and "/your-data?" in tab.page.url
     tab.go("Inspect")
-    expect(tab.page.locator(".headline")).to_contain_text("Gaussian noise #")
+    expect(tab.page.locator(".hero")).to_contain_text("Gaussian noise #")
 
     tab.choose("Out-of-distribution", "Uniform noise")
     with tab.rerun():
         tab.page.go_back()
-    expect(tab.page.locator(".headline")).to_contain_text("Gaussian noise #")
+    expect(tab.page.locator(".hero")).to_contain_text("Gaussian noise #")
     expect(tab.page.get_by_role("combobox", name="Out-of-distribution")).to_have_value(re.compile("Gaussian"))
+
+
+def test_an_unknown_address_opens_inspect_on_the_same_pair(tab):
+    tab.open("nowhere", pair="mnist")
+    expect(tab.page.get_by_role("dialog")).to_contain_text("Page not found")
+    expect(tab.page.locator(".page-title h1")).to_have_text("Inspect")
+    assert tab.params == {"pair": "mnist"}
 
 
 def test_one_job_serves_two_tabs_and_outlives_a_rerun(new_tab, server):
@@ -124,17 +133,17 @@ def test_text_stays_text_and_an_error_is_a_sentence(tab):
 
 
 def test_a_visitors_pair_and_picture_are_theirs_alone(tab, new_tab):
-    shared = offered_pairs(tab.open("your-model"))
+    shared = offered_pairs(tab.open("your-data"))
     tab.click(tab.page.get_by_role("button", name="Add a pair"))
     assert tab.params["pair"].startswith("own-") and len(offered_pairs(tab)) == len(shared) + 1
 
-    tab.go("Your model")
+    tab.go("Your data")
     tab.click(tab.page.get_by_role("button", name="Add a picture"))
-    expect(tab.page.locator(".headline")).to_contain_text(re.compile(r"^my \*cat\*\.png.+flags it"))
+    expect(tab.page.locator(".hero")).to_contain_text(re.compile(r"^my \*cat\*\.png.+flags it"))
 
     other = new_tab().open(set="uploads", image=tab.params["image"])
     assert offered_pairs(other) == shared
-    expect(other.page.locator(".headline")).not_to_contain_text("cat")
+    expect(other.page.locator(".hero")).not_to_contain_text("cat")
 
 
 def test_a_download_waits_for_a_click_and_its_failure_spares_the_other_pairs(tab):
@@ -143,11 +152,11 @@ def test_a_download_waits_for_a_click_and_its_failure_spares_the_other_pairs(tab
     tab.click(tab.page.get_by_role("button", name="Download 403 MB"))
     expect(tab.page.get_by_test_id("stAlert").last).to_contain_text(re.compile("no route.+MALCOM_DATA"))
     tab.choose("Model and data", "Fashion-MNIST · ResNet-8")
-    expect(tab.page.locator(".headline")).to_be_visible()
+    expect(tab.page.locator(".hero")).to_be_visible()
 
 
 def test_a_classroom_offers_what_is_prepared_and_starts_no_long_work(start_server, new_tab):
-    with start_server(["mnist"], prelude=STAND_INS, read_only=True) as classroom:
+    with start_server(["mnist"], prelude=TEST_PAGES, read_only=True) as classroom:
         tab = new_tab(classroom).open(ood="Gaussian noise", ref=5, preview=7)
         names = offered_pairs(tab)
         assert names[0].startswith("MNIST") and not any("CIFAR" in name for name in names)
@@ -161,12 +170,13 @@ def test_streamlit_run_works_from_any_folder_with_the_same_settings(server, new_
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "streamlit", "run", ROOT / "dashboard" / "app.py"]
-    log = tmp_path / "log.txt"
+    log, libraries = tmp_path / "log.txt", str(Path(streamlit.__file__).parents[1])
     with log.open("w") as output:
         process = subprocess.Popen(
             [*command, f"--server.port={port}", "--server.headless=true"],
             cwd=tmp_path,
-            env=os.environ | {"MALCOM_CACHE": str(server.cache), "PYTHONPATH": "", "PYTHONUNBUFFERED": "1"},
+            env=os.environ
+            | {"MALCOM_CACHE": str(server.cache), "PYTHONPATH": libraries, "PYTHONUNBUFFERED": "1"},
             stdout=output,
             stderr=output,
         )
@@ -176,7 +186,7 @@ def test_streamlit_run_works_from_any_folder_with_the_same_settings(server, new_
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
         tab = new_tab(SimpleNamespace(url=f"http://127.0.0.1:{port}", log=log), color_scheme="dark").open()
-        expect(tab.page.locator(".headline")).to_contain_text("flags it")
+        expect(tab.page.locator(".hero")).to_contain_text("flags it")
         expect(tab.page.get_by_test_id("stApp")).to_have_css("background-color", "rgb(18, 20, 27)")
         expect(tab.page.get_by_text("Deploy")).to_have_count(0)
     finally:

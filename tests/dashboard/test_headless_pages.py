@@ -15,10 +15,14 @@ pytestmark = pytest.mark.slow
 
 IMAGE = {"set": "test", "image": "1"}
 PAGES = [
-    *((page, {}) for page in ("inspect", "compare", "ablation", "diagnose", "layer-health", "what-if")),
-    *(("debug", {"view": view, "channel": "1"}) for view in ("network", "classes", "input")),
-    ("diagnose", IMAGE),
-    ("inspect", IMAGE | {"order": "confident"}),
+    ("inspect", {}),
+    *(("inspect", IMAGE | {"view": view}) for view in ("why", "what-if")),
+    ("inspect", IMAGE | {"menu": "image", "order": "confident"}),
+    *(
+        ("compare", {"view": view})
+        for view in ("ranking", "threshold", "mistakes", "disagreements", "ablation")
+    ),
+    *(("debug", {"view": view, "channel": "1"}) for view in ("network", "health", "classes", "input")),
     *(("learn", {"lesson": lesson}) for lesson in LESSONS),
 ]
 
@@ -64,16 +68,16 @@ def test_no_page_shows_a_confidence_or_a_class_that_does_not_exist(pair, page, p
     assert not [phrase for phrase in ("% sure", "class -1", "Softmax only") if phrase in text]
     if params == {"lesson": "confidence"}:
         assert "has no classifier head" in text
-    if page == "inspect":
+    if (page, params) == ("inspect", {}):
         assert ("Its nearest class is" in text) == bool(pair.classes)
         assert "Under the map of" in text
 
 
-def test_a_dropped_picture_gets_a_verdict_and_its_reasons(pair):
-    app = visit("try", {"why": "1"})
+def test_a_dropped_picture_gets_a_verdict(pair):
+    app = visit("collection", {})
     next(button for button in app.button if button.label == "Try some examples").click().run()
     text = text_of(app)
-    assert "verdict-card" in text and "Nearest fitting images" in text and "% sure" not in text
+    assert "verdict-card" in text and "% sure" not in text
 
 
 def test_the_ablation_has_no_softmax_row(pair):

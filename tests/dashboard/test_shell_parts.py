@@ -40,7 +40,7 @@ def test_a_key_has_one_job_and_a_failed_one_can_be_tried_again():
 
 
 def test_the_time_left_follows_the_pace_of_the_present_step(monkeypatch):
-    job = jobs.Job("key", "Work", lambda report: None, keep=False)
+    job = jobs.Job("key", "Work", keep=False)
     for now, step in [(0, ("Reading", 0, 10)), (500, ("Scoring", 0, 400)), (510, ("Scoring", 100, 400))]:
         monkeypatch.setattr(jobs.time, "monotonic", lambda now=now: now)
         job._report(*step)

@@ -5,7 +5,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import plotly.graph_objects as go
 from plotly.io.json import to_json_plotly
 from starlette.responses import FileResponse
 from starlette.routing import Route
@@ -22,12 +21,9 @@ Listener = Callable[[Any], object]
 COMPONENT = declare(__file__, isolated=False)  # Plotly puts its styles in the page's head
 
 
-def view(figure: Figure | go.Figure, description: str, file_name: str | None = None) -> dict[str, Any]:
+def view(figure: Figure, description: str, file_name: str | None = None) -> dict[str, Any]:
     """Return what the script draws. With a `file_name`, the chart's toolbar can save it as SVG."""
-    plain = figure.to_plotly_json() if isinstance(figure, go.Figure) else figure
-    layout = {name: value for name, value in plain["layout"].items() if name != "template"}
-    spec = to_json_plotly({"data": plain["data"], "layout": layout})
-    return {"figure": spec, "description": description, "fileName": file_name}
+    return {"figure": to_json_plotly(figure), "description": description, "fileName": file_name}
 
 
 def show(
