@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from malcom.analysis.bootstrap import Interval
-from malcom.analysis.comparison import Contender, judge
+from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.pairs import Pair, judging
 from malcom.scorers import registry
 from malcom.scorers.registry import Choice
@@ -125,6 +125,11 @@ def leaderboard(
     return Leaderboard(sets, placings, failures, parts)
 
 
+def judge_cached(pair: Pair, contenders: Sequence[Contender]) -> list[Standing]:
+    """Return what `judge` does with `pair`'s seed, sharing the bootstrap with its leaderboards."""
+    return _judged(contenders, pair.settings.seed, _resamples(pair))
+
+
 @memoized
 def _resamples(pair: Pair) -> Memo:
     return Memo(MAX_REMEMBERED)
@@ -164,8 +169,8 @@ def rank(
         return []
     paired = [all(each.paired for each in field) for field in fields]
     by_set = [_judged(group, seed, memo or Memo()) for group in zip(*fields, strict=True)]
-    aurocs = np.array([[auroc for auroc, _ in group] for group in by_set]).T
-    resampled = np.array([[draws for _, draws in group] for group in by_set]).transpose(1, 0, 2)
+    aurocs = np.array([[each.metrics.auroc for each in group] for group in by_set]).T
+    resampled = np.array([[each.resampled for each in group] for group in by_set]).transpose(1, 0, 2)
     counted = np.array([ood not in uncounted for ood in sets])
     means, resampled_means = aurocs[:, counted].mean(axis=1), resampled[:, counted].mean(axis=1)
     order = np.argsort(-means, kind="stable").tolist()
@@ -201,11 +206,11 @@ def rank(
     return [placing(row) for row in order]
 
 
-def _judged(contenders: Sequence[Contender], seed: int, memo: Memo) -> list[tuple[float, np.ndarray]]:
-    """Each one's AUROC and its resamples on one set. `judge` runs only for scores that `memo` lacks."""
+def _judged(contenders: Sequence[Contender], seed: int, memo: Memo) -> list[Standing]:
+    """Each one's standing on one set. `judge` runs only for scores that `memo` lacks."""
     keys = {it: (seed, it.paired or it.name, digest(it.in_scores, it.out_scores)) for it in contenders}
     found = {each: known for each, key in keys.items() if (known := memo.peek(key))}
     for standing in judge([each for each in contenders if each not in found], seed):
-        figures = standing.metrics.auroc, standing.resampled
+        figures = standing.metrics, standing.resampled
         found[standing.contender] = memo.get(keys[standing.contender], partial(tuple, figures))
-    return [found[each] for each in contenders]
+    return [Standing(each, *found[each]) for each in contenders]

@@ -60,7 +60,7 @@ def test_verdicts_equal_those_of_malcom_score_and_a_row_leads_to_its_reasons(
     tab.click(page.get_by_role("button", name="één.png"))
     expect(card).to_contain_text(re.compile(r"één\.png.*Looks normal.*says 1,"))
     tab.click(page.get_by_role("link", name="Show why"))
-    expect(page.locator(".headline")).to_contain_text("één.png")
+    expect(page.locator(".hero")).to_contain_text("één.png")
     assert tab.params["view"] == "why"
     tab.go("Collection")
     expect(page.get_by_text("2 pictures, 1 flagged")).to_be_visible()
@@ -92,7 +92,7 @@ def test_every_picture_is_listed_here_and_in_inspect_and_a_reload_keeps_them(tab
     tab.click(page.get_by_role("link", name="Open in Inspect"))
     tab.open("inspect", **tab.params | {"menu": "image", "page": 2})
     tab.click(tab.thumbnails("images").last)
-    expect(page.locator(".headline")).to_contain_text(f"grey {tab.params['image'].partition('-')[2]}.png")
+    expect(page.locator(".hero")).to_contain_text(f"grey {tab.params['image'].partition('-')[2]}.png")
 
 
 def test_a_classroom_tries_pictures_but_fits_nothing(start_server, new_tab, pictures):

@@ -119,7 +119,7 @@ def test_a_part_of_the_fusion_is_reached_only_by_its_name(tab):
     tab.open("compare", detector=[*OPENING, "class-energy"], chart="differences", against="all")
     (part,) = set(table(tab, "board")) - set(OPENING.values())
     expect(tab.page.locator(".st-key-detail .ytick").filter(has_text="−")).to_have_count(10)
-    tab.open("compare", detector="")
+    tab.visit("compare", detector="")
     expect(tab.page.get_by_text("Choose at least one detector")).to_be_visible()
     with menu(tab, "More"):
         expect(button(tab, "Energy")).to_be_visible()
@@ -233,7 +233,7 @@ def test_other_sets_and_settings_wait_for_a_click_and_a_classroom_gets_only_the_
         expect(tab.page.locator(".st-key-sets").get_by_text("–")).to_have_count(1)
 
         plots = tab.page.locator(".js-plotly-plot")
-        tab.open("compare", view="ablation", study=["levels", "scan"], ran=1)
+        tab.visit("compare", view="ablation", study=["levels", "scan"], ran=1)
         expect(plots).to_have_count(0)
         tab.page.get_by_role("button", name="Run").click()
         expect(plots).to_have_count(2, timeout=180_000)

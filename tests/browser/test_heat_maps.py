@@ -75,5 +75,5 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     top = page.locator(".st-key-differing tbody button").first
     layer, channel = top.inner_text().split(", channel ")
     top.click()
-    expect(page.locator(".headline")).to_contain_text("stained.png", timeout=PATIENCE)
+    expect(page.locator(".hero")).to_contain_text("stained.png", timeout=PATIENCE)
     assert (tab.settle().params["layer"], tab.params["channel"]) == (layer, channel)

@@ -78,7 +78,7 @@ def test_the_threshold_follows_the_hand_and_its_misses_lead_to_their_reasons(vis
     expect(page.get_by_role("cell", name="<b>bold</b>").first).to_be_visible()
     worst = pair.features("test").indices[pair.scores("energy", "test").argmax()]
     press(visitor, visitor.thumbnails("false-alarms").first, "Enter")
-    expect(page.locator(".headline")).to_contain_text("Energy flags it at 45% false alarms")
+    expect(page.locator(".hero")).to_contain_text("Energy flags it at 45% false alarms")
     assert [visitor.params[name] for name in ("view", "set", "image")] == ["why", "test", str(worst)]
     page.go_back()
     expect(page.get_by_role("heading", name="False alarms")).to_be_visible()
@@ -110,4 +110,4 @@ def test_the_scatter_is_selected_by_mouse_or_by_keyboard(visitor, pair):
     chosen = visitor.thumbnails("chosen-normal").first.get_attribute("data-id")
     reopen(visitor)
     visitor.click(visitor.thumbnails("chosen-normal").first)
-    expect(visitor.page.locator(".headline")).to_contain_text(f"#{chosen} ")
+    expect(visitor.page.locator(".hero")).to_contain_text(f"#{chosen} ")

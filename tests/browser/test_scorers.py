@@ -105,21 +105,22 @@ def test_the_leaderboard_ranks_a_scorer_beside_all_others(tab, folder, monkeypat
 
 
 def test_the_other_pages_use_a_scorer_and_name_the_broken_ones(tab, folder):
+    tab.open("video")
     for params in {"menu": "detectors"}, {"view": "what-if"}:
-        tab.open("inspect", **params)
+        tab.visit("inspect", **params)
         expect(tab.page.locator("[data-detector=Faint]")).to_contain_text(TITLE)
         names_the_failures(tab)
 
-    tab.open("compare", detector="Raises", view="disagreements", against="Faint")
+    tab.visit("compare", detector="Raises", view="disagreements", against="Faint")
     names_the_failures(tab, CAUSES[:1])
     tab.choose("Detector", "Baseline")
     expect(tab.page.locator(".st-key-disagreement .g-ytitle")).to_contain_text(TITLE)
     assert f"Only {TITLE}" in shown(tab, ".st-key-url-group")
-    tab.open("compare", view="mistakes", detector="Faint")
+    tab.visit("compare", view="mistakes", detector="Faint")
     tab.click(tab.thumbnails("misses").first)
-    expect(tab.page.locator(".headline")).to_contain_text(f"{TITLE} lets it pass")
+    expect(tab.page.locator(".hero")).to_contain_text(f"{TITLE} lets it pass")
 
-    tab.open("collection", detector="Nan")
+    tab.visit("collection", detector="Nan")
     tab.click(tab.page.get_by_text("Try some examples"))
     names_the_failures(tab, CAUSES[1:2])
     tab.choose("Detector", "My")
@@ -131,9 +132,9 @@ def test_no_link_or_upload_gets_a_file_run(tab, folder):
     code = f"{folder}/other.py:Scorer"
     named = dict.fromkeys(["detector", "against", "drawn", "part"], code)
     tab.open("compare", view="disagreements", **named)
-    tab.open("inspect", view="why", image=0, **named)
-    tab.open("collection", **named).click(tab.page.get_by_text("Try some examples"))
-    tab.open("compare", **named | {"detector": ["malcom", code]}, alone=1)
+    tab.visit("inspect", view="why", image=0, **named)
+    tab.visit("collection", **named).click(tab.page.get_by_text("Try some examples"))
+    tab.visit("compare", **named | {"detector": ["malcom", code]}, alone=1)
     upload(tab, f"ood,{code}\n0,1\n0,3\n1,2\n1,4\n")
     assert table(tab, "board")[f"{code} (yours)"][0] == "75.0"
     with menu(tab, "Download"):

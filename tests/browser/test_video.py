@@ -159,7 +159,7 @@ def test_a_folder_trains_gives_its_models_and_command_and_names_its_faults(
     expect(page.locator(".st-key-sharing")).to_have_count(0)
     train(tab)
     expect(page.get_by_text("frames 5 to 9000 are out of range, as yard/1.npy has 400")).to_be_visible()
-    tab.open("video", footage="folder", folder=own_folder, rounds=2, snippet=16)
+    tab.visit("video", footage="folder", folder=own_folder, rounds=2, snippet=16)
     train(tab)
     expect(page.get_by_text("as yard/1.npy has 1280")).to_be_visible()
 

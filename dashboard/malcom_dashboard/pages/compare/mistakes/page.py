@@ -93,7 +93,7 @@ def _gallery(picked: Selection, name: str, rows: np.ndarray, detector: str, key:
     judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
     titles = [f"{words.taken_for(*each)}. {it}" for *each, it in zip(indices, classes, judged, strict=True)]
     images, captions = subjects.thumbnails(picked, name, indices), classes if any(classes) else None
-    index = gallery(images, indices, key=key, label=label, titles=titles, captions=captions)
+    index = gallery(images, indices, key=key, label=label, titles=titles, captions=captions, size=51)
     if index is not None:
         order = "unusual" if name == "test" else "usual"
         navigation.go("inspect", view="why", set=name, image=index, detector=detector, order=order)

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from malcom.analysis.comparison import Contender, Standing, judge
-from malcom.analysis.leaderboard import Leaderboard, leaderboard
+from malcom.analysis.comparison import Contender, Standing
+from malcom.analysis.leaderboard import Leaderboard, judge_cached, leaderboard
 from malcom.pairs import Pair
 from malcom.scorers.metrics import Metrics, evaluate
-from malcom.support.memo import Memo, memoized
+from malcom.support.memo import Memo
 from malcom.support.progress import Progress
 from malcom_dashboard import look
 from malcom_dashboard.look import LineStyle
@@ -98,15 +98,10 @@ class Comparison:
 
     def standings(self, ood: str) -> list[Standing]:
         """Return the metrics and the bootstrap of each detector that has scores for the set `ood`."""
-        pair, known, seed = self.pair, _standings(self.pair, ood), self.pair.settings.seed
-        new = [name for name in self.detectors if name not in known]
-        contenders = [Contender(name, pair.scores(name, "test"), pair.scores(name, ood)) for name in new]
-        known |= zip(new, judge(contenders, seed), strict=True)
-        found = [known[name] for name in self.detectors]
-        for each in self.own:
-            if contender := each.contender(pair, ood):
-                found += each.once("standing", ood, partial(judge, [contender], seed))
-        return found
+        scores = self.pair.scores
+        ours = [Contender(name, scores(name, "test"), scores(name, ood)) for name in self.detectors]
+        theirs = [found for each in self.own if (found := each.contender(self.pair, ood))]
+        return judge_cached(self.pair, ours + theirs)
 
     def leaderboard(self, sets: Sequence[str], progress: Progress) -> Leaderboard:
         """Rank the detectors over the OOD `sets`."""
@@ -126,9 +121,3 @@ class Comparison:
 
     def _contenders(self, own: OwnDetector, sets: Sequence[str]) -> dict[str, Contender]:
         return {ood: found for ood in sets if (found := own.contender(self.pair, ood))}
-
-
-@memoized
-def _standings(pair: Pair, ood: str) -> dict[str, Standing]:
-    """Filled in by `Comparison.standings`: detectors judged together share the cost of resampling."""
-    return {}

@@ -32,11 +32,7 @@ def finding(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Html:
     if len(board.sets) == 1:
         return tag("p.finding", title, verdict)
     worst = min(best.aurocs, key=best.aurocs.__getitem__)
-    weakness = [
-        f" {styles[best.name].title} does worst on ",
-        tag("b", worst),
-        f", with {percent(best.aurocs[worst])}.",
-    ]
+    weakness = [" The leader does worst on ", tag("b", worst), f" ({percent(best.aurocs[worst])})."]
     return tag("p.finding", title, verdict, weakness)
 
 
@@ -66,7 +62,7 @@ def leaderboard_table(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Ta
 
     columns = [
         Column("Detector", "22%"),
-        Column("Mean AUROC" if kinds else "AUROC"),
+        Column("Mean AUROC" if kinds else "AUROC", right=True),
         Column("95% interval", "7.2rem", right=True),
         *(Column(kind.title(), "4rem", right=True) for kind in kinds),
         Column("Rank", "5rem", right=True, hint="A range, where detectors are too close to tell apart"),
