@@ -87,7 +87,7 @@ class Timings:
 
 def measure(pair_name: str = "fashion") -> Timings:
     pair = malcom.open_pair(pair_name)
-    coders = pair.encoder().coders
+    coders = pair.tables.encoder().coders
     run = pair.network.runner()
     count = min(BATCH * BATCHES, len(pair.images("test")))
     images = pair.preprocessing.normalize(pair.pixels("test", np.arange(count)))

@@ -47,7 +47,7 @@ def theirs(pair: malcom.Pair, python: str, coreset: float) -> list[float]:
         subprocess.run([python, "-P", script, backbone, str(coreset), given, found], check=True)
         result = dict(np.load(found))
     masks = np.zeros(result["maps"].shape, bool)
-    masks[len(good) :] = [pair.mask(ALL_DEFECTS, index) for index in range(len(defective))]
+    masks[len(good) :] = [pair.sets.mask(ALL_DEFECTS, index) for index in range(len(defective))]
     (counts := PixelCounts()).add(result["maps"], masks)
     image = malcom.evaluate(*np.split(result["scores"], [len(good)])).auroc
     return [100 * image, 100 * (counts.auroc() or 0), *result["seconds"]]

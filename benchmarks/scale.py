@@ -18,6 +18,7 @@ from benchmarks.common import hardware, in_a_new_process, peak_bytes
 from malcom import cli
 from malcom.detectors.calibration import chance_share, p_values
 from malcom.detectors.drift import LEVEL, Drift
+from malcom.pairs import judging
 
 BATCH, BATCHES = 200, 1000
 
@@ -42,7 +43,7 @@ def seconds_on_workers(folder: Path, counts: tuple[int, int], workers: int) -> f
 
 def drift_alarms(pair: malcom.Pair, digits: int) -> float:
     """Each batch has its own calibration images, drawn from the test images that it lacks."""
-    names, count, normal = ("test", "Digits"), pair.calibration_count(), len(pair.features("test"))
+    names, count, normal = ("test", "Digits"), judging.calibration_count(pair), len(pair.features("test"))
     scores = np.concatenate([pair.scores("malcom-fused", name) for name in names])
     classes = np.concatenate([pair.features(name).predictions for name in names]).astype(str)
     random, alarms = np.random.default_rng(0), 0
