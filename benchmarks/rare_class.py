@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import malcom
+from malcom.detectors.calibrated import fit_scorer
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, threshold
 from malcom.scorers.fused import FusedScorer
 from malcom.table import FeatureTable
@@ -25,8 +26,8 @@ def measure(tables: Mapping[str, FeatureTable], label: int) -> np.ndarray:
         return table.take(~rare | (np.cumsum(rare) <= round(SHARE * np.sum(~rare))))
 
     train, calibration, test = (thinned(tables[name]) for name in NORMAL)
-    fused = FusedScorer().fit_table(train, calibration)
-    fused.calibrate(calibration)
+    fused = fit_scorer(FusedScorer(), train, calibration).scorer
+    assert isinstance(fused, FusedScorer)
     members = tables["test"].take(tables["test"].folder_labels == label)
     judged = [calibration, members, test, *(table for name, table in tables.items() if name not in NORMAL)]
     rare, fused.rare_ = fused.rare_, None

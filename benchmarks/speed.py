@@ -22,10 +22,10 @@ from torchvision import transforms
 
 import malcom
 from benchmarks.common import empty_cache, median_seconds
-from malcom.detectors import DETECTORS
 from malcom.features.sweep import batch_size
 from malcom.pairs import IN_DISTRIBUTION, Pair
 from malcom.pairs.in_memory import pair_from_memory
+from malcom.scorers.registry import USUAL
 
 BARE_BATCH_SIZES = (8, 16, 32, 64, 128)
 USUAL_BATCH_SIZE = 128
@@ -102,7 +102,7 @@ def against_pytorch_ood(pair: Pair, pictures: dict[str, Pictures], rounds: int) 
                 layers=[layer.name for layer in pair.layers],
                 device="cpu",
             )
-            for detector in DETECTORS:
+            for detector in USUAL:
                 fresh.metrics(detector, ood)
 
     def theirs(encoder: nn.Module, loaders: dict[str, Iterable]) -> None:
