@@ -98,7 +98,7 @@ class CachedPass(Memoizing):
     Args:
         keyed: the network.
         settings: the seed, reference, scan and levels.
-        preprocessing: how the images are read.
+        preprocessing: gives how the images are read.
         images: gives a set by its name. The encoder and the bank are learned from "train".
     """
 
@@ -106,21 +106,25 @@ class CachedPass(Memoizing):
         self,
         keyed: KeyedNetwork,
         settings: Settings,
-        preprocessing: Preprocessing,
+        preprocessing: Callable[[], Preprocessing],
         images: Callable[[str], ImageSet],
     ):
         super().__init__()
-        self.keyed, self.network, self._settings = keyed, keyed.network, settings
+        self.keyed, self.network, self.settings = keyed, keyed.network, settings
         self._preprocessing, self._images = preprocessing, images
-        self.network_key = digest(keyed.key, preprocessing.to_dict())
+
+    @property
+    def network_key(self) -> str:
+        """A key for what the network computes from a picture, its preprocessing included."""
+        return digest(self.keyed.key, self._preprocessing().to_dict())
 
     def source(self, name: str, indices: np.ndarray | None = None) -> SetSource:
         """Return the set `name`, or its images at `indices`, as batches for the network."""
-        return SetSource(self._images(name), self._preprocessing, indices)
+        return SetSource(self._images(name), self._preprocessing(), indices)
 
     def draw_references(self, count: int) -> list[int]:
-        """Return the first `count` readable fitting images in a seeded order."""
-        source = self.source("train", draw_order(len(self._images("train")), self._settings.seed))
+        """Return `count` readable fitting images in a seeded order. The first is the default reference."""
+        source = self.source("train", draw_order(len(self._images("train")), self.settings.seed))
         first_image(source)
         found: list[int] = []
         for load in source.batches(1):
@@ -129,10 +133,11 @@ class CachedPass(Memoizing):
                 return found
         raise MalcomError(f"{count} references were asked for, but there are {len(found)} fitting images.")
 
+    @property
     @memoized
     def reference_index(self) -> int:
-        """Return the reference's place among the fitting images: the chosen one, or a seeded draw."""
-        chosen, count = self._settings.reference, len(self._images("train"))
+        """The reference's place among the fitting images: the chosen one, or a seeded draw."""
+        chosen, count = self.settings.reference, len(self._images("train"))
         if chosen is not None and chosen >= count:
             raise MalcomError(
                 f"The reference must be one of the {count:,} fitting images, not number {chosen}."
@@ -141,31 +146,31 @@ class CachedPass(Memoizing):
 
     def first_pass(self, progress: Progress = silent, bank: bool = False) -> FirstPass:
         """Return the pass over a seeded sample of the fitting images. With `bank`, it learns that too."""
-        seed = self._settings.seed
+        seed = self.settings.seed
         return FirstPass.over(
             self.network, self.source("train").draw(SAMPLE_IMAGES, seed), seed, progress, bank
         )
 
     def encoder(self, first_pass: FirstPass | None = None) -> Encoder:
         """Return the encoder. If it is not cached, `first_pass` fits it; variants can share one pass."""
-        layers, scan = self.network.layers, self._settings.scan
+        layers, scan = self.network.layers, self.settings.scan
 
         def fit() -> dict[str, np.ndarray]:
             self.keyed.check_weights()
-            reference = first_image(self.source("train", np.array([self.reference_index()]))).images
+            reference = first_image(self.source("train", np.array([self.reference_index]))).images
             maps = capture_maps(self.network, reference)
-            return (first_pass or self.first_pass()).encoder(maps, self._settings.levels, scan).to_arrays()
+            return (first_pass or self.first_pass()).encoder(maps, self.settings.levels, scan).to_arrays()
 
         return self.memo.get(
             "encoder", lambda: Encoder.from_arrays(cache.arrays(self._encoder_key, fit), layers, scan)
         )
 
-    def bank(self, first_pass: FirstPass | None = None) -> Bank:
-        """Return the bank of normal cells. If it is not cached, `first_pass` learns it."""
+    def bank(self, progress: Progress = silent, first_pass: FirstPass | None = None) -> Bank:
+        """Return the bank of normal cells. If it is not cached, a `first_pass` learns it, with `progress`."""
 
         def fit() -> dict[str, np.ndarray]:
             self.keyed.check_weights()
-            return (first_pass or self.first_pass(bank=True)).bank().to_arrays()
+            return (first_pass or self.first_pass(progress, bank=True)).bank().to_arrays()
 
         layers = self.network.layers
         return self.memo.get("bank", lambda: Bank.from_arrays(cache.arrays(self._bank_key, fit), layers))
@@ -236,13 +241,13 @@ class CachedPass(Memoizing):
     @property
     def _bank_key(self) -> str:
         fitting = self._images("train").fingerprint()
-        return digest("bank", BANK_VERSION, self.network_key, fitting, self._settings.seed)
+        return digest("bank", BANK_VERSION, self.network_key, fitting, self.settings.seed)
 
     @property
     def _encoder_key(self) -> str:
-        fitting, settings = self._images("train").fingerprint(), self._settings
+        fitting, settings = self._images("train").fingerprint(), self.settings
         quantizers = digest("quantizers", self.network_key, fitting, settings.seed, settings.levels)
-        return digest("encoder", quantizers, self.reference_index(), settings.scan)
+        return digest("encoder", quantizers, self.reference_index, settings.scan)
 
 
 def run_passes(
@@ -270,7 +275,7 @@ def run_passes(
             first.keyed.check_weights()
             first_pass = first.first_pass(progress, bank=measures)
             encoders: list[Encoder | None] = [variant.encoder(first_pass) for variant in missing]
-            bank = first.bank(first_pass) if measures else None
+            bank = first.bank(progress, first_pass) if measures else None
             del first_pass  # its sample is large
             what = f"Running the network on {SET_TITLES.get(name, name)}"
             tables = extract(first.network, encoders or [None], first.source(name), progress, what, bank=bank)

@@ -27,24 +27,24 @@ def search_patches(tables: Tables, progress: Progress = silent, count: int = KEP
 
     One pass, which reports its `progress`, serves all layers. Its result is cached.
     """
-    keyed, key = tables.sets.keyed, _key(tables, count)
+    key = _key(tables, count)
 
     def run() -> dict[str, np.ndarray]:
-        keyed.check_weights()
-        return peaks.highest_peaks(keyed.network, tables.cached().source("train"), count, progress)
+        tables.keyed.check_weights()
+        return peaks.highest_peaks(tables.network, tables.source("train"), count, progress)
 
     return tables.memo.get(key, lambda: cache.arrays(key, run))
 
 
 def top_patches(tables: Tables, layer: str, channel: int, count: int) -> list[peaks.Patch]:
     """Return the `count` top patches of `channel` in `layer`, among the fitting images of `tables`."""
-    network = tables.sets.keyed.network
+    network = tables.network
     tap = checked_tap(network, layer, channel)
     if not isinstance(count, Integral) or count < 1:
         raise MalcomError(f"count must be a whole number, 1 or more, not {count!r}.")
     found = search_patches(tables, count=max(int(count), KEPT))
     best = found["indices"][:count, peaks.peak_column(network, tap, channel)].astype(np.int64)
-    patches = peaks.patches(network, tables.cached().source("train", best), tap, channel)
+    patches = peaks.patches(network, tables.source("train", best), tap, channel)
     return sorted(patches, key=lambda patch: -patch.value)
 
 
@@ -65,9 +65,9 @@ def weigh(
     if other is not None and not (isinstance(other, Integral) and other in range(len(classes))):
         raise MalcomError(f"{against!r} is neither the name nor the number of one of {len(classes)} classes.")
     image, other = sets.preprocessing().normalize(pixels[None]), None if other is None else int(other)
-    return evidence.weigh(sets.keyed.network, image, tables.class_means(), label, other)
+    return evidence.weigh(tables.network, image, tables.class_means(), label, other)
 
 
 def _key(tables: Tables, count: int) -> str:
-    cached, fitting = tables.cached(), tables.sets.images("train").fingerprint()
-    return digest("peaks", cached.network_key, list(cached.network.all_taps), fitting, count)
+    fitting = tables.sets.images("train").fingerprint()
+    return digest("peaks", tables.network_key, list(tables.network.all_taps), fitting, count)

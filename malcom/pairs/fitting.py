@@ -175,7 +175,7 @@ def _metrics(tables: Tables, calibrated: Calibrated, ood: str) -> Metrics:
 @memoized
 def _heat_scale(tables: Tables, calibrated: Calibrated) -> HeatScale:
     patches, from_table = "patches" in calibrated.scorer.needs, calibrated.scorer.locates_from_table
-    normal = held_out(tables, patches) if from_table else tables.cached().source("calibration")
+    normal = held_out(tables, patches) if from_table else tables.source("calibration")
     return measure_heat_scale(tables.extractor(patches), calibrated, normal, tables.settings.seed)
 
 
@@ -184,7 +184,7 @@ def _groups(tables: Tables) -> np.ndarray:
     """The fitting images' groups of near copies, found once for all detectors and variants."""
     train, images = tables.features("train"), tables.sets.images("train").fingerprint()
     rows = train.indices, train.labels, train.folder_labels
-    key = digest("fitting groups", SPLIT_VERSION, tables.cached().network_key, images, *rows)
+    key = digest("fitting groups", SPLIT_VERSION, tables.network_key, images, *rows)
     return cache.arrays(key, lambda: {"groups": near_copy_groups(train)})["groups"]
 
 

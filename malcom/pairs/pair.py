@@ -264,7 +264,7 @@ class Pair(Memoizing):
             ("Input", "{} × {}×{}".format(*self.network.image_shape)),
             (
                 "Output",
-                "an embedding" if self.headless else f"{self.sets.keyed.columns.class_count:,} classes",
+                "an embedding" if self.headless else f"{self.tables.columns.class_count:,} classes",
             ),
             ("Tapped layers", taps),
         ]

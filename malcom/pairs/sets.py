@@ -137,12 +137,11 @@ class Sets(Memoizing):
     @memoized
     def divider(self) -> Divider:
         """Return what divides the normal images into those that fit, calibrate and test."""
-        keyed, settings, preprocessing = self.keyed, self._settings, self.preprocessing()
         return Divider(
             self.roles(),
-            settings,
-            lambda sets: CachedPass(keyed, settings, preprocessing, sets.__getitem__),
-            steady=not preprocessing.legacy,  # a pair that was saved in format 1 keeps its verdicts
+            self._settings,
+            lambda sets: CachedPass(self.keyed, self._settings, self.preprocessing, sets.__getitem__),
+            steady=not self.preprocessing().legacy,  # a pair that was saved in format 1 keeps its verdicts
         )
 
     # The sets. Dividing the normal images runs the network, to keep near copies together.

@@ -7,26 +7,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from malcom.features import Encoder, Extractor
-from malcom.features.bank import Bank
+from malcom.features import Extractor
 from malcom.pairs.cached_pass import SET_TITLES, CachedPass, run_passes
 from malcom.pairs.definition import Settings
 from malcom.pairs.sets import Sets
 from malcom.scorers import registry
 from malcom.support.errors import MalcomError
-from malcom.support.memo import Memo, Memoizing, memoized
+from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import ClassMeans, FeatureTable
 
-__all__ = ["SET_TITLES", "Tables"]
+__all__ = ["SET_TITLES", "Tables"]  # TEMPORARY
 
 
-class Tables(Memoizing):
+class Tables(CachedPass):
     """The feature tables of `sets` under one reference, scan and number of levels, as `settings` give."""
 
     def __init__(self, sets: Sets, settings: Settings):
-        super().__init__()
-        self.sets, self.settings, self.columns = sets, settings, sets.keyed.columns
+        super().__init__(sets.keyed, settings, sets.preprocessing, sets.images)
+        self.sets, self.columns = sets, sets.keyed.columns
         self._patches_asked = False
 
     def variant(self, settings: Settings, detectors: Iterable[registry.Choice] = ()) -> "Tables":
@@ -44,17 +43,12 @@ class Tables(Memoizing):
             self.sets.definition.file.detector or self.sets.default_detector()
         )
 
-    @memoized
-    def cached(self) -> CachedPass:
-        """Return the cached pass over the sets."""
-        return CachedPass(self.sets.keyed, self.settings, self.sets.preprocessing(), self.sets.images)
-
     def is_ready(self, name: str) -> bool:
         """Return whether the table of the set `name` is available without running the network."""
         if self.sets.missing_downloads([name]) or not self.sets.divider().is_cached():
             return False
         kinds = {False, self.has_patches}
-        return all(self.cached().has(each, patches) for each in self._needed([name]) for patches in kinds)
+        return all(self.has(each, patches) for each in self._needed([name]) for patches in kinds)
 
     def prepare(
         self, names: Iterable[str], progress: Progress = silent, others: Sequence["Tables"] = ()
@@ -65,7 +59,7 @@ class Tables(Memoizing):
             self.sets.check_source(name)  # a bad set is refused before any long work
         patches = any(each.has_patches for each in (self, *others))
         self.sets.division(progress, patches)
-        run_passes([each.cached() for each in (self, *others)], needed, progress, patches)
+        run_passes([self, *others], needed, progress, patches)
 
     @memoized
     def features(self, name: str, patches: bool = False) -> FeatureTable:
@@ -94,30 +88,13 @@ class Tables(Memoizing):
         confidence = [chunk.probabilities.max(axis=1) for chunk in self.features("train").chunks()]
         return bool(np.median(np.concatenate(confidence)) > 0.5)
 
-    @property
-    def reference_index(self) -> int:
-        """Which of the fitting images is the reference."""
-        return self.cached().reference_index()
-
-    def draw_references(self, count: int) -> list[int]:
-        """Return `count` seeded choices for a variant's `reference`. The first is the default."""
-        return self.cached().draw_references(count)
-
-    def encoder(self) -> Encoder:
-        """Return the quantizers and the reference's strings, which turn maps into LZW lengths."""
-        return self.cached().encoder()
-
-    def bank(self, progress: Progress = silent) -> Bank:
-        """Return the bank of normal cells, learned with `progress`. Its `origins` are in "train"."""
-        return self.cached().bank(self.cached().first_pass(progress, bank=True))
-
     def extractor(self, patches: bool | None = None) -> Extractor:
         """Return what turns any images into such a table: with `patches` if asked, or if it `has_patches`."""
         sets = self.sets
         return Extractor(
-            sets.keyed.network,
+            self.network,
             self.encoder(),
-            sets.keyed.weights,
+            self.keyed.weights,
             sets.preprocessing(),
             sets.classes(),
             sets.definition.origin,
@@ -130,7 +107,7 @@ class Tables(Memoizing):
         tables = copy.copy(self)
         tables._patches_asked |= patches
         tables.prepare([name])
-        return self.cached().table(name, self.sets.labels(name), self.sets.labels(name, True), patches)
+        return self.table(name, self.sets.labels(name), self.sets.labels(name, True), patches)
 
     def _needed(self, names: Iterable[str]) -> list[str]:
         """Without a head, any set's predictions come from the fitting images."""
