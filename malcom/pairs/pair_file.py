@@ -197,7 +197,7 @@ def parse_pair_file(text: str, folder: Path, origin: str = "pair.toml") -> PairF
 def _fields(document: dict[str, Any], paths: dict[str, Any], stem: str) -> dict[str, Any]:
     """Flatten the sections into a `PairFile`'s fields. `paths` is `document` with its backslashes kept."""
     _check_keys(document, "")
-    fields = document | {"name": document.get("name") or stem}
+    fields = document | ({"name": stem} if document.get("name", "") == "" else {})
     for section, required in (("model", "architecture"), ("data", "train")):
         if not isinstance(table := document.get(section), dict):
             raise MalcomError(f"there is no [{section}] section.")

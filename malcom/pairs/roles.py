@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
+import pandas as pd
 
 from malcom.data.folder_names import ANSWERS, are_answers, are_opposites, says_good
 from malcom.data.labels import (
@@ -25,7 +26,7 @@ from malcom.pairs.own_sets import open_own_sets
 from malcom.pairs.role_counts import Count, counts_beside, counts_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, some_of
-from malcom.support.text import aligned
+from malcom.support.tables import as_text
 from malcom.table import NO_LABEL
 
 __all__ = ["ALL_DEFECTS", "Roles", "UnclearRoles", "find_roles", "joined"]
@@ -58,7 +59,7 @@ class Roles:
     def summary(self) -> str:
         """`counts` as a table of text."""
         rows = [(folder, role, f"{count:,}") for folder, role, count in self.counts]
-        return "\n".join(aligned([("Source", "Role", "Images"), *rows], left=2))
+        return as_text(pd.DataFrame(rows, columns=["Source", "Role", "Images"]), left=2)
 
 
 def find_roles(definition: Definition, class_count: int, note: Callable[[str], None]) -> Roles:
