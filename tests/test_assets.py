@@ -87,11 +87,19 @@ def test_training_learns_and_resumes(tmp_path):
 
 
 @pytest.mark.parametrize("network", ["densenet", "resnet"])
-@pytest.mark.parametrize(("data", "classes"), [("cifar10", 10), ("cifar100", 100), ("svhn", 10)])
 @pytest.mark.slow
-def test_paper_examples_load_a_checkpoint_beside_them(network, data, classes, tmp_path):
-    pair = read_pair_file(Path(shutil.copy(ROOT / f"examples/paper/{network}-{data}.toml", tmp_path)))
-    torch.save(build(pair.architecture, classes=classes, width=4).state_dict(), tmp_path / pair.weights)
-    assert model_of(pair)(torch.zeros(1, 3, 32, 32)).shape == (1, classes)
+def test_paper_examples_load_a_checkpoint_beside_them(network, tmp_path):
+    pair = read_pair_file(Path(shutil.copy(ROOT / f"examples/paper/{network}-cifar100.toml", tmp_path)))
+    torch.save(build(pair.architecture, classes=100, width=4).state_dict(), tmp_path / pair.weights)
+    assert model_of(pair)(torch.zeros(1, 3, 32, 32)).shape == (1, 100)
+
+
+@pytest.mark.parametrize("network", ["densenet", "resnet"])
+@pytest.mark.parametrize("data", ["cifar10", "cifar100", "svhn"])
+def test_paper_examples_name_their_own_data_and_network(network, data):
+    pair, other = (
+        read_pair_file(ROOT / f"examples/paper/{network}-{each}.toml") for each in (data, "cifar100")
+    )
+    assert pair.architecture == other.architecture
     assert (pair.train, pair.test) == (f"torchvision:{data}-train", f"torchvision:{data}-test")
     assert pair.test not in {*pair.near.values(), *pair.far.values()}

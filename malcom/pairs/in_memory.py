@@ -161,9 +161,9 @@ class ModelInputSet(ImageSet):
         self._low, self._high, self._hash = np.min(lows, axis=0), np.max(highs, axis=0), digest(hashes)
         if not np.isfinite([self._low, self._high]).all():
             raise MalcomError(f"There is NaN or infinity in {source}.")
-        doubts = (*reader.doubts(), *(self._items.doubts if isinstance(self._items, _Gathered) else ()))
-        self.notes = [f"{source}: {doubt}" for doubt in doubts if labelled]
-        self.is_augmented = AUGMENTED in doubts
+        warnings = (*reader.warnings(), *(self._items.warnings if isinstance(self._items, _Gathered) else ()))
+        self.notes = [f"{source}: {warning}" for warning in warnings if labelled]
+        self.is_augmented = AUGMENTED in warnings
         known = np.concatenate(labels)
         names = getattr(self._items, "classes", None) if labelled else None
         super().__init__(source, len(known), None if (known == NO_LABEL).all() else known, names)
@@ -196,7 +196,7 @@ class ModelInputSet(ImageSet):
 class _Gathered(TensorDataset):
     """Our own copy of images and labels, which can be read a batch at a time."""
 
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
     """The warnings of the loader that they came from."""
 
 
@@ -216,5 +216,5 @@ def _indexable(images: Any, labelled: bool) -> Dataset:
         batches[0].images if len(batches) == 1 else torch.cat([batch.images for batch in batches]),
         torch.from_numpy(np.concatenate([batch.labels for batch in batches])),
     )
-    gathered.doubts = source.doubts()
+    gathered.warnings = source.warnings()
     return gathered

@@ -25,7 +25,7 @@ def key(tables: Tables, scorer: Scorer, *scored: str) -> str | None:
     parts = [_source_code(), scorer.name, scorer.settings(), tables.sets.division().calibrating]
     for name in ("train", "calibration", *scored):
         table = tables.features(name)
-        parts += [tables.cached().key(name), table.indices, table.labels, table.folder_labels]
+        parts += [tables.key(name), table.indices, table.labels, table.folder_labels]
     return digest("fit", tables.settings.seed, *parts)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import malcom
+from malcom.detectors.calibrated import fit_scorer
 from malcom.scorers.fused import FusedScorer
 from malcom.scorers.gaussian import Shrunk
 from malcom.scorers.kernel_probe import KernelProbeScorer
@@ -65,7 +66,7 @@ def test_near_copies_do_not_narrow_the_probe(frames):
 
 def test_near_copies_do_not_count_as_enough_images_for_a_plain_covariance():
     scenes, new = balanced(42, seed=2), balanced(50, seed=3)
-    plain, copied = (MahalanobisScorer().fit_table(table) for table in (scenes, bursts(scenes, 5)))
+    plain, copied = (fit_scorer(MahalanobisScorer(), table).scorer for table in (scenes, bursts(scenes, 5)))
     assert [(type(note), "there are 42" in note) for note in copied.notes_] == [(Shrunk, True)]
     np.testing.assert_allclose(copied.score_table(new), plain.score_table(new), rtol=0.1)
 
@@ -90,12 +91,10 @@ def with_rare_class(count, rare, seed, head):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("head", [True, False], ids=["own classifier", "backbone"])
-@pytest.mark.parametrize("rare", [0, 4])
+@pytest.mark.parametrize(("rare", "head"), [(0, True), (4, False)], ids=["own classifier", "backbone"])
 def test_a_rare_class_keeps_the_false_alarm_rate(rare, head):
     held_out, test = (with_rare_class(400, rare, seed, head) for seed in (5, 6))
-    fitted = FusedScorer().fit_table(with_rare_class(1500, rare, 4, head), held_out)
-    fitted.calibrate(held_out)
+    fitted = fit_scorer(FusedScorer(), with_rare_class(1500, rare, 4, head), held_out).scorer
     fused = FusedScorer()
     fused.restore(*fitted.state())
     threshold = np.quantile(fused.score_table(held_out), 0.95)
@@ -111,7 +110,9 @@ def test_a_rare_class_keeps_the_false_alarm_rate(rare, head):
 
 def test_only_a_class_that_is_too_small_to_measure_is_warned_of():
     def notes(size):
-        fused = FusedScorer().fit_table(images(np.repeat([0, 1, 2], [110, 110, size]), 2), balanced(200, 3))
+        fused = fit_scorer(
+            FusedScorer(), images(np.repeat([0, 1, 2], [110, 110, size]), 2), balanced(200, 3)
+        ).scorer
         return [note for note in fused.notes_ if "Rare classes" in note]
 
     assert ["the smallest has 2" in note for note in notes(2)] == [True]

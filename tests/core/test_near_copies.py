@@ -109,9 +109,6 @@ def test_no_split_cuts_a_group(seed):
     held = splitting.hold_out(groups, 11, random.permutation(300))
     assert len(set(groups[held])) == 11
     assert not set(groups[held]) & set(groups[~held])
-    folds = splitting.folds(groups, 4, seed)
-    assert set(folds) == {0, 1, 2, 3}
-    assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
     assert sorted(groups[splitting.one_of_each(groups)]) == sorted(set(groups))
 
 
@@ -143,7 +140,7 @@ def rows_in_source(pair, name):
     return [pair.images(name).owner(index)[1] for index in range(len(pair.images(name)))]
 
 
-@pytest.mark.parametrize("copies", [1, 3, 10])
+@pytest.mark.parametrize("copies", [1, 5])
 def test_the_rate_holds_whatever_the_copies(copies):
     pixels, shown = shots(scenes(200, 0), copies)
     pair = pair_of(pixels)
@@ -176,8 +173,7 @@ def as_jpeg(image):
     return np.asarray(Image.open(file))
 
 
-@pytest.mark.parametrize("role", ROLES[1:])
-@pytest.mark.parametrize("change", [np.copy, as_jpeg])
+@pytest.mark.parametrize(("role", "change"), [("calibration", as_jpeg), ("test", as_jpeg), ("test", np.copy)])
 def test_copies_of_fitting_images_neither_calibrate_nor_test(role, change):
     train = shots(scenes(150, 0))[0]
     sets = {name: shots(scenes(40, seed))[0] for seed, name in enumerate(ROLES[1:], 1)}

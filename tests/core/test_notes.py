@@ -9,9 +9,10 @@ import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.analysis.report import make_report
 from malcom.data.sets import ArraySet
-from malcom.detectors import DETECTORS, checks
+from malcom.detectors import checks
 from malcom.detectors.calibration import p_values
 from malcom.pairs import judging
+from malcom.scorers.registry import USUAL
 from malcom.support.notes import Detail
 from tests.core.test_roles import CLASSES, named, pixels
 from tests.core.toys import make_pair, stripes
@@ -23,7 +24,7 @@ FAR = {"Noise": "generated:uniform-noise"}
 def test_an_ordinary_small_fit_gives_details_in_the_report_and_no_warning(model):
     names = ["roses", "tulips"]
     pair = make_pair(model, named(names, 40, 0), named(names, 80, 1), far=FAR, pretrained=True)
-    report = make_report(pair, list(DETECTORS))
+    report = make_report(pair, list(USUAL))
     assert all(isinstance(note, Detail) for note in pair.notes())
     for text in (
         " ".join(report.to_text().split()),
@@ -35,7 +36,7 @@ def test_an_ordinary_small_fit_gives_details_in_the_report_and_no_warning(model)
 
 def test_a_fit_on_tensors_keeps_its_details_and_does_not_warn(model):
     detector = malcom.Malcom(model).fit(*stripes(30, 0))
-    assert ["diagonal" in note for note in detector.notes_] == [True]
+    assert ["diagonal" in note for note in detector.calibrated_.notes] == [True]
 
 
 def test_absent_classes_are_a_warning_unless_they_are_most():
@@ -52,7 +53,7 @@ def test_copies_among_the_calibration_images_count_once(model):
             model, named(CLASSES, 90, 0), named(CLASSES, 60, 1), calibration=held_out, classes=CLASSES
         )
 
-    assert len(copied(25).detector().calibration()) == 25
+    assert len(copied(25).detector().calibrated_.held_out) == 25
     with pytest.raises(MalcomError, match=r"at least 19"):
         copied(6).detector()
 

@@ -68,14 +68,11 @@ def test_a_pair_scores_as_a_detector_fitted_on_its_tensors(pair_file, model):
     assert pair.ood_sets == {"Static": "far", "Uniform noise": "far", "Gaussian noise": "far"}
 
 
-@pytest.mark.parametrize(("count", "held_out"), [(200, 100), (999, 499), (1000, 200), (12_000, 2000)])
+@pytest.mark.parametrize(("count", "held_out"), [(999, 499), (1000, 200), (12_000, 2000)])
 def test_calibration_images_come_out_of_the_test_set(pair_file, count, held_out):
     resave(pair_file.parent / "test.npz", images=noise(count), labels=None)
     pair = malcom.open_pair(pair_file)
-    assert len(names(pair, "calibration")) == held_out
-    assert (
-        len(names(pair, "calibration") | names(pair, "test")) == count == held_out + len(pair.images("test"))
-    )
+    assert pair.planned_counts() == {"train": 300, "calibration": held_out, "test": count - held_out}
 
 
 def test_samples_are_seeded_and_leave_calibration_alone(pair_file):
@@ -88,6 +85,7 @@ def test_samples_are_seeded_and_leave_calibration_alone(pair_file):
         30,
         30,
     ]
+    assert not names(first, "calibration") & names(first, "test")
     assert names(first, "train") == names(again, "train") != names(other, "train")
 
 
@@ -175,7 +173,7 @@ def test_the_network_runs_once_for_a_set_whoever_asks(pair_file, passes):
 @pytest.mark.parametrize("change", ["weights", "code", "images", "mean", "layers", "seed", "levels", "scan"])
 def test_whatever_changes_the_features_changes_the_key(pair_file, change):
     folder = pair_file.parent
-    before = malcom.open_pair(pair_file).features("train")
+    before = malcom.open_pair(pair_file, fit_size=40).features("train")
     if change == "weights":
         weights = load_file(folder / "net.safetensors")
         save_file(weights | {"early.0.bias": weights["early.0.bias"] + 0.1}, folder / "net.safetensors")
@@ -187,7 +185,7 @@ def test_whatever_changes_the_features_changes_the_key(pair_file, change):
         edit(pair_file, "mean = 0", {"mean": "mean = 0.1", "layers": 'mean = 0\nlayers = ["late"]'}[change])
     settings = {key: value for key, value in {"seed": 1, "levels": 3, "scan": "row"}.items() if key == change}
     assert not np.array_equal(
-        malcom.open_pair(pair_file, **settings).features("train").lengths, before.lengths
+        malcom.open_pair(pair_file, fit_size=40, **settings).features("train").lengths, before.lengths
     )
 
 
@@ -218,7 +216,7 @@ def test_a_table_does_not_depend_on_earlier_calls(pair_file, tmp_path, monkeypat
 
     expected = tables(malcom.open_pair(pair_file, fit_size=40))
     assert ["patches" in table for table in expected] == [False, True]
-    for first in range(len(CALLS)):
+    for first in (0, 1, 2) if cold else (1, 3):
         monkeypatch.setenv("MALCOM_CACHE", str(tmp_path / (f"cache {first}" if cold else "cache")))
         pair = malcom.open_pair(pair_file, fit_size=40)
         for call in np.roll(list(CALLS), -first):

@@ -144,7 +144,7 @@ def test_every_method_takes_pictures_as_it_does_their_files(pair_file):
     np.testing.assert_array_equal(detector.predict(pictures), wanted["ood"])
     for one in (pictures[3], np.asarray(pictures[3])):
         assert detector.explain(one).score == pytest.approx(wanted["score"][3], rel=1e-3)
-    tensors = detector.preprocessing_.normalize(np.stack(pictures))
+    tensors = detector.extractor_.preprocessing.normalize(np.stack(pictures))
     np.testing.assert_allclose(detector.locate(pictures), detector.locate(tensors), rtol=1e-3)
     normal = [Image.fromarray(pixels) for pixels in pair.pixels("test", range(25))]
     assert detector.calibrate(normal).threshold_ == pytest.approx(detector.score(normal).max(), rel=1e-3)
@@ -169,12 +169,14 @@ def either(request, model, tmp_path):
 
 
 def test_fitting_images_and_copies_do_not_set_the_threshold(either):
-    wanted = either.calibrate(HELD_OUT).calibration()
+    wanted = either.calibrate(HELD_OUT).calibrated_.held_out
     assert len(wanted) == len(HELD_OUT)
     with pytest.warns(malcom.MalcomWarning, match="160 calibration images, 100 are fitting images, which"):
-        np.testing.assert_allclose(either.calibrate([TRAIN[:100], HELD_OUT]).calibration(), wanted, rtol=1e-3)
+        np.testing.assert_allclose(
+            either.calibrate([TRAIN[:100], HELD_OUT]).calibrated_.held_out, wanted, rtol=1e-3
+        )
     with pytest.warns(malcom.MalcomWarning, match="180 calibration images, 120 are near copies"):
-        np.testing.assert_allclose(either.calibrate([HELD_OUT] * 3).calibration(), wanted, rtol=1e-3)
+        np.testing.assert_allclose(either.calibrate([HELD_OUT] * 3).calibrated_.held_out, wanted, rtol=1e-3)
 
 
 def test_calibrating_on_the_fitting_images_alone_is_refused(either):
@@ -191,5 +193,5 @@ def test_near_copies_of_fitting_images_are_dropped_after_loading(tmp_path):
     detector = malcom.load(tmp_path / "saved")
     with pytest.warns(malcom.MalcomWarning, match="are near copies"):
         detector.calibrate(np.concatenate([noisy.astype(np.uint8), new]))
-    is_new = np.isclose(detector.calibration()[:, None], detector.score(new), rtol=1e-4).any(axis=1)
+    is_new = np.isclose(detector.calibrated_.held_out[:, None], detector.score(new), rtol=1e-4).any(axis=1)
     assert is_new.sum() >= 90 and (~is_new).sum() <= 8

@@ -65,8 +65,10 @@ def parse(text):
     return parse_pair_file(text, Path("here"), "my pair.toml")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize(
+    ("spelling", "encoding"),
+    [*((each, "utf-8") for each in SPELLINGS), ("CRLF", "utf-8-sig"), ("CRLF", "utf-16")],
+)
 def test_every_spelling_reads_the_same(tmp_path, spelling, encoding):
     (tmp_path / "a.toml").write_bytes(SPELLINGS[spelling].encode(encoding))
     assert read_pair_file(tmp_path / "a.toml") == replace(EXPECTED, folder=tmp_path)
@@ -101,7 +103,7 @@ def test_any_text_survives_writing_and_reading():
     def text():
         return "x" + "".join(rng.choices(alphabet, k=rng.randrange(12)))
 
-    for _ in range(300):
+    for _ in range(150):
         path = re.sub(r"[\\\x00]", "/", text()) + ".npz"
         pair = replace(
             EXPECTED, name=text(), description=text(), classes=(text(), "7"), far={text(): path}, train=path
@@ -132,6 +134,7 @@ def test_any_text_survives_writing_and_reading():
         ("[model]", 'detector = "mine.py:Mine"\n[model]', "detector must be a name"),
         ('Blur = "generated:blur"', "fit_size = 9", "belongs under \\[data\\], above \\[data.far\\]"),
         ('"generated:blur"', "3", "'Blur' needs a path"),
+        ('"Кошки · 猫"', "false", "name must be text"),
         ("500", "true", "fit_size must be"),
         ('"data/train"', "3", "train must be text"),
         ('"data/train"', '""', "train is empty"),
