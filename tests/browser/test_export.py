@@ -76,7 +76,7 @@ def exported(browser, server, tmp_path_factory):
     tab, file = Tab(browser, server), tmp_path_factory.mktemp("export") / "fashion.html"
     page = tab.open("compare", detector=["malcom", "baseline"]).page
     shown = {"metrics": table(tab, "metrics")}
-    tab.open("inspect", **IMAGE)
+    tab.visit("inspect", **IMAGE)
     shown |= {name: page.locator(name).inner_text() for name in (".story h2", ".lengths", ".formula")}
     tab.click(page.get_by_role("button", name="Share as one file").first)
     with page.expect_download() as started:

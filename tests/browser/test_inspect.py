@@ -215,23 +215,25 @@ def test_two_tabs_at_once_each_get_their_own_results(new_tab, fashion):
 def test_nonsense_in_the_url_falls_back(tab):
     expected = headline(tab.open())
     nonsense = {"ood": "<b>", "ref": "1e9", "set": "../x", "image": "-1", "layer": "é", "channel": "9" * 5000}
-    tab.open("inspect", pair="/no/such.toml", preview="nan", zoom=99, at="x", page=0, order="", **nonsense)
+    tab.visit("inspect", pair="/no/such.toml", preview="nan", zoom=99, at="x", page=0, order="", **nonsense)
     assert headline(tab) == expected
     expect(tab.page.get_by_text("not on offer here")).to_be_visible()
     for view in ("why", "what-if"):
-        tab.open(view=view, **dict.fromkeys(["menu", "part", "place", "layer", "channel", "step"], "nan-1"))
+        tab.visit(view=view, **dict.fromkeys(["menu", "part", "place", "layer", "channel", "step"], "nan-1"))
         assert headline(tab) == expected
         expect(tab.page.get_by_role("img", name="Heat map of")).to_be_visible()
 
 
-@pytest.mark.parametrize(
-    "params", [{"menu": "image"}, {"view": "why", "menu": "detectors"}, {"view": "what-if"}], ids=str
-)
-def test_it_reads_well_on_a_phone(new_tab, params):
-    tab = new_tab(**phones.PHONE).open(**params)
-    expect(tab.page.locator(".story .hint, .heat-figure")).to_be_visible()
+def test_it_reads_well_on_a_phone(new_tab):
+    tab = new_tab(**phones.PHONE).open()
     expect(button(tab, "Next image")).to_be_in_viewport()
-    assert tab.page.evaluate(phones.FAULTS) == []
+    for view, menu, drawn in [
+        ("chain", "image", ".hint"),
+        ("why", "detectors", ".ledger"),
+        ("what-if", "own", ".says"),
+    ]:
+        expect(tab.visit(view=view, menu=menu).page.locator(drawn).first).to_be_visible()
+        assert tab.page.evaluate(phones.FAULTS) == [], view
 
 
 @pytest.fixture(scope="module")
@@ -298,7 +300,7 @@ def test_what_if_follows_the_hand_and_its_link_reopens_it(new_tab, planted_serve
 
     tab.click(button(tab, "Start from a normal image"))
     expect(page.locator(".hero h2")).to_have_text("Looks normal")
-    tab.open(**tab.params, image=7)
+    tab.visit(**tab.params, image=7)
     untouched, box = check(0), slider.bounding_box()
     slider.hover()
     page.mouse.down()
@@ -358,7 +360,7 @@ def test_a_large_map_opens_zoomed_and_names_stay_text(start_server, new_tab, tmp
         reached = set()
         for size in (128, 128, 44):
             if reached:
-                tab.click(tab.page.get_by_role("button", name="Next channels"))
+                tab.click(tab.page.get_by_role("button", name="Next page"))
             expect(tab.thumbnails("channels")).to_have_count(size)
             reached |= set(tab.thumbnails("channels").all_inner_texts())
         assert sorted(map(int, reached)) == list(range(300))

@@ -154,7 +154,7 @@ def pick_image(picked: Selection, shown: Shown) -> None:
         marked=[verdict.is_flagged for verdict in judged],
     )
     caption = f"A red corner: {judged[0].title} flags the image." if judged[0].rate else "Click an image."
-    pager("images", caption, page, pages, lambda to: url.update(page=to))
+    pager(caption, page, pages, lambda to: url.update(page=to))
 
 
 def thumbnails(picked: Selection, name: str, indices: list[int]) -> np.ndarray:
@@ -163,12 +163,12 @@ def thumbnails(picked: Selection, name: str, indices: list[int]) -> np.ndarray:
     return picked.remember(("thumbnails", name, *indices), read)
 
 
-def pager(what: str, caption: str, page: int, pages: int, turn: Callable[[int], None]) -> None:
+def pager(caption: str, page: int, pages: int, turn: Callable[[int], None]) -> None:
     """Draw a gallery's `caption` and, if it has several `pages`, the buttons that `turn` them."""
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         ui.caption(caption + f" Page {page} of {pages:,}." * (pages > 1))
         if pages > 1:
-            ui.page_buttons(what, page, pages, turn)
+            ui.page_buttons("page", page, pages, turn)
 
 
 def bring_picture(picked: Selection, _: Shown) -> None:

@@ -19,7 +19,7 @@ INTRO = Html(
 PHOTOGRAPH_SIDE = 512
 HEIGHT = 250
 # Margins that fit themselves make the browser draw a chart several times.
-MARGIN = {"l": 62, "b": 46, "autoexpand": False}
+MARGIN = {"l": 62, "b": 46, "t": 48, "autoexpand": False}
 BINS = 36
 MAX_BARS = 128
 """With more channels than this, the usual range is drawn as a band."""
@@ -179,7 +179,7 @@ def channels_chart(pair: Pair, image: Inspection, layer: str, selected: int) -> 
             edge | {"y": high, "fill": "tonexty", "fillcolor": fill},
         ]
     for name, chosen, marker in [
-        ("This image, within it", ~outside, {"color": look.ACCENT, "size": 9 if few else 3}),
+        ("Within it", ~outside, {"color": look.ACCENT, "size": 9 if few else 3}),
         ("Outside it", outside, {"color": look.OOD_COLOUR, "size": 10 if few else 6, "symbol": "diamond"}),
     ]:
         drawn = evenly(np.flatnonzero(chosen), MAX_DOTS)

@@ -185,7 +185,7 @@ def _pick_channel(
         on_pick=lambda each: url.update(channel=each),
     )
     caption = "This image's feature maps." + " A red corner: an unusual tNCD." * is_tapped
-    pickers.pager("channels", caption, page, len(pages), lambda to: url.update(channel=int(pages[to - 1][0])))
+    pickers.pager(caption, page, len(pages), lambda to: url.update(channel=int(pages[to - 1][0])))
 
 
 def _pick_reference(picked: Selection, preview: int | None) -> None:

@@ -132,7 +132,7 @@ function signalPanel(pen, width, height, row, view) {
   for (const level of edges.slice(1, -1)) pen.stroke(new Path2D(`M${left} ${level}H${right}`));
   pen.setLineDash([]);
   pen.fillText(view.last.toLocaleString("en"), right, height - 6);
-  Object.assign(pen, { textAlign: "center" }).fillText("step along the scan", (left + right) / 2, height - 6);
+  Object.assign(pen, { textAlign: "center" }).fillText(width < 210 ? "step" : "step along the scan", (left + right) / 2, height - 6);
   Object.assign(pen, { textAlign: "left" }).fillText((view.first + 1).toLocaleString("en"), left, height - 6);
 
   pen.beginPath();
