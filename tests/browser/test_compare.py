@@ -166,7 +166,7 @@ def test_flags_alone_are_unpaired_and_a_bad_file_spoils_nothing(tab):
     tab.choose("The OOD scores of", "Digits")
     assert (table(tab, "metrics")[mine][0], table(tab, "sets")[mine][0]) == ("75.0", "–")
 
-    tab.click(tab.page.get_by_text("This OOD set only"))
+    tab.click(tab.page.get_by_text("This OOD set only", exact=True))
     tab.click(tab.page.get_by_text("means normal"))
     for name, (auroc, interval, *_) in table(tab, "board").items():
         row = tab.page.locator(".st-key-metrics tbody tr").filter(has_text=name)

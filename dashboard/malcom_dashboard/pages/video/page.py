@@ -1,4 +1,4 @@
-"""Video: choose footage and train. `results` draws the outcome; it imports torch, so it is imported late."""
+"""Video: choose footage and train. `results` imports torch, so it is imported only after a training."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -47,9 +47,10 @@ def render() -> None:
         _task_button("Back to video", None, "arrow_back")
         _classification()
         return
-    with st.container(), ui.errors_as_sentences():
-        _anomalies()
+    body = st.container()  # the button below it is drawn first, so that it is there during a training
     _task_button("Another experiment: classifying images across sites", "classes", "science")
+    with body:
+        _anomalies()
 
 
 def _task_button(label: str, task: str | None, icon: str) -> None:

@@ -8,6 +8,7 @@ import streamlit as st
 from streamlit.typing import UploadedFile
 
 from malcom.data.preprocessing import INTERPOLATIONS
+from malcom.networks.architectures import is_builtin
 from malcom_dashboard import server, ui, words
 from malcom_dashboard.pages.your_data.compute.answers import (
     DEFAULT_NETWORK,
@@ -49,7 +50,10 @@ MAX_NAME = 80
 DESCRIBED, PAIR_FILE = "Fill in a form", "I have a pair file"
 FORM, NETWORK, MORE = "own-form", "own-network", "own-more"
 """The keys of the expanders: the whole form, and its two optional parts."""
-OPTIONAL = {NETWORK: ("architecture", "weights-"), MORE: ("test-", "ood-", "unseen", "classes", "name")}
+OPTIONAL = {
+    NETWORK: ("architecture", "weights-", "preset", "framing", "white"),
+    MORE: ("test-", "ood-", "unseen", "classes", "name"),
+}
 DEPENDENTS = {"architecture": ("classes",), "weights": ("classes",), "train": ("test-", "ood-", "unseen")}
 """After a fit, a change to the answer on the left empties those on the right: they were for that pair."""
 
@@ -177,7 +181,8 @@ class Form:
             label, example = "**Class names**, in the network's order", "cat, dog (by default, the folders)"
             classes = self._text(label, "classes", kind="text_area", placeholder=example, height=68)
             self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
-        if not (self._drawn.get("weights-path") or self._drawn.get("weights-file")):
+        has_checkpoint = self._drawn.get("weights-path") or self._drawn.get("weights-file")
+        if not has_checkpoint and not is_builtin(architecture or DEFAULT_NETWORK):
             self.pretrained = architecture or DEFAULT_NETWORK
         framing = "" if framing == AUTOMATIC else framing
         more = {"classes": classes, "framing": framing, "white": white, "unseen": unseen}

@@ -55,10 +55,10 @@ def show(picked: Selection) -> None:
         layers = {layer.name: words.markdown(layer.name) for layer in pair.layers}
         names = url.multiselect("Layers, from input to output", "layers", layers, list(layers))
     paper = _ablate(picked, ablation.paper_rows(pair), scored)
-    chosen = Pooling(tuple(kinds.split("-")), tuple(names))
+    chosen = Pooling(tuple(kinds.split("-")), tuple(names)) if names else None
     yours = next((each for each in paper if each.pooling == chosen), None)
     with st.container(gap="xxsmall"):
-        if names:
+        if chosen:
             yours = yours or _ablate(picked, [chosen], scored)[0]
             _finding(picked, yours, paper[-1])
         else:

@@ -73,8 +73,7 @@ def _leaderboard(picked: Selection, compared: Comparison, scored: Sequence[str])
             board = picked.computed(("board", sets, compared.key), "Ranking", work, keep=not compared.own)
             if board.placings:
                 st.html(figures.finding(board, compared.styles))
-                table = figures.leaderboard_table(board, compared.styles)
-                ledger(table, key="board", on_pick=lambda name: url.update(view="mistakes", detector=name))
+                ledger(figures.leaderboard_table(board, compared.styles), key="board", on_pick=_open_mistakes)
         counted = [name for name in sets if name not in board.uncounted]
         on = f"AUROC on {counted[0]}" if len(counted) == 1 else f"Mean AUROC on {len(counted)} OOD sets"
         if board.uncounted:
@@ -88,6 +87,10 @@ def _leaderboard(picked: Selection, compared: Comparison, scored: Sequence[str])
                 advice = "" if alone else " “This OOD set only” ranks scores that cover one set."
                 ui.caption(f"Not ranked: {' '.join(board.failures.values())}{advice}")
     return board
+
+
+def _open_mistakes(detector: str) -> None:
+    url.update(view="mistakes", detector=detector, against=None)
 
 
 def _each_set(picked: Selection, compared: Comparison, scored: Sequence[str], ranked: Sequence[str]) -> None:
