@@ -150,7 +150,7 @@ def run_studies(
 def _prepared(
     pair: Pair, wanted: Sequence[Variation], ood: str, progress: Progress
 ) -> Iterator[tuple[Variation, Pair]]:
-    """Each variation with a pair that has its tables. A variant is let go before the next is loaded."""
+    """Each variation with a pair that has its tables. A variant is released before the next is loaded."""
     pair.prepare(_sets(ood), progress)
     table_bytes = max(_table_bytes(pair, name) for name in _sets(ood))
     step = max(1, PASS_BYTES // table_bytes)

@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from malcom.scorers.metrics import as_scores
-from malcom.support.errors import MalcomError
 
 RESAMPLES = 1000
 CHUNK_WEIGHTS = 1 << 17  # small enough to stay in the processor's cache
@@ -46,10 +45,10 @@ def resampled_aurocs(
 
     The resamples depend on the seed and the two sizes alone, so rows from separate calls are paired too.
     """
-    rankings, sizes = _paired(detectors)
+    rankings = [_Ranking(as_scores(a, "in_scores"), as_scores(b, "out_scores")) for a, b in detectors]
     chunks = [
         [ranking.aurocs(in_weights, out_weights) for ranking in rankings]
-        for in_weights, out_weights in resample_weights(*sizes, seed, resamples)
+        for in_weights, out_weights in resample_weights(*rankings[0].sizes, seed, resamples)
     ]
     return np.concatenate(chunks, axis=1)
 
@@ -77,13 +76,6 @@ def _draw(generator: np.random.Generator, rows: int, count: int) -> np.ndarray:
     return np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, count)
 
 
-def _paired(detectors: Sequence[tuple[ArrayLike, ArrayLike]]) -> tuple[list["_Ranking"], tuple[int, int]]:
-    rankings = [_Ranking(as_scores(a, "in_scores"), as_scores(b, "out_scores")) for a, b in detectors]
-    if len(sizes := {ranking.sizes for ranking in rankings}) != 1:
-        raise MalcomError("A paired bootstrap needs every detector's scores for the same images.")
-    return rankings, sizes.pop()
-
-
 class _Ranking:
     """Where each OOD score falls among the in-distribution ones."""
 
@@ -97,7 +89,6 @@ class _Ranking:
     def aurocs(self, in_weights: np.ndarray, out_weights: np.ndarray) -> np.ndarray:
         running = np.zeros((len(in_weights), self.sizes[0] + 1), np.int64)
         np.cumsum(in_weights.take(self._order, axis=1), axis=1, out=running[:, 1:])
-        doubled_wins = running.take(self._below, axis=1) + running.take(
-            self._up_to, axis=1
-        )  # ties count half
+        # Doubled, since a tie counts half.
+        doubled_wins = running.take(self._below, axis=1) + running.take(self._up_to, axis=1)
         return np.einsum("rn,rn->r", doubled_wins, out_weights) / (2 * self.sizes[0] * self.sizes[1])

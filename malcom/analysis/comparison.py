@@ -3,12 +3,19 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from malcom.analysis.bootstrap import Interval, resampled_aurocs
-from malcom.scorers.metrics import Metrics, evaluate
+from malcom.scorers.metrics import Metrics, as_scores, evaluate
+from malcom.support.errors import MalcomError
+from malcom.support.memo import Memo
+from malcom.support.storage import digest
+
+_judged = Memo(2048)
+"""Metrics and resampled AUROCs by the scores' digest, so that one more detector costs only its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +63,25 @@ def judge(contenders: Sequence[Contender], seed: int = 0) -> list[Standing]:
 
     Paired contenders share their resamples, in any call with the same `seed`. The rest each get their own.
     """
-    paired = [each for each in contenders if each.paired]
-    sides = [(each.in_scores, each.out_scores) for each in paired]
-    resampled = dict(zip(paired, resampled_aurocs(sides, seed), strict=True)) if paired else {}
+    keys = {each: _key(each, seed) for each in contenders}
+    if len({(len(each.in_scores), len(each.out_scores)) for each in contenders if each.paired}) > 1:
+        raise MalcomError("A paired bootstrap needs every detector's scores for the same images.")
+    found = {each: known for each, key in keys.items() if (known := _judged.peek(key))}
+    groups: dict[tuple[int, ...], list[Contender]] = {}
     for each in contenders:
-        if not each.paired:
-            own_seed = [seed, 1, zlib.crc32(each.name.encode())]
-            resampled[each] = resampled_aurocs([(each.in_scores, each.out_scores)], own_seed)[0]
-    return [Standing(each, evaluate(each.in_scores, each.out_scores), resampled[each]) for each in contenders]
+        if each not in found:
+            groups.setdefault(keys[each][0], []).append(each)
+    for seeds, group in groups.items():
+        sides = [(each.in_scores, each.out_scores) for each in group]
+        for each, scores, resampled in zip(group, sides, resampled_aurocs(sides, seeds), strict=True):
+            found[each] = _judged.get(keys[each], partial(tuple, (evaluate(*scores), resampled)))
+    return [Standing(each, *found[each]) for each in contenders]
+
+
+def _key(each: Contender, seed: int) -> tuple[tuple[int, ...], str]:
+    """The seeds of a contender's resamples, and a digest of its scores."""
+    seeds = (seed,) if each.paired else (seed, 1, zlib.crc32(each.name.encode()))
+    return seeds, digest(as_scores(each.in_scores, "in_scores"), as_scores(each.out_scores, "out_scores"))
 
 
 def difference(first: Standing, second: Standing) -> Difference:

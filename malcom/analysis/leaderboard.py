@@ -2,22 +2,17 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from malcom.analysis.bootstrap import Interval
-from malcom.analysis.comparison import Contender, Standing, judge
+from malcom.analysis.comparison import Contender, judge
 from malcom.pairs import Pair, judging
 from malcom.scorers import registry
 from malcom.scorers.registry import Choice
 from malcom.support.errors import MalcomError, ScorerError
-from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress, silent
-from malcom.support.storage import digest
-
-MAX_REMEMBERED = 2048
 
 
 @dataclass(frozen=True)
@@ -121,23 +116,12 @@ def leaderboard(
             entrants.append({ood: by_set[ood] for ood in names})
     sets = {ood: pair.ood_sets[ood] for ood in names}
     parts = _parts(pair, names)
-    placings = rank(entrants, sets, pair.settings.seed, seconds, _resamples(pair), parts)
-    return Leaderboard(sets, placings, failures, parts)
-
-
-def judge_cached(pair: Pair, contenders: Sequence[Contender]) -> list[Standing]:
-    """Return what `judge` does with `pair`'s seed, sharing the bootstrap with its leaderboards."""
-    return _judged(contenders, pair.settings.seed, _resamples(pair))
-
-
-@memoized
-def _resamples(pair: Pair) -> Memo:
-    return Memo(MAX_REMEMBERED)
+    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds, parts), failures, parts)
 
 
 def _parts(pair: Pair, names: Collection[str]) -> set[str]:
     """Those of the sets `names` whose images another of them holds too."""
-    listed = {*pair.definition.near, *pair.definition.far}
+    listed = {*pair.definition.file.near, *pair.definition.file.far}
     found = {name.removesuffix(" (class)"): name for name in names if name not in listed}
     joined = (parts for whole, parts in pair.roles.parts().items() if whole in found)
     return {found[part] for parts in joined for part in parts if part in found}
@@ -148,7 +132,6 @@ def rank(
     sets: Mapping[str, str],
     seed: int = 0,
     seconds: Mapping[str, tuple[float, float]] | None = None,
-    memo: Memo | None = None,
     uncounted: Collection[str] = (),
 ) -> list[Placing]:
     """Return the placings of detectors whose scores are at hand, best first.
@@ -158,7 +141,6 @@ def rank(
         sets: whether each set is "near" or "far".
         seed: of the bootstrap.
         seconds: to fit and to score, by name.
-        memo: keeps each detector's resamples, so that adding one to many costs only its own.
         uncounted: sets that are left out of the means.
     """
     fields = [[entrant[ood] for ood in sets] for entrant in entrants]
@@ -167,8 +149,7 @@ def rank(
         raise MalcomError(f"Two detectors are named {twice[0]}. Give one of them another name.")
     if not fields:
         return []
-    paired = [all(each.paired for each in field) for field in fields]
-    by_set = [_judged(group, seed, memo or Memo()) for group in zip(*fields, strict=True)]
+    by_set = [judge(group, seed) for group in zip(*fields, strict=True)]
     aurocs = np.array([[each.metrics.auroc for each in group] for group in by_set]).T
     resampled = np.array([[each.resampled for each in group] for group in by_set]).transpose(1, 0, 2)
     counted = np.array([ood not in uncounted for ood in sets])
@@ -198,19 +179,9 @@ def rank(
             behind=lead(order[0], row),
             ties=tuple(names[other] for other, each in leads.items() if not each.excludes_zero),
             rank_range=(1 + better, len(names) - worse),
-            paired=paired[row],
+            paired=all(each.paired for each in fields[row]),
             fit_seconds=fitting,
             score_seconds=scoring,
         )
 
     return [placing(row) for row in order]
-
-
-def _judged(contenders: Sequence[Contender], seed: int, memo: Memo) -> list[Standing]:
-    """Each one's standing on one set. `judge` runs only for scores that `memo` lacks."""
-    keys = {it: (seed, it.paired or it.name, digest(it.in_scores, it.out_scores)) for it in contenders}
-    found = {each: known for each, key in keys.items() if (known := memo.peek(key))}
-    for standing in judge([each for each in contenders if each not in found], seed):
-        figures = standing.metrics, standing.resampled
-        found[standing.contender] = memo.get(keys[standing.contender], partial(tuple, figures))
-    return [Standing(each, *found[each]) for each in contenders]

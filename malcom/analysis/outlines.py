@@ -148,9 +148,8 @@ class _Axis:
         return (self.bend(np.clip(scores, self.low, self.high)) - start) / (end - start) * BINS
 
     def shares(self, scores: np.ndarray) -> np.ndarray:
-        return np.bincount(np.minimum(self.position(scores), BINS - 1).astype(int), minlength=BINS) / len(
-            scores
-        )
+        bins = np.minimum(self.position(scores), BINS - 1).astype(int)
+        return np.bincount(bins, minlength=BINS) / len(scores)
 
     def bend(self, scores: np.ndarray | float) -> np.ndarray:
         if self.scale == "compressed":

@@ -9,7 +9,7 @@ from malcom.detectors.calibrated import Calibrated
 from malcom.features.extractor import Extractor, Maps
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair, judging
-from malcom.pairs.tables import SET_TITLES
+from malcom.pairs.cached_pass import SET_TITLES
 from malcom.scorers.registry import Choice
 from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent

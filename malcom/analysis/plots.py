@@ -27,6 +27,7 @@ CURVES = {
     "pr_in": ("PR-in", "Recall", "Precision"),
     "pr_out": ("PR-out", "Recall", "Precision"),
 }
+SCALES = {"linear": "", "log": " (log axis)", "compressed": " (asinh axis)"}
 STYLE = {
     "svg.fonttype": "none",  # text stays text, so the viewer finds a font for any name
     "svg.hashsalt": "malcom",
@@ -99,7 +100,7 @@ def histograms_figure(report: Report, ood: str) -> Figure:
             axes.stairs(shares, np.arange(BINS + 1), fill=True, color=colour, alpha=0.55)
         axes.axvline(bars.threshold_position, color="black", linestyle="--", linewidth=1)
         axes.set_xticks(list(bars.ticks.values()), [f"{score:g}" for score in bars.ticks])
-        axes.set_title(one_line(name) + ("" if bars.scale == "linear" else f" ({bars.scale})"), size=9)
+        axes.set_title(one_line(name) + SCALES[bars.scale], size=9)
         axes.set_yticks([])
     return figure
 

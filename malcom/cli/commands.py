@@ -175,11 +175,10 @@ def _tell(kind: str, sentences: Mapping[str, str]) -> None:
 
 def _check_outputs(pair: Pair, *results: tuple[Path, outputs.Kind]) -> None:
     """An earlier result may be replaced, unless the pair reads it: a table of scores is also a list."""
-    definition = pair.definition
-    sources = [definition.train, definition.test, definition.calibration]
-    sources += [*definition.near.values(), *definition.far.values()]
-    names = [name for each in sources if isinstance(each, str) for name in (each, demanded_split(each)[0])]
-    inputs = {os.path.realpath(resolve(name, definition.folder)) for name in names}
+    file = pair.definition.file
+    sources = filter(None, [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()])
+    names = [name for each in sources for name in (each, demanded_split(each)[0])]
+    inputs = {os.path.realpath(resolve(name, file.folder)) for name in names}
     for path, _ in results:
         if os.path.realpath(path) in inputs:
             raise MalcomError(f"{path} is one of the pair's own files. Choose another name for the result.")

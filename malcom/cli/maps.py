@@ -56,7 +56,7 @@ def _stems(scored: Sequence[str]) -> dict[str, str]:
 
 
 def _free_path(folder: Path, stem: str, taken: set[str]) -> Path:
-    """A path that holds at most an earlier heat map. It joins `taken`."""
+    """A path that is unused, or holds an earlier heat map. It is added to `taken`."""
     choices = (folder / f"{stem}{f'-{number}' * (number > 1)}.map.png" for number in count(1))
     path = next(path for path in choices if _key(path) not in taken and _is_free(path))
     taken.add(_key(path))

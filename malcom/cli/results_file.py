@@ -1,7 +1,7 @@
-"""The CSV of `malcom score --out`, which `--resume` can finish after a kill at any moment.
+"""The CSV of `malcom score --out`, which `--resume` can finish after an interruption at any moment.
 
-The rows themselves say how far a run came, so no second record can disagree with them. The note beside the
-file says which detector they are of, in what state it found each image, and whether they are complete.
+The rows themselves say how far a run came, so no second record can disagree with them. A JSON note beside
+the file records the detector, the state of each image's file, and whether the rows are complete.
 """
 
 import base64
@@ -92,7 +92,7 @@ class ResultsFile:
                 lock = FileLock(self._target.with_name(f".{self._target.name}.lock"), timeout=0)
                 self._stack.enter_context(lock)
                 self._detector, self._stamps, self._tally = detector, _stamps(images), tally
-                self._take_up(images, resume, tally)
+                self._read_earlier_rows(images, resume, tally)
             yield np.setdiff1d(np.arange(len(images)), self._earlier)
             if tally.rows:
                 with self._reporting_failure():
@@ -112,14 +112,14 @@ class ResultsFile:
                     self._begin()
 
     def _begin(self) -> BinaryIO:
-        """Make a new file of the earlier rows that hold. A hard link to the old one gets no second writer."""
+        """Copy the valid earlier rows to a new file, so that a hard link to the old one is left alone."""
         among = [row for row in self._waiting if row[0] < self._last_kept]
         with atomic_write(self._target, self._kind) as scratch, scratch.open("wb") as new:
             new.write(HEADER)
             new.writelines(row for _, row in heapq.merge(self._kept_rows(), among))
         self._file = self._stack.enter_context(self._target.open("a+b"))
         self._size = self._file.tell()
-        self._write_note(finished=False)  # after the rows, since it must never vouch for another run's
+        self._write_note(finished=False)  # after the rows, so that it never describes another run's rows
         self._append(self._file, b"".join(row for _, row in self._waiting[len(among) :]))
         self._waiting.clear()
         return self._file
@@ -149,7 +149,7 @@ class ResultsFile:
             file.seek(len(HEADER))
             yield from (row for row in zip(self._earlier, _records(file), strict=False) if row[0] != STALE)
 
-    def _take_up(self, images: ImageSet, resume: bool, tally: Tally) -> None:
+    def _read_earlier_rows(self, images: ImageSet, resume: bool, tally: Tally) -> None:
         path, note = self._path, self._read_note()
         self._state = file_state(self._target)
         if not path.exists() or path.stat().st_size <= len(HEADER):
@@ -168,16 +168,16 @@ class ResultsFile:
         was_fitted_on = np.isin(self._stamps, note["fitted_on"])
         with path.open("rb") as file:
             for index, row in self._matched(file, images):
-                holds = index != STALE and is_unchanged[index]
-                self._earlier.append(index if holds else STALE)
-                if holds:
+                is_valid = index != STALE and is_unchanged[index]
+                self._earlier.append(index if is_valid else STALE)
+                if is_valid:
                     self._last_kept = index
                     tally.has_row[index], tally.fitted_on[index] = True, was_fitted_on[index]
                     tally.scores[index], tally.flagged[index] = float(row["score"]), row["ood"] == "true"
                     tally.predictions[index] = sys.intern(row["prediction"])
 
     def _matched(self, file: BinaryIO, images: ImageSet) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each whole row with its image, or STALE if that is gone. A row that a kill cut is passed over."""
+        """Each whole row with its image, or STALE if that is gone. A cut-off last row is skipped."""
         edited = MalcomError(f"{self._path} was changed after malcom wrote it, so it cannot be resumed.")
         if file.read(len(HEADER)) != HEADER:
             raise edited

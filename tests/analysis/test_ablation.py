@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from malcom.analysis import ablation
-from malcom.pairs import Pair, tables
+from malcom.pairs import Pair, cached_pass
 from malcom.pairs.in_memory import pair_from_memory
 from malcom.scorers.pooling import Pooling
 from malcom_dashboard.pages.compare import csv_files
@@ -22,13 +22,13 @@ ALL_SETS = ["train", "calibration", "test", FAINT]
 def passes(toy_pair, monkeypatch):
     """How many tables each pass over a set makes, once the pair's own are there."""
     toy_pair.prepare(ALL_SETS)
-    made, extract = [], tables.extract
+    made, extract = [], cached_pass.extract
 
     def counted(network, encoders, *more, **named):
         made.append(len(encoders))
         return extract(network, encoders, *more, **named)
 
-    monkeypatch.setattr(tables, "extract", counted)
+    monkeypatch.setattr(cached_pass, "extract", counted)
     return made
 
 

@@ -103,3 +103,20 @@ def test_a_pair_ranks_what_runs_and_names_the_rest(pair_file):
     assert (ours.fit_seconds > 0, theirs.fit_seconds, theirs.score_seconds) == (True, None, None)
     assert "ZeroDivisionError" in board.failures["Broken"]
     assert board.failures["partial"].startswith("partial has no scores for")
+
+
+def test_only_a_new_detector_is_resampled_and_it_meets_the_same_resamples(monkeypatch):
+    field = [entrant("x", 0.31), entrant("yy", 0.32, paired=False), entrant("zzz", 0.33, 0.1)]
+    rank(field[:2], SETS)
+    resampled = []
+
+    def counted(sides, *more):
+        resampled.extend(sides)
+        return resampled_aurocs(sides, *more)
+
+    monkeypatch.setattr("malcom.analysis.comparison.resampled_aurocs", counted)
+    rank(field, SETS)
+    assert len(resampled) == len(SETS)
+    first, last = field[0]["a"], field[2]["a"]
+    together = resampled_aurocs([(each.in_scores, each.out_scores) for each in (first, last)])
+    np.testing.assert_array_equal([each.resampled for each in judge([first, last])], together)

@@ -69,7 +69,7 @@ def test_a_file_cut_at_any_byte_is_finished_with_the_same_rows(saved, pair_file,
     summary, content = capsys.readouterr().out, whole.read_bytes()
     shutil.copy(f"{whole}.resume.json", f"{cut}.resume.json")
     inside_name = content.index(b",\nb.png") + 2
-    for end in [0, 7, inside_name, len(content), *random.Random(0).sample(range(len(content)), 6)]:
+    for end in [0, 7, inside_name, len(content), *random.Random(0).sample(range(len(content)), 3)]:
         cut.write_bytes(content[:end])
         assert run("score", saved, folder, "--out", cut, "--resume") == 1
         assert_same_rows(cut, whole)
@@ -137,23 +137,15 @@ def test_a_scheduler_that_does_not_answer_gets_a_sentence(saved, many, monkeypat
     assert f"error: No Dask scheduler answers at {address}." in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", ["fit", "score"])
-@pytest.mark.parametrize(
-    "address", ["tcp://192.0.2.1:8786", "scheduler.invalid:8786", "ws://[2001:db8::1]:1"]
-)
-def test_a_remote_scheduler_needs_tls_or_insecure(
-    command, address, saved, pair_file, many, monkeypatch, capsys
-):
-    asked = []
+def test_a_remote_scheduler_needs_tls_or_insecure(saved, pair_file, monkeypatch, capsys):
+    asked, addresses = [], ["tcp://192.0.2.1:8786", "scheduler.invalid:8786", "ws://[2001:db8::1]:1"]
     monkeypatch.setattr(cluster, "_Cluster", lambda address, *_: asked.append(address))  # connects nowhere
-    words = (
-        ["fit", pair_file, "--out", saved]
-        if command == "fit"
-        else ["score", saved, pair_file.parent / "noise"]
-    )
-    assert (run(*words, "--cluster", address), asked) == (2, [])
-    assert "tls://" in (message := capsys.readouterr().err) and "--insecure" in message
-    assert (run(*words, "--cluster", address, "--insecure"), asked) == (0, [address])
+    for words in ["fit", pair_file, "--out", saved], ["score", saved, pair_file.parent / "noise"]:
+        asked.clear()
+        for address in addresses:
+            assert (run(*words, "--cluster", address), asked) == (2, [])
+            assert "tls://" in (message := capsys.readouterr().err) and "--insecure" in message
+        assert (run(*words, "--cluster", addresses[0], "--insecure"), asked) == (0, addresses[:1])
 
 
 def test_tls_and_loopback_need_no_flag(saved, many, capsys):

@@ -14,7 +14,7 @@ from malcom_dashboard.pages.debug import figures, pickers
 from malcom_dashboard.pages.debug.network.compute import STRONGEST, Overview, overview
 from malcom_dashboard.selection import Selection
 
-MAP_SIDE = 40
+MAP_SIDE = 56
 OWN = "own"
 FAULTS = {
     "NaN": "holds NaN",
@@ -67,7 +67,7 @@ def show(picked: Selection) -> None:
         titles=[f"{it.layer.name} ({it.kind}): signal {cells.number(it.size)}. {it.fault}" for it in layers],
         captions=[figures.layer_caption(each) for each in layers],
         marked=is_marked,
-        size=112,
+        size=170,
     )
     if clicked := clicked or from_chart:
         place = subject.params | {"layer": clicked, "channel": layers[names.index(clicked)].channels[0]}
@@ -84,5 +84,5 @@ def _headline(found: Overview, image: str) -> Html:
     elif np.isfinite(found.output).all():
         is_fault = False
         detail = f"All {len(found.layers):,} layers carry a signal, and none holds NaN or infinity."
-    answer = tag("b", "A fault. " if is_fault else "No fault on this image. ")
-    return figures.headline(answer, f"{image}: {detail}", is_fault=is_fault)
+    answer = tag("b", "A fault" if is_fault else "No fault")
+    return figures.headline(answer, f" on {image}. {detail}", is_fault=is_fault)
