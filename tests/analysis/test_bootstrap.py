@@ -74,4 +74,4 @@ def test_a_detector_does_not_differ_from_a_rescaled_copy():
 
 def test_scores_of_different_images_cannot_be_paired():
     with pytest.raises(MalcomError, match="same images"):
-        resampled_aurocs([([1, 2], [3]), ([1], [3])])
+        judge([Contender("a", [1, 2], [3]), Contender("b", [1], [3])])

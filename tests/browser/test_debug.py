@@ -73,15 +73,15 @@ def test_a_second_checkpoint_leads_to_its_fault_and_any_layer_opens(tab, monkeyp
     expect(page.locator(".headline")).to_contain_text(f"fault is {layer}. It holds NaN, in channel 5.")
 
     tab.click(page.get_by_text("The pair's weights"))
+    tab.click(page.get_by_text("Show the signal by layer"))
+    expect(page.locator(".st-key-signal .point").first).to_be_visible()
     expect(page.locator(".headline")).to_contain_text("none holds NaN")
     tab.click(page.locator(f".st-key-layers [data-id='{layer}']"))
     expect(page.get_by_text("This layer is not tapped")).to_be_visible()
     expect(page.get_by_role("heading", name=f"Layer {layer}, channel")).to_be_visible()
     expect(tab.thumbnails("patches")).to_have_count(11)
 
-
-def test_the_right_preprocessing_raises_no_alarm(tab):
-    page = tab.open("debug", view="input").page
+    tab.visit("debug", view="input")
     expect(page.locator(".headline")).to_contain_text("No fault found")
     expect(page.locator(".st-key-trials tbody tr").last).to_contain_text("Values from 0 to 255")
 

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -59,17 +60,42 @@ def test_repeats_give_the_mean_and_spread_over_references(run, pair_file):
     assert ours["auroc_std"] > knn["auroc_std"] == 0
 
 
+LISTING_IMPORTS = """
+import runpy, sys
+try:
+    runpy.run_module("malcom", run_name="__main__")
+finally:
+    import malcom.cli.commands
+    from malcom import *
+    print(*sys.modules, file=sys.stderr)
+"""
+
+
 @pytest.mark.slow
-def test_fit_then_score_in_a_new_process(run, pair_file, tmp_path):
+def test_fit_then_score_in_a_new_process_that_imports_neither_the_dashboard_nor_video(
+    run, pair_file, tmp_path
+):
     saved, folder = tmp_path / "saved", pair_file.parent / "noise"
     assert run("fit", pair_file, "--out", saved)[0] == 0
     shutil.copy(folder / "00.png", tmp_path / "=1+1 é.png")
     (tmp_path / "cut.png").write_bytes((folder / "00.png").read_bytes()[:80])
-    command = [sys.executable, "-m", "malcom", "score", saved, folder, tmp_path / "cut.png", "--csv"]
+    words = ["score", saved, folder, tmp_path / "cut.png", "--csv"]
+    command = [sys.executable, "-c", LISTING_IMPORTS, *words]
     done = subprocess.run([*command, "--allow-code"], capture_output=True, text=True, cwd=ROOT, timeout=300)
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
     assert (done.returncode, list(rows[0])) == (1, ["path", "prediction", "score", "p_value", "ood"])
     assert "cut.png" in done.stderr
+    imported = set(done.stderr.splitlines()[-1].split())
+    assert "malcom.cli.commands" in imported
+    assert not imported & {
+        "streamlit",
+        "plotly",
+        "malcom_dashboard",
+        "matplotlib",
+        "malcom.video",
+        "flwr",
+        "av",
+    }
     assert [row["path"] for row in rows] == [str(path) for path in sorted(folder.iterdir())]
     assert {row["ood"] for row in rows} == {"true"}
     expected = malcom.open_pair(pair_file).scores("malcom-fused", "Static")
@@ -134,17 +160,6 @@ def test_the_dashboard_is_the_default_command(run, monkeypatch, command):
     assert calls == [defaults, defaults | changed]
 
 
-@pytest.mark.slow
-def test_the_core_imports_neither_the_dashboard_nor_video():
-    script = "import sys, malcom.cli.commands; from malcom import *; print(*sys.modules)"
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT, check=True
-    )
-    assert not {"streamlit", "plotly", "malcom_dashboard", "matplotlib", "malcom.video", "flwr", "av"} & set(
-        done.stdout.split()
-    )
-
-
 @pytest.mark.parametrize("command", ["evaluate --detectors energy", "fit --detector energy --out saved"])
 def test_the_counts_come_before_the_network_runs(run, pair_file, monkeypatch, command):
     monkeypatch.chdir(pair_file.parent)
@@ -164,11 +179,11 @@ def test_a_pair_without_a_threshold_gives_metrics_and_names_the_line_to_add(
     assert (status, line in err, Path("saved").exists()) == (2, True, False)
     assert len([each for each in err.splitlines() if not each.startswith("  ")]) == 1  # no pass began
 
-    status, text, _ = run("evaluate", pair_file, "--detectors", "knn", "--plots", "plots")
+    status, text, _ = run("evaluate", pair_file, "--detectors", "knn", "--latex", "t.tex")
     assert (status, line in " ".join(text.split()), "flagged" in text) == (0, True, False)
     report = json.loads(run("evaluate", pair_file, "--detectors", "knn", "--json")[1])
     assert (report["false_alarm_rates"], line in " ".join(report["notes"])) == ({"knn": None}, True)
-    assert report["results"][0]["auroc"] > 0.9 and Path("plots/leaderboard.svg").exists()
+    assert report["results"][0]["auroc"] > 0.9 and Path("t.tex").exists()
 
     torch.save(model.state_dict() | {"head.bias": torch.tensor([99.0, 0, 0])}, "other.pt")
     status, text, err = run("diff", pair_file, "--weights", "other.pt")
@@ -194,13 +209,13 @@ def test_a_source_with_a_chosen_split_is_not_overwritten(run, pair_file):
     assert "one of the pair's own files" in err
 
 
-@pytest.mark.slow
-def test_the_file_that_takes_the_output_is_not_replaced(pair_file, tmp_path):
-    log = tmp_path / "log.txt"
-    log.write_text("earlier runs\n")
-    command = [sys.executable, "-m", "malcom", "evaluate", pair_file, "--detectors=baseline", "--scores", log]
-    with log.open("a") as out:
-        done = subprocess.run(command, cwd=ROOT, stdout=out, stderr=subprocess.PIPE, text=True, check=False)
-    assert done.returncode == 2
-    assert "output goes there" in done.stderr
-    assert log.read_text().startswith("earlier runs\n")
+def test_the_file_that_takes_the_output_is_not_replaced(run, pair_file, tmp_path):
+    log, stdout = tmp_path / "log.txt", os.dup(1)
+    with log.open("w") as out:
+        os.dup2(out.fileno(), 1)
+    try:
+        status, _, err = run("evaluate", pair_file, "--detectors=baseline", "--scores", log)
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+    assert (status, "output goes there" in err, log.read_text()) == (2, True, "")

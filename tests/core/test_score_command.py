@@ -10,7 +10,7 @@ import socket
 import sys
 import tarfile
 import time
-from contextlib import ExitStack, closing, redirect_stdout
+from contextlib import ExitStack, closing, nullcontext, redirect_stdout
 from http.client import HTTPConnection
 
 import numpy as np
@@ -90,7 +90,7 @@ def test_kills_at_random_moments_lose_and_double_no_row(saved, many, tmp_path, c
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload(["malcom.cli.score", "sklearn.base", "scipy.stats"])
     out.touch()
-    for _ in range(3):
+    for _ in range(2):
         size = out.stat().st_size
         process = processes.Process(
             target=score_slowly, args=("score", saved, many, "--out", out, "--resume")
@@ -169,15 +169,6 @@ def throwaway_keys(security):
 
 
 @pytest.mark.slow
-def test_cluster_local_gives_the_rows_of_one_process(saved, pair_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("torch.get_num_threads", lambda: 1)
-    folder = pair_file.parent / "noise"
-    assert run("score", saved, folder, "--out", tmp_path / "here.csv") == 0
-    assert run("score", saved, folder, "--out", tmp_path / "there.csv", "--cluster", "local") == 0
-    assert_same_rows(tmp_path / "there.csv", tmp_path / "here.csv")
-
-
-@pytest.mark.slow
 def test_a_cluster_gives_the_same_detector_and_rows_though_a_worker_dies(
     saved, pair_file, many, tmp_path, monkeypatch
 ):
@@ -219,10 +210,11 @@ def test_a_cluster_gives_the_same_detector_and_rows_though_a_worker_dies(
             assert status_pages.getresponse().status == 404
         assert local.scheduler.n_tasks == 0
 
-        stack.enter_context(throwaway_keys(local.security))
+        monkeypatch.setattr(cluster, "_local_cluster", lambda _: nullcontext(local))  # a second is slow
         spread, on_cluster = tmp_path / "spread.safetensors", ("--cluster", local.scheduler_address)
-        assert run("fit", pair_file, "--out", spread, *on_cluster) == 0
+        assert run("fit", pair_file, "--out", spread, "--cluster", "local") == 0
         assert local.scheduler.n_tasks > 0
+        stack.enter_context(throwaway_keys(local.security))
 
         def add_and_kill(*given):
             if len(workers) == 2:

@@ -1,9 +1,8 @@
 """Commands whose reader leaves early, or whose output goes to a full disk."""
 
+import errno
 import io
 import os
-import subprocess
-import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -18,7 +17,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::malcom.MalcomWarning"),
     pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full"),
 ]
-ROOT = Path(malcom.__file__).parents[1]
 
 
 def stream(target, buffered):
@@ -68,28 +66,29 @@ def test_results_onto_a_full_disk_fail_with_a_sentence(pair_file, tmp_path, caps
         assert capsys.readouterr().err.endswith("it cannot be written (No space left on device).\n")
 
 
-FILLS_MIDWAY = """
-import resource, sys
-from malcom.cli import main
-resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-sys.exit(main(["detectors"]))
-"""
+def test_a_disk_that_fills_within_one_unbuffered_write(pair_file, tmp_path, capsys):
+    class Small(io.FileIO):
+        def write(self, data):
+            if self.tell() == 100:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data[: 100 - self.tell()])
+
+    malcom.open_pair(pair_file).detector("energy").save(tmp_path / "saved")
+    score = ["score", str(tmp_path / "saved"), str(pair_file.parent / "noise"), "--allow-code"]
+    for words in ["detectors"], score:
+        with (
+            io.TextIOWrapper(Small(tmp_path / "out", "w"), "utf-8", write_through=True) as out,
+            redirect_stdout(out),
+        ):
+            assert main(words) == 2
+        assert (tmp_path / "out").stat().st_size == 100
+        assert capsys.readouterr().err.endswith("it cannot be written (No space left on device).\n")
 
 
-@pytest.mark.slow
-def test_a_disk_that_fills_within_one_unbuffered_write(tmp_path):
-    with (tmp_path / "out").open("w") as out:
-        done = subprocess.run(
-            [sys.executable, "-B", "-c", FILLS_MIDWAY],
-            cwd=ROOT,
-            env=os.environ | {"PYTHONUNBUFFERED": "1"},
-            stdout=out,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-    assert (tmp_path / "out").stat().st_size == 100
-    assert done.returncode == 2
-    assert done.stderr == "error: The output is incomplete: it cannot be written (File too large).\n"
+def test_a_name_that_the_terminal_cannot_encode_is_escaped(pair_file, tmp_path):
+    with (tmp_path / "out").open("w", encoding="ascii") as out, redirect_stdout(out):
+        assert main(["fit", str(pair_file), "--detector", "energy", "--out", str(tmp_path / "猫")]) == 0
+    assert "\\u732b" in (tmp_path / "out").read_text()
 
 
 def test_score_warns_of_the_images_on_stderr_and_keeps_its_status(pair_file, tmp_path, capsys):

@@ -9,19 +9,17 @@ from PIL import Image
 
 from malcom.analysis.checkpoint_diff import change_text
 from malcom.features.evidence import Evidence
-from malcom.features.peaks import Patch
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.markup import Content, Html, tag
 from malcom_dashboard.pages.debug.network.compute import STRONGEST, LayerGlance
 from malcom_dashboard.pages.debug.preprocessing.compute import Trial, settings
+from malcom_dashboard.shared.patches import enlarged, resized
 
 FOR_COLOUR, AGAINST_COLOUR = look.OOD_COLOUR, "#2B86C5"
 NOT_FINITE = (208, 52, 44)
 NO_BREAK = "\N{NO-BREAK SPACE}"
-PATCH_SIDE = 112
-PICTURE_SIDE = 256
 BARS_FOR, BARS_AGAINST = 6, 2
 
 
@@ -37,13 +35,6 @@ def pictures(by_caption: Mapping[str, np.ndarray]) -> Html:
         for text, image in by_caption.items()
     )
     return tag("div.figures", shown)
-
-
-def resized(picture: np.ndarray, height: int, width: int, smooth: bool = False) -> np.ndarray:
-    """Return `picture` (h, w, 1 or 3), in 0..255, as uint8 (height, width, 3)."""
-    image = Image.fromarray(pixels.as_bytes(np.broadcast_to(picture, (*picture.shape[:2], 3))))
-    method = Image.Resampling.BILINEAR if smooth or image.width > width else Image.Resampling.NEAREST
-    return np.array(image.resize((width, height), method))
 
 
 def coloured(maps: np.ndarray, low: float | None = None, high: float | None = None) -> np.ndarray:
@@ -113,12 +104,6 @@ def profile_figure(
     return look.figure([dots], height=180, x="Layers, in running order", y=y, margin=margin, **axes)
 
 
-def enlarged(image: np.ndarray) -> np.ndarray:
-    """Return `image` (H, W, C) as RGB, with a longer side of `PICTURE_SIDE`."""
-    height, width = (max(1, side * PICTURE_SIDE // max(image.shape[:2])) for side in image.shape[:2])
-    return resized(image, height, width, pixels.is_photograph(image))
-
-
 def evidence_picture(image: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Return `image` (H, W, C) in grey, tinted by the sign and size of `values` (h, w)."""
     grey = 40 + 0.75 * enlarged(image).mean(axis=2, keepdims=True)
@@ -126,29 +111,6 @@ def evidence_picture(image: np.ndarray, values: np.ndarray) -> np.ndarray:
     smooth = np.array(shares.resize(grey.shape[1::-1], Image.Resampling.BILINEAR))[..., None]
     tint, opacity = np.where(smooth > 0, look.rgb(FOR_COLOUR), look.rgb(AGAINST_COLOUR)), 0.8 * np.abs(smooth)
     return (1 - opacity) * grey + opacity * tint
-
-
-def outlined(image: np.ndarray, patch: Patch) -> np.ndarray:
-    """Return `image` (H, W, C) as a tile, with `patch` framed and all else dimmed."""
-    picture = enlarged(image)
-    top, left, bottom, right = (round(edge * PICTURE_SIDE / max(image.shape[:2])) for edge in patch[2:])
-    shown = picture * 0.6
-    shown[max(top - 4, 0) : bottom + 4, max(left - 4, 0) : right + 4] = look.rgb(look.MAP_COLOURS[-1])
-    shown[top:bottom, left:right] = picture[top:bottom, left:right]
-    return _tile(shown)
-
-
-def patch_tile(image: np.ndarray, patch: Patch) -> np.ndarray:
-    """Return `patch` of `image` (H, W, C) in the middle of a grey square of `PATCH_SIDE`."""
-    return _tile(image[patch.top : patch.bottom, patch.left : patch.right])
-
-
-def _tile(crop: np.ndarray) -> np.ndarray:
-    height, width = (max(1, side * PATCH_SIDE // max(crop.shape[:2])) for side in crop.shape[:2])
-    tile = np.full((PATCH_SIDE, PATCH_SIDE, 3), 128, np.uint8)
-    top, left = (PATCH_SIDE - height) // 2, (PATCH_SIDE - width) // 2
-    tile[top : top + height, left : left + width] = resized(crop, height, width, max(crop.shape) > 32)
-    return tile
 
 
 def evidence_table(evidence: Evidence, layer: str) -> Table:

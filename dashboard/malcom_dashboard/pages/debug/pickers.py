@@ -45,7 +45,7 @@ class Checkpoint:
         return linked.partition("-")[0] == self.key
 
 
-def side_by_side() -> "tuple[ui.Place, ui.Place]":
+def side_by_side() -> tuple[ui.Place, ui.Place]:
     """Return a narrow and a wide container. Unlike columns, they stack as soon as either is cramped."""
     row = st.container(horizontal=True, gap="medium")
     return row.container(key="narrow-side", gap="xxsmall"), row.container(key="wide-side", gap="xsmall")
