@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from malcom.analysis.comparison import Contender, Standing
-from malcom.analysis.leaderboard import Leaderboard, judge_cached, leaderboard
+from malcom.analysis.comparison import Contender, Standing, judge
+from malcom.analysis.leaderboard import Leaderboard, leaderboard
 from malcom.pairs import Pair
 from malcom.scorers.metrics import Metrics, evaluate
 from malcom.support.memo import Memo
@@ -101,7 +101,7 @@ class Comparison:
         scores = self.pair.scores
         ours = [Contender(name, scores(name, "test"), scores(name, ood)) for name in self.detectors]
         theirs = [found for each in self.own if (found := each.contender(self.pair, ood))]
-        return judge_cached(self.pair, ours + theirs)
+        return judge(ours + theirs, self.pair.settings.seed)
 
     def leaderboard(self, sets: Sequence[str], progress: Progress) -> Leaderboard:
         """Rank the detectors over the OOD `sets`."""
