@@ -69,13 +69,3 @@ def _defused(cell: Any) -> Any:
 def one_line(text: str) -> str:
     """Return `text` with line breaks and other control characters written as escapes."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
-
-
-def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> list[str]:
-    """Return `rows` as indented lines of a table: the first `left` columns flush left, the rest right."""
-    rows = [list(map(one_line, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    cells = (
-        [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])] for row in rows
-    )
-    return [("  " + "  ".join(row)).rstrip() for row in cells]

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset, WeightedRandomS
 import malcom
 from malcom import MalcomError, MalcomWarning
 from malcom.cli import main
-from malcom.detectors import DETECTORS
+from malcom.scorers.registry import USUAL
 from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("error::malcom.MalcomWarning")
@@ -79,10 +79,10 @@ def test_multi_label_rows_are_named_and_predictions_serve(model, form):
     np.testing.assert_array_equal(detector.score((NEW, rows[:5])), scores(model, IMAGES))
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", USUAL)
 def test_every_detector_warns_of_augmentation(model, name):
     with pytest.warns(MalcomWarning, match="random augmentation"):
-        DETECTORS[name](model).fit(DataLoader(Flipped(), 50, shuffle=True))
+        malcom.Detector(model, name).fit(DataLoader(Flipped(), 50, shuffle=True))
 
 
 def test_augmentation_is_noticed_in_data_sets_other_loaders_and_calibration(model):

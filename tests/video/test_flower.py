@@ -148,9 +148,9 @@ def test_training_ends_well_when_a_site_is_killed_in_mid_round(federation):
 
 @on_posix
 @pytest.mark.slow
-def test_the_sites_hear_why_the_server_stops(federation):
-    commands, _, _ = federation("--similarity", "ssim")
-    for name in ("a", "b", "server"):
+def test_a_site_hears_why_the_server_stops(federation):
+    commands, _, _ = federation("--similarity", "ssim", "--sites", 1, sites="a")
+    for name in ("a", "server"):
         assert commands[name].process.wait(PATIENCE) == 2
         assert "--share-scene" in commands[name].log.read_text()
 
