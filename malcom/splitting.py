@@ -20,7 +20,7 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable, draw_order
+from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable
 
 MAX_GROUP, SMALL_GROUP = 128, 32
 JUMP, CLEAR_JUMP = 1.3, 2.0
@@ -98,12 +98,6 @@ def hold_out(groups: np.ndarray, count: int, order: np.ndarray) -> np.ndarray:
     is_first = np.zeros(len(groups), bool)
     is_first[np.unique(groups, return_index=True)[1]] = True
     return np.isin(groups, groups[order[is_first[order]][:count]])
-
-
-def folds(groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """Return (N,) numbers below `count`, drawn from `seed`. Each of the `groups` (N,) lies in one fold."""
-    numbers, places = np.unique(groups, return_inverse=True)
-    return (draw_order(len(numbers), seed) % count)[places]
 
 
 def _standardised(points: np.ndarray) -> np.ndarray:

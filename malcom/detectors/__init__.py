@@ -5,20 +5,6 @@ from typing import Any
 import torch
 
 from malcom.detectors.detector import Detector
-from malcom.scorers import registry  # TEMPORARY
-from malcom.scorers.registry import (  # noqa: F401 TEMPORARY
-    DEFAULT_DETECTOR,
-    DEFECT_DETECTOR,
-    PAPER_DETECTORS,
-    detector_names,
-)
-
-DETECTORS = registry.USUAL  # TEMPORARY
-
-
-def make_detector(choice: Any, model: Any = None, *, run_files: bool = True, **settings: Any) -> Detector:
-    """TEMPORARY"""
-    return Detector(model, registry.find(choice, run_files), **settings)
 
 
 class Baseline(Detector):

@@ -18,7 +18,6 @@ from PIL.Image import Image
 from malcom.compression.symbols import check_levels
 from malcom.data.sources import open_files
 from malcom.detectors import checks, file_format, verdicts
-from malcom.detectors.base import OldNames  # TEMPORARY
 from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.detectors.drift import Drift
@@ -50,7 +49,7 @@ NO_PREPROCESSING = (
 )
 
 
-class Detector(OldNames):
+class Detector:
     """Tells whether images are unlike those it was fitted on. Scores are float64; higher means more OOD.
 
     Args:
@@ -103,7 +102,11 @@ class Detector(OldNames):
         self.model, self.layers, self.levels, self.seed = model, layers, levels, seed
         self.device, self.head, self.batch_size = device, head, batch_size
         self.scorer = registry.find(choice).with_settings(settings)
-        self.name = self.scorer.name
+
+    @property
+    def name(self) -> str:
+        """The scorer's name."""
+        return self.scorer.name
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the constructor's arguments and, if `deep`, the scorer's settings."""
@@ -139,7 +142,6 @@ class Detector(OldNames):
         )
         levels = self.levels if "lengths" in needs else None
         extractor = Extractor.fit(tap, source, levels, self.seed, progress, "patches" in needs)
-        source.checksums = []
         table = extractor.table(source, progress, "Fitting")
         if not len(table):
             raise MalcomError(

@@ -140,9 +140,9 @@ class TensorSource:
         self._original_indices: np.ndarray | None = None
         self._begun: Iterator[tuple[torch.Tensor, np.ndarray]] | None = None
         self._warnings: dict[str, None] = {}
+        # Checksums of each batch's images, as `draw` read them and as `batches` did afterwards.
         self._first_pass: list[np.ndarray] = []
-        self.checksums: list[np.ndarray] | None = None
-        """Make this a list to gather, in no order, a checksum for each image that is read."""
+        self._second_pass: list[np.ndarray] = []
         if labels is None and _is_one_batch(images):
             images, labels = images
         if isinstance(images, torch.Tensor | np.ndarray):
@@ -175,8 +175,6 @@ class TensorSource:
         else:
             augmented = self._passes_differ()
         return (*self._warnings, AUGMENTED) if augmented else tuple(self._warnings)
-
-    doubts = warnings  # TEMPORARY
 
     def peek(self) -> torch.Tensor:
         """The first image, (1, C, H, W). `batches` carries on from here: a loader may not start anew."""
@@ -232,8 +230,8 @@ class TensorSource:
         images = pieces[0][0] if len(pieces) == 1 else torch.cat([images for images, _ in pieces])
         labels = np.concatenate([labels for _, labels in pieces])
         indices = np.arange(start, start + len(labels))
-        if self.checksums is not None:
-            self.checksums.append(_checksums(images))
+        if self._first_pass:
+            self._second_pass.append(_checksums(images))
         return Inputs(
             images, labels, indices if self._original_indices is None else self._original_indices[indices]
         )
@@ -267,9 +265,9 @@ class TensorSource:
 
     def _passes_differ(self) -> bool:
         """Whether `batches` met images that `draw` did not, in whatever order they came."""
-        if not self._first_pass or not self.checksums:
+        if not self._second_pass:
             return False
-        new = np.isin(np.concatenate(self.checksums), np.concatenate(self._first_pass), invert=True)
+        new = np.isin(np.concatenate(self._second_pass), np.concatenate(self._first_pass), invert=True)
         # A shuffled loader that drops its last, short batch leaves out other images each time.
         sizes = {len(batch) for batch in self._first_pass}
         return bool(new.sum() >= (sizes.pop() if len(sizes) == 1 and len(self._first_pass) > 1 else 1))

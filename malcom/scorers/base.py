@@ -150,17 +150,6 @@ class Scorer(BaseEstimator):
             if getattr(table, need, None) is None:
                 raise NotApplicableError(f"{self.name} does not apply. It needs {NEEDS[need]}.")
 
-    def fit_table(self, table: FeatureTable, held_out: FeatureTable | None = None) -> Self:
-        """TEMPORARY Run `fit`, or `fit_beside` if there is a `held_out` table. A failure is a ScorerError."""
-        self.check_applies(table)
-        self.notes_ = ()
-        with self.naming_failures("fitting"):
-            if held_out is None:
-                self.fit(table.read_only())
-            else:
-                self.fit_beside(table.read_only(), held_out.read_only())
-        return self
-
     def score_table(self, table: FeatureTable) -> np.ndarray:
         """Run `ood_score` on the pieces of `table`, and return (N,) finite float64 scores."""
         pieces = [np.zeros(0)]

@@ -107,9 +107,6 @@ def register(scorer: Any) -> Any:
     return scorer
 
 
-add = register  # TEMPORARY
-
-
 def check_name(scorer: Scorer) -> None:
     """Refuse a scorer that would pass for a built-in or adapted one, in results and in saved files."""
     if scorer.name.lower() in map(str.lower, [*BUILT_IN, *ADAPTED]):
