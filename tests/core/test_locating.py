@@ -13,6 +13,7 @@ import malcom
 from malcom.features import bank as banks
 from malcom.features.bank import CellReader, farthest_points
 from malcom.networks.capture import Network
+from malcom.pairs import judging
 from malcom.pairs.pair_file import parse_pair_file
 from malcom.scorers.places import enlarge
 from malcom.support.errors import CannotLocateError, DamagedFileError, UnknownDetectorError
@@ -178,19 +179,19 @@ def test_only_a_pair_that_asks_pays_and_its_cached_tables_stay(pair_file, monkey
     plain = malcom.open_pair(pair_file)
     plain.scores("malcom", "test")
     assert plain.features("test").patches is None
-    assert plain.extractor().bank is None
-    assert "patch-knn" not in plain.detector_names(everything=True)
+    assert plain.tables.extractor().bank is None
+    assert "patch-knn" not in judging.detector_names(plain, everything=True)
 
     file = with_detector(pair_file, "patch-knn")
     asking = malcom.open_pair(replace(file, preprocessing=file.preprocessing | {"framing": "crop"}))
-    assert asking._tables.table_key("test") == plain._tables.table_key("test")
+    assert asking.tables.key("test") == plain.tables.key("test")
     assert not asking.is_ready("test")
     scores = plain.scores("patch-knn", "test")
     assert plain.detector("malcom").extractor_.bank is None
 
     monkeypatch.setattr(Network, "runner", None)
     assert asking.is_ready("test")
-    assert (asking.detector().name, asking.detector_names()[-1]) == ("patch-knn", "patch-knn")
+    assert (asking.detector().name, judging.detector_names(asking)[-1]) == ("patch-knn", "patch-knn")
     np.testing.assert_array_equal(asking.scores("patch-knn", "test"), scores)
 
 
