@@ -14,8 +14,10 @@ from malcom_dashboard.components import cells, declare
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.debug import figures, pickers
+from malcom_dashboard.pages.debug import pickers
+from malcom_dashboard.pages.debug.classes import figures
 from malcom_dashboard.pages.debug.classes.compute import OTHERS, Confusion, confusion
+from malcom_dashboard.pages.debug.figures import headline, pictures
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import patches, subjects
 from malcom_dashboard.shared.subjects import Subject
@@ -91,7 +93,7 @@ def _explain(picked: Selection, subject: Subject) -> None:
     says = "Its nearest class is " if pair.headless else "The network says "
     role = "the true class" if evidence.against == label else "the runner-up"
     lead = f", with a lead of {cells.number(evidence.lead)} over {role}, "
-    st.html(figures.headline(f"{subject.name}. {says}", tag("b", predicted), lead, tag("b", other), "."))
+    st.html(headline(f"{subject.name}. {says}", tag("b", predicted), lead, tag("b", other), "."))
 
     # A transformer's head may read only its class token, and then the last maps count for nothing.
     layers = {
@@ -112,7 +114,7 @@ def _explain(picked: Selection, subject: Subject) -> None:
         drawn = evidence.cells[layer].sum(axis=0) if channel is None else evidence.cells[layer][channel]
         whose = "All channels" if channel is None else f"Channel {channel}"
         caption = f"{whose}: orange speaks for {predicted}, blue for {other}."
-        st.html(figures.pictures({caption: figures.evidence_picture(subject.pixels, drawn)}))
+        st.html(pictures({caption: figures.evidence_picture(subject.pixels, drawn)}))
     with right, st.container(gap="xxsmall"):
         ledger(
             figures.evidence_table(evidence, layer),

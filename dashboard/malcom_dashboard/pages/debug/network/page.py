@@ -10,7 +10,9 @@ from malcom_dashboard import navigation, ui, url, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import MAX_SPRITE_PIXELS, gallery
 from malcom_dashboard.markup import Html, tag
-from malcom_dashboard.pages.debug import figures, pickers
+from malcom_dashboard.pages.debug import pickers
+from malcom_dashboard.pages.debug.figures import headline, profile_figure
+from malcom_dashboard.pages.debug.network import figures
 from malcom_dashboard.pages.debug.network.compute import STRONGEST, Overview, overview
 from malcom_dashboard.selection import Selection
 
@@ -52,7 +54,7 @@ def show(picked: Selection) -> None:
     if url.toggle("Show the signal by layer as a chart", "signal"):
         sizes = np.array([np.inf if each.fault in ("NaN", "infinity") else each.size for each in layers])
         ui.chart(
-            figures.profile_figure(names, sizes, is_marked, "Signal"),
+            profile_figure(names, sizes, is_marked, "Signal"),
             "The root mean square of each layer's values shows where the signal grows or fades. Click a dot.",
             key="signal",
             on_point=lambda dot: st.session_state.update({"clicked layer": names[dot["customdata"]]}),
@@ -85,4 +87,4 @@ def _headline(found: Overview, image: str) -> Html:
         is_fault = False
         detail = f"All {len(found.layers):,} layers carry a signal, and none holds NaN or infinity."
     answer = tag("b", "A fault" if is_fault else "No fault")
-    return figures.headline(answer, f" on {image}. {detail}", is_fault=is_fault)
+    return headline(answer, f" on {image}. {detail}", is_fault=is_fault)

@@ -7,7 +7,8 @@ import streamlit as st
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.debug import figures
+from malcom_dashboard.pages.debug.figures import headline
+from malcom_dashboard.pages.debug.preprocessing import figures
 from malcom_dashboard.pages.debug.preprocessing.compute import MUCH_BETTER, check_input, settings
 from malcom_dashboard.selection import Selection
 
@@ -23,8 +24,8 @@ def show(picked: Selection) -> None:
     if not check.layers:
         st.info("This network has no BatchNorm layer, so it keeps no statistics to check the input against.")
         return
-    findings = [figures.headline(each, is_fault=True) for each in check.findings]
-    answer.html(tag("div", findings or figures.headline(NO_FINDING, is_fault=False)))
+    findings = [headline(each, is_fault=True) for each in check.findings]
+    answer.html(tag("div", findings or headline(NO_FINDING, is_fault=False)))
     with st.container(width=860, gap="xsmall"):
         ui.caption(f"The images are now scaled with {settings(pair.preprocessing)}.")
         ledger(figures.trials_table(check.trials), key="trials")
