@@ -133,7 +133,7 @@ def _floats(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame, f
                 name = (
                     rf"\multicolumn{{{body.shape[1]}}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(ood)}}}}}"
                 )
-                body.at[row, body.columns[0]] = f"{rule}{name} \\\\\n{body.at[row, body.columns[0]]}"
+                body.at[row, body.columns[0]] = f"{rule}{name} \\\\\n{body.at[row, body.columns[0]]!s}"
         if number and number % TABLES_IN_A_QUEUE == 0:
             lines.append(r"\clearpage")
         lines += [

@@ -145,7 +145,9 @@ class Report:
                 f"{title} {DEFAULT_FALSE_ALARM_RATE:.0%}\n"
                 f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {count}."
             )
-        return f"{title} {rate_in_words(DEFAULT_FALSE_ALARM_RATE, count)}\n{_table(rates, list(rates))}"
+        return (
+            f"{title} {rate_in_words(DEFAULT_FALSE_ALARM_RATE, count)}\n{_table(rates, list(rates.columns))}"
+        )
 
 
 def make_report(

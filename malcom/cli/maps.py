@@ -33,10 +33,11 @@ def write_maps(
     places = {scored[index]: index for index in flagged}
     targets = [_free_path(folder, stems[name], taken) for name in places]
     _delete_maps(folder, set(stems.values()), taken)
-    signature = PngInfo()
+    preprocessing, signature = detector.extractor_.preprocessing, PngInfo()
+    assert preprocessing is not None
     signature.add_text("Software", "malcom")
     for done, (index, path) in enumerate(zip(places.values(), targets, strict=True)):
-        picture = Picture.read(images, index, detector.extractor_.preprocessing)
+        picture = Picture.read(images, index, preprocessing)
         with atomic_write(path, outputs.HEAT_MAP) as scratch:
             Image.fromarray(heat_map(detector, picture).overlay()).save(scratch, "PNG", pnginfo=signature)
         progress("Drawing heat maps", done + 1, len(places))

@@ -16,4 +16,5 @@ def as_text(frame: pd.DataFrame, left: int = 1) -> str:
 def as_csv(frame: pd.DataFrame) -> str:
     """Return `frame` as CSV, with missing values left empty."""
     # `to_csv` would let a spreadsheet take a name for a formula, and on Python 3.11 leaves \r unquoted.
-    return csv_text(list(frame), frame.to_numpy(object, na_value=None).tolist())
+    cells = frame.astype(object).where(frame.notna(), None)
+    return csv_text(list(frame.columns), cells.to_numpy().tolist())

@@ -75,7 +75,7 @@ def layer_health(pair: Pair, ood: str, channels: pd.DataFrame, progress: Progres
     frame = channels.filter(like=SHARE).groupby(channels["layer"], sort=False).mean()
     frame["findings"] = (channels["finding"] != "").groupby(channels["layer"]).sum()
     frame["quantization_error"] = channels[varies].groupby("layer")["quantization_error"].mean()
-    frame = frame.fillna(0).assign(shape=list(pair.layers))
+    frame = frame.fillna(0).assign(shape=np.array(pair.layers, object))
     for done, (layer, kind) in enumerate(product(frame.index, KINDS)):
         progress("Judging each layer alone", done, len(frame) * len(KINDS))
         frame.loc[layer, f"auroc_{kind}"] = np.nan
