@@ -41,9 +41,6 @@ class Definition:
             return self.in_memory[source]
         return open_images(source, self.file.folder, split=split, confine=self.confine)
 
-    def __getattr__(self, name: str):  # type: ignore[no-untyped-def]  # TEMPORARY
-        return getattr(vars(self).get("file"), name)
-
     @property
     def names_defect_detector(self) -> bool:
         """Whether the file's `detector` is the one for defects."""

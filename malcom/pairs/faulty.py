@@ -163,7 +163,7 @@ class Signs:
             raise self.unclear(f"masks mark defects in {some_of(good)} too", good)
 
     def unclear(self, cause: str, likely: Sequence[str], also: Collection[str] = ()) -> UnclearRoles:
-        """The refusal that asks which kinds are normal. Those of other sets are `also` to choose from."""
+        """Return the error that asks which kinds are normal. It `also` offers those of other sets."""
         among = f" ({some_of(self.names)})" if self.names else ""
         reason = f"Which images of {self.images.source}{among} are normal is not clear: {cause}."
         return UnclearRoles(reason, [*also, *self.names], likely)

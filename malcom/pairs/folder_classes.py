@@ -9,7 +9,7 @@ from malcom.data.labels import Labelled, find_classes, loosely
 from malcom.table import NO_LABEL
 
 TYPO_SHARE = 0.2
-"""A name may be a slip of the pen for a similar one if it has at most this share of that one's images."""
+"""A name may be a typo for a similar name if it has at most this share of that name's images."""
 
 
 class FolderClasses:

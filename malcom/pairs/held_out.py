@@ -43,7 +43,7 @@ SMALL_TEST_SET = 1000
 SPARE_SHARE, MAX_SPARE = 0.4, 199
 """How many training images may calibrate. Too few calibration images cost more than too few to fit on."""
 STEADY_CALIBRATION = 79
-"""With half as many, one threshold in ten for 5% flags under 1.4%, and another over 9.6%."""
+"""With half as many, a tenth of all thresholds for 5% would flag under 1.4%, and a tenth over 9.6%."""
 HELD_OUT_RANGE = (40, 10_000)
 MIN_FITTING_GROUPS = 10
 

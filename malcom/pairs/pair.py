@@ -278,25 +278,6 @@ class Pair(Memoizing):
             rows.append(("Error", str(error)))
         return table_html(self.name, rows, self.description)
 
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        from functools import partial
-
-        from malcom.pairs import judging
-
-        if name.startswith("_") or "tables" not in vars(self):
-            raise AttributeError(name)
-        if name == "expect":
-            return lambda ds: setattr(self, "tables", self.tables.variant(self.settings, ds))
-        if name == "extended":
-            return lambda detectors=(), defects=(): self.variant(detectors=detectors, defects=defects)
-        if name in ("predictions_matter", "accuracy_title"):
-            return getattr(judging, name)(self)
-        if name in ("search_patches", "has_searched_patches", "weigh"):
-            return partial(getattr(debugging, name), self.tables)
-        if hasattr(judging, name):
-            return partial(getattr(judging, name), self)
-        return getattr(self.sets if hasattr(Sets, name) else self.tables, name)
-
 
 def prepare_together(
     variants: Sequence[Pair], names: Iterable[str] | None = None, progress: Progress = silent

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from malcom.features import Extractor
-from malcom.pairs.cached_pass import SET_TITLES, CachedPass, run_passes
+from malcom.pairs.cached_pass import CachedPass, run_passes
 from malcom.pairs.definition import Settings
 from malcom.pairs.sets import Sets
 from malcom.scorers import registry
@@ -16,8 +16,6 @@ from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress, silent
 from malcom.table import ClassMeans, FeatureTable
-
-__all__ = ["SET_TITLES", "Tables"]  # TEMPORARY
 
 
 class Tables(CachedPass):
