@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
+from malcom.pairs import Pair
 from malcom.support.memo import memoized
 from malcom_dashboard import jobs, ui, uploads, url, words
+from malcom_dashboard.pages.learn.compute import most_pictures, sets_at_hand
 from malcom_dashboard.selection import Selection
 
 if TYPE_CHECKING:
@@ -23,8 +25,6 @@ SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
 
 def offer(picked: Selection) -> None:
     """Draw how many pictures the file will hold, the button that makes it and then the one that saves it."""
-    from malcom_dashboard.pages.learn.compute import most_pictures, sets_at_hand  # this imports torch
-
     pair, sets = picked.pair, sets_at_hand(picked.pair, list(picked.ood_sets), picked.ood)
     detectors = {url.get("detector") or pair.default_detector, pair.default_detector, "malcom"}
     with st.container(key="share", gap="xxsmall"):
@@ -55,7 +55,7 @@ def offer(picked: Selection) -> None:
 
 
 @memoized
-def _token(_: object) -> str:
+def _token(_: Pair) -> str:
     return secrets.token_hex()
 
 

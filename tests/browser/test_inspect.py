@@ -248,13 +248,13 @@ def planted_server(start_server, tmp_path_factory):
 @pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 def test_every_detector_shows_the_numbers_of_explain(new_tab, planted_server):
     server, pair = planted_server
-    image = pair.preprocessing.normalize(pair.pixels("Sparks", [4]))[0]
+    row = pair.features("Sparks").take([4])
     tab = new_tab(server).open(view="why", set="Sparks", image=4)
     for name in USUAL:
         title = look.line(name).title
         tab.page.get_by_role("combobox", name="Detector").fill(title)  # a long list is drawn in parts
         tab.click(tab.page.get_by_role("option", name=title, exact=True))
-        explanation = pair.detector(name).explain(image)
+        explanation = judging.calibrated(pair, name).explain(row)
         values = explanation.contributions["value"]
         expect(rows(tab, "score").locator("b")).to_have_text(number(explanation.score))
         if explanation.parts:

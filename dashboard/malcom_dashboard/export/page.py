@@ -140,7 +140,8 @@ def _interned(text: str) -> str:
 
 
 def _theme() -> str:
-    themes = tomllib.loads(_read(".streamlit/config.toml"))["theme"]
+    beside = "." if (HERE.parent / ".streamlit").exists() else ".."  # in a checkout, it lies beside app.py
+    themes = tomllib.loads(_read(f"{beside}/.streamlit/config.toml"))["theme"]
     light, dark = (
         "".join(f"--st-{name}:{themes[kind][key]};" for key, name in _THEME.items())
         for kind in ("light", "dark")

@@ -128,8 +128,8 @@ def pick_image(picked: Selection, shown: Shown) -> None:
         url.select("Set", "set", sets, name, clears=("image", "page"))
         if not subject.upload:
             url.select("Order", "order", *orders(pair, name), clears=("image", "page"))
-    pages = math.ceil(len(shown.ids) / PAGE)
-    page = url.get_int("page", 1, pages) or shown.ids.index(subject.id) // PAGE + 1
+    at, pages = shown.ids.index(subject.id), math.ceil(len(shown.ids) / PAGE)
+    page = url.get_int("page", 1, pages) or at // PAGE + 1
     ids = shown.ids[(on_page := slice((page - 1) * PAGE, page * PAGE))]
     if subject.upload:
         own, fitted = list(_own_pictures(picked).values())[on_page], judging.calibrated(pair, shown.detector)
@@ -146,7 +146,7 @@ def pick_image(picked: Selection, shown: Shown) -> None:
         ids,
         key="images",
         label="Images",
-        selected=subject.id,
+        selected=shown.ids[at],
         size=THUMBNAIL,
         max_height=GALLERY_HEIGHT,
         on_pick=lambda id_: url.update(image=id_),
