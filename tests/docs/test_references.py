@@ -3,6 +3,7 @@
 import re
 import tomllib
 from contextlib import suppress
+from dataclasses import fields
 from pkgutil import resolve_name
 
 import pytest
@@ -52,6 +53,13 @@ def test_the_public_names_resolve_and_cover_the_package_and_the_examples():
     imports = re.findall(r"^from (malcom\S*) import (.+)$", TEXT, re.MULTILINE)
     assert {f"{module}.{name}" for module, names in imports for name in names.split(", ")} <= listed
     assert {f"malcom.{name}" for name in malcom.__all__} <= listed
+
+
+def test_a_feature_table_has_the_columns_listed():
+    section = prose(ROOT / "docs/detectors.md").split("## The feature table")[1].split("\n## ")[0]
+    listed = {name.partition("(")[0] for name in quoted(section) if not name.startswith('"')} - {"needs"}
+    assert "tncd" in listed
+    assert listed <= {*dir(malcom.FeatureTable), *(field.name for field in fields(malcom.FeatureTable))}
 
 
 def test_the_manual_and_the_commands_have_the_same_flags(capsys):
