@@ -22,7 +22,7 @@ model = { architecture = "timm:resnet18.a1_in1k", size = 160 }
 data = { train = "train.npy", test = "test.npy" }
 """
 SETTLED = """() => document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
-  && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')"""
+  && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"], .chart[aria-busy=true]')"""
 
 
 class Camera:
@@ -47,6 +47,7 @@ class Camera:
 
     def sweep(self, target: Locator, start: float, end: float, steps: int, drag: bool = False) -> None:
         """Move the pointer across `target`, between two shares of its width."""
+        target.scroll_into_view_if_needed()
         box = target.bounding_box()
         assert box is not None
         for step, share in enumerate(np.linspace(start, end, steps)):
@@ -66,12 +67,12 @@ def tour(camera: Camera) -> None:
     page.screenshot(path=FOLDER / "inspect.png")
     camera.shoot(1200)
     camera.sweep(page.locator(".story .map .panel").first, 0.2, 0.8, 6)
-    camera.open("diagnose")
-    camera.sweep(page.get_by_role("slider").first, 0.7, 0.39, 6, drag=True)
-    camera.open("diagnose?image=5&detector=malcom-fused")
+    camera.open("inspect?view=why")
     camera.shoot(2600)
-    camera.open("what-if")
+    camera.open("inspect?view=what-if&set=test&order=typical")
     camera.sweep(page.get_by_role("slider").first, 0.01, 0.8, 9, drag=True)
+    camera.open("compare?view=threshold")
+    camera.sweep(page.get_by_role("slider").first, 0.7, 0.39, 6, drag=True)
     camera.open("learn?lesson=averaging")
     camera.sweep(page.get_by_role("slider").first, 0.01, 0.99, 7, drag=True)
 
