@@ -77,8 +77,9 @@ class KeyedNetwork:
             network.headless,
             [astuple(layer) for layer in network.layers],
         )
-        optional = {"lengths": np.zeros((1, 3, outputs.gap.shape[1]), np.uint16), "patches": np.zeros((1, 1))}
-        self.columns = FeatureTable.from_arrays(outputs.rows() | optional, network).take(slice(0))
+        lengths = np.zeros((1, 3, outputs.gap.shape[1]), np.uint16)
+        row = FeatureTable.from_arrays(outputs.rows(), network, lengths=lengths, patches=np.zeros((1, 1)))
+        self.columns = row.take(slice(0))
 
     def check_weights(self) -> None:
         """Refuse to go on if the weights have changed: new results would be cached under the old key."""

@@ -9,7 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt, TypeAdapter, ValidationError, WrapValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    TypeAdapter,
+    ValidationError,
+    WrapValidator,
+)
 
 from malcom.data import lenient_toml
 from malcom.data.generated import GENERATED, PREFIX
@@ -96,7 +104,7 @@ def _preprocessing(values: dict[str, Any]) -> dict[str, Any]:
 Text = Annotated[str, _must_be("text in quotes")]
 Flag = Annotated[StrictBool, _must_be("true or false, without quotes")]
 Count = Annotated[int, Field(strict=True, ge=2), _must_be("a whole number of at least 2")]
-Name = Annotated[str | StrictInt, AfterValidator(str)]
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 LIST_OF_NAMES = _must_be('a list of names, such as ["a", "b"]')
 Names = Annotated[tuple[Name, ...], LIST_OF_NAMES]
 SomeNames = Annotated[tuple[Name, ...], Field(min_length=1), LIST_OF_NAMES]

@@ -3,6 +3,7 @@
 import copy
 import functools
 from pathlib import Path
+from typing import Any
 
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.fitting_images import FittingImages
@@ -41,7 +42,7 @@ def load(key: str | None, scorer: Scorer) -> tuple[Calibrated, float] | None:
         return None
     (arrays, header), scorer = entry, copy.deepcopy(scorer)
     scorer.set_params(**header["settings"]).restore(unnest("state", arrays), header["recipe"])
-    fields = {name: arrays[name] for name in FIELDS} | {"false_alarm_rate": header["rate"]}
+    fields: dict[str, Any] = {name: arrays[name] for name in FIELDS} | {"false_alarm_rate": header["rate"]}
     fitting_images = FittingImages(**unnest("fitting", arrays))
     return Calibrated(scorer, (), fitting_images=fitting_images, **fields), header["seconds"]
 

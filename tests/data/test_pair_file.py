@@ -74,6 +74,10 @@ def test_every_spelling_reads_the_same(tmp_path, spelling, encoding):
     assert read_pair_file(tmp_path / "a.toml") == replace(EXPECTED, folder=tmp_path)
 
 
+def test_a_name_may_be_a_whole_number():
+    assert parse(TEXT.replace("fit_size = 500", 'unseen = [7, "bags"]')).unseen == ("7", "bags")
+
+
 def test_the_least_that_is_needed():
     pair = parse('\ufeff[model]\narchitecture = "timm:resnet18"\n[data]\ntrain = "photos"')
     assert pair == PairFile("my pair", Path("here"), "timm:resnet18", train="photos")
