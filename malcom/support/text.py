@@ -26,7 +26,7 @@ def decode_text(content: bytes, origin: str) -> str:
             f"{origin} is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
             "Save it as UTF-8."
         )
-    return io.StringIO(str(match), newline=None).read()
+    return str(match).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_text(path: Path, max_bytes: int) -> str:
