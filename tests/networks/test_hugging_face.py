@@ -255,7 +255,7 @@ def pair_file(folder, name):
     return folder / "pair.toml"
 
 
-@pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")  # of the few images
+@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")  # of the few images
 def test_saved_detector_keeps_its_revision_when_the_hub_moves_on(offline_cache, tmp_path):
     detector = malcom.open_pair(pair_file(tmp_path, "someone/tiny")).detector("knn")
     detector.save(tmp_path / "detector.safetensors")
@@ -265,7 +265,7 @@ def test_saved_detector_keeps_its_revision_when_the_hub_moves_on(offline_cache, 
     )
 
 
-@pytest.mark.filterwarnings("ignore::malcom.errors.MalcomWarning")
+@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 def test_saved_detector_finds_a_model_folder_that_moved_with_it(saved, tmp_path):
     detector = malcom.open_pair(pair_file(tmp_path, "model")).detector("knn")
     (moved := tmp_path / "moved").mkdir()
