@@ -5,7 +5,7 @@ number of levels needs tables of its own, and those share passes through the net
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.compression.hilbert import SCANS
 from malcom.detectors.calibrated import fit_scorer
 from malcom.pairs import Pair, prepare_together
+from malcom.pairs.fitting import fitting_groups
 from malcom.scorers.mahalanobis import PoolingScorer
 from malcom.scorers.metrics import Metrics, evaluate
 from malcom.scorers.pooling import Pooling
@@ -46,7 +47,7 @@ class Ablated:
 
 def ablate(pair: Pair, pooling: Pooling, ood_sets: Sequence[str]) -> Ablated:
     """Fit the Gaussian model on `pooling` of `pair`'s cached tables, and judge it on each of `ood_sets`."""
-    fitting = pair.features("train")
+    fitting = replace(pair.features("train"), groups=fitting_groups(pair.tables))
     tables = {name: pair.features(name) for name in ["test", *ood_sets]}
     first = pooling.features(fitting.take([0]))
     if any((pooling.features(chunk) != first).any() for chunk in fitting.chunks()):

@@ -4,8 +4,9 @@ In-distribution and OOD images are resampled apart, so each side keeps its size.
 for each image, which lets every detector be ranked once rather than once a resample.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from malcom.scorers.metrics import as_scores
 
 RESAMPLES = 1000
+MAX_KEPT_IMAGES = 10_000
 CHUNK_WEIGHTS = 1 << 17  # small enough to stay in the processor's cache
 
 
@@ -62,18 +64,27 @@ def resample_weights(
     resample of the test images serves all OOD sets. Sets of one size, as those made from the same images
     are, share their draws too.
     """
-    seeds = np.atleast_1d(seed).tolist()
-    inside, outside = np.random.default_rng([*seeds, 2]), np.random.default_rng([*seeds, 3, out_count])
-    step = max(1, CHUNK_WEIGHTS // (in_count + out_count))
+    seeds, step = np.atleast_1d(seed).tolist(), max(1, CHUNK_WEIGHTS // (in_count + out_count))
+
+    def side(count: int, *key: int) -> Iterable[np.ndarray]:
+        if count > MAX_KEPT_IMAGES:
+            return _draws(key, count, resamples, step)
+        return np.split(_kept_draws(key, count, resamples), range(step, resamples, step))
+
+    return zip(side(in_count, *seeds, 2), side(out_count, *seeds, 3, out_count), strict=True)
+
+
+@lru_cache(maxsize=8)  # drawing takes longer than the AUROCs
+def _kept_draws(seeds: tuple[int, ...], count: int, resamples: int) -> np.ndarray:
+    return np.concatenate([each.astype(np.uint8) for each in _draws(seeds, count, resamples, 16)])
+
+
+def _draws(seeds: tuple[int, ...], count: int, resamples: int, step: int) -> Iterator[np.ndarray]:
+    generator = np.random.default_rng(seeds)
     for start in range(0, resamples, step):
-        rows = min(step, resamples - start)
-        yield _draw(inside, rows, in_count), _draw(outside, rows, out_count)
-
-
-def _draw(generator: np.random.Generator, rows: int, count: int) -> np.ndarray:
-    picks = generator.integers(count, size=(rows, count))
-    picks += count * np.arange(rows)[:, None]
-    return np.bincount(picks.ravel(), minlength=picks.size).reshape(rows, count)
+        picks = generator.integers(count, size=(min(step, resamples - start), count))
+        picks += count * np.arange(len(picks))[:, None]
+        yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape)
 
 
 class _Ranking:

@@ -138,7 +138,7 @@ def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
     if stored := stored_fits.load(key, scorer):
         calibrated, seconds = stored
     else:
-        train = replace(train, groups=_groups(tables))
+        train = replace(train, groups=fitting_groups(tables))
         scorer.warm_up()
         start = time.perf_counter()
         calibrated = fit_scorer(scorer, train, calibration, rate, seed=tables.settings.seed)
@@ -180,8 +180,8 @@ def _heat_scale(tables: Tables, calibrated: Calibrated) -> HeatScale:
 
 
 @memoized
-def _groups(tables: Tables) -> np.ndarray:
-    """The fitting images' groups of near copies, found once for all detectors and variants."""
+def fitting_groups(tables: Tables) -> np.ndarray:
+    """Return the groups of near copies in the fitting set of `tables`, found once for all fits."""
     train, images = tables.features("train"), tables.sets.images("train").fingerprint()
     rows = train.indices, train.labels, train.folder_labels
     key = digest("fitting groups", SPLIT_VERSION, tables.network_key, images, *rows)

@@ -72,6 +72,13 @@ def test_a_detector_does_not_differ_from_a_rescaled_copy():
     assert found[2].auroc == Interval(0, 0, 0) and not found[2].auroc.excludes_zero
 
 
+def test_sets_too_large_for_their_draws_to_be_kept_get_the_same_resamples(monkeypatch):
+    sides = [(np.arange(301.0), np.arange(77.0) + 200)]
+    kept = resampled_aurocs(sides)
+    monkeypatch.setattr("malcom.analysis.bootstrap.MAX_KEPT_IMAGES", 100)
+    np.testing.assert_array_equal(resampled_aurocs(sides), kept)
+
+
 def test_scores_of_different_images_cannot_be_paired():
     with pytest.raises(MalcomError, match="same images"):
         judge([Contender("a", [1, 2], [3]), Contender("b", [1], [3])])

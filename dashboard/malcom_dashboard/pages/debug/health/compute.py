@@ -1,6 +1,6 @@
 """A network's tapped channels: which are dead or duplicates, and which tell OOD images apart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -11,6 +11,7 @@ from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.features.encoder import FirstPass
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
+from malcom.pairs.fitting import fitting_groups
 from malcom.scorers.gaussian import FLOAT32_NOISE
 from malcom.scorers.mahalanobis import PoolingScorer
 from malcom.scorers.metrics import evaluate
@@ -100,8 +101,9 @@ def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Exa
 
 @memoized
 def _block_detector(pair: Pair, layer: str, kind: str) -> Calibrated | None:
+    fitting = replace(pair.features("train"), groups=fitting_groups(pair.tables))
     try:
-        return fit_scorer(PoolingScorer(Pooling((kind,), (layer,))), pair.features("train"))
+        return fit_scorer(PoolingScorer(Pooling((kind,), (layer,))), fitting)
     except MalcomError:
         return None
 
