@@ -1,4 +1,4 @@
-"""Results in a notebook, and the example notebook on a small stand-in for its model and folder."""
+"""Results in a notebook, and the example notebook on a small model and folder."""
 
 import ast
 import html

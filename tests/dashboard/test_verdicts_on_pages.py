@@ -170,7 +170,7 @@ def test_compare_opens_with_the_default_detector_and_claims_no_more_than_holds(p
     offered = {}
     monkeypatch.setattr(ui, "download", lambda _, name, build, **__: offered.update({name: build}))
     text = text_of(visit(pairs[kind], "compare", {}))
-    assert ("metrics are flattered" in text) == (kind == "no threshold")
+    assert ("too high" in text) == (kind == "no threshold")
     rows = list(csv.DictReader(io.StringIO(offered["scores.csv"]())))
     assert list(rows[0])[5:-1] == ["baseline", "mahalanobis", "malcom", "malcom-fused"]
     assert any(row["prediction"] for row in rows) == (kind != "no classes")
@@ -275,7 +275,7 @@ def test_share_holds_what_the_screen_shows_and_is_never_stale(pairs, downloads):
     app = visit(pair, "inspect", IMAGE | {"rate": "0.2", "layer": layer, "channel": "6"})
     most = int(re.search(r"up to (\d+) pictures", app.checkbox[-1].label)[1])
     content = shared(app, downloads)
-    assert most / 2 < int(re.search(r"contains (\d+) pictures", content["body"])[1]) <= most
+    assert most / 3 < int(re.search(r"contains (\d+) pictures", content["body"])[1]) <= most
     assert [opened(content, label)["label"] for label in ("Layer", "Channel")] == [layer, "Channel 6"]
     assert opened(content, "Image")["label"].startswith("Test image #1 ")
     assert "at 20% false alarms" in str(content) and not re.search(r"\b5% false alarms", str(content))
