@@ -25,7 +25,7 @@ Page = tuple[str, dict[str, object]]
 """A page's path, and its parameters."""
 
 MAX_KEPT = 24
-QUIET_SECONDS = 0.35  # work that ends sooner shows no bar
+QUIET_SECONDS = 0.5  # work that ends sooner shows no bar
 LISTED_AFTER_SECONDS = 2  # for work that is expected to be short
 READ_ONLY = "This dashboard is read-only: it shows what was prepared, and starts no long work."
 

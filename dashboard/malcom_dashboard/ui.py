@@ -43,7 +43,6 @@ def view_picker(titles: Mapping[str, str], *, clears: Sequence[str] = ()) -> str
         kind="segmented_control",
         clears=clears,
         label_visibility="collapsed",
-        wrap=True,
     )
 
 

@@ -111,7 +111,7 @@ def select(
     """
     ids = list(options)
     value = get_choice(name, ids, default if default is not None and default in ids else ids[0])
-    initial: dict[str, Any] = {"default": value, "required": True}
+    initial: dict[str, Any] = {"default": value, "required": True, "wrap": more.pop("wrap", True)}
     if kind in ("selectbox", "radio"):
         initial = {"index": ids.index(value)}
     widget = getattr(st, kind)
