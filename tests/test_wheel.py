@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 SHIPPED = {
     "malcom": "malcom",
     "dashboard/malcom_dashboard": "malcom_dashboard",
-    "dashboard/.streamlit": "malcom_dashboard/.streamlit",
+    "dashboard/.streamlit": "malcom_dashboard/script/.streamlit",
     "assets": "malcom/_bundle/assets",
 }
 
@@ -124,4 +124,4 @@ def test_what_is_imported_is_declared_with_a_lower_bound_and_nothing_else_is_req
     distributions = packages_distributions()
     imported = names(distributions[module][0] for module in modules)
     assert imported - names(required + optional) == set()
-    assert names(required) - imported == set()
+    assert names(required) - imported <= {"jinja2"}  # pandas needs it for LaTeX, but does not ask for it

@@ -59,6 +59,8 @@ class Guard:
             if int(request.headers.get("Content-Length", 0)) > limit:
                 return await PlainTextResponse(refusal, 413)(scope, receive, send)
             receive = _limited(receive, limit, refusal)
+        elif scope["type"] == "http":  # within one machine, compressing scripts only delays the first page
+            del MutableHeaders(scope=scope)["Accept-Encoding"]
         if visitor.COOKIE not in request.cookies and opens_page:
             send = _with_cookie(send, visitor.COOKIE, secrets.token_hex())
         return await self._app(scope, receive, send)

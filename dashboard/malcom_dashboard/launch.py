@@ -9,7 +9,6 @@ import threading
 import time
 import webbrowser
 from collections.abc import Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -36,11 +35,7 @@ class Dashboard:
         server.choose_token(host)
         self.url = server.link(self.root)
 
-        # Streamlit reads .streamlit/ beside the script of the first app that a process makes.
-        if not Path(__file__).with_name(".streamlit").exists():  # in a checkout, it lies beside app.py
-            st.App(Path(__file__).parents[1] / "app.py")
-        # A callable, since a script would take the place of a notebook's `__main__`.
-        app = st.App(shell.main, routes=shell.ROUTES, middleware=shell.MIDDLEWARE)
+        app = st.App(server.SCRIPT, routes=shell.ROUTES, middleware=shell.MIDDLEWARE)
         internals.reload_options({"server.address": host, "server.port": self.port, "server.headless": True})
         config = uvicorn.Config(
             app, log_level="warning", ws_per_message_deflate=False, timeout_graceful_shutdown=2

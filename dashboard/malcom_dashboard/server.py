@@ -7,10 +7,14 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from urllib.parse import urlencode
 
 import streamlit as st
 
+_IN_WHEEL = Path(__file__).with_name("script")
+SCRIPT = (_IN_WHEEL if _IN_WHEEL.exists() else Path(__file__).parents[1]) / "app.py"
+"""The script that Streamlit runs. Its settings are in .streamlit/ beside it."""
 VISITOR_MEGABYTES = 200
 PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP")
 HOST_HEADER = re.compile(r"(?:\[(?P<ipv6>[\da-f:.]+)\]|(?P<name>[\w.-]+))(?::\d+)?")

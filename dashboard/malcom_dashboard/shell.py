@@ -24,6 +24,7 @@ LOGO, WORDMARK, SCRIPT = (
 ROUTES = [*chart.ROUTES, *job_list.ROUTES]
 MIDDLEWARE = [Middleware(guard.Guard)]
 
+_MAIN = sys.modules["__main__"]
 _importing = threading.Lock()
 
 
@@ -43,6 +44,7 @@ def import_core() -> None:
 
 def main() -> None:
     """Draw the sidebar, the page that the URL names, and the running jobs."""
+    sys.modules["__main__"] = _MAIN  # Streamlit has put its script in the place of a notebook's own module
     path, page = navigation.route()
     url.follow_browser()
     title = f"{navigation.PAGES[path].title} · MALCOM Explorer"

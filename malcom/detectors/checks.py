@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import betabinom
+import scipy  # it imports scipy.stats, which is slow, on first use
 
 from malcom.data.labels import class_title
 from malcom.detectors.calibration import flagging_rank
@@ -98,9 +98,9 @@ def false_alarms_note(detector: str, p_values: np.ndarray, held_out: np.ndarray,
     law, expected = (len(p_values), rank, count + 1 - rank), len(p_values) * rank / (count + 1)
     # Tied scores also flag less than promised, through no fault of the images.
     has_few_ties = 2 * len(np.unique(held_out)) > count
-    if flagged > 1.5 * expected and betabinom.sf(flagged - 1, *law) < SIGNIFICANCE:
+    if flagged > 1.5 * expected and scipy.stats.betabinom.sf(flagged - 1, *law) < SIGNIFICANCE:
         advice = "The calibration images are too like the fitting images, or unlike the test images."
-    elif has_few_ties and flagged < expected / 2 and betabinom.cdf(flagged, *law) < SIGNIFICANCE:
+    elif has_few_ties and flagged < expected / 2 and scipy.stats.betabinom.cdf(flagged, *law) < SIGNIFICANCE:
         advice = "It will miss more than it needs to: some calibration images may not be normal."
     else:
         return None

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
+from malcom.scorers.estimator import Estimator
 from malcom.scorers.explanation import Explanation, explain_parts
 from malcom.scorers.places import add_up, rescale
 from malcom.scorers.state import State, as_json, learned_state
@@ -25,7 +25,7 @@ NEEDS = {
 """What a scorer may need of a table, each as it ends the sentence "It needs ..."."""
 
 
-class Scorer(BaseEstimator):
+class Scorer(Estimator):
     """A detection method. Write `ood_score` and, if it learns anything, `fit`.
 
     As in scikit-learn, the constructor only stores settings, and what is learned goes into attributes

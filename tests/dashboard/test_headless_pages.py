@@ -70,7 +70,7 @@ def test_no_page_shows_a_confidence_or_a_class_that_does_not_exist(pair, page, p
         assert "has no classifier head" in text
     if (page, params) == ("inspect", {}):
         assert ("Its nearest class is" in text) == bool(pair.classes)
-        assert "Under the map of" in text
+        assert "Yellow is high." in text
 
 
 def test_a_dropped_picture_gets_a_verdict(pair):

@@ -66,6 +66,7 @@ first = serve([small(60)], port=0, open_browser=False, block=False)
 assert not server.settings.token and not st.get_option("browser.gatherUsageStats")
 assert st.get_option("server.fileWatcherType") == "none"
 seen = visit(first)
+assert not {"sklearn", "scipy.stats", "torchvision"} & sys.modules.keys(), "these delay the first page"
 
 again = serve([small(70)], open_browser=False, block=False)
 assert again is first and again.url.endswith("-2") and visit(again) != seen

@@ -13,7 +13,7 @@ from typing import Any
 
 import streamlit as st
 
-from malcom_dashboard import look
+from malcom_dashboard import look, server
 from malcom_dashboard.components import Component, chart
 from malcom_dashboard.markup import Content, Html, join, tag
 from malcom_dashboard.shared.verdicts import Verdict
@@ -140,8 +140,7 @@ def _interned(text: str) -> str:
 
 
 def _theme() -> str:
-    beside = "." if (HERE.parent / ".streamlit").exists() else ".."  # in a checkout, it lies beside app.py
-    themes = tomllib.loads(_read(f"{beside}/.streamlit/config.toml"))["theme"]
+    themes = tomllib.loads((server.SCRIPT.parent / ".streamlit/config.toml").read_text("utf-8"))["theme"]
     light, dark = (
         "".join(f"--st-{name}:{themes[kind][key]};" for key, name in _THEME.items())
         for kind in ("light", "dark")
