@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
-from scipy.stats import betabinom, hypergeom, norm, rankdata
+import scipy  # it imports scipy.stats, which is slow, on first use
 
 from malcom.data.labels import class_title
 from malcom.support.errors import MalcomError
@@ -146,12 +146,12 @@ def _shift(strata: Strata) -> Test:
     total = variance = 0.0
     for batch, held_out in strata:
         size = len(batch) + len(held_out)
-        ranks = rankdata(np.concatenate([batch, held_out])) / (size + 1) - 0.5
+        ranks = scipy.stats.rankdata(np.concatenate([batch, held_out])) / (size + 1) - 0.5
         total += ranks[: len(batch)].sum()
         variance += len(batch) * len(held_out) / max(size - 1, 1) * np.mean(ranks**2)
     within = " within classes" * (len(strata) > 1)
     way = "higher (more unusual)" if total > 0 else "lower (less unusual)"
-    p = 2 * norm.sf(abs(total) / np.sqrt(variance)) if variance > 1e-12 else 1
+    p = 2 * scipy.stats.norm.sf(abs(total) / np.sqrt(variance)) if variance > 1e-12 else 1
     return float(p), f"The scores{within} are {way} than those of the calibration images."
 
 
@@ -165,7 +165,7 @@ def _tail(strata: Strata, pooled: np.ndarray) -> Test:
         above, seen = new_above + old_above, old_above.sum()
         chances = (
             np.exp(
-                hypergeom.logpmf(
+                scipy.stats.hypergeom.logpmf(
                     np.arange(min(seen, old[k], above[k]) + 1), new[k] + old[k], old[k], above[k]
                 )
             )
@@ -177,7 +177,7 @@ def _tail(strata: Strata, pooled: np.ndarray) -> Test:
 
 def _flags(scores: np.ndarray, held_out: np.ndarray, flagged: int, expected_share: float) -> Test:
     rank = max(1, round(expected_share * (len(held_out) + 1)))
-    law = betabinom(len(scores), rank, len(held_out) + 1 - rank)
+    law = scipy.stats.betabinom(len(scores), rank, len(held_out) + 1 - rank)
     # Scores that tie with the threshold are not flagged, which is no sign of drift.
     at_least = max(flagged, int((scores >= np.sort(held_out)[-rank]).sum()))
     more, fewer = law.sf(flagged - 1), law.cdf(at_least)
