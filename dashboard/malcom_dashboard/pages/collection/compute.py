@@ -60,9 +60,9 @@ def unreadable_files(scored: Mapping[Drop, Scored]) -> list[tuple[str, str]]:
 
 def drift(pair: Pair, detector: str, rate: float, frame: pd.DataFrame) -> str:
     """Say whether the pictures of a `verdict_frame` differ as a whole from the held-out normal images."""
-    columns = (frame[name].to_numpy() for name in ("score", "ood", "prediction", "fitted_on"))
+    scores, flags, classes, fitted = (frame[name] for name in ("score", "ood", "prediction", "fitted_on"))
     calibrated = judging.calibrated(pair, detector).at_rate(rate)
-    return str(calibrated.drift(*columns, partial(_class_names, pair)))
+    return str(calibrated.drift(scores, flags, classes, fitted, partial(_class_names, pair)))
 
 
 def verdicts_csv(frame: pd.DataFrame, unreadable: list[tuple[str, str]]) -> str:

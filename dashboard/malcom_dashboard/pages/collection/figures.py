@@ -6,7 +6,7 @@ import pandas as pd
 from malcom_dashboard import look, pixels, ui, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.cells import Column, Row, Table
-from malcom_dashboard.markup import Content, Html, tag
+from malcom_dashboard.markup import Html, tag
 from malcom_dashboard.shared.verdicts import Verdict
 
 SEEN_SIDE = 160
@@ -34,7 +34,7 @@ def pictures_table(frame: pd.DataFrame, has_verdicts: bool, has_classes: bool, o
     return Table("Your pictures", columns, rows)
 
 
-def verdict_card(name: str, verdict: Verdict, remarks: list[Content], seen: np.ndarray | None) -> Html:
+def verdict_card(name: str, verdict: Verdict, remarks: list[Html], seen: np.ndarray | None) -> Html:
     """Return the `verdict` on the picture `name`, with `remarks` and the network's input `seen`."""
     figure = ""
     if seen is not None:

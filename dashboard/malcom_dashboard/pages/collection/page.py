@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import streamlit as st
@@ -47,15 +48,16 @@ def render() -> None:
     if frame.empty:
         return
 
-    newest = next(each.table for each in scored.values() if len(each.table))
-    id_ = tray.chosen[0].id(tray.chosen[1]) if tray.chosen else ""
-    row = frame.loc[id_ if id_ in frame.index else frame["score"].iloc[: len(newest)].idxmax()]
-    drop, index = tray.find(row.name)
+    newest, rows = next((drop, each.table.indices) for drop, each in scored.items() if len(each.table))
+    drop, index = tray.chosen or (newest, -1)
+    if index not in scored[drop].table.indices:
+        drop, index = newest, int(rows[frame["score"].to_numpy()[: len(rows)].argmax()])
     subject = subjects.from_drop(picked, drop, index)
+    row = frame.iloc[frame.index.tolist().index(drop.id(index))]
     with st.container(key="results"):
         card = st.container(key="card", border=True, gap="small")
         with st.container(key="list", gap="xsmall"):
-            _list(tray, frame, row.name, has_verdicts=bool(rate))
+            _list(tray, frame, drop.id(index), has_verdicts=bool(rate))
             if rate:
                 _about_verdicts(picked, detector, rate, frame)
         with st.container(key="beside", gap=None):
@@ -94,7 +96,7 @@ def _inbox(picked: Selection, tray: Tray) -> str:
         )
         with st.container(width=210, gap="xsmall"):
             detector = verdicts.pick_detector(picked, "Detector")
-            kind = "secondary" if tray.drops else "primary"
+            kind: Any = "secondary" if tray.drops else "primary"
             if st.button("Try some examples", icon=":material/casino:", width="stretch", type=kind):
                 _add_examples(picked, picked.ood, tray)
     return detector

@@ -134,9 +134,9 @@ def sets_table(title: str, rows: Sequence[SetRow], ood_sets: Mapping[str, str], 
         tint = look.translucent(look.IN_COLOUR, round(0.5 * depth, 3))
         return _metric(values[name], (other[name] for _, other in rows if name in other), tint=tint)
 
-    columns = [Column(name, "5.6rem", right=True, note=ood_sets[name]) for name in names]
+    columns = [Column(name, "4.8rem", right=True, note=ood_sets[name]) for name in names]
     lines = [Row([first, *(cell(values, name) for name in names)]) for first, values in rows]
-    return Table(f"{title} by OOD set", [Column(title, "11rem"), *columns], lines)
+    return Table(f"{title} by OOD set", [Column(title, "10rem"), *columns], lines)
 
 
 def tick_label(score: float) -> str:

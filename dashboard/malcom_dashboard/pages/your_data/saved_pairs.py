@@ -66,8 +66,7 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     with st.container(horizontal=True, vertical_alignment="center"):
         if not pair.has_threshold:
             offer_test_images()
-        kind = "primary" if pair.has_threshold else "secondary"
-        if st.button("Judge new pictures", type=kind, icon=":material/photo_library:"):
+        if st.button("Judge new pictures", type="primary" if pair.has_threshold else "secondary"):
             navigation.go("collection")
         navigation.link("inspect", "Inspect", icon=":material/frame_inspect:")
         st.caption(f"It is picked in the sidebar. {_lifetime(entry)}", width="stretch")

@@ -91,7 +91,7 @@ def _gallery(picked: Selection, name: str, rows: np.ndarray, detector: str, key:
     pair, table = picked.pair, picked.pair.features(name).take(rows)
     indices, classes = table.indices.tolist(), subjects.guesses(pair, table)
     judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
-    titles = [f"{words.taken_for(*each)}. {it}" for *each, it in zip(indices, classes, judged, strict=True)]
+    titles = list(map("{}. {}".format, map(words.taken_for, indices, classes), judged))
     images, captions = subjects.thumbnails(picked, name, indices), classes if any(classes) else None
     index = gallery(images, indices, key=key, label=label, titles=titles, captions=captions, size=51)
     if index is not None:
