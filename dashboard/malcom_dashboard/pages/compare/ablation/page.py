@@ -51,9 +51,9 @@ def show(picked: Selection) -> None:
     pair, ood, scored = picked.pair, picked.ood, widgets.scored_sets(picked)
     ui.caption(FEATURES)
     with (toolbar := st.container(horizontal=True, vertical_alignment="bottom", gap="medium")):
-        kinds = url.select("Features", "pooling", POOLINGS, "gap-tncd", kind="pills")
+        kinds = url.select("Features", "pooling", POOLINGS, "gap-tncd", kind="pills", wrap=True)
         layers = {layer.name: words.markdown(layer.name) for layer in pair.layers}
-        names = url.multiselect("Layers, from input to output", "layers", layers, list(layers))
+        names = url.multiselect("Layers, from input to output", "layers", layers, list(layers), wrap=True)
     paper = _ablate(picked, ablation.paper_rows(pair), scored)
     chosen = Pooling(tuple(kinds.split("-")), tuple(names)) if names else None
     yours = next((each for each in paper if each.pooling == chosen), None)

@@ -119,7 +119,7 @@ def _one_set(picked: Selection, drawn: Comparison) -> str | None:
         return None
     offered = {kind: title for kind, title in CHARTS.items() if kind != "differences" or len(standings) > 1}
     with st.container(horizontal=True, vertical_alignment="center"):
-        kind = url.select("Chart", "chart", offered, kind="pills", label_visibility="collapsed")
+        kind = url.select("Chart", "chart", offered, kind="pills", wrap=True, label_visibility="collapsed")
         if kind == "differences":
             figure, sentence = _differences(standings, styles)
         else:
