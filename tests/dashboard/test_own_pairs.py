@@ -8,6 +8,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import malcom
+from malcom.analysis.pixel_metrics import pixel_aurocs
 from malcom.cli import main
 from malcom.pairs import saved
 from malcom_dashboard import registry, server, ui, visitor
@@ -17,6 +18,7 @@ from malcom_dashboard.pages.your_data.compute.answers import DEFAULT_NETWORK
 from tests.dashboard.own_files import write_own_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
+MODEL = '[model]\narchitecture = "resnet-8"\nweights = "best.pt"\nsize = 28\nmean = 0.13\nstd = 0.31\n'
 
 
 @pytest.fixture
@@ -123,16 +125,25 @@ def test_the_leaderboards_caption_counts_the_sets_of_its_means(home):
         (target := home / "parts" / folder).mkdir(parents=True)
         for path in sorted((home / source).glob("*/*"))[places]:
             (target / path.name).write_bytes(path.read_bytes())
-    (home / "parts.toml").write_text(
-        '[model]\narchitecture = "resnet-8"\nweights = "best.pt"\nsize = 28\nmean = 0.13\nstd = 0.31\n'
-        '[data]\ntrain = "parts"\n'
-    )
+    (home / "parts.toml").write_text(f'{MODEL}[data]\ntrain = "parts"\n')
     pair = malcom.open_pair(home / "parts.toml")
     pair.prepare()
     assert {"all defects", "bent", "torn"} < set(pair.ood_sets)
     registry.put_first([registry.entry_for(pair)])
     caption = f"Mean AUROC on {len(pair.ood_sets) - 2} OOD sets (not counting 2 sets"
     assert caption in text_of(visit("compare", detector="malcom"))
+
+
+def test_pixel_aurocs_that_need_the_network_wait_for_a_click(home):
+    (home / "digits.toml").write_text(f'{MODEL}[data]\ntrain = "digits"\ntest = "held"\n')
+    pair = malcom.open_pair(home / "digits.toml")
+    registry.put_first([registry.entry_for(pair)])
+    defect = pair.sets.spare_defects[0]
+    app = visit("compare", detector=["baseline", "malcom"], ood=defect)
+    assert "No heat map: Baseline" in text_of(app)
+    table = text_of(press(app, "Fill in the missing ones")).partition("Heat map by OOD set")[2]
+    auroc = pixel_aurocs(pair.variant(defects=[defect]), ["malcom"], [defect])["malcom", defect]
+    assert f'"{100 * auroc:.1f}"' in table
 
 
 def test_video_takes_no_folder_from_a_remote_visitor_and_a_classroom_trains_nothing(home, monkeypatch):

@@ -39,13 +39,15 @@ def show_study(study: Study, folder: Path | None, reading: Reading, training: Tr
         return
     sites = [site for site, videos in study.scored.items() if videos] or list(study.scored)
     with st.container(horizontal=True):
-        site = url.select("Site", "site", sites, clears=("video",))
+        site = url.select("Site", "site", sites, clears=("video",), disabled=view == "training")
         names = [path.name for path in study.scored[site]]
         name = url.select("Held-out video", "video", names) if names and view == "timeline" else None
         sharing = url.select("Sharing", "sharing", figures.SHARING_TITLES, "ssala", help=SHARING_HELP)
         run = study.runs[sharing]
         titles = {each: figures.DETECTORS[each].title for each in run.judged[site]}
-        detector = url.select("Detector", "head", titles, list(titles)[-1], help=DETECTOR_HELP)
+        detector = url.select(
+            "Detector", "head", titles, list(titles)[-1], help=DETECTOR_HELP, disabled=view == "training"
+        )
 
     if view == "sharing":
         _sharing(study, folder, reading, replace(training, sharing=sharing), detector)
