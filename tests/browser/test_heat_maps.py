@@ -55,10 +55,10 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     expect(page.get_by_text("What counts as normal here")).to_be_visible(timeout=PATIENCE)
 
     page.locator(".st-key-inbox input[type=file]").set_input_files(tmp_path / "stained.png")
-    expect(page.locator(".verdict-card")).to_contain_text("Out of distribution", timeout=PATIENCE)
+    expect(page.locator(".verdict-card")).to_contain_text("Patch k-NN flags it", timeout=PATIENCE)
     image = page.get_by_role("img", name="Heat map of stained.png")
     heated = shown_pixels(image)
-    expect(page.get_by_text("Cropped, not judged")).to_have_count(0)
+    expect(page.get_by_text("Cropped, not judged")).to_be_hidden()
     page.get_by_role("checkbox", name="Heat").uncheck()
     reddened = (heated - shown_pixels(image))[..., 0]
     rows, columns = np.nonzero(reddened > 0.8 * reddened.max())
