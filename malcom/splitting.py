@@ -16,9 +16,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its parts are imported on first use
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from malcom.table import NO_LABEL, SAME_IMAGE, FeatureTable
 
@@ -158,8 +157,8 @@ def _groups(
         if _are_common(has_copy) or (suspects is not None and _are_common(has_copy[suspects])):
             links.append(np.stack([sources, targets])[:, is_clear])
     sources, targets = np.hstack(links)
-    graph = coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
-    return connected_components(graph.tocsr(), directed=False)[1]
+    graph = scipy.sparse.coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
+    return scipy.sparse.csgraph.connected_components(graph.tocsr(), directed=False)[1]
 
 
 def _lengths(points: np.ndarray, links: np.ndarray) -> np.ndarray:

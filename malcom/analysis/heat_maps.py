@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
+import scipy  # its parts are imported on first use
 
 from malcom.analysis.thumbnails import as_bytes, is_photograph
 from malcom.data.masks import MaskError
@@ -88,7 +88,7 @@ class Picture:
         height, width = self.original.shape[:2]
         down, across = self.to_input((np.arange(height) + 0.5) / height, (np.arange(width) + 0.5) / width)
         places = np.meshgrid(down * values.shape[0] - 0.5, across * values.shape[1] - 0.5, indexing="ij")
-        laid = ndimage.map_coordinates(values, places, np.float32, order=order, mode="nearest")
+        laid = scipy.ndimage.map_coordinates(values, places, np.float32, order=order, mode="nearest")
         laid[(down < 0) | (down > 1)] = laid[:, (across < 0) | (across > 1)] = np.nan
         return laid
 
@@ -148,7 +148,7 @@ class HeatMap:
         grey = 0.35 * shown.mean(axis=2) + 60 + 35 * stripes
         shown[unjudged] = grey[unjudged, None]
         if outline and (mask := self.picture.mask) is not None:
-            shown[ndimage.binary_dilation(mask, iterations=thickness) & ~mask] = OUTLINE
+            shown[scipy.ndimage.binary_dilation(mask, iterations=thickness) & ~mask] = OUTLINE
         return np.rint(shown).astype(np.uint8)
 
 

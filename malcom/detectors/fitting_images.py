@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # its parts are imported on first use
 
 from malcom.detectors.calibration import check_rate
 from malcom.splitting import identical_pairs, independent_rows
@@ -74,8 +74,8 @@ class FittingImages:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
-    def _tree(self) -> KDTree:
-        return KDTree(self.exact)
+    def _tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self.exact)
 
 
 def independent_images(held_out: FeatureTable, fitting: FittingImages | None, rate: float) -> FeatureTable:

@@ -10,7 +10,7 @@ and a mean over the map hardly at all. The blur makes hot cells that lie togethe
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import scipy  # its parts are imported on first use
 
 from malcom.scorers.base import Scorer
 from malcom.table import FeatureTable
@@ -48,6 +48,8 @@ class PatchKnnScorer(Scorer):
 
 def hottest_mean(heat: np.ndarray, share: float = SHARE, blur: float = BLUR) -> np.ndarray:
     """Return (N,): the mean of the hottest `share` of each of `heat` (N, h, w), after a `blur`."""
-    cells = gaussian_filter(heat, (0, blur, blur)).reshape(len(heat), heat.shape[1] * heat.shape[2])
+    cells = scipy.ndimage.gaussian_filter(heat, (0, blur, blur)).reshape(
+        len(heat), heat.shape[1] * heat.shape[2]
+    )
     count = max(1, round(share * cells.shape[1]))
     return np.sort(cells, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+import scipy  # its parts are imported on first use
 
 BLUR_SHARE = 1 / 56
 """A heat map's blur, as a share of the image's shorter side: a deviation of 4 pixels at 224."""
@@ -41,4 +41,4 @@ def _weights(old: int, new: int, blur: float) -> np.ndarray:
     """(old, new): how much each old cell gives to each new one. Both steps are linear, and separable."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     weights = np.maximum(1 - np.abs(np.arange(old)[:, None] - centres.clip(0, old - 1)), 0)
-    return gaussian_filter1d(weights, blur, axis=1) if blur else weights
+    return scipy.ndimage.gaussian_filter1d(weights, blur, axis=1) if blur else weights
