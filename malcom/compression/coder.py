@@ -1,16 +1,17 @@
-"""Turn one layer's feature maps into LZW lengths."""
+"""Turn one layer's feature maps into LZW lengths.
+
+The kernels are imported on first use: Numba is slow to import, and a cached table needs none.
+"""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 
 import numpy as np
 
 from malcom.compression.hilbert import scan_order
-from malcom.compression.kernel import lzw_length
-from malcom.compression.lockstep import LANES, Lockstep, plane_size
 from malcom.compression.quantizer import quantize
-from malcom.compression.selfcheck import check_kernels
 from malcom.compression.symbols import as_symbols, check_levels
 from malcom.compression.tncd import pair_lengths
 from malcom.support.errors import MalcomError
@@ -39,14 +40,25 @@ class LayerCoder:
         if np.shape(reference) != shape:
             raise MalcomError(f"The reference must be symbols of shape {shape}, not {np.shape(reference)}.")
         self.reference = as_symbols(np.ravel(reference), self.levels).reshape(shape)
-        self.fits_flat_trie = LANES * self.levels * plane_size(self.order.size, self.levels) <= MAX_TRIE_SLOTS
-        self._lockstep = (
-            Lockstep(self.thresholds, self.order, self.reference) if self.fits_flat_trie else None
-        )
+
+    @cached_property
+    def fits_flat_trie(self) -> bool:
+        """Whether the kernel for batches has room for this layer's strings."""
+        from malcom.compression.lockstep import LANES, plane_size
+
+        return LANES * self.levels * plane_size(self.order.size, self.levels) <= MAX_TRIE_SLOTS
+
+    @cached_property
+    def _lockstep(self) -> Callable[[np.ndarray], np.ndarray]:
+        from malcom.compression.lockstep import Lockstep
+
+        return Lockstep(self.thresholds, self.order, self.reference).lengths
 
     @cached_property
     def c_y(self) -> np.ndarray:
         """The reference's LZW lengths, int32 (C,)."""
+        from malcom.compression.kernel import lzw_length
+
         return np.array([lzw_length(string, self.levels) for string in self.reference], np.int32)
 
     def symbols(self, maps: np.ndarray) -> np.ndarray:
@@ -60,11 +72,13 @@ class LayerCoder:
 
         The images are divided among `threads` threads. Maps that are channels-last in memory are fastest.
         """
+        from malcom.compression.selfcheck import check_kernels
+
         maps = self._checked(maps)
         if not len(maps):
             return np.empty((3, 0, self.channels), np.int32)
         check_kernels(self.order.size, self.levels, self.fits_flat_trie)
-        work = self._lockstep.lengths if self._lockstep else self._one_by_one
+        work = self._lockstep if self.fits_flat_trie else self._one_by_one
         share = -(-len(maps) // max(1, threads))
         others = range(share, len(maps), share)
         jobs = [_pool(os.getpid()).submit(work, maps[first : first + share]) for first in others]

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from malcom.compression.kernel import lzw_length
 from malcom.compression.symbols import Symbols, as_symbols
 from malcom.support.errors import MalcomError
 
@@ -24,6 +23,8 @@ class Lengths(NamedTuple):
 
 def pair_lengths(x: Symbols, y: Symbols, levels: int = 4) -> Lengths:
     """Return the LZW lengths of the strings `x`, `y`, xy and yx, from an alphabet of `levels`."""
+    from malcom.compression.kernel import lzw_length  # Numba is slow to import
+
     first, second = as_symbols(x, levels), as_symbols(y, levels)
     strings = first, second, np.concatenate([first, second]), np.concatenate([second, first])
     return Lengths(*(lzw_length(string, levels) for string in strings))
