@@ -29,8 +29,9 @@ from cachetools import LRUCache
 from malcom.features import sweep as local
 from malcom.features.inputs import SetSource, Source
 from malcom.features.sweep import Measure, Outputs, Result
-from malcom.networks.capture import Network, resolve_device
+from malcom.networks.capture import Network
 from malcom.networks.copies import unwrap
+from malcom.networks.placement import resolve_device
 from malcom.support import user_code
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo

@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
 from types import MethodType
 from typing import Any
 
 from torch import Tensor, nn
 
-from malcom.networks.copies import private_copy
+from malcom.networks.copies import on_call, private_copy
 from malcom.networks.survey import Survey, survey, tensors_in
 from malcom.support.errors import MalcomError
 
@@ -25,7 +24,7 @@ class _Reached(BaseException):
 
 @dataclass(frozen=True)
 class Backbone:
-    """The module whose output stands for the model's.
+    """The module whose output is used in place of the model's.
 
     The model runs until that module returns, so its own resizing and normalisation apply.
     """
@@ -41,19 +40,17 @@ class Backbone:
         return copy
 
     def _forward(self, model: nn.Module, images: Tensor, **options: Any) -> Any:
-        module, calls = model.get_submodule(self.path), count(1)
         if self.alone:
-            return _deepest(module(images))
+            return _deepest(model.get_submodule(self.path)(images))
 
-        def stop(_: nn.Module, inputs: Any, output: Any) -> None:
-            if next(calls) == self.call_number:
-                raise _Reached(output)
+        def stop(inputs: tuple, output: Any) -> None:
+            raise _Reached(output)
 
         inputs = _inputs(model)
         arguments: dict[str, Any] = {name: None for name, is_required in inputs.items() if is_required}
         name = "pixel_values" if "pixel_values" in inputs else next(iter(inputs), None)
         try:
-            with module.register_forward_hook(stop):
+            with on_call(model, self.path, self.call_number, stop):
                 if name is None:
                     type(model).forward(model, images, **options)
                 else:
@@ -86,7 +83,7 @@ def survey_for_images(
         try:
             found = survey(private_copy(copy), image)
         except Exception as error:  # The user's forward() may raise anything.
-            if not _wants_more(copy):
+            if not _takes_more_than_images(copy):
                 raise
             failure = error
             parts = [name for name, child in copy.named_children() if _has_convolution(child)]
@@ -110,7 +107,7 @@ def survey_for_images(
                 calls = [call for call in found.calls if call.path != backbone.path or not call.gave_several]
                 return backbone, replace(found, calls=calls or found.calls)
     if wanted:
-        return survey_for_images(copy, image, None)  # The choice of taps then names the wrong layer.
+        return survey_for_images(copy, image, None)  # `choose_taps` then reports the unknown layer.
     raise failure
 
 
@@ -131,7 +128,7 @@ def _inputs(model: nn.Module) -> dict[str, bool]:
     }
 
 
-def _wants_more(model: nn.Module) -> bool:
+def _takes_more_than_images(model: nn.Module) -> bool:
     """Whether `forward` takes more than images. Otherwise its failure is a fault, to be reported."""
     inputs = _inputs(model)
     return sum(inputs.values()) > 1 or any("text" in name or "input_ids" in name for name in inputs)

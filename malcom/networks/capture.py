@@ -1,10 +1,9 @@
 """Run a model and return its logits and its embedding with the tapped feature maps."""
 
 import weakref
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import cached_property, partial
+from contextlib import ExitStack, nullcontext
+from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,28 +12,19 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from malcom.networks.copies import private_copy, release, unwrap
-from malcom.networks.placement import (
-    OutOfMemoryError,
-    candidate_devices,
-    exclusive,
-    model_failure,
-    place,
-    resolve_device,
-)
+from malcom.networks.copies import on_call, private_copy, release, unwrap
+from malcom.networks.placement import OutOfMemoryError, candidate_devices, exclusive, model_failure, place
 from malcom.networks.survey import TO_PROBABILITIES, tensors_in
-from malcom.networks.taps import Tap, choose_taps, dequantized, no_such_layer, possible_taps
+from malcom.networks.taps import Tap, choose_taps, dequantized, possible_taps, suggest_layers
 from malcom.networks.tuning import tune
 from malcom.support.errors import MalcomError
-
-__all__ = ["Captured", "Network", "Runner", "resolve_device"]
 
 SAME_VALUES = 1e-4
 """Two results are taken for equal when they differ by less than this share of the largest value."""
 
 
 class Captured(NamedTuple):
-    """What a model made of a batch, as float32 tensors on its device."""
+    """A model's outputs for a batch, as float32 tensors on its device."""
 
     logits: Tensor | None
     """(N, classes); None for a network without a head."""
@@ -63,7 +53,7 @@ class Network:
         all_taps: every layer that could be tapped, by name, in forward order.
         headless: it gives no logits.
         has_tokens: it is a transformer.
-        is_private: no user's code holds the model, so `lasting_runner` may serve for it.
+        is_private: no user's code holds the model, so it cannot change and `lasting_runner` may be used.
     """
 
     is_private = False
@@ -108,7 +98,8 @@ class Network:
     def tap(self, name: str) -> Tap:
         """Return the layer `name` of `all_taps`, or raise a `MalcomError` that suggests others."""
         if not isinstance(name, str) or name not in self.all_taps:
-            raise no_such_layer(name, list(self.all_taps))
+            advice = suggest_layers(str(name), list(self.all_taps))
+            raise MalcomError(f"The model has no layer of feature maps named {name!r}. {advice}")
         return self.all_taps[name]
 
     def answer(self, model: nn.Module, images: Tensor) -> Tensor:
@@ -220,16 +211,13 @@ class _Runner:
         self.layout = torch.channels_last if tuned else torch.contiguous_format
         with exclusive(network.device):
             self.template = network.placement.copy(network.model)
-        self.release_at_end(self.template)
+        weakref.finalize(self, release, self.template)
         paths = [tap.path for tap in network.taps] + ([network.last_linear[0]] if network.last_linear else [])
         tapped = {_module(self.template, path) for path in paths}
         if tuned:
             with network.placement.running():
                 tune(self.template, tapped)
-        self.idle: list[_TappedCopy] = []
-
-    def release_at_end(self, copy: nn.Module) -> None:
-        weakref.finalize(self, release, copy)
+        self.idle: list[nn.Module] = []
 
     def __call__(self, batch: Tensor) -> Captured:
         placement = self.network.placement
@@ -237,8 +225,8 @@ class _Runner:
             try:
                 copy = self.idle.pop()
             except IndexError:
-                copy = _TappedCopy(private_copy(self.template), self.network)
-                self.release_at_end(copy.model)
+                copy = private_copy(self.template)
+                weakref.finalize(self, release, copy)
             # A copy, since the model may write into its input. The host does not wait for a CUDA card.
             images = batch.to(
                 placement.device,
@@ -248,59 +236,53 @@ class _Runner:
                 memory_format=self.layout,
             )
             try:
-                return copy.run(images)
+                return _capture(self.network, copy, images)
             finally:
                 self.idle.append(copy)
 
 
-class _TappedCopy:
-    def __init__(self, model: nn.Module, network: Network) -> None:
-        self.model = model
-        self.network = network
-        self.calls: Counter[Tap] = Counter()
-        self.maps: dict[Tap, Tensor] = {}
+def _capture(network: Network, copy: nn.Module, images: Tensor) -> Captured:
+    """Run a private `copy` of the network's model, with hooks that are removed afterwards."""
+    kept: dict[Tap, Tensor] = {}
+    linear_inputs: list[Tensor] = []
+
+    def keep_maps(tap: Tap, tensor: Tensor) -> None:
+        maps = tap.as_maps(tensor)
+        # Always a new tensor: an in-place ReLU or += may follow.
+        kept[tap] = maps.relu().float() if tap.relu else maps.to(torch.float32, copy=True)
+
+    def keep_linear_input(inputs: tuple, output: Any) -> None:
+        linear_inputs.append(dequantized(inputs[0]).to(torch.float32, copy=True))
+
+    with ExitStack() as hooks:
         for tap in network.taps:
-            _module(model, tap.path).register_forward_hook(partial(self.keep, tap))
-        self.linear_inputs: list[Tensor] = []
+            hooks.enter_context(tap.hook(copy, keep_maps))
         if network.last_linear:
-            _module(model, network.last_linear[0]).register_forward_hook(self.keep_linear_input)
-
-    def keep_linear_input(self, module: nn.Module, inputs: Any, output: Any) -> None:
-        self.linear_inputs.append(dequantized(inputs[0]).to(torch.float32, copy=True))
-
-    def keep(self, tap: Tap, module: nn.Module, inputs: Any, output: Any) -> None:
-        self.calls[tap] += 1
-        if self.calls[tap] == tap.call_number and (maps := tap.maps_in(output)) is not None:
-            # Always a new tensor: an in-place ReLU or += may follow.
-            self.maps[tap] = maps.relu().float() if tap.relu else maps.to(torch.float32, copy=True)
-
-    def run(self, images: Tensor) -> Captured:
-        network, count = self.network, len(images)
-        self.calls.clear()
-        self.maps.clear()
-        self.linear_inputs.clear()
+            hooks.enter_context(on_call(copy, *network.last_linear, keep_linear_input))
         try:
-            rows = network.answer(self.model, images)
+            rows = network.answer(copy, images)
             embedding = rows if network.output_is_embedding else None
             if network.last_linear:
-                embedding = self.linear_inputs[network.last_linear[1] - 1].reshape(count, -1)
+                embedding = linear_inputs[0].reshape(len(images), -1)
         except Exception as error:  # The user's forward() may raise anything.
-            self.maps.clear()  # A smaller batch may need their room.
+            kept.clear()  # A smaller batch may need their memory.
             raise model_failure(images, error) from error
-        maps = [self.take(tap, count) for tap in network.taps]
-        return Captured(None if network.headless else as_logits(rows), maps, embedding)
+    maps = [_checked(network, tap, kept.pop(tap, None), len(images)) for tap in network.taps]
+    return Captured(None if network.headless else as_logits(rows), maps, embedding)
 
-    def take(self, tap: Tap, count: int) -> Tensor:
-        layer, maps = tap.layer, self.maps.pop(tap, None)
-        if maps is None:
-            raise MalcomError(f"The layer {layer.name!r} gave no feature maps for these images.")
-        expected = (count, layer.channels, layer.height, layer.width)
-        if maps.shape != expected:
-            raise MalcomError(
-                f"The layer {layer.name!r} gave maps of shape {tuple(maps.shape)}, not {expected}. "
-                f"Images must be {'×'.join(map(str, self.network.image_shape))}, as those it was set up with."
-            )
-        return maps if maps.is_contiguous(memory_format=torch.channels_last) else maps.contiguous()
+
+def _checked(network: Network, tap: Tap, maps: Tensor | None, count: int) -> Tensor:
+    """The `maps` of `count` images, contiguous, if they have the shape that `tap` was set up with."""
+    layer = tap.layer
+    if maps is None:
+        raise MalcomError(f"The layer {layer.name!r} gave no feature maps for these images.")
+    expected = (count, layer.channels, layer.height, layer.width)
+    if maps.shape != expected:
+        raise MalcomError(
+            f"The layer {layer.name!r} gave maps of shape {tuple(maps.shape)}, not {expected}. "
+            f"Images must be {'×'.join(map(str, network.image_shape))}, as those it was set up with."
+        )
+    return maps if maps.is_contiguous(memory_format=torch.channels_last) else maps.contiguous()
 
 
 class _RecoveredLogits(TorchFunctionMode):

@@ -20,7 +20,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from malcom.networks.copies import private_copy, unwrap
-from malcom.networks.legacy import ForeignObjectError, read_legacy
+from malcom.networks.legacy import read_legacy
 from malcom.networks.survey import tensors_in
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
@@ -32,7 +32,7 @@ _WRAPPERS = ("state_dict", "model_state_dict", "model", "net", "network", "model
 _PREFIXES = ("module.", "model.", "net.", "_orig_mod.")
 COUNTER = "num_batches_tracked"  # Plays no part in eval mode, and old checkpoints lack it.
 _SAVE_WEIGHTS = 'torch.save(model.state_dict(), "weights.pt")'
-_NAME_IT = 'Name the network that was trained, or build it yourself: architecture = "net.py:build"'
+_ADVICE = 'Name the network that was trained, or build it yourself: architecture = "net.py:build"'
 _LOAD_LOCK = threading.Lock()  # torch's list of admitted classes is global.
 
 
@@ -60,7 +60,7 @@ def read_weights(path: Path, *, finite: bool = True) -> StateDict:
 
 
 def fill(
-    model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str, advice: str = _NAME_IT
+    model: nn.Module, weights: Mapping[str, Tensor], what: str, architecture: str, advice: str = _ADVICE
 ) -> None:
     """Load all of `weights` into all of `model`, or raise a `MalcomError` that says how the two differ.
 
@@ -228,26 +228,20 @@ def _unpickle(path: Path, zipped: bool) -> Any:
                 return torch.load(file, map_location="cpu", weights_only=True)
     except MalcomError:
         raise
-    except ForeignObjectError as error:
-        raise MalcomError(_why_refused(path, str(error))) from error
     except Exception as error:  # A damaged pickle raises almost anything.
         raise MalcomError(_why_unreadable(path, str(error))) from error
 
 
-def _why_refused(path: Path, kind: str) -> str:
-    load = f'torch.load({path.name!r}, map_location="cpu", weights_only=False)'
-    return (
-        f"{path} holds a whole pickled model or another Python object ({kind}), and opening that could run "
-        "any code. If you trust it, save the weights alone, where its classes can be imported: "
-        f'torch.save({load}.state_dict(), "weights.pt") for a model, or '
-        f'torch.save({load}["state_dict"], "weights.pt") for a training checkpoint.'
-    )
-
-
 def _why_unreadable(path: Path, message: str) -> str:
-    """Word the cause from torch's `message`, since torch raises one type for every cause."""
+    """Explain an unpickler's `message`. torch raises one type of error for every cause."""
     if refused := re.search(r"GLOBAL (\S+)|but got <class '(\S+)'>", message):
-        return _why_refused(path, refused[1] or refused[2])
+        load = f'torch.load({path.name!r}, map_location="cpu", weights_only=False)'
+        return (
+            f"{path} holds a whole pickled model or another Python object ({refused[1] or refused[2]}), and "
+            "opening that could run any code. If you trust it, save the weights alone, where its classes can "
+            f'be imported: torch.save({load}.state_dict(), "weights.pt") for a model, or '
+            f'torch.save({load}["state_dict"], "weights.pt") for a training checkpoint.'
+        )
     if "Unsupported operand" in message:
         return f"{path} is pickled in a way that cannot be read safely. Save it again: {_SAVE_WEIGHTS}"
     return f"{path} is cut off, damaged or no PyTorch checkpoint. Copy it again, or save it: {_SAVE_WEIGHTS}"

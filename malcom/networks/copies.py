@@ -3,12 +3,14 @@
 import functools
 from collections import OrderedDict
 from collections.abc import Callable
+from itertools import count
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.hooks import RemovableHandle
 
 from malcom.support.errors import MalcomError
 
@@ -99,6 +101,17 @@ def _normalize_each_alone(norm: nn.Module, batch: Tensor) -> Tensor:
             "torch.optim.swa_utils.update_bn(loader, model)"
         )
     return torch.cat([type(norm).forward(norm, image) for image in batch.split(1)])
+
+
+def on_call(copy: nn.Module, path: str, number: int, hook: Callable[[tuple, Any], Any]) -> RemovableHandle:
+    """Give `hook` the inputs and output of call `number` (from 1) of the module `path` in a private `copy`.
+
+    As with any forward hook, a result other than None replaces the output.
+    """
+    calls = count(1)
+    return copy.get_submodule(path).register_forward_hook(
+        lambda _, inputs, output: hook(inputs, output) if next(calls) == number else None
+    )
 
 
 def release(copy: nn.Module) -> None:

@@ -63,7 +63,8 @@ def load(name: str, folder: Path, revision: str | None, confine: Path | None) ->
     except MalcomError:
         raise
     except Exception as error:  # transformers raises many kinds on a file that it cannot read.
-        raise MalcomError(f"hf:{name} cannot be loaded ({_cause(error)}).") from error
+        cause = str(error).strip().partition("\n")[0]
+        raise MalcomError(f"hf:{name} cannot be loaded ({type(error).__name__}: {cause}).") from error
 
 
 def _fetch(name: str, revision: str | None) -> Path:
@@ -152,9 +153,7 @@ def _model_class(name: str, path: Path) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False, local_files_only=True)
     saved_as = (config.architectures or [""])[0]
     model_class = None
-    if "ForImageClassification" in saved_as or saved_as.endswith(
-        ("VisionModel", "VisionModelWithProjection")
-    ):
+    if re.search("ForImageClassification|VisionModel(WithProjection)?$", saved_as):
         model_class = getattr(transformers, saved_as, None)
     elif kind in _IMAGE_ENCODERS:
         model_class = getattr(transformers, _IMAGE_ENCODERS[kind])
@@ -213,8 +212,8 @@ def _from_folder(name: str, path: Path, revision: str | None) -> LoadedModel:
         model.register_forward_pre_hook(_allow_any_size, with_kwargs=True)
     classes = _classes(config) if "ForImageClassification" in model_class.__name__ else None
     preprocessing = _preprocessing(path, config)
-    is_unlike = "mean" in preprocessing and "size" not in preprocessing
-    why = f"The resizing of hf:{name}'s image processor cannot be repeated here. " if is_unlike else ""
+    cannot_resize = "mean" in preprocessing and "size" not in preprocessing
+    why = f"The resizing of hf:{name}'s image processor cannot be repeated here. " if cannot_resize else ""
     return LoadedModel(model.float().eval(), classes, preprocessing, revision, why_no_preprocessing=why)
 
 
@@ -265,8 +264,3 @@ def _quiet() -> Iterator[None]:
         logging.set_verbosity(level)
         if bars:
             logging.enable_progress_bar()
-
-
-def _cause(error: Exception) -> str:
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"

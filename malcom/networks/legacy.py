@@ -36,10 +36,6 @@ _PLAIN_DATA = {
 }
 
 
-class ForeignObjectError(pickle.UnpicklingError):
-    """The file names a class or function that is neither weights nor plain data. The message is its name."""
-
-
 def read_legacy(file: BinaryIO, plain_data: Collection[str]) -> Any:
     """The file's dicts, lists and tensors, on the CPU. Nothing that the file names is imported or called.
 
@@ -49,7 +45,8 @@ def read_legacy(file: BinaryIO, plain_data: Collection[str]) -> Any:
             they would build is replaced by an empty placeholder.
 
     Raises:
-        ForeignObjectError: If the file names anything else. A damaged file raises almost anything.
+        pickle.UnpicklingError: If the file names anything else, worded as by torch's own safe unpickler.
+            A damaged file raises almost anything.
     """
     storages: dict[str, Tensor] = {}
 
@@ -119,7 +116,7 @@ class _Unpickler(pickle._Unpickler):
             return _Placeholder
         if not self._file.read(1):
             raise pickle.UnpicklingError("The file ends within a name.")
-        raise ForeignObjectError(full_name)
+        raise pickle.UnpicklingError(f"Unsupported global: GLOBAL {full_name}")
 
     def persistent_load(self, pid: Any) -> Tensor:
         """A storage as a flat tensor, which is filled once the pickles are read."""

@@ -14,17 +14,10 @@ import torch
 from torch import nn
 
 from malcom.data.preprocessing import Preprocessing, checked_settings
-from malcom.networks import architectures, hugging_face
+from malcom.networks import architectures, fine_tuned, hugging_face
 from malcom.networks.checkpoints import StateDict, fill, read_weights, saved_weight
 from malcom.networks.copies import unwrap
-from malcom.networks.fine_tuned import (
-    ACTIVATIONS,
-    INPUT_CHOICES,
-    adopt_head,
-    guess_activation,
-    guess_input,
-    misfits,
-)
+from malcom.networks.fine_tuned import ACTIVATIONS, INPUT_CHOICES
 from malcom.networks.loaded import LoadedModel, distinct_names
 from malcom.networks.placement import place
 from malcom.networks.processors import same_preprocessing
@@ -117,7 +110,9 @@ def load_model(
             f"{architecture} brings its own weights. Save a model that you fine-tuned with "
             'model.save_pretrained("my-model"), and write architecture = "hf:my-model".'
         )
-    tensors = None if weights is None else _with_current_names(read_weights(weights), library)
+    tensors = None if weights is None else read_weights(weights)
+    if tensors and library == "torchvision":
+        tensors = _for_torchvision(name, tensors)
 
     # Seeded, so that whatever a builder leaves random is the same in every process.
     with _BUILD_LOCK, torch.random.fork_rng(devices=[]):
@@ -135,8 +130,6 @@ def load_model(
         else:
             loaded = LoadedModel(architectures.build_for(architecture, tensors))
     if tensors is not None:
-        if library == "torchvision" and _is_detector(name):
-            tensors = {key: tensor for key, tensor in tensors.items() if "backbone." in key} or tensors
         fill(loaded.model, tensors, str(weights), architecture)
     loaded.model.eval()
     return loaded
@@ -200,9 +193,9 @@ def _for_checkpoint(architecture: str, tensors: StateDict, size: Size | None) ->
     create, size = _for_image_size(library, name, create, tensors, size)
     model = _sized_for(tensors, create)
     _resize_input(model, tensors)
-    guesses = [guess_input(model)] if rescales and not inputs else []
-    if (head := adopt_head(model, tensors, *activations)) and not activations:
-        guesses.append(guess_activation(model, head))
+    guesses = [fine_tuned.guess_input(model)] if rescales and not inputs else []
+    if (head := fine_tuned.adopt_head(model, tensors, *activations)) and not activations:
+        guesses.append(fine_tuned.guess_activation(model, head))
     return LoadedModel(model, size=size, guesses=tuple(guesses))
 
 
@@ -227,12 +220,12 @@ def _for_image_size(
         keyword = "img_size" if library == "timm" else "image_size" if name[0] == "v" else "input_size"
         return partial(create, **{keyword: size[0] if keyword == "image_size" else size})
 
-    differing = misfits(create(), tensors)
+    differing = fine_tuned.misfits(create(), tensors)
     counts = {usual: len(differing)}
     for size in dict.fromkeys([stated or usual, *_sizes_that_explain(differing, usual[0])]):
         if size != usual:
             with suppress(Exception):  # Each architecture has its own way to refuse a size.
-                counts[size] = len(misfits(builder(size)(), tensors))
+                counts[size] = len(fine_tuned.misfits(builder(size)(), tensors))
     best = min(counts, key=lambda size: (counts[size], size != stated))
     return (create, None) if best == usual else (builder(best), best)
 
@@ -375,10 +368,13 @@ def _resize_input(model: nn.Module, tensors: StateDict) -> None:
         stem.weight = nn.Parameter(torch.zeros(stem.out_channels, stem.in_channels, *stem.kernel_size))
 
 
-def _with_current_names(tensors: StateDict, library: str) -> StateDict:
-    """torchvision's published DenseNets still say `norm.1` for `norm1`, and old pyramids lack a `.0`."""
-    if library != "torchvision":
-        return tensors
+def _for_torchvision(model_name: str, tensors: StateDict) -> StateDict:
+    """The tensors under torchvision's current names; of an object detector, only the backbone's.
+
+    Its published DenseNets still say `norm.1` for `norm1`, and old feature pyramids lack a `.0`.
+    """
+    if _is_detector(model_name):
+        tensors = {name: tensor for name, tensor in tensors.items() if "backbone." in name} or tensors
     renamings = {
         r"(denselayer\d+\.(?:norm|conv))\.([12])": r"\1\2",
         r"(fpn\.(?:inner|layer)_blocks\.\d+)\.(weight|bias)": r"\1.0.\2",

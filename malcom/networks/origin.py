@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
@@ -13,7 +14,7 @@ from malcom.support.paths import assets_folder
 
 @dataclass(frozen=True)
 class Origin:
-    """What `load_model` needs to build a network again."""
+    """The arguments with which `load_model` builds a network again."""
 
     architecture: str
     folder: Path
@@ -26,15 +27,7 @@ class Origin:
 
     def load(self, allow_code: bool, confine: Path | None = None) -> LoadedModel:
         """Build the network and load its weights. `allow_code` and `confine` go to `load_model`."""
-        return load_model(
-            self.architecture,
-            self.weights,
-            folder=self.folder,
-            allow_code=allow_code,
-            revision=self.revision,
-            confine=confine,
-            size=self.size,
-        )
+        return load_model(**vars(self), allow_code=allow_code, confine=confine)
 
     def pinned(self, loaded: LoadedModel) -> "Origin":
         """Return this origin, fixed to the revision and size of the model `loaded`."""
@@ -99,13 +92,10 @@ class Origin:
             places = list(_places(record["weights"], beside))
             files = [*places, beside / PureWindowsPath(places[-1]).name]
         size = tuple(record["size"]) if "size" in record else None
-        origins = list(
-            dict.fromkeys(
-                cls(record["architecture"], folder, file, record.get("revision"), size)
-                for folder in folders
-                for file in files
-            )
-        )
+        origins = [
+            cls(record["architecture"], folder, file, record.get("revision"), size)
+            for folder, file in product(folders, files)
+        ]
         present = {
             (each.weights, each.code_file, each.model_folder): each
             for each in origins
@@ -120,7 +110,7 @@ def _describe(path: Path, beside: Path | None) -> dict[str, str]:
     path, home = path.resolve(), Path.home().resolve()
     if path.is_relative_to(assets_folder()):
         return {"built_in": path.relative_to(assets_folder()).as_posix()}
-    # From outside the home folder, the way to a file within it would spell out the home folder's path.
+    # From outside the home folder, a relative path into it would spell out the home folder's path.
     if path.is_relative_to(home) and not (beside and beside.resolve().is_relative_to(home)):
         return {"home": path.relative_to(home).as_posix()}
     if beside is None or path.anchor != beside.resolve().anchor:

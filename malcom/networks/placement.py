@@ -50,19 +50,17 @@ class Placement:
     @contextmanager
     def running(self) -> Iterator[None]:
         """No gradients and no reduced precision, whatever the caller has switched on."""
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False), exclusive(self.device):
-            if self.device.type != "cuda":
-                yield
-                return
-            with _ACCELERATOR_LOCK, _without_tf32():  # One pass at a time: the TF32 switches are global.
-                yield
+        no_tf32 = _without_tf32() if self.device.type == "cuda" else nullcontext()
+        no_autocast = torch.autocast(self.device.type, enabled=False)
+        with torch.no_grad(), no_autocast, exclusive(self.device), no_tf32:
+            yield
 
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """TF32 keeps 10 bits of each number, which flips far more symbols than float32's noise does."""
     cudnn: Any = torch.backends.cudnn
-    with ExitStack() as restore:
+    with _ACCELERATOR_LOCK, ExitStack() as restore:  # One pass at a time: the switches are global.
         # torch has older and newer switches, and raises where it reads a mix, as in `cudnn.flags`. The older
         # ones set both kinds, so they go first. Reading them fails if the user has mixed the two already.
         has_newer = hasattr(torch.backends, "fp32_precision")

@@ -67,9 +67,8 @@ def _ramps(width: int) -> np.ndarray:
     """
     ramps = np.mgrid[0 : 255 : _HEIGHT * 1j, 0 : 255 : width * 1j]
     across = np.sin(np.arange(width) / 9.0), np.sin(np.arange(_HEIGHT) / 9.0)[:, None]
-    return np.stack([ramp * _SPAN + 4 + 3 * wave for ramp, wave in zip(ramps, across, strict=True)]).astype(
-        np.uint8
-    )
+    dithered = [ramp * _SPAN + 4 + 3 * wave for ramp, wave in zip(ramps, across, strict=True)]
+    return np.stack(dithered).astype(np.uint8)
 
 
 def _resized_side(transform: Transform, values: Mapping[str, Any], axis: int) -> int:

@@ -13,11 +13,12 @@ from torch.ao.nn import quantized
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from malcom.networks.copies import private_copy
+from malcom.networks.copies import on_call, private_copy
 from malcom.networks.grids import CellTracer, Grid, holds_activations
 from malcom.support.errors import MalcomError
 
-Size = tuple[int, int]
+Size = tuple[int, ...]
+"""A map's (height, width)."""
 
 _AVERAGES = {"adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "mean", "amax", "sum"}
 _SLIDING_WINDOWS = {"conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"}
@@ -39,7 +40,7 @@ class Call:
     number: int  # 1 for the module's first call in a pass.
     parent: "Call | None"
     sizes: set[Size] = field(default_factory=set)  # Of the maps that went in, arose inside and came out.
-    shape: tuple[int, int, int] | None = None  # (C, H, W), if it returned a feature map.
+    shape: tuple[int, ...] = ()  # (C, H, W), if it returned a feature map.
     pooled: bool = False  # Made from maps' averages alone, as in a squeeze-and-excitation block.
     bare_relu: bool = False  # `F.relu`, which has no module to tap, was applied to its result.
     grid: Grid | None = None  # How that map lies in its tensor, unless as (N, C, H, W).
@@ -49,15 +50,20 @@ class Call:
     adds_shortcut: bool = False  # Its own `forward` adds two maps, as a residual block's does.
     gave_several: bool = False  # It returned more maps than this one, the first.
 
+    @property
+    def size(self) -> Size:
+        """The size of the map that it returned."""
+        return self.shape[1:]
+
 
 @dataclass(frozen=True)
 class FinalOutput:
     """The model's row of numbers for an image: its logits, or else its embedding."""
 
     position: int  # Among `tensors_in(output)`.
-    is_probabilities: bool
-    is_class_scores: bool
-    last_linear: tuple[str, int] | None  # The path and call number of the last linear layer that took a row.
+    is_probabilities: bool = False
+    is_class_scores: bool = False
+    last_linear: tuple[str, int] | None = None  # The path and call of the last linear layer that took a row.
     is_map: bool = False  # It is a whole map, of which the class token or the mean is the row.
     grid: Grid | None = None
 
@@ -68,17 +74,17 @@ class FinalOutput:
         return (self.grid.as_maps(tensor) if self.grid else tensor).mean((2, 3)) if self.is_map else tensor
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
     """What one pass showed of a model."""
 
-    calls: list[Call]  # Those that returned a feature map, in the order in which they returned.
-    call_counts: Counter[str]
-    window_sizes: set[Size]  # Sizes that convolutions and pooling gave: other 4-D tensors are no pictures.
-    steps: int  # The operations of the whole pass.
-    attends: bool
-    has_tokens: bool  # It is a transformer, whose blocks' outputs are maps with their channels last.
-    output: FinalOutput | None  # None if it returns no row, map or tokens for an image: boxes, say.
+    calls: list[Call] = field(default_factory=list)  # Those that returned a feature map, as they returned.
+    call_counts: Counter[str] = field(default_factory=Counter)
+    window_sizes: set[Size] = field(default_factory=set)  # The sizes that convolutions and pooling gave.
+    steps: int = 0  # The operations of the whole pass.
+    attends: bool = False
+    has_tokens: bool = False  # It is a transformer, whose blocks' outputs are maps with their channels last.
+    output: FinalOutput | None = None  # None if it returns no row, map or tokens for an image: boxes, say.
 
 
 def tensors_in(value: Any, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -138,12 +144,8 @@ class _Watcher(TorchFunctionMode):
         self.cells = CellTracer(example)
         self.returned_by = WeakIdKeyDictionary()
         self.open_calls: list[Call] = []
-        self.calls: list[Call] = []
-        self.call_counts: Counter[str] = Counter()
-        self.window_sizes: set[Size] = set()
         self.image_size = example.shape[2:]
-        self.steps = 0
-        self.attends = False
+        self.found = Survey()
 
     def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -169,22 +171,22 @@ class _Watcher(TorchFunctionMode):
 
         moved = result.ndim == 4 and any(lineage.channels_moved for lineage in lineages)
         if result.ndim == 4 and all(tensor.ndim != 4 for tensor in inputs):  # Reshaped, as after attention.
-            moved = result.shape[2:] not in {*self.window_sizes, self.image_size, (1, 1)}
+            moved = result.shape[2:] not in {*self.found.window_sizes, self.image_size, (1, 1)}
         if operation == "permute" and result.ndim == 4:
             order = tuple(settings[0]) if len(settings) == 1 else settings
             moved = order[1] % 4 != (3 if moved else 1) and order[3] % 4 == 1
         if operation in _SLIDING_WINDOWS and result.ndim == 4:
             moved = False
-            self.window_sizes.add((result.shape[2], result.shape[3]))
+            self.found.window_sizes.add(result.shape[2:])
         halves = operation == "avg_pool2d" and inputs[0].shape[-1] < 4  # As between a DenseNet's stages.
         averages = operation in _AVERAGES and result.shape[2:].numel() == 1 and not halves
         pooled = averages or all(lineage.pooled for lineage in lineages)
         if operation in _RESHAPES and lineages[0].operation in TO_PROBABILITIES:
             operation = lineages[0].operation
-        self.steps += 1
-        self.attends |= operation in _ATTENTION or (operation == "softmax" and not _is_row(result))
+        self.found.steps += 1
+        self.found.attends |= operation in _ATTENTION or (operation == "softmax" and not _is_row(result))
         self.lineages[result] = _Lineage(
-            self.steps, operation, moved, pooled, *self.head_state(operation, inputs, result)
+            self.found.steps, operation, moved, pooled, *self.head_state(operation, inputs, result)
         )
 
     def head_state(
@@ -218,17 +220,16 @@ class _Watcher(TorchFunctionMode):
 
     def watch(self, path: str, module: nn.Module) -> None:
         def enter(_: nn.Module, inputs: Any) -> None:
-            self.call_counts[path] += 1
-            call = Call(
-                path, module, self.call_counts[path], self.open_calls[-1] if self.open_calls else None
-            )
+            self.found.call_counts[path] += 1
+            parent = self.open_calls[-1] if self.open_calls else None
+            call = Call(path, module, self.found.call_counts[path], parent)
             if (maps := self.feature_map(inputs)) is not None:
-                call.sizes.add((maps.shape[2], maps.shape[3]))
+                call.sizes.add(maps.shape[2:])
             self.open_calls.append(call)
 
         def leave(_: nn.Module, inputs: Any, output: Any) -> None:
             call = self.open_calls.pop()
-            call.steps, call.gave_several = self.steps, len(all_maps(output)) > 1
+            call.steps, call.gave_several = self.found.steps, len(all_maps(output)) > 1
             if _is_linear(module) and inputs and isinstance(output, Tensor) and output in self.lineages:
                 lineage = self.lineages[output]
                 self.lineages[output] = replace(
@@ -236,19 +237,19 @@ class _Watcher(TorchFunctionMode):
                     last_linear=(path, call.number) if _is_row(inputs[0]) else None,
                     class_maps=output.ndim == 4 and module.bias is not None and not lineage.pooled,
                 )
-            maps, found = self.feature_map(output), self.channels_last_map(output)
+            maps, tokens = self.feature_map(output), self.channels_last_map(output)
             is_picture = maps is not None and self.cells.has_channels_first(maps)
-            if found and not is_picture:
-                call.position, tensor, call.grid = found
+            if tokens and not is_picture:
+                call.position, tensor, call.grid = tokens
                 call.shape = (tensor.shape[-1], call.grid.height, call.grid.width)
-                self.calls.append(call)
+                self.found.calls.append(call)
             elif maps is not None:
                 call.is_picture = is_picture
-                call.shape = (maps.shape[1], maps.shape[2], maps.shape[3])
+                call.shape = tuple(maps.shape[1:])
                 call.pooled = self.lineages.get(maps, _Lineage()).pooled
-                call.sizes.add(call.shape[1:])
+                call.sizes.add(call.size)
                 self.returned_by[maps] = call
-                self.calls.append(call)
+                self.found.calls.append(call)
             if call.parent:
                 call.parent.sizes |= call.sizes
 
@@ -256,31 +257,26 @@ class _Watcher(TorchFunctionMode):
         module.register_forward_hook(leave)
 
     def find_output(self, output: Any) -> FinalOutput | None:
-        """Of several rows of numbers, the one so named, or else the last that a linear layer gave."""
+        """Of several rows of numbers, the one named `logits`, or else the last that a linear layer gave."""
         if any("box" in key and tensor.ndim == 3 for key, tensor in tensors_in(output)):
             return None
-        ranked = []
+        rows = {}
         for position, (key, tensor) in enumerate(tensors_in(output)):
             if tensor.is_floating_point() and tensor.shape[2:].numel() == 1:
                 lineage = self.lineages.get(tensor, _Lineage())
-                rank = (
-                    key in ("logits", "logit"),
-                    tensor.numel() > 1,
-                    lineage.operation == "linear",
-                    lineage.step,
-                )
-                squashed = lineage.operation in TO_PROBABILITIES
+                named_logits, squashed = key in ("logits", "logit"), lineage.operation in TO_PROBABILITIES
                 named_otherwise = any(word in key for word in ("embed", "feature", "pooler"))
-                is_scores = rank[0] or squashed or (lineage.scores and not named_otherwise)
-                ranked.append(
-                    (rank, position, FinalOutput(position, squashed, is_scores, lineage.last_linear))
-                )
-        if not ranked and (found := self.channels_last_map(output)):
-            return FinalOutput(found[0], False, False, None, is_map=True, grid=found[2])
+                is_scores = named_logits or squashed or (lineage.scores and not named_otherwise)
+                rank = named_logits, tensor.numel() > 1, lineage.operation == "linear", lineage.step, position
+                rows[rank] = FinalOutput(position, squashed, is_scores, lineage.last_linear)
+        if rows:
+            return rows[max(rows)]
+        if tokens := self.channels_last_map(output):
+            return FinalOutput(tokens[0], is_map=True, grid=tokens[2])
         for position, (_, tensor) in enumerate(tensors_in(output)):
-            if not ranked and tensor is self.feature_map(output):
-                return FinalOutput(position, False, False, None, is_map=True)
-        return max(ranked)[2] if ranked else None
+            if tensor is self.feature_map(output):
+                return FinalOutput(position, is_map=True)
+        return None
 
 
 def survey(copy: nn.Module, example: Tensor) -> Survey:
@@ -301,30 +297,22 @@ def survey(copy: nn.Module, example: Tensor) -> Survey:
             watcher.watch(path, module)
     with watcher:
         output = copy(example)
-    final = watcher.find_output(output)
+    found, final = watcher.found, watcher.find_output(output)
     with suppress(Exception):  # Some models take one image at a time.
-        batched, answers = _run_two(unwatched, two, watcher.calls)
-        watcher.calls = batched or watcher.calls
+        batched, answers = _run_two(unwatched, two, found.calls)
+        found.calls = batched or found.calls
         if final and answers[final.position].numel() != 2 * _tensor_at(output, final.position).numel():
             final = None  # It returns a result for each image, as detectors do.
-    if not watcher.calls:
+    if not found.calls:
         raise MalcomError(
             "The model has no feature maps: none of its layers returns a tensor of shape (images, channels, "
             "height, width). MALCOM reads the maps of a convolutional network or a vision transformer."
         )
-    blocks = [call.grid for call in watcher.calls if call.grid and call.adds_shortcut]
-    has_tokens = any(watcher.attends or grid.tokens for grid in blocks)
-    for call in watcher.calls:
+    blocks = [call.grid for call in found.calls if call.grid and call.adds_shortcut]
+    has_tokens = any(found.attends or grid.tokens for grid in blocks)
+    for call in found.calls:
         call.is_picture |= not has_tokens  # A CNN's maps count even where their cells were lost.
-    return Survey(
-        watcher.calls,
-        watcher.call_counts,
-        watcher.window_sizes,
-        watcher.steps,
-        watcher.attends,
-        has_tokens,
-        final,
-    )
+    return replace(found, has_tokens=has_tokens, output=final)
 
 
 def _tensor_at(value: Any, position: int) -> Tensor:
@@ -337,16 +325,14 @@ def _run_two(copy: nn.Module, images: Tensor, calls: list[Call]) -> tuple[list[C
     Returns:
         Those of `calls` that give a map for each image, and the tensors that the model returned.
     """
-    by_place, counts, batched = {(call.path, call.number): call for call in calls}, Counter[str](), set()
+    batched = set()
 
-    def leave(path: str, _: nn.Module, inputs: Any, output: Any) -> None:
-        counts[path] += 1
-        if (call := by_place.get((path, counts[path]))) and call.shape:
-            maps = call.grid.as_maps(_tensor_at(output, call.position)) if call.grid else first_map(output)
-            if maps is not None and maps.shape == (2, *call.shape):
-                batched.add(call)
+    def check(call: Call, inputs: tuple, output: Any) -> None:
+        maps = call.grid.as_maps(_tensor_at(output, call.position)) if call.grid else first_map(output)
+        if maps is not None and maps.shape == (2, *call.shape):
+            batched.add(call)
 
-    for path in {call.path for call in calls}:
-        copy.get_submodule(path).register_forward_hook(partial(leave, path))
+    for call in calls:
+        on_call(copy, call.path, call.number, partial(check, call))
     answers = [tensor for _, tensor in tensors_in(copy(images))]
     return [call for call in calls if call in batched], answers

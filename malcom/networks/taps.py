@@ -1,16 +1,18 @@
 """Where feature maps are read: the places a model offers, their names, and the automatic choice."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
+from malcom.networks.copies import on_call
 from malcom.networks.grids import Grid
 from malcom.networks.placement import place
-from malcom.networks.survey import Call, Size, Survey, all_maps, tensors_in
+from malcom.networks.survey import Call, Survey, all_maps, tensors_in
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.table import Layer
@@ -30,19 +32,19 @@ class Tap:
     grid: Grid | None = None
     position: int = 0
 
-    def tensor_in(self, output: Any) -> Tensor | None:
-        """Return the tensor in the module's `output` that holds the maps, or None."""
-        tensors = [tensor for _, tensor in tensors_in(output)] if self.grid else all_maps(output)
-        return dequantized(tensors[self.position]) if self.position < len(tensors) else None
+    def hook(self, copy: nn.Module, take: Callable[["Tap", Tensor], object]) -> RemovableHandle:
+        """In the next pass of a private `copy`, give `take` this tap and the tensor that holds its maps."""
+
+        def returned(inputs: tuple, output: Any) -> None:
+            tensors = [tensor for _, tensor in tensors_in(output)] if self.grid else all_maps(output)
+            if self.position < len(tensors):
+                take(self, dequantized(tensors[self.position]))
+
+        return on_call(copy, self.path, self.call_number, returned)
 
     def as_maps(self, tensor: Tensor) -> Tensor:
-        """Return a view (N, C, H, W) of that `tensor`, or of its gradient."""
+        """Return a view (N, C, H, W) of that `tensor` or of its gradient, before any ReLU."""
         return self.grid.as_maps(tensor) if self.grid else tensor
-
-    def maps_in(self, output: Any) -> Tensor | None:
-        """Return a view (N, C, H, W) of the maps in the module's `output`, before any ReLU; or None."""
-        tensor = self.tensor_in(output)
-        return None if tensor is None else self.as_maps(tensor)
 
 
 def dequantized(tensor: Tensor) -> Tensor:
@@ -132,24 +134,18 @@ def _name(survey: Survey, call: Call, relu: bool) -> str:
 def _taps(survey: Survey, calls: Iterable[Call]) -> dict[str, Tap]:
     taps = {}
     for call in calls:
-        assert call.shape is not None
         for relu in (False, True) if call.bare_relu else (False,):
             name = _name(survey, call, relu)
             taps[name] = Tap(Layer(name, *call.shape), call.path, call.number, relu, call.grid, call.position)
     return taps
 
 
-def _size(call: Call) -> Size:
-    assert call.shape is not None
-    return call.shape[1:]
-
-
 def _opens_next_stage(call: Call) -> bool:
     """Whether the map arises inside a block that then shrinks it, like a bottleneck's first convolution."""
     block = call.parent
     while block is not None:
-        shrinks = block.shape and not block.grid and _size(block) != _size(call)
-        if shrinks and len(block.sizes - {(1, 1), _size(block)}) == 1:
+        shrinks = block.shape and not block.grid and block.size != call.size
+        if shrinks and len(block.sizes - {(1, 1), block.size}) == 1:
             return True
         block = block.parent
     return False
@@ -161,13 +157,11 @@ def _stage_ends(survey: Survey) -> list[Call]:
     calls = [
         call
         for call in channels_first
-        if _size(call) in survey.window_sizes
-        and not call.pooled
-        and not isinstance(call.module, _NO_STAGE_END)
+        if call.size in survey.window_sizes and not call.pooled and not isinstance(call.module, _NO_STAGE_END)
     ] or channels_first
-    ends = {_size(call): call for call in calls}
-    ends |= {_size(call): call for call in calls if call is calls[-1] or not _opens_next_stage(call)}
-    return [call for call in calls if ends[_size(call)] is call][-MAX_AUTOMATIC_TAPS:]
+    ends = {call.size: call for call in calls}
+    ends |= {call.size: call for call in calls if call is calls[-1] or not _opens_next_stage(call)}
+    return [call for call in calls if ends[call.size] is call][-MAX_AUTOMATIC_TAPS:]
 
 
 def _spread_blocks(survey: Survey) -> list[Call]:
@@ -180,7 +174,7 @@ def _spread_blocks(survey: Survey) -> list[Call]:
     if len(blocks) < 2 and len(norms) > 3:  # One `forward` adds all the shortcuts, so no module is a block.
         blocks = norms
     blocks = blocks or calls
-    chosen = set({_size(block): number for number, block in enumerate(blocks)}.values())
+    chosen = set({block.size: number for number, block in enumerate(blocks)}.values())
     if len(chosen) < 3:
         chosen |= {max(round(len(blocks) * third / 3) - 1, 0) for third in range(3)}
     *earlier, last = (blocks[number] for number in sorted(chosen))
@@ -189,12 +183,8 @@ def _spread_blocks(survey: Survey) -> list[Call]:
     return [*earlier, final][-MAX_AUTOMATIC_TAPS:]
 
 
-def no_such_layer(name: str, known: list[str]) -> MalcomError:
-    """Return the error for a layer `name` that is not among those `known`."""
-    return MalcomError(f"The model has no layer of feature maps named {name!r}. {_advice(str(name), known)}")
-
-
-def _advice(name: str, known: list[str]) -> str:
+def suggest_layers(name: str, known: list[str]) -> str:
+    """Return a sentence that offers layers among those `known`, in place of the unknown `name`."""
     near = difflib.get_close_matches(name, known, n=5, cutoff=0.5)
     return f"Did you mean {', '.join(near)}?" if near else f"Its last layers are {', '.join(known[-5:])}."
 
@@ -205,7 +195,7 @@ def _why_no_tap(name: str, known: list[str], survey: Survey) -> str:
             f"The layer {name!r} is called {survey.call_counts[name]} times for each image. "
             f"Say which call: {', '.join(calls)}."
         )
-    advice = _advice(name, known)
+    advice = suggest_layers(name, known)
     if name in survey.call_counts:
         return f"The layer {name!r} gives no feature map of channels × height × width. {advice}"
     return f"The model runs no layer named {name!r}. {advice}"

@@ -3,7 +3,6 @@
 The copy that runs here is never tuned, so it has every layer that the model has.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from malcom.networks.capture import Network
-from malcom.networks.copies import release
+from malcom.networks.copies import on_call, release
 from malcom.networks.placement import model_failure
 from malcom.networks.taps import Tap
 
@@ -33,12 +32,9 @@ def visit_layers(
 
     `layout` is that of the images in memory; by default the network's fastest.
     """
-
-    def look(tap: Tap, tensor: Tensor) -> None:
-        visit(tap, _maps(tap, tensor))
-
     with _working_copy(network, images, layout=layout) as (model, batch):
-        _hook(model, network.all_taps.values(), look)
+        for tap in network.all_taps.values():
+            tap.hook(model, lambda tap, tensor: visit(tap, _maps(tap, tensor)))
         return network.answer(model, batch).cpu()
 
 
@@ -63,14 +59,16 @@ def peak_gradients(network: Network, images: Tensor, tap: Tap, channel: int) -> 
 def gradient_times_maps(
     network: Network, image: Tensor, target: Callable[[Tensor], Tensor]
 ) -> dict[str, Tensor]:
-    """Split a number that `target` computes from the output (1, E) for one `image` (1, C, H, W).
+    """Attribute to the maps a number that `target` computes from the output (1, E) for `image` (1, C, H, W).
 
     Returns:
         For each tapped layer, its maps times that number's gradient, (C, h, w).
     """
     kept: dict[Tap, Tensor] = {}
     with _working_copy(network, image, gradients=True) as (model, batch):
-        _hook(model, network.taps, kept.__setitem__, protect=True)
+        for tap in network.taps:
+            tap.hook(model, kept.__setitem__)
+            on_call(model, tap.path, tap.call_number, _copy_output)
         value = target(network.answer(model, batch.requires_grad_().clone()))
         return {
             tap.layer.name: (_maps(tap, tensor.detach()) * tap.as_maps(gradient))[0].cpu()
@@ -111,31 +109,17 @@ def _working_copy(
     with torch.inference_mode(False), placement.running(), torch.set_grad_enabled(gradients):
         model = placement.copy(network.model, detach=True)
         try:
-            yield (
-                model,
-                images.detach().to(placement.device, placement.dtype, copy=True, memory_format=layout),
-            )
+            batch = images.detach().to(placement.device, placement.dtype, copy=True, memory_format=layout)
+            yield model, batch
         except Exception as error:  # The user's forward() may raise anything.
             raise model_failure(images, error) from error
         finally:
             release(model)
 
 
-def _hook(model: nn.Module, taps: Iterable[Tap], take: Visit, protect: bool = False) -> None:
-    """`take` gets each tap's tensor as its module returned it. To `protect` that, the model gets a copy."""
-    by_path, calls = defaultdict(list), Counter[str]()
-    for tap in taps:
-        by_path[tap.path].append(tap)
-
-    def returned(path: str, module: nn.Module, inputs: Any, output: Any) -> Any:
-        calls[path] += 1
-        for tap in by_path[path]:
-            if tap.call_number == calls[path] and (tensor := tap.tensor_in(output)) is not None:
-                take(tap, tensor)
-        return output.clone() if protect and isinstance(output, Tensor) else None
-
-    for path in by_path:
-        model.get_submodule(path).register_forward_hook(partial(returned, path))
+def _copy_output(inputs: tuple, output: Any) -> Any:
+    """A hook that passes on a copy, so that a later in-place ReLU cannot change the tapped tensor."""
+    return output.clone() if isinstance(output, Tensor) else output
 
 
 def _maps(tap: Tap, tensor: Tensor) -> Tensor:
@@ -147,7 +131,7 @@ def _run_up_to(tap: Tap, model: nn.Module, batch: Tensor) -> Tensor:
     def finish(_: Tap, tensor: Tensor) -> None:
         raise _Finished(_maps(tap, tensor))
 
-    _hook(model, [tap], finish)
+    tap.hook(model, finish)
     try:
         model(batch)
     except _Finished as finished:

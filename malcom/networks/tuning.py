@@ -115,17 +115,16 @@ def _can_pack(weight: Tensor) -> bool:
     return is_usual and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
 
 
-def _can_fold(conv: Any, norm: Any, is_plain: IsPlain) -> bool:
+def _are_plain(conv: Any, norm: Any, is_plain: IsPlain) -> bool:
     return is_plain(conv, nn.Conv2d) and is_plain(norm, nn.BatchNorm2d)
 
 
 def _tune_sequence(sequence: Any, is_plain: IsPlain) -> None:
     children = list(sequence)
     steps: dict[int, Step | None] = {}  # In place of the child at that position; None skips it.
-    for position, (conv, norm, after) in enumerate(
-        zip(children, children[1:], [*children[2:], None], strict=False)
-    ):
-        if _can_fold(conv, norm, is_plain):
+    triples = zip(children, children[1:], [*children[2:], None], strict=False)
+    for position, (conv, norm, after) in enumerate(triples):
+        if _are_plain(conv, norm, is_plain):
             steps |= {position: _convolution(conv, norm), position + 1: None}
             if is_plain(after, nn.ReLU):
                 steps[position + 2] = torch.relu_
@@ -143,7 +142,7 @@ def _tune_sequence(sequence: Any, is_plain: IsPlain) -> None:
 def _fold_numbered_norms(block: nn.Module, is_plain: IsPlain) -> None:
     for number in (1, 2, 3):
         conv, norm = getattr(block, f"conv{number}", None), getattr(block, f"bn{number}", None)
-        if _can_fold(conv, norm, is_plain):
+        if _are_plain(conv, norm, is_plain):
             folded = nn.Module()
             folded.forward = _convolution(conv, norm)
             block.add_module(f"conv{number}", folded)
@@ -151,7 +150,7 @@ def _fold_numbered_norms(block: nn.Module, is_plain: IsPlain) -> None:
 
 
 def _tune_basic_block(block: Any, is_plain: IsPlain) -> None:
-    if not (_can_fold(block.conv1, block.bn1, is_plain) and _can_fold(block.conv2, block.bn2, is_plain)):
+    if not (_are_plain(block.conv1, block.bn1, is_plain) and _are_plain(block.conv2, block.bn2, is_plain)):
         return
     first, second = _convolution(block.conv1, block.bn1), _convolution(block.conv2, block.bn2)
     _replace_forward(block, lambda self, x: second(first(x).relu_()).add_(self.shortcut(x)).relu_())
@@ -160,11 +159,7 @@ def _tune_basic_block(block: Any, is_plain: IsPlain) -> None:
 def _tune_transition(transition: Any, is_plain: IsPlain) -> None:
     """Averaging and a 1×1 convolution commute, and in this order there is a quarter as much to convolve."""
     conv = transition.conv1
-    if (
-        is_plain(conv, nn.Conv2d)
-        and is_plain(transition.bn1, nn.BatchNorm2d)
-        and conv.kernel_size == conv.stride == (1, 1)
-    ):
+    if _are_plain(conv, transition.bn1, is_plain) and conv.kernel_size == conv.stride == (1, 1):
         convolve = _convolution(conv)
         _replace_forward(transition, lambda self, x: convolve(functional.avg_pool2d(self.bn1(x).relu_(), 2)))
 
@@ -173,8 +168,8 @@ def _tune_dense_block(block: Any, is_plain: IsPlain) -> None:
     """Each layer writes its channels into one array, in place of copying all before them again."""
     if not is_plain(block.layer, nn.Sequential) or not all(
         is_plain(layer, DenseLayer)
-        and _can_fold(layer.conv1, layer.bn2, is_plain)
-        and _can_fold(layer.conv2, layer.bn1, is_plain)
+        and _are_plain(layer.conv1, layer.bn2, is_plain)
+        and _are_plain(layer.conv2, layer.bn1, is_plain)
         for layer in block.layer
     ):
         return

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from malcom.networks.capture import Network, resolve_device
+from malcom.networks.capture import Network
+from malcom.networks.placement import resolve_device
 from malcom.support.errors import MalcomError, MalcomWarning
 
 IMAGES = torch.randn(6, 3, 8, 8, generator=torch.Generator().manual_seed(0))
