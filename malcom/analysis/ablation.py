@@ -164,7 +164,7 @@ def _prepared(
             progress(prefix + what, done, total)
 
         variants = [pair.variant(**each.changes) for each in changed[start : start + step]]
-        prepare_together([pair, *variants], _sets(ood), report)  # all but the first wait on disk
+        prepare_together([pair, *variants], _sets(ood), report)  # the variants' tables stay on disk
         for each in changed[start : start + step]:
             yield each, variants.pop(0)
     yield from ((each, pair) for each in wanted if not each.changes)

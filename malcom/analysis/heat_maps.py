@@ -1,4 +1,4 @@
-"""A detector's heat, laid on the picture as the user took it."""
+"""A detector's heat map, laid over the original picture."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,11 +18,11 @@ MAX_SIDE = 1024
 MIN_SIDE = 224
 """Smaller pictures are enlarged by a whole factor, so that an outline is thinner than their pixels."""
 RAMP = {0.8: (255, 235, 90, 0), 1.1: (255, 210, 40, 95), 1.8: (250, 100, 20, 125), 3.0: (215, 0, 60, 135)}
-"""The overlay's red, green, blue and opacity at each warmth. At 1, normal images end."""
+"""The overlay's red, green, blue and opacity at each warmth. Normal images seldom pass 1."""
 OUTLINE = (0, 230, 255)
 HATCH_PIXELS = 6
 CLOSE_UP = 2.5
-"""A close-up is this many times as wide as its place."""
+"""A close-up is this many times as wide as the box that it shows."""
 
 Box = tuple[float, float, float, float]
 """(top, left, bottom, right), with a picture from 0 to 1 on both axes."""

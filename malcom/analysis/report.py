@@ -20,7 +20,7 @@ from malcom.scorers.registry import Choice
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress, silent
-from malcom.support.tables import as_text
+from malcom.support.tables import as_csv, as_text
 
 KEYS = ["detector", "ood"]
 
@@ -93,6 +93,10 @@ class Report:
         parts += [_listed("Failed", list(self.failures.values())), _listed("Notes", notes)]
         return "\n\n".join(filter(None, parts))
 
+    def to_csv(self) -> str:
+        """Return every image's scores as CSV."""
+        return as_csv(tables.scores(self.pair, self.detectors.values()))
+
     def _with_intervals(self) -> pd.DataFrame:
         return self.results.merge(tables.metrics(self.standings)[[*KEYS, "auroc_low", "auroc_high"]])
 
@@ -163,9 +167,8 @@ def make_report(
     """
     pair = pair.variant(detectors=detectors)
     pair.prepare([], progress)  # the references are drawn from the fitting images, so those must be known
-    references = list(dict.fromkeys([pair.tables.reference_index, *pair.tables.draw_references(repeats)]))[
-        :repeats
-    ]
+    drawn = [pair.tables.reference_index, *pair.tables.draw_references(repeats)]
+    references = list(dict.fromkeys(drawn))[:repeats]
     variants = [pair, *(pair.variant(reference=index) for index in references[1:])]
     prepare_together(variants, progress=progress)
     judging.accuracy(pair)

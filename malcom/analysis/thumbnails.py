@@ -24,13 +24,20 @@ def png_url(pixels: np.ndarray) -> str:
 
 @lru_cache(maxsize=16)  # most clicks leave most of a page's pictures as they were
 def _png_url(content: bytes, shape: tuple[int, ...]) -> str:
-    pixels = np.frombuffer(content, np.uint8).reshape(shape)
-    image = Image.fromarray(pixels[..., 0] if pixels.ndim == 3 and pixels.shape[2] == 1 else pixels)
+    image = _as_image(np.frombuffer(content, np.uint8).reshape(shape))
     if image.mode == "RGB" and (colours := image.getcolors(256)):
         image = image.quantize(len(colours), dither=Image.Dither.NONE)  # a third of the bytes
+    return _data_url(image, "png", compress_level=3)
+
+
+def _as_image(pixels: np.ndarray) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _data_url(image: Image.Image, kind: str, **options: int) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "PNG", compress_level=3)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def is_photograph(pixels: np.ndarray) -> bool:
@@ -42,11 +49,7 @@ def picture_url(pixels: np.ndarray) -> str:
     """Return a data URL of `pixels` (H, W, 1 or 3): a JPEG for a photograph, and otherwise a PNG."""
     if not is_photograph(pixels):
         return png_url(pixels)
-    buffer, values = io.BytesIO(), as_bytes(pixels)
-    Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values).save(
-        buffer, "JPEG", quality=92, subsampling=0
-    )
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+    return _data_url(_as_image(as_bytes(pixels)), "jpeg", quality=92, subsampling=0)
 
 
 def shrink(images: np.ndarray, side: int) -> np.ndarray:

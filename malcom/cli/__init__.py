@@ -11,10 +11,10 @@ from malcom.cli.launcher import serve
 from malcom.support.errors import MalcomError
 from malcom.support.terminal import plain_warnings, print_note, print_result
 
-HOMES = {"detectors": "malcom.cli.detectors:list_detectors", "score": "malcom.cli.score:score"}
-"""The commands that are not in `commands`, whose imports they should not wait for."""
+LIGHT_COMMANDS = {"detectors": "malcom.cli.detectors:list_detectors", "score": "malcom.cli.score:score"}
+"""Commands that have their own module, so that they start without the imports of `commands`."""
 GROUPS = {"video": "malcom.video.cli:main", "federate": "malcom.cli.federate:main"}
-"""The commands that have commands of their own."""
+"""Commands that have subcommands."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,20 +40,13 @@ def _run(words: list[str]) -> int:
     if words and words[0] in GROUPS:
         return resolve_name(GROUPS[words[0]])(words[1:])
     options = parse(words)
-    if options.command == "dashboard":
-        if options.detectors is not None:
+    if (name := vars(options).pop("command")) == "dashboard":
+        if (detectors := vars(options).pop("detectors")) is not None:
             from malcom.cli.detectors import register_named
 
-            register_named(options.detectors)
-        serve(
-            options.pairs,
-            host=options.host,
-            port=options.port,
-            read_only=options.read_only,
-            open_browser=not options.no_browser,
-            device=options.device,
-        )
+            register_named(detectors)
+        serve(**vars(options))
         return 0
-    command, out = HOMES.get(options.command, f"malcom.cli.commands:{options.command}"), sys.stdout
+    command, out = LIGHT_COMMANDS.get(name, f"malcom.cli.commands:{name}"), sys.stdout
     with redirect_stdout(sys.stderr):  # a network's own code may print
         return resolve_name(command)(options, out)

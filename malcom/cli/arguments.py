@@ -35,7 +35,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="default: 127.0.0.1, this computer only")
     add("--read-only", action="store_true", help="for a classroom: visitors start no long job")
     add("--detectors", metavar="a,b", help=f"offer these too: {DETECTORS_HELP}")
-    add("--no-browser", action="store_true", help="only print the address")
+    add("--no-browser", dest="open_browser", action="store_false", help="only print the address")
 
     add = command("evaluate", "compare the detectors on a pair's OOD sets", _pair, _network)
     add("--detectors", metavar="a,b", help=f"{DETECTORS_HELP}; default: eight, and the pair's")

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from malcom.analysis import checkpoint_diff, tables
+from malcom.analysis import checkpoint_diff
+from malcom.analysis.checkpoint_diff import diff_json, diff_text
 from malcom.analysis.latex import report_latex
 from malcom.analysis.report import Report, make_report, no_threshold_note
 from malcom.cli import sharing
 from malcom.cli.detectors import choose, choose_one
-from malcom.cli.diff import diff_json, diff_text
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
@@ -28,8 +28,10 @@ from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
 from malcom.support.storage import atomic_write
-from malcom.support.tables import as_csv
 from malcom.support.terminal import print_note, print_result, progress_bars
+
+ReportFile = tuple[Path, outputs.Kind, Callable[[Report], str]]
+"""A file's path and kind, and what makes its text."""
 
 
 def evaluate(options: Namespace, out: TextIO) -> int:
@@ -42,14 +44,14 @@ def evaluate(options: Namespace, out: TextIO) -> int:
         judging.check_applies(pair, next(iter(detectors.values())))
     files = _files(pair, options, outputs.scores_of([*registry.names(), *detectors]))
     _check_outputs(pair, *((path, kind) for path, kind, _ in files))
-    _tell("error", failures)  # before the long work, for a user who would rather mend them first
+    _print_each("error", failures)  # before the long work, for a user who would rather mend them first
     names = [*IN_DISTRIBUTION, *pair.ood_sets]
     _fetch(pair, names, options.download)
     print_note(pair.roles.summary())
     with progress_bars() as progress:
         report = make_report(pair, list(detectors.values()), options.repeats, progress)
-    _tell("note", report.left_out)
-    _tell("error", report.failures)
+    _print_each("note", report.left_out)
+    _print_each("error", report.failures)
     report = replace(report, failures=failures | report.failures)
     if not report.detectors and not report.failures:
         raise MalcomError("None of the detectors applies to this pair.")
@@ -149,16 +151,10 @@ def _open(options: Namespace, limit: int | None = None, finds_defects: bool = Fa
     )
 
 
-def _files(
-    pair: Pair, options: Namespace, scores: outputs.Kind
-) -> list[tuple[Path, outputs.Kind, Callable[[Report], str]]]:
-    """The files that `evaluate` is asked for: the path and kind of each, and what makes its text."""
-    files: list[tuple[Path, outputs.Kind, Callable[[Report], str]]] = [
-        (
-            options.scores,
-            scores,
-            lambda report: as_csv(tables.scores(report.pair, report.detectors.values())),
-        ),
+def _files(pair: Pair, options: Namespace, scores: outputs.Kind) -> list[ReportFile]:
+    """The files that `evaluate` is asked for."""
+    files: list[ReportFile] = [
+        (options.scores, scores, Report.to_csv),
         (options.latex, outputs.LATEX, report_latex),
     ]
     if options.plots:
@@ -168,7 +164,7 @@ def _files(
     return [file for file in files if file[0]]
 
 
-def _tell(kind: str, sentences: Mapping[str, str]) -> None:
+def _print_each(kind: str, sentences: Mapping[str, str]) -> None:
     for sentence in sentences.values():
         print_note(f"{kind}: {sentence}")
 

@@ -58,11 +58,6 @@ class Tally:
         self.scores[indices], self.flagged[indices] = verdicts["score"], verdicts["ood"]
         self.predictions[indices] = [sys.intern(str(each)) for each in verdicts["prediction"]]
 
-    def skip(self, why: str) -> None:
-        """Count an image that has no row, and tell the user `why`."""
-        self.skipped += 1
-        warn(f"Skipped: {why}")
-
 
 class ResultsFile:
     """Rows of verdicts at `path`, in the order of the images. Earlier rows stay until there are new ones."""

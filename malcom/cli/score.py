@@ -53,11 +53,10 @@ def score(options: Namespace, out: TextIO) -> int:
             not_seen.update(cropped)
             if file:
                 file.add(indices, verdicts)
-            elif (
-                not _print(verdicts, cropped, out, options.csv, len(verdicts) == tally.rows)
-                and not options.maps
-            ):
-                return 1 if tally.skipped else 0  # nobody reads on, and there is no file to save
+                continue
+            has_reader = _print(verdicts, cropped, out, options.csv, is_first=len(verdicts) == tally.rows)
+            if not has_reader and not options.maps:
+                return 1 if tally.skipped else 0  # the pipe is closed, and there is no file to save
     if not tally.rows:
         raise MalcomError("No image could be read.")
     warn(about_crop(not_seen.elements()))
@@ -121,8 +120,8 @@ def _verdicts(
     with progress_bars() as progress, numpy_on_one_core():
         progress("Scoring", tally.rows, len(images))
         for table in extractor.pieces(source.at(wanted)):
-            for why in table.skipped:
-                tally.skip(why)
+            tally.skipped += len(table.skipped)
+            warn(*(f"Skipped: {why}" for why in table.skipped))
             if len(table):
                 verdicts = file_verdicts(extractor, calibrated, images, table)
                 tally.add(table.indices, verdicts, calibrated.was_fitted_on(table))

@@ -1,1 +1,1 @@
-"""What every room uses: errors, progress, storage, the cache and text formats. No images, and no torch."""
+"""Shared by all subpackages: errors, progress, storage, the cache and text formats. No images or torch."""

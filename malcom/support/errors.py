@@ -6,7 +6,7 @@ class MalcomError(ValueError):
 
 
 class MalcomWarning(UserWarning):
-    """The work went on, but its result deserves a second look."""
+    """The work went on, but its result should be checked."""
 
 
 class NotFittedError(MalcomError):

@@ -18,7 +18,7 @@ _receiver: ContextVar[Callable[[str], None] | None] = ContextVar("receiver", def
 
 
 class Detail(str):
-    """A note that needs no action. It goes into reports, and is no `MalcomWarning`."""
+    """A note that needs no action. It goes into reports, and raises no `MalcomWarning`."""
 
 
 class Urgent(str):

@@ -74,12 +74,10 @@ def check_replaceable(path: Path, kind: Kind | None = None) -> None:
         )
 
 
-def check_outputs(*results: tuple[Path | None, Kind | None]) -> None:
-    """Before the long work, refuse `results` that cannot be written. A path of None is passed over."""
+def check_outputs(*results: tuple[Path, Kind | None]) -> None:
+    """Before the long work, refuse `results` that cannot be written."""
     targets: list[Path] = []
     for path, kind in results:
-        if path is None:
-            continue
         target = Path(os.path.realpath(path))
         try:
             check_replaceable(path, kind)

@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -48,20 +48,16 @@ def progress_bars() -> Iterator[Progress]:
 
     def report(what: str, done: int, total: int) -> None:
         if what not in bars:
-            for finished in bars.values():
-                finished.close()
+            shown.close()
             bars.clear()
-            bars[what] = tqdm(desc=what, total=total, unit="", leave=False, disable=None)
+            bars[what] = shown.enter_context(tqdm(desc=what, total=total, unit="", leave=False, disable=None))
             if bars[what].disable:
                 print_note(what)
         bars[what].total = total
         bars[what].update(done - bars[what].n)
 
-    try:
+    with ExitStack() as shown:
         yield report
-    finally:
-        for bar in bars.values():
-            bar.close()
 
 
 @contextmanager
