@@ -131,13 +131,13 @@ def test_threads_share_a_memory_budget(tmp_path, write_files, pixels, colour, mo
     monkeypatch.setattr(decoding.DECODING, "limit", room_for * 32 * 32 * decoding.PIXEL_BYTES)
     places = threading.Semaphore(most)
 
-    def fit_image(self, image):
+    def fit_displayed(self, image):
         assert places.acquire(blocking=False)
         time.sleep(0.02)
         places.release()
         return np.asarray(image)
 
-    monkeypatch.setattr(Preprocessing, "fit_image", fit_image)
+    monkeypatch.setattr(Preprocessing, "fit_displayed", fit_displayed)
     with ThreadPoolExecutor(6) as pool:
         assert [batch.skipped for batch in pool.map(lambda _: images.read([0], colour), range(6))] == [[]] * 6
 
