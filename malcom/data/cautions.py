@@ -86,15 +86,10 @@ def about_ignored(source: str, ignored: Counter[str]) -> list[str]:
     """Return a warning if `source` has files that are not read. `ignored` counts them by kind."""
     if not ignored:
         return []
-    kinds = [
-        f"{count:,} {kind or 'without a suffix'}" for kind, count in ignored.most_common(MAX_KINDS_NAMED)
-    ]
+    kinds = [f"{n:,} {kind or 'without a suffix'}" for kind, n in ignored.most_common(MAX_KINDS_NAMED)]
     listed = ", ".join(kinds + ["and others"] * (len(ignored) > MAX_KINDS_NAMED))
-    advice = (
-        DICOM_ADVICE
-        if any(DICOM in kind for kind in ignored)
-        else "Save any images among them as PNG or TIFF."
-    )
+    has_dicom = any(DICOM in kind for kind in ignored)
+    advice = DICOM_ADVICE if has_dicom else "Save any images among them as PNG or TIFF."
     return [
         f"Files in {source} are ignored, as they are not image files that can be read: {listed}. {advice}"
     ]

@@ -14,7 +14,7 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet
-from malcom.data.splits import choose_split
+from malcom.data.splits import files_of_split
 from malcom.support.errors import MalcomError
 from malcom.table import NO_LABEL
 
@@ -36,7 +36,7 @@ def open_batch(path: Path, confine: Path | None = None) -> ArraySet:
 def open_batch_folder(folder: Path, split: str | None, confine: Path | None = None) -> ArraySet:
     """Open the batches of `split` in a CIFAR `folder` as one set. Files must lie inside `confine`."""
     names = batch_names(path.name for path in folder.iterdir() if path.is_file())
-    return _join(_of_split(names, split, folder), _reader(folder, confine), str(folder))
+    return _join(files_of_split(names, split, folder, "train"), _reader(folder, confine), str(folder))
 
 
 def open_batch_archive(path: Path, split: str | None) -> ArraySet | None:
@@ -50,16 +50,7 @@ def open_batch_archive(path: Path, split: str | None) -> ArraySet | None:
             if member.isfile() and (BATCH_NAME.fullmatch(name) or name in NAME_FILES):
                 contents[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
     names = batch_names(contents)
-    return _join(_of_split(names, split, path), contents.get, str(path)) if names else None
-
-
-def _of_split(names: list[str], split: str | None, source: Path) -> list[str]:
-    if split == "all":
-        return names
-    groups: dict[str, list[str]] = {}
-    for name in names:
-        groups.setdefault("test" if name.startswith("test") else "train", []).append(name)
-    return choose_split(groups, split, source)
+    return _join(files_of_split(names, split, path, "train"), contents.get, str(path)) if names else None
 
 
 def _reader(folder: Path, confine: Path | None) -> Callable[[str], bytes | None]:

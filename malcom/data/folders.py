@@ -87,11 +87,11 @@ class FileSet(EncodedSet):
         batch = super()._read(indices, preprocessing)
         for index in batch.indices.tolist():  # afterwards, so that a change while reading is seen too
             if self._hashed_states[index, 0] != UNHASHED:
-                check_unchanged(Path(self._root, self._names[index]), tuple(self._hashed_states[index]))
+                check_unchanged(self.path(index), tuple(self._hashed_states[index]))
         return batch
 
     def _open(self, index: int) -> nullcontext[Path]:
-        path = Path(self._root, self._names[index])
+        path = self.path(index)
         if self._names[index].endswith("/"):
             raise MalcomError(
                 f"The folder {self.location(index)} cannot be read, so its images are left out. "
@@ -130,16 +130,16 @@ def list_folder(root: Path, confine: Path | None = None, split: str | None = Non
     once for each split: `train/` may consist of links into another folder.
     """
     files, empty = [], []
-    pending: list[tuple[str, str, tuple[str, ...]]] = [("", str(root), ())]
-    linked: list[tuple[str, str, tuple[str, ...]]] = []
+    # A heap of (is a link, name, path, real paths of its ancestors), so that links come last.
+    pending: list[tuple[bool, str, str, tuple[str, ...]]] = [(False, "", str(root), ())]
     listed = set()
-    while pending or linked:
-        prefix, folder, ancestors = pending.pop() if pending else heapq.heappop(linked)
-        real = os.path.realpath(folder)
+    while pending:
+        _, prefix, folder, ancestors = heapq.heappop(pending)
+        if (real := os.path.realpath(folder)) in ancestors:
+            continue
         within = next(filter(split_of, prefix.split("/")), None)
-        if (visit := (real, split != "all" and within)) in listed or real in ancestors:
-            if real not in ancestors:
-                empty.append(prefix[:-1])  # If it is a class, it keeps its number.
+        if (visit := (real, split != "all" and within)) in listed:
+            empty.append(prefix[:-1])  # If it is a class, it keeps its number.
             continue
         listed.add(visit)
         try:
@@ -157,13 +157,11 @@ def list_folder(root: Path, confine: Path | None = None, split: str | None = Non
             is_link = entry.is_symlink()
             if is_link:
                 check_inside(entry.path, confine)
-            if not (os.path.isdir(entry.path) if is_link else entry.is_dir()):  # noqa: PTH112
-                files.append(prefix + entry.name)
-            elif is_link:
-                heapq.heappush(linked, (f"{prefix}{entry.name}/", entry.path, (*ancestors, real)))
+            if os.path.isdir(entry.path) if is_link else entry.is_dir():  # noqa: PTH112
+                heapq.heappush(pending, (is_link, f"{prefix}{entry.name}/", entry.path, (*ancestors, real)))
             else:
-                pending.append((f"{prefix}{entry.name}/", entry.path, (*ancestors, real)))
-        limits.check_file_count(len(files) + len(empty) + len(pending) + len(linked), root)
+                files.append(prefix + entry.name)
+        limits.check_file_count(len(files) + len(empty) + len(pending), root)
     return Listing(sorted(files), sorted(empty))
 
 
@@ -188,7 +186,7 @@ def masks_nearby(folder: Path, names: Sequence[str], confine: Path | None) -> Ma
                 places = match_masks(faulty, masks, strict=True)
                 if places and look_like_masks(files := FileSet(home, masks, str(home))):
                     by_name = {paths[path]: own for path, own in places.items()}
-                    return MaskFiles(files, by_name, borrowed=True)
+                    return MaskFiles(files, by_name, external=True)
     return None
 
 
@@ -221,11 +219,10 @@ def count_ignored(names: Iterable[str], used: Sequence[str], root: Path | None =
     counts: Counter[str] = Counter()
     for suffix, found in kinds.items():
         dicom = suffix in (".dcm", ".dicom")
-        if root is not None and not dicom:
-            with suppress(OSError):
-                if (root / found[0]).is_file():
-                    with (root / found[0]).open("rb") as file:
-                        dicom = is_dicom(file.read(START_BYTES))
+        with suppress(OSError):
+            if not dicom and root and (first := root / found[0]).is_file():
+                with first.open("rb") as file:
+                    dicom = is_dicom(file.read(START_BYTES))
         counts[f"{printable(suffix)} ({DICOM})".strip() if dicom else printable(suffix)] = len(found)
     return counts
 
@@ -313,8 +310,8 @@ def _classes(names: list[str], empty_folders: list[str], wrapped: bool, source: 
 
 
 def shared_folder(names: Sequence[str]) -> str:
-    """The path, ending in `/` or empty, of the deepest folder that holds all the sorted `names`."""
-    pairs = zip(names[0].split("/")[:-1], names[-1].split("/")[:-1], strict=False)
+    """The path, ending in `/` or empty, of the deepest folder that holds all the files `names`."""
+    pairs = zip(min(names).split("/")[:-1], max(names).split("/")[:-1], strict=False)
     return "".join(f"{first}/" for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 

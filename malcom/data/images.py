@@ -54,7 +54,7 @@ Encoded = str | Path | bytes | IO[bytes]
 
 
 class Budget:
-    """Lets work start while the bytes that it says it needs add up to at most `limit`."""
+    """Limits the memory that threads reserve at one time to `limit` bytes."""
 
     def __init__(self, limit: int) -> None:
         self.limit, self._reserved = limit, 0
@@ -148,18 +148,17 @@ def image_size(source: Encoded, name: str | None = None, page: int = 0) -> tuple
 
 def image_peak(source: Encoded, page: int = 0) -> Peak | None:
     """Return the brightest value of the file `source`, or None if it has at most 8 bits."""
-    with _opened(source, None, page) as (image, file), ExitStack() as reserved:
-        if _is_deep(image):
-            reserved.enter_context(DECODING.reserve(bytes_needed(image)))
-        if isinstance(image, tiff.Tiff):
-            samples = image.samples()
-        elif depth.is_deep_colour(image):
-            samples = depth.colour_samples(image, file)
-        elif depth.is_deep_grey(image) and not _is_rescaled(image):
-            samples = depth.grey_samples(image)
-        else:
+    with _opened(source, None, page) as (image, file):
+        if not _is_deep(image) or _is_rescaled(image):
             return None
-        peak = Peak.of(samples.values, samples.white)
+        with DECODING.reserve(bytes_needed(image)):
+            if isinstance(image, tiff.Tiff):
+                samples = image.samples()
+            elif depth.is_deep_colour(image):
+                samples = depth.colour_samples(image, file)
+            else:
+                samples = depth.grey_samples(image)
+            peak = Peak.of(samples.values, samples.white)
         return peak if samples.white != 255 and math.isfinite(peak.value) else None
 
 
@@ -225,7 +224,7 @@ def _may_lack_scale(image: Image.Image | tiff.Tiff) -> bool:
     return isinstance(image, tiff.Tiff) or (image.format == "TIFF" and image.mode in ("I", "F"))
 
 
-def _is_rescaled(image: Image.Image) -> bool:
+def _is_rescaled(image: Image.Image | tiff.Tiff) -> bool:
     """Whether this is a PGM file that names its own white, which Pillow moves to 65,535."""
     return any(tile.codec_name.startswith("ppm") for tile in getattr(image, "tile", None) or ())
 
@@ -280,16 +279,14 @@ def _opened(
 ) -> Iterator[tuple[Image.Image | tiff.Tiff, IO[bytes]]]:
     """Read an image's header; whatever goes wrong with it, here or in the block, names the file."""
     name = name or (str(source) if isinstance(source, str | Path) else "The image")
+    source = io.BytesIO(source) if isinstance(source, bytes) else source
     with ExitStack() as stack:
         try:
-            if isinstance(source, str | Path):
-                source = stack.enter_context(Path(source).open("rb"))
+            file = stack.enter_context(Path(source).open("rb")) if isinstance(source, str | Path) else source
         except FileNotFoundError as error:
             raise MalcomError(f"{name} does not exist.") from error
         except (OSError, ValueError) as error:
             raise MalcomError(f"{name} cannot be read: {getattr(error, 'strerror', error)}.") from error
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        assert not isinstance(file, str | Path)
         with _naming(name, file):
             image = _header(file, page)
         limits.check_pixels(image.height, image.width, name)

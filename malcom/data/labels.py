@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,28 +18,6 @@ LABEL_WORDS = (
 )
 Labelling = tuple[np.ndarray | None, tuple[str, ...] | None]
 """An int64 label for each image and the names of the classes; either may be absent."""
-
-
-class Labelled(Protocol):
-    """Images with optional labels and class names, such as an `ImageSet`."""
-
-    labels: np.ndarray | None
-    classes: tuple[str, ...] | None
-
-    def __len__(self) -> int: ...
-
-
-def match_labels(images: Labelled, classes: Sequence[str]) -> np.ndarray:
-    """Return the index in `classes` of each of the `images`, int64 (N,); -1 for no class or another.
-
-    Names match as in `find_classes`. Numbers without names stay as they are.
-    """
-    if images.labels is None:
-        return np.full(len(images), NO_LABEL, np.int64)
-    if images.classes is None:
-        return np.where(images.labels < len(classes), images.labels, NO_LABEL)
-    places = find_classes(images.classes, [str(name) for name in classes])
-    return np.array([*places, NO_LABEL], np.int64)[images.labels]
 
 
 def class_orders(classes: Sequence[str]) -> list[tuple[str, ...]]:

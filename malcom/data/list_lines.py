@@ -35,14 +35,6 @@ MAX_PREAMBLE = 10
 TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
 
 
-class UnclearLabel(MalcomError):
-    """A line names its image clearly, but has several values that could be its label."""
-
-    def __init__(self, message: str, entry: "ListedImage", multi_label: bool) -> None:
-        super().__init__(message)
-        self.entry, self.multi_label = entry, multi_label
-
-
 class Columns(NamedTuple):
     """What a header says. `label`, `split`, `masks` and `status` are places among the `headings`."""
 
@@ -60,11 +52,13 @@ class ListedImage(NamedTuple):
     """One line's cells, as written."""
 
     name: str
-    label: str
+    label: str = ""
     split: str = ""
     multi_label: bool = False
     masks: tuple[str, ...] = ()
     status: str = ""
+    unclear: str = ""
+    """If the line has several values that could be its label, a message that says so."""
 
 
 def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImage]:
@@ -80,15 +74,11 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
             continue
         try:
             if NAMES_IMAGE.search(line):
-                started = True
-                yield _by_columns(raw, columns) if columns else ListedImage(*_by_suffix(line))
+                entry = _by_columns(raw, columns) if columns else _by_suffix(line)
             elif by_id and columns and line not in preamble:
-                started = True
-                if (entry := _by_columns(raw, columns, by_id)).name:
-                    yield entry
+                entry = _by_columns(raw, columns, by_id)
             elif is_bare and not _is_plain_header(line) and (bare := ID_LINE.fullmatch(line)):
-                started = True
-                yield ListedImage(_unquoted(bare[1]), _unquoted(bare[2] or ""))
+                entry = ListedImage(_unquoted(bare[1]), _unquoted(bare[2] or ""))
             elif line in preamble:  # Lists that were joined repeat their header.
                 continue
             elif started or len(preamble) == MAX_PREAMBLE:
@@ -99,11 +89,14 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
                     columns = header
                 elif not _is_plain_header(line):
                     warn(f"{path}, line {number}, names no image file and is passed over: {line[:200]}")
-        except (MalcomError, csv.Error) as error:
-            if isinstance(error, UnclearLabel) and (error.multi_label or not needs_labels):
-                yield error.entry._replace(multi_label=error.multi_label)
                 continue
+            if entry.unclear and needs_labels and not entry.multi_label:
+                raise MalcomError(entry.unclear)
+        except (MalcomError, csv.Error) as error:
             raise MalcomError(f"{path}, line {number}: {error}. The line reads: {line[:200]}") from error
+        started = True
+        if entry.name:
+            yield entry
 
 
 def _is_comment(line: str, folder: Path) -> bool:
@@ -163,30 +156,24 @@ def _by_columns(line: str, columns: Columns, by_id: bool = False) -> ListedImage
         images = [place for place in free if ID_HEADING.fullmatch(columns.headings[place])] or free[:1]
     if any(cells[len(columns.headings) :]) or not images:
         if named == [0, 1] and 0 not in (columns.label, columns.split):
-            name, value = _by_suffix(line.strip())  # a separator within a path that is not in quotes
-            return ListedImage(name, "", value) if columns.split else ListedImage(name, value)
+            entry = _by_suffix(line.strip())  # a separator within a path that is not in quotes
+            return entry._replace(label="", split=entry.label) if columns.split else entry
         raise MalcomError("its cells do not fit the header")
     label = columns.label
     filled: dict[int | None, str] = dict(enumerate(cells))
     status = _status(filled, columns)
+    entry = ListedImage(cells[images[0]], split=filled.get(columns.split, ""), status=status)
     if label is None:
         others = [place for place in named if not PATH_HEADING.fullmatch(columns.headings[place])]
         others = [place for place in others if place not in (images[0], columns.split, *masks)]
         if len(others) > 1:
-            raise UnclearLabel(
-                "which column holds the label is not clear; head it label",
-                ListedImage(cells[images[0]], "", filled.get(columns.split, ""), status=status),
+            return entry._replace(
+                unclear="which column holds the label is not clear; head it label",
                 multi_label=all(filled.get(place, "").lower() in TICKS for place in others),
             )
         label = others[0] if others else None
     files = [_unquoted(name) for place in masks for name in MASK_FILE.findall(filled.get(place, ""))]
-    return ListedImage(
-        cells[images[0]],
-        filled.get(label, ""),
-        filled.get(columns.split, ""),
-        masks=tuple(files),
-        status=status,
-    )
+    return entry._replace(label=filled.get(label, ""), masks=tuple(files))
 
 
 def _status(cells: dict[int | None, str], columns: Columns) -> str:
@@ -201,7 +188,7 @@ def _names_masks(cell: str) -> bool:
     return cell.lower() in NOTHING or bool(MASK_FILE.search(cell))
 
 
-def _by_suffix(line: str) -> tuple[str, str]:
+def _by_suffix(line: str) -> ListedImage:
     """The path is in quotes, or ends with its image suffix; so it may hold spaces and separators."""
     line = line.lstrip(SEPARATORS + " ")
     quoted = QUOTED.match(line)
@@ -221,20 +208,18 @@ def _by_suffix(line: str) -> tuple[str, str]:
     separator = rest[0] if rest and rest[0] in SEPARATORS else None
     rest = rest.strip(SEPARATORS + " \xa0")
     if (quoted := QUOTED.match(rest)) and re.fullmatch(r"(\s+#.*)?", rest[quoted.end() :]):
-        return name, quoted[1].strip()
+        return ListedImage(name, quoted[1].strip())
     label = re.split(r"(?:^|\s)#\s|\s#", rest, maxsplit=1)[0].strip() if "#" in rest else rest
-    if (separator and separator in label) or re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
-        values = [
-            value.strip().lower()
-            for value in label.split(separator if separator and separator in label else None)
-        ]
-        alike = len({bool(NUMBER.fullmatch(value)) for value in values if value}) == 1
-        raise UnclearLabel(
-            "there is more than one value after the path; add a header that names the label column",
-            ListedImage(name, ""),
-            multi_label=alike and not any(value in SPLIT_WORDS for value in values),
-        )
-    return name, label
+    separator = separator if separator and separator in label else None
+    if not separator and not re.fullmatch(r"[-\d.]+(\s+[-\d.]+)+", label):
+        return ListedImage(name, label)
+    values = [value.strip().lower() for value in label.split(separator)]
+    alike = len({bool(NUMBER.fullmatch(value)) for value in values if value}) == 1
+    return ListedImage(
+        name,
+        unclear="there is more than one value after the path; add a header that names the label column",
+        multi_label=alike and not any(value in SPLIT_WORDS for value in values),
+    )
 
 
 def _unquoted(cell: str) -> str:

@@ -32,11 +32,11 @@ class MaskError(MalcomError):
 class MaskFiles:
     """Mask `files`. `places` says which of them belong to an image, by that image's name.
 
-    Masks that are `borrowed` lie outside their images' source. They outline defects, but decide no role.
+    `external` masks lie outside their images' source. They outline defects, but mark no image as faulty.
     """
 
-    def __init__(self, files: EncodedSet, places: Mapping[str, Sequence[int]], borrowed: bool = False):
-        self.files, self.places, self.borrowed = files, places, borrowed
+    def __init__(self, files: EncodedSet, places: Mapping[str, Sequence[int]], external: bool = False):
+        self.files, self.places, self.external = files, places, external
 
     def marks_anything(self, name: str) -> bool:
         """Whether the image `name` has a mask that is not blank. An unreadable mask is not blank."""
@@ -72,7 +72,7 @@ class MaskFiles:
 
     @cached_property
     def _background(self) -> Colour:
-        """Judged from several masks, since one defect may cover most of its picture."""
+        """The usual background colour, judged from several masks: one defect may cover most of a picture."""
         drawn = (values for values in _sample(self.files) if (values != values[0, 0]).any())
         votes = Counter(_border_colours(values).most_common(1)[0][0] for values in drawn)
         # Black is usual, so it wins unless it is rare.
@@ -90,7 +90,7 @@ def look_like_masks(files: EncodedSet) -> bool:
 
 
 def _sample(files: EncodedSet) -> Iterator[np.ndarray]:
-    for index in np.unique(np.linspace(0, len(files) - 1, SAMPLE).astype(int)).tolist():
+    for index in files.spread(SAMPLE).tolist():
         with suppress(MaskError):
             yield _decoded(files, index)[0]
 

@@ -51,8 +51,9 @@ def _unread_file(picture: Any) -> Any:
 def _unchanged_file(picture: Any) -> Path | None:
     """The file of a loaded picture that nobody has drawn on, where Pillow's own pixels would not serve."""
     if images.is_readable_format(picture) and picture.filename:
+        format_ = "JPEG" if picture.format == "MPO" else picture.format
         # The file may be gone or replaced by now. The picture's own pixels are then all there is.
-        with suppress(Exception), Image.open(picture.filename, formats=[_opener(picture)]) as again:
+        with suppress(Exception), Image.open(picture.filename, formats=[format_]) as again:
             again.seek(picture.tell() if picture.format == "TIFF" else 0)
             if images.pillow_decodes_otherwise(again) and again.tell() == picture.tell():
                 with images.DECODING.reserve(images.bytes_needed(again)):
@@ -60,10 +61,6 @@ def _unchanged_file(picture: Any) -> Path | None:
                     if (again.size, again.tobytes()) == (picture.size, picture.tobytes()):
                         return Path(picture.filename)
     return None
-
-
-def _opener(picture: Image.Image) -> str:
-    return "JPEG" if picture.format == "MPO" else str(picture.format)
 
 
 def _own_pixels(picture: Image.Image, name: str, white: float | None) -> Image.Image:

@@ -73,11 +73,7 @@ class Preprocessing:
     legacy: bool = False
 
     def __post_init__(self) -> None:
-        values = {key: getattr(self, key) for key in SETTINGS}
-        for key in ("resize", "white"):
-            if values[key] is None:
-                del values[key]
-        values = checked_settings(values)
+        values = checked_settings(vars(self))
         channels = max(len(values["mean"]), len(values["std"]))
         for key, value in values.items():
             per_channel = key in ("mean", "std")
@@ -107,11 +103,9 @@ class Preprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as JSON holds them."""
-        values = {key: getattr(self, key) for key in FIELDS}
-        for key, default in OMITTED_DEFAULTS.items():
-            if values[key] == default:
-                del values[key]
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
+        items = [(key, getattr(self, key)) for key in FIELDS]
+        kept = [item for item in items if item not in OMITTED_DEFAULTS.items()]
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in kept}
 
     @property
     def channels(self) -> int:
@@ -277,7 +271,7 @@ def checked_settings(values: Mapping[str, Any]) -> dict[str, Any]:
         if len(sides) not in (1, 2) or not all(map(_is_side, sides)):
             raise _refusal("size", f"a whole number from 1 to {MAX_SIDE}, or [height, width]", values)
         checked["size"] = (int(sides[0]), int(sides[-1]))
-    if "resize" in values:
+    if values.get("resize") is not None:
         least = min(checked.get("size", (1,)))
         if not _is_side(values["resize"]) or values["resize"] < least:
             raise _refusal("resize", f"a whole number from {least} to {MAX_SIDE}", values)
@@ -287,8 +281,8 @@ def checked_settings(values: Mapping[str, Any]) -> dict[str, Any]:
             checked[key] = str(values[key]).strip().lower()
             if checked[key] not in choices:
                 raise _refusal(key, f"one of {', '.join(choices)}", values)
-    if "white" in values:
-        if not _is_number(white := values["white"]) or not 0 < white < MAX_WHITE:
+    if (white := values.get("white")) is not None:
+        if not _is_number(white) or not 0 < white < MAX_WHITE:
             raise _refusal("white", "a number above 0, such as 4095 for 12 bits", values)
         checked["white"] = int(white) if white == int(white) else float(white)
     if not isinstance(values.get("bgr", False), bool):

@@ -1,7 +1,6 @@
 """Sets of images that are read a batch at a time."""
 
 import copy
-import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -29,6 +28,7 @@ from malcom.data.locations import printable
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.stored import StoredArray, hash_rows
 from malcom.support.errors import MalcomError
+from malcom.support.memo import Memo
 from malcom.support.storage import digest
 
 Indices = Sequence[int] | np.ndarray
@@ -38,7 +38,7 @@ DEPTH_SAMPLE, WHITE_SAMPLE = 16, 32
 
 
 class Batch(NamedTuple):
-    """What `ImageSet.read` gives."""
+    """The pixels that `ImageSet.read` decoded, and the images that it skipped."""
 
     pixels: np.ndarray
     """(n, H, W, C), one for each of `indices`."""
@@ -109,6 +109,10 @@ class ImageSet(ABC):
         """Return the images at `indices`, in that order, as a set of their own."""
         return _Subset(self, self._checked(indices))
 
+    def spread(self, count: int) -> np.ndarray:
+        """Return the indices of up to `count` images that are evenly spread over the set."""
+        return np.unique(np.linspace(0, len(self) - 1, min(len(self), count)).astype(np.int64))
+
     def owner(self, index: int) -> tuple["ImageSet", int]:
         """The set that an image was first opened in, before any `take` or join, and its index there."""
         return self, index
@@ -133,7 +137,7 @@ class ImageSet(ABC):
 
     def native_size(self) -> tuple[int, int] | None:
         """The typical (height, width) before preprocessing: the commonest in a sample, else the median."""
-        sizes = sorted(self._sizes(self._sample(SIZE_SAMPLE)), key=lambda size: size[0] * size[1])
+        sizes = sorted(self._sizes(self.spread(SIZE_SAMPLE)), key=lambda size: size[0] * size[1])
         if not sizes:
             return None
         commonest, count = Counter(sizes).most_common(1)[0]
@@ -141,7 +145,7 @@ class ImageSet(ABC):
 
     def white(self) -> float | None:
         """The value that is white, judged from a sample; None without deep images, or without one scale."""
-        return find_white(self._peaks(self._sample(WHITE_SAMPLE)))
+        return find_white(self._peaks(self.spread(WHITE_SAMPLE)))
 
     def not_seen(self, index: int, preprocessing: Preprocessing) -> str:
         """Say what `preprocessing` crops from image `index`, as `cautions.not_seen` does; "" if little."""
@@ -156,7 +160,7 @@ class ImageSet(ABC):
         Returns:
             One message for each matter; usually none. A part from `take` gives those of its whole set.
         """
-        peaks = self._peaks(self._sample(DEPTH_SAMPLE))
+        peaks = self._peaks(self.spread(DEPTH_SAMPLE))
         return [
             *cautions.about_ignored(self.source, self.ignored),
             *cautions.about_depth(self.source, peaks, preprocessing.white),
@@ -170,9 +174,6 @@ class ImageSet(ABC):
     def _is_translucent(self) -> bool:
         """Whether a fourth channel that may be another band changes the pixels."""
         return False
-
-    def _sample(self, count: int) -> np.ndarray:
-        return np.unique(np.linspace(0, len(self) - 1, min(len(self), count)).astype(np.int64))
 
     @abstractmethod
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch: ...
@@ -258,7 +259,7 @@ class ArraySet(ImageSet):
     def _is_translucent(self) -> bool:
         if self._layout == "NHW" or self._images.shape[self._layout.index("C")] != 4:
             return False
-        images = (self._channels_last(index) for index in self._sample(SIZE_SAMPLE)[:, None])
+        images = (self._channels_last(index) for index in self.spread(SIZE_SAMPLE)[:, None])
         return any(image[..., 3].min() < self._white * 254.5 / 255 for image in images)
 
     def _hash_images(self) -> str:
@@ -279,8 +280,7 @@ class EncodedSet(ImageSet):
         self._page = 0
         # Noted while decoding, so that asking for a size afterwards opens no file again.
         self._decoded_sizes = np.zeros((count, 2), np.int32)
-        self._sampling = threading.Lock()
-        self._sampled_peaks: list[Peak] | None = None
+        self._peaks_by_page = Memo()
 
     @abstractmethod
     def _open(self, index: int) -> AbstractContextManager[Encoded]:
@@ -301,10 +301,8 @@ class EncodedSet(ImageSet):
 
     def _white_of_set(self) -> float | None:
         """For a `legacy` preprocessing: the scale of most of the files that state none."""
-        with self._sampling:
-            if self._sampled_peaks is None:
-                self._sampled_peaks = self._peaks(self._sample(DEPTH_SAMPLE))
-        guesses = [guess_white(peak.value, peak.is_float) for peak in self._sampled_peaks if not peak.white]
+        peaks = self._peaks_by_page.get(self._page, lambda: self._peaks(self.spread(DEPTH_SAMPLE)))
+        guesses = [guess_white(peak.value, peak.is_float) for peak in peaks if not peak.white]
         return median_high(guesses) if guesses else None
 
     def _peaks(self, indices: np.ndarray) -> list[Peak]:

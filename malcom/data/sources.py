@@ -5,6 +5,7 @@ import os
 import tarfile
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -171,26 +172,25 @@ def _open_tar(path: Path, compressed: bool, split: str | None) -> ImageSet:
 
 def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSet:
     listing = list_folder(path, confine, split)
-    unreadable = [name for name in listing.files if name.endswith("/")]
     images = [name for name in listing.files if is_image_name(name)]
     if shards := [name for name in listing.files if name.lower().endswith(".parquet")]:
         from malcom.data.parquet import has_images, open_shards
 
-        if shards := [name for name in shards if has_images(path / name)]:
-            _check_readable(path, unreadable)
-            if images and split != "all":
-                raise MalcomError(
-                    f"{path} holds both image files, such as {printable(images[0])}, and parquet files of "
-                    f"images, such as {printable(shards[0])}. Name a folder or file of one kind, or move the "
-                    "others out."
-                )
-            if not images:
-                return open_shards(path, shards, split)
-            files = with_pages(_open_image_files(path, listing, split, confine))
-            return JoinedSet([files, open_shards(path, shards, split)], str(path))
-    if images:
+        shards = [name for name in shards if has_images(path / name)]
+    if images and not shards:
         return _open_image_files(path, listing, split, confine)
-    _check_readable(path, unreadable)
+    if unreadable := [name for name in listing.files if name.endswith("/")]:
+        raise MalcomError(f"The folder {path / unreadable[0]} cannot be read. Check its permissions.")
+    if images and split != "all":
+        raise MalcomError(
+            f"{path} holds both image files, such as {printable(images[0])}, and parquet files of images, "
+            f"such as {printable(shards[0])}. Name a folder or file of one kind, or move the others out."
+        )
+    if images:
+        files = with_pages(_open_image_files(path, listing, split, confine))
+        return JoinedSet([files, open_shards(path, shards, split)], str(path))
+    if shards:
+        return open_shards(path, shards, split)
     homes = {(path / name).parent for name in listing.files if cifar.BATCH_NAME.fullmatch(Path(name).name)}
     if len(homes) == 1:
         return cifar.open_batch_folder(homes.pop(), split, confine)
@@ -210,23 +210,15 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
 
 
 def _open_image_files(path: Path, listing: Listing, split: str | None, confine: Path | None) -> FileSet:
-    entries = listing._replace(
-        files=[name for name in listing.files if is_image_name(name) or name[-1] == "/"]
-    )
-    names, labelling, layout = arrange(
-        entries, path, split, False, lambda some: FileSet(path, some, str(path))
-    )
+    images = [name for name in listing.files if is_image_name(name) or name.endswith("/")]
+    open_some = partial(FileSet, path, source=str(path))
+    names, labelling, layout = arrange(listing._replace(files=images), path, split, False, open_some)
     if not layout.masks and split not in ("all", "train", "#train"):
         layout = layout._replace(masks=masks_nearby(path, names, confine))
     files = FileSet(path, names, str(path), *labelling)
     files.layout, files.masks = layout, own_masks(names, layout)
     files.ignored = count_ignored(listing.files, names, path)
     return files
-
-
-def _check_readable(path: Path, unreadable: list[str]) -> None:
-    if unreadable:
-        raise MalcomError(f"The folder {path / unreadable[0]} cannot be read. Check its permissions.")
 
 
 class _Unopened(EncodedSet):

@@ -72,11 +72,14 @@ def check_no_demand(split: str | None, source: object) -> None:
     choose_split({UNNAMED: None}, split, source)
 
 
-def files_of_split(names: list[str], split: str | None, source: object) -> list[str]:
-    """Return those file `names` of `source`, like `data/test-00001.parquet`, that belong to `split`."""
+def files_of_split(names: list[str], split: str | None, source: object, default: str = UNNAMED) -> list[str]:
+    """Return those file `names` of `source`, like `data/test-00001.parquet`, that belong to `split`.
+
+    A file whose name states no split belongs to `default`.
+    """
     groups: dict[str, list[str]] = {}
     for name in names:
         words = reversed(re.findall(r"[a-z0-9]+", name.lower()))
-        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), UNNAMED)
+        group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), default)
         groups.setdefault(group, []).append(name)
     return names if split == "all" else choose_split(groups, split, source)

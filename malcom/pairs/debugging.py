@@ -5,8 +5,6 @@ from numbers import Integral
 import numpy as np
 
 from malcom.features import evidence, peaks
-from malcom.networks.capture import Network
-from malcom.networks.taps import Tap
 from malcom.pairs.tables import Tables
 from malcom.support import cache
 from malcom.support.errors import MalcomError
@@ -39,21 +37,15 @@ def search_patches(tables: Tables, progress: Progress = silent, count: int = KEP
 def top_patches(tables: Tables, layer: str, channel: int, count: int) -> list[peaks.Patch]:
     """Return the `count` top patches of `channel` in `layer`, among the fitting images of `tables`."""
     network = tables.network
-    tap = checked_tap(network, layer, channel)
+    tap = network.tap(layer)
+    if not isinstance(channel, Integral) or not 0 <= channel < tap.layer.channels:
+        raise MalcomError(f"{layer} has channels 0 to {tap.layer.channels - 1}, not {channel!r}.")
     if not isinstance(count, Integral) or count < 1:
         raise MalcomError(f"count must be a whole number, 1 or more, not {count!r}.")
     found = search_patches(tables, count=max(int(count), KEPT))
     best = found["indices"][:count, peaks.peak_column(network, tap, channel)].astype(np.int64)
     patches = peaks.patches(network, tables.source("train", best), tap, channel)
     return sorted(patches, key=lambda patch: -patch.value)
-
-
-def checked_tap(network: Network, layer: str, channel: int) -> Tap:
-    """Return the tap of any `layer` of `network`, if that has this `channel`."""
-    tap = network.tap(layer)
-    if not isinstance(channel, Integral) or not 0 <= channel < tap.layer.channels:
-        raise MalcomError(f"{layer} has channels 0 to {tap.layer.channels - 1}, not {channel!r}.")
-    return tap
 
 
 def weigh(

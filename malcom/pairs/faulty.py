@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import partial
 from itertools import dropwhile
 
 import numpy as np
@@ -10,7 +10,6 @@ import numpy as np
 from malcom.data.folder_names import says_faulty, says_good, words_of
 from malcom.data.folders import Layout, shared_folder
 from malcom.data.labels import is_number, loosely
-from malcom.data.masks import MaskFiles
 from malcom.data.sets import ImageSet
 from malcom.data.splits import split_of
 from malcom.pairs.folder_classes import FolderClasses
@@ -57,18 +56,19 @@ class Signs:
         self.images = images
         labels, names = classes.present(images)
         self.kinds = self.classes = np.array([*names, ""], object)[labels]
-        self._paths: list[str] = []
-        self._masks: MaskFiles | None = None
-        self._has_splits = False
-        if layout := layout_of(images):
-            self._has_splits = layout.has_splits
-            self._paths = paths_of(images)
-            self._masks = layout.masks if layout.masks and not layout.masks.borrowed else None
-            if not any(map(_tells, names)):
-                self._refine(_telling_folders(self._paths))
-                if len(set(self.kinds)) == 1 and not _tells(self.kinds[0]):
-                    self._refine(_telling_files(self._paths))
-            self._refine(_faulty_within_good(self._paths))
+        layout = layout_of(images)
+        self._paths = paths_of(images) if layout else []
+        self._masks = layout.masks if layout and layout.masks and not layout.masks.external else None
+        self._has_splits = bool(layout and layout.has_splits)
+        if layout:
+            start = len(shared_folder(self._paths))
+            folders = [path[start:].rpartition("/")[0] for path in self._paths]
+            if not any(map(_is_verdict, names)):
+                self._refine(_kinds_by_folder(folders))
+                if len(set(self.kinds)) == 1 and not _is_verdict(self.kinds[0]):
+                    self._refine(_kinds_by_file_name(self._paths))
+            within = {folder: _faulty_within_good(folder) for folder in set(folders)}
+            self._refine([within[folder] for folder in folders])
             if layout.statuses:  # "crack" says more than "NG".
                 listed = zip(map(layout.statuses.__getitem__, self._paths), self.kinds, strict=True)
                 self._refine(["" if says_faulty(new) and says_faulty(old) else new for new, old in listed])
@@ -93,11 +93,8 @@ class Signs:
 
     def masks_outline_objects(self) -> bool:
         """Whether nearly every image is marked, as in a set for segmentation. Such masks show no defects."""
-        if self._has_mask().mean() < 0.95:
-            return False
-        return all(
-            map(self._is_marked, np.unique(np.linspace(0, len(self.kinds) - 1, OBJECT_SAMPLE).astype(int)))
-        )
+        sample = self.images.spread(OBJECT_SAMPLE)
+        return self._has_mask().mean() >= 0.95 and all(map(self._is_marked, sample))
 
     def any_marked(self, chosen: np.ndarray | bool = True) -> bool:
         """Whether a mask marks anything in one of the `chosen` images."""
@@ -150,8 +147,8 @@ class Signs:
         return (unknown & ((self.kinds != self.classes) | train_had_faulty)) | self.marked(~unknown)
 
     def _check_masks_are_matched(self) -> None:
-        """Where only masks tell, refuse one that matches no image: its image would pass as normal."""
-        if not self._masks or any(map(_tells, self.names)) or self._has_mask().all():
+        """If masks alone decide, refuse a mask that matches no image: its image would pass as normal."""
+        if not self._masks or any(map(_is_verdict, self.names)) or self._has_mask().all():
             return
         if mask := self._masks.first_unmatched():
             cause = f"the names of masks such as {mask} do not tell whose they are"
@@ -203,23 +200,19 @@ class Signs:
         return bool(self._masks and self._masks.marks_anything(self._paths[index]))
 
 
-def _tells(name: str) -> bool:
+def _is_verdict(name: str) -> bool:
+    """Whether `name` says good or faulty."""
     return says_good(name) or says_faulty(name)
 
 
-def _telling_files(paths: Sequence[str]) -> list[str]:
+def _kinds_by_file_name(paths: Sequence[str]) -> list[str]:
     """Each file's name less its numbers, if most are like `good_1.jpg` and `defect_1.jpg`; else ""."""
 
     def kind(path: str) -> str:
         words = words_of(path.rpartition("/")[2].rpartition(".")[0])
         return "_".join(word for word in words if not word.isdigit()) if any(map(str.isdigit, words)) else ""
 
-    def is_good(name: str) -> bool:
-        return says_good(name, perhaps=True)
-
-    def is_faulty(name: str) -> bool:
-        return says_faulty(name, perhaps=True)
-
+    is_good, is_faulty = partial(says_good, perhaps=True), partial(says_faulty, perhaps=True)
     sample = [kind(path) for path in paths[:: 1 + len(paths) // NAME_SAMPLE]]
     if 2 * sum(is_good(name) or is_faulty(name) for name in sample) > len(sample):
         kinds = list(map(kind, paths))
@@ -228,32 +221,24 @@ def _telling_files(paths: Sequence[str]) -> list[str]:
     return [""] * len(paths)
 
 
-def _faulty_within_good(paths: Sequence[str]) -> list[str]:
-    """For each path, its first faulty folder below a good one, as in `good/rejected`; else ""."""
-
-    @cache
-    def within(folder: str) -> str:
-        below = dropwhile(lambda name: not says_good(name, perhaps=True), folder.split("/"))
-        return next(filter(says_faulty, below), "")
-
-    start = len(shared_folder([min(paths), max(paths)]))
-    return [within(path[start:].rpartition("/")[0]) for path in paths]
+def _faulty_within_good(folder: str) -> str:
+    """The first faulty folder below a good one on the path `folder`, as in `good/rejected`; else ""."""
+    below = dropwhile(lambda name: not says_good(name, perhaps=True), folder.split("/"))
+    return next(filter(says_faulty, below), "")
 
 
-def _telling_folders(paths: Sequence[str]) -> list[str]:
+def _kinds_by_folder(folders: Sequence[str]) -> list[str]:
     """For each path, its first folder that is called good or faulty, or lies beside a good one; else ""."""
-    start = len(shared_folder([min(paths), max(paths)]))
-    folders = [path[start:].rpartition("/")[0] for path in paths]
     ways = {folder: folder.split("/") for folder in set(folders)}
     with_good = {
         tuple(way[:depth]) for way in ways.values() for depth, name in enumerate(way) if says_good(name)
     }
 
-    def telling(way: list[str]) -> str:
+    def kind(way: list[str]) -> str:
         for depth, name in enumerate(way):
             if not split_of(name) and (says_faulty(name) or tuple(way[:depth]) in with_good):
                 return name
         return ""
 
-    found = {folder: telling(way) for folder, way in ways.items()}
+    found = {folder: kind(way) for folder, way in ways.items()}
     return [found[folder] for folder in folders]

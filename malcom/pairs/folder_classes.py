@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from malcom.data.labels import Labelled, find_classes, loosely
+from malcom.data.labels import find_classes, is_number, loosely
+from malcom.data.sets import ImageSet
 from malcom.table import NO_LABEL
 
 TYPO_SHARE = 0.2
@@ -22,7 +23,7 @@ class FolderClasses:
         number_names: what labels that are bare numbers stand for, if known.
     """
 
-    def __init__(self, train: Labelled, outputs: Sequence[str] = (), number_names: Sequence[str] = ()):
+    def __init__(self, train: ImageSet, outputs: Sequence[str] = (), number_names: Sequence[str] = ()):
         self._outputs, self._number_names = outputs, number_names
         labels, names = self.present(train)
         sizes = np.bincount(labels[labels != NO_LABEL], minlength=len(names)).tolist()
@@ -35,7 +36,7 @@ class FolderClasses:
         self._sizes = [sum(sizes[index] for index in group) for _, group in groups]
         self._places = [places[commonest] for commonest, _ in groups]
 
-    def present(self, images: Labelled) -> tuple[np.ndarray, list[str]]:
+    def present(self, images: ImageSet) -> tuple[np.ndarray, list[str]]:
         """(N,) each image's place among the names of the classes that `images` has, or -1; and the names."""
         if images.labels is None:
             return np.full(len(images), NO_LABEL), []
@@ -59,7 +60,11 @@ class FolderClasses:
         """Whether there are several classes, and each is one of the network's outputs."""
         return len(self._places) > 1 and NO_LABEL not in self._places
 
-    def labels(self, images: Labelled) -> np.ndarray:
+    def are_foreign(self) -> bool:
+        """Whether the classes have names, not numbers, and none is one of the network's outputs."""
+        return not any(map(is_number, self.names)) and set(self._places) <= {NO_LABEL}
+
+    def labels(self, images: ImageSet) -> np.ndarray:
         """Return the place in `self.names` of each of `images`, or -1, as int64 (N,)."""
         labels, names = self.present(images)
         return np.array([*self.find(names), NO_LABEL], np.int64)[labels]

@@ -6,17 +6,17 @@ prove independent, the draw stands and has cost nothing. Otherwise the sets are 
 """
 
 import zlib
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from malcom import splitting
+from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.detectors.checks import MIN_FITTING_IMAGES
-from malcom.pairs.cached_pass import CachedPass, run_passes
+from malcom.pairs.cached_pass import CachedPass, KeyedNetwork, run_passes
 from malcom.pairs.definition import Settings
 from malcom.pairs.roles import Roles, joined
 from malcom.support import cache
@@ -64,21 +64,15 @@ class Divider(Memoizing):
     Args:
         roles: the pair's normal images.
         settings: give the seed and the number of fitting images.
-        pass_over: gives the cached pass over any sets of those images.
-        steady: whether to hold out enough training images for a threshold that varies little.
+        keyed: the network, whose features show the near copies.
+        preprocessing: how the images are read.
     """
 
-    def __init__(
-        self,
-        roles: Roles,
-        settings: Settings,
-        pass_over: Callable[[Mapping[str, ImageSet]], CachedPass],
-        steady: bool,
-    ):
+    def __init__(self, roles: Roles, settings: Settings, keyed: KeyedNetwork, preprocessing: Preprocessing):
         super().__init__()
-        self._steady, self._classes = steady, roles.classes
+        self._settings, self._keyed, self._preprocessing = settings, keyed, preprocessing
+        self._classes, self._saw_train = roles.classes, roles.network_saw_train
         self._sources = {role: roles.normal[role] for role in PRECEDENCE if role in roles.normal}
-        self._saw_train, self._settings, self._pass_over = roles.network_saw_train, settings, pass_over
         ends = np.cumsum([len(images) for images in self._sources.values()])
         self._count = int(ends[-1])
         self._given = dict(zip(self._sources, np.split(np.arange(self._count), ends[:-1]), strict=True))
@@ -222,7 +216,13 @@ class Divider(Memoizing):
             if count >= LEAST_CALIBRATION or not train_may_calibrate or lacking >= test:
                 sets["calibration"] = take("test", count, "calibration")
                 more = min(_to_spare(train + test), STEADY_CALIBRATION, count + spare) - count
-                if more > 0 and train_may_calibrate and self._steady and "test" not in given:
+                # More images steady the threshold. A pair that was saved in format 1 keeps its verdicts.
+                if (
+                    more > 0
+                    and train_may_calibrate
+                    and "test" not in given
+                    and not self._preprocessing.legacy
+                ):
                     sets["calibration"] = np.union1d(sets["calibration"], take("train", more, "calibration"))
             else:
                 wanted_of = {"train": spare, "test": lacking}
@@ -263,6 +263,9 @@ class Divider(Memoizing):
                 parts.append(images if len(chosen) == len(images) else images.take(chosen))
             sets[name] = joined(parts)
         return sets
+
+    def _pass_over(self, sets: dict[str, ImageSet]) -> CachedPass:
+        return CachedPass(self._keyed, self._settings, lambda: self._preprocessing, sets.__getitem__)
 
     def _measure(self, places: Places, progress: Progress, patches: bool) -> dict[str, FeatureTable]:
         sets = self._sets(places)

@@ -6,14 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import (
-    DataLoader,
-    Dataset,
-    IterableDataset,
-    RandomSampler,
-    SequentialSampler,
-    TensorDataset,
-)
+from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, SequentialSampler
 
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
@@ -139,13 +132,17 @@ class ModelInputSet(ImageSet):
     """Tensors that are already normalised. They are read as the pixels that would normalise to them."""
 
     def __init__(self, source: str, images: Any, labelled: bool = True):
+        images = _without_loader(images)
+        # A data set is kept as it is, so that a large one stays on disk. Anything else is copied.
+        is_indexable = isinstance(images, Dataset) and not isinstance(images, IterableDataset)
+        self._items = images if is_indexable else []
+        labels, hashes, lows, highs = [], [], [], []
         try:
-            self._items = _indexable(images, labelled)
-            labels, hashes, lows, highs = [], [], [], []
-            whole = self._items.tensors if isinstance(self._items, _Gathered) else self._items
-            reader = TensorSource(whole, fitting=labelled)
+            reader = TensorSource(images, fitting=labelled)
             for load in reader.batches(SCAN_BATCH):
                 batch = load()
+                if not is_indexable:
+                    self._items.extend(batch.images)
                 values = batch.images.cpu().numpy()
                 labels.append(batch.labels)
                 hashes.append(digest(values))
@@ -161,7 +158,7 @@ class ModelInputSet(ImageSet):
         self._low, self._high, self._hash = np.min(lows, axis=0), np.max(highs, axis=0), digest(hashes)
         if not np.isfinite([self._low, self._high]).all():
             raise MalcomError(f"There is NaN or infinity in {source}.")
-        warnings = (*reader.warnings(), *(self._items.warnings if isinstance(self._items, _Gathered) else ()))
+        warnings = reader.warnings()
         self.notes = [f"{source}: {warning}" for warning in warnings if labelled]
         self.is_augmented = AUGMENTED in warnings
         known = np.concatenate(labels)
@@ -176,11 +173,8 @@ class ModelInputSet(ImageSet):
     def _read(self, indices: np.ndarray, preprocessing: Preprocessing) -> Batch:
         if self.shape != (expected := (preprocessing.channels, *preprocessing.size)):
             raise MalcomError(f"The images of {self.source} have the shape {self.shape}, not {expected}.")
-        if isinstance(self._items, _Gathered):
-            images = self._items.tensors[0][torch.tensor(indices)]
-        else:
-            items = [self._items[index] for index in indices.tolist()]
-            images = split_batch(collate(items))[0] if items else torch.zeros(0, *self.shape)
+        items = [self._items[index] for index in indices.tolist()]
+        images = split_batch(collate(items))[0] if items else torch.zeros(0, *self.shape)
         images = images.flip(1) if preprocessing.bgr else images
         values = images.float().cpu().numpy() * np.reshape(preprocessing.std, (-1, 1, 1))
         values += np.reshape(preprocessing.mean, (-1, 1, 1))
@@ -193,28 +187,10 @@ class ModelInputSet(ImageSet):
         return []  # the size before resizing is not known
 
 
-class _Gathered(TensorDataset):
-    """Our own copy of images and labels, which can be read a batch at a time."""
-
-    warnings: tuple[str, ...] = ()
-    """The warnings of the loader that they came from."""
-
-
-def _indexable(images: Any, labelled: bool) -> Dataset:
-    """A data set as it is, so that a large one stays on disk; anything else gathered into tensors."""
+def _without_loader(images: Any) -> Any:
+    """The data set of a loader that only batches and shuffles it; anything else as it is."""
     if isinstance(images, DataLoader) and images.collate_fn is torch.utils.data.default_collate:
         plain = type(images.sampler) in (SequentialSampler, RandomSampler) and images.batch_size is not None
         if plain and isinstance(images.dataset, Sized) and len(images.sampler) == len(images.dataset):  # type: ignore[arg-type]
-            images = images.dataset
-    if isinstance(images, Dataset) and not isinstance(images, IterableDataset):
-        return images
-    source = TensorSource(images, fitting=labelled)
-    batches = [load() for load in source.batches(source.count or SCAN_BATCH)]
-    if not batches:
-        return TensorDataset(torch.zeros(0))
-    gathered = _Gathered(
-        batches[0].images if len(batches) == 1 else torch.cat([batch.images for batch in batches]),
-        torch.from_numpy(np.concatenate([batch.labels for batch in batches])),
-    )
-    gathered.warnings = source.warnings()
-    return gathered
+            return images.dataset
+    return images

@@ -37,10 +37,9 @@ def find_pair_file(pair: str | Path) -> PairFile:
 
 
 def _builtin_paths() -> dict[str, Path]:
-    paths = {path.stem: path for path in assets_folder().glob("*.toml")}
-    return {
-        name: paths[name] for name in sorted(paths, key=lambda n: (not n.startswith(DEFAULT_PAIR), len(n)))
-    }
+    paths = assets_folder().glob("*.toml")
+    ordered = sorted(paths, key=lambda path: (not path.stem.startswith(DEFAULT_PAIR), len(path.stem)))
+    return {path.stem: path for path in ordered}
 
 
 def open_pair(
@@ -92,15 +91,14 @@ def open_pair(
     origin = Origin(file.architecture, file.folder.absolute(), weights, size=file.preprocessing.get("size"))
     try:
         loaded = origin.load(allow_code, confine)
+        preprocessing = _preprocessing(file, loaded)
     except MalcomError as error:
         raise MalcomError(f"{file.name}: {error}") from error
     classes = file.classes or (None if head is False or not loaded.classes else tuple(loaded.classes))
     file = replace(file, folder=origin.folder, head=head, classes=classes)
     pretrained = weights is None and not names_code(file.architecture)
-    preprocessing = _preprocessing(file, loaded)
-    opened = Pair(
-        Definition(file, loaded.model, preprocessing, pretrained, origin.pinned(loaded), confine), settings
-    )
+    definition = Definition(file, loaded.model, preprocessing, pretrained, origin.pinned(loaded), confine)
+    opened = Pair(definition, settings)
     confirm_guesses(opened, loaded)
     return opened
 
@@ -113,10 +111,7 @@ def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:
         values.pop("resize", None)  # it belonged to another size, or would still cut off the edges
     if missing := [key for key in ("size", "mean", "std") if key not in values]:
         raise MalcomError(
-            f"{file.name}: {loaded.why_no_preprocessing}[model] needs {' and '.join(missing)}, as used in "
-            "training. For images that were only scaled to 0..1, write mean = 0 and std = 1."
+            f"{loaded.why_no_preprocessing}[model] needs {' and '.join(missing)}, as used in training. "
+            "For images that were only scaled to 0..1, write mean = 0 and std = 1."
         )
-    try:
-        return preprocessing_for(loaded.model, values)
-    except MalcomError as error:
-        raise MalcomError(f"{file.name}: {error}") from error
+    return preprocessing_for(loaded.model, values)

@@ -4,9 +4,10 @@ import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
@@ -26,9 +27,6 @@ from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo, Memoizing
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Pair(Memoizing):
@@ -221,7 +219,7 @@ class Pair(Memoizing):
 
     # Debugging
 
-    def top_patches(self, layer: str, channel: int, count: int = 9) -> "pd.DataFrame":
+    def top_patches(self, layer: str, channel: int, count: int = 9) -> pd.DataFrame:
         """Find the patches of the fitting images that excite a channel most, one to an image.
 
         Args:
@@ -233,12 +231,10 @@ class Pair(Memoizing):
             A row a patch, highest first: `index` (in "train"), `value`, and `top`, `left`, `bottom` and
             `right`. The patch is `pixels("train", [index])[0, top:bottom, left:right]`.
         """
-        import pandas as pd
-
         found = debugging.top_patches(self.tables, layer, channel, count)
         return pd.DataFrame(found, columns=Patch._fields)
 
-    def evidence(self, name: str, index: int, against: int | str | None = None) -> "pd.DataFrame":
+    def evidence(self, name: str, index: int, against: int | str | None = None) -> pd.DataFrame:
         """Split the lead of an image's predicted class over another among the tapped channels.
 
         Args:

@@ -2,22 +2,13 @@
 
 import difflib
 import re
-import tomllib
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Annotated, Any
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    StrictBool,
-    TypeAdapter,
-    ValidationError,
-    WrapValidator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, WrapValidator
 
 from malcom.data import lenient_toml
 from malcom.data.generated import GENERATED, PREFIX
@@ -102,7 +93,7 @@ def _preprocessing(values: dict[str, Any]) -> dict[str, Any]:
 
 
 Text = Annotated[str, _must_be("text in quotes")]
-Flag = Annotated[StrictBool, _must_be("true or false, without quotes")]
+Flag = Annotated[bool, Field(strict=True), _must_be("true or false, without quotes")]
 Count = Annotated[int, Field(strict=True, ge=2), _must_be("a whole number of at least 2")]
 Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 LIST_OF_NAMES = _must_be('a list of names, such as ["a", "b"]')
@@ -267,7 +258,7 @@ def _ood_sets(data: dict[str, Any], paths: dict[str, Any]) -> dict[str, dict[str
 
 
 def _quoted_line(text: str, error: Exception) -> str:
-    place = re.search(r"at line (\d+)", str(error)) if isinstance(error, tomllib.TOMLDecodeError) else None
+    place = re.search(r"at line (\d+)", str(error))
     lines = re.split(r"\r\n?|\n", text)
     return f" The line reads: {lines[int(place[1]) - 1].strip()[:200]}" if place else ""
 

@@ -15,7 +15,7 @@ from malcom.table import NO_LABEL
 
 MAX_CLASSES_NAMED = 4
 MAX_ROWS = 12
-"""Of one set. More kinds than this share a row."""
+"""A set with more kinds of image than this gets one row for all."""
 
 
 class Count(NamedTuple):
@@ -59,7 +59,7 @@ def _masks_folder(path: str) -> str:
 def _title(images: ImageSet) -> str:
     """The deepest folder that holds all of `images`, with their classes unless its name says them."""
     paths = paths_of(images) if layout_of(images) else [""]
-    folder = shared_folder([min(paths), max(paths)])
+    folder = shared_folder(paths)
     title = _within(images, "" if PurePath(folder).is_absolute() else folder)
     labels = [] if images.labels is None else np.unique(images.labels[images.labels != NO_LABEL]).tolist()
     names = [images.classes[label] if images.classes else str(label) for label in labels]

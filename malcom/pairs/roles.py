@@ -8,14 +8,7 @@ import numpy as np
 import pandas as pd
 
 from malcom.data.folder_names import ANSWERS, are_answers, are_opposites, says_good
-from malcom.data.labels import (
-    class_title,
-    find_classes,
-    is_number,
-    labels_from_names,
-    loosely,
-    sorted_classes,
-)
+from malcom.data.labels import class_title, is_number, labels_from_names, loosely, sorted_classes
 from malcom.data.sets import ImageSet, JoinedSet
 from malcom.data.splits import split_of
 from malcom.detectors.calibration import LEAST_CALIBRATION
@@ -97,7 +90,7 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
 
     saw_train = definition.file.network_saw_train
     if saw_train is None:
-        saw_train = _saw_train(definition, classes, outputs, class_count)
+        saw_train = _saw_train(definition, classes, class_count)
 
     counts[:0] = [row for role, images in sets.items() for row in counts_of(images, f"normal ({role})")]
     validation = None if definition.file.calibration else sets.get("calibration")
@@ -111,18 +104,13 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     return Roles(sets, near, classes, saw_train, (*counts, *beside))
 
 
-def _saw_train(
-    definition: Definition, classes: FolderClasses, outputs: Sequence[str], class_count: int
-) -> bool | None:
+def _saw_train(definition: Definition, classes: FolderClasses, class_count: int) -> bool | None:
     """Whether the network was trained on the training images, as far as their `classes` tell."""
     if definition.pretrained:
         # A fine-tuned model from a library has the user's classes, and few others.
         tuned = classes.are_the_networks() and 0 < class_count <= 2 * len(classes.names)
         return tuned and _may_know_classes(definition)
-    foreign = not any(map(is_number, classes.names)) and set(find_classes(classes.names, outputs)) <= {
-        NO_LABEL
-    }
-    if not foreign:
+    if not classes.are_foreign():
         return True
     return False if len(classes.names) == 1 else None  # No classifier is trained on one class alone.
 
@@ -156,16 +144,15 @@ def _take_faulty(
     if EVERY_CLASS in definition.file.normal:
         return [], []
     signs = {role: Signs(images, classes) for role, images in sets.items()}
-    find = _not_named if definition.file.normal else _faulty_by_signs
+    named = definition.file.normal
+    found = _not_named(signs, named) if named else _faulty_by_signs(signs, definition, classes)
     faulty: Outliers = []
     unlabelled, normal = [], {}
-    for role, chosen in find(signs, definition, classes).items():
+    for role, chosen in found.items():
         images, kinds = sets[role], signs[role].kinds
         decided_by_class = chosen.any() and "" not in kinds[chosen] and any(kinds[~chosen])
         # A split that is not sorted as `train` is may hold anything. One that the user named is normal.
-        unsorted = (
-            getattr(definition.file, role) is None and not signs[role].names and not signs[role].has_masks
-        )
+        unsorted = getattr(definition.file, role) is None and not (signs[role].names or signs[role].has_masks)
         is_sorted = bool(signs["train"].names) and (bool(faulty) or all(map(says_good, signs["train"].names)))
         unknown = (kinds == "") & bool(decided_by_class or (unsorted and is_sorted))
         if role == "train" and (chosen | unknown).all():
@@ -176,17 +163,17 @@ def _take_faulty(
             unlabelled.append(images.take(np.flatnonzero(unknown)))
         normal[role] = signs[role].classes[~(chosen | unknown)]
         _remove(sets, role, chosen | unknown)
-    _match_normal_classes(sets, normal, definition.file.normal, bool(faulty))
+    _match_normal_classes(sets, normal, named, bool(faulty))
     return faulty, unlabelled
 
 
-def _not_named(signs: dict[str, Signs], definition: Definition, _: FolderClasses) -> dict[str, np.ndarray]:
-    """For each set, (N,) bools: the images of the kinds that `definition.file.normal` does not name."""
+def _not_named(signs: dict[str, Signs], normal: Sequence[str]) -> dict[str, np.ndarray]:
+    """For each set, (N,) bools: the images of the kinds that `normal` does not name."""
     names = sorted({name for each in signs.values() for name in (*each.names, *set(each.classes)) if name})
-    for name in definition.file.normal:
+    for name in normal:
         if loosely(name) not in map(loosely, names):
             raise _no_such_class("normal", name, names)
-    return {role: ~each.of([*definition.file.normal, ""], by_class=True) for role, each in signs.items()}
+    return {role: ~each.of([*normal, ""], by_class=True) for role, each in signs.items()}
 
 
 def _faulty_by_signs(
@@ -208,12 +195,12 @@ def _faulty_by_signs(
         if in_words or (finds_defects and are_opposites(train.names)):
             raise train.unclear("these are opposites, but neither name says good", [])
     known = set(train.kinds[~found["train"]]) - {""}
-    for role, other in signs.items():
-        if role != "train" and not known:
-            found[role] = other.faulty(False, heed_masks)
-        elif role != "train":
-            found[role] = other.faulty_beside(known, bool(found["train"].any()), heed_masks)
-    return found
+    had_faulty = bool(found["train"].any())
+    return found | {
+        role: other.faulty_beside(known, had_faulty, heed_masks) if known else other.faulty(False, heed_masks)
+        for role, other in signs.items()
+        if role != "train"
+    }
 
 
 def _match_normal_classes(

@@ -51,7 +51,7 @@ class Record(BaseModel):
 
     format: int = FORMAT
     fingerprints: dict[str, str] | None = None
-    """Those of its `Fit`; None if it has not been fitted."""
+    """A hash of each path that the pair was fitted on; None if it has not been fitted."""
 
 
 def folder() -> Path:

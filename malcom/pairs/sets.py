@@ -14,10 +14,10 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
-from malcom.pairs.cached_pass import CachedPass, KeyedNetwork
+from malcom.pairs.cached_pass import KeyedNetwork
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.held_out import Divider, Division, sample
-from malcom.pairs.network_classes import NetworkClasses
+from malcom.pairs.network_classes import label_names, match_labels, names_of_images
 from malcom.pairs.roles import ALL_DEFECTS, Roles, find_roles
 from malcom.scorers import registry
 from malcom.support.errors import MalcomError, UnknownDetectorError
@@ -53,7 +53,6 @@ class Sets(Memoizing):
             self.notes.add(note)
         self._near, self._listed = _listed_sets(definition)
         self._count = keyed.columns.class_count
-        self._outputs = NetworkClasses(definition, self._count, self.roles, self.notes.add, self._try_sample)
 
     # What the sources hold. None of this runs the network.
 
@@ -136,13 +135,8 @@ class Sets(Memoizing):
 
     @memoized
     def divider(self) -> Divider:
-        """Return what divides the normal images into those that fit, calibrate and test."""
-        return Divider(
-            self.roles(),
-            self._settings,
-            lambda sets: CachedPass(self.keyed, self._settings, self.preprocessing, sets.__getitem__),
-            steady=not self.preprocessing().legacy,  # a pair that was saved in format 1 keeps its verdicts
-        )
+        """Return the `Divider`, which splits the normal images into those that fit, calibrate and test."""
+        return Divider(self.roles(), self._settings, self.keyed, self.preprocessing())
 
     # The sets. Dividing the normal images runs the network, to keep near copies together.
 
@@ -186,9 +180,16 @@ class Sets(Memoizing):
 
     # Classes
 
+    @memoized
     def classes(self) -> Sequence[str]:
-        """Return a name for each of the network's outputs; without a head, the folder classes."""
-        return list(self.roles().classes.names) if self.keyed.network.headless else self._outputs.names()
+        """Return a name for each of the network's outputs: the pair file's, the images', or its number.
+
+        Without a head, return the folder classes.
+        """
+        if self.keyed.network.headless:
+            return list(self.roles().classes.names)
+        named = self.definition.file.classes or names_of_images(self.roles(), self._count, self._try_sample)
+        return list(named or map(str, range(self._count)))
 
     @memoized
     def labels(self, name: str, by_folder: bool = False) -> np.ndarray:
@@ -200,7 +201,10 @@ class Sets(Memoizing):
 
     def labels_of(self, images: ImageSet) -> np.ndarray:
         """Return (N,): the place in `classes` of each of some normal `images`, or -1."""
-        return (self.roles().classes if self.keyed.network.headless else self._outputs).labels(images)
+        if self.keyed.network.headless:
+            return self.roles().classes.labels(images)
+        names = self._label_names()
+        return np.full(len(images), NO_LABEL) if names is None else match_labels(images, names)
 
     @memoized
     def network_knows_classes(self) -> bool | None:
@@ -210,6 +214,10 @@ class Sets(Memoizing):
         classes = np.setdiff1d(own, [NO_LABEL])
         known = np.intersect1d(classes, own[self.labels_of(train) != NO_LABEL])
         return 2 * len(known) > len(classes) if len(classes) else None
+
+    @memoized
+    def _label_names(self) -> Sequence[str] | None:
+        return label_names(self.roles(), self.classes(), self.definition, self._try_sample, self.notes.add)
 
     def _try_sample(self, images: ImageSet) -> tuple[ImageSet, FeatureTable]:
         some = sample(images, ORDER_SAMPLE, self._settings.seed, "class order")

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from malcom.data.preprocessing import Preprocessing
-from malcom.pairs import Definition, Pair
+from malcom.pairs import Pair
+from malcom.pairs.definition import Definition
 from malcom.pairs.pair_file import PairFile
 
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from malcom.data.labels import checked_labels, class_orders, match_labels
+from malcom.data.labels import checked_labels, class_orders
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_images
+from malcom.pairs.network_classes import match_labels
 from malcom.support.errors import MalcomError
 
 
