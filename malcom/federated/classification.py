@@ -44,7 +44,7 @@ class Labelled:
     pixels: np.ndarray
     """(N, 32, 32, 1 or 3) uint8."""
     labels: np.ndarray
-    """(N,): places in `classes`."""
+    """(N,): indices into `classes`."""
     classes: Sequence[str]
 
     @classmethod
@@ -72,13 +72,13 @@ class Outcome:
     """What one kind of sharing reached."""
 
     accuracies: list[float]
-    """After each round: the share of all sites' test images that their own site classifies rightly."""
+    """After each round: the share of all sites' test images that their own site classifies correctly."""
     counts: np.ndarray
     """(sites, classes): the images that each site has."""
     mixes: np.ndarray
     """(sites, classes, 512): W of the last layer at the end. 1 takes the global weight, 0 its own."""
     gains: np.ndarray
-    """The same for A."""
+    """A of the last layer, in the same shape."""
 
 
 def evaluate(data: Labelled, experiment: Experiment, progress: Progress = silent) -> Outcome:
@@ -90,7 +90,7 @@ def evaluate(data: Labelled, experiment: Experiment, progress: Progress = silent
     shared = initial_weights(data.pixels.shape[3], len(data.classes), experiment.seed)
     accuracies: list[float] = []
     pool, _ = one_core_each(len(sites))
-    try:
+    with pool:
         for done in range(experiment.rounds + 1):
             progress("Training rounds", done, experiment.rounds)
             turns = pool.map(partial(_Site.take_turn, shared=shared, done=done), largest_first)
@@ -103,13 +103,10 @@ def evaluate(data: Labelled, experiment: Experiment, progress: Progress = silent
                 raise MalcomError(f"The training diverged in round {done + 1}.")
             accuracies += [right / tested] if done else []
             shared = mean
-    finally:
-        pool.shutdown(cancel_futures=True)
     counts = np.stack([np.bincount(data.labels[part], minlength=len(data.classes)) for part in parts])
-    heads = [site.blends[HEAD[0]] for site in sites]
-    return Outcome(
-        accuracies, counts, np.stack([it.mix for it in heads]), np.stack([it.gain for it in heads])
-    )
+    mixes = np.stack([site.blends["head.weight"].mix for site in sites])
+    gains = np.stack([site.blends["head.weight"].gain for site in sites])
+    return Outcome(accuracies, counts, mixes, gains)
 
 
 def initial_weights(channels: int, classes: int, seed: int) -> dict[str, Tensor]:
@@ -123,10 +120,10 @@ def initial_weights(channels: int, classes: int, seed: int) -> dict[str, Tensor]
     random, weights = torch.Generator().manual_seed(seed), {}
     for layer, shape in shapes.items():
         bound = float(np.prod(shape[1:])) ** -0.5
-        order = torch.channels_last if len(shape) == 4 else torch.contiguous_format
-        for part, size, layout in (("weight", shape, order), ("bias", shape[:1], torch.contiguous_format)):
-            drawn = torch.empty(size).uniform_(-bound, bound, generator=random)
-            weights[f"{layer}.{part}"] = drawn.contiguous(memory_format=layout)
+        weight = torch.empty(shape).uniform_(-bound, bound, generator=random)
+        layout = torch.channels_last if len(shape) == 4 else torch.contiguous_format
+        weights[f"{layer}.weight"] = weight.contiguous(memory_format=layout)
+        weights[f"{layer}.bias"] = torch.empty(shape[0]).uniform_(-bound, bound, generator=random)
     return weights
 
 

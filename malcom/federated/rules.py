@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-STRATEGIES = ("fedavg", "fedmedian", "fedtrimmedavg", "fedavgm", "fedadam", "fedyogi", "fedprox")
-SERVER_MOMENTUM = 0.9
+FLOWER_CLASSES = ("FedAvg", "FedMedian", "FedTrimmedAvg", "FedAvgM", "FedAdam", "FedYogi", "FedProx")
+STRATEGIES = tuple(name.lower() for name in FLOWER_CLASSES)
+SERVER_MOMENTUM = 0.9  # Flower's default is none
 PROXIMAL_MU = 0.01
+OPTIONS = {"fedavgm": {"server_momentum": SERVER_MOMENTUM}, "fedprox": {"proximal_mu": PROXIMAL_MU}}
 
 Weights = dict[str, np.ndarray]
 
@@ -32,16 +33,7 @@ class Rule:
 
         self.weights = weights
         self._steps = 0
-        rules: dict[str, tuple[Any, dict[str, float]]] = {
-            "fedavg": (strategy.FedAvg, {}),
-            "fedmedian": (strategy.FedMedian, {}),
-            "fedtrimmedavg": (strategy.FedTrimmedAvg, {}),
-            "fedavgm": (strategy.FedAvgM, {"server_momentum": SERVER_MOMENTUM}),  # by default it has none
-            "fedadam": (strategy.FedAdam, {}),
-            "fedyogi": (strategy.FedYogi, {}),
-            "fedprox": (strategy.FedProx, {"proximal_mu": PROXIMAL_MU}),
-        }
-        kind, options = rules[name]
+        kind, options = getattr(strategy, FLOWER_CLASSES[STRATEGIES.index(name)]), OPTIONS.get(name, {})
         start = ndarrays_to_parameters(list(weights.values()))
         self._strategy = kind(initial_parameters=start, fit_metrics_aggregation_fn=lambda _: {}, **options)
 

@@ -2,12 +2,12 @@
 
 import argparse
 import os
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from malcom.federated.rules import STRATEGIES
-from malcom.federated.settings import SHARING
+from malcom.federated.settings import SHARING, check_range
 from malcom.support.errors import MalcomError
 from malcom.video import INSTALL_COMMAND, missing_packages
 from malcom.video.settings import DETECTORS, MIN_SIMILARITY, VIDEOMAE_FRAMES, VIEWS, Reading, Training
@@ -24,17 +24,15 @@ def main(argv: list[str]) -> int:
             f"In the project's folder, run: {INSTALL_COMMAND}"
         )
     given = {name: value for name, value in vars(options).items() if value is not None}
+    # Paths are made absolute, so that a saved site finds its network from any folder.
     if (network := given.get("network", "")).startswith("hf:"):
         given.setdefault("snippet_frames", VIDEOMAE_FRAMES)
         if os.path.isdir(network[3:]):  # noqa: PTH112
             given["network"] = f"hf:{Path(network[3:]).resolve()}"
+    elif os.path.isfile(network):  # noqa: PTH113
+        given["network"] = str(Path(network).resolve())
     options.reading, options.training = (_settings(kind, given) for kind in (Reading, Training))
-    # A saved site must find it from any folder.
-    if os.path.isfile(options.reading.network):  # noqa: PTH113
-        options.reading = replace(options.reading, network=str(Path(options.reading.network).resolve()))
-    threshold = given.get("threshold", 0)
-    if not 0 <= threshold <= 1:
-        raise MalcomError(f"The threshold must lie between 0 and 1, not {threshold}.")
+    check_range("The threshold", given.get("threshold", 0), 0, 1)
 
     from malcom.video import commands
 
@@ -148,14 +146,14 @@ def _add_training(parser: argparse.ArgumentParser, sharing: tuple[str, ...]) -> 
     add("--strategy", "the server's rule", STRATEGIES)
     add("--similarity", "average only between sites whose scenes are alike", tuple(MIN_SIMILARITY))
     defaults = ", ".join(f"{least} for {measure}" for measure, least in MIN_SIMILARITY.items())
-    add("--min-similarity", f"how alike (default: {defaults})", float)
+    add("--min-similarity", f"the least similarity at which sites average (default: {defaults})", float)
     add("--rounds", "rounds of training and sharing", int)
     add("--steps", "least number of Adam steps in a round", int)
-    add("--learning-rate", "Adam's", float)
+    add("--learning-rate", "Adam's learning rate", float)
     add("--eta", "the rate at which FedALA and SSALA learn W", float)
     add("--mu", "the rate at which SSALA learns A", float)
     add("--false-alarm-rate", "the share of normal snippets that the threshold is set to flag", float)
-    add("--seed", "draws the weights and the batches", int)
+    add("--seed", "the seed of the starting weights and the batches", int)
 
 
 def _adder(group: Any, defaults: Reading | Training) -> Any:

@@ -71,10 +71,9 @@ def alarm_threshold(normal_scores: np.ndarray, false_alarm_rate: float) -> float
 def cut_clips(
     videos: Sequence[tuple[Features, np.ndarray | None]], snippet_frames: int, clip_frames: int | None
 ) -> Clips:
-    """Cut `videos` into clips of `clip_frames` frames, or keep them whole for None. Each comes as its
-    features, for snippets of `snippet_frames`, and its anomalous frames (bool), or None for "somewhere in
-    it".
+    """Cut `videos` into clips of `clip_frames` frames, or keep them whole for None.
 
+    Each video is its features, for snippets of `snippet_frames`, and its anomalous frames (bool) or None.
     A snippet belongs to the clip in which it starts. A video whose anomaly has no frame numbers stays
     whole, since none of its parts could be labelled.
     """

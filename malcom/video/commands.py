@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from textwrap import dedent
-from typing import TYPE_CHECKING
 
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
@@ -16,10 +15,6 @@ from malcom.support.terminal import print_result, progress_bars
 from malcom.support.text import csv_text
 from malcom.video.footage import load_footage
 from malcom.video.settings import DETECTORS, HEADS, evaluate_command
-
-if TYPE_CHECKING:
-    from malcom.video.evaluation import Judged
-    from malcom.video.scoring import Stretch
 
 
 def evaluate(options: Namespace) -> int:
@@ -43,7 +38,7 @@ def evaluate(options: Namespace) -> int:
         else:
             runs, rivals = {training.sharing: evaluation.evaluate(footage, training, progress)}, {}
 
-    def fixed(judged: Mapping[str, "Judged"]) -> Mapping[str, "Judged"]:
+    def fixed(judged: Mapping[str, evaluation.Judged]) -> Mapping[str, evaluation.Judged]:
         if options.threshold is None:
             return judged
         return {name: replace(one, threshold=options.threshold) for name, one in judged.items()}
@@ -71,14 +66,12 @@ def evaluate(options: Namespace) -> int:
         for name, method in methods.items():
             shares = method[site].auc, method[site].false_alarm_rate, method[site].recall
             rows.append([site, name, *("n/a" if share is None else f"{100 * share:.1f}" for share in shares)])
-    print_result(
-        dedent(as_text(pd.DataFrame(rows, columns=["site", "method", "AUC", "false alarms", "recall"]), 2))
-    )
+    table = pd.DataFrame(rows, columns=["site", "method", "AUC", "false alarms", "recall"])
+    print_result(dedent(as_text(table, 2)))
     if training.similarity:
         for site, partners in chosen.trained.partners.items():
-            print_result(
-                f"{site} averages with {', '.join(p for p in partners if p != site) or 'no other site'}."
-            )
+            others = ", ".join(other for other in partners if other != site)
+            print_result(f"{site} averages with {others or 'no other site'}.")
     return 0
 
 
@@ -132,7 +125,9 @@ def score(options: Namespace) -> int:
         print_result(csv_text(["site", "video", "first_frame", "last_frame", "peak_score"], rows), end="")
     else:
         for path, stretches in flagged.items():
-            _print_stretches(path, stretches, scorer.threshold)
+            print_result(f"{path}: {len(stretches) or 'nothing'} flagged above {scorer.threshold:.3f}")
+            for stretch in stretches:
+                print_result(f"  {stretch}")
     return 1 if problems else 0
 
 
@@ -165,7 +160,6 @@ def site(options: Namespace) -> int:
 
     security = Security(options.ca, key=options.key, insecure=options.insecure)
     site_flags(options.server, security)  # refuses before the long work
-    _check_writable(options.out)
     _check_sites(options.out, [options.site])
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress, only=options.site)
@@ -186,16 +180,3 @@ def _check_sites(folder: Path, sites: Iterable[str]) -> None:
     from malcom.video.model import SUFFIX
 
     outputs.check_outputs(*((folder / f"{site}{SUFFIX}", outputs.SITE) for site in sites))
-
-
-def _print_stretches(path: Path, stretches: list["Stretch"], threshold: float) -> None:
-    print_result(f"{path}: {len(stretches) or 'nothing'} flagged above {threshold:.3f}")
-    for stretch in stretches:
-        first, last = stretch.first_frame, stretch.last_frame
-        times = " ({} to {})".format(*map(_clock, stretch.seconds)) if stretch.seconds else ""
-        print_result(f"  frames {first} to {last}{times}, peak {stretch.peak:.3f}")
-
-
-def _clock(seconds: float) -> str:
-    minutes, tenths = divmod(max(0, round(10 * seconds)), 600)
-    return f"{minutes}:{tenths / 10:04.1f}"

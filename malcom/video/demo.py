@@ -76,7 +76,7 @@ def write_demo(folder: Path, progress: Progress = silent) -> None:
             progress("Making the videos", index * VIDEOS + number - 1, len(SCENES) * VIDEOS)
             name, (movers, random) = f"synthetic-{number}.mp4", cast(site, number)
             if number in scene.with_anomaly:
-                # It counts while at least a third of it is in the picture.
+                # The anomaly counts while at least a third of it is in the picture.
                 seen = np.flatnonzero(np.abs(movers[-1].lefts + (SIDE - WIDTH) / 2) < WIDTH / 2 + SIDE / 6)
                 rows.append([site, name, seen[0] + 1, seen[-1] + 1])
             write_video(folder / site / name, _frames(background, movers, random))
@@ -119,7 +119,7 @@ def _background(scene: Scene, random: np.random.Generator) -> np.ndarray:
 
 
 def _walker(image: np.ndarray, speed: float, lane: int, random: np.random.Generator) -> _Mover:
-    """It goes to and fro in its lane, and never leaves the picture."""
+    """An image that moves to and fro in its lane, and never leaves the picture."""
     span = WIDTH - SIDE
     lefts = np.abs((random.uniform(0, 2 * span) + speed * np.arange(FRAMES)) % (2 * span) - span)
     return _Mover(image, lane, lefts)

@@ -70,12 +70,10 @@ def train(message: Message, context: Context) -> Message:
         number = _facts(message.content)["round"]
         report("note", f"Training round {number} of {site.training.rounds}")
         upload = site.train(number, _arrays(message.content))
-        for name in [*context.state.array_records]:
-            del context.state[name]
+        context.state.clear()
         context.state.update({name: _record(weights) for name, weights in site.memory.items()})
-        return Message(
-            _content({"clips": upload.examples, "loss": upload.loss}, upload.weights), reply_to=message
-        )
+        facts = {"clips": upload.examples, "loss": upload.loss}
+        return Message(_content(facts, upload.weights), reply_to=message)
 
 
 @site_app.train("finish")
@@ -84,10 +82,8 @@ def finish(message: Message, context: Context) -> Message:
     from malcom.video.model import SavedSite
 
     with _resumed(message, context) as (site, header, report):
-        saved = SavedSite(
-            site.finish(_arrays(message.content)), Reading(**header["reading"]), header["network_key"]
-        )
-        saved.save(Path(header["out"]))
+        model = site.finish(_arrays(message.content))
+        SavedSite(model, Reading(**header["reading"]), header["network_key"]).save(Path(header["out"]))
         report("done", json.dumps(asdict(site.training)))
         return Message(_content({}, {}), reply_to=message)
 
@@ -113,7 +109,7 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
         training: the settings.
         count: how many sites to wait for.
         patience: the seconds that the other sites have to answer once one has.
-        report: takes notes, warnings and the result.
+        report: takes notes and the result.
     """
     report("note", f"Waiting for {count} site{'s' * (count != 1)}")
     while len(connected := list(grid.get_node_ids())) < count:
@@ -121,29 +117,24 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
     greeting = {"scenes": training.similarity is not None}
     greetings = {node: _content(greeting, {}) for node in connected}
     nodes, shape, scenes = _admit(_ask(grid, "query", greetings, max(patience, GREETING_SECONDS)))
-    _dismiss(
-        grid, set(connected) - set(nodes.values()), "This site is left out; the server's output says why."
-    )
+    refused = set(connected) - set(nodes.values())
+    _dismiss(grid, refused, "This site is left out; the server's output says why.")
     server = Server(training, initial_weights(*shape, training.seed), scenes)
 
-    def ask_sites(kind: str, number: int, shared: Mapping[str, Weights]) -> dict[str, RecordDict | str]:
+    def ask_sites(kind: str, number: int) -> dict[str, RecordDict | str]:
         facts = {"round": number, "training": asdict(training)}
-        answers = _ask(
-            grid, kind, {node: _content(facts, shared[site]) for site, node in nodes.items()}, patience
-        )
+        contents = {node: _content(facts, server.shared[site]) for site, node in nodes.items()}
+        answers = _ask(grid, kind, contents, patience)
         return {site: answers[node] for site, node in sorted(nodes.items())}
 
-    def exchange(number: int, shared: Mapping[str, Weights]) -> dict[str, Upload | str]:
-        return {site: _upload(answer) for site, answer in ask_sites("train", number, shared).items()}
-
     for number in range(1, training.rounds + 1):
-        uploads = server.run_round(exchange).uploads
+        uploads = server.merge({site: _upload(answer) for site, answer in ask_sites("train", number).items()})
         losses = ", ".join(f"{site} {upload.loss:.3f}" for site, upload in uploads.items())
         report("note", f"Round {number} of {training.rounds}, loss: {losses}")
     saved = []
-    for site, answer in ask_sites("train.finish", training.rounds + 1, server.shared).items():
+    for site, answer in ask_sites("train.finish", training.rounds + 1).items():
         if isinstance(answer, str):
-            report("warning", f"The site {site} did not confirm that it saved its model: {answer}.")
+            warn(f"The site {site} did not confirm that it saved its model: {answer}.")
         else:
             saved.append(site)
     if not saved:
@@ -152,7 +143,7 @@ def lead_training(grid: Grid, training: Training, count: int, patience: float, r
 
 
 def _dismiss(grid: Grid, nodes: Iterable[int], why: str) -> None:
-    """Tell `nodes` why they have no part, so that they stop waiting. A site may end before it answers."""
+    """Tell `nodes` why they are left out, so that they stop waiting. A site may end before it answers."""
     if contents := {node: _content({"why": why}, {}) for node in nodes}:
         _ask(grid, "query.dismiss", contents, FAREWELL_SECONDS, time.monotonic() + FAREWELL_SECONDS)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from malcom.data.images import read_image
 from malcom.support.errors import MalcomError
 from malcom.video.files import VIDEO_SUFFIXES, frame_files
 
@@ -36,7 +37,7 @@ def read_frames(
     That size is `size`, or else the first frame's, shrunk until no side passes `max_side`. `times` is
     given the second at which each frame is shown, where the file says.
     """
-    for picture in _pictures(path) if path.is_dir() else _decoded(path, colour, times):
+    for picture in map(read_image, frame_files(path)) if path.is_dir() else _decoded(path, colour, times):
         if size is None:
             scale = min(1.0, max_side / max(picture.size))
             size = max(1, round(picture.height * scale)), max(1, round(picture.width * scale))
@@ -105,12 +106,6 @@ def warnings_about_times(path: Path, times: np.ndarray) -> list[str]:
     ]
 
 
-def _pictures(folder: Path) -> Iterator[Image.Image]:
-    from malcom.data.images import read_image
-
-    return map(read_image, frame_files(folder))
-
-
 def _open(path: Path) -> Any:
     import av
 
@@ -121,7 +116,7 @@ def _open(path: Path) -> Any:
         container = av.open(str(path.resolve()), container_options={"protocol_whitelist": "file"}, **lenient)
     except (av.FFmpegError, OSError) as error:
         raise MalcomError(f"{path} cannot be read as a video: {error.strerror}.") from error
-    if not container.streams.video or container.format.name == "tty":  # FFmpeg would film a text file
+    if not container.streams.video or container.format.name == "tty":  # FFmpeg opens a text file as a video
         container.close()
         raise MalcomError(f"{path} cannot be read as a video: it has no picture track.")
     return container
@@ -166,8 +161,6 @@ def _seconds_of_track(container: Any, stream: Any) -> float | None:
     """How long the header says that the picture track is; None where it speaks only of the whole file."""
     if container.format.name == "avi":  # FFmpeg fits an AVI's duration to the file's size
         return float(stream.frames * stream.time_base)
-    return (
-        float(stream.duration * stream.time_base)
-        if stream.duration and container.format.name != "asf"
-        else None
-    )
+    if stream.duration and container.format.name != "asf":
+        return float(stream.duration * stream.time_base)
+    return None

@@ -53,7 +53,7 @@ class SnippetNetwork:
     """`reading.network` is `timm:NAME`, `hf:NAME`, a built-in pair or a pair file. Threads may share one."""
 
     def __init__(self, reading: Reading) -> None:
-        self.name, self.view, self._snippet_frames = reading.network, reading.view, reading.snippet_frames
+        self.name, self.view, self.snippet_frames = reading.network, reading.view, reading.snippet_frames
         self._stages: dict[bool, Stages] = {}
         self._loading = threading.Lock()
 
@@ -78,7 +78,7 @@ class SnippetNetwork:
 
     def snippets(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Yield the snippets of grey `frames`, as the stages take them."""
-        return cut_snippets(frames, self._snippet_frames, self.stages(cells=True).frames)
+        return cut_snippets(frames, self.snippet_frames, self.stages(cells=True).frames)
 
     def _load(self, cells: bool) -> "Stages":
         from malcom.video.stages import VideoMae, pair_stages, timm_stages

@@ -11,14 +11,11 @@ from malcom.detectors.heat import HeatScale
 from malcom.features.bank import BANK_CELLS, BANK_VERSION, SAMPLE_CELLS, Bank, CellReader
 from malcom.scorers.state import nest, unnest
 from malcom.support import cache
-from malcom.support.progress import Progress
 from malcom.support.storage import digest
 from malcom.table import Layer
-from malcom.video.footage import Footage
 from malcom.video.frames import MAX_SIDE, Size, read_frames
 from malcom.video.network import SnippetNetwork
 from malcom.video.passes import Passes
-from malcom.video.settings import Training
 from malcom.video.snippets import Features
 
 SAMPLE_SNIPPETS = 256
@@ -35,34 +32,32 @@ class Places:
     scale: HeatScale
 
     @classmethod
-    def learn(cls, site: str, footage: Footage, training: Training, progress: Progress) -> "Places":
-        """Return the places of `site`, from the normal clips of `footage` that `training` fits on."""
-        assert footage.network is not None
-        clips, videos = footage.clips(site), footage.sites[site]
-        fitted, held_out = map(clips.snippets, clips.split_normal(training.false_alarm_rate, training.seed))
-        size = next(read_frames(videos[0].path)).shape
-        passes = Passes(videos, footage.network, size, f"Normal places at {site}", progress, cells=True)
-        random = np.random.default_rng(training.seed)
+    def learn(
+        cls, passes: Passes, rows: np.ndarray, fitted: np.ndarray, held_out: np.ndarray, seed: int
+    ) -> "Places":
+        """Return the places of the snippets `fitted` of `passes`, with a heat scale from those `held_out`.
+
+        `rows` are all the snippets' features, by which the result is cached.
+        """
+        random = np.random.default_rng(seed)
         drawn = random.permutation(fitted)[:SAMPLE_SNIPPETS]
 
         def learned() -> dict[str, np.ndarray]:
             def sample(number: int, maps: list[torch.Tensor]) -> tuple[CellReader, list[np.ndarray]]:
                 layers = [Layer(f"stage {place}", *each.shape[1:]) for place, each in enumerate(maps)]
                 reader = CellReader(layers, tuple(range(len(maps))), 3)
-                return reader, reader.sample(maps, [number], SAMPLE_CELLS // len(drawn), training.seed)
+                return reader, reader.sample(maps, [number], SAMPLE_CELLS // len(drawn), seed)
 
             readers, samples = zip(*passes.over(drawn, sample), strict=True)
             cells, origins = map(np.concatenate, zip(*samples, strict=True))
-            bank = Bank.fit(readers[0], cells, origins, training.seed)
+            bank = Bank.fit(readers[0], cells, origins, seed)
 
             normal = random.permutation(held_out if len(held_out) else fitted)[:SCALE_SNIPPETS]
             heat = heat_as_if_new(bank, passes, normal)
-            return cls(bank, size, HeatScale.of([heat.astype(np.float32)])).to_arrays()
+            return cls(bank, passes.size, HeatScale.of([heat.astype(np.float32)])).to_arrays()
 
-        settings = BANK_VERSION, footage.network.key, footage.reading.snippet_frames, training.seed
-        return cls.from_arrays(
-            cache.arrays(digest("video bank", clips.rows, fitted, held_out, *settings), learned)
-        )
+        settings = BANK_VERSION, passes.network.key, passes.network.snippet_frames, seed
+        return cls.from_arrays(cache.arrays(digest("video bank", rows, fitted, held_out, *settings), learned))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Places":

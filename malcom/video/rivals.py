@@ -18,7 +18,6 @@ from malcom.support.version import __version__
 from malcom.table import FeatureTable, Layer
 from malcom.video.clips import alarm_threshold
 from malcom.video.footage import Footage, Recording
-from malcom.video.frames import read_frames
 from malcom.video.passes import Passes
 from malcom.video.settings import Training
 from malcom.video.snippets import smoothed
@@ -58,8 +57,7 @@ def score_rivals(
     if network := known.network:
 
         def malcom() -> dict[str, np.ndarray]:
-            size = next(read_frames(videos[0].path)).shape  # strings must be as long as the reference's
-            passes = Passes(videos, network, size, f"MALCOM at {site}", progress)
+            passes = Passes(videos, network, f"MALCOM at {site}", progress)
             encoder = _fit_encoder(passes, fitting, training.seed)
             needed = np.union1d(fitting, wanted)
             lengths = np.concatenate(passes.over(needed, lambda _, maps: encoder.lengths(maps)))

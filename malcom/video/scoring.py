@@ -31,6 +31,15 @@ class Stretch:
     seconds: tuple[float, float] | None = None
     """When it begins and ends, where the file says."""
 
+    def __str__(self) -> str:
+        times = " ({} to {})".format(*map(_clock, self.seconds)) if self.seconds else ""
+        return f"frames {self.first_frame} to {self.last_frame}{times}, peak {self.peak:.3f}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(max(0, round(10 * seconds)), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
 
 def stretches(flags: np.ndarray) -> list[tuple[int, int]]:
     """Return the runs of True in `flags` (frames,) as (first, last), counted from 1."""
@@ -84,19 +93,15 @@ class Scorer:
     def _scores_and_times(self, path: Path) -> tuple[np.ndarray, np.ndarray | None]:
         model, snippet_frames = self.saved.model, self.saved.reading.snippet_frames
         places = None if self.detector in HEADS else model.places
-        if places and is_ready_made(path):
-            raise MalcomError(
-                f"{self.detector} needs pictures, and {path} holds features. Add --detector fused."
-            )
-        if not is_ready_made(path):
-            if self.saved.network_key is None:
+        if is_ready_made(path):
+            if places:
                 raise MalcomError(
-                    f"{model.site} was trained on .npy features, and {path} is not such a file."
+                    f"{self.detector} needs pictures, and {path} holds features. Add --detector fused."
                 )
-            if self.saved.network_key != self.network.key:
-                raise MalcomError(
-                    f"The network {self.network.name} has changed since {model.site} was trained."
-                )
+        elif self.saved.network_key is None:
+            raise MalcomError(f"{model.site} was trained on .npy features, and {path} is not such a file.")
+        elif self.saved.network_key != self.network.key:
+            raise MalcomError(f"The network {self.network.name} has changed since {model.site} was trained.")
 
         def score(video: Path) -> tuple[np.ndarray, Features]:
             features = video_features(video, self.network, snippet_frames)

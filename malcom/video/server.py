@@ -1,7 +1,7 @@
 """The server's side of the training. Flower's strategies merge the weights; the caller sends the messages."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from itertools import compress
 
 import numpy as np
 
@@ -9,19 +9,7 @@ from malcom.federated.rules import Rule, Upload, Weights, fault
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.video.settings import MIN_SIMILARITY, Training
-from malcom.video.similarity import alike_sites
-
-Exchange = Callable[[int, Mapping[str, Weights]], Mapping[str, Upload | str]]
-"""Has the sites train a round, each from its global weights. A site that fails gives the reason."""
-
-
-@dataclass(frozen=True)
-class Round:
-    """The usable uploads of one round, by site."""
-
-    uploads: dict[str, Upload]
-    left_out: dict[str, str]
-    """Why a site had no part in this round."""
+from malcom.video.similarity import similarity_matrix
 
 
 class Server:
@@ -38,20 +26,21 @@ class Server:
         """Each site's global weights."""
         return {site: self._rules[group].weights for site, group in self.partners.items()}
 
-    def run_round(self, exchange: Exchange) -> Round:
-        """Have the sites train through `exchange`, merge their usable uploads, and return the round.
+    def merge(self, replies: Mapping[str, Upload | str]) -> dict[str, Upload]:
+        """Merge the usable uploads among one round's `replies`, and return them by site.
 
-        A site that fails is left out with a warning. If all fail, it raises `MalcomError`.
+        A site that failed replies with the reason, and is left out with a warning. At least one must succeed.
         """
         self.rounds_done += 1
-        replies = exchange(self.rounds_done, self.shared)
         uploads, left_out = {}, {}
         for site in self.partners:
             reply = replies.get(site, "it did not answer")
             if isinstance(reply, str):
                 left_out[site] = reply
-            elif problem := fault(reply.weights, self.start) or _odd_count(reply.examples):
+            elif problem := fault(reply.weights, self.start):
                 left_out[site] = f"in its upload, {problem}"
+            elif not 0 < reply.examples < 2**31:
+                left_out[site] = f"in its upload, the number of clips is {reply.examples}"
             else:
                 uploads[site] = reply
         if not uploads:
@@ -61,14 +50,11 @@ class Server:
             warn(f"Round {self.rounds_done} went on without the site {site}: {reason}.")
         for group, rule in self._rules.items():
             rule.merge([uploads[site] for site in group if site in uploads])
-        return Round(uploads, left_out)
-
-
-def _odd_count(clips: int) -> str | None:
-    return None if 0 < clips < 2**31 else f"the number of clips is {clips}"
+        return uploads
 
 
 def _partners(training: Training, scenes: dict[str, np.ndarray | None]) -> dict[str, tuple[str, ...]]:
+    """The sites that each site averages with, itself included."""
     if training.sharing == "local":
         return {site: (site,) for site in scenes}
     if training.similarity is None:
@@ -76,7 +62,6 @@ def _partners(training: Training, scenes: dict[str, np.ndarray | None]) -> dict[
     pictures = {site: scene for site, scene in scenes.items() if scene is not None}
     if missing := [site for site in scenes if site not in pictures]:
         raise MalcomError(f"Scene similarity needs a picture from {', '.join(missing)}: see --share-scene.")
-    least = (
-        MIN_SIMILARITY[training.similarity] if training.min_similarity is None else training.min_similarity
-    )
-    return alike_sites(pictures, training.similarity, least)
+    measure, least = training.similarity, training.min_similarity
+    is_alike = similarity_matrix(pictures, measure) >= (MIN_SIMILARITY[measure] if least is None else least)
+    return {site: tuple(compress(scenes, row)) for site, row in zip(scenes, is_alike, strict=True)}

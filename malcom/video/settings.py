@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from malcom.federated.rules import STRATEGIES
-from malcom.federated.settings import SHARING, check_choice, check_range, rates
+from malcom.federated.settings import SHARING, check_choice, check_range
 from malcom.support.errors import MalcomError
 
 DEFAULT_NETWORK = "timm:resnet18.a1_in1k"
@@ -73,11 +73,6 @@ class Training:
         check_range("mu", self.mu, 0, 1000)
         check_range("The false-alarm rate", self.false_alarm_rate, 1e-6, 0.5)
         check_range("The seed", self.seed, 0, 2**32 - 1)
-
-    @property
-    def rates(self) -> tuple[float, float]:
-        """η and μ as this kind of sharing uses them."""
-        return rates(self.sharing, self.eta, self.mu)
 
 
 def evaluate_command(folder: Path | str, reading: Reading, training: Training, *more: str) -> str:

@@ -1,4 +1,4 @@
-"""How alike two sites' scenes are, and so which sites average with which."""
+"""How alike two sites' scenes are."""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -50,15 +50,6 @@ def similarity_matrix(scenes: Mapping[str, np.ndarray], measure: str) -> np.ndar
     return matrix
 
 
-def alike_sites(scenes: Mapping[str, np.ndarray], measure: str, least: float) -> dict[str, tuple[str, ...]]:
-    """Return each site's partners, itself included: those whose `scenes` reach `least` by `measure`."""
-    rows = similarity_matrix(scenes, measure) >= least
-    return {
-        site: tuple(other for other, alike in zip(scenes, row, strict=True) if alike)
-        for site, row in zip(scenes, rows, strict=True)
-    }
-
-
 def _agreement(a: np.ndarray, b: np.ndarray, constant: float) -> np.ndarray:
     return (2 * a * b + constant) / (a**2 + b**2 + constant)
 
@@ -93,7 +84,7 @@ def _phase_congruency(picture: np.ndarray) -> np.ndarray:
 
 
 def _noise_energy(finest: np.ndarray, filters: np.ndarray) -> float:
-    """Two deviations above the mean of Rayleigh noise, whose level the shortest waves give away."""
+    """Two deviations above the mean of Rayleigh noise, whose level is estimated from the shortest waves."""
     power = np.median(np.abs(finest) ** 2) / np.log(2) / np.sum(filters[0] ** 2)
     summed = np.fft.ifft2(filters.sum(axis=0)).real * np.sqrt(finest.size)
     rayleigh = np.sqrt(power * np.sum(summed**2))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from malcom.federated.rules import PROXIMAL_MU, Upload, Weights, fault
+from malcom.federated.settings import rates
 from malcom.federated.sharing import Blend, step_blends
 from malcom.video import heads
 from malcom.video.clips import Clips
@@ -36,7 +37,7 @@ class Site:
         training = self.training
         blends = self._blends(round_number, shared)
         weights = {name: blend.theta().requires_grad_() for name, blend in blends.items()}
-        anchor = _tensors(shared) if training.strategy == "fedprox" and training.sharing != "local" else {}
+        anchors = blends if training.strategy == "fedprox" and training.sharing != "local" else {}
         optimizer = torch.optim.Adam(
             weights.values(), training.learning_rate, weight_decay=WEIGHT_DECAY, fused=True
         )
@@ -45,7 +46,7 @@ class Site:
         losses = []
         for _ in range(max(training.steps, count // (2 * CLIPS_OF_A_KIND))):
             loss = self._batch_loss(weights, random)
-            drift = sum((weights[name] - array).square().sum() for name, array in anchor.items())
+            drift = sum((weights[name] - blend.shared).square().sum() for name, blend in anchors.items())
             optimizer.zero_grad()
             (loss + PROXIMAL_MU / 2 * drift).backward()
             optimizer.step()
@@ -79,7 +80,7 @@ class Site:
         ones = {name: np.ones_like(array) for name, array in shared.items()}
         parts = local, shared, self.memory.get("mix", ones), self.memory.get("gain", ones)
         blends = {name: Blend(*(torch.tensor(part[name]) for part in parts)) for name in sorted(shared)}
-        eta, mu = self.training.rates
+        eta, mu = rates(self.training.sharing, self.training.eta, self.training.mu)
         loss_at = partial(self._batch_loss, random=self._generator(round_number, "blend"))
         for _ in range(BLEND_STEPS if "local" in self.memory and (eta or mu) else 0):
             blends, _ = step_blends(blends, loss_at, eta, mu)
@@ -103,10 +104,6 @@ class Site:
         """A generator seeded by site, round and purpose, so that any process can run any round."""
         label = f"{self.training.seed} {self.name} {round_number} {purpose}"
         return torch.Generator().manual_seed(zlib.crc32(label.encode(errors="replace")))
-
-
-def _tensors(weights: Weights) -> dict[str, Tensor]:
-    return {name: torch.tensor(weights[name]) for name in sorted(weights)}
 
 
 def _arrays(tensors: heads.Tensors) -> Weights:

@@ -18,6 +18,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from malcom.networks import hugging_face
+from malcom.networks.capture import Network, Runner
+from malcom.networks.loading import load_model
 from malcom.networks.placement import area_resize
 from malcom.pairs.pair_file import PairFile
 from malcom.support.errors import MalcomError
@@ -31,15 +34,18 @@ PAIR_LAYERS = {"motion": slice(None, 2), "frames": slice(-2, None), "cells": sli
 
 
 class Stages:
-    """Two stages of a frozen network. `run` gives their maps, and `view` is "motion" or "frames"."""
+    """Two stages of a frozen network. `run` gives their maps, and `view` is "motion" or "frames".
+
+    For `cells`, the maps are pooled to the last stage's grid.
+    """
 
     frames = PICKED_FRAMES
     fingerprint = ""
 
     def __init__(
-        self, run: Callable[[Tensor], list[Tensor]], view: str, mean: Sequence[float], std: Sequence[float]
+        self, run: Callable, view: str, mean: Sequence[float], std: Sequence[float], cells: bool = False
     ) -> None:
-        self._run, self._view = run, view
+        self._run, self._view, self._cells = run, view, cells
         self._mean, self._std = (torch.tensor(values).view(-1, 1, 1) for values in (mean, std))
 
     def maps(self, snippets: np.ndarray) -> list[Tensor]:
@@ -53,7 +59,8 @@ class Stages:
             pictures = frames[:, ::2].mean(dim=1, keepdim=True) if grey else frames[:, ::2]
             pictures = (pictures - self._mean) / self._std
         with torch.no_grad():
-            return self._run(pictures.contiguous(memory_format=torch.channels_last))
+            stages = self._run(pictures.contiguous(memory_format=torch.channels_last))
+        return [area_resize(maps, stages[-1].shape[2:]) for maps in stages] if self._cells else stages
 
     def rows(self, snippets: np.ndarray) -> np.ndarray:
         """Return each map's mean, standard deviation and maximum, (N, 3, D), for `snippets` (N, 5, H, W)."""
@@ -69,18 +76,15 @@ class VideoMae(Stages):
     """The last tokens of transformers' VideoMAE `name`. For `cells`, each place's are averaged over time."""
 
     def __init__(self, name: str, cells: bool) -> None:
-        from malcom.networks import hugging_face
-
         loaded = hugging_face.load(name, Path.cwd(), None, None)
-        self._model, self._cells = loaded.model, cells
-        config: Any = self._model.config
+        config: Any = loaded.model.config
         if config.model_type != "videomae":
             raise MalcomError(f"hf:{name} is a {config.model_type}. For video, hf: takes only VideoMAE.")
         self.frames, self._side = config.num_frames, config.image_size
         self._grid = config.image_size // config.patch_size
         settings = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} | loaded.preprocessing
-        super().__init__(self._tokens, "frames", settings["mean"], settings["std"])
-        weights = (array.numpy() for array in self._model.state_dict().values())
+        super().__init__(loaded.model, "frames", settings["mean"], settings["std"], cells)
+        weights = (array.numpy() for array in loaded.model.state_dict().values())
         self.fingerprint = digest(self.frames, self._side, settings["mean"], settings["std"], *weights)
 
     def maps(self, snippets: np.ndarray) -> list[Tensor]:
@@ -89,10 +93,8 @@ class VideoMae(Stages):
             torch.from_numpy(snippets) / 255, (self._side, self._side), mode="bilinear", antialias=True
         )
         with torch.no_grad():
-            return self._run((frames[:, :, None] - self._mean) / self._std)
-
-    def _tokens(self, clips: Tensor) -> list[Tensor]:
-        tokens = self._model(clips).last_hidden_state.mT.unflatten(2, (-1, self._grid, self._grid))
+            tokens = self._run((frames[:, :, None] - self._mean) / self._std).last_hidden_state
+        tokens = tokens.mT.unflatten(2, (-1, self._grid, self._grid))
         return [tokens.mean(dim=2) if self._cells else tokens.flatten(2, 3)]
 
 
@@ -110,14 +112,11 @@ def timm_stages(name: str, view: str, cells: bool = False) -> Stages:
         ) from error
     config: Any = model.pretrained_cfg
     run = model.eval().to(memory_format=torch.channels_last)
-    return Stages(_on_one_grid(run) if cells else run, view, config["mean"], config["std"])
+    return Stages(run, view, config["mean"], config["std"], cells)
 
 
 def pair_stages(pair: PairFile, view: str, cells: bool = False) -> Stages:
     """Load the network of the file `pair`, running no code, and return the stages for `view` or `cells`."""
-    from malcom.networks.capture import Network, Runner
-    from malcom.networks.loading import load_model
-
     weights = pair.folder / pair.weights if pair.weights else None
     # A saved site names its network, and opening one must never run code.
     loaded = load_model(pair.architecture, weights, folder=pair.folder, allow_code=False)
@@ -132,12 +131,4 @@ def pair_stages(pair: PairFile, view: str, cells: bool = False) -> Stages:
     def run(pictures: Tensor) -> list[Tensor]:
         return runner(pictures.shape[1:])(pictures)[1][PAIR_LAYERS["cells" if cells else view]][-2:]
 
-    return Stages(_on_one_grid(run) if cells else run, view, settings["mean"], settings["std"])
-
-
-def _on_one_grid(run: Callable[[Tensor], list[Tensor]]) -> Callable[[Tensor], list[Tensor]]:
-    def pooled(pictures: Tensor) -> list[Tensor]:
-        stages = run(pictures)
-        return [area_resize(maps, stages[-1].shape[2:]) for maps in stages]
-
-    return pooled
+    return Stages(run, view, settings["mean"], settings["std"], cells)

@@ -51,7 +51,7 @@ class Study:
     similarities: dict[str, np.ndarray]
     """A matrix for each measure. It and `scenes` are empty for ready-made features."""
     warmth: dict[str, list[np.ndarray]]
-    """(T, h, w) for each scored video: 0 is usual, and normal snippets seldom pass 1. Empty likewise."""
+    """(T, h, w) for each scored video: 0 is usual, and normal snippets seldom pass 1. Empty for features."""
 
     def methods(self, detector: str) -> dict[str, dict[str, Judged]]:
         """Return the results by kind of sharing or rival, then by site, for `detector`."""

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from malcom.federated.rules import Upload, Weights
+from malcom.federated.rules import Upload
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
@@ -41,20 +42,27 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
     rows, width = next(iter(sites.values())).centre.shape
     scenes = {name: footage.scene(name) if training.similarity else None for name in sites}
     server = Server(training, initial_weights(rows, width, training.seed), scenes)
+    with_anomalies = {name for name, site in sites.items() if len(site.anomalous)}
+    cannot_learn = [name for name in sites if with_anomalies.isdisjoint(server.partners[name])]
     if footage.network is None:  # with pictures, patch-knn needs no anomaly
-        _check_clips(sites, server.partners)
+        if not with_anomalies:
+            raise MalcomError(
+                "No training video holds an anomaly, so there is nothing to learn. See anomalies.csv."
+            )
+        for name in cannot_learn:
+            warn(f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn.")
 
-    # The steps are so small that more threads would only fight over the interpreter.
-    def exchange(number: int, shared: Mapping[str, Weights]) -> dict[str, Upload]:
-        uploads = each(lambda site: site.train(number, shared[site.name]), sites.values(), workers=1)
-        return dict(zip(sites, uploads, strict=True))
+    def train_site(number: int, site: Site) -> Upload:
+        return site.train(number, server.shared[site.name])
 
     losses = {name: np.full(training.rounds, np.nan) for name in sites}
     paths = {name: {0: flatten(server.start)} for name in sites}
     stride = -(-training.rounds // MAX_PATH_POINTS)
     for number in range(1, training.rounds + 1):
         progress("Training rounds", number - 1, training.rounds)
-        for name, upload in server.run_round(exchange).uploads.items():
+        # The steps are so small that more threads would only fight over the interpreter.
+        uploads = each(partial(train_site, number), sites.values(), workers=1)
+        for name, upload in server.merge(dict(zip(sites, uploads, strict=True))).items():
             losses[name][number - 1] = upload.loss
             if (training.rounds - number) % stride == 0:
                 paths[name][number] = flatten(upload.weights)
@@ -63,7 +71,7 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
     completed = {}
     for model in models:
         completed[model.site] = model = complete(model, footage, training, progress)
-        if model.places and not any(len(sites[other].anomalous) for other in server.partners[model.site]):
+        if model.places and model.site in cannot_learn:
             warn(f"The site {model.site} has no anomalous clip to learn from, so only patch-knn runs there.")
             completed[model.site] = replace(model, thresholds={"patch-knn": model.thresholds["patch-knn"]})
     return Trained(completed, server.partners, losses, paths)
@@ -73,8 +81,8 @@ def complete(
     model: SiteModel, footage: Footage, training: Training, progress: Progress = silent
 ) -> SiteModel:
     """Return `model` with its site's own patch-knn bank, fitted on `footage` under `training`."""
-    clips, network = footage.clips(model.site), footage.network
-    held_out = clips.snippets(clips.split_normal(training.false_alarm_rate, training.seed)[1])
+    videos, clips, network = footage.sites[model.site], footage.clips(model.site), footage.network
+    fitted, held_out = map(clips.snippets, clips.split_normal(training.false_alarm_rate, training.seed))
     if not len(held_out):
         warn(
             f"The site {model.site} gets no threshold, as it has too few normal clips to keep any out of "
@@ -82,8 +90,8 @@ def complete(
         )
     if network is None:
         return model
-    places = Places.learn(model.site, footage, training, progress)
-    passes = Passes(footage.sites[model.site], network, places.size, "Thresholds", progress, cells=True)
+    passes = Passes(videos, network, f"Normal places at {model.site}", progress, cells=True)
+    places = Places.learn(passes, clips.rows, fitted, held_out, training.seed)
     heat = heat_as_if_new(places.bank, passes, held_out)
     return replace(model, places=places).calibrated(clips, training, heat)
 
@@ -99,13 +107,3 @@ def project_paths(paths: Mapping[str, Mapping[int, np.ndarray]]) -> tuple[dict[s
     points = pca.fit_transform(np.stack([weights for path in paths.values() for weights in path.values()]))
     ends = np.cumsum([len(path) for path in paths.values()])[:-1]
     return dict(zip(paths, np.split(points - points[0], ends), strict=True)), pca.explained_variance_ratio_
-
-
-def _check_clips(sites: Mapping[str, Site], partners: Mapping[str, tuple[str, ...]]) -> None:
-    if not any(len(site.anomalous) for site in sites.values()):
-        raise MalcomError(
-            "No training video holds an anomaly, so there is nothing to learn. See anomalies.csv."
-        )
-    for name in sites:
-        if not any(len(sites[partner].anomalous) for partner in partners[name]):
-            warn(f"The site {name} has no anomalous clip and shares with none that has, so it cannot learn.")

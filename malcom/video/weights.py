@@ -12,28 +12,25 @@ HIDDEN = 128
 ANOMALOUS_SHARE = 0.1
 
 
-def layer_shapes(rows: int, width: int) -> dict[str, tuple[int, ...]]:
-    """The layers for features of shape (rows, width). With one row there is no CSAD."""
-    caad = {"caad.hidden": (HIDDEN, width), "caad.out": (1, HIDDEN)}
-    csad = {
-        "csad.row_gate_in": (8, 3),
-        "csad.row_gate_out": (3, 8),
-        "csad.position_gate": (1, 2, 7),
-        "csad.fold": (1, 3, 1),
-        "csad.hidden": (HIDDEN, 2 * width),
-        "csad.out": (1, HIDDEN),
-    }
-    return caad | csad if rows == 3 else dict(caad)
-
-
 def initial_weights(rows: int, width: int, seed: int) -> Weights:
     """Return the starting weights, drawn from `seed`, for features of shape (rows, width).
 
     They are uniform within ±1/√(inputs), but for the last layers, which give every snippet the prior.
+    With one row there is no CSAD.
     """
+    shapes: dict[str, tuple[int, ...]] = {"caad.hidden": (HIDDEN, width), "caad.out": (1, HIDDEN)}
+    if rows == 3:
+        shapes |= {
+            "csad.row_gate_in": (8, 3),
+            "csad.row_gate_out": (3, 8),
+            "csad.position_gate": (1, 2, 7),
+            "csad.fold": (1, 3, 1),
+            "csad.hidden": (HIDDEN, 2 * width),
+            "csad.out": (1, HIDDEN),
+        }
     random = np.random.default_rng(seed)
     weights = {}
-    for layer, shape in layer_shapes(rows, width).items():
+    for layer, shape in shapes.items():
         bound = 1 / math.sqrt(math.prod(shape[1:]))
         weights[f"{layer}.weight"] = random.uniform(-bound, bound, shape).astype(np.float32)
         weights[f"{layer}.bias"] = random.uniform(-bound, bound, shape[0]).astype(np.float32)

@@ -62,22 +62,22 @@ def test_a_bad_upload_is_left_out_and_named(bad, reason):
     server = Server(Training(), START, dict.fromkeys(["a", "odd", "z"]))
     replies = {"a": upload(1), "z": upload(3)} | ({"odd": bad} if bad else {})
     with pytest.warns(MalcomWarning, match=f"Round 1 went on without the site odd: .*{reason}"):
-        assert list(server.run_round(lambda *_: replies).left_out) == ["odd"]
+        assert list(server.merge(replies)) == ["a", "z"]
     assert server.shared["odd"]["w"].tolist() == [2, 2]
-    assert not server.run_round(lambda *_: replies | {"odd": upload(5)}).left_out
+    assert list(server.merge(replies | {"odd": upload(5)})) == ["a", "odd", "z"]
     assert server.shared["a"]["w"].tolist() == pytest.approx([3, 3])
 
 
 def test_a_round_without_any_usable_upload_ends_the_training():
     with pytest.raises(MalcomError, match=r"round 1 \(a: in its upload, w holds NaN"):
-        Server(Training(), START, {"a": None}).run_round(lambda *_: {"a": upload(np.nan)})
+        Server(Training(), START, {"a": None}).merge({"a": upload(np.nan)})
 
 
 @pytest.mark.parametrize("measure", MIN_SIMILARITY)
 def test_sites_average_with_those_that_look_alike(measure):
     scenes = {"a": scene("tiles", 0), "b": scene("rings", 1), "c": scene("tiles", 2)}
     server = Server(Training(similarity=measure), START, scenes)
-    server.run_round(lambda *_: {"a": upload(1), "b": upload(10), "c": upload(3)})
+    server.merge({"a": upload(1), "b": upload(10), "c": upload(3)})
     assert {site: weights["w"][0] for site, weights in server.shared.items()} == {"a": 2, "b": 10, "c": 2}
     everyone = Server(Training(similarity=measure, min_similarity=-1), START, scenes)
     assert set(everyone.partners.values()) == {("a", "b", "c")}
