@@ -5,24 +5,27 @@ from pathlib import Path
 
 import numpy as np
 import streamlit as st
+from PIL import Image
 
 from malcom.features.evidence import Evidence
 from malcom.pairs import debugging, judging
 from malcom.support.storage import digest
-from malcom_dashboard import navigation, ui, url, words
+from malcom_dashboard import look, navigation, pixels, ui, url, words
 from malcom_dashboard.components import cells, declare
+from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.debug import pickers
-from malcom_dashboard.pages.debug.classes import figures
 from malcom_dashboard.pages.debug.classes.compute import OTHERS, Confusion, confusion
-from malcom_dashboard.pages.debug.figures import headline, pictures
+from malcom_dashboard.pages.debug.figures import coloured, headline, pictures
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import patches, subjects
 from malcom_dashboard.shared.subjects import Subject
 
 IMAGES = 24
+FOR_COLOUR, AGAINST_COLOUR = look.OOD_COLOUR, "#2B86C5"
+BARS_FOR, BARS_AGAINST = 6, 2
 MATRIX = declare(str(Path(__file__).with_name("matrix")))
 
 
@@ -114,10 +117,10 @@ def _explain(picked: Selection, subject: Subject) -> None:
         drawn = evidence.cells[layer].sum(axis=0) if channel is None else evidence.cells[layer][channel]
         whose = "All channels" if channel is None else f"Channel {channel}"
         caption = f"{whose}: orange speaks for {predicted}, blue for {other}."
-        st.html(pictures({caption: figures.evidence_picture(subject.pixels, drawn)}))
+        st.html(pictures({caption: _evidence_picture(subject.pixels, drawn)}))
     with right, st.container(gap="xxsmall"):
         ledger(
-            figures.evidence_table(evidence, layer),
+            _evidence_table(evidence, layer),
             key="evidence-bars",
             selected=str(channel),
             on_pick=lambda id_: url.update(channel=None if id_ == str(channel) else id_, layer=layer),
@@ -142,3 +145,30 @@ def _arithmetic(evidence: Evidence, layer: str, headless: bool) -> str:
         f"Exact: the {len(values):,} channels add up to {total} and the biases to {bias}. Together they are "
         "the lead, the difference of the two logits."
     )
+
+
+def _evidence_picture(image: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return `image` (H, W, C) in grey, tinted by the sign and size of `values` (h, w)."""
+    grey = 40 + 0.75 * patches.enlarged(image).mean(axis=2, keepdims=True)
+    shares = Image.fromarray((values / (np.abs(values).max() or 1)).astype(np.float32))
+    smooth = np.array(shares.resize(grey.shape[1::-1], Image.Resampling.BILINEAR))[..., None]
+    tint, opacity = np.where(smooth > 0, look.rgb(FOR_COLOUR), look.rgb(AGAINST_COLOUR)), 0.8 * np.abs(smooth)
+    return (1 - opacity) * grey + opacity * tint
+
+
+def _evidence_table(evidence: Evidence, layer: str) -> Table:
+    """Return the channels of `layer` that speak most for and against. A row's id is its channel."""
+    values = evidence.by_channel(layer)
+    order = np.argsort(-values, kind="stable").tolist()
+    shown = [each for each in order[:BARS_FOR] if values[each] > 0]
+    shown += [each for each in order[-BARS_AGAINST:] if values[each] < 0]
+    low, span = min(values.min(), 0), np.ptp([*values, 0]) or 1
+    rows = []
+    for channel in shown:
+        value, picture = values[channel], pixels.png_url(coloured(np.abs(evidence.cells[layer][channel])))
+        colour = FOR_COLOUR if value > 0 else AGAINST_COLOUR
+        bar = cells.bar(-low / span, (value - low) / span, colour, cells.number(value))
+        rows.append(
+            Row([cells.text(f"Channel {channel}", None, picture), bar], str(channel), "Show what it sees")
+        )
+    return Table("The evidence, by channel", [Column(width="9rem"), Column()], rows)

@@ -1,6 +1,6 @@
 """A network's tapped channels: which are dead or duplicates, and which tell OOD images apart."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -27,21 +27,11 @@ FINDINGS = ("dead", "constant", "faint", "duplicate", "wakes")
 """The last is a dead or constant channel that only OOD images activate."""
 SHARE = "share_of_symbol_"
 MAP_IMAGES = 128
+EXAMPLES = 8
 AUROC_IMAGES = 2000
 FAINT_SHARE = 1e-3
 DUPLICATE_CORRELATION = 0.999
 SCREENING_VALUES = 1024
-
-
-@dataclass(frozen=True)
-class Examples:
-    """A few images of a set, with their maps in one channel."""
-
-    indices: list[int]
-    pixels: np.ndarray
-    """(n, H, W, C)."""
-    maps: np.ndarray
-    """(n, h, w): one channel's."""
 
 
 def channel_health(pair: Pair, ood: str, progress: Progress = silent) -> pd.DataFrame:
@@ -86,17 +76,17 @@ def layer_health(pair: Pair, ood: str, channels: pd.DataFrame, progress: Progres
     return frame.reset_index()
 
 
-def examples(pair: Pair, name: str, layer: str, channel: int, count: int) -> Examples:
-    """Return the `count` images of `pair`'s set `name` whose GAP is farthest from the fitting mean.
+def examples(pair: Pair, name: str, layer: str, channel: int) -> tuple[list[int], np.ndarray, np.ndarray]:
+    """Find the images of `pair`'s set `name` whose GAP in `channel` of `layer` is the most unusual.
 
-    The GAP is that of `channel` in `layer`.
+    Returns their indices, their pixels (n, H, W, C) and that channel's maps (n, h, w).
     """
     table = pair.features(name)
     column = table.columns(layer).start + channel
     distances = np.abs(table.gap[:, column] - pair.features("train").gap[:, column].mean())
-    indices = table.indices[np.argsort(-distances, kind="stable")[:count]]
+    indices = table.indices[np.argsort(-distances, kind="stable")[:EXAMPLES]]
     pixels = pair.pixels(name, indices)
-    return Examples(indices.tolist(), pixels, table_and_maps(pair, pixels)[1][layer][:, channel])
+    return indices.tolist(), pixels, table_and_maps(pair, pixels)[1][layer][:, channel]
 
 
 @memoized

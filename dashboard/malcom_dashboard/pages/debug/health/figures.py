@@ -10,7 +10,8 @@ import pandas as pd
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.cells import KIND_COLOURS, Cell, Column, Row, Table
-from malcom_dashboard.pages.debug.health.compute import FINDINGS, KINDS, SHARE, Examples
+from malcom_dashboard.pages.debug.health.compute import FINDINGS, KINDS, SHARE
+from malcom_dashboard.shared.patches import resized
 
 TILE_SIDE = 56
 FINDING_TITLES = dict(
@@ -24,10 +25,9 @@ _MEASURES = [
     Column("GAP AUROC", None, "auroc_gap"),
     Column("tNCD AUROC", None, "auroc_tncd"),
 ]
-_BY_FINDINGS = "Sorts by the number of channels with a finding"
 LAYER_COLUMNS = [
     Column("Layer", "17%", "place"),
-    Column("Channels", "9.6rem", "findings", hint=_BY_FINDINGS),
+    Column("Channels", "9.6rem", "findings", hint="Sorts by the number of channels with a finding"),
     *_MEASURES,
 ]
 CHANNEL_COLUMNS = [Column("Channel", "17%", "place"), Column("Finding", "9.6rem", "findings"), *_MEASURES]
@@ -115,16 +115,7 @@ def _marked(columns: Sequence[Column], order: str) -> list[Column]:
     ]
 
 
-def example_tiles(sets: Sequence[Examples]) -> list[tuple[list[int], np.ndarray]]:
-    """For each set, its indices and tiles (n, 2·side, side, 3): image over map, on one colour scale."""
-    low, high = min(each.maps.min() for each in sets), max(each.maps.max() for each in sets)
-
-    def enlarged(pictures: np.ndarray) -> np.ndarray:
-        rows, columns = (np.arange(TILE_SIDE) * size // TILE_SIDE for size in pictures.shape[1:3])
-        return np.broadcast_to(pictures[:, rows[:, None], columns], (len(pictures), TILE_SIDE, TILE_SIDE, 3))
-
-    def tiles(each: Examples) -> np.ndarray:
-        halves = [pixels.shrink(each.pixels, TILE_SIDE), pixels.colour_maps(each.maps, low, high)]
-        return pixels.as_bytes(np.concatenate([enlarged(half) for half in halves], axis=1))
-
-    return [(each.indices, tiles(each)) for each in sets]
+def example_tiles(images: np.ndarray, maps: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Return (n, 2·side, side, 3): each of `images` over its one of `maps`, coloured from `low` to `high`."""
+    halves = zip(images, pixels.colour_maps(maps, low, high), strict=True)
+    return np.stack([np.vstack([resized(half, TILE_SIDE, TILE_SIDE) for half in both]) for both in halves])

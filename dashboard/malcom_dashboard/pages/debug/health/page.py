@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 
@@ -19,12 +20,11 @@ from malcom_dashboard.pages.debug.health.figures import ORDERS
 from malcom_dashboard.selection import Selection
 
 PAGE = 10
-EXAMPLES = 8
 DEFINITIONS = """
 - **Dead**: zero on every fitting image.
 - **Constant**: the same on all of them.
 - **Nearly dead**: under a thousandth of the size of its layer's values.
-- **Duplicate**: another channel of its layer again, but for scale and offset.
+- **Duplicate**: equal to another channel of its layer, up to scale and offset.
 - **Active on OOD only**: dead or constant on all normal images, but not on this OOD set.
 """
 
@@ -64,7 +64,7 @@ def show(picked: Selection) -> None:
 
 
 def _sorter(name: str, order: str, **also: None) -> Callable[[str], None]:
-    """A first click puts the highest first, but names in their order; a second turns that round."""
+    """A first click sorts numbers from the highest, and names in their order. A second reverses it."""
 
     def sort(column: str) -> None:
         first, second = (column, f"-{column}") if column == "place" else (f"-{column}", column)
@@ -127,12 +127,13 @@ def _channel_table(channels: pd.DataFrame, listed: pd.DataFrame) -> Mapping[Any,
 def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
     layer, channel = record["layer"], record["channel"]
     sets = {"test": "Normal images", picked.ood: f"OOD: {picked.ood}"}
-    found = picked.remember(
-        ("examples", picked.ood, layer, channel),
-        lambda: figures.example_tiles(
-            [compute.examples(picked.pair, name, layer, channel, EXAMPLES) for name in sets]
-        ),
-    )
+
+    def draw() -> list[tuple[list[int], np.ndarray]]:
+        examples = [compute.examples(picked.pair, name, layer, channel) for name in sets]
+        low, high = min(maps.min() for *_, maps in examples), max(maps.max() for *_, maps in examples)
+        return [(ids, figures.example_tiles(images, maps, low, high)) for ids, images, maps in examples]
+
+    found = picked.remember(("examples", picked.ood, layer, channel), draw)
     with st.container(border=True, gap="xsmall"):
         sentence = words.markdown(figures.finding_sentence(record))
         st.markdown(f"**{words.markdown(layer)}, channel {channel}.** {sentence}")

@@ -11,13 +11,14 @@ from malcom_dashboard.components import cells
 from malcom_dashboard.components.gallery import MAX_SPRITE_PIXELS, gallery
 from malcom_dashboard.markup import Html, tag
 from malcom_dashboard.pages.debug import pickers
-from malcom_dashboard.pages.debug.figures import headline, profile_figure
-from malcom_dashboard.pages.debug.network import figures
-from malcom_dashboard.pages.debug.network.compute import STRONGEST, Overview, overview
+from malcom_dashboard.pages.debug.figures import coloured, headline, profile_figure
+from malcom_dashboard.pages.debug.network.compute import STRONGEST, LayerGlance, Overview, overview
 from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.patches import resized
 
 MAP_SIDE = 56
 OWN = "own"
+NO_BREAK = "\N{NO-BREAK SPACE}"
 FAULTS = {
     "NaN": "holds NaN",
     "infinity": "holds infinity",
@@ -61,13 +62,13 @@ def show(picked: Selection) -> None:
         )
     side = min(MAP_SIDE, math.isqrt(MAX_SPRITE_PIXELS // STRONGEST // len(layers)) - 2)
     clicked = gallery(
-        figures.layer_tiles(layers, side),
+        _layer_tiles(layers, side),
         names,
         key="layers",
         label="Layers",
         selected=first.layer.name if first else None,
         titles=[f"{it.layer.name} ({it.kind}): signal {cells.number(it.size)}. {it.fault}" for it in layers],
-        captions=[figures.layer_caption(each) for each in layers],
+        captions=[_layer_caption(each) for each in layers],
         marked=is_marked,
         size=170,
     )
@@ -88,3 +89,20 @@ def _headline(found: Overview, image: str) -> Html:
         detail = f"All {len(found.layers):,} layers carry a signal, and none holds NaN or infinity."
     answer = tag("b", "A fault" if is_fault else "No fault")
     return headline(answer, f" on {image}. {detail}", is_fault=is_fault)
+
+
+def _layer_tiles(layers: list[LayerGlance], side: int) -> np.ndarray:
+    """Return each of `layers` as its strongest maps in a row, (n, side, about 3 × side, 3)."""
+    tiles = np.full((len(layers), side, STRONGEST * (side + 1) - 1, 3), 255, np.uint8)
+    for tile, layer in zip(tiles, layers, strict=True):
+        for place, picture in enumerate(coloured(layer.maps)):
+            tile[:, place * (side + 1) :][:, :side] = resized(picture, side, side)
+    return tiles
+
+
+def _layer_caption(glance: LayerGlance) -> str:
+    """Return two lines on a layer: its name, which may break after a dot, then its shape and health."""
+    layer = glance.layer
+    name = layer.name.replace(".", ".\N{ZERO WIDTH SPACE}")
+    health = glance.fault or (f"{glance.flat:,} flat" if glance.flat else "sound")
+    return f"{name}\n{layer.channels}×{layer.height}×{layer.width}{NO_BREAK}· {health.replace(' ', NO_BREAK)}"

@@ -53,7 +53,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class InputCheck:
-    """What the first BatchNorm `layers` say of some `images`. Without such layers there are no `trials`."""
+    """The check of some `images` against the first BatchNorm `layers`. With no layers, `trials` is empty."""
 
     images: int
     layers: list[str]
@@ -93,9 +93,8 @@ def check_pixels(pair: Pair, pixels: np.ndarray, progress: Progress = silent) ->
         unscaled = set(present.mean) == {0} and max(present.std) <= 1 and min(best.preprocessing.mean) > 0
         is_missing = unscaled and len(set(present.std)) == 1
         fault = "The normalisation seems to be missing" if is_missing else "The scaling seems wrong"
-        findings.append(
-            f"{fault}: {settings(scaled)} would fit {_times(best)} better than {settings(present)}."
-        )
+        gain = f"{best.times_better:.1f} times better"
+        findings.append(f"{fault}: {settings(scaled)} would fit {gain} than {settings(present)}.")
     if present.channels == 3:
         turned = replace(scaled, mean=scaled.mean[::-1], std=scaled.std[::-1])
         orders = {"Red and blue swapped": scaled, "Red and blue swapped after scaling": turned}
@@ -105,7 +104,7 @@ def check_pixels(pair: Pair, pixels: np.ndarray, progress: Progress = silent) ->
         if better := [trial for trial in trials if trial.kind == "order" and trial.is_much_better]:
             findings.append(
                 "The colour channels seem to be in the wrong order, BGR for RGB or the reverse: swapping red "
-                f"and blue would fit {_times(better[0])} better."
+                f"and blue would fit {better[0].times_better:.1f} times better."
             )
     return InputCheck(len(pixels), layers, trials, findings)
 
@@ -118,10 +117,6 @@ def settings(preprocessing: Preprocessing) -> str:
         return numbers[0] if len(set(values)) == 1 else f"[{', '.join(numbers)}]"
 
     return f"mean = {written(preprocessing.mean)}, std = {written(preprocessing.std)}"
-
-
-def _times(trial: Trial) -> str:
-    return f"{trial.times_better:.1f} times"
 
 
 def _other_scalings(present: Preprocessing, pixels: np.ndarray) -> dict[str, Preprocessing]:

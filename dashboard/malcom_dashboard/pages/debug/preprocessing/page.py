@@ -2,14 +2,16 @@
 
 from functools import partial
 
+import numpy as np
 import streamlit as st
 
-from malcom_dashboard import ui, url, words
+from malcom_dashboard import look, ui, url, words
+from malcom_dashboard.components import cells
+from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.debug.figures import headline
-from malcom_dashboard.pages.debug.preprocessing import figures
-from malcom_dashboard.pages.debug.preprocessing.compute import MUCH_BETTER, check_input, settings
+from malcom_dashboard.pages.debug.preprocessing.compute import MUCH_BETTER, Trial, check_input, settings
 from malcom_dashboard.selection import Selection
 
 SETS = {name: words.SET_TITLES[name] for name in ("test", "train")}
@@ -28,7 +30,7 @@ def show(picked: Selection) -> None:
     answer.html(tag("div", findings or headline(NO_FINDING, is_fault=False)))
     with st.container(width=860, gap="xsmall"):
         ui.caption(f"The images are now scaled with {settings(pair.preprocessing)}.")
-        ledger(figures.trials_table(check.trials), key="trials")
+        ledger(_trials_table(check.trials), key="trials")
         ui.caption(
             "A BatchNorm layer stores the mean and variance that the training images gave it. Those of the "
             f"first {words.count(len(check.layers), 'layer')} are compared with what "
@@ -39,3 +41,16 @@ def show(picked: Selection) -> None:
             "This check cannot see a wrong size, crop or class order, nor a slightly wrong mean or std. "
             "Images whose colours differ much from the training images' can hide a swap, or look like one."
         )
+
+
+def _trials_table(trials: list[Trial]) -> Table:
+    """Return a bar for each of `trials`, best first: to the right if it fits better than the present way."""
+    rows = []
+    for trial in sorted(trials, key=lambda trial: -trial.times_better):
+        times = trial.times_better
+        end = 0.5 + np.clip(np.log10(times), -1, 1) / 2
+        colour = look.OOD_COLOUR if trial.is_much_better else look.NEUTRAL
+        verdict = f"{max(times, 1 / times):,.1f}× {'better' if times > 1 else 'worse'}"
+        note = settings(trial.preprocessing) if trial.kind == "scaling" else None
+        rows.append(Row([cells.text(trial.title, note), cells.bar(0.5, end, colour, verdict)]))
+    return Table("Other preprocessings", [Column("If it were", "54%"), Column("It would fit")], rows)
