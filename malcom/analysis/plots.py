@@ -63,7 +63,7 @@ def leaderboard_figure(report: Report) -> Figure:
     figure = _figure(report.pair.name, caption, width, 1.2 + 0.25 * len(rows))
     for kind, axes in zip(kinds, figure.subplots(1, len(kinds), sharey=True), strict=True):
         axes.hlines(names, 100 * rows[f"{kind}_low"], 100 * rows[f"{kind}_high"], colours)
-        axes.scatter(100 * rows[kind], names, 20, colours, zorder=3)
+        axes.scatter(100 * rows[kind], names, 20, colours, zorder=3, clip_on=False)
         axes.set(title=f"{kind.replace('overall', 'all').title()} sets", ylim=(len(rows) - 0.5, -0.5))
         axes.set_xlim(right=min(axes.get_xlim()[1], 100.1))
     return figure

@@ -120,7 +120,8 @@ class Report:
             behind = tables.differences(self.standings).drop_duplicates(["ood", "second"])  # the best's leads
             behind.columns = pd.Index(["best", *KEYS, "behind", "behind_low", "behind_high", "paired"])
             results = self._with_intervals().merge(behind, how="left")
-            columns += ["auroc_interval", "behind"]
+            columns.insert(columns.index("auroc") + 1, "auroc_interval")
+            columns.append("behind")
         return [
             f"{ood} ({self.pair.ood_sets[str(ood)]}, {self.facts['sizes'][ood]:,} images)\n"
             + _table(rows, columns + ["pixel_auroc"] * any(rows["pixel_auroc"].notna()), ["behind"])

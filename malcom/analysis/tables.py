@@ -35,7 +35,7 @@ HEADINGS = METRIC_TITLES | {
     "detector": "Detector",
     "pixel_auroc": "Pixel AUROC",
     "auroc_interval": "95% interval",
-    "behind": "Behind the best",
+    "behind": "AUROC behind the best",
     "rank": "Rank",
     "near": "Near",
     "far": "Far",

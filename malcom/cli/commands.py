@@ -89,12 +89,14 @@ def fit(options: Namespace, out: TextIO) -> int:
     flagged = fitted.calibrated_.judge(pair.features("test"))["ood"].mean()
     fitting, test = len(pair.features("train")), len(pair.features("test"))
     held_out = judging.calibration_count(pair)
+    copies = len(pair.features("calibration")) - held_out
+    calibrating = f"{held_out:,}" + f" (and {copies:,} near copies, which do not count)" * bool(copies)
     rate = rate_in_words(options.false_alarm_rate, held_out)
     if options.per_class:  # each class has an interval of its own
         rate = f"{100 * options.false_alarm_rate:g}% in each class"
     lines = [
-        f"Saved {name} to {options.out} ({options.out.stat().st_size / 1e6:.1f} MB).",
-        f"Fitted on {fitting:,} images and calibrated on {held_out:,}, for a false-alarm rate of {rate}.",
+        f"Saved {name} to {options.out} ({max(options.out.stat().st_size / 1e6, 0.1):.1f} MB).",
+        f"Fitted on {fitting:,} images and calibrated on {calibrating}, for a false-alarm rate of {rate}.",
         f"It flags {flagged:.1%} of {test:,} other in-distribution images"
         + ("." if accuracy is None else f", on which the {judge} is {accuracy:.1%} accurate."),
         *(f"Note: {note}" for note in pair.notes() if isinstance(note, Detail)),

@@ -63,9 +63,10 @@ def rate_in_words(false_alarm_rate: float, count: int) -> str:
 def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
     """Refuse a `false_alarm_rate` outside 0 to 1, or too low for `held_out_count` images to flag any."""
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
-        raise MalcomError(
-            f"The false-alarm rate must lie between 0 and 1 (0.05 is 5%), but is {false_alarm_rate!r}."
+        given = (
+            f"a {type(false_alarm_rate).__name__}" if np.ndim(false_alarm_rate) else repr(false_alarm_rate)
         )
+        raise MalcomError(f"The false-alarm rate must lie between 0 and 1 (0.05 is 5%), but is {given}.")
     if false_alarm_rate < 1 / (held_out_count + 1):
         needed = math.ceil(round(1 / max(false_alarm_rate, 1e-18), 9)) - 1
         raise MalcomError(

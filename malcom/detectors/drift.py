@@ -103,6 +103,8 @@ class Drift:
             return f"{left_out} No image is left to test."
         p_value = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
         verdict = f"No sign that they differ as a whole from the calibration images ({p_value})."
+        if self.flagged_share > 2 * self.expected_share:
+            verdict = f"There are too few images, here or in the calibration, to rule out chance ({p_value})."
         if self.findings:
             is_harmless = self.flagged_share <= self.expected_share
             verdict = f"Drift ({p_value}){', but not towards more flags' * is_harmless}."

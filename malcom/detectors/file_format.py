@@ -1,8 +1,9 @@
 """A detector as one safetensors file. docs/saved-detectors.md describes the format."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,13 +21,14 @@ from malcom.features import Extractor
 from malcom.features.probe import repeatable_probe
 from malcom.networks.watch import WeightsWatch
 from malcom.scorers import registry
+from malcom.scorers.base import Scorer
 from malcom.scorers.state import State, nest, unnest
 from malcom.support import outputs
-from malcom.support.errors import DamagedFileError, MalcomError
+from malcom.support.errors import DamagedFileError, MalcomError, ScorerError
 from malcom.support.notes import warn
 from malcom.support.storage import checksum, header_checksum, load_arrays, save_arrays
 from malcom.support.version import __version__
-from malcom.table import Layer
+from malcom.table import FeatureTable, Layer
 
 FORMAT = "malcom-detector"
 FORMAT_VERSION = 3
@@ -114,7 +116,23 @@ def _scored_sample(calibrated: Calibrated) -> dict[str, np.ndarray]:
     if (sample := calibrated.held_out_sample) is None or calibrated.name in registry.BUILT_IN:
         return {}
     scores = calibrated.score(sample)
-    return sample.to_arrays() | {"scores": scores} if scores_agree(scores, calibrated.score(sample)) else {}
+    if not scores_agree(scores, calibrated.score(sample)):
+        return {}
+    _check_restorable(calibrated.scorer, sample, scores)
+    return sample.to_arrays() | {"scores": scores}
+
+
+def _check_restorable(scorer: Scorer, sample: FeatureTable, scores: np.ndarray) -> None:
+    """Refuse a `scorer` whose state leaves out something that it learned: its file could never be opened."""
+    with suppress(ScorerError), scorer.naming_failures("restoring"):
+        restored = type(scorer)(**copy.deepcopy(scorer.get_params(deep=False)))
+        restored.restore(*copy.deepcopy(scorer.state()))
+        if scores_agree(scores, restored.score_table(sample)):
+            return
+    raise ScorerError(
+        f"{scorer.name} cannot be saved: it would not give the same scores when loaded. Keep all that it "
+        "learns in attributes that end in an underscore, such as mean_, or write state() and restore()."
+    )
 
 
 def scores_agree(saved: np.ndarray, scores: np.ndarray) -> bool:

@@ -69,7 +69,7 @@ def load(
         raise UnknownDetectorError(
             f"{path} was fitted with the detector {header['detector']!r}, which is not known here. If it is "
             "your own malcom.Scorer, name it first: malcom.register(TheClass), or --detectors "
-            f"FILE.py:TheClass. If it came with malcom {header['written_by']}, upgrade."
+            "FILE.py:TheClass. If it came with a newer malcom, upgrade."
         ) from None
     found, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
     options = {"layers": [name for name, *_ in header["layers"]], "head": header["head"]}

@@ -201,8 +201,8 @@ def _remarks_on_images(tables: Tables) -> tuple[str, ...]:
 
 def _few_images_note(train: FeatureTable) -> str:
     """One note for all detectors, where each would give its own count."""
-    images, channels = train.gap.shape
+    channels = train.gap.shape[1]
     return Detail(
         f"A Gaussian model needs {IMAGES_A_FEATURE} different fitting images for each feature: "
-        f"{IMAGES_A_FEATURE * 2 * channels:,} for MALCOM here. Where {images:,} were too few, {SHRUNK}"
+        f"{IMAGES_A_FEATURE * 2 * channels:,} for MALCOM here. Where they were too few, {SHRUNK}"
     )

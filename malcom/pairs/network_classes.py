@@ -57,7 +57,7 @@ def label_names(
     # Where some names match, the rest are misspelt or foreign: the images' own order would be a guess.
     if not matched.any() and (own := names_of_images(roles, len(outputs), trial)):
         return own
-    measured = "is measured on the other classes" if matched.any() else "cannot be measured"
+    measured = "is measured on the other classes" if 2 * len(foreign) < len(names) else "cannot be measured"
     text = (
         f"The network's {len(outputs):,} classes do not include these of {train.source}: {some_of(foreign)}. "
         f"Its predictions serve as labels for those images, and its accuracy {measured}."

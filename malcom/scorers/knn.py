@@ -7,6 +7,7 @@ is the embedding, scaled likewise. Beyond 50,000 fitting images a sample stands 
 the time of a search.
 """
 
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 from malcom.scorers.base import Scorer
 from malcom.scorers.own_classes import own_classes
 from malcom.scorers.pooling import last_features, unit_length
+from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
 from malcom.table import FeatureTable, draw_order
 
@@ -47,6 +49,8 @@ class KnnScorer(Scorer):
         self.k = k
 
     def fit(self, table: FeatureTable) -> Self:
+        if not isinstance(self.k, Integral) or self.k < 1:
+            raise MalcomError(f"k must be a whole number, 1 or more, not {self.k!r}.")
         self.on_embedding_ = last_features(table).kinds == ("embedding",)
         self.__dict__.pop("rows_", None)  # of an earlier fit
         if self.is_bounded and len(table) > MAX_BANK:

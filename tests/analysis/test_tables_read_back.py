@@ -111,7 +111,7 @@ def test_the_metrics_as_text(pair, report, expected):
         }
         assert_interval(row["95% interval"].split(" to "), interval, 100)
         behind = max(expected[other, ood][0]["auroc"] for other in DETECTORS) - metrics["auroc"]
-        assert float(row.get("behind the best", "0").split()[0]) == shown(behind)
+        assert float(row.get("AUROC behind the best", "0").split()[0]) == shown(behind)
 
 
 def test_the_metrics_as_csv_and_json(pair, report, facts, expected):

@@ -119,3 +119,10 @@ def test_a_detector_saved_without_classes_or_fitting_images_tests_its_scores(mod
     assert detector.drift(static(20)).scores_changed and detector.drift(stripes(90, 2)[0]).p_value > 0.05
     images, labels = stripes(150, 2)
     assert detector.calibrate(stripes(90, 1)[0]).drift(images[labels != 1]).mix_changed
+
+
+def test_many_flags_against_few_calibration_images_are_not_called_normal():
+    held_out = np.linspace(0, 1, 20)
+    drift = Drift.of(np.r_[np.linspace(0, 0.9, 150), np.full(40, 9.0)], held_out, 40, chance_share(0.05, 20))
+    assert not drift.findings
+    assert "too few images" in str(drift) and "No sign" not in str(drift)

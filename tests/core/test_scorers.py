@@ -230,3 +230,34 @@ def test_an_installed_package_adds_a_name(tmp_path, monkeypatch):
     assert registry.find("outermost").needs == ("embedding",)
     with pytest.raises(ScorerError, match="broken could not be imported"):
         registry.find("broken")
+
+
+@pytest.mark.parametrize("has_default", [False, True])
+def test_a_scorer_that_could_not_be_loaded_is_not_saved(has_default, model, tmp_path):
+    class Forgetful(malcom.Scorer):
+        name = "forgetful"
+        if has_default:
+            mean = 0
+
+        def fit(self, table):
+            self.mean = table.gap.mean(axis=0)
+            return self
+
+        def ood_score(self, table):
+            return np.linalg.norm(table.gap - self.mean, axis=1)
+
+    detector = malcom.Detector(model, Forgetful()).fit(*stripes(40, seed=0)).calibrate(stripes(30, seed=1)[0])
+    with pytest.raises(ScorerError, match=r"forgetful cannot be saved.*underscore"):
+        detector.save(tmp_path / "saved")
+    assert not (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("k", [0, -1, 2.5])
+def test_knn_needs_a_neighbour(k, model):
+    with pytest.raises(malcom.MalcomError, match="k must be a whole number, 1 or more"):
+        malcom.Knn(model, k=k).fit(*stripes(40, seed=0))
+
+
+def test_labels_in_place_of_the_rate_are_not_printed(model):
+    with pytest.raises(malcom.MalcomError, match=r"rate must lie between 0 and 1.*but is a Tensor\.$"):
+        malcom.Energy(model).fit(*stripes(40, seed=0)).calibrate(*stripes(30, seed=1))
