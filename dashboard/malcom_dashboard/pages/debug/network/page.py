@@ -49,7 +49,8 @@ def show(picked: Selection) -> None:
 
     ui.caption(
         f"Every layer in running order, with its {STRONGEST} strongest maps, its shape, and how many are "
-        f"flat. Red is NaN or infinity. Click a layer to {'compare it' if second else 'open it in Inspect'}."
+        "flat (one value everywhere, which is usual for some). Red is NaN or infinity. "
+        f"Click a layer to {'compare it' if second else 'open it in Inspect'}."
     )
     from_chart = st.session_state.pop("clicked layer", None)
     if url.toggle("Show the signal by layer as a chart", "signal"):
