@@ -26,7 +26,7 @@ THUMBNAIL_BATCH = 16
 
 @dataclass(frozen=True)
 class Scored:
-    """What one pair's network made of some dropped pictures."""
+    """The features of some dropped pictures under one pair's network."""
 
     table: FeatureTable
     thumbnails: list[str]
@@ -67,9 +67,8 @@ class Drop:
         return self._last.get(key, lambda: self._score(pair, progress))
 
     def _score(self, pair: Pair, progress: Progress) -> Scored:
-        table = pair.tables.extractor().table(
-            SetSource(self.images, pair.preprocessing), progress, "Pictures"
-        )
+        source = SetSource(self.images, pair.preprocessing)
+        table = pair.tables.extractor().table(source, progress, "Pictures")
         thumbnails: list[str] = []
         tiles: list[np.ndarray] = []
         for start in range(0, len(table), THUMBNAIL_BATCH):
@@ -77,12 +76,10 @@ class Drop:
             batch = self.images.read(table.indices[start : start + THUMBNAIL_BATCH], pair.preprocessing)
             thumbnails += map(png_url, shrink(batch.pixels, THUMBNAIL))
             tiles += list(as_bytes(shrink(batch.pixels, TILE)))
-        left_out = {
-            index: dict(self.images.read([index], pair.preprocessing).skipped).get(
-                index, f"{self.images.name(index)} could not be scored."
-            )
-            for index in np.setdiff1d(np.arange(len(self.images)), table.indices).tolist()
-        }
+        left_out = {}
+        for index in np.setdiff1d(np.arange(len(self.images)), table.indices).tolist():
+            skipped = self.images.read([index], pair.preprocessing).skipped
+            left_out[index] = skipped[0][1] if skipped else f"{self.images.name(index)} could not be scored."
         return Scored(table, thumbnails, tiles, left_out, self.images.warnings(pair.preprocessing))
 
     def seen(self, pair: Pair, index: int) -> np.ndarray:

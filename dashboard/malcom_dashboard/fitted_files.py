@@ -42,9 +42,15 @@ class DetectorDownload:
 
 def fit_pair(pair: Pair, file: PairFile, progress: Progress = silent) -> DetectorDownload:
     """Fit the open `pair` of `file`, and record a fingerprint of each of its source files."""
+    steps: dict[str, int] = {}
+
+    def report(what: str, done: int, _: int) -> None:  # as one step, so that the time left covers all sets
+        steps[what] = done
+        progress("Passes through the network", min(sum(steps.values()), total), total)
+
     with notes.collecting(lambda _: None):
-        fingerprints = kept.fingerprints(file)
-        _prepare(pair, progress)
+        fingerprints, total = kept.fingerprints(file), passes_to_fit(pair)
+        pair.prepare(IN_DISTRIBUTION, report)
         progress("Fitting and calibrating the detector", 0, 0)
         judging.accuracy(pair)
         return replace(detector_download(pair, file), fingerprints=fingerprints)
@@ -74,15 +80,3 @@ def passes_to_fit(pair: Pair) -> int:
     """Count the images that a first fit of `pair` runs: the quantizers' sample, then each normal set."""
     counts = pair.planned_counts()
     return min(SAMPLE_IMAGES, counts["train"]) + sum(counts.values())
-
-
-def _prepare(pair: Pair, progress: Progress) -> None:
-    """Prepare `pair`'s in-distribution sets, reported as one step so that the time left covers all."""
-    steps: dict[str, int] = {}
-    total = passes_to_fit(pair)
-
-    def report(what: str, done: int, _: int) -> None:
-        steps[what] = done
-        progress("Passes through the network", min(sum(steps.values()), total), total)
-
-    pair.prepare(IN_DISTRIBUTION, report)

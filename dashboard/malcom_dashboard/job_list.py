@@ -32,10 +32,12 @@ class JobList:
 
     def refresh(self) -> None:
         """Draw the list anew if a job has come, gone or ended, and otherwise move its bars."""
-        if (shown := _shown()) != self._shown:
-            self._shown = shown
-            with self._fresh_place():
-                self._bars = _draw(shown, str(next(self._drawings)))
+        if (shown := [(job, _state(job)) for job in jobs.listed()]) != self._shown:
+            # A container drawn over another in the same run would keep the elements that it does not replace.
+            self._place.empty()
+            self._shown, self._place = shown, self._corner.empty()
+            with self._place.container(gap="xsmall"):
+                self._bars = _draw(shown, next(self._drawings))
         for job, bar in self._bars.items():
             bar.html(_progress(job))
 
@@ -44,16 +46,6 @@ class JobList:
         self.refresh()
         if any(state in ("", "Stopping…") for _, state in self._shown):
             self._corner.button("Update the jobs", key="job-changed", on_click=url.update)
-
-    def _fresh_place(self) -> Place:
-        """A container drawn over another in the same run would keep the elements that it does not replace."""
-        self._place.empty()
-        self._place = self._corner.empty()
-        return self._place.container(gap="xsmall")
-
-
-def _shown() -> Shown:
-    return [(job, _state(job)) for job in jobs.listed()]
 
 
 def _state(job: jobs.Job[Any]) -> str:
@@ -72,8 +64,8 @@ async def _report(request: Request) -> JSONResponse:
 ROUTES = [Route("/jobs/{id}", _report)]
 
 
-def _draw(shown: Shown, drawing: str) -> dict[jobs.Job[Any], Place]:
-    """Returns the places for the running jobs' progress."""
+def _draw(shown: Shown, drawing: int) -> dict[jobs.Job[Any], Place]:
+    """Draw a card for each job, and return the places for the running jobs' progress."""
     bars = {}
     for job, state in shown:
         key = f"{drawing}-{job.id}"
@@ -85,16 +77,12 @@ def _draw(shown: Shown, drawing: str) -> dict[jobs.Job[Any], Place]:
                 bars[job] = st.empty()
             with st.container(horizontal=True, vertical_alignment="center", gap="small"):
                 if job.finished.is_set():
-                    _button("Dismiss", "close", key, job.dismiss)
+                    st.button("Dismiss", f"job-button-{key}", icon=":material/close:", on_click=job.dismiss)
                 elif not state and job.may_stop():
-                    _button("Stop", "stop", key, job.stop)
+                    st.button("Stop", f"job-button-{key}", icon=":material/stop:", on_click=job.stop)
                 if job.page:
                     navigation.link(job.page[0], "Show", job.page[1], icon=":material/arrow_forward:")
     return bars
-
-
-def _button(label: str, icon: str, key: str, action: Any) -> None:
-    st.button(label, key=f"job-button-{key}", icon=f":material/{icon}:", on_click=action)
 
 
 def _progress(job: jobs.Job[Any]) -> str:

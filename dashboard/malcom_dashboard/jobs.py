@@ -5,8 +5,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, NoReturn, TypeVar
@@ -123,7 +122,8 @@ _running: dict[Hashable, Job[Any]] = {}
 # By `long`, so that many quick results never push out a trained model.
 _kept: "dict[bool, LRUCache[Hashable, Job[Any]]]" = {long: LRUCache(MAX_KEPT) for long in (False, True)}
 _listed: list[Job[Any]] = []
-_while_waiting: ContextVar[Callable[[], None]] = ContextVar("while_waiting", default=lambda: None)
+while_waiting: ContextVar[Callable[[], None]] = ContextVar("while_waiting", default=lambda: None)
+"""What `wait` calls whenever it moves its bar. The shell sets it for each run."""
 
 
 def _remembered(key: Hashable) -> Job[Any] | None:
@@ -202,16 +202,6 @@ def by_id(id_: str) -> Job[Any] | None:
         return next((job for job in _listed if job.id == id_), None)
 
 
-@contextmanager
-def while_waiting(refresh: Callable[[], None]) -> Iterator[None]:
-    """Within this block, `wait` calls `refresh` whenever it moves its bar."""
-    token = _while_waiting.set(refresh)
-    try:
-        yield
-    finally:
-        _while_waiting.reset(token)
-
-
 def wait(job: Job[T] | None) -> T | None:
     """Show a progress bar until the job ends; return its result or raise its error.
 
@@ -227,7 +217,7 @@ def wait(job: Job[T] | None) -> T | None:
         st.html(internals.FADE_OLD_PAGE)
         while not (job.finished.is_set() or job.stopped):
             place.progress(*job.status())  # a rerun interrupts here, and the job goes on
-            _while_waiting.get()()
+            while_waiting.get()()
             job.finished.wait(0.2)
         place.empty()
     if job.stopped:

@@ -15,18 +15,8 @@ from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_name
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress
-from malcom_dashboard import (
-    attempts,
-    changed_pair,
-    jobs,
-    navigation,
-    registry,
-    server,
-    ui,
-    uploads,
-    url,
-    words,
-)
+from malcom_dashboard import changed_pair, jobs, navigation, registry, server, ui, uploads, url, words
+from malcom_dashboard.attempts import failures
 from malcom_dashboard.dropped_images import Drop, Scored
 
 T = TypeVar("T")
@@ -98,9 +88,7 @@ class Selection:
     def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
         """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
         key = ("fit", tuple(detectors), sets)
-        return self.computed(
-            key, "Fitting the detectors", partial(attempts.failures, self.pair, detectors, sets)
-        )
+        return self.computed(key, "Fitting the detectors", partial(failures, self.pair, detectors, sets))
 
     def require(self, detectors: Sequence[str], *sets: str) -> None:
         """`fit`, for a page that cannot go on without these detectors."""

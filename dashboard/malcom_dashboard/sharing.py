@@ -32,7 +32,7 @@ def offer(picked: Selection) -> None:
         most = most_pictures(pair, len(sets)) + IMAGES * (1 + len(detectors))
         label = f"With up to {most:,} pictures"
         has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
-    opening = _token(pair)  # a refitted pair keeps its id
+    opening = _token(pair)  # `picked.key` stays the same when a pair is refitted
     drops = [drop.id(0) for drop in uploads.tray().drops]
     key = ("export", opening, picked.key, picked.ood, has_pictures, *sets, *drops, *map(url.get, SHOWN))
     asked, made = st.session_state.get("export", (None, None))

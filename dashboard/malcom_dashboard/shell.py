@@ -67,7 +67,8 @@ def main() -> None:
 
     warnings: list[str] = []
     body, pickers, corner = st.container(key="page"), sidebar.Pickers(), job_list.JobList()
-    with notes.collecting(warnings.append), jobs.while_waiting(corner.refresh):
+    jobs.while_waiting.set(corner.refresh)
+    with notes.collecting(warnings.append):
         with body, ui.errors_as_sentences():
             if path != "video":  # the one page without a pair
                 pickers.begin()

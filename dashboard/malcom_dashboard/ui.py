@@ -37,12 +37,7 @@ def view_picker(titles: Mapping[str, str], *, clears: Sequence[str] = ()) -> str
     Unlike with `st.tabs`, the page then draws that part alone. A change removes the parameters in `clears`.
     """
     return url.select(
-        "Show",
-        "view",
-        titles,
-        kind="segmented_control",
-        clears=clears,
-        label_visibility="collapsed",
+        "Show", "view", titles, kind="segmented_control", clears=clears, label_visibility="collapsed"
     )
 
 
@@ -57,16 +52,18 @@ def chart(
     *,
     key: str,
     can_save: bool = True,
-    on_point: charts.Listener | None = None,
-    on_box: charts.Listener | None = None,
+    on_point: Callable[[Any], object] | None = None,
+    on_box: Callable[[Any], object] | None = None,
 ) -> None:
     """A chart with its caption, which is also its description for screen readers.
 
     `key` names its SVG. `on_point` gets a clicked point's x, y and customdata, and `on_box` the x and y
     ends of a dragged box.
     """
+    listeners = {name: each for name, each in {"point": on_point, "box": on_box}.items() if each}
+    view = charts.view(figure, sentence, key if can_save else None)
     with st.container(gap="xxsmall"):
-        charts.show(charts.view(figure, sentence, key if can_save else None), key, on_point, on_box)
+        charts.COMPONENT(key, view | {"events": list(listeners)}, **listeners)
         caption(sentence)
 
 
@@ -100,7 +97,7 @@ def failures(errors: Iterable[object], advice: str = "") -> None:
 
 @contextmanager
 def errors_as_sentences() -> Iterator[None]:
-    """Show an error as a sentence and carry on below. The shell wraps each page; wrap fragments too."""
+    """Show an error as a sentence and carry on below. The shell wraps each page in it."""
     try:
         yield
     except Halt:

@@ -1,9 +1,10 @@
 """The pictures that a visitor has uploaded, kept so that every page can show them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+import streamlit as st
 
 from malcom.support.errors import MalcomError
 from malcom_dashboard import server, visitor
@@ -51,3 +52,16 @@ class Tray:
 def tray() -> Tray:
     """This visitor's pictures."""
     return visitor.current().state.setdefault("tray", Tray())
+
+
+def box(label: str, on_drop: Callable[[], object]) -> None:
+    """Draw an upload box that adds its files to this visitor's tray, and then calls `on_drop`."""
+    key = f"pictures-{tray().version}"
+
+    def dropped() -> None:
+        if files := st.session_state[key]:
+            tray().add([(file.name, file.getvalue()) for file in files])
+            on_drop()
+
+    megabytes = server.VISITOR_MEGABYTES if server.settings.exposed else None
+    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=dropped, max_upload_size=megabytes)

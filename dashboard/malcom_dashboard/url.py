@@ -4,7 +4,6 @@ Streamlit's own `bind="query-params"` writes labels rather than ids, and forbids
 gallery, a link) to set a bound parameter.
 """
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -25,8 +24,12 @@ def get(name: str, default: str = "") -> str:
 
 def get_int(name: str, low: int, high: int) -> int | None:
     """The parameter, if it is a whole number from `low` to `high`, both included."""
+    return _in_range(name, int, low, high)
+
+
+def _in_range(name: str, kind: type[Number], low: Number, high: Number) -> Number | None:
     try:
-        value = int(get(name))
+        value = kind(get(name))
     except ValueError:
         return None
     return value if low <= value <= high else None
@@ -153,25 +156,21 @@ def number(
     label: str, name: str, low: Number, high: Number, default: Number, *, kind: str = "slider", **more: Any
 ) -> Number:
     """A number of the type of `default`. `kind` is "slider" or "number_input"."""
-    try:
-        value = type(default)(get(name))
-    except ValueError:
-        value = default
-    if not (low <= value <= high and math.isfinite(value)):
-        value = default
+    asked = _in_range(name, type(default), low, high)
+    value = default if asked is None else asked
     getattr(st, kind)(label, low, high, value, **_bound(name, value), **more)
     return value
 
 
-def toggle(label: str, name: str, default: bool = False, **more: Any) -> bool:
-    """Draw a switch called `label` for the parameter `name`, and return its state, at first `default`."""
-    value = {"0": False, "1": True}.get(get(name), default)
-    st.toggle(label, value, **_bound(name, value), **more)
+def toggle(label: str, name: str) -> bool:
+    """Draw a switch called `label` for the parameter `name`, and return whether it is on."""
+    value = get(name) == "1"
+    st.toggle(label, value, **_bound(name, value))
     return value
 
 
-def text(label: str, name: str, default: str = "", *, max_chars: int = MAX_TEXT, **more: Any) -> str:
-    """Draw a text box called `label` for the parameter `name`. Return it or `default`, up to `max_chars`."""
-    value = get(name, default)[:max_chars]
-    st.text_input(label, value, max_chars=max_chars, **_bound(name, value), **more)
+def text(label: str, name: str, **more: Any) -> str:
+    """Draw a text box called `label` for the parameter `name`, and return its text."""
+    value = get(name)[:MAX_TEXT]
+    st.text_input(label, value, max_chars=MAX_TEXT, **_bound(name, value), **more)
     return value

@@ -27,14 +27,15 @@ def _png_url(content: bytes, shape: tuple[int, ...]) -> str:
     image = _as_image(np.frombuffer(content, np.uint8).reshape(shape))
     if image.mode == "RGB" and (colours := image.getcolors(256)):
         image = image.quantize(len(colours), dither=Image.Dither.NONE)  # a third of the bytes
-    return _data_url(image, "png", compress_level=3)
+    return data_url(image, "png", compress_level=3)
 
 
 def _as_image(pixels: np.ndarray) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
-def _data_url(image: Image.Image, kind: str, **options: int) -> str:
+def data_url(image: Image.Image, kind: str, **options: int) -> str:
+    """Return a data URL of `image` in the format `kind`, saved with Pillow's `options`."""
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
@@ -49,7 +50,7 @@ def picture_url(pixels: np.ndarray) -> str:
     """Return a data URL of `pixels` (H, W, 1 or 3): a JPEG for a photograph, and otherwise a PNG."""
     if not is_photograph(pixels):
         return png_url(pixels)
-    return _data_url(_as_image(as_bytes(pixels)), "jpeg", quality=92, subsampling=0)
+    return data_url(_as_image(as_bytes(pixels)), "jpeg", quality=92, subsampling=0)
 
 
 def shrink(images: np.ndarray, side: int) -> np.ndarray:

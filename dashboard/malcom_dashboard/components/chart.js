@@ -5,18 +5,10 @@ const PHONE_TYPE = 14;
 const RETRY_MILLISECONDS = 2000;
 
 // An exported file brings Plotly along; the dashboard fetches it for its first chart.
-// A failed fetch is forgotten, so that the next call tries again.
-async function loadPlotly() {
-  const loading = (window.plotlyLoaded ??= new Promise((onload, onerror) =>
-    document.head.append(Object.assign(make("script"), { src: "./plotly.min.js", onload, onerror })),
-  ));
-  try {
-    await loading;
-    return true;
-  } catch {
-    if (window.plotlyLoaded === loading) window.plotlyLoaded = null;
-    return false;
-  }
+// A failed fetch gives null and is forgotten, so that the next call tries again.
+function loadPlotly() {
+  const fetchScript = (onload, onerror) => document.head.append(Object.assign(make("script"), { src: "./plotly.min.js", onload, onerror }));
+  return (window.plotlyLoaded ??= new Promise(fetchScript).catch(() => (window.plotlyLoaded = null)));
 }
 
 function themeOf(element) {

@@ -1,6 +1,5 @@
 """A Plotly chart that stays mounted and is updated in place. Streamlit's own mounts a changed one anew."""
 
-from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,19 +15,9 @@ PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
 ROUTES = [Route("/plotly.min.js", lambda _: FileResponse(PLOTLY, headers={"Content-Encoding": "identity"}))]
 """Serves Plotly's script. The stated encoding keeps the server from compressing 5 MB for each visitor."""
 
-Listener = Callable[[Any], object]
-
 COMPONENT = declare(__file__, isolated=False)  # Plotly puts its styles in the page's head
 
 
 def view(figure: Figure, description: str, file_name: str | None = None) -> dict[str, Any]:
     """Return what the script draws. With a `file_name`, the chart's toolbar can save it as SVG."""
     return {"figure": to_json_plotly(figure), "description": description, "fileName": file_name}
-
-
-def show(
-    drawn: dict[str, Any], key: str, on_point: Listener | None = None, on_box: Listener | None = None
-) -> None:
-    """Draw a `view`. `on_point` gets a clicked point's x, y and customdata; `on_box` a box's x and y ends."""
-    listeners = {name: each for name, each in {"point": on_point, "box": on_box}.items() if each}
-    COMPONENT(key, drawn | {"events": list(listeners)}, **listeners)

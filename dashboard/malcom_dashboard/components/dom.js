@@ -19,5 +19,5 @@ function assign(node, attributes) {
 
 const add = (parent, ...element) => parent.appendChild(make(...element));
 
-// The style sheets draw the same line.
+// The style sheets use the same width.
 const isPhone = () => matchMedia("(max-width: 640px)").matches;

@@ -32,7 +32,7 @@ function fill(list, data) {
   list.style.setProperty("--sheet", `${scale(data.columns, width)}% ${scale(data.rows, height)}%`);
   list.style.setProperty("--size", `${data.size}px`);
   list.style.setProperty("--aspect", width / height);
-  list.style.maxHeight = data.maxHeight ? `var(--max-height, ${data.maxHeight}px)` : "";
+  list.style.maxHeight = data.maxHeight ? `${data.maxHeight}px` : "";
 }
 
 function select(list, id) {

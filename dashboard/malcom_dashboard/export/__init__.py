@@ -67,10 +67,8 @@ def export(
     def step(title: str) -> None:
         progress(title, next(steps), total)
 
-    rate, wanted = (
-        rate_or_usual(pair, view.rate),
-        list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"])),
-    )
+    rate = rate_or_usual(pair, view.rate)
+    wanted = list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"]))
     failed = failures(pair, wanted, ["test", ood])
     detectors = [name for name in wanted if name not in failed] or wanted
     course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}
@@ -80,31 +78,26 @@ def export(
     tabs = [Option("Learn", page.mount(slide.COMPONENT, {"slides": lessons}))]
     step("Inspect")
     if images:
-        tabs.append(
-            Option("Inspect", inspect.section(page, picked, images, replace(view, detector=detectors[0])))
-        )
+        inspected = inspect.section(page, picked, images, replace(view, detector=detectors[0]))
+        tabs.append(Option("Inspect", inspected))
     step("Curves")
     tabs.append(Option("Curves", curves.section(page, picked, detectors[0], rate)))
     step("Mistakes")
     if images:
-        tabs.append(
-            Option("Mistakes" if rate else "Hardest", mistakes.section(page, picked, images, detectors, rate))
-        )
+        worst = mistakes.section(page, picked, images, detectors, rate)
+        tabs.append(Option("Mistakes" if rate else "Hardest", worst))
 
-    heading = tag(
-        "header.masthead",
-        tag("h1", pair.name),
-        tag("p", f"This file contains {words.count(len(shown), 'picture')} from the data."),
-    )
-    body = join(heading, _notice(pair), page.switch("View", tabs, kind="tabs", in_link=True), _footer(pair))
+    contents = f"This file contains {words.count(len(shown), 'picture')} from the data."
+    heading = tag("header.masthead", tag("h1", pair.name), tag("p", contents))
+    body = join(heading, _notice(pair), page.switch("View", tabs, kind="tabs"), _footer(pair))
     return Exported(page.html(f"{pair.name} · MALCOM Explorer", body), len(shown))
 
 
 def chain(pair: Pair, subject: Subject, layer: str | None, channel: int | None) -> str:
     """Return a small page with Inspect's chain for one image, to stand in a notebook's frame."""
-    page = Page(is_framed=True)
+    page = Page()
     shown = inspect.image_view(page, pair, subject, None, View(layer=layer, channel=channel))
-    return page.html(subject.name, join(_notice(pair), figures.INTRO, shown))
+    return page.html(subject.name, join(_notice(pair), figures.INTRO, shown), with_font=False)
 
 
 def _notice(pair: Pair) -> Html:

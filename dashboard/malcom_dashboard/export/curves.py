@@ -41,11 +41,8 @@ TABLE_TERMS = {
 def section(page: Page, picked: Selection, first: str, rate: float | None) -> Html:
     """Return the curves of the detector `first` and a few others, with a slider that starts at `rate`."""
     pair, ood = picked.pair, picked.ood
-    wanted = [
-        name
-        for name in dict.fromkeys([first, pair.default_detector, *DETECTORS])
-        if judging.applies(pair, name)
-    ]
+    candidates = dict.fromkeys([first, pair.default_detector, *DETECTORS])
+    wanted = [name for name in candidates if judging.applies(pair, name)]
     failed = failures(pair, wanted, ["test", ood])
     styles = {name: look.line(name) for name in wanted if name not in failed}
 
@@ -66,15 +63,12 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
     for kind, (title, sentence) in CURVES.items():
         figure = curves_figure(kind, {style: getattr(each, kind) for style, each in outlines.items()})
         charts.append(tag("div", tag("h3", title), page.chart(figure, sentence)))
-    sizes = (len(pair.features(name)) for name in ("test", ood))
+    intro = (
+        f"How well do these detectors tell {len(pair.features('test')):,} normal test images from the "
+        f"{len(pair.features(ood)):,} OOD images of “{ood}”? Each has its own score for an image:"
+    )
     return join(
-        tag(
-            "p.intro",
-            "How well do these detectors tell {:,} normal test images from the {:,} OOD images".format(
-                *sizes
-            ),
-            f" of “{ood}”? Each has its own score for an image:",
-        ),
+        tag("p.intro", intro),
         terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
         sliders,
         tag("h2", "All thresholds, side by side"),

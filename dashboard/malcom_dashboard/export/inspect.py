@@ -53,25 +53,17 @@ def section(page: Page, picked: Selection, count: int, view: View) -> Html:
     places = [place for place in places if not first or place != (first.set, first.id)]
     chosen = [first] if first else []
     chosen += [subjects.from_set(picked, *place) for place in places[: count - len(chosen)]]
-    options = [
-        Option(
-            each.name,
-            image_view(page, pair, each, ood, elsewhere if place else view),
-            thumbnail(each.pixels),
-            _kind(pair, each),
-        )
-        for place, each in enumerate(chosen)
-    ]
+    options = []
+    for place, each in enumerate(chosen):
+        shown = image_view(page, pair, each, ood, elsewhere if place else view)
+        kind = "OOD" if each.set in pair.ood_sets else "normal" if each.set in words.SET_TITLES else "new"
+        options.append(Option(each.name, shown, thumbnail(each.pixels), kind))
     return join(figures.INTRO, terms(TERMS), page.switch("Image", options))
 
 
 def thumbnail(image: np.ndarray) -> str:
-    """Return the address of a small picture of `image` (H, W, C)."""
+    """Return the data URL of a small picture of `image` (H, W, C)."""
     return pixels.picture_url(pixels.shrink(image[None], THUMBNAIL)[0])
-
-
-def _kind(pair: Pair, subject: Subject) -> str:
-    return "OOD" if subject.set in pair.ood_sets else "normal" if subject.set in words.SET_TITLES else "new"
 
 
 def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: View) -> Html:
@@ -88,12 +80,10 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
     layers = []
     for name in names:
         channel = view.channel if name == opened else None
-        shown = (
-            _channels(page, pair, image, name, channel, ood)
-            if name in tapped
-            else _untapped(pair, subject, name, channel)
-        )
-        layers.append(Option(name, shown))
+        if name in tapped:
+            layers.append(Option(name, _channels(page, pair, image, name, channel, ood)))
+        else:
+            layers.append(Option(name, _untapped(pair, subject, name, channel)))
     return join(
         headline(verdict, subject.name, subjects.answer(pair, image.row)),
         caption("A layer, from the first to the last:"),
@@ -112,15 +102,10 @@ def _channels(
         channels, about = [asked], ""
     elif asked is not None and asked not in channels:
         channels, about = [*channels, asked], f"{about}, and channel {asked}"
-    options = [
-        Option(
-            f"Channel {each}",
-            _channel(page, pair, image, layer, each, ood),
-            thumbnail(pixels.colour_maps(image.maps[layer][each])),
-            str(each),
-        )
-        for each in channels
-    ]
+    options = []
+    for each in channels:
+        shown, picture = _channel(page, pair, image, layer, each, ood), image.maps[layer][each]
+        options.append(Option(f"Channel {each}", shown, thumbnail(pixels.colour_maps(picture)), str(each)))
     chosen = 0 if asked is None else channels.index(asked)
     return join(caption(f"{about}:") if about else "", page.switch("Channel", options, chosen=chosen))
 
@@ -132,10 +117,8 @@ def _untapped(pair: Pair, subject: Subject, layer: str, channel: int | None) -> 
 
 
 def _channel(page: Page, pair: Pair, image: Inspection, layer: str, channel: int, ood: str | None) -> Html:
-    told, reference = (
-        inspection.channel_story(pair, image, layer, channel),
-        inspection.inspect_reference(pair),
-    )
+    told = inspection.channel_story(pair, image, layer, channel)
+    reference = inspection.inspect_reference(pair)
     rows = page.mount(story.COMPONENT, story.view(told, (image.pixels, reference.pixels), layer, channel))
     charts = ood and {
         f"Channel {channel} in other images": figures.placement_chart(pair, told, layer, channel, ood),

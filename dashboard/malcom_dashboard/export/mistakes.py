@@ -53,10 +53,8 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
             f"among {len(point.in_scores):,} normal ones."
         )
     else:
-        sizes = {"OOD": (ood, count - count // 2), "normal": ("test", count // 2)}
-        worst = {
-            kind: (name, hardest_rows(pair, detector, name, size)) for kind, (name, size) in sizes.items()
-        }
+        lowest = hardest_rows(pair, detector, ood, count - count // 2)
+        worst = {"OOD": (ood, lowest), "normal": ("test", hardest_rows(pair, detector, "test", count // 2))}
         intro += "Some OOD images score low, and some normal ones high."
     options = []
     for kind, (name, rows) in worst.items():
@@ -101,12 +99,5 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str, r
         top = figures.suspects_table(inner.suspects, image.maps)
         channels = [tag("div", table(f"The largest contributions{within}", top))]
     answer = join(subjects.answer(pair, image.row), " ", figures.summary(whole))
-    return join(
-        headline(verdict, subject.name, answer),
-        tag(
-            "div.beside",
-            tag("div", tag("h3", "The image"), page.mount(heat_map.COMPONENT, figure)),
-            tag("div", sums),
-            channels,
-        ),
-    )
+    where = tag("div", tag("h3", "The image"), page.mount(heat_map.COMPONENT, figure))
+    return join(headline(verdict, subject.name, answer), tag("div.beside", where, tag("div", sums), channels))

@@ -28,7 +28,7 @@ function present(box, markup) {
   return () => cleanups.forEach((cleanup) => cleanup());
 }
 
-function mountSwitch(place, { label, kind, inLink, options, chosen: first }) {
+function mountSwitch(place, { label, kind, options, chosen: first }) {
   const row = add(place, "div", { class: `switch ${kind}`, role: "group", "aria-label": label });
   const body = add(place, "div");
   let cleanup = () => {};
@@ -44,11 +44,11 @@ function mountSwitch(place, { label, kind, inLink, options, chosen: first }) {
     const button = add(row, "button", { title, "aria-label": title }, ...shown);
     button.onclick = () => {
       choose(index);
-      if (inLink) link(label.toLowerCase(), title.toLowerCase());
+      if (kind === "tabs") link(label.toLowerCase(), title.toLowerCase());
     };
     return button;
   });
-  const asked = options.findIndex((option) => inLink && option.label.toLowerCase() === linked(label.toLowerCase()));
+  const asked = options.findIndex((option) => kind === "tabs" && option.label.toLowerCase() === linked(label.toLowerCase()));
   choose(asked < 0 ? first : asked);
   return () => cleanup();
 }

@@ -47,10 +47,9 @@ class Option:
 
 
 class Page:
-    """A page in the making. One that `is_framed` stands in a notebook, and brings no typeface."""
+    """The components and data of a page, collected while its markup is built."""
 
-    def __init__(self, is_framed: bool = False) -> None:
-        self.is_framed = is_framed
+    def __init__(self) -> None:
         self._views: list[dict[str, Any]] = []
         self._components: dict[str, Component] = {}
 
@@ -59,19 +58,10 @@ class Page:
         self._components[component.name] = component
         return self._place(component.name, data)
 
-    def switch(
-        self,
-        label: str,
-        options: Sequence[Option],
-        kind: str = "pills",
-        in_link: bool = False,
-        chosen: int = 0,
-    ) -> Html:
-        """Return a row of buttons over the `chosen` one of `options`. `in_link` keeps it in the URL."""
+    def switch(self, label: str, options: Sequence[Option], chosen: int = 0, kind: str = "pills") -> Html:
+        """Return a row of buttons over the `chosen` one of `options`. The URL keeps a choice of "tabs"."""
         listed = [asdict(option) for option in options]
-        return self._place(
-            "switch", {"label": label, "kind": kind, "inLink": in_link, "options": listed, "chosen": chosen}
-        )
+        return self._place("switch", {"label": label, "kind": kind, "options": listed, "chosen": chosen})
 
     def chart(self, figure: look.Figure, sentence: str) -> Html:
         """Return the place for `figure`, over its caption."""
@@ -81,23 +71,16 @@ class Page:
         self._views.append({"name": name, "data": data})
         return tag("div", data_view=len(self._views) - 1, data_component=name)
 
-    def html(self, title: str, body: Html) -> str:
-        """Return the whole file, with `body` as its content."""
-        parts = {
-            name: {"style": each.style, "isolated": each.isolated} for name, each in self._components.items()
-        }
+    def html(self, title: str, body: Html, with_font: bool = True) -> str:
+        """Return the whole file, with `body` as its content. A notebook's frame needs no font."""
+        parts = {name: {"style": it.style, "isolated": it.isolated} for name, it in self._components.items()}
         content = _interned(json.dumps({"body": body, "views": self._views, "parts": parts}, allow_nan=False))
         # Each script ends in its default export, which a plain function can return.
         scripts = "".join(
             f"COMPONENTS.{name} = (() => {{\n{each.script.replace('export default ', 'return ')}\n}})();\n"
             for name, each in self._components.items()
         )
-        script = "\n".join(
-            ["const COMPONENTS = {};", scripts, _read("components/dom.js"), _read("export/page.js")]
-        )
-        style = "\n".join(
-            [_theme(), "" if self.is_framed else _font(), *(_read(f"{name}.css") for name in STYLES)]
-        )
+        styles = "\n".join(_read(f"{name}.css") for name in STYLES)
         plotly = _plotly() if chart.COMPONENT.name in parts else ""
         return f"""<!doctype html>
 <html lang="en">
@@ -106,12 +89,13 @@ class Page:
 <meta http-equiv="Content-Security-Policy" content="{POLICY}">
 {tag("title", title.encode(errors="replace").decode())}
 <link rel="icon" href="data:image/svg+xml;base64,{_base64(_read("logo.svg").encode())}">
-<style>{style}</style>
+<style>{_theme()} {_font() if with_font else ""} {styles}</style>
 <main><p>Opening… This file needs JavaScript: if it stays like this, open it in a web browser.</p></main>
 <script type="text/plain" id="content">{_packed(content.encode())}</script>
 <script type="text/plain" id="plotly">{plotly}</script>
 <script>"use strict";
-{script}</script>
+const COMPONENTS = {{}};
+{scripts}{_read("components/dom.js")}{_read("export/page.js")}</script>
 </html>
 """
 

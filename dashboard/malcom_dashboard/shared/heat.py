@@ -25,10 +25,8 @@ class Difference(NamedTuple):
 
     layer: str
     channel: int
-    here: float
-    there: float
     deviations: float
-    """`here` less `there`, in the channel's standard deviations over normal places."""
+    """This place minus the normal one, in the channel's standard deviations over normal places."""
 
 
 @dataclass(frozen=True)
@@ -70,12 +68,9 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
     here = cells(picture)[row * grid[1] + column]
     index, cell = bank.nearest_origin(here)
     normal = Picture.read(pair.images("train"), index, pair.preprocessing, max(picture.original.shape))
-    there = cells(normal)[cell]
-    deviations, channels = (here - there).numpy() / bank.deviations, reader.channels()
-    differences = [
-        Difference(channels[i][0], channels[i][1], float(here[i]), float(there[i]), float(deviations[i]))
-        for i in np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
-    ]
+    deviations, channels = (here - cells(normal)[cell]).numpy() / bank.deviations, reader.channels()
+    largest = np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
+    differences = [Difference(channels[i][0], channels[i][1], float(deviations[i])) for i in largest]
     boxes = picture.box_of(row, column, grid, reach=1), normal.box_of(*divmod(cell, grid[1]), grid, reach=1)
     return Match(boxes[0], index, normal, boxes[1], differences)
 
@@ -154,6 +149,5 @@ def differences_table(differences: Sequence[Difference]) -> Table:
         name = cells.text(f"{each.layer}, channel {each.channel}")
         rows.append(Row([name, bar], str(place), "Follow this channel"))
     hint = "This place minus the normal one, in the channel's standard deviations over normal places"
-    return Table(
-        "The channels that differ", [Column("Channel", "56%"), Column("Difference", hint=hint)], rows
-    )
+    columns = [Column("Channel", "56%"), Column("Difference", hint=hint)]
+    return Table("The channels that differ", columns, rows)

@@ -106,9 +106,8 @@ def inspect_row(pair: Pair, name: str, row: int) -> Inspection:
 @memoized
 def inspect_reference(pair: Pair) -> Inspection:
     """Return the inspection of `pair`'s reference image. It is computed once."""
-    return inspect_row(
-        pair, "train", int(np.argmax(pair.features("train").indices == pair.tables.reference_index))
-    )
+    is_reference = pair.features("train").indices == pair.tables.reference_index
+    return inspect_row(pair, "train", int(is_reference.argmax()))
 
 
 def maps_at(pair: Pair, pixels: np.ndarray, layer: str, network: Network | None = None) -> np.ndarray:
@@ -163,12 +162,9 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
     """Return the range of each channel's tNCD in `layer` over `pair`'s test images."""
     table, tail = pair.features("test"), (1 - USUAL_SHARE) / 2
     columns = table.columns(layer)
-    pieces = (
-        slice(first, min(first + 128, columns.stop)) for first in range(columns.start, columns.stop, 128)
-    )
-    return UsualRange(
-        *np.hstack([np.quantile(table.values("tncd", it), [tail, 0.5, 1 - tail], axis=0) for it in pieces])
-    )
+    firsts = range(columns.start, columns.stop, 128)  # in pieces, to save memory
+    pieces = (table.values("tncd", slice(first, min(first + 128, columns.stop))) for first in firsts)
+    return UsualRange(*np.hstack([np.quantile(it, [tail, 0.5, 1 - tail], axis=0) for it in pieces]))
 
 
 def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray:

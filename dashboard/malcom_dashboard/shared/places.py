@@ -14,7 +14,7 @@ from malcom.support.errors import CannotLocateError, ScorerError
 from malcom.support.progress import Progress
 from malcom.support.storage import digest
 from malcom_dashboard import jobs, navigation, ui, url
-from malcom_dashboard.components.heat_map import heat_figure
+from malcom_dashboard.components import heat_map as heat_component
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat as heat_figures
@@ -58,7 +58,8 @@ class Located:
 
     def draw(self) -> None:
         """Draw the picture under its heat, with the legend."""
-        heat_figure(self.frame, self.legend, self.place.box if self.place else None, picker(self.subject))
+        shown = {"frame": self.frame, "legend": self.legend, "box": self.place.box if self.place else None}
+        heat_component.COMPONENT("heat-map", shown, place=picker(self.subject))
         ui.failures(self.failures, "The verdict does not depend on the heat map.")
 
 
@@ -81,16 +82,11 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     heat, frame, failures = last(picked, "heat map", key, "Drawing the heat map", work)
     is_located = frame["heated"] is not None
     # If the normal places are known already, the hottest place is matched without a click.
-    hottest = (
-        heat.hottest if heat.judges_places and picked.pair.tables.has_patches and heat.hot_share else None
-    )
+    has_default = heat.judges_places and picked.pair.tables.has_patches and heat.hot_share
+    hottest = heat.hottest if has_default else None
     place = find_place(picked, subject, heat.picture, hottest) if is_located else None
-    legend = (
-        {}
-        if failures
-        else heat_figures.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
-    )
-    return Located(subject, frame, legend, place, failures)
+    legend = heat_figures.legend(detector, is_located, picked.has_bank_on_offer, heat.judges_places)
+    return Located(subject, frame, {} if failures else legend, place, failures)
 
 
 def last(picked: Selection, role: str, key: Hashable, title: str, work: Callable[[Progress], T]) -> T:
@@ -161,12 +157,7 @@ def show_place(place: Place, subject: Subject, remark: str = "") -> None:
             )
             if row is not None:
                 chosen = differences[int(row)]
-                navigation.go(
-                    "inspect",
-                    **subject.params,
-                    layer=chosen.layer,
-                    channel=chosen.channel,
-                    detector=url.get("detector") or None,
-                )
+                link = subject.params | {"detector": url.get("detector") or None}
+                navigation.go("inspect", **link, layer=chosen.layer, channel=chosen.channel)
         if place.is_asked:
             st.html(INTO_VIEW.format(place.at), unsafe_allow_javascript=True)

@@ -79,11 +79,9 @@ def shown_classes(pair: Pair) -> Sequence[str] | None:
 
 def guesses(pair: Pair, table: FeatureTable) -> list[str]:
     """Return the class that `pair` gives each row of `table`: "" for none, or if it would mean nothing."""
-    return (
-        words.class_names(pair.classes, table.predictions)
-        if judging.predictions_matter(pair)
-        else [""] * len(table)
-    )
+    if not judging.predictions_matter(pair):
+        return [""] * len(table)
+    return words.class_names(pair.classes, table.predictions)
 
 
 def answer(pair: Pair, row: FeatureTable) -> Html:
@@ -101,12 +99,8 @@ def answer(pair: Pair, row: FeatureTable) -> Html:
 
 def not_seen(pair: Pair, subject: Subject) -> Html:
     """Return a sentence on what `pair`'s crop hides of `subject`; empty if that is little."""
-    images, index = (
-        (subject.upload[0].images, subject.upload[1])
-        if subject.upload
-        else (pair.images(subject.set), int(subject.id))
-    )
-    hidden = images.not_seen(index, pair.preprocessing)
+    drop, index = subject.upload or (None, int(subject.id))
+    hidden = (drop.images if drop else pair.images(subject.set)).not_seen(index, pair.preprocessing)
     return join(tag("b", "Not seen: "), f"{hidden}.") if hidden else join()
 
 

@@ -105,7 +105,5 @@ def _uncropping(pair: Pair, name: str, index: int) -> tuple[Preprocessing, list[
     # A generated image is made at the network's size, so it needs margins for the crop to remove.
     top, left, bottom, right = usual.frame(*usual.size)
     spans = zip(usual.size, (top, left), (bottom, right), strict=True)
-    return usual, [
-        (round(side * start / (end - start)), round(side * (1 - end) / (end - start)))
-        for side, start, end in spans
-    ]
+    margins = [(side * start / (end - start), side * (1 - end) / (end - start)) for side, start, end in spans]
+    return usual, [(round(before), round(after)) for before, after in margins]

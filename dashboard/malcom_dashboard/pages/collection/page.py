@@ -79,21 +79,9 @@ def render() -> None:
 
 def _inbox(picked: Selection, tray: Tray) -> str:
     """Draw the upload box and the choice of detector, and return the detector."""
-    key = f"pictures-{tray.version}"
-
-    def dropped() -> None:
-        if files := st.session_state[key]:
-            tray.add([(file.name, file.getvalue()) for file in files])
-            url.update(page=None)
-
     with st.container(key="inbox", horizontal=True, vertical_alignment="bottom"):
-        st.file_uploader(
-            "Drop your pictures here: JPEG, PNG and the like, or a zip of them",
-            accept_multiple_files=True,
-            key=key,
-            on_change=dropped,
-            max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
-        )
+        label = "Drop your pictures here: JPEG, PNG and the like, or a zip of them"
+        uploads.box(label, lambda: url.update(page=None))
         with st.container(width=210, gap="xsmall"):
             detector = verdicts.pick_detector(picked, "Detector")
             kind: Any = "secondary" if tray.drops else "primary"

@@ -12,7 +12,7 @@ import streamlit as st
 from malcom.pairs import judging
 from malcom.support import notes
 from malcom.table import FeatureTable
-from malcom_dashboard import navigation, server, ui, uploads, url, words
+from malcom_dashboard import navigation, ui, uploads, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.dropped_images import Drop, Scored
 from malcom_dashboard.pages.inspect.compute import orders, rows_in_order
@@ -174,20 +174,12 @@ def pager(caption: str, page: int, pages: int, turn: Callable[[int], None]) -> N
 def bring_picture(picked: Selection, _: Shown) -> None:
     """Draw the box for the visitor's own pictures, and what was wrong with the last ones."""
     tray = uploads.tray()
-    key = f"pictures-{tray.version}"
 
     def dropped() -> None:
-        tray.add([(file.name, file.getvalue()) for file in st.session_state[key]])
         if tray.drops:
             url.update(set=uploads.SET, image=None, page=None)
 
-    st.file_uploader(
-        "Drop in a picture (JPEG, PNG and the like), several, or a zip of them",
-        accept_multiple_files=True,
-        key=key,
-        on_change=dropped,
-        max_upload_size=server.VISITOR_MEGABYTES if server.settings.exposed else None,
-    )
+    uploads.box("Drop in a picture (JPEG, PNG and the like), several, or a zip of them", dropped)
     problems = [tray.refusal] * bool(tray.refusal)
     if tray.drops:
         newest = picked.scored_uploads()[tray.drops[0]]

@@ -37,22 +37,20 @@ def sharing_table(methods: Mapping[str, Mapping[str, Judged]]) -> Table:
     def cell(one: Judged, best: float) -> Cell:
         found, false = ("n/a" if it is None else f"{it:.0%}" for it in (one.recall, one.false_alarm_rate))
         is_best = one.auc is not None and round(one.auc, 3) == best
-        auc, tint = "n/a" if one.auc is None else f"{100 * one.auc:.1f}", look.translucent(look.ACCENT, 0.17)
-        return cells.text(
-            auc, f"{found} found, {false} false", strong=is_best, tint=tint if is_best else None
-        )
+        auc = "n/a" if one.auc is None else f"{100 * one.auc:.1f}"
+        tint = look.translucent(look.ACCENT, 0.17) if is_best else None
+        return cells.text(auc, f"{found} found, {false} false", strong=is_best, tint=tint)
 
     def row(site: str) -> Row:
         results = [method[site] for method in methods.values()]
         best = max(round(one.auc or 0, 3) for one in results)
         return Row([cells.text(site), *(cell(one, best) for one in results)])
 
-    columns = [
-        Column(SHARING_TITLES.get(name) or look.line(name).title, "140px", note=note)
-        for name in methods
-        for note in [SHARING_NOTES.get(name, "normal clips only")]
-    ]
-    return Table("Frame AUC by site", [Column("Site", "110px"), *columns], list(map(row, methods["local"])))
+    columns = [Column("Site", "110px")]
+    for name in methods:
+        title = SHARING_TITLES.get(name) or look.line(name).title
+        columns.append(Column(title, "140px", note=SHARING_NOTES.get(name, "normal clips only")))
+    return Table("Frame AUC by site", columns, list(map(row, methods["local"])))
 
 
 def roc(judged: Mapping[str, Judged]) -> Figure:

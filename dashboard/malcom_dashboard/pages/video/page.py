@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import streamlit as st
 
@@ -129,18 +129,17 @@ def _result(job: jobs.Job[T] | None, introduce: Callable[[], None] = lambda: Non
 
 def _settings(is_demo: bool) -> tuple[Reading, Training]:
     reading, training = (demo.READING, demo.TRAINING) if is_demo else (Reading(), Training())
+    number_box = partial(url.number, kind="number_input")
     if not is_demo:
-        box: dict[str, Any] = {"kind": "number_input", "step": 5, "help": "0 leaves videos whole."}
-        length = url.number("Frames in a training clip", "clip", 0, 100_000, 30, **box)
-        box = {"kind": "number_input", "help": "For .npy features, the frames that one row stands for."}
-        snippet = url.number(
-            "Frames in a snippet", "snippet", 1, MAX_SNIPPET_FRAMES, reading.snippet_frames, **box
-        )
+        hint = "0 leaves videos whole."
+        length = number_box("Frames in a training clip", "clip", 0, 100_000, 30, step=5, help=hint)
+        hint, usual = "For .npy features, the frames that one row stands for.", reading.snippet_frames
+        snippet = number_box("Frames in a snippet", "snippet", 1, MAX_SNIPPET_FRAMES, usual, help=hint)
         reading = replace(reading, clip_frames=length or None, snippet_frames=snippet)
     strategy = url.select("How weights are merged", "strategy", {name.lower(): name for name in STRATEGIES})
     grouping = url.select("A site averages with", "alike", GROUPINGS)
     rounds = url.number("Rounds", "rounds", 1, 30, training.rounds)
-    seed = url.number("Seed", "seed", 0, 9999, 0, kind="number_input")
+    seed = number_box("Seed", "seed", 0, 9999, 0)
     similarity = None if grouping == "all" else grouping
     return reading, replace(training, strategy=strategy, similarity=similarity, rounds=rounds, seed=seed)
 

@@ -1,7 +1,5 @@
 """A video's flagged moments in a sentence, and its scores over time beside the frame under the cursor."""
 
-import base64
-import io
 import math
 from collections.abc import Callable
 from itertools import islice
@@ -13,6 +11,7 @@ import streamlit as st
 from PIL import Image
 
 from malcom.analysis.heat_maps import heat_colours
+from malcom.analysis.thumbnails import data_url
 from malcom.support.memo import Memo
 from malcom.video.evaluation import Judged
 from malcom.video.frames import frame_rate, read_frames
@@ -40,8 +39,9 @@ def show(path: Path, judged: Judged, index: int, heat: np.ndarray | None, snippe
     peaks = np.maximum.reduceat(scores, starts)
     film = None if is_ready_made(path) or not path.exists() else _film(path, stride)
     st.html(_finding(path.name, scores, threshold, film["rate"] if film else None))
+    warmth = None if heat is None else _sprite(heat_colours(heat[starts // snippet_frames]), pixels.png_url)
     data = {
-        "name": str(path.name),
+        "name": path.name,
         "frames": len(scores),
         "stride": stride,
         "scores": peaks.round(6).tolist(),
@@ -49,9 +49,7 @@ def show(path: Path, judged: Judged, index: int, heat: np.ndarray | None, snippe
         "truth": None if truth is None else np.logical_or.reduceat(truth, starts).tolist(),
         "threshold": threshold,
         "film": film,
-        "heat": None
-        if heat is None
-        else _sprite(heat_colours(heat[starts // snippet_frames]), pixels.png_url),
+        "heat": warmth,
         "colours": {"score": look.ACCENT, "anomaly": look.OOD_COLOUR},
     }
     _mount(key="timeline", data=data)
@@ -89,5 +87,4 @@ def _sprite(tiles: np.ndarray, as_url: Callable[[np.ndarray], str]) -> dict[str,
 
 def _jpeg_url(sheet: np.ndarray) -> str:
     """Footage as PNG takes five times the bytes."""
-    Image.fromarray(sheet).save(encoded := io.BytesIO(), "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return data_url(Image.fromarray(sheet), "jpeg", quality=85)

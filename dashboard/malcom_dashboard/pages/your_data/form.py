@@ -60,14 +60,8 @@ DEPENDENTS = {"architecture": ("classes",), "weights": ("classes",), "train": ("
 
 def offer_test_images() -> None:
     """A button that unfolds the form down to its test images."""
-    unfolded = {FORM: True, MORE: True}
-    st.button(
-        "Add test images",
-        type="primary",
-        icon=":material/add:",
-        on_click=st.session_state.update,
-        args=(unfolded,),
-    )
+    unfold = partial(st.session_state.update, {FORM: True, MORE: True})
+    st.button("Add test images", type="primary", icon=":material/add:", on_click=unfold)
 
 
 class Form:

@@ -14,12 +14,14 @@ from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, server, ui, visitor, words
+from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.fitted_files import passes_to_fit
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.your_data import review, saved_pairs
+from malcom_dashboard.pages.your_data import figures, saved_pairs
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import Answers, Given
 from malcom_dashboard.pages.your_data.compute.drafts import Draft
+from malcom_dashboard.pages.your_data.compute.preview import classifies
 from malcom_dashboard.pages.your_data.form import FORM, Form, offer_test_images
 
 HERE: jobs.Page = ("your-data", {})
@@ -151,7 +153,7 @@ def _describe(work: Work, has_pair: bool) -> ui.Place:
             _check(work, read)
         elif work.unclear and work.current:
             with place:
-                normal = review.ask_for_normal_classes(work.unclear)
+                normal = _ask_for_normal_classes(work.unclear)
             if normal:
                 _check(work, read, normal)
                 st.rerun()
@@ -160,17 +162,27 @@ def _describe(work: Work, has_pair: bool) -> ui.Place:
     return place
 
 
+def _ask_for_normal_classes(unclear: UnclearRoles) -> list[str]:
+    """Ask which folders are normal. Return the answer as a pair file's `normal`; empty until it is given."""
+    with st.container(key="own-question-roles", gap="xsmall"):
+        st.markdown(words.markdown(unclear.reason))
+        chosen: list[str] = []
+        if unclear.classes:
+            label = "Normal folders. The others count as faulty, and are not fitted on."
+            chosen = st.multiselect(label, unclear.classes, unclear.likely, width=720)
+        with st.container(horizontal=True):
+            if unclear.classes and st.button("Only these are normal", type="primary", disabled=not chosen):
+                return chosen
+            return ["*"] if st.button("All are normal") else []
+
+
 def _check(work: Work, read: Callable[[], Answers | Given], normal: Sequence[str] = ()) -> None:
     work.discard()
     work.checked = work.form.answers
     shared, device = visitor.current().remote, server.settings.device
-    try:
-        request = read()
-        work.start_check(
-            lambda report: drafts.check(request, shared=shared, device=device, progress=report, normal=normal)
-        )
-    except MalcomError as error:
-        work.refusal = str(error)
+    work.start_check(
+        lambda report: drafts.check(read(), shared=shared, device=device, progress=report, normal=normal)
+    )
 
 
 def _step(number: int | None, title: str, reached: bool) -> None:
@@ -201,7 +213,7 @@ def _finish_check(work: Work) -> None:
 
 
 def _review(work: Work, draft: Draft) -> None:
-    review.draw(draft)
+    _show_sample(draft)
     _choices(work, draft)
     if work.fitting:
         return
@@ -229,6 +241,28 @@ def _review(work: Work, draft: Draft) -> None:
             width="stretch",
         )
         st.button("Discard", type="tertiary", icon=":material/close:", on_click=work.discard)
+
+
+def _show_sample(draft: Draft) -> None:
+    """Draw a few images as the network sees them, the table of roles, the accuracy and any notes."""
+    pair = draft.pair
+    with st.container(gap="xxsmall"):
+        st.html(figures.sample_pictures(draft))
+        shown = f"Some {'test' if 'test' in pair.roles.normal else 'normal'} images"
+        if classifies(pair):
+            nearest = "their nearest classes, since the network has no head"
+            shown += ", over " + (nearest if pair.headless else "the network's predictions")
+        ui.caption(f"{shown}. {figures.describe(pair.preprocessing.to_dict())}")
+    with st.container(width=640):
+        ledger(figures.counts_table(pair), key="counts")
+    if planned := figures.planned_facts(draft):
+        st.html(figures.facts(planned))
+    if pair.has_threshold:
+        ui.caption("These counts may change in the fit, which keeps near copies of an image together.")
+    for fault in draft.preview.faults:
+        st.warning(words.markdown(fault), icon=":material/warning:")
+    if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
+        st.html(tag("ul.own-notes", (tag("li", note) for note in remarks)))
 
 
 def _ask_about_training(work: Work, draft: Draft) -> bool:

@@ -44,11 +44,8 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     pair, done = picked.pair, _fitted_files(entry)
     name, rate = pair.default_detector, picked.rate if pair.has_threshold else DEFAULT_FALSE_ALARM_RATE
     values = {"Detector": look.line(name).title}
-    if (
-        (accuracy := judging.accuracy(pair)) is not None
-        and judging.predictions_matter(pair)
-        and pair.has_threshold
-    ):
+    accuracy = judging.accuracy(pair)
+    if accuracy is not None and judging.predictions_matter(pair) and pair.has_threshold:
         values[judging.accuracy_title(pair)] = f"{accuracy:.1%}"
     values["Fitted on"] = words.count(len(pair.features("train")), "image")
     if pair.has_threshold:

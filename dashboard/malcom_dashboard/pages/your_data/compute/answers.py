@@ -132,14 +132,13 @@ def pair_file_from_given(given: Given, folder: UploadFolder, paths_allowed: bool
     def among_uploads(source: str) -> str:
         wanted = demanded_split(source)[0]
         path = resolve(wanted, file.folder)
-        if os.path.exists(path) if paths_allowed or folder.holds(path) else False:  # noqa: PTH110
+        if (paths_allowed or folder.holds(path)) and os.path.exists(path):  # noqa: PTH110
             return source
         upload_name = _find_upload(PurePosixPath(wanted).name, names)
         if upload_name is None or taken.setdefault(upload_name, wanted) != wanted:
             raise MalcomError(f"{found[0]} names {wanted}, which is not among the uploads.")
-        return (
-            Path(os.path.relpath(folder.path / upload_name, file.folder)).as_posix() + source[len(wanted) :]
-        )
+        relative = os.path.relpath(folder.path / upload_name, file.folder)
+        return Path(relative).as_posix() + source[len(wanted) :]
 
     return with_paths(file, among_uploads)
 

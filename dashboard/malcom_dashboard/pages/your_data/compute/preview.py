@@ -72,9 +72,8 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     seconds = time.perf_counter() - began
 
     if pair.headless and pair.classes:
-        drawn = SetSource(normal["train"], preprocessing).draw(
-            max(count, IMAGES_A_CLASS * len(pair.classes)), pair.settings.seed
-        )
+        enough = max(count, IMAGES_A_CLASS * len(pair.classes))
+        drawn = SetSource(normal["train"], preprocessing).draw(enough, pair.settings.seed)
         fitting = Extractor(pair.network).table(drawn, progress, "Finding the classes' means")
         fitting = fitting.with_labels(pair.sets.labels_of(normal["train"])[fitting.indices])
         table = replace(table, class_means=ClassMeans.of(fitting))
@@ -98,9 +97,8 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
 
 def classifies(pair: Pair) -> bool:
     """Whether the network's predictions mean something for `pair`'s images, as far as is known unfitted."""
-    return (len(pair.folder_classes) > 1 or not pair.definition.pretrained) and judging.predictions_matter(
-        pair
-    )
+    may_classify = len(pair.folder_classes) > 1 or not pair.definition.pretrained
+    return may_classify and judging.predictions_matter(pair)
 
 
 def _timing_encoder(pair: Pair, example: torch.Tensor) -> Encoder:
