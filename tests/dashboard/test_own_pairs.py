@@ -80,6 +80,12 @@ def test_images_alone_get_the_default_network_but_only_after_a_click(home, monke
     assert said == f"Asked for {DEFAULT_NETWORK} with the weights None"
 
 
+def test_a_mistyped_size_is_refused_below_the_form(home):
+    app = visit("your-data").selectbox("own-preset").select(form.OTHER).run()
+    app.text_input("own-size").input("large")
+    assert "size must be whole numbers" in press(app, "Check").error[0].value
+
+
 def test_a_pair_without_a_threshold_says_plainly_what_it_lacks(home):
     app = press(press(described(home), "Yes, it was trained on them"), "Fit without verdicts")
     text = text_of(app)
