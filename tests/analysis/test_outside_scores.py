@@ -8,14 +8,18 @@ from malcom import MalcomError
 from malcom.analysis import tables
 from malcom.support.spreadsheet import read_numbers
 from malcom.support.tables import as_csv
+from malcom_dashboard.look import LineStyle
 from malcom_dashboard.pages.compare import csv_files, outside_scores
 from malcom_dashboard.pages.compare.outside_scores import read_score_file
+from malcom_dashboard.pages.compare.ranking.compute import OwnDetector, Upload
 from tests.analysis.toy_pair import FAINT, toy_pair_fixture  # noqa: F401
 
 
-def contender(pair, text, ood="Static", encoding="utf-8", **options):
-    file = read_score_file(text.encode(encoding), "mine.csv", pair)
-    return file.read(file.columns[0]).against(pair, ood, **options)
+def contender(pair, text, ood="Static", encoding="utf-8", higher_is_in=False):
+    upload = Upload("id", "mine.csv", text.encode(encoding), ood)
+    file = read_score_file(upload.content, upload.name, pair)
+    scores = file.read(file.columns[0])
+    return OwnDetector(upload, scores, LineStyle(scores.name, "red"), higher_is_in).contender(pair, ood)
 
 
 def written(rows, delimiter=","):

@@ -58,26 +58,23 @@ class OutsideScores:
     scores: dict[str, np.ndarray]
     """By set: "test", an OOD set's name, or ANY_OOD_SET."""
     indices: dict[str, np.ndarray] | None
-    """The images of those scores, rising; None if the file does not say."""
+    """The image index of each score, in ascending order; None if the file does not say."""
     empty_cells: int
 
-    def against(self, pair: Pair, ood: str, higher_is_in: bool = False) -> Contender | None:
+    def against(self, pair: Pair, ood: str) -> Contender | None:
         """Return the scores as a contender on `pair`'s set `ood`, or None if it has none.
 
-        It is paired if it covers all of the pair's images. `higher_is_in` negates the scores.
+        It is paired if it covers all of the pair's images.
         """
-        out = ood if ood in self.scores else ANY_OOD_SET
-        if out not in self.scores:
+        if ood not in self.scores:
             return None
-        sides = [self.scores["test"], self.scores[out]]
-        paired = False
+        sides, paired = [self.scores["test"], self.scores[ood]], False
         if self.indices is not None:
             ours = [(self.indices[name], pair.features(name).indices) for name in ("test", ood)]
             if paired := all(np.isin(wanted, given).all() for given, wanted in ours):
                 rows = [np.searchsorted(given, wanted) for given, wanted in ours]
                 sides = [side[at] for side, at in zip(sides, rows, strict=True)]
-        sign = -1.0 if higher_is_in else 1.0
-        return Contender(self.name, sign * sides[0], sign * sides[1], paired)
+        return Contender(self.name, sides[0], sides[1], paired)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,9 +124,8 @@ def read_score_file(content: bytes, origin: str, pair: Pair) -> ScoreFile:
         has_side = not set(cells).isdisjoint(SIDE_COLUMNS)
         return has_side and sum(map(bool, cells)) > 1 and not any(map(is_number, cells))
 
-    sheet = parse_sheet(
-        text, origin, is_header, {name: name for name in (*SIDE_COLUMNS, "index", "image")}, HEADER
-    )
+    known_columns = {name: name for name in (*SIDE_COLUMNS, "index", "image")}
+    sheet = parse_sheet(text, origin, is_header, known_columns, HEADER)
     side_column = next(name for name in SIDE_COLUMNS if name in sheet.header)
     if not sheet.rows:
         raise MalcomError(f"{origin} has no rows under its header.")
@@ -163,9 +159,10 @@ def _set_reader(column: str, pair: Pair) -> Callable[[str], str]:
         known |= {word: ANY_OOD_SET if truth == means_ood else "test" for word, truth in TRUTH_VALUES.items()}
 
     def read(text: str) -> str:
-        key = _set_key(text)
-        if text in names or key in known:
-            return text if text in names else known[key]
+        if text in names:
+            return text
+        if (key := _set_key(text)) in known:
+            return known[key]
         if key in TRUTH_VALUES:
             raise MalcomError(
                 "could mean in or out. Name the column 'ood' if 1 means OOD, or 'in_distribution' if not."

@@ -51,7 +51,7 @@ def show(picked: Selection) -> None:
     pair, ood, scored = picked.pair, picked.ood, widgets.scored_sets(picked)
     ui.caption(FEATURES)
     with (toolbar := st.container(horizontal=True, vertical_alignment="bottom", gap="medium")):
-        kinds = url.select("Features", "pooling", POOLINGS, "gap-tncd", kind="pills", wrap=True)
+        kinds = url.select("Features", "pooling", POOLINGS, "gap-tncd", kind="pills")
         layers = {layer.name: words.markdown(layer.name) for layer in pair.layers}
         names = url.multiselect("Layers, from input to output", "layers", layers, list(layers), wrap=True)
     paper = _ablate(picked, ablation.paper_rows(pair), scored)
@@ -64,7 +64,7 @@ def show(picked: Selection) -> None:
         else:
             st.info("Choose at least one layer.", icon=":material/info:")
     choices = list(dict.fromkeys([*paper, yours or paper[-1]]))
-    _table(picked, choices, paper[-1], yours, scored)
+    _table(picked, choices, paper[-1], yours)
     remaining = st.container(key="remaining")
 
     st.subheader(f"On {words.markdown(ood)}")
@@ -85,9 +85,8 @@ def show(picked: Selection) -> None:
     with toolbar.popover("Download", icon=":material/download:"):
         ui.download("The table (CSV)", "ablation.csv", partial(csv_files.ablation_csv, pair, choices, scored))
         if done:
-            ui.download(
-                "Other settings (CSV)", "settings.csv", partial(csv_files.studies_csv, pair, done, ood)
-            )
+            outcomes = partial(csv_files.studies_csv, pair, done, ood)
+            ui.download("Other settings (CSV)", "settings.csv", outcomes)
         widgets.svg_buttons(picked, saved)
     with controls, ui.errors_as_sentences():
         if missing := [study for study in studies if study not in done]:
@@ -134,19 +133,13 @@ def _finding(picked: Selection, yours: Ablated, malcom: Ablated) -> None:
         ui.caption(note)
 
 
-def _table(
-    picked: Selection,
-    choices: Sequence[Ablated],
-    malcom: Ablated,
-    yours: Ablated | None,
-    scored: Sequence[str],
-) -> None:
+def _table(picked: Selection, choices: Sequence[Ablated], malcom: Ablated, yours: Ablated | None) -> None:
     def baseline(_: Progress) -> dict[str, float]:
-        return {ood: picked.pair.metrics("baseline", ood).auroc for ood in scored}
+        return {ood: picked.pair.metrics("baseline", ood).auroc for ood in malcom.metrics}
 
     rows = []
     if judging.applies(picked.pair, "baseline"):
-        aurocs = picked.computed(("baseline", *scored), "Scoring", baseline)
+        aurocs = picked.computed(("baseline", *malcom.metrics), "Scoring", baseline)
         rows.append((cells.text("Softmax only", "Baseline"), aurocs))
     for each in choices:
         note = "MALCOM" if each is malcom else "Mahalanobis" if _is_mahalanobis(picked, each) else None

@@ -85,10 +85,10 @@ function confusionTable(box, { steps, totals, colours }) {
 function drawAlarms(body, data) {
   const key = (side, name) => make("span", { style: `color:${data.colours[side]}` }, name);
   const panels = [
-    [scoreHistograms, ["Scores of ", key("normal", "normal"), " and ", key("ood", "OOD"), " images"], data.captions.histograms],
-    [rocCurve, ["ROC curve"], data.captions.roc],
-    ...(data.pr ? [[prCurve, ["PR curve"], data.captions.pr]] : []),
-    [confusionTable, [`Verdicts of ${data.title}`], data.captions.table],
+    [scoreHistograms, ["Scores of ", key("normal", "normal"), " and ", key("ood", "OOD"), " images"], ""],
+    [rocCurve, ["ROC curve"], "The dot is this threshold. The top left corner is perfect."],
+    ...(data.pr ? [[prCurve, ["PR curve"], "The dot is this threshold. The top right corner is perfect."]] : []),
+    [confusionTable, [`Verdicts of ${data.title}`], "These images did not set the threshold, so their false-alarm rate differs a little."],
   ];
   const boxes = panels.map(() => make("div"));
   const figures = panels.map(([, title, caption], i) => make("figure", {}, make("h4", {}, ...title), boxes[i], make("figcaption", {}, caption)));
@@ -96,7 +96,7 @@ function drawAlarms(body, data) {
   const shows = panels.map(([draw], i) => draw(boxes[i], data));
   return (index) => {
     shows.forEach((show) => show(index));
-    figures[0].lastChild.textContent = `${data.steps[index].promise} ${data.captions.histograms}`;
+    figures[0].lastChild.textContent = `${data.steps[index].promise} Outliers are in the end bars.`;
   };
 }
 

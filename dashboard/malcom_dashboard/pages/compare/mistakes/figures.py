@@ -27,13 +27,13 @@ def alarm_scene(
     """Return what alarms.js draws at each of `points`. `with_precision` adds the PR curve."""
     inside, outside = points[0].in_scores, points[0].out_scores
     shape, held_out = outline(inside, outside), words.count(calibration_images, "held-out normal image")
-    bins = shape.histogram
+    bins, style, auroc = shape.histogram, look.line(detector), evaluate(inside, outside).auroc
 
     def line(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
         return {"x": x.round(4).tolist(), "y": y.round(4).tolist()}
 
     return {
-        "title": look.line(detector).title,
+        "title": style.title,
         "label": "False-alarm rate",
         "steps": [
             {
@@ -47,26 +47,15 @@ def alarm_scene(
             for point in points
         ],
         "totals": {"normal": len(inside), "ood": len(outside)},
-        "colours": {
-            "normal": look.IN_COLOUR,
-            "ood": look.OOD_COLOUR,
-            "detector": look.line(detector).colour,
-        },
+        "colours": {"normal": look.IN_COLOUR, "ood": look.OOD_COLOUR, "detector": style.colour},
         "histograms": {
             "normal": bins.in_shares.tolist(),
             "ood": bins.out_shares.tolist(),
             "ticks": [[position / BINS, tick_label(score)] for score, position in bins.ticks.items()],
             "title": SCALE_TITLES[bins.scale],
         },
-        "roc": line(1 - shape.roc.y, 1 - shape.roc.x)
-        | {"area": f"AUROC {evaluate(inside, outside).auroc:.1%}"},
+        "roc": line(1 - shape.roc.y, 1 - shape.roc.x) | {"area": f"AUROC {auroc:.1%}"},
         "pr": line(shape.pr_out.x, shape.pr_out.y) if with_precision else None,
-        "captions": {
-            "histograms": "Outliers are in the end bars.",
-            "roc": "The dot is this threshold. The top left corner is perfect.",
-            "pr": "The dot is this threshold. The top right corner is perfect.",
-            "table": "These images did not set the threshold, so their false-alarm rate differs a little.",
-        },
     }
 
 
@@ -84,9 +73,8 @@ def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title
         for each in rates[:MAX_CLASSES]
     ]
     some = f"Top {MAX_CLASSES} of {len(rates):,}" if len(rates) > MAX_CLASSES else "Images"
-    return Table(
-        title, [Column(title, "34%"), Column(f"0 to {full:.0%}"), Column(some, "6.2rem", right=True)], rows
-    )
+    columns = [Column(title, "34%"), Column(f"0 to {full:.0%}"), Column(some, "6.2rem", right=True)]
+    return Table(title, columns, rows)
 
 
 def scatter(both: Disagreement, titles: Sequence[str], box: Box) -> look.Figure:

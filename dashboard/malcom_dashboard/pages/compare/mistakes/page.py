@@ -42,14 +42,15 @@ def show(picked: Selection, view: str) -> None:
 
 
 def _threshold(picked: Selection, detector: str) -> None:
-    pair, ood, rates = picked.pair, picked.ood, picked.rates
+    pair, ood, rates, current = picked.pair, picked.ood, picked.rates, picked.rate
 
     def scene() -> dict[str, object]:
         points = [compute.operating_point(pair, detector, ood, rate) for rate in rates]
         return figures.alarm_scene(detector, points, judging.calibration_count(pair))
 
-    shown = picked.remember(("alarm scene", detector, ood), scene)
-    alarms.show(shown, rates.index(picked.rate), lambda step: url.update(rate=rates[step]))
+    shown = picked.remember(("alarm scene", detector, ood), scene) | {"step": rates.index(current)}
+    by_step = {str(step): rate for step, rate in enumerate(rates)}
+    alarms.COMPONENT("alarms", shown, step=lambda step: url.update(rate=by_step.get(step, current)))
     ui.caption("The rate that you set here holds for the verdicts on every page.")
 
 
@@ -151,7 +152,7 @@ def _pick_images(both: compute.Disagreement, first: str, second: str) -> tuple[B
     for column, axis, title, ends in zip(st.columns(2), AXES, (first, second), (x, y), strict=True):
         st.session_state[key := f"box-{axis}"] = ends
         label = f"Rank under {title}"
-        column.slider(label, 0.0, 100.0, step=0.5, format="%g%%", key=key, on_change=_slid, args=(axis,))
+        column.slider(label, 0.0, 100.0, step=0.5, format="%g%%", key=key, on_change=_slide, args=(axis,))
     return (x, y), both.within(x, y)
 
 
@@ -163,7 +164,7 @@ def _url_range(axis: str) -> tuple[float, float]:
     return (low, high) if 0 <= low <= high <= 100 else (0.0, 100.0)
 
 
-def _slid(axis: str) -> None:
+def _slide(axis: str) -> None:
     _choose_box({axis: st.session_state[f"box-{axis}"]})
 
 

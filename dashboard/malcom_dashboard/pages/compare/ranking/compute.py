@@ -1,11 +1,8 @@
 """The results of the detectors being compared: the pair's, and any columns of an uploaded file."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
-
-import numpy as np
 
 from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.analysis.leaderboard import Leaderboard, leaderboard
@@ -16,8 +13,6 @@ from malcom.support.progress import Progress
 from malcom_dashboard import look
 from malcom_dashboard.look import LineStyle
 from malcom_dashboard.pages.compare.outside_scores import ANY_OOD_SET, OutsideScores
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -31,7 +26,7 @@ class Upload:
     """The OOD set that scores belong to if the file names none."""
     # Widgets forget their values on another page, so the choices are kept here.
     columns: list[str] | None = None
-    turned: dict[str, bool] = field(default_factory=dict)
+    reversed: dict[str, bool] = field(default_factory=dict)
     results: Memo = field(default_factory=Memo)
 
 
@@ -44,36 +39,30 @@ class OwnDetector:
     style: LineStyle
     higher_is_in: bool
 
-    def contender(self, pair: Pair, ood: str) -> Contender | None:
-        """Return the scores of the test images and the set `ood`; None if the file has none for it."""
-        if ood != self.upload.ood and ood not in self.scores.scores:
-            return None
-
-        def match() -> Contender | None:
-            found = self.scores.against(pair, ood, self.higher_is_in)
-            return found and replace(found, name=self.style.title)
-
-        return self.once("contender", ood, match)
-
-    def metrics(self, contender: Contender, ood: str) -> Metrics:
-        """Return the metrics of `contender`, which is this detector on the set `ood`."""
-        return self.once("metrics", ood, partial(evaluate, contender.in_scores, contender.out_scores))
+    @property
+    def key(self) -> Hashable:
+        """Identifies these scores, as they are compared."""
+        return self.upload.id, self.upload.ood, self.scores.name, self.higher_is_in
 
     def as_compared(self) -> OutsideScores:
         """Return the scores as the page uses them: under its title, higher for more OOD, by set's name."""
+        scores = {name: -each if self.higher_is_in else each for name, each in self.scores.scores.items()}
+        if ANY_OOD_SET in scores:
+            scores.setdefault(self.upload.ood, scores.pop(ANY_OOD_SET))
+        return replace(self.scores, name=self.style.title, scores=scores)
 
-        def named(by_set: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            return {self.upload.ood if name == ANY_OOD_SET else name: each for name, each in by_set.items()}
+    def contender(self, pair: Pair, ood: str) -> Contender | None:
+        """Return the scores of the test images and the set `ood`; None if the file has none for it."""
+        return self.upload.results.get((self.key, ood), lambda: self.as_compared().against(pair, ood))
 
-        sign, given = -1 if self.higher_is_in else 1, self.scores
-        scores = {name: sign * each for name, each in named(given.scores).items()}
-        return replace(
-            given, name=self.style.title, scores=scores, indices=given.indices and named(given.indices)
-        )
+    def contenders(self, pair: Pair, sets: Iterable[str]) -> dict[str, Contender]:
+        """Return the `contender` on each of the OOD `sets` that the file has scores for."""
+        return {ood: found for ood in sets if (found := self.contender(pair, ood))}
 
-    def once(self, what: str, ood: str, compute: Callable[[], T]) -> T:
-        """Return `compute()`, kept with the upload for this column and direction, `what` and `ood`."""
-        return self.upload.results.get((what, self.scores.name, self.higher_is_in, ood), compute)
+    def metrics(self, contender: Contender) -> Metrics:
+        """Return the metrics of `contender`, which is this detector on one OOD set."""
+        work = partial(evaluate, contender.in_scores, contender.out_scores)
+        return self.upload.results.get(contender, work)
 
 
 @dataclass(frozen=True)
@@ -93,8 +82,7 @@ class Comparison:
     @property
     def key(self) -> tuple[Hashable, ...]:
         """Identifies these detectors, as part of a job's key."""
-        theirs = [(each.upload.id, each.upload.ood, each.scores.name, each.higher_is_in) for each in self.own]
-        return (*self.detectors, *theirs)
+        return (*self.detectors, *(each.key for each in self.own))
 
     def standings(self, ood: str) -> list[Standing]:
         """Return the metrics and the bootstrap of each detector that has scores for the set `ood`."""
@@ -105,7 +93,7 @@ class Comparison:
 
     def leaderboard(self, sets: Sequence[str], progress: Progress) -> Leaderboard:
         """Rank the detectors over the OOD `sets`."""
-        outside = [self._contenders(each, list(self.pair.ood_sets)) for each in self.own]
+        outside = [each.contenders(self.pair, self.pair.ood_sets) for each in self.own]
         return leaderboard(self.pair, self.detectors, sets, outside, progress)
 
     def metrics(self, sets: Sequence[str], progress: Progress) -> dict[str, dict[str, Metrics]]:
@@ -114,10 +102,7 @@ class Comparison:
         for name in self.detectors:
             progress("Detectors", len(found), len(self.detectors))
             found[name] = {ood: self.pair.metrics(name, ood) for ood in sets}
-        return found | {
-            each.style.title: {ood: each.metrics(it, ood) for ood, it in self._contenders(each, sets).items()}
-            for each in self.own
-        }
-
-    def _contenders(self, own: OwnDetector, sets: Sequence[str]) -> dict[str, Contender]:
-        return {ood: found for ood in sets if (found := own.contender(self.pair, ood))}
+        for own in self.own:
+            contenders = own.contenders(self.pair, sets)
+            found[own.style.title] = {ood: own.metrics(each) for ood, each in contenders.items()}
+        return found

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -55,10 +56,9 @@ def leaderboard_table(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Ta
             cells.text(_seconds(each.score_seconds)),
         ]
         ties = ", ".join(styles[other].title for other in each.ties)
+        hint = f"Too close to tell from {ties}" if ties else None
         is_uploaded = each.fit_seconds is None
-        return Row(
-            shown, None if is_uploaded else each.name, f"Too close to tell from {ties}" if ties else None
-        )
+        return Row(shown, None if is_uploaded else each.name, hint)
 
     columns = [
         Column("Detector", "20%"),
@@ -144,12 +144,10 @@ def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> Figure:
         }
         frame = {"xref": f"{x} domain", "yref": f"{y} domain"}
         title = f'<span style="color:{style.colour}">●</span> <b>{words.plotly(short[number])}</b>'
-        layout["annotations"].append(
-            frame
-            | {"text": title, "x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom", "showarrow": False}
-        )
-        below = {"x": 0.5, "y": 0, "yanchor": "top", "yshift": -29, "showarrow": False, "font": {"size": 12}}
-        layout["annotations"].append(frame | below | {"text": SCALE_TITLES[histogram.scale], "opacity": 0.8})
+        above: dict[str, Any] = {"x": 0, "y": 1, "xanchor": "left", "yanchor": "bottom"}
+        below = {"x": 0.5, "y": 0, "yanchor": "top", "yshift": -29, "font": {"size": 12}, "opacity": 0.8}
+        for place, text in [(above, title), (below, SCALE_TITLES[histogram.scale])]:
+            layout["annotations"].append(frame | place | {"text": text, "showarrow": False})
         at = histogram.threshold_position
         dashed = GUIDE | {"dash": "4px,3px", "width": 1.5}
         layout["shapes"].append(
@@ -160,9 +158,7 @@ def histograms_figure(histograms: Mapping[LineStyle, Histogram]) -> Figure:
 
 
 def _sides(histogram: Histogram) -> list[dict[str, Any]]:
-    spans = [
-        f"{low:.4g} to {high:.4g}" for low, high in zip(histogram.edges, histogram.edges[1:], strict=False)
-    ]
+    spans = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(histogram.edges)]
     spans[0], spans[-1] = f"up to {histogram.edges[1]:.4g}", f"from {histogram.edges[-2]:.4g}"
     sides = {"Normal": (histogram.in_shares, look.IN_COLOUR), "OOD": (histogram.out_shares, look.OOD_COLOUR)}
     # One filled outline draws far sooner than its bars. An empty bin off each end closes it.

@@ -43,9 +43,8 @@ def own_detectors(picked: Selection, toolbar: ui.Place) -> list[OwnDetector]:
         )
         upload = uploads.get(picked.id)
         if upload and not file:  # the box is empty after a visit to another page
-            st.button(
-                f"Remove {words.markdown(upload.name)}", icon=":material/close:", on_click=uploads.clear
-            )
+            label = f"Remove {words.markdown(upload.name)}"
+            st.button(label, icon=":material/close:", on_click=uploads.clear)
     found: list[OwnDetector] = []
     with st.container(key="own-detectors", gap="xsmall"), ui.errors_as_sentences():
         if upload:
@@ -73,7 +72,7 @@ def _choose_columns(picked: Selection, upload: Upload) -> list[str]:
 
 
 def _choose_set(picked: Selection, upload: Upload) -> None:
-    """Scores that name no OOD set belong to one: at first, that on screen when they were uploaded."""
+    """Ask which OOD set the scores are for, if the file names none. The default is the set at upload."""
     if ANY_OOD_SET in upload.results["file"].sets:
         names, key = list(picked.ood_sets), f"set-{upload.id}"
         label = f"The OOD scores of {words.markdown(upload.name)} are for"
@@ -85,23 +84,23 @@ def _introduce(picked: Selection, upload: Upload, column: str, colour: str) -> O
     scores = upload.results.get(("column", column), lambda: upload.results["file"].read(column))
     own = OwnDetector(upload, scores, LineStyle(f"{column} (yours)", colour), higher_is_in=False)
     if (contender := own.contender(picked.pair, picked.ood)) is None:
-        covered = ", ".join(name for name in picked.ood_sets if own.contender(picked.pair, name))
+        covered = ", ".join(own.contenders(picked.pair, picked.ood_sets))
         text = f"{upload.name} has no {column!r} scores for {picked.ood}, only for {covered}."
         st.info(words.markdown(text), icon=":material/info:")
-        return replace(own, higher_is_in=upload.turned.get(column, False))
+        return replace(own, higher_is_in=upload.reversed.get(column, False))
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"**{words.markdown(column)}**: {words.markdown(_reading(picked, scores, contender))}")
         label = f"Higher {words.markdown(column)} means normal"
-        turned = st.toggle(label, upload.turned.get(column, False), key=f"turn-{upload.id}-{column}")
-    upload.turned[column] = turned
-    if not turned and (auroc := own.metrics(contender, picked.ood).auroc) < 0.5:
+        is_reversed = st.toggle(label, upload.reversed.get(column, False), key=f"turn-{upload.id}-{column}")
+    upload.reversed[column] = is_reversed
+    if not is_reversed and (auroc := own.metrics(contender).auroc) < 0.5:
         st.warning(
             f"{words.markdown(column)} is worse than chance here (AUROC {100 * auroc:.1f}). If it is a "
             "confidence, higher for normal images, use the switch above: its AUROC is then "
             f"{100 - 100 * auroc:.1f}.",
             icon=":material/swap_vert:",
         )
-    return replace(own, higher_is_in=turned)
+    return replace(own, higher_is_in=is_reversed)
 
 
 def _reading(picked: Selection, scores: OutsideScores, contender: Contender) -> str:

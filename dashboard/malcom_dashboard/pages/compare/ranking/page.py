@@ -119,7 +119,7 @@ def _one_set(picked: Selection, drawn: Comparison) -> str | None:
         return None
     offered = {kind: title for kind, title in CHARTS.items() if kind != "differences" or len(standings) > 1}
     with st.container(horizontal=True, vertical_alignment="center"):
-        kind = url.select("Chart", "chart", offered, kind="pills", wrap=True, label_visibility="collapsed")
+        kind = url.select("Chart", "chart", offered, kind="pills", label_visibility="collapsed")
         if kind == "differences":
             figure, sentence = _differences(standings, styles)
         else:
@@ -145,9 +145,8 @@ def _scores_chart(
             "line, which 95% of normal images stay below, an image is flagged."
         )
     lines = {style: getattr(each, kind) for style, each in outlines.items()}
-    return curves_figure(
-        kind, lines, url.toggle("Zoom to the best corner", "zoom")
-    ), f"{CURVES[kind][1]} {DOTS}"
+    zoomed = url.toggle("Zoom to the best corner", "zoom")
+    return curves_figure(kind, lines, zoomed), f"{CURVES[kind][1]} {DOTS}"
 
 
 def _differences(standings: Sequence[Standing], styles: Mapping[str, LineStyle]) -> tuple[Figure, str]:
@@ -197,11 +196,8 @@ def _downloads(
     picked: Selection, compared: Comparison, board: Leaderboard, scored: Sequence[str], chart: str | None
 ) -> None:
     pair, detectors = picked.pair, compared.detectors
-    sets = (
-        list(scored)
-        if url.toggle("Metrics, differences and scores on every OOD set", "all")
-        else [picked.ood]
-    )
+    on_every_set = url.toggle("Metrics, differences and scores on every OOD set", "all")
+    sets = list(scored) if on_every_set else [picked.ood]
     titles = {name: style.title for name, style in compared.styles.items()}
 
     def by_set(write: Callable[[tables.Standings, tables.Facts], str]) -> str:
@@ -222,9 +218,8 @@ def _downloads(
         ui.download("Metrics (LaTeX)", "metrics.tex", partial(by_set, as_latex))
         if len(titles) > 1:
             ui.download("Differences (CSV)", "differences.csv", partial(by_set, csv_files.differences_csv))
-        scores = partial(
-            csv_files.scores_csv, pair, detectors, sets, [it.as_compared() for it in compared.own]
-        )
+        own = [each.as_compared() for each in compared.own]
+        scores = partial(csv_files.scores_csv, pair, detectors, sets, own)
         ui.download("Every image's scores (CSV)", "scores.csv", scores)
     if chart:
         widgets.svg_buttons(picked, {"detail": CHARTS[chart]}, detectors)

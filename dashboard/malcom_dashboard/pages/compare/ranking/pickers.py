@@ -86,11 +86,9 @@ def pick_drawn(picked: Selection, chosen: Sequence[str], ranked: Sequence[str]) 
     ranked = [name for name in ranked if name in chosen]
     wanted = [name for name in ranked if name in registry.registered or name == "malcom"]
     default = list(dict.fromkeys([*ranked[:LEADERS_DRAWN], *wanted]))[:MAX_DRAWN]
-    label, options = (
-        f"Detectors to draw, up to {MAX_DRAWN}",
-        {name: picked.detectors[name] for name in ranked},
-    )
-    drawn = url.multiselect(label, "drawn", options, default, kind="multiselect")
+    titles = {name: picked.detectors[name] for name in ranked}
+    label = f"Detectors to draw, up to {MAX_DRAWN}"
+    drawn = url.multiselect(label, "drawn", titles, default, kind="multiselect")
     if len(drawn) > MAX_DRAWN:
         ui.caption(f"Of these {len(drawn)}, the {MAX_DRAWN} that rank highest are drawn.")
     return drawn[:MAX_DRAWN]
