@@ -40,25 +40,17 @@ def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, norm
 def _histogram(said: Verdict, normal: np.ndarray) -> Html:
     """A score far beyond the sorted `normal` ones stands at the edge, and does not squeeze them."""
     limit = threshold(normal, said.rate) if said.rate else None
-    low, top = (
-        min(normal[0], said.score),
-        max(np.quantile(normal, 0.99), normal[0] if limit is None else limit),
-    )
+    low = min(normal[0], said.score)
+    top = max(np.quantile(normal, 0.99), normal[0] if limit is None else limit)
     span = 1.04 * (np.clip(said.score, top, 2 * top - low) - low) or 1
     counts = np.histogram(normal, BINS, (low, low + span))[0]
     bars = (tag("i", style=f"height:{count / counts.max():.0%}") for count in counts)
     at = min((said.score - low) / span, 1)
-    marks = [
-        tag(
-            "b.left" if at > 0.5 else "b",
-            tag("span", f"this image: {number(said.score)}"),
-            style=f"left:{at:.1%}",
-        )
-    ]
+    label = tag("span", f"this image: {number(said.score)}")
+    marks = [tag("b.left" if at > 0.5 else "b", label, style=f"left:{at:.1%}")]
     if limit is not None:
-        marks.insert(
-            0, tag("u", title=f"Flagged above {number(limit)}", style=f"left:{(limit - low) / span:.1%}")
-        )
+        edge = (limit - low) / span
+        marks.insert(0, tag("u", title=f"Flagged above {number(limit)}", style=f"left:{edge:.1%}"))
     return tag("div.histogram", bars, marks, role="img", aria_label="This image's score among normal ones")
 
 

@@ -22,8 +22,9 @@ from malcom_dashboard.shared.subjects import Subject
 
 PAGE = 48
 THUMBNAIL = 56
-GALLERY_HEIGHT = 200
 MAX_PROBLEMS = 5
+
+menu_gallery = partial(gallery, size=THUMBNAIL, max_height=200)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Shown:
     row: FeatureTable
     detector: str
     ids: list[Any]
-    """Of all images in its set, in the URL's order."""
+    """The ids of all images in its set, in the URL's order."""
 
 
 def shown_image(picked: Selection) -> Shown:
@@ -91,13 +92,8 @@ def next_button(shown: Shown) -> None:
     """Draw the button that steps through the set of the `shown` image."""
     following = shown.ids[(shown.ids.index(shown.subject.id) + 1) % len(shown.ids)]
     step = partial(url.update, set=shown.subject.set, image=following, page=None)
-    st.button(
-        "Next image",
-        icon=":material/arrow_forward:",
-        type="primary",
-        disabled=len(shown.ids) < 2,
-        on_click=step,
-    )
+    is_alone = len(shown.ids) < 2
+    st.button("Next image", icon=":material/arrow_forward:", type="primary", disabled=is_alone, on_click=step)
 
 
 def menu_buttons(shown: Shown, menus: Mapping[str, tuple[str, str]]) -> str | None:
@@ -141,14 +137,12 @@ def pick_image(picked: Selection, shown: Shown) -> None:
         tiles, scores = thumbnails(picked, name, ids), pair.scores(shown.detector, name)[rows]
         names = list(map(words.taken_for, ids, subjects.guesses(pair, pair.features(name).take(rows))))
     judged = verdicts.judge(pair, shown.detector, scores, verdicts.asked_rate(picked))
-    gallery(
+    menu_gallery(
         tiles,
         ids,
         key="images",
         label="Images",
         selected=shown.ids[at],
-        size=THUMBNAIL,
-        max_height=GALLERY_HEIGHT,
         on_pick=lambda id_: url.update(image=id_),
         titles=[f"{name}. {verdict}" for name, verdict in zip(names, judged, strict=True)],
         marked=[verdict.is_flagged for verdict in judged],

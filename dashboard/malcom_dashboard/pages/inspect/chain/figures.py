@@ -1,4 +1,4 @@
-"""What stands around the chain: the four lengths, their formula, and where a tNCD falls."""
+"""The figures around the chain: the four lengths, their formula, and where a tNCD falls."""
 
 from typing import Any
 
@@ -39,12 +39,11 @@ def photographs(story: ChannelStory, image: np.ndarray, reference: np.ndarray) -
 def untapped(image: np.ndarray, layer: str, channel: int, values: np.ndarray) -> Html:
     """Return `image` beside its map `values` (H, W) in a layer that has no quantizer, and so no string."""
     span = f"Its map, from {number(values.min())} to {number(values.max())}. Yellow is high."
+    pictures = _photograph(image, "This image"), _photograph(pixels.colour_maps(values), span)
     return join(
         tag("h3", f"Layer {layer}, channel {channel}"),
         tag("p", "This layer is not tapped: no detector reads it, so it has no tNCD."),
-        tag(
-            "div.photographs", _photograph(image, "This image"), _photograph(pixels.colour_maps(values), span)
-        ),
+        tag("div.photographs", pictures),
     )
 
 
@@ -82,9 +81,8 @@ def _lengths(story: ChannelStory) -> Html:
         ("C(xy)", join(x, part("y.added", y_added, f"+{y_added}")), story.c_xy),
         ("C(yx)", join(y, part("x.added", x_added, f"+{x_added}")), story.c_yx),
     ]
-    return tag(
-        "div.lengths", ([tag("span", name), tag("p", bar, tag("b", str(total)))] for name, bar, total in bars)
-    )
+    rows = ([tag("span", name), tag("p", bar, tag("b", str(total)))] for name, bar, total in bars)
+    return tag("div.lengths", rows)
 
 
 def _formula(story: ChannelStory) -> Html:

@@ -9,13 +9,13 @@ import numpy as np
 import streamlit as st
 
 from malcom.analysis.outlines import evenly
+from malcom.pairs import Pair
 from malcom.support.memo import Memo
 from malcom.table import Layer
 from malcom_dashboard import jobs, navigation, pixels, server, ui, url, words
-from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.pages.inspect import pickers
 from malcom_dashboard.pages.inspect.chain import figures, story
-from malcom_dashboard.pages.inspect.pickers import GALLERY_HEIGHT, THUMBNAIL, Shown
+from malcom_dashboard.pages.inspect.pickers import THUMBNAIL, Shown
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import inspection, patches
 from malcom_dashboard.shared.inspection import ChannelStory, Inspection
@@ -37,9 +37,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     st.html(figures.INTRO)
     layers = inspection.all_layers(pair)
     layer = layers.get(url.get("layer"), pair.layers[0])
-    image = _last(
-        picked, "image", subject.params, partial(inspection.inspect_image, pair, subject.pixels, shown.row)
-    )
+    inspect = partial(inspection.inspect_image, pair, subject.pixels, shown.row)
+    image = _last(picked, "image", subject.params, inspect)
     if layer in pair.layers:
         maps, tncd = image.maps[layer.name], image.tncd(layer.name)
         ranks = inspection.usual_range(pair, layer.name).oddness(tncd)
@@ -49,19 +48,14 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         ranks = inspection.strengths(maps)
     channel = url.get_int("channel", 0, layer.channels - 1)
     channel = int(ranks.argmax()) if channel is None else channel
-    preview = url.get_int("preview", 0, len(pair.images("train")) - 1) if url.get("preview") else None
-    if preview is not None and (
-        preview == pair.tables.reference_index or preview not in pair.features("train").indices
-    ):
-        preview = None
 
     with st.container(key="chain-panel", gap="xsmall"):
         if menu == "channel":
             _pick_channel(picked, image, layer, channel, maps, ranks)
         elif menu == "reference":
-            _pick_reference(picked, preview)
+            _pick_reference(picked)
     if layer in pair.layers:
-        _tapped(picked, shown, image, layer.name, channel, preview)
+        _tapped(picked, shown, image, layer.name, channel)
     else:
         st.html(figures.untapped(subject.pixels, layer.name, channel, maps[channel]))
     if layer not in pair.layers or url.toggle(f"What channel {channel} responds to", "patches"):
@@ -69,9 +63,16 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
             patches.show(picked, subject, layer.name, channel)
     with st.container(horizontal=True):
         navigation.link("debug", "The whole network", subject.params, icon=":material/grid_view:")
-        navigation.link(
-            "debug", "Why this class?", subject.params | {"view": "classes"}, icon=":material/help:"
-        )
+        classes = subject.params | {"view": "classes"}
+        navigation.link("debug", "Why this class?", classes, icon=":material/help:")
+
+
+def _previewed(pair: Pair) -> int | None:
+    """The fitting image that the URL previews as the reference, unless it is unreadable or in use."""
+    if not url.get("preview"):
+        return None
+    index = url.get_int("preview", 0, len(pair.images("train")) - 1)
+    return index if index != pair.tables.reference_index and index in pair.features("train").indices else None
 
 
 def _last(picked: Selection, role: str, identity: object, compute: Callable[[], T]) -> T:
@@ -80,19 +81,13 @@ def _last(picked: Selection, role: str, identity: object, compute: Callable[[], 
     return last.get((picked.key, repr(identity)), compute)
 
 
-def _tapped(
-    picked: Selection, shown: Shown, image: Inspection, layer: str, channel: int, preview: int | None
-) -> None:
-    pair = picked.pair
+def _tapped(picked: Selection, shown: Shown, image: Inspection, layer: str, channel: int) -> None:
+    pair, preview = picked.pair, _previewed(picked.pair)
     scored = told = inspection.channel_story(pair, image, layer, channel)
     reference, banner = inspection.inspect_reference(pair), st.empty()
     if preview is not None:
-        reference = _last(
-            picked,
-            "preview",
-            preview,
-            lambda: inspection.inspect_image(pair, pair.pixels("train", [preview])[0]),
-        )
+        read = partial(pair.pixels, "train", [preview])
+        reference = _last(picked, "preview", preview, lambda: inspection.inspect_image(pair, read()[0]))
         told = inspection.channel_story(pair, image, layer, channel, reference)
         with banner:
             _offer_adoption(preview, scored, told, channel=channel, **shown.subject.params)
@@ -104,7 +99,7 @@ def _tapped(
         st.html(figures.photographs(told, image.pixels, reference.pixels))
     st.html(figures.arithmetic(told))
     if url.toggle("Is this tNCD unusual? Compare it with other images and channels", "usual"):
-        _against_others(picked, shown.subject.set, image, layer, channel, scored, preview is not None)
+        _against_others(picked, shown.subject.set, image, layer, channel, scored)
 
 
 def _offer_adoption(preview: int, scored: ChannelStory, told: ChannelStory, **view: object) -> None:
@@ -123,19 +118,13 @@ def _offer_adoption(preview: int, scored: ChannelStory, told: ChannelStory, **vi
 
 
 def _against_others(
-    picked: Selection,
-    name: str,
-    image: Inspection,
-    layer: str,
-    channel: int,
-    scored: ChannelStory,
-    is_preview: bool,
+    picked: Selection, name: str, image: Inspection, layer: str, channel: int, scored: ChannelStory
 ) -> None:
     pair, ood = picked.pair, name if name in picked.ood_sets else picked.ood
     with st.container(key="charts", horizontal=True, gap="medium"):
         with st.container(gap="xxsmall"):
             st.subheader(f"Channel {channel} in other images")
-            against = " against the reference in use" * is_preview
+            against = "" if _previewed(pair) is None else " against the reference in use"
             ui.chart(*figures.placement_chart(pair, scored, layer, channel, ood, against), key="placement")
             if (in_table := image.tncd(layer)[channel]) != scored.tncd:
                 ui.caption(
@@ -146,12 +135,11 @@ def _against_others(
             st.subheader(f"Every channel of layer {words.markdown(layer)}")
             figure, sentence = figures.channels_chart(pair, image, layer, channel)
             sentence += " Click a dot to follow that channel."
-            ui.chart(
-                figure,
-                sentence,
-                key="all-channels",
-                on_point=lambda dot: url.update(channel=dot["customdata"]),
-            )
+            ui.chart(figure, sentence, key="all-channels", on_point=lambda dot: _follow(dot["customdata"]))
+
+
+def _follow(channel: int) -> None:
+    url.update(channel=channel)
 
 
 def _pick_channel(
@@ -171,7 +159,7 @@ def _pick_channel(
     pages = np.split(ordered, range(CHANNEL_PAGE, layer.channels, CHANNEL_PAGE))
     page, channels = next((number, each) for number, each in enumerate(pages, 1) if channel in each)
     measure, values = ("tNCD", image.tncd(layer.name)) if is_tapped else ("root mean square", ranks)
-    gallery(
+    pickers.menu_gallery(
         pixels.colour_maps(pixels.shrink(maps[channels], THUMBNAIL)),
         channels.tolist(),
         key="channels",
@@ -180,22 +168,18 @@ def _pick_channel(
         titles=[f"Channel {each}: {measure} {values[each]:.3f}" for each in channels],
         captions=[str(each) for each in channels],
         marked=inspection.usual_range(pair, layer.name).excludes(values)[channels] if is_tapped else None,
-        size=THUMBNAIL,
-        max_height=GALLERY_HEIGHT,
-        on_pick=lambda each: url.update(channel=each),
+        on_pick=_follow,
     )
     caption = "This image's feature maps." + " A red corner: an unusual tNCD." * is_tapped
-    pickers.pager(caption, page, len(pages), lambda to: url.update(channel=int(pages[to - 1][0])))
+    pickers.pager(caption, page, len(pages), lambda to: _follow(int(pages[to - 1][0])))
 
 
-def _pick_reference(picked: Selection, preview: int | None) -> None:
-    in_use, spread = (
-        picked.pair.tables.reference_index,
-        evenly(picked.pair.features("train").indices, REFERENCES).tolist(),
-    )
+def _pick_reference(picked: Selection) -> None:
+    in_use, preview = picked.pair.tables.reference_index, _previewed(picked.pair)
+    spread = evenly(picked.pair.features("train").indices, REFERENCES).tolist()
     linked = [] if preview is None or preview in spread else [preview]
     indices = list(dict.fromkeys([in_use, *linked, *spread]))[:REFERENCES]
-    gallery(
+    pickers.menu_gallery(
         pickers.thumbnails(picked, "train", indices),
         indices,
         key="references",
@@ -203,8 +187,6 @@ def _pick_reference(picked: Selection, preview: int | None) -> None:
         selected=in_use if preview is None else preview,
         titles=[f"Fitting image #{index}" for index in indices],
         captions=["in use" if index == in_use else f"#{index}" for index in indices],
-        size=THUMBNAIL,
-        max_height=GALLERY_HEIGHT,
         on_pick=lambda index: url.update(preview=None if index == in_use else index),
     )
     ui.caption("Every image is compared with one normal image, the reference. Click another to preview it.")

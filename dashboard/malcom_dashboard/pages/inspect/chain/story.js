@@ -28,12 +28,11 @@ function penFor(canvas, { width, height }) {
 }
 
 class Story {
-  constructor(parent, columns) {
+  constructor(parent) {
     this.root = add(parent, "div", { class: "story" });
-    this.showsPath = true;
     this.buildBar();
     this.grid = add(this.root, "div", { class: "columns", tabindex: 0, role: "application", "aria-label": KEYS });
-    this.panels = columns.flatMap((column, index) => this.buildColumn(column, index));
+    this.panels = COLUMNS.flatMap((column, index) => this.buildColumn(column, index));
     this.readout = add(this.root, "div", { class: "readout", "aria-live": "polite" });
     this.grid.onkeydown = (event) => this.press(event);
     this.grid.onblur = () => this.light(undefined);
@@ -43,12 +42,9 @@ class Story {
   buildBar() {
     const bar = add(this.root, "div", { class: "bar" });
     this.heading = add(bar, "h2");
-    const box = make("input", { type: "checkbox", checked: "" });
-    add(bar, "label", {}, box, "Show the path");
-    box.onchange = () => {
-      this.showsPath = box.checked;
-      this.paint();
-    };
+    this.pathBox = make("input", { type: "checkbox", checked: "" });
+    add(bar, "label", {}, this.pathBox, "Show the path");
+    this.pathBox.onchange = () => this.paint();
     const group = add(bar, "div", { class: "zoom", role: "group", "aria-label": "Zoom" });
     const button = (sign, title, onclick) => Object.assign(add(group, "button", { title, "aria-label": title }, sign), { onclick });
     const middle = () => Math.floor((this.view.first + this.view.last) / 2);
@@ -59,12 +55,12 @@ class Story {
     this.in = button("+", "Zoom in", () => this.zoomTo(this.view.zoom + 1, middle()));
   }
 
-  buildColumn({ kind, title, caption }, index) {
+  buildColumn({ kind, paint, title, caption }, index) {
     const figure = add(this.grid, "figure", { class: kind });
     add(figure, "h3", {}, `${index ? "→ " : ""}${title}`);
     const panels = [0, 1].map((row) => {
       const element = add(figure, "div", { class: "panel" });
-      const panel = { kind, row, element, base: add(element, "canvas"), top: add(element, "canvas") };
+      const panel = { paint, row, element, base: add(element, "canvas"), top: add(element, "canvas") };
       panel.label = add(element, "span", { class: "who" });
       if (kind === "string") panel.count = add(element, "span", { class: "count" });
       const under = (event) => panel.drawn?.at(event.offsetX, event.offsetY);
@@ -140,12 +136,12 @@ class Story {
   }
 
   paint() {
-    this.view.showsPath = this.showsPath;
+    this.view.showsPath = this.pathBox.checked;
     const sizes = this.panels.map((panel) => panel.element.getBoundingClientRect());
     for (const [index, panel] of this.panels.entries()) {
       const { width, height } = sizes[index];
       const pen = penFor(panel.base, sizes[index]);
-      if (width && height) panel.drawn = PANELS[panel.kind](pen, width, height, this.rows[panel.row], this.view);
+      if (width && height) panel.drawn = panel.paint(pen, width, height, this.rows[panel.row], this.view);
       panel.pen = penFor(panel.top, sizes[index]);
     }
     this.light(this.position);
@@ -200,7 +196,7 @@ class Story {
 }
 
 export default function ({ data, parentElement, setTriggerValue }) {
-  const story = (parentElement.story ??= new Story(parentElement, data.columns));
+  const story = (parentElement.story ??= new Story(parentElement));
   story.report = (view) => setTriggerValue("zoom", view);
   story.show(data);
 }

@@ -17,13 +17,6 @@ FEWEST_SYMBOLS = 12
 
 COMPONENT = declare(__file__, "story_panels.js")
 _MAP_COLOURS = [look.blend(look.MAP_COLOURS, step / 63) for step in range(64)]
-_COLUMNS = [
-    ("picture", "Picture", "What the network is given."),
-    ("map", "Feature map", "Bright where its values are high. The line scans it."),
-    ("signal", "Signal", "The map unrolled along that line. Dashed thresholds cut it into bands."),
-    ("symbols", "Quantized map", "Each cell keeps only its band: one symbol."),
-    ("string", "String, in LZW phrases", "A tile is a phrase, and costs one code. Repeats make long tiles."),
-]
 
 
 def view(
@@ -53,19 +46,12 @@ def view(
     zoom = next(zoom for zoom in range(32) if length <= LEGIBLE_SYMBOLS * 4**zoom)
     changes = np.flatnonzero(np.diff(story.image.symbols, prepend=-1))
     parts = changes * 4**zoom // length
+    other = "Preview" if is_preview else "Reference"
     return {
         "heading": f"Layer {layer}, channel {channel}: tNCD {story.tncd:.3f}",
-        "columns": [dict(zip(("kind", "title", "caption"), column, strict=True)) for column in _COLUMNS],
         "rows": [
             row(story.image, pictures[0], "x", "This image", look.ACCENT, story.c_x),
-            row(
-                story.reference,
-                pictures[1],
-                "y",
-                "Preview" if is_preview else "Reference",
-                look.NEUTRAL,
-                story.c_y,
-            ),
+            row(story.reference, pictures[1], "y", other, look.NEUTRAL, story.c_y),
         ],
         "height": height,
         "width": width,

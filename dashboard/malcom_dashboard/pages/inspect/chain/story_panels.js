@@ -224,4 +224,10 @@ function shortNumber(value, digits) {
   return (tiny ? value.toExponential(0) : String(Number(value.toPrecision(digits)))).replace("-", "−");
 }
 
-const PANELS = { picture: picturePanel, map: mapPanel, signal: signalPanel, symbols: symbolsPanel, string: stringPanel };
+const COLUMNS = [
+  { kind: "picture", paint: picturePanel, title: "Picture", caption: "What the network is given." },
+  { kind: "map", paint: mapPanel, title: "Feature map", caption: "Bright where its values are high. The line scans it." },
+  { kind: "signal", paint: signalPanel, title: "Signal", caption: "The map unrolled along that line. Dashed thresholds cut it into bands." },
+  { kind: "symbols", paint: symbolsPanel, title: "Quantized map", caption: "Each cell keeps only its band: one symbol." },
+  { kind: "string", paint: stringPanel, title: "String, in LZW phrases", caption: "A tile is a phrase, and costs one code. Repeats make long tiles." },
+];

@@ -70,19 +70,16 @@ def corrupted_series(
     It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
     one whose tNCD moves most. `detector` joins the usual ones, and gives the heat.
     """
-    strengths = CORRUPTIONS[corruption].strengths
-    corrupted = np.stack(
-        [corrupt(pixels, corruption, strength, pair.settings.seed) for strength in strengths]
-    )
+    strengths, seed = CORRUPTIONS[corruption].strengths, pair.settings.seed
+    corrupted = np.stack([corrupt(pixels, corruption, strength, seed) for strength in strengths])
     table, maps = table_and_maps(pair, corrupted)
     scores, failed = scores_by_detector(pair, table, detector)
     p_values = {name: tail_shares(pair, name, each) for name, each in scores.items()}
     warmth, fitted = None, judging.calibrated(pair, detector)
     try:
         if fitted.scorer.locates():
-            warmth = colour_scale(judging.fitted(pair, detector)).warmth(
-                fitted.locate(table, maps, pixels.shape[:2])
-            )
+            heat = fitted.locate(table, maps, pixels.shape[:2])
+            warmth = colour_scale(judging.fitted(pair, detector)).warmth(heat)
     except ScorerError as error:
         failed[detector] = error
 
@@ -93,10 +90,8 @@ def corrupted_series(
         if place in spread or layer.name in follow:
             channel = follow.get(layer.name, int(movement[table.columns(layer.name)].argmax()))
             tracks.append(_track(pair, table, maps[layer.name][:, channel].copy(), place, channel))
-    errors = tuple(map(str, failed.values()))
-    return Series(
-        corrupted, table, scores, p_values, tracks, errors, warmth, fitted.scorer.locates_from_table
-    )
+    errors, judges_places = tuple(map(str, failed.values())), fitted.scorer.locates_from_table
+    return Series(corrupted, table, scores, p_values, tracks, errors, warmth, judges_places)
 
 
 def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap]:

@@ -38,17 +38,10 @@ def scene(
                 "confidence": words.percent(table.probabilities[place].max()) if is_sure else None,
             }
         )
-    detectors = [
-        {
-            "name": name,
-            **asdict(look.line(name)),
-            "p": series.p_values[name].tolist(),
-            "shown": list(
-                map(words.p_value, series.p_values[name]) if rate else map(number, series.scores[name])
-            ),
-        }
-        for name in series.p_values
-    ]
+    detectors = []
+    for name, p_values in series.p_values.items():
+        shown = map(words.p_value, p_values) if rate else map(number, series.scores[name])
+        detectors.append({"name": name, **asdict(look.line(name)), "p": p_values.tolist(), "shown": [*shown]})
     normal = judging.calibration_count(pair) if rate else len(pair.features("test"))
     about = "The share of test images that score at least as high. Lower is more unusual."
     if rate:

@@ -24,9 +24,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         typical = partial(url.update, set="test", order="typical", image=None, page=None)
         tools.button("Start from a normal image", icon=":material/restart_alt:", on_click=typical)
     titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
-    kind = url.select(
-        "Corruption", "corruption", titles, kind="pills", label_visibility="collapsed", wrap=True
-    )
+    kind = url.select("Corruption", "corruption", titles, kind="pills", label_visibility="collapsed")
     widths = {layer.name: layer.channels for layer in pair.layers}
     channel = url.get_int("channel", 0, widths.get(layer := url.get("layer", next(iter(widths))), 0) - 1)
     follow = {} if channel is None else {layer: channel}
@@ -34,9 +32,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     def work(_: object) -> tuple[dict[str, Any], list[Picture]]:
         series = corrupted_series(pair, subject.pixels, kind, follow, detector)
         maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
-        legend = heat.legend(
-            detector, series.warmth is not None, picked.has_bank_on_offer, series.judges_places
-        )
+        is_located = series.warmth is not None
+        legend = heat.legend(detector, is_located, picked.has_bank_on_offer, series.judges_places)
         return figures.scene(pair, series, maps, kind, rate) | {"legend": legend}, [it.picture for it in maps]
 
     key = (subject.set, subject.id, kind, detector, rate, *follow.items())
@@ -56,9 +53,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
 
 def _pick_channel(widths: dict[str, int], followed: dict[str, int]) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        layer = url.select(
-            "Follow another channel, in layer", "layer", list(widths), clears=("channel",), width=230
-        )
+        label = "Follow another channel, in layer"
+        layer = url.select(label, "layer", list(widths), clears=("channel",), width=230)
         st.session_state["followed"] = channel = followed.get(layer, 0)
 
         def follow() -> None:

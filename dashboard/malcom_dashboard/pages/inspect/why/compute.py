@@ -25,7 +25,7 @@ NEIGHBOUR_RANKS = (1, 2, 5, 10)
 
 @dataclass(frozen=True)
 class Suspect:
-    """One feature of one channel."""
+    """One feature of one channel, with its contribution to the score."""
 
     layer: str
     channel: int
@@ -98,9 +98,8 @@ def _reasons(pair: Pair, scorer: Any, explanation: Explanation, row: FeatureTabl
         nearest = explanation.nearest_class if len(model.classes) > 1 else None
         return replace(reasons, blocks=blocks, suspects=suspects, nearest_class=nearest)
     if "shares" in own:
-        parts = {
-            name: measure("shares", place) for place, name in enumerate(explanation.contributions["layer"])
-        }
+        part_names = explanation.contributions["layer"]
+        parts = {name: measure("shares", place) for place, name in enumerate(part_names)}
         inside = {
             name: _reasons(pair, scorer.parts_[name], part, row) for name, part in explanation.parts.items()
         }

@@ -30,11 +30,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
 
     def work(_: object) -> tuple[Inspection, Reasons, tuple[np.ndarray, np.ndarray]]:
         nearest = judging.calibrated(pair, "knn").scorer.neighbours(shown.row, NEIGHBOURS)  # type: ignore[attr-defined]
-        return (
-            inspect_image(pair, subject.pixels, shown.row),
-            give_reasons(pair, detector, shown.row),
-            nearest,
-        )
+        image = inspect_image(pair, subject.pixels, shown.row)
+        return image, give_reasons(pair, detector, shown.row), nearest
 
     key = (detector, subject.set, subject.id)
     image, whole, (rows, distances) = places.last(picked, "reasons", key, "Measuring normal images", work)
@@ -94,9 +91,8 @@ def _sums(picked: Selection, reasons: Reasons, detector: str) -> Reasons:
         reasons, path = reasons.inside[detector], [*path, detector]
     if split := figures.split(reasons, detector, subjects.shown_classes(picked.pair)):
         title, table, caption = split
-        st.subheader(
-            f"{words.markdown(figures.part_title(reasons))}, {title}" if path else title.capitalize()
-        )
+        part = words.markdown(figures.part_title(reasons))
+        st.subheader(f"{part}, {title}" if path else title.capitalize())
         ledger(table, key="split")
         ui.caption(caption)
     return reasons
