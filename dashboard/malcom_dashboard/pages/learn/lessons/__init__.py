@@ -4,31 +4,20 @@ Each file has a TITLE, and `build`, which computes the slide for a `Course`. NEE
 reads. No lesson uses a term that an earlier one has not explained.
 """
 
-from malcom_dashboard.pages.learn.lessons import (
-    averaging,
-    chain,
-    confidence,
-    fusion,
-    hilbert,
-    lloyd_max,
-    lzw,
-    mahalanobis,
-    recap,
-    roc,
-    tncd,
-)
+from importlib import import_module
 
-LESSONS = {
-    "chain": chain,
-    "confidence": confidence,
-    "averaging": averaging,
-    "hilbert": hilbert,
-    "lloyd-max": lloyd_max,
-    "lzw": lzw,
-    "tncd": tncd,
-    "mahalanobis": mahalanobis,
-    "roc": roc,
-    "fusion": fusion,
-    "recap": recap,
-}
+NAMES = (
+    "chain",
+    "confidence",
+    "averaging",
+    "hilbert",
+    "lloyd-max",
+    "lzw",
+    "tncd",
+    "mahalanobis",
+    "roc",
+    "fusion",
+    "recap",
+)
+LESSONS = {name: import_module(f"{__name__}.{name.replace('-', '_')}") for name in NAMES}
 TITLES: dict[str, str] = {name: lesson.TITLE for name, lesson in LESSONS.items()}

@@ -34,20 +34,15 @@ def build(course: Course) -> Slide:
     strings = quantize(maps.reshape(len(maps), 1, -1)[..., coder.order], coder.thresholds[channel, None])
     lengths = [lzw_length(string, coder.levels) for string in strings[:, 0]]
     means = [float(np.sort(each, axis=None).mean(dtype=np.float64)) for each in maps]
-    frames = [
-        Frame(
-            f"{share:.0%} of the cells",
-            _finding(means[at], lengths[0], lengths[at])
-            if at
-            else prose("Move the slider to make the map’s cells change places."),
-            {
-                "map": picture(pixels.colour_maps(maps[at]), "The feature map, shuffled"),
-                "mean": _chart("mean", "Average (GAP)", f"{means[at]:.3g}", means, at, look.NEUTRAL),
-                "length": _chart("length", "Codes, compressed", f"{lengths[at]:,}", lengths, at, look.ACCENT),
-            },
-        )
-        for at, share in enumerate(SHARES)
-    ]
+    frames, opening = [], prose("Move the slider to make the map’s cells change places.")
+    for at, share in enumerate(SHARES):
+        slots = {
+            "map": picture(pixels.colour_maps(maps[at]), "The feature map, shuffled"),
+            "mean": _chart("mean", "Average (GAP)", f"{means[at]:.3g}", means, at, look.NEUTRAL),
+            "length": _chart("length", "Codes, compressed", f"{lengths[at]:,}", lengths, at, look.ACCENT),
+        }
+        finding = _finding(means[at], lengths[0], lengths[at]) if at else opening
+        frames.append(Frame(f"{share:.0%} of the cells", finding, slots))
     average, codes = means[-1] != means[0], lengths[-1] != lengths[0]
     asked = question(
         "Shuffle every cell. What changes?",

@@ -68,15 +68,14 @@ def follow(course: Course, row: int) -> Chain:
     pair, layer = course.pair, course.pair.layers[0].name
     inside, outside = pair.scores("malcom", "test"), pair.scores("malcom", course.ood)
     typical = np.argsort(inside, kind="stable")[len(inside) // 2]
-    normal, ood = images = [
-        inspection.inspect_row(pair, *it) for it in (("test", typical), (course.ood, row))
-    ]
+    normal = inspection.inspect_row(pair, "test", typical)
+    ood = inspection.inspect_row(pair, course.ood, row)
     oddness = inspection.usual_range(pair, layer).oddness(ood.tncd(layer))
     lengths = normal.row.c_x[0, normal.row.columns(layer)]
     channel = int(np.where(lengths >= np.median(lengths), oddness, -1).argmax())
     return Chain(
-        [image.pixels for image in images],
-        [inspection.channel_story(pair, image, layer, channel) for image in images],
+        [normal.pixels, ood.pixels],
+        [inspection.channel_story(pair, image, layer, channel) for image in (normal, ood)],
         [inside[typical], outside[row]],
         sum(each.channels for each in pair.layers),
         inspection.threshold_at(pair, "malcom", course.rate) if course.rate else None,

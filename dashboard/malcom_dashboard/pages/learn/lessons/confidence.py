@@ -76,9 +76,8 @@ def _without_classes(pair: Pair, ood: str) -> Slide:
     table = pair.features(ood)
     table = table.take(slice(None, None, 1 + (len(table) - 1) // SHOWN_IMAGES))
     finding, frames = prose(f"Unfamiliar images get their lists like any other. {THE_TERM}"), []
-    for at, (image, guess) in enumerate(
-        zip(pair.pixels(ood, table.indices), guesses(pair, table), strict=True)
-    ):
+    images = pair.pixels(ood, table.indices)
+    for at, (image, guess) in enumerate(zip(images, guesses(pair, table), strict=True)):
         shown = join(_unfamiliar(image, ood), readout("answer", "Its nearest class", guess) if guess else "")
         frames.append(Frame(f"{at + 1} of {len(table)}", finding, {"image": shown}))
     usual, given = pair.features("test").embedding.shape[1], table.embedding.shape[1]

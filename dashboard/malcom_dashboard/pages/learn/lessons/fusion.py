@@ -103,10 +103,8 @@ def _misses(course: Course, ood: str, rate: float, missed: np.ndarray, by_fused:
     lengths = np.maximum(GAUGE * threshold_at(pair, FUSED, rate), sum(shares.values()))
     misses = []
     for at, image in enumerate(pair.pixels(ood, table.indices)):
-        track = tag(
-            "div.track", (bar(it[at] / lengths[at], part_colour(name)) for name, it in shares.items())
-        )
-        gauge = tag("div.gauge", track, tag("span.pin.post", style=f"left:{100 / GAUGE:g}%"))
+        bars = (bar(it[at] / lengths[at], part_colour(name)) for name, it in shares.items())
+        gauge = tag("div.gauge", tag("div.track", bars), tag("span.pin.post", style=f"left:{100 / GAUGE:g}%"))
         verdict = tag("span.note", "missed") if by_fused[rows[at]] else tag("b", "flagged")
         misses.append(tag("div.miss", picture(image, "An OOD image that MALCOM misses"), gauge, verdict))
     keys = [key(plainly(name), part_colour(name)) for name in shares]

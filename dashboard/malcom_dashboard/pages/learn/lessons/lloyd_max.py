@@ -88,14 +88,12 @@ def fullest_channel(pair: Pair) -> tuple[int, int, np.ndarray]:
 def _cells(plot: Plot, edges: np.ndarray, heights: np.ndarray, step: Step) -> Html:
     colours = list(enumerate(look.symbol_colours(len(step.centres))))
     borders, top = [-math.inf, *step.thresholds, math.inf], plot.y[1]
+    badges = [tag("b", str(at), style=ink(colour)) for at, colour in colours]
     return join(
         (plot.histogram(edges, heights, it, between=(borders[at], borders[at + 1])) for at, it in colours),
         plot.histogram(edges, heights, look.NEUTRAL, "thin"),
         (plot.pin(border, top, "post") for border in step.thresholds),
-        (
-            plot.pin(step.centres[at], top, "level.glide", tag("b", str(at), style=ink(it)))
-            for at, it in colours
-        ),
+        (plot.pin(centre, top, "level.glide", badges[at]) for at, centre in enumerate(step.centres)),
     )
 
 

@@ -83,9 +83,8 @@ def build(course: Course) -> Slide:
             if not image.is_ood and image.distance > usual_for_ood
             else f"This plot uses 2 numbers; MALCOM does the same with all {features:,} at once.",
         )
-        frames.append(
-            Frame(f"{place + 1} of {len(images)}", finding, _slots(model, plot, image, names, rows))
-        )
+        slots = _slots(model, plot, image, names, rows)
+        frames.append(Frame(f"{place + 1} of {len(images)}", finding, slots))
     half = len(images) // 2
     near = sum(place < half for place in ood_places)
     asked = question(
@@ -99,9 +98,8 @@ def build(course: Course) -> Slide:
         f"{one.replace('group', 'group of like images')} gets an ellipse of its usual spread. The "
         "<b>Mahalanobis distance</b> is how much the nearest ellipse must grow to reach the point."
     )
-    stage = tag(
-        "div.row.plane", tag("div.column.grow", legend, chart), tag("div.column.centred", slot("image"))
-    )
+    beside = tag("div.column.centred", slot("image"))
+    stage = tag("div.row.plane", tag("div.column.grow", legend, chart), beside)
     return Slide(lead, stage, "Images, nearest first", frames, asked, start=ood_places[-1], pace=1000)
 
 
