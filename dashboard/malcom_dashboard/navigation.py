@@ -15,6 +15,8 @@ from malcom_dashboard import visitor
 
 CARRIED = ("pair", "ood", "ref", "rate")
 """The parameters that every link takes along."""
+SAME_DETECTOR = ("inspect", "collection")
+"""The pages between which the menu also takes `detector` along, so that their verdicts agree."""
 BROWSER_PATIENCE = 5  # seconds
 
 
@@ -64,10 +66,12 @@ def draw_menu(here: str) -> None:
     left_with = visitor.current().state.setdefault("left-with", {})
     if here == "video" and (params := url_params()):
         left_with[here] = params
+    detector: dict[str, object] = {"detector": st.query_params.get("detector")} if here in SAME_DETECTOR else {}
     for path, page in PAGES.items():
         with st.container(key=f"menu-{'here' if path == here else path}"):
             label, icon = f"{page.title} *{page.question}*", f":material/{page.icon}:"
-            link(path, label, left_with.get(path), icon=icon, width="stretch")
+            kept = detector if path in SAME_DETECTOR else left_with.get(path)
+            link(path, label, kept, icon=icon, width="stretch")
 
 
 def _query(params: dict[str, object]) -> dict[str, str]:

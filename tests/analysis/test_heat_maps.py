@@ -305,7 +305,7 @@ def test_a_pixel_auroc_is_measured_once_whatever_it_is_asked_with(parts):
 
 
 @pytest.mark.slow
-def test_the_form_suggests_patch_knn_for_one_class_and_keeps_uploaded_masks(parts):
+def test_the_form_takes_patch_knn_only_for_faulty_images_and_keeps_uploaded_masks(parts):
     def check(images):
         weights = Path(__file__).parents[2] / "assets/weights/fashion.safetensors"
         train, checkpoint = ([(path.name, path.read_bytes())] for path in (images, weights))
@@ -315,13 +315,17 @@ def test_the_form_suggests_patch_knn_for_one_class_and_keeps_uploaded_masks(part
         return drafts.check(answers, shared=True, device="cpu")
 
     (parts / "ground_truth/hole/0_mask.png").unlink()
-    pair = check(Path(shutil.make_archive(parts, "zip", parts))).pair
+    draft = check(Path(shutil.make_archive(parts, "zip", parts)))
+    pair = draft.pair
+    assert not draft.needs_purpose
     assert (pair.default_detector, pair.sets.mask("hole", 1).sum()) == ("patch-knn", 30)
     assert pair.sets.mask("hole", 0) is None
     assert ["malcom-uploads" in note for note in pair.notes() if "no mask" in note] == [False]
 
     np.savez(parts / "one.npz", images=pair.pixels("train", range(20)).repeat(4, 0), labels=np.zeros(80, int))
-    draft = check(parts / "one.npz")
+    asked = check(parts / "one.npz")
+    draft = drafts.revise(asked, [], None, detector="patch-knn")
+    assert asked.needs_purpose and not draft.needs_purpose
     assert (draft.file.detector, draft.pair.sets.finds_defects) == ("patch-knn", True)
     assert next(iter(draft.pair.ood_sets)) == "Spot"
     other = drafts.revise(draft, [], None, detector="malcom-fused")

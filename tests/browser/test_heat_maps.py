@@ -48,7 +48,7 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     source.locator("input[type=file]").set_input_files(zipped)
     expect(source.locator(".st-key-uploaded-train-file")).to_contain_text("cloth.zip")
     page.get_by_role("button", name="Check").last.click()
-    expect(page.get_by_text("Patch k-NN, suggested")).to_be_visible(timeout=PATIENCE)
+    expect(page.get_by_text("First choose, above")).to_be_visible(timeout=PATIENCE)
     tab.settle().click(page.get_by_text("Small defects"))
     page.get_by_role("button", name="Fit the detector").click()
     page.get_by_role("button", name="Judge new pictures").click(timeout=PATIENCE)

@@ -38,6 +38,15 @@ def test_one_back_restores_the_page_that_was_left(tab, monkeypatch):
     expect(table).to_have_text(before, use_inner_text=True)
 
 
+def test_the_menu_keeps_the_detector_between_inspect_and_collection(tab):
+    tab.open("collection", detector="energy")
+    for page in ("Inspect", "Collection"):
+        tab.go(page)
+        assert tab.params["detector"] == "energy"
+    tab.go("Compare")
+    assert "detector" not in tab.params
+
+
 def test_the_rate_goes_along_and_is_named(tab, monkeypatch):
     tab.open("inspect")
     pair = core_pair(tab.server, monkeypatch)

@@ -161,6 +161,13 @@ def test_a_fit_outlives_a_closed_tab_and_its_pair_a_killed_server(start_server, 
         expect(corner).to_contain_text("Held: 1 of 4")
         page.reload()
         expect(corner).to_contain_text("Held: 1 of 4")
+        wide = page.viewport_size
+        page.set_viewport_size({"width": 390, "height": 844})
+        page.wait_for_timeout(500)
+        content = page.locator(".st-key-page").bounding_box()
+        assert corner.bounding_box()["y"] >= content["y"] + content["height"]
+        page.set_viewport_size(wide)
+        page.reload()
         page.get_by_text("Bring your images").click()
         page.get_by_text("Optional: test images").click()
         type_in(tab, "in the picker", "Typed late")

@@ -86,6 +86,22 @@ def test_a_mistyped_size_is_refused_below_the_form(home):
     assert "size must be whole numbers" in press(app, "Check").error[0].value
 
 
+def test_one_folder_without_classes_waits_for_a_choice_of_detector(home):
+    def fit_button(app):
+        return next(button for button in app.button if button.label == "Fit the detector")
+
+    (flat := home / "flat").mkdir()
+    for path in home.glob("digits/*/*.png"):
+        (flat / path.name).write_bytes(path.read_bytes())
+    (flat / "empty.png").touch()
+    app = described(home, train="flat")
+    assert "skips unreadable files" in text_of(app) and "Skipped in the sample" in text_of(app)
+    assert app.radio[0].value is None and fit_button(app).disabled
+    app.radio[0].set_value("malcom-fused").run()
+    assert app.radio[0].value == "malcom-fused" and not fit_button(app).disabled
+    assert "is ready" in text_of(press(app, "Fit the detector"))
+
+
 def test_a_pair_without_a_threshold_says_plainly_what_it_lacks(home):
     app = press(press(described(home), "Yes, it was trained on them"), "Fit without verdicts")
     text = text_of(app)
@@ -106,7 +122,7 @@ def test_the_detector_has_the_rate_asked_and_the_next_pair_inherits_no_names(hom
     offered = {}
     monkeypatch.setattr(ui, "download", lambda label, _, build, **__: offered.update({label[:8]: build}))
     app = described(home, test="held")
-    assert "near copies" in text_of(app)
+    assert "near copies" in text_of(app) and app.radio[0].value == "malcom-fused"
     app = press(app, "Fit the detector")
     assert "Test accuracy" in text_of(app)
     app.query_params["rate"] = "0.2"

@@ -26,8 +26,8 @@ from malcom_dashboard.pages.your_data.form import FORM, Form, offer_test_images
 
 HERE: jobs.Page = ("your-data", {})
 PURPOSES = {
+    DEFAULT_DETECTOR: "Pictures of something else",
     DEFECT_DETECTOR: "Small defects, and where they lie",
-    DEFAULT_DETECTOR: "Images of another kind",
 }
 
 
@@ -229,17 +229,17 @@ def _review(work: Work, draft: Draft) -> None:
             "Try again" if work.failure else label,
             type="primary" if pair.has_threshold else "secondary",
             icon=":material/play_arrow:",
-            disabled=full,
+            disabled=full or draft.needs_purpose,
         ):
             _start_fit(work, draft)
             st.rerun()
         estimate = words.duration(draft.preview.seconds_per_image * passes_to_fit(pair))
-        st.caption(
-            f"A visitor can hold {registry.MAX_OWN} pairs here. Remove one below to fit another."
-            if full
-            else f"It should take {estimate}, going by the sample.",
-            width="stretch",
-        )
+        about = f"It should take {estimate}, going by the sample."
+        if full:
+            about = f"A visitor can hold {registry.MAX_OWN} pairs here. Remove one below to fit another."
+        elif draft.needs_purpose:
+            about = "First choose, above, what the detector should find."
+        st.caption(about, width="stretch")
         st.button("Discard", type="tertiary", icon=":material/close:", on_click=work.discard)
 
 
@@ -257,8 +257,10 @@ def _show_sample(draft: Draft) -> None:
         ledger(figures.counts_table(pair), key="counts")
     if planned := figures.planned_facts(draft):
         st.html(figures.facts(planned))
-    if pair.has_threshold:
-        ui.caption("These counts may change in the fit, which keeps near copies of an image together.")
+    ui.caption(
+        "Only a sample has been read. These counts may change in the fit, which skips unreadable files and "
+        "keeps near copies of an image together."
+    )
     for fault in draft.preview.faults:
         st.warning(words.markdown(fault), icon=":material/warning:")
     if remarks := list(dict.fromkeys([*draft.warnings, *pair.notes()])):
@@ -300,17 +302,14 @@ def _choices(work: Work, draft: Draft) -> None:
 
     chosen = draft.pair.default_detector
     names = list(dict.fromkeys([*PURPOSES, chosen]))
-    captions = {name: words.markdown(look.line(name).title) for name in names}
-    if len(draft.pair.folder_classes) < 2:
-        captions[DEFECT_DETECTOR] += ", suggested for images of one class"
     tied: dict[str, Any] = {"on_change": changed, "disabled": bool(work.fitting)}
     st.radio(
         "What the detector should find",
         names,
-        names.index(chosen),
+        None if draft.needs_purpose else names.index(chosen),
         format_func=lambda name: PURPOSES.get(name, "What the pair file names"),
         key=purpose,
-        captions=list(captions.values()),
+        captions=[words.markdown(look.line(name).title) for name in names],
         horizontal=True,
         **tied,
     )

@@ -17,7 +17,6 @@ from malcom.pairs import Pair, open_pair
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.roles import UnclearRoles
 from malcom.pairs.saved import is_path, with_paths
-from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
@@ -43,6 +42,12 @@ class Draft:
     warnings: list[str]
     uploads: UploadFolder
 
+    @property
+    def needs_purpose(self) -> bool:
+        """Whether the visitor must choose the detector: one folder may hold photographs or good parts."""
+        has_classes, has_faulty = len(self.pair.folder_classes) > 1, self.pair.sets.finds_defects
+        return not (self.file.detector or has_classes or has_faulty)
+
 
 def check(
     request: Answers | Given,
@@ -55,7 +60,7 @@ def check(
     """Open and preview the pair that `request`, a form's answers or a pair file, describes, on `device`.
 
     If it raises `UnclearRoles`, call it again with the `normal` classes.
-    On a `shared` server only uploads are read. A form's images of one class get patch-knn.
+    On a `shared` server only uploads are read.
     """
     folder = UploadFolder()
     try:
@@ -76,9 +81,6 @@ def check(
                 if isinstance(request, Answers) and isinstance(error.__cause__, ChannelMismatch):
                     raise MalcomError(f"{error} Choose another preprocessing.") from None
                 raise
-            if isinstance(request, Answers) and pair.sets.is_one_class and not pair.tables.has_patches:
-                file = replace(file, detector=DEFECT_DETECTOR)
-                pair = _with_choices(pair, file)
             seen = preview(pair, progress)
     except BaseException:
         folder.remove()
@@ -100,7 +102,7 @@ def revise(
 ) -> Draft:
     """Return `draft` with other `layers` (none means automatic), `fit_size` and, if named, `detector`."""
     file = replace(draft.file, layers=tuple(layers) or None, fit_size=fit_size)
-    if detector and detector != draft.pair.default_detector:
+    if detector and (draft.needs_purpose or detector != draft.pair.default_detector):
         file = replace(file, detector=detector)
     return _reopened(draft, file, progress)
 

@@ -79,7 +79,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
         table = replace(table, class_means=ClassMeans.of(fitting))
     labels = pair.sets.labels_of(images)[table.indices]
     accuracy, suspicion = checks.accuracy(table.with_labels(labels)) if classifies(pair) else (None, None)
-    faults = [f"Skipped: {message}" for message in table.skipped[:3]] + ([suspicion] if suspicion else [])
+    skipped = [f"Skipped in the sample: {message}" for message in table.skipped[:3]]
     shown = table.indices[:SHOWN]
     return Preview(
         images.read(shown, preprocessing).pixels,
@@ -90,7 +90,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
         int(np.sum(labels != NO_LABEL)),
         seconds / sample.count,
         list_layers(pair.definition.model, torch.zeros_like(example)),
-        faults,
+        [*skipped, suspicion] if suspicion else skipped,
         preprocessing.kept_share(*size) if (size := images.native_size()) else 1.0,
     )
 
