@@ -66,11 +66,11 @@ def draw_menu(here: str) -> None:
     left_with = visitor.current().state.setdefault("left-with", {})
     if here == "video" and (params := url_params()):
         left_with[here] = params
-    detector: dict[str, object] = {"detector": st.query_params.get("detector")} if here in SAME_DETECTOR else {}
+    detector = st.query_params.get("detector") if here in SAME_DETECTOR else None
     for path, page in PAGES.items():
         with st.container(key=f"menu-{'here' if path == here else path}"):
             label, icon = f"{page.title} *{page.question}*", f":material/{page.icon}:"
-            kept = detector if path in SAME_DETECTOR else left_with.get(path)
+            kept = {"detector": detector} if path in SAME_DETECTOR else left_with.get(path)
             link(path, label, kept, icon=icon, width="stretch")
 
 
