@@ -1,0 +1,1 @@
+"""A whole collection of images: its features, what is wrong in it, and its kinds of image."""

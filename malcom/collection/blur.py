@@ -1,0 +1,21 @@
+"""How blurred a picture is: a blurred picture loses little when it is blurred again."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+SIGMA = 2.0
+
+
+def blur(images: torch.Tensor) -> np.ndarray:
+    """Return (N,) for `images` (N, C, H, W): the log of the share of the Laplacian's variance that a blur leaves."""
+    grey = images.float().mean(dim=1).cpu().numpy()
+    edges = (
+        4 * grey[:, 1:-1, 1:-1]
+        - grey[:, :-2, 1:-1]
+        - grey[:, 2:, 1:-1]
+        - grey[:, 1:-1, :-2]
+        - grey[:, 1:-1, 2:]
+    )
+    left = ndimage.gaussian_filter(edges, (0, SIGMA, SIGMA))
+    return np.log((left.var(axis=(1, 2)) + 1e-12) / (edges.var(axis=(1, 2)) + 1e-12))
