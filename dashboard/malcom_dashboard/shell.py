@@ -16,12 +16,13 @@ from starlette.middleware import Middleware
 from malcom.support import notes
 from malcom_dashboard import guard, internals, job_list, jobs, navigation, server, ui, url, visitor, words
 from malcom_dashboard.components import chart
+from malcom_dashboard.pages.collection import map as collection_map
 
 FOLDER = Path(__file__).parent
 LOGO, WORDMARK, SCRIPT = (
     (FOLDER / name).read_text(encoding="utf-8") for name in ("logo.svg", "wordmark.svg", "shell.js")
 )
-ROUTES = [*chart.ROUTES, *job_list.ROUTES]
+ROUTES = [*chart.ROUTES, *job_list.ROUTES, *collection_map.ROUTES]
 MIDDLEWARE = [Middleware(guard.Guard)]
 
 _MAIN = sys.modules["__main__"]
@@ -57,6 +58,8 @@ def main() -> None:
         script = f"{{ const STREAMLIT = {json.dumps(internals.SELECTORS)};\n{SCRIPT} }}"
         st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
     visitor.allow_large_uploads(path == "your-data" and not server.settings.read_only)
+    if path != "collection":  # the map's thumbnails would keep its pair in memory
+        st.session_state.pop(collection_map.STATE, None)
 
     above_page = st.empty()
     if _importing.locked() or "torch" not in sys.modules:
