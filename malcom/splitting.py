@@ -79,10 +79,15 @@ def with_groups(table: FeatureTable) -> FeatureTable:
 
 def independent_rows(held_out: FeatureTable, fitting: FeatureTable | None = None) -> np.ndarray:
     """Return the rows of `held_out` that may set a threshold: one of each group with no `fitting` image."""
-    count = len(held_out)
-    groups = _groups([held_out] if fitting is None else [held_out, fitting], np.arange(count))
-    rows = one_of_each(groups[:count])
-    return rows[~np.isin(groups[rows], groups[count:])]
+    groups, *others = groups_beside(held_out, [] if fitting is None else [fitting])
+    rows = one_of_each(groups)
+    return rows[~np.isin(groups[rows], others)]
+
+
+def groups_beside(table: FeatureTable, others: Sequence[FeatureTable]) -> list[np.ndarray]:
+    """Return group numbers for `table` and each of `others`. Only copies of rows of `table` are sought."""
+    tables = [table, *others]
+    return np.split(_groups(tables, np.arange(len(table))), np.cumsum([len(each) for each in tables])[:-1])
 
 
 def one_of_each(groups: np.ndarray) -> np.ndarray:

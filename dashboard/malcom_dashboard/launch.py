@@ -27,13 +27,13 @@ USUAL_PORTS = range(8501, 8601)
 class Dashboard:
     """A running server."""
 
-    def __init__(self, listener: socket.socket, host: str) -> None:
+    def __init__(self, listener: socket.socket, host: str, page: str) -> None:
         self.host = host
         self.port: int = listener.getsockname()[1]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         self.root = f"http://{f'[{shown}]' if ':' in shown else shown}:{self.port}"
         server.choose_token(host)
-        self.url = server.link(self.root)
+        self.url = server.link(self.root, page)
 
         app = st.App(server.SCRIPT, routes=shell.ROUTES, middleware=shell.MIDDLEWARE)
         internals.reload_options({"server.address": host, "server.port": self.port, "server.headless": True})
@@ -80,7 +80,7 @@ def serve(
     device: str = "auto",
     block: bool = True,
 ) -> Dashboard:
-    """Serve the built-in pairs and `pairs` (names, pair files or open pairs), opening on the first.
+    """Serve the built-in pairs and `pairs` (names, pair files, images or open pairs), opening on the first.
 
     With `block=False` it returns at once, and the server runs until `.stop()`. A process holds one
     server: a second call adds its pairs to the first, whose `.url` then leads to them.
@@ -90,14 +90,14 @@ def serve(
         asked = (host, port or _dashboard.port, read_only)
         if asked != (_dashboard.host, _dashboard.port, server.settings.read_only):
             raise MalcomError(f"A dashboard with other settings runs at {_dashboard.root}. Stop it first.")
-        _dashboard.url = server.link(_dashboard.root, pair=_registry().offer(pairs))
+        first = _registry().offer(pairs)
+        _dashboard.url = server.link(_dashboard.root, _registry().first_page(first), pair=first)
     else:
         listener = _listen(host, port)
         try:
             server.settings.read_only, server.settings.device = read_only, device
-            if pairs or read_only:
-                _registry().offer(pairs)
-            _dashboard = Dashboard(listener, host)
+            page = _registry().first_page(_registry().offer(pairs)) if pairs or read_only else ""
+            _dashboard = Dashboard(listener, host, page)
         except BaseException:
             listener.close()
             _registry().clear()

@@ -1,25 +1,36 @@
 """The pairs on offer, and the few of them that are open."""
 
 import gc
-import importlib.util
 import re
 import secrets
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import pandas as pd
+
+from malcom.collection.collection import Collection
+from malcom.collection.marks import changed_verdicts
 from malcom.data import downloads
+from malcom.data.sets import ImageSet
+from malcom.data.sources import open_images
+from malcom.data.uploads import UploadFolder, safe_name
 from malcom.pairs import IN_DISTRIBUTION, Pair, builtin_pairs, debugging, judging, kept, open_pair, saved
-from malcom.pairs.opening import find_pair_file
+from malcom.pairs.bare import DEFAULT_BACKBONE, bare_pair_file, fetch_notice, holds_images
+from malcom.pairs.marked import with_marks, without_marks
+from malcom.pairs.marks_file import Marks
+from malcom.pairs.opening import find_pair_file, named_marks
 from malcom.pairs.pair_file import PairFile
-from malcom.scorers.registry import registered
+from malcom.scorers.registry import Choice, registered
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
-from malcom.support.progress import Progress
-from malcom_dashboard import attempts, fitted_files, server, visitor
+from malcom.support.paths import data_folder
+from malcom.support.progress import Progress, silent
+from malcom.support.storage import atomic_write, digest
+from malcom_dashboard import attempts, fitted_files, jobs, server, visitor
 from malcom_dashboard.visitor import Visitor
 
 MAX_OPEN = 3
@@ -33,18 +44,23 @@ class OfferedPair:
 
     id: str
     name: str
-    source: str | Pair
+    source: str | PairFile | Pair
     """What `open_pair` takes, or a pair that exists only in memory."""
+    marks: Marks
     file: PairFile | None = None
     saved: bool = False
     """Whether it was made in the dashboard and lies in the user's data folder."""
+    images: ImageSet | None = None
+    """Those of a bare folder, archive or list. They can be shown before the backbone is there."""
+    uploads: UploadFolder | None = None
+    """Holds `images` if they were dropped on the page."""
+    confine: Path | None = None
+    """The folder outside of which a remote visitor's `uploads` may name nothing."""
 
     def missing_downloads(self) -> dict[str, downloads.Download]:
         """By source, the data sets that must be fetched before the pair can open."""
         if (file := self.file) is None:
             return {}
-        if file.architecture.startswith("timm:") and not importlib.util.find_spec("timm"):
-            return {}  # Opening says what to install, and no download is wasted.
         sources = [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()]
         return {source: needed for source in sources if source and (needed := downloads.missing(source))}
 
@@ -57,14 +73,37 @@ _open = Memo(MAX_OPEN)
 
 
 def entry_for(source: str | Path | Pair) -> OfferedPair:
-    """An entry for a built-in pair's name, a pair file or an open pair. A bad file is refused here."""
+    """An entry for a built-in pair's name, a pair file, images or an open pair. A bad one is refused here."""
     if not isinstance(source, str | Path):
-        return OfferedPair(_slug(source.name), source.name, source)
-    file = find_pair_file(source)
+        return OfferedPair(_slug(source.name), source.name, source, _marks_in_memory(source))
     if isinstance(source, str) and source in builtin_pairs():
-        return OfferedPair(source, file.name, source, file)
-    path = Path(source).expanduser()
-    return OfferedPair(_slug(path.stem), file.name, str(path.resolve()), file)
+        return _built_in(source, find_pair_file(source))
+    if holds_images(source):
+        file = bare_pair_file(source)
+        marks = Marks(_marks_path(file.name, file.train))
+        return OfferedPair(_slug(file.name), file.name, file, marks, file, images=open_images(file.train))
+    file, path = find_pair_file(source), Path(source).expanduser()
+    marks = named_marks(file) or Marks(_marks_path(path.stem, str(path.resolve())))
+    return OfferedPair(_slug(path.stem), file.name, str(path.resolve()), marks, file)
+
+
+def _built_in(id_: str, file: PairFile) -> OfferedPair:
+    return OfferedPair(id_, file.name, id_, Marks(_marks_path(id_, id_), file.folder), file)
+
+
+def _marks_path(name: str, identity: object) -> Path:
+    """Where the marks of a pair lie that names no file for them: never among the user's images."""
+    return data_folder() / "marks" / f"{_slug(name)[:40]}-{digest(identity)[:8]}.csv"
+
+
+def _marks_in_memory(pair: Pair) -> Marks:
+    """Arrays have no path to tell them apart, so their content does."""
+    definition, file = pair.definition, pair.definition.file
+    arrays = [images.fingerprint() for images in definition.in_memory.values()]
+    path = _marks_path(pair.name, [str(file.folder), file.train, arrays])
+    if definition.confine:  # A remote visitor's marks go with the uploads.
+        path = definition.confine / ".marks.csv"
+    return named_marks(file) or Marks(path, file.folder)
 
 
 def _slug(name: str) -> str:
@@ -76,7 +115,7 @@ def shared_entries() -> dict[str, OfferedPair]:
     global _shared
     with _lock:
         if _shared is None:
-            _shared = {id_: OfferedPair(id_, file.name, id_, file) for id_, file in builtin_pairs().items()}
+            _shared = {id_: _built_in(id_, file) for id_, file in builtin_pairs().items()}
         return _shared
 
 
@@ -91,6 +130,11 @@ def offer(pairs: Sequence[str | Pair]) -> str:
     if server.settings.read_only:
         _prepare_classroom(ids or [default_id()])
     return default_id()
+
+
+def first_page(id_: str) -> str:
+    """Return the path of the page to open the shared pair `id_` on: Collection for bare images."""
+    return "" if shared_entries()[id_].images is None else "collection"
 
 
 def put_first(entries: list[OfferedPair]) -> list[str]:
@@ -117,6 +161,7 @@ def _prepare_classroom(ids: list[str]) -> None:
         print(f"Preparing {entry.name} for visitors...", file=sys.stderr, flush=True)
         pair = open_entry(entry).variant(detectors=registered)
         pair.prepare(progress=_print_progress)
+        Collection.of_pair(without_marks(pair)).table(_print_progress)
         debugging.search_patches(pair.tables, _print_progress)
         for error in attempts.failures(pair, judging.detector_names(pair), ["test", *pair.ood_sets]).values():
             print(f"  {error}", file=sys.stderr)
@@ -132,6 +177,8 @@ def warm_up() -> None:
     """Open the first pair while the browser is still starting."""
     with suppress(MalcomError):  # the page will meet the same error, and show it
         if not (entry := shared_entries()[default_id()]).missing_downloads():
+            if entry.images and (notice := fetch_notice(DEFAULT_BACKBONE)):
+                print(f"{notice}.", file=sys.stderr, flush=True)
             open_entry(entry)
 
 
@@ -150,6 +197,67 @@ def add_own(source: Path | Pair, owner: Visitor | None = None) -> str:
     return entry.id
 
 
+def add_images(files: Iterable[tuple[str, bytes]]) -> str:
+    """Make a pair of dropped `files`, by name and content, for this visitor alone, and return its id.
+
+    They are one archive, or a folder's files. This machine's user finds the marks again on dropping the same.
+    """
+    if server.settings.read_only:
+        raise MalcomError(jobs.READ_ONLY)
+    who, folder = visitor.current(), UploadFolder()
+    if who.remote and len(_held_by(who)) >= MAX_OWN:
+        raise MalcomError(f"You have {MAX_OWN} pairs on this server. Remove one under Your data first.")
+    contents = sorted((folder.add(name, content), digest(content)) for name, content in files)
+    tops = list(folder.path.iterdir())
+    file = replace(bare_pair_file(tops[0] if len(tops) == 1 else folder.path), folder=folder.path)
+    file = file if len(tops) == 1 else replace(file, name="Dropped images")
+    id_, confine = f"own-{secrets.token_hex(12)}", folder.path if who.remote else None
+    with folder.unnamed_in_errors():
+        images = open_images(file.train, confine=confine)
+    marks = Marks(confine / ".marks.csv" if confine else _marks_path(file.name, contents), folder.path)
+    _held_by(who)[id_] = OfferedPair(id_, file.name, file, marks, file, False, images, folder, confine)
+    return id_
+
+
+def keep_pictures(files: Iterable[tuple[str, bytes]]) -> list[str]:
+    """Copy dropped pictures, by name and content, to the data folder, and return paths that can be marked."""
+    if server.settings.read_only or visitor.current().remote:
+        raise MalcomError("Only this machine's own user can keep dropped pictures.")
+    paths = []
+    for name, content in files:
+        path = data_folder().absolute() / "marks" / "pictures" / digest(content)[:8] / safe_name(name).name
+        with atomic_write(path) as scratch:
+            scratch.write_bytes(content)
+        paths.append(str(path))
+    return paths
+
+
+def marks_of(entry: OfferedPair) -> Marks:
+    """Return the marks of the pair of `entry`. They apply when it opens, and on `apply_marks`."""
+    return entry.marks
+
+
+def apply_marks(
+    entry: OfferedPair, progress: Progress = silent, detector: Choice | None = None, rate: float | None = None
+) -> pd.DataFrame:
+    """Refit the pair of `entry` with its present marks, and return `changed_verdicts`. All tabs follow."""
+    before = open_entry(entry)
+    after = with_marks(before, entry.marks.read())
+    for pair in (before, after):
+        pair = pair.variant(detectors=[detector] if detector else [])
+        pair.prepare([*IN_DISTRIBUTION, *pair.sets.stored_ood_sets()], progress)
+    progress("Fitting the detector", 0, 0)
+    changed = (
+        changed_verdicts(before, after, detector, rate)
+        if before.has_threshold
+        else pd.DataFrame(columns=["path", "before", "after"])
+    )
+    with _lock:
+        _open.forget(lambda key: key[0] is entry)
+        _open.get((entry, None), lambda: after)
+    return changed
+
+
 def _held_by(owner: Visitor) -> dict[str, OfferedPair]:
     return owner.state.setdefault("own-pairs", {})
 
@@ -162,7 +270,8 @@ def _saved_entries() -> tuple[dict[str, OfferedPair], dict[str, str]]:
             try:
                 if id_ not in _saved:
                     file = saved.read(path := saved.pair_path(id_))
-                    _saved[id_] = OfferedPair(id_, file.name, str(path), file, saved=True)
+                    marks = named_marks(file) or Marks(path.with_name(".marks.csv"))
+                    _saved[id_] = OfferedPair(id_, file.name, str(path), marks, file, saved=True)
                 entries[id_] = _saved[id_]
             except MalcomError as error:
                 unreadable[id_] = str(error)
@@ -190,7 +299,7 @@ def rename_own(id_: str, name: str) -> None:
         saved.rename(id_, name)
     else:
         _held_by(visitor.current())[id_] = replace(entry, name=name)
-        if not isinstance(entry.source, str):
+        if isinstance(entry.source, Pair):
             entry.source.name = name
     close(id_)
 
@@ -259,10 +368,13 @@ def open_entry(entry: OfferedPair, reference: int | None = None) -> Pair:
 
 def _opened(entry: OfferedPair) -> Pair:
     pair = entry.source
-    if isinstance(pair, str):
-        pair = open_pair(pair, device=server.settings.device, allow_code=not entry.saved)
-    pair.planned_counts()  # reading a large folder's list is part of opening
-    return pair
+    if not isinstance(pair, Pair):
+        pair = open_pair(
+            pair, device=server.settings.device, allow_code=not entry.saved, confine=entry.confine
+        )
+    if entry.images is None:  # A bare folder may have too few images to split, and can still be seen.
+        pair.planned_counts()  # reading a large folder's list is part of opening
+    return with_marks(pair, entry.marks.read())
 
 
 def is_cached(entry: OfferedPair) -> bool:

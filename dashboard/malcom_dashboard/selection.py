@@ -11,10 +11,12 @@ import streamlit as st
 
 from malcom.data import downloads
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, kept
+from malcom.pairs.bare import DEFAULT_BACKBONE, fetch_notice
 from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_names, registered, title_of
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress
+from malcom.support.storage import digest
 from malcom_dashboard import changed_pair, jobs, navigation, registry, server, ui, uploads, url, words
 from malcom_dashboard.attempts import failures
 from malcom_dashboard.dropped_images import Drop, Scored
@@ -45,9 +47,10 @@ class Selection:
     """The adopted reference image, or None for the pair's own."""
 
     @property
-    def key(self) -> tuple[str, int | None, bool]:
-        """Names this pair, its reference and its tables' columns, as part of a job's key."""
-        return (self.id, self.reference, self.pair.tables.has_patches)
+    def key(self) -> tuple[str, int | None, bool, str]:
+        """Names this pair, its reference, its tables' columns and its marks, as part of a job's key."""
+        marks = self.remember("marks", lambda: digest(self.pair.sets.marks))
+        return (self.id, self.reference, self.pair.tables.has_patches, marks)
 
     @property
     def ood_sets(self) -> dict[str, str]:
@@ -202,7 +205,8 @@ def current(*, check_files: bool = False) -> Selection:
     try:
         if pair and entry.saved:
             kept.check(entry.id, content=check_files)
-        pair = jobs.run_unless(pair, ("open", entry), f"Opening {entry.name}", open_entry)
+        fetching = fetch_notice(DEFAULT_BACKBONE) if entry.images and not pair else None
+        pair = jobs.run_unless(pair, ("open", entry), fetching or f"Opening {entry.name}", open_entry)
     except kept.SourcesChanged as error:
         if pair:
             registry.close(entry.id)

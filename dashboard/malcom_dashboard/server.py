@@ -45,10 +45,10 @@ def choose_token(address: str | None) -> None:
     settings.token = "" if is_loopback(address) else os.environ.get("MALCOM_TOKEN") or secrets.token_hex(24)
 
 
-def link(root: str, **params: str) -> str:
-    """The URL that opens the dashboard at `root`, with `params` and any token."""
+def link(root: str, page: str = "", **params: str) -> str:
+    """The URL that opens the dashboard at `root` on `page`, with `params` and any token."""
     query = urlencode(params | ({"token": settings.token} if settings.token else {}))
-    return f"{root}/?{query}" if query else root
+    return f"{root}/{page}?{query}" if query else f"{root}/{page}".rstrip("/")
 
 
 def is_remote(headers: Mapping[str, str]) -> bool:

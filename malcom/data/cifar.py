@@ -14,7 +14,7 @@ import numpy as np
 from malcom.data import limits
 from malcom.data.locations import check_inside
 from malcom.data.sets import ArraySet
-from malcom.data.splits import files_of_split
+from malcom.data.splits import demanded_split, files_of_split
 from malcom.support.errors import MalcomError
 from malcom.table import NO_LABEL
 
@@ -30,13 +30,13 @@ def batch_names(names: Iterable[str]) -> list[str]:
 
 def open_batch(path: Path, confine: Path | None = None) -> ArraySet:
     """Open the batch file `path`, with the class names beside it. Files must lie inside `confine`."""
-    return _join([path.name], _reader(path.parent, confine), str(path))
+    return _join([path.name], str(path), _reader(path.parent, confine))
 
 
 def open_batch_folder(folder: Path, split: str | None, confine: Path | None = None) -> ArraySet:
     """Open the batches of `split` in a CIFAR `folder` as one set. Files must lie inside `confine`."""
     names = batch_names(path.name for path in folder.iterdir() if path.is_file())
-    return _join(files_of_split(names, split, folder, "train"), _reader(folder, confine), str(folder))
+    return _join(*files_of_split(names, split, folder, "train"), _reader(folder, confine))
 
 
 def open_batch_archive(path: Path, split: str | None) -> ArraySet | None:
@@ -50,7 +50,7 @@ def open_batch_archive(path: Path, split: str | None) -> ArraySet | None:
             if member.isfile() and (BATCH_NAME.fullmatch(name) or name in NAME_FILES):
                 contents[name] = archive.extractfile(member).read()  # type: ignore[union-attr]
     names = batch_names(contents)
-    return _join(files_of_split(names, split, path, "train"), contents.get, str(path)) if names else None
+    return _join(*files_of_split(names, split, path, "train"), contents.get) if names else None
 
 
 def _reader(folder: Path, confine: Path | None) -> Callable[[str], bytes | None]:
@@ -66,10 +66,10 @@ def _reader(folder: Path, confine: Path | None) -> Callable[[str], bytes | None]
     return read
 
 
-def _join(names: list[str], read: Callable[[str], bytes | None], source: str) -> ArraySet:
+def _join(names: list[str], source: str, read: Callable[[str], bytes | None]) -> ArraySet:
     images, labels = [], []
     for name in names:
-        origin = source if source.endswith(name) else f"{source}/{name}"
+        origin = source if source.endswith(name) else f"{demanded_split(source)[0]}/{name}"
         parse = _binary_batch if name.endswith(".bin") else _pickled_batch
         rows, numbers = parse(read(name) or b"", origin)
         images.append(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))

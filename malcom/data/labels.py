@@ -130,11 +130,9 @@ def readable_name(name: str) -> str:
 
 @cache
 def _imagenet_classes() -> dict[str, tuple[int, str]]:
-    """The index and names of each of ImageNet's 1,000 WordNet ids; empty without timm."""
-    try:
-        from timm.data import ImageNetInfo
-    except ImportError:
-        return {}
+    """The index and names of each of ImageNet's 1,000 WordNet ids."""
+    from timm.data import ImageNetInfo
+
     info = ImageNetInfo()
     return {
         name: (index, info.index_to_description(index, detailed=False))

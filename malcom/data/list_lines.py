@@ -13,6 +13,7 @@ from malcom.data.labels import LABEL_WORDS
 from malcom.data.splits import SPLIT_WORDS
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
+from malcom.support.text import undefused
 
 SEPARATORS = "\t;,|"
 QUOTES = "\"'“”„‘’"
@@ -31,6 +32,8 @@ MASK_HEADING = re.compile(r"(masks?|gt|groundtruth|segmentation|annotation)(path
 NUMBER = re.compile(r"[-+−]?[0-9]+([.,][0-9]*)?([eE][-+][0-9]+)?")
 SPLIT_HEADINGS = ("split", "subset", "partition")
 STATUS_HEADING = re.compile(r"(qc|qa|inspection)?(status|result|verdict|quality|condition)|qc|okng|passfail")
+NUMBERED = re.compile(rf"\[\d+\](?=$|[{SEPARATORS}{QUOTES}])")
+"""The end of the name of an array's image or a file's page."""
 MAX_PREAMBLE = 10
 TICKS = ("", "0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false")
 
@@ -75,8 +78,8 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
         try:
             if NAMES_IMAGE.search(line):
                 entry = _by_columns(raw, columns) if columns else _by_suffix(line)
-            elif by_id and columns and line not in preamble:
-                entry = _by_columns(raw, columns, by_id)
+            elif columns and line not in preamble and (by_id or NUMBERED.search(line)):
+                entry = _by_columns(raw, columns, by_id=True)
             elif is_bare and not _is_plain_header(line) and (bare := ID_LINE.fullmatch(line)):
                 entry = ListedImage(_unquoted(bare[1]), _unquoted(bare[2] or ""))
             elif line in preamble:  # Lists that were joined repeat their header.
@@ -97,6 +100,11 @@ def read_lines(text: str, path: Path, needs_labels: bool) -> Iterator[ListedImag
         started = True
         if entry.name:
             yield entry
+
+
+def written_path(path: str) -> str:
+    """Return `path` in a form that neither a spreadsheet nor `read_lines` takes for anything else."""
+    return path if path[:1].isalnum() or path.startswith(("/", "./", "../", "\\")) else f"./{path}"
 
 
 def _is_comment(line: str, folder: Path) -> bool:
@@ -173,7 +181,7 @@ def _by_columns(line: str, columns: Columns, by_id: bool = False) -> ListedImage
             )
         label = others[0] if others else None
     files = [_unquoted(name) for place in masks for name in MASK_FILE.findall(filled.get(place, ""))]
-    return entry._replace(label=filled.get(label, ""), masks=tuple(files))
+    return entry._replace(label=undefused(filled.get(label, "")), masks=tuple(files))
 
 
 def _status(cells: dict[int | None, str], columns: Columns) -> str:

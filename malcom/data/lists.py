@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,8 +17,9 @@ from malcom.data.folders import FileSet, Layout, own_masks
 from malcom.data.images import is_image_name
 from malcom.data.labels import Labelling, labels_from_names
 from malcom.data.list_lines import NOTHING, NUMBER, ListedImage, read_lines
-from malcom.data.locations import check_inside, printable, respell
+from malcom.data.locations import check_inside, printable, resolve, respell
 from malcom.data.masks import MaskFiles
+from malcom.data.sets import ImageSet, JoinedSet
 from malcom.data.splits import UNNAMED, choose_split, split_of
 from malcom.support.errors import MalcomError
 from malcom.support.notes import some_of, warn
@@ -32,14 +33,49 @@ OPENOOD_FOLDERS = ("images_classic", "images_largescale")
 SEVERAL_LABELS = re.compile(r".+[|;].+|\[[^,]*,.*\]|-?\d+([\s,]+-?\d+){2,}|-?\d+,?\s+-?\d+")
 ODD_SHARE = 0.05
 """Labels of another form than the rest are typing errors up to this share; above it, they are meant."""
+MEMBER = re.compile(r"(.+?\.(?:zip|tar|tgz|gz|bz2|xz))(/.+)|(.+)(\[\d+\])", re.IGNORECASE)
+"""An image within another file, as `photos.zip/cat/1.jpg` or `train.npz[3]`."""
+
+Opener = Callable[[str], ImageSet]
+
+
+class Members:
+    """Finds images by their `location`, also within archives and arrays, which `open_source` opens once."""
+
+    def __init__(self, open_source: Opener) -> None:
+        self._open = open_source
+        self._sources: dict[str, tuple[ImageSet, dict[str, int]]] = {}
+
+    def find(self, location: str) -> ImageSet:
+        """Return the image at `location` as a set of one."""
+        source, member = _split_member(location, Path()) or (location, "")
+        if source.lower().endswith(LIST_SUFFIXES):
+            raise MalcomError(f"{location} is a list, where an image is needed.")
+        if source not in self._sources:
+            images = self._open(source)
+            places = {images.location(i).removeprefix(images.source): i for i in range(len(images))}
+            self._sources[source] = images, {unicodedata.normalize("NFC", k): i for k, i in places.items()}
+        images, places = self._sources[source]
+        if (place := places.get(unicodedata.normalize("NFC", member))) is None:
+            raise MalcomError(f"There is no image {location}.")
+        return images.take([place])
+
+
+def _split_member(name: str, home: Path) -> tuple[str, str] | None:
+    """The source and the name within it, if `name`, from the folder `home`, is not a file of its own."""
+    if not (found := MEMBER.fullmatch(name)) or os.path.lexists(home / name):
+        return None
+    source, member = filter(None, found.groups())
+    return None if member.startswith("/") and not os.path.isfile(home / source) else (source, member)  # noqa: PTH113
 
 
 def open_list(
-    path: Path, folder: Path = Path(), confine: Path | None = None, split: str | None = None
-) -> FileSet:
+    path: Path, open_source: Opener, folder: Path, confine: Path | None, split: str | None
+) -> ImageSet:
     """Open the images of `split` that the text file `path` lists. They must lie inside `confine`.
 
     Their paths start from the list's folder; failing that, from one of a few usual places such as `folder`.
+    `open_source` opens the archives and arrays whose images it lists.
     """
     entries: list[ListedImage] = []
     splits: dict[str, list[ListedImage]] = {}
@@ -55,13 +91,20 @@ def open_list(
             left_out = _note_unknown_splits(splits.get(UNNAMED, []), path)
         entries = choose_split(splits, split, path)
     entries = _with_masks_together(entries)
-    root, names = _find_files([entry.name for entry in entries], path, folder, confine, entries[0].split)
     try:
         labelling = _labelling(entries, path)
     except MalcomError:
         if split != "all":
             raise
         labelling = None, None
+    if any(_split_member(entry.name, path.parent) for entry in entries):
+        members = Members(open_source)
+        listed = JoinedSet(
+            [members.find(str(resolve(each.name, path.parent))) for each in entries], str(path)
+        )
+        listed.labels, listed.classes = labelling or (None, None)
+        return listed
+    root, names = _find_files([entry.name for entry in entries], path, folder, confine, entries[0].split)
     images = FileSet(root, names, str(path), *(labelling or (None, None)))
     images.multi_label = labelling is None
     masks = _listed_masks(entries, names, root, path, folder, confine) if split != "all" else None

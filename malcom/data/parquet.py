@@ -41,7 +41,7 @@ def open_shards(folder: Path, shards: list[str], split: str | None) -> ImageSet:
     Shards of several configs are refused, unless `split` is "all".
     """
     before_split = re.compile(rf"(.*)(?<![a-z0-9])(?:{'|'.join(SPLIT_WORDS)})(?![a-z0-9])", re.IGNORECASE)
-    chosen = files_of_split(shards, split, folder)
+    chosen, source = files_of_split(shards, split, folder)
     configs: dict[str, list[Path]] = {}
     for name in shards:
         if found := before_split.match(name):
@@ -49,7 +49,7 @@ def open_shards(folder: Path, shards: list[str], split: str | None) -> ImageSet:
         elif name in chosen:  # Its folder is its config, but for partitions such as year=2020.
             configs.setdefault(re.sub(r"/?([^/]*=[^/]*/)*[^/]*$", "", name) or ".", []).append(folder / name)
     if len(configs) == 1:
-        return ParquetSet([folder / name for name in chosen], str(folder))
+        return ParquetSet([folder / name for name in chosen], source)
     if split == "all":
         return JoinedSet(
             [ParquetSet(paths, str(folder / name)) for name, paths in configs.items()], str(folder)

@@ -22,7 +22,7 @@ from malcom.data.images import (
     image_peak,
     image_size,
 )
-from malcom.data.labels import checked_labels
+from malcom.data.labels import checked_labels, labels_from_names
 from malcom.data.layouts import find_layout, find_values
 from malcom.data.locations import printable
 from malcom.data.preprocessing import Preprocessing
@@ -108,6 +108,12 @@ class ImageSet(ABC):
     def take(self, indices: Indices) -> "ImageSet":
         """Return the images at `indices`, in that order, as a set of their own."""
         return _Subset(self, self._checked(indices))
+
+    def relabelled(self, names: Sequence[str | None]) -> "ImageSet":
+        """Return the same images in the classes `names`, one for each; None is no class."""
+        named = self.take(np.arange(len(self)))
+        named.labels, named.classes = labels_from_names(names)
+        return named
 
     def spread(self, count: int) -> np.ndarray:
         """Return the indices of up to `count` images that are evenly spread over the set."""

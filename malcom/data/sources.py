@@ -3,7 +3,7 @@
 import gzip
 import os
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -17,9 +17,10 @@ from malcom.data.lists import LIST_SUFFIXES, open_list
 from malcom.data.locations import check_inside, printable, resolve
 from malcom.data.numpy_files import open_npy, open_npz
 from malcom.data.sets import EncodedSet, ImageSet, JoinedSet, with_pages
-from malcom.data.splits import check_no_demand, demanded_split, files_of_split
+from malcom.data.splits import UNNAMED, WHOLE, check_no_demand, demanded_split, files_of_split
 from malcom.data.svhn import open_mat
 from malcom.support.errors import MalcomError
+from malcom.support.notes import collecting
 
 FIRST_BYTES = {
     "npy": (b"\x93NUMPY",),
@@ -66,12 +67,32 @@ def open_images(
         if demand and not os.path.lexists(path):
             path, split = resolve(whole, folder), demand
     check_inside(path, confine, text)
+    opener = partial(_open_path, path, folder, confine)
+    return _open_whole(opener) if split == WHOLE else opener(split)
+
+
+def _open_path(path: Path, folder: Path, confine: Path | None, split: str | None) -> ImageSet:
     with reporting_damage(path):
         if path.is_dir():
             return with_pages(_open_folder(path, split, confine))
         if path.is_file():
             return with_pages(_open_file(path, folder, split, confine))
         raise MalcomError(f"{path} is not a file or folder." if path.exists() else f"{path} does not exist.")
+
+
+def _open_whole(open_split: Callable[[str], ImageSet]) -> ImageSet:
+    """Every image of a source, with the label that it has in its own split."""
+    images = open_split("all")
+    if images.labels is not None:
+        return images
+    names = {}
+    for split in ("train", "validation", "test", UNNAMED):
+        with suppress(MalcomError), collecting(lambda _: None):
+            part = open_split(f"#{split}")
+            for index, label in enumerate([] if part.labels is None else part.labels.tolist()):
+                if label >= 0:
+                    names[part.location(index)] = part.classes[label] if part.classes else str(label)
+    return images.relabelled([names.get(images.location(i)) for i in range(len(images))]) if names else images
 
 
 def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None = None) -> ImageSet:
@@ -108,7 +129,7 @@ def _open_file(path: Path, folder: Path, split: str | None, confine: Path | None
         case "image":
             return FileSet(path.parent, [path.name], str(path))
         case "list":
-            return open_list(path, folder, confine, split)
+            return open_list(path, partial(open_images, split="all", confine=confine), folder, confine, split)
         case "npy":
             return open_npy(path, confine, labelled=split != "all")
         case "npz":
@@ -198,7 +219,7 @@ def _open_folder(path: Path, split: str | None, confine: Path | None) -> ImageSe
     found = {
         name.removesuffix(".gz"): name for name in reversed(listing.files) if idx.IMAGES_NAME.search(name)
     }
-    chosen = files_of_split(sorted(found.values()), split, path) if found else []
+    chosen = files_of_split(sorted(found.values()), split, path)[0] if found else []
     if len(chosen) == 1:
         return idx.open_idx(path / chosen[0], confine)
     if chosen and split == "all":

@@ -23,6 +23,8 @@ SPLIT_WORDS = {
     "validation": "validation",
 }
 UNNAMED = "other"
+WHOLE = "#all"
+"""Demands the images of all splits, with whatever labels they have."""
 SUBSTITUTES = {"test": "validation", "validation": "test"}
 # As in train_images, seg_test and test_public, but not in bullet_train or test_tube.
 FILLER_WORDS = {*IMAGE_WORDS, "data", "dataset", "set", "split", "seg", "public"}
@@ -41,7 +43,7 @@ def split_of(folder: str) -> str | None:
 def demanded_split(source: str) -> tuple[str, str | None]:
     """Split a `source` such as "mnist.npz#test" into ("mnist.npz", "#test"); else (source, None)."""
     path, _, word = source.rpartition("#")
-    name = {**SPLIT_WORDS, UNNAMED: UNNAMED}.get(word.lower())
+    name = {**SPLIT_WORDS, UNNAMED: UNNAMED, "all": "all"}.get(word.lower())
     return (path, f"#{name}") if path and name else (source, None)
 
 
@@ -72,14 +74,20 @@ def check_no_demand(split: str | None, source: object) -> None:
     choose_split({UNNAMED: None}, split, source)
 
 
-def files_of_split(names: list[str], split: str | None, source: object, default: str = UNNAMED) -> list[str]:
+def files_of_split(
+    names: list[str], split: str | None, source: object, default: str = UNNAMED
+) -> tuple[list[str], str]:
     """Return those file `names` of `source`, like `data/test-00001.parquet`, that belong to `split`.
 
-    A file whose name states no split belongs to `default`.
+    A file whose name states no split belongs to `default`. Also return a name for the set of those files,
+    such as `data#test`, so that no two splits' images share a location.
     """
     groups: dict[str, list[str]] = {}
     for name in names:
         words = reversed(re.findall(r"[a-z0-9]+", name.lower()))
         group = next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), default)
         groups.setdefault(group, []).append(name)
-    return names if split == "all" else choose_split(groups, split, source)
+    if split == "all":
+        return names, str(source)
+    chosen = choose_split({group: group for group in groups}, split, source)
+    return groups[chosen], f"{source}#{chosen}" if len(groups) > 1 else str(source)

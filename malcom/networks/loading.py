@@ -281,10 +281,7 @@ def _torchvision_preprocessing(name: str, model: Any, size: Size | None = None) 
 
 
 def _timm_builder(name: str) -> Callable[..., nn.Module]:
-    try:
-        import timm
-    except ImportError as error:
-        raise MalcomError(f"timm:{name} needs the timm package: pip install timm") from error
+    import timm
 
     # Names from timm's own list only: "hf-hub:" and "local-dir:" would load whatever they point at.
     _check_name("timm", name, [*timm.list_models(), *timm.list_pretrained()])

@@ -125,7 +125,7 @@ class CachedPass(Memoizing):
 
     def draw_references(self, count: int) -> list[int]:
         """Return `count` readable fitting images in a seeded order. The first is the default reference."""
-        source = self.source("train", draw_order(len(self._images("train")), self.settings.seed))
+        source = self.source("train", self._reference_order())
         first_image(source)
         found: list[int] = []
         for load in source.batches(1):
@@ -163,7 +163,7 @@ class CachedPass(Memoizing):
             return (first_pass or self.first_pass()).encoder(maps, self.settings.levels, scan).to_arrays()
 
         return self.memo.get(
-            "encoder", lambda: Encoder.from_arrays(cache.arrays(self._encoder_key, fit), layers, scan)
+            "encoder", lambda: Encoder.from_arrays(cache.arrays(self.encoder_key, fit), layers, scan)
         )
 
     def bank(self, progress: Progress = silent, first_pass: FirstPass | None = None) -> Bank:
@@ -226,8 +226,11 @@ class CachedPass(Memoizing):
     @memoized
     def key(self, name: str, patches: bool = False) -> str:
         """Return the cache key of the columns of the set `name`, or else of its `patches`."""
-        kind, made_with = ("patches", self._bank_key) if patches else ("table", self._encoder_key)
+        kind, made_with = ("patches", self._bank_key) if patches else ("table", self.encoder_key)
         return digest(kind, made_with, self._images(name).fingerprint())
+
+    def _reference_order(self) -> np.ndarray:
+        return draw_order(len(self._images("train")), self.settings.seed)
 
     def _still_skipped(self, name: str, read: np.ndarray) -> tuple[str, ...] | None:
         """The messages for the images that were not `read`; None if one now can be, as after an install."""
@@ -245,7 +248,8 @@ class CachedPass(Memoizing):
         return digest("bank", BANK_VERSION, self.network_key, fitting, self.settings.seed)
 
     @property
-    def _encoder_key(self) -> str:
+    def encoder_key(self) -> str:
+        """A key for the encoder, and so for all that decides an image's row."""
         fitting, settings = self._images("train").fingerprint(), self.settings
         quantizers = digest("quantizers", self.network_key, fitting, settings.seed, settings.levels)
         return digest("encoder", quantizers, self.reference_index, settings.scan)

@@ -36,6 +36,10 @@ class FolderClasses:
         self._sizes = [sum(sizes[index] for index in group) for _, group in groups]
         self._places = [places[commonest] for commonest, _ in groups]
 
+    def of(self, train: ImageSet) -> "FolderClasses":
+        """Return the classes of other training images, `train`, for the same network."""
+        return FolderClasses(train, self._outputs, self._number_names)
+
     def present(self, images: ImageSet) -> tuple[np.ndarray, list[str]]:
         """(N,) each image's place among the names of the classes that `images` has, or -1; and the names."""
         if images.labels is None:

@@ -39,7 +39,7 @@ class OtherFiles(MalcomError):
 
 def sources(file: PairFile) -> list[str]:
     """The files and folders that decide the fit and were given as paths. Uploads are copied, and stay."""
-    paths = saved.paths_of(replace(file, near={}, far={}))
+    paths = saved.paths_of(replace(file, near={}, far={}, marks=None))
     return [path for path in paths if Path(path).is_absolute()]
 
 

@@ -5,13 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from malcom.data.locations import resolve
+from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import Preprocessing
 from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
 from malcom.networks.origin import Origin
 from malcom.pairs import saved
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.guesses import confirm_guesses
+from malcom.pairs.marked import with_marks
+from malcom.pairs.marks_file import Marks
 from malcom.pairs.pair import Pair
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
@@ -88,6 +90,8 @@ def open_pair(
     weights = None if file.weights is None else resolve(file.weights, file.folder).absolute()
     if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
         raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")
+    marks = named_marks(file, confine)
+    marked = marks.read() if marks else {}
     origin = Origin(file.architecture, file.folder.absolute(), weights, size=file.preprocessing.get("size"))
     try:
         loaded = origin.load(allow_code, confine)
@@ -100,7 +104,17 @@ def open_pair(
     definition = Definition(file, loaded.model, preprocessing, pretrained, origin.pinned(loaded), confine)
     opened = Pair(definition, settings)
     confirm_guesses(opened, loaded)
-    return opened
+    if marks and not os.path.lexists(marks.path):
+        opened.sets.notes.add(f"{file.name} has no marks yet: {marks.path} does not exist.")
+    return with_marks(opened, marked)
+
+
+def named_marks(file: PairFile, confine: Path | None = None) -> Marks | None:
+    """Return the marks that the pair `file` names, if any. They must lie inside `confine`."""
+    if file.marks is None:
+        return None
+    check_inside(path := resolve(file.marks, file.folder), confine, file.marks)
+    return Marks(path, file.folder)
 
 
 def _preprocessing(file: PairFile, loaded: LoadedModel) -> Preprocessing:

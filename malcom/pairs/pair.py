@@ -43,6 +43,7 @@ class Pair(Memoizing):
     Attributes:
         sets: its images, with their masks and classes.
         tables: their cached feature tables, with the encoder and the bank that made them.
+        unmarked: for a pair with marks, the same without them.
 
     Example:
         >>> import malcom
@@ -67,6 +68,7 @@ class Pair(Memoizing):
             raise MalcomError(f"{self.name} names {len(named)} classes; its network has {count}.")
         self.sets = Sets(definition, self.settings, keyed)
         self.tables = Tables(self.sets, self.settings)
+        self.unmarked: Pair | None = None
         self._added_sets: dict[str, str] = {}
 
     def variant(

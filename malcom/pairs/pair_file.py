@@ -20,11 +20,11 @@ from malcom.support.user_code import CODE
 
 MAX_BYTES = 2_000_000
 OWN_SETS = ("train", "test", "calibration")
-PATH_KEYS = ("architecture", "weights", *OWN_SETS)
+PATH_KEYS = ("architecture", "weights", *OWN_SETS, "marks")
 KEYS = {
     "": ("name", "description", "detector", "model", "data"),
     "model": ("architecture", "weights", "head", *SETTINGS, "layers", "classes"),
-    "data": (*OWN_SETS, "network_saw_train", "fit_size", "normal", "unseen", "near", "far"),
+    "data": (*OWN_SETS, "network_saw_train", "fit_size", "normal", "unseen", "marks", "near", "far"),
 }
 # Other tools' words for our keys, which no likeness of spelling would find.
 OTHER_WORDS = {
@@ -132,6 +132,8 @@ class PairFile:
     """False if the network was not trained on `train`; None leaves that to its classes."""
     normal: Names = ()
     """The classes or folders that are normal; the rest are faulty. Empty leaves that to names and masks."""
+    marks: FilePath | None = None
+    """A CSV file that makes images normal, ignored or of another class."""
 
     def to_toml(self) -> str:
         """The text of a pair file that says the same."""
@@ -139,7 +141,7 @@ class PairFile:
         if isinstance(size := settings["size"], list | tuple) and size[0] == size[-1]:
             settings["size"] = size[0]
         network = {"architecture": self.architecture, "weights": self.weights, "head": self.head}
-        data = {key: getattr(self, key) for key in (*OWN_SETS, "network_saw_train", "fit_size")}
+        data = {key: getattr(self, key) for key in (*OWN_SETS, "network_saw_train", "fit_size", "marks")}
         tables: dict[str, Mapping[str, Any]] = {
             "": {"name": self.name, "description": self.description or None, "detector": self.detector},
             "[model]\n": network | settings | {"layers": self.layers, "classes": self.classes},

@@ -128,13 +128,7 @@ def _named_after_its_folder(train: ImageSet, test: ImageSet | None) -> ImageSet:
         return train
     if is_number(name) or loosely(name) not in map(loosely, test.classes or ()):
         return train
-    return _relabelled(train, [name] * len(train))
-
-
-def _relabelled(images: ImageSet, names: Sequence[str | None]) -> ImageSet:
-    named = images.take(np.arange(len(images)))
-    named.labels, named.classes = labels_from_names(names)
-    return named
+    return train.relabelled([name] * len(train))
 
 
 def _take_faulty(
@@ -211,7 +205,7 @@ def _match_normal_classes(
     others = {name for role in sets if role != "train" for name in set(classes[role])} - {""}
     if not own:
         if has_faulty and len(others) == 1:
-            sets["train"] = _relabelled(sets["train"], [*others] * len(sets["train"]))
+            sets["train"] = sets["train"].relabelled([*others] * len(sets["train"]))
         return
     spelt, named = set(map(loosely, own)), list(map(loosely, named))
     synonyms = {
@@ -227,8 +221,8 @@ def _match_normal_classes(
     common = own.pop() if len(own) == 1 else None
     for role in sets:
         if synonyms.intersection(classes[role]):
-            sets[role] = _relabelled(
-                sets[role], [common if name in synonyms else name for name in classes[role]]
+            sets[role] = sets[role].relabelled(
+                [common if name in synonyms else name for name in classes[role]]
             )
 
 

@@ -204,6 +204,7 @@ def with_paths(file: PairFile, change: Callable[[str], str]) -> PairFile:
     return replace(
         file,
         weights=file.weights and change(file.weights),
+        marks=file.marks and change(file.marks),
         train=changed(file.train),
         test=file.test and changed(file.test),
         calibration=file.calibration and changed(file.calibration),

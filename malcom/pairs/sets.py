@@ -49,6 +49,7 @@ class Sets(Memoizing):
         super().__init__()
         self.definition, self.keyed, self._settings = definition, keyed, settings
         self.notes = Notes()
+        self.marks: dict[str, str] = {}
         for note in definition.notes:
             self.notes.add(note)
         self._near, self._listed = _listed_sets(definition)
@@ -78,6 +79,15 @@ class Sets(Memoizing):
             found = self._found()
         near = dict.fromkeys([*self.definition.file.near, *found, *self._near], "near")
         return near | {name: "far" for name in self._listed if name not in near}
+
+    def stored_ood_sets(self) -> list[str]:
+        """Return the names of the OOD sets that are not generated."""
+        return [name for name in self.ood_kinds() if not self._listed.get(name, "").startswith(GENERATED)]
+
+    @memoized
+    def whole(self, name: str) -> ImageSet:
+        """Return one of `stored_ood_sets`, before sampling."""
+        return self.definition.open(self._listed[name]) if name in self._listed else self._found()[name]
 
     @property
     def spare_defects(self) -> list[str]:
@@ -159,7 +169,7 @@ class Sets(Memoizing):
         elif source and source.startswith(GENERATED):
             images = _generated(source, self.images("test"), seed)
         else:
-            images = self.definition.open(source) if source else self._found()[name]
+            images = self.whole(name)
             self.notes.add(_size_note(name, images, self.roles(), self.definition.preprocessing))
             images = sample(images, limit, seed, "ood")
         for warning in images.warnings(self.preprocessing()):

@@ -57,7 +57,12 @@ class Tables(CachedPass):
             self.sets.check_source(name)  # a bad set is refused before any long work
         patches = any(each.has_patches for each in (self, *others))
         self.sets.division(progress, patches)
-        run_passes([self, *others], needed, progress, patches)
+        self._run(needed, progress, patches, others)
+
+    def _run(
+        self, names: Sequence[str], progress: Progress, patches: bool, others: Sequence["Tables"]
+    ) -> None:
+        run_passes([self, *others], names, progress, patches)
 
     @memoized
     def features(self, name: str, patches: bool = False) -> FeatureTable:

@@ -26,10 +26,11 @@ class Urgent(str):
 
 
 class Notes:
-    """The notes so far, each once. A warning is raised when it is added."""
+    """The notes so far, each once. A warning is raised when it is added. `earlier` ones are listed too."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: "Notes | None" = None) -> None:
         self._texts: dict[Hashable, str] = {}
+        self._earlier: dict[Hashable, str] = earlier._texts if earlier else {}
 
     def add(self, text: str | None, topic: str | None = None) -> None:
         """Keep `text`, unless it is None or an earlier note has the same text or `topic`."""
@@ -39,7 +40,7 @@ class Notes:
 
     def texts(self) -> list[str]:
         """Warnings and details, oldest first."""
-        return list(self._texts.values())
+        return list((self._earlier | self._texts).values())
 
 
 def warn(*notes: str | None) -> None:

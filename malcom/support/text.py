@@ -59,7 +59,12 @@ def csv_cells(line: str) -> list[str]:
         cells = next(csv.reader([line]))
     except csv.Error:
         return []
-    return [cell.removeprefix("'") if cell[1:].startswith(FORMULA_STARTS) else cell for cell in cells]
+    return list(map(undefused, cells))
+
+
+def undefused(cell: str) -> str:
+    """Return `cell` without the apostrophe that `csv_line` puts before what looks like a formula."""
+    return cell.removeprefix("'") if cell[1:].startswith(FORMULA_STARTS) else cell
 
 
 def _defused(cell: Any) -> Any:

@@ -1,6 +1,5 @@
 """From the answers in the form to a pair file."""
 
-import importlib.util
 import os
 import re
 from collections.abc import Sequence
@@ -28,8 +27,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "MNIST": {"size": 28, "mean": (0.1307,), "std": (0.3081,)},
     "Fashion-MNIST": {"size": 28, "mean": (0.286,), "std": (0.353,)},
 }
-DEFAULT_NETWORK = "timm:resnet18.a1_in1k" if importlib.util.find_spec("timm") else "torchvision:resnet18"
-"""The pretrained backbone for images that come without a network. timm is an optional dependency."""
+DEFAULT_NETWORK = "timm:resnet18.a1_in1k"
+"""The pretrained backbone for images that come without a network."""
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 NO_PATHS = "This dashboard is shared, so it reads no paths on its own machine. Upload the files instead."
 

@@ -14,6 +14,7 @@ from malcom.data.sources import open_images
 from malcom.data.uploads import UploadFolder
 from malcom.networks.loading import names_code
 from malcom.pairs import Pair, open_pair
+from malcom.pairs.marked import with_marks
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.roles import UnclearRoles
 from malcom.pairs.saved import is_path, with_paths
@@ -122,7 +123,7 @@ def _with_choices(pair: Pair, file: PairFile) -> Pair:
     """Return a new pair with the choices made in `file`, without loading the network again."""
     choices: dict[str, Any] = {key: getattr(file, key) for key in ("layers", "detector", "network_saw_train")}
     definition = replace(pair.definition, file=replace(pair.definition.file, **choices))
-    return Pair(definition, replace(pair.settings, fit_size=file.fit_size))
+    return with_marks(Pair(definition, replace(pair.settings, fit_size=file.fit_size)), pair.sets.marks)
 
 
 def fit(draft: Draft, progress: Progress = silent) -> DetectorDownload:

@@ -1,0 +1,55 @@
+"""A bare folder, archive or list of images as a pair, on a pretrained backbone."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from malcom.data.splits import WHOLE, demanded_split
+from malcom.pairs.faulty import EVERY_CLASS
+from malcom.pairs.pair_file import PairFile
+from malcom.support.paths import user_path
+
+DEFAULT_BACKBONE = "timm:resnet18.a1_in1k"
+BACKBONE_SETTINGS: dict[str, Any] = {}
+"""The preprocessing in which the default backbone differs from its library's."""
+START_BYTES = 4096
+
+
+def holds_images(path: str | Path) -> bool:
+    """Whether `path` exists, and is no pair file. Those have a `[model]` section, whatever their suffix."""
+    path = user_path(demanded_split(str(path))[0])
+    if path.suffix.lower() != ".toml" and os.path.isfile(path):  # noqa: PTH113
+        with suppress(OSError), path.open("rb") as file:
+            return b"[model]" not in file.read(START_BYTES).replace(b"\0", b"")  # as UTF-16 has
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def bare_pair_file(path: str | Path, network: str | None = None) -> PairFile:
+    """Return the pair in which all images of `path` are normal, on `network` or the default backbone."""
+    source, split = demanded_split(str(path))
+    whole = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 (it also folds ..)
+    return PairFile(
+        name=whole.name or str(whole),
+        folder=whole.parent,
+        architecture=network or DEFAULT_BACKBONE,
+        preprocessing={} if network else dict(BACKBONE_SETTINGS),
+        train=f"{whole.as_posix()}{split or WHOLE}",
+        network_saw_train=False,
+        normal=(EVERY_CLASS,),
+    )
+
+
+def fetch_notice(architecture: str) -> str | None:
+    """Return a sentence for the user if `architecture` is timm's, and its weights must be downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    library, _, name = architecture.partition(":")
+    with suppress(ValueError):  # a bad name is reported when the network is loaded
+        if (
+            library == "timm"
+            and "." in name
+            and not try_to_load_from_cache(f"timm/{name}", "model.safetensors")
+        ):
+            return f"Fetching the pretrained backbone {name} from Hugging Face, once"
+    return None
