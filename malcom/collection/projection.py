@@ -11,7 +11,7 @@ from malcom.support import cache
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 
-PROJECTION_VERSION = 1
+PROJECTION_VERSION = 2
 MAX_ANCHORS = 6000
 """t-SNE lays out a random sample of so many images. The others are placed among them."""
 COMPONENTS = 50
@@ -86,7 +86,8 @@ def _lay_out(anchors: np.ndarray, progress: Progress) -> np.ndarray:
     ).fit(
         affinities=PerplexityBasedNN(anchors, _perplexity(len(anchors)), method="exact"), initialization=start
     )
-    points = np.asarray(layout)
+    points = np.asarray(layout - layout.mean(axis=0))
+    points = points @ np.linalg.eigh(points.T @ points)[1][:, ::-1]  # the long way across, as a screen is
     return points - (points.min(axis=0) + points.max(axis=0)) / 2  # where `transform` would move it
 
 

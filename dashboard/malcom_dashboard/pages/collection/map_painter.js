@@ -92,13 +92,13 @@ function paintDots(context, scene) {
 // Thumbnails that do not overlap: a few among the dots from afar, and all from near.
 // Those `before` keep their turn, so that moving the map does not swap them.
 function chooseTiles({ visible, xs, ys, width, height, room, isLit, current }, before) {
-  const size = clamp(0.6 * room, 34, Math.min(128, width / 4));
-  const apart = size * clamp(2.5 - room / 20, 1.12, 2.5);
+  const size = clamp(0.6 * room, width < 500 ? 36 : 44, Math.min(128, width / 4));
+  const apart = size * clamp(2.1 - room / 16, 1.04, 2);
   const margin = 2 * size;
   const cell = (position) => Math.floor((position + margin) / CELL);
   const columns = cell(width + margin) + 1, lines = cell(height + margin) + 1;
   const taken = new Uint8Array(columns * lines);
-  const places = room > 2 * size ? BESIDE : BESIDE.slice(0, 1); // near copies lie on one spot, and so go side by side
+  const places = room > 2.5 * size ? BESIDE : BESIDE.slice(0, 1); // near copies lie on one spot, and so go side by side
   const tiles = new Map();
   const offer = (row) => {
     for (const place of places) {
