@@ -84,7 +84,9 @@ def test_the_finding_tables_charts_and_files_are_the_cores(tab, monkeypatch):
         np.testing.assert_allclose(scores.malcom[scores.set == "Digits"], pair.scores("malcom", "Digits"))
         assert len(read_csv(tab, "Differences (CSV)")) == 6 * len(pair.ood_sets)
         assert f"Baseline & {percent(aurocs.baseline[OOD])} &" in download(tab, "Metrics (LaTeX)")
-        svg = ElementTree.fromstring(download(tab, "Histograms (SVG)"))
+        with tab.page.expect_download() as saving:
+            svg = ElementTree.fromstring(download(tab, "Histograms (SVG)"))
+        assert saving.value.suggested_filename == "histograms.svg"
     facts, text = json.loads(svg.find("{*}metadata").text), " ".join(svg.itertext())
     assert facts["sizes"][OOD] == len(pair.images(OOD))
     assert all(part in text for part in (f"Histograms · {OOD}", "MALCOM", "Seed 0", "torch "))
@@ -112,7 +114,14 @@ def test_the_keyboard_changes_the_view_and_a_link_reopens_it(tab, monkeypatch):
     tab.click(button(tab, "Threshold"))
     expect(tab.page.get_by_text("Verdicts of k-NN")).to_be_visible()
     tab.click(button(tab, "Ranking"))
-    assert set(table(tab, "board")) == set(OPENING.values())
+    assert set(table(tab, "board")) == {"Mahalanobis", "MALCOM", "k-NN", "MALCOM fused"}
+
+    tab.visit("compare", detector=["knn", "energy"])
+    tab.click(button(tab, "Threshold"))
+    expect(tab.page.get_by_text("Verdicts of Energy")).to_be_visible()
+    for view in "Mistakes", "Ranking":
+        tab.click(button(tab, view))
+    assert set(table(tab, "board")) == {"k-NN", "Energy"}
 
 
 def test_a_part_of_the_fusion_is_reached_only_by_its_name(tab):

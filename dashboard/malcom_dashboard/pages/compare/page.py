@@ -24,13 +24,16 @@ def render() -> None:
 
 
 def _pick_view() -> str:
-    """`detector` is a list in the ranking and one name in `mistakes.VIEWS`, so only those parts share it."""
     view = st.session_state["url-view"] = url.get_choice("view", VIEWS, VIEWS[0])
 
     def switch() -> None:
         chosen = st.session_state["url-view"]
-        cleared = () if {view, chosen} <= set(mistakes.VIEWS) else ("detector", "against")
-        url.update(view=chosen, **dict.fromkeys(cleared))
+        if view == "ranking":
+            ranking.leave_for(chosen)
+        elif chosen == "ranking":
+            ranking.reopen()
+        else:
+            url.update(view=chosen)
 
     st.segmented_control(
         "Show",

@@ -33,7 +33,7 @@ async function draw(plot, title, data) {
 async function save(chart, data) {
   const plot = document.querySelector(`.st-key-${chart.key} .js-plotly-plot`);
   const file = new Blob([await draw(plot, chart.title, data)], { type: "image/svg+xml" });
-  const link = make("a", { href: URL.createObjectURL(file), download: `${chart.key}.svg` });
+  const link = make("a", { href: URL.createObjectURL(file), download: `${chart.label.toLowerCase().replaceAll(" ", "-")}.svg` });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }

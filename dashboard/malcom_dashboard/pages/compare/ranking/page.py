@@ -89,8 +89,20 @@ def _leaderboard(picked: Selection, compared: Comparison, scored: Sequence[str])
     return board
 
 
+def leave_for(view: str, detector: str | None = None) -> None:
+    """Open `view` on one `detector`, by default the last of those ranked. `ranked` keeps the whole list."""
+    ranked = st.query_params.get_all("detector")
+    last = next((name for name in reversed(ranked) if name not in ("", pickers.EVERY)), None)
+    url.update(view=view, ranked=ranked or None, detector=detector or last, against=None)
+
+
+def reopen() -> None:
+    """Open the ranking with the detectors that it was left with."""
+    url.update(view="ranking", detector=st.query_params.get_all("ranked") or None, ranked=None, against=None)
+
+
 def _open_mistakes(detector: str) -> None:
-    url.update(view="mistakes", detector=detector, against=None)
+    leave_for("mistakes", detector)
 
 
 def _each_set(picked: Selection, compared: Comparison, scored: Sequence[str], ranked: Sequence[str]) -> None:
