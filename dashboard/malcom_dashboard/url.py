@@ -85,14 +85,14 @@ def _texts(value: object) -> list[str]:
     return [] if value is None else [str(value)]
 
 
-def _bound(name: str, value: object, clears: Sequence[str] = ()) -> dict[str, Any]:
-    """The arguments that tie a widget, now showing `value`, to a parameter."""
+def _bound(name: str, value: object, **others: object) -> dict[str, Any]:
+    """The arguments that tie a widget, now showing `value`, to a parameter. A change sets `others` too."""
     key = f"url-{name}"
     if key in st.session_state and st.session_state[key] != value:
         st.session_state[key] = value
 
     def write() -> None:
-        update(**dict.fromkeys(clears) | {name: st.session_state[key]})
+        update(**others | {name: st.session_state[key]})
 
     return {"key": key, "on_change": write}
 
@@ -105,20 +105,21 @@ def select(
     *,
     kind: str = "selectbox",
     clears: Sequence[str] = (),
+    pins: Mapping[str, object] = {},
     **more: Any,
 ) -> T:
     """One of `options`, by default the first.
 
     `kind` is "selectbox", "radio", "segmented_control" or "pills".
-    A change removes the parameters in `clears`.
+    A change removes the parameters in `clears`, and sets those in `pins`.
     """
     ids = list(options)
     value = get_choice(name, ids, default if default is not None and default in ids else ids[0])
     initial: dict[str, Any] = {"default": value, "required": True, "wrap": more.pop("wrap", True)}
     if kind in ("selectbox", "radio"):
         initial = {"index": ids.index(value)}
-    widget = getattr(st, kind)
-    widget(label, ids, format_func=_labeller(options), **initial, **_bound(name, value, clears), **more)
+    widget, bound = getattr(st, kind), _bound(name, value, **dict.fromkeys(clears), **pins)
+    widget(label, ids, format_func=_labeller(options), **initial, **bound, **more)
     return value
 
 

@@ -234,6 +234,12 @@ def test_it_reads_well_on_a_phone(new_tab):
     ]:
         expect(tab.visit(view=view, menu=menu).page.locator(drawn).first).to_be_visible()
         assert tab.page.evaluate(phones.FAULTS) == [], view
+    assert tab.visit(view="why").page.get_by_role("combobox", name="Detector").bounding_box()["width"] > 100
+
+
+def test_the_flagged_zone_holds_its_label_at_a_strict_rate(tab):
+    zone = tab.open(set="test", image=17, rate=0.002).page.locator(".histogram u")
+    assert zone.evaluate("zone => zone.scrollWidth <= zone.clientWidth")
 
 
 @pytest.fixture(scope="module")
@@ -301,6 +307,7 @@ def test_what_if_follows_the_hand_and_its_link_reopens_it(new_tab, planted_serve
     tab.click(button(tab, "Start from a normal image"))
     expect(page.locator(".hero h2")).to_have_text("Looks normal")
     tab.visit(**tab.params, image=7)
+    expect(page.get_by_role("checkbox", name="Heat")).not_to_be_checked()
     untouched, box = check(0), slider.bounding_box()
     slider.hover()
     page.mouse.down()

@@ -189,11 +189,19 @@ def test_the_summary_says_in_plain_words_which_part_stands_out(pair):
     )
     most = max(found.parts, key=lambda name: found.parts[name].value - found.parts[name].high)
     assert set(figures.PARTS) == set(found.parts)
-    assert f"is {figures.PARTS[most]}. That makes {number(found.parts[most].value)} of" in figures.summary(
-        found
-    )
+    sentence, scaled = figures.summary(found), found.inside["malcom-scaled"]
+    assert most == "malcom-scaled" and f"That makes {number(found.parts[most].value)} of" in sentence
+    totals = scaled.explanation.contributions.groupby("kind")["value"].sum()
+    assert (sentence.index("strength") < sentence.index("texture")) == (totals["gap"] > totals["tncd"])
+    sums = f"add up to {number(scaled.score.value)}. That raw score, once scaled, adds "
+    assert sums + number(found.parts[most].value) in figures.split(scaled, most, None)[2]
     calm = pair.features("test").take([pair.scores("malcom-fused", "test").argmin()])
     assert figures.summary(give_reasons(pair, "malcom-fused", calm)).startswith("No part")
+
+
+def test_a_score_in_one_piece_is_set_against_a_typical_one(pair):
+    found = give_reasons(pair, "knn", pair.features(OOD).take([0]))
+    assert f"image {number(found.score.value)}, and a typical normal one" in figures.summary(found)
 
 
 def test_a_score_on_the_embedding_is_explained_too():

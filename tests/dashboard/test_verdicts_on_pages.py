@@ -147,6 +147,27 @@ def test_the_mahalanobis_lesson_numbers_no_class_that_it_cannot_name(pairs, monk
     assert re.search(r"group \d", slide) and not re.search(r"class \d", slide)
 
 
+@pytest.mark.parametrize("params", [WHY, {"menu": "detectors"}], ids=str)
+def test_another_detector_judges_the_same_image(pairs, params):
+    def subject(app):
+        return re.search(r"Faint #\d+", text_of(app))[0]
+
+    app = visit(pairs["sound"], "inspect", params | {"order": "usual"})
+    first, picker = subject(app), app.selectbox(key="url-detector")
+    assert subject(picker.set_value("energy").run()) == first and "Energy lets it pass" in text_of(app)
+    assert subject(visit(pairs["sound"], "inspect", {"order": "usual", "detector": "energy"})) != first
+
+
+def test_the_chain_opens_on_the_layers_largest_contribution_and_points_to_the_reasons(pairs):
+    pair = pairs["sound"]
+    layer, whole = pair.layers[0].name, judging.calibrated(pair, pair.default_detector)
+    values = whole.explain(pair.features("test").take([1])).parts["malcom-scaled"].contributions
+    top = values[values["layer"] == layer].nlargest(1, "value")["channel"].item()
+    assert f"Layer {layer}, channel {top}:" in text_of(visit(pair, "inspect", IMAGE))
+    app = visit(pair, "inspect", IMAGE | {"detector": "energy"})
+    assert "tNCD 0." in text_of(app) and "For the verdict of Energy, see" in text_of(app)
+
+
 def test_inspect_opens_having_fitted_only_what_it_shows_and_drawn_no_chart(monkeypatch):
     pair = pair_from_memory(
         make_model(), stripes(90, 0), stripes(60, 1), {"Static": static(9)}, mean=0, std=1

@@ -3,10 +3,10 @@
 const KEY_STEP = 0.04;
 
 // `legend` comes from shared/heat.py. Returns the element, `show(frame)` and `mark(box)`.
-function heatFigure(legend, pick) {
+function heatFigure(legend, pick, startsHeated = true) {
   const [image, marker] = [make("img", { draggable: false }), make("i", { class: "marker", hidden: "" })];
   const picture = make(legend.clickable ? "button" : "div", { class: "picture" }, image, marker);
-  const toggle = make("input", { type: "checkbox", checked: "" });
+  const toggle = make("input", { type: "checkbox", checked: startsHeated ? "" : null });
   const entry = (kind, text) => make("span", { class: "entry" }, make("i", { class: kind }), text);
   const [outline, unjudged] = [entry("outline", "True defect"), entry("unjudged", "Cropped, not judged")];
   const scale = make(

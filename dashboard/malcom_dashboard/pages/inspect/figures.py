@@ -16,6 +16,8 @@ from malcom_dashboard.shared.verdicts import Verdict
 
 PICTURE_SIDE = 448
 BINS = 44
+LABEL_ROOM = 1.35
+"""The axis reaches this many times as far as the threshold, so that the flagged zone holds its label."""
 HEADINGS = {"ood": "Out of distribution", "normal": "Looks normal", "scored": "No verdict"}
 
 
@@ -41,7 +43,7 @@ def _histogram(said: Verdict, normal: np.ndarray) -> Html:
     """A score far beyond the sorted `normal` ones stands at the edge, and does not squeeze them."""
     limit = threshold(normal, said.rate) if said.rate else None
     low = min(normal[0], said.score)
-    top = max(np.quantile(normal, 0.99), normal[0] if limit is None else limit)
+    top = max(np.quantile(normal, 0.99), low if limit is None else low + LABEL_ROOM * (limit - low))
     span = 1.04 * (np.clip(said.score, top, 2 * top - low) - low) or 1
     counts = np.histogram(normal, BINS, (low, low + span))[0]
     bars = (tag("i", style=f"height:{count / counts.max():.0%}") for count in counts)

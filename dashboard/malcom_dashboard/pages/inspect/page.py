@@ -66,7 +66,7 @@ def _detectors(picked: Selection, shown: Shown) -> None:
             f"At {rate:.3g} or less, it calls the image out-of-distribution (OOD)."
         )
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        verdicts.pick_detector(picked, "Detector for this page", width=240)
+        verdicts.pick_detector(picked, "Detector for this page", pins=shown.subject.params, width=240)
         navigation.link("compare", "Which detector is best?", icon=":material/show_chart:")
         if rate:
             params: dict[str, object] = {"view": "threshold", "detector": shown.detector}

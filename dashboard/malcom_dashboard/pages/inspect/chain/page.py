@@ -12,9 +12,10 @@ from malcom.analysis.outlines import evenly
 from malcom.pairs import Pair
 from malcom.support.memo import Memo
 from malcom.table import Layer
-from malcom_dashboard import jobs, navigation, pixels, server, ui, url, words
+from malcom_dashboard import jobs, look, navigation, pixels, server, ui, url, words
 from malcom_dashboard.pages.inspect import pickers
 from malcom_dashboard.pages.inspect.chain import figures, story
+from malcom_dashboard.pages.inspect.compute import top_channel
 from malcom_dashboard.pages.inspect.pickers import THUMBNAIL, Shown
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import inspection, patches
@@ -35,6 +36,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         menu = pickers.menu_buttons(shown, MENUS)
     st.html(Path(__file__).with_name("figures.css"))
     st.html(figures.INTRO)
+    title = look.line(shown.detector).title
+    ui.caption(f"This is MALCOM's view of one channel. For the verdict of {title}, see “Why this score”.")
     layers = inspection.all_layers(pair)
     layer = layers.get(url.get("layer"), pair.layers[0])
     inspect = partial(inspection.inspect_image, pair, subject.pixels, shown.row)
@@ -47,6 +50,9 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         maps = np.nan_to_num(_last(picked, "maps", (subject.params, layer), read), posinf=0, neginf=0)
         ranks = inspection.strengths(maps)
     channel = url.get_int("channel", 0, layer.channels - 1)
+    if channel is None:
+        top = partial(top_channel, pair, shown.detector, shown.row, layer.name)
+        channel = _last(picked, "channel", (subject.params, shown.detector, layer.name), top)
     channel = int(ranks.argmax()) if channel is None else channel
 
     with st.container(key="chain-panel", gap="xsmall"):

@@ -82,7 +82,8 @@ function trackRow(track, index, colours) {
 }
 
 function drawWhatIf(body, data, live) {
-  const figure = heatFigure(data.legend, (place) => live.pick(place));
+  // Heat is off at first, since it would hide what the corruption does to the picture.
+  const figure = heatFigure(data.legend, (place) => live.pick(place), false);
   const [guess, box, list, rows] = [make("p"), make("div"), make("ul", { class: "says" }), make("tbody")];
   const column = (title, style) => make("th", { scope: "col", style }, title);
   const head = make(

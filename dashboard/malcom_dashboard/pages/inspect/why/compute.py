@@ -44,6 +44,8 @@ class Reasons:
     explanation: Explanation
     score: Measure
     scorer: Scorer
+    share: float | None = None
+    """For a part, what its raw `score` becomes in the whole score."""
     parts: dict[str, Measure] = field(default_factory=dict)
     inside: dict[str, "Reasons"] = field(default_factory=dict)
     """Each part's own reasons."""
@@ -57,6 +59,10 @@ class Reasons:
     """The highest logits by class, each against those of the same rank."""
     distances: dict[int, Measure] = field(default_factory=dict)
     """To the nearest fitting image, the second nearest and so on, by rank."""
+
+    def total(self, kind: str) -> float:
+        """Return the sum of the contributions of `kind`, such as "gap"."""
+        return sum(measure.value for (_, each), measure in self.blocks.items() if each == kind)
 
     @property
     def has_channels(self) -> bool:
@@ -101,7 +107,8 @@ def _reasons(pair: Pair, scorer: Any, explanation: Explanation, row: FeatureTabl
         part_names = explanation.contributions["layer"]
         parts = {name: measure("shares", place) for place, name in enumerate(part_names)}
         inside = {
-            name: _reasons(pair, scorer.parts_[name], part, row) for name, part in explanation.parts.items()
+            name: replace(_reasons(pair, scorer.parts_[name], part, row), share=parts[name].value)
+            for name, part in explanation.parts.items()
         }
         return replace(reasons, parts=parts, inside=inside)
     if "distances" in own:

@@ -13,7 +13,7 @@ from malcom_dashboard.shared.verdicts import part_colour
 
 LABEL = Column(width="42%")
 PARTS = {
-    "malcom-scaled": "the texture and the relative strength of the network's feature maps",
+    "malcom-scaled": "the {} of the network's feature maps, and less so their {}",
     "knn": "its distance from the nearest normal image, as the network sees them",
     "kernel-probe": "how poorly it fits every class of normal images",
     "energy": "how weak the network's evidence is for every class",
@@ -37,15 +37,14 @@ def part_title(reasons: Reasons) -> str:
 
 def summary(reasons: Reasons) -> str:
     """Return a sentence on which share of the score in `reasons` lies farthest above its usual range."""
-    shares = {
-        PARTS.get(name) or f"what {part_title(part)} measures": reasons.parts[name]
-        for name, part in reasons.inside.items()
-    }
+    shares = {_measured_by(name, part): reasons.parts[name] for name, part in reasons.inside.items()}
     shares |= {
         f"{KINDS[kind]} in layer {layer}": it for (layer, kind), it in reasons.blocks.items() if kind in KINDS
     }
     if len(shares) < 2:
-        return ""
+        own, typical = cells.number(reasons.score.value), cells.number(reasons.score.median)
+        basis = f" ({reasons.scorer.summary})" if reasons.scorer.summary else ""
+        return f"{part_title(reasons)}{basis} scores this image {own}, and a typical normal one {typical}."
     what, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
     if most.value <= most.high:
         return "No part of this image's score is above the usual range."
@@ -54,6 +53,14 @@ def summary(reasons: Reasons) -> str:
         f"Most unusual in this image is {what}. That makes {value} of its score of {whole}, against "
         f"{typical} for a typical normal image."
     )
+
+
+def _measured_by(name: str, part: Reasons) -> str:
+    """What the part `name` measures. Of GAP and tNCD, the one that contributes more is named first."""
+    if name not in PARTS:
+        return f"what {part_title(part)} measures"
+    totals = {"relative strength": part.total("gap"), "texture": part.total("tncd")}
+    return PARTS[name].format(*sorted(totals, key=totals.__getitem__, reverse=True))
 
 
 def split(reasons: Reasons, detector: str, classes: Sequence[str] | None) -> tuple[str, Table, str] | None:
@@ -88,7 +95,9 @@ def _about_blocks(reasons: Reasons, classes: Sequence[str] | None) -> str:
     if reasons.nearest_class is not None and classes is not None:
         nearest = words.class_name(classes, reasons.nearest_class)
         total += f", the score against the nearest class, “{nearest}”"
-    return f"{total}."
+    if reasons.share is None:
+        return f"{total}."
+    return f"{total}. That raw score, once scaled, adds {cells.number(reasons.share)} to the whole."
 
 
 def score_table(reasons: Reasons, detector: str) -> Table:
@@ -121,8 +130,7 @@ def _blocks_table(reasons: Reasons) -> Table:
     rows = [Row([cells.text(layer), *(by_block[layer, kind] for kind in kinds)]) for layer in layers]
     columns = [Column("Layer", "20%")]
     for kind in kinds:
-        total = sum(blocks[layer, kind].value for layer in layers)
-        columns.append(Column(f"{KIND_TITLES[kind]}: {cells.number(total)} in all"))
+        columns.append(Column(f"{KIND_TITLES[kind]}: {cells.number(reasons.total(kind))} in all"))
     return Table("The score, by layer and kind", columns, rows)
 
 

@@ -26,7 +26,9 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     pair, subject, detector = picked.pair, shown.subject, shown.detector
     if url.get("menu") != "detectors":  # that menu has the same picker
         with tools:
-            verdicts.pick_detector(picked, "Detector", label_visibility="collapsed", width=240)
+            verdicts.pick_detector(
+                picked, "Detector", pins=subject.params, label_visibility="collapsed", width=240
+            )
 
     def work(_: object) -> tuple[Inspection, Reasons, tuple[np.ndarray, np.ndarray]]:
         nearest = judging.calibrated(pair, "knn").scorer.neighbours(shown.row, NEIGHBOURS)  # type: ignore[attr-defined]
@@ -50,8 +52,6 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
             located.draw()
         with st.container(key="reasons-sums", gap="xsmall"):
             opened = _sums(picked, whole, detector)
-            if by_place and whole.scorer.summary:
-                ui.caption(f"{figures.part_title(whole)} judges an image by {whole.scorer.summary}.")
             if by_place and located.place:
                 places.show_place(located.place, subject)
         with st.container(key="reasons-channels", gap="xsmall"):
