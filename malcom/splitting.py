@@ -156,7 +156,7 @@ def _groups(
         has_copy = np.isin(rows, sources[is_clear])
         if _are_common(has_copy) or (suspects is not None and _are_common(has_copy[suspects])):
             links.append(np.stack([sources, targets])[:, is_clear])
-    sources, targets = np.hstack(links)
+    sources, targets = np.hstack(links).astype(np.int32)  # SciPy 1.11's graphs take no other indices
     graph = scipy.sparse.coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     return scipy.sparse.csgraph.connected_components(graph.tocsr(), directed=False)[1]
 

@@ -223,7 +223,7 @@ def _table(frame: pd.DataFrame, columns: list[str], with_interval: Sequence[str]
 
 
 def _lower(title: str) -> str:
-    return title[0].lower() + title[1:]
+    return title if title[:2].isupper() else title[0].lower() + title[1:]
 
 
 def _listed(title: str, notes: Sequence[str]) -> str:

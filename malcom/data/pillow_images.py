@@ -69,7 +69,8 @@ def _own_pixels(picture: Image.Image, name: str, white: float | None) -> Image.I
     except MalcomError as error:
         raise MalcomError(f"{name} cannot be shown: {error}.") from error
     except Exception as error:  # Each decoder has errors of its own.
-        cause = str(error) or "pass it inside its with block, or call its load() there"
+        is_closed = getattr(picture, "fp", True) is None
+        cause = "pass it inside its with block, or call its load() there" if is_closed else error
         raise MalcomError(f"{name} is cut off, damaged or closed ({cause}).") from error
     if white is None or not SENSOR_WHITES[0] < white <= SENSOR_WHITES[-2] or shown.mode != "RGB":
         return shown

@@ -135,6 +135,7 @@ def test_detr_is_judged_by_its_backbone_in_python_and_from_a_folder(tmp_path):
         embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1], out_features=["stage1", "stage2"]
     )
     small = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 3}
+    small |= {"backbone": None, "use_timm_backbone": False, "use_pretrained_backbone": False}
     config = transformers.DetrConfig(backbone_config=resnet, encoder_ffn_dim=8, decoder_ffn_dim=8, **small)
     model = transformers.DetrForObjectDetection(config).eval()
     model.save_pretrained(tmp_path / "detr")

@@ -41,6 +41,7 @@ def pairs(tmp_path_factory):
 def test_commands_flags_and_defaults():
     released, today = pinned("arguments"), observing.arguments()
     released["malcom fit --detector"]["default"] = PAIRS_OWN
+    released["malcom dashboard --no-browser"]["default"] = True  # it is stored as `open_browser`
     assert sorted(released.keys() - today.keys()) == []
     for key, old in released.items():
         new = today[key]
