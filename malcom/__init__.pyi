@@ -1,6 +1,7 @@
 from .cli.launcher import explore as explore
 from .cli.sharing import export as export
 from .cli.sharing import show as show
+from .collection.auditing import audit as audit
 from .compression.hilbert import hilbert_order as hilbert_order
 from .compression.kernel import lzw_length as lzw_length
 from .compression.tncd import tncd as tncd

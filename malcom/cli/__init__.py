@@ -11,7 +11,11 @@ from malcom.cli.launcher import serve
 from malcom.support.errors import MalcomError
 from malcom.support.terminal import plain_warnings, print_note, print_result
 
-LIGHT_COMMANDS = {"detectors": "malcom.cli.detectors:list_detectors", "score": "malcom.cli.score:score"}
+LIGHT_COMMANDS = {
+    "audit": "malcom.cli.audit:audit",
+    "detectors": "malcom.cli.detectors:list_detectors",
+    "score": "malcom.cli.score:score",
+}
 """Commands that have their own module, so that they start without the imports of `commands`."""
 GROUPS = {"video": "malcom.video.cli:main", "federate": "malcom.cli.federate:main"}
 """Commands that have subcommands."""

@@ -18,7 +18,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="malcom",
         description="Tell whether an image is unlike what a trained network has seen, and see why.",
-        epilog="With no command, opens the dashboard.",
+        epilog="With no command, opens the dashboard. `malcom FOLDER` opens it on a folder of images.",
     )
     parser.add_argument("--version", action="version", version=f"malcom {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
@@ -30,12 +30,18 @@ def parse(words: list[str]) -> argparse.Namespace:
         return added.add_argument
 
     add = command("dashboard", "open the dashboard in a browser", _device)
-    add("pairs", nargs="*", metavar="PAIR", help=PAIR_HELP)
+    add("pairs", nargs="*", metavar="PAIR", help=f"a folder, archive or list of images, {PAIR_HELP}")
     add("--port", type=_whole(1, 65535), metavar="N", help="default: the first free one from 8501")
     add("--host", default="127.0.0.1", metavar="ADDRESS", help="default: 127.0.0.1, this computer only")
     add("--read-only", action="store_true", help="for a classroom: visitors start no long job")
     add("--detectors", metavar="a,b", help=f"offer these too: {DETECTORS_HELP}")
     add("--no-browser", dest="open_browser", action="store_false", help="only print the address")
+
+    add = command("audit", "find odd, blurry and mislabelled images, and near copies", _network)
+    add("images", nargs="+", metavar="IMAGES", help="folders, archives or lists; or one pair file")
+    add("--network", metavar="NAME", help="as a pair file's architecture; default: a pretrained ResNet-18")
+    add("--csv", action="store_true", help="print the table, with a row for each image")
+    add("--out", type=user_path, metavar="FILE.csv", help="write that table to a file")
 
     add = command("evaluate", "compare the detectors on a pair's OOD sets", _pair, _network)
     add("--detectors", metavar="a,b", help=f"{DETECTORS_HELP}; default: eight, and the pair's")

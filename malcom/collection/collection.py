@@ -1,6 +1,6 @@
 """Every image of some sets, with its features from one cached pass."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from malcom.collection.blur import blur
-from malcom.data.generated import PREFIX as GENERATED
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet, JoinedSet
 from malcom.features.inputs import SetSource
@@ -16,6 +15,7 @@ from malcom.features.sweep import Outputs, sweep
 from malcom.networks.capture import Network
 from malcom.pairs import Pair
 from malcom.pairs.folder_classes import FolderClasses
+from malcom.pairs.marked import without_marks
 from malcom.pairs.own_sets import open_own_sets
 from malcom.pairs.roles import joined
 from malcom.support import cache
@@ -24,6 +24,8 @@ from malcom.support.memo import Memoizing, memoized
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 from malcom.table import FeatureTable
+
+Columns = dict[str, np.ndarray]
 
 VERSION = 1
 """Raise this with any change to the columns that only a collection has."""
@@ -68,30 +70,30 @@ class Collection(Memoizing):
             ]
 
     @classmethod
-    def of_pair(cls, pair: Pair, names: Sequence[str] | None = None) -> "Collection":
+    def of_pair(cls, pair: Pair, names: Sequence[str] | None = None, *, ood: bool = True) -> "Collection":
         """Return the images of a pair's sources, whatever their marks. The network is not run.
 
         Args:
             pair: gives the images and the network.
             names: take these of the pair's sets instead, split and sampled as `pair.images` gives them.
                 Generated sets come only this way. Splitting runs the network.
+            ood: whether to take the OOD sets that the pair file lists too.
         """
+        pair = without_marks(pair)
         found: Mapping[str, ImageSet] = {}
         if names is None:
-            file = pair.definition.file
-            listed = {name: source for name, source in (file.near | file.far).items()}
-            names = [name for name, source in listed.items() if not source.startswith(GENERATED)]
-            names = [name for name in names if not pair.sets.missing_downloads([name])]
             sets = open_own_sets(pair.definition, pair.sets.notes.add)
-            sets |= {name: pair.definition.open(listed[name]) for name in names}
             with suppress(MalcomError):  # Folders whose roles are unclear can still be looked at.
                 found = pair.roles.near
+            listed = pair.definition.file.near | pair.definition.file.far
+            for name in pair.sets.stored_ood_sets() if ood else ():
+                if name in listed and not pair.sets.missing_downloads([name]):
+                    sets[name] = pair.sets.whole(name)
         else:
             sets = {name: pair.images(name) for name in names}
         made = cls(sets, pair.network, pair.preprocessing, pair.sets.keyed.key, pair.ood_sets)
         for name, images in found.items():
-            rows = made.rows_of(images)
-            made.frame.loc[rows[rows >= 0], ["set", "ood"]] = name, True
+            made.frame.loc[np.setdiff1d(made.rows_of(images), [-1]), ["set", "ood"]] = name, True
         return made
 
     def __len__(self) -> int:
@@ -100,8 +102,7 @@ class Collection(Memoizing):
     @property
     def key(self) -> str:
         """A cache key for the images and their features."""
-        fingerprints = [images.fingerprint() for images in self.sets.values()]
-        return digest(VERSION, self._key or id(self.network), self.preprocessing.to_dict(), fingerprints)
+        return digest([self._set_key(images) for images in self.sets.values()])
 
     def rows_of(self, images: ImageSet) -> np.ndarray:
         """Return (n,): the row of each of `images`, such as `pair.images("test")`; -1 where it has none."""
@@ -109,7 +110,7 @@ class Collection(Memoizing):
         return np.array([rows.get(path, -1) for path in _paths(images)], np.int64)
 
     def pixels(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        """Return (n, H, W, C) in 0..255: the images at `rows` as the network sees them; black if unreadable."""
+        """Return (n, H, W, C) in 0..255: these `rows` as the network sees them; black if unreadable."""
         batch = self.images.read(rows, self.preprocessing)
         pixels = np.zeros((len(rows), *batch.pixels.shape[1:]), batch.pixels.dtype)
         pixels[np.isin(rows, batch.indices)] = batch.pixels
@@ -131,14 +132,18 @@ class Collection(Memoizing):
         return self.memo.get("measured", lambda: self._measure(progress))
 
     def _measure(self, progress: Progress) -> tuple[FeatureTable, np.ndarray]:
-        parts, skipped, start = [], [], 0
+        parts, skipped, done = [], [], 0
+
+        def advance(count: int) -> None:
+            nonlocal done
+            progress("Running the network", done := done + count, len(self))
+
         for images in self.sets.values():
-            columns, messages = self._columns(
-                images, lambda n, start=start: progress(WHAT, start + n, len(self))
-            )
+            start = done
+            columns, messages = self._columns(images, advance)
             parts += [columns | {"indices": columns["indices"] + start}] if columns else []
             skipped += messages
-            start += len(images)
+            done = start + len(images)
         if not parts:
             raise MalcomError(f"No image could be read. {skipped[0]}")
         columns = _joined(parts)
@@ -147,7 +152,7 @@ class Collection(Memoizing):
         table = FeatureTable.from_arrays(columns, self.network, skipped=tuple(skipped))
         return replace(table, folder_labels=labels), blurs
 
-    def _columns(self, images: ImageSet, report) -> tuple[dict[str, np.ndarray], list[str]]:
+    def _columns(self, images: ImageSet, advance: Callable[[int], None]) -> tuple[Columns, list[str]]:
         """The columns of one set, and a message for each image that cannot be read."""
         source, key = SetSource(images, self.preprocessing), self._set_key(images)
         with cache.exclusive([key] if self._key else []):
@@ -156,12 +161,12 @@ class Collection(Memoizing):
                 messages = [message for load in lacking.batches(1) for message in load().skipped]
                 if len(messages) == lacking.count:  # After an install, more formats can be read.
                     return entry[0], messages
-            batches, messages, done = [], [], 0
-            report(0)
+            batches, messages = [], []
+            advance(0)
             for rows, skipped in sweep(self.network, source, _rows):
                 batches += [rows] if rows else []
                 messages += skipped
-                report(done := done + len(skipped) + (len(rows["indices"]) if rows else 0))
+                advance(len(skipped) + (len(rows["indices"]) if rows else 0))
             columns = _joined(batches) if batches else {}
             if self._key and columns:
                 cache.store(key, columns, {})
@@ -172,14 +177,11 @@ class Collection(Memoizing):
         return digest("collection", VERSION, self._key, self.preprocessing.to_dict(), images.fingerprint())
 
 
-WHAT = "Running the network"
-
-
-def _rows(outputs: Outputs) -> dict[str, np.ndarray]:
+def _rows(outputs: Outputs) -> Columns:
     return outputs.rows() | {"blur": blur(outputs.inputs.images)}
 
 
-def _joined(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def _joined(parts: list[Columns]) -> Columns:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}

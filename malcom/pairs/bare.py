@@ -11,7 +11,7 @@ from malcom.pairs.pair_file import PairFile
 from malcom.support.paths import user_path
 
 DEFAULT_BACKBONE = "timm:resnet18.a1_in1k"
-BACKBONE_SETTINGS: dict[str, Any] = {}
+BACKBONE_SETTINGS: dict[str, Any] = {"size": 160, "framing": "stretch"}
 """The preprocessing in which the default backbone differs from its library's."""
 START_BYTES = 4096
 
