@@ -17,6 +17,8 @@ from malcom.data.defects import add_defect
 FOLDER = Path(__file__).parent / "pictures"
 SCREEN = (1440, 900)
 ANIMATION = (1120, 700)
+LASSO_CENTRE, LASSO_RADIUS = (0.5, 0.5), 0.1
+"""In shares of the map's sides."""
 WALL = """detector = "patch-knn"
 model = { architecture = "timm:resnet18.a1_in1k", size = 160 }
 data = { train = "train.npy", test = "test.npy" }
@@ -77,6 +79,24 @@ def tour(camera: Camera) -> None:
     camera.sweep(page.get_by_role("slider").first, 0.01, 0.99, 7, drag=True)
 
 
+def map_picture(camera: Camera) -> Image.Image:
+    """The default pair's map, with a lasso where the unseen sandals meet the shoes that the network knows."""
+    camera.open("collection")
+    page = camera.page
+    box = page.locator(".map[aria-busy=false] canvas").first.bounding_box()
+    assert box is not None
+    for step, angle in enumerate(np.linspace(0, 2 * np.pi, 12)):
+        x, y = LASSO_CENTRE + LASSO_RADIUS * np.array([np.cos(angle), np.sin(angle)])
+        page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+        if not step:
+            page.mouse.down()
+    page.mouse.up()
+    page.mouse.move(0, 0)
+    camera.settle()
+    shot = Image.open(io.BytesIO(page.locator(".st-key-page").screenshot())).convert("RGB")
+    return shot.quantize(255, dither=Image.Dither.NONE)
+
+
 def heat_strip() -> Image.Image:
     """A good piece of a CC0 photograph of a brick wall and two spoilt ones, each beside its heat map."""
     wall, rng, side = np.dstack([data.brick()] * 3), np.random.default_rng(0), 160
@@ -105,6 +125,7 @@ def main() -> None:
     heat_strip().save(FOLDER / "heat.png", optimize=True)
     with running_server([], {}) as server, chromium() as browser:
         camera = Camera(browser.new_page(viewport={"width": SCREEN[0], "height": SCREEN[1]}), server.address)
+        map_picture(camera).save(FOLDER / "map.png", optimize=True)
         tour(camera)
     first, *rest = (frame.quantize(255, Image.Quantize.FASTOCTREE) for frame in camera.frames)
     first.save(FOLDER / "tour.gif", save_all=True, append_images=rest, duration=camera.milliseconds, loop=0)

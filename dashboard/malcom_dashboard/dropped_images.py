@@ -1,7 +1,7 @@
 """A visitor's own pictures. They are read and scored by the code behind `malcom score`."""
 
 import secrets
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +9,10 @@ from PIL import Image
 
 from malcom.analysis.heat_maps import Picture
 from malcom.analysis.thumbnails import as_bytes, png_url, shrink
+from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
 from malcom.data.uploads import UploadFolder, safe_name
+from malcom.features import Extractor
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
 from malcom.support import notes
@@ -19,6 +21,8 @@ from malcom.support.memo import Memo
 from malcom.support.progress import Progress, silent
 from malcom.table import FeatureTable
 
+Files = Iterable[tuple[str, bytes]]
+
 THUMBNAIL = 40
 TILE = 66
 THUMBNAIL_BATCH = 16
@@ -26,7 +30,7 @@ THUMBNAIL_BATCH = 16
 
 @dataclass(frozen=True)
 class Scored:
-    """The features of some dropped pictures under one pair's network."""
+    """The features of some dropped pictures under one network."""
 
     table: FeatureTable
     thumbnails: list[str]
@@ -40,15 +44,25 @@ class Scored:
 
 
 class Drop:
-    """Files that arrived together, at most `limit` images. `masks` has (H, W) bools for some, by name."""
+    """At most `limit` images that arrived together: uploaded `files`, or a set that lies on this machine.
+
+    `masks` has (H, W) bools for some, by name.
+
+    Attributes:
+        paths: for each image, where it lies for good; "" for an upload until `keep` has copied it.
+    """
 
     def __init__(
-        self, files: Iterable[tuple[str, bytes]], limit: int, masks: Mapping[str, np.ndarray] | None = None
+        self, files: Files | ImageSet, limit: int, masks: Mapping[str, np.ndarray] | None = None
     ) -> None:
         folder = self._folder = UploadFolder()  # the files last as long as this object
-        paths = [folder.path / folder.add(safe_name(name).name, content) for name, content in files]
-        with folder.unnamed_in_errors(), notes.collecting(lambda _: None):  # warnings about labels
-            self.images = open_files(paths, confine=folder.path)
+        if isinstance(files, ImageSet):
+            self.images, self.paths = files, list(map(files.location, range(len(files))))
+        else:
+            paths = [folder.path / folder.add(safe_name(name).name, content) for name, content in files]
+            with folder.unnamed_in_errors(), notes.collecting(lambda _: None):  # warnings about labels
+                self.images = open_files(paths, confine=folder.path)
+            self.paths = [""] * len(self.images)
         if len(self.images) > limit:
             folder.remove()
             raise MalcomError(
@@ -62,25 +76,39 @@ class Drop:
         """Return the name of picture `index` in the URL's `image`."""
         return f"{self._token}-{index}"
 
-    def score(self, pair: Pair, key: Hashable, progress: Progress = silent) -> Scored:
-        """Pass the pictures through the pair's network. Only the last result is kept, under `key`."""
-        return self._last.get(key, lambda: self._score(pair, progress))
+    def keep(self, index: int, copy: Callable[[Files], list[str]]) -> str:
+        """Return `paths[index]`, after having `copy` store the upload that holds that picture, if need be."""
+        if not self.paths[index]:
+            locations = list(map(self.images.location, range(len(self.images))))
+            names = (file.name for file in self._folder.path.iterdir())
+            name = max((name for name in names if locations[index].startswith(name)), key=len)
+            (kept,) = copy([(name, (self._folder.path / name).read_bytes())])
+            for place, location in enumerate(locations):
+                if location == name or location.startswith((f"{name}/", f"{name}[")):
+                    self.paths[place] = kept + location.removeprefix(name)
+        return self.paths[index]
 
-    def _score(self, pair: Pair, progress: Progress) -> Scored:
-        source = SetSource(self.images, pair.preprocessing)
-        table = pair.tables.extractor().table(source, progress, "Pictures")
+    def score(self, extractor: Extractor, key: Hashable, progress: Progress = silent) -> Scored:
+        """Pass the pictures through the network of `extractor`. Only the last result is kept, under `key`."""
+        scored = self._last.get(key, lambda: self._score(extractor, progress))
+        return replace(scored, table=replace(scored.table, class_means=extractor.class_means))
+
+    def _score(self, extractor: Extractor, progress: Progress) -> Scored:
+        preprocessing = extractor.preprocessing
+        assert preprocessing is not None
+        table = extractor.table(SetSource(self.images, preprocessing), progress, "Pictures")
         thumbnails: list[str] = []
         tiles: list[np.ndarray] = []
         for start in range(0, len(table), THUMBNAIL_BATCH):
             progress("Thumbnails", start, len(table))
-            batch = self.images.read(table.indices[start : start + THUMBNAIL_BATCH], pair.preprocessing)
+            batch = self.images.read(table.indices[start : start + THUMBNAIL_BATCH], preprocessing)
             thumbnails += map(png_url, shrink(batch.pixels, THUMBNAIL))
             tiles += list(as_bytes(shrink(batch.pixels, TILE)))
         left_out = {}
         for index in np.setdiff1d(np.arange(len(self.images)), table.indices).tolist():
-            skipped = self.images.read([index], pair.preprocessing).skipped
+            skipped = self.images.read([index], preprocessing).skipped
             left_out[index] = skipped[0][1] if skipped else f"{self.images.name(index)} could not be scored."
-        return Scored(table, thumbnails, tiles, left_out, self.images.warnings(pair.preprocessing))
+        return Scored(table, thumbnails, tiles, left_out, self.images.warnings(preprocessing))
 
     def seen(self, pair: Pair, index: int) -> np.ndarray:
         """Return picture `index` as `pair`'s network sees it, (H, W, C)."""

@@ -30,7 +30,22 @@ RATES = tuple(value / 1000 for value in _PER_MILLE)
 NO_VERDICTS = "For verdicts, this pair needs test images that the network was not trained on."
 OF_AN_OOD_SET = ("set", "image", "page", "place")
 """Parameters that lose their meaning with another OOD set."""
-OF_A_PAIR = (*OF_AN_OOD_SET, "layer", "channel", "at", "ref", "preview", "layers", "weights", "checkpoint")
+OF_A_PAIR = (
+    *OF_AN_OOD_SET,
+    "layer",
+    "channel",
+    "at",
+    "ref",
+    "preview",
+    "layers",
+    "weights",
+    "checkpoint",
+    "row",
+    "lasso",
+    "select",
+    "from",
+    "with",
+)
 
 on_open: "ContextVar[Callable[[Selection], None] | None]" = ContextVar("on_open", default=None)
 """Lets the sidebar show a pair as soon as a page has opened it, before the page's long work."""
@@ -139,11 +154,12 @@ class Selection:
     def scored_uploads(self) -> dict[Drop, Scored]:
         """The features of this visitor's dropped pictures."""
         drops = list(uploads.tray().drops)
+        return self.computed(("pictures", *drops), "Scoring", partial(self.score, drops), keep=False)
 
-        def work(report: Progress) -> dict[Drop, Scored]:
-            return {drop: drop.score(self.pair, self.key, report) for drop in drops}
-
-        return self.computed(("pictures", *drops), "Scoring", work, keep=False)
+    def score(self, drops: list[Drop], progress: Progress) -> dict[Drop, Scored]:
+        """Return the features of `drops`, in a job. Marks change none but the distances to the bank."""
+        key = self.key if self.pair.tables.has_patches else (self.id, self.reference)
+        return {drop: drop.score(self.pair.tables.extractor(), key, progress) for drop in drops}
 
 
 @memoized
@@ -275,7 +291,7 @@ def _check_linked_image(picked: Selection) -> None:
     elif not (uploads.tray().find(image) if image else uploads.tray().drops):
         notice = (
             "The uploaded picture in this link is not here, so you see one of the pair's own. "
-            "Drop it again on the page Collection."
+            "Drop it again under What is new, on the page Collection."
         )
         url.drop(notice, *OF_AN_OOD_SET)
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import streamlit as st
 
+from malcom.data.sets import ImageSet
 from malcom.support.errors import MalcomError
 from malcom_dashboard import server, visitor
-from malcom_dashboard.dropped_images import Drop
+from malcom_dashboard.dropped_images import Drop, Files
 
 SET = "uploads"
 """The value of the URL's `set` parameter for these pictures."""
@@ -27,8 +28,8 @@ class Tray:
     refusal: str = ""
     chosen: tuple[Drop, int] | None = None
 
-    def add(self, files: list[tuple[str, bytes]], masks: Mapping[str, np.ndarray] | None = None) -> None:
-        """Take `files`, each a name and its content, and any `masks`. `refusal` says what was not kept."""
+    def add(self, files: Files | ImageSet, masks: Mapping[str, np.ndarray] | None = None) -> None:
+        """Take `files`, as a `Drop` does, and any `masks`. `refusal` says what was not kept."""
         limit = MAX_IN_A_CLASSROOM if server.settings.read_only else MAX_IMAGES
         self.version, self.refusal, self.chosen = self.version + 1, "", None
         try:

@@ -24,7 +24,7 @@ from malcom.features import bank
 from malcom.pairs import judging
 from malcom.support.notes import Detail
 from malcom_dashboard.dropped_images import Drop
-from malcom_dashboard.pages.collection.compute import examples
+from malcom_dashboard.pages.collection.new.compute import examples
 from malcom_dashboard.pages.inspect.what_if import compute as what_if
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import Answers

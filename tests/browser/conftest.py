@@ -99,7 +99,7 @@ def start_server(tmp_path_factory):
             while not (found := re.search(r"is at (http://\S+)", log.read_text())):
                 assert process.is_alive() and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
-            yield Server(found[1].partition("/?")[0], log, Path(cache), process, found[1])
+            yield Server(f"http://{urlsplit(found[1]).netloc}", log, Path(cache), process, found[1])
         finally:
             if process.is_alive():
                 os.kill(process.pid, signal.SIGINT)
@@ -237,6 +237,13 @@ class Tab:
     def go(self, title):
         """Follow the sidebar's link to a page."""
         self.click(self.page.locator(".st-key-menu").get_by_role("link", name=title))
+
+    def go_to_new_pictures(self):
+        """Follow the menu to Collection, and go on to What is new without waiting for the map."""
+        self.page.locator(".st-key-menu").get_by_role("link", name="Collection").click()
+        self.page.get_by_role("radio", name="What is new").click()
+        self.page.locator(".st-key-inbox").wait_for(timeout=PATIENCE)
+        self.settle()
 
     def thumbnails(self, key):
         return self.page.locator(f".st-key-{key} [role=option]")

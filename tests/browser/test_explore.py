@@ -26,7 +26,7 @@ def test_blocking_until_interrupted(start_server, new_tab):
         tab = new_tab(server).open(menu="image")
         expect(tab.page.locator(".st-key-verdict")).to_contain_text("MALCOM fused flags it")
         expect(tab.thumbnails("images")).to_have_count(30)
-        tab.go("Collection")
+        tab.go_to_new_pictures()
         tab.page.get_by_role("button", name="Try some examples").click()
         card = tab.page.locator(".verdict-card")
         expect(card).to_contain_text("Glare", timeout=PATIENCE)

@@ -58,7 +58,7 @@ def test_the_rate_goes_along_and_is_named(tab, monkeypatch):
     tab.visit("inspect", rate=0.01, image=image)
     expect(verdict).to_contain_text("MALCOM fused lets it pass at 1% false alarms")
 
-    tab.go("Collection")
+    tab.go_to_new_pictures()
     tab.page.get_by_role("button", name="Try some examples").click()
     expect(tab.page.locator(".verdict-card")).to_contain_text("at 1% false alarms")
 
@@ -78,7 +78,7 @@ def test_a_link_that_cannot_be_followed_says_so_on_the_page(tab):
     for path, params, what, left in [
         ("inspect", {"pair": "gone", "set": "test", "image": 7, "ref": 2}, "pair", {}),
         ("inspect", {"ref": 10**9, "image": 7}, "reference", {"image": "7"}),
-        ("collection", {"ood": "Gone", "image": 7}, "OOD set", {}),
+        ("collection", {"view": "new", "ood": "Gone", "image": 7}, "OOD set", {"view": "new"}),
         ("inspect", {"set": "Gone", "image": 7}, "set", {}),
         ("debug", {"set": "test", "image": 10**9}, "image", {"set": "test"}),
         ("inspect", {"set": "uploads", "image": "0a1b2c3d-0"}, "uploaded picture", {}),
@@ -96,7 +96,7 @@ def overlap(first, second):
 
 
 def test_the_folded_sidebar_is_clear_of_the_title(tab):
-    page = tab.open("collection").page
+    page = tab.open("collection", view="new").page
     page.get_by_test_id("stSidebarHeader").hover()
     page.get_by_test_id("stSidebarCollapseButton").locator("button").click()
     for width, height in SIZES:

@@ -24,6 +24,10 @@ def test_pages_read_well_on_a_phone(new_tab):
     tab.go("Collection")
     expect(opener).to_be_visible()  # the menu has closed
     expect(tab.page.locator(".st-key-menu")).not_to_be_in_viewport()
+    faults["map"] = tab.page.evaluate(phones.FAULTS)
+    for view in ("Findings", "Corrections", "What is new"):
+        tab.click(tab.page.get_by_role("radio", name=view))
+        faults[view] = tab.page.evaluate(phones.FAULTS)
     tab.click(tab.page.get_by_role("button", name="Try some examples"))
     expect(tab.page.locator(".verdict-card")).to_be_visible()
     faults["collection"] = tab.page.evaluate(phones.FAULTS)

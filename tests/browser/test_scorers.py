@@ -120,7 +120,7 @@ def test_the_other_pages_use_a_scorer_and_name_the_broken_ones(tab, folder):
     tab.click(tab.thumbnails("misses").first)
     expect(tab.page.locator(".hero")).to_contain_text(f"{TITLE} lets it pass")
 
-    tab.visit("collection", detector="Nan")
+    tab.visit("collection", view="new", detector="Nan")
     tab.click(tab.page.get_by_text("Try some examples"))
     names_the_failures(tab, CAUSES[1:2])
     tab.choose("Detector", "My")
@@ -133,7 +133,7 @@ def test_no_link_or_upload_gets_a_file_run(tab, folder):
     named = dict.fromkeys(["detector", "against", "drawn", "part"], code)
     tab.open("compare", view="disagreements", **named)
     tab.visit("inspect", view="why", image=0, **named)
-    tab.visit("collection", **named).click(tab.page.get_by_text("Try some examples"))
+    tab.visit("collection", view="new", **named).click(tab.page.get_by_text("Try some examples"))
     tab.visit("compare", **named | {"detector": ["malcom", code]}, alone=1)
     upload(tab, f"ood,{code}\n0,1\n0,3\n1,2\n1,4\n")
     assert table(tab, "board")[f"{code} (yours)"][0] == "75.0"

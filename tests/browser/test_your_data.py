@@ -137,7 +137,7 @@ def upload_and_check(tab, home):
 
 def verdict(tab, picture):
     """The card's text, with its score and p-value."""
-    tab.go("Collection")
+    tab.go_to_new_pictures()
     with tab.rerun():
         tab.page.locator("input[type=file]").set_input_files(picture)
     return tab.page.locator(".st-key-card").inner_text()
@@ -211,7 +211,7 @@ def test_a_fit_outlives_a_closed_tab_and_its_pair_a_killed_server(start_server, 
     (tmp_path / "tmp").mkdir()
 
     with start_server(env=env) as server:
-        tab = new_tab(server).open("collection")
+        tab = new_tab(server).open("collection", view="new")
         page = tab.page
         tab.choose("Model and data", "Typed late")
         assert verdict(tab, picture) == before
@@ -274,7 +274,7 @@ def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_m
         assert "layer2.0.conv1" in next(server.log.parent.glob("data/pairs/*/pair.toml")).read_text()
 
         (mine / "digits").rename(mine / "away")
-        tab.go("Collection")
+        tab.visit("collection", pair=tab.params["pair"], view="new")
         expect(page.get_by_role("alert")).to_contain_text(f"{mine / 'digits'} is missing")
         with tab.rerun():
             page.locator("input[type=file]").set_input_files(next((mine / "pictures").glob("=*")))

@@ -16,7 +16,7 @@ from malcom.pairs.roles import UnclearRoles
 from malcom.support.errors import MalcomError
 from malcom_dashboard.dropped_images import Drop
 from malcom_dashboard.fitted_files import passes_to_fit
-from malcom_dashboard.pages.collection.compute import examples, unreadable_files, verdict_frame
+from malcom_dashboard.pages.collection.new.compute import Judge, examples, unreadable_files, verdict_frame
 from malcom_dashboard.pages.your_data.compute import drafts
 from malcom_dashboard.pages.your_data.compute.answers import (
     PRESETS,
@@ -266,9 +266,9 @@ def test_a_drop_scores_as_score_files_does(answers, home):
     pair = check(answers).pair
     paths = [*sorted((home / "pictures").iterdir()), home / "held.zip"]
     drop = Drop(uploaded(*paths), limit=63)
-    scored = drop.score(pair, "key")
+    scored = drop.score(pair.tables.extractor(), "key")
     ours, theirs = (
-        verdict_frame(pair, "malcom", 0.05, {drop: scored}),
+        verdict_frame(Judge.of_pair(pair, "malcom", 0.05), {drop: scored}),
         pair.detector("malcom").score_files(paths),
     )
     for column in theirs.columns.drop("path"):

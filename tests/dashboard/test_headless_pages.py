@@ -74,7 +74,7 @@ def test_no_page_shows_a_confidence_or_a_class_that_does_not_exist(pair, page, p
 
 
 def test_a_dropped_picture_gets_a_verdict(pair):
-    app = visit("collection", {})
+    app = visit("collection", {"view": "new"})
     next(button for button in app.button if button.label == "Try some examples").click().run()
     text = text_of(app)
     assert "verdict-card" in text and "% sure" not in text

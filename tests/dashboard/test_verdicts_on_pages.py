@@ -20,7 +20,7 @@ from malcom.pairs.in_memory import pair_from_memory
 from malcom.support.errors import MalcomWarning
 from malcom_dashboard import look, registry, server, ui, visitor
 from malcom_dashboard.dropped_images import Drop
-from malcom_dashboard.pages.collection.compute import examples
+from malcom_dashboard.pages.collection.new.compute import examples
 from malcom_dashboard.pages.learn.compute import Course
 from malcom_dashboard.pages.learn.lessons import LESSONS
 from malcom_dashboard.shared import heat
@@ -29,13 +29,13 @@ from tests.dashboard.exported import unpacked
 
 CLASSES = ["nematode", "tench", "abacus"]
 IMAGE = {"set": "test", "image": "1"}
-WHY = {"view": "why"}
+WHY, NEW = {"view": "why"}, {"view": "new"}
 PAGES = [
     ("inspect", {"menu": "detectors"}),
     ("inspect", IMAGE | WHY | {"menu": "image"}),
     ("inspect", IMAGE | WHY | {"detector": "baseline"}),
     ("inspect", {"view": "what-if"}),
-    ("collection", {}),
+    ("collection", NEW),
     ("debug", {"view": "classes"}),
     *(("compare", {"view": view}) for view in ("threshold", "mistakes", "disagreements")),
     *(("learn", {"lesson": lesson}) for lesson in ("chain", "confidence", "mahalanobis", "roc", "fusion")),
@@ -105,7 +105,7 @@ def downloads(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "params"), [("inspect", IMAGE), ("collection", {})], ids=str)
+@pytest.mark.parametrize(("page", "params"), [("inspect", IMAGE), ("collection", NEW)], ids=str)
 def test_every_page_leads_with_the_pairs_default_detector(pairs, page, params):
     pair = pairs["sound"]
     html = " ".join(each.proto.body for each in visit(pair, page, params).get("html"))
@@ -115,7 +115,7 @@ def test_every_page_leads_with_the_pairs_default_detector(pairs, page, params):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("page", "view"), [("inspect", "chain"), ("compare", "threshold"), ("collection", "")]
+    ("page", "view"), [("inspect", "chain"), ("compare", "threshold"), ("collection", "new")]
 )
 def test_a_page_gives_the_rates_interval_and_names_a_scorer_that_is_missing(pairs, page, view):
     pair = pairs["sound"]
@@ -201,7 +201,7 @@ def test_compare_opens_with_the_default_detector_and_claims_no_more_than_holds(p
 @pytest.mark.parametrize("kind", ["sound", "no threshold"])
 def test_the_csv_of_a_collection_reads_back_by_its_headings(pairs, kind, downloads):
     pair = pairs[kind]
-    visit(pair, "collection", {"rate": "0.2"})
+    visit(pair, "collection", NEW | {"rate": "0.2"})
     rows = list(csv.DictReader(io.StringIO(downloads[".csv"]())))
     assert len(rows) == 6
     for row in rows:

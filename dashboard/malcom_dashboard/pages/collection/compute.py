@@ -1,109 +1,226 @@
-"""Verdicts on a visitor's pictures, and example pictures to try."""
+"""The images on the map with what is known of each, and the words for what was found."""
 
-import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from malcom.analysis.heat_maps import as_whole
-from malcom.data.masks import MaskError
-from malcom.data.preprocessing import Preprocessing
-from malcom.data.uploads import safe_name
-from malcom.detectors.verdicts import COLUMNS
-from malcom.pairs import Pair, judging
-from malcom.support.text import csv_text
-from malcom_dashboard import words
+from malcom.collection.collection import Collection
+from malcom.data.sets import ImageSet, JoinedSet
+from malcom.detectors.calibrated import fit_scorer
+from malcom.pairs import IN_DISTRIBUTION, Pair, fitting, judging
+from malcom.support.errors import MalcomError
+from malcom.support.memo import Memo, memoized
+from malcom.support.progress import Progress
+from malcom.table import FeatureTable, draw_order, join_tables
+from malcom_dashboard import pixels, words
 from malcom_dashboard.dropped_images import Drop, Scored
-from malcom_dashboard.pixels import as_bytes
 
-EXAMPLES_OF_A_KIND = 3
-MAX_EXAMPLE_SIDE = 2048
+Rows = Sequence[int] | np.ndarray
+
+FINDINGS = {"odd": "Odd", "copy": "Near copies", "blurry": "Blurry", "mislabelled": "Suspect label"}
+YOURS = "Your pictures"
+EMBEDDING, TNCD = "embedding", "tncd"
+THUMBNAIL_SIDE = 128
+KEPT_GRIDS = 48
+FOLDS = 5
 
 
-def verdict_frame(
-    pair: Pair, detector: str, rate: float | None, scored: Mapping[Drop, Scored]
-) -> pd.DataFrame:
-    """Return a row for each readable picture, under its id, with the columns of `malcom score` and more.
+@dataclass(frozen=True)
+class NewImages:
+    """Images that a detector judges: a visitor's, or those of an OOD set."""
 
-    Without a false-alarm `rate`, "p_value" is NaN and nothing is flagged.
+    title: str
+    images: ImageSet
+    table: FeatureTable
+    origins: Sequence[tuple[Drop, int]] = ()
+    """For each of a visitor's `images`, its drop and its index there."""
+
+    @classmethod
+    def of_drops(cls, scored: Mapping[Drop, Scored]) -> "NewImages":
+        """Join a visitor's `scored` pictures, oldest first, so that a further drop moves none."""
+        origins: list[tuple[Drop, int]] = []
+        tables = []
+        for drop in (drops := list(scored)[::-1]):
+            table = scored[drop].table
+            tables += [replace(table, indices=table.indices + len(origins))] * bool(len(table))
+            origins += [(drop, index) for index in range(len(drop.images))]
+        images = JoinedSet([drop.images for drop in drops], YOURS)
+        return cls(YOURS, images, join_tables(tables) if tables else table, origins)
+
+
+class Shown:
+    """The rows of a `collection`, and after them those of any `new` images that it lacks.
+
+    Attributes:
+        frame: `name`, `set`, `path`, `label` and `ood`, by row. Uploaded and generated images have no path.
+        new_rows: the row of each image in the table of `new`.
     """
-    calibrated = judging.calibrated(pair, detector)
 
-    def rows(drop: Drop, each: Scored) -> pd.DataFrame:
-        table, indices = each.table, each.table.indices.tolist()
-        columns: dict[str, object] = {"path": list(map(drop.images.name, indices))}
-        columns["prediction"] = _class_names(pair, table.predictions)
-        if rate:
-            columns |= calibrated.at_rate(rate).judge(table)
-        else:
-            columns |= {"score": calibrated.score(table), "p_value": np.nan, "ood": False}
-        columns |= {"fitted_on": calibrated.was_fitted_on(table), "thumbnail": each.thumbnails}
-        return pd.DataFrame(columns, index=list(map(drop.id, indices)))
+    def __init__(self, collection: Collection, new: NewImages | None = None) -> None:
+        self.collection, self.new, self.frame = collection, new, _named(collection)
+        self.new_rows = np.zeros(0, np.int64)
+        if new and not new.origins and new.title in self.frame["set"].array:
+            self.new_rows = collection.rows_of(new.images)[new.table.indices]
+        elif new:
+            names = [new.images.name(index) for index in range(len(new.images))]
+            paths = [drop.paths[index] for drop, index in new.origins] or ""
+            added = pd.DataFrame({"name": names, "set": new.title, "path": paths, "label": "", "ood": True})
+            self.frame = pd.concat([self.frame, added], ignore_index=True)
+            self.new_rows = len(collection) + new.table.indices
 
-    frames = [rows(drop, each) for drop, each in scored.items() if len(each.table)]
-    return pd.concat(frames) if frames else pd.DataFrame(columns=COLUMNS)
+    @property
+    def added(self) -> FeatureTable | None:
+        """The table of the rows after the collection's, with those rows as its `indices`."""
+        if self.new is None or len(self.frame) == len(self.collection):
+            return None
+        return replace(self.new.table, indices=self.new_rows)
+
+    @property
+    def ids(self) -> list[str]:
+        """What names each row in `changed_verdicts`: its path, or a dropped picture's id."""
+        dropped = [drop.id(index) for drop, index in self.new.origins] if self.new else []
+        return [*self.collection.frame["path"], *dropped]
+
+    def origin(self, row: int) -> tuple[Drop, int] | None:
+        """Return the drop that the image at `row` came in, and its index there; None if it is a pair's."""
+        is_dropped = self.new and self.new.origins and row >= len(self.collection)
+        return self.new.origins[row - len(self.collection)] if self.new and is_dropped else None
+
+    def pixels(self, rows: Rows) -> np.ndarray:
+        """Return (n, H, W, C): the readable images at `rows`, as the network sees them."""
+        collection, places = self.collection, np.asarray(rows, np.int64) - len(self.collection)
+        if self.new is None or (is_own := places < 0).all():
+            return collection.pixels(rows)
+        found = self.new.images.read(places[~is_own], collection.preprocessing).pixels
+        both = np.zeros((len(places), *found.shape[1:]), np.float32)
+        both[~is_own] = found
+        if is_own.any():
+            both[is_own] = collection.pixels(places[is_own] + len(collection))
+        return both
+
+    def thumbnails(self, rows: Rows) -> np.ndarray:
+        """Return `pixels(rows)`, small. The last ones are kept, since most clicks leave a grid as it is."""
+
+        def read() -> np.ndarray:
+            return pixels.as_bytes(pixels.shrink(self.pixels(rows), THUMBNAIL_SIDE))
+
+        if max(rows, default=0) >= len(self.collection):
+            return read()
+        return self.collection.memo.get("thumbnails", lambda: Memo(KEPT_GRIDS)).get(tuple(rows), read)
 
 
-def _class_names(pair: Pair, predictions: np.ndarray) -> list[str]:
-    is_shown = judging.predictions_matter(pair)
-    return words.class_names(pair.classes, predictions) if is_shown else [""] * len(predictions)
+@memoized
+def _named(collection: Collection) -> pd.DataFrame:
+    names = [images.name(index) for images in collection.sets.values() for index in range(len(images))]
+    return collection.frame.assign(name=names, set=collection.frame["set"].astype(str))
 
 
-def unreadable_files(scored: Mapping[Drop, Scored]) -> list[tuple[str, str]]:
-    """Return the name of each file that has no verdict, with the reason."""
-    return [(drop.images.name(at), why) for drop, each in scored.items() for at, why in each.left_out.items()]
+def mixed(rows: np.ndarray) -> np.ndarray:
+    """Return `rows` in a fixed random order, so that a grid's first page shows all their classes."""
+    return rows[draw_order(len(rows), 0)]
 
 
-def drift(pair: Pair, detector: str, rate: float, frame: pd.DataFrame) -> str:
-    """Say whether the pictures of a `verdict_frame` differ as a whole from the held-out normal images."""
-    scores, flags, classes, fitted = (frame[name] for name in ("score", "ood", "prediction", "fitted_on"))
-    calibrated = judging.calibrated(pair, detector).at_rate(rate)
-    return str(calibrated.drift(scores, flags, classes, fitted, partial(_class_names, pair)))
+def size_in_words(collection: Collection) -> str:
+    """For example "1,200 images in 5 classes, and 300 in 1 OOD set"."""
+    ood, classes = collection.frame["set"][collection.frame["ood"]], len(collection.classes)
+    text = words.count(len(collection) - len(ood), "image") + f" in {classes:,} classes" * (classes > 1)
+    return text + f", and {len(ood):,} in {words.count(ood.nunique(), 'OOD set')}" * bool(len(ood))
 
 
-def verdicts_csv(frame: pd.DataFrame, unreadable: list[tuple[str, str]]) -> str:
-    """Return the rows of `malcom score --csv`, then a row with an error for each `unreadable` file."""
-    rows = [
-        (*row, *(("", "") if np.isnan(p) else (p, str(ood).lower())), "")
-        for *row, p, ood in frame[COLUMNS].itertuples(index=False)
+def findings_in_words(found: pd.DataFrame) -> str:
+    """For example "Found: 3 odd images and 1 suspect label."."""
+    counts = found["kind"].value_counts()
+    nouns = {"odd": "odd image", "copy": "group", "blurry": "blurry image", "mislabelled": "suspect label"}
+    parts = [
+        words.count(counts[kind], noun) + " of near copies" * (kind == "copy")
+        for kind, noun in nouns.items()
+        if kind in counts
     ]
-    return csv_text([*COLUMNS, "error"], rows + [(path, "", "", "", "", why) for path, why in unreadable])
+    if not parts:
+        return "Nothing wrong was found."
+    return f"Found: {' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))}."
 
 
-def examples(pair: Pair, ood: str, seed: int) -> tuple[list[tuple[str, bytes]], dict[str, np.ndarray]]:
-    """Return (name, PNG bytes) for a few images of `ood` and of the test set, and any masks by name.
+def at_fault(report: pd.DataFrame, kind: str, row: int | None = None) -> np.ndarray:
+    """Return the rows of the audit's `report` with a finding of `kind`, or only those of the one at `row`.
 
-    They are drawn from `seed`, and not chosen for their verdicts.
+    Of near copies, the one to keep is left out.
     """
-    files, masks = [], {}
-    for name in (ood, "test"):
-        images = pair.images(name)
-        for index in np.random.default_rng(seed).permutation(len(images))[:EXAMPLES_OF_A_KIND].tolist():
-            title = f"{'Normal image' if name == 'test' else safe_name(name).name} {index}.png"
-            whole, margins = _uncropping(pair, name, index)
-            for pixels in images.read([index], whole).pixels:
-                padded = as_bytes(np.pad(pixels, [*margins, (0, 0)], "edge"))
-                picture = Image.fromarray(padded[..., 0] if padded.shape[-1] == 1 else padded)
-                picture.save(content := io.BytesIO(), "PNG")
-                files.append((title, content.getvalue()))
-            with suppress(MaskError):  # the pair's notes name the mask
-                if name == ood and (mask := images.mask(index, whole)) is not None:
-                    masks[title] = np.pad(mask, margins)
-    return files, masks
+    if row is not None and kind != "copy":
+        return np.array([row])
+    if row is not None:
+        return report.index[report["copy_group"].isin([report["copy_group"][row]])].drop([row]).to_numpy()
+    return report.index[report["findings"].str.contains(kind) & ~report["keep"]].to_numpy()
 
 
-def _uncropping(pair: Pair, name: str, index: int) -> tuple[Preprocessing, list[tuple[int, int]]]:
-    """How to read an image, and what margins to add, so that its file gives the network the same pixels."""
-    owner, own_index = pair.images(name).owner(index)
-    usual = pair.preprocessing
-    if size := owner.size_of(own_index):
-        return as_whole(usual, size, MAX_EXAMPLE_SIDE), [(0, 0), (0, 0)]
-    # A generated image is made at the network's size, so it needs margins for the crop to remove.
-    top, left, bottom, right = usual.frame(*usual.size)
-    spans = zip(usual.size, (top, left), (bottom, right), strict=True)
-    margins = [(side * start / (end - start), side * (1 - end) / (end - start)) for side, start, end in spans]
-    return usual, [(round(before), round(after)) for before, after in margins]
+def kind_names(kinds: list[np.ndarray], rows: pd.Index, others: str = "") -> pd.Series:
+    """Return "Kind 1" and so on for those of `rows` that are in one of `kinds`, and `others` for the rest."""
+    names = pd.Series(others, rows)
+    for number, kind in enumerate(kinds, 1):
+        names[kind] = f"Kind {number}"
+    return names.astype(pd.CategoricalDtype([*(f"Kind {at + 1}" for at in range(len(kinds))), others]))
+
+
+def features(table: FeatureTable, source: str) -> np.ndarray:
+    """Return the columns of `table` that a map is drawn from: `EMBEDDING`, `TNCD` or a layer's means."""
+    if source == TNCD:
+        return np.concatenate([chunk.tncd.astype(np.float32) for chunk in table.chunks()])
+    return table.embedding if source == EMBEDDING else table.gap[:, table.columns(source)]
+
+
+def lasso_text(source: str, outline: np.ndarray) -> str | None:
+    """Return the URL's `lasso` for an `outline` (k, 2) on the map of `source`; None for an empty one."""
+    return f"{source}_" + "*".join(f"{value:g}" for value in outline.ravel()) if len(outline) else None
+
+
+def read_lasso(text: str) -> tuple[str, np.ndarray]:
+    """Return the source and the outline in a `lasso_text`; "" and an empty one for any other text."""
+    source, _, corners = text.rpartition("_")
+    with suppress(ValueError):
+        return source, np.asarray_chkfinite(corners.split("*"), float).reshape(-1, 2)
+    return "", np.zeros((0, 2))
+
+
+def sets_in(collection: Collection, pair: Pair) -> list[str]:
+    """Return the names of those sets of `pair` whose images `collection` has."""
+    return [*IN_DISTRIBUTION, *(name for name in pair.ood_sets if name in collection.frame["set"].array)]
+
+
+def by_row(
+    collection: Collection, pair: Pair, values: dict[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return sorted rows of `collection` and their `values`, which are given for tables of `pair`, by set."""
+    rows = np.concatenate(
+        [collection.rows_of(pair.images(name))[pair.features(name).indices] for name in values]
+    )
+    rows, first = np.unique(rows, return_index=True)
+    return rows[rows >= 0], np.concatenate(list(values.values()))[first[rows >= 0]]
+
+
+def scores(collection: Collection, pair: Pair, detector: str, progress: Progress) -> pd.Series:
+    """Return the scores that `detector` gives the rows of `collection`, from fits that never saw them."""
+    _, *others = sets_in(collection, pair)
+    values = {name: pair.scores(detector, name) for name in others}
+    scorer = fitting.scorer_for(pair.tables, detector)
+    if not (pair.roles.network_saw_train or "patches" in scorer.needs):
+        train = replace(pair.features("train"), groups=(groups := fitting.fitting_groups(pair.tables)))
+        held_out, folds = fitting.held_out(pair.tables), np.unique(groups, return_inverse=True)[1] % FOLDS
+        values["train"] = np.full(len(train), np.nan)
+        for fold in np.unique(folds).tolist():
+            progress("Fits that each leave out some fitting images", fold, FOLDS)
+            with suppress(MalcomError):  # too few images are left, and these get no score
+                fitted = fit_scorer(scorer, train.take(folds != fold), held_out, judging.usual_rate(pair))
+                values["train"][folds == fold] = fitted.score(train.take(folds == fold))
+    rows, found = by_row(collection, pair, values)
+    return pd.Series(found, rows)
+
+
+def predictions(collection: Collection, pair: Pair) -> pd.Series:
+    """Return the class that `pair` gives each row of `collection`; none if its classes say nothing."""
+    if not judging.predictions_matter(pair):
+        return pd.Series([], dtype=str)
+    table = replace(collection.table(), class_means=pair.tables.class_means())
+    return pd.Series(words.class_names(pair.classes, table.predictions), table.indices)

@@ -1,49 +1,61 @@
-"""Collection's list of pictures, and the card with one picture's verdict."""
+"""Collection's sentence, its first thumbnails, and the cards of one image and of one finding."""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from malcom_dashboard import look, pixels, ui, words
-from malcom_dashboard.components import cells
-from malcom_dashboard.components.cells import Column, Row, Table
-from malcom_dashboard.markup import Html, tag
-from malcom_dashboard.shared.verdicts import Verdict
+from malcom_dashboard import look, pixels
+from malcom_dashboard.markup import Content, Html, tag
+from malcom_dashboard.pages.collection.compute import FINDINGS
 
-SEEN_SIDE = 160
-HEADINGS = {"ood": "Out of distribution", "normal": "Looks normal", "scored": "No verdict"}
+NORMAL_SHADES = (look.IN_COLOUR, "#7CCBD6", "#14606E")
+OOD_COLOURS = (look.OOD_COLOUR, "#7B4FD0", "#E6B400", "#C2185B", "#6B9E1F", "#8C6D31")
 
 
-def pictures_table(frame: pd.DataFrame, has_verdicts: bool, has_classes: bool, order: str) -> Table:
-    """Return the rows of a `verdict_frame`. `order` is the column that sorts them, after "-" if downwards."""
-
-    def column(title: str, width: str | None, name: str, right: bool = False) -> Column:
-        return Column(title, width, name, {name: "ascending", f"-{name}": "descending"}.get(order), right)
-
-    columns = [column("Picture", None, "path"), column("Score", "5.5rem", "score", right=True)]
-    if has_verdicts:
-        columns += [Column("Verdict", "5rem"), Column("More unusual than", "6.5rem", right=True)]
-    if has_classes:
-        columns.append(column("Taken for", "22%", "prediction"))
-    rows = []
-    for id_, each in frame.iterrows():
-        row = [cells.text(each.path, picture=each.thumbnail), cells.text(cells.number(each.score))]
-        if has_verdicts:
-            verdict = ("OOD", look.OOD_COLOUR) if each.ood else ("normal", look.IN_COLOUR)
-            row += [cells.badge(*verdict), cells.text(words.percent(1 - each.p_value))]
-        rows.append(Row(row + [cells.text(each.prediction)] * has_classes, str(id_)))
-    return Table("Your pictures", columns, rows)
+def headline(name: str, size: str, rest: str) -> Html:
+    """Return the sentence on the `size` of the collection `name`, and the `rest`."""
+    return tag("p.headline", tag("b", f"{name}: {size}."), " ", rest, role="status")
 
 
-def verdict_card(name: str, verdict: Verdict, remarks: list[Html], seen: np.ndarray | None) -> Html:
-    """Return the `verdict` on the picture `name`, with `remarks` and the network's input `seen`."""
-    figure = ""
-    if seen is not None:
-        title, small = "As the network sees it", pixels.shrink(seen[None], SEEN_SIDE)[0]
-        figure = ui.captioned(small, title, alt=title, crisp=not pixels.is_photograph(seen))
+def set_colours(frame: pd.DataFrame) -> dict[str, str]:
+    """Return a colour for each set in a `Shown.frame`: shades of the normal colour, and others for OOD."""
+    normal, ood = (frame["set"][frame["ood"] == is_ood].unique() for is_ood in (False, True))
+    return dict(zip(normal, NORMAL_SHADES, strict=False)) | dict(zip(ood, OOD_COLOURS, strict=False))
+
+
+def picture(image: np.ndarray, name: str) -> Html:
+    """Return an `image` (H, W, C) that fills the width it is given."""
+    return tag("img.crisp", alt=name, title=name, src=pixels.picture_url(image))
+
+
+def tiles(images: Iterable[np.ndarray], names: Iterable[str]) -> Html:
+    """Return a grid of `images`."""
+    return tag("div.tiles", map(picture, images, names))
+
+
+def image_card(image: np.ndarray, about: pd.Series, mark: str, remarks: Sequence[Content]) -> Html:
+    """Return an `image` beside its row `about` of `Shown.frame`, its `mark` and some `remarks`."""
+    facts = [f"Class: {about['label']}" * bool(about["label"]), f"Set: {about['set']}" * bool(about["ood"])]
     lines = [
-        tag("p.name", name),
-        tag(f"h2.{verdict.kind}", HEADINGS[verdict.kind]),
-        tag("p", tag("b", verdict.claim), verdict.reason),
-        (tag("p", remark) for remark in remarks),
+        tag("p.name", about["name"]),
+        (tag("p", each) for each in [*facts, *remarks] if each),
+        _mark(mark),
     ]
-    return tag("div.verdict-card", figure, lines, role="status")
+    return tag("div.image-card", picture(image, about["name"]), tag("div", lines))
+
+
+def finding(kind: str, text: str, mark: str, caption: str, images: np.ndarray, about: pd.DataFrame) -> Html:
+    """Return a finding on the first of `images`. The others are its evidence, under `caption`."""
+    first, *others = map(picture, images, about["name"])
+    labelled = [
+        tag("figure", each, tag("figcaption", label))
+        for each, label in zip(others, about["label"][1:], strict=True)
+    ]
+    said = [tag("h3", FINDINGS[kind]), tag("p.name", about["name"].iloc[0]), tag("p", text), _mark(mark)]
+    evidence = tag("div.evidence", tag("p", caption), tag("div", labelled))
+    return tag("article.finding", first, tag("div", said), evidence)
+
+
+def _mark(mark: str) -> Content:
+    return tag("p.mark", f"Marked as {mark}") if mark else ""

@@ -178,7 +178,7 @@ def bring_picture(picked: Selection, _: Shown) -> None:
     if tray.drops:
         newest = picked.scored_uploads()[tray.drops[0]]
         problems += [*newest.warnings, *(f"Left out: {why}" for why in newest.left_out.values())]
-        params: dict[str, object] = {"detector": url.get("detector") or None}
+        params: dict[str, object] = {"view": "new", "detector": url.get("detector") or None}
         navigation.link("collection", "All your pictures in one table", params, icon=":material/table_rows:")
     for problem in problems[:MAX_PROBLEMS]:
         st.warning(words.markdown(problem), icon=":material/warning:")

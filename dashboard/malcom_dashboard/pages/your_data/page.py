@@ -74,7 +74,8 @@ def render() -> None:
     if server.settings.read_only:
         advice = "To fit a detector on your images, run `malcom` on your own machine."
         st.info(f"This dashboard is read-only, so it fits no new models. {advice}", icon=":material/lock:")
-        navigation.link("collection", "Try your pictures on the models here", icon=":material/photo_library:")
+        label = "Try your pictures on the models here"
+        navigation.link("collection", label, {"view": "new"}, icon=":material/photo_library:")
         return
     work: Work = visitor.current().state.setdefault("own-work", Work())
     picked = selection.picked_entry()

@@ -64,7 +64,7 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
         if not pair.has_threshold:
             offer_test_images()
         if st.button("Judge new pictures", type="primary" if pair.has_threshold else "secondary"):
-            navigation.go("collection")
+            navigation.go("collection", view="new")
         navigation.link("inspect", "Inspect", icon=":material/frame_inspect:")
         st.caption(f"It is picked in the sidebar. {_lifetime(entry)}", width="stretch")
 
