@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def open_collection(images: Images, network: str | None = None, **options: Any) 
     else:
         # Opened here, and not by the pair, so that the paths stay as they were given.
         parts = [open_images(path if demanded_split(str(path))[1] else f"{path}{WHOLE}") for path in given]
-        file = bare_pair_file(given[0], network)
+        file = replace(bare_pair_file(given[0], network), folder=Path.cwd())  # where `network` may lie
         if notice := fetch_notice(file.architecture):
             print_note(notice)
         pair = open_pair(file, **options)

@@ -36,8 +36,9 @@ def copy_groups(points: np.ndarray, spectrum: np.ndarray, labels: np.ndarray) ->
     is_copy = distances[first, rank] <= np.maximum(CLEAR_COPY * usual[first, rank], SAME_POINT)
     unsure = ~is_copy
     is_copy[unsure] = np.square(spectrum[first[unsure]] - spectrum[second[unsure]]).sum(axis=1) < LIKE_SPECTRA
-    links = scipy.sparse.coo_array((is_copy[is_copy], (first[is_copy], second[is_copy])), (len(points),) * 2)
-    return scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    links = np.stack([first, second])[:, is_copy].astype(np.int32)  # SciPy 1.11's graphs take no others
+    graph = scipy.sparse.coo_array((np.ones(links.shape[1], bool), tuple(links)), (len(points),) * 2)
+    return scipy.sparse.csgraph.connected_components(graph.tocsr(), directed=False)[1]
 
 
 def oddness(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ import malcom
 from malcom.cli import main
 from malcom.support import paths
 from malcom.video import demo
+from tests.collection.backbone import use_small_backbone
 from tests.docs.pages import ROOT
 
 ASSETS = ROOT / "assets"
@@ -63,6 +64,7 @@ def home(tmp_path_factory):
         patch.setattr(paths, "bundle_root", lambda: home)
         patch.setattr(demo, "SCENES", {name: demo.SCENES[name] for name in ("east-hall", "west-hall")})
         patch.setattr(demo, "VIDEOS", 4)
+        use_small_backbone(patch)
         patch.setattr(socket.socket, "connect", lambda _, address: pytest.fail(f"Connected to {address}."))
         patch.setenv("MALCOM_CACHE", str(home / "cache"))
         patch.setenv("MALCOM_DATA", str(home / "data"))

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.Malco
 NOT_CODE = {"text", "csv"}
 OTHER_PROGRAMS = {"make", "pip", "dask", "openssl", "ssh-keygen"}
 ONLY_PARSED = {
-    r"malcom( dashboard .*| [\w-]+\.toml| fashion mnist --host .*)?": "serves until Ctrl+C",
+    r"malcom( dashboard .*| [\w-]+\.toml| photos/| fashion mnist --host .*)?": "serves until Ctrl+C",
     r"malcom .* --cluster .*": "needs Dask's workers",
     r"malcom video (server|site) .*": "waits for other machines",
 }

@@ -16,7 +16,7 @@ OTHER_PAGES = [ROOT / "CHANGELOG.md", ROOT / "assets/README.md", ROOT / "example
 TEXT = "\n".join(page.read_text(encoding="utf-8") for page in MANUAL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 COMMANDS = [
-    *("dashboard", "evaluate", "fit", "score", "diff", "export", "detectors", "federate evaluate"),
+    *("dashboard", "audit", "evaluate", "fit", "score", "diff", "export", "detectors", "federate evaluate"),
     *(f"video {each}" for each in ("evaluate", "train", "score", "demo", "server", "site")),
 ]
 OTHER_PROGRAMS_FLAGS = {"--index-url", "--nworkers", "--nthreads"}
