@@ -1,6 +1,7 @@
 """The pairs on offer, and the few of them that are open."""
 
 import gc
+import os
 import re
 import secrets
 import sys
@@ -17,6 +18,7 @@ from malcom.collection.marks import changed_verdicts
 from malcom.data import downloads
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_images
+from malcom.data.splits import WHOLE
 from malcom.data.uploads import UploadFolder, safe_name
 from malcom.pairs import IN_DISTRIBUTION, Pair, builtin_pairs, debugging, judging, kept, open_pair, saved
 from malcom.pairs.bare import DEFAULT_BACKBONE, bare_pair_file, fetch_notice, holds_images
@@ -27,7 +29,7 @@ from malcom.pairs.pair_file import PairFile
 from malcom.scorers.registry import Choice, registered
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
-from malcom.support.paths import data_folder
+from malcom.support.paths import data_folder, user_path
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import atomic_write, digest
 from malcom_dashboard import attempts, fitted_files, jobs, server, visitor
@@ -47,6 +49,7 @@ class OfferedPair:
     source: str | PairFile | Pair
     """What `open_pair` takes, or a pair that exists only in memory."""
     marks: Marks
+    """They apply when the pair opens, and on `apply_marks`."""
     file: PairFile | None = None
     saved: bool = False
     """Whether it was made in the dashboard and lies in the user's data folder."""
@@ -82,7 +85,10 @@ def entry_for(source: str | Path | Pair) -> OfferedPair:
         file = bare_pair_file(source)
         marks = Marks(_marks_path(file.name, file.train))
         return OfferedPair(_slug(file.name), file.name, file, marks, file, images=open_images(file.train))
-    file, path = find_pair_file(source), Path(source).expanduser()
+    if not os.path.lexists(path := user_path(source)):
+        names = ", ".join(builtin_pairs())
+        raise MalcomError(f"{source} is neither a folder, a file nor a built-in pair ({names}).")
+    file = find_pair_file(source)
     marks = named_marks(file) or Marks(_marks_path(path.stem, str(path.resolve())))
     return OfferedPair(_slug(path.stem), file.name, str(path.resolve()), marks, file)
 
@@ -102,7 +108,7 @@ def _marks_in_memory(pair: Pair) -> Marks:
     arrays = [images.fingerprint() for images in definition.in_memory.values()]
     path = _marks_path(pair.name, [str(file.folder), file.train, arrays])
     if definition.confine:  # A remote visitor's marks go with the uploads.
-        path = definition.confine / ".marks.csv"
+        path = definition.confine / saved.MARKS
     return named_marks(file) or Marks(path, file.folder)
 
 
@@ -209,12 +215,12 @@ def add_images(files: Iterable[tuple[str, bytes]]) -> str:
         raise MalcomError(f"You have {MAX_OWN} pairs on this server. Remove one under Your data first.")
     contents = sorted((folder.add(name, content), digest(content)) for name, content in files)
     tops = list(folder.path.iterdir())
-    file = replace(bare_pair_file(tops[0] if len(tops) == 1 else folder.path), folder=folder.path)
-    file = file if len(tops) == 1 else replace(file, name="Dropped images")
+    name, source = (tops[0].name, f"./{tops[0].name}") if len(tops) == 1 else ("Dropped images", ".")
+    file = replace(bare_pair_file(folder.path), name=name, folder=folder.path, train=source + WHOLE)
     id_, confine = f"own-{secrets.token_hex(12)}", folder.path if who.remote else None
     with folder.unnamed_in_errors():
-        images = open_images(file.train, confine=confine)
-    marks = Marks(confine / ".marks.csv" if confine else _marks_path(file.name, contents), folder.path)
+        images = open_images(file.train, folder.path, confine=confine)
+    marks = Marks(confine / saved.MARKS if confine else _marks_path(file.name, contents), folder.path)
     _held_by(who)[id_] = OfferedPair(id_, file.name, file, marks, file, False, images, folder, confine)
     return id_
 
@@ -232,11 +238,6 @@ def keep_pictures(files: Iterable[tuple[str, bytes]]) -> list[str]:
     return paths
 
 
-def marks_of(entry: OfferedPair) -> Marks:
-    """Return the marks of the pair of `entry`. They apply when it opens, and on `apply_marks`."""
-    return entry.marks
-
-
 def apply_marks(
     entry: OfferedPair, progress: Progress = silent, detector: Choice | None = None, rate: float | None = None
 ) -> pd.DataFrame:
@@ -252,6 +253,8 @@ def apply_marks(
         if before.has_threshold
         else pd.DataFrame(columns=["path", "before", "after"])
     )
+    if entry.saved:
+        keep_fit(entry, after, progress)
     with _lock:
         _open.forget(lambda key: key[0] is entry)
         _open.get((entry, None), lambda: after)
@@ -270,7 +273,7 @@ def _saved_entries() -> tuple[dict[str, OfferedPair], dict[str, str]]:
             try:
                 if id_ not in _saved:
                     file = saved.read(path := saved.pair_path(id_))
-                    marks = named_marks(file) or Marks(path.with_name(".marks.csv"))
+                    marks = named_marks(file) or Marks(path.with_name(saved.MARKS))
                     _saved[id_] = OfferedPair(id_, file.name, str(path), marks, file, saved=True)
                 entries[id_] = _saved[id_]
             except MalcomError as error:

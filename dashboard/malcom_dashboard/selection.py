@@ -64,7 +64,7 @@ class Selection:
     @property
     def key(self) -> tuple[str, int | None, bool, str]:
         """Names this pair, its reference, its tables' columns and its marks, as part of a job's key."""
-        marks = self.remember("marks", lambda: digest(self.pair.sets.marks))
+        marks = self.remember("digest of the marks", lambda: digest(self.pair.sets.marks))
         return (self.id, self.reference, self.pair.tables.has_patches, marks)
 
     @property

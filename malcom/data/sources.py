@@ -83,7 +83,8 @@ def _open_path(path: Path, folder: Path, confine: Path | None, split: str | None
 def _open_whole(open_split: Callable[[str], ImageSet]) -> ImageSet:
     """Every image of a source, with the label that it has in its own split."""
     images = open_split("all")
-    if images.labels is not None:
+    layout = getattr(images.owner(0)[0], "layout", None)
+    if images.labels is not None or (layout and not layout.has_splits):
         return images
     names = {}
     for split in ("train", "validation", "test", UNNAMED):

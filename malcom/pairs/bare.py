@@ -1,6 +1,7 @@
 """A bare folder, archive or list of images as a pair, on a pretrained backbone."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,22 +14,22 @@ from malcom.support.paths import user_path
 DEFAULT_BACKBONE = "timm:resnet18.a1_in1k"
 BACKBONE_SETTINGS: dict[str, Any] = {"size": 160, "framing": "stretch"}
 """The preprocessing in which the default backbone differs from its library's."""
-START_BYTES = 4096
+START_BYTES = 1 << 16
 
 
 def holds_images(path: str | Path) -> bool:
-    """Whether `path` exists, and is no pair file. Those have a `[model]` section, whatever their suffix."""
-    path = user_path(demanded_split(str(path))[0])
+    """Whether `path` exists, and is no pair file. Those name an architecture, whatever their suffix."""
+    path = _without_split(path)[0]
     if path.suffix.lower() != ".toml" and os.path.isfile(path):  # noqa: PTH113
         with suppress(OSError), path.open("rb") as file:
-            return b"[model]" not in file.read(START_BYTES).replace(b"\0", b"")  # as UTF-16 has
+            start = file.read(START_BYTES).replace(b"\0", b"")  # the zeros of UTF-16
+            return not re.search(rb"architecture\W?\s*=", start)
     return os.path.isdir(path)  # noqa: PTH112
 
 
 def bare_pair_file(path: str | Path, network: str | None = None) -> PairFile:
     """Return the pair in which all images of `path` are normal, on `network` or the default backbone."""
-    source, split = demanded_split(str(path))
-    whole = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 (it also folds ..)
+    whole, split = _without_split(path)
     return PairFile(
         name=whole.name or str(whole),
         folder=whole.parent,
@@ -38,6 +39,12 @@ def bare_pair_file(path: str | Path, network: str | None = None) -> PairFile:
         network_saw_train=False,
         normal=(EVERY_CLASS,),
     )
+
+
+def _without_split(path: str | Path) -> tuple[Path, str | None]:
+    """The absolute path, and any split that it demands, as `photos#test` does."""
+    source, split = (path, None) if os.path.lexists(user_path(path)) else demanded_split(str(path))
+    return Path(os.path.abspath(user_path(source))), split  # noqa: PTH100 (it also folds ..)
 
 
 def fetch_notice(architecture: str) -> str | None:

@@ -34,6 +34,7 @@ class Marks:
         self.path, self._folder = path, (folder or path.parent).absolute()
         self._shown_folder = printable(f"{self._folder}{os.sep}")
         self._real = cache(lambda name: Path(os.path.realpath(self._folder / name)).as_posix().rstrip("/"))
+        self._known_key = cache(self.key)  # A page asks for all its images at every click.
         self._lock = threading.Lock()
         self._earlier: list[dict[str, str]] = []
 
@@ -49,7 +50,7 @@ class Marks:
     def of(self, paths: Iterable[str]) -> list[str]:
         """Return the mark of each image in `paths`, or ""."""
         marks = self.read()
-        return [marks.get(self.key(path), "") if marks else "" for path in paths]
+        return [marks.get(self._known_key(path), "") if marks else "" for path in paths]
 
     def set(self, paths: Iterable[str], mark: str | None) -> None:
         """Give `mark` to the images in `paths`, other than generated ones. None removes their marks."""

@@ -30,7 +30,7 @@ from malcom.support.storage import atomic_write
 
 PAIR_FILE = "pair.toml"
 ID = re.compile(r"[a-z0-9-]+-[0-9a-f]{8}")
-RECORD, DETECTOR = ".fitted.json", ".detector.safetensors"
+RECORD, DETECTOR, MARKS = ".fitted.json", ".detector.safetensors", ".marks.csv"
 """Hidden, so that a pair whose images lie in its own folder does not list them."""
 FORMAT = 2
 """Pairs of format 1 were saved without a record."""
@@ -87,6 +87,8 @@ def read(path: Path) -> PairFile:
     """Read any pair file. That of a saved pair is migrated, in memory only, so that it keeps its verdicts."""
     file, home = read_pair_file(path), Path(os.path.realpath(path)).parent
     is_saved = path.name == PAIR_FILE and home.parent.name == "pairs" and ID.fullmatch(home.name)
+    if is_saved and not file.marks and (home / MARKS).exists():
+        file = replace(file, marks=MARKS)
     return migrate(file, _record(home).format) if is_saved else file
 
 

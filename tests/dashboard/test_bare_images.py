@@ -68,6 +68,11 @@ def test_a_dropped_folder_is_a_pair_whose_marks_last_only_for_the_own_user(digit
     assert other.marks.of([path]) == ["" if remote else "ignored"]
 
 
+def test_a_backbone_that_must_be_fetched_is_announced():
+    assert bare.fetch_notice("timm:nowhere.a1").startswith("Fetching the pretrained backbone nowhere.a1")
+    assert bare.fetch_notice("resnet-20") is None
+
+
 def test_a_classroom_takes_no_images(digits, monkeypatch):
     monkeypatch.setattr(server.settings, "read_only", True)
     for take in (registry.add_images, registry.keep_pictures):

@@ -12,6 +12,7 @@ import malcom
 from malcom.cli import main
 from malcom.data.uploads import UploadFolder
 from malcom.pairs import IN_DISTRIBUTION, kept, saved
+from malcom.pairs.opening import named_marks
 from malcom.pairs.pair_file import PairFile, read_pair_file
 from malcom.support.errors import MalcomError
 from malcom_dashboard import registry, visitor
@@ -60,6 +61,14 @@ def test_uploads_are_saved_but_no_code_and_no_other_pair_file(file):
     with pytest.raises(MalcomError, match="never saved"):
         save(replace(file, architecture="net.py:build"))
     assert saved.ids() == [id_]
+
+
+def test_the_commands_apply_the_marks_that_the_dashboard_sets(file, monkeypatch):
+    path = saved.pair_path(id_ := save(file))
+    become(monkeypatch, remote=False)
+    assert named_marks(saved.read(path)) is None
+    registry.own_entries()[id_].marks.set([image := str(path.parent / "photos" / "a.png")], "ignored")
+    assert named_marks(saved.read(path)).of([image]) == ["ignored"]
 
 
 def test_the_dashboard_runs_no_code_from_a_saved_pair(file, tmp_path, monkeypatch):

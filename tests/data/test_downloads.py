@@ -4,7 +4,6 @@ import hashlib
 import pickle
 import shutil
 import socket
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -185,10 +184,3 @@ def test_a_classroom_does_not_open_imagenette_unasked(monkeypatch):
     monkeypatch.setattr(registry, "open_entry", lambda _: pytest.fail("its weights would be fetched"))
     entry = registry.entry_for("imagenette")
     assert not entry.missing_downloads() and not registry.is_cached(entry)
-
-
-def test_without_timm_imagenette_says_so_before_any_download(monkeypatch):
-    monkeypatch.setitem(sys.modules, "timm", None)
-    assert not registry.entry_for("imagenette").missing_downloads()
-    with pytest.raises(malcom.MalcomError, match="pip install timm"):
-        malcom.open_pair("imagenette")

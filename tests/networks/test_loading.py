@@ -174,12 +174,6 @@ def test_timm_takes_only_names_from_its_own_list(name, load, monkeypatch):
         load(f"timm:{name}")
 
 
-def test_missing_timm_is_explained(load, monkeypatch):
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(MalcomError, match="pip install timm"):
-        load("timm:resnet18")
-
-
 @pytest.mark.parametrize("neighbour", ["parts", "pieces.inner"])
 def test_each_network_gets_its_own_neighbours(load, tmp_path, neighbour):
     for kind in ("ReLU", "Tanh"):

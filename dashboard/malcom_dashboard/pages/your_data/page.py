@@ -8,6 +8,7 @@ import streamlit as st
 
 from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.pairs import Pair, saved
+from malcom.pairs.marked import with_marks
 from malcom.pairs.roles import UnclearRoles
 from malcom.scorers.registry import DEFAULT_DETECTOR, DEFECT_DETECTOR
 from malcom.support import notes
@@ -334,7 +335,8 @@ def _start_fit(work: Work, draft: Draft) -> None:
     work.failure = ""
 
     def fit_and_keep(report: Progress) -> str:
-        pair = Pair(draft.pair.definition, draft.pair.settings)  # The files may have changed since the check.
+        # The files may have changed since the check.
+        pair = with_marks(Pair(draft.pair.definition, draft.pair.settings), draft.pair.sets.marks)
         fitted = drafts.fit(replace(draft, pair=pair), report)
         report("Saving", 0, 0)
         name = work.form.name if work.form.answers == checked else first_name  # it may have been typed since

@@ -14,6 +14,7 @@ import streamlit as st
 from malcom.data.locations import resolve
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, saved
+from malcom.pairs.marked import without_marks
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, navigation, registry, selection, ui, url, visitor, words
@@ -161,16 +162,20 @@ def _change(box: str, action: Callable[[], None]) -> None:
 
 
 def _fitted_files(entry: registry.OfferedPair) -> DetectorDownload:
-    pair, file = registry.open_entry(entry), entry.file
+    pair = registry.open_entry(entry)
+    file = entry.file or _downloads[without_marks(pair)].file
 
     def make(report: Progress) -> DetectorDownload:
-        assert file is not None
         pair.prepare(IN_DISTRIBUTION, report)
         absolute = saved.with_paths(file, lambda path: resolve(path, file.folder).as_posix())
-        return _downloads.setdefault(pair, detector_download(pair, absolute))
+        return _downloads.setdefault(
+            pair, detector_download(pair, absolute if entry.file and not entry.uploads else file)
+        )
 
-    done = jobs.run_unless(_downloads.get(pair), ("download", entry), "Fitting the detector", make)
-    return replace(done, file=replace(done.file, name=entry.name))
+    done = jobs.run_unless(_downloads.get(pair), ("download", entry, id(pair)), "Fitting the detector", make)
+    is_marked = pair.sets.marks and not visitor.current().remote
+    marks = entry.marks.path.as_posix() if is_marked else done.file.marks
+    return replace(done, file=replace(done.file, name=entry.name, marks=marks))
 
 
 def _detector_at(pair: Pair, done: DetectorDownload, rate: float) -> bytes:
