@@ -132,7 +132,9 @@ def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
     patches, notes = "patches" in scorer.needs, tables.sets.notes
     calibration, train = held_out(tables, patches), tables.features("train", patches)
     remarks = _remarks_on_images(tables)
-    if tables.sets.is_one_class and not (patches or tables.has_patches):
+    classes = len(tables.sets.roles().classes.names)
+    is_one_class = classes == 1 or (tables.sets.definition.pretrained and not classes)
+    if is_one_class and not (patches or tables.has_patches):
         notes.add(ONE_CLASS)
     rate, key = usual_rate(tables), stored_fits.key(tables, scorer)
     if stored := stored_fits.load(key, scorer):

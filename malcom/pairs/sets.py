@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Sets(Memoizing):
         self.notes = Notes()
         self.marks: dict[str, str] = {}
         for note in definition.notes:
-            self.notes.add(note)
+            self.notes.add_lasting(note)
         self._near, self._listed = _listed_sets(definition)
         self._count = keyed.columns.class_count
 
@@ -60,7 +61,7 @@ class Sets(Memoizing):
     @memoized
     def roles(self) -> Roles:
         """Return the normal and the faulty images of the pair's sources."""
-        return find_roles(self.definition, self._count, self.notes.add)
+        return find_roles(self.definition, self._count, self.notes.add_lasting)
 
     @memoized
     def preprocessing(self) -> Preprocessing:
@@ -98,12 +99,6 @@ class Sets(Memoizing):
     def finds_defects(self) -> bool:
         """Whether the pair looks for defects in one kind of thing, so that classes say nothing."""
         return self._is_for_defects() and len(self.roles().classes.names) < 2
-
-    @property
-    def is_one_class(self) -> bool:
-        """Whether the training images have one class or, on a pretrained network, none."""
-        count = len(self.roles().classes.names)
-        return count == 1 or (self.definition.pretrained and not count)
 
     def default_detector(self) -> str:
         """Return the pair file's detector; else patch-knn if faulty images were found; else malcom-fused."""
@@ -154,7 +149,7 @@ class Sets(Memoizing):
         """Return the in-distribution sets. A pass reports its `progress`, and also measures `patches`."""
         division = self.divider().divide(progress, patches or self._is_for_defects())
         for note in division.notes:
-            self.notes.add(note)
+            self.notes.add_lasting(note)
         return division
 
     @memoized
@@ -170,10 +165,10 @@ class Sets(Memoizing):
             images = _generated(source, self.images("test"), seed)
         else:
             images = self.whole(name)
-            self.notes.add(_size_note(name, images, self.roles(), self.definition.preprocessing))
+            self.notes.add_lasting(_size_note(name, images, self.roles(), self.definition.preprocessing))
             images = sample(images, limit, seed, "ood")
         for warning in images.warnings(self.preprocessing()):
-            self.notes.add(warning)
+            self.notes.add_lasting(warning)
         return images
 
     def has_masks(self, name: str) -> bool:
@@ -185,7 +180,7 @@ class Sets(Memoizing):
         try:
             return self.images(name).mask(index, self.preprocessing()) if self.has_masks(name) else None
         except MaskError as error:
-            self.notes.add(f"{error} That image is left out of the pixel AUROC.")
+            self.notes.add_lasting(f"{error} That image is left out of the pixel AUROC.")
             return None
 
     # Classes
@@ -198,7 +193,8 @@ class Sets(Memoizing):
         """
         if self.keyed.network.headless:
             return list(self.roles().classes.names)
-        named = self.definition.file.classes or names_of_images(self.roles(), self._count, self._try_sample)
+        trial = partial(_try_sample, self, self._settings.seed)
+        named = self.definition.file.classes or names_of_images(self.roles(), self._count, trial)
         return list(named or map(str, range(self._count)))
 
     @memoized
@@ -227,11 +223,8 @@ class Sets(Memoizing):
 
     @memoized
     def _label_names(self) -> Sequence[str] | None:
-        return label_names(self.roles(), self.classes(), self.definition, self._try_sample, self.notes.add)
-
-    def _try_sample(self, images: ImageSet) -> tuple[ImageSet, FeatureTable]:
-        some = sample(images, ORDER_SAMPLE, self._settings.seed, "class order")
-        return some, Extractor(self.keyed.network).table(SetSource(some, self.preprocessing()))
+        trial = partial(_try_sample, self, self._settings.seed)
+        return label_names(self.roles(), self.classes(), self.definition, trial, self.notes.add_lasting)
 
     def _is_for_defects(self) -> bool:
         if self.definition.file.detector is None:
@@ -248,6 +241,11 @@ class Sets(Memoizing):
                 name += " (class)"
             found[name] = images
         return found
+
+
+def _try_sample(sets: Sets, seed: int, images: ImageSet) -> tuple[ImageSet, FeatureTable]:
+    some = sample(images, ORDER_SAMPLE, seed, "class order")
+    return some, Extractor(sets.keyed.network).table(SetSource(some, sets.preprocessing()))
 
 
 def _listed_sets(definition: Definition) -> tuple[dict[str, str], dict[str, str]]:

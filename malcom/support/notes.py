@@ -26,17 +26,23 @@ class Urgent(str):
 
 
 class Notes:
-    """The notes so far, each once. A warning is raised when it is added. `earlier` ones are listed too."""
+    """The notes so far, each once, after the lasting ones of `earlier`. A warning is raised when added."""
 
     def __init__(self, earlier: "Notes | None" = None) -> None:
         self._texts: dict[Hashable, str] = {}
-        self._earlier: dict[Hashable, str] = earlier._texts if earlier else {}
+        self._lasting: dict[Hashable, str] = {}
+        self._earlier: dict[Hashable, str] = earlier._lasting if earlier else {}
 
     def add(self, text: str | None, topic: str | None = None) -> None:
         """Keep `text`, unless it is None or an earlier note has the same text or `topic`."""
         if text is not None and (topic or text) not in self._texts:
             self._texts[topic or text] = text
             warn(text)
+
+    def add_lasting(self, text: str | None) -> None:
+        """`add` a note that is about the images' sources, and so also holds after a refit."""
+        self.add(text)
+        self._lasting |= {text: text} if text else {}
 
     def texts(self) -> list[str]:
         """Warnings and details, oldest first."""

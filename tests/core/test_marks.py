@@ -144,9 +144,7 @@ def test_images_marked_normal_fit_or_calibrate_with_no_new_pass(pair_file, marks
         after.detector(),
         after.pixels("calibration", np.arange(len(after.images("calibration")))),
     )
-    np.testing.assert_allclose(
-        detector.ood_score(pixels), after.scores("malcom-fused", "calibration"), rtol=1e-3
-    )
+    np.testing.assert_allclose(detector.score(pixels), after.scores("malcom-fused", "calibration"), rtol=1e-3)
 
 
 def test_files_of_new_folders_join_and_are_run_once(pair_file, marks, sent, tmp_path):
@@ -184,6 +182,16 @@ def test_an_ignored_reference_is_replaced_and_an_emptied_set_goes(pair_file, mar
     assert "Static" not in after.ood_sets
     other = after.variant(reference=5, levels=3).features("train")
     np.testing.assert_array_equal(other.c_x[5], other.c_y)
+
+
+def test_an_ignored_file_that_is_damaged_is_no_longer_reported(pair_file, marks):
+    (broken := pair_file.parent / "noise" / "broken.png").write_text("x")
+    before = malcom.open_pair(pair_file)
+    with pytest.warns(MalcomWarning, match="Skipped 1"):
+        before.features("Static")
+    marks.set([str(broken)], "ignored")
+    after = with_marks(before, marks.read())
+    assert len(after.features("Static")) == 50 and "Skipped" not in " ".join(after.notes())
 
 
 def test_the_bank_of_normal_cells_is_learned_from_the_marked_sets(pair_file, marks):

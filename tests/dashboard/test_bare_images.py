@@ -62,7 +62,8 @@ def test_a_dropped_folder_is_a_pair_whose_marks_last_only_for_the_own_user(digit
     visitor.current().remote = remote
     first, again = (registry.add_images(uploaded(digits)) for _ in range(2))
     entry, other = registry.own_entries()[first], registry.own_entries()[again]
-    assert (path := entry.images.location(0)).startswith("digits/0/")
+    path = entry.images.location(0)
+    assert path.startswith("digits/0/")
     entry.marks.set([path], "ignored")
     assert len(registry.open_entry(entry).roles.normal["train"]) == 79
     assert other.marks.of([path]) == ["" if remote else "ignored"]
