@@ -27,8 +27,8 @@ from malcom.table import FeatureTable
 
 Columns = dict[str, np.ndarray]
 
-VERSION = 1
-"""Raise this with any change to the columns that only a collection has."""
+VERSION, SCORES_VERSION = 1, 1
+"""Raise the first with any change to `blur`, and the second with any to the other scores."""
 
 
 class Collection(Memoizing):
@@ -99,10 +99,12 @@ class Collection(Memoizing):
     def __len__(self) -> int:
         return len(self.images)
 
-    @property
-    def key(self) -> str:
-        """A cache key for the images and their features."""
-        return digest([self._set_key(images) for images in self.sets.values()])
+    def cached(self, what: str, compute: Callable[[], Columns]) -> Columns:
+        """Return `compute()`, a result of the features. It is kept on disk if they are, under `what`."""
+        if not self._key:
+            return compute()
+        sets = [self._set_key(images) for images in self.sets.values()]
+        return cache.arrays(digest(what, SCORES_VERSION, sets), compute)
 
     def rows_of(self, images: ImageSet) -> np.ndarray:
         """Return (n,): the row of each of `images`, such as `pair.images("test")`; -1 where it has none."""

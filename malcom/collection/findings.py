@@ -7,17 +7,18 @@ import pandas as pd
 import scipy
 
 from malcom.collection import scores
-from malcom.collection.collection import Collection
+from malcom.collection.collection import Collection, Columns
 from malcom.collection.neighbours import nearest, points_of
 from malcom.data.splits import split_of
 from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
+from malcom.support.storage import digest
 from malcom.support.text import csv_text
-from malcom.table import NO_LABEL
+from malcom.table import NO_LABEL, FeatureTable
 
 KINDS = ("odd", "copy", "blurry", "mislabelled")
-ODD = 2.5
+ODD = 2.25
 """Standard deviations."""
 BLURRY, BLURRIER = -2.5, 2.0
 """A blurry image's score is above the first, and by the second above that of the sharpest quarter."""
@@ -74,16 +75,9 @@ def _audit(collection: Collection, progress: Progress) -> _Audit:
     places = np.flatnonzero(~collection.frame["ood"].to_numpy()[table.indices])
     if not len(places):
         raise MalcomError("None of the normal images could be read.")
-    assert table.spectrum is not None
-    points, labels = points_of(table, places), table.folder_labels[places]
-    progress("Looking for near copies", 0, 3)
-    groups = scores.copy_groups(points, table.spectrum[places], labels)
-    progress("Looking for odd images", 1, 3)
-    odd = scores.oddness(points, groups, labels)
-    progress("Checking the labels", 2, 3)
-    log_odds, others = scores.label_scores(points, groups, labels)
-    # An odd image belongs to no class, so another label would be no better.
-    log_odds[log_odds > 0] *= np.clip((4 - odd) / 2, 0, 1)[log_odds > 0]
+    labels = table.folder_labels[places]
+    scored = collection.cached(digest("scores", places, labels), lambda: _scores(table, places, progress))
+    groups, odd, log_odds, others = (scored[name] for name in ("groups", "odd", "log_odds", "others"))
     blur = collection.blur()[places].astype(np.float64)
 
     frame = collection.frame.loc[table.indices[places], ["path", "label"]]
@@ -135,6 +129,20 @@ def _audit(collection: Collection, progress: Progress) -> _Audit:
         found.append(("copy", best, np.log10(5 * len(members)) + (len(across) > 1), f"{text}."))
     listed = pd.DataFrame(found, columns=["kind", "row", "severity", "text"])
     return _Audit(frame, listed.sort_values("severity", ascending=False, kind="stable", ignore_index=True))
+
+
+def _scores(table: FeatureTable, places: np.ndarray, progress: Progress) -> Columns:
+    assert table.spectrum is not None
+    points, labels = points_of(table, places), table.folder_labels[places]
+    progress("Looking for near copies", 0, 3)
+    groups = scores.copy_groups(points, table.spectrum[places], labels)
+    progress("Looking for odd images", 1, 3)
+    odd = scores.oddness(points, groups, labels)
+    progress("Checking the labels", 2, 3)
+    log_odds, others = scores.label_scores(points, groups, labels)
+    # An image that is nearly odd may belong to no class, so that another label would be no better.
+    log_odds[log_odds > 0] *= np.clip(ODD + 0.5 - odd, 0, 1)[log_odds > 0]
+    return {"groups": groups, "odd": odd, "log_odds": log_odds, "others": others}
 
 
 def _text(frame: pd.DataFrame, kind: str, row: int) -> str:

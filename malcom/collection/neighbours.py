@@ -9,7 +9,7 @@ from malcom.collection.collection import Collection
 from malcom.table import FeatureTable
 
 SEARCHED_AXES = 96
-BLOCK_VALUES = 1 << 23
+BLOCK_VALUES = 1 << 22
 
 
 def unit(rows: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ NEIGHBOURS = (3, 20)
 """An image is compared with a quarter as many neighbours as its class has images, within these bounds."""
 CLEAR_COPY, LIKELY_COPY = 0.3, 0.6
 """Shares of the distance to the last of those neighbours. A likely copy needs a like spectrum too."""
+CHANCE = 0.01
+"""The share of distinct images that may come as close to another as a likely copy."""
 LIKE_SPECTRA, SAME_POINT = 0.3, 0.01
 MIN_IMAGES, MAX_REFERENCES = 8, 5000
 TYPICAL_SHARE = 0.9
@@ -28,10 +30,17 @@ def copy_groups(points: np.ndarray, spectrum: np.ndarray, labels: np.ndarray) ->
     `splitting` asks whether copies are common enough to spoil a threshold. This finds the single ones too.
     """
     places = np.arange(len(points))
+    if len(points) < 2:
+        return places
     distances, found = search(points, places, min(NEIGHBOURS[1] + 1, len(points)))
-    usual = distances[places, _neighbour_counts(labels).clip(max=len(points) - 1)]
+    ranks = _neighbour_counts(labels).clip(max=len(points) - 1)
+    usual, halves = distances[places, ranks], (ranks + 1) // 2
+    # Where images differ in few ways, as digits do, unrelated ones come close. With m such dimensions, the
+    # distance to the k-th neighbour grows as k^(1/m).
+    growth = np.log((usual + 1e-6) / (distances[places, halves] + 1e-6)) / np.log(2)
+    likely = np.clip((CHANCE / ranks) ** np.median(growth), CLEAR_COPY, LIKELY_COPY)[:, None]
     usual = np.minimum(usual[:, None], usual[found])
-    first, rank = np.nonzero(distances <= np.maximum(LIKELY_COPY * usual, SAME_POINT))
+    first, rank = np.nonzero(distances <= np.maximum(likely * usual, SAME_POINT))
     second = found[first, rank]
     is_copy = distances[first, rank] <= np.maximum(CLEAR_COPY * usual[first, rank], SAME_POINT)
     unsure = ~is_copy
@@ -42,7 +51,7 @@ def copy_groups(points: np.ndarray, spectrum: np.ndarray, labels: np.ndarray) ->
 
 
 def oddness(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Return (N,): the mean distance to the nearest typical images, in standard deviations above the median.
+    """Return (N,): the log distance to the nearest typical images, in standard deviations above the median.
 
     The oddest tenth of each class is not typical, so that odd images of one kind cannot hide each other.
     """
@@ -54,8 +63,9 @@ def oddness(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.nd
     first = Series(_distance_to(points[drawn], groups[drawn], np.arange(len(drawn)), counts[drawn]))
     bounds = first.groupby(labels[drawn]).transform("quantile", TYPICAL_SHARE, interpolation="higher")
     distances = _distance_to(points, groups, drawn[(first <= bounds).to_numpy()], counts)
-    spread = scipy.stats.median_abs_deviation(distances[distinct], scale="normal")
-    return (distances - np.median(distances[distinct])) / (spread + 1e-6)
+    logs = np.log(distances + 1e-6)
+    median, upper = np.quantile(logs[distinct], [0.5, 0.84])  # the upper half alone, since it is the wider
+    return (logs - median) / (upper - median + 1e-6)
 
 
 def _neighbour_counts(labels: np.ndarray, among: np.ndarray | slice = slice(None)) -> np.ndarray:

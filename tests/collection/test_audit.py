@@ -235,6 +235,14 @@ def test_classes_that_cannot_be_told_apart_give_no_suspect_labels():
     assert scores.label_scores(points, np.arange(300), np.arange(300) % 3)[0].max() < findings.MISLABELLED
 
 
+def test_images_that_differ_in_few_ways_are_no_copies():
+    random = np.random.default_rng(0)
+    points = unit(random.normal(5, 1, (500, 8)))
+    points[1] = points[0] + 1e-3
+    groups = scores.copy_groups(points, np.zeros((500, 72)), np.full(500, -1))
+    assert groups[0] == groups[1] and len(np.unique(groups)) > 490
+
+
 def test_the_search_gives_true_distances_in_many_dimensions():
     random = np.random.default_rng(0)
     points = unit(
