@@ -88,7 +88,7 @@ def judged(found: pd.DataFrame, planted: pd.DataFrame | None) -> dict[str, float
             figures[f"AP {column}"] = average_precision_score(is_planted, found[column])
             caught += found[f"is_{column}"][is_planted].sum()
     copies = np.flatnonzero(planted["fault"] == "copy")
-    originals = planted.index.get_indexer(planted["of"].iloc[copies])
+    originals = planted.index.get_indexer(pd.Index(planted["of"].iloc[copies]))
     together = groups[copies] == groups[originals]
     return figures | {
         "copies grouped": together.mean(),

@@ -35,7 +35,7 @@ def audit(options: Namespace, out: TextIO) -> int:
         groups = report.groupby("copy_group")["path"].agg(", ".join)
         lines = []
         for kind, row, _, text in found.itertuples(index=False):
-            paths = groups[report.at[row, "copy_group"]] if kind == "copy" else report.at[row, "path"]
+            paths = groups[report["copy_group"][row]] if kind == "copy" else report["path"][row]
             lines.append(one_line(f"{kind:11}  {paths}: {text}"))
         print_result("\n".join(lines), out)
     counts = found["kind"].value_counts().reindex(findings.KINDS, fill_value=0)

@@ -51,7 +51,7 @@ def audit(
 
 def open_collection(images: Images, network: str | None = None, **options: Any) -> Collection:
     """Return the collection that `audit` judges. `options` go to `open_pair`. The network is not run."""
-    given = list(images) if isinstance(images, list | tuple) else [images]
+    given: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
     if not given or not all(isinstance(each, str | os.PathLike | Pair) for each in given):
         raise MalcomError("Give the path of a folder, an archive or a list of images, or a pair.")
     if network is not None and not isinstance(network, str):

@@ -150,7 +150,7 @@ class Collection(Memoizing):
             raise MalcomError(f"No image could be read. {skipped[0]}")
         columns = _joined(parts)
         blurs = columns.pop("blur")
-        labels = pd.Index(self.classes).get_indexer(self.frame["label"])[columns["indices"]]
+        labels = pd.Index(self.classes).get_indexer(pd.Index(self.frame["label"]))[columns["indices"]]
         table = FeatureTable.from_arrays(columns, self.network, skipped=tuple(skipped))
         return replace(table, folder_labels=labels), blurs
 

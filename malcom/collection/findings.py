@@ -107,7 +107,7 @@ def _audit(collection: Collection, progress: Progress) -> _Audit:
     faults = has.drop(columns="copy")
     found = [
         (kind, row, severity.at[row, kind], _text(frame, kind, row))
-        for kind in faults
+        for kind in faults.columns
         for row in faults.index[faults[kind]]
     ]
     counts = faults.sum(axis=1)
@@ -147,7 +147,7 @@ def _scores(table: FeatureTable, places: np.ndarray, progress: Progress) -> Colu
 
 def _text(frame: pd.DataFrame, kind: str, row: int) -> str:
     if kind == "mislabelled":
-        return f"Labelled {frame.at[row, 'label']}, but looks like {frame.at[row, 'suggested_label']}."
+        return f"Labelled {frame['label'][row]}, but looks like {frame['suggested_label'][row]}."
     return "Unlike the other images." if kind == "odd" else "Much less sharp than the other images."
 
 
