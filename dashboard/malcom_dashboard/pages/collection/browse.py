@@ -37,8 +37,9 @@ def render(opened: Opened) -> None:
         detector = verdicts.pick_detector(picked, "Detector") if by == "score" else ""
         hint = "Images lie close together if these features of theirs are alike. Long distances mean little."
         source = url.select("Drawn from", "from", _sources(opened), help=hint)
-        offered = {"": "None"} | new_images.on_offer(picked)
-        placed = url.select("New images", "with", offered, clears=OF_A_SELECTION)
+        offered, placed = {"": "None"} | new_images.on_offer(picked), ""
+        if opened.entry.images is None or uploads.SET in offered or url.get("with"):
+            placed = url.select("New images", "with", offered, clears=OF_A_SELECTION)
     shown, kinds, left = Shown(opened.collection), [], left.container(gap=None)
     with left.container(gap=None):
         if placed:
@@ -172,7 +173,7 @@ def _selected(opened: Opened, shown: Shown, kinds: list[np.ndarray]) -> tuple[st
         rows, points = _points(opened, shown, source)
         return "In the lasso", compute.mixed(rows[inside(points, outline)])
     if (name := url.get("select")) in FINDINGS:
-        return FINDINGS[name], compute.at_fault(opened.report, name)
+        return "Spare copies" if name == "copy" else FINDINGS[name], compute.at_fault(opened.report, name)
     named = {f"kind-{number}": (f"Kind {number}", kind) for number, kind in enumerate(kinds, 1)}
     named["new"] = ("New", shown.new_rows)
     title, rows = (named | corrections.selections(opened, shown)).get(name, ("", shown.new_rows[:0]))
@@ -187,6 +188,7 @@ def _grid(opened: Opened, shown: Shown, title: str, rows: np.ndarray) -> None:
         count = words.count(len(rows), "image")
         st.html(tag("h3", f"{title}: {count}" if title else f"All {count}"))
         if title:
+            corrections.offer_selection(opened, shown, rows)
             st.button(
                 "Clear",
                 icon=":material/close:",
@@ -194,7 +196,7 @@ def _grid(opened: Opened, shown: Shown, title: str, rows: np.ndarray) -> None:
                 on_click=partial(url.update, **dict.fromkeys(OF_A_SELECTION)),
             )
     if title and len(rows):
-        corrections.mark_bar(opened, shown, rows, can_export=True)
+        corrections.mark_bar(opened, shown, rows)
     _gallery(opened, shown, rows[(page - 1) * size : page * size], "grid", size == PHOTOGRAPHS_A_PAGE)
     with st.container(horizontal=True, vertical_alignment="center", gap="xsmall"):
         where = f"Page {page:,} of {pages:,}. " * (pages > 1)

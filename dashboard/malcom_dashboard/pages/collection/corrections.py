@@ -45,70 +45,70 @@ def attempt(change: Callable[..., None], *arguments: object) -> None:
         st.toast(words.markdown(error), icon=":material/error:", duration="infinite")
 
 
-def marks_of(opened: Opened, shown: Shown, rows: np.ndarray) -> list[str]:
+def marks_of(opened: Opened, shown: Shown, rows: np.ndarray) -> np.ndarray:
     """Return the mark of each of the `rows` of `shown`, or ""."""
-    return opened.entry.marks.of(shown.frame["path"].iloc[rows].tolist())
+    added = opened.entry.marks.of(paths) if len(paths := shown.frame["path"][len(opened.marks) :]) else []
+    return np.concatenate([opened.marks, np.array(added, object)])[rows]
+
+
+def normal_class(opened: Opened) -> str:
+    """Return the class that is called normal, or "". Where there is one, that mark names it."""
+    return next((name for name in opened.collection.classes if name.casefold() == NORMAL), "")
 
 
 def labels(opened: Opened) -> pd.Series:
     """Return each row's class: that of its mark, or else of its folder."""
-    return opened.collection.frame["label"].where(np.isin(opened.marks, ["", NORMAL, IGNORED]), opened.marks)
+    named = pd.Series(opened.marks).replace({NORMAL: normal_class(opened), IGNORED: ""})
+    return opened.collection.frame["label"].where(named == "", named)
 
 
-def mark_bar(opened: Opened, shown: Shown, rows: np.ndarray, can_export: bool = False) -> None:
+def mark_bar(opened: Opened, shown: Shown, rows: np.ndarray) -> None:
     """Draw the buttons that mark the `rows` of `shown`, for a visitor who may."""
-    about = shown.frame.iloc[rows[shown.frame["path"].iloc[rows] != ""]]
+    own = rows[rows < len(opened.collection)]
     dropped = [origin for row in rows[rows >= len(opened.collection)] if (origin := shown.origin(row))]
+    if not (is_owner() and (len(own) or dropped)):  # generated images cannot be marked
+        return
 
     def set_marks(to: str | None) -> None:
         kept = [drop.keep(index, registry.keep_pictures) for drop, index in dropped]
-        opened.entry.marks.set([*about["path"], *kept], to)
-
-    mark = partial(attempt, set_marks)
+        opened.entry.marks.set([*shown.frame["path"].iloc[own], *kept], to)
 
     def mark_class() -> None:
         if chosen := st.session_state["mark-class"]:
             st.session_state["mark-class"] = None
-            mark(chosen)
+            attempt(set_marks, chosen)
 
     with st.container(key="mark-bar", horizontal=True, vertical_alignment="center", gap="xsmall"):
-        if is_owner() and (len(about) or dropped):
-            st.html(tag("b", "Mark as"), width="content")
-            st.button("Normal", on_click=mark, args=(NORMAL,), help="Counts as normal in the next fit.")
-            st.button(
-                "Ignored",
-                on_click=mark,
-                args=(IGNORED,),
-                help="Leave out of fits and of the cleaned list.",
-            )
-            classes = sorted({*opened.collection.classes, *opened.marks} - {"", NORMAL, IGNORED})
-            st.selectbox(
-                "Mark as the class",
-                classes,
-                None,
-                key="mark-class",
-                on_change=mark_class,
-                placeholder="Class",
-                accept_new_options=True,
-                label_visibility="collapsed",
-                width=130,
-            )
-            if any(marks_of(opened, shown, rows)):
-                st.button("Unmark", on_click=mark, args=(None,), type="tertiary")
-            undo_button(opened)
-        if can_export and len(about):
-            known = labels(opened).reindex(about.index, fill_value="")
-            as_list = partial(_list_file, about, known, visitor.current().remote)
-            ui.download(
-                "List",
-                "selection.csv",
-                as_list,
-                icon=":material/download:",
-                type="tertiary",
-                help="The selected images, as a list that a pair file can name.",
-            )
-    if is_owner() and not all(drop.paths[index] for drop, index in dropped):
+        st.html(tag("b", "Mark as"), width="content")
+        for mark in (NORMAL, IGNORED):
+            st.button(mark.capitalize(), on_click=attempt, args=(set_marks, mark))
+        classes = sorted({*opened.collection.classes, *opened.marks} - {"", NORMAL, IGNORED})
+        box: dict[str, Any] = {
+            "placeholder": "Class",
+            "accept_new_options": True,
+            "label_visibility": "collapsed",
+        }
+        st.selectbox(
+            "Mark as the class", classes, None, key="mark-class", on_change=mark_class, width=105, **box
+        )
+        if any(marks_of(opened, shown, rows)):
+            st.button("Unmark", on_click=attempt, args=(set_marks, None), type="tertiary")
+        undo_button(opened)
+    if not all(drop.paths[index] for drop, index in dropped):
         st.caption("Marking an uploaded picture keeps a copy of its upload beside the marks.")
+
+
+def offer_selection(opened: Opened, shown: Shown, rows: np.ndarray) -> None:
+    """Draw the download of the `rows` of `shown`, unless none of them has a path."""
+    is_remote = visitor.current().remote
+    if len(about := shown.frame.iloc[rows].loc[lambda frame: frame["path"] != ""]):
+
+        def as_list() -> bytes:
+            ordered = about.sort_index()
+            return _list_file(ordered, labels(opened).reindex(ordered.index, fill_value=""), is_remote)
+
+        hint = "The selected images, as a list that a pair file can name."
+        ui.download("List", "selection.csv", as_list, icon=":material/download:", type="tertiary", help=hint)
 
 
 def undo_button(opened: Opened) -> None:
@@ -147,9 +147,7 @@ def selections(opened: Opened, shown: Shown) -> dict[str, tuple[str, np.ndarray]
         paths = changed["path"][(changed["before"] == before) & (changed["after"] == after)]
         title = CHANGES.get((before, after), "Flagged now, and without a verdict before")
         named[f"{before}-to-{after}"] = title, np.flatnonzero(pd.Index(shown.ids).isin(paths))
-    marks = np.array(
-        [*opened.marks, *marks_of(opened, shown, np.arange(len(opened.marks), len(shown.frame)))], object
-    )
+    marks = marks_of(opened, shown, np.arange(len(shown.frame)))
     for mark in sorted(set(marks) - {""}):
         named[f"marked-{mark}"] = f"Marked as {mark}", np.flatnonzero(marks == mark)
     return named
@@ -204,10 +202,10 @@ def _cleaned_list(opened: Opened) -> None:
     kept = (is_kept | (marks != "")) & (marks != IGNORED)
     faulty = np.sum(~kept & (marks == "") & ~frame["ood"])
     st.html(tag("h3", "The cleaned list"))
+    left_out = {"ignored": np.sum(marks == IGNORED), "unmarked, with a finding or unreadable": faulty}
+    reasons = "; ".join(f"{count:,} {why}" for why, count in left_out.items() if count)
     st.write(
-        f"**{words.count(int(kept.sum()), 'image')}** with their classes. It leaves out the "
-        f"{np.sum(marks == IGNORED):,} that are ignored, and the {faulty:,} that have a finding and no mark, "
-        "or cannot be read."
+        f"It has **{words.count(int(kept.sum()), 'image')}**." + f" Left out: {reasons}." * bool(reasons)
     )
     as_list = partial(_list_file, frame[kept], labels(opened)[kept], visitor.current().remote)
     with st.container(horizontal=True):

@@ -1,6 +1,7 @@
 """What is wrong in the collection, worst first, each finding beside its evidence."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from malcom_dashboard.pages.collection.compute import FINDINGS, Shown
 from malcom_dashboard.pages.collection.opened import Opened, is_owner, name_unreadable, show_on_map
 
 A_PAGE = 6
+AS_IT_IS = ""
 
 
 def render(opened: Opened) -> None:
@@ -59,24 +61,20 @@ def _finding(opened: Opened, shown: Shown, finding: pd.Series) -> None:
     st.html(
         figures.finding(kind, finding["text"], mark, caption, shown.thumbnails(rows), shown.frame.iloc[rows])
     )
-    suggested = opened.report["suggested_label"][row]
+    about, suggested = shown.frame.iloc[faulty], opened.report["suggested_label"][row]
     remedies = {"copy": ("Ignore the copies", IGNORED), "mislabelled": (f"Mark as {suggested}", suggested)}
-    choices = [remedies.get(kind, ("Ignore it", IGNORED)), ("Keep as it is", NORMAL)]
+    choices = [remedies.get(kind, ("Ignore it", IGNORED)), ("Keep as it is", AS_IT_IS)]
+
+    def answer(to: str | None) -> None:
+        if to == AS_IT_IS and corrections.normal_class(opened):  # the mark "normal" would move it there
+            for label, paths in about.groupby("label")["path"]:
+                opened.entry.marks.set(paths, str(label) or NORMAL)
+        else:
+            opened.entry.marks.set(about["path"], NORMAL if to == AS_IT_IS else to)
+
     with st.container(key=f"answers-{kind}-{row}", width=165, gap="xxsmall"):
         for label, to in ([("Remove the mark", None)] if mark else choices) * is_owner():
-            arguments = (collection.frame["path"].iloc[faulty].tolist(), to)
-            st.button(
-                words.markdown(label),
-                f"{kind}-{row}-{label}",
-                width="stretch",
-                on_click=corrections.attempt,
-                args=(opened.entry.marks.set, *arguments),
-            )
-        st.button(
-            "Show on the map",
-            f"{kind}-{row}",
-            type="tertiary",
-            width="stretch",
-            on_click=show_on_map,
-            kwargs={"row": row},
-        )
+            on_click = partial(corrections.attempt, answer, to)
+            st.button(words.markdown(label), f"{kind}-{row}-{label}", width="stretch", on_click=on_click)
+        show = partial(show_on_map, row=row)
+        st.button("Show on the map", f"{kind}-{row}", type="tertiary", width="stretch", on_click=show)

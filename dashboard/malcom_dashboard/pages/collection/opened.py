@@ -67,7 +67,11 @@ class Opened:
     @cached_property
     def marks(self) -> np.ndarray:
         """The mark of each row, or ""."""
-        return np.array(self.entry.marks.of(self.collection.frame["path"].tolist()), object)
+        marks, paths = self.entry.marks, self.collection.frame["path"]
+        if not (by_key := marks.read()):
+            return np.full(len(paths), "", object)
+        keys = self.collection.memo.get(marks, lambda: list(map(marks.key, paths)))
+        return np.array([by_key.get(key, "") for key in keys], object)
 
     def computed(self, key: Hashable, title: str, work: Callable[[Progress], T]) -> T:
         """Run `work` as a job, and keep its result with the collection, which outlasts a refit."""

@@ -22,9 +22,9 @@ def render() -> None:
     ):
         view = ui.view_picker(VIEWS, clears=("page",))
         if view == "new":
-            folder_drop("inbox", "Drop new images anywhere, or choose")
+            folder_drop("inbox", "New images? Drop or choose")
         elif not server.settings.read_only:
-            folder_drop("own-images", "Drop your own images anywhere, or choose")
+            folder_drop("own-images", "Your own? Drop or choose")
     if view == "new":
         _part(view).render()
         return
