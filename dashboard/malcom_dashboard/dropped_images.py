@@ -1,8 +1,10 @@
 """A visitor's own pictures. They are read and scored by the code behind `malcom score`."""
 
+import os
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -11,7 +13,7 @@ from malcom.analysis.heat_maps import Picture
 from malcom.analysis.thumbnails import as_bytes, png_url, shrink
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
-from malcom.data.uploads import UploadFolder, safe_name
+from malcom.data.uploads import UploadFolder
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
 from malcom.pairs import Pair
@@ -59,7 +61,8 @@ class Drop:
         if isinstance(files, ImageSet):
             self.images, self.paths = files, list(map(files.location, range(len(files))))
         else:
-            paths = [folder.path / folder.add(safe_name(name).name, content) for name, content in files]
+            self._names = [folder.add(name, content) for name, content in files]
+            paths = [folder.path / top for top in dict.fromkeys(Path(name).parts[0] for name in self._names)]
             with folder.unnamed_in_errors(), notes.collecting(lambda _: None):  # warnings about labels
                 self.images = open_files(paths, confine=folder.path)
             self.paths = [""] * len(self.images)
@@ -79,9 +82,8 @@ class Drop:
     def keep(self, index: int, copy: Callable[[Files], list[str]]) -> str:
         """Return `paths[index]`, after having `copy` store the upload that holds that picture, if need be."""
         if not self.paths[index]:
-            locations = list(map(self.images.location, range(len(self.images))))
-            names = (file.name for file in self._folder.path.iterdir())
-            name = max((name for name in names if locations[index].startswith(name)), key=len)
+            locations = [self.images.location(at).replace(os.sep, "/") for at in range(len(self.images))]
+            name = max(filter(locations[index].startswith, self._names), key=len)
             (kept,) = copy([(name, (self._folder.path / name).read_bytes())])
             for place, location in enumerate(locations):
                 if location == name or location.startswith((f"{name}/", f"{name}[")):

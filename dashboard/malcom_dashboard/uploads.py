@@ -1,10 +1,12 @@
 """The pictures that a visitor has uploaded, kept so that every page can show them."""
 
-from collections.abc import Callable, Mapping
+import tarfile
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import streamlit as st
+from streamlit.typing import UploadedFile
 
 from malcom.data.sets import ImageSet
 from malcom.support.errors import MalcomError
@@ -16,6 +18,8 @@ SET = "uploads"
 MAX_IMAGES = 2000
 MAX_IN_A_CLASSROOM = 200
 MAX_DROPS = 50
+PACKED_FOLDER = "dropped folder.tar"
+"""The name under which Collection's folder_drop.js sends a folder."""
 
 
 @dataclass
@@ -24,7 +28,7 @@ class Tray:
 
     drops: list[Drop] = field(default_factory=list)
     version: int = 0
-    """Part of widgets' keys, so that a new drop empties the box and the table's selection."""
+    """Counts the changes, so that each set of examples is another."""
     refusal: str = ""
     chosen: tuple[Drop, int] | None = None
 
@@ -57,12 +61,35 @@ def tray() -> Tray:
 
 def box(label: str, on_drop: Callable[[], object]) -> None:
     """Draw an upload box that adds its files to this visitor's tray, and then calls `on_drop`."""
-    key = f"pictures-{tray().version}"
 
-    def dropped() -> None:
+    def dropped(files: Files) -> None:
+        tray().add(files)
+        on_drop()
+
+    emptying_box(label, "pictures", dropped)
+
+
+def emptying_box(label: str, name: str, on_drop: Callable[[Files], object]) -> None:
+    """Draw an upload box called `name` that hands its files to `on_drop`, and is then empty again."""
+    key = f"{name}-{st.session_state.setdefault(f'{name}-taken', 0)}"
+
+    def take() -> None:
         if files := st.session_state[key]:
-            tray().add([(file.name, file.getvalue()) for file in files])
-            on_drop()
+            st.session_state[f"{name}-taken"] += 1
+            on_drop(each for file in files for each in _unpacked(file))
 
     megabytes = server.VISITOR_MEGABYTES if server.settings.exposed else None
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=dropped, max_upload_size=megabytes)
+    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=take, max_upload_size=megabytes)
+
+
+def _unpacked(file: UploadedFile) -> Iterator[tuple[str, bytes]]:
+    if file.name != PACKED_FOLDER:
+        yield file.name, file.getvalue()
+        return
+    try:
+        with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as archive:
+            for member in archive:
+                if member.isreg() and not member.issparse() and (content := archive.extractfile(member)):
+                    yield member.name, content.read()
+    except tarfile.TarError as error:
+        raise MalcomError(f"The folder did not arrive whole: {error}.") from error

@@ -140,7 +140,7 @@ def test_a_dropped_folder_keeps_its_classes_and_its_names_stay_text(tab, tmp_pat
     assert ",=1+1" not in download(tab, "Cleaned list")  # a spreadsheet would compute it
     labels = {row["path"]: row["label"] for row in read_list(tab, "Cleaned list")}
     assert set(labels.values()) == {"<b>", "=1+1", "*a* [b](c)"}
-    assert [label for path, label in labels.items() if path.endswith(name)] == ["=1+1"]
+    assert labels[f"{folder.name}/{name}"] == "=1+1" and all((tmp_path / path).exists() for path in labels)
     tab.click(tab.thumbnails("of-0").first)
     page.get_by_role("button", name="Open in Inspect").click()
     expect(page.locator(".hero")).to_be_visible(timeout=60_000)
@@ -156,7 +156,7 @@ def test_a_saved_detector_groups_a_chosen_folders_flagged_pictures(tab, tmp_path
     flagged = detector.score_files(tmp_path / "new")["ood"].sum()
 
     page = tab.open("collection", view="new").page
-    page.get_by_role("button", name="More").click()
+    page.get_by_role("button", name="Saved detector").click()
     with tab.rerun():
         page.locator("input[type=file]").last.set_input_files(tmp_path / "mine.safetensors")
     page.keyboard.press("Escape")

@@ -106,6 +106,6 @@ def test_a_classroom_tries_pictures_but_fits_nothing(start_server, new_tab, pict
         drop(tab.settle(), pictures[:1])
         expect(tab.page.get_by_text("7 pictures")).to_be_visible()
         expect(tab.page.locator(".verdict-card")).to_contain_text(NOISE)
-        expect(tab.page.get_by_role("button", name="More")).to_have_count(0)
+        expect(tab.page.get_by_role("button", name="Saved detector")).to_have_count(0)
         other = new_tab(server).open("collection", view="new")
         expect(other.page.locator(".verdict-card")).to_have_count(0)

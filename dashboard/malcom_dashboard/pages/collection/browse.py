@@ -210,7 +210,7 @@ def _gallery(opened: Opened, shown: Shown, rows: np.ndarray, key: str, is_large:
         return
     about = shown.frame.iloc[rows]
     marks = corrections.marks_of(opened, shown, rows)
-    labels = about["label"].where(~about["ood"], about["set"])
+    labels = about["label"].where(~about["ood"], about["set"]).replace(compute.YOURS, "new")
     captions = [f"✎ {mark}" if mark else label for mark, label in zip(marks, labels, strict=True)]
     gallery(
         shown.thumbnails(rows),

@@ -211,7 +211,8 @@ def _cleaned_list(opened: Opened) -> None:
     with st.container(horizontal=True):
         ui.download("Cleaned list", "cleaned.csv", as_list, icon=":material/download:", type="primary")
         offer_report(opened)
-    st.caption('A pair file can name it, as `train = "cleaned.csv"`. Your own files are never changed.')
+    where = " Save it beside the folder or zip that you dropped." * bool(opened.entry.uploads)
+    st.caption(f'A pair file can name it, as `train = "cleaned.csv"`.{where} Your files are never changed.')
 
 
 def _refit(opened: Opened) -> None:
@@ -220,7 +221,7 @@ def _refit(opened: Opened) -> None:
     if not is_owner():
         st.write("Visitors cannot mark images here. To mark your own, run `malcom FOLDER` on your machine.")
         return
-    marks, (title, changed) = entry.marks.read(), _last_refit(opened)
+    marks, (title, changed) = opened.all_marks, _last_refit(opened)
     if is_stale := marks != picked.pair.sets.marks:
         st.write("The marks have changed since the detectors were fitted.")
     elif title:

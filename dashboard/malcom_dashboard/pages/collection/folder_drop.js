@@ -17,9 +17,8 @@ function member(type, content) {
 
 // A member of type L holds the name of the next one, at any length.
 function tar(name, files) {
-  files.sort(([first], [second]) => (first < second ? -1 : 1));
   const parts = files.flatMap(([path, file]) => [...member("L", new Blob([path, "\0"])), ...member("0", file)]);
-  return new File([...parts, new Uint8Array(2 * BLOCK)], `${name}.tar`);
+  return new File([...parts, new Uint8Array(2 * BLOCK)], name);
 }
 
 const promised = (owner, method) => new Promise((resolve, reject) => owner[method](resolve, reject));
@@ -30,14 +29,6 @@ async function walk(entry) {
   for (let some; (some = await promised(reader, "readEntries")).length; )
     found.push(...(await Promise.all(some.map(walk))));
   return found.flat();
-}
-
-// What one folder holds is named as `malcom FOLDER` names it: without the folder.
-function packed(files) {
-  const tops = new Set(files.map(([path]) => path.split("/")[0]));
-  if (tops.size > 1) return tar("Dropped images", files);
-  const [top] = tops;
-  return tar(top ?? "Empty folder", files.map(([path, file]) => [path.slice(top.length + 1), file]));
 }
 
 export default function ({ data, parentElement }) {
@@ -55,7 +46,7 @@ export default function ({ data, parentElement }) {
       const input = make("input", { type: "file", webkitdirectory: isFolder ? "" : null });
       input.onchange = () => {
         const files = [...input.files];
-        send(isFolder ? [packed(files.map((file) => [file.webkitRelativePath, file]))] : files);
+        send(isFolder ? [tar(data.name, files.map((file) => [file.webkitRelativePath, file]))] : files);
       };
       input.click();
     };
@@ -84,7 +75,7 @@ export default function ({ data, parentElement }) {
     veil.togglePopover(false);
     const entries = [...dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
     if (entries.every((entry) => entry.isFile)) send([...dataTransfer.files]);
-    else send([packed((await Promise.all(entries.map(walk))).flat())]);
+    else send([tar(data.name, (await Promise.all(entries.map(walk))).flat())]);
   });
   parentElement.stopListening?.();
   return (parentElement.stopListening = () => listening.abort());

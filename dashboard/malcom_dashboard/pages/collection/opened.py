@@ -65,10 +65,15 @@ class Opened:
         return findings.report(self.collection)
 
     @cached_property
+    def all_marks(self) -> dict[str, str]:
+        """What the file of marks holds now, also for new images."""
+        return self.entry.marks.read()
+
+    @cached_property
     def marks(self) -> np.ndarray:
         """The mark of each row, or ""."""
         marks, paths = self.entry.marks, self.collection.frame["path"]
-        if not (by_key := marks.read()):
+        if not (by_key := self.all_marks):
             return np.full(len(paths), "", object)
         keys = self.collection.memo.get(marks, lambda: list(map(marks.key, paths)))
         return np.array([by_key.get(key, "") for key in keys], object)
@@ -106,7 +111,7 @@ def current() -> Opened:
             found = jobs.run((memo, "found"), title, work, keep=False, long=is_long)
     opened = Opened(entry, picked, collection, memo.get("found", lambda: found))
     first.empty()
-    unreadable, marked = len(collection.table().skipped), np.count_nonzero(opened.marks != "")
+    unreadable, marked = len(collection.table().skipped), len(opened.all_marks)
     rest = compute.findings_in_words(found) + f" {words.count(unreadable, 'file')} could not be read." * bool(
         unreadable
     )

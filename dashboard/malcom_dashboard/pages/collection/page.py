@@ -6,9 +6,10 @@ from types import ModuleType
 import streamlit as st
 
 from malcom.support.errors import MalcomError
-from malcom_dashboard import registry, selection, server, ui, url, words
+from malcom_dashboard import registry, selection, server, ui, uploads, url, words
+from malcom_dashboard.dropped_images import Files
 from malcom_dashboard.pages.collection import opened
-from malcom_dashboard.pages.collection.folder_drop import folder_drop, upload_box
+from malcom_dashboard.pages.collection.folder_drop import folder_drop
 
 VIEWS = {"map": "Map", "findings": "Findings", "new": "What is new", "marks": "Corrections"}
 PARTS = {"map": "browse", "findings": "findings", "new": "new.page", "marks": "corrections"}
@@ -29,7 +30,8 @@ def render() -> None:
         _part(view).render()
         return
     if not server.settings.read_only:
-        upload_box("own-images", _open)
+        with st.container(key="own-images"):  # hidden until it sends
+            uploads.emptying_box("Sending your images", "images", _open)
     if refusal := st.session_state.pop("refused-images", ""):
         st.error(words.markdown(refusal), icon=":material/error:")
     collection = opened.current()
@@ -41,7 +43,7 @@ def _part(view: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.{PARTS[view]}")
 
 
-def _open(files: list[tuple[str, bytes]]) -> None:
+def _open(files: Files) -> None:
     try:
         url.update(**dict.fromkeys([*selection.OF_A_PAIR, "ood", "view"]), pair=registry.add_images(files))
     except MalcomError as error:

@@ -26,7 +26,7 @@ from malcom.support.errors import MalcomError
 from malcom.support.text import csv_text
 from malcom.table import FeatureTable
 from malcom_dashboard import words
-from malcom_dashboard.dropped_images import Drop, Scored
+from malcom_dashboard.dropped_images import Drop, Files, Scored
 from malcom_dashboard.pixels import as_bytes
 
 EXAMPLES_OF_A_KIND = 3
@@ -86,7 +86,7 @@ def flagged_kinds(judge: Judge, table: FeatureTable) -> list[np.ndarray]:
     return [flagged[kind] for kind in kinds(table.embedding[flagged])]
 
 
-def open_detector(files: list[tuple[str, bytes]] | Path, device: str) -> tuple[str, Detector]:
+def open_detector(files: Files | Path, device: str) -> tuple[str, Detector]:
     """Return the name of a saved detector's file, and the detector. No code is ever run for it.
 
     `files` is its path, or uploads: the detector and any checkpoint that it needs, in either order.

@@ -2,16 +2,17 @@
 
 import numpy as np
 
+from malcom.data.preprocessing import Preprocessing
 from malcom.support.memo import Memo
 from malcom.support.storage import digest
 from malcom.table import FeatureTable
-from malcom_dashboard import jobs, uploads
-from malcom_dashboard.pages.collection.compute import YOURS, NewImages
+from malcom_dashboard import jobs, pixels, uploads
+from malcom_dashboard.pages.collection.compute import THUMBNAIL_SIDE, YOURS, NewImages
 from malcom_dashboard.pages.collection.new.compute import Judge, flagged_kinds
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import verdicts
 
-_kinds = Memo(16)
+_kinds, _thumbnails = Memo(16), Memo(64)
 
 
 def on_offer(picked: Selection) -> dict[str, str]:
@@ -43,3 +44,12 @@ def kinds(by: Judge, table: FeatureTable) -> list[np.ndarray]:
         return _kinds.get(key, lambda: flagged_kinds(by, table))
 
     return jobs.run_unless(_kinds.peek(key), key, "Grouping the flagged images", work)
+
+
+def thumbnails(new: NewImages, places: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """Return small pixels for some `places` in the table of `new`. The last ones are kept."""
+
+    def read() -> np.ndarray:
+        return pixels.shrink(new.images.read(new.table.indices[places], preprocessing).pixels, THUMBNAIL_SIDE)
+
+    return _thumbnails.get(digest(new.table.gap[places]), read)

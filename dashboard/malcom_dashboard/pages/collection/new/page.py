@@ -13,7 +13,6 @@ from malcom.analysis.outlines import evenly
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files
 from malcom.scorers.registry import DEFECT_DETECTOR
-from malcom.support.paths import user_path
 from malcom_dashboard import look, navigation, pixels, selection, server, ui, uploads, url, words
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.dropped_images import Drop, Scored
@@ -31,7 +30,7 @@ from malcom_dashboard.uploads import Tray
 ROWS_A_PAGE = 8
 NORMAL_SHOWN = 12
 LEAST_GROUPED = 8
-KIND_PICTURES, KIND_SIDE = 4, 112
+KIND_PICTURES = 4
 ORDERS = ("-score", "score", "path", "-path", "prediction", "-prediction")
 
 
@@ -45,16 +44,17 @@ def render() -> None:
         _by_saved(saved, tray)
         return
     picked = selection.current()
-    picked.prepare()
-    picked.check_threshold()
     with _inbox():
         with st.container(horizontal=True, gap="xsmall"):
             kind: Any = "secondary" if tray.drops else "primary"
-            if st.button("Try some examples", icon=":material/casino:", width="stretch", type=kind):
-                _add_examples(picked, picked.ood, tray)
+            tries_examples = st.button("Try some examples", icon=":material/casino:", type=kind)
             _more_ways(tray)
         verdicts.pick_detector(picked, "Detector")
     _name_refusals(tray)
+    picked.prepare()
+    picked.check_threshold()
+    if tries_examples:
+        _add_examples(picked, picked.ood, tray)
     if tray.drops:
         _by_pair(picked, tray)
     else:
@@ -128,21 +128,20 @@ def _inbox() -> ui.Place:
     with st.container(key="inbox", horizontal=True, vertical_alignment="bottom"):
         label = "Drop your pictures here: JPEG, PNG and the like, or a folder or a zip of them"
         uploads.box(label, lambda: url.update(page=None))
-        return st.container(width=290, gap="xsmall")
+        return st.container(width=335, gap="xsmall")
 
 
 def _more_ways(tray: Tray) -> None:
     """These read this machine's files, as a saved detector does for its checkpoint."""
 
     def read_folder() -> None:
-        if typed := st.session_state["new-path"].strip().strip("\"'"):
-            st.session_state["new-path"] = ""
-            tray.add(open_files(user_path(typed).absolute()))
+        if path := saved_detector.typed_path("new-path"):
+            tray.add(open_files(path))
 
     if is_owner():
-        with st.popover("More"), st.container(width=380):
-            st.text_input("The path of a folder of new images", key="new-path", on_change=read_folder)
+        with st.popover("Saved detector"), st.container(width=380):
             saved_detector.draw_inputs()
+            st.text_input("The path of a folder of new images", key="new-path", on_change=read_folder)
 
 
 def _name_refusals(tray: Tray) -> None:
@@ -167,7 +166,7 @@ def _kinds(kinds: list[np.ndarray], new: NewImages, preprocessing: Preprocessing
     with st.container(key="kinds"):
         for number, kind in enumerate(kinds, 1):
             some = new.table.indices[kind[:KIND_PICTURES]]
-            small = pixels.shrink(new.images.read(some, preprocessing).pixels, KIND_SIDE)
+            small = images.thumbnails(new, kind[:KIND_PICTURES], preprocessing)
             with st.container(border=True, gap="xxsmall"):
                 with st.container(horizontal=True, vertical_alignment="center"):
                     st.markdown(f"**Kind {number}** · {words.count(len(kind), 'image')}", width="stretch")

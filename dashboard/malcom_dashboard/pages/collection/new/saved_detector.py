@@ -16,7 +16,7 @@ from malcom.support.errors import CannotLocateError, MalcomError
 from malcom.support.paths import user_path
 from malcom.support.progress import Progress
 from malcom_dashboard import jobs, look, server, ui, uploads, url, visitor, words
-from malcom_dashboard.dropped_images import Drop, Scored
+from malcom_dashboard.dropped_images import Drop, Files, Scored
 from malcom_dashboard.markup import tag
 from malcom_dashboard.pages.collection import compute, figures
 from malcom_dashboard.pages.collection.compute import NewImages
@@ -64,22 +64,23 @@ def current() -> Saved | None:
 
 def draw_inputs() -> None:
     """Draw the two ways to bring a saved detector: its path, or an upload."""
-    key = f"detector-{st.session_state.setdefault('detectors-taken', 0)}"
 
-    def take() -> None:
-        typed, files = st.session_state[f"{key}-path"].strip().strip("\"'"), st.session_state[key]
-        st.session_state["detectors-taken"] += 1
-        if typed or files:
-            _open(user_path(typed) if typed else [(file.name, file.getvalue()) for file in files])
+    def typed() -> None:
+        if path := typed_path("detector-path"):
+            _open(path)
 
-    st.text_input(
-        "The path of a saved detector, to judge in place of this pair's", key=f"{key}-path", on_change=take
-    )
-    label = "Or upload it, together with any checkpoint that it needs"
-    st.file_uploader(label, accept_multiple_files=True, key=key, on_change=take)
+    label = "The path of a saved detector, to judge in place of this pair's"
+    st.text_input(label, key="detector-path", on_change=typed)
+    uploads.emptying_box("Or upload it, together with any checkpoint that it needs", "detector", _open)
 
 
-def _open(files: list[tuple[str, bytes]] | Path) -> None:
+def typed_path(key: str) -> Path | None:
+    """Take the path out of the text box `key`; None if that is empty."""
+    text, st.session_state[key] = st.session_state[key].strip().strip("\"'"), ""
+    return user_path(text).absolute() if text else None
+
+
+def _open(files: Files | Path) -> None:
     try:
         visitor.current().state[STATE] = Saved(*open_detector(files, server.settings.device))
     except MalcomError as error:
