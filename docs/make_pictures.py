@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from playwright.sync_api import Locator, Page
 from skimage import data
 
@@ -17,8 +17,6 @@ from malcom.data.defects import add_defect
 FOLDER = Path(__file__).parent / "pictures"
 SCREEN = (1440, 900)
 ANIMATION = (1120, 700)
-LASSO_CENTRE, LASSO_RADIUS = (0.5, 0.5), 0.1
-"""In shares of the map's sides."""
 WALL = """detector = "patch-knn"
 model = { architecture = "timm:resnet18.a1_in1k", size = 160 }
 data = { train = "train.npy", test = "test.npy" }
@@ -80,21 +78,11 @@ def tour(camera: Camera) -> None:
 
 
 def map_picture(camera: Camera) -> Image.Image:
-    """The default pair's map, with a lasso where the unseen sandals meet the shoes that the network knows."""
-    camera.open("collection")
-    page = camera.page
-    box = page.locator(".map[aria-busy=false] canvas").first.bounding_box()
-    assert box is not None
-    for step, angle in enumerate(np.linspace(0, 2 * np.pi, 12)):
-        x, y = LASSO_CENTRE + LASSO_RADIUS * np.array([np.cos(angle), np.sin(angle)])
-        page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
-        if not step:
-            page.mouse.down()
-    page.mouse.up()
-    page.mouse.move(0, 0)
-    camera.settle()
-    shot = Image.open(io.BytesIO(page.locator(".st-key-page").screenshot())).convert("RGB")
-    return shot.quantize(255, dither=Image.Dither.NONE)
+    """The default pair's map beside its grid. The images of its OOD sets have no class, and are grey."""
+    camera.open("collection?colour=class")
+    camera.page.locator(".map[aria-busy=false]").wait_for(timeout=PATIENCE * 1000)
+    shot = Image.open(io.BytesIO(camera.page.locator(".st-key-page").screenshot())).convert("RGB")
+    return ImageOps.expand(shot, 16, "white")
 
 
 def heat_strip() -> Image.Image:
