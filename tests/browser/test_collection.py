@@ -140,7 +140,7 @@ def test_a_dropped_folder_keeps_its_classes_and_its_names_stay_text(tab, tmp_pat
     assert ",=1+1" not in download(tab, "Cleaned list")  # a spreadsheet would compute it
     labels = {row["path"]: row["label"] for row in read_list(tab, "Cleaned list")}
     assert set(labels.values()) == {"<b>", "=1+1", "*a* [b](c)"}
-    assert labels[f"{folder.name}/{name}"] == "=1+1" and all((tmp_path / path).exists() for path in labels)
+    assert labels[f"./{folder.name}/{name}"] == "=1+1" and all((tmp_path / path).exists() for path in labels)
     tab.click(tab.thumbnails("of-0").first)
     page.get_by_role("button", name="Open in Inspect").click()
     expect(page.locator(".hero")).to_be_visible(timeout=60_000)
