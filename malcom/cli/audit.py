@@ -39,8 +39,9 @@ def audit(options: Namespace, out: TextIO) -> int:
             lines.append(one_line(f"{kind:11}  {paths}: {text}"))
         print_result("\n".join(lines), out)
     counts = found["kind"].value_counts().reindex(findings.KINDS, fill_value=0)
+    odd = "too few different images to tell" if report["odd"].isna().all() else f"{counts['odd']:,}"
     print_note(
-        f"Odd: {counts['odd']:,}. Groups of copies: {counts['copy']:,}. Blurry: {counts['blurry']:,}. "
+        f"Odd: {odd}. Groups of copies: {counts['copy']:,}. Blurry: {counts['blurry']:,}. "
         f"Suspect labels: {counts['mislabelled']:,}. Keep {report['keep'].sum():,} of {len(report):,} images."
         + f" Skipped: {len(skipped):,}."
         * bool(skipped)

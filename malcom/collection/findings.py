@@ -113,20 +113,26 @@ def _audit(collection: Collection, progress: Progress) -> _Audit:
     counts = faults.sum(axis=1)
     for members in frame.groupby("copy_group").groups.values():
         splits = {row: _split(collection, row) for row in members}
+        by_label = frame.loc[members].groupby("label")["mislabelled"].mean().fillna(0)
         # Of equally good copies the training image stays, since the network may have learned it.
         best = min(
             members,
             key=lambda row: (
                 counts[row],
+                by_label[frame.at[row, "label"]],
                 splits[row] != "train",
                 -_area(collection, row),
-                frame.at[row, "blurry"],
+                frame.at[row, "blurry"].round(3),
+                len(frame.at[row, "path"]),  # "a.jpg" before "a copy.jpg"
             ),
         )
         frame.at[best, "keep"] = not counts[best]
         across = sorted(set(splits.values()), key=lambda name: (name != "train", name))
         text = f"{len(members):,} near copies" + f", across {' and '.join(across)}" * (len(across) > 1)
-        found.append(("copy", best, np.log10(5 * len(members)) + (len(across) > 1), f"{text}."))
+        labelled = [label for label in by_label.index if label]
+        text += f", with different labels: {' and '.join(labelled)}" * (len(labelled) > 1)
+        is_worse = len(across) > 1 or len(labelled) > 1
+        found.append(("copy", best, np.log10(5 * len(members)) + is_worse, f"{text}."))
     listed = pd.DataFrame(found, columns=["kind", "row", "severity", "text"])
     return _Audit(frame, listed.sort_values("severity", ascending=False, kind="stable", ignore_index=True))
 

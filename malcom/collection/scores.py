@@ -54,10 +54,11 @@ def oddness(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.nd
     """Return (N,): the log distance to the nearest typical images, in standard deviations above the median.
 
     The oddest tenth of each class is not typical, so that odd images of one kind cannot hide each other.
+    All are NaN with fewer than `MIN_IMAGES` different images.
     """
     distinct = one_of_each(groups)
     if len(distinct) < MIN_IMAGES:
-        return np.zeros(len(points))
+        return np.full(len(points), np.nan)
     drawn = distinct[draw_order(len(distinct), 0)[:MAX_REFERENCES]]
     counts = _neighbour_counts(labels, drawn)
     first = Series(_distance_to(points[drawn], groups[drawn], np.arange(len(drawn)), counts[drawn]))

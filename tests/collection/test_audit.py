@@ -120,7 +120,7 @@ def test_a_few_images_work_even_if_all_are_equal(count):
     for number in range(count):
         save(Image.new("RGB", (9, 9)), f"blank/{number}.png")
     report = malcom.audit("blank")
-    assert report["keep"].sum() == 1 and np.isfinite(report[["odd", "blurry"]].to_numpy()).all()
+    assert report["keep"].sum() == 1 and report["odd"].isna().all() and np.isfinite(report["blurry"]).all()
 
 
 def test_copies_do_not_vouch_for_each_other(messy):
@@ -261,3 +261,21 @@ def test_kinds_are_pure_and_hold_each_image_once():
     assert all(len(set(truth[kind])) == 1 for kind in found)
     assert list(map(len, found)) == sorted(map(len, found), reverse=True)
     assert kinds(np.zeros((0, 4))) == [] and list(map(len, kinds(np.ones((5, 4))))) == [5]
+
+
+def test_of_equal_copies_the_one_with_the_right_label_and_the_plain_name_stays():
+    write_clean()
+    shutil.copy("photos/bee/3.png", "photos/ant/x.png")
+    shutil.copy("photos/cat/3.png", "photos/cat/3 copy.png")
+    collection = open_collection("photos")
+    report = findings.report(collection).set_index("path")
+    copies = report[report["copy_group"].notna()]
+    assert sorted(copies.index[copies["keep"]]) == ["photos/bee/3.png", "photos/cat/3.png"]
+    assert "2 near copies, with different labels: ant and bee." in set(findings.findings(collection)["text"])
+
+
+def test_too_few_images_are_not_called_ordinary(capsys):
+    write_clean(counts=(2, 1))
+    assert malcom.audit("photos")["odd"].isna().all()
+    assert main(["audit", "photos"]) == 0
+    assert "Odd: too few different images to tell." in capsys.readouterr().err
