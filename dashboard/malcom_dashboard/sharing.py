@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import streamlit as st
 
 from malcom.pairs import Pair
+from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
 from malcom_dashboard import jobs, ui, uploads, url, words
 from malcom_dashboard.pages.learn.compute import most_pictures, sets_at_hand
@@ -25,6 +26,10 @@ SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
 
 def offer(picked: Selection) -> None:
     """Draw how many pictures the file will hold, the button that makes it and then the one that saves it."""
+    try:
+        picked.pair.planned_counts()
+    except MalcomError:  # too few images for a detector, which the pages that need one say
+        return
     pair, sets = picked.pair, sets_at_hand(picked.pair, list(picked.ood_sets), picked.ood)
     detectors = {url.get("detector") or pair.default_detector, pair.default_detector, "malcom"}
     with st.container(key="share", gap="xxsmall"):

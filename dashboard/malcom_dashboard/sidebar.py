@@ -63,7 +63,8 @@ class Pickers:
                 st.html(_facts(picked))
             if minor:
                 title = f"{words.count(len(minor), 'note')} on this pair"
-                with st.expander(title, expanded=not isinstance(minor[0], Detail)):
+                is_bare = selection.picked_entry().images is not None
+                with st.expander(title, expanded=not (is_bare or isinstance(minor[0], Detail))):
                     for note in minor:
                         st.caption(words.markdown(note))
             if server.settings.read_only:

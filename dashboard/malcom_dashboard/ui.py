@@ -82,7 +82,8 @@ def download(label: str, file_name: str, build: Callable[[], str | bytes], **mor
 def page_buttons(what: str, page: int, pages: int, turn: Callable[[int], None], **more: Any) -> None:
     """Previous and Next, for pages that count from 1. `more` goes to `st.button`."""
     for label, side, to in [("Previous", "left", page - 1), ("Next", "right", page + 1)]:
-        shown: dict[str, Any] = {"icon": f":material/chevron_{side}:", "type": "tertiary"} | more
+        shown: dict[str, Any] = {"icon": f":material/chevron_{side}:", "icon_position": side}
+        shown |= {"type": "tertiary"} | more
         st.button(
             f"{label} {what}".strip(), disabled=not 1 <= to <= pages, on_click=turn, args=(to,), **shown
         )

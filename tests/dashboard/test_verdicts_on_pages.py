@@ -141,6 +141,13 @@ def test_classes_that_mean_nothing_are_not_shown(pairs, page, params):
     )
 
 
+def test_a_fitting_image_is_never_called_normal(pairs):
+    text = text_of(
+        visit(pairs["sound"], "inspect", {"set": "train", "order": "typical", "menu": "detectors"})
+    )
+    assert "was fitted on this image" in text and not re.search("Looks normal|lets it pass|>normal<", text)
+
+
 def test_the_mahalanobis_lesson_numbers_no_class_that_it_cannot_name(pairs, monkeypatch):
     monkeypatch.setattr(judging, "predictions_matter", lambda _: False)
     slide = str(LESSONS["mahalanobis"].build(Course(pairs["sound"], "Faint", [], None)))

@@ -73,7 +73,8 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
     """
     image, detector = inspection.inspect_image(pair, subject.pixels), view.detector or pair.default_detector
     scores = judging.calibrated(pair, detector).score(image.row)
-    verdict = verdicts.judge(pair, detector, scores, inspection.rate_or_usual(pair, view.rate))[0]
+    fitted_on = bool(judging.calibrated(pair, detector).was_fitted_on(image.row)[0])
+    verdict = verdicts.judge(pair, detector, scores, inspection.rate_or_usual(pair, view.rate), fitted_on)[0]
     tapped = [each.name for each in pair.layers]
     opened = view.layer or tapped[0]
     names = [opened] if view.layer and ood is None else list(dict.fromkeys([*tapped, opened]))

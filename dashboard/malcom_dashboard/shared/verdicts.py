@@ -23,6 +23,8 @@ class Verdict:
     score: float
     p: float
     rate: float | None
+    fitted_on: bool = False
+    """Whether the detector was fitted on this image. Its score is then too low to call it normal."""
 
     @property
     def title(self) -> str:
@@ -37,11 +39,13 @@ class Verdict:
     @property
     def kind(self) -> str:
         """Its class in the style sheets."""
-        return "scored" if self.rate is None else "ood" if self.is_flagged else "normal"
+        return "ood" if self.is_flagged else "scored" if self.rate is None or self.fitted_on else "normal"
 
     @property
     def claim(self) -> str:
         """For example "MALCOM flags it"."""
+        if self.fitted_on and not self.is_flagged:
+            return f"{self.title} was fitted on this image"
         if self.rate is None:
             return f"{self.title} scores it {number(self.score)}"
         return f"{self.title} {'flags it' if self.is_flagged else 'lets it pass'}"
@@ -49,6 +53,8 @@ class Verdict:
     @property
     def reason(self) -> str:
         """The rest of the sentence that `claim` begins."""
+        if self.fitted_on and not self.is_flagged:
+            return f", so its score of {number(self.score)} is too low to judge by."
         if self.rate is None:
             return ". Higher is more unusual."
         return f" {words.at_rate(self.rate)}: {words.unusualness(self.p)}."
@@ -57,10 +63,15 @@ class Verdict:
         return self.claim + self.reason
 
 
-def judge(pair: Pair, detector: str, scores: np.ndarray, rate: float | None) -> list[Verdict]:
+def judge(
+    pair: Pair, detector: str, scores: np.ndarray, rate: float | None, fitted_on: bool = False
+) -> list[Verdict]:
     """Return the verdicts of `pair`'s `detector` on `scores` (N,), at the false-alarm `rate`."""
     shares = tail_shares(pair, detector, scores)
-    return [Verdict(detector, *each, rate) for each in zip(scores.tolist(), shares.tolist(), strict=True)]
+    return [
+        Verdict(detector, *each, rate, fitted_on)
+        for each in zip(scores.tolist(), shares.tolist(), strict=True)
+    ]
 
 
 def asked_rate(picked: Selection) -> float | None:

@@ -123,10 +123,10 @@ def mixed(rows: np.ndarray) -> np.ndarray:
     return rows[draw_order(len(rows), 0)]
 
 
-def size_in_words(collection: Collection) -> str:
-    """For example "1,200 images in 5 classes, and 300 in 1 OOD set"."""
-    ood, classes = collection.frame["set"][collection.frame["ood"]], len(collection.classes)
-    text = words.count(len(collection) - len(ood), "image") + f" in {classes:,} classes" * (classes > 1)
+def size_in_words(frame: pd.DataFrame, classes: int) -> str:
+    """Count some rows of a collection's `frame`: "1,200 images in 5 classes, and 300 in 1 OOD set"."""
+    ood = frame["set"][frame["ood"]]
+    text = words.count(len(frame) - len(ood), "image") + f" in {classes:,} classes" * (classes > 1)
     return text + f", and {len(ood):,} in {words.count(ood.nunique(), 'OOD set')}" * bool(len(ood))
 
 

@@ -130,11 +130,11 @@ def offer_report(opened: Opened) -> None:
     """Draw the download of the table that `malcom audit` writes."""
     report = opened.report.assign(path=_paths(Shown(opened.collection).frame, visitor.current().remote))
     ui.download(
-        "Findings",
+        "Findings, before marks",
         "findings.csv",
         lambda: findings.report_csv(report),
         icon=":material/download:",
-        help="The table that `malcom audit` writes.",
+        help="The table that `malcom audit` writes. Only the cleaned list follows your marks.",
     )
 
 

@@ -48,10 +48,8 @@ def image_card(image: np.ndarray, about: pd.Series, mark: str, remarks: Sequence
 def finding(kind: str, text: str, mark: str, caption: str, images: np.ndarray, about: pd.DataFrame) -> Html:
     """Return a finding on the first of `images`. The others are its evidence, under `caption`."""
     first, *others = map(picture, images, about["name"])
-    labelled = [
-        tag("figure", each, tag("figcaption", label))
-        for each, label in zip(others, about["label"][1:], strict=True)
-    ]
+    captions = about["name" if kind == "copy" else "label"][1:]
+    labelled = [tag("figure", each, tag("figcaption", it)) for each, it in zip(others, captions, strict=True)]
     said = [tag("h3", FINDINGS[kind]), tag("p.name", about["name"].iloc[0]), tag("p", text), _mark(mark)]
     evidence = tag("div.evidence", tag("p", caption), tag("div", labelled))
     return tag("article.finding", first, tag("div", said), evidence)

@@ -103,9 +103,9 @@ def current() -> Opened:
         picked = selection.current()
         pair = without_marks(registry.open_entry(entry))
         collection = pair.memo.get("collection", partial(Collection.of_pair, pair))
-        size, memo = compute.size_in_words(collection), collection.memo
+        size, memo = partial(compute.size_in_words, classes=len(collection.classes)), collection.memo
         if (found := memo.peek("found")) is None:
-            meanwhile(size, collection.images, collection.preprocessing)
+            meanwhile(size(collection.frame), collection.images, collection.preprocessing)
             title, is_long = "Looking at every image, once", not collection.is_ready()
             work = partial(findings.findings, collection)
             found = jobs.run((memo, "found"), title, work, keep=False, long=is_long)
@@ -115,5 +115,9 @@ def current() -> Opened:
     rest = compute.findings_in_words(found) + f" {words.count(unreadable, 'file')} could not be read." * bool(
         unreadable
     )
-    sentence.html(figures.headline(entry.name, size, rest + f" Marked so far: {marked:,}." * bool(marked)))
+    rest += " There are too few images to look for odd ones." * bool(opened.report["odd"].isna().all())
+    readable = size(collection.frame[["set", "ood"]].iloc[collection.table().indices])
+    sentence.html(
+        figures.headline(entry.name, readable, rest + f" Marked so far: {marked:,}." * bool(marked))
+    )
     return opened

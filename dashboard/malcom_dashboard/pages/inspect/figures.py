@@ -33,10 +33,22 @@ def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, norm
     return tag(
         f"div.hero.{said.kind}",
         tag("img.crisp", src=source, alt=f"{subject.name}, as the network is given it"),
-        tag("hgroup", tag("p.subject", subject.name), tag("h2", HEADINGS[said.kind])),
+        tag(
+            "hgroup",
+            tag("p.subject", subject.name, _file_name(pair, subject)),
+            tag("h2", HEADINGS[said.kind]),
+        ),
         tag("div.sentences", sentences, role="status"),
         tag("figure", _histogram(said, normal), tag("figcaption", caption)),
     )
+
+
+def _file_name(pair: Pair, subject: Subject) -> str:
+    """An upload has its name already, and a row of an array has none."""
+    if subject.upload:
+        return ""
+    owner, index = pair.images(subject.set).owner(int(subject.id))
+    return "" if (name := owner.name(index)).endswith("]") else f" · {name}"
 
 
 def _histogram(said: Verdict, normal: np.ndarray) -> Html:
@@ -61,7 +73,7 @@ def listing(judged: Sequence[Verdict]) -> Html:
 
     def item(said: Verdict) -> Html:
         result = tag("small", f"score {number(said.score)}")
-        if said.rate is not None:
+        if said.kind != "scored":
             badge = tag(f"b.{said.kind}", "OOD" if said.is_flagged else "normal")
             result = join(tag("small", f"p {words.p_value(said.p)}"), badge)
         dot = tag("i", style=f"background:{look.line(said.detector).colour}")

@@ -50,7 +50,7 @@ def render() -> None:
 def _verdict(picked: Selection, shown: Shown) -> str:
     pair, detector = picked.pair, shown.detector
     scores = judging.calibrated(pair, detector).score(shown.row)
-    (verdict,) = verdicts.judge(pair, detector, scores, verdicts.asked_rate(picked))
+    (verdict,) = verdicts.judge(pair, detector, scores, verdicts.asked_rate(picked), shown.is_fitted_on(pair))
     return figures.verdict(pair, shown.subject, shown.row, verdict, normal_scores(pair, detector))
 
 
@@ -58,7 +58,8 @@ def _detectors(picked: Selection, shown: Shown) -> None:
     pair, rate = picked.pair, verdicts.asked_rate(picked)
     picked.fit(judging.detector_names(pair))
     scores, failed = scores_by_detector(pair, shown.row, shown.detector)
-    st.html(figures.listing([verdicts.judge(pair, name, each, rate)[0] for name, each in scores.items()]))
+    judged = [verdicts.judge(pair, *each, rate, shown.is_fitted_on(pair))[0] for each in scores.items()]
+    st.html(figures.listing(judged))
     ui.failures(failed.values())
     if rate:
         ui.caption(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
-from malcom.pairs import judging
+from malcom.pairs import Pair, judging
 from malcom.support import notes
 from malcom.table import FeatureTable
 from malcom_dashboard import navigation, ui, uploads, url, words
@@ -36,6 +36,10 @@ class Shown:
     detector: str
     ids: list[Any]
     """The ids of all images in its set, in the URL's order."""
+
+    def is_fitted_on(self, pair: Pair) -> bool:
+        """Return whether the image is one of the fitting images of `pair`, even as an upload."""
+        return bool(judging.calibrated(pair, self.detector).was_fitted_on(self.row)[0])
 
 
 def shown_image(picked: Selection) -> Shown:

@@ -29,6 +29,7 @@ def pictures_table(frame: pd.DataFrame, has_verdicts: bool, has_classes: bool, o
         row = [cells.text(each.path, picture=each.thumbnail), cells.text(cells.number(each.score))]
         if has_verdicts:
             verdict = ("OOD", look.OOD_COLOUR) if each.ood else ("normal", look.IN_COLOUR)
+            verdict = ("fitted on", look.NEUTRAL) if each.fitted_on and not each.ood else verdict
             row += [cells.badge(*verdict), cells.text(words.percent(1 - each.p_value))]
         rows.append(Row(row + [cells.text(each.prediction)] * has_classes, str(id_)))
     return Table("Your pictures", columns, rows)

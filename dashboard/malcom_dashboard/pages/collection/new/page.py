@@ -88,7 +88,7 @@ def _by_pair(picked: Selection, tray: Tray) -> None:
         remarks = [subjects.answer(pair, features), subjects.not_seen(pair, subject)]
         seen = None if drop.images.size_of(index) == subject.pixels.shape[:2] else subject.pixels
         row = frame.loc[[drop.id(index)]].iloc[0]
-        verdict = verdicts.Verdict(detector, row.score, row.p_value, judge.rate)
+        verdict = verdicts.Verdict(detector, row.score, row.p_value, judge.rate, row.fitted_on)
         st.html(figures.verdict_card(row.path, verdict, remarks, seen))
         located.draw()
         link = subject.params | {"detector": url.get("detector") or None}
@@ -111,7 +111,7 @@ def _by_saved(saved: Saved, tray: Tray) -> None:
     with st.container(key="results"):
         with st.container(key="card", border=True, gap="small"):
             row = frame.loc[[drop.id(index)]].iloc[0]
-            verdict = verdicts.Verdict(saved.detector.name, row.score, row.p_value, judge.rate)
+            verdict = verdicts.Verdict(saved.detector.name, row.score, row.p_value, judge.rate, row.fitted_on)
             st.html(figures.verdict_card(row.path, verdict, [], None))
             saved_detector.draw_picture(saved, drop, index)
         listed = st.container(key="list", gap="xsmall")

@@ -20,6 +20,7 @@ PICTURE_SIDE = 400
 def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     """Draw the `shown` image at every strength of the URL's corruption, with a button in `tools`."""
     pair, subject, detector, rate = picked.pair, shown.subject, shown.detector, verdicts.asked_rate(picked)
+    rate = None if shown.is_fitted_on(pair) else rate
     if subject.set != "test":
         typical = partial(url.update, set="test", order="typical", image=None, page=None)
         tools.button("Start from a normal image", icon=":material/restart_alt:", on_click=typical)
