@@ -50,7 +50,7 @@ def additions(pair: str) -> None:
 
 
 def drawing(pair: str) -> None:
-    with running_server([pair, "--read-only"], {}) as server, chromium() as browser:
+    with running_server([pair], {}) as server, chromium() as browser:
         page = Tab(browser).page
         page.set_default_timeout(PATIENCE * 1000)
         page.add_init_script(_WATCH)
