@@ -18,8 +18,8 @@ const shortNumber = (value) => value.toLocaleString("en", { maximumSignificantDi
 // As `inside` in map.py.
 function isInside(x, y, outline) {
   let winding = 0;
-  for (let index = 0; index < outline.length; index++) {
-    const from = outline[index], to = outline[(index + 1) % outline.length];
+  for (let index = 0, last = outline.length - 1; index < outline.length; last = index++) {
+    const from = outline[last], to = outline[index];
     if (from[1] <= y === to[1] <= y) continue;
     const side = (to[0] - from[0]) * (y - from[1]) - (x - from[0]) * (to[1] - from[1]);
     winding += from[1] <= y ? side > 0 : -(side < 0);
@@ -293,8 +293,9 @@ class ImageMap {
   lasso(outline) {
     const { points, selected } = this.arrays;
     this.arrays.selected = selected.map((_, row) => isInside(points[2 * row], points[2 * row + 1], outline));
-    this.send("lasso", this.arrays.selected.includes(1) ? outline : []);
+    const sent = this.arrays.selected.includes(1) ? outline : [];
     this.drawSoon();
+    requestAnimationFrame(() => setTimeout(() => this.send("lasso", sent))); // a rerun's start would delay the frame
   }
 
   wheel(event) {
