@@ -105,6 +105,8 @@ def test_fingers_move_zoom_and_select_and_no_other_visitor_gets_the_pictures(new
     def touch(*steps):
         for kind, fingers in zip(["Start", *["Move"] * (len(steps) - 1), "End"], [*steps, []], strict=True):
             points = [{"x": x, "y": y, "id": finger} for finger, (x, y) in enumerate(fingers)]
+            if not fingers:  # a finger that lifts while moving starts a fling, which swallows the next tap
+                page.wait_for_timeout(200)
             screen.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
         drawn(tab)
 
@@ -113,8 +115,8 @@ def test_fingers_move_zoom_and_select_and_no_other_visitor_gets_the_pictures(new
     touch(*([(x - apart, y), (x + apart, y)] for apart in range(20, 101, 10)))
     touch([(x, y)], [(x - 2 * step, y)], [(x - 5 * step, y)])
     page.get_by_role("button", name="Lasso").tap()
-    with tab.rerun():
-        touch([(x - 35, y - 35)], [(x, y)], [(x + 35, y + 35)])
+    expect(page.get_by_role("button", name="Lasso", pressed=True)).to_be_visible()
+    touch([(x - 35, y - 35)], [(x, y)], [(x + 35, y + 35)])
     expect(page.get_by_text("Row None, lasso [211]")).to_be_visible()
 
     address = next(url for url in requests if "thumbnails" in url).partition("?")[0]
