@@ -110,26 +110,27 @@ def _audit(collection: Collection, progress: Progress) -> _Audit:
         for kind in faults.columns
         for row in faults.index[faults[kind]]
     ]
-    counts = faults.sum(axis=1)
+    counts, labels_of, paths = faults.sum(axis=1), frame["label"].to_dict(), frame["path"].to_dict()
+    blurs = frame["blurry"].round(3).to_dict()
     for members in frame.groupby("copy_group").groups.values():
         splits = {row: _split(collection, row) for row in members}
-        by_label = frame.loc[members].groupby("label")["mislabelled"].mean().fillna(0)
+        by_label = frame.loc[members].groupby("label")["mislabelled"].mean().fillna(0).to_dict()
         # Of equally good copies the training image stays, since the network may have learned it.
         best = min(
             members,
             key=lambda row: (
                 counts[row],
-                by_label[frame.at[row, "label"]],
+                by_label[labels_of[row]],
                 splits[row] != "train",
                 -_area(collection, row),
-                frame.at[row, "blurry"].round(3),
-                len(frame.at[row, "path"]),  # "a.jpg" before "a copy.jpg"
+                blurs[row],
+                len(paths[row]),  # "a.jpg" before "a copy.jpg"
             ),
         )
         frame.at[best, "keep"] = not counts[best]
         across = sorted(set(splits.values()), key=lambda name: (name != "train", name))
         text = f"{len(members):,} near copies" + f", across {' and '.join(across)}" * (len(across) > 1)
-        labelled = [label for label in by_label.index if label]
+        labelled = [str(label) for label in by_label if label]
         text += f", with different labels: {' and '.join(labelled)}" * (len(labelled) > 1)
         is_worse = len(across) > 1 or len(labelled) > 1
         found.append(("copy", best, np.log10(5 * len(members)) + is_worse, f"{text}."))
