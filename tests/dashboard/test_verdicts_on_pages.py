@@ -159,10 +159,16 @@ def test_another_detector_judges_the_same_image(pairs, params):
     def subject(app):
         return re.search(r"Faint #\d+", text_of(app))[0]
 
+    def opening(**chosen):
+        return subject(visit(pairs["sound"], "inspect", {"order": "usual", **chosen}))
+
+    # Which detectors open on another image than the default does depends on the toy's training.
+    first, titles = opening(), {"energy": "Energy", "mahalanobis": "Mahalanobis", "knn": "k-NN"}
+    other = next(name for name in titles if opening(detector=name) != first)
     app = visit(pairs["sound"], "inspect", params | {"order": "usual"})
-    first, picker = subject(app), app.selectbox(key="url-detector")
-    assert subject(picker.set_value("energy").run()) == first and "Energy lets it pass" in text_of(app)
-    assert subject(visit(pairs["sound"], "inspect", {"order": "usual", "detector": "energy"})) != first
+    assert subject(app) == first
+    assert subject(app.selectbox(key="url-detector").set_value(other).run()) == first
+    assert re.search(f"{titles[other]} (lets it pass|flags it)", text_of(app))
 
 
 def test_the_chain_opens_on_the_layers_largest_contribution_and_points_to_the_reasons(pairs):
