@@ -161,7 +161,12 @@ def _groups(
         has_copy = np.isin(rows, sources[is_clear])
         if _are_common(has_copy) or (suspects is not None and _are_common(has_copy[suspects])):
             links.append(np.stack([sources, targets])[:, is_clear])
-    sources, targets = np.hstack(links).astype(np.int32)  # SciPy 1.11's graphs take no other indices
+    return linked_groups(np.hstack(links), count)
+
+
+def linked_groups(links: np.ndarray, count: int) -> np.ndarray:
+    """Return (count,) group numbers, shared by the rows that the pairs in `links` (2, n) connect."""
+    sources, targets = links.astype(np.int32)  # SciPy 1.11's graphs take no other indices
     graph = scipy.sparse.coo_array((np.ones(len(sources), bool), (sources, targets)), shape=(count, count))
     return scipy.sparse.csgraph.connected_components(graph.tocsr(), directed=False)[1]
 

@@ -1,6 +1,5 @@
 """`malcom audit`: what is wrong in a collection of images."""
 
-import io
 from argparse import Namespace
 from typing import TextIO
 
@@ -9,7 +8,7 @@ from malcom.collection.auditing import open_collection
 from malcom.support import outputs
 from malcom.support.notes import warn
 from malcom.support.storage import atomic_write
-from malcom.support.terminal import print_note, print_result, progress_bars
+from malcom.support.terminal import print_note, print_result, progress_bars, redirect_as_utf8
 from malcom.support.text import one_line
 
 
@@ -28,8 +27,7 @@ def audit(options: Namespace, out: TextIO) -> int:
         with atomic_write(options.out, outputs.AUDIT) as scratch:
             scratch.write_bytes(findings.report_csv(report).encode(errors="backslashreplace"))
     if options.csv:
-        if isinstance(out, io.TextIOWrapper) and not out.isatty():
-            out.reconfigure(encoding="utf-8")  # Windows would use its code page
+        redirect_as_utf8(out)
         print_result(findings.report_csv(report).removesuffix("\n"), out)
     elif not options.out and len(found):
         groups = report.groupby("copy_group")["path"].agg(", ".join)

@@ -1,6 +1,5 @@
 """`malcom score`: a saved detector's verdicts, written as they become ready."""
 
-import io
 import os
 from argparse import Namespace
 from collections import Counter
@@ -28,7 +27,7 @@ from malcom.features.sweep import numpy_on_one_core
 from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.storage import header_checksum
-from malcom.support.terminal import print_note, print_result, progress_bars
+from malcom.support.terminal import print_note, print_result, progress_bars, redirect_as_utf8
 from malcom.support.text import one_line
 
 
@@ -130,9 +129,8 @@ def _verdicts(
 
 
 def _print(verdicts: pd.DataFrame, not_seen: list[str], out: TextIO, as_csv: bool, is_first: bool) -> bool:
-    if as_csv and is_first and isinstance(out, io.TextIOWrapper) and not out.isatty():
-        # Windows would write a redirected file in its code page, and mangle the names outside it.
-        out.reconfigure(encoding="utf-8")
+    if as_csv and is_first:
+        redirect_as_utf8(out)
     lines = map(_line, verdicts.itertuples(), not_seen)
     text = verdicts_csv(verdicts, is_first) if as_csv else "".join(lines)
     # The line feed is written apart: under `python -u`, only the write after a short one fails.

@@ -14,7 +14,7 @@ from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
-from malcom.support.text import csv_text
+from malcom.support.tables import as_csv
 from malcom.table import NO_LABEL, FeatureTable
 
 KINDS = ("odd", "copy", "blurry", "mislabelled")
@@ -63,10 +63,7 @@ def evidence(collection: Collection, kind: str, row: int, count: int = 4) -> tup
 
 def report_csv(table: pd.DataFrame) -> str:
     """Return a `report` as CSV text."""
-    cells = (
-        table.astype(object).where(table.notna(), "").assign(keep=np.where(table["keep"], "true", "false"))
-    )
-    return csv_text(list(table.columns), cells.itertuples(index=False, name=None))
+    return as_csv(table.assign(keep=np.where(table["keep"], "true", "false")))
 
 
 @memoized

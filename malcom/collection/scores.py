@@ -8,7 +8,7 @@ import scipy
 from pandas import Series
 
 from malcom.collection.neighbours import search
-from malcom.splitting import one_of_each
+from malcom.splitting import linked_groups, one_of_each
 from malcom.table import NO_LABEL, draw_order
 
 NEIGHBOURS = (3, 20)
@@ -45,9 +45,7 @@ def copy_groups(points: np.ndarray, spectrum: np.ndarray, labels: np.ndarray) ->
     is_copy = distances[first, rank] <= np.maximum(CLEAR_COPY * usual[first, rank], SAME_POINT)
     unsure = ~is_copy
     is_copy[unsure] = np.square(spectrum[first[unsure]] - spectrum[second[unsure]]).sum(axis=1) < LIKE_SPECTRA
-    links = np.stack([first, second])[:, is_copy].astype(np.int32)  # SciPy 1.11's graphs take no others
-    graph = scipy.sparse.coo_array((np.ones(links.shape[1], bool), tuple(links)), (len(points),) * 2)
-    return scipy.sparse.csgraph.connected_components(graph.tocsr(), directed=False)[1]
+    return linked_groups(np.stack([first, second])[:, is_copy], len(points))
 
 
 def oddness(points: np.ndarray, groups: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A command's two streams: results on stdout, progress and warnings on stderr."""
 
+import io
 import os
 import sys
 import warnings
@@ -20,6 +21,12 @@ def print_result(text: str, out: TextIO | None = None, end: str = "\n") -> bool:
     if error and not isinstance(error, BrokenPipeError):
         raise MalcomError(f"The output is incomplete: it cannot be written ({error.strerror}).")
     return error is None
+
+
+def redirect_as_utf8(out: TextIO) -> None:
+    """Make `out` UTF-8 if it is redirected. Windows would use its code page, and mangle names outside it."""
+    if isinstance(out, io.TextIOWrapper) and not out.isatty():
+        out.reconfigure(encoding="utf-8")
 
 
 def print_note(text: str, end: str = "\n") -> None:
