@@ -12,6 +12,7 @@ import streamlit as st
 from malcom.data import downloads
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, kept
 from malcom.pairs.bare import DEFAULT_BACKBONE, fetch_notice
+from malcom.pairs.sets import SPARE_SETS
 from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_names, registered, title_of
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo, memoized
@@ -272,12 +273,13 @@ def _detectors_in_url() -> set[str]:
 
 
 def _as_asked(pair: Pair) -> Pair:
-    """`pair` with what registered detectors need, and with `patch-knn` or defects if the URL names them."""
-    detectors, defects = [*registered], []
+    """`pair` with what registered detectors need, and with `patch-knn` or a spare set if the URL names it."""
+    detectors, ood = [*registered], None
     if not server.settings.read_only:  # each costs a pass
         detectors += _detectors_in_url() & {DEFECT_DETECTOR}
-        defects = [name for name in pair.sets.spare_defects if name == url.get("ood")]
-    return pair.variant(detectors=detectors, defects=defects) if detectors or defects else pair
+        if (asked := url.get("ood")) in (*SPARE_SETS, *SPARE_SETS.values()):
+            ood = [*pair.ood_sets, asked]
+    return pair.variant(detectors=detectors, ood=ood) if detectors or ood else pair
 
 
 def _check_linked_image(picked: Selection) -> None:

@@ -4,7 +4,9 @@ import contextlib
 
 import streamlit as st
 
+from malcom.data.generated import SEVERITIES
 from malcom.pairs import IN_DISTRIBUTION, judging
+from malcom.pairs.sets import GRADED_SETS, SPARE_SETS
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent
 from malcom_dashboard import registry, selection, server, sharing, url, words
@@ -13,7 +15,8 @@ from malcom_dashboard.selection import Selection
 
 ABOUT_OOD_SETS = (
     "Images unlike the training images. *Near*: the same kind of picture, but other classes. "
-    "*Far*: another kind of picture. *Generated*: a small defect, drawn on each test image."
+    "*Far*: another kind of picture. *Generated*: the test images with a small defect, attacked so as to "
+    "fool the network, or corrupted at a severity from 1 to 5."
 )
 
 
@@ -42,12 +45,9 @@ class Pickers:
     def _show(self, picked: Selection) -> None:
         if self._picked is not None:
             return
-        self._picked, spare = picked, dict.fromkeys(picked.spare_defects, "generated")
-        listed = {name: kind for name, kind in picked.ood_sets.items() if name not in spare}
-        sets = {name: f"{name} · {kind}" for name, kind in (listed | spare).items()}
+        self._picked = picked
         with self._place:
-            label = "Out-of-distribution (OOD) set"
-            url.select(label, "ood", sets, clears=selection.OF_AN_OOD_SET, help=ABOUT_OOD_SETS)
+            _pick_ood_set(picked)
             if picked.reference is not None:
                 st.caption(f"You have adopted fitting image #{picked.reference} as the reference.")
                 st.button("Use the pair's own", icon=":material/undo:", on_click=lambda: url.update(ref=None))
@@ -72,6 +72,31 @@ class Pickers:
             elif picked:
                 sharing.offer(picked)
         return [text for text in dict.fromkeys([*warnings, *notes]) if text not in minor]
+
+
+def _pick_ood_set(picked: Selection) -> None:
+    """The list has each corruption once. Its severity is chosen below, when it is picked."""
+    own = picked.pair.sets.ood_kinds()
+    graded = {name: grade for name, grade in GRADED_SETS.items() if name not in own}
+    corruption, severity = graded.get(picked.ood, (None, SEVERITIES[2]))
+    spare = [name for name in SPARE_SETS if name not in graded or graded[name][1] == severity]
+    listed = {name: kind for name, kind in picked.ood_sets.items() if name in own}
+    offered = [] if server.settings.read_only else [*spare, picked.ood]
+    sets = {name: f"{name} · {listed.get(name, 'generated')}" for name in [*listed, *offered]}
+    url.select(
+        "Out-of-distribution (OOD) set", "ood", sets, clears=selection.OF_AN_OOD_SET, help=ABOUT_OOD_SETS
+    )
+    if corruption:
+        st.session_state["severity"] = picked.ood
+        st.segmented_control(
+            "Severity",
+            [name for name, (kind, _) in graded.items() if kind == corruption],
+            format_func=lambda name: str(graded[name][1]),
+            key="severity",
+            required=True,
+            on_change=lambda: url.update(ood=st.session_state["severity"]),
+            width="stretch",
+        )
 
 
 def _facts(picked: Selection) -> Html:

@@ -20,6 +20,8 @@ class Corruption:
     unit: str
     strengths: tuple[float, ...]
     """Rising; the first changes nothing."""
+    severities: tuple[float, ...]
+    """The strengths of the generated sets of severity 1 to 5."""
     apply: Callable[[np.ndarray, float, np.random.Generator], np.ndarray] = field(repr=False, compare=False)
 
 
@@ -108,18 +110,27 @@ def _shrink_and_enlarge(
 
 
 CORRUPTIONS = {
-    "blur": Corruption("Blur", "σ, % of the side", (0, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10), blur),
-    "noise": Corruption("Noise", "σ, % of white", (0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50), _add_noise),
-    "jpeg": Corruption("JPEG", "100 − quality", (0, 5, 10, 20, 35, 50, 65, 80, 90, 95, 99), _compress),
-    "rotate": Corruption("Rotate", "degrees", (0, 5, 10, 20, 30, 45, 60, 90, 120, 150, 180), _rotate),
+    "blur": Corruption(
+        "Blur", "σ, % of the side", (0, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10), (1.25, 1.75, 2.5, 3.5, 5), blur
+    ),
+    "noise": Corruption(
+        "Noise", "σ, % of white", (0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 50), (2, 4, 7, 12, 20), _add_noise
+    ),
+    "jpeg": Corruption(
+        "JPEG", "100 − quality", (0, 5, 10, 20, 35, 50, 65, 80, 90, 95, 99), (25, 50, 75, 88, 95), _compress
+    ),
+    "rotate": Corruption(
+        "Rotate", "degrees", (0, 5, 10, 20, 30, 45, 60, 90, 120, 150, 180), (10, 20, 30, 45, 60), _rotate
+    ),
     "shuffled-tiles": Corruption(
-        "Shuffle tiles", "tiles a side", (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14), shuffle_tiles
+        "Shuffle tiles", "tiles a side", (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14), (2, 3, 4, 6, 8), shuffle_tiles
     ),
 } | {
     f"resize-{method}": Corruption(
         f"Resize, {method}",
         "times smaller",
         (1, 1.1, 1.2, 1.35, 1.5, 1.75, 2, 2.5, 3, 4, 6),
+        (1.25, 1.6, 2, 3, 5),
         partial(_shrink_and_enlarge, method),
     )
     for method in ("nearest", "bilinear", "bicubic")

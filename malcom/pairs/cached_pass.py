@@ -6,6 +6,7 @@ from dataclasses import astuple, replace
 import numpy as np
 import torch
 
+from malcom.data.generated import AlteredSet
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.features import Encoder
@@ -282,6 +283,8 @@ def run_passes(
             encoders: list[Encoder | None] = [variant.encoder(first_pass) for variant in missing]
             bank = first.bank(progress, first_pass) if measures else None
             del first_pass  # its sample is large
+            if isinstance(images := first._images(name), AlteredSet):
+                images.make(progress)
             what = f"Running the network on {SET_TITLES.get(name, name)}"
             tables = extract(first.network, encoders or [None], first.source(name), progress, what, bank=bank)
             if measures:

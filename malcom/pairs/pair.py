@@ -18,7 +18,7 @@ from malcom.pairs import debugging, fitting
 from malcom.pairs.cached_pass import KeyedNetwork
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.roles import Roles
-from malcom.pairs.sets import IN_DISTRIBUTION, Sets
+from malcom.pairs.sets import IN_DISTRIBUTION, Sets, checked_ood
 from malcom.pairs.tables import Tables
 from malcom.scorers.metrics import Metrics
 from malcom.scorers.registry import Choice
@@ -32,9 +32,9 @@ from malcom.table import FeatureTable
 class Pair(Memoizing):
     """A network with its images, and their features, scores and metrics. `open_pair` makes one.
 
-    Sets are named "train" (the fitting images), "calibration", "test", or as in `ood_sets`. Everything is
-    computed on first use and kept. Threads may share a pair. What it returns is shared too: copy an array
-    before changing it.
+    Sets are named "train" (the fitting images), "calibration", "test", as in `ood_sets`, or as a generated
+    source such as "generated:pgd". Everything is computed on first use and kept. Threads may share a pair.
+    What it returns is shared too: copy an array before changing it.
 
     Args:
         definition: the network and the sources of its images.
@@ -69,15 +69,21 @@ class Pair(Memoizing):
         self.sets = Sets(definition, self.settings, keyed)
         self.tables = Tables(self.sets, self.settings)
         self.unmarked: Pair | None = None
-        self._added_sets: dict[str, str] = {}
+        self._chosen_sets: list[str] | None = None
 
     def variant(
-        self, *, detectors: Iterable[Choice] = (), defects: Iterable[str] = (), **changes: Any
+        self,
+        *,
+        detectors: Iterable[Choice] = (),
+        ood: Iterable[str] | None = None,
+        defects: Iterable[str] = (),
+        **changes: Any,
     ) -> "Pair":
         """Return a pair of the same network and images. This one stays as it is.
 
         Args:
             detectors: those that will be used, so that one pass measures every column that they need.
+            ood: its OOD sets, in place of this pair's: any of those, or generated ones.
             defects: those of `sets.spare_defects` that join the OOD sets.
             changes: to `reference`, `levels` or `scan`. Without any, the two pairs share all results.
         """
@@ -86,7 +92,9 @@ class Pair(Memoizing):
         other = copy.copy(self)
         other.settings = replace(self.settings, **changes)
         other.tables = self.tables.variant(other.settings, detectors)
-        other._added_sets = self._added_sets | dict.fromkeys(defects, "near")
+        if ood is not None or defects:
+            chosen = self.ood_sets if ood is None else [ood] if isinstance(ood, str) else ood
+            other._chosen_sets = checked_ood(self.sets, [*chosen, *defects])
         if other.settings != self.settings:
             other.memo = Memo()
         return other
@@ -108,7 +116,12 @@ class Pair(Memoizing):
     @property
     def ood_sets(self) -> dict[str, str]:
         """Each OOD set's name, and whether it is "near" or "far"."""
-        return self.sets.ood_kinds() | self._added_sets
+        kinds = self.sets.ood_kinds()
+        return (
+            kinds
+            if self._chosen_sets is None
+            else {name: kinds.get(name, "near") for name in self._chosen_sets}
+        )
 
     @property
     def folder_classes(self) -> list[str]:

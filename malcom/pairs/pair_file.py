@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, WrapValidator
 
 from malcom.data import lenient_toml
-from malcom.data.generated import GENERATED, PREFIX
+from malcom.data.generated import PREFIX, checked_kind
 from malcom.data.locations import resolve
 from malcom.data.preprocessing import SETTINGS, checked_settings
 from malcom.support.errors import MalcomError
@@ -250,10 +250,8 @@ def _ood_sets(data: dict[str, Any], paths: dict[str, Any]) -> dict[str, dict[str
                     " If its name holds a dot, put the name in quotes." if isinstance(value, dict) else ""
                 )
                 raise MalcomError(f"the set {name!r} needs a path in quotes.{advice}")
-            if source.startswith(PREFIX) and source.removeprefix(PREFIX) not in GENERATED:
-                raise MalcomError(
-                    f"there is no set {source!r}. The generated ones are {', '.join(GENERATED)}."
-                )
+            if source.startswith(PREFIX):
+                checked_kind(source)
             seen.add(plain)
             sets[kind][name] = source
     return sets

@@ -8,13 +8,15 @@ from functools import partial
 import numpy as np
 
 from malcom.data import downloads
+from malcom.data.corruptions import CORRUPTIONS
+from malcom.data.generated import ATTACK_STEPS, GRADED, checked_kind, generate
 from malcom.data.generated import PREFIX as GENERATED
-from malcom.data.generated import generate
 from malcom.data.masks import MaskError
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
+from malcom.pairs.attacked import AttackedSet
 from malcom.pairs.cached_pass import KeyedNetwork
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.held_out import Divider, Division, sample
@@ -39,6 +41,17 @@ GENERATED_DEFECTS = {
     "Scratch": "generated:scratch",
     "Pasted patch": "generated:pasted-patch",
 }
+ATTACKS = {f"{kind.upper()} attack": GENERATED + kind for kind in ATTACK_STEPS}
+GRADED_SETS = {
+    f"{CORRUPTIONS[kind].title} {severity}": (kind, severity) for kind, severity in GRADED.values()
+}
+"""The corruption and the severity of the sets with names such as "Blur 3"."""
+SPARE_SETS = (
+    GENERATED_DEFECTS
+    | ATTACKS
+    | {name: f"{GENERATED}{kind}:{severity}" for name, (kind, severity) in GRADED_SETS.items()}
+)
+"""The sources of the sets that any pair makes on request, by name. A source serves as a name too."""
 MAX_GENERATED = 2000
 ORDER_SAMPLE = 64
 
@@ -127,7 +140,11 @@ class Sets(Memoizing):
     @memoized
     def check_name(self, name: str) -> None:
         """Refuse a name that is none of the pair's sets."""
-        if name not in (*IN_DISTRIBUTION, *self._listed, *GENERATED_DEFECTS) and name not in self._found():
+        if name in IN_DISTRIBUTION or name in self._listed or name in SPARE_SETS:
+            return
+        if str(name).startswith(GENERATED):
+            checked_kind(name)
+        elif name not in self._found():
             names = ", ".join([*IN_DISTRIBUTION, *self.ood_kinds()])
             raise MalcomError(f"{self.definition.file.name} has no set {name!r}. It has: {names}.")
 
@@ -156,13 +173,15 @@ class Sets(Memoizing):
     def images(self, name: str) -> ImageSet:
         """Return the set `name`, after splitting and sampling."""
         self.check_name(name)
-        seed, limit, source = self._settings.seed, self._settings.limit, self._listed.get(name)
+        seed, limit = self._settings.seed, self._settings.limit
         if name in IN_DISTRIBUTION:
             images = sample(self.division().sets[name], limit if name == "test" else None, seed, name)
-        elif source is None and name not in self._found():
-            images = _generated(GENERATED_DEFECTS[name], self.images("test"), seed)
-        elif source and source.startswith(GENERATED):
-            images = _generated(source, self.images("test"), seed)
+        elif source := generated_source(self, name):
+            kind, base = checked_kind(source), sample(self.images("test"), MAX_GENERATED, seed, "generated")
+            if kind in ATTACK_STEPS:
+                images = AttackedSet(kind, base, self.keyed, self.preprocessing())
+            else:
+                images = generate(kind, base, seed)
         else:
             images = self.whole(name)
             self.notes.add_lasting(_size_note(name, images, self.roles(), self.definition.preprocessing))
@@ -243,6 +262,21 @@ class Sets(Memoizing):
         return found
 
 
+def checked_ood(sets: Sets, names: list[str]) -> list[str]:
+    """Return `names`, unless there is none, or one is no OOD set of `sets` and no generated one."""
+    for name in names:
+        sets.check_name(name)
+    if not names or not set(names).isdisjoint(IN_DISTRIBUTION):
+        raise MalcomError(f"Choose one or more OOD sets, such as: {', '.join(sets.ood_kinds())}.")
+    return names
+
+
+def generated_source(sets: Sets, name: str) -> str | None:
+    """Return the source that `sets` has for `name`, such as "generated:fgsm"; None if it is not generated."""
+    source = sets._listed.get(name, name if name in sets.ood_kinds() else SPARE_SETS.get(name, name))
+    return source if source.startswith(GENERATED) else None
+
+
 def _try_sample(sets: Sets, seed: int, images: ImageSet) -> tuple[ImageSet, FeatureTable]:
     some = sample(images, ORDER_SAMPLE, seed, "class order")
     return some, Extractor(sets.keyed.network).table(SetSource(some, sets.preprocessing()))
@@ -262,10 +296,6 @@ def _listed_sets(definition: Definition) -> tuple[dict[str, str], dict[str, str]
         if source not in listed.values():
             listed.setdefault(name, source)
     return near, listed
-
-
-def _generated(source: str, test: ImageSet, seed: int) -> ImageSet:
-    return generate(source, sample(test, MAX_GENERATED, seed, "generated"), seed)
 
 
 def _size_note(name: str, images: ImageSet, roles: Roles, preprocessing: Preprocessing) -> str | None:

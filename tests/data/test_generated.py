@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from malcom.data.corruptions import CORRUPTIONS, corrupt
-from malcom.data.generated import GENERATED, generate
+from malcom.data.generated import GENERATED, GRADED, SEVERITIES, generate
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ArraySet
 from malcom.data.sources import open_images
@@ -13,7 +13,7 @@ def tiles(image):
     return [tile.tobytes() for row in np.split(image, 4) for tile in np.split(row, 4, axis=1)]
 
 
-@pytest.mark.parametrize("kind", GENERATED)
+@pytest.mark.parametrize("kind", [*GENERATED, *(f"{kind}:2" for kind in CORRUPTIONS)])
 def test_an_image_is_the_same_in_any_batch(pixels, colour, read_all, kind):
     images = generate(kind, ArraySet(pixels, np.arange(6)), seed=3)
     together = read_all(images)
@@ -24,7 +24,7 @@ def test_an_image_is_the_same_in_any_batch(pixels, colour, read_all, kind):
 
 
 def test_fingerprints_tell_kinds_seeds_and_bases_apart(pixels):
-    sets = [generate(kind, ArraySet(pixels), seed) for kind in GENERATED for seed in (0, 1)]
+    sets = [generate(kind, ArraySet(pixels), seed) for kind in (*GENERATED, *GRADED) for seed in (0, 1)]
     sets.append(generate("blur", ArraySet(pixels[::-1]), 0))
     assert len({images.fingerprint() for images in sets}) == len(sets)
 
@@ -79,6 +79,19 @@ def test_tiny_images_survive(kind):
     assert corrupt(np.zeros((1, 2, 3), np.uint8), kind, CORRUPTIONS[kind].strengths[-1]).shape == (1, 2, 3)
 
 
+@pytest.mark.parametrize("kind", sorted(set(CORRUPTIONS) - {"shuffled-tiles", "rotate"}))
+@pytest.mark.parametrize("side", [28, 224])
+def test_each_severity_takes_an_image_further_away(kind, side):
+    waves = np.sin(np.linspace(0, 3, side) ** 2)
+    image = (127 + 100 * np.outer(waves, waves[::-1])).astype(np.uint8)[None]
+    made = [
+        generate(f"{kind}:{each}", ArraySet(image)).read([0], Preprocessing(side, 0, 1))
+        for each in SEVERITIES
+    ]
+    distances = [np.abs(batch.pixels[..., 0] - image.astype(float)).mean() for batch in made]
+    assert (np.diff([0, *distances]) > 0).all()
+
+
 def test_known_corruptions(pixels):
     np.testing.assert_array_equal(corrupt(pixels[0], "rotate", 90), np.rot90(pixels[0]))
     np.testing.assert_array_equal(
@@ -90,6 +103,9 @@ def test_known_corruptions(pixels):
 def test_wrong_kinds_and_strengths_are_refused(pixels):
     with pytest.raises(MalcomError, match="Choose from upside-down"):
         generate("fog", ArraySet(pixels))
+    for kind in ("blur:0", "blur:6", "blur:", "jpeg", "spot:3"):
+        with pytest.raises(MalcomError, match="a severity from 1 to 5 and one of blur, noise, jpeg"):
+            generate(kind, ArraySet(pixels))
     with pytest.raises(MalcomError, match="Choose from blur"):
         corrupt(pixels[0], "fog", 1)
     with pytest.raises(MalcomError, match="from 0 to 99"):

@@ -148,7 +148,7 @@ def test_any_text_survives_writing_and_reading():
         ("Blur =", "Test =", "cannot be called 'Test'"),
         ("Blur =", '"другие звери" =', "two OOD sets"),
         ("Blur =", "CIFAR-10.1 =", "put the name in quotes"),
-        ("generated:blur", "generated:fog", "generated ones are upside-down"),
+        ("generated:blur", "generated:fog", "Choose from upside-down"),
     ],
 )
 def test_a_mistake_is_named_with_its_mend(old, new, cause):
