@@ -62,7 +62,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add = command("score", "give a saved detector's verdict on images", _network, _cluster)
     add("file", type=user_path, metavar="FILE", help="a detector made by malcom fit")
     add("paths", nargs="+", metavar="PATH", help="images, folders, archives or arrays")
-    add("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood")
+    add("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood, confidence")
     add("--out", type=user_path, metavar="FILE.csv", help="write those columns to a file")
     add("--resume", action="store_true", help="finish that file after an interrupted run")
     add("--maps", type=user_path, metavar="DIR", help="draw each flagged image's heat map")

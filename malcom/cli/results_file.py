@@ -33,8 +33,9 @@ from malcom.support.storage import atomic_write
 from malcom.support.text import csv_cells, csv_line
 
 HEADER = csv_line(COLUMNS).encode()
+EARLIER_HEADER = HEADER.replace(b",confidence", b"")
 TAIL_BYTES = 1 << 16
-ROW_END = re.compile(rb",-?\d+(\.\d+)?(e[+-]\d+)?,[^,]+,(true|false)\n\Z")
+ROW_END = re.compile(rb",-?\d+(\.\d+)?(e[+-]\d+)?,[^,]+,(true|false),[^,]*\n\Z")
 BEGIN_ANEW = "To begin anew, delete it or choose another name."
 STALE = -1
 
@@ -141,8 +142,8 @@ class ResultsFile:
         if file_state(self._target) != self._state:
             raise MalcomError(f"{self._path} was moved or changed while malcom resumed it. Resume it again.")
         with self._target.open("rb") as file:
-            file.seek(len(HEADER))
-            yield from (row for row in zip(self._earlier, _records(file), strict=False) if row[0] != STALE)
+            rows = _rows(file, file.readline())
+            yield from (row for row in zip(self._earlier, rows, strict=False) if row[0] != STALE)
 
     def _read_earlier_rows(self, images: ImageSet, resume: bool, tally: Tally) -> None:
         path, note = self._path, self._read_note()
@@ -174,15 +175,15 @@ class ResultsFile:
     def _matched(self, file: BinaryIO, images: ImageSet) -> Iterator[tuple[int, dict[str, str]]]:
         """Each whole row with its image, or STALE if that is gone. A cut-off last row is skipped."""
         edited = MalcomError(f"{self._path} was changed after malcom wrote it, so it cannot be resumed.")
-        if file.read(len(HEADER)) != HEADER:
+        if (header := file.readline(len(HEADER))) not in (HEADER, EARLIER_HEADER):
             raise edited
         names = [
             images.name(index).encode(errors="backslashreplace").decode() for index in range(len(images))
         ]
         names = [csv_cells(csv_line([name]))[0] for name in names]
-        listed, unmatched, gone, end = set(names), iter(range(len(names))), [], len(HEADER)
+        listed, unmatched, gone, end = set(names), iter(range(len(names))), [], len(header)
         any_matched = False
-        for record in _records(file):
+        for record in _rows(file, header):
             cells = csv_cells(record.decode(errors="replace"))
             if len(cells) != len(COLUMNS) or not ROW_END.search(record):
                 raise edited
@@ -195,7 +196,7 @@ class ResultsFile:
             else:
                 any_matched = True
                 yield index, row
-            end += len(record)
+            end = file.tell()
         if file.tell() - end > TAIL_BYTES:
             raise edited
         # Where no row matches, the command was more likely run from another folder.
@@ -204,6 +205,8 @@ class ResultsFile:
                 f"{self._path} was begun on other images, or on other paths to them: it has a row for "
                 f"{others[0]}. {BEGIN_ANEW}"
             )
+        if header == EARLIER_HEADER and any_matched:
+            warn(f"The earlier rows of {self._path} are kept, with an empty confidence.")
         if gone:
             warn(f"These images no longer exist, so their rows are dropped: {some_of(gone)}.")
 
@@ -235,13 +238,13 @@ class ResultsFile:
             raise MalcomError(f"{self._path} cannot be written: {error.strerror}.") from error
 
 
-def _records(file: BinaryIO) -> Iterator[bytes]:
-    """The whole records of a CSV file. A quoted name may hold line breaks."""
+def _rows(file: BinaryIO, header: bytes) -> Iterator[bytes]:
+    """The whole rows after `header`, each with a cell for the confidence. A name may hold line breaks."""
     record = b""
     for line in file:
         record += line
         if record.endswith(b"\n") and record.count(b'"') % 2 == 0:
-            yield record
+            yield record if header == HEADER else record[:-1] + b",\n"
             record = b""
 
 

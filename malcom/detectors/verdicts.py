@@ -12,7 +12,7 @@ from malcom.features.sweep import numpy_on_one_core
 from malcom.support.text import csv_line
 from malcom.table import FeatureTable
 
-COLUMNS = ["path", "prediction", "score", "p_value", "ood"]
+COLUMNS = ["path", "prediction", "score", "p_value", "ood", "confidence"]
 
 
 def image_verdicts(extractor: Extractor, calibrated: Calibrated, table: FeatureTable) -> pd.DataFrame:
@@ -20,8 +20,12 @@ def image_verdicts(extractor: Extractor, calibrated: Calibrated, table: FeatureT
     with numpy_on_one_core():
         numbers, judged = table.predictions, calibrated.judge(table)
     named = extractor.class_names(numbers) if extractor.classes or (numbers < 0).any() else numbers
-    confidence = np.full(len(table), np.nan) if table.headless else table.probabilities.max(axis=1)
-    return pd.DataFrame({"prediction": named, "confidence": confidence} | judged, copy=False)
+    return pd.DataFrame({"prediction": named, "confidence": confidence(table)} | judged, copy=False)
+
+
+def confidence(table: FeatureTable, is_shown: bool = True) -> np.ndarray:
+    """Return (N,): the softmax of each prediction of `table`. NaN without a head, or unless `is_shown`."""
+    return table.probabilities.max(axis=1) if is_shown and not table.headless else np.full(len(table), np.nan)
 
 
 def file_verdicts(
@@ -30,7 +34,8 @@ def file_verdicts(
     """Return what `Detector.score_files` does, for a `table` that `extractor` made from `images`."""
     paths = [images.name(index) for index in table.indices.tolist()]
     named = {"path": paths, "prediction": extractor.shown_classes(table.predictions)}
-    frame = pd.DataFrame(named | calibrated.judge(table))
+    sure = {"confidence": confidence(table, extractor.predictions_matter)}
+    frame = pd.DataFrame(named | calibrated.judge(table) | sure)
     frame.attrs = {"skipped": list(table.skipped), "fitted_on": calibrated.was_fitted_on(table).tolist()}
     return frame
 
@@ -43,7 +48,7 @@ def verdicts_csv(verdicts: pd.DataFrame, header: bool = True) -> str:
 def csv_rows(verdicts: pd.DataFrame) -> list[str]:
     """Return each row of `verdicts_csv`, with its line feed."""
     rows = verdicts[COLUMNS].itertuples(index=False, name=None)
-    return [csv_line([*row, str(ood).lower()]) for *row, ood in rows]
+    return [csv_line([*row, str(ood).lower(), "" if math.isnan(sure) else sure]) for *row, ood, sure in rows]
 
 
 def in_words(p_value: float) -> str:

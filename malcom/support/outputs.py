@@ -33,7 +33,7 @@ class Kind(NamedTuple):
 _ARRAYS = rb'.{8}\{"__metadata__":\{"malcom":"\{\\"format\\": '
 DETECTOR = Kind("a detector", _ARRAYS + rb'\\"malcom-detector')
 SITE = Kind("a video site", _ARRAYS + rb'\\"video-site-')
-VERDICTS = Kind("a table of verdicts", rb"path,prediction,score,p_value,ood\r?\n")
+VERDICTS = Kind("a table of verdicts", rb"path,prediction,score,p_value,ood(,confidence)?\r?\n")
 AUDIT = Kind("an audit", rb"path,label,odd,blurry,mislabelled,suggested_label,copy_group,findings,keep\r?\n")
 RESUME_NOTE = Kind("a record for --resume", rb'\{"detector": "[0-9a-f]{32}"')
 _TABLES = rb"(?>\\begin\{table\*\}.*?\\end\{table\*\}|\\clearpage|\s)*+"

@@ -83,7 +83,10 @@ def test_fit_then_score_in_a_new_process_that_imports_neither_the_dashboard_nor_
     command = [sys.executable, "-c", LISTING_IMPORTS, *words]
     done = subprocess.run([*command, "--allow-code"], capture_output=True, text=True, cwd=ROOT, timeout=300)
     rows = list(csv.DictReader(io.StringIO(done.stdout)))
-    assert (done.returncode, list(rows[0])) == (1, ["path", "prediction", "score", "p_value", "ood"])
+    assert (done.returncode, list(rows[0])) == (
+        1,
+        ["path", "prediction", "score", "p_value", "ood", "confidence"],
+    )
     assert "cut.png" in done.stderr
     imported = set(done.stderr.splitlines()[-1].split())
     assert "malcom.cli.commands" in imported

@@ -17,6 +17,8 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import torch
+from PIL import Image
 
 from malcom.cli import main, results_file
 from malcom.features import cluster
@@ -74,6 +76,32 @@ def test_a_file_cut_at_any_byte_is_finished_with_the_same_rows(saved, pair_file,
         assert run("score", saved, folder, "--out", cut, "--resume") == 1
         assert_same_rows(cut, whole)
         assert capsys.readouterr().out == summary
+
+
+def test_the_last_column_is_the_softmax_of_the_prediction(saved, pair_file, tmp_path, model):
+    folder, out = pair_file.parent / "noise", tmp_path / "out.csv"
+    assert run("score", saved, folder, "--out", out) == 0
+    rows = pd.read_csv(out)
+    images = torch.tensor(np.array([Image.open(path) for path in rows["path"]]) / 255, dtype=torch.float32)
+    expected = model(images.permute(0, 3, 1, 2)).softmax(1).amax(1).detach()
+    assert rows.columns[-1] == "confidence"
+    np.testing.assert_allclose(rows["confidence"], expected, rtol=1e-4)
+
+
+def test_a_file_from_before_the_confidence_keeps_its_rows(saved, pair_file, tmp_path, capsys):
+    folder, out = pair_file.parent / "noise", tmp_path / "out.csv"
+    assert run("score", saved, folder, "--out", out) == 0
+    whole = out.read_bytes().splitlines()
+    earlier = [line.rpartition(b",")[0] for line in whole[:22]]
+    out.write_bytes(b"\n".join(earlier)[:-3])  # the header, 20 rows and a cut one
+    for _ in range(2):
+        assert run("score", saved, folder, "--out", out, "--resume") == 0
+        assert out.read_bytes().splitlines()[:21] == [whole[0], *(line + b"," for line in earlier[1:21])]
+        assert pd.read_csv(out)["confidence"].notna().tolist() == [False] * 20 + [True] * 30
+    assert capsys.readouterr().err.count("are kept, with an empty confidence") == 1
+    out.write_bytes(b"\n".join(earlier) + b"\n")
+    assert run("score", saved, folder, "--out", out) == 0
+    assert out.read_bytes().splitlines() == whole
 
 
 def score_slowly(*words):

@@ -20,7 +20,7 @@ from malcom.detectors import Detector, file_format
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.detector import NO_PREPROCESSING
 from malcom.detectors.loading import load
-from malcom.detectors.verdicts import COLUMNS
+from malcom.detectors.verdicts import COLUMNS, confidence
 from malcom.pairs import Pair, judging
 from malcom.support.errors import MalcomError
 from malcom.support.text import csv_text
@@ -67,7 +67,9 @@ def verdict_frame(judge: Judge, scored: Mapping[Drop, Scored]) -> pd.DataFrame:
     def rows(drop: Drop, each: Scored) -> pd.DataFrame:
         table, indices = each.table, each.table.indices.tolist()
         columns: dict[str, object] = {"path": list(map(drop.images.name, indices))}
-        columns |= {"prediction": judge.class_names(table.predictions)} | judge.verdicts(table)
+        classes = judge.class_names(table.predictions)
+        columns |= {"prediction": classes} | judge.verdicts(table)
+        columns |= {"confidence": confidence(table, any(classes))}
         columns |= {"fitted_on": judge.calibrated.was_fitted_on(table), "thumbnail": each.thumbnails}
         return pd.DataFrame(columns, index=list(map(drop.id, indices)))
 
@@ -115,10 +117,11 @@ def unreadable_files(scored: Mapping[Drop, Scored]) -> list[tuple[str, str]]:
 def verdicts_csv(frame: pd.DataFrame, unreadable: list[tuple[str, str]]) -> str:
     """Return the rows of `malcom score --csv`, then a row with an error for each `unreadable` file."""
     rows = [
-        (*row, *(("", "") if np.isnan(p) else (p, str(ood).lower())), "")
-        for *row, p, ood in frame[COLUMNS].itertuples(index=False)
+        (*row, *(("", "") if np.isnan(p) else (p, str(ood).lower())), "", "" if np.isnan(sure) else sure)
+        for *row, p, ood, sure in frame[COLUMNS].itertuples(index=False)
     ]
-    return csv_text([*COLUMNS, "error"], rows + [(path, "", "", "", "", why) for path, why in unreadable])
+    errors = [(path, "", "", "", "", why, "") for path, why in unreadable]
+    return csv_text([*COLUMNS[:-1], "error", COLUMNS[-1]], rows + errors)
 
 
 def examples(pair: Pair, ood: str, seed: int) -> tuple[list[tuple[str, bytes]], dict[str, np.ndarray]]:
