@@ -7,7 +7,7 @@ from typing import Any
 from malcom_dashboard.components import declare
 from malcom_dashboard.markup import Content, Html, join
 
-COMPONENT = declare(__file__, "lzw.js", "slide_typed.js")
+COMPONENT = declare(__file__, "lzw.js", "typed_text.js", "slide_typed.js")
 
 
 @dataclass(frozen=True)

@@ -16,23 +16,10 @@ function clipText(text) {
   return [found.slice(0, MAX_CHARACTERS), found.length > MAX_CHARACTERS];
 }
 
-// The dictionary starts as the string's own alphabet. The last phrase has no `newCode`.
+// The dictionary starts as the string's own alphabet.
 function compress(string) {
   const alphabet = [...new Set(string)];
-  const dictionary = new Map();
-  const phrases = [];
-  let [start, code] = [0, 0];
-  for (let position = 1; position < string.length; position++) {
-    const key = `${code} ${string[position]}`;
-    if (dictionary.has(key)) code = dictionary.get(key);
-    else {
-      dictionary.set(key, alphabet.length + dictionary.size);
-      phrases.push({ start, length: position - start, code, newCode: dictionary.get(key) });
-      [start, code] = [position, alphabet.indexOf(string[position])];
-    }
-  }
-  if (string.length) phrases.push({ start, length: string.length - start, code, newCode: null });
-  return { alphabet, phrases };
+  return { alphabet, phrases: lzwPhrases(string.map((character) => alphabet.indexOf(character)), alphabet.length) };
 }
 
 // Where LZW starts each code in `string`. The last code of `before` may run on into it.
