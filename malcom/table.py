@@ -1,25 +1,34 @@
 """The feature table: all that the detectors need to know of a set of images."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copyreg
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from malcom.compression.tncd import ncd_from_lengths, tncd_from_lengths
 from malcom.support.errors import MalcomError
 
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
 Rows = Sequence[int] | np.ndarray | slice
 NO_LABEL = -1
 CHUNK_VALUES = 1 << 19
 SAME_IMAGE = 1e-5
 """An image's means move by less than this share of the largest from one batch to another."""
+INPUTS = np.dtype([("read", object), ("place", np.int64)])
+"""Where a row's image is found again: a function that reads images, and this image's number there."""
 
 
 _DERIVED: Any = None
 """The default of a column that is made from another."""
 _ABSENT: Any = None
 """The default of a column that only the scorers that declare a need for it may read."""
+_UNLINKED: dict[str, Any] = {"network": None, "inputs": None}
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,37 @@ class NetworkFacts(Protocol):
     def has_tokens(self) -> bool:
         """Whether the network is a transformer."""
         ...
+
+
+class NetworkAccess(Protocol):
+    """The network, for a scorer that runs it. Gradients reach `images`, which are (n, C, H, W)."""
+
+    @property
+    def model(self) -> "nn.Module":
+        """A copy of the model, in eval mode."""
+
+    @property
+    def pixel_range(self) -> "tuple[Tensor, Tensor] | None":
+        """The inputs for black and for white, (1, C, 1, 1) each; None for images that came as tensors."""
+
+    @property
+    def convolutions(self) -> list[str]:
+        """The names of the layers that are convolutions."""
+
+    def logits(self, images: "Tensor") -> "Tensor":
+        """Return the logits (n, classes) of `images`."""
+
+    def embedding(self, images: "Tensor") -> "Tensor":
+        """Return the embedding (n, E) of `images`."""
+
+    def maps(self, images: "Tensor", layers: Sequence[str], reduce: Callable = ...) -> "list[Tensor]":
+        """Return the maps of `images` at each of `layers`, or the new tensor that `reduce` makes of them."""
+
+    def batches(self, inputs: np.ndarray) -> "Iterator[Tensor]":
+        """Yield the images of a table's column `inputs`."""
+
+    def running(self, what: str) -> "AbstractContextManager[NetworkAccess]":
+        """Give a new copy for the work `what`, with gradients switched on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,10 +171,14 @@ class FeatureTable:
     """(N, 72) float32: the picture's coarse spectrum, the same for its flipped and turned copies."""
     groups: np.ndarray | None = None
     """(N,): near copies share a number. None until `splitting.with_groups` has looked for them."""
+    network: NetworkAccess = _ABSENT
+    """Runs the network on other images, such as perturbed ones. None if the rows' images were not kept."""
+    inputs: np.ndarray = _ABSENT
+    """(N,) `INPUTS`, which `batches` reads. None likewise."""
 
     def __post_init__(self) -> None:
         if self.embedding is None:
-            object.__setattr__(self, "embedding", self._last_gap)
+            object.__setattr__(self, "embedding", _last_gap(self))
         if self.folder_labels is None:
             object.__setattr__(self, "folder_labels", self.labels)
 
@@ -155,7 +199,7 @@ class FeatureTable:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """What the pass through the network computed, by name, for storing. Labels are no part of it."""
-        arrays = self._row_columns() | {"labels": None, "folder_labels": None, "groups": None}
+        arrays = _row_columns(self) | {"labels": None, "folder_labels": None, "groups": None, "inputs": None}
         arrays |= {"reference_lengths": self.reference_lengths, "patch_grid": self.patch_grid}
         return {name: values for name, values in arrays.items() if values is not None}
 
@@ -178,9 +222,14 @@ class FeatureTable:
         return [layer.name for layer in self.layers]
 
     @property
+    def model(self) -> "nn.Module":
+        """A copy of the model, in eval mode, for a scorer that needs the "network"."""
+        return _live(self).model
+
+    @property
     def has_own_embedding(self) -> bool:
         """Whether `embedding` is something other than the last layer's GAP."""
-        return self.embedding.__array_interface__ != self._last_gap.__array_interface__
+        return self.embedding.__array_interface__ != _last_gap(self).__array_interface__
 
     @property
     def predictions(self) -> np.ndarray:
@@ -267,7 +316,7 @@ class FeatureTable:
 
     def take(self, rows: Rows) -> "FeatureTable":
         """Return the table of some `rows`: positions, a mask or a slice."""
-        columns = self._row_columns().items()
+        columns = _row_columns(self).items()
         taken: dict[str, Any] = {name: None if values is None else values[rows] for name, values in columns}
         return replace(self, **taken)
 
@@ -291,35 +340,55 @@ class FeatureTable:
             piece = slice(start, start + step)
             yield self.take(piece if rows is None else rows[piece])
 
-    @property
-    def _last_gap(self) -> np.ndarray:
-        return self.gap[:, -self.layers[-1].channels :]
+    def batches(self) -> "Iterator[Tensor]":
+        """Yield the rows' images in order, (n, C, H, W) at a time, as `model` takes them."""
+        return _live(self).batches(self.inputs)
 
-    def _row_columns(self) -> dict[str, Any]:
-        """Those with a row an image. An embedding that is a view of `gap` is None, and is not copied."""
-        names = (
-            "logits",
-            "gap",
-            "labels",
-            "folder_labels",
-            "indices",
-            "lengths",
-            "patches",
-            "spectrum",
-            "groups",
+
+# A pickled table keeps its columns, and not the network or the images.
+copyreg.pickle(FeatureTable, lambda table: (partial(FeatureTable, **vars(table) | _UNLINKED), ()))
+
+
+def _live(table: FeatureTable) -> NetworkAccess:
+    if table.network is None:
+        raise MalcomError(
+            'This feature table cannot run the network. Its scorer must have "network" in `needs`.'
         )
-        columns = {name: getattr(self, name) for name in names}
-        return columns | {"embedding": self.embedding if self.has_own_embedding else None}
+    return table.network
+
+
+def _last_gap(table: FeatureTable) -> np.ndarray:
+    return table.gap[:, -table.layers[-1].channels :]
+
+
+def _row_columns(table: FeatureTable) -> dict[str, Any]:
+    """Those with a row an image. An embedding that is a view of `gap` is None, and is not copied."""
+    names = (
+        "logits",
+        "gap",
+        "labels",
+        "folder_labels",
+        "indices",
+        "lengths",
+        "patches",
+        "spectrum",
+        "groups",
+        "inputs",
+    )
+    columns = {name: getattr(table, name) for name in names}
+    return columns | {"embedding": table.embedding if table.has_own_embedding else None}
 
 
 def join_tables(tables: Sequence[FeatureTable]) -> FeatureTable:
     """Return one table with the rows of all `tables`, which come from one extractor. It has no `groups`."""
-    parts = [table._row_columns() | {"groups": None} for table in tables]
+    parts = [_row_columns(table) | {"groups": None} for table in tables]
     joined: dict[str, Any] = {
-        name: None if first is None else np.concatenate([part[name] for part in parts])
-        for name, first in parts[0].items()
+        name: None
+        if any(part[name] is None for part in parts)
+        else np.concatenate([it[name] for it in parts])
+        for name in parts[0]
     }
-    return replace(tables[0], **joined)
+    return replace(tables[0], **joined | (_UNLINKED if joined["inputs"] is None else {}))
 
 
 def draw_order(count: int, seed: int) -> np.ndarray:

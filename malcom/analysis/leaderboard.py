@@ -12,7 +12,12 @@ from malcom.pairs import Pair, judging
 from malcom.scorers import registry
 from malcom.scorers.registry import Choice
 from malcom.support.errors import MalcomError, ScorerError
-from malcom.support.progress import Progress, silent
+from malcom.support.progress import Progress, listening, silent
+
+PASSES_NOTE = (
+    "Extra passes: forward passes for each image, beyond the one that all detectors share. A gradient counts "
+    "as one."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Placing:
         rank_range: its best and worst rank, if each of its ties went for it or against it.
         paired: False for outside scores of other images. Their differences have wider intervals.
         fit_seconds, score_seconds: see `judging.seconds`. None for outside scores.
+        extra_passes: see `judging.extra_passes`. None likewise.
     """
 
     name: str
@@ -44,6 +50,7 @@ class Placing:
     paired: bool
     fit_seconds: float | None
     score_seconds: float | None
+    extra_passes: float | None = None
 
     @property
     def ties_leader(self) -> bool:
@@ -97,13 +104,15 @@ def leaderboard(
     names = list(pair.ood_sets if ood_sets is None else ood_sets)
     if not names or not set(names) <= set(pair.ood_sets):
         raise MalcomError(f"A leaderboard needs one or more of the OOD sets {', '.join(pair.ood_sets)}.")
-    entrants, seconds, failures = [], {}, {}
+    entrants, costs, failures = [], {}, {}
     for number, choice in enumerate(detectors):
         progress("Fitting and scoring", number, len(detectors))
         name = choice if isinstance(choice, str) else getattr(choice, "name", repr(choice))
         try:
             name = registry.find(choice).name
-            seconds[name] = judging.seconds(pair, choice, ["test", *names])
+            with listening(progress):
+                seconds = judging.seconds(pair, choice, ["test", *names])
+            costs[name] = (*seconds, judging.extra_passes(pair, choice, ["test", *names]))
             inside = pair.scores(choice, "test")
             entrants.append({ood: Contender(name, inside, pair.scores(choice, ood)) for ood in names})
         except ScorerError as error:
@@ -116,7 +125,7 @@ def leaderboard(
             entrants.append({ood: by_set[ood] for ood in names})
     sets = {ood: pair.ood_sets[ood] for ood in names}
     parts = _parts(pair, names)
-    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, seconds, parts), failures, parts)
+    return Leaderboard(sets, rank(entrants, sets, pair.settings.seed, costs, parts), failures, parts)
 
 
 def _parts(pair: Pair, names: Collection[str]) -> set[str]:
@@ -131,7 +140,7 @@ def rank(
     entrants: Sequence[Mapping[str, Contender]],
     sets: Mapping[str, str],
     seed: int = 0,
-    seconds: Mapping[str, tuple[float, float]] | None = None,
+    costs: Mapping[str, tuple[float, float, float]] | None = None,
     uncounted: Collection[str] = (),
 ) -> list[Placing]:
     """Return the placings of detectors whose scores are at hand, best first.
@@ -140,7 +149,7 @@ def rank(
         entrants: for each detector, its scores by OOD set.
         sets: whether each set is "near" or "far".
         seed: of the bootstrap.
-        seconds: to fit and to score, by name.
+        costs: the seconds to fit and to score, and the extra passes, by name.
         uncounted: sets that are left out of the means.
     """
     fields = [[entrant[ood] for ood in sets] for entrant in entrants]
@@ -168,7 +177,7 @@ def rank(
     def placing(row: int) -> Placing:
         leads = {other: lead(row, other) for other in order if other != row}
         better, worse = sum(d.high < 0 for d in leads.values()), sum(d.low > 0 for d in leads.values())
-        fitting, scoring = (seconds or {}).get(names[row], (None, None))
+        fitting, scoring, passes = (costs or {}).get(names[row], (None, None, None))
         return Placing(
             name=names[row],
             rank=1 + int(np.sum(means > means[row])),
@@ -182,6 +191,7 @@ def rank(
             paired=all(each.paired for each in fields[row]),
             fit_seconds=fitting,
             score_seconds=scoring,
+            extra_passes=passes,
         )
 
     return [placing(row) for row in order]

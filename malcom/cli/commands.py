@@ -14,7 +14,7 @@ from malcom.analysis.checkpoint_diff import diff_json, diff_text
 from malcom.analysis.latex import report_latex
 from malcom.analysis.report import Report, make_report, no_threshold_note
 from malcom.cli import sharing
-from malcom.cli.detectors import choose, choose_one
+from malcom.cli.detectors import GROUPS, choose, choose_one
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
@@ -38,7 +38,7 @@ def evaluate(options: Namespace, out: TextIO) -> int:
     """Compare detectors on a pair. Returns the exit status."""
     detectors, failures = choose(options.detectors)
     pair = _open(options, options.limit)
-    if options.detectors is None or "all" in map(str.strip, options.detectors.lower().split(",")):
+    if options.detectors is None or GROUPS.keys() & map(str.strip, options.detectors.lower().split(",")):
         detectors.setdefault(pair.default_detector, pair.default_detector)
     if detectors and not any(judging.applies(pair, each) for each in detectors.values()):
         judging.check_applies(pair, next(iter(detectors.values())))
@@ -83,10 +83,11 @@ def fit(options: Namespace, out: TextIO) -> int:
     check_rate(options.false_alarm_rate, pair.planned_counts()["calibration"])
     with cluster.connected(options.cluster, options.device, options.insecure), progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
-    fitted = pair.detector(detector, options.false_alarm_rate, per_class=options.per_class)
+        fitted = pair.detector(detector, options.false_alarm_rate, per_class=options.per_class)
+        scores = pair.scores(detector, "test")
     fitted.save(options.out)
     accuracy, judge = judging.accuracy(pair), "nearest class" if pair.headless else "network"
-    flagged = fitted.calibrated_.judge(pair.features("test"))["ood"].mean()
+    flagged = fitted.calibrated_.judge(pair.features("test"), scores)["ood"].mean()
     fitting, test = len(pair.features("train")), len(pair.features("test"))
     held_out = judging.calibration_count(pair)
     copies = len(pair.features("calibration")) - held_out

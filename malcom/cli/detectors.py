@@ -16,6 +16,9 @@ from malcom.support.tables import as_text
 from malcom.support.terminal import print_result
 from malcom.support.user_code import CODE
 
+GROUPS = {"all": False, "everything": True}
+"""The words for many detectors, and whether each takes in those that run the network."""
+
 
 def choose(listed: str | None) -> tuple[dict[str, Choice], dict[str, str]]:
     """Read the value of --detectors, and run the files that it names. A mistyped name or path is refused.
@@ -26,7 +29,9 @@ def choose(listed: str | None) -> tuple[dict[str, Choice], dict[str, str]]:
     chosen: dict[str, Choice] = {}
     failures: dict[str, str] = {}
     words = detector_names() if listed is None else [word.strip() for word in listed.split(",")]
-    meant = (detector_names(everything=True) if word.lower() == "all" else [word] for word in words)
+    meant = (
+        detector_names(True, GROUPS[word.lower()]) if word.lower() in GROUPS else [word] for word in words
+    )
     for word in chain.from_iterable(meant):
         try:
             name, choice = choose_one(word)
@@ -81,7 +86,7 @@ def list_detectors(options: Namespace, out: TextIO) -> int:
             {"name": pytorch_ood.PREFIX + name, "why": f"It {why}."}
             for name, why in pytorch_ood.CANNOT_RUN.items()
         )
-        lines += ["These of pytorch-ood's cannot run on a feature table", as_text(others, left=2)]
+        lines += ["These of pytorch-ood's cannot run here", as_text(others, left=2)]
     else:
         lines += [f"The library pytorch-ood adds {len(registry.ADAPTED)} more: {pytorch_ood.INSTALL}"]
     print_result("\n".join([*lines, "", "Name one of your own as FILE.py:Class."]), out)

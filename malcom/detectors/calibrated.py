@@ -42,18 +42,24 @@ def fit_scorer(
         seed: fills a scorer's `seed=None`.
     """
     constant_gap = checks.constant_means(table)
+    scorer = fitted_copy(scorer, table, held_out, seed)
+    fitted = Calibrated(scorer, scorer.notes_, constant_gap, FittingImages.of(table))
+    return fitted if held_out is None else fitted.calibrate(held_out, false_alarm_rate)
+
+
+def fitted_copy(scorer: Scorer, table: FeatureTable, held_out: FeatureTable | None, seed: int) -> Scorer:
+    """Return a copy of `scorer` that is fitted on `table`. `held_out` and `seed` are as in `fit_scorer`."""
     scorer = copy.deepcopy(scorer)
     if getattr(scorer, "seed", 0) is None:
         scorer.set_params(seed=int(seed))
     scorer.check_applies(table)
     scorer.notes_ = ()
-    with scorer.naming_failures("fitting"):
+    with scorer.working_on(table, "fitting") as fitting:
         if held_out is None:
-            scorer.fit(table.read_only())
+            scorer.fit(fitting)
         else:
-            scorer.fit_beside(table.read_only(), held_out.read_only())
-    fitted = Calibrated(scorer, scorer.notes_, constant_gap, FittingImages.of(table))
-    return fitted if held_out is None else fitted.calibrate(held_out, false_alarm_rate)
+            scorer.fit_beside(fitting, held_out.read_only())
+    return scorer
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +78,10 @@ class Calibrated:
     held_out_predictions: np.ndarray | None = None
     """In the order of `held_out_scores`. None in most files of formats 1 and 2."""
     held_out_sample: FeatureTable | None = None
-    """A few rows, by which a saved file checks that a user's scorer still gives the same scores."""
+    """A few rows, by which a saved file checks that a user's scorer still gives the same scores.
+
+    None for a scorer that runs the network: a file holds no images.
+    """
     false_alarm_rate: float = DEFAULT_FALSE_ALARM_RATE
     per_class: bool = False
     """Whether each predicted class has its own threshold."""
@@ -83,16 +92,18 @@ class Calibrated:
         """Return a copy whose threshold flags `false_alarm_rate` of images like those of `held_out`."""
         check_rate(false_alarm_rate, len(held_out))
         scorer = copy.copy(self.scorer)
-        with scorer.naming_failures("calibrating"):
-            scorer.calibrate(held_out.read_only())
+        with scorer.working_on(held_out, "calibrating") as given:
+            scorer.calibrate(given)
         order = np.argsort(scores := scorer.score_table(held_out))
         sample = held_out.take(order[np.linspace(0, len(order) - 1, SAMPLE_ROWS).round().astype(int)])
+        unlinked: dict[str, Any] = {"network": None, "inputs": None}
+        sample = replace(sample.with_labels(np.full(SAMPLE_ROWS, NO_LABEL)), **unlinked)
         return replace(
             self,
             scorer=scorer,
             held_out_scores=scores[order],
             held_out_predictions=held_out.predictions[order],
-            held_out_sample=sample.with_labels(np.full(SAMPLE_ROWS, NO_LABEL)),
+            held_out_sample=None if scorer.runs_network else sample,
         ).at_rate(false_alarm_rate)
 
     def at_rate(
@@ -152,9 +163,12 @@ class Calibrated:
         """Return (N,) float64 scores for the rows of `table`; higher means more OOD."""
         return self.scorer.score_table(table)
 
-    def judge(self, table: FeatureTable) -> dict[str, np.ndarray]:
-        """Return the "score", the "p_value" and the verdict "ood" of each row of `table`, (N,) each."""
-        held_out, scores = self.held_out, self.score(table)
+    def judge(self, table: FeatureTable, scores: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """Return the "score", the "p_value" and the verdict "ood" of each row of `table`, (N,) each.
+
+        The rows' `scores` are computed unless they are given.
+        """
+        held_out, scores = self.held_out, self.score(table) if scores is None else scores
         if self.by_class:
             p = self.by_class.p_values(scores, table.predictions)
         else:
@@ -195,8 +209,8 @@ class Calibrated:
         columns = np.flatnonzero(~np.isnan(self.constant_gap))
         firing = columns[~np.isclose(row.gap[0, columns], self.constant_gap[columns])]
         channels = row.channels() if len(firing) else []
-        with self.scorer.naming_failures("explaining"):
-            return replace(self.scorer.explain(row), woken_channels=[channels[i] for i in firing])
+        with self.scorer.working_on(row, "explaining") as given:
+            return replace(self.scorer.explain(given), woken_channels=[channels[i] for i in firing])
 
     def check_locates(self) -> None:
         """Raise CannotLocateError, which says what to use, unless the scorer gives heat maps."""
@@ -213,8 +227,8 @@ class Calibrated:
         """
         self.check_locates()
         self.scorer.check_applies(table)
-        with self.scorer.naming_failures("locating"):
-            grids = np.asarray(self.scorer.locate(table.read_only(), maps), np.float64)
+        with self.scorer.working_on(table, "locating") as given:
+            grids = np.asarray(self.scorer.locate(given, maps), np.float64)
         if grids.ndim != 3 or len(grids) != len(table) or not np.isfinite(grids).all():
             raise ScorerError(
                 f"{self.name} must locate with finite values of the shape (N, h, w), and gave {grids.shape}."

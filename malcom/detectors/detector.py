@@ -33,7 +33,7 @@ from malcom.support.display import table_html
 from malcom.support.errors import MalcomError, NotFittedError
 from malcom.support.notes import warn
 from malcom.support.paths import user_path
-from malcom.support.progress import Progress, silent
+from malcom.support.progress import Progress, listening, silent
 from malcom.table import ClassMeans, FeatureTable
 
 Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Image | Iterable[Any]
@@ -142,13 +142,14 @@ class Detector:
         )
         levels = self.levels if "lengths" in needs else None
         extractor = Extractor.fit(tap, source, levels, self.seed, progress, "patches" in needs)
-        table = extractor.table(source, progress, "Fitting")
+        table = replace(extractor, keeps_inputs=self.scorer.runs_network).table(source, progress, "Fitting")
         if not len(table):
             raise MalcomError(
                 f"{self.name} goes through the loader twice, and it was empty the second time. "
                 "Pass iter(loader), which is kept in a temporary file."
             )
-        fitted = fit_scorer(self.scorer, table, seed=self.seed)
+        with listening(progress):
+            fitted = fit_scorer(self.scorer, table, seed=self.seed)
         notes = fitted.notes + checks.fitting_notes(table) + source.warnings()
         self.set_fitted(replace(extractor, class_means=ClassMeans.of(table)), replace(fitted, notes=notes))
         warn(*notes)
@@ -164,7 +165,8 @@ class Detector:
 
         The `heat_scale` may be a function, if measuring it takes a pass through the network.
         """
-        self.extractor_, self.calibrated_, self._heat_scale = extractor, calibrated, heat_scale
+        self.extractor_ = replace(extractor, keeps_inputs=calibrated.scorer.runs_network)
+        self.calibrated_, self._heat_scale = calibrated, heat_scale
         return self
 
     def calibrate(
@@ -201,7 +203,8 @@ class Detector:
     def score(self, images: Images, *, progress: Progress = silent) -> np.ndarray:
         """Return (N,) scores for `images`, which are given as to `assess`."""
         table = self.features(images, progress=progress)
-        return self.calibrated_.score(table)
+        with listening(progress):
+            return self.calibrated_.score(table)
 
     def p_value(self, images: Images) -> np.ndarray:
         """Return (N,): for each of `images`, the share of held-out images that look at least as unusual."""
@@ -247,7 +250,9 @@ class Detector:
         images = open_files(listed)
         table = extractor.table(source := SetSource(images, preprocessing), progress)
         warn(*images.warnings(preprocessing), *(f"Skipped: {why}" for why in table.skipped))
-        return _with_crop_note(verdicts.file_verdicts(extractor, calibrated, images, table), source, table)
+        with listening(progress):
+            frame = verdicts.file_verdicts(extractor, calibrated, images, table)
+        return _with_crop_note(frame, source, table)
 
     def drift(self, images: Images) -> Drift:
         """Test whether `images`, given as to `assess`, differ as a whole from the calibration images.

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from malcom.features.bank import Bank
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
 from malcom.features.pictures import as_source
+from malcom.features.rereading import Reader, from_tensor, rereadable, with_network
 from malcom.features.sweep import Outputs, batch_size, sweep
 from malcom.networks.capture import Network
 from malcom.networks.origin import Origin
@@ -49,6 +51,7 @@ class Extractor:
         class_means: give the predictions of a network without a head.
         bank: the normal cells against which `patches` is measured; None leaves that column out.
         predictions_matter: False where the classes say nothing of the images, as ImageNet's of machine parts.
+        keeps_inputs: keep the images of a loader or a stream, for a scorer that runs the network.
     """
 
     network: Network
@@ -60,6 +63,7 @@ class Extractor:
     class_means: ClassMeans | None = None
     bank: Bank | None = None
     predictions_matter: bool = True
+    keeps_inputs: bool = False
 
     @classmethod
     def fit(
@@ -116,9 +120,12 @@ class Extractor:
 
     def table(self, source: Source, progress: Progress = silent, what: str = "Scoring") -> FeatureTable:
         """The rows of all the readable images of `source`. `what` names the work for `progress`."""
+        source, read = rereadable(source, self.keeps_inputs)
         table = extract(self.network, [self.encoder], source, progress, what, self.bank)[0]
         self.check_weights()
-        return replace(table, class_means=self.class_means)
+        return with_network(
+            replace(table, class_means=self.class_means), self.network, self.preprocessing, read
+        )
 
     def table_at_once(self, source: Source) -> FeatureTable:
         """Return `table(source)` with the least delay: the cores share a single batch, and nothing is copied.
@@ -126,10 +133,11 @@ class Extractor:
         A network that `malcom.load` built runs as it did the first time, and its weights are not checked.
         """
         network, columns = self.network, self._columns
+        source, read = rereadable(source, self.keeps_inputs)
         run = network.lasting_runner if network.is_private else None
         cores = 0 if 0 < source.count <= batch_size(network) else None
         table = self._joined(
-            sweep(network, source, columns.reduce, None, columns.measure, run=run, cores=cores)
+            sweep(network, source, columns.reduce, None, columns.measure, run=run, cores=cores), read
         )
         if not network.is_private:
             self.check_weights()
@@ -137,9 +145,11 @@ class Extractor:
 
     def pieces(self, source: Source) -> Iterator[FeatureTable]:
         """Yield `table(source)` in order, a piece at a time, as its rows become ready."""
+        source, read = rereadable(source, self.keeps_inputs)
         swept = cluster.sweep(self.network, source, self._columns.reduce, None, self._columns.measure)
         for first in swept:
-            yield self._joined(chain([first], _for_a_moment(swept, PIECE_IMAGES // batch_size(self.network))))
+            others = _for_a_moment(swept, PIECE_IMAGES // batch_size(self.network))
+            yield self._joined(chain([first], others), read)
 
     def each_batch(self, source: Source, reduce: Callable[[FeatureTable, Maps], Result]) -> Iterator[Result]:
         """Yield what `reduce` makes of each batch's table and whole maps. Unreadable images are left out."""
@@ -147,7 +157,9 @@ class Extractor:
         def run(outputs: Outputs) -> Result:
             layers = zip(self.network.layers, outputs.maps, strict=True)
             maps = {layer.name: values.cpu().numpy() for layer, values in layers}
-            return reduce(self._joined([(self._columns.reduce(outputs), ())]), maps)
+            images = outputs.inputs.images
+            rows, read = self._columns.reduce(outputs), partial(from_tensor, images)
+            return reduce(self._joined([(rows, ())], read, np.arange(len(images))), maps)
 
         swept = sweep(self.network, source, run, None, self._columns.measure)
         return (result for result, _ in swept if result is not None)
@@ -164,8 +176,11 @@ class Extractor:
     def _columns(self) -> "_Columns":
         return _Columns([self.encoder], self.bank)
 
-    def _joined(self, swept: Iterable[Batch]) -> FeatureTable:
-        return replace(self._columns.tables(self.network, swept)[0], class_means=self.class_means)
+    def _joined(
+        self, swept: Iterable[Batch], read: Reader | None, places: np.ndarray | None = None
+    ) -> FeatureTable:
+        table = replace(self._columns.tables(self.network, swept)[0], class_means=self.class_means)
+        return with_network(table, self.network, self.preprocessing, read, places)
 
 
 def extract(

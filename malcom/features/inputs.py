@@ -135,6 +135,8 @@ class TensorSource:
         Images of another (C, H, W) than `shape`, by default that of the first, are refused.
         """
         self.count = 0
+        self.whole: torch.Tensor | np.ndarray | None = None
+        """All the images, if they came as one tensor or array."""
         self._shape = shape
         self._fitting = fitting
         self._original_indices: np.ndarray | None = None
@@ -147,7 +149,7 @@ class TensorSource:
             images, labels = images
         if isinstance(images, torch.Tensor | np.ndarray):
             self._loader: Iterable[Any] = [(images, labels)]
-            self.count = len(images) if images.ndim else 0
+            self.count, self.whole = len(images) if images.ndim else 0, images
         elif labels is not None:
             raise MalcomError("Labels go with a tensor of images. A loader yields (images, labels) itself.")
         elif isinstance(images, Dataset):

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
@@ -9,9 +10,10 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from malcom.detectors import Detector, checks
-from malcom.detectors.calibrated import Calibrated, fit_scorer
+from malcom.detectors.calibrated import Calibrated, fit_scorer, fitted_copy
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
 from malcom.detectors.heat import HeatScale, measure_heat_scale
+from malcom.features.live import counting_passes
 from malcom.pairs import stored_fits
 from malcom.pairs.held_out import SPLIT_VERSION
 from malcom.pairs.tables import Tables
@@ -30,6 +32,7 @@ from malcom.table import FeatureTable
 
 Result = TypeVar("Result")
 
+ATTACKS = ("generated:fgsm", "generated:pgd")
 ONE_CLASS = Detail(
     "The fitting images form one class. To find small defects in such images, and to see where they lie, "
     f'write detector = "{registry.DEFECT_DETECTOR}" at the top of the pair file.'
@@ -41,6 +44,10 @@ class Timed(NamedTuple, Generic[Result]):
 
     result: Result
     seconds: float
+    passes: float = 0
+    """How many images the scorer itself sent through the network, as `live.Passes` counts them."""
+    key: str | None = None
+    """Where a fit is stored, if it is."""
 
 
 def scorer_for(tables: Tables, choice: Choice) -> Scorer:
@@ -59,13 +66,35 @@ def fit(tables: Tables, choice: Choice) -> Timed[Calibrated]:
 def scores(tables: Tables, choice: Choice, name: str) -> Timed[np.ndarray]:
     """Return the (N,) scores that `choice` gives the set `name` of `tables`."""
     tables.sets.check_name(name)
-    return _scores(tables, fit(tables, choice).result, name)
+    return _scores(tables, fit(tables, choice), name)
+
+
+def is_stored(tables: Tables, choice: Choice, names: Iterable[str]) -> bool:
+    """Return whether `choice` has been fitted on `tables` and has scored the sets `names`, now or before."""
+    scorer = scorer_for(tables, choice)
+    fitted = tables.memo.peek(("fit", registry.identity(scorer)))
+    if not (key := fitted.key if fitted else stored_fits.fit_key(tables, scorer)):
+        return False
+    keys = [key, *(stored_fits.scores_key(tables, scorer, key, name) for name in names)]
+    return all(map(cache.has, keys))
+
+
+def attack_note(tables: Tables, scorer: Scorer, names: Iterable[str]) -> str | None:
+    """Return the note that goes with figures of `scorer` on the sets `names`, if it has seen their like."""
+    if not scorer.learns_from_attacks:
+        return None
+    if not any(tables.sets.images(name).source.startswith(ATTACKS) for name in names):
+        return None
+    return Detail(
+        f"{scorer.name} learned from FGSM copies of fitting images, so its figures on FGSM and PGD are not "
+        "those of a detector that has never seen an attack."
+    )
 
 
 def metrics(tables: Tables, choice: Choice, ood: str) -> Metrics:
     """Return the metrics of `choice`, for the test images of `tables` against the set `ood`."""
     tables.sets.check_name(ood)
-    return _metrics(tables, fit(tables, choice).result, ood)
+    return _metrics(tables, fit(tables, choice), ood)
 
 
 def detector(tables: Tables, choice: Choice, rate: float | None = None, per_class: bool = False) -> Detector:
@@ -136,32 +165,54 @@ def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
     is_one_class = classes == 1 or (tables.sets.definition.pretrained and not classes)
     if is_one_class and not (patches or tables.has_patches):
         notes.add(ONE_CLASS)
-    rate, key = usual_rate(tables), stored_fits.key(tables, scorer)
-    if stored := stored_fits.load(key, scorer):
-        calibrated, seconds = stored
-    else:
-        train = replace(train, groups=fitting_groups(tables))
-        scorer.warm_up()
-        start = time.perf_counter()
-        calibrated = fit_scorer(scorer, train, calibration, rate, seed=tables.settings.seed)
-        stored_fits.store(key, calibrated, seconds := time.perf_counter() - start)
+    rate, key, seed = usual_rate(tables), stored_fits.fit_key(tables, scorer), tables.settings.seed
+
+    def fitting_table() -> FeatureTable:
+        _check_weights(tables, scorer)
+        return replace(train, groups=fitting_groups(tables))
+
+    def refit() -> Scorer:
+        fitted = fitted_copy(scorer, fitting_table(), calibration, seed)
+        with fitted.working_on(calibration, "calibrating") as given:
+            fitted.calibrate(given)
+        return fitted
+
+    with cache.exclusive(filter(None, [key])):
+        if stored := stored_fits.load(key, scorer, refit):
+            calibrated, seconds = stored
+        else:
+            table = fitting_table()
+            scorer.warm_up()
+            start = time.perf_counter()
+            calibrated = fit_scorer(scorer, table, calibration, rate, seed=seed)
+            stored_fits.store(key, scorer, calibrated, seconds := time.perf_counter() - start)
     for note in calibrated.notes:
         notes.add(_few_images_note(train) if isinstance(note, Shrunk) else note)
-    return Timed(replace(calibrated, notes=calibrated.notes + remarks), seconds)
+    return Timed(replace(calibrated, notes=calibrated.notes + remarks), seconds, key=key)
+
+
+def _check_weights(tables: Tables, scorer: Scorer) -> None:
+    if scorer.runs_network:
+        tables.keyed.check_weights()
 
 
 @memoized
-def _scores(tables: Tables, calibrated: Calibrated, name: str) -> Timed[np.ndarray]:
-    table = tables.features(name, "patches" in calibrated.scorer.needs)
+def _scores(tables: Tables, fitted: Timed[Calibrated], name: str) -> Timed[np.ndarray]:
+    calibrated, scorer = fitted.result, fitted.result.scorer
+    table = tables.features(name, "patches" in scorer.needs)
 
     def score() -> dict[str, np.ndarray]:
+        _check_weights(tables, scorer)
         start = time.perf_counter()
-        return {"scores": calibrated.score(table), "seconds": np.array([time.perf_counter() - start])}
+        with counting_passes() as passes:
+            scores = calibrated.score(table)
+        return {"scores": scores, "cost": np.array([time.perf_counter() - start, passes.count])}
 
-    key = stored_fits.key(tables, calibrated.scorer, name)
+    key = fitted.key and stored_fits.scores_key(tables, scorer, fitted.key, name)
     arrays = cache.arrays(key, score) if key else score()
-    timed = Timed(found := arrays["scores"], arrays["seconds"].item())
+    timed = Timed(found := arrays["scores"], *arrays["cost"].tolist())
     found.flags.writeable = False
+    tables.sets.notes.add(attack_note(tables, scorer, [name]))
     if name == "test" and tables.sets.has_threshold():
         normal, rate = calibrated.held_out, calibrated.false_alarm_rate
         note = checks.false_alarms_note(calibrated.name, p_values(found, normal), normal, rate)
@@ -170,8 +221,8 @@ def _scores(tables: Tables, calibrated: Calibrated, name: str) -> Timed[np.ndarr
 
 
 @memoized
-def _metrics(tables: Tables, calibrated: Calibrated, ood: str) -> Metrics:
-    return evaluate(_scores(tables, calibrated, "test").result, _scores(tables, calibrated, ood).result)
+def _metrics(tables: Tables, fitted: Timed[Calibrated], ood: str) -> Metrics:
+    return evaluate(_scores(tables, fitted, "test").result, _scores(tables, fitted, ood).result)
 
 
 @memoized

@@ -1,6 +1,6 @@
 """Questions about a pair's detectors and its network. Each function takes the `pair` first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from malcom.support.errors import NotApplicableError, ScorerError
 from malcom.support.memo import memoized
 
 
-def detector_names(pair: Pair, everything: bool = False) -> list[str]:
-    """Return those of the registry's `detector_names(everything)` that apply to `pair`, and its default."""
-    names = dict.fromkeys([*registry.detector_names(everything), pair.default_detector])
+def detector_names(pair: Pair, everything: bool = False, network: bool = False) -> list[str]:
+    """Return the registry's `detector_names(everything, network)` that apply to `pair`, and its default."""
+    names = dict.fromkeys([*registry.detector_names(everything, network), pair.default_detector])
     return [name for name in names if applies(pair, name)]
 
 
@@ -53,6 +53,29 @@ def seconds(pair: Pair, detector: Choice, names: Sequence[str]) -> tuple[float, 
     """Return how long `detector` first took to fit on `pair`, and to score the tables of the sets `names`."""
     scoring = sum(fitting.scores(pair.tables, detector, name).seconds for name in names)
     return fitting.fit(pair.tables, detector).seconds, scoring
+
+
+def extra_passes(pair: Pair, detector: Choice, names: Sequence[str]) -> float:
+    """Return the passes through the network that `detector` itself made for each image of the sets `names`.
+
+    The pass that makes the tables of `pair` is left out. A gradient counts as one pass.
+    """
+    scored = [fitting.scores(pair.tables, detector, name) for name in names]
+    return round(sum(each.passes for each in scored) / sum(len(each.result) for each in scored), 2)
+
+
+def is_stored(pair: Pair, detector: Choice, names: Iterable[str]) -> bool:
+    """Return whether the fit of `detector` on `pair`, and its scores of the sets `names`, are on disk."""
+    try:
+        return fitting.is_stored(pair.tables, detector, names)
+    except ScorerError:
+        return False
+
+
+def attack_note(pair: Pair, detectors: Iterable[Choice], names: Iterable[str]) -> str | None:
+    """Return what to say beside figures of `detectors` on the sets `names` of `pair`, or None."""
+    scorers, sets = map(registry.find, detectors), list(names)
+    return " ".join(filter(None, (fitting.attack_note(pair.tables, each, sets) for each in scorers))) or None
 
 
 def check_threshold(pair: Pair) -> None:

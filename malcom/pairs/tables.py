@@ -4,10 +4,12 @@ import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from malcom.features import Extractor
+from malcom.features.rereading import from_tensor, rereadable, with_network
 from malcom.pairs.cached_pass import CachedPass, run_passes
 from malcom.pairs.definition import Settings
 from malcom.pairs.sets import Sets
@@ -23,7 +25,8 @@ class Tables(CachedPass):
 
     def __init__(self, sets: Sets, settings: Settings):
         super().__init__(sets.keyed, settings, sets.preprocessing, sets.images)
-        self.sets, self.columns = sets, sets.keyed.columns
+        self.sets, no_images = sets, partial(from_tensor, np.zeros(0))
+        self.columns = with_network(sets.keyed.columns, self.network, None, no_images)
         self._patches_asked = False
 
     def variant(self, settings: Settings, detectors: Iterable[registry.Choice] = ()) -> "Tables":
@@ -71,7 +74,8 @@ class Tables(CachedPass):
         if table.skipped:
             listed = " ".join(table.skipped[:3]) + (" And more." if len(table.skipped) > 3 else "")
             self.sets.notes.add(f"Skipped {len(table.skipped):,} of the images of {name}: {listed}")
-        return replace(table, class_means=self.class_means())
+        table, (_, read) = replace(table, class_means=self.class_means()), rereadable(self.source(name))
+        return with_network(table, self.network, self.sets.preprocessing(), read)
 
     @memoized
     def class_means(self) -> ClassMeans | None:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +22,7 @@ NEEDS = {
     "gap": "the means of the feature maps",
     "lengths": "LZW lengths, and this table has none",
     "patches": "a bank of normal cells, and this table has none",
+    "network": "the network and the images, and this table has neither",
 }
 """What a scorer may need of a table, each as it ends the sentence "It needs ..."."""
 
@@ -36,8 +38,8 @@ class Scorer(Estimator):
         title: names it on screen. By default, `name`.
         source: the paper that it comes from.
         summary: what it measures, in a few words.
-        needs: what it reads from the table, of "logits", "embedding", "head", "gap", "lengths" and
-            "patches".
+        needs: what it reads from the table, of "logits", "embedding", "head", "gap", "lengths",
+            "patches" and "network". The last gives `table.model` and `table.batches()`.
 
     Example:
         >>> import malcom
@@ -58,6 +60,8 @@ class Scorer(Estimator):
     needs: tuple[str, ...] = ()
     locates_from_table = False
     """True if `locate` does not read its `maps`, so that the network need not run again."""
+    learns_from_attacks = False
+    """True if its fit sees adversarial images. Its figures on such sets then say so."""
 
     notes_: tuple[str, ...] = ()
     """What a user should know of the last fit."""
@@ -142,6 +146,11 @@ class Scorer(Estimator):
 
     # How a method is run: with its needs, its errors and its scores checked.
 
+    @property
+    def runs_network(self) -> bool:
+        """Whether it needs the "network", and so costs passes of its own."""
+        return "network" in self.needs
+
     def check_applies(self, table: FeatureTable) -> None:
         """Raise NotApplicableError if `table`, which may have any number of rows, lacks what this needs."""
         for need in [self.needs] if isinstance(self.needs, str) else self.needs:
@@ -153,9 +162,10 @@ class Scorer(Estimator):
     def score_table(self, table: FeatureTable) -> np.ndarray:
         """Run `ood_score` on the pieces of `table`, and return (N,) finite float64 scores."""
         pieces = [np.zeros(0)]
-        for chunk in table.read_only().chunks():
-            with self.naming_failures("scoring"):
-                scores = np.asarray(self.ood_score(chunk), np.float64)
+        # One that runs the network goes by `batches`, so it gets all rows, and one copy of the model.
+        for chunk in [table] if self.runs_network and len(table) else table.chunks():
+            with self.working_on(chunk, "scoring") as given:
+                scores = np.asarray(self.ood_score(given), np.float64)
             if scores.shape != (len(chunk),):
                 raise ScorerError(
                     f"{self.name} must give one score for each image, but for {len(chunk):,} images it gave "
@@ -167,6 +177,16 @@ class Scorer(Estimator):
                 )
             pieces.append(scores)
         return np.concatenate(pieces)
+
+    @contextmanager
+    def working_on(self, table: FeatureTable, step: str) -> Iterator[FeatureTable]:
+        """Yield `table` for a `step` such as "fitting": read-only, with its own network if needed."""
+        with self.naming_failures(step):
+            if self.runs_network and table.network is not None:
+                with table.network.running(f"{step.capitalize()} with {self.title or self.name}") as network:
+                    yield replace(table.read_only(), network=network)
+            else:
+                yield table.read_only()
 
     @contextmanager
     def naming_failures(self, step: str) -> Iterator[None]:

@@ -2,13 +2,27 @@
 
 import numpy as np
 
-from malcom.splitting import one_of_each, with_groups
-from malcom.table import NO_LABEL, FeatureTable
+from malcom.splitting import hold_out, one_of_each, with_groups
+from malcom.support.errors import MalcomError
+from malcom.table import NO_LABEL, FeatureTable, draw_order
 
 
 def groups_of(table: FeatureTable) -> np.ndarray:
     """Return (N,) numbers that near copies share. A count of images is a count of these."""
     return np.asarray(with_groups(table).groups)
+
+
+def split_off(table: FeatureTable, share: float, most: int, seed: int) -> tuple[FeatureTable, FeatureTable]:
+    """Return the rest of `table`, and a `share` of its images, at `most`, drawn from `seed`.
+
+    Near copies stay together, and only one of each group is in the second table.
+    """
+    table = with_groups(table)
+    groups = groups_of(table)
+    if (count := len(np.unique(groups))) < 3:
+        raise MalcomError(f"It needs at least 3 different fitting images, and there are {count}.")
+    held = hold_out(groups, int(np.clip(share * count, 1, most)), draw_order(len(table), seed))
+    return table.take(~held), table.take(np.flatnonzero(held)[one_of_each(groups[held])])
 
 
 def is_own_classifier(table: FeatureTable) -> bool:

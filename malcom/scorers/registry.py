@@ -42,6 +42,9 @@ BUILT_IN = {
     **FUSION_PARTS,
     "patch-knn": "patch_knn:PatchKnnScorer",
     "knn-exact": "knn:ExactKnnScorer",
+    "odin": "odin:OdinScorer",
+    "gram": "gram:GramScorer",
+    "mahalanobis-ensemble": "mahalanobis_ensemble:MahalanobisEnsembleScorer",
 }
 ADAPTED = {PREFIX + detector: detector for detector in METHODS}
 """Each name's class in pytorch-ood."""
@@ -122,13 +125,24 @@ def names() -> list[str]:
     return list(BUILT_IN | _installed() | (ADAPTED if has_pytorch_ood() else {}) | registered)
 
 
-def detector_names(everything: bool = False) -> list[str]:
+def detector_names(everything: bool = False, network: bool = False) -> list[str]:
     """Return the usual detectors and the registered ones; with `everything`, those of `all` and the pickers.
 
-    That leaves out the fusion's parts, and patch-knn, which takes a pass of its own.
+    That leaves out the fusion's parts, and patch-knn, which takes a pass of its own. Those that run the
+    network come only with `network`.
     """
     others = [name for name in names() if name not in (*FUSION_PARTS, DEFECT_DETECTOR)] if everything else []
-    return list(dict.fromkeys([*USUAL, *registered, *others]))
+    return [
+        name for name in dict.fromkeys([*USUAL, *registered, *others]) if network or not runs_network(name)
+    ]
+
+
+def runs_network(name: str) -> bool:
+    """Return whether the scorer of this name needs the network; False if it cannot be found."""
+    try:
+        return name not in USUAL and find(name, run_files=False).runs_network
+    except MalcomError:
+        return False
 
 
 def title_of(name: str) -> str:
@@ -170,7 +184,7 @@ def _unknown(name: str) -> MalcomError:
     adapted = name.lower().startswith(PREFIX)
     for other, reason in CANNOT_RUN.items():
         if name.lower() == f"{PREFIX}{other}".lower():
-            return MalcomError(f"{PREFIX}{other} cannot run on a feature table: it {reason}.")
+            return MalcomError(f"{PREFIX}{other} cannot run here: it {reason}.")
     if adapted and not has_pytorch_ood():
         return MalcomError(f"{name} needs the library pytorch-ood. Install it with: {INSTALL}")
     choices = ", ".join(other for other in names() if (other in ADAPTED) == adapted)

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from malcom.support.errors import MalcomError, MalcomWarning
-from malcom.support.progress import Progress
+from malcom.support.progress import Progress, listening
 
 
 def print_result(text: str, out: TextIO | None = None, end: str = "\n") -> bool:
@@ -63,7 +63,7 @@ def progress_bars() -> Iterator[Progress]:
         bars[what].total = total
         bars[what].update(done - bars[what].n)
 
-    with ExitStack() as shown:
+    with ExitStack() as shown, listening(report):
         yield report
 
 

@@ -36,7 +36,7 @@ def nothing_registered(monkeypatch):
 def tables():
     """Fitting images, other normal ones and noise."""
     images, labels = stripes(300, seed=0)
-    everything = type("Everything", (malcom.Scorer,), {"needs": ("lengths", "patches")})
+    everything = type("Everything", (malcom.Scorer,), {"needs": ("lengths", "patches", "network")})
     detector = malcom.Detector(make_model(), everything).fit(images, labels)
     fitting = detector.features(images).with_labels(labels.numpy())
     return fitting, detector.features(stripes(60, seed=1)[0]), detector.features(static(20))
@@ -72,12 +72,12 @@ def test_a_row_scores_the_same_alone_and_its_explanation_adds_up(choice, tables)
 @every_scorer
 def test_it_reads_only_what_it_says_that_it_needs(choice, tables):
     scorer = registry.find(choice)
-    absent = dict.fromkeys({"lengths", "head", "patches"} - set(scorer.needs))
+    absent = dict.fromkeys({"lengths", "head", "patches", "network"} - set(scorer.needs))
     if "logits" not in scorer.needs:
         absent["logits"] = None
     fitting, normal, _ = (replace(table, **absent) for table in tables)
     assert np.ptp(fit_scorer(scorer, fitting).score(normal)) > 0
-    for need in {"lengths", "head", "logits", "patches"} & set(scorer.needs):
+    for need in {"lengths", "head", "logits", "patches", "network"} & set(scorer.needs):
         with pytest.raises(NotApplicableError, match=f"{scorer.name} does not apply"):
             fit_scorer(scorer, replace(fitting, **{need: None}))
 
