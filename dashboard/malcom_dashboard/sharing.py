@@ -10,7 +10,7 @@ import streamlit as st
 from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
-from malcom_dashboard import jobs, ui, uploads, url, words
+from malcom_dashboard import engine, jobs, ui, uploads, url
 from malcom_dashboard.pages.learn.compute import most_pictures, sets_at_hand
 from malcom_dashboard.selection import Selection
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 IMAGES = 6
 ABOUT = "One HTML file that needs no server: the lessons, Inspect, the curves and the worst mistakes."
 WITHOUT_PICTURES = "Without pictures, the file holds the curves, the metrics and four lessons."
+WITH_NETWORK = "The file gets a pad to draw on. Whoever has the file then has the network’s weights."
 SHOWN = ("rate", "detector", "set", "image", "order", "layer", "channel")
 """The parameters that the file follows."""
 
@@ -37,9 +38,10 @@ def offer(picked: Selection) -> None:
         most = most_pictures(pair, len(sets)) + IMAGES * (1 + len(detectors))
         label = f"With up to {most:,} pictures"
         has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
+        live = has_pictures and _wants_network(pair)
     opening = _token(pair)  # `picked.key` stays the same when a pair is refitted
     drops = [drop.id(0) for drop in uploads.tray().drops]
-    key = ("export", opening, picked.key, picked.ood, has_pictures, *sets, *drops, *map(url.get, SHOWN))
+    key = ("export", opening, picked.key, picked.ood, has_pictures, live, *sets, *drops, *map(url.get, SHOWN))
     asked, made = st.session_state.get("export", (None, None))
     with button:
         if asked != key:
@@ -48,15 +50,31 @@ def offer(picked: Selection) -> None:
             return
         if made is None:
             try:
-                made = _make(picked, key, sets, IMAGES * has_pictures)
+                made = _make(picked, key, sets, IMAGES * has_pictures, live)
             except Exception:
                 del st.session_state["export"]  # or each later click would start it again
                 raise
             st.session_state["export"] = (key, made)
         name = re.sub(r"\W+", "-", pair.name).strip("-").lower() or "malcom"
-        ui.caption(f"It contains {words.count(made.pictures, 'picture')} from the data.")
+        ui.caption(f"It contains {made.contents}.")
         label = f"Save the file ({len(made.html) / 1e6:.1f} MB)"
         ui.download(label, f"{name}.html", lambda: made.html, icon=":material/download:", type="primary")
+
+
+def _wants_network(pair: Pair) -> bool:
+    """Ask whether a user's weights go into the file. The answer for one pair does not hold for the next."""
+    if engine.is_offline_pair(pair):
+        return True
+    if not engine.may_send_weights(pair):
+        return False
+    if not st.checkbox("With the network’s weights", key=f"share-live-{_token(pair)}", help=WITH_NETWORK):
+        return False
+    try:
+        engine.graph_of(pair)
+    except MalcomError as error:
+        ui.caption(f"{error} The file will be without it.")
+        return False
+    return True
 
 
 @memoized
@@ -64,7 +82,7 @@ def _token(_: Pair) -> str:
     return secrets.token_hex()
 
 
-def _make(picked: Selection, key: tuple, sets: list[str], images: int) -> "Exported":
+def _make(picked: Selection, key: tuple, sets: list[str], images: int, live: bool) -> "Exported":
     from malcom_dashboard.export import View, export
     from malcom_dashboard.pages.inspect.pickers import shown_image
     from malcom_dashboard.shared.inspection import all_layers
@@ -75,4 +93,5 @@ def _make(picked: Selection, key: tuple, sets: list[str], images: int) -> "Expor
     layer = all_layers(pair).get(url.get("layer"), pair.layers[0])
     channel = url.get_int("channel", 0, layer.channels - 1)
     view = View(shown.detector, asked_rate(picked), shown.subject, layer.name, channel)
-    return jobs.run(key, "Making the file", partial(export, pair, picked.ood, sets, images, view), keep=False)
+    make = partial(export, pair, picked.ood, sets, images, view, live)
+    return jobs.run(key, "Making the file", make, keep=False)

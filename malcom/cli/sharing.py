@@ -25,7 +25,13 @@ MAX_IMAGES = 100
 
 
 def export(
-    pair: Pair, path: str | Path, *, ood: str | None = None, images: int = 6, progress: Progress = silent
+    pair: Pair,
+    path: str | Path,
+    *,
+    ood: str | None = None,
+    images: int = 6,
+    live: bool | None = None,
+    progress: Progress = silent,
 ) -> int:
     """Write one HTML file with the lessons, Inspect, the curves and the worst mistakes of a pair.
 
@@ -35,6 +41,8 @@ def export(
         ood: the OOD set to show; by default the pair's first.
         images: how many images Inspect offers, and how many mistakes are explained. The lessons show
             more. With 0 the file holds no picture and no feature map.
+        live: whether the file holds the network's weights, and so a pad to draw on. By default only the
+            files of the built-in offline pairs do.
 
     Returns:
         How many of the pair's pictures the file contains.
@@ -48,13 +56,35 @@ def export(
     if not isinstance(images, Integral) or not 0 <= images <= MAX_IMAGES:
         raise MalcomError(f"The file can show 0 to {MAX_IMAGES} images, not {images!r}.")
     outputs.check_outputs((path, outputs.PAGE))
+    live = is_live(pair, int(images), live)
     ood = sets[0] if ood is None else ood
     at_hand = [name for name in sets if name == ood or not pair.sets.missing_downloads([name])]
     pair.prepare([*IN_DISTRIBUTION, *at_hand], progress)
-    made = offline.export(pair, ood, at_hand, int(images), progress=progress)
+    made = offline.export(pair, ood, at_hand, int(images), live=live, progress=progress)
     with atomic_write(path, outputs.PAGE) as scratch:
         scratch.write_text(made.html, encoding="utf-8")
     return made.pictures
+
+
+def is_live(pair: Pair, images: int, live: bool | None) -> bool:
+    """Return whether `export` puts the network of `pair` into a file with these `images` and `live`.
+
+    A network that cannot go there is refused now, before any image is read.
+    """
+    from malcom_dashboard import engine
+
+    if live is None:
+        return images > 0 and engine.is_offline_pair(pair)
+    if not isinstance(live, bool | np.bool_):
+        raise MalcomError(f"live must be True, False or None, not {live!r}.")
+    if live and not images:
+        raise MalcomError(
+            "A live file cannot be without pictures: MALCOM needs the reference image's feature maps, which "
+            "show that image. Allow at least 1 image, or leave out --live."
+        )
+    if live:
+        engine.graph_of(pair)
+    return bool(live)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,16 @@ from malcom_dashboard.engine.graph import Graph, trace
 from malcom_dashboard.engine.plain import detectors, run
 from malcom_dashboard.engine.script import packed, worker_script
 
-__all__ = ["detectors", "embedded", "graph_of", "is_offline_pair", "packed", "run", "served"]
+__all__ = [
+    "detectors",
+    "embedded",
+    "graph_of",
+    "is_offline_pair",
+    "may_send_weights",
+    "packed",
+    "run",
+    "served",
+]
 
 MAX_NUMBERS = 20_000_000
 """In the weights and MALCOM's Gaussian model together. Each takes about four bytes in a file."""
@@ -24,6 +33,11 @@ def is_offline_pair(pair: Pair) -> bool:
     """Return whether both the weights and the images of `pair` come with this program."""
     file = pair.definition.file
     return _has_built_in_weights(pair) and file.folder.resolve() == assets_folder() and ":" not in file.train
+
+
+def may_send_weights(pair: Pair) -> bool:
+    """Return whether this visitor may have the weights of `pair`: a user's stay on this machine."""
+    return not server.settings.exposed or _has_built_in_weights(pair)
 
 
 def _has_built_in_weights(pair: Pair) -> bool:
@@ -74,7 +88,7 @@ def embedded(pair: Pair) -> dict[str, str]:
 
 def served(pair: Pair) -> dict[str, str]:
     """Return the "url" that `startEngine` needs for `pair` in the dashboard, or why that is "missing"."""
-    if server.settings.exposed and not _has_built_in_weights(pair):
+    if not may_send_weights(pair):
         return {"missing": "The network's weights stay on the server."}
     if isinstance(graph := _graph_or_refusal(pair), str):
         return {"missing": graph}

@@ -10,7 +10,7 @@ import numpy as np
 from malcom.pairs import Pair
 from malcom.support.progress import Progress, silent
 from malcom.support.version import __version__
-from malcom_dashboard import words
+from malcom_dashboard import engine, words
 from malcom_dashboard.attempts import failures
 from malcom_dashboard.export import curves, inspect, mistakes
 from malcom_dashboard.export.inspect import View
@@ -33,10 +33,11 @@ NO_THRESHOLD = (
 
 @dataclass(frozen=True)
 class Exported:
-    """A whole HTML file, and how many images of the user's data it shows."""
+    """A whole HTML file, how many images of the user's data it shows, and all that it gives away in words."""
 
     html: str
     pictures: int
+    contents: str
 
 
 def export(
@@ -45,6 +46,7 @@ def export(
     ood_sets: Sequence[str],
     images: int,
     view: View = View(),  # noqa: B008
+    live: bool = False,
     progress: Progress = silent,
 ) -> Exported:
     """Return the lessons, Inspect, the curves and the worst mistakes, for `pair` and its set `ood`.
@@ -56,6 +58,7 @@ def export(
         images: how many images Inspect offers, and how many mistakes are explained. With 0 the file holds
             no picture and no feature map, and so only the curves and the lessons that need neither.
         view: the detector and rate of its verdicts, and where Inspect opens.
+        live: whether it holds the network and a pad to draw on. That needs `images`.
         progress: is called before each part.
     """
     shown: set[tuple[str, object]] = {("train", pair.tables.reference_index)} if images else set()
@@ -71,6 +74,7 @@ def export(
     wanted = list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"]))
     failed = failures(pair, wanted, ["test", ood])
     detectors = [name for name in wanted if name not in failed] or wanted
+    network = engine.embedded(pair) if live else None
     course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}
     for name in titles:
         step("Lessons")
@@ -87,10 +91,11 @@ def export(
         worst = mistakes.section(page, picked, images, detectors, rate)
         tabs.append(Option("Mistakes" if rate else "Hardest", worst))
 
-    contents = f"This file contains {words.count(len(shown), 'picture')} from the data."
-    heading = tag("header.masthead", tag("h1", pair.name), tag("p", contents))
+    contents = f"{words.count(len(shown), 'picture')} from the data"
+    contents += ", and the network’s weights" if network else ""
+    heading = tag("header.masthead", tag("h1", pair.name), tag("p", f"This file contains {contents}."))
     body = join(heading, _notice(pair), page.switch("View", tabs, kind="tabs"), _footer(pair))
-    return Exported(page.html(f"{pair.name} · MALCOM Explorer", body), len(shown))
+    return Exported(page.html(f"{pair.name} · MALCOM Explorer", body), len(shown), contents)
 
 
 def chain(pair: Pair, subject: Subject, layer: str | None, channel: int | None) -> str:

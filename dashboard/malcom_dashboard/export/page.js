@@ -89,6 +89,11 @@ function lesson({ slides }, { lesson: name, frame, texts }) {
   content = JSON.parse(text.replace(/\0(\d+)\0/g, (_, number) => runs[number]));
   await Promise.all([...document.fonts].map((font) => font.load()));
   const main = document.querySelector("main");
-  present(main, content.body);
+  let cleanup = present(main, content.body);
+  // A link that differs only after "#" does not load the page again.
+  addEventListener("hashchange", () => {
+    cleanup();
+    cleanup = present(main, content.body);
+  });
   if (window.frameElement) new ResizeObserver(() => (frameElement.style.height = `${main.offsetHeight}px`)).observe(main);
 })();
