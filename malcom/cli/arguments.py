@@ -80,6 +80,10 @@ def parse(words: list[str]) -> argparse.Namespace:
     shown = "to inspect, and mistakes to explain; the lessons show more; 0: no picture at all; default: 6"
     add("--images", type=_whole(0, 100), default=6, metavar="N", help=shown)
     add("--ood", metavar="NAME", help="the OOD set to show; default: the pair's first")
+    live = (
+        "put the network's weights into the file, for a pad to draw on; default: only for the offline pairs"
+    )
+    add("--live", action=argparse.BooleanOptionalAction, help=live)
 
     command("detectors", "list every detector's name, with what it needs")
     command("video", "find anomalies in video, across sites")

@@ -110,16 +110,16 @@ def export(options: Namespace, out: TextIO) -> int:
     """Write a pair's lessons and results as one HTML file. Returns the exit status."""
     pair = _open(options)
     _check_outputs(pair, (options.out, outputs.PAGE))
+    live = sharing.is_live(pair, options.images, options.live)
     names = [*IN_DISTRIBUTION, options.ood if options.ood in pair.ood_sets else next(iter(pair.ood_sets))]
     _fetch(pair, names, options.download)
     with progress_bars() as progress:
         pictures = sharing.export(
-            pair, options.out, ood=options.ood, images=options.images, progress=progress
+            pair, options.out, ood=options.ood, images=options.images, live=live, progress=progress
         )
     size = options.out.stat().st_size / 1e6
-    print_result(
-        f"Saved {options.out} ({size:.1f} MB). It contains {pictures:,} pictures from the data.", out
-    )
+    contents = f"{pictures:,} pictures from the data" + ", and the network's weights" * live
+    print_result(f"Saved {options.out} ({size:.1f} MB). It contains {contents}.", out)
     return _status(pair, names)
 
 
