@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import malcom
 from benchmarks.common import empty_cache, hardware
 from malcom.scorers import registry
-from malcom.scorers.pytorch_ood import PytorchOodScorer, count_live
+from malcom.scorers.pytorch_ood import METHODS, PREFIX, PytorchOodScorer, count_live
 from malcom.support.errors import ScorerError
 
 BATCH_SIZE = 64
@@ -78,7 +78,7 @@ def main(pair_name: str, fit_size: int, limit: int, sets: Sequence[str] | None) 
         pair = malcom.open_pair(pair_name, fit_size=fit_size, limit=limit, device="cpu")
         sets = sets or list(pair.ood_sets)
         pair.prepare(["train", "calibration", "test", *sets])
-        for name in registry.ADAPTED:
+        for name in (PREFIX + each for each in METHODS):
             try:
                 ours[name] = np.array([pair.metrics(name, ood).auroc for ood in sets])
             except ScorerError as error:

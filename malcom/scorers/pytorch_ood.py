@@ -59,18 +59,26 @@ METHODS = {
     "GradNorm": Method(HEAD, "Huang et al. 2021", "the head's gradient towards a uniform softmax"),
     "GradUncertainty": Method(HEAD, "Lee and AlRegib 2020", "the head's gradient towards all classes"),
 }
+ON_LOGITS = ("network", "logits")
+NETWORK_METHODS = {
+    "ODIN": Method(ON_LOGITS, "Liang et al. 2018", "a low top probability, after a step that raises it"),
+    "MahalanobisODIN": Method(
+        ("network", *EMBEDDING), "Lee et al. 2018", "distance after a step that cuts it"
+    ),
+    "MultiMahalanobis": Method(
+        ("gap",), "Lee et al. 2018", "distance to the nearest class, summed over taps"
+    ),
+    "Gram": Method(ON_LOGITS, "Sastry and Oore 2020", "the taps' correlations outside their usual range"),
+    "RankFeat": Method(("network", "head"), "Song et al. 2022", "energy without the maps' largest component"),
+    "NACUE": Method(ON_LOGITS, "Liu et al. 2024", "neuron states that fitting images rarely reach"),
+    "MCD": Method(ON_LOGITS, "Gal and Ghahramani 2016", "the softmax's variance under dropout"),
+}
+"""Those that `pytorch_ood_network.py` runs."""
 CANNOT_RUN = {
-    "ODIN": "needs the gradient with respect to the image, and a second pass",
-    "MahalanobisODIN": "needs the gradient with respect to the image, and a second pass",
-    "NACUE": "needs the gradients of inner layers",
-    "MCD": "needs many passes with dropout",
-    "Gram": "needs whole feature maps",
-    "MultiMahalanobis": "needs whole feature maps of several layers; mahalanobis-assemble is like it",
-    "RankFeat": "needs whole feature maps",
     "MCM": "needs a text encoder's embeddings of the class names",
     "WeightedEBO": "needs class weights that are learned while the network trains",
 }
-"""The library's other detectors. The table does not hold what they need."""
+"""The library's other detectors. A trained classifier does not have what they need."""
 
 KEEP_THEIR_ROWS = ("KNN", "KLMatching", "OpenMax")
 """These learn objects that no file can hold, so their fitting rows are saved, and fitted again on loading."""
@@ -207,8 +215,7 @@ class PytorchOodScorer(Scorer):
         if self.detector == "TemperatureScaling":
             return table.labels  # it skips the unlabelled; fitted to predictions, the temperature would be 0
         if self.detector in BY_GROUP:
-            groups = table.folder_labels if table.folder_labels.min() >= 0 else table.fitting_labels
-            return np.unique(groups, return_inverse=True)[1]
+            return class_groups(table)
         return table.fitting_labels
 
     def _unmet_need(self, table: FeatureTable) -> str | None:
@@ -231,6 +238,12 @@ class PytorchOodScorer(Scorer):
         if (size := sizes.get(self.detector, 0)) > MOST_BYTES:
             return f"{size / 1e9:.0f} GB of memory for so many classes and so wide an embedding"
         return None
+
+
+def class_groups(table: FeatureTable) -> np.ndarray:
+    """Return (N,) numbers from 0 that the rows of `table` share with their class, the user's own if known."""
+    groups = table.folder_labels if table.folder_labels.min() >= 0 else table.fitting_labels
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def count_live(embedding: np.ndarray) -> int:

@@ -12,7 +12,8 @@ from typing import Any
 import joblib
 
 from malcom.scorers.base import Scorer
-from malcom.scorers.pytorch_ood import CANNOT_RUN, INSTALL, METHODS, PREFIX, PytorchOodScorer
+from malcom.scorers.pytorch_ood import CANNOT_RUN, INSTALL, METHODS, NETWORK_METHODS, PREFIX, PytorchOodScorer
+from malcom.scorers.pytorch_ood_network import PytorchOodNetworkScorer
 from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
 from malcom.support.paths import user_path
 from malcom.support.user_code import CODE, run_file
@@ -46,7 +47,7 @@ BUILT_IN = {
     "gram": "gram:GramScorer",
     "mahalanobis-ensemble": "mahalanobis_ensemble:MahalanobisEnsembleScorer",
 }
-ADAPTED = {PREFIX + detector: detector for detector in METHODS}
+ADAPTED = {PREFIX + detector: detector for detector in (*METHODS, *NETWORK_METHODS)}
 """Each name's class in pytorch-ood."""
 ENTRY_POINTS = "malcom.detectors"
 
@@ -75,7 +76,7 @@ def find(choice: Choice, run_files: bool = True) -> Scorer:
     if name in registered:
         return copy.deepcopy(registered[name])
     if name in ADAPTED:
-        return PytorchOodScorer(ADAPTED[name])
+        return (PytorchOodScorer if ADAPTED[name] in METHODS else PytorchOodNetworkScorer)(ADAPTED[name])
     home = f"malcom.scorers.{BUILT_IN[name]}" if name in BUILT_IN else _installed()[name]
     try:
         scorer = _instance(resolve_name(home))

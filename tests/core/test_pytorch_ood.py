@@ -10,13 +10,14 @@ import pytest
 import torch
 from pytorch_ood import api
 from pytorch_ood import detector as library
+from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import malcom
 from benchmarks.rivals import their_scores
 from malcom.detectors.calibrated import fit_scorer
 from malcom.scorers import registry
-from malcom.scorers.pytorch_ood import CANNOT_RUN, METHODS, PytorchOodScorer, count_live
+from malcom.scorers.pytorch_ood import CANNOT_RUN, METHODS, NETWORK_METHODS, PytorchOodScorer, count_live
 from malcom.support.errors import NotApplicableError
 from tests.core.toys import make_model, static, stripes
 
@@ -48,14 +49,44 @@ def test_the_scores_are_those_of_the_librarys_own_run_on_the_images(name, tables
     np.testing.assert_allclose(ours, theirs["mixed"], rtol=1e-2, atol=1e-3 * np.ptp(ours))
 
 
+@pytest.mark.parametrize("name", NETWORK_METHODS)
+def test_those_that_run_the_network_give_the_librarys_own_scores_too(name, model):
+    if name == "MCD":
+        with pytest.raises(NotApplicableError, match="dropout layers"):
+            malcom.Detector(model, "pytorch-ood:MCD").fit(*FITTING)
+        model.head = nn.Sequential(nn.Dropout(), model.head).eval()
+    before = torch.get_rng_state()
+    ours = malcom.Detector(model, f"pytorch-ood:{name}").fit(*FITTING).score(MIXED)
+    assert torch.equal(before, torch.get_rng_state()) and all(it.grad is None for it in model.parameters())
+    stages, pool = [model.early, model.late], [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    head = nn.Sequential(*pool, model.head)
+    arguments = {
+        "MahalanobisODIN": [nn.Sequential(*stages, *pool)],
+        "MultiMahalanobis": [stages],
+        "Gram": [head, stages, 3],
+        "RankFeat": [nn.Sequential(*stages), head],
+        "NACUE": [model, stages],
+    }
+    theirs = getattr(library, name)(*arguments.get(name, [model])).to("cpu")
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        theirs.fit(list(zip(*(each.split(30) for each in FITTING), strict=True)))
+        expected = theirs(MIXED).detach()
+    if name == "MCD":  # Dropout draws otherwise in another memory layout.
+        assert ours.mean() == pytest.approx(float(expected.mean()), rel=0.3) and ours.min() > 0
+    else:
+        np.testing.assert_allclose(ours, expected, rtol=1e-2, atol=1e-3 * np.ptp(ours))
+
+
 def test_each_of_the_librarys_detectors_runs_or_has_a_reason():
     classes = (name for name, each in vars(library).items() if isinstance(each, type))
     assert {name for name in classes if issubclass(getattr(library, name), api.Detector)} == {
         *METHODS,
+        *NETWORK_METHODS,
         *CANNOT_RUN,
     }
-    with pytest.raises(malcom.MalcomError, match=r"pytorch-ood:ODIN cannot run .* gradient"):
-        registry.find("pytorch-ood:odin")
+    with pytest.raises(malcom.MalcomError, match=r"pytorch-ood:MCM cannot run .* text encoder"):
+        registry.find("pytorch-ood:mcm")
 
 
 def test_names_keep_their_case_and_need_the_extra(monkeypatch):

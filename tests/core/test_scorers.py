@@ -22,8 +22,9 @@ EXAMPLE = re.search(r"```python\n(.*?)```", DOCS.read_text(encoding="utf-8"), re
 exec(EXAMPLE, documented := {"__name__": __name__})
 Outermost = documented["Outermost"]
 SLOW = {"pytorch-ood:OpenMax": pytest.mark.slow}
+NAMES = [name for name in registry.names() if name != "pytorch-ood:MCD"]  # the toy network has no dropout
 every_scorer = pytest.mark.parametrize(
-    "choice", [pytest.param(each, marks=SLOW.get(each, ())) for each in [*registry.names(), Outermost]]
+    "choice", [pytest.param(each, marks=SLOW.get(each, ())) for each in [*NAMES, Outermost]]
 )
 
 
