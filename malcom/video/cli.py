@@ -126,8 +126,8 @@ def _add_verdict(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_tls(parser: argparse.ArgumentParser) -> Any:
-    group = parser.add_argument_group("TLS")
-    group.add_argument("--insecure", action="store_true", help="go without TLS beyond this machine")
+    group = parser.add_argument_group("TLS and keys", "Both are needed beyond this machine.")
+    group.add_argument("--insecure", action="store_true", help="start without them all the same")
     group.add_argument("--ca", type=Path, metavar="FILE", help="the certificate that signed the server's")
     return group
 

@@ -156,10 +156,10 @@ def server(options: Namespace) -> int:
 
 def site(options: Namespace) -> int:
     """Train one site with a running server, print the path of its saved model, and return 0."""
-    from malcom.video.deployment import Security, run_site, site_flags
+    from malcom.video.deployment import Security, check_site, run_site
 
     security = Security(options.ca, key=options.key, insecure=options.insecure)
-    site_flags(options.server, security)  # refuses before the long work
+    check_site(options.server, security)
     _check_sites(options.out, [options.site])
     with progress_bars() as progress:
         footage = load_footage(options.folder, options.reading, progress, only=options.site)

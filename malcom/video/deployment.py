@@ -1,4 +1,4 @@
-"""Starts Flower's programs: a SuperLink for the server, a SuperNode for a site."""
+"""Starts the processes of a training: Flower's SuperLink for the server, and node.py for a site."""
 
 import ipaddress
 import json
@@ -9,10 +9,11 @@ import signal
 import socket
 import ssl
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -23,37 +24,19 @@ from malcom.support.paths import bundle_root
 from malcom.support.storage import save_arrays
 from malcom.support.terminal import print_note, print_result, progress_bars
 from malcom.video import gate
+from malcom.video.flower_app import APP_CODE, APP_CONFIG, APP_FILE
 from malcom.video.footage import Footage
 from malcom.video.settings import Training
 
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS = 0.1
-SERVER_WAIT_SECONDS = 600
 LAST_REPLY_SECONDS = 5
 COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
-
-# Flower looks for assignments when it checks an app.
-APP_CODE = """
-from malcom.video import flower_app
-
-server_app = flower_app.server_app
-site_app = flower_app.site_app
-"""
-APP_CONFIG = """
-[project]
-name = "malcom-video"
-version = "1.0.0"
-dependencies = []
-
-[tool.flwr.app]
-publisher = "malcom"
-components = { serverapp = "malcom_video:server_app", clientapp = "malcom_video:site_app" }
-"""
 
 
 @dataclass(frozen=True)
 class Security:
-    """The files for TLS, or `insecure` to go without it beyond this machine. `key` is this side's own."""
+    """The files for TLS and the keys, or `insecure` to do without beyond this machine. `key` is one's own."""
 
     ca: Path | None = None
     certificate: Path | None = None
@@ -62,20 +45,22 @@ class Security:
     admitted: Sequence[Path] = ()
     """The public keys of the sites that may join. With none, any may."""
 
-    def check(self, host: str, flags: str) -> None:
-        """Refuse unusable files, and a remote `host` with neither TLS nor `insecure`.
+    def check(self, host: str, needed: Mapping[str, object]) -> None:
+        """Refuse unusable files, and a remote `host` without all that is `needed`, unless `insecure`.
 
-        `flags` names the options that the message asks for.
+        `needed` has the value of each option that TLS and the keys take on this side.
         """
         for file in filter(None, (self.ca, self.certificate, self.key)):
             if not file.is_file():
                 raise MalcomError(f"{file} does not exist.")
+        missing = ", ".join(option for option, value in needed.items() if not value)
         if (self.admitted or self.key) and not self.ca:
-            raise MalcomError(f"Sites' keys need TLS, or a listener could replay them. Give {flags}.")
-        if self.ca and self.insecure:
-            raise MalcomError("--insecure goes without TLS, so it cannot be given together with --ca.")
-        if not (self.ca or self.insecure or _is_loopback(host)):
-            raise MalcomError(f"{host} reaches beyond this machine. Give {flags} for TLS, or say --insecure.")
+            raise MalcomError(f"Sites' keys need TLS, or a listener could replay them. Give {missing}.")
+        if missing and not (self.insecure or _is_loopback(host)):
+            raise MalcomError(
+                f"{host} reaches beyond this machine, so it needs TLS and a key for each site. "
+                f"Give {missing}, or say --insecure to let anyone who reaches the server join."
+            )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         for file in filter(None, (self.ca, self.certificate)):
             try:
@@ -109,7 +94,8 @@ def run_server(
     files = security.ca, security.certificate, security.key
     if any(files) and not all(files):
         raise MalcomError("TLS needs all three of --ca, --certificate and --key.")
-    security.check(host, "--ca, --certificate and --key")
+    options = "--ca", "--certificate", "--key", "--admit"
+    security.check(host, dict(zip(options, (*files, security.admitted), strict=True)))
     keys = {gate.ssh_line(key): key for file in security.admitted for key in gate.read_public_keys(file)}
     if 0 < len(keys) < sites:
         raise MalcomError(f"The server would wait for {sites} sites, and --admit has keys for {len(keys)}.")
@@ -127,7 +113,7 @@ def run_server(
         }
         app = flower.home / "app"
         app.mkdir()
-        (app / "malcom_video.py").write_text(APP_CODE)
+        (app / APP_FILE).write_bytes(APP_CODE)
         (app / "pyproject.toml").write_text(f"{APP_CONFIG}config = {{ job = {_toml(json.dumps(job))} }}\n")
         (flower.home / "config.toml").write_text(
             f"[superlink.own]\naddress = {_toml(address)}\ninsecure = true\n", "utf-8"
@@ -149,19 +135,16 @@ def run_server(
             print_result(flower.follow([link, run]))
 
 
-def site_flags(server: str, security: Security) -> list[str]:
-    """Return the flags that connect a SuperNode to `server` (HOST:PORT) under `security`."""
+def check_site(server: str, security: Security) -> None:
+    """Refuse to connect a site to `server` (HOST:PORT) if `security` does not suffice."""
     host, _, port = server.rpartition(":")
     if not (host and "/" not in host and port.isdecimal() and 0 < int(port) < 1 << 16):
         raise MalcomError(f"The server's address must be HOST:PORT, not {server!r}.")
-    security.check(host.strip("[]"), "--ca")
+    security.check(host.strip("[]"), {"--ca": security.ca, "--key": security.key})
     if security.key:
         gate.public_half(security.key)
     elif not _is_loopback(host.strip("[]")):
         warn(f"This site has no --key. If {host} admits it, then it admits anyone who reaches it.")
-    key = ["--auth-supernode-private-key", str(security.key.resolve())] if security.key else []
-    trust = ["--root-certificates", str(security.ca.resolve())] if security.ca else ["--insecure"]
-    return ["--superlink", server, *trust, *key]
 
 
 def run_site(
@@ -173,7 +156,7 @@ def run_site(
         footage: the site's videos.
         site: its name.
         out: the folder in which to save the model.
-        server: its HOST:PORT.
+        server: its HOST:PORT, which `check_site` has passed.
         security: the files for TLS, and the site's key.
         share_scene: whether the server may have the site's median frame.
     """
@@ -186,16 +169,11 @@ def run_site(
             "out": str(out.resolve()),
             "reports": str(flower.reports),
         }
-        prepared, config = flower.home / "clips.safetensors", flower.home / "node.toml"
-        save_arrays(prepared, arrays, header)
-        config.write_text(f"prepared = {_toml(prepared)}\n", "utf-8")
+        save_arrays(prepared := flower.home / "clips.safetensors", arrays, header)
+        files = {"ca": security.ca, "key": security.key, "prepared": prepared, "reports": flower.reports}
+        job = {"server": server} | {name: file and str(file.resolve()) for name, file in files.items()}
         print_note(f"Joining the server at {server}")
-        node = flower.start(
-            "flower-supernode",
-            *site_flags(server, security),
-            *("--host", LOOPBACK, "--port", str(_free_port())),
-            *("--node-config", str(config), "--max-wait-time", str(SERVER_WAIT_SECONDS)),
-        )
+        node = flower.start(sys.executable, "-m", "malcom.video.node", json.dumps(job))
         try:
             training = Training(**json.loads(flower.follow([node])))
         except _Stopped as error:

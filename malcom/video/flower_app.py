@@ -1,7 +1,6 @@
 """The server and the sites as Flower apps. deployment.py starts the processes that run them.
 
-Flower starts a fresh process for each message to a site. So a site's clips wait in a file, its memory
-travels in Flower's context, which stays on its machine, and torch is imported only to train.
+A site's clips wait in a file, and its memory in Flower's context, which stays on its machine.
 """
 
 import json
@@ -35,6 +34,27 @@ POLL_SECONDS = 0.25
 GREETING_SECONDS = 120  # a site that misses the greeting misses every round
 FAREWELL_SECONDS = 30
 MAX_WIDTH = 1 << 16
+LAST_MESSAGES = ("train.finish", "query.dismiss")
+
+# The app that the server gives to Flower, which looks for assignments when it checks one.
+APP_ID = "malcom/malcom-video"
+APP_FILE = "malcom_video.py"
+APP_CODE = b"""
+from malcom.video import flower_app
+
+server_app = flower_app.server_app
+site_app = flower_app.site_app
+"""
+APP_CONFIG = """
+[project]
+name = "malcom-video"
+version = "1.0.0"
+dependencies = []
+
+[tool.flwr.app]
+publisher = "malcom"
+components = { serverapp = "malcom_video:server_app", clientapp = "malcom_video:site_app" }
+"""
 
 Report = Callable[[str, str], None]
 """Passes a kind ("note", "warning", "done" or "error") and a text to the command that started the app."""
@@ -59,7 +79,7 @@ def introduce(message: Message, context: Context) -> Message:
 @site_app.query("dismiss")
 def leave(message: Message, context: Context) -> Message:
     """Report the reason in `message` for which the server has dismissed this site, and acknowledge it."""
-    _reporter(_prepared(context)[1]["reports"])("error", f"The server says: {_facts(message.content)['why']}")
+    reporter(_prepared(context)[1]["reports"])("error", f"The server says: {_facts(message.content)['why']}")
     return Message(_content({}, {}), reply_to=message)
 
 
@@ -92,7 +112,7 @@ def finish(message: Message, context: Context) -> Message:
 def lead(grid: Grid, context: Context) -> None:
     """Run the training that the job in `context` describes. If it fails, tell the sites on `grid` why."""
     job = json.loads(str(context.run_config["job"]))
-    report = _reporter(job["reports"])
+    report = reporter(job["reports"])
     with collecting(lambda text: report("warning", text)):
         try:
             lead_training(grid, Training(**job["training"]), job["sites"], job["patience"], report)
@@ -217,7 +237,7 @@ def _resumed(message: Message, context: Context) -> Iterator[tuple["Site", dict[
 
     torch.set_num_threads(1)  # as in one process, so that the sums come out the same
     arrays, header = _prepared(context)
-    report = _reporter(header["reports"])
+    report = reporter(header["reports"])
     try:
         clips = Clips(arrays["rows"], arrays["bounds"], arrays["anomalous"])
         site = Site(header["name"], clips, Training(**_facts(message.content)["training"]))
@@ -232,7 +252,9 @@ def _prepared(context: Context) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     return load_arrays(Path(str(context.node_config["prepared"])))
 
 
-def _reporter(path: str) -> Report:
+def reporter(path: str) -> Report:
+    """Return the `Report` that appends to the file `path`."""
+
     def report(kind: str, text: str) -> None:
         with Path(path).open("a", encoding="utf-8") as reports:
             reports.write(json.dumps([kind, text]) + "\n")

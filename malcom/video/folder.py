@@ -1,5 +1,6 @@
 """A folder of sites, and its anomalies.csv."""
 
+import difflib
 import os
 import re
 import unicodedata
@@ -27,6 +28,23 @@ MAX_TABLE_BYTES = 16 << 20
 LAYOUT = f"The folder holds one subfolder of videos for each site, and {TABLE}."
 # UCSD's scenes keep each video's masks beside it, under a name with this ending.
 MASKS_ENDING = "_gt"
+NEAR_NAMES = 0.7
+# Sites whose names differ by such a word are siblings.
+SIDES = {
+    "north",
+    "south",
+    "east",
+    "west",
+    "left",
+    "right",
+    "front",
+    "rear",
+    "back",
+    "upper",
+    "lower",
+    "in",
+    "out",
+}
 
 
 @dataclass(frozen=True)
@@ -82,7 +100,7 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
     text, names = read_text(table, MAX_TABLE_BYTES), {name: name for name in COLUMNS} | ALIASES
     sheet = parse_sheet(text, str(table), set(COLUMNS).issubset, names, f"the columns {', '.join(COLUMNS)}")
     places = [sheet.header.index(column) for column in COLUMNS]
-    absent: dict[str, None] = {}
+    absent: dict[str, list[tuple[str, str]]] = {}
     for line, cells in sheet.rows:
         origin = f"{table}, line {line}"
         site_cell, video_cell, first, last = (cells[place] for place in places)
@@ -91,17 +109,45 @@ def read_folder(folder: Path, only: str | None = None) -> dict[str, list[Video]]
         site = find_site(site_cell)
         if only and site != only:
             if site is None:
-                absent[site_cell] = None
+                absent.setdefault(site_cell, []).append((origin, video_cell))
             continue
         if site is None or site not in sites:
             raise MalcomError(f"{origin}: there is no site {site_cell!r}. The sites: {', '.join(sites)}.")
-        video = find_video[site](re.sub(rf"(?i)^{re.escape(site)}[/\\]", "", video_cell))
+        video = find_video[site](_without_site(video_cell, site))
         if video is None:
             raise MalcomError(f"{origin}: the site {site} has no video {video_cell!r}.")
         sites[site][video].marks.append(Mark(origin, _frames(first, last, origin)))
-    if absent:  # a misspelt row's video would be learned as normal
+    if only and not any(video.marks for video in sites[only].values()):
+        for name, rows in absent.items():
+            is_its_video = (find_video[only](_without_site(cell, name, only)) for _, cell in rows)
+            if _is_misspelling(name, only) and any(is_its_video):
+                raise MalcomError(
+                    f"{rows[0][0]}: no row names the site {only}, but the rows of {name!r} name its videos, "
+                    f"whose anomalies would be learned as normal. Correct the name, or if {name!r} is "
+                    "another site, leave out its rows."
+                )
+    if absent:
         warn(f"{table} has rows for sites that are not here, which are passed over: {', '.join(absent)}.")
     return {site: list(videos.values()) for site, videos in sites.items()}
+
+
+def _without_site(video: str, *sites: str) -> str:
+    return re.sub(rf"(?i)^({'|'.join(map(re.escape, sites))})[/\\]", "", video)
+
+
+def _is_misspelling(name: str, site: str) -> bool:
+    """Whether `name` is near `site`, and is not its sibling, as ped2 is to ped1 and cam-b to cam-a."""
+    words, site_words = (re.findall(r"[^\W\d_]+|\d+", _loosely(each)) for each in (name, site))
+    if len(words) == len(site_words):
+        for word, other in zip(words, site_words, strict=True):
+            are_numbers, are_letters = word.isdecimal() and other.isdecimal(), len(word + other) == 2
+            if word.lstrip("0") != other.lstrip("0") and (
+                are_numbers or are_letters or {word, other} <= SIDES
+            ):
+                return False
+    letters, site_letters = "".join(words), "".join(site_words)
+    is_near = difflib.SequenceMatcher(None, letters, site_letters).ratio() >= NEAR_NAMES
+    return is_near or sorted(letters) == sorted(site_letters)
 
 
 def _videos(site: Path) -> dict[str, Video]:

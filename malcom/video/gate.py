@@ -3,7 +3,7 @@
 Flower takes new jobs, which are code, on the same port as its sites. So it listens on a private port of
 127.0.0.1. Every call of a site names its public key, and Flower checks the call's signature against that.
 
-Only this file uses Flower's internals. They are why the `video` extra takes one minor version of Flower.
+Only this file and node.py use Flower's internals, for which the `video` extra takes one minor version.
 """
 
 import base64
@@ -58,14 +58,19 @@ def read_public_keys(path: Path) -> list[PublicKey]:
     return keys
 
 
-def public_half(path: Path) -> PublicKey:
-    """Return the public key that belongs to the private one in the file `path`."""
+def read_private_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    """Return the private key in the file `path`, as ssh-keygen writes it."""
     text, key = read_text(path, MAX_KEY_BYTES), None
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         key = serialization.load_ssh_private_key(text.encode(), None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise MalcomError(f"{path} is not a private ECDSA key without a password. {MAKE_KEY}")
-    return key.public_key()
+    return key
+
+
+def public_half(path: Path) -> PublicKey:
+    """Return the public key that belongs to the private one in the file `path`."""
+    return read_private_key(path).public_key()
 
 
 def ssh_line(key: PublicKey) -> bytes:

@@ -1,5 +1,6 @@
 """A server and its sites as the separate commands that users run, all on 127.0.0.1."""
 
+import io
 import os
 import signal
 import socket
@@ -7,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import suppress
 from datetime import datetime
 from ipaddress import ip_address
@@ -24,6 +26,7 @@ from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video import deployment, flower_app
 from malcom.video.footage import load_footage
 from malcom.video.model import load_site
+from malcom.video.node import is_own_app
 from malcom.video.settings import Reading, Training
 from malcom.video.training import train
 from malcom.video.weights import flatten
@@ -155,6 +158,70 @@ def test_a_site_hears_why_the_server_stops(federation):
         assert "--share-scene" in commands[name].log.read_text()
 
 
+OTHER_APP = """
+from pathlib import Path
+
+from flwr.app import Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+
+site_app = ClientApp()
+server_app = ServerApp()
+
+
+@site_app.query()
+def greet(message, context):
+    Path({ran!r}).touch()
+    return Message(RecordDict(), reply_to=message)
+
+
+@server_app.main()
+def lead(grid, context):
+    import time
+
+    while not (nodes := list(grid.get_node_ids())):
+        time.sleep(0.1)
+    (reply,) = grid.send_and_receive([Message(RecordDict(), nodes[0], "query")])
+    Path({heard!r}).write_text(reply.error.reason if reply.has_error() else "It ran.")
+"""
+
+
+@on_posix
+@pytest.mark.slow
+def test_a_site_refuses_an_app_that_is_not_its_own(federation, tmp_path):
+    """A plain Flower server sends an app under our app's name. If it ran, it would leave an empty file."""
+    ran, heard, port = tmp_path / "ran", tmp_path / "heard", federation.port
+    with deployment._flower() as flower:
+        (app := flower.home / "app").mkdir()
+        (app / flower_app.APP_FILE).write_text(OTHER_APP.format(ran=str(ran), heard=str(heard)))
+        (app / "pyproject.toml").write_text(flower_app.APP_CONFIG)
+        address = f'[superlink.own]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
+        (flower.home / "config.toml").write_text(address)
+        link = flower.start("flower-superlink", "--host", "127.0.0.1", "--port", str(port), "--insecure")
+        flower.follow([link], until=lambda: deployment._is_listening(port))
+        flower.start("flwr", "run", str(app), "own")
+        site = federation.join("a")
+        assert site.process.wait(PATIENCE) == 2
+        assert "sent an app that is not this site's own" in site.log.read_text()
+        deadline = time.monotonic() + PATIENCE
+        flower.follow([link], until=lambda: heard.exists() or time.monotonic() > deadline)
+    assert heard.read_text() == "This site runs only its own app."
+    assert not ran.exists() and not list((tmp_path / "out").glob("*"))
+
+
+def test_only_our_name_with_our_code_is_our_app():
+    def bundle(**more):
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as files:
+            for name, code in ({"malcom_video": flower_app.APP_CODE} | more).items():
+                files.writestr(f"{name}.py", code)
+        return content.getvalue()
+
+    assert is_own_app(flower_app.APP_ID, bundle())
+    assert not is_own_app("someone/other", bundle())
+    for other in (bundle(helper=b""), bundle(malcom_video=flower_app.APP_CODE + b"x = 1"), b"no archive"):
+        assert not is_own_app(flower_app.APP_ID, other)
+
+
 def introduction(name, width=12, network="n"):
     return flower_app._content({"name": name, "rows": 3, "width": width, "network": network}, {})
 
@@ -183,11 +250,14 @@ def test_sites_with_other_features_are_left_out_by_name():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["server", "--sites", 2, "--host", "0.0.0.0"], "Give --ca, --certificate and --key for TLS"),
+        (["server", "--sites", 2, "--host", "0.0.0.0"], "Give --ca, --certificate, --key, --admit, or"),
         (["server", "--sites", 2, "--ca", __file__], "TLS needs all three"),
         (["server", "--sites", 2, "--admit", __file__], "keys need TLS"),
         (["server", "--sites", 0], "must be above 0"),
-        (["site", "sites", "a", "--out", "out", "--server", "hub.invalid:9092"], "Give --ca for TLS"),
+        (
+            ["site", "sites", "a", "--out", "out", "--server", "hub.invalid:9092"],
+            "Give --ca, --key, or say --insecure",
+        ),
         (["site", "sites", "a", "--out", "out", "--server", "127.0.0.1"], "must be HOST:PORT"),
         (["site", "sites", "a", "--out", "out", "--ca", "absent.pem"], "absent.pem does not exist"),
         (
@@ -215,24 +285,30 @@ def self_signed(folder, name):
     return paths
 
 
-def test_a_server_that_others_can_reach_warns_when_it_has_no_keys(monkeypatch):
+def test_beyond_loopback_tls_alone_is_refused_and_insecure_warns(malcom, monkeypatch, tmp_path):
     def stop(*_):
         raise InterruptedError
 
-    monkeypatch.setattr(deployment._Flower, "start", stop)
+    monkeypatch.setattr(deployment._Flower, "start", stop)  # so nothing listens or connects
+    certificate, key = self_signed(tmp_path, "server")
+    tls = "--ca", certificate, "--certificate", certificate, "--key", key
+    status, _, err = malcom("server", "--sites", 2, "--host", "0.0.0.0", *tls)
+    assert status == 2 and "Give --admit, or say --insecure" in err
+    status, _, err = malcom("site", "sites", "a", "--out", "out", "--server", "hub.invalid:9092", *tls[:2])
+    assert status == 2 and "Give --key, or say --insecure" in err
     with (
         pytest.warns(MalcomWarning, match="Anyone who reaches port 9092 can join"),
         pytest.raises(InterruptedError),
     ):
         deployment.run_server(Training(), 2, "0.0.0.0", 9092, 1, deployment.Security(insecure=True))
     with pytest.warns(MalcomWarning, match="This site has no --key"):
-        deployment.site_flags("hub.invalid:9092", deployment.Security(insecure=True))
+        deployment.check_site("hub.invalid:9092", deployment.Security(certificate, insecure=True))
 
 
 def test_a_key_must_be_its_certificates(tmp_path):
     for name in "ab":
         self_signed(tmp_path, name)
     certificate = tmp_path / "a.pem"
-    deployment.Security(certificate, certificate, tmp_path / "a.key").check("127.0.0.1", "")
+    deployment.Security(certificate, certificate, tmp_path / "a.key").check("127.0.0.1", {})
     with pytest.raises(MalcomError, match=r"b\.key is not the key of .*a\.pem"):
-        deployment.Security(certificate, certificate, tmp_path / "b.key").check("127.0.0.1", "")
+        deployment.Security(certificate, certificate, tmp_path / "b.key").check("127.0.0.1", {})

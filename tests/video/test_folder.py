@@ -75,6 +75,37 @@ def test_one_site_reads_only_its_own_rows(marks):
         marks(HEADER, only="roof")
 
 
+@pytest.mark.parametrize(
+    ("site", "name", "is_misspelt"),
+    [
+        *(("gate", name, True) for name in ("gaet", "gat", "gates", "gate1", "gste")),
+        *(("ped1", name, True) for name in ("pde1", "Ped 1", "ped_01", "pef1", "ped")),
+        *(("east-hall", name, True) for name in ("east hall", "east-hal", "easthall", "eats-hall")),
+        ("ped1", "ped2", False),
+        ("camera-11", "camera-12", False),
+        ("cam-a", "cam-b", False),
+        ("east-hall", "west-hall", False),
+        ("gate", "yard", False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*passed over")
+def test_a_site_whose_name_is_misspelt_in_every_row_is_refused(tmp_path, site, name, is_misspelt):
+    def read(*rows):
+        (tmp_path / "anomalies.csv").write_text(HEADER + "\n".join(rows))
+        return read_folder(tmp_path, only=site)[site]
+
+    (tmp_path / site).mkdir()
+    (tmp_path / site / "1.mp4").touch()
+    assert read(f"{name},2.mp4,4,5")[0].marks == []
+    if is_misspelt:
+        with pytest.raises(
+            MalcomError, match=f"line 2: no row names the site {site}, but the rows of '{name}'"
+        ):
+            read(f"{name},1.mp4,4,5")
+    else:
+        assert read(f"{name},1.mp4,4,5")[0].marks == []
+
+
 def test_masks_and_empty_folders_are_no_footage_and_a_copy_is_refused(marks, tmp_path):
     (tmp_path / "sites/yard/007_gt").mkdir()
     (tmp_path / "sites/trained").mkdir()
@@ -147,7 +178,7 @@ def test_an_open_quote_does_not_swallow_the_rows_below(marks, later_note):
 
 def test_rows_and_files_that_are_passed_over_are_named(marks, tmp_path):
     with pytest.warns(MalcomWarning, match="passed over: gaet\\."):
-        marks(HEADER + "gaet,b.avi,4,5\nyard,007,,", only="gate")
+        marks(HEADER + "gaet,b.avi,4,5\ngate,b.avi,7,8\nyard,007,,", only="gate")
     (tmp_path / "sites/gate/c.rec").touch()
     (tmp_path / "sites/gate/d.264").touch()
     with pytest.warns(MalcomWarning, match=r"left out \(1, such as c\.rec\)"):
