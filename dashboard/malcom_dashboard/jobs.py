@@ -16,7 +16,7 @@ from cachetools import LRUCache
 
 from malcom.support import notes
 from malcom.support.errors import MalcomError
-from malcom.support.progress import Progress
+from malcom.support.progress import Progress, listening
 from malcom_dashboard import internals, server, ui, visitor, words
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ class Job(Generic[T]):
 
     def _run(self, work: Callable[[Progress], T]) -> None:
         try:
-            with notes.collecting(self.warnings.append):
+            with notes.collecting(self.warnings.append), listening(self._report):
                 self.result = work(self._report)
             self.stopped = False  # a Stop came too late
         except BaseException as error:

@@ -30,7 +30,7 @@ from malcom.scorers.registry import Choice, registered
 from malcom.support.errors import MalcomError
 from malcom.support.memo import Memo
 from malcom.support.paths import data_folder, user_path
-from malcom.support.progress import Progress, silent
+from malcom.support.progress import Progress, listening, silent
 from malcom.support.storage import atomic_write, digest
 from malcom_dashboard import attempts, fitted_files, jobs, server, visitor
 from malcom_dashboard.visitor import Visitor
@@ -169,8 +169,10 @@ def _prepare_classroom(ids: list[str]) -> None:
         pair.prepare(progress=_print_progress)
         Collection.of_pair(without_marks(pair)).table(_print_progress)
         debugging.search_patches(pair.tables, _print_progress)
-        for error in attempts.failures(pair, judging.detector_names(pair), ["test", *pair.ood_sets]).values():
-            print(f"  {error}", file=sys.stderr)
+        detectors, sets = judging.detector_names(pair, network=True), ["test", *pair.ood_sets, "calibration"]
+        with listening(_print_progress):
+            for error in attempts.failures(pair, detectors, sets).values():
+                print(f"  {error}", file=sys.stderr)
     _shared = {id_: entry for id_, entry in shared_entries().items() if id_ in ids or is_cached(entry)}
 
 

@@ -13,7 +13,14 @@ from malcom.data import downloads
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, kept
 from malcom.pairs.bare import DEFAULT_BACKBONE, fetch_notice
 from malcom.pairs.sets import SPARE_SETS
-from malcom.scorers.registry import DEFECT_DETECTOR, FUSION_PARTS, detector_names, registered, title_of
+from malcom.scorers.registry import (
+    DEFECT_DETECTOR,
+    FUSION_PARTS,
+    detector_names,
+    registered,
+    runs_network,
+    title_of,
+)
 from malcom.support.errors import MalcomError, ScorerError
 from malcom.support.memo import Memo, memoized
 from malcom.support.progress import Progress
@@ -91,13 +98,24 @@ class Selection:
     @property
     def detectors(self) -> dict[str, str]:
         """The title of each detector on offer, by name. The fusion's parts need the URL to name them."""
-        names = [*detector_names(everything=True), *sorted(_detectors_in_url() & FUSION_PARTS.keys())]
+        names = [
+            *detector_names(everything=True, network=True),
+            *sorted(_detectors_in_url() & FUSION_PARTS.keys()),
+        ]
         if self.has_bank_on_offer:
             names.insert(len(detector_names()), DEFECT_DETECTOR)
-        return self.remember(
-            ("titles", *names),
-            lambda: {name: title_of(name) for name in names if judging.applies(self.pair, name)},
-        )
+
+        def titles() -> dict[str, str]:
+            shown = ["calibration", "test", *self.ood_sets]
+            allowed = (name for name in names if self._may_score(name, shown))
+            return {name: title_of(name) for name in allowed if judging.applies(self.pair, name)}
+
+        return self.remember(("titles", *names), titles)
+
+    def _may_score(self, detector: str, sets: Sequence[str]) -> bool:
+        """On a read-only server, a detector that runs the network has only the scores that are stored."""
+        is_refused = server.settings.read_only and runs_network(detector)
+        return not is_refused or judging.is_stored(self.pair, detector, sets)
 
     @property
     def has_bank_on_offer(self) -> bool:
@@ -106,8 +124,14 @@ class Selection:
 
     def fit(self, detectors: Sequence[str], *sets: str) -> dict[str, ScorerError]:
         """Fit `detectors` and score `sets`, once. Return the error of each that fails, by name."""
-        key = ("fit", tuple(detectors), sets)
-        return self.computed(key, "Fitting the detectors", partial(failures, self.pair, detectors, sets))
+
+        def work(progress: Progress) -> dict[str, ScorerError]:
+            refused = [name for name in detectors if not self._may_score(name, sets)]
+            failed = failures(self.pair, [name for name in detectors if name not in refused], sets, progress)
+            why = "has not scored these images."
+            return failed | {name: ScorerError(f"{name} {why} {jobs.READ_ONLY}") for name in refused}
+
+        return self.computed(("fit", tuple(detectors), sets), "Fitting the detectors", work)
 
     def require(self, detectors: Sequence[str], *sets: str) -> None:
         """`fit`, for a page that cannot go on without these detectors."""

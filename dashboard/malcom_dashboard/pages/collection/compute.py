@@ -205,7 +205,7 @@ def scores(collection: Collection, pair: Pair, detector: str, progress: Progress
     _, *others = sets_in(collection, pair)
     values = {name: pair.scores(detector, name) for name in others}
     scorer = fitting.scorer_for(pair.tables, detector)
-    if not (pair.roles.network_saw_train or "patches" in scorer.needs):
+    if not (pair.roles.network_saw_train or "patches" in scorer.needs or scorer.runs_network):
         train = replace(pair.features("train"), groups=(groups := fitting.fitting_groups(pair.tables)))
         held_out, folds = fitting.held_out(pair.tables), np.unique(groups, return_inverse=True)[1] % FOLDS
         values["train"] = np.full(len(train), np.nan)

@@ -7,10 +7,10 @@ from pathlib import Path
 import streamlit as st
 
 from malcom.analysis.tables import fact_lines, provenance
-from malcom.pairs import builtin_pairs
+from malcom.pairs import builtin_pairs, judging
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
-from malcom_dashboard import jobs, server, words
+from malcom_dashboard import jobs, server, ui, words
 from malcom_dashboard.components import declare
 from malcom_dashboard.selection import Selection
 
@@ -26,6 +26,12 @@ def svg_buttons(picked: Selection, charts: Mapping[str, str], detectors: Sequenc
     facts = picked.remember(("facts", ood, *detectors), partial(provenance, picked.pair, [ood], detectors))
     listed = [{"key": key, "label": it, "title": words.plotly(f"{it} · {ood}")} for key, it in charts.items()]
     _save_svg(key="save-svg", data={"charts": listed, "footer": fact_lines(facts), "facts": facts})
+
+
+def attack_note(picked: Selection, detectors: Sequence[str], sets: Sequence[str]) -> None:
+    """Under figures of `detectors` on `sets` of the `picked` pair, say if one has learned from attacks."""
+    if note := judging.attack_note(picked.pair, detectors, sets):
+        ui.caption(note)
 
 
 def scored_sets(picked: Selection) -> list[str]:

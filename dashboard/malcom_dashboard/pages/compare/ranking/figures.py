@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from malcom.analysis.comparison import Difference
-from malcom.analysis.leaderboard import Leaderboard, Placing
+from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard, Placing
 from malcom.analysis.outlines import BINS, Histogram
 from malcom_dashboard import look, words
 from malcom_dashboard.components import cells
@@ -42,6 +42,7 @@ def leaderboard_table(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Ta
     kinds = [kind for kind in ("near", "far") if kind in board.sets.values() and len(board.sets) > 1]
     low = min(each.overall.low for each in board.placings)
     span = max(each.overall.high for each in board.placings) - low or 1
+    has_passes = any(each.extra_passes for each in board.placings)
 
     def row(each: Placing) -> Row:
         style, mean = styles[each.name], each.overall
@@ -54,6 +55,7 @@ def leaderboard_table(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Ta
             cells.text(each.ranks_in_words, strong=each.ties_leader),
             cells.text(_seconds(each.fit_seconds)),
             cells.text(_seconds(each.score_seconds)),
+            *[cells.text("–" if each.extra_passes is None else f"{each.extra_passes:.1f}")] * has_passes,
         ]
         ties = ", ".join(styles[other].title for other in each.ties)
         hint = f"Too close to tell from {ties}" if ties else None
@@ -66,10 +68,11 @@ def leaderboard_table(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Ta
         Column("95% interval", "6.6rem", right=True),
         *(Column(kind.title(), "3.4rem", right=True) for kind in kinds),
         Column("Rank", "5rem", right=True, hint="A range, where detectors are too close to tell apart"),
-        Column("Fit", "5rem", right=True, hint="Leaves out the pass through the network, and LZW"),
+        Column("Fit", "5rem", right=True, hint="Leaves out the shared pass through the network, and LZW"),
         Column(
-            "Score", "4.4rem", right=True, hint="Leaves out the pass, LZW and any search for similar places"
+            "Score", "4.4rem", right=True, hint="Leaves out that pass, LZW and any search for similar places"
         ),
+        *[Column("Extra passes", "4rem", right=True, hint=PASSES_NOTE)] * has_passes,
     ]
     return Table("Leaderboard", columns, list(map(row, board.placings)))
 

@@ -10,7 +10,7 @@ from malcom.analysis import tables
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.comparison import Standing, best_first, difference, differences
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
-from malcom.analysis.leaderboard import Leaderboard
+from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard
 from malcom.analysis.outlines import outline
 from malcom.analysis.pixel_metrics import needs_a_pass, pixel_aurocs
 from malcom.pairs import judging
@@ -83,6 +83,9 @@ def _leaderboard(picked: Selection, compared: Comparison, scored: Sequence[str])
                 f"{on}: the chance, in percent, that an out-of-distribution (OOD) image scores higher than a "
                 "normal one, so 50 is guessing. Click a detector to see its mistakes."
             )
+            if any(each.extra_passes for each in board.placings):
+                ui.caption(PASSES_NOTE)
+            widgets.attack_note(picked, compared.detectors, sets)
             if board.failures:
                 advice = "" if alone else " “This OOD set only” ranks scores that cover one set."
                 ui.caption(f"Not ranked: {' '.join(board.failures.values())}{advice}")
@@ -120,6 +123,7 @@ def _each_set(picked: Selection, compared: Comparison, scored: Sequence[str], ra
         f"{METRIC_TITLES[metric]} in percent, with {'OOD' if metric == 'aupr_out' else 'normal'} images as "
         "the positive class. Near sets are other classes of the same kind of picture; far sets, other kinds."
     )
+    widgets.attack_note(picked, compared.detectors, scored)
 
 
 def _one_set(picked: Selection, drawn: Comparison) -> str | None:
@@ -144,6 +148,7 @@ def _one_set(picked: Selection, drawn: Comparison) -> str | None:
                 "In percent, the best in bold. Normal (in-distribution) images are the positive class, "
                 "except in AUPR-out; both AUPRs depend on the sizes of the sets."
             )
+            widgets.attack_note(picked, drawn.detectors, [picked.ood])
     return kind
 
 
