@@ -172,9 +172,9 @@ class FeatureTable:
     groups: np.ndarray | None = None
     """(N,): near copies share a number. None until `splitting.with_groups` has looked for them."""
     network: NetworkAccess = _ABSENT
-    """Runs the network on other images, such as perturbed ones. None if the rows' images were not kept."""
+    """Runs the network on other images, such as perturbed ones."""
     inputs: np.ndarray = _ABSENT
-    """(N,) `INPUTS`, which `batches` reads. None likewise."""
+    """(N,) `INPUTS`, which `batches` reads. None if the rows' images were not kept."""
 
     def __post_init__(self) -> None:
         if self.embedding is None:
@@ -224,7 +224,7 @@ class FeatureTable:
     @property
     def model(self) -> "nn.Module":
         """A copy of the model, in eval mode, for a scorer that needs the "network"."""
-        return _live(self).model
+        return self.network.model
 
     @property
     def has_own_embedding(self) -> bool:
@@ -342,19 +342,15 @@ class FeatureTable:
 
     def batches(self) -> "Iterator[Tensor]":
         """Yield the rows' images in order, (n, C, H, W) at a time, as `model` takes them."""
-        return _live(self).batches(self.inputs)
+        if self.inputs is None:
+            raise MalcomError(
+                'This table did not keep its images. Its scorer must have "network" in `needs`.'
+            )
+        return self.network.batches(self.inputs)
 
 
 # A pickled table keeps its columns, and not the network or the images.
 copyreg.pickle(FeatureTable, lambda table: (partial(FeatureTable, **vars(table) | _UNLINKED), ()))
-
-
-def _live(table: FeatureTable) -> NetworkAccess:
-    if table.network is None:
-        raise MalcomError(
-            'This feature table cannot run the network. Its scorer must have "network" in `needs`.'
-        )
-    return table.network
 
 
 def _last_gap(table: FeatureTable) -> np.ndarray:
@@ -388,7 +384,7 @@ def join_tables(tables: Sequence[FeatureTable]) -> FeatureTable:
         else np.concatenate([it[name] for it in parts])
         for name in parts[0]
     }
-    return replace(tables[0], **joined | (_UNLINKED if joined["inputs"] is None else {}))
+    return replace(tables[0], **joined)
 
 
 def draw_order(count: int, seed: int) -> np.ndarray:

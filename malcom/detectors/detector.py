@@ -142,7 +142,8 @@ class Detector:
         )
         levels = self.levels if "lengths" in needs else None
         extractor = Extractor.fit(tap, source, levels, self.seed, progress, "patches" in needs)
-        table = replace(extractor, keeps_inputs=self.scorer.runs_network).table(source, progress, "Fitting")
+        keeps_inputs = self.scorer.runs_network and type(self.scorer).fit is not Scorer.fit
+        table = replace(extractor, keeps_inputs=keeps_inputs).table(source, progress, "Fitting")
         if not len(table):
             raise MalcomError(
                 f"{self.name} goes through the loader twice, and it was empty the second time. "

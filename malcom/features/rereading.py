@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,16 +32,16 @@ def with_network(
     read: Reader | None,
     places: np.ndarray | None = None,
 ) -> FeatureTable:
-    """Return `table` with its `network`, and with inputs that `read` finds; without `read`, as it is.
+    """Return `table` with its `network`, and with the inputs that `read` finds, unless that is None.
 
     Args:
         preprocessing: made the inputs; None for tensors.
         places: (N,) what `read` is given for each row. By default the table's `indices`.
     """
-    if read is None:
-        return table
-    inputs = np.empty(len(table), INPUTS)
-    inputs["read"], inputs["place"] = read, table.indices if places is None else places
+    inputs: Any = None
+    if read is not None:
+        inputs = np.empty(len(table), INPUTS)
+        inputs["read"], inputs["place"] = read, table.indices if places is None else places
     return replace(table, network=LiveNetwork(network, preprocessing), inputs=inputs)
 
 

@@ -4,12 +4,11 @@ import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from malcom.features import Extractor
-from malcom.features.rereading import from_tensor, rereadable, with_network
+from malcom.features.rereading import rereadable, with_network
 from malcom.pairs.cached_pass import CachedPass, run_passes
 from malcom.pairs.definition import Settings
 from malcom.pairs.sets import Sets
@@ -25,8 +24,7 @@ class Tables(CachedPass):
 
     def __init__(self, sets: Sets, settings: Settings):
         super().__init__(sets.keyed, settings, sets.preprocessing, sets.images)
-        self.sets, no_images = sets, partial(from_tensor, np.zeros(0))
-        self.columns = with_network(sets.keyed.columns, self.network, None, no_images)
+        self.sets, self.columns = sets, with_network(sets.keyed.columns, self.network, None, None)
         self._patches_asked = False
 
     def variant(self, settings: Settings, detectors: Iterable[registry.Choice] = ()) -> "Tables":

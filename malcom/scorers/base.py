@@ -22,7 +22,7 @@ NEEDS = {
     "gap": "the means of the feature maps",
     "lengths": "LZW lengths, and this table has none",
     "patches": "a bank of normal cells, and this table has none",
-    "network": "the network and the images, and this table has neither",
+    "network": "the network, and this table has none",
 }
 """What a scorer may need of a table, each as it ends the sentence "It needs ..."."""
 
