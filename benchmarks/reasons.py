@@ -12,7 +12,7 @@ import numpy as np
 import malcom
 from malcom.analysis.appearance.usual import usual_of
 from malcom.data.corruptions import as_pixels, corrupt
-from malcom.pairs import Pair, judging
+from malcom.pairs import Pair
 
 Change = Callable[[np.ndarray, int], np.ndarray]
 
@@ -41,12 +41,11 @@ def topics(pair: Pair, pixels: np.ndarray) -> list[tuple[str, ...]]:
 
 def named(pair: Pair, pixels: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """For each change to `pixels`: which images the default detector flags, and whose reason names it."""
-    detector = judging.calibrated(pair, pair.default_detector)
     for title, (topic, change) in CHANGES.items():
         changed = np.stack([change(image, seed) for seed, image in enumerate(pixels)])
-        table = pair.detector().features(pair.preprocessing.normalize(changed))
+        is_flagged = pair.detector().predict(pair.preprocessing.normalize(changed))
         is_named = [topic in each for each in topics(pair, changed)]
-        yield title, np.asarray(detector.judge(table).is_ood), np.array(is_named)
+        yield title, is_flagged, np.array(is_named)
 
 
 def main(pair_names: list[str], images: int, fit_size: int | None) -> None:
@@ -58,7 +57,9 @@ def main(pair_names: list[str], images: int, fit_size: int | None) -> None:
         some = np.random.default_rng(0).permutation(pixels)[:images]
         for title, is_flagged, is_named in named(pair, some):
             right = f"{is_named[is_flagged].sum():3} of {is_flagged.sum():3} flagged"
-            print(f"  {title:26} named for {right}, and {is_named.mean():4.0%} of all {len(some)}", flush=True)
+            print(
+                f"  {title:26} named for {right}, and {is_named.mean():4.0%} of all {len(some)}", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -51,6 +51,7 @@ def main() -> None:
     title = f"{navigation.PAGES[path].title} · MALCOM Explorer"
     st.set_page_config(page_title=title, page_icon=LOGO, layout="wide", initial_sidebar_state=272)
     st.html(FOLDER / "style.css")
+    st.html(FOLDER / "components/reasons.css")
     st.html(internals.STYLE)
     st.logo(WORDMARK, icon_image=LOGO)
     with st.sidebar.container(key="menu", gap=None):

@@ -12,7 +12,7 @@ from malcom_dashboard.export.page import Option, Page, caption, headline, terms
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.inspect.chain import figures, story
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import inspection, subjects, verdicts
+from malcom_dashboard.shared import inspection, reasons, subjects, verdicts
 from malcom_dashboard.shared.inspection import Inspection
 from malcom_dashboard.shared.subjects import Subject
 
@@ -87,6 +87,7 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
             layers.append(Option(name, _untapped(pair, subject, name, channel)))
     return join(
         headline(verdict, subject.name, subjects.answer(pair, image.row)),
+        reasons.of(pair, subject.pixels, image.row).html(),
         caption("A layer, from the first to the last:"),
         page.switch("Layer", layers, chosen=names.index(opened)),
     )
@@ -95,10 +96,9 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
 def _channels(
     page: Page, pair: Pair, image: Inspection, layer: str, asked: int | None, ood: str | None
 ) -> Html:
-    tncd = image.tncd(layer)
-    oddness = inspection.usual_range(pair, layer).oddness(tncd)
-    channels = np.argsort(-oddness, kind="stable")[:CHANNELS].tolist()
-    about = f"Its {len(channels)} channels, of {len(tncd):,}, in which this image’s tNCD is most unusual"
+    ranks = inspection.telling_ranks(pair, layer, image.row)
+    channels = np.argsort(-ranks, kind="stable")[:CHANNELS].tolist()
+    about = f"Its {len(channels)} most unusual channels, of {len(ranks):,}, that have something to show"
     if asked is not None and ood is None:
         channels, about = [asked], ""
     elif asked is not None and asked not in channels:

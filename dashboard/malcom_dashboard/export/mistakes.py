@@ -18,7 +18,7 @@ from malcom_dashboard.pages.inspect.why import figures
 from malcom_dashboard.pages.inspect.why.compute import give_reasons
 from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import heat, subjects, verdicts
+from malcom_dashboard.shared import heat, reasons, subjects, verdicts
 from malcom_dashboard.shared.inspection import inspect_image
 from malcom_dashboard.shared.subjects import Subject
 
@@ -89,6 +89,7 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str, r
         return join(tag("h3", title), page.mount(ledger.COMPONENT, ledger.view(unlinked)))
 
     sums, channels = [table("The score, against the usual", figures.score_table(whole, detector))], []
+    sums.append(caption(figures.summary(whole)))
     if whole.inside:
         sums.append(table("By part", figures.parts_table(whole, with_summaries=False)))
     inner = next((part for part in whole.inside.values() if part.suspects), whole)
@@ -98,6 +99,7 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str, r
     if inner.suspects:
         top = figures.suspects_table(inner.suspects, image.maps)
         channels = [tag("div", table(f"The largest contributions{within}", top))]
-    answer = join(subjects.answer(pair, image.row), " ", figures.summary(whole))
+    said = headline(verdict, subject.name, subjects.answer(pair, image.row))
+    reason = reasons.of(pair, subject.pixels, image.row).html()
     where = tag("div", tag("h3", "The image"), page.mount(heat_map.COMPONENT, figure))
-    return join(headline(verdict, subject.name, answer), tag("div.beside", where, tag("div", sums), channels))
+    return join(said, reason, tag("div.beside", where, tag("div", sums), channels))

@@ -1,5 +1,6 @@
 """Inspect one image: its maps, and each step from a map to its tNCD."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -165,6 +166,29 @@ def usual_range(pair: Pair, layer: str) -> UsualRange:
     firsts = range(columns.start, columns.stop, 128)  # in pieces, to save memory
     pieces = (table.values("tncd", slice(first, min(first + 128, columns.stop))) for first in firsts)
     return UsualRange(*np.hstack([np.quantile(it, [tail, 0.5, 1 - tail], axis=0) for it in pieces]))
+
+
+def blank_length(layer: Layer) -> int:
+    """Return the LZW length of a map of `layer` that is all one symbol: its phrases are 1, 2, 3… long."""
+    return math.ceil((math.sqrt(8 * layer.height * layer.width + 1) - 1) / 2)
+
+
+def telling_ranks(pair: Pair, layer: str, row: FeatureTable, *beside: FeatureTable) -> np.ndarray:
+    """Return how odd each channel's tNCD is in `layer` for `row`, (C,); below 0 if it has little to show.
+
+    A map has enough to show if its LZW length lies a third of the way or more from a blank map's to the
+    layer's longest. With other images `beside` it, each channel counts by its shortest length.
+    """
+    columns = row.columns(layer)
+    lengths = np.min([each.values("length", columns)[0] for each in (row, *beside)], axis=0)
+    enough = (2 * blank_length(next(it for it in pair.layers if it.name == layer)) + lengths.max()) / 3
+    oddness = usual_range(pair, layer).oddness(row.values("tncd", columns)[0])
+    return np.where(lengths >= enough, oddness, -1 / (1 + oddness))
+
+
+def telling_channel(pair: Pair, row: FeatureTable, layer: str) -> int:
+    """Return the channel of `layer` to open on for `row`: the oddest that has something to show."""
+    return int(telling_ranks(pair, layer, row).argmax())
 
 
 def clearest_rows(pair: Pair, name: str, detector: str = "malcom") -> np.ndarray:

@@ -12,7 +12,7 @@ PLAIN_WITHIN, PLAIN_SHARE = 12, 0.5
 
 
 def measure(pixels: np.ndarray) -> dict[str, np.ndarray]:
-    """Return each measure, (N,), of `pixels` (N, H, W, C) in 0..255. NaN stands for one that does not apply."""
+    """Return each measure, (N,), of `pixels` (N, H, W, C) in 0..255. NaN means that it does not apply."""
     planes = np.ascontiguousarray(np.moveaxis(pixels, 3, 0), np.float32)
     grey = planes.mean(axis=0)
     span = np.ptp(grey, axis=(1, 2))
@@ -21,7 +21,7 @@ def measure(pixels: np.ndarray) -> dict[str, np.ndarray]:
     background = _ranked(rim, 0.5)
     is_plain = (np.abs(rim - background[:, None]) <= PLAIN_WITHIN).mean(axis=1) >= PLAIN_SHARE
     apart = np.abs(grey - background[:, None, None])
-    fill = (4 * apart > apart.max(axis=(1, 2), keepdims=True)).mean(axis=(1, 2))
+    fill = (4 * apart > apart.max(axis=(1, 2), keepdims=True) + 0.1).mean(axis=(1, 2))
     found = {
         "brightness": grey.mean(axis=(1, 2)),
         "highlights": _ranked(planes.max(axis=0), 0.998),
@@ -38,7 +38,7 @@ def measure(pixels: np.ndarray) -> dict[str, np.ndarray]:
         return found
     found |= {name: np.where(span > BLANK, each, np.nan) for name, each in _sharpness(grey, span).items()}
     found["grain"] = _grain(grey)
-    found["rim grain"] = _ranked(np.hstack([np.abs(np.diff(side)) for side in sides]), 0.4)
+    found["rim grain"] = _ranked(np.hstack([np.abs(np.diff(side, 2)) for side in sides]), 0.4)
     if len(planes) == 3:
         found["colour grain"] = _grain(red - 2 * green + blue) / 6**0.5
     return found
@@ -51,7 +51,7 @@ def box_mean(planes: np.ndarray) -> np.ndarray:
 
 
 def _sharpness(grey: np.ndarray, span: np.ndarray) -> dict[str, np.ndarray]:
-    """`blur` tells a moderate blur. A slight one shows in the finest detail, and a strong one in the edges."""
+    """`blur` tells a moderate blur. A slight one shows in fine detail, and a strong one in the edges."""
 
     def power(*orders: tuple[int, int]) -> np.ndarray:
         return 1e-3 + sum(np.square(_differences(grey, *each)).mean(axis=(1, 2)) for each in orders)

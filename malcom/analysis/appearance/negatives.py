@@ -72,7 +72,8 @@ def _palette(grey: np.ndarray, red: np.ndarray, green: np.ndarray) -> np.ndarray
     axes = (grey, red / (np.abs(red) + 0.15), green / (np.abs(green) + 0.07))
     bins = np.arange(BINS, dtype=np.float32)[:, None]
     light, first, second = (
-        np.maximum(0, 1 - np.abs((each.reshape(len(each), 1, -1) + 1) * ((BINS - 1) / 2) - bins)) for each in axes
+        np.maximum(0, 1 - np.abs((each.reshape(len(each), 1, -1) + 1) * ((BINS - 1) / 2) - bins))
+        for each in axes
     )
     hues = (first[:, :, None] * second[:, None]).reshape(len(grey), BINS**2, -1)
     shares = np.sqrt((light @ hues.swapaxes(1, 2)).reshape(len(grey), -1) / grey[0].size + 1e-6)

@@ -30,16 +30,32 @@ _BLURRED = "It is {}more blurred than normal images."
 _NOISY = "It is {}noisier than normal images."
 
 NEGATIVE = Remark(
-    "negative", "upright", -1, 0, "Its negative, with light and dark swapped, looks {}more like the normal images.", ("bright",), 0.055
+    "negative",
+    "upright",
+    -1,
+    0,
+    "Its negative, with light and dark swapped, looks {}more like the normal images.",
+    ("bright",),
+    0.055,
 )
 REMARKS = (
     NEGATIVE,
     Remark("dark", "brightness", -1, 8, "It is {}darker than normal images.", _DIMMED),
-    Remark("dark", "highlights", -1, 16, "Its brightest parts are {}darker than those of normal images.", _DIMMED, 0.005),
+    Remark(
+        "dark",
+        "highlights",
+        -1,
+        16,
+        "Its brightest parts are {}darker than those of normal images.",
+        _DIMMED,
+        0.005,
+    ),
     Remark("bright", "brightness", 1, 8, "It is {}brighter than normal images."),
     Remark("bright", "highlights", 1, 16, "Its brightest parts are {}brighter than those of normal images."),
     Remark("dark background", "background", -1, 16, "Its background is {}darker than that of normal images."),
-    Remark("bright background", "background", 1, 16, "Its background is {}brighter than that of normal images."),
+    Remark(
+        "bright background", "background", 1, 16, "Its background is {}brighter than that of normal images."
+    ),
     Remark("flat", "contrast", -1, 4, "It has {}less contrast than normal images."),
     Remark("harsh", "contrast", 1, 4, "It has {}more contrast than normal images."),
     Remark("dull", "colour", -1, 5, "It is {}less colourful than normal images."),
@@ -54,7 +70,7 @@ REMARKS = (
     Remark("blurred", "edges", -1, 0.05, _BLURRED, _SOFTENED),
     Remark("sharp", "blur", -1, 0.3, "It has {}finer, sharper detail than normal images."),
     Remark("noisy", "grain", 1, 0.4, _NOISY, _ROUGHENED),
-    Remark("noisy", "rim grain", 1, 0.9, _NOISY, _ROUGHENED, 0.002),
+    Remark("noisy", "rim grain", 1, 2.5, _NOISY, _ROUGHENED, 0.002),
     Remark("noisy", "colour grain", 1, 0.4, _NOISY, _ROUGHENED),
     Remark("empty", "fill", -1, 0.03, "It fills {}less of the frame than normal images do."),
     Remark("full", "fill", 1, 0.03, "It fills {}more of the frame than normal images do."),

@@ -9,6 +9,8 @@ import numpy as np
 from malcom.analysis.appearance import negatives
 from malcom.analysis.appearance.measures import measure
 from malcom.analysis.appearance.remarks import MUCH, NEGATIVE, REMARKS, Remark, nothing_unusual
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sets import ImageSet
 from malcom.pairs import Pair
 from malcom.support import cache
 from malcom.support.memo import memoized
@@ -21,7 +23,7 @@ VERSION = 1
 SAMPLE_PIXELS, SAMPLE_RANGE = 15_000_000, (300, 4000)
 BATCH_PIXELS = 100_000
 LEAST_IMAGES = 10
-SLACK = 8
+SLACK = 20
 """A sample of n images falls short of the true range, so each limit moves out by SLACK / n of its reach."""
 MOST_SAID = 3
 
@@ -100,17 +102,21 @@ def survey(batches: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
 
 @memoized
 def usual_of(pair: Pair, progress: Progress = silent) -> Usual:
-    """Return how a sample of `pair`'s fitting images looks. The sample is read once, and cached."""
-    images, preprocessing = pair.images("train"), pair.preprocessing
+    """Return how `pair`'s fitting images look."""
+    return usual_among(pair.images("train"), pair.preprocessing, progress)
+
+
+def usual_among(images: ImageSet, preprocessing: Preprocessing, progress: Progress = silent) -> Usual:
+    """Return how normal `images` look under `preprocessing`. A sample of them is read once, and cached."""
     area = preprocessing.size[0] * preprocessing.size[1]
     count, step = int(np.clip(SAMPLE_PIXELS // area, *SAMPLE_RANGE)), 1 + BATCH_PIXELS // area
-    chosen = np.sort(draw_order(len(images), pair.settings.seed)[:count])
+    chosen = np.sort(draw_order(len(images), 0)[:count])
 
     def read(start: int) -> np.ndarray:
         progress("Measuring normal images", start, len(chosen))
         return images.read(chosen[start : start + step], preprocessing).pixels
 
-    key = digest("appearance", VERSION, images.fingerprint(), preprocessing.to_dict(), pair.settings.seed)
+    key = digest("appearance", VERSION, images.fingerprint(), preprocessing.to_dict())
     return Usual.fit(cache.arrays(key, lambda: survey(map(read, range(0, len(chosen), step)))))
 
 
@@ -122,7 +128,7 @@ def _limit(values: np.ndarray, remark: Remark) -> tuple[float, float]:
 
 
 def _negative_limit(values: np.ndarray, remark: Remark) -> tuple[float, float]:
-    """Nearer to the negatives than to the normal images, whose `values` lie about -1, and rare among these."""
+    """Far from the normal images, whose `values` lie about -1, towards their negatives, at about 1."""
     high = float(np.quantile(values, 1 - remark.tail))
-    at = max(high, -high / 2) + SLACK / len(values)
+    at = max(high, -high / 2) + SLACK / len(values) / 3
     return at, max(float(np.quantile(values, 0.998)) - at, 0.2)

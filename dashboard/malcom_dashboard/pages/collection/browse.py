@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
+from malcom.analysis.appearance.usual import usual_among
 from malcom.analysis.thumbnails import PHOTOGRAPH_SIDE
 from malcom.collection.neighbours import nearest
 from malcom.collection.projection import Projection, project
@@ -15,13 +16,13 @@ from malcom.support.progress import Progress
 from malcom.support.storage import digest
 from malcom_dashboard import look, navigation, ui, uploads, url, words
 from malcom_dashboard.components.gallery import gallery
-from malcom_dashboard.markup import tag
+from malcom_dashboard.markup import Content, tag
 from malcom_dashboard.pages.collection import compute, corrections, figures
 from malcom_dashboard.pages.collection.compute import EMBEDDING, FINDINGS, TNCD, Shown
 from malcom_dashboard.pages.collection.map import image_map, inside
 from malcom_dashboard.pages.collection.new import images as new_images
 from malcom_dashboard.pages.collection.opened import OF_A_SELECTION, Opened
-from malcom_dashboard.shared import verdicts
+from malcom_dashboard.shared import reasons, verdicts
 
 NEAREST = 10
 PHOTOGRAPHS_A_PAGE, SMALL_IMAGES_A_PAGE = 25, 56
@@ -237,12 +238,24 @@ def _one_image(opened: Opened, shown: Shown, row: int, selection_title: str) -> 
     if "copy" in opened.report["findings"].get(row, "") and "copy" not in own["kind"].array:
         remarks.append("It is a near copy of another image.")
     mark = corrections.marks_of(opened, shown, rows)[0]
-    st.html(figures.image_card(shown.pixels(rows)[0], shown.frame.iloc[row], mark, remarks))
+    image = shown.pixels(rows)[0]
+    st.html(figures.image_card(image, shown.frame.iloc[row], mark, [*remarks, _looks(opened, image)]))
     corrections.mark_bar(opened, shown, rows)
     st.html(tag("h3", "The nearest images"))
     added = shown.added
     like = added.embedding[added.indices == row][0] if added and row >= len(opened.collection) else row
     _gallery(opened, shown, nearest(opened.collection, like, NEAREST), "nearest")
+
+
+def _looks(opened: Opened, image: np.ndarray) -> Content:
+    """What is visibly unusual in `image`. Normal here are the images with no finding that are not OOD."""
+    collection, report = opened.collection, opened.report
+    rows = np.intersect1d(report.index[report["findings"] == ""], np.flatnonzero(~collection.frame["ood"]))
+    if not len(rows):
+        return ""
+    work = partial(usual_among, collection.images.take(rows), collection.preprocessing)
+    usual = opened.computed("usual looks", "Measuring normal images", work)
+    return tag("b", usual.describe(image[None])[0].sentence, data_role="reason", title=reasons.ABOUT)
 
 
 def _inspect(opened: Opened, shown: Shown, row: int) -> None:

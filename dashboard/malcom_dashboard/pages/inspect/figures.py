@@ -10,7 +10,7 @@ from malcom.table import FeatureTable
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components.cells import number
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.shared import subjects, verdicts
+from malcom_dashboard.shared import reasons, subjects, verdicts
 from malcom_dashboard.shared.subjects import Subject
 from malcom_dashboard.shared.verdicts import Verdict
 
@@ -27,6 +27,7 @@ def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, norm
     sentences = (
         tag("p", tag("b", said.claim), said.reason),
         tag("p", subjects.answer(pair, row), " ", subjects.not_seen(pair, subject)),
+        reasons.of(pair, subject.pixels, row).html(),
     )
     about = verdicts.about_rate(pair, said.rate) if said.rate else ""
     caption = f"Scores of {len(normal):,} {'held-out' if said.rate else 'test'} normal images. {about}"

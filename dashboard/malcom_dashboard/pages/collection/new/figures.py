@@ -35,8 +35,10 @@ def pictures_table(frame: pd.DataFrame, has_verdicts: bool, has_classes: bool, o
     return Table("Your pictures", columns, rows)
 
 
-def verdict_card(name: str, verdict: Verdict, remarks: list[Html], seen: np.ndarray | None) -> Html:
-    """Return the `verdict` on the picture `name`, with `remarks` and the network's input `seen`."""
+def verdict_card(
+    name: str, verdict: Verdict, remarks: list[Html], seen: np.ndarray | None, reason: Html
+) -> Html:
+    """Return the `verdict` on the picture `name`, with `remarks`, the input `seen` and a `reason`."""
     figure = ""
     if seen is not None:
         title, small = "As the network sees it", pixels.shrink(seen[None], SEEN_SIDE)[0]
@@ -47,4 +49,4 @@ def verdict_card(name: str, verdict: Verdict, remarks: list[Html], seen: np.ndar
         tag("p", tag("b", verdict.claim), verdict.reason),
         (tag("p", remark) for remark in remarks),
     ]
-    return tag("div.verdict-card", figure, lines, role="status")
+    return tag("div.verdict-card", figure, lines, reason, role="status")

@@ -24,7 +24,7 @@ from malcom_dashboard.pages.collection.new.compute import Judge
 from malcom_dashboard.pages.collection.new.saved_detector import Saved
 from malcom_dashboard.pages.collection.opened import is_owner, name_unreadable, show_on_map
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import places, subjects, verdicts
+from malcom_dashboard.shared import places, reasons, subjects, verdicts
 from malcom_dashboard.uploads import Tray
 
 ROWS_A_PAGE = 8
@@ -73,6 +73,7 @@ def _by_pair(picked: Selection, tray: Tray) -> None:
     _kinds(images.kinds(judge, new.table), new, pair.preprocessing, uploads.SET)
     drop, index = _chosen(tray, scored, frame)
     subject = subjects.from_drop(picked, drop, index)
+    reasons.prepare(picked)
     with st.container(key="results"):
         card = st.container(key="card", border=True, gap="small")
         with st.container(key="list", gap="xsmall"):
@@ -89,7 +90,8 @@ def _by_pair(picked: Selection, tray: Tray) -> None:
         seen = None if drop.images.size_of(index) == subject.pixels.shape[:2] else subject.pixels
         row = frame.loc[[drop.id(index)]].iloc[0]
         verdict = verdicts.Verdict(detector, row.score, row.p_value, judge.rate, row.fitted_on)
-        st.html(figures.verdict_card(row.path, verdict, remarks, seen))
+        reason = reasons.of(pair, subject.pixels, features).html()
+        st.html(figures.verdict_card(row.path, verdict, remarks, seen, reason))
         located.draw()
         link = subject.params | {"detector": url.get("detector") or None}
         with st.container(horizontal=True):
@@ -112,7 +114,9 @@ def _by_saved(saved: Saved, tray: Tray) -> None:
         with st.container(key="card", border=True, gap="small"):
             row = frame.loc[[drop.id(index)]].iloc[0]
             verdict = verdicts.Verdict(saved.detector.name, row.score, row.p_value, judge.rate, row.fitted_on)
-            st.html(figures.verdict_card(row.path, verdict, [], None))
+            st.html(
+                figures.verdict_card(row.path, verdict, [], None, tag("p", reasons.WITHOUT_NORMAL_IMAGES))
+            )
             saved_detector.draw_picture(saved, drop, index)
         listed = st.container(key="list", gap="xsmall")
         with st.container(key="beside", gap=None):

@@ -4,13 +4,13 @@ import numpy as np
 import streamlit as st
 
 from malcom.pairs import judging
-from malcom_dashboard import look, navigation, ui, url, words
+from malcom_dashboard import look, navigation, pixels, ui, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.pages.compare.mistakes import alarms, compute, figures
 from malcom_dashboard.pages.compare.mistakes.figures import Box
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import subjects, verdicts
+from malcom_dashboard.shared import reasons, subjects, verdicts
 
 VIEWS = ("threshold", "mistakes", "disagreements")
 IMAGES_SHOWN = 18
@@ -84,7 +84,7 @@ def _hardest(picked: Selection, detector: str) -> None:
 
 def _how_to_click(picked: Selection) -> str:
     predictions = "Under each is the network's prediction. " * judging.predictions_matter(picked.pair)
-    return f"{predictions}Click one to see why."
+    return f"{predictions}Point at one for how it looks, or click it to see why."
 
 
 def _gallery(picked: Selection, name: str, rows: np.ndarray, detector: str, key: str, label: str) -> None:
@@ -92,8 +92,10 @@ def _gallery(picked: Selection, name: str, rows: np.ndarray, detector: str, key:
     pair, table = picked.pair, picked.pair.features(name).take(rows)
     indices, classes = table.indices.tolist(), subjects.guesses(pair, table)
     judged = verdicts.judge(pair, detector, pair.scores(detector, name)[rows], verdicts.asked_rate(picked))
-    titles = list(map("{}. {}".format, map(words.taken_for, indices, classes), judged))
-    images, captions = subjects.thumbnails(picked, name, indices), classes if any(classes) else None
+    reasons.prepare(picked)
+    whole, captions = pair.pixels(name, indices), classes if any(classes) else None
+    looks, images = reasons.sentences(pair, whole), pixels.shrink(whole, subjects.THUMBNAIL_SIDE)
+    titles = list(map("{}. {} {}".format, map(words.taken_for, indices, classes), judged, looks))
     index = gallery(images, indices, key=key, label=label, titles=titles, captions=captions, size=51)
     if index is not None:
         order = "unusual" if name == "test" else "usual"

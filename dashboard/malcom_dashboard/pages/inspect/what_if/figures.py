@@ -15,7 +15,7 @@ from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components import declare
 from malcom_dashboard.components.cells import number
 from malcom_dashboard.pages.inspect.what_if.compute import MAX_STRING, Series, Track
-from malcom_dashboard.shared import heat, subjects
+from malcom_dashboard.shared import heat, reasons, subjects
 
 COMPONENT = declare(str(Path(__file__).with_name("what_if.js")), "stepped.js", "heat_figure.js")
 
@@ -26,7 +26,7 @@ def scene(
     """Return all that the slider for the corruption `kind` shows, with verdicts if there is a `rate`."""
     table, levels, corruption = series.table, pair.settings.levels, CORRUPTIONS[kind]
     guesses = subjects.guesses(pair, table)
-    steps = []
+    steps, looks = [], reasons.sentences(pair, series.pixels)
     for place, strength in enumerate(corruption.strengths):
         label, is_sure = f"{strength:g}" if place else "untouched", guesses[place] and not table.headless
         steps.append(
@@ -34,6 +34,7 @@ def scene(
                 "label": label,
                 "tick": f"{strength:g}",
                 "frame": heat.frame(maps[place], f"the image: {label}", series.warmth is not None),
+                "reason": looks[place],
                 "guess": guesses[place],
                 "confidence": words.percent(table.probabilities[place].max()) if is_sure else None,
             }

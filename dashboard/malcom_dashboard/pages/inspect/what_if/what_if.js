@@ -85,6 +85,7 @@ function drawWhatIf(body, data, live) {
   // Heat is off at first, since it would hide what the corruption does to the picture.
   const figure = heatFigure(data.legend, (place) => live.pick(place), false);
   const [guess, box, list, rows] = [make("p"), make("div"), make("ul", { class: "says" }), make("tbody")];
+  const reason = make("p", { class: "looks", "data-role": "reason" });
   const column = (title, style) => make("th", { scope: "col", style }, title);
   const head = make(
     "tr",
@@ -100,7 +101,7 @@ function drawWhatIf(body, data, live) {
     make(
       "div",
       { class: "stage" },
-      make("figure", { class: "subject" }, make("h4", {}, "The image"), figure.node, guess),
+      make("figure", { class: "subject" }, make("h4", {}, "The image"), figure.node, guess, reason),
       make("figure", {}, make("h4", {}, "Which detector notices, and when"), box, make("figcaption", {}, data.captions.plot)),
       make("figure", {}, make("h4", {}, data.rate ? "Verdicts and p-values" : "Scores"), list),
     ),
@@ -118,6 +119,7 @@ function drawWhatIf(body, data, live) {
     const name = make("b", {}, step.guess);
     if (step.confidence) guess.replaceChildren("Taken for ", name, `, ${step.confidence} sure`);
     else guess.replaceChildren(step.guess && "Nearest class: ", name);
+    reason.textContent = step.reason;
     plot.show(index);
     showVerdicts(index);
     rows.replaceChildren(...data.tracks.map((track) => trackRow(track, index, data.symbolColours)));

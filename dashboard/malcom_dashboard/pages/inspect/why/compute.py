@@ -14,9 +14,12 @@ from malcom.scorers.explanation import Explanation
 from malcom.support.memo import memoized
 from malcom.table import FeatureTable
 from malcom_dashboard.components.cells import Measure
+from malcom_dashboard.shared.inspection import normal_scores
 from malcom_dashboard.shared.samples import sample_rows
 
 USUAL_IMAGES = 500
+RERUN_IMAGES = 16
+"""For a scorer that runs the network on each image anew."""
 USUAL_PERCENTILES = (5, 50, 95)
 TOP_CHANNELS = 8
 TOP_CLASSES = 5
@@ -73,12 +76,17 @@ class Reasons:
 def give_reasons(pair: Pair, detector: str, row: FeatureTable) -> Reasons:
     """Explain the score that `pair`'s `detector` gives `row`, such as `inspect_image(pair, pixels).row`."""
     fitted = judging.calibrated(pair, detector)
-    return _reasons(pair, fitted.scorer, fitted.explain(row), row)
+    reasons = _reasons(pair, fitted.scorer, fitted.explain(row), row)
+    if fitted.scorer.runs_network:  # the stored scores give a truer range than a few rerun images
+        usual = np.percentile(normal_scores(pair, detector), USUAL_PERCENTILES).tolist()
+        return replace(reasons, score=Measure(reasons.score.value, *usual))
+    return reasons
 
 
 @memoized
 def _usual(pair: Pair, scorer: Scorer) -> dict[str, np.ndarray]:
-    normal = _measures(scorer, sample_rows(pair, "calibration", USUAL_IMAGES))
+    count = RERUN_IMAGES if scorer.runs_network else USUAL_IMAGES
+    normal = _measures(scorer, sample_rows(pair, "calibration", count))
     return {what: np.percentile(columns, USUAL_PERCENTILES, axis=0) for what, columns in normal.items()}
 
 

@@ -50,7 +50,7 @@ def summary(reasons: Reasons) -> str:
         return "No part of this image's score is above the usual range."
     value, whole, typical = map(cells.number, (most.value, reasons.score.value, most.median))
     return (
-        f"Most unusual in this image is {what}. That makes {value} of its score of {whole}, against "
+        f"To the detector, most unusual is {what}. That makes {value} of its score of {whole}, against "
         f"{typical} for a typical normal image."
     )
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import streamlit as st
 
-from malcom.pairs import judging
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
@@ -16,6 +15,7 @@ from malcom_dashboard.pages.inspect.why.compute import Reasons, give_reasons
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import places, subjects, verdicts
 from malcom_dashboard.shared.inspection import Inspection, inspect_image
+from malcom_dashboard.shared.reasons import nearest
 
 NEIGHBOURS = 6
 MAX_NAMED_CHANNELS = 8
@@ -31,9 +31,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
             )
 
     def work(_: object) -> tuple[Inspection, Reasons, tuple[np.ndarray, np.ndarray]]:
-        nearest = judging.calibrated(pair, "knn").scorer.neighbours(shown.row, NEIGHBOURS)  # type: ignore[attr-defined]
         image = inspect_image(pair, subject.pixels, shown.row)
-        return image, give_reasons(pair, detector, shown.row), nearest
+        return image, give_reasons(pair, detector, shown.row), nearest(pair, shown.row, NEIGHBOURS)
 
     key = (detector, subject.set, subject.id)
     image, whole, (rows, distances) = places.last(picked, "reasons", key, "Measuring normal images", work)
@@ -41,9 +40,6 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     by_place = whole.scorer.locates_from_table and not whole.has_channels
 
     st.html(Path(__file__).with_suffix(".css"))
-    st.html(tag("p.intro", figures.summary(whole)))
-    if whole.has_channels:
-        ui.caption(figures.FEATURES)
     if not by_place:
         _warn_of_new_activity(list(whole.explanation.woken_channels))
     with st.container(key="reasons"), st.container(key="reasons-columns", horizontal=True, gap="medium"):
@@ -60,7 +56,9 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
                     places.show_place(located.place, subject)
                 _channels(image, opened)
         with st.container(key="reasons-neighbours", gap="xsmall"):
-            _neighbours(picked, rows[0], distances[0])
+            _neighbours(picked, rows, distances)
+    if whole.has_channels:
+        ui.caption(figures.FEATURES)
 
 
 def _warn_of_new_activity(channels: list[tuple[str, int]]) -> None:
@@ -74,6 +72,7 @@ def _warn_of_new_activity(channels: list[tuple[str, int]]) -> None:
 def _sums(picked: Selection, reasons: Reasons, detector: str) -> Reasons:
     """Return the innermost part that is open: the URL's, or else the largest that leads to channels."""
     st.subheader("The score, against the usual")
+    st.html(tag("p.intro", figures.summary(reasons)))
     ledger(figures.score_table(reasons, detector), key="score")
     ui.caption("Higher is more unusual. Grey bands hold 90% of normal images and their median.")
     asked, path = url.get("part").split("/"), list[str]()

@@ -62,17 +62,15 @@ def build(course: Course) -> Slide:
 def follow(course: Course, row: int) -> Chain:
     """Follow the test image of median score, and the image in `row` of the OOD set's table.
 
-    The channel is of the first layer: where the OOD image's tNCD is most unusual, among the half in which
-    the normal image's map has most to show.
+    The channel is of the first layer: where the OOD image's tNCD is most unusual, among those in which both
+    maps have something to show.
     """
     pair, layer = course.pair, course.pair.layers[0].name
     inside, outside = pair.scores("malcom", "test"), pair.scores("malcom", course.ood)
     typical = np.argsort(inside, kind="stable")[len(inside) // 2]
     normal = inspection.inspect_row(pair, "test", typical)
     ood = inspection.inspect_row(pair, course.ood, row)
-    oddness = inspection.usual_range(pair, layer).oddness(ood.tncd(layer))
-    lengths = normal.row.c_x[0, normal.row.columns(layer)]
-    channel = int(np.where(lengths >= np.median(lengths), oddness, -1).argmax())
+    channel = int(inspection.telling_ranks(pair, layer, ood.row, normal.row).argmax())
     return Chain(
         [normal.pixels, ood.pixels],
         [inspection.channel_story(pair, image, layer, channel) for image in (normal, ood)],
