@@ -1,4 +1,4 @@
-"""One dashboard server and one Chromium for all browser tests.
+"""One dashboard server and one Chromium for all browser tests, and a Firefox for the exported file.
 
 MALCOM_TEST_CACHE names a cache to reuse, which skips the first pass through the networks.
 """
@@ -6,8 +6,10 @@ MALCOM_TEST_CACHE names a cache to reuse, which skips the first pass through the
 import multiprocessing
 import os
 import re
+import shlex
 import shutil
 import signal
+import sys
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -117,17 +119,45 @@ def server(start_server):
         yield running
 
 
+def give_up(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
-def browser():
+def playwright():
+    with sync_playwright() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def browser(playwright):
     found = next(filter(None, map(shutil.which, CHROMIUMS)), None)
-    with sync_playwright() as playwright:
-        try:
-            chromium = playwright.chromium.launch(executable_path=found, args=CHROMIUM_FLAGS)
-        except Error as error:
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"No Chromium; run `playwright install chromium`. {error.message.splitlines()[0]}")
-        yield chromium
-        chromium.close()
+    try:
+        chromium = playwright.chromium.launch(executable_path=found, args=CHROMIUM_FLAGS)
+    except Error as error:
+        give_up(f"No Chromium; run `playwright install chromium`. {error.message.splitlines()[0]}")
+    yield chromium
+    chromium.close()
+
+
+@pytest.fixture(scope="session")
+def firefox(playwright, tmp_path_factory):
+    """The system's own Firefox, driven by WebDriver BiDi. Playwright cannot tap there."""
+    if not (found := shutil.which("firefox-esr") or shutil.which("firefox")):
+        give_up("No Firefox; install firefox-esr.")
+    command = shlex.join([sys.executable, str(Path(__file__).with_name("firefox_relay.py")), found])
+    (launcher := tmp_path_factory.mktemp("firefox") / "launch").write_text(
+        f'#!/bin/sh\nexec {command} "$@"\n'
+    )
+    launcher.chmod(0o700)
+    running = playwright.firefox.launch(channel="moz-firefox", executable_path=launcher, timeout=PATIENCE)
+    yield running
+    running.close()
+
+
+@pytest.fixture(scope="session", params=["browser", "firefox"], ids=["chromium", "firefox"])
+def each_browser(request):
+    return request.getfixturevalue(request.param)
 
 
 # Counts the runs that have ended, so that a test can tell "finished" from "not yet begun".
