@@ -1,7 +1,7 @@
 """What each part of MALCOM adds.
 
-Another choice of poolings or layers is only a refit on the cached tables. Another reference, scan or
-number of levels needs tables of its own, and those share passes through the network.
+Another choice of poolings or layers is only a refit on the cached tables. Another reference, scan,
+compressor or number of levels needs tables of its own, and those share passes through the network.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from malcom.analysis.comparison import Contender, Standing, judge
+from malcom.compression.compressors import COMPRESSORS, name_of
 from malcom.compression.hilbert import SCANS
 from malcom.detectors.calibrated import fit_scorer
 from malcom.pairs import Pair, prepare_together
@@ -20,7 +21,7 @@ from malcom.scorers.metrics import Metrics, evaluate
 from malcom.scorers.pooling import Pooling
 from malcom.support.progress import Progress, silent
 
-STUDIES = ("reference", "levels", "scan", "measure")
+STUDIES = ("reference", "levels", "scan", "compressor", "measure")
 POOLINGS = (("gap",), ("tncd",), ("gap", "tncd"))
 REFERENCES = 5
 LEVELS = range(2, 9)
@@ -107,6 +108,10 @@ def variations(pair: Pair, study: str) -> list[Variation]:
     """Return the values that `study`, one of `STUDIES`, tries on `pair`, its current one included."""
     if study == "measure":
         return [Variation(study, measure) for measure in MEASURES]
+    if study == "compressor":
+        own = pair.settings.compressor
+        others = [Variation(study, name, {} if name == own else {study: name}) for name in COMPRESSORS]
+        return [*others, *[Variation(study, name_of(own))] * callable(own)]
     values: Sequence[int | str]
     if study == "reference":
         current = pair.tables.reference_index

@@ -44,9 +44,11 @@ def explore(
     Returns:
         A handle with `.url` and `.stop()`.
     """
+    from malcom.compression.compressors import require_lzw
     from malcom.pairs.in_memory import pair_from_memory
 
     pair = pair_from_memory(model, train, test, ood, **options)
+    require_lzw(pair.settings.compressor, "The dashboard")
     block = "ipykernel" not in sys.modules if block is None else block
     return serve(
         [pair], host=host, port=port, open_browser=open_browser, device=pair.settings.device, block=block

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from malcom.compression.compressors import require_lzw
 from malcom.data.picture_set import PictureSet, holds_pictures, pictures_in
 from malcom.data.sets import ArraySet, ImageSet
 from malcom.data.sources import open_files
@@ -163,3 +164,4 @@ def _check_pair(pair: object, function: str) -> None:
             f"{function} takes a pair, not a {type(pair).__name__}. Make one with malcom.open_pair or "
             "malcom.pair_from_memory."
         )
+    require_lzw(pair.settings.compressor, f"malcom.{function}")

@@ -1,4 +1,4 @@
-"""Turn one layer's feature maps into LZW lengths.
+"""Turn one layer's feature maps into compressed lengths.
 
 The kernels are imported on first use: Numba is slow to import, and a cached table needs none.
 """
@@ -10,10 +10,10 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from malcom.compression.compressors import LZW, Compressor, measure
 from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import quantize
 from malcom.compression.symbols import as_symbols, check_levels
-from malcom.compression.tncd import pair_lengths
 from malcom.support.errors import MalcomError
 
 # Huge maps with a wide alphabet would need gigabytes of trie; past this, strings go one at a time.
@@ -27,8 +27,15 @@ class LayerCoder:
     """
 
     def __init__(
-        self, thresholds: np.ndarray, reference: np.ndarray, height: int, width: int, scan: str = "hilbert"
+        self,
+        thresholds: np.ndarray,
+        reference: np.ndarray,
+        height: int,
+        width: int,
+        scan: str = "hilbert",
+        compressor: Compressor = LZW,
     ) -> None:
+        self.compressor = compressor
         self.order = scan_order(height, width, scan)
         self.height, self.width, self.scan = int(height), int(width), scan
         self.thresholds = np.array(thresholds, np.float32, order="C")
@@ -43,7 +50,9 @@ class LayerCoder:
 
     @cached_property
     def fits_flat_trie(self) -> bool:
-        """Whether the kernel for batches has room for this layer's strings."""
+        """Whether the kernel for batches serves: it does only LZW, and needs room for the strings."""
+        if self.compressor != LZW:
+            return False
         from malcom.compression.lockstep import LANES, plane_size
 
         return LANES * self.levels * plane_size(self.order.size, self.levels) <= MAX_TRIE_SLOTS
@@ -56,10 +65,11 @@ class LayerCoder:
 
     @cached_property
     def c_y(self) -> np.ndarray:
-        """The reference's LZW lengths, int32 (C,)."""
-        from malcom.compression.kernel import lzw_length
-
-        return np.array([lzw_length(string, self.levels) for string in self.reference], np.int32)
+        """The reference's lengths, int32 (C,)."""
+        return np.array(
+            list(map(measure(self.compressor, self.levels), map(np.ndarray.tobytes, self.reference))),
+            np.int32,
+        )
 
     def symbols(self, maps: np.ndarray) -> np.ndarray:
         """The strings, uint8 (N, C, H * W) in scan order, of maps (N, C, H, W)."""
@@ -77,7 +87,8 @@ class LayerCoder:
         maps = self._checked(maps)
         if not len(maps):
             return np.empty((3, 0, self.channels), np.int32)
-        check_kernels(self.order.size, self.levels, self.fits_flat_trie)
+        if self.compressor == LZW:
+            check_kernels(self.order.size, self.levels, self.fits_flat_trie)
         work = self._lockstep if self.fits_flat_trie else self._one_by_one
         share = -(-len(maps) // max(1, threads))
         others = range(share, len(maps), share)
@@ -86,10 +97,11 @@ class LayerCoder:
 
     def _one_by_one(self, maps: np.ndarray) -> np.ndarray:
         lengths = np.empty((3, len(maps), self.channels), np.int32)
+        length = measure(self.compressor, self.levels)
+        references = [string.tobytes() for string in self.reference]
         for image, strings in enumerate(self.symbols(maps)):
-            for channel, (x, y) in enumerate(zip(strings, self.reference, strict=True)):
-                c_x, _, c_xy, c_yx = pair_lengths(x, y, self.levels)
-                lengths[:, image, channel] = c_x, c_xy, c_yx
+            both = zip(map(np.ndarray.tobytes, strings), references, strict=True)
+            lengths[:, image].T[:] = [(length(x), length(x + y), length(y + x)) for x, y in both]
         return lengths
 
     def _checked(self, maps: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from PIL.Image import Image
 
+from malcom.compression.compressors import LZW, Compressor, check_compressor
 from malcom.compression.symbols import check_levels
 from malcom.data.sources import open_files
 from malcom.detectors import checks, file_format, verdicts
@@ -42,7 +43,7 @@ Images = torch.Tensor | np.ndarray | torch.utils.data.Dataset | Image | Iterable
 A fitted detector from a pair also takes Pillow images and uint8 arrays, and prepares them as it does files.
 """
 
-ARGUMENTS = ("model", "scorer", "layers", "levels", "seed", "device", "head", "batch_size")
+ARGUMENTS = ("model", "scorer", "layers", "levels", "compressor", "seed", "device", "head", "batch_size")
 NO_PREPROCESSING = (
     "was fitted on tensors, so it does not know how to prepare image files. Make one that does with "
     "`malcom fit PAIR --out FILE`, or with malcom.open_pair(PAIR).detector(NAME)."
@@ -56,7 +57,8 @@ class Detector:
         model: any vision network. It is left as it is.
         scorer: the method: a `Scorer`, or a detector's name. It is copied before it is fitted.
         layers: the modules to tap, by name. None picks the ends of the network's stages.
-        levels: how many symbols a feature map is quantized to, if the scorer needs LZW lengths.
+        levels: how many symbols a feature map is quantized to, if the scorer needs their lengths.
+        compressor: gives those lengths: "lzw", "lz78", "zlib", "bz2", or a function from bytes to a length.
         seed: draws the reference image and the quantizers' sample, and fills a scorer's `seed=None`.
         device: where the network runs; "auto" takes a GPU if there is one.
         head: whether the model's output is logits (True) or an embedding (False). None finds out.
@@ -88,6 +90,7 @@ class Detector:
         *,
         layers: Sequence[str] | None = None,
         levels: int = 4,
+        compressor: Compressor = LZW,
         seed: int = 0,
         device: str = "auto",
         head: bool | None = None,
@@ -100,7 +103,7 @@ class Detector:
                 "Write one of your own as a malcom.Scorer."
             )
         self.model, self.layers, self.levels, self.seed = model, layers, levels, seed
-        self.device, self.head, self.batch_size = device, head, batch_size
+        self.device, self.head, self.batch_size, self.compressor = device, head, batch_size, compressor
         self.scorer = registry.find(choice).with_settings(settings)
 
     @property
@@ -135,13 +138,16 @@ class Detector:
             progress: is called with what is being done, how much is done, and how much there is.
         """
         check_levels(self.levels)
+        check_compressor(self.compressor)
         check_seed(self.seed)
         source, needs = TensorSource(images, labels, fitting=True), self.scorer.needs
         tap = partial(
             Network, self.model, self.layers, device=self.device, head=self.head, batch_size=self.batch_size
         )
         levels = self.levels if "lengths" in needs else None
-        extractor = Extractor.fit(tap, source, levels, self.seed, progress, "patches" in needs)
+        extractor = Extractor.fit(
+            tap, source, levels, self.seed, progress, "patches" in needs, self.compressor
+        )
         keeps_inputs = self.scorer.runs_network and type(self.scorer).fit is not Scorer.fit
         table = replace(extractor, keeps_inputs=keeps_inputs).table(source, progress, "Fitting")
         if not len(table):
@@ -239,8 +245,8 @@ class Detector:
     ) -> pd.DataFrame:
         """Return verdicts on the image files, folders and archives at `paths`.
 
-        The columns are path, prediction, score, p_value and ood. Unreadable files are left out, warned
-        of, and listed in `attrs["skipped"]`. `attrs["fitted_on"]` is True for each fitting image.
+        The columns are path, prediction, score, p_value, ood and confidence. Unreadable files are left out,
+        warned of, and listed in `attrs["skipped"]`. `attrs["fitted_on"]` marks the fitting images.
         """
         if (preprocessing := self._parts()[0].preprocessing) is None:
             raise MalcomError(f"This detector {NO_PREPROCESSING}")

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, PositiveInt, Strict, ValidationError
 
+from malcom.compression.compressors import COMPRESSORS, LZW, name_of, trial_lengths
 from malcom.compression.symbols import MAX_LEVELS
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibrated import Calibrated
@@ -45,6 +46,8 @@ class Header(BaseModel, strict=True):
     settings: dict[str, Any]
     head: bool
     levels: int = Field(ge=2, le=MAX_LEVELS)
+    compressor: str = Field(pattern=f"^({'|'.join(COMPRESSORS)})$")
+    trial_lengths: list[int]
     seed: int = Field(ge=0)
     layers: list[Annotated[tuple[str, PositiveInt, PositiveInt, PositiveInt], Strict(False)]] = Field(
         min_length=1
@@ -63,6 +66,15 @@ def write(
 ) -> None:
     """Write a detector's parts to `path`."""
     network, encoder = extractor.network, extractor.encoder
+    if encoder and callable(encoder.compressor):
+        if "lengths" in calibrated.scorer.needs:
+            raise MalcomError(
+                f"{calibrated.name} cannot be saved: its compressor is your own function "
+                f"{name_of(encoder.compressor)}, and a detector's file holds no code. To save one, fit it "
+                f"with one of {', '.join(COMPRESSORS)}."
+            )
+        encoder = None
+    compressor = encoder.compressor if encoder else LZW
     weights = extractor.weights or WeightsWatch(network.model)
     if changed := weights.changed():
         warn(f"The model has changed since it was fitted on. {path} will load only with the old weights.")
@@ -91,6 +103,8 @@ def write(
         "settings": scorer.settings(),
         "recipe": recipe,
         "levels": int(levels),
+        "compressor": compressor,
+        "trial_lengths": trial_lengths(compressor),
         "seed": int(seed),
         "notes": calibrated.notes,
         "false_alarm_rate": calibrated.false_alarm_rate,
@@ -174,6 +188,8 @@ def migrate(arrays: dict[str, np.ndarray], header: dict[str, Any]) -> None:
 
     # These changed without a new format version.
     header.setdefault("predictions_matter", True)
+    header.setdefault("compressor", LZW)
+    header.setdefault("trial_lengths", [])
     if "held_out_classes" in arrays:
         arrays.setdefault("held_out_predictions", arrays["held_out_classes"])
     if name in ("malcom-fused", "malcom-fused-1"):  # the first recipe gave all its parts one weight

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from malcom.compression.compressors import trial_lengths
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.detector import Detector
@@ -71,6 +72,11 @@ def load(
             "your own malcom.Scorer, name it first: malcom.register(TheClass), or --detectors "
             "FILE.py:TheClass. If it came with a newer malcom, upgrade."
         ) from None
+    if "lengths" in scorer.needs and trial_lengths(header["compressor"]) != header["trial_lengths"]:
+        raise MalcomError(
+            f"{path} was fitted with another build of {header['compressor']}, which gives other lengths, so "
+            "its threshold does not hold here. Fit it again here, or use lzw, which is the same everywhere."
+        )
     found, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
     options = {"layers": [name for name, *_ in header["layers"]], "head": header["head"]}
     options |= {"device": device, "batch_size": batch_size}
@@ -84,6 +90,7 @@ def load(
         _try_out(extractor, calibrated)
     if sample := calibrated.held_out_sample:
         _check_same_scorer(path, calibrated.scorer, sample, arrays["sample/scores"])
+    options["compressor"] = header["compressor"]
     detector = Detector(found, scorer, levels=header["levels"], seed=header["seed"], **options)
     return detector.set_fitted(extractor, calibrated, scale)
 
@@ -95,7 +102,9 @@ def _extractor(
     class_means, bank = unnest("class_means", arrays), unnest("bank", arrays)
     return Extractor(
         network,
-        Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan) if scan else None,
+        Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan, header["compressor"])
+        if scan
+        else None,
         WeightsWatch(network.model),
         preprocessing and Preprocessing.from_dict(preprocessing),
         header["classes"],

@@ -1,4 +1,4 @@
-"""What turns feature maps into LZW lengths: a quantizer for each channel, and the reference's strings."""
+"""From feature maps to compressed lengths: a quantizer for each channel, and the reference's strings."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from malcom.compression.coder import LayerCoder
+from malcom.compression.compressors import LZW, Compressor
 from malcom.compression.gpu import device_lengths
 from malcom.compression.hilbert import scan_order
 from malcom.compression.quantizer import fit_thresholds, quantize
@@ -35,28 +36,45 @@ class Encoder:
 
     @classmethod
     def build(
-        cls, thresholds: Sequence[np.ndarray], reference_maps: Sequence[np.ndarray], scan: str = "hilbert"
+        cls,
+        thresholds: Sequence[np.ndarray],
+        reference_maps: Sequence[np.ndarray],
+        scan: str = "hilbert",
+        compressor: Compressor = LZW,
     ) -> "Encoder":
         """Return the encoder for each layer's `thresholds` (C, levels − 1) and `reference_maps` (C, H, W).
 
-        `scan` is the order in which a map's cells are read.
+        `scan` is the order in which a map's cells are read, and `compressor` measures the strings.
         """
         coders = []
         for layer_thresholds, maps in zip(thresholds, reference_maps, strict=True):
             channels, height, width = maps.shape
             signals = maps.reshape(channels, -1)[:, scan_order(height, width, scan)]
             coders.append(
-                LayerCoder(layer_thresholds, quantize(signals, layer_thresholds), height, width, scan)
+                LayerCoder(
+                    layer_thresholds, quantize(signals, layer_thresholds), height, width, scan, compressor
+                )
             )
         return cls(tuple(coders))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], layers: Sequence[Layer], scan: str) -> "Encoder":
-        """Return the encoder whose `to_arrays` gave `arrays`, for these `layers` and this `scan`."""
+    def from_arrays(
+        cls,
+        arrays: Mapping[str, np.ndarray],
+        layers: Sequence[Layer],
+        scan: str,
+        compressor: Compressor = LZW,
+    ) -> "Encoder":
+        """Return the encoder whose `to_arrays` gave `arrays`, for these `layers`, `scan` and `compressor`."""
         return cls(
             tuple(
                 LayerCoder(
-                    arrays[f"thresholds.{i}"], arrays[f"reference.{i}"], layer.height, layer.width, scan
+                    arrays[f"thresholds.{i}"],
+                    arrays[f"reference.{i}"],
+                    layer.height,
+                    layer.width,
+                    scan,
+                    compressor,
                 )
                 for i, layer in enumerate(layers)
             )
@@ -71,20 +89,25 @@ class Encoder:
         }
 
     @property
+    def compressor(self) -> Compressor:
+        """What measures the strings."""
+        return self.coders[0].compressor
+
+    @property
     def thresholds(self) -> list[np.ndarray]:
         """Each layer's thresholds, (C, levels − 1)."""
         return [coder.thresholds for coder in self.coders]
 
     @property
     def c_y(self) -> np.ndarray:
-        """The reference's LZW lengths, int32 (D,), for all layers side by side."""
+        """The reference's lengths, int32 (D,), for all layers side by side."""
         return np.concatenate([coder.c_y for coder in self.coders]).astype(np.int32)
 
     @property
     def length_type(self) -> type[np.unsignedinteger]:
-        """The narrowest type for the lengths: two strings never take more codes than they have symbols."""
+        """The narrowest type for the lengths: a string never takes more LZW codes than it has symbols."""
         longest = max(2 * coder.height * coder.width for coder in self.coders)
-        return np.uint16 if longest <= np.iinfo(np.uint16).max else np.uint32
+        return np.uint16 if self.compressor == LZW and longest <= np.iinfo(np.uint16).max else np.uint32
 
     def lengths(self, maps: Sequence[torch.Tensor]) -> np.ndarray:
         """C(x), C(xy) and C(yx), as (N, 3, D), of each layer's maps (N, C, H, W)."""
@@ -134,9 +157,15 @@ class FirstPass(Memoizing):
 
         return cls(run, drawn.count, seed, progress, CellReader.choose(network) if bank else None)
 
-    def encoder(self, reference: Sequence[np.ndarray], levels: int, scan: str = "hilbert") -> Encoder:
+    def encoder(
+        self,
+        reference: Sequence[np.ndarray],
+        levels: int,
+        scan: str = "hilbert",
+        compressor: Compressor = LZW,
+    ) -> Encoder:
         """Return the encoder of `levels` symbols for a `reference` image's maps, (C, H, W) for each layer."""
-        return Encoder.build(self.thresholds(levels), reference, scan)
+        return Encoder.build(self.thresholds(levels), reference, scan, compressor)
 
     def bank(self) -> Bank:
         """Return the bank of normal cells."""

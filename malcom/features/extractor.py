@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from malcom.compression.compressors import LZW, Compressor
 from malcom.data.preprocessing import Preprocessing
 from malcom.features import cluster
 from malcom.features.bank import Bank
@@ -74,6 +75,7 @@ class Extractor:
         seed: int,
         progress: Progress = silent,
         bank: bool = False,
+        compressor: Compressor = LZW,
     ) -> "Extractor":
         """Return an extractor for images like those of `source`.
 
@@ -82,12 +84,17 @@ class Extractor:
             levels: how many symbols the maps are quantized to; None if they are not to be compressed.
             seed: draws the quantizers' sample, whose first image is the reference.
             bank: whether to learn a bank of normal cells too.
+            compressor: measures the maps' strings.
         """
         drawn = source.draw(SAMPLE_IMAGES, seed) if levels or bank else source
         reference = drawn.peek()
         network, weights = tap(torch.zeros_like(reference)), None
         first_pass = FirstPass.over(network, drawn, seed, progress, bank)
-        encoder = first_pass.encoder(capture_maps(network, reference), levels) if levels else None
+        encoder = (
+            first_pass.encoder(capture_maps(network, reference), levels, compressor=compressor)
+            if levels
+            else None
+        )
         with suppress(TypeError, RuntimeError):  # sparse and quantized tensors have no fingerprint
             weights = WeightsWatch(network.model)
         return cls(network, encoder, weights, bank=first_pass.bank() if bank else None)

@@ -6,6 +6,7 @@ from dataclasses import astuple, replace
 import numpy as np
 import torch
 
+from malcom.compression import compressors
 from malcom.data.generated import AlteredSet
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
@@ -99,7 +100,7 @@ class CachedPass(Memoizing):
 
     Args:
         keyed: the network.
-        settings: the seed, reference, scan and levels.
+        settings: the seed, reference, scan, levels and compressor.
         preprocessing: gives how the images are read.
         images: gives a set by its name. The encoder and the bank are learned from "train".
     """
@@ -155,7 +156,7 @@ class CachedPass(Memoizing):
 
     def encoder(self, first_pass: FirstPass | None = None) -> Encoder:
         """Return the encoder. If it is not cached, `first_pass` fits it; variants can share one pass."""
-        layers, scan = self.network.layers, self.settings.scan
+        layers, scan, compressor = self.network.layers, self.settings.scan, self.settings.compressor
 
         def fit() -> dict[str, np.ndarray]:
             self.keyed.check_weights()
@@ -164,7 +165,8 @@ class CachedPass(Memoizing):
             return (first_pass or self.first_pass()).encoder(maps, self.settings.levels, scan).to_arrays()
 
         return self.memo.get(
-            "encoder", lambda: Encoder.from_arrays(cache.arrays(self.encoder_key, fit), layers, scan)
+            "encoder",
+            lambda: Encoder.from_arrays(cache.arrays(self.encoder_key, fit), layers, scan, compressor),
         )
 
     def bank(self, progress: Progress = silent, first_pass: FirstPass | None = None) -> Bank:
@@ -253,7 +255,8 @@ class CachedPass(Memoizing):
         """A key for the encoder, and so for all that decides an image's row."""
         fitting, settings = self._images("train").fingerprint(), self.settings
         quantizers = digest("quantizers", self.network_key, fitting, settings.seed, settings.levels)
-        return digest("encoder", quantizers, self.reference_index, settings.scan)
+        other = () if settings.compressor == compressors.LZW else compressors.cache_key(settings.compressor)
+        return digest("encoder", quantizers, self.reference_index, settings.scan, *other)
 
 
 def run_passes(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from malcom.compression.compressors import LZW, Compressor, check_compressor
 from malcom.compression.hilbert import SCANS
 from malcom.compression.symbols import check_levels
 from malcom.data.preprocessing import Preprocessing
@@ -61,10 +62,12 @@ class Settings:
     device: str = "auto"
     batch_size: int | None = None
     """How many images go through the network at a time; None chooses. It is in no cache key."""
+    compressor: Compressor = LZW
 
     def __post_init__(self) -> None:
         check_seed(self.seed)
         check_levels(self.levels)
+        check_compressor(self.compressor)
         for name, least in (("fit_size", 2), ("limit", 1), ("reference", 0), ("batch_size", 1)):
             value = getattr(self, name)
             if value is not None and (not isinstance(value, Integral) or value < least):

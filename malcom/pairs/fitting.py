@@ -106,6 +106,7 @@ def detector(tables: Tables, choice: Choice, rate: float | None = None, per_clas
         choice,
         layers=tables.columns.layer_names,
         levels=settings.levels,
+        compressor=settings.compressor,
         seed=settings.seed,
         device=settings.device,
         head=not tables.columns.headless,

@@ -70,7 +70,8 @@ def pair_from_memory(
         size: the network's input size. Needed if `train` is a path.
         mean: the mean used in training, for pixels in 0..1. Needed if any set is a path.
         std: likewise.
-        settings: `seed`, `fit_size`, `limit`, `levels`, `device` and `batch_size`, as in `open_pair`.
+        settings: `seed`, `fit_size`, `limit`, `levels`, `compressor`, `device` and `batch_size`, as in
+            `open_pair`.
 
     Returns:
         The pair. Nothing is fitted yet.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from malcom.compression.compressors import LZW, Compressor
 from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import Preprocessing
 from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
@@ -52,6 +53,7 @@ def open_pair(
     limit: int | None = None,
     levels: int = 4,
     scan: str = "hilbert",
+    compressor: Compressor = LZW,
     reference: int | None = None,
     device: str = "auto",
     batch_size: int | None = None,
@@ -68,6 +70,7 @@ def open_pair(
         limit: score a sample of this many images from the test set and from each OOD set.
         levels: how many symbols a feature map is quantized to.
         scan: the order in which a map's cells are read: "hilbert", "row" or "column".
+        compressor: "lzw", "lz78", "zlib", "bz2", or a function from bytes (a symbol each) to a length.
         reference: which fitting image is the reference; None draws one.
         device: where the network runs; "auto" takes a GPU if there is one.
         batch_size: how many images go through the network at a time; None chooses.
@@ -86,7 +89,7 @@ def open_pair(
     file = pair if isinstance(pair, PairFile) else find_pair_file(pair)
     fit_size = file.fit_size if fit_size is None else fit_size
     head = file.head if head is None else head
-    settings = Settings(seed, fit_size, limit, levels, scan, reference, device, batch_size)
+    settings = Settings(seed, fit_size, limit, levels, scan, reference, device, batch_size, compressor)
     weights = None if file.weights is None else resolve(file.weights, file.folder).absolute()
     if weights and confine and not weights.resolve().is_relative_to(confine.resolve()):
         raise MalcomError(f"The weights {file.weights} are not among the uploaded files.")

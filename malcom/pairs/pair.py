@@ -85,10 +85,13 @@ class Pair(Memoizing):
             detectors: those that will be used, so that one pass measures every column that they need.
             ood: its OOD sets, in place of this pair's: any of those, or generated ones.
             defects: those of `sets.spare_defects` that join the OOD sets.
-            changes: to `reference`, `levels` or `scan`. Without any, the two pairs share all results.
+            changes: to `reference`, `levels`, `scan` or `compressor`, as `open_pair` takes them. Without
+                any, the two pairs share all results.
         """
-        if unknown := set(changes) - {"reference", "levels", "scan"}:
-            raise MalcomError(f"A variant changes reference, levels or scan, not {unknown.pop()}.")
+        if unknown := set(changes) - {"reference", "levels", "scan", "compressor"}:
+            raise MalcomError(
+                f"A variant changes reference, levels, scan or compressor, not {unknown.pop()}."
+            )
         other = copy.copy(self)
         other.settings = replace(self.settings, **changes)
         other.tables = self.tables.variant(other.settings, detectors)

@@ -1,5 +1,6 @@
 """A pair's network and detectors in the browser: the script for a worker, and the same from PyTorch."""
 
+from malcom.compression.compressors import require_lzw
 from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
@@ -65,6 +66,7 @@ def _graph_or_refusal(pair: Pair) -> Graph | str:
             f"numbers, and the limit is {MAX_NUMBERS / 1e6:g} million."
         )
     try:
+        require_lzw(pair.settings.compressor, "The pad")
         graph = trace(pair.network)
     except MalcomError as error:
         return str(error)

@@ -5,6 +5,7 @@ from typing import Any
 
 from malcom.analysis.ablation import Outcome, Variation
 from malcom.analysis.bootstrap import Interval
+from malcom.compression.compressors import COMPRESSORS
 from malcom_dashboard import look, words
 from malcom_dashboard.look import Figure, LineStyle
 from malcom_dashboard.pages.compare.figures import GUIDE, ends, percent
@@ -20,6 +21,7 @@ STUDY_AXES = {
     "reference": "Reference image",
     "levels": "Quantizer levels",
     "scan": "Scan order",
+    "compressor": "Compressor",
     "measure": "Compression feature",
 }
 
@@ -68,6 +70,8 @@ def study_figure(outcomes: Sequence[Outcome], gap_alone: float) -> Figure:
 def _setting_title(variation: Variation) -> str:
     if variation.study == "measure":
         return MEASURE_TITLES[variation.measure]
+    if variation.study == "compressor":
+        return COMPRESSORS[str(variation.value)]
     return f"#{variation.value}" if variation.study == "reference" else str(variation.value).capitalize()
 
 

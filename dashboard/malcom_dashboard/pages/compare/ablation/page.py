@@ -31,12 +31,14 @@ STUDY_TITLES = {
     "reference": "5 reference images",
     "levels": "2 to 8 levels",
     "scan": "Row or column scan",
+    "compressor": "LZ78, zlib, bz2",
     "measure": "LZW length, textbook NCD",
 }
 STUDY_SENTENCES = {
     "reference": "If the dots are level, it does not matter which image the others are compared with.",
     "levels": "More levels keep more of each map's detail, and more of its noise.",
     "scan": "A Hilbert curve keeps neighbouring cells close in the string; rows and columns only one way.",
+    "compressor": "If the dots are level, any compressor will do. zlib and bz2 count bytes, not phrases.",
     "measure": "LZW length needs no reference image; the textbook NCD is another formula for tNCD's lengths.",
 }
 FEATURES = (
@@ -74,7 +76,8 @@ def show(picked: Selection) -> None:
     studies, saved = [], {kind: CHARTS[kind]}
     with st.container(width="stretch" if kind == "settings" else 720):
         if kind == "settings":
-            studies = url.multiselect("Vary, on all layers", "study", STUDY_TITLES, list(STUDY_TITLES))
+            quick = [study for study in STUDY_TITLES if study != "compressor"]
+            studies = url.multiselect("Vary, on all layers", "study", STUDY_TITLES, quick, wrap=True)
             saved = {f"study_{study}": STUDY_AXES[study] for study in studies if study in known}
         elif kind == "roc":
             _roc(picked, paper, yours)
@@ -213,7 +216,8 @@ def _ask(studies: list[str], costly: list[str]) -> list[str]:
         return cached
     with st.container(horizontal=True, vertical_alignment="center"):
         pressed = st.button("Run", type="primary", icon=":material/play_arrow:", key="run-studies")
-        ui.caption(NEW_PASS if costly else "This needs no new pass through the network.")
+        slow = " zlib and bz2 take minutes." * ("compressor" in costly)
+        ui.caption(NEW_PASS + slow if costly else "This needs no new pass through the network.")
     if pressed:
         url.update(ran=1)
     return studies if pressed else []
