@@ -87,14 +87,14 @@ def _pick_ood_set(picked: Selection) -> None:
         "Out-of-distribution (OOD) set", "ood", sets, clears=selection.OF_AN_OOD_SET, help=ABOUT_OOD_SETS
     )
     if corruption:
-        st.session_state["severity"] = picked.ood
+        st.session_state["severity-picker"] = picked.ood
         st.segmented_control(
             "Severity",
             [name for name, (kind, _) in graded.items() if kind == corruption],
             format_func=lambda name: str(graded[name][1]),
-            key="severity",
+            key="severity-picker",
             required=True,
-            on_change=lambda: url.update(ood=st.session_state["severity"]),
+            on_change=lambda: url.update(ood=st.session_state["severity-picker"]),
             width="stretch",
         )
 

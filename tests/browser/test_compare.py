@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect
+from sklearn.metrics import roc_auc_score
 
 import malcom
 from malcom.analysis.ablation import ablate
@@ -43,6 +44,37 @@ PAPER_ROWS = {
 
 def resampled(pair, detector):
     return resampled_aurocs([(pair.scores(detector, "test"), pair.scores(detector, OOD))])[0]
+
+
+def test_the_networks_errors_and_its_decline_are_those_of_the_core(
+    start_server, new_tab, tmp_path, monkeypatch
+):
+    with start_server([small_pair_file(tmp_path)]) as server:
+        tab = new_tab(server).open("compare", view="mistakes", ranked=["knn", "malcom"])
+        tab.click(button(tab, "Network errors"))
+        monkeypatch.setenv("MALCOM_CACHE", str(server.cache))
+        pair, titles = malcom.open_pair(tmp_path / "small.toml"), {"knn": "KNN", "malcom": "MALCOM"}
+        test = pair.features("test")
+        is_wrong, rows = test.predictions != test.labels, table(tab, "errors")
+        for name, title in (titles | {"baseline": "Baseline (softmax)"}).items():
+            assert rows.pop(title)[0] == percent(roc_auc_score(is_wrong, pair.scores(name, "test")))
+            assert traces(tab, "kept")[title][1][-1] == pytest.approx(1 - is_wrong.mean())
+        assert not rows
+        expect(tab.page.locator(".finding").first).to_contain_text("softmax")
+
+        tab.choose("Corruption of the test images", "Noise")
+        drawn, sets = traces(tab, "severity"), [f"generated:noise:{at}" for at in range(1, 6)]
+        accuracy = [np.mean(pair.features(name).predictions == test.labels) for name in ("test", *sets)]
+        assert drawn["The network's accuracy"][1] == pytest.approx(accuracy)
+        for name, title in titles.items():
+            assert drawn[title][1][1:] == pytest.approx([pair.metrics(name, each).auroc for each in sets])
+        expect(tab.page.locator(".finding").last).to_contain_text("The network fails at severity")
+
+        tab.choose("Out-of-distribution (OOD) set", "Blur 3")
+        tab.click(tab.page.locator(".st-key-severity-picker").get_by_role("radio", name="5"))
+        tab.click(button(tab, "Ranking"))
+        assert tab.params["ood"] == "Blur 5"
+        assert percent(pair.metrics("knn", "generated:blur:5").auroc) in table(tab, "sets")["KNN"]
 
 
 def read_csv(tab, label):

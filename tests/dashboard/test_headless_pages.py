@@ -20,7 +20,7 @@ PAGES = [
     ("inspect", IMAGE | {"menu": "image", "order": "confident"}),
     *(
         ("compare", {"view": view})
-        for view in ("ranking", "threshold", "mistakes", "disagreements", "ablation")
+        for view in ("ranking", "threshold", "mistakes", "disagreements", "network-errors", "ablation")
     ),
     *(("debug", {"view": view, "channel": "1"}) for view in ("network", "health", "classes", "input")),
     *(("learn", {"lesson": lesson}) for lesson in LESSONS),

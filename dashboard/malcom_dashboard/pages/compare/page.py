@@ -5,9 +5,12 @@ import streamlit as st
 from malcom_dashboard import selection, ui, url
 from malcom_dashboard.pages.compare.ablation import page as ablation
 from malcom_dashboard.pages.compare.mistakes import page as mistakes
+from malcom_dashboard.pages.compare.network_errors import page as network_errors
 from malcom_dashboard.pages.compare.ranking import page as ranking
 
-VIEWS = ("ranking", *mistakes.VIEWS, "ablation")
+VIEWS = ("ranking", *mistakes.VIEWS, "network-errors", "ablation")
+SIDE_BY_SIDE = {"ranking": ranking, "network-errors": network_errors}
+"""The views of several detectors. They share one choice of those."""
 
 
 def render() -> None:
@@ -20,7 +23,7 @@ def render() -> None:
         if view in mistakes.VIEWS:
             mistakes.show(picked, view)
         else:
-            (ranking if view == "ranking" else ablation).show(picked)
+            SIDE_BY_SIDE.get(view, ablation).show(picked)
 
 
 def _pick_view() -> str:
@@ -28,17 +31,19 @@ def _pick_view() -> str:
 
     def switch() -> None:
         chosen = st.session_state["url-view"]
-        if view == "ranking":
+        if view in SIDE_BY_SIDE and chosen not in SIDE_BY_SIDE:
             ranking.leave_for(chosen)
-        elif chosen == "ranking":
-            ranking.reopen()
+        elif view not in SIDE_BY_SIDE and chosen in SIDE_BY_SIDE:
+            url.update(
+                view=chosen, detector=st.query_params.get_all("ranked") or None, ranked=None, against=None
+            )
         else:
             url.update(view=chosen)
 
     st.segmented_control(
         "Show",
         VIEWS,
-        format_func=str.title,
+        format_func=lambda name: name.replace("-", " ").capitalize(),
         key="url-view",
         on_change=switch,
         required=True,

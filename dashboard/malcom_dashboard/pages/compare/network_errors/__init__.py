@@ -1,0 +1,1 @@
+"""Whether a detector warns of the network's own errors."""
