@@ -45,6 +45,38 @@ def latex_rows(text):
     return rows
 
 
+def pairs_cells_in_text(text):
+    """The values of a table of several pairs, by (pair, set, detector, heading). A `*` marks the best."""
+    found = {}
+    for block in text.split("Each cell: ")[1:]:
+        legend, head, *lines = block.split("\n\n")[0].splitlines()
+        headings = list(re.finditer(r"\S+( \S+)*", head))[1:]
+        starts = [each.start() for each in headings]
+        for line in lines:
+            if not line.startswith("    "):
+                pair = line.strip()
+                continue
+            for heading, start, end in zip(headings, starts, [*starts[1:], None], strict=True):
+                found |= _values(pair, line[: starts[0]].strip(), legend, heading[0], line[start:end])
+    return found
+
+
+def pairs_cells_in_latex(text):
+    """As `pairs_cells_in_text`, with bold as a `*`."""
+    found = {}
+    for block in re.sub(r"\\textbf\{(.*?)\}", r"\1*", text).split("Each cell: ")[1:]:
+        for row in latex_rows(block):
+            pair, ood = row.pop("set"), row.pop("OOD set")
+            for heading, cell in row.items():
+                found |= _values(pair, ood, _latex_cells(block.split(". ")[0])[0], heading, cell)
+    return found
+
+
+def _values(pair, ood, legend, heading, cell):
+    values = zip(legend.split(" / "), map(str.strip, cell.split("/")), strict=True)
+    return {(pair, ood, name, heading): value for name, value in values if value not in ("–", "--")}
+
+
 def _latex_cells(line):
     cells = re.split(r"(?<!\\)&", line.removesuffix(r"\\"))
     return [re.sub(r"\\(raggedright|textbf|allowbreak)|[{}\\]", "", cell).strip() for cell in cells]

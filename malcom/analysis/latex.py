@@ -4,13 +4,13 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from malcom.analysis import tables
 from malcom.analysis.bootstrap import RESAMPLES
-from malcom.analysis.leaderboard import Leaderboard
+from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard
 from malcom.analysis.report import Report
 from malcom.analysis.tables import Facts
 from malcom.scorers.metrics import METRIC_TITLES
@@ -89,7 +89,7 @@ def metrics_latex(metrics: pd.DataFrame, facts: Facts, titles: Mapping[str, str]
     columns = ["detector", "auroc", "auroc_interval", *list(METRIC_TITLES)[1:]]
     bold = {column: tables.is_best(metrics, column) for column in METRIC_TITLES}
     rows = metrics.replace({"detector": titles or {}})
-    return _floats("OOD detection in percent", caption, rows, _cells(rows, columns, bold), facts)
+    return _tables("OOD detection in percent", caption, rows, _cells(rows, columns, bold), facts)
 
 
 def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
@@ -102,9 +102,11 @@ def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str
         f"{RESAMPLES:,} paired bootstrap resamples. {' '.join(tables.fact_lines({**facts, 'sizes': sizes}))}"
     )
     columns = ["rank", "detector", "near", "far", "overall", "overall_interval", "ranks"]
+    if any(each.extra_passes for each in board.placings):
+        columns, caption = [*columns, "extra_passes"], f"{caption} {PASSES_NOTE}"
     bold = {"overall": pd.Series(each.ties_leader for each in board.placings)}
     rows = tables.ranking(board).replace({"detector": titles or {}}).assign(ood="")
-    return _floats("Leaderboard", caption, rows, _cells(rows, columns, bold), facts)
+    return _tables("Leaderboard", caption, rows, _cells(rows, columns, bold), facts)
 
 
 def _cells(rows: pd.DataFrame, columns: list[str], bold: Mapping[str, pd.Series]) -> pd.DataFrame:
@@ -118,43 +120,66 @@ def _cells(rows: pd.DataFrame, columns: list[str], bold: Mapping[str, pd.Series]
     return cells.rename(columns=SHORT_HEADINGS)
 
 
-def _floats(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame, facts: Facts) -> str:
-    """The `cells` of `rows` in as many floats as it takes, with each OOD set under a subheading."""
+def _tables(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame, facts: Facts) -> str:
+    """The `cells` of `rows`, with each OOD set under a subheading."""
     layout = "".join(r"p{0.36\linewidth}" if heading == "Detector" else "r" for heading in cells)
     cells = cells.rename(columns=lambda words: r"\shortstack[r]{" + escape(words).replace(" ", r"\\") + "}")
-    lines = [r"% Needs \usepackage{booktabs}.", f"% {json.dumps(facts)}"]
-    for number, page in enumerate(_pages(rows, LINES_IN_A_TABLE - _lines(caption, CAPTION_LETTERS))):
+    floats = []
+    for number, page in enumerate(_pages(rows["ood"], rows["detector"], caption)):
         text = f"{title}, continued." if number else escape(caption)
         text += "" if rows["paired"][page].all() else r" $\dagger$: on images of its own."
-        body = cells.loc[page]
-        for row, ood in rows["ood"][page].drop_duplicates().items():
-            if ood:  # pandas has no subheadings, so one goes in front of its first cell
-                rule = "" if row == page[0] else "\\midrule\n"
-                name = (
-                    rf"\multicolumn{{{body.shape[1]}}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(ood)}}}}}"
-                )
-                body.at[row, body.columns[0]] = f"{rule}{name} \\\\\n{body.at[row, body.columns[0]]!s}"
-        if number and number % TABLES_IN_A_QUEUE == 0:
-            lines.append(r"\clearpage")
-        lines += [
-            r"\begin{table*}[tp]",
-            r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-            rf"\caption[{title}]{{{text}}}",
-            body.style.hide().to_latex(column_format=f"@{{}}{layout}@{{}}", hrules=True) + r"\end{table*}",
-        ]
+        floats.append(_float(title, text, _tabular(cells.loc[page], rows["ood"], layout), r"\footnotesize"))
+    return document(floats, facts)
+
+
+def wide_floats(caption: str, groups: pd.Series, names: pd.Series, cells: pd.DataFrame) -> list[str]:
+    """Return floats in small type for `cells`, whose first column shows `names`, under subheadings `groups`.
+
+    Each has the whole `caption`. A table that is wider than the text reaches into both margins.
+    """
+    layout, cells = r"p{0.22\linewidth}" + "c" * (cells.shape[1] - 1), cells.rename(columns=escape)
+    bodies = (_tabular(cells.loc[page], groups, layout) for page in _pages(groups, names, caption, True))
+    centred = (f"\\makebox[\\linewidth]{{{body}}}\n" for body in bodies)
+    return [_float("OOD detection in percent", escape(caption), body, r"\scriptsize") for body in centred]
+
+
+def document(floats: Sequence[str], *facts: Facts) -> str:
+    """Return `floats` after comments that hold each of `facts` as JSON."""
+    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {json.dumps(each)}" for each in facts)]
+    for number, each in enumerate(floats):
+        lines += [r"\clearpage", each] if number and number % TABLES_IN_A_QUEUE == 0 else [each]
     return "\n".join(lines) + "\n"
 
 
-def _pages(rows: pd.DataFrame, room: int) -> list[list[int]]:
-    """The rows of each float, the first of which has `room` lines. A set is split only if it fills one."""
+def _float(title: str, caption: str, body: str, size: str) -> str:
+    start = rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}"
+    return "\n".join(
+        [r"\begin{table*}[tp]", start, rf"\caption[{title}]{{{caption}}}", body + r"\end{table*}"]
+    )
+
+
+def _tabular(cells: pd.DataFrame, groups: pd.Series, layout: str) -> str:
+    """pandas has no subheadings, so that of each of `groups` goes in front of its first cell."""
+    cells, first = cells.copy(), cells.columns[0]
+    for row, group in groups[cells.index].drop_duplicates().items():
+        if group:
+            rule = "" if row == cells.index[0] else "\\midrule\n"
+            name = rf"\multicolumn{{{cells.shape[1]}}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(group)}}}}}"
+            cells.at[row, first] = f"{rule}{name} \\\\\n{cells.at[row, first]!s}"
+    return cells.style.hide().to_latex(column_format=f"@{{}}{layout}@{{}}", hrules=True)
+
+
+def _pages(groups: pd.Series, names: pd.Series, caption: str, on_each: bool = False) -> list[list[int]]:
+    """The rows of each float. The first has `caption`, or each has. A group is split only if it fills one."""
+    room = first_room = LINES_IN_A_TABLE - _lines(caption, CAPTION_LETTERS)
     pages: list[list[int]] = [[]]
-    for ood, names in rows.groupby("ood", sort=False)["detector"]:
-        heading = 1 + _lines(str(ood), 2 * NAME_LETTERS)
-        heights = [_lines(name, NAME_LETTERS) for name in names]
-        for place, (row, height) in enumerate(zip(names.index, heights, strict=True)):
+    for group, own in names.groupby(groups, sort=False):
+        heading = 1 + _lines(str(group), 2 * NAME_LETTERS)
+        heights = [_lines(name, NAME_LETTERS) for name in own]
+        for place, (row, height) in enumerate(zip(own.index, heights, strict=True)):
             if pages[-1] and room < (height if place else heading + sum(heights)):
                 pages.append([])
-                room = LINES_IN_A_TABLE
+                room = first_room if on_each else LINES_IN_A_TABLE
             room -= height + (0 if place and pages[-1] else heading)
             pages[-1].append(row)
     return pages

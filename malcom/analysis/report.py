@@ -10,8 +10,11 @@ import pandas as pd
 
 from malcom.analysis import tables
 from malcom.analysis.comparison import Contender, Standing, judge
-from malcom.analysis.leaderboard import Leaderboard, leaderboard
+from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard, leaderboard
+from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors, network_errors, why_no_errors
 from malcom.analysis.pixel_metrics import pixel_aurocs
+from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
+from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
 from malcom.pairs import Pair, judging, prepare_together
 from malcom.scorers import registry
@@ -36,6 +39,8 @@ class Report:
             threshold, or too few calibration images to flag any.
         detectors: those that ran, by name.
         failures, left_out: a sentence for each detector that failed, and for each that does not apply.
+        errors: if asked for, how well the detectors find the network's errors, or why that is unknown.
+        declines: if asked for, the detectors and the network under each corruption.
     """
 
     pair: Pair
@@ -46,6 +51,8 @@ class Report:
     leaderboard: Leaderboard
     failures: dict[str, str]
     left_out: dict[str, str]
+    errors: NetworkErrors | str | None = None
+    declines: Sequence[Decline] = ()
 
     @cached_property
     def standings(self) -> dict[str, list[Standing]]:
@@ -62,12 +69,13 @@ class Report:
     @cached_property
     def facts(self) -> dict[str, Any]:
         """The settings, sizes and versions."""
-        return tables.provenance(self.pair, self.pair.ood_sets, self.detectors)
+        return tables.provenance(self.pair, self.pair.ood_sets, self.detectors.values())
 
     def to_dict(self, intervals: bool = False) -> dict[str, Any]:
         """Return the report as JSON holds it; with `intervals`, also those of each set's AUROCs."""
         results = self._with_intervals() if intervals else self.results
         notes = [*self.pair.notes(), *self.left_out.values(), no_threshold_note(self.pair)]
+        notes += [self.errors] if isinstance(self.errors, str) else []
         report = {
             "accuracy": judging.accuracy(self.pair),
             "results": [row.dropna().to_dict() for _, row in results.iterrows()],
@@ -82,13 +90,25 @@ class Report:
         if intervals:
             differences = tables.differences(self.standings).drop(columns="paired")
             report["differences"] = differences.to_dict("records")
+        if isinstance(self.errors, NetworkErrors):
+            aurocs = {name: self.errors.standings[name].metrics.auroc for name in self.detectors}
+            report |= {"error_auroc": aurocs, "errors": self.errors.to_dict()}
+        elif self.errors:
+            report |= {"error_auroc": dict.fromkeys(self.detectors), "errors": None}
+        if self.declines:
+            report["severity"] = [each.to_dict() for each in self.declines]
         return report
 
-    def to_text(self, intervals: bool = False) -> str:
-        """Return the report as tables for a terminal; with `intervals`, each AUROC has its own."""
+    def to_text(self, intervals: bool = False, metrics: bool = True) -> str:
+        """Return the report as tables for a terminal; with `intervals`, each AUROC has its own.
+
+        Without `metrics`, only the opening, the notes and what was asked for are left.
+        """
         parts = [self._opening()]
         if self.detectors:
-            parts += [*self._set_tables(intervals), self._ranking(intervals), self._false_alarms()]
+            parts += [*self._set_tables(intervals), self._ranking(intervals)] if metrics or intervals else []
+            parts += [self._false_alarms()] if metrics else []
+            parts += [_errors_text(self.errors, intervals), *_declines_text(self.declines)]
         notes = [*(note for note in self.pair.notes() if isinstance(note, Detail)), *self.left_out.values()]
         parts += [_listed("Failed", list(self.failures.values())), _listed("Notes", notes)]
         return "\n\n".join(filter(None, parts))
@@ -133,12 +153,14 @@ class Report:
         rows["rank"] = [f"{each.rank}{'*' * each.ties_leader}" for each in self.leaderboard.placings]
         means = [kind for kind in ("near", "far", "overall") if rows[kind].count()]
         columns = ["rank", "detector", *means, "ranks", "fit_seconds", "score_seconds"]
+        runs_network = any(each.extra_passes for each in self.leaderboard.placings)
+        columns += ["extra_passes"] * runs_network
         return (
             "Leaderboard: mean AUROC, with 95% intervals\n"
             f"{_table(rows, columns, means if intervals else ['overall'])}\n"
             "  * The leader, or too close to it to tell apart.\n"
             "  Within the noise: the ranks that it shares with detectors too close to tell apart."
-        )
+        ) + f"\n{_paragraph(PASSES_NOTE)}" * runs_network
 
     def _false_alarms(self) -> str:
         if note := no_threshold_note(self.pair):
@@ -156,7 +178,13 @@ class Report:
 
 
 def make_report(
-    pair: Pair, detectors: Sequence[Choice], repeats: int = 1, progress: Progress = silent
+    pair: Pair,
+    detectors: Sequence[Choice],
+    repeats: int = 1,
+    progress: Progress = silent,
+    *,
+    errors: bool = False,
+    severity: bool = False,
 ) -> Report:
     """Evaluate `detectors`. One that fails or does not apply is listed, and the others still run.
 
@@ -165,6 +193,8 @@ def make_report(
         detectors: names, or scorers of different names.
         repeats: how many references to draw. They share one pass through the network.
         progress: is called with what is being done, how much is done, and how much there is.
+        errors: also judge the detectors on the network's own errors.
+        severity: also run every corruption at each of its severities.
     """
     pair = pair.variant(detectors=detectors)
     pair.prepare([], progress)  # the references are drawn from the fitting images, so those must be known
@@ -173,6 +203,8 @@ def make_report(
     variants = [pair, *(pair.variant(reference=index) for index in references[1:])]
     prepare_together(variants, progress=progress)
     judging.accuracy(pair)
+    graded = graded_sets() if severity else []
+    pair.prepare(graded, progress)
 
     running = {registry.find(each).name: each for each in detectors}
     rows = []
@@ -186,6 +218,8 @@ def make_report(
                 source = variant if judging.uses_reference(pair, detector) else pair
                 for ood, kind in pair.ood_sets.items():
                     rows.append((name, ood, kind, *source.metrics(detector, ood).to_dict().values()))
+                for ood in graded:  # here, so that a detector that fails on one of these is listed too
+                    pair.scores(detector, ood)
             except ScorerError as error:
                 (left_out if isinstance(error, NotApplicableError) else failures)[name] = str(error)
                 del running[name]
@@ -200,7 +234,10 @@ def make_report(
         for name, each in running.items()
     }
     board = leaderboard(pair, list(running.values()))
-    return Report(pair, references, results.reset_index(), rates, running, board, failures, left_out)
+    on_errors = (why_no_errors(pair) or network_errors(pair, running.values())) if errors else None
+    declines = [decline(pair, running.values(), kind) for kind in CORRUPTIONS] if severity else []
+    found = results.reset_index(), rates, running, board
+    return Report(pair, references, *found, failures, left_out, on_errors, declines)
 
 
 def no_threshold_note(pair: Pair) -> str | None:
@@ -210,6 +247,38 @@ def no_threshold_note(pair: Pair) -> str | None:
     except MalcomError as error:
         return str(error)
     return None
+
+
+def _errors_text(errors: NetworkErrors | str | None, intervals: bool) -> str:
+    if not isinstance(errors, NetworkErrors):
+        return _listed("The network's own errors", [errors] if errors else [])
+    table = _table(errors.table(), ["detector", "error_auroc", *KEPT], ["error_auroc"] * intervals)
+    kept = "Kept: the accuracy on that share of the images, those that the detector scores lowest."
+    return "\n".join(
+        [
+            "The network's own errors: {:,} of {:,} labelled test images".format(*errors.counts),
+            table,
+            *map(_paragraph, [f"{kept} The softmax is the detector {SOFTMAX}.", errors.finding()]),
+        ]
+    )
+
+
+def _declines_text(declines: Sequence[Decline]) -> list[str]:
+    parts = (
+        [f"Corruptions: the network's accuracy and each detector's AUROC\n{_paragraph(DEFINITIONS)}"]
+        if declines
+        else []
+    )
+    for each in declines:
+        rows = ({"network's accuracy": each.accuracy} if each.accuracy else {}) | each.aurocs
+        shares = pd.DataFrame.from_dict(rows, orient="index").map(lambda share: f"{100 * share:.1f}")
+        table = as_text(shares.reset_index(names="severity"))
+        parts.append(f"{CORRUPTIONS[each.corruption].title}\n{table}\n{_paragraph(each.finding())}")
+    return parts
+
+
+def _paragraph(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _table(frame: pd.DataFrame, columns: list[str], with_interval: Sequence[str] = ()) -> str:

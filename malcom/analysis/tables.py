@@ -7,7 +7,7 @@ dashboard show.
 import json
 import platform
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from importlib.metadata import version
 from typing import Any
 
@@ -18,6 +18,7 @@ from malcom.analysis import comparison
 from malcom.analysis.bootstrap import RESAMPLES, Interval
 from malcom.analysis.comparison import Standing
 from malcom.analysis.leaderboard import Leaderboard
+from malcom.compression.compressors import LZW, name_of
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
@@ -44,14 +45,20 @@ HEADINGS = METRIC_TITLES | {
     "ranks": "Within the noise",
     "fit_seconds": "Fit, s",
     "score_seconds": "Score, s",
+    "extra_passes": "Extra passes",
     "flagged": "Flagged",
+    "error_auroc": "AUROC for errors",
+    "error_auroc_interval": "95% interval",
+    "accuracy_at_90": "90% kept",
+    "accuracy_at_80": "80% kept",
+    "accuracy_at_50": "50% kept",
 }
 
 
 def metrics(standings: Standings) -> pd.DataFrame:
     """Return a row for each OOD set and detector: the five metrics, and the AUROC's 95% interval."""
     return pd.DataFrame(
-        {"detector": each.name, "ood": ood, **_interval("auroc", each.auroc), **each.metrics.to_dict()}
+        {"detector": each.name, "ood": ood, **interval_columns("auroc", each.auroc), **each.metrics.to_dict()}
         | {"in_images": len(each.contender.in_scores), "ood_images": len(each.contender.out_scores)}
         | {"paired": each.contender.paired}
         for ood, group in standings.items()
@@ -73,12 +80,13 @@ def ranking(board: Leaderboard) -> pd.DataFrame:
     """Return a row for each of `board`'s placings, best first. What is unknown is missing."""
     return pd.DataFrame(
         {"rank": each.rank, "detector": each.name}
-        | _interval("overall", each.overall)
-        | _interval("near", each.near)
-        | _interval("far", each.far)
-        | _interval("behind", each.behind)
+        | interval_columns("overall", each.overall)
+        | interval_columns("near", each.near)
+        | interval_columns("far", each.far)
+        | interval_columns("behind", each.behind)
         | {"best_rank": each.rank_range[0], "worst_rank": each.rank_range[1], "paired": each.paired}
         | {"fit_seconds": each.fit_seconds, "score_seconds": each.score_seconds}
+        | {"extra_passes": each.extra_passes}
         | {f"auroc {ood}": auroc for ood, auroc in each.aurocs.items()}
         for each in board.placings
     )
@@ -124,7 +132,9 @@ def column_text(frame: pd.DataFrame, column: str) -> pd.Series:
         return best.where(best == worst, best + " to " + worst)
     if column in ("detector", "rank"):
         return frame[column].map(str)
-    scale, digits = (1, 2) if column.endswith("_seconds") else (100, 1)
+    scale, digits = (
+        (1, 2) if column.endswith("_seconds") else (1, 1) if column == "extra_passes" else (100, 1)
+    )
     text = frame[column].map(lambda value: "" if pd.isna(value) else f"{scale * value:z.{digits}f}")
     return text + " ± " + column_text(frame, f"{column}_std") if f"{column}_std" in frame else text
 
@@ -136,13 +146,16 @@ def is_best(frame: pd.DataFrame, column: str) -> pd.Series:
     return (shown == by_set.transform("max")) & (by_set.transform("count") > 1)
 
 
-def provenance(pair: Pair, ood_sets: Iterable[str], detectors: Iterable[str] = ()) -> dict[str, Any]:
+def provenance(pair: Pair, ood_sets: Iterable[str], detectors: Iterable[Choice] = ()) -> dict[str, Any]:
     """Return the settings, sizes and versions that reproduce the results of `detectors` on `ood_sets`."""
-    adapted = ["pytorch-ood"] * any(name in registry.ADAPTED for name in detectors)
+    ood_sets, detectors = list(ood_sets), list(detectors)
+    adapted = ["pytorch-ood"] * any(registry.find(each).name in registry.ADAPTED for each in detectors)
+    note = judging.attack_note(pair, detectors, ood_sets)
     libraries = {name: version(name) for name in ("torch", "numpy", "numba", *adapted)}
     return {
         "pair": pair.name,
-        **asdict(pair.settings),
+        **vars(pair.settings),
+        "compressor": name_of(pair.settings.compressor),
         "reference": pair.tables.reference_index,
         "device": str(pair.network.device),
         "layers": [layer.name for layer in pair.layers],
@@ -150,18 +163,19 @@ def provenance(pair: Pair, ood_sets: Iterable[str], detectors: Iterable[str] = (
         "versions": {"malcom": __version__, "python": platform.python_version(), **libraries},
         "positive_class": "in-distribution",
         "bootstrap_resamples": RESAMPLES,
-    }
+    } | ({"note": note} if note else {})
 
 
 def fact_lines(facts: Facts) -> list[str]:
     """Return the seed, sizes and versions in `facts` as lines of text."""
+    compressor = facts.get("compressor", LZW)
     lines = [
         f"{facts['pair']}. Seed {facts['seed']}, reference image {facts['reference']}, "
-        f"{facts['levels']} levels, {facts['scan']} scan.",
+        f"{facts['levels']} levels, {facts['scan']} scan{f', {compressor}' * (compressor != LZW)}.",
         "Images: " + ", ".join(f"{name} {size:,}" for name, size in facts["sizes"].items()) + ".",
         ", ".join(f"{name} {version}" for name, version in facts["versions"].items()) + ".",
     ]
-    return [" ".join(line.split()) for line in lines]
+    return [" ".join(line.split()) for line in (*lines, facts.get("note")) if line]
 
 
 def with_provenance(frame: pd.DataFrame, facts: Facts) -> str:
@@ -170,6 +184,7 @@ def with_provenance(frame: pd.DataFrame, facts: Facts) -> str:
     return as_csv(frame.reset_index(drop=True).assign(provenance=column))
 
 
-def _interval(name: str, interval: Interval | None) -> dict[str, float]:
+def interval_columns(name: str, interval: Interval | None) -> dict[str, float]:
+    """Return the value and the ends of `interval` under `name`, `name_low` and `name_high`."""
     values = astuple(interval) if interval else [np.nan] * 3
     return dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))

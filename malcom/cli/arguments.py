@@ -7,7 +7,7 @@ from malcom.support.paths import user_path
 from malcom.support.version import __version__
 
 PAIR_HELP = "a built-in pair (fashion, fashion-densenet, mnist, cifar10, imagenette) or a pair file"
-DETECTORS_HELP = "names that `malcom detectors` lists, FILE.py:Class, or all"
+DETECTORS_HELP = "names that `malcom detectors` lists, FILE.py:Class, all, or everything (slow)"
 
 Add = Callable[..., object]
 """A command's `add_argument`."""
@@ -43,17 +43,26 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--csv", action="store_true", help="print the table, with a row for each image")
     add("--out", type=user_path, metavar="FILE.csv", help="write that table to a file")
 
-    add = command("evaluate", "compare the detectors on a pair's OOD sets", _pair, _network)
+    add = command("evaluate", "compare the detectors on a pair's OOD sets", _pair, _network, _compression)
+    add("others", nargs="*", default=[], metavar="PAIR", help="more pairs, for one table of them all")
+    sets = "the pair's, or generated ones such as generated:pgd and generated:blur:3; default: the pair's"
+    add("--ood", action="append", metavar="a,b", help=f"the OOD sets: {sets}")
+    add("--errors", action="store_true", help="also judge the detectors on the network's own errors")
+    add("--severity", action="store_true", help="also follow every corruption through five severities")
     add("--detectors", metavar="a,b", help=f"{DETECTORS_HELP}; default: eight, and the pair's")
     add("--limit", type=_whole(1), metavar="N", help="score a sample of N images from each set")
     add("--repeats", type=_whole(1), default=1, metavar="N", help="mean and spread over N references")
-    add("--json", action="store_true", help="print one JSON object")
+    add("--json", action="store_true", help="print one JSON object; for several pairs, a list of those")
+    add("--csv", action="store_true", help="print the metrics, with a row for each pair and OOD set")
+    add("--out", type=user_path, metavar="FILE.csv", help="write that table to a file")
     add("--scores", type=user_path, metavar="FILE", help="write every image's scores as CSV")
     add("--intervals", action="store_true", help="give every AUROC's 95%% interval")
     add("--latex", type=user_path, metavar="FILE", help="write the tables as LaTeX")
     add("--plots", type=user_path, metavar="DIR", help="write the figures as SVG")
 
-    add = command("fit", "fit and calibrate a detector on a pair, and save it", _pair, _network, _cluster)
+    add = command(
+        "fit", "fit and calibrate a detector on a pair, and save it", _pair, _network, _compression, _cluster
+    )
     add("--out", type=user_path, required=True, metavar="FILE")
     add("--detector", metavar="NAME", help="or FILE.py:Class; default: the pair's, as a rule malcom-fused")
     add("--false-alarm-rate", type=float, default=0.05, metavar="R", help="default: 0.05")
@@ -79,7 +88,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--out", type=user_path, required=True, metavar="FILE.html")
     shown = "to inspect, and mistakes to explain; the lessons show more; 0: no picture at all; default: 6"
     add("--images", type=_whole(0, 100), default=6, metavar="N", help=shown)
-    add("--ood", metavar="NAME", help="the OOD set to show; default: the pair's first")
+    add("--ood", metavar="NAME", help="the OOD set to show, or a generated one; default: the pair's first")
     live = (
         "put the network's weights into the file, for a pad to draw on; default: only for the offline pairs"
     )
@@ -110,6 +119,17 @@ def _device(add: Add) -> None:
 def _network(add: Add) -> None:
     _device(add)
     add("--batch-size", type=_whole(1), metavar="N", help="images at once; default: suits the device")
+
+
+def _compression(add: Add) -> None:
+    add("--levels", type=_whole(2, 256), default=4, metavar="N", help="a map's symbols; default: 4")
+    add(
+        "--compressor",
+        type=str.lower,
+        choices=["lzw", "lz78", "zlib", "bz2"],
+        default="lzw",
+        help="default: lzw",
+    )
 
 
 def _cluster(add: Add) -> None:

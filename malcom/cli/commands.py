@@ -4,14 +4,16 @@ import json
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from malcom.analysis import checkpoint_diff
 from malcom.analysis.checkpoint_diff import diff_json, diff_text
 from malcom.analysis.latex import report_latex
+from malcom.analysis.pairs_table import PairResults, PairsTable
 from malcom.analysis.report import Report, make_report, no_threshold_note
 from malcom.cli import sharing
 from malcom.cli.detectors import GROUPS, choose, choose_one
@@ -22,50 +24,151 @@ from malcom.detectors.calibration import check_rate, rate_in_words
 from malcom.features import cluster
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, open_pair
 from malcom.pairs.opening import find_pair_file
+from malcom.pairs.pair_file import PairFile
+from malcom.pairs.sets import SPARE_SETS
 from malcom.scorers import registry
-from malcom.scorers.registry import DEFECT_DETECTOR
+from malcom.scorers.registry import DEFECT_DETECTOR, Choice
 from malcom.support import outputs
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail
 from malcom.support.storage import atomic_write
-from malcom.support.terminal import print_note, print_result, progress_bars
+from malcom.support.terminal import print_note, print_result, progress_bars, redirect_as_utf8
 
-ReportFile = tuple[Path, outputs.Kind, Callable[[Report], str]]
+Result = TypeVar("Result")
+ResultFile = tuple[Path, outputs.Kind, Callable[[Result], str]]
 """A file's path and kind, and what makes its text."""
 
 
 def evaluate(options: Namespace, out: TextIO) -> int:
-    """Compare detectors on a pair. Returns the exit status."""
-    detectors, failures = choose(options.detectors)
-    pair = _open(options, options.limit)
+    """Compare detectors on one pair or several. Returns the exit status."""
+    if options.json and options.csv:
+        raise MalcomError("Only one of --json and --csv can be printed. --out FILE.csv writes the CSV too.")
+    if options.csv:
+        redirect_as_utf8(out)
+    if options.others:
+        return _evaluate_several(options, out)
+    chosen, failures = choose(options.detectors)
+    pair, detectors = _open_to_evaluate(options, chosen)
+    files = _files(pair, options, outputs.scores_of([*registry.names(), *detectors]))
+    _check_outputs(pair.definition.file, *((path, kind) for path, kind, _ in files))
+    _print_each("error", failures)  # before the long work, for a user who would rather mend them first
+    report = _report(pair, detectors, failures, options)
+    intervals = options.intervals and bool(report.detectors)
+    if options.json:
+        shown = json.dumps(report.to_dict(intervals), indent=2)
+    else:
+        shown = _table_csv(report) if options.csv and report.detectors else report.to_text(intervals)
+    _deliver(shown, out, report, files if report.detectors else [])
+    return _report_status(report)
+
+
+def _evaluate_several(options: Namespace, out: TextIO) -> int:
+    """One table of all the pairs. A pair that fails is named, and the others still run."""
+    if options.scores or options.plots:
+        raise MalcomError("--scores and --plots take one pair. For several, use --out FILE.csv and --latex.")
+    names, (chosen, failures) = [options.pair, *options.others], choose(options.detectors)
+    asked = (
+        (options.out, outputs.PAIRS_TABLE, PairsTable.to_csv),
+        (options.latex, outputs.LATEX, PairsTable.to_latex),
+    )
+    files, pair_files, failed = [file for file in asked if file[0]], {}, []
+
+    @contextmanager
+    def going_on(name: str) -> Iterator[None]:
+        try:
+            yield
+        except MalcomError as error:
+            failed.append(f"{name} is left out: {error}")
+            print_note(f"error: {failed[-1]}")
+
+    for name in dict.fromkeys(names):  # a mistyped name is reported before the long work
+        with going_on(name):
+            pair_files[name] = find_pair_file(name)
+    for file in pair_files.values():
+        _check_outputs(file, *((path, kind) for path, kind, _ in files))
+    _print_each("error", failures)
+    rows, printed, status, titles = [], [], 0, [file.name for file in pair_files.values()]
+
+    def run(name: str, title: str) -> int:
+        """Only the results outlive this call: the tables of six pairs may not fit into memory."""
+        print_note(title)
+        report = _report(
+            *_open_to_evaluate(Namespace(**vars(options) | {"pair": name}), chosen), failures, options
+        )
+        if not report.detectors:
+            raise MalcomError("Every detector failed.")
+        printed.append(
+            report.to_dict(options.intervals)
+            if options.json
+            else report.to_text(options.intervals, metrics=False)
+        )
+        rows.append(PairResults.of(report, title))
+        return _report_status(report)
+
+    for name, file in pair_files.items():
+        with going_on(name):
+            status |= run(name, file.name if titles.count(file.name) == 1 else f"{file.name} ({name})")
+    if not rows:
+        raise MalcomError("None of the pairs could be evaluated.")
+    table = PairsTable(rows)
+    if options.json:
+        shown = json.dumps(printed, indent=2)
+    else:
+        shown = table.to_csv() if options.csv else "\n\n".join([*map(str, printed), table.to_text(), *failed])
+    _deliver(shown, out, table, files)
+    return status | bool(failed)
+
+
+def _open_to_evaluate(options: Namespace, chosen: Mapping[str, Choice]) -> tuple[Pair, dict[str, Choice]]:
+    """The pair with the OOD sets that `options` name, and the detectors to run on it."""
+    pair, detectors = _open(options, options.limit), dict(chosen)
+    if options.ood:  # A set's own name may hold a comma.
+        parts = ([each] if each in (*pair.ood_sets, *SPARE_SETS) else each.split(",") for each in options.ood)
+        pair = pair.variant(ood=[name.strip() for each in parts for name in each])
     if options.detectors is None or GROUPS.keys() & map(str.strip, options.detectors.lower().split(",")):
         detectors.setdefault(pair.default_detector, pair.default_detector)
     if detectors and not any(judging.applies(pair, each) for each in detectors.values()):
         judging.check_applies(pair, next(iter(detectors.values())))
-    files = _files(pair, options, outputs.scores_of([*registry.names(), *detectors]))
-    _check_outputs(pair, *((path, kind) for path, kind, _ in files))
-    _print_each("error", failures)  # before the long work, for a user who would rather mend them first
-    names = [*IN_DISTRIBUTION, *pair.ood_sets]
-    _fetch(pair, names, options.download)
+    return pair, detectors
+
+
+def _report(
+    pair: Pair, detectors: Mapping[str, Choice], failures: dict[str, str], options: Namespace
+) -> Report:
+    _fetch(pair, [*IN_DISTRIBUTION, *pair.ood_sets], options.download)
     print_note(pair.roles.summary())
     with progress_bars() as progress:
-        report = make_report(pair, list(detectors.values()), options.repeats, progress)
+        report = make_report(
+            pair,
+            list(detectors.values()),
+            options.repeats,
+            progress,
+            errors=options.errors,
+            severity=options.severity,
+        )
     _print_each("note", report.left_out)
     _print_each("error", report.failures)
     report = replace(report, failures=failures | report.failures)
     if not report.detectors and not report.failures:
         raise MalcomError("None of the detectors applies to this pair.")
-    intervals = options.intervals and bool(report.detectors)
+    return report
+
+
+def _report_status(report: Report) -> int:
+    return _status(report.pair, [*IN_DISTRIBUTION, *report.pair.ood_sets]) | bool(report.failures)
+
+
+def _table_csv(report: Report) -> str:
+    return PairsTable([PairResults.of(report)]).to_csv()
+
+
+def _deliver(shown: str, out: TextIO, result: Result, files: Sequence[ResultFile[Result]]) -> None:
     try:
-        print_result(
-            json.dumps(report.to_dict(intervals), indent=2) if options.json else report.to_text(intervals),
-            out,
-        )
+        print_result(shown.removesuffix("\n"), out)
     finally:  # the files may lie on another disk than a stdout that is full
-        for path, kind, write in files if report.detectors else ():
+        for path, kind, write in files:
             with atomic_write(path, kind) as scratch:
-                scratch.write_bytes(write(report).encode(errors="backslashreplace"))
-    return max(_status(report.pair, names), int(bool(report.failures)))
+                scratch.write_bytes(write(result).encode(errors="backslashreplace"))
 
 
 def fit(options: Namespace, out: TextIO) -> int:
@@ -76,7 +179,7 @@ def fit(options: Namespace, out: TextIO) -> int:
     name, detector = named or choose_one(pair.default_detector)
     pair = pair.variant(detectors=[detector])
     judging.check_applies(pair, detector)
-    _check_outputs(pair, (options.out, outputs.DETECTOR))
+    _check_outputs(pair.definition.file, (options.out, outputs.DETECTOR))
     _fetch(pair, IN_DISTRIBUTION, options.download)
     print_note(pair.roles.summary())
     judging.check_threshold(pair)
@@ -109,7 +212,9 @@ def fit(options: Namespace, out: TextIO) -> int:
 def export(options: Namespace, out: TextIO) -> int:
     """Write a pair's lessons and results as one HTML file. Returns the exit status."""
     pair = _open(options)
-    _check_outputs(pair, (options.out, outputs.PAGE))
+    if options.ood in (*SPARE_SETS, *SPARE_SETS.values()):
+        pair = pair.variant(ood=[*pair.ood_sets, options.ood])
+    _check_outputs(pair.definition.file, (options.out, outputs.PAGE))
     live = sharing.is_live(pair, options.images, options.live)
     names = [*IN_DISTRIBUTION, options.ood if options.ood in pair.ood_sets else next(iter(pair.ood_sets))]
     _fetch(pair, names, options.download)
@@ -151,13 +256,15 @@ def _open(options: Namespace, limit: int | None = None, finds_defects: bool = Fa
         limit=limit,
         device=options.device,
         batch_size=options.batch_size,
+        **{key: value for key, value in vars(options).items() if key in ("levels", "compressor")},
     )
 
 
-def _files(pair: Pair, options: Namespace, scores: outputs.Kind) -> list[ReportFile]:
+def _files(pair: Pair, options: Namespace, scores: outputs.Kind) -> list[ResultFile[Report]]:
     """The files that `evaluate` is asked for."""
-    files: list[ReportFile] = [
+    files: list[ResultFile[Report]] = [
         (options.scores, scores, Report.to_csv),
+        (options.out, outputs.PAIRS_TABLE, _table_csv),
         (options.latex, outputs.LATEX, report_latex),
     ]
     if options.plots:
@@ -172,9 +279,8 @@ def _print_each(kind: str, sentences: Mapping[str, str]) -> None:
         print_note(f"{kind}: {sentence}")
 
 
-def _check_outputs(pair: Pair, *results: tuple[Path, outputs.Kind]) -> None:
+def _check_outputs(file: PairFile, *results: tuple[Path, outputs.Kind]) -> None:
     """An earlier result may be replaced, unless the pair reads it: a table of scores is also a list."""
-    file = pair.definition.file
     sources = filter(None, [file.train, file.test, file.calibration, *file.near.values(), *file.far.values()])
     names = [name for each in sources for name in (each, demanded_split(each)[0])]
     inputs = {os.path.realpath(resolve(name, file.folder)) for name in names}

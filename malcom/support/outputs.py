@@ -34,11 +34,12 @@ _ARRAYS = rb'.{8}\{"__metadata__":\{"malcom":"\{\\"format\\": '
 DETECTOR = Kind("a detector", _ARRAYS + rb'\\"malcom-detector')
 SITE = Kind("a video site", _ARRAYS + rb'\\"video-site-')
 VERDICTS = Kind("a table of verdicts", rb"path,prediction,score,p_value,ood(,confidence)?\r?\n")
+PAIRS_TABLE = Kind("a table of pairs", rb"pair,ood,tnr_at_tpr95 .*?,provenance\r?\n")
 AUDIT = Kind("an audit", rb"path,label,odd,blurry,mislabelled,suggested_label,copy_group,findings,keep\r?\n")
 RESUME_NOTE = Kind("a record for --resume", rb'\{"detector": "[0-9a-f]{32}"')
 _TABLES = rb"(?>\\begin\{table\*\}.*?\\end\{table\*\}|\\clearpage|\s)*+"
 LATEX = Kind(
-    "a LaTeX table", rb'(% Needs \\usepackage\{booktabs\}\.\r?\n% \{"pair": [^\n]*+' + _TABLES + rb")+\Z"
+    "a LaTeX table", rb'(% Needs \\usepackage\{booktabs\}\.(\r?\n% \{"pair": [^\n]*+)++' + _TABLES + rb")+\Z"
 )
 PLOT = Kind("a plot", rb'<svg [^>]*>\r?\n<metadata>\{"pair": ')
 PAGE = Kind("an export", rb'<!doctype html>.*?<script type="text/plain" id="content">')

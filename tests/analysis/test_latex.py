@@ -11,6 +11,7 @@ import pytest
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.latex import escape, leaderboard_latex, metrics_latex
 from malcom.analysis.leaderboard import Leaderboard, rank
+from malcom.analysis.pairs_table import PairResults, PairsTable
 from malcom.analysis.tables import metrics
 
 AWKWARD = [
@@ -45,10 +46,25 @@ def document(detectors, sets):
     [("12pt,a4paper", 30, 12), ("twocolumn", 8, 6), ("10pt", 30, 40)],
 )
 def test_it_compiles_and_fits_the_page(tmp_path, options, detectors, sets):
-    if not shutil.which("pdflatex"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("No pdflatex.")
     text = document(detectors, sets)
     assert text.isascii() and text.count("100.0--100.0") == detectors * (sets + 1)
+    assert_compiles(tmp_path, options, text)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("options", "detectors", "sets"), [("12pt,a4paper", 20, 9), ("twocolumn", 3, 14)])
+def test_the_table_of_pairs_compiles_and_fits_the_page(tmp_path, options, detectors, sets):
+    names = [*AWKWARD, *(f"pytorch-ood:Method{number}" for number in range(23))][:detectors]
+    group = judge([Contender(name, np.arange(8.0), np.arange(8.0) + 20) for name in names])
+    results = metrics(dict.fromkeys(SETS[:sets], group))
+    text = PairsTable([PairResults(name, results, {"pair": name}) for name in AWKWARD[:6]]).to_latex()
+    assert text.isascii() and text.count("100.0") == 6 * sets * detectors * 5
+    assert_compiles(tmp_path, options, text)
+
+
+def assert_compiles(tmp_path, options, text):
+    if not shutil.which("pdflatex"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("No pdflatex.")
     (tmp_path / "paper.tex").write_text(
         f"\\documentclass[{options}]{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n"
         f"Results.\n{text}\\end{{document}}\n"

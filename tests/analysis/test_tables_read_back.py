@@ -1,13 +1,15 @@
 """Every table of results, read back cell by heading and held against scikit-learn's metrics."""
 
+import itertools
 import json
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from malcom.analysis import ablation, tables
+from malcom.analysis import ablation, pairs_table, tables
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
+from malcom.analysis.pairs_table import PairResults, PairsTable
 from malcom.analysis.plots import curves_figure, leaderboard_figure, plots
 from malcom.analysis.report import make_report
 from malcom.pairs import judging
@@ -16,7 +18,14 @@ from malcom.support.tables import as_csv
 from malcom_dashboard.pages.compare import csv_files
 from malcom_dashboard.pages.compare.outside_scores import OutsideScores
 from tests.core.toys import make_model, static, stripes
-from tests.read_back import csv_rows, latex_rows, plain_metrics, text_rows
+from tests.read_back import (
+    csv_rows,
+    latex_rows,
+    pairs_cells_in_latex,
+    pairs_cells_in_text,
+    plain_metrics,
+    text_rows,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 DETECTORS = ["baseline", "energy", "mahalanobis"]
@@ -260,6 +269,54 @@ def test_the_ablations_files(pair, expected):
         variant = pair.variant(**{row["study"]: row["setting"]})
         metrics = plain_metrics(variant.scores("malcom", "test"), variant.scores("malcom", row["ood"]))
         assert {each: float(row[each]) for each in metrics} == pytest.approx(metrics)
+
+
+@pytest.mark.parametrize("width", [15, 7, 2])
+def test_the_table_of_pairs(pair, report, expected, width, monkeypatch):
+    """The second pair has other sets and detectors, in another order. Narrow rows split the table."""
+    monkeypatch.setattr(pairs_table, "VALUES_IN_A_ROW", width)
+    other = make_report(pair.variant(ood=["Grainy", FAINT], levels=2), ["malcom", "energy"])
+    table = PairsTable(
+        [PairResults("Z, one", report.results, report.facts), PairResults("A", other.results, other.facts)]
+    )
+    wanted = {("Z, one", ood, name): metrics for (name, ood), (metrics, _) in expected.items()}
+    for name, ood in itertools.product(other.detectors, other.pair.ood_sets):
+        wanted["A", ood, name] = plain_metrics(other.pair.scores(name, "test"), other.pair.scores(name, ood))
+    values = {(*key, metric): value for key, metrics in wanted.items() for metric, value in metrics.items()}
+
+    rows = csv_rows(table.to_csv())
+    assert [(row["pair"], row["ood"]) for row in rows] == [
+        *(("Z, one", ood) for ood in report.pair.ood_sets),
+        ("A", "Grainy"),
+        ("A", FAINT),
+    ]
+    assert [json.loads(row["provenance"])["levels"] for row in rows if row["provenance"]] == [4, 2]
+    in_csv = {
+        (row["pair"], row["ood"], *heading.split()[::-1]): float(cell)
+        for row in rows
+        for heading, cell in row.items()
+        if " " in heading and cell
+    }
+    assert in_csv == pytest.approx(values)
+
+    headings = {
+        "TNR at TPR 95%": "tnr_at_tpr95",
+        "AUROC": "auroc",
+        "Detection accuracy": "detection_accuracy",
+    }
+    headings |= {"AUPR-in": "aupr_in", "AUPR-out": "aupr_out"}
+    for cells in (pairs_cells_in_text(table.to_text()), pairs_cells_in_latex(table.to_latex())):
+        read = {(*key[:3], headings[key[3]]): cell for key, cell in cells.items()}
+        assert {key: float(cell.strip("*")) for key, cell in read.items()} == {
+            key: shown(value) for key, value in values.items()
+        }
+        for (name, ood, _, metric), cell in read.items():
+            rivals = [
+                float(each.strip("*"))
+                for key, each in read.items()
+                if (*key[:2], key[3]) == (name, ood, metric)
+            ]
+            assert cell.endswith("*") == (float(cell.strip("*")) == max(rivals))
 
 
 def test_the_leaderboards_plot_has_each_mean_beside_its_name(report, expected):

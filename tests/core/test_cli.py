@@ -127,7 +127,7 @@ def test_score_refuses_a_detector_without_preprocessing(run, model, pair_file, t
     ("words", "message"),
     [
         (["evaluate", "nowhere.toml"], "nowhere.toml"),
-        (["evaluate", "toy.toml", "--detectors", "odin"], "odin"),
+        (["evaluate", "toy.toml", "--detectors", "wotan"], "wotan"),
         (["evaluate", "toy.toml", "--scores", "train.npz"], "own files"),
         (["evaluate", "toy.toml", "--device", "abacus"], "abacus"),
         (["evaluate", "cifar10"], "CIFAR-10"),
