@@ -30,6 +30,7 @@ from malcom_dashboard.engine.rewrites import REWRITES
 Step = dict[str, Any]
 """Its "op", the numbers of the steps that are its "inputs", the "size" of its result, and its settings."""
 
+FROM_SHAPE_ALONE = ("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full")
 COPIES = ("clone", "_to_copy", "_unsafe_view")
 UNARY = ("exp", "log1p", "tanh", "sigmoid", "erf")
 BINARY = ("add", "mul", "div", "pow", "maximum")
@@ -132,9 +133,9 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         given = [tensor for _, tensor in tensors_in([args, kwargs])]
         traced = [tensor for tensor in given if self._is_traced(tensor)]
-        if not traced:
-            return operator(*args, **kwargs)
         name = operator.overloadpacket.__name__
+        if not traced or name in FROM_SHAPE_ALONE:
+            return operator(*args, **kwargs)
         in_place = name.endswith("_") and isinstance(args[0], Tensor)
         name = name.removesuffix("_")
         # An operator that works in place gets a copy, so that its inputs can still be read.
@@ -191,7 +192,7 @@ class _Recorder(TorchDispatchMode):
             with torch.overrides.enable_reentrant_dispatch(), self:
                 rewritten = REWRITES[name](x, *rest)
             return None if rewritten is None else self.step_of(rewritten)
-        if name in COPIES:
+        if name in COPIES or (name == "as_strided" and _order(result) == _order(x)):
             return self.step_of(x)
         if name in UNARY:
             return self._add("unary", [self.step_of(x)], result.shape, name=name)
@@ -296,6 +297,11 @@ def _memory(tensor: Tensor) -> int:
 
 def _place(tensor: Tensor) -> tuple:
     return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _order(tensor: Tensor) -> tuple:
+    """Its layout, without the strides of axes of one element. Pooling changes those on channels-last maps."""
+    return tensor.storage_offset(), tensor.shape, tensor.squeeze().stride()
 
 
 def _array(tensor: Tensor) -> np.ndarray:

@@ -57,6 +57,13 @@ def _mean(x: Tensor, axes: Any = None, *_: Any) -> Tensor:
     return total * (total.numel() / x.numel())
 
 
+def _across_channels(x: Tensor, kernel: list[int], stride: list[int], padding: list[int], *rest: Any) -> Any:
+    """`avg_pool3d` as local response normalization calls it."""
+    if kernel[1:] != [1, 1] or set(stride) != {1} or any(padding) or rest[-1]:
+        return None
+    return x.unfold(-3, kernel[0], 1).mean(-1)
+
+
 def _gelu(x: Tensor, approximate: str) -> Tensor:
     if approximate == "tanh":
         return x * 0.5 * ((math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh() + 1)
@@ -82,6 +89,8 @@ REWRITES: dict[str, Callable[..., Tensor | None]] = {
     "native_group_norm": _group_norm,
     "native_layer_norm": _layer_norm,
     "mean": _mean,
+    "avg_pool3d": _across_channels,
+    "max": lambda x, *axis: x.amax(*axis),  # its indices are left without a step
     "stack": lambda parts, axis: torch.cat([part.unsqueeze(axis) for part in parts], axis),
     "repeat": lambda x, counts: x.view([1] * (len(counts) - x.ndim) + [*x.shape])[
         (None, slice(None)) * len(counts)
@@ -103,6 +112,7 @@ REWRITES: dict[str, Callable[..., Tensor | None]] = {
     "_prelu_kernel": _leaky,
     "neg": lambda x: x * -1,
     "abs": lambda x: torch.maximum(x, -x),
+    "reciprocal": lambda x: x**-1,
     "sqrt": lambda x: x**0.5,
     "rsqrt": lambda x: x**-0.5,
     "sub": lambda x, y, _: x + -y,
