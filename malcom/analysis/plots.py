@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import textwrap
 import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -16,12 +17,13 @@ from malcom.analysis import tables
 from malcom.analysis.comparison import best_first
 from malcom.analysis.outlines import BINS, Outline, outline
 from malcom.analysis.report import Report
+from malcom.pairs import judging
 from malcom.support.text import one_line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and one more.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 GREY, NORMAL, OOD = "#B0B0B0", "#1F97AB", "#E8643C"
-LETTER_INCHES = 0.08
+LETTER_INCHES, LINE_INCHES = 0.08, 0.15
 CURVES = {
     "roc": ("ROC", "False positive rate", "True positive rate"),
     "pr_in": ("PR-in", "Recall", "Precision"),
@@ -59,6 +61,7 @@ def leaderboard_figure(report: Report) -> Figure:
     names = list(map(one_line, rows["rank"].map(str) + ". " + rows["detector"]))
     colours = [OOD if each.ties_leader else COLOURS[0] for each in report.leaderboard.placings]
     caption = "Mean AUROC in percent, with 95% intervals. Orange: the leader, and all within its noise."
+    caption += _attack_note(report, report.pair.ood_sets)
     width = 3 * len(kinds) + LETTER_INCHES * max(map(len, names))
     figure = _figure(report.pair.name, caption, width, 1.2 + 0.25 * len(rows))
     for kind, axes in zip(kinds, figure.subplots(1, len(kinds), sharey=True), strict=True):
@@ -74,6 +77,7 @@ def curves_figure(report: Report, ood: str) -> Figure:
     colours = dict(zip((each.name for each in report.leaderboard.placings), COLOURS, strict=False))
     outlines, aurocs = _outlines(report, ood), {it.name: it.metrics.auroc for it in report.standings[ood]}
     caption = "In percent. In-distribution is the positive class, except in PR-out."
+    caption += _attack_note(report, [ood])
     figure = _figure(ood, caption, 11 + LETTER_INCHES * max(map(len, outlines)), 4)
     for axes, (kind, (title, across, up)) in zip(figure.subplots(1, 3), CURVES.items(), strict=True):
         axes.set(title=title, xlabel=across, ylabel=up, xlim=(-1, 101), ylim=(-1, 101))
@@ -92,6 +96,7 @@ def histograms_figure(report: Report, ood: str) -> Figure:
     """Draw the scores that each detector of `report` gives the test images and the set `ood`."""
     outlines = _outlines(report, ood)
     caption = "Scores of test images (blue) and OOD images (orange). 95% of the first lie left of the line."
+    caption += _attack_note(report, [ood])
     columns, rows = min(len(outlines), 4), -(-len(outlines) // 4)
     figure = _figure(ood, caption, 3 * columns, 0.6 + 1.6 * rows)
     for number, (name, each) in enumerate(outlines.items(), 1):
@@ -110,7 +115,14 @@ def _outlines(report: Report, ood: str) -> dict[str, Outline]:
     return {each.name: outline(each.in_scores, each.out_scores) for each in ranked}
 
 
+def _attack_note(report: Report, sets: Iterable[str]) -> str:
+    """The lines to add to the caption of figures on `sets`, if a detector has learned from attacks."""
+    note = judging.attack_note(report.pair, report.detectors.values(), sets)
+    return f"\n{textwrap.fill(note, 100)}" if note else ""
+
+
 def _figure(title: str, caption: str, width: float, height: float) -> Figure:
+    height += LINE_INCHES * caption.count("\n")
     figure = Figure((max(width, 7, 1.3 * LETTER_INCHES * len(title)), height))
     figure.suptitle(one_line(title), size=12, weight="bold")
     figure.supxlabel(caption, size=9)

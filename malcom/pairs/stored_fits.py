@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from malcom.pairs.tables import Tables
 from malcom.scorers.base import Scorer
 from malcom.scorers.fused import FusedScorer
 from malcom.scorers.gaussian import Shrunk
+from malcom.scorers.pytorch_ood_network import PytorchOodNetworkScorer
 from malcom.scorers.state import State, nest, unnest
 from malcom.support import cache
 from malcom.support.code_key import code_key
@@ -33,7 +35,10 @@ NOTE_KINDS = {kind.__name__: kind for kind in (Detail, Shrunk, Urgent)}
 def fit_key(tables: Tables, scorer: Scorer) -> str | None:
     """Return the cache key of the fit of `scorer`, which is not yet fitted; None if that is not kept."""
     if scorer.runs_network:
-        method: Any = code_key(scorer)
+        method: list[Any] = [code_key(scorer)]
+        if isinstance(scorer, PytorchOodNetworkScorer):  # Its code names its library only in a string.
+            with scorer.naming_failures("finding its library"):
+                method.append(version("pytorch-ood"))
     elif type(scorer) is FusedScorer and len(tables.features("train")) >= LEAST_IMAGES:
         method = [scorer.name, scorer.settings()]
     else:
@@ -89,8 +94,8 @@ def store(key: str | None, scorer: Scorer, fit: Calibrated, seconds: float) -> N
         state, recipe = _whole_state(copy.copy(scorer).set_params(**seed), fit.scorer) or ({}, None)
         arrays = nest("state", state) | nest("fitting", fit.fitting_images.to_arrays())
         header = {"seed": seed, "recipe": recipe, "rate": fit.false_alarm_rate, "seconds": seconds}
-        header["notes"] = [(type(note).__name__, note) for note in fit.notes]
-        cache.store(key, arrays | {name: getattr(fit, name) for name in FIELDS}, header)
+        notes = [(type(note).__name__, note) for note in fit.notes]
+        cache.store(key, arrays | {name: getattr(fit, name) for name in FIELDS}, {**header, "notes": notes})
 
 
 def _whole_state(unfitted: Scorer, fitted: Scorer) -> State | None:

@@ -174,7 +174,8 @@ class _Loader:
 
 def _in_stages(table: FeatureTable) -> dict[str, Any]:
     """Any network as the chain of stages that Gram asks for. The first runs it; the rest hand out maps."""
-    network, maps = table.network, []
+    network = table.network
+    maps: list[Tensor] = []
 
     def stage(place: int, given: Tensor) -> Tensor:
         if not place:

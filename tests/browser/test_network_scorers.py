@@ -46,6 +46,9 @@ def test_wobble_runs_when_it_is_chosen_and_once(start_server, new_tab, folder):
         with menu(tab, "More"):
             tab.click(page.get_by_role("button", name="Mahalanobis ensemble"))
         expect(page.get_by_text("mahalanobis-ensemble learned from FGSM").first).to_be_visible()
+        for view in ("threshold", "mistakes"):
+            tab.visit("compare", view=view, detector="mahalanobis-ensemble", ood="FGSM")
+            expect(page.get_by_text("mahalanobis-ensemble learned from FGSM")).to_be_visible()
         for view in ("why", "what-if"):
             tab.visit("inspect", view=view, detector="Wobble")
             expect(page.locator(".hero")).to_contain_text("Wobble")

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -271,3 +272,21 @@ def test_only_the_ensembles_figures_on_attacks_come_with_a_note(pair_file):
     pair.metrics("mahalanobis-ensemble", "generated:pgd")
     note = judging.attack_note(pair, ["odin", "mahalanobis-ensemble"], ["Static", "generated:fgsm"])
     assert note in pair.notes() and note.startswith("mahalanobis-ensemble learned from FGSM")
+
+
+@pytest.mark.slow
+def test_every_file_with_the_ensembles_figures_on_an_attack_says_what_it_learned_from(
+    pair_file, tmp_path, capsys
+):
+    said, table, latex = "learned from FGSM", tmp_path / "table.csv", tmp_path / "table.tex"
+    words = ["evaluate", pair_file, "--detectors", "mahalanobis-ensemble", "--ood", "Static,generated:fgsm"]
+    words += ["--limit", 20, "--out", table, "--latex", latex, "--plots", tmp_path / "plots"]
+    assert main(list(map(str, words))) == 0
+    captions = [line for line in latex.read_text().splitlines() if line.startswith(r"\caption")]
+    assert captions and all(said in text for text in (capsys.readouterr().out, table.read_text(), *captions))
+    drawn = {
+        file.name[:2]: any(said in (it.text or "") for it in ElementTree.parse(file).iterfind(".//{*}text"))
+        for file in (tmp_path / "plots").iterdir()
+        if not file.name.endswith("-scores.svg")
+    }
+    assert drawn == {"le": True, "1-": False, "2-": True}

@@ -13,6 +13,8 @@ from PIL import Image
 
 import malcom
 from malcom.cli import main
+from malcom_dashboard.export import export
+from malcom_dashboard.export.inspect import View
 from tests.browser.results import small_pair_file
 from tests.core.toys import make_model, static, stripes
 from tests.dashboard.exported import unpacked
@@ -107,3 +109,11 @@ def test_bad_arguments_are_refused_before_any_work(tmp_path, arguments, cause):
     with pytest.raises(malcom.MalcomError, match=cause):
         malcom.export(toy_pair(), tmp_path / "toy.html", **arguments)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_ensembles_figures_on_an_attack_say_what_it_learned_from():
+    pair = toy_pair().variant(ood=["generated:fgsm"])
+    (ood,) = pair.ood_sets
+    page = export(pair, ood, [ood], images=1, view=View(detector="mahalanobis-ensemble")).html
+    assert json.dumps(unpacked(page)).count("learned from FGSM") == 2  # at the curves and at the mistakes

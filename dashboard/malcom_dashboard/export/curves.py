@@ -67,9 +67,11 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
         f"How well do these detectors tell {len(pair.features('test')):,} normal test images from the "
         f"{len(pair.features(ood)):,} OOD images of “{ood}”? Each has its own score for an image:"
     )
+    note = judging.attack_note(pair, styles, [ood])
     return join(
         tag("p.intro", intro),
         terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
+        [caption(note)] if note else [],
         sliders,
         tag("h2", "All thresholds, side by side"),
         terms(CURVE_TERMS),

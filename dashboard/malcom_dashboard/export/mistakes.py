@@ -56,6 +56,8 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
         lowest = hardest_rows(pair, detector, ood, count - count // 2)
         worst = {"OOD": (ood, lowest), "normal": ("test", hardest_rows(pair, detector, "test", count // 2))}
         intro += "Some OOD images score low, and some normal ones high."
+    if note := judging.attack_note(pair, [detector], [ood]):
+        intro += f" {note}"
     options = []
     for kind, (name, rows) in worst.items():
         for index in pair.features(name).indices[rows].tolist():

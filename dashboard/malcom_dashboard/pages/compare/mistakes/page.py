@@ -7,6 +7,7 @@ from malcom.pairs import judging
 from malcom_dashboard import look, navigation, pixels, ui, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
+from malcom_dashboard.pages.compare import widgets
 from malcom_dashboard.pages.compare.mistakes import alarms, compute, figures
 from malcom_dashboard.pages.compare.mistakes.figures import Box
 from malcom_dashboard.selection import Selection
@@ -32,7 +33,9 @@ def show(picked: Selection, view: str) -> None:
         if has_threshold and view != "threshold":
             rates = {rate: words.percent(rate) for rate in picked.rates}
             url.select("False alarms", "rate", rates, picked.rate, width=100)
-    picked.require([detector, other] if other else [detector], "test", picked.ood)
+    shown = [detector, other] if other else [detector]
+    picked.require(shown, "test", picked.ood)
+    widgets.attack_note(picked, shown, [picked.ood])
     if not has_threshold:
         _hardest(picked, detector)
     elif other:
