@@ -33,7 +33,8 @@ class PairResults:
     @classmethod
     def of(cls, report: Report, name: str | None = None) -> "PairResults":
         """Return those of `report`, under `name` or else the pair's own."""
-        return cls(name or report.pair.name, report.results, report.facts, len(report.references))
+        results = report.results.assign(error_auroc=report.results["detector"].map(report.error_aurocs))
+        return cls(name or report.pair.name, results, report.facts, len(report.references))
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,9 @@ class PairsTable:
 
     def to_csv(self) -> str:
         """Return a row for each pair and OOD set, with columns such as `auroc malcom` in 0..1."""
-        spreads = [f"{metric}_std" for metric in METRICS if f"{metric}_std" in self._results]
-        numbers = {
-            f"{key} {name}": self._by_row(key)[name]
-            for key in (*METRICS, *spreads)
-            for name in self._detectors
-        }
+        optional = [*(f"{metric}_std" for metric in METRICS), "pixel_auroc", "error_auroc"]
+        keys = [*METRICS, *self._results.filter(optional).dropna(axis=1, how="all")]
+        numbers = {f"{key} {name}": self._by_row(key)[name] for key in keys for name in self._detectors}
         rows = pd.DataFrame(numbers).reset_index()
         facts = {each.name: json.dumps(each.facts, ensure_ascii=False) for each in self.pairs}
         return as_csv(rows.assign(provenance=rows["pair"].drop_duplicates().map(facts)))

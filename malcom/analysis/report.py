@@ -14,9 +14,11 @@ from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard, leaderboard
 from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors, network_errors, why_no_errors
 from malcom.analysis.pixel_metrics import pixel_aurocs
 from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
+from malcom.compression.compressors import LZW
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
 from malcom.pairs import Pair, judging, prepare_together
+from malcom.pairs.definition import Settings
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom.scorers.registry import Choice
@@ -71,6 +73,12 @@ class Report:
         """The settings, sizes and versions."""
         return tables.provenance(self.pair, self.pair.ood_sets, self.detectors.values())
 
+    @property
+    def error_aurocs(self) -> dict[str, float | None]:
+        """By detector, the AUROC for the network's own errors; None where that was not measured."""
+        found = self.errors.standings if isinstance(self.errors, NetworkErrors) else {}
+        return {name: found[name].metrics.auroc if found else None for name in self.detectors}
+
     def to_dict(self, intervals: bool = False) -> dict[str, Any]:
         """Return the report as JSON holds it; with `intervals`, also those of each set's AUROCs."""
         results = self._with_intervals() if intervals else self.results
@@ -90,11 +98,9 @@ class Report:
         if intervals:
             differences = tables.differences(self.standings).drop(columns="paired")
             report["differences"] = differences.to_dict("records")
-        if isinstance(self.errors, NetworkErrors):
-            aurocs = {name: self.errors.standings[name].metrics.auroc for name in self.detectors}
-            report |= {"error_auroc": aurocs, "errors": self.errors.to_dict()}
-        elif self.errors:
-            report |= {"error_auroc": dict.fromkeys(self.detectors), "errors": None}
+        if self.errors:
+            details = self.errors.to_dict() if isinstance(self.errors, NetworkErrors) else None
+            report |= {"error_auroc": self.error_aurocs, "errors": details}
         if self.declines:
             report["severity"] = [each.to_dict() for each in self.declines]
         return report
@@ -123,6 +129,8 @@ class Report:
     def _opening(self) -> str:
         pair, accuracy, sizes = self.pair, judging.accuracy(self.pair), self.facts["sizes"]
         calibrated = f"calibrated on {judging.calibration_count(pair):,}, " * pair.has_threshold
+        levels, compressor = self.facts["levels"], self.facts["compressor"]
+        coding = f" {levels} levels, {compressor}." * ((levels, compressor) != (Settings.levels, LZW))
         spread = (
             f" Mean ± standard deviation over {len(self.references)} references.\n"
             "Intervals and the leaderboard are those of the first reference."
@@ -130,7 +138,7 @@ class Report:
         return (
             f"{pair.name}\n{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
             f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {sizes['train']:,} images, "
-            f"{calibrated}tested on {sizes['test']:,}. Seed {pair.settings.seed}.\n"
+            f"{calibrated}tested on {sizes['test']:,}. Seed {pair.settings.seed}.{coding}\n"
             f"Metrics in percent; higher is better. {tables.POSITIVE_CLASS}{spread}"
         )
 

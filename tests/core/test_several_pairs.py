@@ -59,6 +59,17 @@ def test_one_command_writes_the_table_in_three_forms(run, pair_file, other_file,
                     cell = cells[pair.name, ood, name, "AUPR-out"]
                     assert float(cell.strip("*")) == pytest.approx(100 * expected["aupr_out"], abs=0.051)
     assert not rows
+    assert (
+        "levels" not in out and "3 levels, lz78." in run(pair_file, "--levels", 3, "--compressor", "lz78")[1]
+    )
+
+
+@pytest.mark.slow
+def test_the_csv_holds_the_error_aurocs_where_there_are_errors(run):
+    flags = ["--errors", "--fit-size", 100, "--limit", 200, "--ood", "generated:noise:1"]
+    (row,) = csv_rows(run("fashion", "--csv", *flags)[1])
+    expected = json.loads(run("fashion", "--json", *flags)[1])["error_auroc"]
+    assert {name: float(row[f"error_auroc {name}"]) for name in DETECTORS} == pytest.approx(expected)
 
 
 def test_a_pair_that_fails_is_named_and_the_others_run(run, pair_file, other_file):

@@ -34,9 +34,7 @@ def _pick_view() -> str:
         if view in SIDE_BY_SIDE and chosen not in SIDE_BY_SIDE:
             ranking.leave_for(chosen)
         elif view not in SIDE_BY_SIDE and chosen in SIDE_BY_SIDE:
-            url.update(
-                view=chosen, detector=st.query_params.get_all("ranked") or None, ranked=None, against=None
-            )
+            ranking.reopen(chosen)
         else:
             url.update(view=chosen)
 

@@ -99,9 +99,9 @@ def leave_for(view: str, detector: str | None = None) -> None:
     url.update(view=view, ranked=ranked or None, detector=detector or last, against=None)
 
 
-def reopen() -> None:
-    """Open the ranking with the detectors that it was left with."""
-    url.update(view="ranking", detector=st.query_params.get_all("ranked") or None, ranked=None, against=None)
+def reopen(view: str) -> None:
+    """Open `view` with the detectors that the ranking was left with."""
+    url.update(view=view, detector=st.query_params.get_all("ranked") or None, ranked=None, against=None)
 
 
 def _open_mistakes(detector: str) -> None:
