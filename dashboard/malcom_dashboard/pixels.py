@@ -7,6 +7,8 @@ import numpy as np
 from malcom.analysis.thumbnails import as_bytes, is_photograph, picture_url, png_url, shrink  # noqa: F401
 from malcom_dashboard import look
 
+MAP_SHADES = [look.blend(look.MAP_COLOURS, step / 63) for step in range(64)]
+"""For the scripts that paint feature maps."""
 _MAP_PALETTE = np.array([look.rgb(look.blend(look.MAP_COLOURS, i / 255)) for i in range(256)], np.uint8)
 
 

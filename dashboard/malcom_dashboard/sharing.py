@@ -11,8 +11,10 @@ from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.support.memo import memoized
 from malcom_dashboard import engine, jobs, ui, uploads, url
+from malcom_dashboard.pad import pad
 from malcom_dashboard.pages.learn.compute import most_pictures, sets_at_hand
 from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared import reasons
 
 if TYPE_CHECKING:
     from malcom_dashboard.export import Exported
@@ -35,7 +37,9 @@ def offer(picked: Selection) -> None:
     detectors = {url.get("detector") or pair.default_detector, pair.default_detector, "malcom"}
     with st.container(key="share", gap="xxsmall"):
         button = st.container(gap="xxsmall")
-        most = most_pictures(pair, len(sets)) + IMAGES * (1 + len(detectors))
+        most = most_pictures(pair, len(sets)) + IMAGES * (1 + len(detectors)) * (1 + reasons.NEAREST)
+        if engine.is_offline_pair(pair) or st.session_state.get(_live_key(pair)):
+            most += pad.MOST_PICTURES
         label = f"With up to {most:,} pictures"
         has_pictures = st.checkbox(label, True, key="share-pictures", help=WITHOUT_PICTURES)
         live = has_pictures and _wants_network(pair)
@@ -67,7 +71,7 @@ def _wants_network(pair: Pair) -> bool:
         return True
     if not engine.may_send_weights(pair):
         return False
-    if not st.checkbox("With the network’s weights", key=f"share-live-{_token(pair)}", help=WITH_NETWORK):
+    if not st.checkbox("With the network’s weights", key=_live_key(pair), help=WITH_NETWORK):
         return False
     try:
         engine.graph_of(pair)
@@ -75,6 +79,10 @@ def _wants_network(pair: Pair) -> bool:
         ui.caption(f"{error} The file will be without it.")
         return False
     return True
+
+
+def _live_key(pair: Pair) -> str:
+    return f"share-live-{_token(pair)}"
 
 
 @memoized

@@ -16,13 +16,14 @@ from starlette.middleware import Middleware
 from malcom.support import notes
 from malcom_dashboard import guard, internals, job_list, jobs, navigation, server, ui, url, visitor, words
 from malcom_dashboard.components import chart, engine
+from malcom_dashboard.pad import served
 from malcom_dashboard.pages.collection import map as collection_map
 
 FOLDER = Path(__file__).parent
 LOGO, WORDMARK, SCRIPT = (
     (FOLDER / name).read_text(encoding="utf-8") for name in ("logo.svg", "wordmark.svg", "shell.js")
 )
-ROUTES = [*chart.ROUTES, *engine.ROUTES, *job_list.ROUTES, *collection_map.ROUTES]
+ROUTES = [*chart.ROUTES, *engine.ROUTES, *job_list.ROUTES, *served.ROUTES, *collection_map.ROUTES]
 MIDDLEWARE = [Middleware(guard.Guard)]
 
 _MAIN = sys.modules["__main__"]

@@ -16,6 +16,7 @@ from malcom_dashboard.export import curves, inspect, mistakes
 from malcom_dashboard.export.inspect import View
 from malcom_dashboard.export.page import Option, Page
 from malcom_dashboard.markup import Html, join, tag
+from malcom_dashboard.pad import pad
 from malcom_dashboard.pages.inspect.chain import figures
 from malcom_dashboard.pages.learn import slide
 from malcom_dashboard.pages.learn.compute import Course
@@ -80,6 +81,9 @@ def export(
         step("Lessons")
         lessons[name] = slide.view(LESSONS[name].build(course), name, titles)
     tabs = [Option("Learn", page.mount(slide.COMPONENT, {"slides": lessons}))]
+    if network:
+        drawing = pad.view(picked.pair, ood, rate) | {"place": {"engine": network}}
+        tabs.append(Option("Draw", page.mount(pad.COMPONENT, drawing)))
     step("Inspect")
     if images:
         inspected = inspect.section(page, picked, images, replace(view, detector=detectors[0]))

@@ -1,10 +1,8 @@
-"""The orders in which Inspect offers a set's images, and the channel that it opens on."""
+"""The orders in which Inspect offers a set's images."""
 
 import numpy as np
 
-from malcom.pairs import Pair, judging
-from malcom.support.errors import ScorerError
-from malcom.table import FeatureTable
+from malcom.pairs import Pair
 from malcom_dashboard.attempts import failures
 from malcom_dashboard.shared.inspection import clearest_rows, has_confidence, tail_shares
 
@@ -46,16 +44,3 @@ def _typical_rows(pair: Pair, name: str, detector: str) -> np.ndarray:
     for guess in np.unique(guesses):
         turns[guesses == guess] = np.arange(np.count_nonzero(guesses == guess))
     return order[np.argsort(turns, kind="stable")]
-
-
-def top_channel(pair: Pair, detector: str, row: FeatureTable, layer: str) -> int | None:
-    """Return the channel of `layer` that adds most to `detector`'s score of `row`; None if none adds."""
-    try:
-        whole = judging.calibrated(pair, detector).explain(row)
-    except ScorerError:  # "Why this score" reports it
-        return None
-    for part in (whole, *whole.parts.values()):
-        found = part.contributions
-        if len(found := found[(found["layer"] == layer) & found["channel"].notna()]):
-            return int(found["channel"].iloc[found["value"].argmax()])
-    return None

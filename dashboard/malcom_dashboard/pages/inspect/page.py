@@ -1,20 +1,22 @@
 """Inspect: why does this image get its verdict?"""
 
+from functools import partial
 from importlib import import_module
 
 import streamlit as st
 
 from malcom.pairs import judging
-from malcom_dashboard import navigation, selection, ui
+from malcom_dashboard import navigation, selection, ui, url
 from malcom_dashboard.attempts import scores_by_detector
+from malcom_dashboard.pad import served
 from malcom_dashboard.pages.inspect import figures, pickers
 from malcom_dashboard.pages.inspect.pickers import Shown
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared import verdicts
+from malcom_dashboard.shared import reasons, verdicts
 from malcom_dashboard.shared.inspection import normal_scores
 
-VIEWS = {"chain": "Step by step", "why": "Why this score", "what-if": "What if"}
-"""Each has a folder here, which is imported only when it is opened."""
+VIEWS = {"chain": "Step by step", "why": "Why this score", "what-if": "What if", "draw": "Draw"}
+"""Each has a folder or a file here, which is imported only when it is opened."""
 MENUS = {
     "image": ("Choose an image", "photo_library"),
     "own": ("Your own picture", "add_photo_alternate"),
@@ -28,13 +30,21 @@ def render() -> None:
         ui.header("inspect")
         navigation.link("learn", "New to this? Take the lessons", icon=":material/school:")
     picked = selection.current()
+    if url.get("view") == "draw":  # the pad has its own picture and verdict
+        with st.container(key="pad-view", gap="xsmall"):
+            ui.view_picker(VIEWS, clears=("menu", *served.LINK))
+            import_module(f"{__package__}.draw").draw(picked)
+        return
     with st.container(key="notices", gap="xsmall"):
         shown = pickers.shown_image(picked)
         picked.check_threshold()
+        reasons.prepare(picked)
     with st.container(key="verdict"):
         st.html(_verdict(picked, shown))
         with st.container(key="actions", horizontal=True, gap="xsmall"):
             pickers.next_button(shown)
+            to_pad = partial(url.update, view="draw", menu=None)
+            st.button("Draw your own", icon=":material/draw:", type="primary", on_click=to_pad)
             menu = pickers.menu_buttons(shown, MENUS)
     with st.container(key="panel", gap="xsmall"), ui.errors_as_sentences():
         if menu:

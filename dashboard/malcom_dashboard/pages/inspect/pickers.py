@@ -15,6 +15,7 @@ from malcom.table import FeatureTable
 from malcom_dashboard import navigation, ui, uploads, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.dropped_images import Drop, Scored
+from malcom_dashboard.pad import paper
 from malcom_dashboard.pages.inspect.compute import orders, rows_in_order
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects, verdicts
@@ -97,7 +98,7 @@ def next_button(shown: Shown) -> None:
     following = shown.ids[(shown.ids.index(shown.subject.id) + 1) % len(shown.ids)]
     step = partial(url.update, set=shown.subject.set, image=following, page=None)
     is_alone = len(shown.ids) < 2
-    st.button("Next image", icon=":material/arrow_forward:", type="primary", disabled=is_alone, on_click=step)
+    st.button("Next image", icon=":material/arrow_forward:", disabled=is_alone, on_click=step)
 
 
 def menu_buttons(shown: Shown, menus: Mapping[str, tuple[str, str]]) -> str | None:
@@ -169,12 +170,22 @@ def pager(caption: str, page: int, pages: int, turn: Callable[[int], None]) -> N
             ui.page_buttons("page", page, pages, turn)
 
 
+def _is_paper_work(pair: Pair, drop: Drop) -> bool:
+    """Whether `drop` is one picture on a ground that the pad must first turn black."""
+    if len(drop.images) != 1 or not paper.paper_of(pair):
+        return False
+    read = drop.images.read([0], pair.preprocessing)
+    return not read.skipped and not paper.is_light_on_black(read.pixels)[0]
+
+
 def bring_picture(picked: Selection, _: Shown) -> None:
     """Draw the box for the visitor's own pictures, and what was wrong with the last ones."""
     tray = uploads.tray()
 
     def dropped() -> None:
-        if tray.drops:
+        if tray.drops and _is_paper_work(picked.pair, tray.drops[0]):
+            url.update(view="draw", menu=None, set=uploads.SET, image=tray.drops[0].id(0), page=None)
+        elif tray.drops:
             url.update(set=uploads.SET, image=None, page=None)
 
     uploads.box("Drop in a picture (JPEG, PNG and the like), several, or a zip of them", dropped)

@@ -15,7 +15,6 @@ from malcom.table import Layer
 from malcom_dashboard import jobs, look, navigation, pixels, server, ui, url, words
 from malcom_dashboard.pages.inspect import pickers
 from malcom_dashboard.pages.inspect.chain import figures, story
-from malcom_dashboard.pages.inspect.compute import top_channel
 from malcom_dashboard.pages.inspect.pickers import THUMBNAIL, Shown
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import inspection, patches
@@ -50,9 +49,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         maps = np.nan_to_num(_last(picked, "maps", (subject.params, layer), read), posinf=0, neginf=0)
         ranks = inspection.strengths(maps)
     channel = url.get_int("channel", 0, layer.channels - 1)
-    if channel is None:
-        top = partial(top_channel, pair, shown.detector, shown.row, layer.name)
-        channel = _last(picked, "channel", (subject.params, shown.detector, layer.name), top)
+    if channel is None and layer in pair.layers:
+        channel = inspection.telling_channel(pair, shown.row, layer.name)
     channel = int(ranks.argmax()) if channel is None else channel
 
     with st.container(key="chain-panel", gap="xsmall"):

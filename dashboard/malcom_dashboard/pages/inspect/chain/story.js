@@ -14,17 +14,8 @@ async function readRow(row) {
   const picture = Object.assign(new Image(), { src: row.picture });
   await picture.decode();
   const symbols = decode(row.symbols, Uint8Array);
-  const starts = [...decode(row.starts, Uint32Array), symbols.length];
-  const phraseAt = new Uint32Array(symbols.length);
-  for (let phrase = 0; phrase + 1 < starts.length; phrase++) phraseAt.fill(phrase, starts[phrase], starts[phrase + 1]);
-  return { ...row, picture, symbols, starts, phraseAt, signal: decode(row.signal, Float32Array) };
-}
-
-function penFor(canvas, { width, height }) {
-  [canvas.width, canvas.height] = [Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio)];
-  const pen = canvas.getContext("2d");
-  pen.scale(devicePixelRatio, devicePixelRatio);
-  return pen;
+  const phrases = phrasesFrom([...decode(row.starts, Uint32Array), symbols.length]);
+  return { ...row, picture, symbols, ...phrases, signal: decode(row.signal, Float32Array) };
 }
 
 class Story {
@@ -89,9 +80,7 @@ class Story {
     const rows = await Promise.all(data.rows.map(readRow));
     if (this.latest !== data) return;
     const order = decode(data.order, Uint32Array);
-    const positionOf = new Uint32Array(order.length);
-    order.forEach((cell, position) => (positionOf[cell] = position));
-    Object.assign(this, { data, rows, scan: { order, positionOf } });
+    Object.assign(this, { data, rows, scan: scanOf(order) });
     if (this.position >= order.length) this.position = undefined;
     this.heading.textContent = data.heading;
     for (const { label, count, row } of this.panels) {

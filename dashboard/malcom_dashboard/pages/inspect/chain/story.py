@@ -16,7 +16,6 @@ LEGIBLE_SYMBOLS = 1024
 FEWEST_SYMBOLS = 12
 
 COMPONENT = declare(__file__, "story_panels.js")
-_MAP_COLOURS = [look.blend(look.MAP_COLOURS, step / 63) for step in range(64)]
 
 
 def view(
@@ -59,7 +58,7 @@ def view(
         "thresholds": story.thresholds.tolist(),
         "low": low,
         "high": high if high > low else low + 1,
-        "mapColours": _MAP_COLOURS,
+        "mapColours": pixels.MAP_SHADES,
         "symbolColours": look.symbol_colours(len(story.thresholds) + 1),
         "maxZoom": int(math.log(max(1, length / FEWEST_SYMBOLS), 4)),
         "zoom": zoom,

@@ -14,6 +14,26 @@ const cellOf = (view, position) => {
 const phraseSpan = (row, position) => [row.starts[row.phraseAt[position]], row.starts[row.phraseAt[position] + 1]];
 const inkOn = (symbol, view) => (symbol < view.symbolColours.length / 2 ? "#fff" : "#1d2130");
 
+// `starts` ends with the string's length.
+function phrasesFrom(starts) {
+  const phraseAt = new Uint32Array(starts.at(-1));
+  for (let phrase = 0; phrase + 1 < starts.length; phrase++) phraseAt.fill(phrase, starts[phrase], starts[phrase + 1]);
+  return { starts, phraseAt };
+}
+
+function scanOf(order) {
+  const positionOf = new Uint32Array(order.length);
+  order.forEach((cell, position) => (positionOf[cell] = position));
+  return { order, positionOf };
+}
+
+function penFor(canvas, { width, height }) {
+  [canvas.width, canvas.height] = [Math.round(width * devicePixelRatio), Math.round(height * devicePixelRatio)];
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  return pen;
+}
+
 function outline(pen, x, y, width, height) {
   for (const [colour, thickness] of [["#000", 4], ["#fff", 2]]) {
     pen.strokeStyle = colour;
