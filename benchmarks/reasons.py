@@ -4,6 +4,7 @@ python -m benchmarks.reasons [PAIR...] [--images N] [--fit-size N]
 """
 
 import argparse
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -55,16 +56,22 @@ def main(pair_names: list[str], images: int, fit_size: int | None) -> None:
         unchanged = np.mean(list(map(bool, topics(pair, pixels))))
         print(f"{pair.name}: something is named for {unchanged:.1%} of {len(pixels):,} unchanged images")
         some = np.random.default_rng(0).permutation(pixels)[:images]
+        by_topic = defaultdict[str, list[bool]](list)
         for title, is_flagged, is_named in named(pair, some):
+            by_topic[CHANGES[title][0]] += is_named[is_flagged].tolist()
             right = f"{is_named[is_flagged].sum():3} of {is_flagged.sum():3} flagged"
             print(
                 f"  {title:26} named for {right}, and {is_named.mean():4.0%} of all {len(some)}", flush=True
             )
+        for topic, hits in by_topic.items():
+            print(f"  all strengths, {topic:11} named for {sum(hits):3} of {len(hits):3} flagged")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("pair_names", nargs="*", default=["fashion", "mnist"], metavar="PAIR")
+    parser.add_argument(
+        "pair_names", nargs="*", default=["fashion", "fashion-densenet", "mnist"], metavar="PAIR"
+    )
     parser.add_argument("--images", type=int, default=300, metavar="N", help="test images to change")
     parser.add_argument("--fit-size", type=int, metavar="N")
     main(**vars(parser.parse_args()))

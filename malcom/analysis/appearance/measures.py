@@ -54,7 +54,8 @@ def _sharpness(grey: np.ndarray, span: np.ndarray) -> dict[str, np.ndarray]:
     """`blur` tells a moderate blur. A slight one shows in fine detail, and a strong one in the edges."""
 
     def power(*orders: tuple[int, int]) -> np.ndarray:
-        return 1e-3 + sum(np.square(_differences(grey, *each)).mean(axis=(1, 2)) for each in orders)
+        powers = [np.square(_differences(grey, *each)).mean(axis=(1, 2)) for each in orders]
+        return 1e-3 + np.sum(powers, axis=0)
 
     steepest = np.maximum(*(np.abs(np.diff(grey, axis=axis)).max(axis=(1, 2)) for axis in (1, 2)))
     return {
