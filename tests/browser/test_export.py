@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import malcom
 from malcom.pairs import judging
 from malcom_dashboard.pages.learn.lessons import LESSONS
-from tests.browser import phones
+from tests.browser import clicker, phones
 from tests.browser.conftest import Tab
 from tests.browser.results import READ_ROWS, table
 from tests.core.toys import make_model, static, stripes
@@ -29,7 +29,7 @@ TERMS = {
     "OOD": "out of distribution",
     "[Ll]ayer": "A network works in layers",
     "[Cc]hannel": "Each has many channels",
-    "[Ff]eature map": "feature map is bright where",
+    "[Ff]eature map": "feature map is yellow where",
     "GAP": "global average pooling",
     r"\b[Cc]odes?\b": "counts the pieces, called codes",
     "Hilbert": "finishes each quarter",
@@ -154,6 +154,11 @@ def test_every_lesson_and_view_works_offline_and_explains_its_terms_first(browse
         sentence_end = read.index(". ", re.search(term, read).start())
         assert explanation in read[:sentence_end], (term, read[sentence_end - 200 : sentence_end])
     assert not re.findall(NEVER_EXPLAINED, read)
+
+
+def test_one_key_gives_every_lesson_in_the_file(browser, exported):
+    with opened(browser, exported[0]) as page:
+        clicker.there_and_back(page, "ArrowRight", "ArrowLeft")
 
 
 def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):

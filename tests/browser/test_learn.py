@@ -14,6 +14,7 @@ from malcom.compression.tncd import pair_lengths
 from malcom_dashboard import words
 from malcom_dashboard.pages.learn import slide
 from malcom_dashboard.pages.learn.lessons import LESSONS
+from tests.browser import clicker
 
 OOD = "Sandals and bags"
 MAX_CHARACTERS = 32
@@ -98,30 +99,46 @@ def test_next_leads_through_every_lesson_and_each_fits_the_screen(new_tab, size)
         deck.get_by_role("button", name="Next").press("Enter")
     expect(deck.get_by_role("button", name="Next")).to_be_disabled()
     deck.get_by_role("button", name="Back").click()
-    arrive(tab, "fusion")
+    expect(deck.locator(".question")).to_contain_text("Predict.")
 
 
-def test_keys_turn_the_page_but_not_while_typing_or_sliding(tab):
+def test_one_key_gives_every_lesson_and_another_undoes_each_step(tab):
+    clicker.there_and_back(tab.open("learn").page, "PageDown", "PageUp")
+
+
+def test_a_step_is_played_and_a_hasty_press_skips_nothing(tab):
     open_lesson(tab, "averaging")
-    keyboard = tab.page.keyboard
-    for key in ("ArrowRight", "PageDown", "PageDown", "PageDown", "PageUp"):  # faster than the server
-        keyboard.press(key)
-    arrive(tab, "lzw")
-    tab.page.get_by_label("Your text").focus()
-    for key in ("ArrowLeft", "PageDown", "Escape"):
-        keyboard.press(key)
-    slider(tab).press("ArrowRight")
-    wait_for_param(tab, "at", "1")
-    assert tab.params["lesson"] == "lzw"
-    slider(tab).click()  # the mouse hands the arrows back to the clicker
-    expect(slider(tab)).not_to_be_focused()
-    keyboard.press("ArrowLeft")
-    arrive(tab, "lloyd-max")
+    keyboard, deck = tab.page.keyboard, tab.page.locator(".deck")
+    keyboard.press("ArrowRight")
+    expect(deck.get_by_role("button", name="Pause")).to_be_visible()
+    assert clicker.state(tab.page) == ("averaging", 5, False, [])
+    wait_for_param(tab, "at", "5")
+    # Four presses before the server can answer: the answer, the turn of the page, and two that wait for it.
+    deck.get_by_role("button", name="Next").evaluate("(next) => [1, 2, 3, 4].forEach(() => next.click())")
+    assert clicker.state(tab.page) == ("hilbert", 0, False, [])
     assert "at" not in tab.params
 
+
+def test_keys_step_but_not_while_typing_or_sliding(tab):
+    open_lesson(tab, "lzw")
+    keyboard, deck = tab.page.keyboard, tab.page.locator(".deck")
+    tab.page.get_by_label("Your text").focus()
+    keyboard.press("ArrowRight")
+    expect(deck).to_have_attribute("data-frame", "0")
+    keyboard.press("PageDown")  # a clicker's keys type nothing, so they leave the box
+    expect(deck).to_have_attribute("data-frame", "1")
+    slider(tab).fill("9")
+    slider(tab).press("ArrowRight")
+    wait_for_param(tab, "at", "10")
+    slider(tab).click()  # the mouse hands the arrows back to the clicker
+    expect(slider(tab)).not_to_be_focused()
+    keyboard.press("ArrowRight")
+    expect(finding(tab)).to_contain_text("The text ends")
+    wait_for_param(tab, "at", "21")
+
     tab.choose("(OOD) set", "Digits")
-    keyboard.press("PageUp")
-    arrive(tab, "hilbert")
+    keyboard.press("PageDown")
+    expect(deck.locator(".question")).to_contain_text("The answer is: 6.")
 
     tab.go("Inspect")
     keyboard.press("PageDown")
@@ -149,6 +166,7 @@ def test_full_screen_lasts_from_lesson_to_lesson(tab):
     tab.page.get_by_role("button", name="Full screen").click()
     expect(tab.page.locator(".deck:fullscreen")).to_be_visible()
     for lesson in ("tncd", "mahalanobis"):
+        tab.page.locator(".question button").first.click()
         tab.page.keyboard.press("PageDown")
         arrive(tab, lesson)
     expect(tab.page.locator(".deck:fullscreen")).to_be_visible()
@@ -188,8 +206,7 @@ def test_the_curve_drawn_is_the_cores(tab):
         path = tab.page.locator("[data-slot=hilbert] path").first.get_attribute("d")
         columns, rows = np.array(re.findall(r"(\d+),(\d+)", path), int).T * side // 1000
         assert np.array_equal(rows * side + columns, malcom.hilbert_order(side, side))
-        expect(value(tab, "row-step")).to_have_text(str(side - 1))
-        expect(value(tab, "hilbert-step")).to_have_text("1")
+        expect(tab.page.locator("[data-value$=-step]")).to_have_text([str(side - 1), "1"] * (order > 1))
 
 
 def test_lloyd_max_plays_until_it_has_settled(tab):
@@ -336,7 +353,9 @@ def test_the_translation_decides_the_tncd(new_tab):
     expect(value(tab, "tncd")).to_have_text(f"{malcom.tncd(*as_symbols(x, y), 8):.2f}")
     tab.page.get_by_role("radio", name="As typed").press("ArrowRight")
     expect(value(tab, "tncd")).to_have_text(f"{malcom.tncd(*as_symbols(x.lower(), y.lower())):.2f}")
-    expect(finding(tab)).to_contain_text(re.compile("the two are the same.*saves.*more alike"))
+    expect(finding(tab)).to_contain_text(
+        re.compile("Capitals become small letters. The two are the same.*saves.*more alike")
+    )
 
     tab.page.locator(".fields [name=x]").fill("".join(chr(0x4E00 + number) for number in range(5000)))
     expect(value(tab, "x alone")).to_have_text(f"{MAX_CHARACTERS} codes")

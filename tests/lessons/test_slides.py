@@ -2,6 +2,7 @@
 
 import html
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from malcom.pairs.in_memory import pair_from_memory
 from malcom_dashboard import pixels, words
 from malcom_dashboard.components.cells import round_ticks
 from malcom_dashboard.markup import join, tag
-from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, example_map
+from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, example_map, strong_on_object
 from malcom_dashboard.pages.learn.figures import Plot, prose
 from malcom_dashboard.pages.learn.lessons import (
     LESSONS,
@@ -31,7 +32,6 @@ from malcom_dashboard.pages.learn.lessons import (
     roc,
     tncd,
 )
-from malcom_dashboard.shared.inspection import inspect_reference
 from tests.core.toys import make_model, static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
@@ -76,6 +76,7 @@ def right_choice(slide):
 def assert_sound(slide):
     assert 0 <= slide.start < len(slide.frames) and 0 <= slide.question.frame < len(slide.frames)
     assert 0 <= slide.question.right < len(set(slide.question.choices)) > 1
+    assert set(slide.stops or []) <= set(range(len(slide.frames)))
     slots = set(re.findall('data-slot="(.*?)"', slide.stage))
     assert all(set(frame.slots) == slots and frame.finding for frame in slide.frames)
     markup = re.sub('src="[^"]*"', "", everything(slide))
@@ -168,7 +169,8 @@ def test_a_network_that_knows_more_classes_is_not_called_wrong(pair):
 
 
 def test_shuffling_keeps_the_mean_and_adds_codes(pair):
-    (layer, channel, values), row = example_map(pair), inspect_reference(pair).row
+    image, layer, channel = example_map(pair)
+    values, row = image.maps[pair.layers[layer].name][channel], image.row
     column, slide = (
         row.columns(pair.layers[layer].name).start + channel,
         averaging.build(course(pair, "Static")),
@@ -179,6 +181,24 @@ def test_shuffling_keeps_the_mean_and_adds_codes(pair):
         int(value(slide.frames[0], "length")) == row.c_x[0, column] < int(value(slide.frames[-1], "length"))
     )
     assert right_choice(slide) == "The codes"
+
+
+def test_the_example_map_is_strong_on_the_object():
+    image = np.pad(np.full((4, 4, 1), 200), [(2, 2), (2, 2), (0, 0)])
+    blob = image[::2, ::2, 0] / 200
+    for shown in (image, 255 - image):
+        assert strong_on_object(np.stack([blob, 1 - blob, 0 * blob]), shown).tolist() == [True, False, False]
+    fashion = malcom.open_pair("fashion", fit_size=200, limit=60)
+    example, layer, channel = example_map(fashion)
+    values, is_object = example.maps[fashion.layers[layer].name][channel], example.pixels[..., 0] > 30
+    assert values[is_object].mean() > values[~is_object].mean()
+
+
+def test_the_scans_are_compared_only_where_they_differ(pair):
+    first, *others = hilbert.build(course(pair, "Static")).frames
+    assert "data-value" not in "".join(first.slots.values())
+    for kind in ("patch", "step"):
+        assert all(value(it, f"row-{kind}") != value(it, f"hilbert-{kind}") for it in others)
 
 
 def test_scans_of_a_known_map():
@@ -244,16 +264,27 @@ def test_the_price_of_a_strict_threshold_follows_the_scores(shift, price):
     assert right_choice(roc.draw(normal, normal + shift, 95, "Set", 0.05)) == price
 
 
-def test_fusion_starts_where_malcom_is_farthest_behind_and_counts_misses_as_the_roc_lesson_does(pair):
-    def auroc(name, ood):
-        return pair.metrics(name, ood).auroc
+def test_fusion_starts_where_it_helps_and_says_where_it_hurts(pair, monkeypatch):
+    gains = {"Loss": -0.2, "Tie": 0, "Small gain": 0.01, "Gain": 0.1}
+    monkeypatch.setattr(
+        type(pair),
+        "metrics",
+        lambda _, name, ood: SimpleNamespace(auroc=0.8 + gains[ood] * (name == "malcom-fused")),
+    )
+    slide = fusion.build(Course(pair, "Loss", list(gains), None))
+    assert [(it.setting, text(it.finding).split()[1]) for it in slide.frames] == [
+        ("Gain", "helps"),
+        ("Small gain", "helps"),
+        ("Tie", "ties"),
+        ("Loss", "hurts"),
+    ]
+    assert right_choice(slide) == "Hurts"
+    assert slide.question.answer.startswith("It helps on 2 of 4 sets, and hurts on 1.")
+    assert fusion.Outcome(gain=0.5, fewer_misses=-3).verdict == "Fusion’s result is mixed."
 
-    lags = {
-        ood: max(auroc(it, ood) for it in fusion.RIVALS) - auroc("malcom", ood) for ood in ("Static", "Faint")
-    }
-    frames = {frame.setting: frame for frame in fusion.build(course(pair, *lags)).frames}
-    assert [lags[ood] for ood in frames] == sorted(lags.values(), reverse=True)
 
+def test_fusion_counts_misses_as_the_roc_lesson_does(pair):
+    frames = {frame.setting: frame for frame in fusion.build(course(pair, "Static", "Faint")).frames}
     frame, curve = frames["Faint"], roc.build(course(pair, "Faint"))
     missed, by_fused = (judging.p_values(pair, name, "Faint") > 0.05 for name in ("malcom", "malcom-fused"))
     assert value(frame, "missed") == value(curve.frames[curve.start], "missed") == str(missed.sum())
@@ -280,7 +311,7 @@ def test_fusion_starts_where_malcom_is_farthest_behind_and_counts_misses_as_the_
 )
 def test_the_words_on_fusion_follow_the_counts(by_fused, words):
     said = fusion.compare_misses(np.array([1, 1, 0, 0, 0], bool), np.array(by_fused, bool))
-    assert text(said) == f"Fusion catches {words} in all."
+    assert text(said) == f"It catches {words} in all."
 
 
 def test_markup_escapes_text_and_attributes_once():

@@ -1,4 +1,5 @@
 // A slide: frames that a slider moves through, and the way from lesson to lesson.
+// Next plays to each of the slide's stops, then answers its question, then turns the page. Back undoes each step.
 // All markup comes from markup.py, which escapes text.
 
 const SKELETON = `
@@ -23,6 +24,7 @@ const TYPING = "textarea, select, [contenteditable], input:not([type=range], [ty
 const OWNS_ARROWS = "input, [role=slider], [role=option], [role=separator]";
 const CLOSED_LIST = "[role=combobox]:not([aria-expanded=true])";
 const SETTLE_MS = 250;
+const STEP_MS = 1800; // the longest that one step plays
 const MIN_HEIGHT = 600;
 
 // Changes what differs and keeps the rest, so that CSS can carry a mark from one frame to the next.
@@ -50,8 +52,8 @@ class Deck {
     this.root = add(parent, "div", { class: "deck" });
     this.root.innerHTML = SKELETON;
     this.unanswered = [];
-    this.find(".back").onclick = () => this.turn(-1);
-    this.find(".next").onclick = () => this.turn(1);
+    this.find(".back").onclick = () => this.step(-1);
+    this.find(".next").onclick = () => this.step(1);
     this.find(".present").onclick = () =>
       document.fullscreenElement ? document.exitFullscreen() : this.root.requestFullscreen();
     this.find(".present").hidden = !document.fullscreenEnabled;
@@ -79,16 +81,22 @@ class Deck {
     const isNew = data.lesson !== before?.lesson;
     if (isNew) this.open(Boolean(before));
     if (isNew || fromElsewhere || JSON.stringify(data.frames) !== JSON.stringify(before.frames)) {
-      for (const input of this.inputs) input.value = data.texts[input.name];
-      this.draw(data.frame);
+      this.texts = data.texts;
       this.ask();
+      this.draw(data.frame);
+      if (isNew && data.lesson === this.backTo) this.tryOut(null);
     }
+    if (data.lesson === this.wanted) this.backTo = null;
     fill(this.find(".lead"), data.lead);
     this.markSteps();
   }
 
   get texts() {
     return Object.fromEntries(this.inputs.map(({ name, value }) => [name, value.toWellFormed()]));
+  }
+
+  set texts(texts) {
+    for (const input of this.inputs) input.value = texts[input.name];
   }
 
   open(isTurned) {
@@ -101,7 +109,10 @@ class Deck {
       const box = add(this.find(".fields"), "label", {}, make("span", {}, label));
       const plain = { autocomplete: "off", autocapitalize: "off", spellcheck: false };
       const input = add(box, "input", { name, maxlength: MAX_LENGTH, ...plain });
-      input.oninput = () => this.draw(this.data.pace ? null : this.frame);
+      input.oninput = () => {
+        this.ask();
+        this.draw(this.data.pace ? null : this.frame);
+      };
       input.onchange = () => this.reportFrame(); // once for the whole text, so that Back undoes it in one step
       input.onkeydown = (event) => {
         event.stopPropagation(); // Streamlit's one-letter shortcuts cannot see that this is a text box
@@ -120,8 +131,11 @@ class Deck {
 
   // A frame that the slide does not have means its start.
   draw(frame) {
-    const { stage, frames, start, hint } = this.data.typed ? typedSlide(this.data, this.texts) : this.data;
+    const { stage, frames, start, stops, hint } = this.data.typed ? typedSlide(this.data, this.texts) : this.data;
     this.frames = frames;
+    this.stops = [...new Set([this.data.start, ...(stops ?? frames.keys())])];
+    // The answer's own frame comes with the answer.
+    if (this.stops.length > 1 && !this.inputs.length && this.stops.at(-1) === this.data.question.frame) this.stops.pop();
     this.pause();
     fill(this.find(".stage"), stage);
     this.drawControl();
@@ -131,16 +145,20 @@ class Deck {
 
   ask() {
     const { ask, choices } = this.data.question;
+    this.beforeAnswer = null;
     const buttons = choices.map((choice, index) => Object.assign(make("button", {}, choice), { onclick: () => this.tryOut(index) }));
     this.find(".question").replaceChildren(make("p", {}, make("b", {}, "Predict. "), ask), make("div", {}, ...buttons));
   }
 
+  // `choice` is null if nobody chose.
   tryOut(choice) {
     const { choices, right, answer, frame, texts } = this.data.question;
-    for (const input of this.inputs) input.value = texts[input.name];
+    this.beforeAnswer = this.texts;
+    this.texts = texts;
     this.draw(frame);
     this.reportSoon();
-    const verdict = choice === right ? make("b", { class: "right" }, `Right: ${choices[right]}. `) : make("b", { class: "wrong" }, `The answer is: ${choices[right]}. `);
+    const kind = choice === null ? null : choice === right ? "right" : "wrong";
+    const verdict = make("b", { class: kind }, `${choice === right ? "Right" : "The answer is"}: ${choices[right]}. `);
     const again = Object.assign(make("button", {}, "Ask again"), { onclick: () => this.askAgain() });
     const hadFocus = this.find(".question :focus-visible");
     this.find(".question").replaceChildren(make("p", {}, verdict, Object.assign(make("span"), { innerHTML: answer })), make("div", {}, again));
@@ -149,9 +167,10 @@ class Deck {
 
   askAgain() {
     const hadFocus = this.find(".question :focus-visible");
+    this.texts = this.beforeAnswer;
+    this.ask();
     this.draw(null);
     this.reportSoon();
-    this.ask();
     if (hadFocus) this.find(".question button").focus();
   }
 
@@ -175,7 +194,7 @@ class Deck {
       this.show(Number(event.target.value));
       this.reportSoon();
     };
-    // After the mouse has used the control, the arrow keys of a clicker should turn the page again.
+    // After the mouse has used the control, the arrow keys of a clicker should step through the lesson again.
     row.onpointerup = () => setTimeout(() => row.querySelector("input:focus")?.blur());
   }
 
@@ -192,6 +211,7 @@ class Deck {
       slider.style.setProperty("--done", `${(100 * index) / (slider.max || 1)}%`);
       this.find("output").textContent = setting;
     } else this.find(`[type=radio][value="${index}"]`).checked = true;
+    this.markSteps();
   }
 
   // Scrolls a box that is too small for its content to the first of `marks` that it holds. The page stays put.
@@ -205,35 +225,80 @@ class Deck {
 
   toggle() {
     const last = this.frames.length - 1;
-    const stop = () => {
-      this.pause();
-      this.reportSoon();
-    };
-    if (this.player) return stop();
+    if (this.player) return this.rest(this.frame);
     if (this.frame === last) this.show(0);
+    this.play(last, this.data.pace);
+  }
+
+  play(goal, pace) {
+    clearTimeout(this.settling);
     this.find(".play").ariaLabel = "Pause";
     this.player = setInterval(() => {
-      this.show(Math.min(this.frame + 1, last));
-      if (this.frame === last) stop();
-    }, this.data.pace);
+      const next = this.frame + Math.sign(goal - this.frame);
+      if (next === goal) this.rest(goal);
+      else this.show(next);
+    }, pace);
+  }
+
+  // Plays one step. The next press counts from its `goal`, however far it has come.
+  playTo(goal) {
+    const distance = Math.abs(goal - this.frame);
+    if (distance < 2 || !this.data.pace || matchMedia("(prefers-reduced-motion)").matches) return this.rest(goal);
+    this.goal = goal;
+    this.show(this.frame + Math.sign(goal - this.frame));
+    this.play(goal, Math.min(this.data.pace, STEP_MS / distance));
+  }
+
+  rest(frame) {
+    this.pause();
+    this.show(frame);
+    this.reportSoon();
+  }
+
+  finish() {
+    if (Number.isInteger(this.goal)) this.show(this.goal);
+    this.pause();
   }
 
   pause() {
     this.player = clearInterval(this.player);
+    this.goal = null;
     this.find(".play")?.setAttribute("aria-label", "Play");
   }
 
-  turn(by) {
-    const ids = this.data.lessons.map(([id]) => id);
-    const next = ids[ids.indexOf(this.wanted) + by];
-    if (next) this.go(next);
+  // The place among the stops, after the last of which comes the answer. The slider can leave it between two.
+  get place() {
+    if (this.beforeAnswer) return this.stops.length;
+    const frame = this.goal ?? this.frame;
+    if (this.stops.includes(frame)) return this.stops.indexOf(frame);
+    return Math.max(0, this.stops.findLastIndex((stop) => stop < frame)) + 0.5;
   }
 
-  go(lesson) {
+  step(by) {
+    const ids = this.data.lessons.map(([id]) => id);
+    const [shown, wanted] = [this.data.lesson, this.wanted].map((id) => ids.indexOf(id));
+    // While a lesson is being computed, a press can call it off, but cannot skip it.
+    if (wanted !== shown) return Math.sign(wanted - shown) !== by && this.go(ids[shown]);
+    this.finish();
+    const [place, from] = [by > 0 ? Math.floor(this.place) + 1 : Math.ceil(this.place) - 1, this.frame];
+    if (place < 0 || place > this.stops.length) return ids[shown + by] && this.go(ids[shown + by], by < 0);
+    if (this.beforeAnswer) {
+      this.askAgain();
+      return this.rest(this.stops.at(-1));
+    }
+    if (by < 0) return this.rest(this.stops[place]);
+    if (place < this.stops.length) return this.playTo(this.stops[place]);
+    this.tryOut(null);
+    const goal = this.frame;
+    this.show(this.inputs.length ? 0 : from); // the answer's own texts are read from their start
+    this.playTo(goal);
+  }
+
+  go(lesson, toItsEnd = false) {
     if (lesson === this.wanted) return;
-    this.pause();
-    this.wanted = lesson;
-    this.report({ lesson, frame: null, texts: this.texts });
+    this.finish();
+    Object.assign(this, { wanted: lesson, backTo: toItsEnd ? lesson : null });
+    this.report({ lesson, frame: null, texts: this.beforeAnswer ?? this.texts });
     this.markSteps();
   }
 
@@ -241,8 +306,9 @@ class Deck {
     const { lesson, lessons } = this.data;
     const place = lessons.findIndex(([id]) => id === this.wanted);
     [...this.find(".steps").children].forEach((step, index) => (step.ariaCurrent = index === place ? "step" : null));
-    this.find(".back").ariaDisabled = place === 0;
-    this.find(".next").ariaDisabled = place === lessons.length - 1;
+    this.find(".back").ariaDisabled = place === 0 && this.place === 0;
+    this.find(".next").ariaDisabled = place === lessons.length - 1 && Boolean(this.beforeAnswer);
+    this.find(".next").style.setProperty("--played", `${(100 * this.place) / this.stops.length}%`);
     this.root.ariaBusy = this.wanted !== lesson;
   }
 
@@ -269,9 +335,10 @@ class Deck {
     if (target.matches?.(CLOSED_LIST)) {
       event.stopPropagation();
       target.blur();
-    } else if (target.matches?.(TYPING) || (event.key.startsWith("Arrow") && target.matches?.(OWNS_ARROWS))) return;
+    } else if (event.key.startsWith("Page") && this.inputs.includes(target)) target.blur();
+    else if (target.matches?.(TYPING) || (event.key.startsWith("Arrow") && target.matches?.(OWNS_ARROWS))) return;
     event.preventDefault();
-    this.turn(TURNS[event.key]);
+    this.step(TURNS[event.key]);
   }
 
   // The elements around the component, one of which scrolls the page.
@@ -299,7 +366,7 @@ class Deck {
 
   close() {
     this.listeners.abort();
-    this.pause();
+    this.finish();
     clearTimeout(this.settling);
   }
 }

@@ -50,6 +50,8 @@ class Slide:
     frames: list[Frame]
     question: Question
     start: int = 0
+    stops: list[int] | None = None
+    """The frames that Next plays to after `start`, before it gives the answer. None means every frame."""
     pace: int | None = 400
     """Milliseconds a frame when playing. With None, the frames are choices side by side."""
     fields: list[dict[str, str]] = field(default_factory=list)

@@ -33,8 +33,12 @@ function lzwFrames([string], isOwnText) {
     ),
   );
   const frames = Array.from({ length: string.length + 2 }, (_, read) => lzwFrame(result, string.map(visible), read));
+  // The first few characters, and the first time that a learned phrase is found and written.
+  const reused = result.phrases.find(({ length }) => length > 1);
+  const reuse = reused ? [reused.start + 2, reused.start + reused.length + 1] : [];
+  const stops = [...frames.keys()].filter((read) => read <= 3 || reuse.includes(read) || read === frames.length - 1);
   // A visitor's own text is shown read to the end, so that the result follows the typing.
-  return { stage: markup(stage), frames, start: isOwnText ? frames.length - 1 : 0 };
+  return { stage: markup(stage), frames, stops, start: isOwnText ? frames.length - 1 : 0 };
 }
 
 // After `read` characters; one more than there are means that the last code is written too.
@@ -58,7 +62,7 @@ function lzwFrame({ alphabet, phrases }, shown, read) {
   };
 
   const finding = () => {
-    if (!read) return [`The dictionary starts with the text’s ${counted(alphabet.length, "single character")}. Press play, or move the slider.`];
+    if (!read) return [`The dictionary starts with the text’s ${counted(alphabet.length, "single character")}. Press Next to read the text.`];
     if (!fresh) return [quoted(opened, read), " is in the dictionary, so read on."];
     const write = ["write ", bold(fresh.code), " for ", quoted(fresh.start, opened)];
     if (fresh.newCode !== null)
@@ -73,14 +77,14 @@ function lzwFrame({ alphabet, phrases }, shown, read) {
 function tncdFrames([x, y], _, { translations, inks }) {
   const names = Object.entries(translations);
   if (!x.length || !y.length) {
-    const frames = names.map(([, setting]) => ({ setting, finding: "A distance needs two strings.", slots: {} }));
+    const frames = names.map(([, [setting]]) => ({ setting, finding: "A distance needs two strings.", slots: {} }));
     return { stage: markup(classed("p", "empty", "Type something in both boxes.")), frames };
   }
-  const frames = names.map(([translation, setting]) => {
+  const frames = names.map(([translation, [setting, rule]]) => {
     const result = compareStrings(x, y, translation);
     const hasFree = [result.x, result.y].some(({ after }) => after[0] !== 0);
     const note = `Each block is one code.${hasFree ? " Bare characters share the other string’s last code." : ""}`;
-    return { setting, finding: tncdFinding(result), slots: { note: markup(make("span", {}, note)), strings: codeBlocks(result, inks), sum: tncdFormula(result) } };
+    return { setting, finding: `${markup(rule)} ${tncdFinding(result)}`, slots: { note: markup(make("span", {}, note)), strings: codeBlocks(result, inks), sum: tncdFormula(result) } };
   });
   const strings = make("div", {}, classed("div", "note", slot("note")), classed("div", "strings", slot("strings")));
   return { stage: markup(classed("div", "column spread", strings, classed("div", "formula", slot("sum")))), frames };
@@ -113,14 +117,14 @@ function tncdFormula({ after, alone, tncd }) {
 
 function tncdFinding({ x, y, after, alone, tncd }) {
   const counts = `${counted(after, "code")} against ${alone}`;
-  const twins = x.characters.join("\n") === y.characters.join("\n") ? "Translated, the two are the same. " : "";
+  const twins = x.characters.join("\n") === y.characters.join("\n") ? "The two are the same. " : "";
   if (tncd > 1) return markup("The other string’s phrases ", bold("mislead"), ` LZW: ${counts}. Above 1, the two have nothing in common.`);
   if (tncd === 1) return markup(twins, "Reading the other string first ", bold("saves nothing"), `: ${counts}. Near 1 means unlike.`);
   const saved = bold(`saves ${Math.round(100 * (1 - tncd))}%`);
   return markup(twins, "Reading the other string first ", saved, `: ${counts}. The lower the tNCD, the more alike the two are.`);
 }
 
-// Returns the stage, frames, start and hint of a slide whose `typed` names one of these lessons.
+// Returns the stage, frames, start, stops and hint of a slide whose `typed` names one of these lessons.
 function typedSlide({ typed, fields }, texts) {
   const clipped = fields.map(({ name }) => clipText(texts[name]));
   const isOwnText = fields.some(({ name, start }) => texts[name] !== start);

@@ -12,29 +12,29 @@ from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import Course, Needs, example_map
 from malcom_dashboard.pages.learn.figures import Plot, figure, picture, prose, readout, slot
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
-from malcom_dashboard.shared.inspection import inspect_reference
 
 TITLE = "Averaging forgets the layout"
 NEEDS = Needs.NO_SET
 LEAD = prose(
     "A network works in <b>layers</b>. Each has many <b>channels</b>, and each channel looks for one "
-    "pattern. Its <b>feature map</b> is bright where it finds it. Most methods keep only the map’s average: "
-    "global average pooling, or <b>GAP</b>. MALCOM also compresses the map and counts the pieces, called "
-    "<b>codes</b>."
+    "pattern. Its <b>feature map</b> is yellow where the pattern is strong, and purple where it is weak. "
+    "Most methods keep only the map’s average: global average pooling, or <b>GAP</b>. MALCOM also compresses "
+    "the map and counts the pieces, called <b>codes</b>."
 )
 SHARES = np.linspace(0, 1, 21)
 """How many of the cells each frame has shuffled."""
 
 
 def build(course: Course) -> Slide:
-    """Return the slide with a frame for each of `SHARES`, on a map of the pair's reference."""
+    """Return the slide with a frame for each of `SHARES`, on a map of a fitting image."""
     pair = course.pair
-    layer, channel, values = example_map(pair)
+    image, layer, channel = example_map(pair)
+    values = image.maps[pair.layers[layer].name][channel]
     coder, maps = pair.tables.encoder().coders[layer], shuffled(values)
     strings = quantize(maps.reshape(len(maps), 1, -1)[..., coder.order], coder.thresholds[channel, None])
     lengths = [lzw_length(string, coder.levels) for string in strings[:, 0]]
     means = [float(np.sort(each, axis=None).mean(dtype=np.float64)) for each in maps]
-    frames, opening = [], prose("Move the slider to make the map’s cells change places.")
+    frames, opening = [], prose("Press Next, or move the slider, to make the map’s cells change places.")
     for at, share in enumerate(SHARES):
         slots = {
             "map": picture(pixels.colour_maps(maps[at]), "The feature map, shuffled"),
@@ -54,14 +54,15 @@ def build(course: Course) -> Slide:
     where = f"Channel {channel} of {pair.layers[layer].name}"
     pictures = tag(
         "div.row",
-        figure("An image", picture(inspect_reference(pair).pixels, "A normal image")),
+        figure("An image", picture(image.pixels, "A normal image")),
         arrow,
         figure(tag("span", "A feature map", title=where), picture(pixels.colour_maps(values), where)),
         arrow,
         figure(tag("b", "Shuffled"), slot("map")),
     )
     charts = tag("div.row.grow.charts", [tag("div.column.grow", slot(name)) for name in ("mean", "length")])
-    return Slide(LEAD, tag("div.column.shuffle", pictures, charts), "Shuffle", frames, asked, pace=200)
+    stage = tag("div.column.shuffle", pictures, charts)
+    return Slide(LEAD, stage, "Shuffle", frames, asked, stops=[len(frames) // 4], pace=200)
 
 
 def shuffled(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from malcom.analysis.outlines import evenly
 from malcom_dashboard import look, pixels
 from malcom_dashboard.markup import Html, join, tag
-from malcom_dashboard.pages.learn.compute import Course, Needs
+from malcom_dashboard.pages.learn.compute import Course, Needs, strong_on_object
 from malcom_dashboard.pages.learn.figures import Plot, number, padded, picture, prose, slot
 from malcom_dashboard.pages.learn.slide import Frame, Question, Slide, question
 from malcom_dashboard.shared import inspection
@@ -45,9 +45,9 @@ def build(course: Course) -> Slide:
     lengths, limit = [f"{story.c_x:,}" for story in chain.stories], chain.threshold
     findings = {
         "Image": "A neural network has learned from images like the first, which we call normal. The second "
-        "is unfamiliar to it. Move the slider to follow both.",
-        "Pattern": f"Inside, the network looks for {chain.channels:,} patterns. This shows where it finds "
-        "one of them.",
+        "is unfamiliar to it. Press Next to follow both.",
+        "Pattern": f"Inside, the network looks for {chain.channels:,} patterns. This square shows one of "
+        "them: yellow where it is strong, purple where it is weak.",
         "Unrolled": "That square is unrolled into one long line of numbers.",
         "Rounded": "Each number is rounded to one of a few colours, so that stretches of the line repeat "
         "exactly.",
@@ -63,14 +63,17 @@ def follow(course: Course, row: int) -> Chain:
     """Follow the test image of median score, and the image in `row` of the OOD set's table.
 
     The channel is of the first layer: where the OOD image's tNCD is most unusual, among those in which both
-    maps have something to show.
+    maps have something to show. Those that are strong on the object come first.
     """
     pair, layer = course.pair, course.pair.layers[0].name
     inside, outside = pair.scores("malcom", "test"), pair.scores("malcom", course.ood)
     typical = np.argsort(inside, kind="stable")[len(inside) // 2]
     normal = inspection.inspect_row(pair, "test", typical)
     ood = inspection.inspect_row(pair, course.ood, row)
-    channel = int(inspection.telling_ranks(pair, layer, ood.row, normal.row).argmax())
+    ranks = inspection.telling_ranks(pair, layer, ood.row, normal.row)
+    channel = int(
+        np.lexsort([-ranks, ~(strong_on_object(normal.maps[layer], normal.pixels) & (ranks >= 0))])[0]
+    )
     return Chain(
         [normal.pixels, ood.pixels],
         [inspection.channel_story(pair, image, layer, channel) for image in (normal, ood)],

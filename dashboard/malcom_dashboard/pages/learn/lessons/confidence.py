@@ -68,7 +68,7 @@ def build(course: Course) -> Slide:
         tag("div.classes", slot("bars"), style=f"--rows:{rows};--letters:{letters}"),
     )
     stage = tag("div.row.answer", tag("div.column.centred", slot("image")), listing)
-    return Slide(lead, stage, "Images, surest first", frames, asked, pace=1200)
+    return Slide(lead, stage, "Images, surest first", frames, asked, stops=[len(frames) // 4], pace=1200)
 
 
 def _without_classes(pair: Pair, ood: str) -> Slide:
@@ -95,7 +95,7 @@ def _without_classes(pair: Pair, ood: str) -> Slide:
         else prose("<b>This one’s classes say nothing about our images</b>, so we leave them aside."),
     )
     stage = tag("div.row.answer", tag("div.column.centred", slot("image")))
-    return Slide(lead, stage, "Images", frames, asked, pace=1200)
+    return Slide(lead, stage, "Images", frames, asked, stops=[len(frames) // 2], pace=1200)
 
 
 def _original_labels(pair: Pair, ood: str) -> np.ndarray:

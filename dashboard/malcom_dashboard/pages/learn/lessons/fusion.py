@@ -1,11 +1,13 @@
-"""Where MALCOM is outdone, and what the fused detector does there."""
+"""The fused detector against MALCOM, on the sets where it helps and on those where it does not."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from malcom.pairs import Pair, judging
 from malcom.scorers.fused import FusedScorer
 from malcom.scorers.registry import USUAL
-from malcom_dashboard import look
+from malcom_dashboard import look, words
 from malcom_dashboard.markup import Html, join, tag
 from malcom_dashboard.pages.learn.compute import SHOWN_MISSES, Course, Needs, evenly_ranked, plainly
 from malcom_dashboard.pages.learn.figures import bar, key, picture, prose, slot
@@ -13,7 +15,7 @@ from malcom_dashboard.pages.learn.slide import Frame, Slide, question
 from malcom_dashboard.shared.inspection import threshold_at
 from malcom_dashboard.shared.verdicts import part_colour
 
-TITLE = "Where MALCOM fails, and how fusion helps"
+TITLE = "When does fusion help?"
 NEEDS = Needs.EVERY_SET
 LEAD = prose(
     "A method that flags OOD images is a <b>detector</b>. MALCOM notices unusual texture more readily than "
@@ -24,41 +26,70 @@ FUSED = "malcom-fused"
 RIVALS = [name for name in USUAL if name not in ("malcom", FUSED)]
 GAUGE = 2.0
 """The length of a miss's bar, in thresholds."""
+SEEN = 0.01
+"""A part is in the legend if it fills more than this of some bar."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How fusion does against MALCOM on one OOD set."""
+
+    gain: float
+    """In points of AUROC, as printed, so that the words can be checked against the figures."""
+    fewer_misses: int
+
+    @property
+    def sign(self) -> int:
+        """1 if fusion helps and -1 if it hurts. 0 if the two measures disagree, or neither changes."""
+        return int(np.sign(np.sign(self.gain) + np.sign(self.fewer_misses)))
+
+    @property
+    def verdict(self) -> str:
+        """The outcome in a few words."""
+        tie = "Fusion’s result is mixed." if self.gain else "Fusion ties with MALCOM."
+        return {1: "Fusion helps here.", 0: tie, -1: "Fusion hurts here."}[self.sign]
 
 
 def build(course: Course) -> Slide:
-    """Return the slide with a frame for each OOD set, first the one where MALCOM is farthest behind."""
-    pair, rate, frames = course.pair, course.rate, []
-    aurocs = {ood: _aurocs(pair, ood) for ood in course.ood_sets}
-    for ood in sorted(aurocs, key=lambda ood: -np.diff([*aurocs[ood].values()])[0]):
-        # As printed, so that the words can be checked against the figures.
-        gain = round(100 * aurocs[ood][FUSED], 1) - round(100 * aurocs[ood]["malcom"], 1)
-        change = f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points" if gain else "stays as it is"
-        finding, slots = join(f"The AUROC {change}."), {"aurocs": _auroc_bars(ood, aurocs[ood])}
-        if rate:
-            missed, by_fused = (judging.p_values(pair, name, ood) > rate for name in ("malcom", FUSED))
-            finding = join(compare_misses(missed, by_fused), " ", finding)
-            slots["misses"] = _misses(course, ood, rate, missed, by_fused)
-        frames.append(Frame(ood, finding, slots))
-    last = len(frames) - 1
+    """Return the slide with a frame for each OOD set, first the one where fusion helps most."""
+    ranked = sorted(
+        (_frame(course, ood) for ood in course.ood_sets), key=lambda it: (-it[0].sign, -it[0].gain)
+    )
+    frames, (worst, last) = [frame for _, frame in ranked], ranked[-1]
+    choices = {"Helps": worst.sign > 0, "Hurts": worst.sign < 0, "Neither": True}
+    signs = [outcome.sign for outcome, _ in ranked]
+    answer = (
+        f"It helps on {signs.count(1)} of {words.count(len(signs), 'set')}, and hurts on {signs.count(-1)}."
+    )
+    if worst.sign < 0:
+        answer += " Its detectors share the allowed false alarms, so each can flag less."
+    asked = question(f"What does fusion do on “{last.setting}”?", choices, answer, len(frames) - 1)
+    stage = tag("div.row.fusion", (tag("div.column", slot(name)) for name in last.slots))
+    stops = [min(1, len(frames) - 1)]
+    return Slide(LEAD, stage, "OOD set", frames, asked, stops=stops, pace=3000)
+
+
+def _frame(course: Course, ood: str) -> tuple[Outcome, Frame]:
+    pair, rate, aurocs = course.pair, course.rate, _aurocs(course.pair, ood)
+    gain = round(100 * aurocs[FUSED], 1) - round(100 * aurocs["malcom"], 1)
+    change = f"{'gains' if gain > 0 else 'loses'} {abs(gain):.1f} points" if gain else "stays as it is"
+    finding, slots, fewer = join(f"The AUROC {change}."), {"aurocs": _auroc_bars(ood, aurocs)}, 0
     if rate:
-        before, after = missed.sum(), by_fused.sum()
-        choices = {"Fewer": after < before, "As many": after == before, "More": True}
-        answer = f"It misses {after:,}, and MALCOM {before:,}."
-        asked = question("Does fusion miss fewer on the last set?", choices, answer, last)
-    else:
-        choices = {"Higher": gain > 0, "The same": not gain, "Lower": True}
-        asked = question("How is fusion’s AUROC on the last set?", choices, finding, last)
-    stage = tag("div.row.fusion", (tag("div.column", slot(name)) for name in slots))
-    return Slide(LEAD, stage, "OOD sets, worst first", frames, asked, pace=3000)
+        missed, by_fused = (judging.p_values(pair, name, ood) > rate for name in ("malcom", FUSED))
+        finding, fewer = join(compare_misses(missed, by_fused), " ", finding), missed.sum() - by_fused.sum()
+        slots["misses"] = _misses(course, ood, rate, missed, by_fused)
+    outcome = Outcome(gain, int(fewer))
+    return outcome, Frame(ood, join(tag("b", outcome.verdict), " ", finding), slots)
 
 
 def compare_misses(missed: np.ndarray, by_fused: np.ndarray) -> Html:
     """Return a sentence on the OOD images that MALCOM has `missed`, and those missed `by_fused`, (N,)."""
+    if not (missed | by_fused).any():
+        return join("Neither misses an image.")
     change = by_fused.sum() - missed.sum()
     net = f"{abs(change):,} {'more' if change > 0 else 'fewer'}" if change else "as many"
     return prose(
-        f"Fusion catches {(missed & ~by_fused).sum():,} of MALCOM’s {missed.sum():,} misses, and adds "
+        f"It catches {(missed & ~by_fused).sum():,} of MALCOM’s {missed.sum():,} misses, and adds "
         f"{(by_fused & ~missed).sum():,} of its own: <b>{net} in all</b>."
     )
 
@@ -99,7 +130,7 @@ def _misses(course: Course, ood: str, rate: float, missed: np.ndarray, by_fused:
     rows = rows[ranked[1::2] if len(rows) > 2 * SHOWN_MISSES else ranked[:SHOWN_MISSES]]
     table, fused = pair.features(ood).take(rows), judging.calibrated(pair, FUSED).scorer
     assert isinstance(fused, FusedScorer)
-    shares = {name: each for name, each in fused.shares(table).items() if fused.part_weights_[name]}
+    shares = fused.shares(table)
     lengths = np.maximum(GAUGE * threshold_at(pair, FUSED, rate), sum(shares.values()))
     misses = []
     for at, image in enumerate(pair.pixels(ood, table.indices)):
@@ -107,7 +138,7 @@ def _misses(course: Course, ood: str, rate: float, missed: np.ndarray, by_fused:
         gauge = tag("div.gauge", tag("div.track", bars), tag("span.pin.post", style=f"left:{100 / GAUGE:g}%"))
         verdict = tag("span.note", "missed") if by_fused[rows[at]] else tag("b", "flagged")
         misses.append(tag("div.miss", picture(image, "An OOD image that MALCOM misses"), gauge, verdict))
-    keys = [key(plainly(name), part_colour(name)) for name in shares]
+    keys = [key(plainly(name), part_colour(name)) for name, it in shares.items() if max(it / lengths) > SEEN]
     return join(
         tag("div", counts, tag("p.note", "Fused scores of some that MALCOM misses")),
         tag("div.misses", misses),

@@ -33,20 +33,20 @@ class Scan:
 
 
 def build(course: Course) -> Slide:
-    """Return the slide that scans a map of the pair's reference, with a frame for each order of the curve."""
-    *_, values = example_map(course.pair)
-    frames = []
+    """Return the slide that scans the last lesson's map, with a frame for each order of the curve."""
+    image, layer, channel = example_map(course.pair)
+    values, frames = image.maps[course.pair.layers[layer].name][channel], []
     for order in range(1, ORDERS + 1):
         side = 2**order
         row, hilbert = scans = [Scan(side, kind) for kind in NAMES]
         finding = prose(
-            "At the first order the curve is one simple bend. The next order joins four copies of it."
-            if hilbert.patch == row.patch
+            "At order 1 the curve is one bend through four cells. Order 2 joins four such bends."
+            if order == 1
             else f"Follow the {side} red cells. Row by row they span the whole map; on the curve they stay "
             f"in a <b>{hilbert.patch} patch</b>. What is close on the line is close in the image."
         )
-        colours = pixels.colour_maps(resampled(values, side), values.min(), values.max())
-        slots = {scan.kind: _panel(scan, colours) for scan in scans}
+        colours = pixels.colour_maps(resampled(values, side))
+        slots = {scan.kind: _panel(scan, colours, is_compared=order > 1) for scan in scans}
         frames.append(Frame(f"{order} ({side} × {side} cells)", finding, slots))
     asked = question(
         f"At {side} × {side}, how long is the curve’s longest step?",
@@ -55,7 +55,7 @@ def build(course: Course) -> Slide:
         ORDERS - 1,
     )
     stage = tag("div.row.scans", [tag("div.column", slot(kind)) for kind in NAMES])
-    return Slide(LEAD, stage, "Order of the curve", frames, asked, start=1, pace=1400)
+    return Slide(LEAD, stage, "Order of the curve", frames, asked, pace=1400)
 
 
 def resampled(values: np.ndarray, side: int) -> np.ndarray:
@@ -65,21 +65,22 @@ def resampled(values: np.ndarray, side: int) -> np.ndarray:
     return values
 
 
-def _panel(scan: Scan, colours: np.ndarray) -> Html:
+def _panel(scan: Scan, colours: np.ndarray, is_compared: bool) -> Html:
+    """The red cells and the numbers are drawn only if `is_compared`: on four cells the two scans tie."""
     side, name = len(colours), NAMES[scan.kind]
     plot, points = Plot((-0.5, side - 0.5), (side - 0.5, -0.5)), scan.cells[:, ::-1]
     board = tag(
         "div.board",
         picture(colours, f"The map under its path: {name}"),
         plot.line(points, PATH_COLOUR),
-        plot.line(points[scan.stretch], STRETCH_COLOUR, "stretch"),
+        plot.line(points[scan.stretch], STRETCH_COLOUR, "stretch") if is_compared else "",
         plot.pin(0, 0, "spot"),
         style=f"--stroke:{0.42 / side**0.6:.3f}em",
     )
     ribbon = tag(
         "div.ribbon",
         tag("img", src=pixels.png_url(colours[tuple(scan.cells.T)][None]), alt="The map as one line"),
-        tag("i", style=f"left:50%;width:{100 / side}%;color:{STRETCH_COLOUR}"),
+        tag("i", style=f"left:50%;width:{100 / side}%;color:{STRETCH_COLOUR}") if is_compared else "",
     )
     numbers = tag(
         "div.column",
@@ -87,6 +88,6 @@ def _panel(scan: Scan, colours: np.ndarray) -> Html:
         readout(f"{scan.kind}-patch", "Red cells", scan.patch, STRETCH_COLOUR),
     )
     return join(
-        tag("div.row", figure(tag("b", name), board), numbers),
+        tag("div.row", figure(tag("b", name), board), numbers if is_compared else ""),
         tag("div", tag("figcaption", "Unrolled, starting from the dot"), ribbon),
     )

@@ -53,7 +53,7 @@ def build(course: Course) -> Slide:
     before, after = steps[0].error, steps[-1].error
     asked = question(
         "How much error is left at the end?",
-        {"Under a third": after < before / 3, "Up to two thirds": after < 2 * before / 3, "More": True},
+        {"Under a third": after < before / 3, "About half": after < 2 * before / 3, "More": True},
         f"It goes from {before:.3g} to {after:.3g}. The levels move to where the values are.",
         len(frames) - 1,
     )
@@ -68,7 +68,7 @@ def build(course: Course) -> Slide:
     )
     chart = tag("div.column.grow", tag("div.ends", slot("error"), legend), histogram)
     stage = tag("div.row.settling", chart, tag("div.column.centred", maps))
-    return Slide(lead, stage, "Round", frames, asked, pace=350)
+    return Slide(lead, stage, "Round", frames, asked, stops=[*range(len(frames))][:3], pace=350)
 
 
 def fullest_channel(pair: Pair) -> tuple[int, int, np.ndarray]:

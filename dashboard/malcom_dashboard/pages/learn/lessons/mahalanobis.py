@@ -100,7 +100,8 @@ def build(course: Course) -> Slide:
     )
     beside = tag("div.column.centred", slot("image"))
     stage = tag("div.row.plane", tag("div.column.grow", legend, chart), beside)
-    return Slide(lead, stage, "Images, nearest first", frames, asked, start=ood_places[-1], pace=1000)
+    start, stops = ood_places[-1], [half, 0]
+    return Slide(lead, stage, "Images, nearest first", frames, asked, start=start, stops=stops, pace=1000)
 
 
 def clearest_channel(pair: Pair, ood: str) -> tuple[int, Gaussian]:

@@ -86,7 +86,8 @@ def draw(normal: np.ndarray, others: np.ndarray, start: float, ood: str, rate: f
     legend = tag("p.legend", key("Normal", look.IN_COLOUR), key(ood, look.OOD_COLOUR))
     left = tag("div.column", tag("div.row", slot("rates")), histograms, legend)
     stage = tag("div.row.roc", left, tag("div.column", roc))
-    return Slide(LEAD, stage, "Threshold", frames, asked, start=int(stops.searchsorted(in_use)), pace=70)
+    first, ends = int(stops.searchsorted(in_use)), [0, len(frames) - 1]
+    return Slide(LEAD, stage, "Threshold", frames, asked, start=first, stops=ends, pace=70)
 
 
 def _frame(counts: Curve, plot: Plot, so_far: np.ndarray, stop: int, rate: float | None) -> Frame:

@@ -12,18 +12,19 @@ NEEDS = Needs.NO_SET
 LEAD = prose(
     "After one text, or string, LZW needs fewer codes for a similar one. A <b>translation</b> first rewrites "
     "both, to hide differences that don’t matter. Hence <b>tNCD</b>: translated normalized compression "
-    "distance. In MALCOM a channel translates, x is the new image, and y is one fixed normal image, the "
-    "<b>reference</b>."
+    "distance. MALCOM’s translation rewrites an image as a feature map’s symbols: x for the new image, and y "
+    "for one fixed normal image, the <b>reference</b>."
 )
 X, Y = "ha ha ha ha ha ha ha ha", "HA-HA-HA-HA-HA-HA-HA-HA"
 BEYOND_ONE = ("aaaaaaa", "bbbabba")
 """Two of the shortest strings whose tNCD passes 1."""
-NAMES = {
-    "exact": "As typed",
-    "caseless": "Ignore capitals",
-    "kind": "Letter, digit, other",
-    "spaces": "Only spaces",
+TRANSLATIONS = {
+    "exact": ("As typed", "Nothing is rewritten."),
+    "caseless": ("Ignore capitals", "Capitals become small letters."),
+    "kind": ("Letter, digit, other", "Letters become a, digits 1, and the rest a dot."),
+    "spaces": ("Only spaces", "All but spaces become dots."),
 }
+"""The name and the rule of each translation in typed_text.js."""
 SHADES = 64
 
 
@@ -37,7 +38,8 @@ def build(_: Course | None = None) -> Slide:
     )
     choices = {"0": itself == 0, "Between 0 and 1": itself < 1, "1 or more": True}
     asked = question("What is the tNCD of a string and its exact copy?", choices, answer, 0, x=X, y=X)
-    typed = {"lesson": "tncd", "translations": NAMES, "inks": list(map(ink, look.symbol_colours(SHADES)))}
+    inks = list(map(ink, look.symbol_colours(SHADES)))
+    typed = {"lesson": "tncd", "translations": TRANSLATIONS, "inks": inks}
     fields = [{"name": name, "label": name, "start": text} for name, text in (("x", X), ("y", Y))]
     return Slide(LEAD, Html(), "Translation", [], asked, pace=None, fields=fields, typed=typed)
 
