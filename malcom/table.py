@@ -163,10 +163,14 @@ class FeatureTable:
     patches: np.ndarray = _ABSENT
     """(N, cells) float32: each cell's distance to the bank of normal cells. None without a bank.
 
-    Those of the fitting images are too low: their own cells are in the bank.
+    At a fixed input size, those of the fitting images are too low: their own cells are in the bank.
     """
     patch_grid: np.ndarray = _ABSENT
     """(2,): the height and width of the grid that `patches` lists row by row."""
+    patch_scales: np.ndarray | None = None
+    """(N, scales, h, w) float32, for whole pictures: the distances at each scale. `patches` is the first."""
+    patch_peaks: np.ndarray | None = None
+    """(N, scales) float32, for whole pictures: each scale's largest distance."""
     spectrum: np.ndarray | None = None
     """(N, 72) float32: the picture's coarse spectrum, the same for its flipped and turned copies."""
     groups: np.ndarray | None = None
@@ -367,6 +371,8 @@ def _row_columns(table: FeatureTable) -> dict[str, Any]:
         "indices",
         "lengths",
         "patches",
+        "patch_scales",
+        "patch_peaks",
         "spectrum",
         "groups",
         "inputs",

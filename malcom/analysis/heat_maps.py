@@ -8,9 +8,10 @@ import scipy  # its parts are imported on first use
 
 from malcom.analysis.thumbnails import as_bytes, is_photograph
 from malcom.data.masks import MaskError
+from malcom.data.originals import Original
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
-from malcom.detectors import Detector
+from malcom.detectors import Detector, regions
 from malcom.detectors.heat import HeatScale
 from malcom.support.errors import CannotLocateError, MalcomError
 
@@ -40,22 +41,24 @@ class Picture:
     """Where `pixels` lies on `original`. Padding reaches beyond 0 and 1."""
     mask: np.ndarray | None = None
     """(h, w) bools: the true defect."""
+    full: Original | None = None
+    """Reads it at its own size, for a detector that judges whole pictures. None stands for `pixels`."""
 
     @classmethod
     def read(
         cls, images: ImageSet, index: int, preprocessing: Preprocessing, side: int = MAX_SIDE
     ) -> "Picture":
         """Return image `index` of `images`, at most `side` long, for a network with this `preprocessing`."""
-        pixels = _read(images, index, preprocessing)
+        pixels, full = _read(images, index, preprocessing), Original.of(images, index, preprocessing)
         owner, own_index = images.owner(index)
         if (size := owner.size_of(own_index)) is None:  # generated at the network's size
-            return cls.of_pixels(pixels, images.mask(index, preprocessing))
+            return replace(cls.of_pixels(pixels, images.mask(index, preprocessing)), full=full)
         whole = replace(as_whole(preprocessing, size, side), mean=(0, 0, 0), std=(1,))
         mask = None
         with suppress(MaskError):  # A normal image has none, and a pair names the faulty ones.
             mask = images.mask(index, whole)
         plain = cls.of_pixels(_read(images, index, whole), mask)
-        return replace(plain, pixels=pixels, frame=preprocessing.frame(*size))
+        return replace(plain, pixels=pixels, frame=preprocessing.frame(*size), full=full)
 
     @classmethod
     def of_pixels(cls, pixels: np.ndarray, mask: np.ndarray | None = None) -> "Picture":
@@ -69,7 +72,8 @@ class Picture:
         """Return the picture whose input is `pixels` (H, W, C). They cover the part that the crop keeps."""
         order = int(is_photograph(pixels))
         laid = np.stack([self.lay(plane, order) for plane in np.moveaxis(pixels.astype(np.float32), 2, 0)], 2)
-        return replace(self, original=as_bytes(np.where(np.isnan(laid), self.original, laid)), pixels=pixels)
+        original = as_bytes(np.where(np.isnan(laid), self.original, laid))
+        return replace(self, original=original, pixels=pixels, full=None)
 
     def close_up(self, box: Box) -> tuple[np.ndarray, Box]:
         """Return a square of `original` around a `box` on it, and where the box lies in that square."""
@@ -168,6 +172,9 @@ def heat_map(detector: Detector, picture: Picture) -> HeatMap:
     """
     scale, extractor, fitted = colour_scale(detector), detector.extractor_, detector.calibrated_
     assert extractor.preprocessing is not None
+    if extractor.judges_whole and picture.full:
+        heat = regions.find_in(extractor, fitted, picture.full).heat_at(picture.original.shape[:2])
+        return HeatMap(picture, scale.warmth(heat), judges_places=True)
     table, maps = extractor.table_and_maps(extractor.preprocessing.normalize(picture.pixels[None]))
     warmth = picture.lay(scale.warmth(fitted.locate(table, maps, extractor.image_size)[0]))
     return HeatMap(picture, warmth, fitted.scorer.locates_from_table)

@@ -61,7 +61,12 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--plots", type=user_path, metavar="DIR", help="write the figures as SVG")
 
     add = command(
-        "fit", "fit and calibrate a detector on a pair, and save it", _pair, _network, _compression, _cluster
+        "fit",
+        "fit a detector on a pair or on good images, and save it",
+        _pair,
+        _network,
+        _compression,
+        _cluster,
     )
     add("--out", type=user_path, required=True, metavar="FILE")
     add("--detector", metavar="NAME", help="or FILE.py:Class; default: the pair's, as a rule malcom-fused")
@@ -84,8 +89,15 @@ def parse(words: list[str]) -> argparse.Namespace:
     add("--limit", type=_whole(1), metavar="N", help="look for flips in a sample of N test images")
     add("--json", action="store_true", help="print one JSON object")
 
-    add = command("export", "write the lessons and a pair's results as one HTML file", _pair, _network)
-    add("--out", type=user_path, required=True, metavar="FILE.html")
+    add = command("export", "write a pair as one HTML file, or a saved patch-knn as ONNX", _pair, _network)
+    add("--out", type=user_path, required=True, metavar="FILE.html|FILE.onnx")
+    add(
+        "--weights",
+        type=user_path,
+        metavar="FILE",
+        help="for ONNX: the network's checkpoint, if it has moved",
+    )
+    add("--allow-code", action="store_true", help="for ONNX: let the detector run the file that it names")
     shown = "to inspect, and mistakes to explain; the lessons show more; 0: no picture at all; default: 6"
     add("--images", type=_whole(0, 100), default=6, metavar="N", help=shown)
     add("--ood", metavar="NAME", help="the OOD set to show, or a generated one; default: the pair's first")
@@ -106,7 +118,13 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def _pair(add: Add) -> None:
-    add("pair", nargs="?", default="fashion", metavar="PAIR", help=f"{PAIR_HELP}; default: fashion")
+    add(
+        "pair",
+        nargs="?",
+        default="fashion",
+        metavar="PAIR",
+        help=f"a folder of good images, {PAIR_HELP}; default: fashion",
+    )
     add("--fit-size", type=_whole(2), metavar="N", help="fit on a sample of N training images")
     add("--seed", type=_whole(0), default=0, metavar="N", help="for the samples and the reference")
     add("--download", action="store_true", help="fetch missing data sets without asking")

@@ -17,13 +17,16 @@ from malcom.analysis.pairs_table import PairResults, PairsTable
 from malcom.analysis.report import Report, make_report, no_threshold_note
 from malcom.cli import sharing
 from malcom.cli.detectors import GROUPS, choose, choose_one
+from malcom.cli.onnx_export import export_onnx, is_detector
 from malcom.data import downloads
 from malcom.data.locations import resolve
 from malcom.data.splits import demanded_split
 from malcom.detectors.calibration import check_rate, rate_in_words
 from malcom.features import cluster
-from malcom.pairs import IN_DISTRIBUTION, Pair, judging, open_pair
-from malcom.pairs.opening import find_pair_file
+from malcom.pairs import IN_DISTRIBUTION, Pair, fitting, judging, open_pair
+from malcom.pairs.bare import fetch_notice, holds_images
+from malcom.pairs.good_images import good_images
+from malcom.pairs.opening import builtin_pairs, find_pair_file
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.sets import SPARE_SETS
 from malcom.scorers import registry
@@ -122,6 +125,8 @@ def _evaluate_several(options: Namespace, out: TextIO) -> int:
 def _open_to_evaluate(options: Namespace, chosen: Mapping[str, Choice]) -> tuple[Pair, dict[str, Choice]]:
     """The pair with the OOD sets that `options` name, and the detectors to run on it."""
     pair, detectors = _open(options, options.limit), dict(chosen)
+    if options.detectors is None and _is_folder(options.pair):
+        detectors.clear()
     if options.ood:  # A set's own name may hold a comma.
         parts = ([each] if each in (*pair.ood_sets, *SPARE_SETS) else each.split(",") for each in options.ood)
         pair = pair.variant(ood=[name.strip() for each in parts for name in each])
@@ -183,34 +188,54 @@ def fit(options: Namespace, out: TextIO) -> int:
     _fetch(pair, IN_DISTRIBUTION, options.download)
     print_note(pair.roles.summary())
     judging.check_threshold(pair)
-    check_rate(options.false_alarm_rate, pair.planned_counts()["calibration"])
+    # patch-knn takes the lowest rate that its images allow.
+    planned = sys.maxsize if name == DEFECT_DETECTOR else pair.planned_counts()["calibration"]
+    check_rate(options.false_alarm_rate, planned)
     with cluster.connected(options.cluster, options.device, options.insecure), progress_bars() as progress:
         pair.prepare(IN_DISTRIBUTION, progress)
         fitted = pair.detector(detector, options.false_alarm_rate, per_class=options.per_class)
         scores = pair.scores(detector, "test")
     fitted.save(options.out)
-    accuracy, judge = judging.accuracy(pair), "nearest class" if pair.headless else "network"
-    flagged = fitted.calibrated_.judge(pair.features("test"), scores)["ood"].mean()
-    fitting, test = len(pair.features("train")), len(pair.features("test"))
-    held_out = judging.calibration_count(pair)
-    copies = len(pair.features("calibration")) - held_out
-    calibrating = f"{held_out:,}" + f" (and {copies:,} near copies, which do not count)" * bool(copies)
-    rate = rate_in_words(options.false_alarm_rate, held_out)
-    if options.per_class:  # each class has an interval of its own
-        rate = f"{100 * options.false_alarm_rate:g}% in each class"
     lines = [
         f"Saved {name} to {options.out} ({max(options.out.stat().st_size / 1e6, 0.1):.1f} MB).",
-        f"Fitted on {fitting:,} images and calibrated on {calibrating}, for a false-alarm rate of {rate}.",
-        f"It flags {flagged:.1%} of {test:,} other in-distribution images"
-        + ("." if accuracy is None else f", on which the {judge} is {accuracy:.1%} accurate."),
-        *(f"Note: {note}" for note in pair.notes() if isinstance(note, Detail)),
+        _how_fitted(pair, detector, fitted.false_alarm_rate_, options.per_class),
     ]
+    if not fitting.calibrates_on_test(pair.tables, detector):
+        accuracy, judge = judging.accuracy(pair), "nearest class" if pair.headless else "network"
+        flagged = fitted.calibrated_.judge(pair.features("test"), scores)["ood"].mean()
+        kind = "good" if pair.sets.finds_defects else "in-distribution"
+        lines.append(
+            f"It flags {flagged:.1%} of {len(scores):,} other {kind} images"
+            + ("." if accuracy is None else f", on which the {judge} is {accuracy:.1%} accurate.")
+        )
+    lines += [f"Note: {note}" for note in pair.notes() if isinstance(note, Detail)]
     print_result("\n".join(lines), out)
     return _status(pair, IN_DISTRIBUTION)
 
 
+def _how_fitted(pair: Pair, detector: Choice, rate: float, per_class: bool) -> str:
+    count, leaves_one_out = (
+        judging.calibration_count(pair, detector),
+        fitting.leaves_one_out(pair.tables, detector),
+    )
+    calibrating = good_images(pair.sets).names if leaves_one_out else ["calibration"]
+    copies = sum(len(pair.features(name)) for name in calibrating) - count
+    aside = f" (and {copies:,} near copies, which do not count)" * bool(copies)
+    # Each class has an interval of its own.
+    promise = f"{100 * rate:g}% in each class" if per_class else rate_in_words(rate, count)
+    if leaves_one_out:
+        how = f"{count:,} good images{aside} and calibrated by leaving out one at a time"
+    else:
+        how = f"{len(pair.features('train')):,} images and calibrated on {count:,}{aside}"
+    return f"Fitted on {how}, for a false-alarm rate of {promise}."
+
+
 def export(options: Namespace, out: TextIO) -> int:
-    """Write a pair's lessons and results as one HTML file. Returns the exit status."""
+    """Write a pair's lessons and results as one HTML file, or a detector as ONNX. Returns the exit status."""
+    if options.out.suffix.lower() == ".onnx":
+        return export_onnx(options, out)
+    if is_detector(options.pair):
+        raise MalcomError(f"{options.pair} is a saved detector, which exports to ONNX. End --out in .onnx.")
     pair = _open(options)
     if options.ood in (*SPARE_SETS, *SPARE_SETS.values()):
         pair = pair.variant(ood=[*pair.ood_sets, options.ood])
@@ -246,9 +271,15 @@ def diff(options: Namespace, out: TextIO) -> int:
     return 0 if answers is None else _status(pair, IN_DISTRIBUTION)
 
 
+def _is_folder(pair: str) -> bool:
+    return pair not in builtin_pairs() and holds_images(pair)
+
+
 def _open(options: Namespace, limit: int | None = None, finds_defects: bool = False) -> Pair:
     """`finds_defects` makes patch-knn the pair's default, so that it judges whole pictures."""
     file = find_pair_file(options.pair)
+    if _is_folder(options.pair) and (notice := fetch_notice(file.architecture)):
+        print_note(f"{notice}.")
     return open_pair(
         replace(file, detector=DEFECT_DETECTOR) if finds_defects else file,
         seed=options.seed,

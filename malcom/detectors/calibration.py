@@ -60,6 +60,11 @@ def rate_in_words(false_alarm_rate: float, count: int) -> str:
     return f"{100 * false_alarm_rate:.3g}% (95% interval: {low:g}% to {high:g}%)"
 
 
+def images_needed(false_alarm_rate: float) -> int:
+    """Return how many held-out images it takes to flag any at `false_alarm_rate`."""
+    return math.ceil(round(1 / max(false_alarm_rate, 1e-18), 9)) - 1
+
+
 def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
     """Refuse a `false_alarm_rate` outside 0 to 1, or too low for `held_out_count` images to flag any."""
     if not isinstance(false_alarm_rate, Real) or not 0 < false_alarm_rate < 1:
@@ -68,7 +73,7 @@ def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
         )
         raise MalcomError(f"The false-alarm rate must lie between 0 and 1 (0.05 is 5%), but is {given}.")
     if false_alarm_rate < 1 / (held_out_count + 1):
-        needed = math.ceil(round(1 / max(false_alarm_rate, 1e-18), 9)) - 1
+        needed = images_needed(false_alarm_rate)
         raise MalcomError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} held-out images, and there "
             f"are {held_out_count}: no image could ever be flagged. Bring more images or raise the rate."
@@ -109,13 +114,13 @@ class ClassCalibration:
         """Return (N,) p-values for `scores` (N,) of images with these predicted `classes` (N,)."""
         found = np.empty(len(scores))
         for label in np.unique(classes).tolist():
-            found[classes == label] = p_values(scores[classes == label], self._group(label))
+            found[classes == label] = p_values(scores[classes == label], self.group(label))
         return found
 
     def chance_share(self) -> float:
         """Return the share of normal images that are flagged, over all classes."""
         labels, sizes = np.unique(self.classes, return_counts=True)
-        shares = [chance_share(self.false_alarm_rate, len(self._group(label))) for label in labels.tolist()]
+        shares = [chance_share(self.false_alarm_rate, len(self.group(label))) for label in labels.tolist()]
         return float(np.average(shares, weights=sizes))
 
     def note(self, names: Sequence[str] | None) -> str | None:
@@ -133,5 +138,6 @@ class ClassCalibration:
             "not hold within each of them."
         )
 
-    def _group(self, label: int) -> np.ndarray:
+    def group(self, label: int) -> np.ndarray:
+        """Return the sorted scores among which an image that is predicted as `label` is ranked."""
         return self.groups.get(label, self.groups[NO_LABEL])

@@ -18,7 +18,7 @@ from PIL.Image import Image
 from malcom.compression.compressors import LZW, Compressor, check_compressor
 from malcom.compression.symbols import check_levels
 from malcom.data.sources import open_files
-from malcom.detectors import checks, file_format, verdicts
+from malcom.detectors import checks, file_format, regions, verdicts
 from malcom.detectors.calibrated import Calibrated, fit_scorer
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.detectors.drift import Drift
@@ -301,6 +301,21 @@ class Detector:
         batches = list(extractor.each_batch(extractor.source(images), partial(calibrated.locate, size=size)))
         extractor.check_weights()
         return np.concatenate([np.zeros((0, *size), np.float32), *batches])
+
+    def regions(self, images: Images) -> pd.DataFrame:
+        """Outline the defects in `images`, which are given as to `assess`. An image that passes has none.
+
+        Returns:
+            A row a defect, each image's hottest first: `image` (its position, from 0), `top`, `left`,
+            `bottom`, `right` and `area` in the upright original's pixels, and `heat`, in the units of the
+            score. The defect lies in `picture[top:bottom, left:right]`.
+
+        Raises:
+            CannotLocateError: for any detector but `patch-knn`.
+        """
+        extractor, calibrated = self._parts()
+        batches = regions.find(extractor, calibrated, extractor.source(images))
+        return regions.regions_frame(finding for _, found in batches for finding in found)
 
     def heat_scale(self) -> HeatScale | None:
         """Return the colour scale of its heat maps, from normal images; None if that was never measured."""

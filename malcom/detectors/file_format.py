@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +20,7 @@ from malcom.detectors.fitting_images import COARSE_WIDTH, EXACT_WIDTH
 from malcom.detectors.heat import HeatScale
 from malcom.features import Extractor
 from malcom.features.probe import repeatable_probe
+from malcom.features.pyramid import Pyramid
 from malcom.networks.watch import WeightsWatch
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
@@ -93,7 +94,8 @@ def write(
     arrays |= nest("sample", _scored_sample(calibrated))
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
     arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
-    arrays |= nest("bank", extractor.bank.to_arrays() if extractor.bank else {})
+    bank = replace(extractor.bank, spares=()) if isinstance(extractor.bank, Pyramid) else extractor.bank
+    arrays |= nest("bank", bank.to_arrays() if bank else {})
     header = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from malcom.detectors import regions
 from malcom.detectors.calibrated import Calibrated
 from malcom.features import Extractor
 from malcom.features.inputs import SetSource
@@ -44,5 +45,10 @@ def measure_heat_scale(
     locate = partial(calibrated.locate, size=extractor.image_size)
     if isinstance(normal, FeatureTable):
         rows = draw_order(len(normal), seed)[:SCALE_IMAGES]
-        return HeatScale.of(locate(normal.take([row]), {}) for row in rows)
+        scale = HeatScale.of(locate(normal.take([row]), {}) for row in rows)
+        if (
+            regions.has_regions(calibrated) and extractor.judges_whole
+        ):  # a table's coarse maps blunt the peaks
+            return scale._replace(limit=float(np.percentile(calibrated.held_out, LIMIT_PERCENTILE)))
+        return scale
     return HeatScale.of(extractor.each_batch(normal.draw(SCALE_IMAGES, seed), locate))

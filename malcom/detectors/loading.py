@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from malcom.features import Encoder, Extractor
 from malcom.features.bank import Bank
 from malcom.features.inputs import TensorSource
 from malcom.features.probe import probe, probes_agree
+from malcom.features.pyramid import Pyramid
 from malcom.networks.capture import Network
 from malcom.networks.checkpoints import weights_fingerprint
 from malcom.networks.loading import names_code
@@ -99,18 +101,20 @@ def _extractor(
     arrays: Mapping[str, np.ndarray], header: Mapping[str, Any], network: Network, origin: Origin | None
 ) -> Extractor:
     scan, preprocessing = header["scan"], header["preprocessing"]
+    preprocessing = preprocessing and Preprocessing.from_dict(preprocessing)
     class_means, bank = unnest("class_means", arrays), unnest("bank", arrays)
+    pyramid = Pyramid.from_arrays(bank, network.layers, preprocessing) if "tiling" in bank else None
     return Extractor(
         network,
         Encoder.from_arrays(unnest("encoder", arrays), network.layers, scan, header["compressor"])
         if scan
         else None,
         WeightsWatch(network.model),
-        preprocessing and Preprocessing.from_dict(preprocessing),
+        preprocessing,
         header["classes"],
         origin,
         ClassMeans(**class_means) if class_means else None,
-        Bank.from_arrays(bank, network.layers) if bank else None,
+        pyramid or (Bank.from_arrays(bank, network.layers) if bank else None),
         bool(header["predictions_matter"]),
     )
 
@@ -219,6 +223,8 @@ def _try_out(extractor: Extractor, calibrated: Calibrated) -> None:
         if name.endswith("means"):
             require(name, state[f"{name.removesuffix('means')}classes"].shape == state[name].shape[:1])
     require("recipe", recipe.get("power", 1) >= 1)
+    if isinstance(bank := extractor.bank, Pyramid):  # a small trial picture will do
+        extractor = replace(extractor, bank=replace(bank, size=(bank.tiling.unit,) * 2))
     try:
         row = extractor.table(TensorSource(extractor.network.random_images(1)))
     except MalcomError:

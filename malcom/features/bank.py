@@ -7,6 +7,7 @@ every kind of normal cell, the rare ones too.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,6 +25,8 @@ PROJECTED = 64
 MAX_STRIDE = 24
 """Cells that lie farther apart than this many pixels say more about ImageNet's classes than about a place."""
 BLOCK_CELLS = 1024
+CANDIDATES = 20
+"""For each spare cell that is wanted, so many of the farthest are considered."""
 
 
 @dataclass(frozen=True)
@@ -65,24 +68,34 @@ class CellReader:
 
     def cells(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
         """Return (n, cells, d), row by row, from all the taps' `maps` (n, C, H, W)."""
-        parts = []
-        for tap in self.taps:
-            values = maps[tap].float()
-            if self.unit_parts:
-                padded = functional.pad(values, [self.window // 2] * 4, "replicate")
-                values = functional.avg_pool2d(padded, self.window, 1)
-                values = functional.normalize(functional.interpolate(values, self.grid, mode="bilinear"))
-            elif self.window == 1:
-                values = functional.normalize(values)  # a few tokens are far longer than the rest
-            else:
-                # Zeros beyond the edge damp the border, where a network's own padding makes it noisy.
-                values = functional.avg_pool2d(values, self.window, 1, self.window // 2)
-            if values.shape[2] > self.grid[0]:
-                values = area_resize(values, self.grid)
-            else:
-                values = functional.interpolate(values, self.grid, mode="bilinear")
-            parts.append(values.flatten(2).transpose(1, 2))
-        return torch.cat(parts, 2)
+        return torch.cat([self.part(maps[tap].float()).flatten(2).transpose(1, 2) for tap in self.taps], 2)
+
+    def part(self, maps: torch.Tensor) -> torch.Tensor:
+        """Return one tap's part of the cells, (n, C, h, w) on `grid`, from its `maps`."""
+        if self.unit_parts:
+            padded = functional.pad(maps, [self.window // 2] * 4, "replicate")
+            values = functional.avg_pool2d(padded, self.window, 1)
+            values = functional.normalize(functional.interpolate(values, self.grid, mode="bilinear"))
+        else:
+            values = self._smoothed(maps)
+        if values.shape[2] > self.grid[0]:
+            return area_resize(values, self.grid)
+        return functional.interpolate(values, self.grid, mode="bilinear")
+
+    def part_of_tile(self, layer: Layer, maps: torch.Tensor) -> torch.Tensor:
+        """Return one `layer`'s part of the cells, (n, C, h, w), from its `maps` of a tile of any size."""
+        values, rows = self._smoothed(maps), self.grid[0]
+        if layer.height > rows:
+            return functional.avg_pool2d(values, layer.height // rows)
+        if layer.height < rows:
+            return functional.interpolate(values, scale_factor=rows // layer.height, mode="bilinear")
+        return values
+
+    def _smoothed(self, maps: torch.Tensor) -> torch.Tensor:
+        if self.window == 1:
+            return functional.normalize(maps)  # a few tokens are far longer than the rest
+        # Zeros beyond the edge damp the border, where a network's own padding makes it noisy.
+        return functional.avg_pool2d(maps, self.window, 1, self.window // 2)
 
     def sample(
         self, maps: Sequence[torch.Tensor], numbers: Sequence[int], count: int, seed: int
@@ -173,6 +186,56 @@ class Bank:
         return image, place
 
 
+class Spares(NamedTuple):
+    """What it takes to have a bank as if one group of its fitting images had been left out.
+
+    Merely dropping that group's cells would leave holes, since no cell near them was kept. So for each group
+    the farthest points go on among the other images' cells, until the bank has its size again.
+    """
+
+    owners: np.ndarray
+    """(M,): the group of each of the bank's cells."""
+    cells: np.ndarray
+    """(K, d)"""
+    groups: np.ndarray
+    """(K,): the group in whose place each of `cells` serves."""
+
+    @classmethod
+    def of(
+        cls, bank: Bank, sample: np.ndarray, origins: np.ndarray, groups: np.ndarray, seed: int
+    ) -> "Spares":
+        """Return the spares for `groups` of images, given their `bank`'s `sample`, `origins` and `seed`."""
+        owners, sampled = groups[bank.origins[:, 0]], groups[origins[:, 0]]
+        points, kept = _projected(sample * bank.scales, seed), _projected(bank.cells, seed)
+        points, kept = points - kept.mean(axis=0), kept - kept.mean(axis=0)
+        closest, nearby, instead = _gaps(points, kept, owners)
+        rows, served = [np.zeros(0, int)], [np.zeros(0, int)]
+        for group, count in zip(*np.unique(owners, return_counts=True), strict=True):
+            others = np.flatnonzero(sampled != group)
+            gaps = np.where(closest == group, instead, nearby)[others]
+            few = np.argpartition(-gaps, min(CANDIDATES * count, len(gaps) - 1))[: CANDIDATES * count]
+            rows.append(others[few[_farthest(points[others[few]], gaps[few], count)]])
+            served.append(np.full(len(rows[-1]), group))
+        return cls(owners, sample[np.concatenate(rows)] * bank.scales, np.concatenate(served))
+
+    def without(self, bank: Bank, group: int) -> np.ndarray:
+        """Return the cells (M, d) of `bank` for when `group` is left out."""
+        return np.concatenate([bank.cells[self.owners != group], self.cells[self.groups == group]])
+
+
+def _gaps(points: np.ndarray, kept: np.ndarray, owners: np.ndarray) -> list[np.ndarray]:
+    """Each point's nearest owner among `kept`, and the squared distances with and without that owner."""
+    offsets, found = np.square(kept).sum(axis=1), []
+    for block in np.array_split(points, -(-len(points) // BLOCK_CELLS)):
+        squares = block @ (-2 * kept.T)
+        squares += offsets
+        rows, own = squares.argmin(axis=1), np.square(block).sum(axis=1)
+        nearby = squares[np.arange(len(block)), rows] + own
+        np.putmask(squares, owners == owners[rows, None], np.inf)
+        found.append((owners[rows], nearby, squares.min(axis=1) + own))
+    return [np.concatenate(column) for column in zip(*found, strict=True)]
+
+
 def nearest(bank: torch.Tensor, cells: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Return, for each of `cells` (m, d), the distance to its nearest row of `bank` (M, d), and that row."""
     offsets, distances, rows = -0.5 * bank.square().sum(dim=1), [], []
@@ -189,13 +252,19 @@ def farthest_points(points: np.ndarray, count: int, seed: int) -> np.ndarray:
 
     Distances are measured in a seeded projection to `PROJECTED` dimensions.
     """
-    if points.shape[1] > PROJECTED:
-        points = points @ np.random.default_rng(seed).standard_normal(
-            (points.shape[1], PROJECTED), np.float32
-        )
+    return _farthest(_projected(points, seed), np.full(len(points), np.inf, np.float32), count)
+
+
+def _projected(points: np.ndarray, seed: int) -> np.ndarray:
+    if points.shape[1] <= PROJECTED:
+        return points
+    return points @ np.random.default_rng(seed).standard_normal((points.shape[1], PROJECTED), np.float32)
+
+
+def _farthest(points: np.ndarray, gaps: np.ndarray, count: int) -> np.ndarray:
+    """The next `count` rows of `points`, whose squared distances to those kept so far are `gaps`."""
     columns = np.ascontiguousarray((points - points.mean(axis=0)).T)
-    squares = np.einsum("dm,dm->m", columns, columns)
-    gaps, kept = np.full(len(points), np.inf, np.float32), [0]
+    squares, kept = np.einsum("dm,dm->m", columns, columns), [int(gaps.argmax())]
     while len(kept) < min(count, len(points)):
         np.minimum(gaps, squares + squares[kept[-1]] - 2 * columns[:, kept[-1]] @ columns, out=gaps)
         gaps[kept[-1]] = -np.inf

@@ -13,12 +13,14 @@ import numpy as np
 import torch
 
 from malcom.compression.compressors import LZW, Compressor
+from malcom.data.originals import Original
 from malcom.data.preprocessing import Preprocessing
 from malcom.features import cluster
 from malcom.features.bank import Bank
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
 from malcom.features.pictures import as_source
+from malcom.features.pyramid import Places, Pyramid
 from malcom.features.rereading import Reader, from_tensor, rereadable, with_network
 from malcom.features.sweep import Outputs, batch_size, sweep
 from malcom.networks.capture import Network
@@ -36,6 +38,7 @@ Batch = tuple[dict[str, np.ndarray] | None, tuple[str, ...]]
 
 PIECE_IMAGES = 1024
 PIECE_SECONDS = 1.0
+LARGE_PIXELS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Extractor:
     classes: Sequence[str] | None = None
     origin: Origin | None = None
     class_means: ClassMeans | None = None
-    bank: Bank | None = None
+    bank: Bank | Pyramid | None = None
     predictions_matter: bool = True
     keeps_inputs: bool = False
 
@@ -104,9 +107,24 @@ class Extractor:
         """The height and width of the network's input."""
         return tuple(self.network.image_shape[1:])
 
+    @property
+    def judges_whole(self) -> bool:
+        """Whether `patches` is measured on pictures at their own size."""
+        return isinstance(self.bank, Pyramid)
+
     def source(self, images: Any) -> Source:
         """Return `images` as batches: tensors, a loader or, if there is a `preprocessing`, pictures."""
-        return as_source(images, self.preprocessing, self.network.image_shape)
+        source = as_source(images, self.preprocessing, self.network.image_shape, self.judges_whole)
+        if (
+            isinstance(source, TensorSource)
+            and isinstance(self.bank, Pyramid)
+            and self.bank.size != self.image_size
+        ):
+            raise MalcomError(
+                "This detector judges pictures at their own size, which a network's input has lost. Pass "
+                "Pillow images or uint8 arrays, or fit it with a size in the pair file."
+            )
+        return source
 
     def class_names(self, predictions: np.ndarray) -> list[str]:
         """Return the name of each of `predictions` (N,): its number if classes have no names; "" for -1."""
@@ -144,7 +162,7 @@ class Extractor:
         run = network.lasting_runner if network.is_private else None
         cores = 0 if 0 < source.count <= batch_size(network) else None
         table = self._joined(
-            sweep(network, source, columns.reduce, None, columns.measure, run=run, cores=cores), read
+            sweep(network, source, columns.reduce, columns.size, columns.measure, run=run, cores=cores), read
         )
         if not network.is_private:
             self.check_weights()
@@ -153,10 +171,19 @@ class Extractor:
     def pieces(self, source: Source) -> Iterator[FeatureTable]:
         """Yield `table(source)` in order, a piece at a time, as its rows become ready."""
         source, read = rereadable(source, self.keeps_inputs)
-        swept = cluster.sweep(self.network, source, self._columns.reduce, None, self._columns.measure)
+        columns = self._columns
+        swept = cluster.sweep(self.network, source, columns.reduce, columns.size, columns.measure)
         for first in swept:
             others = _for_a_moment(swept, PIECE_IMAGES // batch_size(self.network))
             yield self._joined(chain([first], others), read)
+
+    def with_places(self, source: Source) -> Iterator[tuple[FeatureTable, list[Places]]]:
+        """Yield `table(source)` a batch at a time, with each row's distances to the bank in full detail."""
+        columns, preprocessing = self._columns, self.preprocessing
+        reduce = partial(columns.reduce_with_places, preprocessing=preprocessing)
+        for result, skipped in cluster.sweep(self.network, source, reduce, columns.size, columns.measure):
+            rows, places = result or (None, [])
+            yield self._joined([(rows, skipped)], None), places
 
     def each_batch(self, source: Source, reduce: Callable[[FeatureTable, Maps], Result]) -> Iterator[Result]:
         """Yield what `reduce` makes of each batch's table and whole maps. Unreadable images are left out."""
@@ -168,7 +195,7 @@ class Extractor:
             rows, read = self._columns.reduce(outputs), partial(from_tensor, images)
             return reduce(self._joined([(rows, ())], read, np.arange(len(images))), maps)
 
-        swept = sweep(self.network, source, run, None, self._columns.measure)
+        swept = sweep(self.network, source, run, self._columns.size, self._columns.measure)
         return (result for result, _ in swept if result is not None)
 
     def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, Maps]:
@@ -196,7 +223,7 @@ def extract(
     source: Source,
     progress: Progress = silent,
     what: str = "Scoring",
-    bank: Bank | None = None,
+    bank: Bank | Pyramid | None = None,
 ) -> list[FeatureTable]:
     """One table for each encoder, from a single pass through the network. A `bank` adds `patches`."""
     columns = _Columns(encoders, bank)
@@ -209,7 +236,7 @@ def extract(
             progress(what, done, max(done, source.count))
 
     return columns.tables(
-        network, counted(cluster.sweep(network, source, columns.reduce, None, columns.measure))
+        network, counted(cluster.sweep(network, source, columns.reduce, columns.size, columns.measure))
     )
 
 
@@ -218,17 +245,45 @@ class _Columns:
     """Computes the columns of a table for each encoder, batch by batch, and joins the batches."""
 
     encoders: Sequence[Encoder | None]
-    bank: Bank | None
+    bank: Bank | Pyramid | None
 
     @property
     def _coders(self) -> dict[str, Encoder]:
         return {f"lengths{i}": coder for i, coder in enumerate(self.encoders) if coder}
 
+    @property
+    def size(self) -> int | None:
+        """The images in a batch. Large pictures go one by one, so that the cores share a few of them."""
+        return 1 if isinstance(self.bank, Pyramid) and np.prod(self.bank.size) > LARGE_PIXELS else None
+
     def measure(self, maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
         lengths = {name: coder.lengths_on_device(maps) for name, coder in self._coders.items()}
-        return lengths | ({"patches": self.bank.distances(maps)} if self.bank else {})
+        return lengths | ({"patches": self.bank.distances(maps)} if isinstance(self.bank, Bank) else {})
 
     def reduce(self, outputs: Outputs) -> dict[str, np.ndarray]:
+        return self.reduce_with_places(outputs)[0] if isinstance(self.bank, Pyramid) else self._rows(outputs)
+
+    def reduce_with_places(
+        self, outputs: Outputs, preprocessing: Preprocessing | None = None
+    ) -> tuple[dict[str, np.ndarray], list[Places]]:
+        rows, bank, inputs = self._rows(outputs), self.bank, outputs.inputs
+        originals = inputs.original and [inputs.original(index) for index in inputs.indices.tolist()]
+        if isinstance(bank, Pyramid):
+            images = () if originals else inputs.images.cpu().numpy()
+            originals = originals or [Original.of_input(it, bank.size, bank.preprocessing) for it in images]
+            places = [bank.measure(outputs.network, original) for original in originals]
+            return rows | bank.rows(places), places
+        assert bank is not None
+        grids = rows["patches"].reshape(-1, *bank.reader.grid)
+        if not (originals and preprocessing):
+            _, height, width = outputs.network.image_shape
+            return rows, [Places((height, width), (0, 0, 1, 1), grid) for grid in grids]
+        sizes = [original.size for original in originals]
+        return rows, [
+            Places(it, preprocessing.frame(*it), grid) for it, grid in zip(sizes, grids, strict=True)
+        ]
+
+    def _rows(self, outputs: Outputs) -> dict[str, np.ndarray]:
         lengths = {
             name: outputs.measured[name].astype(coder.length_type) for name, coder in self._coders.items()
         }

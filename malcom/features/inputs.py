@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from malcom.data.cautions import about_crop
+from malcom.data.originals import Original
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.support.errors import MalcomError
@@ -47,6 +48,8 @@ class Inputs:
     labels: np.ndarray
     indices: np.ndarray
     skipped: tuple[str, ...] = ()
+    original: Callable[[int], Original] | None = None
+    """Gives the picture with one of `indices` at its own size. None for images that came as tensors."""
 
 
 class Source(Protocol):
@@ -121,6 +124,7 @@ class SetSource:
             np.full(len(batch.indices), NO_LABEL),
             np.asarray(batch.indices, dtype=np.int64),
             tuple(message for _, message in batch.skipped),
+            partial(Original.of, self._images, preprocessing=self._preprocessing),
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from malcom.data.cautions import about_crop
+from malcom.data.originals import Original
 from malcom.data.picture_set import PictureSet, holds_pictures, pictures_in
 from malcom.data.preprocessing import Preprocessing
 from malcom.features.inputs import Inputs, SetSource, TensorSource
@@ -18,9 +19,12 @@ from malcom.table import NO_LABEL
 
 
 def as_source(
-    images: Any, preprocessing: Preprocessing | None, shape: tuple[int, ...]
+    images: Any, preprocessing: Preprocessing | None, shape: tuple[int, ...], whole: bool = False
 ) -> "TensorSource | SetSource | PictureStream":
-    """Return `images` for an input of `shape`: floats as they are, pictures through `preprocessing`."""
+    """Return `images` for an input of `shape`: floats as they are, pictures through `preprocessing`.
+
+    With `whole`, the pictures of a stream are also kept at their own size while they are judged.
+    """
     if is_stream := isinstance(images, Iterator):
         listed = list(islice(images, 1))
         images = chain(listed, images)
@@ -39,7 +43,7 @@ def as_source(
             "normalise them as the model expects, or use a detector from a pair."
         )
     if is_stream:
-        return PictureStream(images, preprocessing)
+        return PictureStream(images, preprocessing, whole)
     return SetSource(PictureSet([picture for each in listed for picture in pictures_in(each)]), preprocessing)
 
 
@@ -48,8 +52,8 @@ class PictureStream:
 
     count = 0
 
-    def __init__(self, pictures: Iterator[Any], preprocessing: Preprocessing):
-        self._pictures, self._preprocessing = pictures, preprocessing
+    def __init__(self, pictures: Iterator[Any], preprocessing: Preprocessing, whole: bool = False):
+        self._pictures, self._preprocessing, self._whole = pictures, preprocessing, whole
         self._not_seen: Counter[str] = Counter()
 
     def name(self, index: int) -> str:
@@ -59,15 +63,16 @@ class PictureStream:
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         """Yield a function that normalises each batch of up to `size` images."""
         framed, start = self._framed(), 0
-        while pixels := list(islice(framed, size)):
-            yield partial(self._inputs, np.concatenate(pixels), start)
-            start += len(pixels)
+        while batch := list(islice(framed, size)):
+            pixels, originals = zip(*batch, strict=True)
+            yield partial(self._inputs, np.concatenate(pixels), dict(enumerate(originals, start)))
+            start += len(batch)
 
     def not_seen(self, indices: np.ndarray) -> str | None:
         """Say what the crop hid of the pictures read so far, which are those of `indices`."""
         return about_crop(self._not_seen.elements())
 
-    def _framed(self) -> Iterator[np.ndarray]:
+    def _framed(self) -> Iterator[tuple[np.ndarray, Original]]:
         for given in self._pictures:
             done = self._not_seen.total()
             if not holds_pictures(given):
@@ -78,8 +83,34 @@ class PictureStream:
             for index in range(len(pictures)):
                 pixels = pictures.read([index], self._preprocessing).pixels
                 self._not_seen[pictures.not_seen(index, self._preprocessing)] += 1
-                yield pixels
+                original = Original.of(pictures, index, self._preprocessing)
+                # Unless it is `whole`, only its size is used.
+                kept = Original.of_pixels(original.read() if self._whole else pixels[0])
+                yield pixels, kept._replace(size=original.size)
 
-    def _inputs(self, pixels: np.ndarray, start: int) -> Inputs:
-        indices = np.arange(start, start + len(pixels))
-        return Inputs(self._preprocessing.normalize(pixels), np.full(len(pixels), NO_LABEL), indices)
+    def _inputs(self, pixels: np.ndarray, originals: dict[int, Original]) -> Inputs:
+        labels, indices = np.full(len(pixels), NO_LABEL), np.array(list(originals))
+        return Inputs(self._preprocessing.normalize(pixels), labels, indices, (), originals.__getitem__)
+
+
+class OneOriginal:
+    """A source of one `original` picture, which `preprocessing` brings to the network's input."""
+
+    count = 1
+
+    def __init__(self, original: Original, preprocessing: Preprocessing):
+        self._original, self._preprocessing = original, preprocessing
+
+    def name(self, index: int) -> str:
+        """Return what messages call it, whatever the `index`."""
+        return "the picture"
+
+    def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
+        """Yield the function that reads it, whatever the `size` of a batch."""
+        yield self._inputs
+
+    def _inputs(self) -> Inputs:
+        pixels = self._original.read()
+        image = self._preprocessing.normalize(self._preprocessing.fit_image(pixels)[None])
+        decoded = self._original._replace(read=lambda: pixels)
+        return Inputs(image, np.array([NO_LABEL]), np.array([0]), (), lambda _: decoded)

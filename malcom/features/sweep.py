@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -37,6 +37,7 @@ TUNE_FROM_IMAGES = 64
 class Outputs:
     """What the network made of a batch. All of it is finite."""
 
+    network: Network
     inputs: Inputs
     logits: np.ndarray | None
     """(N, classes); None for a network without a head."""
@@ -122,7 +123,12 @@ def sweep(
                     raise model_failure(inputs.images, error) from error
                 fitting = min(fitting, (count + 1) // 2)
         halves = slice((count + 1) // 2), slice((count + 1) // 2, None)
-        parts = (Inputs(inputs.images[half], inputs.labels[half], inputs.indices[half]) for half in halves)
+        parts = (
+            replace(
+                inputs, images=inputs.images[half], labels=inputs.labels[half], indices=inputs.indices[half]
+            )
+            for half in halves
+        )
         return [result for part in parts for result in results_of(part)]
 
     def work(load: Callable[[], Inputs]) -> list[tuple[Result | None, tuple[str, ...]]]:
@@ -222,7 +228,7 @@ def _outputs(
     for name in rows.keys() & {"logits", "embedding"}:
         check(rows[name], "The network's last layer gives NaN or infinity for <image>. Check the weights.")
     own = {name: rows[name] for name in measured}
-    return Outputs(inputs, rows.get("logits"), rows["gap"], maps, rows.get("embedding"), own)
+    return Outputs(network, inputs, rows.get("logits"), rows["gap"], maps, rows.get("embedding"), own)
 
 
 def _fetch(tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:

@@ -9,6 +9,7 @@ from typing import Any
 from malcom.data.splits import WHOLE, demanded_split
 from malcom.pairs.faulty import EVERY_CLASS
 from malcom.pairs.pair_file import PairFile
+from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom.support.paths import user_path
 
 DEFAULT_BACKBONE = "timm:resnet18.a1_in1k"
@@ -38,6 +39,19 @@ def bare_pair_file(path: str | Path, network: str | None = None) -> PairFile:
         train=f"{whole.as_posix()}{split or WHOLE}",
         network_saw_train=False,
         normal=(EVERY_CLASS,),
+    )
+
+
+def defects_pair_file(path: str | Path) -> PairFile:
+    """Return the pair that finds defects, from the good images at `path` and any faulty ones beside them."""
+    whole, split = _without_split(path)
+    return PairFile(
+        name=whole.name or str(whole),
+        folder=whole.parent,
+        architecture=DEFAULT_BACKBONE,
+        train=f"{whole.as_posix()}{split or ''}",
+        detector=DEFECT_DETECTOR,
+        network_saw_train=False,
     )
 
 

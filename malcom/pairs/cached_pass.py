@@ -15,6 +15,7 @@ from malcom.features.bank import BANK_VERSION, Bank
 from malcom.features.encoder import SAMPLE_IMAGES, FirstPass
 from malcom.features.extractor import capture_maps, extract
 from malcom.features.inputs import SetSource, TensorSource, first_image
+from malcom.features.pyramid import Pyramid
 from malcom.features.sweep import sweep
 from malcom.networks.capture import Network
 from malcom.networks.watch import WeightsWatch
@@ -169,7 +170,7 @@ class CachedPass(Memoizing):
             lambda: Encoder.from_arrays(cache.arrays(self.encoder_key, fit), layers, scan, compressor),
         )
 
-    def bank(self, progress: Progress = silent, first_pass: FirstPass | None = None) -> Bank:
+    def bank(self, progress: Progress = silent, first_pass: FirstPass | None = None) -> Bank | Pyramid:
         """Return the bank of normal cells. If it is not cached, a `first_pass` learns it, with `progress`."""
 
         def fit() -> dict[str, np.ndarray]:
@@ -220,7 +221,7 @@ class CachedPass(Memoizing):
         arrays = {
             column: values
             for column, values in columns.items()
-            if column == "indices" or (column in ("patches", "patch_grid")) == patches
+            if column == "indices" or column.startswith("patch") == patches
         }
         cache.store(key, arrays, {"skipped": table.skipped})
         if in_memory or not cache.has(key):

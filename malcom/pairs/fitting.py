@@ -11,16 +11,25 @@ import numpy as np
 
 from malcom.detectors import Detector, checks
 from malcom.detectors.calibrated import Calibrated, fit_scorer, fitted_copy
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, check_rate, p_values
+from malcom.detectors.calibration import (
+    DEFAULT_FALSE_ALARM_RATE,
+    LEAST_CALIBRATION,
+    check_rate,
+    images_needed,
+    p_values,
+)
 from malcom.detectors.heat import HeatScale, measure_heat_scale
 from malcom.features.live import counting_passes
+from malcom.features.pyramid import Pyramid
 from malcom.pairs import stored_fits
-from malcom.pairs.held_out import SPLIT_VERSION
+from malcom.pairs.good_images import fit_leaving_one_out, good_images
+from malcom.pairs.held_out import SPLIT_VERSION, UNREADABLE
 from malcom.pairs.tables import Tables
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
 from malcom.scorers.gaussian import IMAGES_A_FEATURE, SHRUNK, Shrunk
 from malcom.scorers.metrics import Metrics, evaluate
+from malcom.scorers.patch_knn import PatchKnnScorer
 from malcom.scorers.registry import Choice
 from malcom.splitting import near_copy_groups
 from malcom.support import cache
@@ -101,6 +110,11 @@ def detector(tables: Tables, choice: Choice, rate: float | None = None, per_clas
     """Return the `fit` of `choice` with the extractor of `tables`, for `rate` (or the usual), `per_class`."""
     calibrated, settings = fit(tables, choice).result, tables.settings
     extractor = tables.extractor("patches" in calibrated.scorer.needs)
+    if isinstance(bank := extractor.bank, Pyramid) and isinstance(calibrated.scorer, PatchKnnScorer):
+        whole = bank.preprocessing.uncropped()  # nothing is cropped, so nothing must be reported as unseen
+        extractor = replace(
+            extractor, encoder=None, preprocessing=whole, bank=replace(bank, preprocessing=whole)
+        )
     made = Detector(
         tables.sets.definition.model,
         choice,
@@ -124,16 +138,45 @@ def held_out(tables: Tables, patches: bool = False) -> FeatureTable:
     return calibration if kept.all() else calibration.take(kept)
 
 
-def usual_rate(tables: Tables) -> float:
-    """Return a false-alarm rate of 5%, or the lowest that the calibration images of `tables` allow."""
-    count = len(held_out(tables))
-    if (lowest := 1 / (count + 1)) > DEFAULT_FALSE_ALARM_RATE:
+def leaves_one_out(tables: Tables, choice: Choice | None = None) -> bool:
+    """Return whether `choice`, or the default detector of `tables`, is calibrated on its fitting images."""
+    return tables.sets.leaves_one_out and (
+        choice is None or isinstance(registry.find(choice), PatchKnnScorer)
+    )
+
+
+def calibrates_on_test(tables: Tables, choice: Choice | None = None) -> bool:
+    """Return whether the test images of `tables` help to set the threshold of `choice`."""
+    return leaves_one_out(tables, choice) and "test" in good_images(tables.sets).names
+
+
+def calibration_count(tables: Tables, choice: Choice | None = None) -> int:
+    """Return how many different images of `tables` set the threshold of `choice`, or of its default."""
+    if leaves_one_out(tables, choice):
+        return len(np.setdiff1d(tables.good_groups(), [UNREADABLE]))
+    return len(held_out(tables))
+
+
+def usual_rate(tables: Tables, choice: Choice | None = None) -> float:
+    """Return a false-alarm rate of 5%, or the lowest that `calibration_count(tables, choice)` allows."""
+    count = calibration_count(tables, choice)
+    lowest = 1 / (count + 1)
+    if lowest > DEFAULT_FALSE_ALARM_RATE and leaves_one_out(tables, choice):
+        tables.sets.notes.add(_lowest_rate_note(DEFAULT_FALSE_ALARM_RATE, count), topic="lowest rate")
+    elif lowest > DEFAULT_FALSE_ALARM_RATE:
         tables.sets.notes.add(
             f"With {count} calibration images, no image can be flagged at a false-alarm rate under "
             f"{lowest:.1%}. A rate of {DEFAULT_FALSE_ALARM_RATE:.0%} needs at least {LEAST_CALIBRATION}: "
             "bring more normal images."
         )
     return max(DEFAULT_FALSE_ALARM_RATE, lowest)
+
+
+def _lowest_rate_note(asked: float, count: int) -> str:
+    return (
+        f"The false-alarm rate is {1 / (count + 1):.1%}, the lowest that {count:,} good images can promise. "
+        f"A rate of {100 * asked:.3g}% needs at least {images_needed(asked):,}."
+    )
 
 
 def check_threshold(tables: Tables) -> None:
@@ -147,18 +190,36 @@ def check_threshold(tables: Tables) -> None:
         )
 
 
-def check_rate_is_possible(tables: Tables, choice: Choice, rate: float) -> None:
-    """Raise MalcomError, before `choice` is fitted, unless `tables` can set a threshold for `rate`."""
+def possible_rate(tables: Tables, choice: Choice, rate: float) -> float:
+    """Return `rate` if `tables` can set a threshold for it. This is known before `choice` is fitted.
+
+    Otherwise `patch-knn` gets the lowest rate that they can, with a warning, and others a MalcomError.
+    """
     check_threshold(tables)
     check_rate(rate, sys.maxsize)  # a rate outside 0 to 1 is refused before the network runs
-    count = len(held_out(tables, "patches" in scorer_for(tables, choice).needs))
+    scorer = scorer_for(tables, choice)
+    count = calibration_count(tables.variant(tables.settings, [choice]), choice)
+    if isinstance(scorer, PatchKnnScorer) and rate < 1 / (count + 1) < 1:
+        note = _lowest_rate_note(rate, count)
+        tables.sets.notes.add(note, topic="lowest rate" if rate <= DEFAULT_FALSE_ALARM_RATE else None)
+        return 1 / (count + 1)
     try:
         check_rate(rate, count)
     except MalcomError as error:
         raise MalcomError(" ".join([str(error), *tables.sets.division().notes])) from None
+    return rate
+
+
+def _fit_on_good_images(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
+    table = good_images(tables.sets).table(lambda name: tables.features(name, True))
+    table = replace(table, groups=tables.good_groups()[table.indices])
+    rate, start = max(DEFAULT_FALSE_ALARM_RATE, 1 / (calibration_count(tables) + 1)), time.perf_counter()
+    return Timed(fit_leaving_one_out(scorer, table, rate, tables.settings.seed), time.perf_counter() - start)
 
 
 def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
+    if leaves_one_out(tables, scorer):
+        return _fit_on_good_images(tables, scorer)
     patches, notes = "patches" in scorer.needs, tables.sets.notes
     calibration, train = held_out(tables, patches), tables.features("train", patches)
     remarks = _remarks_on_images(tables)
@@ -166,7 +227,7 @@ def _fit(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
     is_one_class = classes == 1 or (tables.sets.definition.pretrained and not classes)
     if is_one_class and not (patches or tables.has_patches):
         notes.add(ONE_CLASS)
-    rate, key, seed = usual_rate(tables), stored_fits.fit_key(tables, scorer), tables.settings.seed
+    rate, key, seed = usual_rate(tables, scorer), stored_fits.fit_key(tables, scorer), tables.settings.seed
 
     def fitting_table() -> FeatureTable:
         _check_weights(tables, scorer)
@@ -214,7 +275,7 @@ def _scores(tables: Tables, fitted: Timed[Calibrated], name: str) -> Timed[np.nd
     timed = Timed(found := arrays["scores"], *arrays["cost"].tolist())
     found.flags.writeable = False
     tables.sets.notes.add(attack_note(tables, scorer, [name]))
-    if name == "test" and tables.sets.has_threshold():
+    if name == "test" and tables.sets.has_threshold() and not calibrates_on_test(tables, scorer):
         normal, rate = calibrated.held_out, calibrated.false_alarm_rate
         note = checks.false_alarms_note(calibrated.name, p_values(found, normal), normal, rate)
         tables.sets.notes.add(note, topic="false alarms")

@@ -46,6 +46,8 @@ STEADY_CALIBRATION = 79
 """With half as many, a tenth of all thresholds for 5% would flag under 1.4%, and a tenth over 9.6%."""
 HELD_OUT_RANGE = (40, 10_000)
 MIN_FITTING_GROUPS = 10
+MIN_GOOD_IMAGES = 5
+"""For a detector that is calibrated by leaving out one at a time."""
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,19 @@ class Divider(Memoizing):
         settings: give the seed and the number of fitting images.
         keyed: the network, whose features show the near copies.
         preprocessing: how the images are read.
+        leaves_one_out: the pair's detector learns from all training images, and is calibrated on those too.
     """
 
-    def __init__(self, roles: Roles, settings: Settings, keyed: KeyedNetwork, preprocessing: Preprocessing):
+    def __init__(
+        self,
+        roles: Roles,
+        settings: Settings,
+        keyed: KeyedNetwork,
+        preprocessing: Preprocessing,
+        leaves_one_out: bool = False,
+    ):
         super().__init__()
+        self._leaves_one_out = leaves_one_out
         self._settings, self._keyed, self._preprocessing = settings, keyed, preprocessing
         self._classes, self._saw_train = roles.classes, roles.network_saw_train
         self._sources = {role: roles.normal[role] for role in PRECEDENCE if role in roles.normal}
@@ -198,6 +209,15 @@ class Divider(Memoizing):
             sets[role] = places[~chosen]
             return places[chosen]
 
+        if self._leaves_one_out:  # This split serves the other detectors, and takes no test image.
+            sets["train"] = self._sample(sets["train"], self._settings.fit_size, "train")
+            check_enough_good_images(size("train"), self._sources["train"].source)
+            if "test" not in sets:
+                count = min(int(np.clip(size("train") // 5, *HELD_OUT_RANGE)), size("train") // 4)
+                sets["test"] = take("train", count, "held out")
+            count = min(_to_spare(size("train")), size("train") // 2)
+            sets["calibration"] = take("train", count, "calibration")
+            return sets, ()
         train_may_calibrate = not self._saw_train
         least_fitting = MIN_FITTING_IMAGES if size("train") == len(sets["train"]) else MIN_FITTING_GROUPS
         if "test" not in sets:
@@ -282,6 +302,15 @@ class Divider(Memoizing):
     def _key(self, stage: str) -> str:
         whole = [images.fingerprint() for images in self._sources.values()] if stage == "groups" else None
         return digest(stage, self._draw_key, whole)
+
+
+def check_enough_good_images(count: int, source: str) -> None:
+    """Refuse `source` if its `count` of different images is too low to leave one out at a time."""
+    if count < MIN_GOOD_IMAGES:
+        raise MalcomError(
+            f"Finding defects takes at least {MIN_GOOD_IMAGES} different good images, and {source} has "
+            f"{count}. Near copies count as one."
+        )
 
 
 def sample(images: ImageSet, count: int | None, seed: int, purpose: str) -> ImageSet:

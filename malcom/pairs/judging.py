@@ -83,14 +83,17 @@ def check_threshold(pair: Pair) -> None:
     fitting.check_threshold(pair.tables)
 
 
-def calibration_count(pair: Pair) -> int:
-    """Return how many images set the threshold of `pair`. Near copies count as one."""
-    return len(fitting.held_out(pair.tables))
+def calibration_count(pair: Pair, detector: Choice | None = None) -> int:
+    """Return how many images set the threshold of `detector`, or of the default one of `pair`.
+
+    Near copies count as one. It is the same for all detectors, but for `patch-knn` on whole pictures.
+    """
+    return fitting.calibration_count(pair.tables, detector)
 
 
-def usual_rate(pair: Pair) -> float:
-    """Return a false-alarm rate of 5%, or the lowest that the calibration images of `pair` allow."""
-    return fitting.usual_rate(pair.tables)
+def usual_rate(pair: Pair, detector: Choice | None = None) -> float:
+    """Return a false-alarm rate of 5%, or the lowest that `calibration_count(pair, detector)` allows."""
+    return fitting.usual_rate(pair.tables, detector)
 
 
 def p_values(pair: Pair, detector: Choice, name: str) -> np.ndarray:
@@ -105,9 +108,16 @@ def p_values(pair: Pair, detector: Choice, name: str) -> np.ndarray:
 def false_alarms(
     pair: Pair, detector: Choice, rate: float = calibration.DEFAULT_FALSE_ALARM_RATE
 ) -> float | None:
-    """Return the share of test images of `pair` that `detector` flags at `rate`; None if that is too low."""
+    """Return the share of test images of `pair` that `detector` flags at `rate`.
+
+    It is None if `rate` is too low to flag any, or if those images helped to set the threshold.
+    """
     p = p_values(pair, detector, "test")
-    return None if rate < 1 / (calibration_count(pair) + 1) else float(np.mean(p <= rate))
+    if rate < 1 / (calibration_count(pair, detector) + 1) or fitting.calibrates_on_test(
+        pair.tables, detector
+    ):
+        return None
+    return float(np.mean(p <= rate))
 
 
 def predictions_matter(pair: Pair) -> bool:

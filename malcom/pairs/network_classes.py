@@ -44,7 +44,8 @@ def label_names(
         )
         return outputs
     if train.labels is None:
-        note(Detail("The fitting images have no labels, so the network's predictions serve."))
+        if not definition.names_defect_detector:
+            note(Detail("The fitting images have no labels, so the network's predictions serve."))
         return outputs
     labels, names = roles.classes.present(train)
     counted = {*names} <= set(map(str, range(len(names) + 1)))
@@ -57,6 +58,8 @@ def label_names(
     # Where some names match, the rest are misspelt or foreign: the images' own order would be a guess.
     if not matched.any() and (own := names_of_images(roles, len(outputs), trial)):
         return own
+    if definition.names_defect_detector and len(names) == 1:
+        return None  # "good" is no class that the network should know
     measured = "is measured on the other classes" if 2 * len(foreign) < len(names) else "cannot be measured"
     text = (
         f"The network's {len(outputs):,} classes do not include these of {train.source}: {some_of(foreign)}. "

@@ -11,6 +11,7 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.networks.loading import LoadedModel, names_code, preprocessing_for
 from malcom.networks.origin import Origin
 from malcom.pairs import saved
+from malcom.pairs.bare import defects_pair_file, holds_images
 from malcom.pairs.definition import Definition, Settings
 from malcom.pairs.guesses import confirm_guesses
 from malcom.pairs.marked import with_marks
@@ -29,13 +30,17 @@ def builtin_pairs() -> dict[str, PairFile]:
 
 
 def find_pair_file(pair: str | Path) -> PairFile:
-    """Read the pair file of `pair`: a built-in pair's name, or a path."""
+    """Read the pair file of `pair`: a built-in pair's name, or a path. Images give a pair for defects."""
     built_in = _builtin_paths()
     if isinstance(pair, str) and pair in built_in:
         return read_pair_file(built_in[pair])
+    if holds_images(pair):
+        return defects_pair_file(pair)
     path = user_path(pair)
     if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a path that cannot be looked at)
-        raise MalcomError(f"{pair} is neither a pair file nor a built-in pair ({', '.join(built_in)}).")
+        raise MalcomError(
+            f"{pair} is neither a pair file nor a built-in pair ({', '.join(built_in)}), nor a folder."
+        )
     return saved.read(path)
 
 
@@ -64,7 +69,8 @@ def open_pair(
     """Open a network with its images. Images are read when they are first needed.
 
     Args:
-        pair: a name in `builtin_pairs()`, the path of a pair file, or a `PairFile`.
+        pair: a name in `builtin_pairs()`, the path of a pair file, or a `PairFile`. A folder of good
+            images, or in MVTec's layout, opens as a pair for `patch-knn` on a pretrained ResNet-18.
         seed: decides the samples, the calibration images and the reference.
         fit_size: fit on a sample of this many training images.
         limit: score a sample of this many images from the test set and from each OOD set.

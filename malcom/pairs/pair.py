@@ -211,12 +211,13 @@ class Pair(Memoizing):
 
         Args:
             name: a detector's name, or a `Scorer`. None takes `default_detector`.
-            false_alarm_rate: the share of normal images to flag.
+            false_alarm_rate: the share of normal images to flag. With too few images for it, `patch-knn`
+                warns and takes the lowest rate that they allow.
             per_class: hold that share within each predicted class.
         """
         choice = self.default_detector if name is None else name
-        fitting.check_rate_is_possible(self.tables, choice, false_alarm_rate)
-        return fitting.detector(self.tables, choice, false_alarm_rate, per_class)
+        rate = fitting.possible_rate(self.tables, choice, false_alarm_rate)
+        return fitting.detector(self.tables, choice, rate, per_class)
 
     def scores(self, detector: Choice, name: str) -> np.ndarray:
         """Return (N,) scores, higher for more OOD: one for each row of `features(name)`.

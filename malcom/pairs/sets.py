@@ -15,7 +15,9 @@ from malcom.data.masks import MaskError
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.features import Extractor
+from malcom.features.bank import CellReader
 from malcom.features.inputs import SetSource
+from malcom.features.tiles import Tiling
 from malcom.pairs.attacked import AttackedSet
 from malcom.pairs.cached_pass import KeyedNetwork
 from malcom.pairs.definition import Definition, Settings
@@ -113,6 +115,22 @@ class Sets(Memoizing):
         """Whether the pair looks for defects in one kind of thing, so that classes say nothing."""
         return self._is_for_defects() and len(self.roles().classes.names) < 2
 
+    @memoized
+    def tiling(self) -> Tiling | None:
+        """Return how `patch-knn` cuts whole pictures; None if the pair fixes their size or framing."""
+        given, network = self.definition.file.preprocessing, self.keyed.network
+        is_fixed = given.keys() & {"size", "resize", "legacy"} or given.get("framing", "stretch") != "stretch"
+        if is_fixed or self.definition.origin is None or self.definition.preprocessing.framing == "pad":
+            return None
+        return Tiling.of(network, CellReader.choose(network))
+
+    @property
+    def leaves_one_out(self) -> bool:
+        """Whether `patch-knn` is fitted and calibrated on the same images, and needs none held out."""
+        if not self._is_for_defects() or self.tiling() is None:
+            return False
+        return not self.roles().network_saw_train and "calibration" not in self.roles().normal
+
     def default_detector(self) -> str:
         """Return the pair file's detector; else patch-knn if faulty images were found; else malcom-fused."""
         if (named := self.definition.file.detector) is None:
@@ -158,13 +176,14 @@ class Sets(Memoizing):
     @memoized
     def divider(self) -> Divider:
         """Return the `Divider`, which splits the normal images into those that fit, calibrate and test."""
-        return Divider(self.roles(), self._settings, self.keyed, self.preprocessing())
+        return Divider(self.roles(), self._settings, self.keyed, self.preprocessing(), self.leaves_one_out)
 
     # The sets. Dividing the normal images runs the network, to keep near copies together.
 
     def division(self, progress: Progress = silent, patches: bool = False) -> Division:
         """Return the in-distribution sets. A pass reports its `progress`, and also measures `patches`."""
-        division = self.divider().divide(progress, patches or self._is_for_defects())
+        # The banks for whole pictures are learned later: they need the groups of near copies.
+        division = self.divider().divide(progress, (patches or self._is_for_defects()) and not self.tiling())
         for note in division.notes:
             self.notes.add_lasting(note)
         return division

@@ -8,9 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from malcom.features import Extractor
+from malcom.features.bank import Bank
+from malcom.features.encoder import FirstPass
+from malcom.features.pyramid import Pyramid
 from malcom.features.rereading import rereadable, with_network
 from malcom.pairs.cached_pass import CachedPass, run_passes
 from malcom.pairs.definition import Settings
+from malcom.pairs.good_images import good_images
 from malcom.pairs.sets import Sets
 from malcom.scorers import registry
 from malcom.support.errors import MalcomError
@@ -58,12 +62,39 @@ class Tables(CachedPass):
             self.sets.check_source(name)  # a bad set is refused before any long work
         patches = any(each.has_patches for each in (self, *others))
         self.sets.division(progress, patches)
+        if patches and self.sets.tiling() and not all(self.has(name, True) for name in needed):
+            self.bank(progress)  # first, because it makes passes of its own
         self._run(needed, progress, patches, others)
 
     def _run(
         self, names: Sequence[str], progress: Progress, patches: bool, others: Sequence["Tables"]
     ) -> None:
         run_passes([self, *others], names, progress, patches)
+
+    def bank(self, progress: Progress = silent, first_pass: FirstPass | None = None) -> Bank | Pyramid:
+        if not self.sets.tiling():
+            return super().bank(progress, first_pass)
+        good, groups = good_images(self.sets), self.good_groups(progress)
+        return self.memo.get(
+            "bank", lambda: good.pyramid(self._bank_key, groups, self.settings.seed, progress)
+        )
+
+    @memoized
+    def good_groups(self, progress: Progress = silent) -> np.ndarray:
+        """Return `GoodImages.groups`. A pass that finds them reports its `progress`."""
+        good, labels = good_images(self.sets), self.sets.labels
+
+        def rows() -> FeatureTable:
+            self._run(good.names, progress, False, ())
+            return good.table(lambda name: self.table(name, labels(name), labels(name, True)))
+
+        return good.groups(self.network_key, rows)
+
+    @property
+    def _bank_key(self) -> str:
+        if not self.sets.tiling():
+            return super()._bank_key
+        return good_images(self.sets).key(self.network_key, self.settings.seed)
 
     @memoized
     def features(self, name: str, patches: bool = False) -> FeatureTable:

@@ -1,13 +1,20 @@
 """Nearest neighbours of single places, after PatchCore (Roth et al. 2022).
 
-    heat(cell) = the distance to the nearest cell in a bank of normal ones (see features/bank.py)
-    score(x)   = the mean heat of the hottest 2% of its cells, after a slight blur
+A cell's distance is that to the nearest cell in a bank of normal ones (see features/bank.py), after a slight
+blur, which makes hot cells that lie together outweigh lone ones. On whole pictures, at several scales s:
 
-A defect warms the cells around it too, so one that covers a hundredth of the picture moves this score fully,
-and a mean over the map hardly at all. The blur makes hot cells that lie together outweigh lone ones.
+    heat(place) = max over s of (distance at s − usual[s]) / spread[s]
+    score(x)    = the heat of its hottest place
+
+where usual[s] and spread[s] describe the largest distances of normal pictures. At a fixed input size:
+
+    score(x)    = the mean distance of the hottest 2% of its cells
+
+A defect that covers a hundredth of the picture moves either score fully, and a mean over the map hardly.
 """
 
 from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
 import scipy  # its parts are imported on first use
@@ -16,16 +23,16 @@ from malcom.scorers.base import Scorer
 from malcom.table import FeatureTable
 
 SHARE, BLUR = 0.02, 0.7
+PRIOR_SPREAD, PRIOR_IMAGES = 0.1, 4
+"""The spread of a few pictures is unsure, so it is drawn towards this share of `usual`, with this weight."""
 
 
 class PatchKnnScorer(Scorer):
     """Flags the images that have a place unlike any place in the fitting images.
 
-    The bank is made from the fitting images, so their own scores are too low to mean anything.
-
     Args:
-        share: how much of the image's hottest area makes its score.
-        blur: the deviation of the blur, in cells.
+        share: at a fixed input size, how much of the image's hottest area makes its score.
+        blur: at a fixed input size, the deviation of the blur, in cells.
     """
 
     name = "patch-knn"
@@ -38,12 +45,42 @@ class PatchKnnScorer(Scorer):
     def __init__(self, share: float = SHARE, blur: float = BLUR):
         self.share, self.blur = share, blur
 
+    def fit(self, table: FeatureTable) -> Self:
+        if table.patch_scales is not None:
+            self.usual_, self.spread_ = _standard(_peaks(table))
+        return self
+
+    def fit_leaving_one_out(self, table: FeatureTable) -> np.ndarray:
+        """Fit on the whole pictures of `table`. Return (N,): each one's score under a fit on the others.
+
+        A picture that helped to set the spread would score too low, and so would the threshold.
+        """
+        self.fit(table)
+        peaks = _peaks(table)
+        others = (_standard(np.delete(peaks, row, axis=0)) for row in range(len(peaks)))
+        return np.array(
+            [((own - usual) / spread).max() for own, (usual, spread) in zip(peaks, others, strict=True)]
+        )
+
     def ood_score(self, table: FeatureTable) -> np.ndarray:
+        if table.patch_scales is not None:
+            return ((_peaks(table) - self.usual_) / self.spread_).max(axis=1)
         return hottest_mean(self.locate(table, {}), self.share, self.blur)
 
     def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Return (N, h, w): each cell's distance to the bank."""
+        """Return (N, h, w): the heat of whole pictures, or else each cell's distance to the bank."""
+        if table.patch_scales is not None:
+            return self.heat(table.patch_scales)
         return table.patches.reshape(len(table), *table.patch_grid)
+
+    def heat(self, distances: np.ndarray) -> np.ndarray:
+        """Return (..., h, w) float64 heat in the units of the score.
+
+        `distances` are (..., scales, h, w) for whole pictures, and (h, w) at a fixed input size.
+        """
+        if distances.ndim == 2:
+            return scipy.ndimage.gaussian_filter(distances, self.blur).astype(np.float64)
+        return ((distances - self.usual_[:, None, None]) / self.spread_[:, None, None]).max(axis=-3)
 
 
 def hottest_mean(heat: np.ndarray, share: float = SHARE, blur: float = BLUR) -> np.ndarray:
@@ -53,3 +90,16 @@ def hottest_mean(heat: np.ndarray, share: float = SHARE, blur: float = BLUR) -> 
     )
     count = max(1, round(share * cells.shape[1]))
     return np.sort(cells, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)
+
+
+def _peaks(table: FeatureTable) -> np.ndarray:
+    """(N, scales): each picture's largest distances."""
+    assert table.patch_peaks is not None
+    return table.patch_peaks.astype(np.float64)
+
+
+def _standard(peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The usual value and the spread, (scales,) each, of normal pictures' `peaks`."""
+    usual = peaks.mean(axis=0)
+    squares = np.square(peaks - usual).sum(axis=0) + PRIOR_IMAGES * np.square(PRIOR_SPREAD * usual)
+    return usual, np.sqrt(squares / (len(peaks) - 1 + PRIOR_IMAGES)) + 1e-6

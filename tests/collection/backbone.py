@@ -1,6 +1,12 @@
 """A small untrained network in place of the default backbone, which would have to be fetched."""
 
+from dataclasses import replace
+
 from torch import nn
+
+from malcom.networks.origin import Origin
+
+SETTINGS = {"size": 48, "mean": 0.5, "std": 0.25}
 
 
 def build():
@@ -11,5 +17,11 @@ def build():
 
 
 def use_small_backbone(patch):
-    patch.setattr("malcom.pairs.bare.DEFAULT_BACKBONE", f"{__file__}:build")
-    patch.setattr("malcom.pairs.bare.BACKBONE_SETTINGS", {"size": 48, "mean": 0.5, "std": 0.25})
+    def with_own_preprocessing(origin, *arguments):  # as pretrained weights bring theirs
+        loaded = load(origin, *arguments)
+        return replace(loaded, preprocessing=SETTINGS) if origin.architecture == name else loaded
+
+    name, load = f"{__file__}:build", Origin.load
+    patch.setattr(Origin, "load", with_own_preprocessing)
+    patch.setattr("malcom.pairs.bare.DEFAULT_BACKBONE", name)
+    patch.setattr("malcom.pairs.bare.BACKBONE_SETTINGS", SETTINGS)

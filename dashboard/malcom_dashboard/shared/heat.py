@@ -1,21 +1,27 @@
 """A heat map with its legend, and a place beside the most similar normal one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from malcom.analysis.heat_maps import RAMP, Box, HeatMap, Picture
+from malcom.data.originals import Original
+from malcom.features.bank import Bank
 from malcom.features.extractor import capture
+from malcom.features.pyramid import Pyramid
 from malcom.pairs import Pair
+from malcom.pairs.good_images import good_images
 from malcom_dashboard import look, pixels
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.markup import Html, tag
 
 TOP_CHANNELS = 5
+REACH = 1
+"""How many cells around a place its box takes in."""
 ALL_OVER = 0.6
 SCALE_HINT = "Nine normal images in ten stay below yellow. The verdict comes from the score, not the colours."
 
@@ -36,7 +42,7 @@ class Match:
     box: Box
     """The place on the picture."""
     index: int
-    """Which of `pair.images("train")` the other place lies in."""
+    """Which of the fitting images the other place lies in."""
     normal: Picture
     normal_box: Box
     differences: list[Difference]
@@ -55,11 +61,12 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
     Returns:
         None for a place that the crop cut off.
     """
+    if isinstance(bank := pair.tables.bank(), Pyramid):
+        return _similar_in_whole(pair, bank, picture, (y, x))
     place = np.array(picture.to_input(np.array(y), np.array(x)))
     if not ((place >= 0) & (place <= 1)).all():
         return None
-    bank = pair.tables.bank()
-    reader, grid = bank.reader, bank.reader.grid
+    grid = bank.reader.grid
     row, column = np.minimum(place * grid, np.subtract(grid, 1)).astype(int).tolist()
 
     def cells(of: Picture) -> torch.Tensor:
@@ -68,11 +75,38 @@ def similar_place(pair: Pair, picture: Picture, y: float, x: float) -> Match | N
     here = cells(picture)[row * grid[1] + column]
     index, cell = bank.nearest_origin(here)
     normal = Picture.read(pair.images("train"), index, pair.preprocessing, max(picture.original.shape))
-    deviations, channels = (here - cells(normal)[cell]).numpy() / bank.deviations, reader.channels()
+    boxes = picture.box_of(row, column, grid, REACH), normal.box_of(*divmod(cell, grid[1]), grid, REACH)
+    return Match(boxes[0], index, normal, boxes[1], _differences(bank, here - cells(normal)[cell]))
+
+
+def _similar_in_whole(pair: Pair, pyramid: Pyramid, picture: Picture, place: tuple[float, float]) -> Match:
+    """The match at the pictures' own size. A good image is not matched with itself."""
+    full, images = picture.full or Original.of_pixels(picture.pixels), good_images(pair.sets).images
+    side, bank = pyramid.tiling.cell, pyramid.banks[0]
+    if (group := pyramid.members.get(full.identity)) is not None:
+        others = pyramid.spares[0].owners != group
+        bank = replace(bank, cells=bank.cells[others], origins=bank.origins[others]) if others.any() else bank
+
+    def cell_and_box(of: Original, at: Sequence[int]) -> tuple[torch.Tensor, Box]:
+        corners = np.add([at, at], [[-REACH], [REACH + 1]]) * side / of.size
+        top, left, bottom, right = corners.clip(0, 1).ravel().tolist()
+        return pyramid.cell_at(pair.network, of.read(), *at), (top, left, bottom, right)
+
+    pixel = np.minimum(np.multiply(place, full.size), np.subtract(full.size, 1)).astype(int)
+    here, box = cell_and_box(full, (pixel // side).tolist())
+    index, cell = bank.nearest_origin(here)
+    normal = Picture.read(images, index, pair.preprocessing, max(picture.original.shape))
+    assert normal.full is not None
+    there, normal_box = cell_and_box(
+        normal.full, divmod(cell, pyramid.tiling.cell_count(normal.full.size[1]))
+    )
+    return Match(box, index, normal, normal_box, _differences(bank, here - there))
+
+
+def _differences(bank: Bank, difference: torch.Tensor) -> list[Difference]:
+    deviations, channels = difference.numpy() / bank.deviations, bank.reader.channels()
     largest = np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
-    differences = [Difference(channels[i][0], channels[i][1], float(deviations[i])) for i in largest]
-    boxes = picture.box_of(row, column, grid, reach=1), normal.box_of(*divmod(cell, grid[1]), grid, reach=1)
-    return Match(boxes[0], index, normal, boxes[1], differences)
+    return [Difference(*channels[i], float(deviations[i])) for i in largest]
 
 
 def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:
