@@ -12,7 +12,7 @@ from benchmarks.common import hardware
 def main(pairs: list[str]) -> None:
     print(hardware())
     jobs = [[f"benchmarks.{name}", pair] for name in ("kernel", "speed", "memory") for pair in pairs]
-    for job in [*jobs, ["benchmarks.dashboard"], ["benchmarks.video"]]:
+    for job in [*jobs, ["benchmarks.dashboard"], ["benchmarks.stroke"], ["benchmarks.video"]]:
         print(flush=True)
         subprocess.run([sys.executable, "-m", *job], check=True)
 
