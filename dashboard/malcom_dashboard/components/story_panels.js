@@ -54,7 +54,8 @@ function centredText(pen, text, x, y, size, colour) {
 // Cells of `box` (in map cells) laid over a rectangle of the canvas.
 function cellGrid(view, box, frame) {
   const [wide, high] = [frame.width / box.width, frame.height / box.height];
-  const snap = (value) => Math.round(value * devicePixelRatio) / devicePixelRatio;
+  const ratio = devicePixelRatio; // slow to read for every cell
+  const snap = (value) => Math.round(value * ratio) / ratio;
   const edgeX = (column) => snap(frame.x + (column - box.x) * wide);
   const edgeY = (line) => snap(frame.y + (line - box.y) * high);
   return {
