@@ -67,7 +67,6 @@ def test_the_browser_measures_and_words_any_image_as_python_does(page, shape):
 def test_the_browser_gives_a_pairs_reason_and_opens_on_the_same_channel(page, pair):
     payload, images = reasons.payload(pair), changed(pair.pixels("test", [0, 1]))
     assert len(json.dumps(payload)) <= reasons.MAX_PAYLOAD_BYTES and len(payload["pictures"]) > 50
-    assert "base64," not in json.dumps(reasons.payload(pair, with_pictures=False))
     table = pair.detector().features(pair.preprocessing.normalize(images))
     rows = [table.take([row]) for row in range(len(table))]
     for place, layer in enumerate(pair.layers):

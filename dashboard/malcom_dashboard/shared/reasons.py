@@ -66,7 +66,7 @@ def nearest(pair: Pair, row: FeatureTable, count: int) -> tuple[np.ndarray, np.n
     return rows[0], distances[0]
 
 
-def payload(pair: Pair, with_pictures: bool = True) -> dict[str, Any]:
+def payload(pair: Pair) -> dict[str, Any]:
     """Return all that reasons.js needs for `pair`. Pictures fill what is left of `MAX_PAYLOAD_BYTES`."""
     layers = [
         {
@@ -83,7 +83,7 @@ def payload(pair: Pair, with_pictures: bool = True) -> dict[str, Any]:
         "about": ABOUT,
     }
     room = MAX_PAYLOAD_BYTES - len(json.dumps(found | {"pictures": []}))
-    return found | {"pictures": _pictures(pair, room) if with_pictures else []}
+    return found | {"pictures": _pictures(pair, room)}
 
 
 def _pictures(pair: Pair, room: int) -> list[dict[str, str]]:

@@ -26,7 +26,7 @@ class Remark:
 _DIMMED = ("dark background", "flat", "dull", "negative")
 _SOFTENED = ("flat", "sharp", "negative")
 _ROUGHENED = ("sharp", "blurred", "colourful", "full", "negative")
-_BLURRED = "It is {}more blurred than normal images."
+_BLURRED = "It is {}smoother or more blurred than normal images."
 _NOISY = "It is {}noisier than normal images."
 
 NEGATIVE = Remark(
