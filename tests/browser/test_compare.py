@@ -53,7 +53,7 @@ def test_the_networks_errors_and_its_decline_are_those_of_the_core(
         tab = new_tab(server).open("compare", view="mistakes", ranked=["knn", "malcom"])
         tab.click(button(tab, "Network errors"))
         monkeypatch.setenv("MALCOM_CACHE", str(server.cache))
-        pair, titles = malcom.open_pair(tmp_path / "small.toml"), {"knn": "KNN", "malcom": "MALCOM"}
+        pair, titles = malcom.open_pair(tmp_path / "small.toml"), {"knn": "k-NN", "malcom": "MALCOM"}
         test = pair.features("test")
         is_wrong, rows = test.predictions != test.labels, table(tab, "errors")
         for name, title in (titles | {"baseline": "Baseline (softmax)"}).items():
@@ -74,7 +74,7 @@ def test_the_networks_errors_and_its_decline_are_those_of_the_core(
         tab.click(tab.page.locator(".st-key-severity-picker").get_by_role("radio", name="5"))
         tab.click(button(tab, "Ranking"))
         assert tab.params["ood"] == "Blur 5"
-        assert percent(pair.metrics("knn", "generated:blur:5").auroc) in table(tab, "sets")["KNN"]
+        assert percent(pair.metrics("knn", "generated:blur:5").auroc) in table(tab, "sets")["k-NN"]
 
 
 def read_csv(tab, label):

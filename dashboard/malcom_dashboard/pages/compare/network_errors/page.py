@@ -55,7 +55,8 @@ def _errors(picked: Selection, detectors: Sequence[str]) -> list[str]:
             ledger(figures.errors_table(errors, styles), key="errors")
             ui.caption(
                 "The network is wrong on {:,} of {:,} labelled test images. The AUROC is the chance, in "
-                "percent, that one of those scores higher than one that it gets right.".format(*errors.counts)
+                "percent, that one of those scores higher than one that it gets right. “90% kept” is the "
+                "accuracy on the most trusted 90%.".format(*errors.counts)
             )
     return drawn
 
