@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,7 +94,7 @@ def write(
     arrays |= nest("sample", _scored_sample(calibrated))
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
     arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
-    bank = replace(extractor.bank, spares=()) if isinstance(extractor.bank, Pyramid) else extractor.bank
+    bank = extractor.bank.for_new_pictures() if isinstance(extractor.bank, Pyramid) else extractor.bank
     arrays |= nest("bank", bank.to_arrays() if bank else {})
     header = {
         "format": FORMAT,

@@ -1,7 +1,8 @@
 """Outlined defects. A flagged picture has at least one region, and one that passes has none.
 
 A region is a connected area whose heat lies above a level from the normal images' scores, and which holds a
-place above the threshold. Another false-alarm rate moves the level with the threshold.
+place above the threshold. Another false-alarm rate moves the level with the threshold. A strong defect also
+warms its surroundings, so its outline is drawn in to half its own height.
 """
 
 from collections.abc import Iterable, Iterator
@@ -27,7 +28,7 @@ from malcom.table import FeatureTable
 
 COLUMNS = {"image": int, "top": int, "left": int, "bottom": int, "right": int, "area": int, "heat": float}
 OUTLINE_SHARE = 0.5
-"""An outline lies this far on the way from the typical normal image's score to the threshold."""
+"""An outline lies this far on the way from the typical normal image's score to its region's heat."""
 
 
 class Region(NamedTuple):
@@ -61,7 +62,7 @@ class Finding:
     """Where `heat` lies: (top, left, bottom, right), with the original from 0 to 1 on both axes."""
     threshold: float
     level: float
-    """The heat at which regions are outlined."""
+    """The heat at which a region that just passes the threshold is outlined. A hotter one lies higher."""
 
     def heat_at(self, size: tuple[int, int] | None = None) -> np.ndarray:
         """Return the heat over the original, as float32 of `size`, by default its own. NaN is not judged."""
@@ -88,11 +89,19 @@ class Finding:
         start, end = np.reshape(self.frame, (2, 2))
         centres = (start + (hot + 0.5) / self.heat.shape * (end - start)) * self.size
         ys, xs = centres.clip(0, np.subtract(self.size, 1)).astype(int).T
-        inside = self.heat_at() > self.level
-        inside[ys, xs] = True  # between the cells' centres the heat is lower
-        labels, count = scipy.ndimage.label(inside, np.ones((3, 3)))
-        peaks = np.full(count + 1, -np.inf)
-        np.maximum.at(peaks, labels[ys, xs], self.heat[tuple(hot.T)])
+        heat, seeds = self.heat_at(), self.heat[tuple(hot.T)]
+        np.fmax.at(heat, (ys, xs), seeds)  # between the cells' centres the heat is lower
+
+        def areas(inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            labels, count = scipy.ndimage.label(inside, np.ones((3, 3)))
+            peaks = np.full(count + 1, -np.inf)
+            np.maximum.at(peaks, labels[ys, xs], seeds)
+            peaks[0] = -np.inf
+            return labels, peaks
+
+        labels, peaks = areas(heat >= np.float32(min(self.level, seeds.min())))
+        levels = np.minimum(self.level + OUTLINE_SHARE * (peaks - self.threshold), peaks).astype(np.float32)
+        labels, peaks = areas(heat >= np.where(peaks > -np.inf, levels, np.inf)[labels])
         found = []
         for label, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels), 1):
             if peaks[label] > -np.inf:

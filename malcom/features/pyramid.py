@@ -19,17 +19,18 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.features.bank import SAMPLE_CELLS, Bank, CellReader, Spares, nearest
 from malcom.features.sweep import MAX_WORKERS, one_core_each
 from malcom.features.tiles import Tiling, halved, tile_cells
+from malcom.features.usual import SIDE, Usual
 from malcom.networks.capture import Network
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
 from malcom.table import Layer
 
-PYRAMID_VERSION = 1
+PYRAMID_VERSION = 2
 """Raise this with any change that alters a new pyramid or its distances."""
 MIN_CELLS = 12
 """A picture is halved for as long as it keeps this many cells a side, were it square."""
 MAX_SCALES = 6
-BLUR, BLUR_REACH = 1.0, 3
+BLUR, BLUR_REACH = 1.25, 4
 """In cells. It makes hot cells that lie together outweigh lone ones."""
 TABLE_CELLS = 4096
 """A feature table keeps each scale's distances on a grid of at most this many cells."""
@@ -59,6 +60,8 @@ class Pyramid:
     preprocessing: Preprocessing
     size: Size
     """That of a typical fitting image."""
+    usual: tuple[Usual, ...] = ()
+    """For each bank."""
     spares: tuple[Spares, ...] = ()
     """For each bank. A pair has them, and a saved detector does not."""
     members: Mapping[Hashable, int] = field(default_factory=dict)
@@ -85,7 +88,7 @@ class Pyramid:
         count = int(np.clip(np.log2(side / MIN_CELLS) + 1, 1, MAX_SCALES))
         empty = cls((), tiling, preprocessing, size)
         sample = partial(empty._sample, network, reader, count, -(-SAMPLE_CELLS // len(pictures)), seed)
-        scales: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in range(count)]
+        scales: list[list[tuple[np.ndarray, ...]]] = [[] for _ in range(count)]
         pool, _ = one_core_each(MAX_WORKERS.get(network.device.type, 1))
         try:
             for done, sampled in enumerate(pool.map(sample, pictures, pictures.values()), 1):
@@ -94,13 +97,15 @@ class Pyramid:
                 progress("Sampling normal places", done, len(pictures))
         finally:
             pool.shutdown(cancel_futures=True)
-        banks, spares = [], []
+        banks, spares, usual, grid = [], [], [], np.divide(size, tiling.cell)
         while scales:
             progress("Choosing the normal places to keep", len(banks), count)
-            cells, origins = map(np.concatenate, zip(*scales.pop(0), strict=True))
+            cells, origins, where = map(np.concatenate, zip(*scales.pop(0), strict=True))
             banks.append(Bank.fit(reader, cells, origins, seed))
             spares.append(Spares.of(banks[-1], cells, origins, groups, seed))
-        return replace(empty, banks=tuple(banks), spares=tuple(spares))
+            usual.append(Usual.of(banks[-1], spares[-1], cells, where, groups[origins[:, 0]], grid))
+            grid = grid / 2
+        return replace(empty, banks=tuple(banks), usual=tuple(usual), spares=tuple(spares))
 
     @classmethod
     def from_arrays(
@@ -115,16 +120,25 @@ class Pyramid:
 
         banks = tuple(Bank.from_arrays(own, layers) for own in parts("scale"))
         tiling, (height, width) = Tiling(*arrays["tiling"].tolist()), arrays["size"].tolist()
-        if not (banks and tiling.is_possible and min(height, width) > 0):
-            raise ValueError("the scales or the tiles are impossible")
-        return cls(
-            banks, tiling, preprocessing, (height, width), tuple(Spares(**it) for it in parts("spares"))
+        usual, spares = (
+            tuple(Usual(**it) for it in parts("usual")),
+            tuple(Spares(**it) for it in parts("spares")),
         )
+        has_maps = [it.of_all.shape for it in usual] == [(SIDE, SIDE)] * len(banks)
+        if not (banks and has_maps and tiling.is_possible and min(height, width) > 0):
+            raise ValueError("the scales or the tiles are impossible")
+        return cls(banks, tiling, preprocessing, (height, width), usual, spares)
+
+    def for_new_pictures(self) -> "Pyramid":
+        """Return it without what only serves to leave out fitting images."""
+        usual = tuple(Usual(it.of_all, it.groups[:0], it.of_others[:0]) for it in self.usual)
+        return replace(self, usual=usual, spares=(), members={})
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return all that `from_arrays` needs, by name."""
         parts = {f"scale{scale}": bank.to_arrays() for scale, bank in enumerate(self.banks)}
         parts |= {f"spares{scale}": spares._asdict() for scale, spares in enumerate(self.spares)}
+        parts |= {f"usual{scale}": usual._asdict() for scale, usual in enumerate(self.usual)}
         arrays = {f"{part}/{name}": values for part, own in parts.items() for name, values in own.items()}
         return arrays | {"tiling": np.array(self.tiling), "size": np.array(self.size)}
 
@@ -159,7 +173,7 @@ class Pyramid:
     def measure(self, network: Network, original: Original) -> Places:
         """Return how far the cells that `network` gives `original` are from each bank.
 
-        The distances (scales, h, w) are blurred, and all lie on the finest grid of cells.
+        The distances (scales, h, w) are evened out by `usual` and blurred. All lie on the finest grid.
         """
         size, group = original.size, self.members.get(original.identity)
         height, width = map(self.tiling.cell_count, size)
@@ -173,7 +187,10 @@ class Pyramid:
                 for rows, columns, cells in self.tiles(network, picture):
                     values = (cells * weights).flatten(0, 1)
                     own[0, 0, rows, columns] = nearest(normal, values)[0].view(cells.shape[:2]).cpu()
-                own = functional.conv2d(functional.pad(own, [BLUR_REACH] * 4, "replicate"), blur_kernel())
+                usual = torch.from_numpy(self.usual[scale].without(group))[None, None]
+                own -= functional.interpolate(usual, own.shape[2:], mode="bilinear")
+                with torch.autocast("cpu", enabled=False):  # Beyond the edge, all is as usual.
+                    own = functional.conv2d(own, blur_kernel(), padding=BLUR_REACH) + usual.mean()
                 own = functional.interpolate(own, scale_factor=2**scale, mode="bilinear")
                 found[scale] = own[0, 0, :height, :width].numpy()
         if not np.isfinite(found).all():
@@ -205,8 +222,8 @@ class Pyramid:
         seed: int,
         index: int,
         one: Original,
-    ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each of `count` scales, a `share` of `one` picture's cells (m, d), with origins (m, 2)."""
+    ) -> list[tuple[np.ndarray, ...]]:
+        """For each of `count` scales, a `share` of `one` picture's cells, with origins and places."""
         found = []
         with _IN_WORK.reserve(self._bytes_needed(one.size)), network.placement.running():
             for scale, picture in enumerate(_halvings(one.read(), count)):
@@ -220,7 +237,9 @@ class Pyramid:
                     chosen = ranks[rows, columns] < share
                     kept.append(cells.cpu().numpy()[chosen])
                     places += numbers[rows, columns][chosen].tolist()
-                found.append((np.concatenate(kept), np.column_stack([np.full(len(places), index), places])))
+                origins = np.column_stack([np.full(len(places), index), places])
+                where = (np.column_stack(np.divmod(places, width)) + 0.5) / (height, width)
+                found.append((np.concatenate(kept), origins, where))
         return found
 
 

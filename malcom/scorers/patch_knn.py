@@ -3,12 +3,14 @@
 A cell's distance is that to the nearest cell in a bank of normal ones (see features/bank.py), after a slight
 blur, which makes hot cells that lie together outweigh lone ones. On whole pictures, at several scales s:
 
-    heat(place) = max over s of (distance at s − usual[s]) / spread[s]
-    score(x)    = the heat of its hottest place
+    z[s]     = (the largest distance at s − usual[s]) / spread[s]
+    score(x) = T · ln(mean over s of exp(z[s] / T))
 
-where usual[s] and spread[s] describe the largest distances of normal pictures. At a fixed input size:
+where usual[s] and spread[s] describe the largest distances of normal pictures. This soft maximum adds up
+faint signs at several scales, as of a crack, and keeps a clear one at a single scale, as of a speck. At a
+fixed input size:
 
-    score(x)    = the mean distance of the hottest 2% of its cells
+    score(x) = the mean distance of the hottest 2% of its cells
 
 A defect that covers a hundredth of the picture moves either score fully, and a mean over the map hardly.
 """
@@ -23,6 +25,8 @@ from malcom.scorers.base import Scorer
 from malcom.table import FeatureTable
 
 SHARE, BLUR = 0.02, 0.7
+SOFTNESS = 4.0
+"""T"""
 PRIOR_SPREAD, PRIOR_IMAGES = 0.1, 4
 """The spread of a few pictures is unsure, so it is drawn towards this share of `usual`, with this weight."""
 
@@ -59,12 +63,12 @@ class PatchKnnScorer(Scorer):
         peaks = _peaks(table)
         others = (_standard(np.delete(peaks, row, axis=0)) for row in range(len(peaks)))
         return np.array(
-            [((own - usual) / spread).max() for own, (usual, spread) in zip(peaks, others, strict=True)]
+            [_joined((own - usual) / spread, 0) for own, (usual, spread) in zip(peaks, others, strict=True)]
         )
 
     def ood_score(self, table: FeatureTable) -> np.ndarray:
         if table.patch_scales is not None:
-            return ((_peaks(table) - self.usual_) / self.spread_).max(axis=1)
+            return _joined((_peaks(table) - self.usual_) / self.spread_, 1)
         return hottest_mean(self.locate(table, {}), self.share, self.blur)
 
     def locate(self, table: FeatureTable, maps: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -80,7 +84,10 @@ class PatchKnnScorer(Scorer):
         """
         if distances.ndim == 2:
             return scipy.ndimage.gaussian_filter(distances, self.blur).astype(np.float64)
-        return ((distances - self.usual_[:, None, None]) / self.spread_[:, None, None]).max(axis=-3)
+        standard = (distances - self.usual_[:, None, None]) / self.spread_[:, None, None]
+        heat, scores = _joined(standard, -3), _joined(standard.max(axis=(-2, -1), keepdims=True), -3)
+        # The scales may peak at different places. The hottest place is raised to the score.
+        return heat + (scores - heat.max(axis=(-2, -1), keepdims=True))
 
 
 def hottest_mean(heat: np.ndarray, share: float = SHARE, blur: float = BLUR) -> np.ndarray:
@@ -90,6 +97,11 @@ def hottest_mean(heat: np.ndarray, share: float = SHARE, blur: float = BLUR) -> 
     )
     count = max(1, round(share * cells.shape[1]))
     return np.sort(cells, axis=1)[:, -count:].mean(axis=1, dtype=np.float64)
+
+
+def _joined(standard: np.ndarray, axis: int) -> np.ndarray:
+    """The soft maximum along the `axis` of the scales."""
+    return SOFTNESS * (np.logaddexp.reduce(standard / SOFTNESS, axis) - np.log(standard.shape[axis]))
 
 
 def _peaks(table: FeatureTable) -> np.ndarray:

@@ -77,7 +77,7 @@ def test_a_region_holds_a_speck_anywhere(detector):
     for (row, column), region in zip(places, hottest.itertuples(), strict=True):
         assert 0 <= region.top <= row <= region.bottom - 6 <= height - 6
         assert 0 <= region.left <= column <= region.right - 6 <= width - 6
-        assert 36 <= region.area < height * width / 3
+        assert 36 <= region.area < height * width / 20
 
 
 def test_just_the_flagged_images_have_regions_and_the_hottest_gives_the_score(detector):

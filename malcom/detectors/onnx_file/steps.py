@@ -11,20 +11,18 @@ from malcom.detectors.onnx_file.graph import DOUBLE, FLOAT, INT32, INT64, UINT8,
 from malcom.features.bank import Bank
 from malcom.features.pyramid import BLUR_REACH, Pyramid, blur_kernel
 from malcom.features.tiles import Tiling
-from malcom.scorers.patch_knn import PatchKnnScorer
+from malcom.features.usual import SIDE
+from malcom.scorers.patch_knn import SOFTNESS, PatchKnnScorer
 
-RESIZING: dict[str, dict[str, Any]] = {
-    "bilinear": {"mode": "linear", "antialias": 1, "exclude_outside": 1},
-    "bicubic": {"mode": "cubic", "antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5},
-    "nearest": {"mode": "nearest", "nearest_mode": "round_prefer_ceil"},
-}
-"""The attributes with which ONNX resizes as Pillow does."""
+FILTERS = {"bilinear": [(-1, 1)], "bicubic": [(1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2)]}
+"""Pillow's: a polynomial in the gap between two pixels for gaps under 1, and one for those under 2."""
+PILLOW_BITS = 22
 
 
 def whole_picture(
     g: Graph, picture: str, trunk: onnx.GraphProto, pyramid: Pyramid, scorer: PatchKnnScorer
 ) -> tuple[str, str]:
-    """Return the score and the heat (H, W) of `picture`, as `pyramid.distances` and `scorer.heat` give them.
+    """Return the score and the heat (H, W) of `picture`, as `pyramid.measure` and `scorer.heat` give them.
 
     The nodes are added to `g`, with those of `trunk` for the network.
     """
@@ -33,12 +31,13 @@ def whole_picture(
     # A small bank is filled up with repeats, so that one loop, with one copy of the network, serves all.
     banks = np.stack([np.resize(bank.cells, (most, bank.cells.shape[1])) for bank in pyramid.banks])
     columns = banks, -0.5 * np.square(banks).sum(axis=2), np.stack([bank.scales for bank in pyramid.banks])
+    columns += (np.stack([usual.of_all for usual in pyramid.usual]),)
     columns += tuple(
         it.astype(np.float32) for it in (scorer.usual_, scorer.spread_, 2 ** np.arange(len(banks)))
     )
 
-    def at_scale(g: Graph, scale: str, picture: str, heat: str) -> list[str]:
-        *bank, usual, spread, factor = (g.Gather(column, g.Squeeze(scale)) for column in columns)
+    def at_scale(g: Graph, scale: str, picture: str) -> list[str]:
+        *bank, by_place, usual, spread, factor = (g.Gather(column, g.Squeeze(scale)) for column in columns)
 
         def row(g: Graph, turn: str, above: str) -> list[str]:
             strip, kept_rows = _cut(g, picture, 0, turn, tiling)
@@ -56,15 +55,21 @@ def whole_picture(
 
         none = g.ConstantOfShape(g.joined(0, g.rounded_up(g.side(picture, 1), tiling.cell)))
         (own,) = g.loop(_tile_count(g, picture, 0, tiling), row, [(none, FLOAT)])
-        own = g.Pad(g.Unsqueeze(own, [0, 1]), [0, 0, BLUR_REACH, BLUR_REACH] * 2, mode="edge")
-        own = _enlarged(g, g.Conv(own, blur_kernel().numpy()), factor, grid)
-        return [_halved(g, picture), g.Max(heat, g.Div(g.Sub(own, usual), spread))]
+        down, across = (_stretching(g, SIDE, g.side(own, axis)) for axis in (0, 1))
+        own = g.Unsqueeze(g.Sub(own, g.Gemm(g.MatMul(down, by_place), across, transB=1)), [0, 1])
+        own = g.Add(g.Conv(own, blur_kernel().numpy(), pads=[BLUR_REACH] * 4), g.ReduceMean(by_place))
+        return [_halved(g, picture), g.Div(g.Sub(_enlarged(g, own, factor, grid), usual), spread)]
 
-    cold = np.full((1, 1, 1, 1), -np.inf, np.float32)
-    start = [(_in_channels(g, picture, pyramid.preprocessing), UINT8), (g.Expand(cold, grid), FLOAT)]
-    _, heat = g.loop(len(banks), at_scale, start)
-    score = g.Cast(g.ReduceMax(heat, keepdims=0), to=DOUBLE)
-    return score, g.Squeeze(_enlarged(g, heat, float(tiling.cell), size), [0, 1])
+    def joined(standard: str) -> str:
+        highest = g.ReduceMax(standard, 0, keepdims=0)
+        mean = g.ReduceMean(g.Exp(g.Div(g.Sub(standard, highest), SOFTNESS)), 0, keepdims=0)
+        return g.Add(highest, g.Mul(g.Log(mean), SOFTNESS))
+
+    start = [(_in_channels(g, picture, pyramid.preprocessing), UINT8)]
+    _, standard = g.loop(len(banks), at_scale, start, [FLOAT])
+    heat, score = joined(standard), joined(g.ReduceMax(standard, [3, 4]))
+    heat = _enlarged(g, g.Add(heat, g.Sub(score, g.ReduceMax(heat))), float(tiling.cell), size)
+    return g.Cast(g.Squeeze(score), to=DOUBLE), g.Squeeze(heat, [0, 1])
 
 
 def framed_picture(
@@ -154,6 +159,13 @@ def _enlarged(g: Graph, values: str, factor: Any, size: str) -> str:
     return g.Slice(g.Resize(values, "", factors, mode="linear"), [0, 0], size, [2, 3])
 
 
+def _stretching(g: Graph, old: int, new: str) -> str:
+    """The matrix (new, old) of a bilinear resize."""
+    targets = g.Add(g.Cast(g.Unsqueeze(g.span(0, new), 1), to=FLOAT), 0.5)
+    centres = g.Clip(g.Sub(g.Div(g.Mul(targets, float(old)), g.Cast(new, to=FLOAT)), 0.5), 0.0, old - 1.0)
+    return g.Relu(g.Sub(1.0, g.Abs(g.Sub(centres, np.arange(old, dtype=np.float32)))))
+
+
 def _framed(g: Graph, picture: str, preprocessing: Preprocessing) -> str:
     """`Preprocessing.fit_image`: resize, cut out the middle, and pad."""
     size, own, shortest = list(preprocessing.size), g.Shape(picture, end=2), min(preprocessing.size)
@@ -168,14 +180,30 @@ def _framed(g: Graph, picture: str, preprocessing: Preprocessing) -> str:
     full = g.Max(full, 1)
     if preprocessing.legacy:
         full = g.Where(g.Equal(g.ReduceSum(g.Abs(g.Sub(own, size))), 0), size, full)
-    planes, sizes = (
-        g.Unsqueeze(g.Transpose(picture, perm=[2, 0, 1]), 0),
-        g.joined([1, preprocessing.channels], full),
-    )
-    planes = g.Resize(planes, "", "", sizes, **RESIZING[preprocessing.interpolation])
-    picture, kept = g.Transpose(g.Squeeze(planes, 0), perm=[1, 2, 0]), g.Min(full, size)
+    planes = g.Cast(g.Transpose(picture, perm=[2, 0, 1]), to=DOUBLE)
+    for axis in (1, 0):  # Each turn resizes the last axis, and swaps the two.
+        weights = _weights(g, g.Gather(own, axis), g.Gather(full, axis), preprocessing.interpolation)
+        planes = g.Floor(g.Add(g.MatMul(planes, weights), np.array(0.5)))
+        planes = g.Transpose(g.Min(g.Max(planes, np.array(0.0)), np.array(255.0)), perm=[0, 2, 1])
+    picture, kept = g.Cast(g.Transpose(planes, perm=[1, 2, 0]), to=FLOAT), g.Min(full, size)
     start = g.Cast(g.Round(g.Div(g.Cast(g.Sub(full, kept), to=FLOAT), 2.0)), to=INT64)
-    picture = g.Cast(g.Slice(picture, start, g.Add(start, kept), [0, 1]), to=FLOAT)
+    picture = g.Slice(picture, start, g.Add(start, kept), [0, 1])
     colour = np.rint(255 * np.clip(preprocessing.mean, 0, 1)).astype(np.float32)
     before = g.Div(lacking := g.Sub(size, kept), 2)
     return g.Add(g.Pad(g.Sub(picture, colour), g.joined(before, 0, g.Sub(lacking, before), 0)), colour)
+
+
+def _weights(g: Graph, old: str, new: str, interpolation: str) -> str:
+    """The matrix (old, new) by which Pillow resizes. ONNX's own Resize rounds some pixels the other way."""
+    half, one, unit = np.array(0.5), np.array(1.0), np.array(2.0**PILLOW_BITS)
+    sources, targets = (g.Add(g.Cast(g.span(0, count), to=DOUBLE), half) for count in (old, new))
+    step = g.Div(g.Cast(old, to=DOUBLE), g.Cast(new, to=DOUBLE))
+    gaps = g.Abs(g.Div(g.Sub(g.Unsqueeze(sources, 1), g.Mul(targets, step)), g.Max(step, one)))
+    weights: Any = np.array(0.0)
+    for reach, coefficients in reversed(list(enumerate(FILTERS[interpolation], 1))):
+        value: Any = np.array(0.0)
+        for coefficient in coefficients:
+            value = g.Add(g.Mul(value, gaps), np.array(coefficient, np.float64))
+        weights = g.Where(g.Less(gaps, np.array(float(reach))), value, weights)
+    weights = g.Mul(g.Div(weights, g.ReduceSum(weights, 0)), unit)
+    return g.Div(g.Floor(g.Add(weights, half)), unit)

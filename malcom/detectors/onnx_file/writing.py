@@ -60,10 +60,10 @@ def _check_exportable(detector: Detector) -> None:
         raise MalcomError(
             "An ONNX file has one threshold, not one for each class. Fit again without --per-class."
         )
-    if isinstance(extractor.bank, Bank) and extractor.preprocessing.interpolation not in steps.RESIZING:
+    if isinstance(extractor.bank, Bank) and extractor.preprocessing.interpolation not in steps.FILTERS:
         raise MalcomError(
             f"ONNX cannot resize by {extractor.preprocessing.interpolation}. Fit again with one of the "
-            f"interpolations {', '.join(steps.RESIZING)}, or without a size."
+            f"interpolations {', '.join(steps.FILTERS)}, or without a size."
         )
 
 
@@ -164,6 +164,8 @@ def _trial_pictures(extractor: Extractor) -> Iterator[np.ndarray]:
     height, width = extractor.image_size
     long = (extractor.bank.tiling.side if isinstance(extractor.bank, Pyramid) else 2 * height) + 37
     random = np.random.default_rng(0)
-    for rows, columns in ((height, width), (5, 7), (long, 45), (50, long)):
+    # Pillow's versions round differently when they resize a tall picture.
+    last = (long, 45) if extractor.judges_whole else (long, 2 * long)
+    for rows, columns in ((height, width), (5, 7), (50, long), last):
         coarse = random.integers(64, 192, (rows // 4 + 1, columns // 4 + 1, 3), np.uint8)
         yield np.asarray(Image.fromarray(coarse).resize((columns, rows), Image.Resampling.BICUBIC))
