@@ -46,6 +46,8 @@ def evaluate(options: Namespace, out: TextIO) -> int:
     """Compare detectors on one pair or several. Returns the exit status."""
     if options.json and options.csv:
         raise MalcomError("Only one of --json and --csv can be printed. --out FILE.csv writes the CSV too.")
+    if options.csv and options.severity:
+        raise MalcomError("The CSV has no place for --severity. Use --json, or name the sets with --ood.")
     if options.csv:
         redirect_as_utf8(out)
     if options.others:

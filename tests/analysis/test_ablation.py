@@ -78,13 +78,14 @@ def test_the_tncd_of_1_by_1_maps_is_chance_rather_than_an_error(toy_pair):
 def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
     assert all(ablation.needs_pass(toy_pair, study, FAINT) for study in ("reference", "levels", "scan"))
     studies = ablation.run_studies(toy_pair, ablation.STUDIES, FAINT)
-    assert passes == [4 + 6 + 2] * 3
+    assert passes == [4 + 6 + 2 + 3] * 3
     assert not any(ablation.needs_pass(toy_pair, study, FAINT) for study in ablation.STUDIES)
 
     assert [[each.variation.value for each in outcomes] for outcomes in studies.values()] == [
         toy_pair.tables.draw_references(5),
         [2, 3, 4, 5, 6, 7, 8],
         ["hilbert", "row", "column"],
+        ["lzw", "lz78", "zlib", "bz2"],
         ["tncd", "length", "ncd"],
     ]
     for study, outcomes in studies.items():
@@ -96,7 +97,7 @@ def test_all_studies_share_one_pass_and_are_then_cached(toy_pair, passes):
             np.testing.assert_allclose(each.with_gap.contender.out_scores, direct)
 
     table = pd.read_csv(io.StringIO(csv_files.studies_csv(toy_pair, studies, FAINT)))
-    assert len(table) == 2 * 18
+    assert len(table) == 2 * 22
     assert table.auroc.iloc[-1] == pytest.approx(studies["measure"][-1].alone.metrics.auroc)
 
 

@@ -92,6 +92,7 @@ def test_pairs_of_one_name_keep_their_own_rows(run, pair_file, other_file):
     [
         (["--scores", "scores.csv"], "take one pair"),
         (["--json", "--csv"], "Only one of"),
+        (["--severity", "--csv"], "no place for --severity"),
         (["--out", "train.npz"], "own files"),
         (["--latex", "toy.toml"], "toy.toml"),
     ],
