@@ -1,4 +1,4 @@
-"""The exported file, opened from disk with the network off."""
+"""The exported file, opened from disk with the network off, in Chromium and in Firefox."""
 
 import re
 from contextlib import contextmanager
@@ -97,10 +97,8 @@ def opened(browser, file, **options):
     ) as context:
         context.add_init_script(phones.NOTE_CANVAS_TYPE)
         page = context.new_page()
-        page.on(
-            "request",
-            lambda request: request.url.startswith(("data:", file.as_uri())) or problems.append(request.url),
-        )
+        own = ("data:", "blob:", file.as_uri())
+        page.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
         for event in ("pageerror", "console", "dialog"):
             page.on(event, lambda problem: problems.append(str(problem)))
         page.goto(file.as_uri())
@@ -140,10 +138,10 @@ def walk(page, press):
             yield f"{view}, the last {label}"
 
 
-def test_every_lesson_and_view_works_offline_and_explains_its_terms_first(browser, exported):
+def test_every_lesson_and_view_works_offline_and_explains_its_terms_first(each_browser, exported):
     file, shown = exported
-    assert file.stat().st_size <= 10e6
-    with opened(browser, file) as page:
+    assert file.stat().st_size < 6e6
+    with opened(each_browser, file) as page:
         # Headings name what their slide is about to explain.
         read = " ".join(page.locator("main").evaluate(ALL_TEXT) for _ in walk(page, lambda it: it.click()))
     for lesson in LESSONS.values():
@@ -217,13 +215,13 @@ def test_it_reads_well_on_a_phone_and_works_by_touch(browser, exported):
 
 
 @pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
-def test_names_stay_text_in_the_file_and_in_a_notebook(browser, tmp_path, monkeypatch):
+def test_names_stay_text_in_the_file_and_in_a_notebook(each_browser, tmp_path, monkeypatch):
     monkeypatch.setenv("MALCOM_CACHE", str(tmp_path))
     names = {"name": ODD, "classes": [f"{ODD}{number}" for number in range(3)]}
     sets = {ODD: 0.9 * stripes(30, 5)[0] + 0.1 * static(30)}
     pair = malcom.pair_from_memory(make_model(), stripes(90, 0), stripes(80, 1), near=sets, **names)
     malcom.export(pair, tmp_path / "odd.html", images=2)
-    with opened(browser, tmp_path / "odd.html") as page:
+    with opened(each_browser, tmp_path / "odd.html") as page:
         expect(page).to_have_title(f"{ODD} · MALCOM Explorer")
         for number in (2, 8, 9, 10):
             page.locator(".steps button").nth(number - 1).click()
@@ -237,7 +235,7 @@ def test_names_stay_text_in_the_file_and_in_a_notebook(browser, tmp_path, monkey
     (tmp_path / "cell.html").write_text(
         f'<meta charset="utf-8">{malcom.show(pair, (ODD, 0))._repr_html_()}', "utf-8"
     )
-    with opened(browser, tmp_path / "cell.html") as page:
+    with opened(each_browser, tmp_path / "cell.html") as page:
         frame = page.frame_locator("iframe")
         expect(frame.locator(".headline")).to_contain_text(f"{ODD} #0")
         frame.locator(".story .map .panel").first.hover(position={"x": 1, "y": 1})
