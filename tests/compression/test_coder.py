@@ -12,7 +12,7 @@ import pytest
 from malcom import compression
 from malcom.compression.coder import LayerCoder
 from malcom.compression.hilbert import SCANS, hilbert_order
-from malcom.compression.lockstep import LANES, plane_size
+from malcom.compression.lockstep import plane_size
 from malcom.compression.lzw import plain_length
 from malcom.compression.tncd import pair_lengths
 from malcom.support.errors import MalcomError
@@ -66,10 +66,10 @@ def test_equals_plain_on_any_rectangle(levels):
 
 
 @pytest.mark.parametrize("levels", [2, 4, 7, 16])
-def test_equals_plain_on_both_sides_of_the_switch_to_wider_integers(levels):
-    wide = next(n for n in range(1, 10**6) if LANES * levels * plane_size(n, levels) > 1 << 16)
-    for length in (wide - 1, wide):
-        coder, maps = layer(1, 4, 1, length, levels)
+def test_equals_plain_where_a_lane_has_the_least_room_to_spare(levels):
+    roomier = next(n for n in range(600, 10**6) if plane_size(n, levels) > plane_size(n - 1, levels))
+    for length in (roomier - 1, roomier):
+        coder, maps = layer(2, 4, 1, length, levels)
         maps[0, 3] = np.random.default_rng(0).uniform(-1, coder.thresholds[3, -1] + 2, length)
         assert_equals_plain(coder, maps)
 
