@@ -151,6 +151,11 @@ class Scorer(Estimator):
         """Whether it needs the "network", and so costs passes of its own."""
         return "network" in self.needs
 
+    @property
+    def compressed_taps(self) -> int | None:
+        """How many taps' LZW lengths it reads once fitted, from the first on; None for all."""
+        return None
+
     def check_applies(self, table: FeatureTable) -> None:
         """Raise NotApplicableError if `table`, which may have any number of rows, lacks what this needs."""
         for need in [self.needs] if isinstance(self.needs, str) else self.needs:

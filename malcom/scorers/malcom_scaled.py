@@ -1,4 +1,4 @@
-"""MALCOM with two nuisances scaled away: the part of `malcom-fused` that sees texture.
+"""MALCOM with two nuisances scaled away. On the first taps, it is the part of `malcom-fused` for texture.
 
     score(x) = d(x) / s(k)
 
@@ -21,6 +21,7 @@ from malcom.scorers.state import State
 from malcom.splitting import one_of_each, with_groups
 from malcom.table import FeatureTable
 
+EARLY_TAPS = 3
 SPREAD_SAMPLE = 10_000
 PRIOR_IMAGES = 20
 """Each class counts this many average images beside its own, so that a small one gets the common spread."""
@@ -79,3 +80,12 @@ class MalcomScaledScorer(MalcomScorer):
 
     def _nearest(self, table: FeatureTable) -> tuple[np.ndarray, np.ndarray]:
         return self.gaussian_.nearest(self.pooling_.features(table))
+
+
+class EarlyMalcomScorer(MalcomScaledScorer):
+    """The same on the first taps alone. Their few channels show texture, which the many later ones drown."""
+
+    name, title = MalcomScaledScorer.name, MalcomScaledScorer.title
+
+    def choose(self, table: FeatureTable) -> Pooling:
+        return replace(super().choose(table), layers=table.layer_names[:EARLY_TAPS])

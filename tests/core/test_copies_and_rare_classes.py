@@ -122,7 +122,7 @@ def test_only_a_class_that_is_too_small_to_measure_is_warned_of():
 def test_classes_of_like_size_are_left_alone():
     fused, new = FusedScorer().fit(balanced(300, seed=2)), balanced(50, seed=3)
     joined = fused.join({name: part.score_table(new) for name, part in fused.parts_.items()})
-    np.testing.assert_array_equal(fused.score_table(new), joined)
+    np.testing.assert_allclose(fused.score_table(new), joined, rtol=1e-12)
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from malcom.scorers.energy import EnergyScorer
 from malcom.scorers.fused import FusedScorer, surprise
 from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
+from malcom.scorers.malcom_scaled import MalcomScaledScorer
 from malcom.scorers.metrics import evaluate
 from malcom.scorers.own_classes import own_classes, own_outputs
 from malcom.table import FeatureTable, Layer
@@ -133,22 +134,17 @@ def test_class_energy_is_the_log_odds_against_the_users_classes():
     assert (len(own.notes_), len(unmatched.notes_)) == (0, 1)
 
 
-@pytest.mark.parametrize(
-    ("head", "weights"),
-    [
-        ("own", {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
-        ("knows", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 1}),
-        ("noise", {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
-        (None, {"malcom-scaled": 0.25, "knn": 0.5, "kernel-probe": 0.5, "energy": 0}),
-    ],
-)
-def test_the_score_is_the_length_of_the_weighted_surprises(head, weights):
+@pytest.mark.parametrize(("head", "energy"), [("own", 1), ("knows", 1), ("noise", 0), (None, 0)])
+def test_the_score_is_the_length_of_the_weighted_surprises(head, energy):
+    weights = {"malcom-scaled": 1, "knn": 0.5, "kernel-probe": 0.5, "energy": energy, "mahalanobis": 1}
+    floors = {"malcom-scaled": np.log(2), "mahalanobis": np.log(20)}
     held_out, images = photos(210, head), photos(9, head, between=True)
+    images.gap[4] *= 3
     fused = FusedScorer().fit_beside(photos(150, head), held_out)
-    squares = {
-        name: weights[name] * surprise(part.score_table(images), np.sort(part.score_table(held_out))) ** 2
-        for name, part in fused.parts_.items()
-    }
+    squares = {}
+    for name, part in fused.parts_.items():
+        surprises = surprise(part.score_table(images), np.sort(part.score_table(held_out)))
+        squares[name] = weights[name] * np.maximum(surprises - floors.get(name, 0), 0) ** 2
     scores = np.sqrt(sum(squares.values()))
     np.testing.assert_allclose(fused.score_table(images), scores)
     explanation = fused.explain(images.take([4]))
@@ -163,20 +159,62 @@ def test_the_score_is_the_length_of_the_weighted_surprises(head, weights):
     assert [key for key in restored.state()[0] if "bank" in key] == ["parts/knn/bank"]
 
 
+def test_features_in_the_usual_direction_but_too_strong_are_flagged():
+    """As after an attack: the parts at unit length see nothing, and the logits look surer than ever."""
+
+    def classified(count, strength=1):
+        table = photos(count, "own")
+        features = strength * table.embedding
+        maps = replace(table, layers=(Layer("maps", 24, 8, 8),), gap=features, embedding=None)
+        lengths = {"lengths": np.tile(table.lengths, 6), "reference_lengths": np.full(24, 24)}
+        return replace(maps, logits=features[:, :3], **lengths)
+
+    fused = FusedScorer().fit_beside(classified(600), classified(300))
+    normal, strong = classified(200), classified(201, strength=2)
+    aurocs = {
+        name: evaluate(scorer.score_table(normal), scorer.score_table(strong)).auroc
+        for name, scorer in {**fused.parts_, "whole": fused}.items()
+    }
+    assert aurocs["whole"] > 0.97
+    assert max(aurocs[name] for name in ("malcom-scaled", "knn", "kernel-probe", "energy")) < 0.6
+
+
+def test_odd_texture_in_an_early_layer_is_not_drowned_by_wide_late_ones():
+    def layered(count, shift=0):
+        random, widths = np.random.default_rng(count), (4, 4, 4, 150)
+        lengths = random.integers(0, 9, (count, 3, sum(widths))) + np.array([[20], [40], [40]])
+        lengths[:, 1:, :4] += shift
+        return replace(
+            photos(count),
+            layers=tuple(Layer(f"stage{at}", width, 8, 8) for at, width in enumerate(widths)),
+            gap=random.random((count, sum(widths)), np.float32),
+            lengths=lengths.astype(np.uint16),
+            reference_lengths=np.full(sum(widths), 24),
+        )
+
+    def auroc(scorer):
+        scorer.fit_beside(layered(700), layered(300))
+        return evaluate(scorer.score_table(layered(200)), scorer.score_table(layered(201, 7))).auroc
+
+    assert auroc(FusedScorer()) > auroc(MalcomScaledScorer()) + 0.1
+
+
 def test_logits_that_are_noise_change_nothing():
     def scores(fitting, held_out, judged):
         return FusedScorer().fit_beside(fitting, held_out).score_table(judged)
 
     tables = photos(300, "noise"), photos(240, "noise"), photos(50, "noise", True)
+    tables = [replace(table, has_tokens=True) for table in tables]  # so `mahalanobis` reads the embedding
     np.testing.assert_allclose(scores(*tables), scores(*(replace(table, logits=None) for table in tables)))
 
 
-def test_the_texture_part_models_the_users_classes_and_names_none_as_the_networks():
+def test_the_gaussian_parts_model_the_users_classes_and_name_none_as_the_networks():
     fitting = photos(90, "knows")
     fused, restored = FusedScorer().fit(fitting), FusedScorer()
     restored.restore(*fused.state())
-    assert fused.parts_["malcom-scaled"].gaussian_.classes.tolist() == [0, 1, 2]
-    assert restored.explain(fitting.take([0])).parts["malcom-scaled"].nearest_class is None
+    for name in ("malcom-scaled", "mahalanobis"):
+        assert fused.parts_[name].gaussian_.classes.tolist() == [0, 1, 2]
+        assert restored.explain(fitting.take([0])).parts[name].nearest_class is None
 
 
 def test_without_a_head_it_is_fitted_saved_and_loaded(model, tmp_path):

@@ -184,9 +184,14 @@ def test_a_channel_that_was_constant_in_fitting_is_named(pair):
 
 
 def test_the_summary_says_in_plain_words_which_part_stands_out(pair):
-    found = give_reasons(
-        pair, "malcom-fused", pair.features(OOD).take([pair.scores("malcom-fused", OOD).argmax()])
-    )
+    def led_by(part, name):
+        shares = judging.calibrated(pair, "malcom-fused").scorer.shares(table := pair.features(name))
+        return give_reasons(
+            pair, "malcom-fused", table.take([(2 * shares[part] - sum(shares.values())).argmax()])
+        )
+
+    assert "the strength of the network's last features" in figures.summary(led_by("mahalanobis", OOD))
+    found = led_by("malcom-scaled", "test")
     most = max(found.parts, key=lambda name: found.parts[name].value - found.parts[name].high)
     assert set(figures.PARTS) == set(found.parts)
     sentence, scaled = figures.summary(found), found.inside["malcom-scaled"]

@@ -94,7 +94,8 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str, r
     sums.append(caption(figures.summary(whole)))
     if whole.inside:
         sums.append(table("By part", figures.parts_table(whole, with_summaries=False)))
-    inner = next((part for part in whole.inside.values() if part.suspects), whole)
+    traced = [part for part in whole.inside.values() if part.suspects]
+    inner = max(traced, key=lambda part: part.share or 0, default=whole)
     within = "" if inner is whole else f", in {figures.part_title(inner)}"
     if inner.blocks and (split := figures.split(inner, detector, subjects.shown_classes(pair))):
         sums += [table(f"By layer{within}", split[1]), caption(split[2])]
