@@ -237,7 +237,8 @@ class Detector:
             the crop drops much of a picture, `attrs["not_seen"]` says what.
         """
         extractor, calibrated = self._parts(with_threshold=True)
-        table = extractor.table_at_once(source := extractor.source(images))
+        source = extractor.source(images)
+        table = extractor.table_at_once(source, calibrated.scorer.compressed_taps)
         return _with_crop_note(verdicts.image_verdicts(extractor, calibrated, table), source, table)
 
     def score_files(

@@ -137,6 +137,7 @@ class Extractor:
     def check_weights(self) -> None:
         """Refuse a model whose weights are not those of the fit."""
         if self.weights and self.weights.changed():
+            vars(self.network).pop("lasting_runner", None)  # It may hold the changed ones.
             raise MalcomError(
                 "The model's weights or BatchNorm statistics have changed since this detector was fitted, so "
                 "its scores no longer hold. Fit it again, or put the old weights back. To go on training, "
@@ -152,19 +153,24 @@ class Extractor:
             replace(table, class_means=self.class_means), self.network, self.preprocessing, read
         )
 
-    def table_at_once(self, source: Source) -> FeatureTable:
+    def table_at_once(self, source: Source, compressed_taps: int | None = None) -> FeatureTable:
         """Return `table(source)` with the least delay: the cores share a single batch, and nothing is copied.
 
-        A network that `malcom.load` built runs as it did the first time, and its weights are not checked.
+        A network that `malcom.load` built runs as it did the first time, and its weights are checked only
+        then. Given `compressed_taps`, the table has the lengths of only so many taps, from the first on.
         """
+        if self.encoder and compressed_taps:
+            first_taps = replace(self.encoder, coders=self.encoder.coders[:compressed_taps])
+            return replace(self, encoder=first_taps).table_at_once(source)
         network, columns = self.network, self._columns
+        is_checked = network.is_private and "lasting_runner" in vars(network)
         source, read = rereadable(source, self.keeps_inputs)
         run = network.lasting_runner if network.is_private else None
         cores = 0 if 0 < source.count <= batch_size(network) else None
         table = self._joined(
             sweep(network, source, columns.reduce, columns.size, columns.measure, run=run, cores=cores), read
         )
-        if not network.is_private:
+        if not is_checked:
             self.check_weights()
         return table
 
@@ -257,7 +263,7 @@ class _Columns:
         return 1 if isinstance(self.bank, Pyramid) and np.prod(self.bank.size) > LARGE_PIXELS else None
 
     def measure(self, maps: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        lengths = {name: coder.lengths_on_device(maps) for name, coder in self._coders.items()}
+        lengths = {name: it.lengths_on_device(maps[: len(it.coders)]) for name, it in self._coders.items()}
         return lengths | ({"patches": self.bank.distances(maps)} if isinstance(self.bank, Bank) else {})
 
     def reduce(self, outputs: Outputs) -> dict[str, np.ndarray]:

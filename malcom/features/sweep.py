@@ -99,13 +99,14 @@ def sweep(
         size: the images in a batch; by default `batch_size(network)`.
         measure: computes tensors of 4-byte numbers from a batch's maps, on their device. They are fetched
             with the means, in one transfer, as `Outputs.measured`.
-        run: one of the network's runners; by default a new one.
+        run: one of the network's runners; by default a new one, unless the model is private.
         cores: how many batches may run at once. 0 runs each in the calling thread, on all of torch's.
 
     Yields:
         In order, each batch's result (None if none of it was readable), and a message for each image skipped.
     """
-    runner = run or network.runner(tuned=not 0 < source.count < TUNE_FROM_IMAGES)
+    tuned = not 0 < source.count < TUNE_FROM_IMAGES
+    runner = run or (network.lasting_runner if tuned and network.is_private else network.runner(tuned))
     keeps_embedding = not network.embedding_is_gap
     size = size or batch_size(network)
     fitting = size

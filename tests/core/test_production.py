@@ -57,6 +57,29 @@ def test_assess_prepares_pictures_as_it_does_files(loaded, pair_file):
         np.testing.assert_allclose(loaded.assess(one)["score"], wanted["score"][1:2], rtol=1e-3)
 
 
+def test_assess_needs_no_lengths_of_the_later_taps():
+    torch.manual_seed(0)
+    convolutions = [torch.nn.Conv2d(inputs, 4, 3, padding=1) for inputs in (3, 4, 4, 4, 4)]
+    model = torch.nn.Sequential(*convolutions, torch.nn.Flatten(), torch.nn.Linear(4 * 12 * 12, 2))
+    detector = malcom.MalcomFused(model, layers=list("01234")).fit(*stripes(120, 0))
+    detector.calibrate(stripes(40, 1)[0])
+    images = torch.cat([stripes(5, 2)[0], static(2)])
+    np.testing.assert_allclose(detector.assess(images)["score"], detector.score(images), rtol=1e-4)
+    assert detector.features(images).tncd.shape == (7, 20)
+
+
+@pytest.mark.parametrize("call", ["score", "assess"])
+def test_a_loaded_detector_keeps_no_copy_of_weights_that_it_refused(call, loaded, pair_file):
+    images = stripes(70, 2)[0]
+    wanted = malcom.open_pair(pair_file, allow_code=True).detector("malcom-fused").score(images)
+    weight = next(loaded.model.parameters())
+    before, weight.data = weight.data, weight.data + 1
+    with pytest.raises(malcom.MalcomError, match="have changed"):
+        getattr(loaded, call)(images)
+    weight.data = before
+    np.testing.assert_allclose(loaded.score(images), wanted, rtol=1e-4)
+
+
 def test_assess_refuses_what_it_could_only_guess(loaded, detector):
     with pytest.raises(malcom.MalcomError, match="one colour image or three grey"):
         loaded.assess(np.zeros((3, 12, 12), np.uint8))
