@@ -314,7 +314,7 @@ def test_share_holds_what_the_screen_shows_and_is_never_stale(pairs, downloads):
     assert opened(content, "Image")["label"].startswith("Test image #1 ")
     assert "at 20% false alarms" in str(content) and not re.search(r"\b5% false alarms", str(content))
     slides = content["views"][0]["data"]["slides"]
-    assert list(slides) == list(LESSONS)
+    assert [*slides, "draw"] == list(LESSONS)
     assert {frame["setting"] for frame in slides["fusion"]["frames"]} == set(pair.ood_sets) > set(ood)
     sliders = [view["data"] for view in content["views"] if view["name"] == "alarms"]
     assert {each["steps"][each["step"]]["label"] for each in sliders} == {"20%"}

@@ -1,6 +1,7 @@
 """Views that respond in the browser. Each Python module loads the JavaScript and CSS files beside it."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,20 @@ import streamlit as st
 class Component:
     """A script and its style. Calling it draws it on a dashboard page; an exported file embeds it."""
 
-    def __init__(self, name: str, scripts: list[Path], isolated: bool) -> None:
+    def __init__(self, name: str, scripts: list[Path], isolated: bool, holds: Sequence["Component"]) -> None:
         styles = [script.with_suffix(".css") for script in scripts]
         self.name, self.isolated = name, isolated
-        self.script = "\n".join(script.read_text(encoding="utf-8") for script in scripts)
+        held = [
+            f"const {it.name.upper()} = {{ style: {json.dumps(it.style)}, mount: {it.function} }};"
+            for it in holds
+        ]
+        self.script = "\n".join([*held, *(script.read_text(encoding="utf-8") for script in scripts)])
         self.style = "\n".join(style.read_text(encoding="utf-8") for style in styles if style.exists())
+
+    @property
+    def function(self) -> str:
+        """A JavaScript expression for the script's default export, which keeps the script's names private."""
+        return f"(() => {{\n{self.script.replace('export default ', 'return ')}\n}})()"
 
     @cached_property
     def _registered(self) -> Callable[..., Any]:
@@ -34,15 +44,18 @@ class Component:
         return self._registered(key=key, data=data, **callbacks)
 
 
-def declare(module_file: str, *more_scripts: str, isolated: bool = True) -> Component:
+def declare(
+    module_file: str, *more_scripts: str, isolated: bool = True, holds: Sequence[Component] = ()
+) -> Component:
     """Return the component whose script and style lie beside `module_file`.
 
     Streamlit takes one script, which cannot import another, so dom.js and `more_scripts` are put before it.
     Each may have a style sheet of its own name. One that is not `isolated` shares the page's styles.
+    The script can mount each component that it `holds`, by its name in capitals.
     """
     path = Path(module_file)
     names = ("dom.js", *more_scripts, f"{path.stem}.js")
     scripts = [
         own if (own := path.with_name(name)).exists() else Path(__file__).with_name(name) for name in names
     ]
-    return Component(path.stem, scripts, isolated)
+    return Component(path.stem, scripts, isolated, holds)

@@ -65,7 +65,8 @@ def export(
     shown: set[tuple[str, object]] = {("train", pair.tables.reference_index)} if images else set()
     shown |= {(view.subject.set, view.subject.id)} if images and view.subject else set()
     picked, page = Selection(pair.name, _watched(pair, shown), ood, None), Page()
-    titles = {name: TITLES[name] for name in (LESSONS if images else LESSONS_WITHOUT_PICTURES)}
+    names = LESSONS if images else LESSONS_WITHOUT_PICTURES
+    titles = {name: TITLES[name] for name in names if live or name != "draw"}
     steps = iter(range(total := len(titles) + 3))
 
     def step(title: str) -> None:
@@ -75,14 +76,16 @@ def export(
     wanted = list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"]))
     failed = failures(pair, wanted, ["test", ood])
     detectors = [name for name in wanted if name not in failed] or wanted
-    network = engine.embedded(pair) if live else None
+    place = {"engine": engine.embedded(pair)} if live else None
     course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}
     for name in titles:
         step("Lessons")
         lessons[name] = slide.view(LESSONS[name].build(course), name, titles)
+    if live:
+        lessons["draw"]["place"] = place
     tabs = [Option("Learn", page.mount(slide.COMPONENT, {"slides": lessons}))]
-    if network:
-        drawing = pad.view(picked.pair, ood, rate) | {"place": {"engine": network}}
+    if live:
+        drawing = pad.view(picked.pair, ood, rate) | {"place": place}
         tabs.append(Option("Draw", page.mount(pad.COMPONENT, drawing)))
     step("Inspect")
     if images:
@@ -96,7 +99,7 @@ def export(
         tabs.append(Option("Mistakes" if rate else "Hardest", worst))
 
     contents = f"{words.count(len(shown), 'picture')} from the data"
-    contents += ", and the network’s weights" if network else ""
+    contents += ", and the network’s weights" if live else ""
     heading = tag("header.masthead", tag("h1", pair.name), tag("p", f"This file contains {contents}."))
     body = join(heading, _notice(pair), page.switch("View", tabs, kind="tabs"), _footer(pair))
     return Exported(page.html(f"{pair.name} · MALCOM Explorer", body), len(shown), contents)

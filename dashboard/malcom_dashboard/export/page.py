@@ -76,11 +76,7 @@ class Page:
         """Return the whole file, with `body` as its content. A notebook's frame needs no font."""
         parts = {name: {"style": it.style, "isolated": it.isolated} for name, it in self._components.items()}
         content = _interned(json.dumps({"body": body, "views": self._views, "parts": parts}, allow_nan=False))
-        # Each script ends in its default export, which a plain function can return.
-        scripts = "".join(
-            f"COMPONENTS.{name} = (() => {{\n{each.script.replace('export default ', 'return ')}\n}})();\n"
-            for name, each in self._components.items()
-        )
+        scripts = "".join(f"COMPONENTS.{name} = {it.function};\n" for name, it in self._components.items())
         styles = "\n".join(_read(f"{name}.css") for name in STYLES)
         plotly = _plotly() if chart.COMPONENT.name in parts else ""
         return f"""<!doctype html>

@@ -25,7 +25,7 @@ function goalParts(goal, result, change, { detectors, classes }) {
   if ("change" in goal) {
     const measured = `${changeInWords(change.share)}, in ${change.count.toLocaleString("en")} pixel${change.count === 1 ? "" : "s"}`;
     parts.push([`At most ${percent(goal.change)} changed`, measured, change.count > 0 && change.share <= goal.change]);
-  } else if (!change.count) parts.push(["Draw something", "", false]);
+  } else parts.unshift(["You have drawn", "", change.count > 0]);
   return parts;
 }
 

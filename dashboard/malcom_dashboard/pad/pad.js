@@ -33,9 +33,10 @@ function serverEngine(url) {
 class Pad {
   constructor(parent, data) {
     Object.assign(this, { data, sheet: new Sheet(data.frame), samples: data.samples, brush: 1, ink: "White", erases: false });
-    this.root = add(parent, "div", { class: `pad${data.isSlide ? " slide" : ""}` });
-    const card = add(this.root, "section", { class: "card" });
-    this.notice = add(this.root, "p", { class: "notice", role: "alert" });
+    this.root = add(parent, "div", { class: `pad${data.isSlide ? " in-slide" : ""}` });
+    this.above = add(this.root, "div", { class: "above" });
+    const card = add(this.above, "section", { class: "card" });
+    this.notice = add(this.above, "p", { class: "notice", role: "alert" });
     const body = add(this.root, "div", { class: "body" });
     const [left, right] = [add(body, "div", { class: "hand" }), add(body, "div", { class: "eye" })];
     this.buildSheet(left);
@@ -68,6 +69,7 @@ class Pad {
       this.canvas.setPointerCapture(event.pointerId);
       this.stroke = { ink: this.erases ? null : this.ink, brush: this.brush, points: [] };
       [this.pointer, this.box] = [event.pointerId, this.canvas.getBoundingClientRect()];
+      this.above.style.height = `${this.above.getBoundingClientRect().height}px`; // the sheet must not move under the pen
       this.remember({ ...this.picture, strokes: [...this.picture.strokes, this.stroke] });
       this.sheet.picture = this.picture;
       this.extend([event]);
@@ -77,9 +79,10 @@ class Pad {
       if (this.stroke && event.pointerId === this.pointer) this.extend(events.length ? events : [event]);
     };
     this.canvas.onpointerup = this.canvas.onpointercancel = (event) => {
-      if (!this.stroke || event.pointerId !== this.pointer) return;
-      this.stroke = null;
-      if (this.picture.source === this.sheet.blank && this.picture.strokes.length === 1) this.followed = null;
+      if (event.pointerId !== this.pointer) return;
+      this.above.style.height = "";
+      this.stroke = this.pointer = null;
+      if (!this.isPicked) this.followed = null;
       this.judge();
     };
     this.root.ondragover = (event) => event.preventDefault();
@@ -170,7 +173,8 @@ class Pad {
     const isNew = picture.source !== this.source;
     Object.assign(this, { stroke: null, source: picture.source });
     this.sheet.lay(picture, prepares);
-    if (isNew) Object.assign(this, { followed: null, erases: false });
+    if (!this.isPicked) this.followed = null;
+    if (isNew) this.erases = false;
     if (isNew && ["Black", "White"].includes(this.ink)) this.ink = this.sheet.isLight ? "Black" : "White";
     showImage(this.canvas, this.sheet.image);
     this.markTools();
@@ -229,17 +233,18 @@ class Pad {
     });
   }
 
+  // Until the visitor picks a channel, the most unusual one is followed anew after each stroke.
   follow(channel) {
-    this.followed = channel;
+    Object.assign(this, { followed: channel, isPicked: Boolean(channel) });
     if (this.result) this.showChannels();
   }
 
   showChannels() {
     const { layers } = this.result;
     const followed = this.followed ?? [0, tellingChannel(this.data.reasons, 0, layers[0].tncd, layers[0].cx)];
-    if (!this.isJudging) this.followed = followed;
+    if (!this.isJudging || this.stroke) this.followed = followed;
     this.mosaics.show(layers, followed);
-    if (layers[followed[0]].channels[followed[1]]) this.chain.show(this.result, followed);
+    if (layers[followed[0]].channels[followed[1]]) this.chain.show(this.result, followed, this.isPicked);
     else (this.followed = followed), this.judge(); // the server sends only some maps of a large layer
   }
 
@@ -264,9 +269,9 @@ class Pad {
     this.foot.replaceChildren(place.server ? `The verdict comes from the server, at the end of each stroke. ${place.engine.missing}` : "");
     if (place.canExplain) addButton(this.foot, "Why this score?", () => send("explain", Array.from(this.pixels, Math.round)), { class: "plain" });
     if (!before) this.open();
-    if (place.step !== (before ?? { step: 0 }).step && this.data.isSlide) this.prepare(this.data.steps[place.step]);
+    if (this.data.isSlide) return place.step !== (before?.step ?? 0) && this.start(this.samples[place.step] ?? this.sheet.blank);
 
-    const linked = place.query ? new URLSearchParams(place.link) : new URLSearchParams(this.data.isSlide ? "" : location.hash.slice(1));
+    const linked = new URLSearchParams(place.link ?? location.hash.slice(1));
     const link = linked.get("challenge") && `${linked.get("challenge")} ${linked.get("result")}`;
     if (link && link !== this.link) this.challenges.open(linked.get("challenge"), linked.get("result"));
     this.link = link;
@@ -280,14 +285,6 @@ class Pad {
     if (!isSlide) histories.clear(), histories.set(key, this.history);
     this.lay();
     if (upload && !isKnown) this.photograph(new Blob([Uint8Array.from(atob(upload.file.split(",")[1]), (letter) => letter.charCodeAt(0))]), upload.name);
-  }
-
-  // A lesson's control steps through these, so that a clicker alone shows the point.
-  prepare({ sample, strokes }) {
-    const source = sample === null ? this.sheet.blank : this.samples.at(sample);
-    this.sheet.lay({ source, strokes: [] }, true);
-    const ink = this.sheet.isLight ? "Black" : "White";
-    this.put({ source, strokes: strokes.map((points) => ({ ink, brush: 0, points })) }, true);
   }
 
   listen() {

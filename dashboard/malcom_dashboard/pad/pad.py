@@ -1,5 +1,6 @@
 """The pad's component, and the data that it draws."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def view(
         first: an image to open on, in place of a normal sample.
         upload: the name and the pixels (h, w, 3) of a photograph to open on.
     """
-    normal, odd = _sample_rows(pair, ood)
+    normal, odd = normal_rows(pair), inspection.clearest_rows(pair, ood)[: _sample_count(pair, OOD_SAMPLES)]
     samples = [_sample(first.name, first.pixels, first.set in pair.ood_sets)] if first else []
     guesses = pair.features("test").predictions[normal].tolist()
     classes = list(subjects.shown_classes(pair) or [])
@@ -52,20 +53,28 @@ def view(
         table = pair.features(name).take(rows)
         shown = zip(table.indices.tolist(), pair.pixels(name, table.indices), strict=True)
         samples += [_sample(words.image_title(name, index), image, name == ood) for index, image in shown]
-    data = {
+    photograph = upload and {"name": upload[0], "file": pixels.png_url(upload[1])}
+    return _packed(pair, rate, samples=samples, challenges=offered, upload=photograph)
+
+
+def in_slide(pair: Pair, rate: float | None, pictures: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Return the data of a lesson's pad. Its frames show the `pictures` (H, W, C), and then a blank sheet."""
+    samples = [_sample(name, image, False) for name, image in pictures.items()]
+    return _packed(pair, rate, samples=samples, challenges=[], isSlide=True)
+
+
+def _packed(pair: Pair, rate: float | None, **more: object) -> dict[str, Any]:
+    data = more | {
         "network": {"name": pair.name, "mark": pair.tables.keyed.weights.fingerprint[:8]},
         "frame": _frame(pair),
-        "samples": samples,
-        "upload": upload and {"name": upload[0], "file": pixels.png_url(upload[1])},
         "rate": rate,
-        "classes": classes,
-        "hasConfidence": has_confidence,
+        "classes": list(subjects.shown_classes(pair) or []),
+        "hasConfidence": inspection.has_confidence(pair),
         "detectors": [
             {"name": name, "title": look.line(name).title, "normal": inspection.normal_scores(pair, name)}
-            for name in detectors
+            for name in engine.detectors(pair)
         ],
         "layers": [_layer(pair, layer.name) for layer in pair.layers],
-        "challenges": offered,
         "reasons": reasons.payload(pair),
         "colour": look.ACCENT,
         "mapColours": pixels.MAP_SHADES,
@@ -75,17 +84,19 @@ def view(
     return plain | {"key": digest(plain)}
 
 
-def _sample_rows(pair: Pair, ood: str) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of plainly normal test images, the classes in turn, and of OOD images that MALCOM flags."""
-    values = np.prod(pair.preprocessing.size) * pair.preprocessing.channels
-    share = min(1, SAMPLE_VALUES / (values * (NORMAL_SAMPLES + OOD_SAMPLES)))
+def normal_rows(pair: Pair) -> np.ndarray:
+    """Return the rows of a few plainly normal test images, with the classes in turn."""
     scores = [inspection.tail_shares(pair, it, pair.scores(it, "test")) for it in engine.detectors(pair)]
     # In their stored order, which rounding errors do not change: a link may name a sample.
     rows = np.argsort(np.min(scores, axis=0) < 0.3, kind="stable")[: 20 * NORMAL_SAMPLES]
     guesses = pair.features("test").predictions[rows]
     turns = [np.count_nonzero(guesses[:at] == guess) for at, guess in enumerate(guesses)]
-    normal = rows[np.lexsort((guesses, turns))][: max(1, int(share * NORMAL_SAMPLES))]
-    return normal, inspection.clearest_rows(pair, ood)[: max(1, int(share * OOD_SAMPLES))]
+    return rows[np.lexsort((guesses, turns))][: _sample_count(pair, NORMAL_SAMPLES)]
+
+
+def _sample_count(pair: Pair, wanted: int) -> int:
+    values = np.prod(pair.preprocessing.size) * pair.preprocessing.channels * (NORMAL_SAMPLES + OOD_SAMPLES)
+    return max(1, int(wanted * min(1, SAMPLE_VALUES / values)))
 
 
 def _sample(name: str, image: np.ndarray, is_ood: bool) -> dict[str, Any]:

@@ -62,3 +62,8 @@ def paper_of(pair: Pair) -> Paper | None:
     if not is_light_on_black(sample_pixels(pair, "train", FIRST_LOOK)[1]).any():
         return None
     return measure(sample_pixels(pair, "train", MEASURED)[1])
+
+
+def is_paper_work(pair: Pair, image: np.ndarray) -> bool:
+    """Return whether the normal images of `pair` are light on black, and `image` (H, W, C) is not."""
+    return paper_of(pair) is not None and not is_light_on_black(image[None])[0]

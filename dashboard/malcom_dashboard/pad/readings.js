@@ -3,8 +3,10 @@
 const HEADINGS = { ood: "Out of distribution", normal: "Looks normal", scored: "No verdict" };
 const GAUGE = { median: 0.2, limit: 0.62, bins: 50 }; // where a gauge has the median normal score and the threshold
 const GUESSES = 3;
+const STEPS = { map: "Map and scan", signal: "→ Signal", symbols: "→ Symbols", string: "→ LZW phrases" };
 const MOSAIC_TILE = 32; // a larger map is thinned out to about this side
 
+const scoreInWords = (score) => (Math.abs(score) < 1000 ? shortNumber(score, 3) : Math.round(score).toLocaleString("en"));
 const percent = (share) => `${Math.floor(share * 1000 + 1e-9) / 10}%`; // rounded down, as words.percent is
 
 class Verdicts {
@@ -18,7 +20,7 @@ class Verdicts {
     this.reason = add(parent, "div", { class: "why" });
 
     const scores = add(parent, "section", { class: "scores" });
-    const gauges = add(scores, "div", { class: "gauges" }, make("h3", {}, "Detectors ", make("small", {}, "among the scores of normal images")));
+    const gauges = add(scores, "div", { class: "gauges" }, make("h3", {}, "Detectors ", (this.atRate = make("small"))));
     this.gauges = data.detectors.map((detector) => {
       const [bars, mark, said] = [make("path"), make("i"), make("b")];
       const track = make("div", { class: "track" }, make("svg", { viewBox: `0 0 ${GAUGE.bins} 1`, preserveAspectRatio: "none" }, bars), make("u"), mark);
@@ -31,6 +33,7 @@ class Verdicts {
   // Far scores crowd towards the end, so that the mark still moves when a picture is very odd.
   layGauges(rate) {
     this.rate = rate;
+    this.atRate.textContent = `among normal scores${rate ? `, at ${percent(rate)} false alarms` : ""}`;
     for (const gauge of this.gauges) {
       const { normal } = gauge;
       const median = normal[normal.length >> 1];
@@ -56,9 +59,8 @@ class Verdicts {
     assign(this.verdict, { class: `verdict ${kindOf(verdicts.malcom)}`, "data-score": score, "data-p": p, "data-flagged": flagged });
     showImage(this.given, toImage(pixels, frame));
     this.heading.textContent = HEADINGS[kindOf(verdicts.malcom)];
-    const claim = rate ? `MALCOM ${flagged ? "flags it" : "lets it pass"}` : `MALCOM scores it ${shortNumber(score, 3)}`;
-    const atRate = make("span", {}, rate ? ` at ${percent(rate)} false alarms` : "");
-    this.claim.replaceChildren(make("b", {}, claim), atRate, `: more unusual than ${percent(1 - p)} of normal images.`);
+    const claim = rate ? [make("b", {}, `MALCOM ${flagged ? "flags it" : "lets it pass"}`), " with a score of "] : ["MALCOM scores it "];
+    this.claim.replaceChildren(...claim, `${scoreInWords(score)}: more unusual than ${percent(1 - p)} of normal images.`);
     const guess = make("b", {}, classes[prediction]);
     if (hasConfidence) this.answer.replaceChildren("The network says ", guess, `, ${percent(probabilities[prediction])} sure.`);
     else if (classes[prediction]) this.answer.replaceChildren("Its nearest class is ", guess, ".");
@@ -93,7 +95,7 @@ class Mosaics {
     this.data = data;
     this.colours = new Uint32Array(Uint8Array.from(data.mapColours.flatMap((hex) => [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16)).concat(255))).buffer);
     const section = add(parent, "section", { class: "maps" });
-    add(section, "h3", {}, "Feature maps ", make("small", {}, "of every layer. An orange corner: an unusual tNCD. Pick one to follow."));
+    add(section, "h3", {}, "Feature maps ", make("small", {}, "Pick one to follow. An orange corner marks an unusual tNCD."));
     const row = add(section, "div");
     this.layers = data.layers.map(({ name, low }, index) => {
       const [canvas, ring] = [make("canvas", { tabindex: 0, role: "img", "aria-label": `The maps of layer ${name}. Arrow keys pick a channel.` }), make("i")];
@@ -153,12 +155,12 @@ class Chain {
     const section = add(parent, "section", { class: "chain" });
     const bar = add(section, "div", { class: "bar" });
     this.heading = add(bar, "h3");
-    addButton(bar, "Most unusual channel", repick, { class: "plain" });
+    this.repicker = addButton(bar, "Follow the most unusual", repick, { class: "plain", hidden: "" });
     const row = add(section, "div", { class: "steps" });
-    this.panels = COLUMNS.slice(1).map(({ kind, paint, title, caption }, index) => {
+    this.panels = COLUMNS.filter(({ kind }) => kind in STEPS).map(({ kind, paint, caption }) => {
       const [base, top] = [make("canvas"), make("canvas", { role: "img", "aria-label": caption })];
       const panel = { paint, base, top, element: make("div", { class: "panel" }, base, top) };
-      add(row, "figure", { class: kind, title: caption }, make("figcaption", {}, `${index ? "→ " : ""}${index ? title : "Map and scan"}`), panel.element);
+      add(row, "figure", { class: kind, title: caption }, make("figcaption", {}, STEPS[kind]), panel.element);
       top.onpointermove = (event) => this.light(panel.drawn?.at(event.offsetX, event.offsetY));
       top.onpointerleave = () => this.light(undefined);
       return panel;
@@ -171,7 +173,7 @@ class Chain {
     }).observe(row);
   }
 
-  show({ layers, levels }, [index, channel]) {
+  show({ layers, levels }, [index, channel], isPicked) {
     const { name, height, width, order, channels, cx, cy, cxy, cyx, tncd } = layers[index];
     const { map, symbols, thresholds } = channels[channel];
     const starts = [...lzwPhrases(symbols, levels).map(({ start }) => start), symbols.length];
@@ -183,11 +185,12 @@ class Chain {
     this.paint();
 
     const [x, y, xy, yx, usual] = [cx[channel], cy[channel], cxy[channel], cyx[channel], this.data.layers[index]];
-    this.heading.textContent = `Layer ${name}, channel ${channel}`;
+    this.heading.replaceChildren(`Layer ${name}, channel ${channel} `, make("small", {}, isPicked ? "" : "is followed step by step"));
+    this.repicker.hidden = !isPicked;
     this.sum.replaceChildren(
       make("b", {}, `${x.toLocaleString("en")} phrases`),
-      `; the reference image has ${y.toLocaleString("en")}. After the other string, they take ${yx - y} and ${xy - x}. `,
-      make("b", {}, `tNCD = ${Math.max(yx - y, xy - x)} / ${Math.max(x, y)} = ${tncd[channel].toFixed(3)}`),
+      `, and ${y.toLocaleString("en")} in the reference image. Compressed after the other, they add ${yx - y} and ${xy - x}. `,
+      make("b", { class: "whole" }, `tNCD = ${Math.max(yx - y, xy - x)} / ${Math.max(x, y)} = ${tncd[channel].toFixed(3)}`),
       `, usually ${usual.low[channel].toFixed(2)} to ${usual.high[channel].toFixed(2)}.`,
     );
   }

@@ -1,6 +1,5 @@
 """Inspect: why does this image get its verdict?"""
 
-from functools import partial
 from importlib import import_module
 
 import streamlit as st
@@ -43,8 +42,7 @@ def render() -> None:
         st.html(_verdict(picked, shown))
         with st.container(key="actions", horizontal=True, gap="xsmall"):
             pickers.next_button(shown)
-            to_pad = partial(url.update, view="draw", menu=None)
-            st.button("Draw your own", icon=":material/draw:", type="primary", on_click=to_pad)
+            pickers.draw_button(picked, shown)
             menu = pickers.menu_buttons(shown, MENUS)
     with st.container(key="panel", gap="xsmall"), ui.errors_as_sentences():
         if menu:

@@ -101,6 +101,15 @@ def next_button(shown: Shown) -> None:
     st.button("Next image", icon=":material/arrow_forward:", disabled=is_alone, on_click=step)
 
 
+def draw_button(picked: Selection, shown: Shown) -> None:
+    """Draw the button that leads to the pad. A picture of the visitor's own goes along."""
+    subject = shown.subject
+    is_paper_work = subject.upload and paper.is_paper_work(picked.pair, subject.pixels)
+    to_pad = partial(url.update, view="draw", menu=None, **(subject.params if subject.upload else {}))
+    label = "Invert and centre" if is_paper_work else "Draw your own"
+    st.button(label, icon=":material/draw:", type="primary", on_click=to_pad)
+
+
 def menu_buttons(shown: Shown, menus: Mapping[str, tuple[str, str]]) -> str | None:
     """Draw a button for each of `menus`, given as its label and icon. Return the URL's `menu` if it is one.
 
@@ -172,10 +181,10 @@ def pager(caption: str, page: int, pages: int, turn: Callable[[int], None]) -> N
 
 def _is_paper_work(pair: Pair, drop: Drop) -> bool:
     """Whether `drop` is one picture on a ground that the pad must first turn black."""
-    if len(drop.images) != 1 or not paper.paper_of(pair):
+    if len(drop.images) != 1:
         return False
     read = drop.images.read([0], pair.preprocessing)
-    return not read.skipped and not paper.is_light_on_black(read.pixels)[0]
+    return not read.skipped and paper.is_paper_work(pair, read.pixels[0])
 
 
 def bring_picture(picked: Selection, _: Shown) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import streamlit as st
 
 from malcom_dashboard import selection, ui, url
+from malcom_dashboard.pad import served
 from malcom_dashboard.pages.learn import slide
 from malcom_dashboard.pages.learn.compute import Course, Needs, sets_at_hand
 from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
@@ -20,7 +21,10 @@ def render() -> None:
     # Progress bars come and go in here, so that the slide keeps its place and stays in full screen.
     with st.container(gap=None):
         ui.header("learn")
-        drawn = _drawn(selection.current(), name)
+        picked = selection.current()
+        drawn = _drawn(picked, name)
+        if drawn["pad"]:
+            drawn = drawn | {"place": served.place(picked.pair, picked.id)}
     texts = {each["name"]: url.get(each["name"], each["start"])[: url.MAX_TEXT] for each in drawn["fields"]}
     slide.COMPONENT("slide", drawn | {"frame": url.get_int("at", 0, MAX_FRAME), "texts": texts}, view=_turn)
 

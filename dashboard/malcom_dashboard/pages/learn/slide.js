@@ -89,6 +89,7 @@ class Deck {
     if (data.lesson === this.wanted) this.backTo = null;
     fill(this.find(".lead"), data.lead);
     this.markSteps();
+    this.showPad();
   }
 
   get texts() {
@@ -212,6 +213,15 @@ class Deck {
       this.find("output").textContent = setting;
     } else this.find(`[type=radio][value="${index}"]`).checked = true;
     this.markSteps();
+    this.showPad();
+  }
+
+  showPad() {
+    this.closePad?.();
+    const [{ pad, place }, box] = [this.data, this.find(".drawing")];
+    if (!pad) return;
+    if (!box.shadowRoot) add(box.attachShadow({ mode: "open" }), "style", {}, PAD.style);
+    this.closePad = PAD.mount({ data: { ...pad, place: { ...place, step: this.frame } }, parentElement: box.shadowRoot });
   }
 
   // Scrolls a box that is too small for its content to the first of `marks` that it holds. The page stays put.
@@ -367,6 +377,7 @@ class Deck {
   close() {
     this.listeners.abort();
     this.finish();
+    this.closePad?.();
     clearTimeout(this.settling);
   }
 }

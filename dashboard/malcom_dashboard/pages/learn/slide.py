@@ -6,8 +6,9 @@ from typing import Any
 
 from malcom_dashboard.components import declare
 from malcom_dashboard.markup import Content, Html, join
+from malcom_dashboard.pad.pad import COMPONENT as PAD
 
-COMPONENT = declare(__file__, "lzw.js", "typed_text.js", "slide_typed.js")
+COMPONENT = declare(__file__, "lzw.js", "typed_text.js", "slide_typed.js", holds=[PAD])
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Slide:
     """Text boxes, each with a `label`, a text to `start` with, and the `name` of its URL parameter."""
     typed: dict[str, Any] | None = None
     """Settings with which slide_typed.js makes the stage and the frames from the fields' texts."""
+    pad: dict[str, Any] | None = None
+    """The data of a pad on the stage. The script also needs its "place", beside the slide's own data."""
 
 
 def view(slide: Slide, lesson: str, titles: Mapping[str, str]) -> dict[str, Any]:

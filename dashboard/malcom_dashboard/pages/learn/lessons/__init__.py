@@ -18,6 +18,7 @@ NAMES = (
     "roc",
     "fusion",
     "recap",
+    "draw",
 )
 LESSONS = {name: import_module(f"{__name__}.{name.replace('-', '_')}") for name in NAMES}
 TITLES: dict[str, str] = {name: lesson.TITLE for name, lesson in LESSONS.items()}

@@ -1,4 +1,4 @@
-"""The last lesson: the whole chain again, now by its proper names."""
+"""The whole chain again, now by its proper names."""
 
 import numpy as np
 
