@@ -21,6 +21,9 @@ WALL = """detector = "patch-knn"
 model = { architecture = "timm:resnet18.a1_in1k", size = 160 }
 data = { train = "train.npy", test = "test.npy" }
 """
+SLEEVES = [(0.22, 0.3), (0.34, 0.16), (0.66, 0.16), (0.78, 0.3)]
+BODY = [(0.37, 0.2), (0.37, 0.86), (0.5, 0.86), (0.5, 0.2), (0.63, 0.2), (0.63, 0.86)]
+SCRIBBLE = [(0.3, 0.3), (0.7, 0.4), (0.3, 0.52), (0.7, 0.64), (0.3, 0.76)]
 SETTLED = """() => document.querySelector('[data-test-script-state="notRunning"] .st-key-page')
   && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"], .chart[aria-busy=true]')"""
 
@@ -60,9 +63,29 @@ class Camera:
             self.page.mouse.up()
             self.settle()
 
+    def draw(self, tools: list[str], points: list[tuple[float, float]], pause: int) -> None:
+        """Press the pad's `tools`, and draw through `points`, which are shares of its sides."""
+        for tool in tools:
+            self.page.get_by_role("button", name=tool, exact=True).click()
+        box = self.page.locator("[data-role=pad]").bounding_box()
+        assert box is not None
+        for step, (x, y) in enumerate(points, 1):
+            self.page.mouse.move(box["x"] + x * box["width"], box["y"] + y * box["height"])
+            if step == 1:
+                self.page.mouse.down()
+                continue
+            self.page.locator("[data-role=verdict][aria-busy=false]").wait_for()
+            self.page.wait_for_timeout(200)
+            self.shoot(pause if step == len(points) else 350)
+        self.page.mouse.up()
+
 
 def tour(camera: Camera) -> None:
     page = camera.page
+    camera.open("inspect?view=draw")
+    camera.draw(["A blank sheet", "Thick brush"], SLEEVES, 350)
+    camera.draw([], BODY, 2000)
+    camera.draw(["White", "Thin brush"], SCRIBBLE, 2400)
     camera.open("")
     page.screenshot(path=FOLDER / "inspect.png")
     camera.shoot(1200)

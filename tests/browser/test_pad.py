@@ -18,6 +18,8 @@ from tests.browser.test_export import ODD, opened
 SCORE_NOISE = 0.02
 """As docs/method.md states it, where a symbol may differ."""
 ZIGZAG = [(0.2, 0.3), (0.8, 0.2), (0.15, 0.55), (0.85, 0.45), (0.15, 0.8)]
+SLEEVES = [(0.22, 0.3), (0.34, 0.16), (0.66, 0.16), (0.78, 0.3)]
+BODY = [(0.37, 0.2), (0.37, 0.86), (0.5, 0.86), (0.5, 0.2), (0.63, 0.2), (0.63, 0.86)]
 GREYS = "(it) => [...it.getContext('2d').getImageData(0, 0, it.width, it.height).data.filter((_, at) => at % 4 === 0)]"  # noqa: E501
 PAINTED = "(all) => all.map((it) => it.toDataURL())"
 NEXT_FRAME = "() => new Promise(requestAnimationFrame)"
@@ -27,7 +29,7 @@ SOLUTIONS = {
         ["White", "Thin brush"],
         [[(0.08, 0.45), (0.08, 0.95)], [(0.9, 0.5), (0.9, 0.9)]],
     ),
-    "Forgery": (["Black", "Thick brush"], [[(0.21, 0.69), (0.29, 0.14)]]),
+    "Forgery": (["Black", "Thick brush"], [SLEEVES, BODY]),
     "Disguise": (
         ["Black", "Thick brush"],
         [

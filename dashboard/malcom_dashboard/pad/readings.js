@@ -185,11 +185,11 @@ class Chain {
     this.paint();
 
     const [x, y, xy, yx, usual] = [cx[channel], cy[channel], cxy[channel], cyx[channel], this.data.layers[index]];
-    this.heading.replaceChildren(`Layer ${name}, channel ${channel} `, make("small", {}, isPicked ? "" : "is followed step by step"));
+    this.heading.replaceChildren(`Layer ${name}, channel ${channel} `, make("small", {}, isPicked ? "" : "step by step"));
     this.repicker.hidden = !isPicked;
     this.sum.replaceChildren(
       make("b", {}, `${x.toLocaleString("en")} phrases`),
-      `, and ${y.toLocaleString("en")} in the reference image. Compressed after the other, they add ${yx - y} and ${xy - x}. `,
+      `; the reference has ${y.toLocaleString("en")}. Each after the other: ${yx - y} and ${xy - x}. `,
       make("b", { class: "whole" }, `tNCD = ${Math.max(yx - y, xy - x)} / ${Math.max(x, y)} = ${tncd[channel].toFixed(3)}`),
       `, usually ${usual.low[channel].toFixed(2)} to ${usual.high[channel].toFixed(2)}.`,
     );
