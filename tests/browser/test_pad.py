@@ -1,5 +1,7 @@
 """The pad: in the exported file, opened from disk with the network off, and in the dashboard."""
 
+import base64
+import io
 import re
 from contextlib import contextmanager
 
@@ -20,11 +22,10 @@ SCORE_NOISE = 0.02
 ZIGZAG = [(0.2, 0.3), (0.8, 0.2), (0.15, 0.55), (0.85, 0.45), (0.15, 0.8)]
 SLEEVES = [(0.22, 0.3), (0.34, 0.16), (0.66, 0.16), (0.78, 0.3)]
 BODY = [(0.37, 0.2), (0.37, 0.86), (0.5, 0.86), (0.5, 0.2), (0.63, 0.2), (0.63, 0.86)]
-GREYS = "(it) => [...it.getContext('2d').getImageData(0, 0, it.width, it.height).data.filter((_, at) => at % 4 === 0)]"  # noqa: E501
 PAINTED = "(all) => all.map((it) => it.toDataURL())"
 NEXT_FRAME = "() => new Promise(requestAnimationFrame)"
 SOLUTIONS = {
-    "Sure, and flagged": (["Black", "Thin brush"], [[(0.35, 0.9), (0.38, 0.1), (0.62, 0.1), (0.65, 0.9)]]),
+    "Sure, and flagged": (["Black", "Thin brush"], [[(0.38, 0.9), (0.4, 0.1), (0.6, 0.1), (0.62, 0.9)]]),
     "The smallest change": (
         ["White", "Thin brush"],
         [[(0.08, 0.45), (0.08, 0.95)], [(0.9, 0.5), (0.9, 0.9)]],
@@ -63,9 +64,8 @@ class Hand:
     def given(self):
         """The picture as the network gets it."""
         self.score()
-        return np.reshape(self.page.locator("[data-role=input]").evaluate(GREYS), (28, 28, 1)).astype(
-            np.uint8
-        )
+        (address,) = self.page.locator("[data-role=input]").evaluate_all(PAINTED)
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(address.split(",")[1]))))[..., :1]
 
     def press(self, *names):
         for name in names:
@@ -302,4 +302,3 @@ def test_the_server_judges_a_network_that_the_browser_cannot_run(start_server, n
         assert hand.score() == score
         tab.click(button(tab, "Leave"))
         assert tab.params == {"pair": "fashion", "view": "draw"}
-        tab.context.close()

@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 STYLES = ("style", "pages/inspect/chain/figures", "export/page")
 FONTS = Path(st.__file__).parent / "static/static/media"
 POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; "
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:; "
     "font-src data:; worker-src blob:"
 )
 """The browser itself then refuses any request."""
