@@ -33,14 +33,7 @@ SOLUTIONS = {
     "Forgery": (["Black", "Thick brush"], [SLEEVES, BODY]),
     "Disguise": (
         ["Black", "Thick brush"],
-        [
-            [(0.2, 0), (0.2, 1)],
-            [(0.1, 0), (0.1, 1)],
-            [(0.8, 0), (0.8, 1)],
-            [(0.9, 0), (0.9, 1)],
-            "Medium brush",
-        ]
-        + [[(0.5, 0.35), (0.5, 1)]],
+        [*([(x, 0), (x, 1)] for x in (0.1, 0.2, 0.8, 0.9)), "Medium brush", [(0.5, 0.35), (0.5, 1)]],
     ),
     "Only MALCOM": (["White", "Medium brush"], [[(0.1, 0.1), (0.9, 0.9), (0.1, 0.9)]]),
 }

@@ -83,7 +83,8 @@ class Pad {
       this.above.style.height = "";
       this.stroke = this.pointer = null;
       if (!this.isPicked) this.followed = null;
-      this.judge();
+      if (this.isOnServer) this.judge();
+      else if (!this.isJudging && this.result) this.showChannels();
     };
     this.root.ondragover = (event) => event.preventDefault();
     this.root.ondrop = (event) => this.take(event, event.dataTransfer);
