@@ -88,7 +88,7 @@ def test_next_leads_through_every_lesson_and_each_fits_the_screen(new_tab, size)
     deck = tab.page.locator(".deck")
     for name, lesson in LESSONS.items():
         arrive(tab, name)
-        expect(deck.get_by_role("heading")).to_have_text(lesson.TITLE)
+        expect(deck.get_by_role("heading").first).to_have_text(lesson.TITLE)
         assert deck.evaluate(FAULTS) == [], name
         for key in ("End", "Home") if slider(tab).count() else ():
             slider(tab).press(key)

@@ -202,7 +202,6 @@ def test_a_teachers_link_is_solved_by_touch_and_the_result_is_a_link(each_browse
             (f"<{result[:150]} {result[150:]}>.", student.card, "checked here: solved"),
         ]:
             pasted.fill(text)
-            pasted.press("Enter")
             expect(shown).to_contain_text(words)
         assert student.score() == score
 

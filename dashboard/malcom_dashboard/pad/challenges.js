@@ -42,10 +42,10 @@ class Challenges {
     }
     addButton(row, "Make your own", () => this.showForm(), { class: "plain" });
     const pasted = add(row, "input", { placeholder: "Or paste a link", "aria-label": "Paste a challenge’s link" });
-    pasted.onchange = () => {
+    pasted.oninput = () => {
       const found = (name) => pasted.value.replace(/\s/g, "").match(`[#?&]${name}=([\\w-]+)`)?.[1];
       if (found("challenge")) this.open(found("challenge"), found("result"));
-      else if (pasted.value.trim()) pad.tell("That is not the link of a challenge.");
+      else if (pasted.value.trim()) pad.tell("That is not the link of a challenge. Paste the whole link at once.");
       pasted.value = "";
     };
   }
