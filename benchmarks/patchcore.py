@@ -1,7 +1,8 @@
 """`patch-knn` against anomalib's PatchCore, on the same images and the same timm ResNet.
 
-    python -m benchmarks.patchcore PAIR... --python ANOMALIB_ENV/bin/python [--coreset 0.1]
+    python -m benchmarks.patchcore FOLDER... --python ANOMALIB_ENV/bin/python [--coreset 0.1]
 
+anomalib has its own defaults: 256×256 pixels, layers 2 and 3, a tenth of all cells and nine neighbours.
 Each side has a process of its own, and ours an empty cache. Ours also reads the files and calibrates, within
 its time; anomalib is handed the pixels. Loading the network is left out of both. Linux and macOS only.
 """
@@ -10,6 +11,7 @@ import argparse
 import subprocess
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ import numpy as np
 import malcom
 from benchmarks.common import empty_cache, hardware, in_a_new_process, peak_bytes
 from malcom.analysis.pixel_metrics import PixelCounts, pixel_aurocs
+from malcom.pairs.good_images import good_images
 from malcom.pairs.roles import ALL_DEFECTS
 
 JUDGED = ("test", ALL_DEFECTS)
@@ -38,7 +41,11 @@ def theirs(pair: malcom.Pair, python: str, coreset: float) -> list[float]:
     """Return a figure for each of `HEADINGS`, from `patchcore_anomalib.py` run by `python`."""
     assert pair.definition.origin is not None
     backbone = pair.definition.origin.architecture.removeprefix("timm:")
-    train, good, defective = (pair.pixels(name, range(len(pair.images(name)))) for name in ("train", *JUDGED))
+    resized = replace(
+        pair.preprocessing, size=(256, 256), resize=None, framing="stretch", interpolation="bilinear"
+    )
+    sets = good_images(pair.sets).images, *map(pair.images, JUDGED)
+    train, good, defective = (images.read(range(len(images)), resized).pixels for images in sets)
     with tempfile.TemporaryDirectory() as folder:
         given, found = Path(folder, "given.npz"), Path(folder, "found.npz")
         normalize = pair.preprocessing.normalize
@@ -47,7 +54,7 @@ def theirs(pair: malcom.Pair, python: str, coreset: float) -> list[float]:
         subprocess.run([python, "-P", script, backbone, str(coreset), given, found], check=True)
         result = dict(np.load(found))
     masks = np.zeros(result["maps"].shape, bool)
-    masks[len(good) :] = [pair.sets.mask(ALL_DEFECTS, index) for index in range(len(defective))]
+    masks[len(good) :] = [sets[-1].mask(index, resized) for index in range(len(defective))]
     (counts := PixelCounts()).add(result["maps"], masks)
     image = malcom.evaluate(*np.split(result["scores"], [len(good)])).auroc
     return [100 * image, 100 * (counts.auroc() or 0), *result["seconds"]]
@@ -73,7 +80,7 @@ def main(pair_names: list[str], python: str, coreset: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("pair_names", nargs="+", metavar="PAIR", help="pairs with masks")
+    parser.add_argument("pair_names", nargs="+", metavar="FOLDER", help="or pairs, with masks")
     parser.add_argument("--python", required=True, help="of an environment that has anomalib")
     parser.add_argument("--coreset", type=float, default=0.1, help="the share of cells that anomalib keeps")
     main(**vars(parser.parse_args()))
