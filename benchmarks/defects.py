@@ -50,9 +50,7 @@ def sets(folder: str) -> None:
     print("  Image AUROC:", ", ".join(f"{kind} {100 * auroc:.1f}" for kind, auroc in kinds.items()))
     print(f"  Pixel AUROC: {100 * pixel_aurocs(pair, [NAME], [ALL_DEFECTS])[NAME, ALL_DEFECTS]:.1f}")
     print(f"  False alarms at 5%: {judging.false_alarms(pair, NAME):.1%}")
-    print(
-        f"  A region overlaps the mask in {np.mean(np.array(overlaps) > 0):.1%}; mean IoU {np.mean(overlaps):.2f}"
-    )
+    print(f"  A region meets the mask in {np.mean(np.array(overlaps) > 0):.1%}; IoU {np.mean(overlaps):.2f}")
 
 
 def few(folder: str) -> None:
@@ -80,9 +78,7 @@ def large(folder: str) -> None:
             Image.fromarray(picture).save(path := Path(scratch, "large.jpg"), quality=95)
             seconds, peak = in_a_new_process(_outline, saved, path)
             megapixels = height * width / 1e6
-            print(
-                f"{megapixels:4.1f} megapixels: {seconds / megapixels:.2f} CPU seconds each, {peak / 1e6:,.0f} MB"
-            )
+            print(f"{megapixels:4.1f} MP: {seconds / megapixels:.2f} CPU seconds each, {peak / 1e6:,.0f} MB")
 
 
 def _outline(saved: Path, path: Path) -> tuple[float, int]:
@@ -119,8 +115,8 @@ def onnx(folder: str) -> None:
             )
     differences, same, ratios = np.transpose(rows)
     print(
-        f"{pair.name}: scores differ by at most {differences.max():.1g}, {same.sum():.0f} of {len(rows)} verdicts "
-        f"agree, and onnxruntime takes {np.median(ratios):.2f}× the CPU time"
+        f"{pair.name}: scores differ by at most {differences.max():.1g}, {same.sum():.0f} of "
+        f"{len(rows)} verdicts agree, and onnxruntime takes {np.median(ratios):.2f}× the CPU time"
     )
 
 

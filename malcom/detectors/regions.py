@@ -157,9 +157,19 @@ def findings(calibrated: Calibrated, table: FeatureTable, places: Iterable[Place
         normal = by_class.group(int(table.predictions[row])) if by_class else calibrated.held_out
         threshold = calibration.threshold(normal, calibrated.false_alarm_rate)
         level = threshold - (1 - OUTLINE_SHARE) * max(threshold - float(np.median(normal)), 0)
-        verdict = (judged[name][row].item() for name in ("score", "p_value", "ood"))
+        score, p_value, ood = (judged[name][row].item() for name in ("score", "p_value", "ood"))
         found.append(
-            Finding(int(table.indices[row]), size, *verdict, scorer.heat(distances), frame, threshold, level)
+            Finding(
+                int(table.indices[row]),
+                size,
+                score,
+                p_value,
+                ood,
+                scorer.heat(distances),
+                frame,
+                threshold,
+                level,
+            )
         )
     return found
 

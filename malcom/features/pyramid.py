@@ -97,7 +97,8 @@ class Pyramid:
                 progress("Sampling normal places", done, len(pictures))
         finally:
             pool.shutdown(cancel_futures=True)
-        banks, spares, usual, grid = [], [], [], np.divide(size, tiling.cell)
+        banks: list[Bank] = []
+        spares, usual, grid = [], [], np.divide(size, tiling.cell)
         while scales:
             progress("Choosing the normal places to keep", len(banks), count)
             cells, origins, where = map(np.concatenate, zip(*scales.pop(0), strict=True))

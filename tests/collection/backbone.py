@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torch import nn
 
+from malcom.networks.loading import names_code
 from malcom.networks.origin import Origin
 
 SETTINGS = {"size": 48, "mean": 0.5, "std": 0.25}
@@ -16,12 +17,21 @@ def build():
     return nn.Sequential(stage(3, 8), stage(8, 16), nn.AdaptiveAvgPool2d(4), nn.Flatten())
 
 
+def is_this(architecture):
+    """A saved detector holds the path from its own folder."""
+    return architecture.endswith("backbone.py:build")
+
+
 def use_small_backbone(patch):
-    def with_own_preprocessing(origin, *arguments):  # as pretrained weights bring theirs
-        loaded = load(origin, *arguments)
-        return replace(loaded, preprocessing=SETTINGS) if origin.architecture == name else loaded
+    def as_pretrained(origin, *arguments):  # it brings its preprocessing, and needs no leave to run
+        if not is_this(origin.architecture):
+            return load(origin, *arguments)
+        return replace(load(origin, True), preprocessing=SETTINGS)
 
     name, load = f"{__file__}:build", Origin.load
-    patch.setattr(Origin, "load", with_own_preprocessing)
+    patch.setattr(Origin, "load", as_pretrained)
+    patch.setattr(
+        "malcom.detectors.loading.names_code", lambda given: not is_this(given) and names_code(given)
+    )
     patch.setattr("malcom.pairs.bare.DEFAULT_BACKBONE", name)
     patch.setattr("malcom.pairs.bare.BACKBONE_SETTINGS", SETTINGS)

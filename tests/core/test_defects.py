@@ -138,7 +138,7 @@ def test_five_good_images_give_a_saved_detector_at_the_lowest_rate(tmp_path, cap
     printed = capsys.readouterr()
     assert "Fitted on 5 good images" in printed.out
     assert "16.7%, the lowest that 5 good images can promise. A rate of 1% needs at least 99." in printed.err
-    saved, pictures = malcom.load(out, allow_code=True), [part(9), with_speck(part(9), 50, 50)]
+    saved, pictures = malcom.load(out), [part(9), with_speck(part(9), 50, 50)]
     assert saved.false_alarm_rate_ == 1 / 6
     fresh = malcom.open_pair(folder).detector()
     np.testing.assert_allclose(saved.score(pictures), fresh.score(pictures), atol=1e-4)
@@ -187,3 +187,14 @@ def test_a_pair_that_crops_still_has_its_edges_judged(good):
 def test_an_input_tensor_is_refused_because_it_has_lost_the_pictures_size(detector):
     with pytest.raises(malcom.MalcomError, match="Pass Pillow images"):
         detector.score(torch.zeros(1, 3, 48, 48))
+
+
+def test_an_ignored_image_is_not_learned_as_good(good):
+    Image.fromarray(with_speck(part(10), 50, 70)).save(good / "faulty.png")
+    (good.parent / "marks.csv").write_text("path,mark\ngood/faulty.png,ignored\n")
+    plain, marked = (
+        malcom.open_pair(replace(defects_pair_file(good), marks=marks)).detector()
+        for marks in (None, "marks.csv")
+    )
+    assert (len(plain.calibrated_.held_out), len(marked.calibrated_.held_out)) == (11, 10)
+    assert [each.predict(with_speck(part(11), 50, 70)).item() for each in (plain, marked)] == [False, True]

@@ -42,7 +42,7 @@ def saved(folder, name="patch-knn", count=8, **preprocessing):
 
 
 def export(folder, out="parts.onnx"):
-    return main(["export", str(folder / "parts.safetensors"), "--out", str(folder / out), "--allow-code"])
+    return main(["export", str(folder / "parts.safetensors"), "--out", str(folder / out)])
 
 
 @pytest.mark.slow

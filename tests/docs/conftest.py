@@ -18,6 +18,7 @@ from malcom.cli import main
 from malcom.support import paths
 from malcom.video import demo
 from tests.collection.backbone import use_small_backbone
+from tests.core.parts import part, write
 from tests.docs.pages import ROOT
 
 ASSETS = ROOT / "assets"
@@ -89,7 +90,7 @@ def readers_files(home):
     torch.save(weights, folder / "pruned.pt")
     (folder / "my-pair.toml").write_text(f'{OWN_PAIR}[data.far]\nScans = "scans.zip"\n')
     (folder / "pets.toml").write_text(OWN_PAIR)
-    (folder / "parts.toml").write_text(f'detector = "patch-knn"\n{OWN_PAIR}')
+    write(folder / "good-parts", [part(seed, (40, 40)) for seed in range(8)])
     assert main(["fit", str(folder / "my-pair.toml"), "--out", str(folder / "my.safetensors")]) == 0
     return folder
 

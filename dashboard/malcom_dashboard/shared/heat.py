@@ -106,7 +106,7 @@ def _similar_in_whole(pair: Pair, pyramid: Pyramid, picture: Picture, place: tup
 def _differences(bank: Bank, difference: torch.Tensor) -> list[Difference]:
     deviations, channels = difference.numpy() / bank.deviations, bank.reader.channels()
     largest = np.argsort(-np.abs(deviations), kind="stable")[:TOP_CHANNELS]
-    return [Difference(*channels[i], float(deviations[i])) for i in largest]
+    return [Difference(channels[i][0], channels[i][1], float(deviations[i])) for i in largest]
 
 
 def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:

@@ -30,7 +30,11 @@ def whole_picture(
     grid, most = g.rounded_up(size, tiling.cell), max(len(bank.cells) for bank in pyramid.banks)
     # A small bank is filled up with repeats, so that one loop, with one copy of the network, serves all.
     banks = np.stack([np.resize(bank.cells, (most, bank.cells.shape[1])) for bank in pyramid.banks])
-    columns = banks, -0.5 * np.square(banks).sum(axis=2), np.stack([bank.scales for bank in pyramid.banks])
+    columns: tuple[np.ndarray, ...] = (
+        banks,
+        -0.5 * np.square(banks).sum(axis=2),
+        np.stack([bank.scales for bank in pyramid.banks]),
+    )
     columns += (np.stack([usual.of_all for usual in pyramid.usual]),)
     columns += tuple(
         it.astype(np.float32) for it in (scorer.usual_, scorer.spread_, 2 ** np.arange(len(banks)))
