@@ -24,6 +24,7 @@ from malcom_dashboard.pages.collection.new.compute import examples
 from malcom_dashboard.pages.learn.compute import Course
 from malcom_dashboard.pages.learn.lessons import LESSONS
 from malcom_dashboard.shared import heat
+from malcom_dashboard.shared.inspection import telling_channel
 from tests.core.toys import make_model, static, stripes
 from tests.dashboard.exported import unpacked
 
@@ -171,11 +172,10 @@ def test_another_detector_judges_the_same_image(pairs, params):
     assert re.search(f"{titles[other]} (lets it pass|flags it)", text_of(app))
 
 
-def test_the_chain_opens_on_the_layers_largest_contribution_and_points_to_the_reasons(pairs):
+def test_the_chain_opens_on_the_layers_most_telling_channel_and_points_to_the_reasons(pairs):
     pair = pairs["sound"]
-    layer, whole = pair.layers[0].name, judging.calibrated(pair, pair.default_detector)
-    values = whole.explain(pair.features("test").take([1])).parts["malcom-scaled"].contributions
-    top = values[values["layer"] == layer].nlargest(1, "value")["channel"].item()
+    layer = pair.layers[0].name
+    top = telling_channel(pair, pair.features("test").take([1]), layer)
     assert f"Layer {layer}, channel {top}:" in text_of(visit(pair, "inspect", IMAGE))
     app = visit(pair, "inspect", IMAGE | {"detector": "energy"})
     assert "tNCD 0." in text_of(app) and "For the verdict of Energy, see" in text_of(app)
