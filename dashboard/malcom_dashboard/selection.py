@@ -83,12 +83,18 @@ class Selection:
     @property
     def rates(self) -> list[float]:
         """The false-alarm rates on offer. Call `prepare` first."""
-        return possible_rates(self.pair)
+        return possible_rates(self.pair, self._least_calibrated)
 
     @property
     def rate(self) -> float:
         """The false-alarm rate of every verdict: the URL's, or the pair's usual one. Call `prepare` first."""
-        return url.get_choice("rate", self.rates, judging.usual_rate(self.pair))
+        return url.get_choice("rate", self.rates, judging.usual_rate(self.pair, self._least_calibrated))
+
+    @property
+    def _least_calibrated(self) -> str | None:
+        """The URL's detector that has fewer calibration images than `patch-knn`, if there is one."""
+        others = _detectors_in_url() & self.detectors.keys() if self.pair.sets.leaves_one_out else set()
+        return min(others - {DEFECT_DETECTOR}, default=None)
 
     @property
     def spare_defects(self) -> list[str]:
@@ -192,10 +198,10 @@ def _results(pair: Pair) -> Memo:
     return Memo(MAX_REMEMBERED)
 
 
-def possible_rates(pair: Pair) -> list[float]:
-    """The pair's usual rate, and those of `RATES` for which it has enough calibration images."""
-    lowest = 1 / (judging.calibration_count(pair) + 1)
-    return sorted({judging.usual_rate(pair), *(rate for rate in RATES if rate >= lowest)})
+def possible_rates(pair: Pair, detector: str | None = None) -> list[float]:
+    """The pair's usual rate, and those of `RATES` for which its `detector` has enough calibration images."""
+    lowest = 1 / (judging.calibration_count(pair, detector) + 1)
+    return sorted({judging.usual_rate(pair, detector), *(rate for rate in RATES if rate >= lowest)})
 
 
 def _offered_ood_sets(pair: Pair) -> dict[str, str]:

@@ -20,7 +20,7 @@ from malcom.detectors import calibration
 from malcom.detectors.calibrated import Calibrated
 from malcom.features import Extractor
 from malcom.features.inputs import Source
-from malcom.features.pictures import OneOriginal
+from malcom.features.pictures import WithOriginals
 from malcom.features.pyramid import Places
 from malcom.scorers.patch_knn import PatchKnnScorer
 from malcom.support.errors import CannotLocateError
@@ -143,8 +143,12 @@ def find(
 
 def find_in(extractor: Extractor, calibrated: Calibrated, original: Original) -> Finding:
     """Return the finding of `calibrated` on one `original`, as `extractor` measures it."""
-    assert extractor.preprocessing is not None
-    ((_, (found,)),) = find(extractor, calibrated, OneOriginal(original, extractor.preprocessing))
+    preprocessing, pixels = extractor.preprocessing, original.read()
+    assert preprocessing is not None
+    image = preprocessing.normalize(preprocessing.fit_image(pixels)[None])
+    ((_, (found,)),) = find(
+        extractor, calibrated, WithOriginals(image, [original._replace(read=lambda: pixels)])
+    )
     return found
 
 

@@ -19,7 +19,7 @@ from malcom.features import cluster
 from malcom.features.bank import Bank
 from malcom.features.encoder import SAMPLE_IMAGES, Encoder, FirstPass
 from malcom.features.inputs import Source, TensorSource
-from malcom.features.pictures import as_source
+from malcom.features.pictures import WithOriginals, as_source
 from malcom.features.pyramid import Places, Pyramid
 from malcom.features.rereading import Reader, from_tensor, rereadable, with_network
 from malcom.features.sweep import Outputs, batch_size, sweep
@@ -204,11 +204,17 @@ class Extractor:
         swept = sweep(self.network, source, run, self._columns.size, self._columns.measure)
         return (result for result, _ in swept if result is not None)
 
-    def table_and_maps(self, images: torch.Tensor) -> tuple[FeatureTable, Maps]:
-        """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass."""
+    def table_and_maps(
+        self, images: torch.Tensor, originals: Sequence[Original] = ()
+    ) -> tuple[FeatureTable, Maps]:
+        """The rows of a few images (n, C, H, W), and each layer's whole maps (n, C, H, W), from one pass.
+
+        If it `judges_whole`, it measures their `originals`, or else the images enlarged.
+        """
         if not len(images):
             raise MalcomError("There is no image.")
-        tables, maps = zip(*self.each_batch(TensorSource(images), lambda *both: both), strict=True)
+        source = WithOriginals(images, originals) if originals else TensorSource(images)
+        tables, maps = zip(*self.each_batch(source, lambda *both: both), strict=True)
         whole = {name: np.concatenate([own[name] for own in maps]) for name in maps[0]}
         return join_tables(tables), whole
 

@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import torch
 
 from malcom.data.cautions import about_crop
 from malcom.data.originals import Original
@@ -93,24 +95,12 @@ class PictureStream:
         return Inputs(self._preprocessing.normalize(pixels), labels, indices, (), originals.__getitem__)
 
 
-class OneOriginal:
-    """A source of one `original` picture, which `preprocessing` brings to the network's input."""
+class WithOriginals(TensorSource):
+    """A network's inputs `images` (n, C, H, W), with the `originals` that they were made from."""
 
-    count = 1
+    def __init__(self, images: torch.Tensor, originals: Sequence[Original]):
+        super().__init__(images)
+        self._originals = originals
 
-    def __init__(self, original: Original, preprocessing: Preprocessing):
-        self._original, self._preprocessing = original, preprocessing
-
-    def name(self, index: int) -> str:
-        """Return what messages call it, whatever the `index`."""
-        return "the picture"
-
-    def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
-        """Yield the function that reads it, whatever the `size` of a batch."""
-        yield self._inputs
-
-    def _inputs(self) -> Inputs:
-        pixels = self._original.read()
-        image = self._preprocessing.normalize(self._preprocessing.fit_image(pixels)[None])
-        decoded = self._original._replace(read=lambda: pixels)
-        return Inputs(image, np.array([NO_LABEL]), np.array([0]), (), lambda _: decoded)
+    def _joined(self, pieces: list[tuple[torch.Tensor, np.ndarray]], start: int) -> Inputs:
+        return replace(super()._joined(pieces, start), original=self._originals.__getitem__)

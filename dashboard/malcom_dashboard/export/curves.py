@@ -49,7 +49,7 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
     def slider(name: str, rate: float) -> Option:
         rates = sorted({*picked.rates, rate})
         points = [operating_point(pair, name, ood, each) for each in rates]
-        scene = alarm_scene(name, points, judging.calibration_count(pair), with_precision=True)
+        scene = alarm_scene(name, points, judging.calibration_count(pair, name), with_precision=True)
         return Option(styles[name].title, page.mount(alarms.COMPONENT, scene | {"step": rates.index(rate)}))
 
     sliders = []

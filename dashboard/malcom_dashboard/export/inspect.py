@@ -71,7 +71,8 @@ def image_view(page: Page, pair: Pair, subject: Subject, ood: str | None, view: 
 
     With a set `ood`, charts show how usual each channel's tNCD is. Without, the `view`'s are the only choice.
     """
-    image, detector = inspection.inspect_image(pair, subject.pixels), view.detector or pair.default_detector
+    image = inspection.inspect_image(pair, subject.pixels, full=subject.full)
+    detector = view.detector or pair.default_detector
     scores = judging.calibrated(pair, detector).score(image.row)
     fitted_on = bool(judging.calibrated(pair, detector).was_fitted_on(image.row)[0])
     verdict = verdicts.judge(pair, detector, scores, inspection.rate_or_usual(pair, view.rate), fitted_on)[0]

@@ -76,7 +76,8 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
 
 def _explained(page: Page, picked: Selection, subject: Subject, detector: str, rate: float | None) -> Html:
     pair, fitted = picked.pair, judging.fitted(picked.pair, detector)
-    image, picture = inspect_image(pair, subject.pixels), subjects.picture(picked, subject, PICTURE_SIDE)
+    image = inspect_image(pair, subject.pixels, full=subject.full)
+    picture = subjects.picture(picked, subject, PICTURE_SIDE)
     whole = give_reasons(pair, detector, image.row)
     verdict = verdicts.judge(pair, detector, np.array([whole.score.value]), rate)[0]
     locates = judging.calibrated(pair, detector).scorer.locates()

@@ -8,6 +8,7 @@ import numpy as np
 from malcom.compression.lzw import Phrase, plain_length, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import tncd_from_lengths
+from malcom.data.originals import Original
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values, threshold
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource
@@ -89,10 +90,15 @@ class UsualRange:
         return (np.abs(tncd - self.median) + 0.02) / (reach + 0.02) * (tncd != self.median)
 
 
-def inspect_image(pair: Pair, pixels: np.ndarray, row: FeatureTable | None = None) -> Inspection:
-    """Run `pair`'s network on one image's `pixels` (H, W, C). A known `row` saves compressing the maps."""
+def inspect_image(
+    pair: Pair, pixels: np.ndarray, row: FeatureTable | None = None, full: Original | None = None
+) -> Inspection:
+    """Run `pair`'s network on one image's `pixels` (H, W, C). A known `row` saves compressing the maps.
+
+    Without one, `patch-knn` may judge the image's `full` size.
+    """
     if row is None:
-        row, batches = table_and_maps(pair, pixels[None])
+        row, batches = table_and_maps(pair, pixels[None], [full] if full else [])
         return Inspection(pixels, {layer: maps[0] for layer, maps in batches.items()}, row)
     maps = capture_maps(pair.network, pair.preprocessing.normalize(pixels[None]))
     return Inspection(pixels, dict(zip(row.layer_names, maps, strict=True)), row)

@@ -1,7 +1,10 @@
 """Small samples: of a table's rows, and of whole feature maps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from malcom.data.originals import Original
 from malcom.pairs import Pair
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
@@ -27,6 +30,11 @@ def sample_pixels(pair: Pair, name: str, at_most: int) -> tuple[np.ndarray, np.n
     return np.asarray(batch.indices), batch.pixels
 
 
-def table_and_maps(pair: Pair, pixels: np.ndarray) -> tuple[FeatureTable, dict[str, np.ndarray]]:
-    """Run `pair`'s network on `pixels` (n, H, W, C). Return their table and each layer's maps."""
-    return pair.tables.extractor().table_and_maps(pair.preprocessing.normalize(pixels))
+def table_and_maps(
+    pair: Pair, pixels: np.ndarray, originals: Sequence[Original] = ()
+) -> tuple[FeatureTable, dict[str, np.ndarray]]:
+    """Run `pair`'s network on `pixels` (n, H, W, C). Return their table and each layer's maps.
+
+    `patch-knn` may judge their `originals`.
+    """
+    return pair.tables.extractor().table_and_maps(pair.preprocessing.normalize(pixels), originals)

@@ -7,6 +7,7 @@ import numpy as np
 
 from malcom.analysis.heat_maps import Picture
 from malcom.data.labels import readable_name
+from malcom.data.originals import Original
 from malcom.pairs import Pair, judging
 from malcom.table import FeatureTable
 from malcom_dashboard import pixels, uploads, url, words
@@ -26,6 +27,8 @@ class Subject:
     name: str
     pixels: np.ndarray
     upload: tuple[Drop, int] | None = None
+    full: Original | None = None
+    """Reads it at its own size."""
 
     @property
     def params(self) -> dict[str, object]:
@@ -40,13 +43,14 @@ def from_set(picked: Selection, name: str, index: int) -> Subject:
     labels, classes = true_classes(picked, name)
     if labels is not None and labels[index] >= 0:
         title += f" ({words.class_name(classes, labels[index])})"
-    return Subject(name, index, title, pair.pixels(name, [index])[0])
+    full = Original.of(pair.images(name), index, pair.preprocessing)
+    return Subject(name, index, title, pair.pixels(name, [index])[0], full=full)
 
 
 def from_drop(picked: Selection, drop: Drop, index: int) -> Subject:
     """Return picture `index` of `drop`, as the `picked` pair's network sees it."""
-    seen = drop.seen(picked.pair, index)
-    return Subject(uploads.SET, drop.id(index), drop.images.name(index), seen, upload=(drop, index))
+    seen, full = drop.seen(picked.pair, index), Original.of(drop.images, index, picked.pair.preprocessing)
+    return Subject(uploads.SET, drop.id(index), drop.images.name(index), seen, (drop, index), full)
 
 
 def picture(picked: Selection, subject: Subject, side: int) -> Picture:

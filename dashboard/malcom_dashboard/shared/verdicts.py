@@ -101,9 +101,9 @@ def note_missing(names: Iterable[str]) -> None:
         )
 
 
-def about_rate(pair: Pair, rate: float) -> str:
-    """Return a sentence on how many normal images `pair`'s thresholds for `rate` flag."""
-    count = judging.calibration_count(pair)
+def about_rate(pair: Pair, rate: float, count: int | None = None) -> str:
+    """Return a sentence on `rate`, for a threshold from `count` images: by default those of `pair`."""
+    count = count or judging.calibration_count(pair)
     promise = f"The false-alarm rate is {rate_in_words(rate, count)}."
     if count >= LEAST_CALIBRATION:
         return promise

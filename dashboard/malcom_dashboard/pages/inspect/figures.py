@@ -29,7 +29,7 @@ def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, norm
         tag("p", subjects.answer(pair, row), " ", subjects.not_seen(pair, subject)),
         reasons.of(pair, subject.pixels, row).html(),
     )
-    about = verdicts.about_rate(pair, said.rate) if said.rate else ""
+    about = verdicts.about_rate(pair, said.rate, len(normal)) if said.rate else ""
     caption = f"Scores of {len(normal):,} {'held-out' if said.rate else 'test'} normal images. {about}"
     return tag(
         f"div.hero.{said.kind}",

@@ -42,6 +42,7 @@ class OperatingPoint:
 def operating_point(pair: Pair, detector: str, ood: str, rate: float) -> OperatingPoint:
     """Return `detector`'s scores on `pair`'s test set and `ood`, with the threshold for `rate`."""
     judging.check_threshold(pair)
+    rate = max(rate, 1 / (judging.calibration_count(pair, detector) + 1))  # patch-knn may have more images
     limit = threshold(judging.calibrated(pair, detector).held_out, rate)
     return OperatingPoint(rate, limit, pair.scores(detector, "test"), pair.scores(detector, ood))
 

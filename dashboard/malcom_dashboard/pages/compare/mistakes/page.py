@@ -49,7 +49,7 @@ def _threshold(picked: Selection, detector: str) -> None:
 
     def scene() -> dict[str, object]:
         points = [compute.operating_point(pair, detector, ood, rate) for rate in rates]
-        return figures.alarm_scene(detector, points, judging.calibration_count(pair))
+        return figures.alarm_scene(detector, points, judging.calibration_count(pair, detector))
 
     shown = picked.remember(("alarm scene", detector, ood), scene) | {"step": rates.index(current)}
     by_step = {str(step): rate for step, rate in enumerate(rates)}

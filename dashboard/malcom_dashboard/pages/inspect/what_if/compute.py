@@ -9,6 +9,7 @@ from malcom.analysis.heat_maps import HeatMap, Picture, colour_scale
 from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
+from malcom.data.originals import Original
 from malcom.pairs import Pair, judging
 from malcom.support.errors import ScorerError
 from malcom.support.memo import memoized
@@ -63,16 +64,26 @@ class Series:
 
 
 def corrupted_series(
-    pair: Pair, pixels: np.ndarray, corruption: str, follow: Mapping[str, int], detector: str
+    pair: Pair,
+    pixels: np.ndarray,
+    corruption: str,
+    follow: Mapping[str, int],
+    detector: str,
+    full: Original | None = None,
 ) -> Series:
     """Apply `corruption` to `pixels` (H, W, C) at every strength, and score the results with `pair`.
 
     It follows one channel in each of a few layers: the one that `follow` names for that layer, or else the
-    one whose tNCD moves most. `detector` joins the usual ones, and gives the heat.
+    one whose tNCD moves most. `detector` joins the usual ones, and gives the heat. `patch-knn` may judge
+    the image at its `full` size, with the same corruption.
     """
     strengths, seed = CORRUPTIONS[corruption].strengths, pair.settings.seed
     corrupted = np.stack([corrupt(pixels, corruption, strength, seed) for strength in strengths])
-    table, maps = table_and_maps(pair, corrupted)
+
+    def at_full_size(original: Original, strength: float) -> Original:
+        return original._replace(read=lambda: corrupt(original.read(), corruption, strength, seed))
+
+    table, maps = table_and_maps(pair, corrupted, [at_full_size(full, each) for each in strengths if full])
     scores, failed = scores_by_detector(pair, table, detector)
     p_values = {name: tail_shares(pair, name, each) for name, each in scores.items()}
     warmth, fitted = None, judging.calibrated(pair, detector)

@@ -31,7 +31,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     follow = {} if channel is None else {layer: channel}
 
     def work(_: object) -> tuple[dict[str, Any], list[Picture]]:
-        series = corrupted_series(pair, subject.pixels, kind, follow, detector)
+        series = corrupted_series(pair, subject.pixels, kind, follow, detector, subject.full)
         maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
         is_located = series.warmth is not None
         legend = heat.legend(detector, is_located, picked.has_bank_on_offer, series.judges_places)

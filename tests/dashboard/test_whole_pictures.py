@@ -1,0 +1,69 @@
+"""The pages on a pair of ten good pictures, which patch-knn judges at their own size."""
+
+import numpy as np
+import pytest
+
+import malcom
+from malcom.analysis.heat_maps import Picture
+from malcom.pairs import judging
+from malcom.pairs.good_images import good_images
+from malcom_dashboard import registry
+from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series
+from malcom_dashboard.shared.heat import similar_place
+from malcom_dashboard.shared.inspection import inspect_image
+from tests.collection.backbone import use_small_backbone
+from tests.core.parts import part, use_small_banks, write
+from tests.dashboard.test_headless_pages import visit
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
+
+IMAGE = {"set": "Spot", "image": "1"}
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        use_small_backbone(patch)
+        use_small_banks(patch)
+        pair = malcom.open_pair(write(tmp_path_factory.mktemp("good"), map(part, range(10))))
+        registry.put_first([registry.entry_for(pair)])
+        yield pair
+        registry.clear()
+
+
+@pytest.mark.parametrize(
+    ("page", "params"),
+    [
+        *(("inspect", IMAGE | {"view": view}) for view in ("why", "what-if")),
+        ("inspect", IMAGE | {"view": "why", "detector": "knn"}),
+        *(("compare", {"view": view}) for view in ("ranking", "disagreements")),
+        ("compare", {"view": "threshold", "detector": "knn"}),
+        ("collection", {"view": "new", "detector": "knn"}),
+    ],
+)
+def test_a_page_opens(pair, page, params):
+    app = visit(page, params)
+    assert [each.value for each in (*app.exception, *app.error)] == []
+
+
+def test_an_image_has_one_score_on_every_page(pair):
+    picture, score = (
+        Picture.read(pair.images("test"), 0, pair.preprocessing),
+        pair.scores("patch-knn", "test")[0],
+    )
+    row = inspect_image(pair, picture.pixels, full=picture.full).row
+    series = corrupted_series(pair, picture.pixels, "blur", {}, "patch-knn", picture.full)
+    found = judging.calibrated(pair, "patch-knn").score(row)[0], series.scores["patch-knn"][0]
+    np.testing.assert_allclose(found, score, atol=1e-4)
+
+
+def test_the_most_similar_place_is_the_banks_own_cell_but_not_in_the_same_good_image(pair):
+    images, bank = good_images(pair.sets).images, pair.tables.bank()
+    index, cell = bank.banks[0].origins[5].tolist()
+    picture = Picture.read(images, index, pair.preprocessing)
+    place = (np.array(divmod(cell, bank.tiling.cell_count(150))) + 0.25) * bank.tiling.cell / (100, 150)
+    assert similar_place(pair, picture, *place).index != index
+    new = Picture.of_pixels(picture.full.read())
+    match = similar_place(pair, new, *place)
+    assert (match.index, match.normal_box) == (index, match.box)
+    assert max(abs(each.deviations) for each in match.differences) < 1e-3
