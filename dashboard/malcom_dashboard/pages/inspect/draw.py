@@ -21,7 +21,8 @@ def draw(picked: Selection) -> None:
     picked.check_threshold()
     picked.require(engine.detectors(pair), "test", picked.ood)
     reasons.prepare(picked)
-    rate, first, upload = verdicts.asked_rate(picked), subjects.asked_subject(picked), None
+    rate, first = verdicts.asked_rate(picked), subjects.asked_subject(picked)
+    upload: tuple[str, np.ndarray] | None = None
     key = ("pad", picked.ood, rate, *(first.params.values() if first else ()))
     if first and first.upload and paper.paper_of(pair):
         first, upload = None, (first.name, subjects.picture(picked, first, PHOTOGRAPH_SIDE).original)
