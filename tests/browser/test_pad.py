@@ -170,6 +170,8 @@ def test_a_teachers_link_is_solved_by_touch_and_the_result_is_a_link(each_browse
         teacher.page.get_by_label("The task, in a sentence").fill(ODD)
         teacher.page.get_by_label("Most change").select_option("20%")
         challenge = teacher.link("Make the link")
+        teacher.draw(ZIGZAG)
+        expect(teacher.page.get_by_role("textbox", name="Link", exact=True)).to_have_count(0)
 
     with visiting(each_browser, file, challenge, **phones.PHONE) as student:
         expect(student.card.locator(".sentence")).to_have_text(ODD)
@@ -286,7 +288,7 @@ def test_the_server_judges_a_network_that_the_browser_cannot_run(start_server, n
         refused = tab.context.request.post(asked[0].url, data=bytes(8))
         assert (refused.status, refused.text()) == (
             422,
-            "The picture must hold 28×28×1 values from 0 to 255.",
+            "The picture must hold 28×28×1 finite values.",
         )
 
         tab.page.goto(hand.link("Link to my result"))

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 IMAGE = {"set": "test", "image": "1"}
 PAGES = [
     ("inspect", {}),
-    *(("inspect", IMAGE | {"view": view}) for view in ("why", "what-if")),
+    *(("inspect", IMAGE | {"view": view}) for view in ("why", "what-if", "draw")),
     ("inspect", IMAGE | {"menu": "image", "order": "confident"}),
     *(
         ("compare", {"view": view})

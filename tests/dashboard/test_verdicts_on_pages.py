@@ -36,10 +36,12 @@ PAGES = [
     ("inspect", IMAGE | WHY | {"menu": "image"}),
     ("inspect", IMAGE | WHY | {"detector": "baseline"}),
     ("inspect", {"view": "what-if"}),
+    ("inspect", {"view": "draw"}),
     ("collection", NEW),
     ("debug", {"view": "classes"}),
     *(("compare", {"view": view}) for view in ("threshold", "mistakes", "disagreements")),
     *(("learn", {"lesson": lesson}) for lesson in ("chain", "confidence", "mahalanobis", "roc", "fusion")),
+    ("learn", {"lesson": "draw"}),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 

@@ -80,7 +80,7 @@ class Challenges {
     const [parts, actions] = [make("ul"), make("div", { class: "actions" })];
     const thumbnail = showImage(make("canvas", { role: "img", "aria-label": "The starting picture" }), toImage(pixels, this.data.frame));
     Object.assign(this, { heading, parts, linkBox: make("div", { class: "link" }) });
-    this.send = addButton(actions, "Link to my result", () => this.share(this.linkBox, () => this.resultLink()));
+    this.send = addButton(actions, "Link to my result", () => this.share(() => this.resultLink()));
     addButton(actions, "Start again", () => this.pad.put(picture, prepares));
     addButton(actions, "Leave", () => this.leave());
     this.showCard("challenge", thumbnail, make("div", { class: "task" }, heading, sentence, parts), actions, this.linkBox);
@@ -105,6 +105,7 @@ class Challenges {
 
   check(result, pixels) {
     const { current } = this;
+    if (this.shared !== pixels) this.linkBox?.replaceChildren(); // its link was for another picture
     if (!current) return;
     const change = changeBetween(pixels, current.pixels, this.data.frame.channels);
     const parts = goalParts(current.goal, result, change, this.data);
@@ -123,18 +124,18 @@ class Challenges {
     this.heading.textContent = notes.filter(Boolean).join(" · ");
     assign(this.card, { "data-solved": isSolved, "data-change": change.share });
     this.send.className = isSolved ? "primary" : "";
-    if (this.shared !== pixels) this.linkBox.replaceChildren(); // it was for another picture
   }
 
   async resultLink() {
     const [{ current }, drawn] = [this, this.pad.drawn];
-    this.shared = drawn.pixels;
     const challenge = current.code ?? (await challengeCode(current, this.data, this.sources));
     return { challenge, result: await pictureCode({}, drawn, [current.source, ...this.sources], current.pixels) };
   }
 
-  // Shows in `box` the link whose codes `build` gives, or why there is none.
-  async share(box, build) {
+  // Shows the link whose codes `build` gives, or why there is none.
+  async share(build) {
+    const box = this.linkBox;
+    this.shared = this.pad.pixels;
     try {
       const codes = await build();
       const field = make("input", { readonly: "", "aria-label": "Link", value: this.pad.address(codes) });
@@ -154,7 +155,7 @@ class Challenges {
   showForm() {
     this.leave();
     const { detectors, classes, hasConfidence, rate } = this.data;
-    const [form, box] = [make("form", { "aria-label": "Make a challenge" }), make("div", { class: "link" })];
+    const [form, box] = [make("form", { "aria-label": "Make a challenge" }), (this.linkBox = make("div", { class: "link" }))];
     const field = (label, element) => add(form, "label", {}, label).appendChild(element);
     const choice = (label, options) => {
       const select = field(label, make("select", {}, ...options.map(([text]) => make("option", {}, text))));
@@ -176,7 +177,7 @@ class Challenges {
     form.oninput = () => box.replaceChildren();
     form.onsubmit = (event) => {
       event.preventDefault();
-      this.share(box, async () => {
+      this.share(async () => {
         const goal = Object.fromEntries(Object.entries(goals).map(([name, read]) => [name, read()]).filter(([, value]) => value !== undefined));
         expect(Object.keys(goal).length, "Choose at least one goal.");
         return { challenge: await challengeCode({ sentence: sentence.value.toWellFormed().trim(), goal, rate, start: this.pad.drawn }, this.data, this.sources) };

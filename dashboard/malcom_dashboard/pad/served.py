@@ -54,8 +54,8 @@ def _token(pair: "Pair") -> str:
 def as_picture(pair: "Pair", values: np.ndarray) -> np.ndarray:
     """Return the flat `values` that a pad sent as the pixels (H, W, C) of `pair`."""
     shape = (*pair.preprocessing.size, pair.preprocessing.channels)
-    if values.shape != (math.prod(shape),) or not ((values >= 0) & (values <= 255)).all():
-        raise MalcomError("The picture must hold {}×{}×{} values from 0 to 255.".format(*shape))
+    if values.shape != (math.prod(shape),) or not np.isfinite(values).all():
+        raise MalcomError("The picture must hold {}×{}×{} finite values.".format(*shape))
     return values.reshape(shape)
 
 
