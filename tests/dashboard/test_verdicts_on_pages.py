@@ -96,7 +96,8 @@ def press(app, label):
 
 def text_of(app):
     assert not [each.value for each in (*app.exception, *app.error)]
-    return " ".join(str(getattr(element, "proto", "")) for element in app.main).replace("\\", "")
+    text = "\n".join(str(getattr(element, "proto", "")) for element in app.main)
+    return re.sub("(?m)^js_content: .*", "", text).replace("\\", "")  # a script holds every wording
 
 
 @pytest.fixture
@@ -193,7 +194,8 @@ def test_inspect_opens_having_fitted_only_what_it_shows_and_drawn_no_chart(monke
     )
     app = visit(pair, "inspect", {})
     text = text_of(app)
-    assert fitted == {pair.default_detector, "baseline"}  # the softmax orders the images
+    # The softmax orders the images, and k-NN finds the nearest normal ones.
+    assert fitted == {pair.default_detector, "baseline", "knn"}
     assert "malcom_story" in text and "malcom_chart" not in text and "malcom_gallery" not in text
     for short, spelt in {"LZW": "Lempel", "tNCD": "translated normalized compression distance"}.items():
         assert text.partition(short)[2].removeprefix("</b> (").startswith(spelt)
