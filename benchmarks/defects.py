@@ -20,7 +20,7 @@ from PIL import Image
 
 import malcom
 from benchmarks.common import hardware, in_a_new_process, peak_bytes
-from malcom.analysis.pixel_metrics import pixel_aurocs
+from malcom.analysis.pixel_metrics import pixel_metrics
 from malcom.data.originals import Original, at_size
 from malcom.detectors import regions
 from malcom.pairs import judging
@@ -48,7 +48,8 @@ def sets(folder: str) -> None:
     kinds = {kind: pair.metrics(NAME, kind).auroc for kind in (ALL_DEFECTS, *pair.roles.parts()[ALL_DEFECTS])}
     print(f"{pair.name}: {len(pair.images('test'))} good and {len(images)} defective test images")
     print("  Image AUROC:", ", ".join(f"{kind} {100 * auroc:.1f}" for kind, auroc in kinds.items()))
-    print(f"  Pixel AUROC: {100 * pixel_aurocs(pair, [NAME], [ALL_DEFECTS])[NAME, ALL_DEFECTS]:.1f}")
+    auroc, aupro = pixel_metrics(pair, [NAME], [ALL_DEFECTS])[NAME, ALL_DEFECTS]
+    print(f"  Pixel AUROC: {100 * auroc:.1f}, AUPRO: {100 * aupro:.1f}")
     print(f"  False alarms at 5%: {judging.false_alarms(pair, NAME):.1%}")
     print(f"  A region meets the mask in {np.mean(np.array(overlaps) > 0):.1%}; IoU {np.mean(overlaps):.2f}")
 

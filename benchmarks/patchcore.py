@@ -18,7 +18,7 @@ import numpy as np
 
 import malcom
 from benchmarks.common import empty_cache, hardware, in_a_new_process, peak_bytes
-from malcom.analysis.pixel_metrics import PixelCounts, pixel_aurocs
+from malcom.analysis.pixel_metrics import PixelCounts, pixel_metrics
 from malcom.pairs.good_images import good_images
 from malcom.pairs.roles import ALL_DEFECTS
 
@@ -32,7 +32,7 @@ def ours(pair_name: str) -> list[float]:
         pair = malcom.open_pair(pair_name, device="cpu")
         wall, cpu = time.perf_counter(), time.process_time()
         image = pair.metrics("patch-knn", ALL_DEFECTS).auroc
-        pixel = pixel_aurocs(pair, ["patch-knn"], [ALL_DEFECTS])["patch-knn", ALL_DEFECTS]
+        pixel = pixel_metrics(pair, ["patch-knn"], [ALL_DEFECTS])["patch-knn", ALL_DEFECTS].pixel_auroc
         seconds = time.perf_counter() - wall, time.process_time() - cpu
     return [100 * image, 100 * pixel, *seconds, peak_bytes() / 1e6]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # its parts are imported on first use
+from PIL import Image
 
 from malcom.analysis.thumbnails import as_bytes, is_photograph
 from malcom.data.masks import MaskError
@@ -13,6 +14,8 @@ from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.detectors import Detector, regions
 from malcom.detectors.heat import HeatScale
+from malcom.features.bank import Bank
+from malcom.features.pyramid import Places
 from malcom.support.errors import CannotLocateError, MalcomError
 
 MAX_SIDE = 1024
@@ -21,6 +24,8 @@ MIN_SIDE = 224
 RAMP = {0.8: (255, 235, 90, 0), 1.1: (255, 210, 40, 95), 1.8: (250, 100, 20, 125), 3.0: (215, 0, 60, 135)}
 """The overlay's red, green, blue and opacity at each warmth. Normal images seldom pass 1."""
 OUTLINE = (0, 230, 255)
+FOUND, FOUND_EDGE = (255, 255, 255), (0, 0, 0)
+"""A region's outline is white with a black edge, which shows on any picture and any heat."""
 HATCH_PIXELS = 6
 CLOSE_UP = 2.5
 """A close-up is this many times as wide as the box that it shows."""
@@ -119,6 +124,8 @@ class HeatMap:
     """(h, w) over `picture.original`: 0 is usual, and normal images seldom pass 1. NaN is unjudged."""
     judges_places: bool = False
     """Whether the detector scores each place. If not, the heat only spreads the whole image's score."""
+    finding: regions.Finding | None = None
+    """For a detector that outlines defects."""
 
     @classmethod
     def blank(cls, picture: Picture) -> "HeatMap":
@@ -141,8 +148,27 @@ class HeatMap:
         """How much of the picture the crop cut off, from 0 to 1."""
         return float(np.isnan(self.warmth).mean())
 
+    @property
+    def defects(self) -> list[regions.Region]:
+        """The regions that the detector outlines."""
+        return self.finding.regions if self.finding else []
+
+    def found(self) -> np.ndarray:
+        """Return (h, w) bools: the `defects` on `picture.original`. The smallest still gets a pixel."""
+        inside = np.zeros(self.warmth.shape, bool)
+        scale = np.divide(inside.shape, self.finding.size if self.finding else 1)
+        for region in self.defects:
+            top, left = np.floor(scale * (region.top, region.left)).astype(int)
+            bottom, right = np.ceil(scale * (region.bottom, region.right)).astype(int)
+            box, mask = inside[top:bottom, left:right], Image.fromarray(region.mask.astype(np.float32))
+            box |= np.asarray(mask.resize(box.shape[::-1], Image.Resampling.BOX)) > 0
+        return inside
+
     def overlay(self, heat: bool = True, outline: bool = True) -> np.ndarray:
-        """Return (h, w, 3) uint8: the picture with its `heat` and true `outline`, hatched where unjudged."""
+        """Return (h, w, 3) uint8: the picture with its regions, its `heat` and its true `outline`.
+
+        What was not judged is hatched.
+        """
         shown, unjudged = self.picture.original.astype(np.float32), np.isnan(self.warmth)
         thickness = max(1, round(max(unjudged.shape) / 300))
         if heat:
@@ -153,6 +179,12 @@ class HeatMap:
         shown[unjudged] = grey[unjudged, None]
         if outline and (mask := self.picture.mask) is not None:
             shown[scipy.ndimage.binary_dilation(mask, iterations=thickness) & ~mask] = OUTLINE
+        if (found := self.found()).any():
+            away = scipy.ndimage.distance_transform_edt(~found)
+            shown[~found & (away <= thickness + 1)] = FOUND_EDGE
+            shown[~found & (away <= thickness)] = FOUND
+            found[thickness:-thickness, thickness:-thickness] = False
+            shown[found] = FOUND  # closes the outline along the picture's border
         return np.rint(shown).astype(np.uint8)
 
 
@@ -164,20 +196,28 @@ def as_whole(preprocessing: Preprocessing, size: tuple[int, int], side: int = MA
     )
 
 
-def heat_map(detector: Detector, picture: Picture) -> HeatMap:
+def heat_map(detector: Detector, picture: Picture, rate: float | None = None) -> HeatMap:
     """Return the heat of `picture` under a `detector` that was made from a pair, or saved from one.
+
+    Its regions are those at the false-alarm `rate`, by default the detector's own.
 
     Raises:
         CannotLocateError: the detector cannot locate, or has no scale for the colours.
     """
     scale, extractor, fitted = colour_scale(detector), detector.extractor_, detector.calibrated_
     assert extractor.preprocessing is not None
+    if rate is not None and regions.has_regions(fitted):
+        fitted = fitted.at_rate(rate, fitted.per_class)
+    size, finding = picture.original.shape[:2], None
     if extractor.judges_whole and picture.full:
-        heat = regions.find_in(extractor, fitted, picture.full).heat_at(picture.original.shape[:2])
-        return HeatMap(picture, scale.warmth(heat), judges_places=True)
+        finding = regions.find_in(extractor, fitted, picture.full)
+        return HeatMap(picture, scale.warmth(finding.heat_at(size)), True, finding)
     table, maps = extractor.table_and_maps(extractor.preprocessing.normalize(picture.pixels[None]))
     warmth = picture.lay(scale.warmth(fitted.locate(table, maps, extractor.image_size)[0]))
-    return HeatMap(picture, warmth, fitted.scorer.locates_from_table)
+    if regions.has_regions(fitted) and isinstance(extractor.bank, Bank) and table.patches is not None:
+        cells = table.patches.reshape(extractor.bank.reader.grid)
+        (finding,) = regions.findings(fitted, table, [Places(size, picture.frame, cells)])
+    return HeatMap(picture, warmth, fitted.scorer.locates_from_table, finding)
 
 
 def heat_colours(warmth: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ class PairsTable:
 
     def to_csv(self) -> str:
         """Return a row for each pair and OOD set, with columns such as `auroc malcom` in 0..1."""
-        optional = [*(f"{metric}_std" for metric in METRICS), "pixel_auroc", "error_auroc"]
+        optional = [*(f"{metric}_std" for metric in METRICS), "pixel_auroc", "aupro", "error_auroc"]
         keys = [*METRICS, *self._results.filter(optional).dropna(axis=1, how="all")]
         numbers = {f"{key} {name}": self._by_row(key)[name] for key in keys for name in self._detectors}
         rows = pd.DataFrame(numbers).reset_index()

@@ -1,9 +1,11 @@
-"""How well heat maps find the defects that masks mark: AUROC over pixels."""
+"""How well heat maps find the defects that masks mark: AUROC over pixels, and AUPRO over regions."""
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import scipy  # its parts are imported on first use
 
 from malcom.detectors.calibrated import Calibrated
 from malcom.features.extractor import Extractor, Maps
@@ -18,6 +20,15 @@ from malcom.table import FeatureTable
 BIN_BITS = 20
 """A bin is the first 20 bits of a float32, so it is at most 0.05% of its value wide."""
 BLOCK_PIXELS = 1 << 20
+PRO_LIMIT = 0.3
+"""AUPRO follows the overlap until this share of the normal pixels is flagged (Bergmann et al. 2021)."""
+
+
+class PixelMetrics(NamedTuple):
+    """Both are from 0 to 1. Large defects weigh more in the first, and all alike in the second."""
+
+    pixel_auroc: float
+    aupro: float
 
 
 class PixelCounts:
@@ -25,13 +36,20 @@ class PixelCounts:
 
     def __init__(self) -> None:
         self._counts = np.zeros((1 << BIN_BITS, 2), np.int64)
+        self._overlaps = np.zeros(1 << BIN_BITS)
+        """The defective pixels again, each weighted so that its defect sums to 1."""
 
     def add(self, heat: np.ndarray, masks: np.ndarray) -> None:
-        """Count the pixels of `heat`, which are defective where `masks` of the same shape is True."""
+        """Count the pixels of `heat` (..., H, W), which are defective where `masks` is True."""
         bits = (heat.astype(np.float32) + np.float32(0)).view(np.int32)  # −0 becomes 0
         ordered = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
         bins = (ordered >> (32 - BIN_BITS)) + (1 << (BIN_BITS - 1))
         np.add.at(self._counts.reshape(-1), (2 * bins + masks).ravel(), 1)
+        for own_bins, mask in zip(
+            *(np.reshape(it, (-1, *heat.shape[-2:])) for it in (bins, masks)), strict=True
+        ):
+            defects = scipy.ndimage.label(mask, np.ones((3, 3)))[0][mask]
+            np.add.at(self._overlaps, own_bins[mask], 1 / np.bincount(defects)[defects])
 
     def auroc(self) -> float | None:
         """Return the chance that a defective pixel is hotter than a normal one; None without both kinds."""
@@ -39,10 +57,29 @@ class PixelCounts:
         pairs = normal.sum() * defective.sum()
         return float(defective @ (np.cumsum(normal) - normal / 2) / pairs) if pairs else None
 
+    def aupro(self) -> float | None:
+        """Return the share of a defect that is flagged, as a mean over defects and over thresholds.
 
-def pixel_aurocs(
+        The thresholds flag from none to `PRO_LIMIT` of the normal pixels. None without both kinds.
+        """
+        normal, overlaps = self._counts[::-1, 0], self._overlaps[::-1]
+        if not (normal.any() and overlaps.any()):
+            return None
+        widths, rises = normal / normal.sum(), overlaps / overlaps.sum()
+        # Within a bin the curve is straight. The limit may cut one bin short.
+        kept = np.clip(PRO_LIMIT - (np.cumsum(widths) - widths), 0, widths)
+        halfway = np.divide(kept, 2 * widths, out=np.zeros(len(kept)), where=widths > 0)
+        return min(float(kept @ (np.cumsum(rises) - rises * (1 - halfway)) / PRO_LIMIT), 1.0)
+
+    def metrics(self) -> PixelMetrics | None:
+        """Return both figures; None without both kinds of pixel."""
+        auroc, aupro = self.auroc(), self.aupro()
+        return None if auroc is None or aupro is None else PixelMetrics(auroc, aupro)
+
+
+def pixel_metrics(
     pair: Pair, detectors: Sequence[Choice], oods: Sequence[str] | None = None, progress: Progress = silent
-) -> dict[tuple[str, str], float]:
+) -> dict[tuple[str, str], PixelMetrics]:
     """Pool the pixels of the test images with those of each OOD set that has masks.
 
     An image whose mask is missing or of another size is left out, and named in the pair's notes.
@@ -54,7 +91,7 @@ def pixel_aurocs(
         progress: is told of the images done.
 
     Returns:
-        The AUROC from 0 to 1, by the detector's name and the set's.
+        The metrics by the detector's name and the set's.
     """
     masked = [name for name in (pair.ood_sets if oods is None else oods) if pair.sets.has_masks(name)]
     if not masked:
@@ -71,20 +108,20 @@ def pixel_aurocs(
         for name in filter(lacking, masked):
             counts = {each: copy.deepcopy(normal[each]) for each in lacking(name)}
             _count(pair, name, counts, progress)
-            known |= {(each, name): counted.auroc() for each, counted in counts.items()}
+            known |= {(each, name): counted.metrics() for each, counted in counts.items()}
     found = {(each.name, name): known[each, name] for name in masked for each in locating}
-    return {key: auroc for key, auroc in found.items() if auroc is not None}
+    return {key: metrics for key, metrics in found.items() if metrics}
 
 
 def needs_a_pass(pair: Pair, detector: Choice, oods: Sequence[str]) -> bool:
-    """Return whether `pixel_aurocs` would run `pair`'s network for `detector` on `oods`, which have masks."""
+    """Return whether `pixel_metrics` would run `pair`'s network for `detector` on the masked `oods`."""
     fitted = judging.calibrated(pair, detector)
     is_known = all((fitted, name) in _known(pair) for name in oods)
     return fitted.scorer.locates() and not fitted.scorer.locates_from_table and not is_known
 
 
 @memoized
-def _known(pair: Pair) -> dict[tuple[Calibrated, str], float | None]:
+def _known(pair: Pair) -> dict[tuple[Calibrated, str], PixelMetrics | None]:
     return {}
 
 

@@ -12,7 +12,7 @@ from malcom.analysis import tables
 from malcom.analysis.comparison import Contender, Standing, judge
 from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard, leaderboard
 from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors, network_errors, why_no_errors
-from malcom.analysis.pixel_metrics import pixel_aurocs
+from malcom.analysis.pixel_metrics import PixelMetrics, pixel_metrics
 from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
 from malcom.compression.compressors import LZW
 from malcom.data.corruptions import CORRUPTIONS
@@ -32,11 +32,11 @@ KEYS = ["detector", "ood"]
 
 @dataclass(frozen=True)
 class Report:
-    """A pair's results. Intervals, pixel AUROCs and the leaderboard are those of the first reference.
+    """A pair's results. Intervals, pixel metrics and the leaderboard are those of the first reference.
 
     Attributes:
         results: a row for each `detector` and `ood` set, with the set's `kind`, the five metrics' means
-            over the references and `pixel_auroc`. With several references, also `auroc_std` and so on.
+            over the references, `pixel_auroc` and `aupro`. With several references, also `auroc_std` etc.
         false_alarm_rates: for each detector, the share of test images with p ≤ 5%; None if the pair has no
             threshold, or too few calibration images to flag any.
         detectors: those that ran, by name.
@@ -152,7 +152,7 @@ class Report:
             columns.append("behind")
         return [
             f"{ood} ({self.pair.ood_sets[str(ood)]}, {self.facts['sizes'][ood]:,} images)\n"
-            + _table(rows, columns + ["pixel_auroc"] * any(rows["pixel_auroc"].notna()), ["behind"])
+            + _table(rows, columns + [*PixelMetrics._fields] * any(rows["pixel_auroc"].notna()), ["behind"])
             for ood, rows in results.groupby("ood", sort=False)
         ]
 
@@ -235,8 +235,9 @@ def make_report(
     runs = pd.DataFrame([row for row in rows if row[0] in running], columns=[*KEYS, "kind", *METRIC_TITLES])
     groups = runs.groupby([*KEYS, "kind"], sort=False)
     results = groups.mean().join(groups.std(), rsuffix="_std") if repeats > 1 else groups.first()
-    pixels = pixel_aurocs(pair, list(running.values()), progress=progress)
-    results["pixel_auroc"] = [pixels.get(key[:2]) for key in results.index]
+    pixels = pixel_metrics(pair, list(running.values()), progress=progress)
+    for metric in PixelMetrics._fields:
+        results[metric] = [getattr(pixels.get(key[:2]), metric, None) for key in results.index]
     rates = {
         name: judging.false_alarms(pair, each) if pair.has_threshold else None
         for name, each in running.items()

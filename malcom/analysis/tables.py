@@ -35,6 +35,7 @@ POSITIVE_CLASS = "In-distribution is the positive class."
 HEADINGS = METRIC_TITLES | {
     "detector": "Detector",
     "pixel_auroc": "Pixel AUROC",
+    "aupro": "AUPRO",
     "auroc_interval": "95% interval",
     "behind": "AUROC behind the best",
     "rank": "Rank",

@@ -75,10 +75,12 @@ def parse(words: list[str]) -> argparse.Namespace:
 
     add = command("score", "give a saved detector's verdict on images", _network, _cluster)
     add("file", type=user_path, metavar="FILE", help="a detector made by malcom fit")
-    add("paths", nargs="+", metavar="PATH", help="images, folders, archives or arrays")
+    add("paths", nargs="+", metavar="PATH", help="images, folders, archives, arrays or videos")
+    add("--false-alarm-rate", type=float, metavar="R", help="move the threshold; default: as fitted")
     add("--csv", action="store_true", help="columns: path, prediction, score, p_value, ood, confidence")
     add("--out", type=user_path, metavar="FILE.csv", help="write those columns to a file")
     add("--resume", action="store_true", help="finish that file after an interrupted run")
+    add("--regions", type=user_path, metavar="FILE.json", help="write the defects' outlines as COCO")
     add("--maps", type=user_path, metavar="DIR", help="draw each flagged image's heat map")
     add("--weights", type=user_path, metavar="FILE", help="the network's checkpoint, if it has moved")
     add("--allow-code", action="store_true", help="let the detector run the Python file that it names")

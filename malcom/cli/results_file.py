@@ -159,7 +159,7 @@ class ResultsFile:
                 f"{path} cannot be resumed: {self._note.name} is missing or damaged. {BEGIN_ANEW}"
             )
         if note.get("detector") != self._detector:
-            raise MalcomError(f"{path} was begun by another detector. {BEGIN_ANEW}")
+            raise MalcomError(f"{path} was begun by another detector, or at another rate. {BEGIN_ANEW}")
         is_unchanged = np.isin(self._stamps, note["stamps"])
         was_fitted_on = np.isin(self._stamps, note["fitted_on"])
         with path.open("rb") as file:

@@ -96,11 +96,13 @@ def _open_whole(open_split: Callable[[str], ImageSet]) -> ImageSet:
     return images.relabelled([names.get(images.location(i)) for i in range(len(images))]) if names else images
 
 
-def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None = None) -> ImageSet:
+def open_files(
+    paths: Iterable[str | Path | ImageSet] | str | Path, *, confine: Path | None = None
+) -> ImageSet:
     """Any mix of sources as one set, in the order given, each image named by its path.
 
     Args:
-        paths: one or more of what `open_images` takes.
+        paths: one or more of what `open_images` takes, or sets that are open already.
         confine: a folder outside of which nothing is read.
 
     Returns:
@@ -109,7 +111,9 @@ def open_files(paths: Iterable[str | Path] | str | Path, *, confine: Path | None
     parts: list[ImageSet] = []
     for path in [paths] if isinstance(paths, str | Path) else paths:
         try:
-            if is_image_name(str(path)) and os.path.isfile(path):  # noqa: PTH113
+            if isinstance(path, ImageSet):
+                parts.append(path)
+            elif is_image_name(str(path)) and os.path.isfile(path):  # noqa: PTH113
                 check_inside(path, confine)
                 # under its name exactly as given
                 parts.append(with_pages(FileSet(Path(), [str(path)], str(path))))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from malcom.data.sets import ImageSet
 from malcom.detectors.calibrated import Calibrated
+from malcom.detectors.regions import has_regions
 from malcom.features import Extractor
 from malcom.features.sweep import numpy_on_one_core
 from malcom.support.text import csv_line
@@ -51,6 +52,11 @@ def csv_rows(verdicts: pd.DataFrame) -> list[str]:
     return [csv_line([*row, str(ood).lower(), "" if math.isnan(sure) else sure]) for *row, ood, sure in rows]
 
 
-def in_words(p_value: float) -> str:
-    """Return `p_value` as "more unusual than 97% of normal images", rounded down so as never to say 100%."""
-    return f"more unusual than {math.floor(round(1000 * (1 - p_value), 6)) / 10:g}% of normal images"
+def in_words(p_value: float, normal: str = "normal") -> str:
+    """Return `p_value` as "more unusual than 97% of `normal` images", rounded down, so never 100%."""
+    return f"more unusual than {math.floor(round(1000 * (1 - p_value), 6)) / 10:g}% of {normal} images"
+
+
+def finds_defects(extractor: Extractor, calibrated: Calibrated) -> bool:
+    """Return whether the verdicts of `calibrated` on `extractor`'s tables are "good" and "defect"."""
+    return has_regions(calibrated) and not extractor.predictions_matter

@@ -44,6 +44,7 @@ LATEX = Kind(
 PLOT = Kind("a plot", rb'<svg [^>]*>\r?\n<metadata>\{"pair": ')
 PAGE = Kind("an export", rb'<!doctype html>.*?<script type="text/plain" id="content">')
 ONNX = Kind("an ONNX file", rb"\x08.\x12\x06malcom\x1a")
+REGIONS = Kind("a file of regions", rb'\{"info": \{"description": "Defects outlined by malcom"')
 HEAT_MAP = Kind("a heat map", rb"\x89PNG.{33}tEXtSoftware\0malcom")
 CLIP = Kind("a heat-map clip", rb".{4}ftypisom.{4}isomiso2mp41.{4}free.{4}mdat\0\0\x01\xb3")
 

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 import malcom
 from malcom import cli
 from malcom.analysis.heat_maps import OUTLINE, HeatMap, Picture, heat_map
-from malcom.analysis.pixel_metrics import PixelCounts, needs_a_pass, pixel_aurocs
+from malcom.analysis.pixel_metrics import PixelCounts, needs_a_pass, pixel_metrics
 from malcom.data.defects import DEFECTS
 from malcom.data.generated import generate
 from malcom.data.preprocessing import FRAMINGS, Preprocessing
@@ -141,12 +141,13 @@ def test_the_layout_brings_its_detector_and_its_masks(source, parts):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         pair = malcom.open_pair(write_pair(parts.parent, source))
-        found = pixel_aurocs(pair, ["baseline", pair.default_detector, "malcom"])
+        found = pixel_metrics(pair, ["baseline", pair.default_detector, "malcom"])
     assert set(found) == {
         (name, ood) for name in ("patch-knn", "malcom") for ood in ("all defects", "hole", "stain")
     }
     assert pair.metrics("patch-knn", "all defects").auroc == 1
-    assert found["patch-knn", "all defects"] > 0.98
+    assert min(found["patch-knn", "all defects"]) > 0.9
+    assert found["patch-knn", "all defects"].pixel_auroc > 0.98
     assert pair.sets.mask("hole", 1)[9:14, 20:26].all()
     assert pair.sets.mask("hole", 1).sum() == 30
 
@@ -154,7 +155,9 @@ def test_the_layout_brings_its_detector_and_its_masks(source, parts):
     masks = np.concatenate([np.zeros((6, SIDE, SIDE), bool), [pair.sets.mask("stain", i) for i in range(4)]])
     for name in ("patch-knn", "malcom"):
         heat = pair.detector(name).locate(pair.preprocessing.normalize(images))
-        assert found[name, "stain"] == pytest.approx(roc_auc_score(masks.ravel(), heat.ravel()), abs=1e-3)
+        assert found[name, "stain"].pixel_auroc == pytest.approx(
+            roc_auc_score(masks.ravel(), heat.ravel()), abs=1e-3
+        )
 
 
 def test_a_faulty_mask_is_named_and_its_image_left_out(parts):
@@ -163,7 +166,7 @@ def test_a_faulty_mask_is_named_and_its_image_left_out(parts):
     (parts / "ground_truth/stain/2_mask.png").write_text("no picture")
     pair = malcom.open_pair(write_pair(parts.parent))
     with pytest.warns(malcom.MalcomWarning) as caught:
-        assert pixel_aurocs(pair, ["patch-knn"], ["stain"])["patch-knn", "stain"] > 0.98
+        assert pixel_metrics(pair, ["patch-knn"], ["stain"])["patch-knn", "stain"].pixel_auroc > 0.98
     missing, small, unreadable = (str(warning.message) for warning in caught)
     assert "stain/0.png has no mask" in missing
     assert "1_mask.png is 30×20 pixels, and its image 32×32" in small
@@ -174,9 +177,9 @@ def test_pixels_are_counted_in_order_whatever_their_sign_and_size():
     rng, counts = np.random.default_rng(0), PixelCounts()
     heat = rng.choice([-3e9, -2.5, -1e-7, -0.0, 0.0, 1e-9, 0.5, 0.51, 7e20], 500)
     masks = rng.random(500) < 0.2 + 0.3 * (heat > 0)
-    counts.add(heat[~masks], masks[~masks])
+    counts.add(heat[None, ~masks], masks[None, ~masks])
     assert counts.auroc() is None
-    counts.add(heat[masks], masks[masks])
+    counts.add(heat[None, masks], masks[None, masks])
     assert counts.auroc() == pytest.approx(roc_auc_score(masks, heat))
 
 
@@ -200,7 +203,7 @@ def test_forty_good_images_suffice_and_patch_knn_is_suggested(tmp_path):
     assert [type(note) for note in plain.notes() if "patch-knn" in note] == [Detail]
     pair = malcom.open_pair(write_pair(tmp_path, "photos", 'detector = "patch-knn"'))
     assert (judging.p_values(pair, "patch-knn", "Spot") <= 0.05).all()
-    assert pixel_aurocs(pair, ["patch-knn"])["patch-knn", "Spot"] > 0.95
+    assert pixel_metrics(pair, ["patch-knn"])["patch-knn", "Spot"].pixel_auroc > 0.95
     assert not [note for note in pair.notes() if "patch-knn" in note]
 
 
@@ -275,7 +278,7 @@ def test_any_pair_can_try_the_bank_on_generated_defects_at_no_cost_to_its_other_
     assert pair.sets.spare_defects == ["Spot", "Scratch", "Pasted patch"]
     more = pair.variant(detectors=["patch-knn"], defects=["Spot"])
     assert (more.ood_sets, more.is_ready("test")) == (pair.ood_sets | {"Spot": "near"}, False)
-    assert pixel_aurocs(more, ["patch-knn"])["patch-knn", "Spot"] > 0.95
+    assert pixel_metrics(more, ["patch-knn"])["patch-knn", "Spot"].pixel_auroc > 0.95
     assert ("Spot" in pair.ood_sets, pair.tables.has_patches, pair.features("test").patches) == (
         False,
         False,
@@ -297,10 +300,10 @@ def test_a_pixel_auroc_is_measured_once_whatever_it_is_asked_with(parts):
     pair, steps = malcom.open_pair(write_pair(parts.parent)), []
     names = ["baseline", "patch-knn", "malcom"]
     assert [needs_a_pass(pair, name, ["hole"]) for name in names] == [False, False, True]
-    first = pixel_aurocs(pair, names, ["hole"], lambda *step: steps.append(step))
+    first = pixel_metrics(pair, names, ["hole"], lambda *step: steps.append(step))
     assert steps[-1] == ("Heat maps of hole", 4, 4)
     assert [needs_a_pass(pair, "malcom", sets) for sets in (["hole"], ["hole", "stain"])] == [False, True]
-    again = pixel_aurocs(pair, ["malcom"], ["hole"], lambda *step: pytest.fail("measured again"))
+    again = pixel_metrics(pair, ["malcom"], ["hole"], lambda *step: pytest.fail("measured again"))
     assert again == {("malcom", "hole"): first["malcom", "hole"]}
 
 

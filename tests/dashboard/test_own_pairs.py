@@ -8,7 +8,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import malcom
-from malcom.analysis.pixel_metrics import pixel_aurocs
+from malcom.analysis.pixel_metrics import pixel_metrics
 from malcom.cli import main
 from malcom.pairs import saved
 from malcom_dashboard import registry, server, ui, visitor
@@ -163,9 +163,10 @@ def test_pixel_aurocs_that_need_the_network_wait_for_a_click(home):
     defect = pair.sets.spare_defects[0]
     app = visit("compare", detector=["baseline", "malcom"], ood=defect)
     assert "No heat map: Baseline" in text_of(app)
-    table = text_of(press(app, "Fill in the missing ones")).partition("Heat map by OOD set")[2]
-    auroc = pixel_aurocs(pair.variant(defects=[defect]), ["malcom"], [defect])["malcom", defect]
-    assert f'"{100 * auroc:.1f}"' in table
+    table = text_of(press(app, "Fill in the missing ones")).partition("Pixel AUROC by OOD set")[2]
+    metrics = pixel_metrics(pair.variant(defects=[defect]), ["malcom"], [defect])["malcom", defect]
+    for value, shown in zip(metrics, table.split("AUPRO by OOD set"), strict=True):
+        assert f'"{100 * value:.1f}"' in shown
 
 
 def test_video_takes_no_folder_from_a_remote_visitor_and_a_classroom_trains_nothing(home, monkeypatch):

@@ -9,6 +9,7 @@ function heatFigure(legend, pick, startsHeated = true) {
   const toggle = make("input", { type: "checkbox", checked: startsHeated ? "" : null });
   const entry = (kind, text) => make("span", { class: "entry" }, make("i", { class: kind }), text);
   const [outline, unjudged] = [entry("outline", "True defect"), entry("unjudged", "Cropped, not judged")];
+  const found = entry("found", "Found defect");
   const scale = make(
     "span",
     { class: "scale", title: legend.hint },
@@ -19,7 +20,7 @@ function heatFigure(legend, pick, startsHeated = true) {
   const heat = legend.ramp ? make("span", { class: "heat" }, make("label", {}, toggle, "Heat"), scale) : null;
   const remark = make("b");
   const note = make("p", { class: "about" }, remark, " ", legend.note);
-  const node = make("div", { class: "heat-figure" }, picture, make("div", { class: "legend" }, heat, outline, unjudged), note);
+  const node = make("div", { class: "heat-figure" }, picture, make("div", { class: "legend" }, heat, found, outline, unjudged), note);
   let frame, box;
 
   const show = (next = frame) => {
@@ -27,6 +28,7 @@ function heatFigure(legend, pick, startsHeated = true) {
     assign(image, { src: (toggle.checked && frame.heated) || frame.plain, alt: frame.description });
     picture.style.setProperty("--aspect", frame.aspect);
     remark.textContent = frame.remark;
+    found.hidden = !frame.hasRegions;
     outline.hidden = !frame.hasOutline;
     unjudged.hidden = !frame.isCropped;
   };

@@ -14,7 +14,7 @@ from malcom.features.extractor import capture
 from malcom.features.pyramid import Pyramid
 from malcom.pairs import Pair
 from malcom.pairs.good_images import good_images
-from malcom_dashboard import look, pixels
+from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components import cells
 from malcom_dashboard.components.cells import Column, Row, Table
 from malcom_dashboard.markup import Html, tag
@@ -116,17 +116,22 @@ def frame(heat: HeatMap, name: str, is_located: bool) -> dict[str, Any]:
         "plain": pixels.picture_url(heat.overlay(heat=False)),
         "heated": pixels.picture_url(heat.overlay()) if is_located else None,
         "description": f"Heat map of {name}" if is_located else name,
-        "remark": _remark(heat.hot_share) if heat.judges_places else "",
+        "remark": _remark(heat) if heat.judges_places else "",
         "aspect": width / height,
         "hottest": heat.hottest,
+        "hasRegions": bool(heat.defects),
         "hasOutline": heat.picture.mask is not None,
         "isCropped": heat.unjudged_share > 0,
     }
 
 
-def _remark(hot_share: float) -> str:
+def _remark(heat: HeatMap) -> str:
     """Without it, a cold map or an even one would look like a fault."""
-    return "No place stands out." if not hot_share else "It is unusual all over." * (hot_share > ALL_OVER)
+    if heat.hot_share > ALL_OVER:
+        return "It is unusual all over."
+    if count := len(heat.defects):
+        return f"{words.count(count, 'defect')} {'is' if count == 1 else 'are'} outlined."
+    return "" if heat.hot_share else "No place stands out."
 
 
 def legend(detector: str, is_located: bool, may_click: bool, judges_places: bool) -> dict[str, Any]:

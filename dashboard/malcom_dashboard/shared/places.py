@@ -18,7 +18,7 @@ from malcom_dashboard.components import heat_map as heat_component
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat as heat_figures
-from malcom_dashboard.shared import subjects
+from malcom_dashboard.shared import subjects, verdicts
 from malcom_dashboard.shared.heat import Match, similar_place
 from malcom_dashboard.shared.subjects import Subject
 
@@ -65,11 +65,12 @@ class Located:
 
 def locate(picked: Selection, subject: Subject, detector: str) -> Located:
     """Return the heat map of `subject` under the `picked` pair's `detector`, with the URL's place."""
+    rate = verdicts.asked_rate(picked)
 
     def work(_: Progress) -> tuple[HeatMap, dict[str, Any], list[ScorerError]]:
         picture, failures = subjects.picture(picked, subject, PICTURE_SIDE), []
         try:
-            heat = heat_map(judging.fitted(picked.pair, detector), picture)
+            heat = heat_map(judging.fitted(picked.pair, detector), picture, rate)
             return heat, heat_figures.frame(heat, subject.name, is_located=True), []
         except CannotLocateError:
             pass
@@ -78,7 +79,7 @@ def locate(picked: Selection, subject: Subject, detector: str) -> Located:
         heat = HeatMap.blank(picture)
         return heat, heat_figures.frame(heat, subject.name, is_located=False), failures
 
-    key = (detector, subject.set, subject.id)
+    key = (detector, rate, subject.set, subject.id)
     heat, frame, failures = last(picked, "heat map", key, "Drawing the heat map", work)
     is_located = frame["heated"] is not None
     # If the normal places are known already, the hottest place is matched without a click.

@@ -102,7 +102,9 @@ def draw_picture(saved: Saved, drop: Drop, index: int) -> None:
     """Draw picture `index` of `drop`, under its heat map if the `saved` detector has one."""
     picture = Picture.read(drop.images, index, saved.preprocessing, PICTURE_SIDE)
     try:
-        shown, remark = heat_map(saved.detector, picture).overlay(), "Colour shows where it is unusual."
+        heat = heat_map(saved.detector, picture)
+        shown = heat.overlay()
+        remark = "Colour shows where it is unusual." + " Defects are outlined in white." * bool(heat.defects)
     except CannotLocateError:
         shown, remark = picture.original, ""
     st.html(tag("figure.judged", figures.picture(shown, drop.images.name(index)), tag("figcaption", remark)))

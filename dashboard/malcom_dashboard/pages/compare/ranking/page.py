@@ -12,7 +12,7 @@ from malcom.analysis.comparison import Standing, best_first, difference, differe
 from malcom.analysis.latex import leaderboard_latex, metrics_latex
 from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard
 from malcom.analysis.outlines import outline
-from malcom.analysis.pixel_metrics import needs_a_pass, pixel_aurocs
+from malcom.analysis.pixel_metrics import PRO_LIMIT, needs_a_pass, pixel_metrics
 from malcom.pairs import judging
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom_dashboard import jobs, look, server, ui, url, words
@@ -56,7 +56,7 @@ def show(picked: Selection) -> None:
         _downloads(picked, compared, board, scored, chart)
     with st.container(gap="xsmall"), ui.errors_as_sentences():
         if drawn.detectors and picked.pair.sets.has_masks(picked.ood):
-            _pixel_aurocs(picked, drawn.detectors, scored)
+            _pixel_metrics(picked, drawn.detectors, scored)
     with remaining:
         widgets.score_other_sets(picked, scored)
 
@@ -182,29 +182,40 @@ def _differences(standings: Sequence[Standing], styles: Mapping[str, LineStyle])
     )
 
 
-def _pixel_aurocs(picked: Selection, detectors: Sequence[str], scored: Sequence[str]) -> None:
-    """Draw the pixel AUROC on the sets that have masks. What needs the network waits for a click."""
+PIXEL_METRICS = (
+    ("pixels", "Pixel AUROC", "In percent: the chance that a defect's pixel is hotter than any other pixel."),
+    (
+        "aupro",
+        "AUPRO",
+        "In percent: how much of a defect is found, on average over the thresholds that flag up to "
+        f"{PRO_LIMIT:.0%} of the other pixels. A small defect counts as much as a large one.",
+    ),
+)
+
+
+def _pixel_metrics(picked: Selection, detectors: Sequence[str], scored: Sequence[str]) -> None:
+    """Draw the pixel AUROC and AUPRO on the sets with masks. What needs the network waits for a click."""
     pair, titles = picked.pair, {name: look.line(name).title for name in detectors}
     sets = {name: picked.ood_sets[name] for name in scored if pair.sets.has_masks(name)}
     locating = [name for name in detectors if judging.calibrated(pair, name).scorer.locates()]
     waiting = tuple(name for name in locating if needs_a_pass(pair, name, list(sets)))
     ready = tuple(name for name in locating if name not in waiting)
-    st.subheader("Pixel AUROC: do the heat maps find the defects?")
-    work = partial(pixel_aurocs, pair, ready, list(sets))
+    st.subheader("Do the heat maps find the defects?")
+    work = partial(pixel_metrics, pair, ready, list(sets))
     found = picked.computed(("pixel AUROC", ready, *sets), "Counting pixels", work)
-    if locating:
+    for place, (key, title, about) in enumerate(PIXEL_METRICS if locating else ()):
         rows = [
-            (cells.text(titles[name]), {ood: auroc for (each, ood), auroc in found.items() if each == name})
+            (cells.text(titles[name]), {ood: it[place] for (each, ood), it in found.items() if each == name})
             for name in locating
         ]
-        ledger(sets_table("Heat map", rows, sets), key="pixels")
-        ui.caption("In percent: the chance that a defect's pixel is hotter than a normal one.")
+        ledger(sets_table(title, rows, sets), key=key)
+        ui.caption(about)
     if without := [titles[name] for name in detectors if name not in locating]:
         ui.caption(f"No heat map: {', '.join(without)}.")
     if waiting and not server.settings.read_only:
         key, hint = ("pixel AUROC", picked.key, waiting, *sets), "Runs the network over these sets again."
         if jobs.find(key) or st.button("Fill in the missing ones", icon=":material/play_arrow:", help=hint):
-            work = partial(pixel_aurocs, pair, waiting, list(sets))
+            work = partial(pixel_metrics, pair, waiting, list(sets))
             jobs.run(key, "Measuring pixel AUROC", work, keep=False)
             st.rerun()
 
