@@ -9,7 +9,13 @@ os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 os.environ["FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION"] = "1"
 
 INSTALL_COMMAND = 'pip install ".[video]"'
-EXTRA_PACKAGES = {"av": "av", "flwr": "flwr", "skimage": "scikit-image", "timm": "timm"}
+EXTRA_PACKAGES = {
+    "av": "av",
+    "cv2": "opencv-python-headless",
+    "flwr": "flwr",
+    "skimage": "scikit-image",
+    "timm": "timm",
+}
 
 
 def missing_packages() -> list[str]:

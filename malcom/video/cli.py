@@ -13,6 +13,7 @@ from malcom.video import INSTALL_COMMAND, missing_packages
 from malcom.video.settings import DETECTORS, MIN_SIMILARITY, VIDEOMAE_FRAMES, VIEWS, Reading, Training
 
 DEFAULT_PORT = 9092
+FRAME_RATE = "frames a second of footage without a clock, such as folders of frames"
 
 
 def main(argv: list[str]) -> int:
@@ -75,7 +76,10 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("videos", type=Path, nargs="+", metavar="VIDEO")
     score.add_argument("--csv", action="store_true", help="print CSV")
     score.add_argument(
-        "--maps", type=Path, metavar="DIR", help="write each stretch as a clip with its heat map"
+        "--maps", type=Path, metavar="DIR", help="write each stretch as a clip with its heat map and motion"
+    )
+    score.add_argument(
+        "--frame-rate", type=float, metavar="X", help=f"{FRAME_RATE} (default: as in training)"
     )
     _add_verdict(score)
 
@@ -136,6 +140,7 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     add = _adder(parser.add_argument_group("footage"), Reading())
     add("--clip-frames", "cut training videos into clips of this length (default: whole videos)", int)
     add("--snippet-frames", "frames in a snippet, or behind a row of an .npy file", int)
+    add("--frame-rate", FRAME_RATE, float)
     add("--network", "timm:NAME, hf:NAME (VideoMAE), a built-in pair or a pair file", str)
     add("--view", "show the network how the frames change, or the frames", VIEWS)
 

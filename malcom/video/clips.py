@@ -84,9 +84,7 @@ def cut_clips(
         _, starts = np.unique(np.arange(count) * snippet_frames // length, return_index=True)
         for start, stop in zip(starts, [*starts[1:], count], strict=True):
             bounds.append((offset + start, offset + stop))
-            # The last snippet reaches back when frames are left over.
-            first = max(0, min(start * snippet_frames, features.frames - snippet_frames))
-            anomalous.append(truth is None or truth[first : stop * snippet_frames].any())
+            anomalous.append(truth is None or truth[features.cut.frames_of(start, stop)].any())
         offset += count
     rows = np.concatenate([features.rows for features, _ in videos])
     return Clips(rows, np.array(bounds, dtype=np.int64), np.array(anomalous, dtype=bool))

@@ -95,7 +95,9 @@ def score(options: Namespace) -> int:
     from malcom.video.model import load_site
     from malcom.video.scoring import Scorer
 
-    scorer = Scorer(load_site(options.folder, options.site), options.detector, options.threshold)
+    scorer = Scorer(
+        load_site(options.folder, options.site), options.detector, options.threshold, options.frame_rate
+    )
     if options.maps:
         if scorer.saved.model.places is None:
             raise MalcomError(f"{options.site} has no heat maps. Train it again, on videos or frames.")
@@ -118,11 +120,20 @@ def score(options: Namespace) -> int:
         warn(f"Skipped: {problem}")
     if options.csv:
         rows = [
-            [options.site, str(path), stretch.first_frame, stretch.last_frame, f"{stretch.peak:.6f}"]
+            [
+                options.site,
+                str(path),
+                stretch.first_frame,
+                stretch.last_frame,
+                f"{stretch.peak:.6f}",
+                stretch.reason,
+            ]
             for path, stretches in flagged.items()
             for stretch in stretches
         ]
-        print_result(csv_text(["site", "video", "first_frame", "last_frame", "peak_score"], rows), end="")
+        print_result(
+            csv_text(["site", "video", "first_frame", "last_frame", "peak_score", "reason"], rows), end=""
+        )
     else:
         for path, stretches in flagged.items():
             print_result(f"{path}: {len(stretches) or 'nothing'} flagged above {scorer.threshold:.3f}")

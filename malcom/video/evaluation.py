@@ -1,8 +1,9 @@
 """Train on every other video of each site, and judge frame by frame on the rest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import some_of, warn
 from malcom.support.progress import Progress, silent
 from malcom.video.footage import Footage, Recording
+from malcom.video.model import SiteModel
+from malcom.video.motion import flows_of
 from malcom.video.network import SnippetNetwork, each
-from malcom.video.places import Places
 from malcom.video.rivals import score_rivals
 from malcom.video.settings import Training
-from malcom.video.snippets import per_frame
 from malcom.video.training import Trained, train
 
 
@@ -29,6 +30,8 @@ class Judged:
     truths: list[np.ndarray | None]
     threshold: float | None
     """None at a site with too few normal clips."""
+    parts: list[dict[str, np.ndarray]] = field(default_factory=list)
+    """For each video, the unsmoothed "look" and "motion" (frames,) behind its scores, if it has any."""
 
     @cached_property
     def auc(self) -> float | None:
@@ -65,14 +68,27 @@ class Judged:
 
 
 @dataclass(frozen=True)
+class Maps:
+    """Where something is odd in each snippet of one video."""
+
+    warmth: np.ndarray
+    """(T, h, w): 0 is the usual look, and normal snippets seldom pass 1."""
+    arrows: np.ndarray
+    """(T, h', w', 3), as `Motion.arrows` gives them."""
+    speed_limit: float
+    owners: np.ndarray
+    """(frames,): each frame's snippet."""
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """The trained sites, and each detector's results on their held-out videos."""
 
     trained: Trained
     judged: dict[str, dict[str, Judged]]
     """By site, then by detector."""
-    heat: dict[str, list[np.ndarray]]
-    """(T, h, w) for each scored video of each site that has pictures."""
+    maps: dict[str, list[Maps]]
+    """For each scored video of each site that has pictures."""
 
     def verdicts(self, detector: str | None = None) -> dict[str, Judged]:
         """Return one `detector`'s results by site: by default those of each site's own default."""
@@ -82,33 +98,29 @@ class Evaluation:
 def pick(judged: Mapping[str, Mapping[str, Judged]], detector: str | None) -> dict[str, Judged]:
     """Return each site's results in `judged` for `detector`, or for the last that it has if that is None.
 
-    A site with no anomaly to learn from has only patch-knn, which is then used instead.
+    A site with no anomaly to learn from lacks the paper's detectors, and gives its last for those too.
     """
-    return {
-        site: found[detector if detector and [*found] != ["patch-knn"] else [*found][-1]]
-        for site, found in judged.items()
-    }
+    return {site: found.get(detector or "") or [*found.values()][-1] for site, found in judged.items()}
 
 
 def evaluate(footage: Footage, training: Training, progress: Progress = silent) -> Evaluation:
     """Train on the odd videos of `footage` with the settings `training`, and judge on the even ones."""
     known, scored = footage.halves()
     trained = train(known, training, progress)
-    judged, heat = {}, {}
+    judged, maps = {}, {}
     for site, model in trained.models.items():
         videos = scored.sites[site]
-        if model.places and footage.network:
-            heat[site] = each(
-                partial(_heat, model.places, footage.network), videos, "Scoring videos", progress
-            )
-        heats: Sequence[np.ndarray | None] = heat[site] if site in heat else [None] * len(videos)
-        by_video = [model.scores(video.features.rows, own) for video, own in zip(videos, heats, strict=True)]
+        found = each(partial(_score, model, footage.network), videos, "Scoring videos", progress)
         judged[site] = {
-            detector: _judged([scores[detector] for scores in by_video], threshold, videos, footage)
-            for detector, threshold in model.thresholds.items()
+            name: _judged(
+                [it.scores[name] for it in found], threshold, videos, [it.parts[name] for it in found]
+            )
+            for name, threshold in model.thresholds.items()
         }
+        if model.places:
+            maps[site] = [it.maps for it in found if it.maps]
         _warn_of_gaps(site, videos, judged[site][model.detector])
-    return Evaluation(trained, judged, heat)
+    return Evaluation(trained, judged, maps)
 
 
 def evaluate_sharing(
@@ -141,22 +153,40 @@ def evaluate_rivals(
             warn(f"The rivals are left out, as they cannot be fitted at the site {site}. {error}")
             return {}
         for rival, scores in by_rival.items():
-            results.setdefault(rival, {})[site] = _judged(*scores, videos, footage)
+            results.setdefault(rival, {})[site] = _judged(*scores, videos)
     return results
 
 
-def _heat(places: Places, network: SnippetNetwork, video: Recording) -> np.ndarray:
-    return places.heat(video.path, video.features, network)
+class _Scored(NamedTuple):
+    scores: dict[str, np.ndarray]
+    parts: dict[str, dict[str, np.ndarray]]
+    maps: Maps | None
+
+
+def _score(model: SiteModel, network: SnippetNetwork | None, video: Recording) -> _Scored:
+    features, heat, speeds, maps = video.features, None, None, None
+    if model.places and model.motion and network:
+        heat = model.places.heat(video.path, features, network)
+        speeds = model.motion.scores(flows := flows_of(video.path, features, model.places.size))
+        warmth = model.places.scale.warmth(heat)
+        maps = Maps(warmth, model.motion.arrows(flows), model.speed_limit, features.cut.owners)
+    raw = model.unsmoothed(features.rows, heat, speeds)
+    parts = {name: model.parts(name, raw) for name in raw}
+    return _Scored(model.scores(features.rows, heat, speeds), parts, maps)
 
 
 def _judged(
-    by_video: Sequence[np.ndarray], threshold: float | None, videos: Sequence[Recording], footage: Footage
+    by_video: Sequence[np.ndarray],
+    threshold: float | None,
+    videos: Sequence[Recording],
+    parts: Sequence[Mapping[str, np.ndarray]] = (),
 ) -> Judged:
-    scores = [
-        per_frame(snippets, video.features.frames, footage.reading.snippet_frames)
-        for snippets, video in zip(by_video, videos, strict=True)
+    scores = [video.features.per_frame(own) for own, video in zip(by_video, videos, strict=True)]
+    by_frame = [
+        {name: video.features.per_frame(part) for name, part in own.items()}
+        for own, video in zip(parts, videos, strict=False)
     ]
-    return Judged(scores, [video.truth for video in videos], threshold)
+    return Judged(scores, [video.truth for video in videos], threshold, by_frame)
 
 
 def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> None:

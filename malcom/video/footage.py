@@ -1,7 +1,7 @@
 """A site's videos with their features and labels, ready to train on or to score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,11 @@ from malcom.support.errors import MalcomError
 from malcom.support.notes import warn
 from malcom.support.progress import Progress, silent
 from malcom.video.clips import Clips, cut_clips
+from malcom.video.clock import site_rate
 from malcom.video.folder import Video, read_folder
 from malcom.video.network import SnippetNetwork, each
 from malcom.video.settings import Reading
-from malcom.video.snippets import Features, is_ready_made, video_features
+from malcom.video.snippets import Features, is_ready_made, survey, video_features
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Footage:
     reading: Reading
     network: SnippetNetwork | None
     """None for ready-made features."""
+    rates: dict[str, float | None]
+    """The frames a second to which each site's videos are brought. None where none has a clock."""
 
     @property
     def network_key(self) -> str | None:
@@ -43,7 +46,7 @@ class Footage:
     def halves(self) -> tuple["Footage", "Footage"]:
         """Each site's 1st, 3rd, ... video, and the others."""
         odd, even = ({site: videos[start::2] for site, videos in self.sites.items()} for start in (0, 1))
-        return Footage(odd, self.reading, self.network), Footage(even, self.reading, self.network)
+        return replace(self, sites=odd), replace(self, sites=even)
 
     def clips(self, site: str) -> Clips:
         """Cut the videos of `site` into training clips. It must have two normal snippets or more."""
@@ -75,9 +78,20 @@ def load_footage(
     videos = [video for site in sites.values() for video in site]
     ready_made = _all_ready_made(videos, reading)
     network = SnippetNetwork(reading)
+    paths = [] if ready_made else [video.path for video in videos]
+    looked = (
+        each(lambda path: survey(path, reading.frame_rate), paths, "Opening videos", progress)
+        if paths
+        else []
+    )
+    surveys = dict(zip(paths, looked, strict=True))
+    rates = {
+        site: None if ready_made else site_rate([surveys[video.path].rate for video in members])
+        for site, members in sites.items()
+    }
 
     def record(video: Video) -> Recording:
-        features = video_features(video.path, network, reading.snippet_frames)
+        features = video_features(video.path, network, rates[video.path.parent.name], surveys.get(video.path))
         slack = reading.snippet_frames - 1 if ready_made else 0
         return Recording(video.path, features, video.truth(features.frames, slack))
 
@@ -93,7 +107,7 @@ def load_footage(
             )
     remaining = iter(recordings)
     by_site = {site: [next(remaining) for _ in members] for site, members in sites.items()}
-    return Footage(by_site, reading, None if ready_made else network)
+    return Footage(by_site, reading, None if ready_made else network, rates)
 
 
 def _all_ready_made(videos: Sequence[Video], reading: Reading) -> bool:

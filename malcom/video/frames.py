@@ -1,6 +1,5 @@
 """Frames from a video file or a folder of pictures, one at a time."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, MutableSequence
 from pathlib import Path
 from typing import Any
@@ -45,27 +44,6 @@ def read_frames(
         yield np.asarray(converted.resize(size[::-1], Image.Resampling.BILINEAR, reducing_gap=2.0))
 
 
-def cut_snippets(
-    frames: Iterable[np.ndarray], length: int, picked: int = PICKED_FRAMES
-) -> Iterator[np.ndarray]:
-    """Yield `picked` evenly spaced ones of every `length` grey `frames`, as (picked, H, W).
-
-    Left-over frames make one more snippet, which reaches back so that motion keeps its speed.
-    """
-    window: deque[np.ndarray] = deque(maxlen=length)
-
-    def snippet() -> np.ndarray:
-        return np.stack([window[round(place)] for place in np.linspace(0, len(window) - 1, picked)])
-
-    count = 0
-    for count, frame in enumerate(frames, start=1):
-        window.append(frame)
-        if count % length == 0:
-            yield snippet()
-    if count % length:
-        yield snippet()
-
-
 def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = USUAL_RATE) -> None:
     """Write uint8 `frames`, grey or RGB, to `path` at `rate`, as MPEG-4, which every FFmpeg can write."""
     import av
@@ -78,15 +56,6 @@ def write_video(path: Path, frames: Iterable[np.ndarray], rate: int = USUAL_RATE
             picture = av.VideoFrame.from_ndarray(frame, format="gray" if frame.ndim == 2 else "rgb24")
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
-
-
-def frame_rate(path: Path) -> float | None:
-    """Return the frames a second of the video `path`, or None if the file does not say."""
-    if path.is_dir() or path.suffix.lower() == ".npy":
-        return None
-    with _open(path) as container:
-        rate = container.streams.video[0].average_rate
-        return float(rate) if rate else None
 
 
 def warnings_about_times(path: Path, times: np.ndarray) -> list[str]:
@@ -129,6 +98,8 @@ def _decoded(path: Path, colour: bool, times: MutableSequence[float] | None) -> 
         stream = container.streams.video[0]
         # Matroska's clock starts at 0; a broadcast's starts anywhere.
         origin = 0.0 if "matroska" in container.format.name else (container.start_time or 0) / av.time_base
+        if container.format.flags & av.format.Flags.no_timestamps.value:  # FFmpeg makes up a raw stream's
+            times = None
         count, start, end, end_of_any_track = 0, None, None, 0.0
         try:
             for packet in container.demux():

@@ -1,6 +1,7 @@
 """A trained site, and its safetensors file."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,14 +17,18 @@ from malcom.support.errors import MalcomError
 from malcom.support.storage import checksum, load_arrays, save_arrays
 from malcom.video import heads
 from malcom.video.clips import Clips, alarm_threshold
+from malcom.video.flow import grid_of
+from malcom.video.join import PARTS
+from malcom.video.motion import DIRECTIONS, Motion
 from malcom.video.places import Places
-from malcom.video.settings import DETECTORS, HEADS, Reading, Training
-from malcom.video.snippets import smoothed
+from malcom.video.settings import DETECTORS, HEADS, MAX_RATE, UNTAUGHT, Reading, Training
+from malcom.video.snippets import smoothed, trimmed
 from malcom.video.weights import initial_weights
 
-FORMAT = "video-site-2"
+FORMAT = "video-site-3"
 SUFFIX = ".safetensors"
 SNIPPETS_AT_ONCE = 256
+ODD_RATIO = 2.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,13 @@ class SiteModel:
     """For each detector that the site has: a snippet that scores higher is flagged. None is no threshold."""
     places: Places | None = None
     """None for ready-made features, and for a site that was saved without them."""
+    motion: Motion | None = None
+    join: dict[str, float] = field(default_factory=dict)
+    """The factors of "look" and "motion" in `joined`. Sites of formats 1 and 2 have neither."""
+    rate: float | None = None
+    """The frames a second to which videos are brought. With None, frames are taken as they come."""
+    trims: bool = True
+    """Whether stretches are trimmed by the unsmoothed scores. Those of formats 1 and 2 are not."""
 
     @property
     def detector(self) -> str:
@@ -48,7 +60,9 @@ class SiteModel:
     def choose(self, detector: str | None) -> str:
         """Return `detector`, or the default for None. One that the site lacks is refused with the cause."""
         if detector and detector not in self.thresholds:
-            if self.places:
+            if self.places and detector == "motion":
+                why = "was trained by an earlier version"
+            elif self.places:
                 why = "had no anomalous clip to learn from"
             elif len(self.centre) == 1:
                 why = "was trained on T×D features"
@@ -57,36 +71,72 @@ class SiteModel:
             raise MalcomError(f"{self.site} {why}, so it has only {', '.join(self.thresholds)}.")
         return detector or self.detector
 
-    def calibrated(self, clips: Clips, training: Training, heat: np.ndarray | None = None) -> "SiteModel":
-        """Return a copy with thresholds from the `clips` that `training` holds out, and their `heat`."""
+    @property
+    def speed_limit(self) -> float:
+        """The ratio to the usual speed above which an arrow is drawn as odd."""
+        threshold = self.thresholds.get("motion")
+        return ODD_RATIO if threshold is None else threshold / (1 - threshold)
+
+    def calibrated(self, clips: Clips, training: Training) -> "SiteModel":
+        """Return a copy with the thresholds of `HEADS`, from the `clips` that `training` holds out."""
         bounds = clips.bounds[clips.split_normal(training.false_alarm_rate, training.seed)[1]]
-        ends = np.cumsum(np.diff(bounds)[:, 0])
-        by_clip = [
-            self.scores(clips.rows[start:stop], None if heat is None else heat[end - (stop - start) : end])
-            for (start, stop), end in zip(bounds, ends, strict=True)
-        ]
-        names = DETECTORS if self.places else HEADS[: len(self.centre)]
+        by_clip = [self.scores(clips.rows[start:stop]) for start, stop in bounds]
+        names = HEADS[: len(self.centre)]
         scores = {name: np.concatenate([[], *(clip[name] for clip in by_clip)]) for name in names}
         thresholds = {name: alarm_threshold(scores[name], training.false_alarm_rate) for name in names}
         return replace(self, thresholds=thresholds)
 
-    def scores(self, rows: np.ndarray, heat: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def scores(
+        self, rows: np.ndarray, heat: np.ndarray | None = None, speeds: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
         """Return each detector's scores in 0..1, float64 (T,) and smoothed over time.
 
-        `rows` is (T, 3 or 1, D). patch-knn and joined also need the `heat` (T, h, w) from `places`.
+        `rows` is (T, 3 or 1, D). patch-knn needs the `heat` (T, h, w) from `places`, motion the `speeds` (T,)
+        that it scores, and joined both.
         """
+        raw = self.unsmoothed(rows, heat, speeds)
+        scores = {name: (trimmed if self.trims else smoothed)(each) for name, each in raw.items()}
+        if heat is not None and not self.join:  # format 2
+            scores["joined"] = self.look(scores)
+        return {name: below_1(each) if name in UNTAUGHT else each for name, each in scores.items()}
+
+    def unsmoothed(
+        self, rows: np.ndarray, heat: np.ndarray | None = None, speeds: np.ndarray | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return each detector's own scores (T,) for `rows`, `heat` and `speeds`, before `below_1`."""
         # In float64, so that confident scores do not tie.
         weights = {name: torch.tensor(array, dtype=torch.float64) for name, array in self.weights.items()}
         pieces = np.split(rows, range(SNIPPETS_AT_ONCE, len(rows), SNIPPETS_AT_ONCE))
         standard = ((piece.astype(np.float64) - self.centre) / self.scale for piece in pieces)
         parts = [heads.predict(weights, torch.from_numpy(piece)).scores for piece in standard]
-        scores = {name: smoothed(torch.cat([part[name] for part in parts]).numpy()) for name in parts[0]}
+        raw = {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
         if heat is not None:
-            alone = smoothed(hottest_mean(heat.astype(np.float32)))
-            # A product needs no common scale, which a site with little normal footage could not measure.
-            joined = alone * (1 + (scores["caad"] + scores["csad"]) / 2)
-            scores |= {"patch-knn": alone / (1 + alone), "joined": joined / (1 + joined)}
-        return scores
+            raw["patch-knn"] = hottest_mean(heat.astype(np.float32))
+        if speeds is not None:
+            raw["motion"] = speeds
+        if self.join and heat is not None and speeds is not None:
+            raw["joined"] = np.maximum(self.join["look"] * self.look(raw), self.join["motion"] * speeds)
+        return raw
+
+    def look(self, raw: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return patch-knn's `raw` scores, raised by those of CAAD and CSAD if the site has learned them."""
+        return raw["patch-knn"] * (1 + (raw["caad"] + raw["csad"]) / 2 * ("caad" in self.thresholds))
+
+    def parts(self, detector: str, raw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return the "look" and "motion" behind `detector`, as far as it has them, on its own scale.
+
+        `raw` is what `unsmoothed` gives.
+        """
+        if detector == "joined" and self.join:
+            parts = {"look": self.look(raw), "motion": raw["motion"]}
+            return {name: below_1(self.join[name] * each) for name, each in parts.items()}
+        alone = {"patch-knn": "look", "motion": "motion"}
+        return {alone[detector]: below_1(raw[detector])} if detector in alone and self.trims else {}
+
+
+def below_1(scores: np.ndarray) -> np.ndarray:
+    """Return `scores` of 0 or more in the same order between 0 and 1."""
+    return scores / (1 + scores)
 
 
 @dataclass(frozen=True)
@@ -100,23 +150,49 @@ class SavedSite:
 
     def save(self, folder: Path) -> Path:
         """Write the site to `folder` as SITE.safetensors, and return that path."""
-        model, path = self.model, folder / f"{self.model.site}{SUFFIX}"
+        save_arrays(path := folder / f"{self.model.site}{SUFFIX}", *self.stored(), outputs.SITE)
+        return path
+
+    def stored(self) -> tuple[Weights, dict[str, Any]]:
+        """Return the arrays and the header of its file."""
+        model = self.model
         arrays = model.weights | {"centre": model.centre, "scale": model.scale}
         arrays |= nest("places", model.places.to_arrays()) if model.places else {}
+        arrays |= {"motion": model.motion.usual} if model.motion else {}
         header = {
             "format": FORMAT,
             "checksum": checksum(arrays),
             "thresholds": model.thresholds,
+            "join": model.join,
+            "rate": model.rate,
+            "trims": model.trims,
             "reading": asdict(self.reading),
             "network_key": self.network_key,
         }
-        save_arrays(path, arrays, header, outputs.SITE)
-        return path
+        return arrays, header
+
+    @classmethod
+    def of(cls, site: str, arrays: Weights, stored: dict[str, Any]) -> "SavedSite":
+        """Return the `site` with these `arrays` and the header `stored`. Damage raises built-in errors."""
+        header, arrays = _Header.model_validate(stored), dict(arrays)
+        if header.checksum != checksum(arrays):
+            raise ValueError("its numbers do not match its checksum")
+        centre, scale = arrays.pop("centre"), arrays.pop("scale")
+        bank = {name: arrays.pop(f"places/{name}") for name in unnest("places", arrays)}
+        places = Places.from_arrays(bank) if bank else None
+        motion = Motion(arrays.pop("motion")) if "motion" in arrays else None
+        parts = places, motion, header.join, header.rate, header.trims
+        model = SiteModel(site, arrays, centre, scale, header.thresholds, *parts)
+        _check_parts_fit(model)
+        return cls(model, header.reading, header.network_key)
 
 
 class _Header(BaseModel):
     checksum: str
     thresholds: dict[str, Annotated[float, Field(ge=-1e-9, le=1 + 1e-9)] | None]
+    join: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]]
+    rate: Annotated[float, Field(gt=0, le=MAX_RATE)] | None
+    trims: bool
     reading: Reading
     network_key: str | None
 
@@ -125,9 +201,12 @@ def migrate(arrays: Weights, header: dict[str, Any]) -> dict[str, Any]:
     """Return the `header` of a saved site with these `arrays` in the current format.
 
     This is the only place that knows earlier formats. Format 1 has no places, and at first had no checksum.
+    Format 2 has no motion and no frame rate, and does not trim.
     """
     if header.get("format") == "video-site-1":
         header = {"checksum": checksum(arrays)} | header | {"format": "video-site-2"}
+    if header.get("format") == "video-site-2":
+        header = header | {"format": "video-site-3", "join": {}, "rate": None, "trims": False}
     return header
 
 
@@ -142,21 +221,12 @@ def load_site(folder: Path, site: str) -> SavedSite:
     if (stored := migrate(arrays, stored)).get("format") != FORMAT:
         raise MalcomError(f"{path} is not a site that this version of `malcom video train` saved.")
     try:
-        header = _Header.model_validate(stored)
-        if header.checksum != checksum(arrays):
-            raise ValueError("its numbers do not match its checksum")
-        centre, scale = arrays.pop("centre"), arrays.pop("scale")
-        places = {name: arrays.pop(f"places/{name}") for name in unnest("places", arrays)}
-        model = SiteModel(
-            site, arrays, centre, scale, header.thresholds, Places.from_arrays(places) if places else None
-        )
-        _check_parts_fit(model)
+        return SavedSite.of(site, arrays, stored)
     except ValidationError as error:
         first = error.errors()[0]
         raise MalcomError(f"{path} is damaged: {'.'.join(map(str, first['loc']))}: {first['msg']}") from error
     except (LookupError, TypeError, ValueError) as error:
         raise MalcomError(f"{path} is damaged: {str(error).rstrip('.')}.") from error
-    return SavedSite(model, header.reading, header.network_key)
 
 
 def _check_parts_fit(model: SiteModel) -> None:
@@ -168,6 +238,14 @@ def _check_parts_fit(model: SiteModel) -> None:
         raise ValueError("its centre and weights do not fit")
     if problem := fault(model.weights, initial_weights(len(centre), centre.shape[1], seed=0)):
         raise ValueError(problem)
-    possible = [{*DETECTORS}, {"patch-knn"}] if model.places else [{*HEADS[: len(centre)]}]
+    if model.motion:
+        usual, shape = model.motion.usual, model.places and (*grid_of(model.places.size), DIRECTIONS.shape[1])
+        if usual.shape != shape or not (np.isfinite(usual) & (usual > 0)).all():
+            raise ValueError("its usual motion does not fit its frames")
+    if set(model.join) != set(PARTS if model.motion else ()):
+        raise ValueError("its join does not fit its detectors")
+    possible = [{*DETECTORS}, {*UNTAUGHT}] if model.places else [{*HEADS[: len(centre)]}]
+    if model.places and not model.motion:  # format 2
+        possible = [{*DETECTORS} - {"motion"}, {"patch-knn"}]
     if set(model.thresholds) not in possible:
         raise ValueError("its thresholds do not fit its detectors")

@@ -2,18 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-
-import numpy as np
 
 from malcom.support.errors import MalcomError
 from malcom.support.paths import assets_folder
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
-from malcom.video.frames import cut_snippets
 from malcom.video.settings import Reading
 
 if TYPE_CHECKING:
@@ -54,6 +51,7 @@ class SnippetNetwork:
 
     def __init__(self, reading: Reading) -> None:
         self.name, self.view, self.snippet_frames = reading.network, reading.view, reading.snippet_frames
+        self.frame_rate = reading.frame_rate
         self._stages: dict[bool, Stages] = {}
         self._loading = threading.Lock()
 
@@ -75,10 +73,6 @@ class SnippetNetwork:
             if cells not in self._stages:
                 self._stages[cells] = self._load(cells)
             return self._stages[cells]
-
-    def snippets(self, frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-        """Yield the snippets of grey `frames`, as the stages take them."""
-        return cut_snippets(frames, self.snippet_frames, self.stages(cells=True).frames)
 
     def _load(self, cells: bool) -> "Stages":
         from malcom.video.stages import VideoMae, pair_stages, timm_stages

@@ -13,13 +13,12 @@ from malcom.scorers.state import nest, unnest
 from malcom.support import cache
 from malcom.support.storage import digest
 from malcom.table import Layer
-from malcom.video.frames import MAX_SIDE, Size, read_frames
+from malcom.video.frames import MAX_SIDE, Size
 from malcom.video.network import SnippetNetwork
 from malcom.video.passes import Passes
 from malcom.video.snippets import Features
 
 SAMPLE_SNIPPETS = 256
-SCALE_SNIPPETS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +32,14 @@ class Places:
 
     @classmethod
     def learn(
-        cls, passes: Passes, rows: np.ndarray, fitted: np.ndarray, held_out: np.ndarray, seed: int
-    ) -> "Places":
-        """Return the places of the snippets `fitted` of `passes`, with a heat scale from those `held_out`.
+        cls, passes: Passes, normal: np.ndarray, checked: np.ndarray, folds: np.ndarray, seed: int
+    ) -> tuple["Places", np.ndarray]:
+        """Return the places of the snippets `normal` of `passes`, and the heat (n, h, w) of those `checked`.
 
-        `rows` are all the snippets' features, by which the result is cached.
+        That heat is against the cells of the other `folds`. With its own, a snippet would look more normal
+        than a new one does. `checked` is sorted, and its normal snippets set the heat scale.
         """
-        random = np.random.default_rng(seed)
-        drawn = random.permutation(fitted)[:SAMPLE_SNIPPETS]
+        drawn = np.random.default_rng(seed).permutation(normal)[:SAMPLE_SNIPPETS]
 
         def learned() -> dict[str, np.ndarray]:
             def sample(number: int, maps: list[torch.Tensor]) -> tuple[CellReader, list[np.ndarray]]:
@@ -52,12 +51,16 @@ class Places:
             cells, origins = map(np.concatenate, zip(*samples, strict=True))
             bank = Bank.fit(readers[0], cells, origins, seed)
 
-            normal = random.permutation(held_out if len(held_out) else fitted)[:SCALE_SNIPPETS]
-            heat = heat_as_if_new(bank, passes, normal)
-            return cls(bank, passes.size, HeatScale.of([heat.astype(np.float32)])).to_arrays()
+            def heat_as_if_new(number: int, maps: list[torch.Tensor]) -> np.ndarray:
+                others = folds[bank.origins[:, 0]] != folds[number]
+                return _heat_of(replace(bank, cells=bank.cells[others]) if others.any() else bank, maps)
 
-        settings = BANK_VERSION, passes.network.key, passes.network.snippet_frames, seed
-        return cls.from_arrays(cache.arrays(digest("video bank", rows, fitted, held_out, *settings), learned))
+            heat = np.array(passes.over(checked, heat_as_if_new))
+            scale = HeatScale.of([heat[np.isin(checked, normal)].astype(np.float32)])
+            return cls(bank, passes.size, scale).to_arrays() | {"heat": heat}
+
+        arrays = cache.arrays(digest("video bank", BANK_VERSION, passes.key, normal, checked, seed), learned)
+        return cls.from_arrays(arrays), arrays["heat"]
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Places":
@@ -79,26 +82,13 @@ class Places:
         heat = np.empty((len(features.rows), *self.bank.reader.grid), np.float16)
 
         def measured() -> dict[str, np.ndarray]:
-            for number, snippet in enumerate(network.snippets(read_frames(path, size=self.size))):
-                heat[number] = _heat_of(self.bank, network.stages(cells=True).maps(snippet[None]))
+            stages = network.stages(cells=True)
+            for number, snippet in enumerate(features.cut.pictures(path, stages.frames, self.size)):
+                heat[number] = _heat_of(self.bank, stages.maps(snippet[None]))
             return {"heat": heat}
 
-        key = digest("heat", features.rows, network.key, *self.to_arrays().values())
+        key = digest("heat", features.key, network.key, *self.to_arrays().values())
         return cache.arrays(key, measured)["heat"]
-
-
-def heat_as_if_new(bank: Bank, passes: Passes, numbers: np.ndarray) -> np.ndarray:
-    """Return (n, h, w) for the snippets `numbers` of `passes`, each against the `bank` of the other videos.
-
-    A new video has no cells in the bank. With its own, a snippet would look more normal than a new one does.
-    """
-
-    def heat(number: int, maps: list[torch.Tensor]) -> np.ndarray:
-        own, origins = (np.searchsorted(passes.starts, it, "right") for it in (number, bank.origins[:, 0]))
-        others = origins != own
-        return _heat_of(replace(bank, cells=bank.cells[others]) if others.any() else bank, maps)
-
-    return np.array(passes.over(numbers, heat))
 
 
 def _heat_of(bank: Bank, maps: Sequence[torch.Tensor]) -> np.ndarray:

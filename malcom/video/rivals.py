@@ -20,7 +20,7 @@ from malcom.video.clips import alarm_threshold
 from malcom.video.footage import Footage, Recording
 from malcom.video.passes import Passes
 from malcom.video.settings import Training
-from malcom.video.snippets import smoothed
+from malcom.video.snippets import trimmed
 
 LEVELS = 4
 
@@ -71,7 +71,7 @@ def score_rivals(
     ends = np.cumsum([*np.diff(clips.bounds[held_out])[:, 0], *(len(v.features.rows) for v in scored)])
     results = {}
     for name, values in scores.items():
-        pieces = [smoothed(piece) for piece in np.split(values, ends.astype(int))[:-1]]
+        pieces = [trimmed(piece) for piece in np.split(values, ends.astype(int))[:-1]]
         threshold = alarm_threshold(np.concatenate([[], *pieces[: len(held_out)]]), training.false_alarm_rate)
         results[name] = pieces[len(held_out) :], threshold
     return results

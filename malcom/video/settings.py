@@ -11,11 +11,14 @@ from malcom.support.errors import MalcomError
 DEFAULT_NETWORK = "timm:resnet18.a1_in1k"
 VIEWS = ("motion", "frames")
 HEADS = ("caad", "csad", "fused")
-DETECTORS = (*HEADS, "patch-knn", "joined")
+UNTAUGHT = ("patch-knn", "motion", "joined")
+"""The detectors that need pictures, and no anomaly to learn from."""
+DETECTORS = (*HEADS, *UNTAUGHT)
 VIDEOMAE_FRAMES = 16
 # Unrelated pictures score near 0 by SSIM and NCC, but about 0.6 by FSIM.
 MIN_SIMILARITY = {"ssim": 0.5, "ncc": 0.5, "fsim": 0.8}
 MAX_SNIPPET_FRAMES = 256
+MAX_RATE = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,15 @@ class Reading:
     snippet_frames: int = 5
     clip_frames: int | None = None
     """Training videos are cut into clips of this length. None leaves them whole."""
+    frame_rate: float | None = None
+    """The frames a second of footage without a clock. None takes that of the site's other videos."""
 
     def __post_init__(self) -> None:
         check_choice("view", self.view, VIEWS)
         check_range("The frames of a snippet", self.snippet_frames, 1, MAX_SNIPPET_FRAMES)
         check_range("The frames of a clip", self.clip_frames or 0, 0, 10**9)
+        if self.frame_rate is not None:
+            check_range("The frame rate", self.frame_rate, 0.001, MAX_RATE)
         if self.clip_frames is not None and self.clip_frames < self.snippet_frames:
             raise MalcomError(
                 f"A clip of {self.clip_frames} frames is shorter than one snippet of {self.snippet_frames}."

@@ -4,7 +4,7 @@ import os
 import tokenize
 from array import array as typed_list
 from dataclasses import dataclass
-from itertools import islice
+from itertools import accumulate, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +14,16 @@ from malcom.data.fingerprints import hash_files
 from malcom.support import cache
 from malcom.support.errors import MalcomError
 from malcom.support.storage import digest
+from malcom.video.clock import Cut, rate_of
 from malcom.video.files import frame_files, warnings_about_frames
-from malcom.video.frames import PICKED_FRAMES, cut_snippets, read_frames, warnings_about_times
+from malcom.video.frames import PICKED_FRAMES, read_frames, warnings_about_times
 from malcom.video.network import SnippetNetwork
 
-FEATURES_VERSION = 2
+FEATURES_VERSION = 3
 BATCH = 2
 SCENE_SIDE = 64
 SCENE_SAMPLES = 32
+CHANGE_PIXELS = 4
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,41 @@ class Features:
 
     rows: np.ndarray
     """(T, 3, D) float32: mean, standard deviation and maximum. (T, 1, D) for a T×D `.npy`."""
-    frames: int
-    scene: np.ndarray | None
+    cut: Cut
+    scene: np.ndarray | None = None
     """The median frame, (64, 64) uint8. Ready-made features have none."""
     times: np.ndarray | None = None
     """(frames,): the second at which each is shown, where the file says."""
     warnings: tuple[str, ...] = ()
     """Signs of missing or stray frames. The caller raises them, as a worker thread's would be lost."""
+    key: str = ""
+    """A hash of the footage and its cut."""
+
+    @property
+    def frames(self) -> int:
+        """The number of frames in the file."""
+        return len(self.cut.owners)
+
+    def per_frame(self, values: np.ndarray) -> np.ndarray:
+        """Return (frames, ...): for each frame of the file, its snippet's entry in `values` (T, ...)."""
+        return values[self.cut.owners]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a video's frames tells, without a network."""
+
+    content: str
+    """A hash of its files."""
+    times: np.ndarray | None
+    changes: np.ndarray
+    """(frames,): each frame's largest local difference from the one before."""
+    scene: np.ndarray
+
+    @property
+    def rate(self) -> float | None:
+        """Its frames a second; None without a clock."""
+        return rate_of(self.times)
 
 
 def is_ready_made(path: Path) -> bool:
@@ -44,39 +74,71 @@ def is_ready_made(path: Path) -> bool:
     return path.suffix.lower() == ".npy" and not os.path.isdir(path)  # noqa: PTH112
 
 
-def video_features(path: Path, network: SnippetNetwork, snippet_frames: int) -> Features:
-    """Return the features that `network` gives for each `snippet_frames` frames of `path`.
-
-    `path` is a video file or a folder of frames, whose features are cached, or an `.npy` file of features.
-    """
-    if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on an overlong name)
-        raise MalcomError(f"{path} does not exist.")
-    if is_ready_made(path):
-        rows = _read_npy(path)
-        return Features(rows, len(rows) * snippet_frames, None)
-    if snippet_frames < PICKED_FRAMES:
-        raise MalcomError(f"A snippet of {path} needs at least {PICKED_FRAMES} frames, not {snippet_frames}.")
+def survey(path: Path, frame_rate: float | None = None) -> Survey:
+    """Survey the video or folder of frames `path`. If it has no clock, `frame_rate` gives it one."""
     content = hash_files([str(file) for file in (frame_files(path) if path.is_dir() else [path])])
-    key = digest("video", FEATURES_VERSION, content, network.key, snippet_frames)
-    arrays = cache.arrays(key, lambda: _extract(path, network, snippet_frames))
-    frames, times = int(arrays["frames"][0]), arrays.get("times")
-    if frames == 1:
+    arrays = cache.arrays(digest("video survey", FEATURES_VERSION, content), lambda: _watch(path))
+    if (frames := len(arrays["changes"])) == 1:
         raise MalcomError(
             f"{path} is a single picture, not a video. Give frames as a folder of files, one each."
         )
+    times = arrays.get("times")
+    if not rate_of(times):
+        times = np.arange(frames) / frame_rate if frame_rate else None
+    return Survey(content, times, arrays["changes"], arrays["scene"])
+
+
+def video_features(
+    path: Path, network: SnippetNetwork, rate: float | None = None, surveyed: Survey | None = None
+) -> Features:
+    """Return the features that `network` gives for each snippet of `path`.
+
+    Args:
+        path: a video file or a folder of frames, whose features are cached, or an `.npy` file of features.
+        rate: the site's frames a second, to which the footage is brought. Footage without a clock is taken
+            to have that rate. With None, frames are taken as they come.
+        surveyed: the survey of `path`, if it has been made.
+    """
+    if not os.path.exists(path):  # noqa: PTH110 (pathlib raises on an overlong name)
+        raise MalcomError(f"{path} does not exist.")
+    length = network.snippet_frames
+    if is_ready_made(path):
+        rows = _read_npy(path)
+        return Features(rows, Cut.plain(len(rows) * length, length))
+    if length < PICKED_FRAMES:
+        raise MalcomError(f"A snippet of {path} needs at least {PICKED_FRAMES} frames, not {length}.")
+    surveyed = surveyed or survey(path, network.frame_rate)
+    frames, times = len(surveyed.changes), surveyed.times
+    if rate:
+        clock = np.arange(frames) / rate if times is None else times
+        cut = Cut.timed(path, clock, surveyed.changes, rate, length)
+    else:
+        cut = Cut.plain(frames, length)
+    key = digest(FEATURES_VERSION, surveyed.content, cut.before, cut.after, cut.share, cut.ticks.round(3))
+    rows = cache.arrays(digest("video", key, network.key), lambda: _extract(path, cut, network))["rows"]
     warnings = warnings_about_frames(path) if path.is_dir() else []
     warnings += [] if times is None else warnings_about_times(path, times)
-    return Features(arrays["rows"], frames, arrays["scene"], times, tuple(warnings))
-
-
-def per_frame(snippet_values: np.ndarray, frames: int, snippet_frames: int) -> np.ndarray:
-    """Repeat each of `snippet_values` (T,) for its `snippet_frames` frames, and return (frames,)."""
-    return np.repeat(snippet_values, snippet_frames)[:frames]
+    return Features(rows, cut, surveyed.scene, times, tuple(warnings), key)
 
 
 def smoothed(scores: np.ndarray) -> np.ndarray:
     """Return `scores` (T,), each averaged with its neighbours by the weights 1 4 6 4 1."""
     return np.convolve(np.pad(scores, 2, mode="edge"), np.array([1, 4, 6, 4, 1]) / 16, mode="valid")
+
+
+def trimmed(scores: np.ndarray) -> np.ndarray:
+    """Return `smoothed(scores)`, lowered where smoothing has carried a high score past its ends.
+
+    A stretch above any threshold then begins and ends with a snippet whose own score is above it.
+    """
+
+    def reach(own: np.ndarray, smooth: np.ndarray) -> np.ndarray:
+        steps = zip(own.tolist(), smooth.tolist(), strict=True)
+        levels = accumulate(steps, lambda level, step: min(max(level, step[0]), step[1]), initial=-np.inf)
+        return np.fromiter(levels, float)[1:]
+
+    smooth = smoothed(scores)
+    return np.minimum(reach(scores, smooth), reach(scores[::-1], smooth[::-1])[::-1])
 
 
 class _SceneSampler:
@@ -100,21 +162,26 @@ class _SceneSampler:
         return np.median(self._kept, axis=0).round().astype(np.uint8)
 
 
-def _extract(path: Path, network: SnippetNetwork, snippet_frames: int) -> dict[str, np.ndarray]:
-    sampler, times = _SceneSampler(), typed_list("d")
+def _watch(path: Path) -> dict[str, np.ndarray]:
+    sampler, times, changes = _SceneSampler(), typed_list("d"), typed_list("f", [0])
+    for one, other in pairwise(map(sampler.watch, read_frames(path, times=times))):
+        difference = Image.fromarray(np.abs(np.subtract(other, one, dtype=np.float32)))
+        changes.append(np.asarray(difference.reduce(CHANGE_PIXELS)).max())
+    timed = {"times": np.sort(times)} if len(times) == sampler.count else {}
+    return {"changes": np.array(changes), "scene": sampler.median()} | timed
+
+
+def _extract(path: Path, cut: Cut, network: SnippetNetwork) -> dict[str, np.ndarray]:
     # One growing buffer: small arrays kept between large passing ones would fragment the heap.
     buffer, shape = bytearray(), (3, 0)
-    frames = map(sampler.watch, read_frames(path, times=times))
-    snippets = cut_snippets(frames, snippet_frames, network.stages().frames)
+    snippets = cut.pictures(path, network.stages().frames)
     while batch := list(islice(snippets, BATCH)):
         rows = network.stages().rows(np.stack(batch))
         if not np.isfinite(rows).all():
             raise MalcomError(f"The network {network.name} gave NaN or infinity for {path}.")
         buffer += rows.tobytes()
         shape = rows.shape[1:]
-    rows = np.frombuffer(buffer, np.float32).reshape(-1, *shape)
-    timed = {"times": np.sort(times)} if len(times) == sampler.count else {}
-    return {"rows": rows, "frames": np.array([sampler.count]), "scene": sampler.median()} | timed
+    return {"rows": np.frombuffer(buffer, np.float32).reshape(-1, *shape)}
 
 
 def _read_npy(path: Path) -> np.ndarray:

@@ -3,17 +3,19 @@
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from malcom.support.progress import Progress, silent
+from malcom.support.storage import digest
 from malcom.support.tables import as_csv
-from malcom.video.evaluation import Judged, evaluate_rivals, evaluate_sharing, pick
+from malcom.video.evaluation import Judged, Maps, evaluate_rivals, evaluate_sharing, pick
 from malcom.video.footage import load_footage
-from malcom.video.model import SavedSite
+from malcom.video.model import SavedSite, migrate
 from malcom.video.settings import Reading, Training
 from malcom.video.similarity import MEASURES, similarity_matrix
 from malcom.video.training import project_paths
@@ -50,8 +52,10 @@ class Study:
     scenes: dict[str, np.ndarray]
     similarities: dict[str, np.ndarray]
     """A matrix for each measure. It and `scenes` are empty for ready-made features."""
-    warmth: dict[str, list[np.ndarray]]
-    """(T, h, w) for each scored video: 0 is usual, and normal snippets seldom pass 1. Empty for features."""
+    maps: dict[str, list[Maps]]
+    """For each scored video. Empty for ready-made features."""
+    times: dict[str, list[np.ndarray | None]]
+    """(frames,) for each scored video that has a clock."""
 
     def methods(self, detector: str) -> dict[str, dict[str, Judged]]:
         """Return the results by kind of sharing or rival, then by site, for `detector`."""
@@ -80,11 +84,6 @@ def make_study(folder: Path, reading: Reading, training: Training, progress: Pro
         runs[sharing] = Run(
             evaluation.judged, trained.losses, trained.partners, rounds, *project_paths(trained.paths), saved
         )
-    warmth = {
-        site: [model.places.scale.warmth(heat) for heat in evaluation.heat[site]]
-        for site, model in trained.models.items()
-        if model.places
-    }
     scenes = {site: known.scene(site) for site in known.sites} if footage.network else {}
     return Study(
         {site: [video.path for video in videos] for site, videos in scored.sites.items()},
@@ -92,5 +91,43 @@ def make_study(folder: Path, reading: Reading, training: Training, progress: Pro
         evaluate_rivals(footage, training, progress),
         scenes,
         {measure: similarity_matrix(scenes, measure) for measure in MEASURES} if scenes else {},
-        warmth,
+        evaluation.maps,
+        {site: [video.features.times for video in videos] for site, videos in scored.sites.items()},
     )
+
+
+def pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Return a study, or the part `value` of one, as JSON. Its arrays go into `arrays`, each one once."""
+    if isinstance(value, np.ndarray):
+        arrays[name := digest(value)] = value
+        return ["array", name]
+    if isinstance(value, SavedSite):
+        own, header = value.stored()
+        return ["site", [value.model.site, pack(own, arrays), header]]
+    if isinstance(value, Study | Run | Judged | Maps):
+        return [
+            type(value).__name__,
+            {it.name: pack(getattr(value, it.name), arrays) for it in fields(value)},
+        ]
+    if isinstance(value, dict):  # as pairs, which keep their order
+        return ["dict", [[key, pack(each, arrays)] for key, each in value.items()]]
+    if isinstance(value, list | tuple):
+        return [type(value).__name__, [pack(each, arrays) for each in value]]
+    return ["path", str(value)] if isinstance(value, Path) else ["plain", value]
+
+
+def unpack(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Return what `pack` turned into `packed` and `arrays`."""
+    match packed:
+        case ["array", name]:
+            return arrays[name]
+        case ["site", [site, own, header]]:
+            return SavedSite.of(site, own := unpack(own, arrays), migrate(own, header))
+        case ["dict", pairs]:
+            return {key: unpack(each, arrays) for key, each in pairs}
+        case ["list" | "tuple" as kind, items]:
+            return (list if kind == "list" else tuple)(unpack(each, arrays) for each in items)
+        case ["path" | "plain" as kind, value]:
+            return Path(value) if kind == "path" else value
+    kinds = {kind.__name__: kind for kind in (Study, Run, Judged, Maps)}
+    return kinds[packed[0]](**{name: unpack(each, arrays) for name, each in packed[1].items()})

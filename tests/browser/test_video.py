@@ -92,14 +92,22 @@ def test_the_demo_trains_and_shows_when_and_where(tab, monkeypatch):
         truth = "true anomaly" if first <= frame <= last else "truly normal"
         expect(page.locator(".timeline .truth")).to_have_text(truth)
         assert np.abs(frames - shown_picture(tab)).mean(axis=(1, 2)).argmin() + 1 == frame
-    expect(page.locator(".timeline .verdict")).to_have_text("flagged")
+    expect(page.locator(".timeline .verdict")).to_have_text("flagged for its look and motion")
+    expect(page.locator(".finding")).to_contain_text("flagged for its look and motion")
     heat = shown_picture(tab, "heat", "A")
     hottest = (np.argwhere(heat == heat.max()).mean(axis=0) + 0.5) / heat.shape * frames.shape[1:]
     runner = demo.cast("east-hall", 2)[0][-1]
     assert (np.abs(hottest - (runner.top, runner.lefts[frame - 1]) - demo.SIDE / 2) <= demo.SIDE / 2).all()
+    arrows = page.locator(".timeline .arrows .fast")
+    shafts = np.array(re.findall(r"M([^ML]+) ([^ML]+)L([^ML]+) ([^ML]+)M", arrows.get_attribute("d")), float)
+    middle, way = np.median(shafts[:, :2] + shafts[:, 2:], axis=0) / 2, np.median(shafts[:, 2] - shafts[:, 0])
+    assert (np.abs(middle - (runner.lefts[frame - 1], runner.top) - demo.SIDE / 2) <= demo.SIDE / 2).all()
+    assert way == pytest.approx(5 * np.diff(runner.lefts)[0], rel=0.3)
+    page.get_by_role("checkbox", name="Motion").uncheck()
+    expect(arrows).to_be_hidden()
     scrub(tab, 1, len(frames))
     page.get_by_role("button", name="Play flagged").click()
-    expect(page.locator(".timeline .verdict")).to_have_text("flagged")
+    expect(page.locator(".timeline .verdict")).to_contain_text("flagged for")
     page.get_by_role("slider", name="Frame").press("End")
     page.get_by_role("slider", name="Frame").press("ArrowLeft")
     expect(page.locator(".timeline .frame")).to_have_text(f"Frame {len(frames) - 1} of {len(frames)}")
@@ -157,11 +165,25 @@ def test_a_folder_trains_gives_its_models_and_command_and_names_its_faults(
     assert "folder" not in tab.params
     tab.go("Video")
     expect(page.locator(".st-key-sharing")).to_have_count(0)
+    expect(page.get_by_text("labels have changed since the last training")).to_be_visible()
     train(tab)
     expect(page.get_by_text("frames 5 to 9000 are out of range, as yard/1.npy has 400")).to_be_visible()
     tab.visit("video", footage="folder", folder=own_folder, rounds=2, snippet=16)
     train(tab)
     expect(page.get_by_text("as yard/1.npy has 1280")).to_be_visible()
+
+
+def test_a_training_is_there_after_a_restart(start_server, new_tab, own_folder, tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    with start_server(env={"MALCOM_DATA": str(data)}) as server:
+        train(tab := new_tab(server).open("video", footage="folder", folder=own_folder, rounds=2))
+        finding = tab.page.locator(".finding").inner_text()
+    with start_server(env={"MALCOM_DATA": str(data)}) as server:
+        tab = new_tab(server).open("video", footage="folder")
+        tab.click(tab.page.get_by_role("button", name=own_folder.name))
+        expect(tab.page.locator(".finding")).to_have_text(finding)
+        expect(tab.page.get_by_role("button", name="Trained")).to_be_disabled()
+        expect(tab.page.get_by_text("Each row of an .npy file")).to_be_visible()
 
 
 def test_classification_across_sites_shows_classes_accuracy_and_the_learned_mix(tab):

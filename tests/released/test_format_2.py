@@ -11,6 +11,7 @@ import malcom
 from malcom.video.model import load_site
 from malcom.video.scoring import Scorer
 from tests.released.observing import toy_model
+from tests.released.video_sites import site_scores
 
 FOLDER = Path(__file__).parent / "format-2"
 EXPECTED = {}
@@ -43,5 +44,14 @@ def test_a_video_site_with_a_bank(tmp_path, monkeypatch):
     expected = json.loads((FOLDER / "sites" / "expected.json").read_text())
     scorer = Scorer(load_site(FOLDER / "sites", "gate"))
     assert (scorer.detector, scorer.threshold) == ("joined", expected["threshold"])
-    peak = max(stretch.peak for stretch in scorer.flagged(FOLDER / "sites" / "new.mp4"))
-    assert peak == pytest.approx(max(expected["scores"]), abs=0.01)
+    with pytest.warns(malcom.MalcomWarning, match="no recorded frame rate"):
+        stretches = scorer.flagged(FOLDER / "sites" / "new.mp4")
+    assert max(stretch.peak for stretch in stretches) == pytest.approx(max(expected["scores"]), abs=0.01)
+    assert (stretches[-1].first_frame, stretches[-1].last_frame) == (51, 85)
+    assert site_scores(scorer, FOLDER / "sites" / "new.mp4")["joined"] == pytest.approx(
+        expected["scores"], abs=0.005
+    )
+    saved_again = Scorer(load_site(scorer.saved.save(tmp_path).parent, "gate"))
+    assert site_scores(saved_again, FOLDER / "sites" / "new.mp4") == site_scores(
+        scorer, FOLDER / "sites" / "new.mp4"
+    )

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import malcom
+from malcom.video.model import load_site
+from malcom.video.scoring import Scorer
 from tests.core.toys import stripes
 from tests.released.observing import toy_model
+from tests.released.video_sites import site_scores
 
 FOLDER = Path(__file__).parent / "format-3"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -45,3 +48,15 @@ def test_a_detector_from_a_pair_prepares_files_as_it_did():
     assert verdicts.score.tolist() == pytest.approx(EXPECTED["fashion"]["score"], rel=1e-3)
     assert verdicts.prediction.tolist() == EXPECTED["fashion"]["prediction"]
     assert detector.threshold_ == EXPECTED["fashion"]["threshold"]
+
+
+def test_a_video_site_with_motion_and_a_frame_rate(tmp_path, monkeypatch):
+    """The video has half the site's frame rate. The flow differs a little between OpenCV's builds."""
+    monkeypatch.setenv("MALCOM_CACHE", str(tmp_path))
+    expected = json.loads((FOLDER / "sites" / "expected.json").read_text())
+    scorer, video = Scorer(load_site(FOLDER / "sites", "gate")), FOLDER / "sites" / "new.mp4"
+    assert (scorer.detector, scorer.saved.model.thresholds) == ("joined", expected["thresholds"])
+    for name, scores in site_scores(scorer, video).items():
+        assert scores == pytest.approx(expected["scores"][name], abs=0.02), name
+    oddest = max(scorer.flagged(video), key=lambda stretch: stretch.peak)
+    assert [oddest.first_frame, oddest.last_frame, oddest.reason] == expected["oddest"]

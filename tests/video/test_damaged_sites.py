@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from malcom import MalcomError
-from malcom.support.storage import load_arrays, save_arrays
+from malcom.support.storage import checksum, load_arrays, save_arrays
 from malcom.video.model import load_site
 
 RELEASED = Path(__file__).parents[1] / "released" / "format-1" / "sites"
@@ -30,6 +30,23 @@ def test_an_impossible_value_is_refused(tmp_path, part, key, value):
     (header | {"header": header, "arrays": arrays})[part][key] = value
     save_arrays(tmp_path / "gate.safetensors", arrays, header)
     with pytest.raises(MalcomError, match=r"gate\.safetensors is damaged"):
+        load_site(tmp_path, "gate")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("rate", value) for value in (0, float("nan"), "fast")),
+        *(("join", value) for value in ({}, {"look": 1}, {"look": 1, "motion": -1})),
+        ("motion", np.ones((2, 2, 8), np.float32)),
+        ("motion", np.zeros((4, 7, 8), np.float32)),
+    ],
+)
+def test_an_impossible_motion_or_rate_is_refused(tmp_path, key, value):
+    arrays, header = load_arrays(RELEASED.parents[1] / "format-3" / "sites" / "gate.safetensors")
+    (arrays if key in arrays else header)[key] = value
+    save_arrays(tmp_path / "gate.safetensors", arrays, header | {"checksum": checksum(arrays)})
+    with pytest.raises(MalcomError, match=rf"gate\.safetensors is damaged: .*{key}"):
         load_site(tmp_path, "gate")
 
 

@@ -38,7 +38,7 @@ def record(path, tenths, seconds_of_sound=0):
 
 
 def features(path):
-    return video_features(path, SnippetNetwork(Reading(network="fashion")), 5)
+    return video_features(path, SnippetNetwork(Reading(network="fashion")), rate=10)
 
 
 def folder_of(tmp_path, names):

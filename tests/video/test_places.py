@@ -42,32 +42,34 @@ def flicker(tmp_path, film):
 def test_a_site_without_anomalies_flags_a_stretch_and_shows_where(malcom, quiet_site, flicker, tmp_path):
     out, maps = tmp_path / "out", tmp_path / "maps"
     status, _, err = malcom("train", quiet_site, "--out", out, "--network", "fashion", *BRIEF)
-    assert status == 0 and "only patch-knn runs there" in err
-    assert "has only patch-knn" in malcom("score", out, "gate", flicker, "--detector", "fused")[2]
+    assert status == 0 and "goes without caad, csad, fused" in err
+    assert (
+        "has only patch-knn, motion, joined"
+        in malcom("score", out, "gate", flicker, "--detector", "fused")[2]
+    )
     assert malcom("score", out, "gate", flicker, "--maps", maps)[0] == 0
 
     stretch = max(Scorer(load_site(out, "gate")).flagged(flicker), key=lambda each: each.peak)
     first, last = stretch.first_frame, stretch.last_frame
-    assert 26 <= first <= 41 and 60 <= last <= 75
+    assert (first, last) == (41, 60) and "look" in stretch.reason
     frames = np.stack(list(read_frames(maps / f"odd.mp4.{first}-{last}.mp4", colour=True))).astype(int)
     assert len(frames) == last - first + 1
     redness = (frames[..., 0] - frames[..., 2])[50 - first]
-    assert redness[:6, 38:46].mean() > 60 > 15 > redness[20:, :16].mean()
+    assert np.median(redness[:6, 38:46]) > 60 > 15 > redness[20:, :16].mean()
 
 
 @pytest.mark.slow
-def test_anomalous_clips_stay_out_of_the_bank_and_held_out_ones_too(quiet_site, flicker):
+def test_anomalous_clips_stay_out_of_the_bank(quiet_site, flicker):
     flicker.rename(quiet_site / "gate" / "4.mp4")
     with (quiet_site / "anomalies.csv").open("a") as table:
         table.write("gate,4.mp4,41,60")
     footage = load_footage(quiet_site, READING)
     model, clips = train(footage, TRAINING).models["gate"], footage.clips("gate")
-    fitted, held_out = clips.split_normal(TRAINING.false_alarm_rate, TRAINING.seed)
-    assert len(held_out) and clips.anomalous.any()
-    assert set(model.places.bank.origins[:, 0]) <= set(clips.snippets(fitted))
+    assert clips.anomalous.any()
+    assert set(model.places.bank.origins[:, 0]) <= set(clips.snippets(np.flatnonzero(~clips.anomalous)))
     assert (model.detector, list(model.thresholds)) == (
         "joined",
-        ["caad", "csad", "fused", "patch-knn", "joined"],
+        ["caad", "csad", "fused", "patch-knn", "motion", "joined"],
     )
 
 
@@ -116,7 +118,7 @@ def test_videomae_gives_the_librarys_tokens_and_trains_a_site(malcom, quiet_site
         table.write("gate,2.mp4,41,60")
     status, out, _ = malcom("evaluate", quiet_site, "--network", name, *BRIEF, "--json")
     report = json.loads(out)
-    assert (status, report["snippet_frames"], report["detector"]) == (0, 16, "patch-knn")
+    assert (status, report["snippet_frames"], report["detector"]) == (0, 16, "joined")
     assert report["sites"][0]["auc"] > 0.5
 
     with pytest.raises(MalcomError, match="neither a folder"):

@@ -5,12 +5,14 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 from malcom.support.errors import MalcomError
+from malcom.video.clock import Cut
 from malcom.video.frames import read_frames
 from malcom.video.network import SnippetNetwork
 from malcom.video.settings import Reading
-from malcom.video.snippets import cut_snippets, per_frame, smoothed, video_features
+from malcom.video.snippets import smoothed, trimmed, video_features
 from malcom.video.stages import Stages, timm_stages
 
 
@@ -28,23 +30,39 @@ def test_a_video_and_its_frames_give_the_same_features(tmp_path, film, network):
         Image.fromarray(picture).save(tmp_path / "frames" / f"frame{number}.PNG")
     (tmp_path / "frames" / "Thumbs.db").touch()
 
-    video, frames = (video_features(tmp_path / name, network, 5) for name in ("v.mp4", "frames"))
+    video, frames = (video_features(tmp_path / name, network) for name in ("v.mp4", "frames"))
     assert video.rows.shape == (5, 3, 32)
     assert video.frames == frames.frames == 23
     assert np.array_equal(video.rows, frames.rows)
     assert video.scene.shape == (64, 64)
 
 
-def test_snippets_take_five_frames_and_the_last_reaches_back():
+def test_snippets_take_five_frames_and_the_last_reaches_back(tmp_path):
+    for number in range(12):
+        Image.new("L", (1, 1), number).save(tmp_path / f"{number}.png")
+
     def picked(frames, length):
-        return [s[:, 0, 0].tolist() for s in cut_snippets(np.arange(frames).reshape(-1, 1, 1), length)]
+        return [snippet[:, 0, 0].tolist() for snippet in Cut.plain(frames, length).pictures(tmp_path, 5)]
 
     assert picked(12, 5) == [[0, 1, 2, 3, 4], [5, 6, 7, 8, 9], [7, 8, 9, 10, 11]]
     assert picked(9, 9) == [[0, 2, 4, 6, 8]]
     assert picked(1, 5) == [[0, 0, 0, 0, 0]]
-    assert per_frame(np.array([7, 8]), 7, 5).tolist() == [7, 7, 7, 7, 7, 8, 8]
+    assert Cut.plain(7, 5).owners.tolist() == [0, 0, 0, 0, 0, 1, 1]
     assert (16 * smoothed(np.eye(7)[3])).tolist() == [0, 1, 4, 6, 4, 1, 0]
     assert smoothed(np.array([0.5])).tolist() == [0.5]
+
+
+def test_trimming_cuts_each_smoothed_stretch_back_to_its_own_high_scores():
+    assert np.flatnonzero(trimmed(np.array([0, 0, 0, 90, 0, 90, 0, 0, 0.0])) > 1).tolist() == [3, 4, 5]
+    random = np.random.default_rng(0)
+    for scores, threshold in zip(
+        random.exponential(size=(100, 30)), random.uniform(0.3, 2, 100), strict=True
+    ):
+        expected = np.zeros(30, bool)
+        for (run,) in ndimage.find_objects(ndimage.label(smoothed(scores) > threshold)[0]):
+            if len(own := run.start + np.flatnonzero(scores[run] > threshold)):
+                expected[own[0] : own[-1] + 1] = True
+        assert np.array_equal(trimmed(scores) > threshold, expected)
 
 
 def test_the_rows_are_mean_deviation_and_maximum_of_what_each_view_shows():
@@ -80,16 +98,17 @@ def test_features_are_cached_by_content_network_and_snippet(tmp_path, film, netw
     rows = Stages.rows
     monkeypatch.setattr(Stages, "rows", lambda *arguments: passes.append(1) or rows(*arguments))
 
-    def is_computed(path, network=network, snippet_frames=5):
+    def is_computed(path, network=network, rate=None):
         passes.clear()
-        video_features(path, network, snippet_frames)
+        video_features(path, network, rate)
         return bool(passes)
 
     film(path, frames=10)
     assert is_computed(path)
     path = path.rename(tmp_path / "renamed.mp4")
     assert not is_computed(path)
-    assert is_computed(path, snippet_frames=10)
+    assert is_computed(path, rate=5)
+    assert is_computed(path, SnippetNetwork(Reading(network="fashion", snippet_frames=10)))
     assert is_computed(path, SnippetNetwork(Reading(network="fashion", view="frames")))
     assert is_computed(path, SnippetNetwork(Reading(network="mnist")))
     before = path.stat()
@@ -101,10 +120,10 @@ def test_features_are_cached_by_content_network_and_snippet(tmp_path, film, netw
 def test_frames_are_not_kept(tmp_path, film, network, monkeypatch):
     monkeypatch.setattr(Stages, "rows", lambda _, snippets: np.zeros((len(snippets), 3, 1), np.float32))
     film(tmp_path / "short.mp4")
-    video_features(tmp_path / "short.mp4", network, 5)
+    video_features(tmp_path / "short.mp4", network, 10)
     pictures = film(tmp_path / "long.mp4", frames=1500)
     tracemalloc.start()
-    video_features(tmp_path / "long.mp4", network, 5)
+    video_features(tmp_path / "long.mp4", network, 10)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < pictures.nbytes / 3
@@ -157,7 +176,7 @@ def test_what_is_no_video_is_refused_by_name(tmp_path, network):
         container.mux(stream.encode(frame))
     for name in ("text.mp4", "empty.avi", "bare", "sound.mkv", "absent.mp4"):
         with pytest.raises(MalcomError, match=name):
-            video_features(tmp_path / name, network, 5)
+            video_features(tmp_path / name, network)
 
 
 @pytest.mark.parametrize(
@@ -174,12 +193,12 @@ def test_what_is_no_video_is_refused_by_name(tmp_path, network):
 def test_bad_features_are_refused_by_name(tmp_path, network, array, message):
     np.save(tmp_path / "bad.npy", array)
     with pytest.raises(MalcomError, match=rf"bad\.npy .*({message})"):
-        video_features(tmp_path / "bad.npy", network, 5)
+        video_features(tmp_path / "bad.npy", network)
 
 
-def test_ready_made_features_of_any_number_type_and_order(tmp_path, network):
+def test_ready_made_features_of_any_number_type_and_order(tmp_path):
     values = np.arange(12).reshape(4, 3)
     np.save(tmp_path / "v.npy", np.asfortranarray(values, dtype=">f2"))
-    features = video_features(tmp_path / "v.npy", network, 16)
+    features = video_features(tmp_path / "v.npy", SnippetNetwork(Reading(snippet_frames=16)))
     assert features.frames == 64
     assert np.array_equal(features.rows, values[:, None])

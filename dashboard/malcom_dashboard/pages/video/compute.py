@@ -1,6 +1,5 @@
 """The Video page's training runs. Each imports torch when it starts, so that the page opens without it."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -10,13 +9,15 @@ import numpy as np
 
 from malcom.federated.settings import SHARING, Experiment
 from malcom.support.errors import MalcomError
+from malcom.support.notes import collecting, warn
 from malcom.support.paths import assets_folder
 from malcom.support.progress import Progress
+from malcom.support.storage import digest
 from malcom.video import demo
 from malcom.video.files import visible
-from malcom.video.folder import read_folder
+from malcom.video.folder import TABLE, read_folder
 from malcom.video.frames import read_frames
-from malcom.video.settings import Reading, Training
+from malcom_dashboard.pages.video import saved
 
 if TYPE_CHECKING:
     from malcom.federated.classification import Outcome
@@ -34,14 +35,17 @@ def typed_folder(text: str) -> Path | None:
         raise MalcomError(f"{text} is not a path: {error}.") from error
 
 
-def fingerprint(folder: Path) -> Hashable:
-    """Return a value that changes with any video or label in `folder`."""
+def fingerprint(folder: Path | None) -> str:
+    """Return a hash that changes with any video or label in `folder`, or for None with the demo."""
+    if folder is None:
+        return digest(demo.VERSION)
     try:
         tops = visible(folder) if any(folder.glob("[Aa][Nn][Oo][Mm][Aa][Ll][Ii][Ee][Ss].*")) else []
-        paths = [*tops, *(path for top in tops if top.is_dir() for path in visible(top))]
-        return folder, hash(tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in paths))
+        inner = [path for top in tops if top.is_dir() for path in visible(top)]
+        paths = [*(top for top in tops if top.name.casefold() == TABLE), *inner]
+        return digest([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths])
     except (OSError, MalcomError):  # training will say what is wrong
-        return folder
+        return ""
 
 
 def demo_stills(progress: Progress) -> dict[str, np.ndarray]:
@@ -53,12 +57,19 @@ def demo_stills(progress: Progress) -> dict[str, np.ndarray]:
     return stills
 
 
-def train_sites(folder: Path | None, reading: Reading, training: Training, progress: Progress) -> "Study":
-    """Train and judge the sites in `folder`, or with None those of the demo, under every kind of sharing."""
+def train_sites(request: saved.Request, link: dict[str, object], progress: Progress) -> "Study":
+    """Train and judge the sites of `request` under every kind of sharing, and save that with its `link`."""
     progress("Starting PyTorch", 0, 0)
     from malcom.video.study import make_study
 
-    return make_study(folder or demo.demo_folder(progress), reading, training, progress)
+    folder, warnings = request.folder or demo.demo_folder(progress), list[str]()
+    try:
+        with collecting(warnings.append):
+            study = make_study(folder, request.reading, request.training, progress)
+    finally:
+        warn(*warnings)
+    saved.save(request, study, warnings, link)
+    return study
 
 
 def train_classifiers(experiment: Experiment, progress: Progress) -> tuple[list[str], dict[str, "Outcome"]]:

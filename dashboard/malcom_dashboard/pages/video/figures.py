@@ -18,6 +18,7 @@ DETECTORS = {
     "csad": LineStyle("CSAD", "#009E73", "dash"),
     "fused": LineStyle("Fused", "#56B4E9"),
     "patch-knn": LineStyle("Patch k-NN", "#D55E00", "dashdot"),
+    "motion": LineStyle("Motion", "#A8327D", "longdash"),
     "joined": LineStyle("Joined", look.ACCENT),
 }
 SHARING_TITLES = {"local": "Local", "global": "Averaged", "fedala": "FedALA", "ssala": "SSALA"}

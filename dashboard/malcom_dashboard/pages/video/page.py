@@ -15,7 +15,7 @@ from malcom.video.folder import read_folder
 from malcom.video.settings import MAX_SNIPPET_FRAMES, MIN_SIMILARITY, Reading, Training
 from malcom_dashboard import jobs, navigation, server, ui, url, words
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.video import compute
+from malcom_dashboard.pages.video import compute, saved
 
 T = TypeVar("T")
 
@@ -63,7 +63,7 @@ def _anomalies() -> None:
         st.code(INSTALL_COMMAND, language="bash")
         ui.caption("Then start the dashboard again.")
         return
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with (controls := st.container(horizontal=True, vertical_alignment="bottom")):
         # A remote visitor must not name this machine's folders, by the widget or by the URL.
         sources = {"demo": SOURCES["demo"]} if server.settings.exposed else SOURCES
         source = url.select("Footage", "footage", sources, kind="segmented_control", width="content")
@@ -72,13 +72,17 @@ def _anomalies() -> None:
             folder = compute.typed_folder(url.text("Folder", "folder", placeholder="~/my-cameras"))
         with st.popover("Settings", icon=":material/tune:"):
             reading, training = _settings(is_demo)
-        job = _train_button(
-            ("video", folder and compute.fingerprint(folder), reading, training),
-            f"Training on {folder.name if folder else 'the synthetic demo'}",
-            partial(compute.train_sites, folder, reading, training),
-            is_ready=is_demo or folder is not None,
+    request = saved.Request(folder, compute.fingerprint(folder), reading, training)
+    is_ready, study = is_demo or folder is not None, None
+    if is_ready and not jobs.find(request) and request.path.is_file():
+        study = jobs.run(
+            ("saved", request), "Opening the training", lambda _: saved.load(request), long=False
         )
-    if study := _result(job, partial(_introduce, is_demo, folder)):
+    with controls:
+        title = f"Training on {folder.name if folder else 'the synthetic demo'}"
+        work = partial(compute.train_sites, request, navigation.url_params())
+        job = _train_button(request, title, work, is_ready, is_saved=study is not None)
+    if study := study or _result(job, partial(_introduce, is_demo, folder)):
         from malcom_dashboard.pages.video import results
 
         results.show_study(study, folder, reading, training)
@@ -101,11 +105,11 @@ def _classification() -> None:
 
 
 def _train_button(
-    key: Hashable, title: str, work: Callable[[Progress], T], is_ready: bool = True
+    key: Hashable, title: str, work: Callable[[Progress], T], is_ready: bool = True, is_saved: bool = False
 ) -> jobs.Job[T] | None:
     """Return the job of this key, if a click has started it, now or earlier."""
     job = jobs.find(key)
-    is_done = bool(job and job.finished.is_set() and not job.error)
+    is_done = is_saved or bool(job and job.finished.is_set() and not job.error)
     is_off = is_done or not is_ready or server.settings.read_only
     label = "Trained" if is_done else "Train"
     if st.button(label, type="primary", icon=":material/play_arrow:", disabled=is_off):
@@ -135,13 +139,26 @@ def _settings(is_demo: bool) -> tuple[Reading, Training]:
         length = number_box("Frames in a training clip", "clip", 0, 100_000, 30, step=5, help=hint)
         hint, usual = "For .npy features, the frames that one row stands for.", reading.snippet_frames
         snippet = number_box("Frames in a snippet", "snippet", 1, MAX_SNIPPET_FRAMES, usual, help=hint)
-        reading = replace(reading, clip_frames=length or None, snippet_frames=snippet)
+        hint = "For folders of frames, which have no timestamps. 0 leaves it unknown."
+        rate = number_box("Frames a second", "fps", 0.0, 1000.0, 0.0, step=1.0, format="%g", help=hint)
+        reading = replace(
+            reading, clip_frames=length or None, snippet_frames=snippet, frame_rate=rate or None
+        )
     strategy = url.select("How weights are merged", "strategy", {name.lower(): name for name in STRATEGIES})
     grouping = url.select("A site averages with", "alike", GROUPINGS)
     rounds = url.number("Rounds", "rounds", 1, 30, training.rounds)
     seed = number_box("Seed", "seed", 0, 9999, 0)
     similarity = None if grouping == "all" else grouping
     return reading, replace(training, strategy=strategy, similarity=similarity, rounds=rounds, seed=seed)
+
+
+def _earlier_trainings() -> None:
+    if entries := saved.newest():
+        st.subheader("Trained earlier")
+    with st.container(horizontal=True):
+        for number, entry in enumerate(entries):
+            follow = partial(url.update, **dict.fromkeys(navigation.url_params()) | entry.link)
+            st.button(words.markdown(entry.title), f"earlier-{number}", on_click=follow)
 
 
 def _introduce(is_demo: bool, folder: Path | None) -> None:
@@ -158,6 +175,7 @@ def _introduce(is_demo: bool, folder: Path | None) -> None:
         )
     elif folder is None:
         st.markdown(FOLDER_HELP)
+        _earlier_trainings()
     else:
         sites = read_folder(folder)
         found = ", ".join(f"{site} ({words.count(len(videos), 'video')})" for site, videos in sites.items())

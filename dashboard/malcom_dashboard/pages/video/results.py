@@ -27,7 +27,12 @@ SHARING_HELP = (
 DETECTOR_HELP = (
     "**CAAD** scores a few frames by the mean of each feature map. **CSAD** also attends to each map's "
     "spread and peak. **Fused** combines the two. **Patch k-NN** measures how far each place is from all "
-    "normal ones, and needs no anomaly to learn from. **Joined** raises its score where CAAD and CSAD agree."
+    "normal ones. **Motion** compares each place's optical flow with its usual speed and direction. "
+    "**Joined** takes the higher of the motion and the look, which is Patch k-NN raised by CAAD and CSAD."
+)
+MAPS_HELP = (
+    "Heat marks places that look unlike the site's normal clips. Arrows show motion, and are blue where "
+    "it is too fast for its place and direction. "
 )
 
 
@@ -58,12 +63,12 @@ def show_study(study: Study, folder: Path | None, reading: Reading, training: Tr
         st.info("There is no video to judge: a site's second, fourth and later even videos are held out.")
     else:
         index, judged = names.index(name), run.judged[site][detector]
-        heat = study.warmth[site][index] if study.warmth else None
-        timeline.show(study.scored[site][index], judged, index, heat, reading.snippet_frames)
+        maps = study.maps[site][index] if study.maps else None
+        timeline.show(study.scored[site][index], judged, index, maps, study.times[site][index])
         threshold = f"Normal clips set the threshold, for {training.false_alarm_rate:.0%} false alarms."
         ui.caption(
             f"{'' if folder else 'Synthetic footage. '}Move along the timeline to see each frame. "
-            + ("" if heat is None else "The heat marks places unlike any in the site's normal clips. ")
+            + ("" if maps is None else MAPS_HELP)
             + ("" if judged.threshold is None else threshold)
         )
 

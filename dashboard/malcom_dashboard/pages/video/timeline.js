@@ -1,12 +1,13 @@
 // Scores over time beside the frame under the cursor. Pointer, arrow keys and Play move the cursor.
 
 const LAYOUT = `
-  <figure><canvas class="film" role="img"></canvas><canvas class="heat" aria-hidden="true"></canvas></figure>
+  <figure><canvas class="film" role="img"></canvas><canvas class="heat" aria-hidden="true"></canvas>
+    <svg class="arrows" aria-hidden="true"><path class="outline"/><path class="usual"/><path class="fast"/></svg></figure>
   <div class="side">
     <div class="readout">
       <button type="button" class="all"></button><button type="button" class="alarms">Play flagged</button>
       <b class="frame"></b><span class="score"></span>
-      <span class="tag verdict"></span><span class="tag truth"></span>
+      <span class="tags"><span class="tag verdict"></span><span class="tag truth"></span></span>
     </div>
     <div class="chart">
       <div class="y"></div>
@@ -18,10 +19,11 @@ const LAYOUT = `
     <div class="legend">
       <span><i class="line"></i>Score</span><span class="limit"><i class="dashes"></i>Threshold</span>
       <span class="limit"><i class="bar"></i>Flagged</span><span class="known"><i class="band"></i>True anomaly</span>
-      <label><input type="checkbox" checked> Heat map</label>
+      <label><input type="checkbox" name="heat" checked> Heat map</label>
+      <label><input type="checkbox" name="arrows" checked> Motion</label>
     </div>
   </div>`;
-const USUAL_RATE = 10;
+const ARROW_HEAD = 0.014; // of the frame's width
 
 function runs(flags) {
   const found = [];
@@ -56,6 +58,19 @@ function projector(canvas, { sheet, columns, width, height }, onLoad) {
   };
 }
 
+// `lines` hold x and y of tail and tip, from 0 to 1, and whether the motion is too fast.
+function drawArrows(svg, lines, { width, height }) {
+  const arrow = ([x0, y0, x1, y1]) => {
+    const [x, y, across, down] = [x1 * width, y1 * height, (x1 - x0) * width, (y1 - y0) * height];
+    const [angle, head] = [Math.atan2(down, across), Math.min(ARROW_HEAD * width, Math.hypot(across, down) / 2)];
+    const barb = (turn) => `${x - head * Math.cos(angle + turn)} ${y - head * Math.sin(angle + turn)}`;
+    return `M${x - across} ${y - down}L${x} ${y}M${barb(0.5)}L${x} ${y}L${barb(-0.5)}`;
+  };
+  const [usual, fast] = [0, 1].map((kind) => lines.filter((line) => line[4] === kind).map(arrow).join(""));
+  svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  for (const [name, d] of Object.entries({ outline: fast, usual, fast })) svg.querySelector(`.${name}`).setAttribute("d", d);
+}
+
 function draw(root, data, low, top) {
   const share = (score) => (score - low) / (top - low);
   const y = (score) => 100 * (1 - share(score));
@@ -64,7 +79,7 @@ function draw(root, data, low, top) {
     runs(flags).map((run) => `<rect class="${kind}" x="${run.start}" width="${run.length}" y="${from}" height="${height}"/>`);
   const level = (score, kind) => `<path class="${kind}" d="M0 ${y(score)}H${data.scores.length}"/>`;
   const steps = data.scores.map((score, index) => `${index ? "V" : "M0 "}${y(score)}H${index + 1}`);
-  const svg = root.querySelector("svg");
+  const svg = root.querySelector(".plot svg");
   svg.setAttribute("viewBox", `0 0 ${data.scores.length} 100`);
   svg.innerHTML = [
     ...boxes(data.truth ?? [], "band", 0, 100),
@@ -90,19 +105,18 @@ export default function ({ data, parentElement }) {
   const root = add(parentElement, "div", { class: "timeline" });
   root.content = content;
   root.innerHTML = LAYOUT;
-  root.style.setProperty("--score", data.colours.score);
-  root.style.setProperty("--anomaly", data.colours.anomaly);
-  const parts = [".film", ".heat", ".plot", ".all", ".alarms", "input"];
-  const [canvas, heat, plot, button, alarms, checkbox] = parts.map((part) => root.querySelector(part));
+  for (const [name, colour] of Object.entries(data.colours)) root.style.setProperty(`--${name}`, colour);
+  const parts = [".film", ".heat", ".arrows", ".plot", ".all", ".alarms"];
+  const [canvas, heat, arrows, plot, button, alarms] = parts.map((part) => root.querySelector(part));
   const count = data.scores.length;
   const values = [...data.scores, data.threshold ?? data.scores[0]];
   const margin = 0.12 * (Math.max(...values) - Math.min(...values)) || 0.01;
   const [low, top] = [Math.max(0, Math.min(...values) - margin), Math.max(...values) + margin];
   draw(root, data, low, top);
 
-  const film = data.film;
-  const layers = [[canvas, film], [heat, film && data.heat]].filter(([, sprite]) => sprite);
-  const projectors = layers.map(([target, sprite]) => projector(target, sprite, () => show(stop)));
+  const [film, maps] = [data.film, data.film && data.maps];
+  const showFrame = film && projector(canvas, film, () => show(stop));
+  const showHeat = maps && projector(heat, maps.heat, () => show(stop));
   let stop = 0;
   let timer = null;
 
@@ -118,16 +132,19 @@ export default function ({ data, parentElement }) {
     say(".frame", first === last ? `Frame ${from} of ${all}` : `Frames ${from} to ${to}`);
     say(".score", `score ${data.scores[stop].toPrecision(3)}`);
     const unflagged = data.threshold === null ? "no threshold" : "not flagged";
-    say(".verdict", data.flagged[stop] ? "flagged" : unflagged, data.flagged[stop]);
+    say(".verdict", data.verdicts[stop] || unflagged, data.flagged[stop]);
     const truth = data.truth?.[stop] ? "true anomaly" : "truly normal";
     say(".truth", data.truth ? truth : "anomaly at unknown frames", data.truth?.[stop]);
     root.style.setProperty("--across", `${(100 * (stop + 0.5)) / count}%`);
     root.style.setProperty("--up", `${(100 * (data.scores[stop] - low)) / (top - low)}%`);
     root.classList.toggle("flagged", data.flagged[stop]);
     plot.ariaValueNow = first;
-    plot.ariaValueText = [...root.querySelectorAll(".readout :not(button)")].map((part) => part.textContent).join(", ");
+    plot.ariaValueText = [...root.querySelectorAll(".frame, .score, .tag")].map((part) => part.textContent).join(", ");
     canvas.ariaLabel = `Frame ${from} of ${data.name}`;
-    for (const project of projectors) project(stop);
+    if (film) showFrame(stop);
+    if (!maps) return;
+    showHeat(maps.tiles[stop]);
+    drawArrows(arrows, maps.arrows[maps.tiles[stop]], film);
   }
 
   root.pause = () => {
@@ -138,13 +155,15 @@ export default function ({ data, parentElement }) {
   function play(next) {
     root.pause();
     button.textContent = "Pause";
-    timer = setInterval(() => show(next()), 1000 / Math.min(film?.rate ?? USUAL_RATE, 30));
+    timer = setInterval(() => show(next()), 1000 / Math.min(data.rate, 30));
   }
   button.onclick = () => (timer ? root.pause() : play(() => (stop + 1) % count));
   alarms.onclick = () => play(() => data.flagged.indexOf(true, data.flagged.includes(true, stop + 1) ? stop + 1 : 0));
   alarms.hidden = !film || !data.flagged.includes(true);
-  checkbox.onchange = () => (heat.hidden = !checkbox.checked);
-  checkbox.parentElement.hidden = layers.length < 2;
+  for (const box of root.querySelectorAll("input")) {
+    box.onchange = () => (root.querySelector(`.${box.name}`).style.display = box.checked ? "" : "none");
+    box.parentElement.hidden = !maps;
+  }
   plot.onpointermove = plot.onpointerdown = (event) => {
     const box = plot.getBoundingClientRect();
     root.pause();

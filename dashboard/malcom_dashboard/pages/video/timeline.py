@@ -1,7 +1,7 @@
 """A video's flagged moments in a sentence, and its scores over time beside the frame under the cursor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,12 @@ from PIL import Image
 from malcom.analysis.heat_maps import heat_colours
 from malcom.analysis.thumbnails import data_url
 from malcom.support.memo import Memo
-from malcom.video.evaluation import Judged
-from malcom.video.frames import frame_rate, read_frames
-from malcom.video.scoring import stretches
+from malcom.video.clock import rate_of
+from malcom.video.evaluation import Judged, Maps
+from malcom.video.flow import ODD_COLOUR
+from malcom.video.frames import USUAL_RATE, read_frames
+from malcom.video.motion import arrow_lines
+from malcom.video.scoring import Stretch, flagged_stretches
 from malcom.video.snippets import is_ready_made
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components import declare
@@ -28,53 +31,68 @@ _mount = declare(__file__)
 _films = Memo(24)
 
 
-def show(path: Path, judged: Judged, index: int, heat: np.ndarray | None, snippet_frames: int) -> None:
-    """Draw the video `path`, number `index` in `judged`, with the `heat` (T, h, w) of its snippets.
+def show(path: Path, judged: Judged, index: int, maps: Maps | None, times: np.ndarray | None) -> None:
+    """Draw the video `path`, number `index` in `judged`, with its `maps` and its frames' `times` (frames,).
 
     In a long video each step of the cursor shows the highest score of several frames.
     """
     scores, truth, threshold = judged.scores[index], judged.truths[index], judged.threshold
     stride = math.ceil(len(scores) / MAX_STOPS)
     starts = np.arange(0, len(scores), stride)
-    peaks = np.maximum.reduceat(scores, starts)
-    film = None if is_ready_made(path) or not path.exists() else _film(path, stride)
-    st.html(_finding(path.name, scores, threshold, film["rate"] if film else None))
-    warmth = None if heat is None else _sprite(heat_colours(heat[starts // snippet_frames]), pixels.png_url)
+    found = [] if threshold is None else flagged_stretches(scores, threshold, judged.parts[index], times)
+    st.html(_finding(path.name, scores, threshold, found))
+    verdicts = np.full(len(starts), "", object)
+    for stretch in found:
+        stops = slice((stretch.first_frame - 1) // stride, (stretch.last_frame - 1) // stride + 1)
+        verdicts[stops] = f"flagged for its {stretch.reason}" if stretch.reason else "flagged"
     data = {
         "name": path.name,
         "frames": len(scores),
         "stride": stride,
-        "scores": peaks.round(6).tolist(),
-        "flagged": (peaks > (np.inf if threshold is None else threshold)).tolist(),
+        "rate": rate_of(times) or USUAL_RATE,
+        "scores": np.maximum.reduceat(scores, starts).round(6).tolist(),
+        "flagged": verdicts.astype(bool).tolist(),
+        "verdicts": verdicts.tolist(),
         "truth": None if truth is None else np.logical_or.reduceat(truth, starts).tolist(),
         "threshold": threshold,
-        "film": film,
-        "heat": warmth,
-        "colours": {"score": look.ACCENT, "anomaly": look.OOD_COLOUR},
+        "film": None if is_ready_made(path) or not path.exists() else _film(path, stride),
+        "maps": maps and _overlays(maps, starts),
+        "colours": {"score": look.ACCENT, "anomaly": look.OOD_COLOUR, "fast": f"rgb{ODD_COLOUR}"},
     }
     _mount(key="timeline", data=data)
 
 
-def _finding(name: str, scores: np.ndarray, threshold: float | None, frames_a_second: float | None) -> Html:
+def _overlays(maps: Maps, frames: np.ndarray) -> dict[str, Any]:
+    """The heat and the arrows of the snippets that these `frames` belong to, and each frame's among them."""
+    snippets, tiles = np.unique(maps.owners[frames], return_inverse=True)
+    return {
+        "heat": _sprite(heat_colours(maps.warmth[snippets]), pixels.png_url),
+        "arrows": [arrow_lines(each, maps.speed_limit).round(3).tolist() for each in maps.arrows[snippets]],
+        "tiles": tiles.tolist(),
+    }
+
+
+def _finding(name: str, scores: np.ndarray, threshold: float | None, found: Sequence[Stretch]) -> Html:
     if threshold is None:
         peak = f"frame {scores.argmax() + 1:,}"
         lacking = ". This site has too few normal clips for a threshold, so nothing is flagged."
         return tag("p.finding", f"The oddest moment of {name} is ", tag("b", peak), lacking)
-    if not (found := stretches(scores > threshold)):
+    if not found:
         return tag("p.finding", tag("b", "Nothing is flagged"), f" in {name}.")
-    first, last = max(found, key=lambda ends: scores[ends[0] - 1 : ends[1]].max())
-    when = f"frames {first:,} to {last:,}"
-    if frames_a_second:
-        when = f"{(first - 1) / frames_a_second:.1f} to {last / frames_a_second:.1f} s ({when})"
+    oddest = max(found, key=lambda stretch: stretch.peak)
+    when = f"frames {oddest.first_frame:,} to {oddest.last_frame:,}"
+    if oddest.seconds:
+        when = f"{oddest.seconds[0]:.1f} to {oddest.seconds[1]:.1f} s ({when})"
+    why = [", flagged for its ", tag("b", oddest.reason)] * bool(oddest.reason)
     others = f" The timeline marks {words.count(len(found) - 1, 'more moment')}." * (len(found) > 1)
-    return tag("p.finding", f"Something odd happens in {name} at ", tag("b", when), f".{others}")
+    return tag("p.finding", f"Something odd happens in {name} at ", tag("b", when), *why, f".{others}")
 
 
 def _film(path: Path, stride: int) -> dict[str, Any]:
     def read() -> dict[str, Any]:
         frames = read_frames(path, colour=True, max_side=PICTURE_SIDE)
         tiles = np.stack(list(islice(frames, 0, stride * MAX_STOPS, stride)))
-        return _sprite(tiles, _jpeg_url) | {"rate": frame_rate(path)}
+        return _sprite(tiles, _jpeg_url)
 
     with st.spinner("Reading the frames…"):
         return _films.get((path, path.stat().st_mtime_ns, stride), read)
