@@ -13,6 +13,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ def sets(folder: str) -> None:
 
 
 def few(folder: str) -> None:
-    rows = []
+    rows: list[Any] = []
     for seed in range(DRAWS):
         pair = malcom.open_pair(folder, fit_size=FEW, seed=seed)
         rate = pair.detector().false_alarm_rate_

@@ -225,7 +225,7 @@ class Pyramid:
         one: Original,
     ) -> list[tuple[np.ndarray, ...]]:
         """For each of `count` scales, a `share` of `one` picture's cells, with origins and places."""
-        found = []
+        found: list[tuple[np.ndarray, ...]] = []
         with _IN_WORK.reserve(self._bytes_needed(one.size)), network.placement.running():
             for scale, picture in enumerate(_halvings(one.read(), count)):
                 height, width = map(self.tiling.cell_count, picture.shape[:2])

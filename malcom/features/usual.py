@@ -62,7 +62,7 @@ class Usual(NamedTuple):
 
     def without(self, group: int | None) -> np.ndarray:
         """Return the map (SIDE, SIDE) for when `group`, if any, is left out."""
-        return self.of_others[np.searchsorted(self.groups, group)] if group in self.groups else self.of_all
+        return next(iter(self.of_others[self.groups == group]), self.of_all)
 
 
 def _mean(totals: np.ndarray) -> np.ndarray:

@@ -14,7 +14,10 @@ from malcom.features.tiles import Tiling
 from malcom.features.usual import SIDE
 from malcom.scorers.patch_knn import SOFTNESS, PatchKnnScorer
 
-FILTERS = {"bilinear": [(-1, 1)], "bicubic": [(1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2)]}
+FILTERS: dict[str, list[tuple[float, ...]]] = {
+    "bilinear": [(-1, 1)],
+    "bicubic": [(1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2)],
+}
 """Pillow's: a polynomial in the gap between two pixels for gaps under 1, and one for those under 2."""
 PILLOW_BITS = 22
 
