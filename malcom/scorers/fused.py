@@ -7,8 +7,8 @@ Each part's score becomes a surprise t, the −log of its p-value. These are joi
 One alarmed part is enough, where a sum would let the calm ones outvote it. The two parts that read the
 embedding count half each. `energy` is `class-energy`, and counts only if the network's outputs stand for
 the user's classes. `mahalanobis` sees the strength of the last features, which the others scale away or take
-for confidence. The two Gaussian parts hardly notice meaning, so their floors keep their ordinary ups and
-downs out of the score. The high scores of rare classes are then lowered (see rare_classes.py).
+for confidence. It hardly notices meaning, so a floor keeps its ordinary spread out of the score. The high
+scores of rare classes are then lowered (see rare_classes.py).
 """
 
 from collections.abc import Mapping
@@ -32,9 +32,9 @@ from malcom.splitting import hold_out, one_of_each, with_groups
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
 
-WEIGHTS = {"malcom-scaled": 1.0, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0, "mahalanobis": 1.0}
-FLOORS = {"malcom-scaled": float(-np.log(0.5)), "mahalanobis": float(-np.log(0.05))}
-"""These parts count only beyond the median of normal images, and beyond their 95th percentile."""
+WEIGHTS = {"malcom-scaled": 0.6, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0, "mahalanobis": 1.0}
+FLOORS = {"mahalanobis": float(-np.log(0.05))}
+"""This part counts only beyond the 95th percentile of normal images."""
 NEIGHBOUR = 1
 """Any higher rank would reach into other classes from a small one."""
 POWER = 2
