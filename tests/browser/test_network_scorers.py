@@ -36,7 +36,7 @@ def test_wobble_runs_when_it_is_chosen_and_once(start_server, new_tab, folder):
         (folder / "pause").touch()
         tab.visit("compare").page.get_by_role("button", name="Wobble").click()
         expect(page.get_by_text("with Wobble").first).to_be_visible()
-        page.get_by_role("button", name="Stop").first.click()
+        page.locator(".st-key-job-corner").get_by_role("button", name="Stop").click()
         expect(again := page.get_by_role("button", name="Start again")).to_be_visible()
         (folder / "pause").unlink()
         tab.click(again)
@@ -45,10 +45,11 @@ def test_wobble_runs_when_it_is_chosen_and_once(start_server, new_tab, folder):
 
         with menu(tab, "More"):
             tab.click(page.get_by_role("button", name="Mahalanobis ensemble"))
-        expect(page.get_by_text("mahalanobis-ensemble learned from FGSM").first).to_be_visible()
+        note = page.get_by_text("mahalanobis-ensemble learned from FGSM").filter(visible=True)
+        expect(note.first).to_be_visible()
         for view in ("threshold", "mistakes"):
             tab.visit("compare", view=view, detector="mahalanobis-ensemble", ood="FGSM")
-            expect(page.get_by_text("mahalanobis-ensemble learned from FGSM")).to_be_visible()
+            expect(note).to_have_count(1)
         for view in ("why", "what-if"):
             tab.visit("inspect", view=view, detector="Wobble")
             expect(page.locator(".hero")).to_contain_text("Wobble")

@@ -90,7 +90,11 @@ def test_all_adds_the_other_detectors_to_the_usual_ones(run, monkeypatch):
     report = json.loads(out)
     ran = [*report["false_alarm_rates"], *report["left_out"]]
     assert (status, ran[: len(USUAL)], {*ran}) == (0, list(USUAL), {*detector_names(True), FAINT})
-    assert set(registry.names()) - set(ran) == {"patch-knn", "malcom-scaled", "kernel-probe", "class-energy"}
+    parts, rivals = (
+        {"malcom-scaled", "kernel-probe", "class-energy"},
+        {"odin", "gram", "mahalanobis-ensemble"},
+    )
+    assert set(registry.names()) - set(ran) == {"patch-knn", *parts, *rivals}
     assert "pytorch-ood" in report["versions"]
 
 
