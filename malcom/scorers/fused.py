@@ -7,8 +7,10 @@ Each part's score becomes a surprise t, the −log of its p-value. These are joi
 One alarmed part is enough, where a sum would let the calm ones outvote it. The two parts that read the
 embedding count half each. `energy` is `class-energy`, and counts only if the network's outputs stand for
 the user's classes. `mahalanobis` sees the strength of the last features, which the others scale away or take
-for confidence. It hardly notices meaning, so a floor keeps its ordinary spread out of the score. The high
-scores of rare classes are then lowered (see rare_classes.py).
+for confidence. It hardly notices meaning, so a floor keeps its ordinary spread out of the score. MALCOM
+counts in full on the user's own classifier, whose embedding has learned to forget all but the class. On any
+other network it counts less, and reads only the first taps. The high scores of rare classes are then lowered
+(see rare_classes.py).
 """
 
 from collections.abc import Mapping
@@ -24,7 +26,7 @@ from malcom.scorers.explanation import Explanation
 from malcom.scorers.kernel_probe import KernelProbeScorer
 from malcom.scorers.knn import KnnScorer
 from malcom.scorers.mahalanobis import MahalanobisScorer
-from malcom.scorers.malcom_scaled import EarlyMalcomScorer
+from malcom.scorers.malcom_scaled import EarlyMalcomScorer, MalcomScaledScorer
 from malcom.scorers.own_classes import groups_of, is_own_classifier, own_classes, own_outputs
 from malcom.scorers.rare_classes import RareClasses, class_means, find_rare, rows_to_measure, too_few_note
 from malcom.scorers.state import State, nest, pack_parts, restore_parts, unnest
@@ -32,7 +34,8 @@ from malcom.splitting import hold_out, one_of_each, with_groups
 from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
 
-WEIGHTS = {"malcom-scaled": 0.6, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0, "mahalanobis": 1.0}
+WEIGHTS = {"malcom-scaled": 1.0, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0, "mahalanobis": 1.0}
+BACKBONE_TEXTURE_WEIGHT = 0.6
 FLOORS = {"mahalanobis": float(-np.log(0.05))}
 """This part counts only beyond the 95th percentile of normal images."""
 NEIGHBOUR = 1
@@ -112,7 +115,7 @@ class FusedScorer(JoinedScorer):
 
     @property
     def compressed_taps(self) -> int:
-        return len(cast(EarlyMalcomScorer, self.parts_["malcom-scaled"]).pooling_.layers)
+        return len(cast(MalcomScaledScorer, self.parts_["malcom-scaled"]).pooling_.layers)
 
     def join(self, part_scores: Mapping[str, np.ndarray]) -> np.ndarray:
         """Return the joined scores (N,), from each part's own by its name. No class is evened out."""
@@ -156,7 +159,7 @@ class FusedScorer(JoinedScorer):
         self.part_floors_ = recipe.get("floors", {})
         energy = EnergyScorer() if self.part_weights_["energy"] else UnusedEnergy()
         known = {
-            "malcom-scaled": EarlyMalcomScorer(),
+            "malcom-scaled": MalcomScaledScorer(),
             "knn": KnnScorer(),
             "kernel-probe": KernelProbeScorer(**recipe.get("probe", {})),
             "energy": ClassEnergyScorer() if "energy/own" in saved else energy,
@@ -190,6 +193,8 @@ class FusedScorer(JoinedScorer):
         parts = _distance_parts(table) | {"energy": energy}
         self.parts_ = {name: parts[name] for name in WEIGHTS}
         self.power_, self.part_weights_, self.part_floors_ = POWER, dict(WEIGHTS), dict(FLOORS)
+        if not is_own_classifier(table):
+            self.part_weights_["malcom-scaled"] = BACKBONE_TEXTURE_WEIGHT
         if not uses_logits:
             self.part_weights_["energy"] = 0.0
         self.rare_ = self._measure_rare_classes(table)
@@ -256,8 +261,9 @@ def _distance_parts(table: FeatureTable) -> dict[str, Scorer]:
     probe, knn = KernelProbeScorer().fit(table), KnnScorer(NEIGHBOUR)
     # One bank serves both, in memory and on disk.
     knn.restore({"bank": probe.bank_}, {"neighbour": NEIGHBOUR, "on_embedding": True})
+    texture = MalcomScaledScorer() if is_own_classifier(table) else EarlyMalcomScorer()
     return {
-        "malcom-scaled": EarlyMalcomScorer().fit(table),
+        "malcom-scaled": texture.fit(table),
         "knn": knn,
         "kernel-probe": probe,
         "mahalanobis": MahalanobisScorer().fit(table.with_labels(own_classes(table))),

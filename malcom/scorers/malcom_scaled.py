@@ -1,4 +1,4 @@
-"""MALCOM with two nuisances scaled away. On the first taps, it is the part of `malcom-fused` for texture.
+"""MALCOM with two nuisances scaled away: the part of `malcom-fused` that sees texture.
 
     score(x) = d(x) / s(k)
 
@@ -83,7 +83,7 @@ class MalcomScaledScorer(MalcomScorer):
 
 
 class EarlyMalcomScorer(MalcomScaledScorer):
-    """The same on the first taps alone. Their few channels show texture, which the many later ones drown."""
+    """The same on the first taps alone. A backbone's many later channels would drown their texture."""
 
     name, title = MalcomScaledScorer.name, MalcomScaledScorer.title
 

@@ -136,7 +136,8 @@ def test_class_energy_is_the_log_odds_against_the_users_classes():
 
 @pytest.mark.parametrize(("head", "energy"), [("own", 1), ("knows", 1), ("noise", 0), (None, 0)])
 def test_the_score_is_the_length_of_the_weighted_surprises(head, energy):
-    weights = {"malcom-scaled": 0.6, "knn": 0.5, "kernel-probe": 0.5, "energy": energy, "mahalanobis": 1}
+    texture = 1 if head == "own" else 0.6
+    weights = {"malcom-scaled": texture, "knn": 0.5, "kernel-probe": 0.5, "energy": energy, "mahalanobis": 1}
     floors = {"mahalanobis": np.log(20)}
     held_out, images = photos(210, head), photos(9, head, between=True)
     images.gap[4] *= 3

@@ -61,9 +61,10 @@ def test_assess_needs_no_lengths_of_the_later_taps():
     torch.manual_seed(0)
     convolutions = [torch.nn.Conv2d(inputs, 4, 3, padding=1) for inputs in (3, 4, 4, 4, 4)]
     model = torch.nn.Sequential(*convolutions, torch.nn.Flatten(), torch.nn.Linear(4 * 12 * 12, 2))
-    detector = malcom.MalcomFused(model, layers=list("01234")).fit(*stripes(120, 0))
+    detector = malcom.MalcomFused(model, layers=list("01234"), head=False).fit(*stripes(120, 0))
     detector.calibrate(stripes(40, 1)[0])
     images = torch.cat([stripes(5, 2)[0], static(2)])
+    assert detector.calibrated_.scorer.compressed_taps == 3
     np.testing.assert_allclose(detector.assess(images)["score"], detector.score(images), rtol=1e-4)
     assert detector.features(images).tncd.shape == (7, 20)
 

@@ -13,7 +13,7 @@ from malcom_dashboard.shared.verdicts import part_colour
 
 LABEL = Column(width="42%")
 PARTS = {
-    "malcom-scaled": "the {} of the network's early feature maps, and less so their {}",
+    "malcom-scaled": "the {} of the network's feature maps, and less so their {}",
     "knn": "its distance from the nearest normal image, as the network sees them",
     "kernel-probe": "how poorly it fits every class of normal images",
     "energy": "how weak the network's evidence is for every class",
