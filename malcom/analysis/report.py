@@ -17,11 +17,11 @@ from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
 from malcom.compression.compressors import LZW
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
-from malcom.pairs import Pair, judging, prepare_together
+from malcom.pairs import Pair, fitting, judging, prepare_together
 from malcom.pairs.definition import Settings
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
-from malcom.scorers.registry import Choice
+from malcom.scorers.registry import DEFECT_DETECTOR, Choice
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.support.notes import Detail
 from malcom.support.progress import Progress, silent
@@ -128,7 +128,14 @@ class Report:
 
     def _opening(self) -> str:
         pair, accuracy, sizes = self.pair, judging.accuracy(self.pair), self.facts["sizes"]
-        calibrated = f"calibrated on {judging.calibration_count(pair):,}, " * pair.has_threshold
+        calibrated = f"calibrated on {len(fitting.held_out(pair.tables)):,}, " * pair.has_threshold
+        counts = f"Fitted on {sizes['train']:,} images, {calibrated}tested on {sizes['test']:,}."
+        if DEFECT_DETECTOR in self.detectors and pair.sets.leaves_one_out:
+            shared = " of them" * fitting.calibrates_on_test(pair.tables)
+            counts = (
+                f"{DEFECT_DETECTOR} is fitted and calibrated on {judging.calibration_count(pair):,} good "
+                f"images, leaving out one at a time, and tested on {sizes['test']:,}{shared}."
+            ) + f"\nThe others: {_lower(counts)}" * (len(self.detectors) > 1)
         levels, compressor = self.facts["levels"], self.facts["compressor"]
         coding = f" {levels} levels, {compressor}." * ((levels, compressor) != (Settings.levels, LZW))
         spread = (
@@ -137,8 +144,8 @@ class Report:
         ) * (len(self.references) > 1)
         return (
             f"{pair.name}\n{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
-            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. Fitted on {sizes['train']:,} images, "
-            f"{calibrated}tested on {sizes['test']:,}. Seed {pair.settings.seed}.{coding}\n"
+            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. "
+            f"{counts} Seed {pair.settings.seed}.{coding}\n"
             f"Metrics in percent; higher is better. {tables.POSITIVE_CLASS}{spread}"
         )
 
@@ -175,6 +182,8 @@ class Report:
             return _listed("No false-alarm figures", [note])
         rates = pd.DataFrame(self.false_alarm_rates.items(), columns=["detector", "flagged"]).dropna()
         title, count = "Test images flagged at a false-alarm rate of", judging.calibration_count(self.pair)
+        if rates.empty and count >= LEAST_CALIBRATION:
+            return _listed("No false-alarm figures", ["They need good test images beside those to fit on."])
         if rates.empty:
             return (
                 f"{title} {DEFAULT_FALSE_ALARM_RATE:.0%}\n"

@@ -129,7 +129,7 @@ def decoded(
                 if tiff.is_planar(image):
                     raise MalcomError("white does not apply to its compression. Save it with Deflate or none")
                 shown = depth.to_8_bits(depth.colour_samples(image, file), white)
-                yield _turned(shown, _orientation(image))
+                yield _turned(shown, orientation_of(image))
             else:
                 yield as_displayed(image, white, usual)
 
@@ -142,7 +142,7 @@ def image_size(source: Encoded, name: str | None = None, page: int = 0) -> tuple
         elif image.format == "PNG" and "exif" not in image.info:
             turned = False  # Pillow would decode it all to look for metadata behind the pixels.
         else:  # Pillow already reports a TIFF's size as turned.
-            turned = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+            turned = image.format != "TIFF" and orientation_of(image) in (5, 6, 7, 8)
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
@@ -184,8 +184,8 @@ def as_displayed(image: Image.Image, white: float | None = None, usual: float | 
     white = None if _is_rescaled(image) else white
     image.load()
     if depth.is_deep_grey(image):
-        return _turned(depth.to_8_bits(depth.grey_samples(image), white, usual), _orientation(image))
-    return _turned(_opaque(image), _orientation(image))
+        return _turned(depth.to_8_bits(depth.grey_samples(image), white, usual), orientation_of(image))
+    return _turned(_opaque(image), orientation_of(image))
 
 
 def what_else(start: bytes) -> str | None:
@@ -236,7 +236,8 @@ def _turned(shown: Image.Image, orientation: int) -> Image.Image:
     return shown
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation_of(image: Image.Image) -> int:
+    """Return the EXIF orientation of `image`, from 1 to 8."""
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Viewers show a picture whose metadata is damaged.

@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 from PIL import Image
 
-from malcom.data.images import _opened, _orientation, _turned
+from malcom.data.images import _opened, _turned, orientation_of
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import EncodedSet, ImageSet
 from malcom.support.errors import MalcomError
@@ -100,7 +100,7 @@ def _decoded(files: EncodedSet, index: int) -> tuple[np.ndarray, bool]:
     try:
         with files._open(index) as file, _opened(file, files.location(index)) as (opened, _):
             if isinstance(opened, Image.Image):
-                image, lossy = _turned(opened, _orientation(opened)), opened.format in ("JPEG", "MPO")
+                image, lossy = _turned(opened, orientation_of(opened)), opened.format in ("JPEG", "MPO")
                 deep = image.mode.startswith(("I", "F"))
                 values = np.asarray(image if deep else image.convert("RGBA"))
                 if image.mode == "P" and (values == values[0, 0]).all():  # numbers, saved with no palette

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from malcom.data import depth
-from malcom.data.images import DETAIL_SIDE
+from malcom.data.images import DETAIL_SIDE, orientation_of
 from malcom.data.layouts import find_layout
 from malcom.data.pillow_images import displayed
 from malcom.data.preprocessing import Preprocessing
@@ -77,7 +77,11 @@ class PictureSet(ImageSet):
         if 0 in picture.size:
             raise MalcomError(f"{name} has no pixels.")
         with displayed(picture, name, side, white) as shown:
-            self._shown_sizes[index] = shown.height, shown.width
+            size = shown.height, shown.width
+            if picture.format in ("JPEG", "MPO") and max(size) < max(picture.size):  # it was decoded smaller
+                is_turned = orientation_of(picture) in (5, 6, 7, 8)
+                size = picture.size if is_turned else (picture.height, picture.width)
+            self._shown_sizes[index] = size
             yield shown
 
     def _sizes(self, indices: np.ndarray) -> list[tuple[int, int]]:

@@ -11,6 +11,9 @@ from PIL import Image
 import malcom
 from malcom.cli import main
 from malcom.data.originals import Original
+from malcom.data.picture_set import PictureSet
+from malcom.data.preprocessing import Preprocessing
+from malcom.data.sources import open_files
 from malcom.features.tiles import Tiling, halved
 from malcom.pairs import judging
 from malcom.pairs.bare import defects_pair_file
@@ -98,6 +101,19 @@ def test_regions_lie_in_the_upright_original_of_any_size(detector, tmp_path):
     turned, plain = found.drop(columns="image").to_numpy()
     np.testing.assert_allclose(turned, plain, rtol=1e-5)
     assert 130 < plain[0] <= 180 < 186 <= plain[2] <= 201
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_jpeg_keeps_its_size_though_it_is_first_decoded_smaller(tmp_path, orientation):
+    exif, preprocessing = Image.Exif(), Preprocessing(48, 0.5, 0.25)
+    exif[0x0112] = orientation
+    Image.new("L", (2100, 2050)).save(path := tmp_path / "large.jpg", exif=exif)
+    for images in (PictureSet([Image.open(path)]), open_files([path])):
+        images.read([0], preprocessing)
+        original = Original.of(images, 0, preprocessing)
+        assert (
+            original.size == original.read().shape[:2] == ((2050, 2100) if orientation == 1 else (2100, 2050))
+        )
 
 
 def test_with_a_size_regions_are_still_in_the_originals_pixels(tmp_path):
