@@ -284,6 +284,8 @@ def _select(entry: registry.OfferedPair, pair: Pair) -> Selection:
         if url.get("ref"):
             url.drop("The reference in this link cannot be used here, so you see the pair's own.", "ref")
     pair = _as_asked(pair)
+    with suppress(MalcomError):  # a page that needs the images says what is wrong with them
+        words.about_defects.set(pair.sets.finds_defects)
     sets = _offered_ood_sets(pair)
     ood = url.get_choice("ood", sets, next(iter(sets)))
     if url.get("ood") not in ("", ood):

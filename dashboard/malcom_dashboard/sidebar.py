@@ -6,6 +6,7 @@ import streamlit as st
 
 from malcom.data.generated import SEVERITIES
 from malcom.pairs import IN_DISTRIBUTION, judging
+from malcom.pairs.good_images import good_images
 from malcom.pairs.sets import GRADED_SETS, SPARE_SETS
 from malcom.support.errors import MalcomError
 from malcom.support.notes import Detail, Urgent
@@ -18,6 +19,10 @@ ABOUT_OOD_SETS = (
     "*Far*: another kind of picture. *Generated*: the test images with a small defect, attacked so as to "
     "fool the network, or corrupted at a severity from 1 to 5."
 )
+ABOUT_THE_SPLIT = (
+    "Patch k-NN learns from all the good images. Only the other detectors split them into fitting and "
+    "calibration images."
+)
 
 
 class Pickers:
@@ -27,6 +32,8 @@ class Pickers:
         self._place = st.sidebar.container(key="pair-facts", gap="xsmall")
         self._picked: Selection | None = None
         selection.on_open.set(None)
+        self._about_defects = False
+        words.about_defects.set(False)
 
     def begin(self) -> None:
         """Draw the choice of pair. The choice of OOD set follows as soon as the pair is open."""
@@ -45,7 +52,7 @@ class Pickers:
     def _show(self, picked: Selection) -> None:
         if self._picked is not None:
             return
-        self._picked = picked
+        self._picked, self._about_defects = picked, words.about_defects.get()
         with self._place:
             _pick_ood_set(picked)
             if picked.reference is not None:
@@ -55,6 +62,7 @@ class Pickers:
     def finish(self, warnings: list[str]) -> list[str]:
         """Add the pair's facts and notes. Return what belongs above the page: urgent notes and `warnings`."""
         picked = self._picked
+        words.about_defects.set(self._about_defects)  # The page may have shown a saved detector.
         notes = picked.pair.notes() if picked else []
         minor = [note for note in notes if not isinstance(note, Urgent)]
         minor.sort(key=lambda note: isinstance(note, Detail))
@@ -64,7 +72,10 @@ class Pickers:
             if minor:
                 title = f"{words.count(len(minor), 'note')} on this pair"
                 is_bare = selection.picked_entry().images is not None
-                with st.expander(title, expanded=not (is_bare or isinstance(minor[0], Detail))):
+                is_whole = self._about_defects and picked and picked.pair.sets.leaves_one_out
+                with st.expander(title, expanded=not (is_bare or is_whole or isinstance(minor[0], Detail))):
+                    if is_whole:
+                        st.caption(ABOUT_THE_SPLIT)
                     for note in minor:
                         st.caption(words.markdown(note))
             if server.settings.read_only:
@@ -84,7 +95,11 @@ def _pick_ood_set(picked: Selection) -> None:
     offered = [] if server.settings.read_only else [*spare, picked.ood]
     sets = {name: f"{name} · {listed.get(name, 'generated')}" for name in [*listed, *offered]}
     url.select(
-        "Out-of-distribution (OOD) set", "ood", sets, clears=selection.OF_AN_OOD_SET, help=ABOUT_OOD_SETS
+        words.say("Out-of-distribution (OOD) set"),
+        "ood",
+        sets,
+        clears=selection.OF_AN_OOD_SET,
+        help=ABOUT_OOD_SETS,
     )
     if corruption:
         st.session_state["severity-picker"] = picked.ood
@@ -103,12 +118,16 @@ def _facts(picked: Selection) -> Html:
     pair, facts = picked.pair, {}
     with contextlib.suppress(MalcomError):  # a page that needs the sets says what is wrong with them
         if not all(map(pair.is_ready, IN_DISTRIBUTION)):  # the split needs the network's features
-            facts["Normal images"] = f"{sum(map(len, pair.roles.normal.values())):,}"
+            facts[words.say("Normal images")] = f"{sum(map(len, pair.roles.normal.values())):,}"
         else:
             if (accuracy := judging.accuracy(pair)) is not None and pair.has_threshold:
                 facts[judging.accuracy_title(pair)] = f"{accuracy:.1%}"
-            for name, title in (words.SET_TITLES | {picked.ood: "OOD images"}).items():
+            for name, title in (words.SET_TITLES | {picked.ood: words.say("OOD images")}).items():
                 counted = pair.features if pair.is_ready(name) else pair.images  # without unreadable files
                 facts[title] = f"{len(counted(name)):,}"
+            if pair.sets.leaves_one_out:
+                names = good_images(pair.sets).names
+                del facts[words.SET_TITLES["train"]], facts[words.SET_TITLES["calibration"]]
+                facts = {"Good images": f"{sum(len(pair.features(name)) for name in names):,}"} | facts
     rows = ([tag("dt", name), tag("dd", value)] for name, value in facts.items())
     return join(tag("dl.facts", rows), tag("p.about", pair.description) if pair.description else "")

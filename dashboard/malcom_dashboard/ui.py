@@ -31,13 +31,13 @@ def header(path: str) -> None:
     st.html(tag("header.page-title", tag("h1", page.title), tag("p", page.question)))
 
 
-def view_picker(titles: Mapping[str, str], *, clears: Sequence[str] = ()) -> str:
-    """Let the visitor choose a part of the page, and return the URL's `view`: by default, the first.
+def view_picker(titles: Mapping[str, str], default: str | None = None, *, clears: Sequence[str] = ()) -> str:
+    """Let the visitor choose a part of the page, and return the URL's `view`, the `default` or the first.
 
     Unlike with `st.tabs`, the page then draws that part alone. A change removes the parameters in `clears`.
     """
     return url.select(
-        "Show", "view", titles, kind="segmented_control", clears=clears, label_visibility="collapsed"
+        "Show", "view", titles, default, kind="segmented_control", clears=clears, label_visibility="collapsed"
     )
 
 

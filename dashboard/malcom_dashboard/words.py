@@ -5,12 +5,36 @@ import itertools
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 
 SET_TITLES = {"train": "Fitting images", "calibration": "Calibration images", "test": "Test images"}
 
 # Streamlit turns arrows, dashes, :shortcodes: and addresses into other things even when they are
 # escaped, since it looks for them after parsing. An empty span breaks them up, and is not copied.
 _REWRITTEN = re.compile(r"(?<=[-<>~])(?=[->=])|(?<=[:@])(?=\S)|(?<=www)(?=\.)", re.IGNORECASE)
+
+about_defects = ContextVar("about_defects", default=False)
+"""Whether the page shows a search for defects. Its images are then "good" or a "defect"."""
+_DEFECT_TERMS = {
+    r"Out of distribution|Out-of-distribution \(OOD\)|^OOD(?= )|(?<=\. )OOD": "Defect",
+    r"an out-of-distribution \(OOD\)": "a defect",
+    r"out.of.distribution \(OOD\)": "defective",
+    r"\bOOD\b": "defect",
+    r"\bNormal\b( \(in-distribution\))?": "Good",
+    r"\bnormal\b": "good",
+}
+
+
+def say(text: str) -> str:
+    """Return the dashboard's own `text` in the terms of the page's pair. Keep users' names out of it."""
+    for term, instead in _DEFECT_TERMS.items() if about_defects.get() else ():
+        text = re.sub(term, instead, text)
+    return text
+
+
+def ood_set(name: str) -> str:
+    """Return the set `name` as a picker lists it."""
+    return f"{'Defect' if about_defects.get() else 'OOD'}: {name}"
 
 
 def markdown(text: object) -> str:
@@ -62,7 +86,7 @@ def p_value(p: float) -> str:
 
 def unusualness(p: float) -> str:
     """For example "more unusual than 99.6% of normal images"."""
-    return f"more unusual than {percent(1 - p)} of normal images"
+    return say(f"more unusual than {percent(1 - p)} of normal images")
 
 
 def at_rate(false_alarm_rate: float) -> str:

@@ -54,7 +54,7 @@ def polygons(region: Region) -> list[list[float]]:
     """
     height, width = region.mask.shape
     xs, ys = region.left + np.arange(-0.5, width + 1), region.top + np.arange(-0.5, height + 1)
-    contours = contour_generator(xs, ys, np.pad(region.mask, 1), fill_type="OuterOffset")
+    contours: Any = contour_generator(xs, ys, np.pad(region.mask, 1), fill_type="OuterOffset")
     points, offsets = contours.filled(0.5, 2)
     shapes = []
     for shape, starts in zip(points, offsets, strict=True):

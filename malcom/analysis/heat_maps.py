@@ -165,9 +165,9 @@ class HeatMap:
         return inside
 
     def overlay(self, heat: bool = True, outline: bool = True) -> np.ndarray:
-        """Return (h, w, 3) uint8: the picture with its regions, its `heat` and its true `outline`.
+        """Return (h, w, 3) uint8: the picture with its `heat`, hatched where unjudged.
 
-        What was not judged is hatched.
+        With `outline`, the defects that were found and the true ones are outlined.
         """
         shown, unjudged = self.picture.original.astype(np.float32), np.isnan(self.warmth)
         thickness = max(1, round(max(unjudged.shape) / 300))
@@ -179,7 +179,7 @@ class HeatMap:
         shown[unjudged] = grey[unjudged, None]
         if outline and (mask := self.picture.mask) is not None:
             shown[scipy.ndimage.binary_dilation(mask, iterations=thickness) & ~mask] = OUTLINE
-        if (found := self.found()).any():
+        if outline and (found := self.found()).any():
             away = scipy.ndimage.distance_transform_edt(~found)
             shown[~found & (away <= thickness + 1)] = FOUND_EDGE
             shown[~found & (away <= thickness)] = FOUND

@@ -352,7 +352,7 @@ def test_the_commands_take_the_pairs_detector_and_draw_its_maps(parts, capsys, m
     assert run("fit pair.toml --out saved")[1].startswith("Saved patch-knn")
     status, out, _ = run("score saved parts/test --allow-code --maps maps")
     drawn = {path.name for path in Path("maps").iterdir()}
-    assert (status, len(drawn)) == (0, out.count("OOD "))
+    assert (status, len(drawn)) == (0, out.count("defect  "))
     assert drawn >= {f"{kind}_{number}.png.map.png" for kind in ("hole", "stain") for number in range(4)}
     assert Image.open("maps/hole_0.png.map.png").size == (224, 224)
     assert run("score saved parts/test --allow-code --maps saved")[0] == 2

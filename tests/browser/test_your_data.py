@@ -129,7 +129,7 @@ def upload_and_check(tab, home):
     name_architecture(tab, "resnet-8")
     choose_mnist_preprocessing(tab)
     for source, name in (("weights", "best.pt"), ("train", "digits.zip")):
-        if (way := tab.page.locator(f".st-key-source-{source}").get_by_role("radio", name="a file")).count():
+        if (way := tab.page.locator(f".st-key-source-{source}").get_by_role("radio", name="file")).count():
             way.click()
         upload(tab, source, home / name)
     check_new_images(tab)

@@ -11,10 +11,10 @@ import malcom
 from malcom.analysis.pixel_metrics import pixel_metrics
 from malcom.cli import main
 from malcom.pairs import saved
+from malcom.pairs.bare import DEFAULT_BACKBONE
 from malcom_dashboard import registry, server, ui, visitor
 from malcom_dashboard.pages.your_data import form
 from malcom_dashboard.pages.your_data.compute import drafts
-from malcom_dashboard.pages.your_data.compute.answers import DEFAULT_NETWORK
 from tests.dashboard.own_files import write_own_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
@@ -75,9 +75,9 @@ def test_images_alone_get_the_default_network_but_only_after_a_click(home, monke
 
     monkeypatch.setattr(drafts, "open_pair", refuse)
     app = visit("your-data").text_input("own-train-path").input(str(home / "digits")).run()
-    assert f"Downloads the pretrained network {DEFAULT_NETWORK}" in text_of(app).replace(":small[]", "")
+    assert f"Downloads the pretrained network {DEFAULT_BACKBONE}" in text_of(app).replace(":small[]", "")
     said = press(app, "Check").error[0].value.replace("\\", "").replace(":small[]", "")
-    assert said == f"Asked for {DEFAULT_NETWORK} with the weights None"
+    assert said == f"Asked for {DEFAULT_BACKBONE} with the weights None"
 
 
 def test_a_mistyped_size_is_refused_below_the_form(home):
@@ -152,7 +152,7 @@ def test_the_leaderboards_caption_counts_the_sets_of_its_means(home):
     pair.prepare()
     assert {"all defects", "bent", "torn"} < set(pair.ood_sets)
     registry.put_first([registry.entry_for(pair)])
-    caption = f"Mean AUROC on {len(pair.ood_sets) - 2} OOD sets (not counting 2 sets"
+    caption = f"Mean AUROC on {len(pair.ood_sets) - 2} defect sets (not counting 2 sets"
     assert caption in text_of(visit("compare", detector="malcom"))
 
 

@@ -5,6 +5,7 @@ import pytest
 
 import malcom
 from malcom.analysis.heat_maps import Picture
+from malcom.cli import sharing
 from malcom.pairs import judging
 from malcom.pairs.good_images import good_images
 from malcom_dashboard import registry
@@ -39,11 +40,34 @@ def pair(tmp_path_factory):
         *(("compare", {"view": view}) for view in ("ranking", "disagreements")),
         ("compare", {"view": "threshold", "detector": "knn"}),
         ("collection", {"view": "new", "detector": "knn"}),
+        *(("learn", {"lesson": lesson}) for lesson in ("chain", "roc", "fusion", "draw")),
     ],
 )
 def test_a_page_opens(pair, page, params):
     app = visit(page, params)
     assert [each.value for each in (*app.exception, *app.error)] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "params", "said"),
+    [
+        ("inspect", IMAGE | {"menu": "detectors"}, "Those with fewer calibration images flag at"),
+        ("inspect", IMAGE, "outlined."),
+        ("inspect", IMAGE | {"view": "what-if"}, "Nine good images in ten"),
+        ("inspect", IMAGE | {"layer": "0", "channel": "1"}, "a fixed good image"),
+        ("compare", {"view": "mistakes"}, "defect images pass"),
+    ],
+)
+def test_the_words_are_good_and_defect(pair, page, params, said):
+    text = " ".join(str(getattr(element, "proto", "")) for element in visit(page, params).main)
+    assert said in text
+    assert not [
+        term for term in ("OOD ", '"OOD', "normal image", "ut of distribution", "class 0") if term in text
+    ]
+
+
+def test_the_pair_can_be_exported(pair, tmp_path):
+    assert sharing.export(pair, tmp_path / "parts.html", ood=None, images=4, live=False) > 0
 
 
 def test_an_image_has_one_score_on_every_page(pair):

@@ -14,7 +14,7 @@ function heatFigure(legend, pick, startsHeated = true) {
     "span",
     { class: "scale", title: legend.hint },
     make("i", { style: `background:${legend.ramp}` }),
-    make("small", {}, "normal"),
+    make("small", {}, legend.cold),
     make("small", {}, "unusual"),
   );
   const heat = legend.ramp ? make("span", { class: "heat" }, make("label", {}, toggle, "Heat"), scale) : null;

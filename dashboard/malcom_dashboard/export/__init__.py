@@ -72,12 +72,12 @@ def export(
     def step(title: str) -> None:
         progress(title, next(steps), total)
 
-    rate = rate_or_usual(pair, view.rate)
+    rate, taught_rate = (rate_or_usual(pair, view.rate, name) for name in (view.detector, "malcom"))
     wanted = list(dict.fromkeys([view.detector or pair.default_detector, pair.default_detector, "malcom"]))
     failed = failures(pair, wanted, ["test", ood])
     detectors = [name for name in wanted if name not in failed] or wanted
     place = {"engine": engine.embedded(pair)} if live else None
-    course, lessons = Course(picked.pair, ood, ood_sets, rate, has_pictures=images > 0), {}
+    course, lessons = Course(picked.pair, ood, ood_sets, taught_rate, has_pictures=images > 0), {}
     for name in titles:
         step("Lessons")
         lessons[name] = slide.view(LESSONS[name].build(course), name, titles)
@@ -85,7 +85,7 @@ def export(
         lessons["draw"]["place"] = place
     tabs = [Option("Learn", page.mount(slide.COMPONENT, {"slides": lessons}))]
     if live:
-        drawing = pad.view(picked.pair, ood, rate) | {"place": place}
+        drawing = pad.view(picked.pair, ood, taught_rate) | {"place": place}
         tabs.append(Option("Draw", page.mount(pad.COMPONENT, drawing)))
     step("Inspect")
     if images:

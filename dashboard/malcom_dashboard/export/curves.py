@@ -2,7 +2,7 @@
 
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.outlines import outline
-from malcom.pairs import judging
+from malcom.pairs import fitting, judging
 from malcom_dashboard import look
 from malcom_dashboard.attempts import failures
 from malcom_dashboard.components import ledger
@@ -50,6 +50,7 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
         rates = sorted({*picked.rates, rate})
         points = [operating_point(pair, name, ood, each) for each in rates]
         scene = alarm_scene(name, points, judging.calibration_count(pair, name), with_precision=True)
+        scene["helpedToSet"] = fitting.calibrates_on_test(pair.tables, name)
         return Option(styles[name].title, page.mount(alarms.COMPONENT, scene | {"step": rates.index(rate)}))
 
     sliders = []

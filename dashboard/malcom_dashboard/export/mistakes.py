@@ -81,7 +81,9 @@ def _explained(page: Page, picked: Selection, subject: Subject, detector: str, r
     whole = give_reasons(pair, detector, image.row)
     verdict = verdicts.judge(pair, detector, np.array([whole.score.value]), rate)[0]
     locates = judging.calibrated(pair, detector).scorer.locates()
-    warmth = heat_maps.heat_map(fitted, picture) if locates else heat_maps.HeatMap.blank(picture)
+    warmth = (
+        heat_maps.heat_map(fitted, picture, verdict.rate) if locates else heat_maps.HeatMap.blank(picture)
+    )
     figure = {
         "frame": heat.frame(warmth, subject.name, locates),
         "legend": heat.legend(detector, locates, False, warmth.judges_places),

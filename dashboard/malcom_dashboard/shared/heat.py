@@ -151,10 +151,11 @@ def legend(detector: str, is_located: bool, may_click: bool, judges_places: bool
         for warmth, (red, green, blue, opacity) in RAMP.items()
     )
     notes = [f"{whole}, so even a cold map can go with a high score."] * (not judges_places)
-    notes += ["Click a place to see the most similar normal one."] * may_click
+    notes += [words.say("Click a place to see the most similar normal one.")] * may_click
     return {
         "ramp": f"linear-gradient(90deg, {stops}), {look.translucent(look.NEUTRAL, 0.3)}",
-        "hint": SCALE_HINT,
+        "hint": words.say(SCALE_HINT),
+        "cold": words.say("normal"),
         "clickable": may_click,
         "note": " ".join(notes) or None,
     }
@@ -187,6 +188,8 @@ def differences_table(differences: Sequence[Difference]) -> Table:
         bar = cells.bar(0, abs(each.deviations) / longest, look.OOD_COLOUR, size)
         name = cells.text(f"{each.layer}, channel {each.channel}")
         rows.append(Row([name, bar], str(place), "Follow this channel"))
-    hint = "This place minus the normal one, in the channel's standard deviations over normal places"
+    hint = words.say(
+        "This place minus the normal one, in the channel's standard deviations over normal places"
+    )
     columns = [Column("Channel", "56%"), Column("Difference", hint=hint)]
     return Table("The channels that differ", columns, rows)

@@ -232,6 +232,11 @@ def threshold_at(pair: Pair, detector: str, rate: float) -> float:
     return threshold(judging.calibrated(pair, detector).held_out, rate)
 
 
-def rate_or_usual(pair: Pair, rate: float | None) -> float | None:
-    """Return the false-alarm `rate`, by default `pair`'s usual one; None if the pair has no threshold."""
-    return (rate or judging.usual_rate(pair)) if pair.has_threshold else None
+def rate_or_usual(pair: Pair, rate: float | None, detector: str | None = None) -> float | None:
+    """Return the false-alarm `rate`, or else the usual one of `pair`; None if it has no threshold.
+
+    It is raised to the lowest that `detector` can promise: `patch-knn` may have more calibration images.
+    """
+    if not pair.has_threshold:
+        return None
+    return max(rate or judging.usual_rate(pair), 1 / (judging.calibration_count(pair, detector) + 1))

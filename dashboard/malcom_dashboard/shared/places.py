@@ -13,7 +13,7 @@ from malcom.pairs import judging
 from malcom.support.errors import CannotLocateError, ScorerError
 from malcom.support.progress import Progress
 from malcom.support.storage import digest
-from malcom_dashboard import jobs, navigation, ui, url
+from malcom_dashboard import jobs, navigation, ui, url, words
 from malcom_dashboard.components import heat_map as heat_component
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.selection import Selection
@@ -117,7 +117,7 @@ def find_place(
         pair.tables.bank(report)
 
     if not pair.tables.has_patches:
-        jobs.run(("bank", picked.id), "Learning what normal places look like, once", learn)
+        jobs.run(("bank", picked.id), words.say("Learning what normal places look like, once"), learn)
 
     def work(_: Progress) -> Place:
         return Place(picture, at, similar_place(pair, picture, *at), asked is not None)
@@ -141,7 +141,7 @@ def show_place(place: Place, subject: Subject, remark: str = "") -> None:
         st.html(Path(__file__).with_suffix(".css"))
         with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
             which = "marked" if place.is_asked else "hottest"
-            st.subheader(f"The {which} place, against normal images", width="stretch")
+            st.subheader(words.say(f"The {which} place, against normal images"), width="stretch")
             if place.is_asked:
                 close = partial(url.update, place=None)
                 st.button("Unmark", icon=":material/close:", type="tertiary", on_click=close)

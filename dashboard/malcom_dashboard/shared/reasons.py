@@ -14,7 +14,7 @@ from malcom.analysis.outlines import evenly
 from malcom.analysis.thumbnails import data_url
 from malcom.pairs import Pair, judging
 from malcom.table import FeatureTable
-from malcom_dashboard import pixels
+from malcom_dashboard import pixels, words
 from malcom_dashboard.markup import Html, tag
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import inspection
@@ -39,14 +39,14 @@ class Reason:
 
     def html(self) -> Html:
         """Return the sentence beside the pictures, as reasons.js draws them too."""
-        pictures = (tag("img", src=source, alt="A normal image") for source in self.nearest)
-        beside = tag("div.nearest", tag("div", pictures), tag("span", CAPTION))
+        pictures = (tag("img", src=source, alt=words.say("A normal image")) for source in self.nearest)
+        beside = tag("div.nearest", tag("div", pictures), tag("span", words.say(CAPTION)))
         return tag("div.reason", tag("p", self.sentence, data_role="reason", title=ABOUT), beside)
 
 
 def prepare(picked: Selection) -> None:
     """Measure the normal images of the `picked` pair, with a progress bar if that takes a while."""
-    picked.computed("usual looks", "Measuring normal images", partial(usual_of, picked.pair))
+    picked.computed("usual looks", words.say("Measuring normal images"), partial(usual_of, picked.pair))
 
 
 def of(pair: Pair, image: np.ndarray, row: FeatureTable) -> Reason:
@@ -57,7 +57,7 @@ def of(pair: Pair, image: np.ndarray, row: FeatureTable) -> Reason:
 
 def sentences(pair: Pair, images: np.ndarray) -> list[str]:
     """Return what is visibly unusual in each of `images` (N, H, W, C), against `pair`'s fitting images."""
-    return [each.sentence for each in usual_of(pair).describe(images)]
+    return [words.say(each.sentence) for each in usual_of(pair).describe(images)]
 
 
 def nearest(pair: Pair, row: FeatureTable, count: int) -> tuple[np.ndarray, np.ndarray]:

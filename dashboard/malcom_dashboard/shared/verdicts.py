@@ -12,7 +12,9 @@ from malcom.support import notes
 from malcom_dashboard import look, url, words
 from malcom_dashboard.components.cells import number
 from malcom_dashboard.selection import Selection
-from malcom_dashboard.shared.inspection import tail_shares
+from malcom_dashboard.shared.inspection import rate_or_usual, tail_shares
+
+HEADINGS = {"ood": "Out of distribution", "normal": "Looks normal", "scored": "No verdict"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Verdict:
         return "ood" if self.is_flagged else "scored" if self.rate is None or self.fitted_on else "normal"
 
     @property
+    def heading(self) -> str:
+        """For example "Looks normal"."""
+        return words.say(HEADINGS[self.kind])
+
+    @property
     def claim(self) -> str:
         """For example "MALCOM flags it"."""
         if self.fitted_on and not self.is_flagged:
@@ -67,7 +74,7 @@ def judge(
     pair: Pair, detector: str, scores: np.ndarray, rate: float | None, fitted_on: bool = False
 ) -> list[Verdict]:
     """Return the verdicts of `pair`'s `detector` on `scores` (N,), at the false-alarm `rate`."""
-    shares = tail_shares(pair, detector, scores)
+    shares, rate = tail_shares(pair, detector, scores), rate and rate_or_usual(pair, rate, detector)
     return [
         Verdict(detector, *each, rate, fitted_on)
         for each in zip(scores.tolist(), shares.tolist(), strict=True)

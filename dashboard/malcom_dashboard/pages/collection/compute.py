@@ -127,7 +127,7 @@ def size_in_words(frame: pd.DataFrame, classes: int) -> str:
     """Count some rows of a collection's `frame`: "1,200 images in 5 classes, and 300 in 1 OOD set"."""
     ood = frame["set"][frame["ood"]]
     text = words.count(len(frame) - len(ood), "image") + f" in {classes:,} classes" * (classes > 1)
-    return text + f", and {len(ood):,} in {words.count(ood.nunique(), 'OOD set')}" * bool(len(ood))
+    return text + words.say(f", and {len(ood):,} in {words.count(ood.nunique(), 'OOD set')}") * bool(len(ood))
 
 
 def findings_in_words(found: pd.DataFrame) -> str:

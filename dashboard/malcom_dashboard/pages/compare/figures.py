@@ -37,7 +37,7 @@ SCALE_TITLES = {"linear": "Score", "log": "Score, log scale", "compressed": "Sco
 
 def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = False) -> Figure:
     """Return a chart of `lines` on the axes `CURVE_AXES[kind]`. `zoomed` shows only the best corner."""
-    x_title, y_title = CURVE_AXES[kind]
+    x_title, y_title = map(words.say, CURVE_AXES[kind])
     readings = f"{x_title}: %{{x:.1%}}<br>{y_title}: %{{y:.1%}}"
     curves = [
         {
@@ -55,7 +55,7 @@ def curves_figure(kind: str, lines: Mapping[LineStyle, Line], zoomed: bool = Fal
         "y": [line.point_95[1] for line in lines.values()],
         "text": [words.plotly(style.title) for style in lines],
         "mode": "markers",
-        "name": "95% of normal images accepted",
+        "name": words.say("95% of normal images accepted"),
         "showlegend": False,
         "marker": {"color": [style.colour for style in lines], "size": 10},
         "hovertemplate": f"<b>%{{text}}</b> at the 95% point<br>{readings}<extra></extra>",
@@ -136,7 +136,7 @@ def sets_table(title: str, rows: Sequence[SetRow], ood_sets: Mapping[str, str], 
 
     columns = [Column(name, "4.8rem", right=True, note=ood_sets[name]) for name in names]
     lines = [Row([first, *(cell(values, name) for name in names)]) for first, values in rows]
-    return Table(f"{title} by OOD set", [Column(title, "10rem"), *columns], lines)
+    return Table(title + words.say(" by OOD set"), [Column(title, "10rem"), *columns], lines)
 
 
 def tick_label(score: float) -> str:

@@ -68,9 +68,9 @@ def score_other_sets(picked: Selection, scored: list[str]) -> None:
                 failures[name] = str(error)
 
     key = ("other sets", picked.key)
-    label = f"Score {words.count(len(waiting), 'more OOD set')}"
+    label = words.say(f"Score {words.count(len(waiting), 'more OOD set')}")
     if picked.id in builtin_pairs() or jobs.find(key) or st.button(label, icon=":material/play_arrow:"):
-        jobs.run(key, "Scoring the other OOD sets", work, keep=False)
+        jobs.run(key, words.say("Scoring the other OOD sets"), work, keep=False)
         st.rerun()
 
 

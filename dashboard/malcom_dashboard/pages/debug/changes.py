@@ -127,7 +127,9 @@ def _flips(picked: Selection, second: Checkpoint, subject: Subject) -> None:
     judge = f"{detector} {words.at_rate(rate)}" if rate else detector
     st.markdown(words.markdown(analysis.flips_summary(answers, judge)))
     kinds = {"prediction": ("Another prediction", pair.classes)} if judging.predictions_matter(pair) else {}
-    kinds |= {"ood": (f"Another verdict from {detector}", ("normal", "OOD"))} if rate else {}
+    kinds |= (
+        {"ood": (f"Another verdict from {detector}", (words.say("normal"), words.say("OOD")))} if rate else {}
+    )
     for column, (kind, (title, names)) in zip(st.columns(2, gap="medium"), kinds.items(), strict=False):
         rows = analysis.flipped(answers, kind)[:SHOWN_FLIPS]
         if indices := rows["index"].tolist():

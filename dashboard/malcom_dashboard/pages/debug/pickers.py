@@ -54,9 +54,9 @@ def side_by_side() -> tuple[ui.Place, ui.Place]:
 def pick_image(picked: Selection) -> Subject:
     """Draw a strip of images and return the URL's, or the first."""
     linked = subjects.asked_subject(picked)
-    sets = {"test": "Test images", "train": "Fitting images", picked.ood: f"OOD: {picked.ood}"}
+    sets = {"test": "Test images", "train": "Fitting images", picked.ood: words.ood_set(picked.ood)}
     if linked and isinstance(linked.id, int):
-        sets.setdefault(linked.set, words.SET_TITLES.get(linked.set, f"OOD: {linked.set}"))
+        sets.setdefault(linked.set, words.SET_TITLES.get(linked.set, words.ood_set(linked.set)))
     default = linked.set if linked else "test"
     with st.container(horizontal=True, gap="xsmall", vertical_alignment="center"):
         name = url.select(

@@ -10,6 +10,7 @@ from malcom_dashboard import engine, pixels, uploads, url
 from malcom_dashboard.pad import pad, paper, served
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import reasons, subjects, verdicts
+from malcom_dashboard.shared.inspection import rate_or_usual
 
 PHOTOGRAPH_SIDE = 896
 
@@ -21,7 +22,7 @@ def draw(picked: Selection) -> None:
     picked.check_threshold()
     picked.require(engine.detectors(pair), "test", picked.ood)
     reasons.prepare(picked)
-    rate, first = verdicts.asked_rate(picked), subjects.asked_subject(picked)
+    rate, first = rate_or_usual(pair, verdicts.asked_rate(picked), "malcom"), subjects.asked_subject(picked)
     upload: tuple[str, np.ndarray] | None = None
     key = ("pad", picked.ood, rate, *(first.params.values() if first else ()))
     if first and first.upload and paper.paper_of(pair):

@@ -18,7 +18,6 @@ PICTURE_SIDE = 448
 BINS = 44
 LABEL_ROOM = 1.35
 """The axis reaches this many times as far as the threshold, so that the flagged zone holds its label."""
-HEADINGS = {"ood": "Out of distribution", "normal": "Looks normal", "scored": "No verdict"}
 
 
 def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, normal: np.ndarray) -> Html:
@@ -30,14 +29,16 @@ def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, norm
         reasons.of(pair, subject.pixels, row).html(),
     )
     about = verdicts.about_rate(pair, said.rate, len(normal)) if said.rate else ""
-    caption = f"Scores of {len(normal):,} {'held-out' if said.rate else 'test'} normal images. {about}"
+    caption = words.say(
+        f"Scores of {len(normal):,} {'held-out' if said.rate else 'test'} normal images. {about}"
+    )
     return tag(
         f"div.hero.{said.kind}",
         tag("img.crisp", src=source, alt=f"{subject.name}, as the network is given it"),
         tag(
             "hgroup",
             tag("p.subject", subject.name, _file_name(pair, subject)),
-            tag("h2", HEADINGS[said.kind]),
+            tag("h2", said.heading),
         ),
         tag("div.sentences", sentences, role="status"),
         tag("figure", _histogram(said, normal), tag("figcaption", caption)),
@@ -66,7 +67,9 @@ def _histogram(said: Verdict, normal: np.ndarray) -> Html:
     if limit is not None:
         edge = (limit - low) / span
         marks.insert(0, tag("u", title=f"Flagged above {number(limit)}", style=f"left:{edge:.1%}"))
-    return tag("div.histogram", bars, marks, role="img", aria_label="This image's score among normal ones")
+    return tag(
+        "div.histogram", bars, marks, role="img", aria_label=words.say("This image's score among normal ones")
+    )
 
 
 def listing(judged: Sequence[Verdict]) -> Html:
@@ -75,7 +78,7 @@ def listing(judged: Sequence[Verdict]) -> Html:
     def item(said: Verdict) -> Html:
         result = tag("small", f"score {number(said.score)}")
         if said.kind != "scored":
-            badge = tag(f"b.{said.kind}", "OOD" if said.is_flagged else "normal")
+            badge = tag(f"b.{said.kind}", words.say("OOD") if said.is_flagged else words.say("normal"))
             result = join(tag("small", f"p {words.p_value(said.p)}"), badge)
         dot = tag("i", style=f"background:{look.line(said.detector).colour}")
         return tag("li", dot, tag("span", said.title), result, data_detector=said.detector, title=str(said))

@@ -5,7 +5,8 @@ from importlib import import_module
 import streamlit as st
 
 from malcom.pairs import judging
-from malcom_dashboard import navigation, selection, ui, url
+from malcom.scorers.registry import DEFECT_DETECTOR
+from malcom_dashboard import navigation, selection, ui, url, words
 from malcom_dashboard.attempts import scores_by_detector
 from malcom_dashboard.pad import served
 from malcom_dashboard.pages.inspect import figures, pickers
@@ -49,7 +50,9 @@ def render() -> None:
             draw = {"image": pickers.pick_image, "own": pickers.bring_picture, "detectors": _detectors}[menu]
             draw(picked, shown)
     with st.container(key="tools", horizontal=True, vertical_alignment="center", gap="xsmall"):
-        view = ui.view_picker(VIEWS, clears=("menu",))
+        # A defect opens on its outline, unless the link follows a channel.
+        is_outlined = shown.detector == DEFECT_DETECTOR and words.about_defects.get() and not url.get("layer")
+        view = ui.view_picker(VIEWS, "why" if is_outlined else None, clears=("menu",))
         tools = st.container(key="view-tools", horizontal=True, gap="xsmall", width="content")
     with st.container(key="view", gap="xsmall"):
         import_module(f"{__package__}.{view.replace('-', '_')}.page").draw(picked, shown, tools)
@@ -70,9 +73,13 @@ def _detectors(picked: Selection, shown: Shown) -> None:
     st.html(figures.listing(judged))
     ui.failures(failed.values())
     if rate:
+        highest = max((each.rate or rate for each in judged), default=rate)
         ui.caption(
-            "p is the share of held-out normal images that a detector finds at least as unusual as this one. "
-            f"At {rate:.3g} or less, it calls the image out-of-distribution (OOD)."
+            words.say(
+                "p is the share of held-out normal images that a detector finds at least as unusual as this "
+                f"one. At {rate:.3g} or less, it calls the image out-of-distribution (OOD)."
+            )
+            + f" Those with fewer calibration images flag at {highest:.3g}." * (highest > rate)
         )
     with st.container(horizontal=True, vertical_alignment="bottom"):
         verdicts.pick_detector(picked, "Detector for this page", pins=shown.subject.params, width=240)

@@ -127,13 +127,15 @@ def pick_image(picked: Selection, shown: Shown) -> None:
     """Draw the choice of a set, an order and an image."""
     pair, subject, name = picked.pair, shown.subject, shown.subject.set
     sets = {
-        picked.ood: f"OOD: {picked.ood}",
-        "test": "Normal: test images",
-        "train": "Normal: fitting images",
+        picked.ood: words.ood_set(picked.ood),
+        "test": words.say("Normal: test images"),
+        "train": words.say("Normal: fitting images"),
     }
     if uploads.tray().drops:
         sets.setdefault(uploads.SET, "Your pictures")
-    sets.setdefault(name, "Normal: calibration images" if name == "calibration" else f"OOD: {name}")
+    sets.setdefault(
+        name, words.say("Normal: calibration images") if name == "calibration" else words.ood_set(name)
+    )
     with st.container(key="selects", horizontal=True, gap="xsmall"):
         url.select("Set", "set", sets, name, clears=("image", "page"))
         if not subject.upload:

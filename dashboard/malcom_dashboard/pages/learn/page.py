@@ -10,6 +10,7 @@ from malcom_dashboard.pages.learn import slide
 from malcom_dashboard.pages.learn.compute import Course, Needs, sets_at_hand
 from malcom_dashboard.pages.learn.lessons import LESSONS, TITLES
 from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared.inspection import rate_or_usual
 
 TYPED = ("text", "x", "y")
 MAX_FRAME = 999
@@ -36,7 +37,7 @@ def _drawn(picked: Selection, name: str) -> dict[str, Any]:
     if lesson.NEEDS is Needs.EVERY_SET:
         sets = sets_at_hand(pair, list(picked.ood_sets), picked.ood)
     picked.prepare(*sets)
-    rate = picked.rate if sets and picked.check_threshold() else None
+    rate = rate_or_usual(pair, picked.rate, "malcom") if sets and picked.check_threshold() else None
 
     def work(_: object) -> dict[str, Any]:
         return slide.view(lesson.build(Course(pair, picked.ood, sets, rate)), name, TITLES)

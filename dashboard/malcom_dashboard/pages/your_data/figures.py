@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
 from malcom.pairs import Pair, judging
 from malcom_dashboard import pixels, words
 from malcom_dashboard.components import cells
@@ -29,7 +30,11 @@ def planned_facts(draft: Draft) -> dict[str, str]:
     if seen.accuracy is not None:
         title = judging.accuracy_title(pair) if pair.headless else "Accuracy"
         values[f"{title} on {seen.judged:,} images"] = f"{seen.accuracy:.1%}"
-    if pair.has_threshold:
+    if pair.sets.leaves_one_out:
+        count = len(pair.roles.normal["train"])
+        lowest = max(DEFAULT_FALSE_ALARM_RATE, 1 / (count + 1))
+        values |= {"Good images": f"{count:,}", "False-alarm rate": f"{100 * lowest:.2g}%"}
+    elif pair.has_threshold:
         values |= {words.SET_TITLES[name]: f"{count:,}" for name, count in pair.planned_counts().items()}
     return values
 

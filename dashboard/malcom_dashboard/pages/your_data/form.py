@@ -9,9 +9,9 @@ from streamlit.typing import UploadedFile
 
 from malcom.data.preprocessing import INTERPOLATIONS
 from malcom.networks.architectures import is_builtin
+from malcom.pairs.bare import DEFAULT_BACKBONE
 from malcom_dashboard import server, ui, words
 from malcom_dashboard.pages.your_data.compute.answers import (
-    DEFAULT_NETWORK,
     PRESETS,
     Answers,
     Given,
@@ -37,8 +37,9 @@ ARCHITECTURES = [
 AUTOMATIC, OTHER = "Automatic", "Other…"
 PATH, FILE, FILES, FOLDER = "Path", "Upload a file", "Upload files", "Upload a folder"
 IMAGE_FORMATS = (
-    "Forty or more that show what is normal: a folder, with or without a subfolder for each class, or a zip "
-    "or tar of one. `.npz`, `.npy`, parquet, CIFAR's batches, SVHN's `.mat` and idx files work too."
+    "Five or more good parts to find defects, or forty or more images to find pictures of something else. "
+    "Bring pictures, a folder with or without a subfolder for each class, or a zip or tar of one. `.npz`, "
+    "`.npy`, parquet, CIFAR's batches, SVHN's `.mat` and idx files work too."
 )
 FRAMING_TITLES = {
     AUTOMATIC: AUTOMATIC,
@@ -138,14 +139,14 @@ class Form:
         return st.expander(f"Optional: {title}", key=key, on_change="rerun")
 
     def _described(self) -> Callable[[], Answers]:
-        train = self._files("train", "Normal images", [FILE, FOLDER], "~/photos", IMAGE_FORMATS)
+        train = self._files("train", "Normal images", [FILES, FOLDER], "~/photos", IMAGE_FORMATS)
         with self._optional("your own network, and its preprocessing", NETWORK):
             architecture = self._select(
                 "**Architecture**",
                 "architecture",
                 ARCHITECTURES,
                 None,
-                placeholder=f"Choose one or type a name; by default {DEFAULT_NETWORK}",
+                placeholder=f"Choose one or type a name; by default {DEFAULT_BACKBONE}",
                 accept_new_options=True,
                 help="A network of torchvision, timm or the Hugging Face Hub, as `torchvision:NAME`, "
                 "`timm:NAME` or `hf:NAME`, or the small CIFAR networks `resnet-N` and `densenet-bc-N`.",
@@ -176,8 +177,8 @@ class Form:
             classes = self._text(label, "classes", kind="text_area", placeholder=example, height=68)
             self._text("**Name** in the picker", "name", max_chars=MAX_NAME)
         has_checkpoint = self._drawn.get("weights-path") or self._drawn.get("weights-file")
-        if not has_checkpoint and not is_builtin(architecture or DEFAULT_NETWORK):
-            self.pretrained = architecture or DEFAULT_NETWORK
+        if not has_checkpoint and not is_builtin(architecture or DEFAULT_BACKBONE):
+            self.pretrained = architecture or DEFAULT_BACKBONE
         framing = "" if framing == AUTOMATIC else framing
         more = {"classes": classes, "framing": framing, "white": white, "unseen": unseen}
         return lambda: Answers(architecture or "", train(), weights(), test(), ood(), preprocessing(), **more)

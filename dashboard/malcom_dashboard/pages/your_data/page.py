@@ -247,14 +247,15 @@ def _review(work: Work, draft: Draft) -> None:
 
 def _show_sample(draft: Draft) -> None:
     """Draw a few images as the network sees them, the table of roles, the accuracy and any notes."""
-    pair = draft.pair
+    pair, normal = draft.pair, "good" if draft.pair.sets.finds_defects else "normal"
     with st.container(gap="xxsmall"):
         st.html(figures.sample_pictures(draft))
-        shown = f"Some {'test' if 'test' in pair.roles.normal else 'normal'} images"
+        shown = f"Some {'test' if 'test' in pair.roles.normal else normal} images"
         if classifies(pair):
             nearest = "their nearest classes, since the network has no head"
             shown += ", over " + (nearest if pair.headless else "the network's predictions")
-        ui.caption(f"{shown}. {figures.describe(pair.preprocessing.to_dict())}")
+        whole = "Each is judged whole, at its own size." * pair.sets.leaves_one_out
+        ui.caption(f"{shown}. {whole or figures.describe(pair.preprocessing.to_dict())}")
     with st.container(width=640):
         ledger(figures.counts_table(pair), key="counts")
     if planned := figures.planned_facts(draft):

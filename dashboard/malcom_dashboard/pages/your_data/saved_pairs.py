@@ -14,6 +14,7 @@ import streamlit as st
 from malcom.data.locations import resolve
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, saved
+from malcom.pairs.good_images import good_images
 from malcom.pairs.marked import without_marks
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress
@@ -48,16 +49,19 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
     accuracy = judging.accuracy(pair)
     if accuracy is not None and judging.predictions_matter(pair) and pair.has_threshold:
         values[judging.accuracy_title(pair)] = f"{accuracy:.1%}"
-    values["Fitted on"] = words.count(len(pair.features("train")), "image")
-    if pair.has_threshold:
+    fitted_on = good_images(pair.sets).names if pair.sets.leaves_one_out else ["train"]
+    values["Fitted on"] = words.count(sum(len(pair.features(each)) for each in fitted_on), "image")
+    if pair.has_threshold and "test" not in fitted_on:
         flagged = judging.p_values(pair, name, "test") <= rate
         values["Test images flagged"] = f"{flagged.sum():,} of {len(flagged):,}"
     st.html(figures.facts(values))
     if pair.has_threshold:
         count = judging.calibration_count(pair)
         ui.caption(
-            f"False alarms on new normal images: {rate_in_words(rate, count)}, with a threshold set on "
-            f"{count:,} calibration images."
+            words.say(
+                f"False alarms on new normal images: {rate_in_words(rate, count)}, with a threshold set on "
+                f"{count:,} calibration images."
+            )
         )
     else:
         st.info(selection.NO_VERDICTS, icon=":material/rule:")
@@ -91,7 +95,8 @@ def draw_ready(entry: registry.OfferedPair, picked: selection.Selection) -> None
             if entry.saved:
                 ui.caption("The saved pair file works in every command that takes a pair.")
                 if pair.has_threshold:
-                    other_rate = ["--false-alarm-rate", repr(rate)] * (rate != DEFAULT_FALSE_ALARM_RATE)
+                    usual = judging.usual_rate(pair) if pair.sets.leaves_one_out else DEFAULT_FALSE_ALARM_RATE
+                    other_rate = ["--false-alarm-rate", repr(rate)] * (rate != usual)
                     _command("fit", str(entry.source), "--out", detector, *other_rate)
                 else:
                     _command("evaluate", str(entry.source))

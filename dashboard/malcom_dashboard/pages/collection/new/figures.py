@@ -10,7 +10,6 @@ from malcom_dashboard.markup import Html, tag
 from malcom_dashboard.shared.verdicts import Verdict
 
 SEEN_SIDE = 160
-HEADINGS = {"ood": "Out of distribution", "normal": "Looks normal", "scored": "No verdict"}
 
 
 def pictures_table(frame: pd.DataFrame, has_verdicts: bool, has_classes: bool, order: str) -> Table:
@@ -28,7 +27,9 @@ def pictures_table(frame: pd.DataFrame, has_verdicts: bool, has_classes: bool, o
     for id_, each in frame.iterrows():
         row = [cells.text(each.path, picture=each.thumbnail), cells.text(cells.number(each.score))]
         if has_verdicts:
-            verdict = ("OOD", look.OOD_COLOUR) if each.ood else ("normal", look.IN_COLOUR)
+            verdict = (
+                (words.say("OOD"), look.OOD_COLOUR) if each.ood else (words.say("normal"), look.IN_COLOUR)
+            )
             verdict = ("fitted on", look.NEUTRAL) if each.fitted_on and not each.ood else verdict
             row += [cells.badge(*verdict), cells.text(words.percent(1 - each.p_value))]
         rows.append(Row(row + [cells.text(each.prediction)] * has_classes, str(id_)))
@@ -45,7 +46,7 @@ def verdict_card(
         figure = ui.captioned(small, title, alt=title, crisp=not pixels.is_photograph(seen))
     lines = [
         tag("p.name", name),
-        tag(f"h2.{verdict.kind}", HEADINGS[verdict.kind]),
+        tag(f"h2.{verdict.kind}", verdict.heading),
         tag("p", tag("b", verdict.claim), verdict.reason),
         (tag("p", remark) for remark in remarks),
     ]

@@ -12,6 +12,7 @@ import streamlit as st
 from malcom.analysis.outlines import evenly
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files
+from malcom.detectors.verdicts import finds_defects
 from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom_dashboard import look, navigation, pixels, selection, server, ui, uploads, url, words
 from malcom_dashboard.components.ledger import ledger
@@ -38,6 +39,7 @@ def render() -> None:
     """Draw the verdicts of the picked pair's detector, or of a saved one."""
     tray = uploads.tray()
     if saved := saved_detector.current():
+        words.about_defects.set(finds_defects(saved.detector.extractor_, saved.detector.calibrated_))
         with _inbox():
             saved_detector.draw_choice(saved)
             _more_ways(tray)
@@ -199,19 +201,24 @@ def _what_is_normal(picked: Selection, tray: Tray) -> None:
         some = pair.pixels("train", evenly(pair.features("train").indices, NORMAL_SHOWN))
         return [pixels.picture_url(each) for each in pixels.shrink(some, 256)]
 
-    st.subheader("What counts as normal here")
+    st.subheader(words.say("What counts as normal here"))
     tiles = (tag("img.crisp", alt="A fitting image", src=each) for each in picked.remember("normal", sample))
     st.html(tag("div.normal-images", tiles))
     height, width = pair.preprocessing.size
     colour = "grey" if pair.preprocessing.channels == 1 else "colour"
+    how = f"resized to the same {height}×{width} {colour} pixels and judged"
+    if verdicts.asked_detector(picked) == DEFECT_DETECTOR and pair.sets.tiling():
+        how = "judged whole, at their own size,"
     ui.caption(
-        f"Some of the images that the detectors of {pair.name} were fitted on. Yours will be resized to the "
-        f"same {height}×{width} {colour} pixels and judged against these."
+        f"Some of the images that the detectors of {pair.name} were fitted on. Yours will be {how} against "
+        "these."
     )
     if server.settings.read_only:
         return
     with st.container(horizontal=True, vertical_alignment="center"):
-        navigation.link("your-data", "Use your own normal images", icon=":material/drive_folder_upload:")
+        navigation.link(
+            "your-data", words.say("Use your own normal images"), icon=":material/drive_folder_upload:"
+        )
         if picked.spare_defects and not pair.tables.has_patches:
             hint = "Draws spots on test images and picks Patch k-NN, which runs the network again."
             if st.button("Find generated defects", icon=":material/target:", type="tertiary", help=hint):
@@ -261,9 +268,11 @@ def _list(tray: Tray, frame: pd.DataFrame, chosen: str, has_verdicts: bool) -> N
 
 def _about_verdicts(judge: Judge, rate: float, frame: pd.DataFrame, about_rate: str = "") -> None:
     ui.caption(
-        f"A picture is flagged as out of distribution (OOD) if it is more unusual than "
-        f"{words.percent(1 - rate)} of {len(judge.calibrated.held_out):,} held-out normal images. "
-        f"{about_rate}"
+        words.say(
+            f"A picture is flagged as out of distribution (OOD) if it is more unusual than "
+            f"{words.percent(1 - rate)} of {len(judge.calibrated.held_out):,} held-out normal images. "
+            f"{about_rate}"
+        )
     )
     if len(frame) > 1:
         ui.caption(judge.drift(frame))

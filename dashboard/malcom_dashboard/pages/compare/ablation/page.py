@@ -164,7 +164,12 @@ def _roc(picked: Selection, paper: Sequence[Ablated], yours: Ablated | None) -> 
     if yours and yours not in shown.values():
         shown[YOURS] = yours
     lines = {style: outline(it.scores["test"], it.scores[picked.ood]).roc for style, it in shown.items()}
-    ui.chart(curves_figure("roc", lines), f"Nearer the top left is better. {DOTS}", key="roc", can_save=False)
+    ui.chart(
+        curves_figure("roc", lines),
+        words.say(f"Nearer the top left is better. {DOTS}"),
+        key="roc",
+        can_save=False,
+    )
 
 
 def _each_layer(picked: Selection) -> None:

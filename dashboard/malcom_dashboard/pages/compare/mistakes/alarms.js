@@ -2,16 +2,17 @@
 
 const PANEL_HEIGHT = 200;
 
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
 const share = (title) => ({ range: [0, 1], title, ticks: [[0, "0"], [0.5, "50%"], [1, "100%"]] });
 const thresholdDot = () => make("circle", { r: 6, fill: "var(--st-primary-color)", stroke: "var(--st-background-color)", "stroke-width": 2 });
 
-function scoreHistograms(box, { histograms: bins, colours, steps }) {
+function scoreHistograms(box, { histograms: bins, colours, steps, names }) {
   const plot = axes(
     box,
     PANEL_HEIGHT,
     { range: [0, 1], title: bins.title, ticks: bins.ticks },
     { range: [0, 1.3 * Math.max(...bins.normal, ...bins.ood)], title: "Share of each set", ticks: [] },
-    "Histograms of the scores of normal and OOD images, with the threshold",
+    `Histograms of the scores of ${names.normal} and ${names.ood} images, with the threshold`,
   );
   const flagged = plot.svg.appendChild(make("rect", { y: plot.top, height: plot.bottom - plot.top, fill: "currentColor", opacity: 0.05 }));
   for (const side of ["normal", "ood"]) {
@@ -32,8 +33,9 @@ function scoreHistograms(box, { histograms: bins, colours, steps }) {
   };
 }
 
-function rocCurve(box, { roc, steps, totals, colours }) {
-  const { svg, x, y } = axes(box, PANEL_HEIGHT, share("Normal images flagged"), share("OOD images flagged"), `ROC curve, ${roc.area}`);
+function rocCurve(box, { roc, steps, totals, colours, names }) {
+  const flagged = (side) => share(`${capital(names[side])} images flagged`);
+  const { svg, x, y } = axes(box, PANEL_HEIGHT, flagged("normal"), flagged("ood"), `ROC curve, ${roc.area}`);
   const guides = make("path", { class: "guide", "stroke-dasharray": "2 3", style: "stroke-width:1" });
   const point = thresholdDot();
   svg.append(
@@ -61,7 +63,7 @@ function prCurve(box, { pr, steps, totals, colours }) {
   };
 }
 
-function confusionTable(box, { steps, totals, colours }) {
+function confusionTable(box, { steps, totals, colours, names }) {
   const cell = (side, count, words, wrong) => {
     const share = count / totals[side];
     const style = `--colour:${colours[side]};background:color-mix(in srgb, var(--colour) ${6 + 34 * share}%, transparent)`;
@@ -75,20 +77,20 @@ function confusionTable(box, { steps, totals, colours }) {
     const body = make(
       "tbody",
       {},
-      row("Normal", cell("normal", totals.normal - falseAlarms, "cleared"), cell("normal", falseAlarms, "false alarms", true)),
-      row("OOD", cell("ood", misses, "misses", true), cell("ood", totals.ood - misses, "caught")),
+      row(capital(names.normal), cell("normal", totals.normal - falseAlarms, "cleared"), cell("normal", falseAlarms, "false alarms", true)),
+      row(capital(names.ood), cell("ood", misses, "misses", true), cell("ood", totals.ood - misses, "caught")),
     );
     box.replaceChildren(make("table", { class: "confusion" }, make("thead", {}, head), body));
   };
 }
 
 function drawAlarms(body, data) {
-  const key = (side, name) => make("span", { style: `color:${data.colours[side]}` }, name);
+  const key = (side) => make("span", { style: `color:${data.colours[side]}` }, data.names[side]);
   const panels = [
-    [scoreHistograms, ["Scores of ", key("normal", "normal"), " and ", key("ood", "OOD"), " images"], ""],
+    [scoreHistograms, ["Scores of ", key("normal"), " and ", key("ood"), " images"], ""],
     [rocCurve, ["ROC curve"], "The dot is this threshold. The top left corner is perfect."],
     ...(data.pr ? [[prCurve, ["PR curve"], "The dot is this threshold. The top right corner is perfect."]] : []),
-    [confusionTable, [`Verdicts of ${data.title}`], "These images did not set the threshold, so their false-alarm rate differs a little."],
+    [confusionTable, [`Verdicts of ${data.title}`], data.helpedToSet ? `The ${data.names.normal} images helped to set the threshold, so they do not test its rate.` : "These images did not set the threshold, so their false-alarm rate differs a little."],
   ];
   const boxes = panels.map(() => make("div"));
   const figures = panels.map(([, title, caption], i) => make("figure", {}, make("h4", {}, ...title), boxes[i], make("figcaption", {}, caption)));

@@ -26,7 +26,10 @@ def alarm_scene(
 ) -> dict[str, Any]:
     """Return what alarms.js draws at each of `points`. `with_precision` adds the PR curve."""
     inside, outside = points[0].in_scores, points[0].out_scores
-    shape, held_out = outline(inside, outside), words.count(calibration_images, "held-out normal image")
+    shape, held_out = (
+        outline(inside, outside),
+        words.count(calibration_images, words.say("held-out normal image")),
+    )
     bins, style, auroc = shape.histogram, look.line(detector), evaluate(inside, outside).auroc
 
     def line(x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
@@ -46,6 +49,7 @@ def alarm_scene(
             }
             for point in points
         ],
+        "names": {side: words.say(name) for side, name in {"normal": "normal", "ood": "OOD"}.items()},
         "totals": {"normal": len(inside), "ood": len(outside)},
         "colours": {"normal": look.IN_COLOUR, "ood": look.OOD_COLOUR, "detector": style.colour},
         "histograms": {
@@ -80,7 +84,10 @@ def class_rates(rates: Sequence[ClassRate], classes: Sequence[str] | None, title
 def scatter(both: Disagreement, titles: Sequence[str], box: Box) -> look.Figure:
     """Return a scatter of some of the ranks in `both`, under the detectors' `titles`, with `box` outlined."""
     dots = []
-    for is_ood, name, colour in [(False, "Normal", look.IN_COLOUR), (True, "OOD", look.OOD_COLOUR)]:
+    for is_ood, name, colour in [
+        (False, words.say("Normal"), look.IN_COLOUR),
+        (True, words.say("OOD"), look.OOD_COLOUR),
+    ]:
         rows = evenly(np.flatnonzero(both.is_ood == is_ood), MAX_DOTS)
         dots.append(
             {

@@ -3,7 +3,7 @@
 import numpy as np
 import streamlit as st
 
-from malcom.pairs import judging
+from malcom.pairs import fitting, judging
 from malcom_dashboard import look, navigation, pixels, ui, url, words
 from malcom_dashboard.components.gallery import gallery
 from malcom_dashboard.components.ledger import ledger
@@ -49,7 +49,8 @@ def _threshold(picked: Selection, detector: str) -> None:
 
     def scene() -> dict[str, object]:
         points = [compute.operating_point(pair, detector, ood, rate) for rate in rates]
-        return figures.alarm_scene(detector, points, judging.calibration_count(pair, detector))
+        drawn = figures.alarm_scene(detector, points, judging.calibration_count(pair, detector))
+        return drawn | {"helpedToSet": fitting.calibrates_on_test(pair.tables, detector)}
 
     shown = picked.remember(("alarm scene", detector, ood), scene) | {"step": rates.index(current)}
     by_step = {str(step): rate for step, rate in enumerate(rates)}
@@ -59,8 +60,10 @@ def _threshold(picked: Selection, detector: str) -> None:
 
 def _mistakes(picked: Selection, detector: str) -> None:
     point = compute.operating_point(picked.pair, detector, picked.ood, picked.rate)
-    missed = f"Misses: {point.is_miss.sum():,} of {len(point.is_miss):,} OOD images pass"
-    flagged = f"False alarms: {point.is_false_alarm.sum():,} of {len(point.is_false_alarm):,} normal images"
+    missed = words.say(f"Misses: {point.is_miss.sum():,} of {len(point.is_miss):,} OOD images pass")
+    flagged = words.say(
+        f"False alarms: {point.is_false_alarm.sum():,} of {len(point.is_false_alarm):,} normal images"
+    )
     sides = [
         (missed, picked.ood, "misses", point.worst_misses(IMAGES_SHOWN), point.is_miss),
         (flagged, "test", "false-alarms", point.worst_false_alarms(IMAGES_SHOWN), point.is_false_alarm),
@@ -76,7 +79,10 @@ def _mistakes(picked: Selection, detector: str) -> None:
 
 def _hardest(picked: Selection, detector: str) -> None:
     """Without a threshold there are no mistakes, only images at the wrong end of the scores."""
-    titles = {picked.ood: "OOD images that score lowest", "test": "Normal images that score highest"}
+    titles = {
+        picked.ood: words.say("OOD images that score lowest"),
+        "test": words.say("Normal images that score highest"),
+    }
     for column, (name, title) in zip(st.columns(2, gap="medium"), titles.items(), strict=True):
         with column.container(gap="xsmall"):
             st.subheader(title)
@@ -126,7 +132,10 @@ def _disagreements(picked: Selection, first: str, second: str) -> None:
     left, right = st.columns(2, gap="medium")
     with right.container(gap="xsmall"):
         box, rows = _pick_images(both, *map(words.markdown, titles))
-        for is_ood, name, kind in [(True, picked.ood, "OOD"), (False, "test", "normal")]:
+        for is_ood, name, kind in [
+            (True, picked.ood, words.say("OOD")),
+            (False, "test", words.say("normal")),
+        ]:
             own = rows[both.is_ood[rows] == is_ood]
             more = f", the clearest {IMAGES_SHOWN} shown" if len(own) > IMAGES_SHOWN else ""
             st.markdown(f"**{words.count(len(own), f'{kind} image')}**{more}")

@@ -66,7 +66,7 @@ def _leaderboard(picked: Selection, compared: Comparison, scored: Sequence[str])
         top = st.container(gap="xsmall")
         with st.container(horizontal=True):
             notes = st.container(gap="xxsmall")
-            alone = url.toggle("This OOD set only", "alone")
+            alone = url.toggle(words.say("This OOD set only"), "alone")
         sets = (picked.ood,) if alone else tuple(scored)
         with top:
             work = partial(compared.leaderboard, sets)
@@ -75,19 +75,26 @@ def _leaderboard(picked: Selection, compared: Comparison, scored: Sequence[str])
                 st.html(figures.finding(board, compared.styles))
                 ledger(figures.leaderboard_table(board, compared.styles), key="board", on_pick=_open_mistakes)
         counted = [name for name in sets if name not in board.uncounted]
-        on = f"AUROC on {counted[0]}" if len(counted) == 1 else f"Mean AUROC on {len(counted)} OOD sets"
+        on = (
+            f"AUROC on {counted[0]}"
+            if len(counted) == 1
+            else words.say(f"Mean AUROC on {len(counted)} OOD sets")
+        )
         if board.uncounted:
             on += f" (not counting {words.count(len(board.uncounted), 'set')} whose images another holds too)"
         with notes:
             ui.caption(
-                f"{on}: the chance, in percent, that an out-of-distribution (OOD) image scores higher than a "
-                "normal one, so 50 is guessing. Click a detector to see its mistakes."
+                on
+                + words.say(
+                    ": the chance, in percent, that an out-of-distribution (OOD) image scores higher than a "
+                    "normal one, so 50 is guessing. Click a detector to see its mistakes."
+                )
             )
             if any(each.extra_passes for each in board.placings):
                 ui.caption(PASSES_NOTE)
             widgets.attack_note(picked, compared.detectors, sets)
             if board.failures:
-                advice = "" if alone else " “This OOD set only” ranks scores that cover one set."
+                advice = "" if alone else words.say(" “This OOD set only” ranks scores that cover one set.")
                 ui.caption(f"Not ranked: {' '.join(board.failures.values())}{advice}")
     return board
 
@@ -109,7 +116,7 @@ def _open_mistakes(detector: str) -> None:
 
 
 def _each_set(picked: Selection, compared: Comparison, scored: Sequence[str], ranked: Sequence[str]) -> None:
-    st.subheader("On each OOD set")
+    st.subheader(words.say("On each OOD set"))
     metric = url.select("Metric", "metric", METRIC_TITLES, kind="pills", label_visibility="collapsed")
     key, styles = ("metrics", tuple(scored), compared.key), compared.styles
     found = picked.computed(key, "Scoring each set", partial(compared.metrics, scored), keep=not compared.own)
@@ -120,8 +127,11 @@ def _each_set(picked: Selection, compared: Comparison, scored: Sequence[str], ra
     chance = 0.5 if metric in ("auroc", "detection_accuracy") else 0
     ledger(sets_table("Detector", rows, picked.ood_sets, chance), key="sets")
     ui.caption(
-        f"{METRIC_TITLES[metric]} in percent, with {'OOD' if metric == 'aupr_out' else 'normal'} images as "
-        "the positive class. Near sets are other classes of the same kind of picture; far sets, other kinds."
+        words.say(
+            f"{METRIC_TITLES[metric]} in percent, with {'OOD' if metric == 'aupr_out' else 'normal'} images "
+            "as the positive class. Near sets are other classes of the same kind of picture; far sets, other "
+            "kinds."
+        )
     )
     widgets.attack_note(picked, compared.detectors, scored)
 
@@ -145,8 +155,10 @@ def _one_set(picked: Selection, drawn: Comparison) -> str | None:
         with st.container(gap="xsmall"):
             ledger(metrics_table(standings, styles), key="metrics")
             ui.caption(
-                "In percent, the best in bold. Normal (in-distribution) images are the positive class, "
-                "except in AUPR-out; both AUPRs depend on the sizes of the sets."
+                words.say(
+                    "In percent, the best in bold. Normal (in-distribution) images are the positive class, "
+                    "except in AUPR-out; both AUPRs depend on the sizes of the sets."
+                )
             )
             widgets.attack_note(picked, drawn.detectors, [picked.ood])
     return kind
@@ -158,12 +170,14 @@ def _scores_chart(
     outlines = {styles[it.name]: outline(it.contender.in_scores, it.contender.out_scores) for it in standings}
     if kind == "histograms":
         return figures.histograms_figure({style: each.histogram for style, each in outlines.items()}), (
-            "Bars are shares of each set, and the less the colours overlap the better. Right of the dashed "
-            "line, which 95% of normal images stay below, an image is flagged."
+            words.say(
+                "Bars are shares of each set, and the less the colours overlap the better. Right of the "
+                "dashed line, which 95% of normal images stay below, an image is flagged."
+            )
         )
     lines = {style: getattr(each, kind) for style, each in outlines.items()}
     zoomed = url.toggle("Zoom to the best corner", "zoom")
-    return curves_figure(kind, lines, zoomed), f"{CURVES[kind][1]} {DOTS}"
+    return curves_figure(kind, lines, zoomed), words.say(f"{CURVES[kind][1]} {DOTS}")
 
 
 def _differences(standings: Sequence[Standing], styles: Mapping[str, LineStyle]) -> tuple[Figure, str]:
@@ -183,7 +197,7 @@ def _differences(standings: Sequence[Standing], styles: Mapping[str, LineStyle])
 
 
 PIXEL_METRICS = (
-    ("pixels", "Pixel AUROC", "In percent: the chance that a defect's pixel is hotter than any other pixel."),
+    ("pixels", "Pixel AUROC", "In percent: the chance that a defect's pixel is hotter than one outside."),
     (
         "aupro",
         "AUPRO",
@@ -203,12 +217,12 @@ def _pixel_metrics(picked: Selection, detectors: Sequence[str], scored: Sequence
     st.subheader("Do the heat maps find the defects?")
     work = partial(pixel_metrics, pair, ready, list(sets))
     found = picked.computed(("pixel AUROC", ready, *sets), "Counting pixels", work)
-    for place, (key, title, about) in enumerate(PIXEL_METRICS if locating else ()):
+    for place, (id_, title, about) in enumerate(PIXEL_METRICS if locating else ()):
         rows = [
             (cells.text(titles[name]), {ood: it[place] for (each, ood), it in found.items() if each == name})
             for name in locating
         ]
-        ledger(sets_table(title, rows, sets), key=key)
+        ledger(sets_table(title, rows, sets), key=id_)
         ui.caption(about)
     if without := [titles[name] for name in detectors if name not in locating]:
         ui.caption(f"No heat map: {', '.join(without)}.")
@@ -224,7 +238,7 @@ def _downloads(
     picked: Selection, compared: Comparison, board: Leaderboard, scored: Sequence[str], chart: str | None
 ) -> None:
     pair, detectors = picked.pair, compared.detectors
-    on_every_set = url.toggle("Metrics, differences and scores on every OOD set", "all")
+    on_every_set = url.toggle(words.say("Metrics, differences and scores on every OOD set"), "all")
     sets = list(scored) if on_every_set else [picked.ood]
     titles = {name: style.title for name, style in compared.styles.items()}
 

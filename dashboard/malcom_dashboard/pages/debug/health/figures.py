@@ -47,7 +47,9 @@ def summary(channels: pd.DataFrame) -> str:
     """Return how many of the `channels` have each finding, as a sentence."""
     counts = channels["finding"].value_counts()
     found = [
-        f"{counts[key]:,} {it[0].lower()}{it[1:]}" for key, it in FINDING_TITLES.items() if key in counts
+        f"{counts[key]:,} {it[0].lower()}{words.say(it[1:])}"
+        for key, it in FINDING_TITLES.items()
+        if key in counts
     ]
     if not found:
         return f"None of the {len(channels):,} tapped channels is dead, constant or a duplicate."
@@ -83,12 +85,12 @@ def channels_table(page: pd.DataFrame, order: str) -> Table:
 
 def finding_sentence(channel: Mapping[Any, Any]) -> str:
     """Return a sentence that explains the finding in one `channel`'s row."""
-    images, normal = words.count(channel["woken_ood"], "OOD image"), channel["woken_normal"]
+    images, normal = words.count(channel["woken_ood"], words.say("OOD image")), channel["woken_normal"]
     if normal:
-        images += f" and {words.count(normal, 'held-out normal image')}"
+        images += words.say(f" and {words.count(normal, 'held-out normal image')}")
         return f"It never varies on the fitting images, but does on {images}."
     return {
-        "wakes": f"It never varies on normal images, but does on {images}.",
+        "wakes": words.say(f"It never varies on normal images, but does on {images}."),
         "dead": "It is zero on every fitting image.",
         "constant": "It is the same on every fitting image.",
         "faint": "Its values are under a thousandth of its layer's.",

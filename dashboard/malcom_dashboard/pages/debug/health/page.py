@@ -76,7 +76,7 @@ def _sorter(name: str, order: str, **also: None) -> Callable[[str], None]:
 def _filter(channels: pd.DataFrame, only: str) -> pd.DataFrame:
     counts = channels["finding"].value_counts()
     titles = {"all": f"All **{len(channels):,}**"} | {
-        finding: f"{title} **{counts.get(finding, 0):,}**"
+        finding: f"{words.say(title)} **{counts.get(finding, 0):,}**"
         for finding, title in figures.FINDING_TITLES.items()
     }
     finding = url.select(
@@ -85,7 +85,7 @@ def _filter(channels: pd.DataFrame, only: str) -> pd.DataFrame:
         titles,
         kind="pills",
         clears=("page", "channel"),
-        help=DEFINITIONS,
+        help=words.say(DEFINITIONS),
     )
     return channels if finding == "all" else channels[channels["finding"] == finding]
 
@@ -126,7 +126,7 @@ def _channel_table(channels: pd.DataFrame, listed: pd.DataFrame) -> Mapping[Any,
 
 def _maps(picked: Selection, record: Mapping[Any, Any]) -> None:
     layer, channel = record["layer"], record["channel"]
-    sets = {"test": "Normal images", picked.ood: f"OOD: {picked.ood}"}
+    sets = {"test": words.say("Normal images"), picked.ood: words.ood_set(picked.ood)}
 
     def draw() -> list[tuple[list[int], np.ndarray]]:
         examples = [compute.examples(picked.pair, name, layer, channel) for name in sets]

@@ -127,7 +127,7 @@ def placement_chart(
             "hovertemplate": "%{y:.1%} near %{x:.2f}",
         }
         for name, values, colour in [
-            ("Normal", normal, look.IN_COLOUR),
+            (words.say("Normal"), normal, look.IN_COLOUR),
             (words.plotly(ood_name), ood, look.OOD_COLOUR),
         ]
     ]
@@ -150,7 +150,7 @@ def placement_chart(
         yaxis={"tickformat": ".0%"},
         shapes=[{"type": "line", "x0": value, "x1": value, "y0": 0, "y1": 1, "yref": "paper", "line": line}],
         annotations=[label],
-    ), f"This image's {value:.3f}{against} is {side} of normal test images."
+    ), words.say(f"This image's {value:.3f}{against} is {side} of normal test images.")
 
 
 def channels_chart(pair: Pair, image: Inspection, layer: str, selected: int) -> tuple[look.Figure, str]:
@@ -158,8 +158,10 @@ def channels_chart(pair: Pair, image: Inspection, layer: str, selected: int) -> 
     tncd, usual = image.tncd(layer), usual_range(pair, layer)
     count, outside = len(tncd), usual.excludes(tncd)
     sentence = (
-        f"The usual range holds {USUAL_SHARE:.0%} of normal test images; this one leaves it in "
-        f"{outside.sum():,} of {words.count(count, 'channel')}."
+        words.say(
+            f"The usual range holds {USUAL_SHARE:.0%} of normal test images; this one leaves it in "
+            f"{outside.sum():,} of {words.count(count, 'channel')}."
+        )
     ) + f" Up to {MAX_DOTS} of each kind are drawn." * int(np.bincount(outside).max() > MAX_DOTS)
     few = count <= MAX_BARS
     channels = np.arange(count) if few else np.argsort(usual.low + usual.high, kind="stable")

@@ -34,7 +34,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     with tools:
         menu = pickers.menu_buttons(shown, MENUS)
     st.html(Path(__file__).with_name("figures.css"))
-    st.html(figures.INTRO)
+    st.html(words.say(figures.INTRO))
     title = look.line(shown.detector).title
     ui.caption(f"This is MALCOM's view of one channel. For the verdict of {title}, see “Why this score”.")
     layers = inspection.all_layers(pair)
@@ -193,4 +193,8 @@ def _pick_reference(picked: Selection) -> None:
         captions=["in use" if index == in_use else f"#{index}" for index in indices],
         on_pick=lambda index: url.update(preview=None if index == in_use else index),
     )
-    ui.caption("Every image is compared with one normal image, the reference. Click another to preview it.")
+    ui.caption(
+        words.say(
+            "Every image is compared with one normal image, the reference. Click another to preview it."
+        )
+    )

@@ -41,6 +41,8 @@ def scene(
         )
     detectors = []
     for name, p_values in series.p_values.items():
+        if rate and rate < 1 / (judging.calibration_count(pair, name) + 1):
+            continue  # it would pass every image
         shown = map(words.p_value, p_values) if rate else map(number, series.scores[name])
         detectors.append({"name": name, **asdict(look.line(name)), "p": p_values.tolist(), "shown": [*shown]})
     normal = judging.calibration_count(pair) if rate else len(pair.features("test"))
@@ -58,6 +60,7 @@ def scene(
         "detectors": detectors,
         "failures": series.failures,
         "rate": rate,
+        "names": {"normal": words.say("normal"), "ood": words.say("OOD")},
         "floor": 1 / (normal + 1),
         "tracks": [_track(track, levels) for track in series.tracks],
         "symbolColours": look.symbol_colours(levels),

@@ -7,7 +7,7 @@ import streamlit as st
 
 from malcom.analysis.heat_maps import Picture
 from malcom.data.corruptions import CORRUPTIONS
-from malcom_dashboard import ui, url
+from malcom_dashboard import ui, url, words
 from malcom_dashboard.pages.inspect.pickers import Shown
 from malcom_dashboard.pages.inspect.what_if import figures
 from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series, heat_maps
@@ -23,7 +23,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     rate = None if shown.is_fitted_on(pair) else rate
     if subject.set != "test":
         typical = partial(url.update, set="test", order="typical", image=None, page=None)
-        tools.button("Start from a normal image", icon=":material/restart_alt:", on_click=typical)
+        tools.button(words.say("Start from a normal image"), icon=":material/restart_alt:", on_click=typical)
     titles = {name: corruption.title for name, corruption in CORRUPTIONS.items()}
     kind = url.select("Corruption", "corruption", titles, kind="pills", label_visibility="collapsed")
     widths = {layer.name: layer.channels for layer in pair.layers}
@@ -31,6 +31,7 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     follow = {} if channel is None else {layer: channel}
 
     def work(_: object) -> tuple[dict[str, Any], list[Picture]]:
+        words.about_defects.set(pair.sets.finds_defects)  # a job has a thread of its own
         series = corrupted_series(pair, subject.pixels, kind, follow, detector, subject.full)
         maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
         is_located = series.warmth is not None

@@ -6,7 +6,7 @@ const SHORTEST_ROW = 64;
 
 const pen = (detector) => ({ fill: "none", stroke: detector.colour, "stroke-width": 2, "stroke-dasharray": DASHES[detector.dash] });
 
-function pValuePlot(box, { detectors, steps, rate, floor, unit }) {
+function pValuePlot(box, { detectors, steps, rate, floor, unit, names }) {
   const decades = [1, 0.1, 0.01, 0.001, 0.0001].filter((p) => p >= floor).map((p) => [Math.log10(p), `${p}`]);
   const ticks = steps.map((step, i) => [i, step.tick]).filter(([i]) => box.clientWidth > 400 || i % 2 === 0);
   const { svg, x, y, left, right, top, bottom } = axes(
@@ -22,7 +22,7 @@ function pValuePlot(box, { detectors, steps, rate, floor, unit }) {
     make("g", {}, make("path", { ...pen(detector), d: polyline(steps.map((_, i) => x(i)), detector.p.map(height)) }), make("circle", { r: 4, fill: detector.colour })),
   );
   if (rate) svg.append(make("rect", { x: left, y: height(rate), width: right - left, height: bottom - height(rate), fill: "#e8643c", opacity: 0.1 }));
-  svg.append(cursor, ...lines, rate ? make("text", { class: "strong", x: left + 6, y: bottom - 6 }, "OOD") : "");
+  svg.append(cursor, ...lines, rate ? make("text", { class: "strong", x: left + 6, y: bottom - 6 }, names.ood) : "");
   return {
     lines,
     show(index) {
@@ -33,7 +33,7 @@ function pValuePlot(box, { detectors, steps, rate, floor, unit }) {
 }
 
 // The legend of the plot, and the verdicts at this strength. Pointing at one picks out its line.
-function verdictList(list, { detectors, rate }, lines) {
+function verdictList(list, { detectors, rate, names }, lines) {
   const single = (chosen) => lines.forEach((line, i) => assign(line, { opacity: chosen === null || chosen === i ? 1 : 0.15 }));
   const items = detectors.map((detector, i) => {
     const sample = make("svg", { width: 22, height: 6 }, make("path", { ...pen(detector), d: "M0,3H22" }));
@@ -47,7 +47,7 @@ function verdictList(list, { detectors, rate }, lines) {
     items.forEach(({ children: [, , p, verdict] }, i) => {
       const flagged = detectors[i].p[index] <= rate;
       p.textContent = detectors[i].shown[index];
-      if (rate) assign(verdict, { class: flagged ? "ood" : "normal" }).textContent = flagged ? "OOD" : "normal";
+      if (rate) assign(verdict, { class: flagged ? "ood" : "normal" }).textContent = flagged ? names.ood : names.normal;
     });
 }
 

@@ -45,14 +45,15 @@ def summary(reasons: Reasons) -> str:
     if len(shares) < 2:
         own, typical = cells.number(reasons.score.value), cells.number(reasons.score.median)
         basis = f" ({reasons.scorer.summary})" if reasons.scorer.summary else ""
-        return f"{part_title(reasons)}{basis} scores this image {own}, and a typical normal one {typical}."
+        usual = words.say(f"a typical normal one {typical}")
+        return f"{part_title(reasons)}{basis} scores this image {own}, and {usual}."
     what, most = max(shares.items(), key=lambda item: item[1].value - item[1].high)
     if most.value <= most.high:
         return "No part of this image's score is above the usual range."
     value, whole, typical = map(cells.number, (most.value, reasons.score.value, most.median))
     return (
         f"To the detector, most unusual is {what}. That makes {value} of its score of {whole}, against "
-        f"{typical} for a typical normal image."
+        f"{typical} for a typical {words.say('normal')} image."
     )
 
 

@@ -35,7 +35,9 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         return image, give_reasons(pair, detector, shown.row), nearest(pair, shown.row, NEIGHBOURS)
 
     key = (detector, subject.set, subject.id)
-    image, whole, (rows, distances) = places.last(picked, "reasons", key, "Measuring normal images", work)
+    image, whole, (rows, distances) = places.last(
+        picked, "reasons", key, words.say("Measuring normal images"), work
+    )
     located = places.locate(picked, subject, detector)
     by_place = whole.scorer.locates_from_table and not whole.has_channels
 
@@ -74,7 +76,7 @@ def _sums(picked: Selection, reasons: Reasons, detector: str) -> Reasons:
     st.subheader("The score, against the usual")
     st.html(tag("p.intro", figures.summary(reasons)))
     ledger(figures.score_table(reasons, detector), key="score")
-    ui.caption("Higher is more unusual. Grey bands hold 90% of normal images and their median.")
+    ui.caption(words.say("Higher is more unusual. Grey bands hold 90% of normal images and their median."))
     asked, path = url.get("part").split("/"), list[str]()
     while reasons.inside:
 

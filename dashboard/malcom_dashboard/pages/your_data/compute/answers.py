@@ -13,6 +13,7 @@ from malcom.data.splits import demanded_split
 from malcom.data.uploads import UploadFolder, safe_name
 from malcom.networks.architectures import is_builtin
 from malcom.networks.loading import library_preprocessing
+from malcom.pairs.bare import DEFAULT_BACKBONE
 from malcom.pairs.pair_file import PairFile, parse_pair_file, read_pair_file
 from malcom.pairs.saved import is_path, with_paths
 from malcom.support.errors import MalcomError
@@ -27,8 +28,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "MNIST": {"size": 28, "mean": (0.1307,), "std": (0.3081,)},
     "Fashion-MNIST": {"size": 28, "mean": (0.286,), "std": (0.353,)},
 }
-DEFAULT_NETWORK = "timm:resnet18.a1_in1k"
-"""The pretrained backbone for images that come without a network."""
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 NO_PATHS = "This dashboard is shared, so it reads no paths on its own machine. Upload the files instead."
 
@@ -38,7 +37,7 @@ class Answers:
     """What the form says of a network and its images, as it was typed or uploaded."""
 
     architecture: str
-    """Empty stands for `DEFAULT_NETWORK`."""
+    """Empty stands for `DEFAULT_BACKBONE`."""
     train: Given
     weights: Given = ""
     test: Given = ""
@@ -83,7 +82,7 @@ def pair_file_from_answers(answers: Answers, folder: UploadFolder, paths_allowed
         raise MalcomError("Add your normal images: the detector learns from them what is normal.")
     if weights and not answers.architecture.strip():
         raise MalcomError("Choose the architecture of your checkpoint, or type its name.")
-    architecture = answers.architecture.strip() or DEFAULT_NETWORK
+    architecture = answers.architecture.strip() or DEFAULT_BACKBONE
     if weights is None and is_builtin(architecture):
         raise MalcomError(f"{architecture} has no pretrained weights. Add your checkpoint.")
     library, _, model = architecture.partition(":")
@@ -173,6 +172,8 @@ def _find_upload(name: str, uploads: list[str]) -> str | None:
 
 
 def _title(source: str) -> str:
+    if source == "train-files":  # loose uploads
+        return "Your images"
     name = PurePosixPath(source.removeprefix(downloads.PREFIX).removeprefix(generated.PREFIX)).name
     return re.sub(r"(\.tar)?\.[A-Za-z]\w{0,6}$", "", name) or name or "Images"
 

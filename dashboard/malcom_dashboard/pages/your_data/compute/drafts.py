@@ -12,12 +12,14 @@ from malcom.data.locations import check_inside, resolve
 from malcom.data.preprocessing import ChannelMismatch
 from malcom.data.sources import open_images
 from malcom.data.uploads import UploadFolder
+from malcom.detectors.calibration import LEAST_CALIBRATION
 from malcom.networks.loading import names_code
 from malcom.pairs import Pair, open_pair
 from malcom.pairs.marked import with_marks
 from malcom.pairs.pair_file import PairFile
 from malcom.pairs.roles import UnclearRoles
 from malcom.pairs.saved import is_path, with_paths
+from malcom.scorers.registry import DEFECT_DETECTOR
 from malcom.support import notes
 from malcom.support.errors import MalcomError
 from malcom.support.paths import cache_folder, data_folder
@@ -82,6 +84,8 @@ def check(
                 if isinstance(request, Answers) and isinstance(error.__cause__, ChannelMismatch):
                     raise MalcomError(f"{error} Choose another preprocessing.") from None
                 raise
+            if _suits_only_defects(file, pair):
+                pair = _with_choices(pair, file := replace(file, detector=DEFECT_DETECTOR))
             seen = preview(pair, progress)
     except BaseException:
         folder.remove()
@@ -92,6 +96,15 @@ def check(
         return source if folder.holds(path) else path.absolute().as_posix()
 
     return Draft(with_paths(file, portable), pair, seen, warnings, folder)
+
+
+def _suits_only_defects(file: PairFile, pair: Pair) -> bool:
+    """Whether `pair` has one kind of image, and too few of them for any detector but patch-knn."""
+    if file.detector or len(pair.folder_classes) > 1 or pair.roles.network_saw_train:
+        return False
+    return sum(map(len, pair.roles.normal.values())) < 2 * (LEAST_CALIBRATION + 1) and bool(
+        pair.sets.tiling()
+    )
 
 
 def revise(

@@ -15,6 +15,7 @@ from malcom.features.inputs import SetSource, first_image
 from malcom.features.sweep import TUNE_FROM_IMAGES
 from malcom.networks.taps import list_layers
 from malcom.pairs import judging
+from malcom.pairs.held_out import check_enough_good_images
 from malcom.pairs.pair import Pair
 from malcom.support.errors import MalcomError
 from malcom.support.progress import Progress, silent
@@ -51,7 +52,9 @@ class Preview:
 def preview(pair: Pair, progress: Progress = silent) -> Preview:
     """Run `pair`'s network on a seeded sample of its normal images. Nothing is cached."""
     normal, preprocessing = pair.roles.normal, pair.preprocessing
-    if pair.has_threshold and (held_out := pair.planned_counts()["calibration"]) < LEAST_CALIBRATION:
+    if pair.sets.leaves_one_out:
+        check_enough_good_images(len(normal["train"]), normal["train"].source)
+    elif pair.has_threshold and (held_out := pair.planned_counts()["calibration"]) < LEAST_CALIBRATION:
         needed = f"{2 * (LEAST_CALIBRATION + 1)} normal images in all"
         if pair.roles.network_saw_train:
             needed = f"{2 * LEAST_CALIBRATION} test images"
@@ -69,7 +72,9 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
     extractor.table(sample.draw(1, pair.settings.seed))
     began = time.perf_counter()
     table = extractor.table(sample, progress, "Trying a sample")
-    seconds = time.perf_counter() - began
+    seconds, size = time.perf_counter() - began, images.native_size()
+    if size and pair.sets.leaves_one_out:  # it is read at its own size too, and at the halvings
+        seconds *= 1 + 4 / 3 * math.prod(size) / math.prod(preprocessing.size)
 
     if pair.headless and pair.classes:
         enough = max(count, IMAGES_A_CLASS * len(pair.classes))
@@ -91,7 +96,7 @@ def preview(pair: Pair, progress: Progress = silent) -> Preview:
         seconds / sample.count,
         list_layers(pair.definition.model, torch.zeros_like(example)),
         [*skipped, suspicion] if suspicion else skipped,
-        preprocessing.kept_share(*size) if (size := images.native_size()) else 1.0,
+        preprocessing.kept_share(*size) if size and not pair.sets.leaves_one_out else 1.0,
     )
 
 
