@@ -3,7 +3,7 @@
 const HEADINGS = { ood: "Out of distribution", normal: "Looks normal", scored: "No verdict" };
 const GAUGE = { median: 0.2, limit: 0.62, bins: 50 }; // where a gauge has the median normal score and the threshold
 const GUESSES = 3;
-const STEPS = { map: "Map and scan", signal: "→ Signal", symbols: "→ Symbols", string: "→ LZW phrases" };
+const STEPS = { map: "Map, scan", signal: "→ Signal", symbols: "→ Symbols", string: "→ LZW phrases" };
 const MOSAIC_TILE = 32; // a larger map is thinned out to about this side
 
 const scoreInWords = (score) => (Math.abs(score) < 1000 ? shortNumber(score, 3) : Math.round(score).toLocaleString("en"));
