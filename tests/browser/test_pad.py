@@ -208,8 +208,8 @@ def test_a_teachers_link_is_solved_by_touch_and_the_result_is_a_link(each_browse
         assert student.score() == score
 
 
-def test_every_built_in_challenge_can_be_solved(browser, file):
-    with visiting(browser, file) as hand:
+def test_every_built_in_challenge_can_be_solved(each_browser, file):
+    with visiting(each_browser, file) as hand:
         assert hand.page.locator(".offers button").all_inner_texts() == [*SOLUTIONS, "Make your own"]
         for title, (tools, strokes) in SOLUTIONS.items():
             hand.press(title, *tools)
@@ -252,8 +252,8 @@ def test_pictures_from_paper_are_inverted_and_centred(each_browser, file):
         expect(hand.page.get_by_role("alert")).to_contain_text("a.jpg is damaged")
 
 
-def test_the_last_lesson_states_the_pads_scores_and_can_be_drawn_on(browser, file):
-    with visiting(browser, file, f"{file.as_uri()}#lesson=draw") as hand:
+def test_the_last_lesson_states_the_pads_scores_and_can_be_drawn_on(each_browser, file):
+    with visiting(each_browser, file, f"{file.as_uri()}#lesson=draw") as hand:
         for _ in range(3):
             stated = re.findall(r"\d+", hand.page.locator(".finding").inner_text())[-1]
             assert hand.score() == pytest.approx(int(stated), rel=SCORE_NOISE)

@@ -7,14 +7,15 @@ from malcom.pairs import judging
 from malcom_dashboard import pixels
 from malcom_dashboard.markup import join, tag
 from malcom_dashboard.pad import pad
-from malcom_dashboard.pages.learn.compute import Course, Needs
+from malcom_dashboard.pages.learn.compute import Course, Needs, plainly
 from malcom_dashboard.pages.learn.figures import number, prose
 from malcom_dashboard.pages.learn.slide import Frame, Slide, question
 from malcom_dashboard.shared import inspection
 
 TITLE = "Your turn"
 NEEDS = Needs.ONE_SET
-LEAD = prose("<b>Draw on the picture</b>, and watch the whole chain follow each stroke.")
+LEAD = "<b>Draw on the picture</b>, and watch it all follow."
+BASELINE = f" <b>Baseline</b> is {plainly('baseline')}."
 LINE = [(0.2, 0.3), (0.8, 0.2)]
 ZIGZAG = [*LINE, (0.15, 0.55), (0.85, 0.45), (0.15, 0.8), (0.85, 0.72)]
 PEN, FINER = 0.05, 8
@@ -46,7 +47,8 @@ def build(course: Course) -> Slide:
     frames = [Frame(setting, join(finding), {}) for setting, finding in findings.items()]
     asked = question(ask, {"Yes": is_so, "No": True}, answer, 2)
     drawing = pad.in_slide(pair, course.rate, pictures)
-    return Slide(LEAD, tag("div.drawing"), "Start from", frames, asked, stops=[1], pace=None, pad=drawing)
+    lead = prose(LEAD + BASELINE * judging.applies(pair, "baseline"))
+    return Slide(lead, tag("div.drawing"), "Start from", frames, asked, stops=[1], pace=None, pad=drawing)
 
 
 def scribbled(image: np.ndarray, points: list[tuple[float, float]]) -> np.ndarray:
