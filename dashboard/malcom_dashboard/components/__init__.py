@@ -20,7 +20,7 @@ class Component:
             for it in holds
         ]
         self.script = "\n".join([*held, *(script.read_text(encoding="utf-8") for script in scripts)])
-        self.style = "\n".join(style.read_text(encoding="utf-8") for style in styles if style.exists())
+        self.style: str = "\n".join(it.read_text(encoding="utf-8") for it in styles if it.exists())
 
     @property
     def function(self) -> str:
