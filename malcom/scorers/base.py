@@ -12,6 +12,7 @@ from malcom.scorers.estimator import Estimator
 from malcom.scorers.explanation import Explanation, explain_parts
 from malcom.scorers.places import add_up, rescale
 from malcom.scorers.state import State, as_json, learned_state
+from malcom.support.code_key import edits
 from malcom.support.errors import MalcomError, NotApplicableError, ScorerError
 from malcom.table import FeatureTable
 
@@ -188,7 +189,8 @@ class Scorer(Estimator):
         """Yield `table` for a `step` such as "fitting": read-only, with its own network if needed."""
         with self.naming_failures(step):
             if self.runs_network and table.network is not None:
-                with table.network.running(f"{step.capitalize()} with {self.title or self.name}") as network:
+                what = f"{step.capitalize()} with {self.title or self.name}"
+                with edits.ignored(), table.network.running(what) as network:
                     yield replace(table.read_only(), network=network)
             else:
                 yield table.read_only()

@@ -14,6 +14,7 @@ import joblib
 from malcom.scorers.base import Scorer
 from malcom.scorers.pytorch_ood import CANNOT_RUN, INSTALL, METHODS, NETWORK_METHODS, PREFIX, PytorchOodScorer
 from malcom.scorers.pytorch_ood_network import PytorchOodNetworkScorer
+from malcom.support.code_key import edits
 from malcom.support.errors import MalcomError, ScorerError, UnknownDetectorError
 from malcom.support.paths import user_path
 from malcom.support.user_code import CODE, run_file
@@ -155,11 +156,14 @@ def title_of(name: str) -> str:
 
 
 def identity(scorer: Scorer) -> tuple[Any, ...]:
-    """Return a key for `scorer` that is equal only for scorers of its class, name and settings."""
+    """Return a key for `scorer` that is equal only for scorers of its class, name and settings.
+
+    That of one that runs the network also changes with its code and the global values that it reads.
+    """
     with scorer.naming_failures("reading its settings"):
         given = vars(scorer) | {"name": scorer.name}
         settings = {key: value if callable(value) else joblib.hash(value) for key, value in given.items()}
-        return type(scorer), frozenset(settings.items())
+        return type(scorer), frozenset(settings.items()), scorer.runs_network and edits.count(type(scorer))
 
 
 def has_pytorch_ood() -> bool:

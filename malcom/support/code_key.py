@@ -6,12 +6,14 @@ A file's text would not do. A notebook has none, and a file may be edited after 
 import dis
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -28,16 +30,54 @@ def code_key(value: Any) -> str:
     return digest(*_parts(value, {}))
 
 
-def _parts(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    """`seen` holds the objects too, so that no temporary one hands its id on."""
+class Edits:
+    """Notices when a user changes what a class computes within one process, as in a notebook."""
+
+    def __init__(self) -> None:
+        self._states = WeakKeyDictionary[type, tuple[str, int]]()
+        self._lock, self._running = threading.RLock(), 0
+
+    def count(self, kind: type) -> int:
+        """Return how often the `code_key` of `kind` was found changed since the first call."""
+        with self._lock:
+            if kind not in self._states or not self._running:
+                key = code_key(kind)
+                last, count = self._states.get(kind, (key, 0))
+                self._states[kind] = key, count + (key != last)
+            return self._states[kind][1]
+
+    @contextmanager
+    def ignored(self) -> Iterator[None]:
+        """Count no change made within the block: a class that runs may fill a log, or draw random numbers."""
+        with self._lock:
+            for kind in list(self._states):
+                self.count(kind)
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running -= 1
+                for kind, (_, count) in list(self._states.items()):
+                    self._states[kind] = code_key(kind), count
+
+
+edits = Edits()
+
+
+def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[Any]:
+    """`seen` numbers the objects met so far. It holds them too, so that no temporary one hands its id on."""
     if isinstance(value, str | bytes | int | float | complex | None):
         yield repr(value)
     elif isinstance(value, set | frozenset):
         yield sorted(digest(*_parts(each, dict(seen))) for each in value)
     elif type(value) is np.ndarray and not value.dtype.hasobject:
         yield value
-    elif isinstance(value, tuple) or id(value) not in seen:
-        seen[id(value)] = value
+    elif id(value) in seen:
+        yield ["again", seen[id(value)][0]]
+    else:
+        if not isinstance(value, tuple):  # Whether equal tuples are one object is up to the compiler.
+            seen[id(value)] = len(seen), value
         contents = _contents(value)
         yield [type(value).__name__, len(contents)]
         for each in contents:
@@ -75,7 +115,8 @@ def _contents(value: Any) -> list[Any]:
 def _function_contents(function: FunctionType) -> list[Any]:
     code, cells = function.__code__, []
     if _is_library(code.co_filename):  # It may be a decorator's wrapper.
-        return [function.__qualname__, _version(function.__module__), getattr(function, "__wrapped__", None)]
+        names = function.__module__, function.__qualname__, function.__name__
+        return [*names, _version(function.__module__), getattr(function, "__wrapped__", None)]
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             cells.append(cell.cell_contents)

@@ -26,6 +26,7 @@ from tests.core.toys import static, stripes
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 
+POOLS = ("max_pool2d", "adaptive_max_pool2d")  # Both are closures of one name.
 WOBBLE = """
 from pathlib import Path
 
@@ -210,6 +211,39 @@ def test_the_key_follows_code_into_what_it_reads():
 
     assert key(source) == key(f"UNUSED = 7\n\n{source}")
     assert len({key(source.replace(digit, "9")) for digit in "0123456"} | {key(source)}) == 8
+
+
+@pytest.mark.parametrize(
+    ("source", "choices"),
+    [
+        ("class Own:\n    def a(self): return 1\n    def b(self): return 2\n    ood_score = {}", "ab"),
+        ("from torch.nn.functional import {} as pool\nclass Own:\n    run = pool", POOLS),
+    ],
+)
+def test_the_key_tells_which_function_is_chosen(source, choices):
+    keys = set()
+    for choice in choices:
+        exec(source.format(choice), names := {"__name__": "notebook"})
+        keys.add(code_key(names["Own"]()))
+    assert len(keys) == len(choices)
+
+
+def test_an_open_pair_notices_what_a_notebook_changes_but_not_what_a_scorer_counts(pair_file):
+    cell = (
+        "import malcom\nRUNS, OPTIONS = [], {'factor': 1}\ndef offset():\n    return 0\n"
+        "class Own(malcom.Scorer):\n    needs = ('network',)\n    def ood_score(self, table):\n"
+        "        RUNS.append(1)\n        return OPTIONS['factor'] * table.logits[:, 0] + offset()\n"
+        "class Other(Own): pass\n"
+    )
+    exec(cell, names := {"__name__": "notebook"})
+    pair, own, other = malcom.open_pair(pair_file), names["Own"](), names["Other"]()
+    plain, _ = pair.scores(own, "test"), pair.scores(other, "test")
+    runs = len(names["RUNS"])
+    assert pair.scores(own, "test") is plain and len(names["RUNS"]) == runs
+    names["OPTIONS"]["factor"] = 2
+    np.testing.assert_array_equal(pair.scores(own, "test"), 2 * plain)
+    exec("def offset():\n    return 5", names)
+    np.testing.assert_allclose(pair.scores(own, "test"), 2 * plain + 5, atol=1e-5)
 
 
 @pytest.mark.slow
