@@ -65,7 +65,10 @@ def pairs_cells_in_latex(text):
     """As `pairs_cells_in_text`, with bold as a `*`."""
     found = {}
     for block in re.sub(r"\\textbf\{(.*?)\}", r"\1*", text).split("Each cell: ")[1:]:
-        for row in latex_rows(block):
+        span = int(re.search(r"OOD set & \\multicolumn\{(\d+)\}", block)[1])
+        block = re.sub(r"\\multicolumn\{\d+\}\{c\}", "", block.split(r"\end{table*}")[0])
+        spanned = rf"(?<= & )[\d.*-]+( & [\d.*-]+){{{span - 1}}}"
+        for row in latex_rows(re.sub(spanned, lambda values: values[0].replace(" & ", "/"), block)):
             pair, ood = row.pop("set"), row.pop("OOD set")
             for heading, cell in row.items():
                 found |= _values(pair, ood, _latex_cells(block.split(". ")[0])[0], heading, cell)

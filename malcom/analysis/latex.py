@@ -11,6 +11,7 @@ import pandas as pd
 from malcom.analysis import tables
 from malcom.analysis.bootstrap import RESAMPLES
 from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard
+from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors
 from malcom.analysis.report import Report
 from malcom.analysis.tables import Facts
 from malcom.scorers.metrics import METRIC_TITLES
@@ -31,6 +32,7 @@ SHORT_HEADINGS = {
     "AUPR-out": "AUPR out",
     "Overall": "All",
     "Within the noise": "Ranks",
+    "AUROC for errors": "AUROC",
 }
 _SYMBOL_NAMES = (
     "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho varsigma sigma tau "
@@ -69,9 +71,14 @@ _ESCAPES = (
 
 
 def report_latex(report: Report) -> str:
-    """Return the metrics and the leaderboard of `report`."""
-    metrics = metrics_latex(tables.metrics(report.standings), report.facts)
-    return f"{metrics}\\clearpage\n{leaderboard_latex(report.leaderboard, report.facts)}"
+    """Return the metrics and the leaderboard of `report` and, if it has them, the network's errors."""
+    parts = [
+        metrics_latex(tables.metrics(report.standings), report.facts),
+        leaderboard_latex(report.leaderboard, report.facts),
+    ]
+    if isinstance(report.errors, NetworkErrors):
+        parts.append(document(errors_floats({report.pair.name: report.errors})))
+    return "\\clearpage\n".join(parts)
 
 
 def metrics_latex(metrics: pd.DataFrame, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
@@ -89,7 +96,7 @@ def metrics_latex(metrics: pd.DataFrame, facts: Facts, titles: Mapping[str, str]
     columns = ["detector", "auroc", "auroc_interval", *list(METRIC_TITLES)[1:]]
     bold = {column: tables.is_best(metrics, column) for column in METRIC_TITLES}
     rows = metrics.replace({"detector": titles or {}})
-    return _tables("OOD detection in percent", caption, rows, _cells(rows, columns, bold), facts)
+    return document(_floats("OOD detection in percent", caption, rows, _cells(rows, columns, bold)), facts)
 
 
 def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str] | None = None) -> str:
@@ -106,7 +113,24 @@ def leaderboard_latex(board: Leaderboard, facts: Facts, titles: Mapping[str, str
         columns, caption = [*columns, "extra_passes"], f"{caption} {PASSES_NOTE}"
     bold = {"overall": pd.Series(each.ties_leader for each in board.placings)}
     rows = tables.ranking(board).replace({"detector": titles or {}}).assign(ood="")
-    return _tables("Leaderboard", caption, rows, _cells(rows, columns, bold), facts)
+    return document(_floats("Leaderboard", caption, rows, _cells(rows, columns, bold)), facts)
+
+
+def errors_floats(errors: Mapping[str, NetworkErrors]) -> list[str]:
+    """Return floats that rank the detectors on `errors`, under a subheading for each pair's name."""
+    caption = (
+        f"AUROC in percent for the network's wrong predictions, with intervals from {RESAMPLES:,} bootstrap "
+        "resamples. Kept: the accuracy on that share of the images, those that the detector scores lowest. "
+        f"The softmax is the detector {SOFTMAX}."
+    )
+    frames = [
+        each.table().assign(ood="{}: {:,} of {:,} wrong".format(name, *each.counts), paired=True)
+        for name, each in errors.items()
+    ]
+    rows = pd.concat(frames, ignore_index=True)
+    bold = {column: tables.is_best(rows, column) for column in ("error_auroc", *KEPT)}
+    cells = _cells(rows, ["detector", "error_auroc", "error_auroc_interval", *KEPT], bold)
+    return _floats("The network's errors", caption, rows, cells)
 
 
 def _cells(rows: pd.DataFrame, columns: list[str], bold: Mapping[str, pd.Series]) -> pd.DataFrame:
@@ -120,7 +144,7 @@ def _cells(rows: pd.DataFrame, columns: list[str], bold: Mapping[str, pd.Series]
     return cells.rename(columns=SHORT_HEADINGS)
 
 
-def _tables(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame, facts: Facts) -> str:
+def _floats(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame) -> list[str]:
     """The `cells` of `rows`, with each OOD set under a subheading."""
     layout = "".join(r"p{0.36\linewidth}" if heading == "Detector" else "r" for heading in cells)
     cells = cells.rename(columns=lambda words: r"\shortstack[r]{" + escape(words).replace(" ", r"\\") + "}")
@@ -129,16 +153,21 @@ def _tables(title: str, caption: str, rows: pd.DataFrame, cells: pd.DataFrame, f
         text = f"{title}, continued." if number else escape(caption)
         text += "" if rows["paired"][page].all() else r" $\dagger$: on images of its own."
         floats.append(_float(title, text, _tabular(cells.loc[page], rows["ood"], layout), r"\footnotesize"))
-    return document(floats, facts)
+    return floats
 
 
-def wide_floats(caption: str, groups: pd.Series, names: pd.Series, cells: pd.DataFrame) -> list[str]:
-    """Return floats in small type for `cells`, whose first column shows `names`, under subheadings `groups`.
+def wide_floats(caption: str, groups: pd.Series, sets: pd.Series, cells: pd.DataFrame) -> list[str]:
+    """Return floats in small type, with a row of `cells` for each of `sets`, under subheadings `groups`.
 
-    Each has the whole `caption`. A table that is wider than the text reaches into both margins.
+    A cell's values lie between slashes, and are aligned with those of other rows. Each float has the whole
+    `caption`. A table that is wider than the text reaches into both margins.
     """
-    layout, cells = r"p{0.22\linewidth}" + "c" * (cells.shape[1] - 1), cells.rename(columns=escape)
-    bodies = (_tabular(cells.loc[page], groups, layout) for page in _pages(groups, names, caption, True))
+    span = 1 + str(cells.iat[0, 0]).count("/")
+    layout = r"p{0.22\linewidth}" + r"@{\quad}".join(["@{/}".join("r" * span)] * cells.shape[1])
+    cells = cells.replace({"/": " & ", "–": "--"}, regex=True)
+    cells = cells.rename(columns=lambda heading: rf"\multicolumn{{{span}}}{{c}}{{{escape(heading)}}}")
+    cells.insert(0, "OOD set", r"\raggedright " + sets.map(escape))
+    bodies = (_tabular(cells.loc[page], groups, layout) for page in _pages(groups, sets, caption, True))
     centred = (f"\\makebox[\\linewidth]{{{body}}}\n" for body in bodies)
     return [_float("OOD detection in percent", escape(caption), body, r"\scriptsize") for body in centred]
 
@@ -152,7 +181,7 @@ def document(floats: Sequence[str], *facts: Facts) -> str:
 
 
 def _float(title: str, caption: str, body: str, size: str) -> str:
-    start = rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}"
+    start = rf"\centering{size}\setlength{{\tabcolsep}}{{3pt}}\setlength{{\belowcaptionskip}}{{4pt}}"
     return "\n".join(
         [r"\begin{table*}[tp]", start, rf"\caption[{title}]{{{caption}}}", body + r"\end{table*}"]
     )
@@ -161,10 +190,11 @@ def _float(title: str, caption: str, body: str, size: str) -> str:
 def _tabular(cells: pd.DataFrame, groups: pd.Series, layout: str) -> str:
     """pandas has no subheadings, so that of each of `groups` goes in front of its first cell."""
     cells, first = cells.copy(), cells.columns[0]
+    width = 1 + layout.count("r")  # a column of names, and those of numbers
     for row, group in groups[cells.index].drop_duplicates().items():
         if group:
             rule = "" if row == cells.index[0] else "\\midrule\n"
-            name = rf"\multicolumn{{{cells.shape[1]}}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(group)}}}}}"
+            name = rf"\multicolumn{{{width}}}{{@{{}}p{{0.7\linewidth}}}}{{\emph{{{escape(group)}}}}}"
             cells.at[row, first] = f"{rule}{name} \\\\\n{cells.at[row, first]!s}"
     return cells.style.hide().to_latex(column_format=f"@{{}}{layout}@{{}}", hrules=True)
 

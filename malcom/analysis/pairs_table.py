@@ -11,6 +11,7 @@ from functools import cached_property
 import pandas as pd
 
 from malcom.analysis import latex, tables
+from malcom.analysis.network_errors import NetworkErrors
 from malcom.analysis.report import Report
 from malcom.analysis.tables import HEADINGS, Facts
 from malcom.support.tables import as_csv, as_text
@@ -23,18 +24,20 @@ LEAD = f"Metrics in percent; higher is better. {tables.POSITIVE_CLASS}"
 
 @dataclass(frozen=True)
 class PairResults:
-    """What the table needs of one pair: its `name`, and the `results` and `facts` of its `Report`."""
+    """What the table needs of one pair: its `name`, and those parts of its `Report`."""
 
     name: str
     results: pd.DataFrame
     facts: Facts
     repeats: int = 1
+    errors: NetworkErrors | None = None
 
     @classmethod
     def of(cls, report: Report, name: str | None = None) -> "PairResults":
         """Return those of `report`, under `name` or else the pair's own."""
         results = report.results.assign(error_auroc=report.results["detector"].map(report.error_aurocs))
-        return cls(name or report.pair.name, results, report.facts, len(report.references))
+        errors = report.errors if isinstance(report.errors, NetworkErrors) else None
+        return cls(name or report.pair.name, results, report.facts, len(report.references), errors)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class PairsTable:
 
     def to_text(self) -> str:
         """Return the table for a terminal. A `*` follows the best of each cell."""
-        parts = [f"{LEAD}{self._means} * marks the best of a cell."]
+        parts = [f"{LEAD}{self._settings} * marks the best of a cell."]
         for detectors, cells in self._blocks(lambda text, is_best: f"{text:>5}{'*' if is_best else ' '}"):
             lines = []
             for pair, rows in cells.groupby("pair", sort=False):
@@ -75,10 +78,11 @@ class PairsTable:
             lambda text, is_best: rf"\textbf{{{text}}}" if is_best else text
         ):
             rows = cells.index.to_frame(index=False)
-            caption = " ".join([f"Each cell: {' / '.join(detectors)}. {LEAD}{self._means}", *self._remarks])
-            body = cells.reset_index(drop=True).replace("–", "--", regex=True)
-            body.insert(0, "OOD set", r"\raggedright " + rows["ood"].map(latex.escape))
-            floats += latex.wide_floats(f"{caption} The best is bold.", rows["pair"], rows["ood"], body)
+            lead = f"Each cell: {' / '.join(detectors)}. {LEAD}{self._settings} The best is bold."
+            caption = " ".join([lead, *self._remarks])
+            floats += latex.wide_floats(caption, rows["pair"], rows["ood"], cells.reset_index(drop=True))
+        if errors := {each.name: each.errors for each in self.pairs if each.errors}:
+            floats += latex.errors_floats(errors)
         return latex.document(floats, *(each.facts for each in self.pairs))
 
     @cached_property
@@ -90,9 +94,11 @@ class PairsTable:
         return list(self._results["detector"].unique())
 
     @property
-    def _means(self) -> str:
+    def _settings(self) -> str:
         repeats = max(each.repeats for each in self.pairs)
-        return f" Means over {repeats} references." * (repeats > 1)
+        codings = {tables.unusual_coding(each.facts) for each in self.pairs}
+        shared = codings.pop() if len(codings) == 1 else ""
+        return f" Means over {repeats} references." * (repeats > 1) + shared
 
     @property
     def _remarks(self) -> list[str]:

@@ -14,11 +14,9 @@ from malcom.analysis.leaderboard import PASSES_NOTE, Leaderboard, leaderboard
 from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors, network_errors, why_no_errors
 from malcom.analysis.pixel_metrics import PixelMetrics, pixel_metrics
 from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
-from malcom.compression.compressors import LZW
 from malcom.data.corruptions import CORRUPTIONS
 from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
 from malcom.pairs import Pair, fitting, judging, prepare_together
-from malcom.pairs.definition import Settings
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom.scorers.registry import DEFECT_DETECTOR, Choice
@@ -110,7 +108,7 @@ class Report:
 
         Without `metrics`, only the opening, the notes and what was asked for are left.
         """
-        parts = [self._opening()]
+        parts = [self._opening() + self._legend() * (metrics or intervals)]
         if self.detectors:
             parts += [*self._set_tables(intervals), self._ranking(intervals)] if metrics or intervals else []
             parts += [self._false_alarms()] if metrics else []
@@ -136,18 +134,19 @@ class Report:
                 f"{DEFECT_DETECTOR} is fitted and calibrated on {judging.calibration_count(pair):,} good "
                 f"images, leaving out one at a time, and tested on {sizes['test']:,}{shared}."
             ) + f"\nThe others: {_lower(counts)}" * (len(self.detectors) > 1)
-        levels, compressor = self.facts["levels"], self.facts["compressor"]
-        coding = f" {levels} levels, {compressor}." * ((levels, compressor) != (Settings.levels, LZW))
+        coding = tables.unusual_coding(self.facts)
+        return (
+            f"{pair.name}\n{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
+            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. "
+            f"{counts} Seed {pair.settings.seed}.{coding}"
+        )
+
+    def _legend(self) -> str:
         spread = (
             f" Mean ± standard deviation over {len(self.references)} references.\n"
             "Intervals and the leaderboard are those of the first reference."
         ) * (len(self.references) > 1)
-        return (
-            f"{pair.name}\n{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
-            f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. "
-            f"{counts} Seed {pair.settings.seed}.{coding}\n"
-            f"Metrics in percent; higher is better. {tables.POSITIVE_CLASS}{spread}"
-        )
+        return f"\nMetrics in percent; higher is better. {tables.POSITIVE_CLASS}{spread}"
 
     def _set_tables(self, intervals: bool) -> list[str]:
         results, columns = self.results, ["detector", *METRIC_TITLES]

@@ -20,6 +20,7 @@ from malcom.analysis.comparison import Standing
 from malcom.analysis.leaderboard import Leaderboard
 from malcom.compression.compressors import LZW, name_of
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging
+from malcom.pairs.definition import Settings
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
 from malcom.scorers.registry import Choice
@@ -165,6 +166,12 @@ def provenance(pair: Pair, ood_sets: Iterable[str], detectors: Iterable[Choice] 
         "positive_class": "in-distribution",
         "bootstrap_resamples": RESAMPLES,
     } | ({"note": note} if note else {})
+
+
+def unusual_coding(facts: Facts) -> str:
+    """Return a space and a sentence with the levels and the compressor in `facts`; nothing for the usual."""
+    levels, compressor = facts.get("levels", Settings.levels), facts.get("compressor", LZW)
+    return f" {levels} levels, {compressor}." * ((levels, compressor) != (Settings.levels, LZW))
 
 
 def fact_lines(facts: Facts) -> list[str]:

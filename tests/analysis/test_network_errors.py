@@ -7,7 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 import malcom
 from malcom.analysis.comparison import Contender, judge
+from malcom.analysis.latex import report_latex
 from malcom.analysis.network_errors import NetworkErrors, why_no_errors
+from malcom.analysis.pairs_table import PairResults, PairsTable
 from malcom.analysis.report import make_report
 from malcom.analysis.severity import Decline, decline
 from malcom.pairs import sets
@@ -15,7 +17,7 @@ from malcom.pairs.in_memory import pair_from_memory
 from malcom.pairs.marked import with_marks
 from tests.core.conftest import pair_file  # noqa: F401
 from tests.core.toys import make_model, static, stripes
-from tests.read_back import text_rows
+from tests.read_back import latex_rows, text_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 DETECTORS = ["energy", "mahalanobis"]
@@ -65,6 +67,18 @@ def test_the_error_auroc_and_the_accuracy_on_kept_images(pair, report):
         for percent in (90, 80, 50):
             expected = np.interp(percent / 100 * len(wrong), kept, accuracy)
             assert float(row[f"{percent}% kept"]) == pytest.approx(100 * expected, abs=0.1)
+
+
+def test_the_errors_in_latex(report):
+    wrong, images = report.errors.counts
+    table = report.errors.table()
+    headings = {"AUROC": "error_auroc", "90% kept": "accuracy_at_90", "50% kept": "accuracy_at_50"}
+    for text in (report_latex(report), PairsTable([PairResults.of(report)]).to_latex()):
+        rows = latex_rows(text.partition("[The network's errors]")[2])
+        assert {row["set"] for row in rows} == {f"{report.pair.name}: {wrong} of {images} wrong"}
+        assert [row["Detector"] for row in rows] == table["detector"].tolist()
+        for heading, key in headings.items():
+            assert [row[heading] for row in rows] == [f"{100 * value:.1f}" for value in table[key]]
 
 
 def errors_of(**shifts):
