@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,16 @@ FURTHER_COLOURS = ("#7B4FD0", "#C2185B", "#6B9E1F", "#00A3A3", "#3F5BD9", "#B07A
 # So many hues are hard to tell apart, so lines differ in their dashes too.
 LINE_DASHES = ("solid", "solid", "dash", "solid", "dot", "dashdot", "longdash", "solid")
 FURTHER_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+LINES = list(
+    dict.fromkeys(
+        [
+            *zip(LINE_COLOURS, LINE_DASHES, strict=True),
+            *zip(FURTHER_COLOURS * len(FURTHER_DASHES), cycle(FURTHER_DASHES)),
+            *product(LINE_COLOURS, FURTHER_DASHES),
+        ]
+    )
+)
+"""Every colour with every dash, each once."""
 
 IN_COLOUR = "#1F97AB"
 OOD_COLOUR = "#E8643C"
@@ -54,10 +65,9 @@ def line(detector: str) -> LineStyle:
     """A detector's own title, with a colour and a dash by its place among all detectors."""
     from malcom.scorers import registry  # not at the top: the shell is drawn before scikit-learn is imported
 
-    place, title = [*registry.names(), detector].index(detector), registry.title_of(detector)
-    if (further := place - len(LINE_COLOURS)) < 0:
-        return LineStyle(title, LINE_COLOURS[place], LINE_DASHES[place])
-    return LineStyle(title, *(each[further % len(each)] for each in (FURTHER_COLOURS, FURTHER_DASHES)))
+    # A user's own come before the many of pytorch-ood, so that they differ in colour from the paper's rivals.
+    names = sorted([*registry.names(), detector], key=lambda name: name in registry.ADAPTED)
+    return LineStyle(registry.title_of(detector), *LINES[names.index(detector) % len(LINES)])
 
 
 def symbol_colours(levels: int) -> list[str]:

@@ -14,6 +14,7 @@ from PIL import Image
 from streamlit.testing.v1 import AppTest
 
 from malcom import MalcomError
+from malcom.scorers import registry as detectors
 from malcom.scorers.registry import USUAL
 from malcom.support import notes
 from malcom.support.memo import Memo
@@ -181,6 +182,14 @@ def test_colours_stay_apart_for_colour_blind_readers(vision):
         for pair in itertools.combinations(palette, 2):
             first, second = (cielab(colour, VISION[vision]) for colour in pair)
             assert np.linalg.norm(first - second) > 15, pair
+
+
+def test_no_two_detectors_are_drawn_alike(monkeypatch):
+    monkeypatch.setattr(detectors, "registered", {f"own{n}": detectors.find("energy") for n in range(5)})
+    lines = {name: look.line(name) for name in detectors.names()}
+    assert len({(line.colour, line.dash) for line in lines.values()}) == len(lines) > 20
+    rivals = ("malcom", "odin", "gram", "mahalanobis-ensemble", "own0", "own1")
+    assert len({lines[name].colour for name in rivals}) == len(rivals)
 
 
 def test_the_shared_layout_keeps_a_figures_own():
