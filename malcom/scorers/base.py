@@ -171,7 +171,9 @@ class Scorer(Estimator):
         # One that runs the network goes by `batches`, so it gets all rows, and one copy of the model.
         for chunk in [table] if self.runs_network and len(table) else table.chunks():
             with self.working_on(chunk, "scoring") as given:
-                scores = np.asarray(self.ood_score(given), np.float64)
+                found: Any = self.ood_score(given)
+                # A tensor may have gradients, or lie on a GPU.
+                scores = np.asarray(found.tolist() if hasattr(found, "detach") else found, np.float64)
             if scores.shape != (len(chunk),):
                 raise ScorerError(
                     f"{self.name} must give one score for each image, but for {len(chunk):,} images it gave "

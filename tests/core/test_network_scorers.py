@@ -154,6 +154,17 @@ def test_gradients_work_in_any_mode_and_the_users_model_stays_as_it_was(model):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+def test_scores_may_be_a_tensor_with_gradients(model):
+    class FirstLogit(malcom.Scorer):
+        needs = ("network",)
+
+        def ood_score(self, table):
+            return torch.cat([table.model(batch)[:, 0] for batch in table.batches()])
+
+    detector, images = malcom.Detector(model, FirstLogit).fit(*stripes(40, 0)), static(5)
+    np.testing.assert_allclose(detector.score(images), detector.features(images).logits[:, 0], atol=1e-4)
+
+
 def test_a_scorer_that_did_not_ask_for_the_network_is_told_to(model):
     forgetful = type("Forgetful", (Mismatch,), {"needs": ()})
     with pytest.raises(ScorerError, match='must have "network" in `needs`'):
