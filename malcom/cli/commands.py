@@ -222,7 +222,7 @@ def _how_fitted(pair: Pair, detector: Choice, rate: float, per_class: bool) -> s
     )
     calibrating = good_images(pair.sets).names if leaves_one_out else ["calibration"]
     copies = sum(len(pair.features(name)) for name in calibrating) - count
-    aside = f" (and {copies:,} near copies, which do not count)" * bool(copies)
+    aside = f" (and {copies:,} near {'copy' if copies == 1 else 'copies'}, not counted)" * bool(copies)
     # Each class has an interval of its own.
     promise = f"{100 * rate:g}% in each class" if per_class else rate_in_words(rate, count)
     if leaves_one_out:
