@@ -55,7 +55,8 @@ def test_a_site_without_anomalies_flags_a_stretch_and_shows_where(malcom, quiet_
     frames = np.stack(list(read_frames(maps / f"odd.mp4.{first}-{last}.mp4", colour=True))).astype(int)
     assert len(frames) == last - first + 1
     redness = (frames[..., 0] - frames[..., 2])[50 - first]
-    assert np.median(redness[:6, 38:46]) > 60 > 15 > redness[20:, :16].mean()
+    spot = np.percentile(redness[:6, 38:46], 90)  # arrows cover much of it
+    assert spot > 60 > 15 > redness[20:, :16].mean()
 
 
 @pytest.mark.slow
