@@ -52,7 +52,7 @@ def test_from_a_zip_of_good_images_to_a_heat_map_and_a_similar_place(tab, tmp_pa
     tab.settle().click(page.get_by_text("Small defects"))
     page.get_by_role("button", name="Fit the detector").click()
     page.get_by_role("button", name="Judge new pictures").click(timeout=PATIENCE)
-    expect(page.get_by_text("What counts as normal here")).to_be_visible(timeout=PATIENCE)
+    expect(page.get_by_text("What counts as good here")).to_be_visible(timeout=PATIENCE)
 
     page.locator(".st-key-inbox input[type=file]").set_input_files(tmp_path / "stained.png")
     expect(page.locator(".verdict-card")).to_contain_text("Patch k-NN flags it", timeout=PATIENCE)
