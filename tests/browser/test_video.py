@@ -100,7 +100,10 @@ def test_the_demo_trains_and_shows_when_and_where(tab, monkeypatch):
     assert (np.abs(hottest - (runner.top, runner.lefts[frame - 1]) - demo.SIDE / 2) <= demo.SIDE / 2).all()
     arrows = page.locator(".timeline .arrows .fast")
     shafts = np.array(re.findall(r"M([^ML]+) ([^ML]+)L([^ML]+) ([^ML]+)M", arrows.get_attribute("d")), float)
-    middle, way = np.median(shafts[:, :2] + shafts[:, 2:], axis=0) / 2, np.median(shafts[:, 2] - shafts[:, 0])
+    middle, way = (
+        np.median(shafts[:, :2] + shafts[:, 2:], axis=0) / 2,
+        max(shafts[:, 2] - shafts[:, 0], key=abs),
+    )
     assert (np.abs(middle - (runner.lefts[frame - 1], runner.top) - demo.SIDE / 2) <= demo.SIDE / 2).all()
     assert way == pytest.approx(5 * np.diff(runner.lefts)[0], rel=0.3)
     page.get_by_role("checkbox", name="Motion").uncheck()
