@@ -14,12 +14,13 @@ from pydantic import BaseModel, Field, PositiveInt, Strict, ValidationError
 from malcom.compression.compressors import COMPRESSORS, LZW, name_of, trial_lengths
 from malcom.compression.symbols import MAX_LEVELS
 from malcom.data.preprocessing import Preprocessing
-from malcom.detectors.calibrated import Calibrated
+from malcom.detectors.calibrated import SAMPLE_ROWS, Calibrated
 from malcom.detectors.calibration import check_rate
 from malcom.detectors.fitting_images import COARSE_WIDTH, EXACT_WIDTH
 from malcom.detectors.heat import HeatScale
 from malcom.features import Extractor
-from malcom.features.probe import repeatable_probe
+from malcom.features.inputs import TensorSource
+from malcom.features.probe import patterns, repeatable_probe
 from malcom.features.pyramid import Pyramid
 from malcom.networks.watch import WeightsWatch
 from malcom.scorers import registry
@@ -91,7 +92,7 @@ def write(
     }
     arrays = {name: values for name, values in single.items() if values is not None}
     arrays |= nest("state", state) | nest("fitting", fitting.to_arrays() if fitting else {})
-    arrays |= nest("sample", _scored_sample(calibrated))
+    arrays |= nest("sample", _scored_sample(extractor, calibrated))
     arrays |= nest("encoder", encoder.to_arrays() if encoder else {})
     arrays |= nest("class_means", vars(extractor.class_means) if extractor.class_means else {})
     bank = extractor.bank.for_new_pictures() if isinstance(extractor.bank, Pyramid) else extractor.bank
@@ -123,19 +124,33 @@ def write(
     save_arrays(path, arrays, header | {"header_checksum": header_checksum(header)}, outputs.DETECTOR)
 
 
-def _scored_sample(calibrated: Calibrated) -> dict[str, np.ndarray]:
+def trial_rows(extractor: Extractor, calibrated: Calibrated) -> FeatureTable | None:
+    """Return the rows on which the scorer of `calibrated` is checked, if there are any.
+
+    A file holds no images, so one that runs the network gets fixed patterns from `extractor`.
+    """
+    if not calibrated.scorer.runs_network:
+        return calibrated.held_out_sample
+    with suppress(MalcomError):  # the network or the scorer may have no finite answer to them
+        rows = extractor.table(TensorSource(patterns(extractor.network, SAMPLE_ROWS)))
+        calibrated.score(rows)
+        return rows
+    return None
+
+
+def _scored_sample(extractor: Extractor, calibrated: Calibrated) -> dict[str, np.ndarray]:
     """A few rows and their scores, which show on loading whether a user's scorer has changed.
 
     Unlike a hash of the scorer's file, they see a change in a module that it imports, and let a comment pass.
     There are none for a built-in scorer, or for one whose scores are random.
     """
-    if (sample := calibrated.held_out_sample) is None or calibrated.name in registry.BUILT_IN:
+    if calibrated.name in registry.BUILT_IN or (sample := trial_rows(extractor, calibrated)) is None:
         return {}
     scores = calibrated.score(sample)
     if not scores_agree(scores, calibrated.score(sample)):
         return {}
     _check_restorable(calibrated.scorer, sample, scores)
-    return sample.to_arrays() | {"scores": scores}
+    return ({} if calibrated.scorer.runs_network else sample.to_arrays()) | {"scores": scores}
 
 
 def _check_restorable(scorer: Scorer, sample: FeatureTable, scores: np.ndarray) -> None:
@@ -151,9 +166,13 @@ def _check_restorable(scorer: Scorer, sample: FeatureTable, scores: np.ndarray) 
     )
 
 
-def scores_agree(saved: np.ndarray, scores: np.ndarray) -> bool:
-    """Whether `scores` are the `saved` ones, but for another processor's float noise."""
-    return bool(np.allclose(scores, saved, rtol=1e-5, atol=1e-3 * np.ptp(saved)))
+def scores_agree(saved: np.ndarray, scores: np.ndarray, through_network: bool = False) -> bool:
+    """Whether `scores` are the `saved` ones, but for another processor's float noise.
+
+    That noise is larger `through_network`, where it can flip the sign of a gradient.
+    """
+    slack = 20 if through_network else 1
+    return bool(np.allclose(scores, saved, rtol=1e-5 * slack, atol=1e-3 * slack * np.ptp(saved)))
 
 
 def read(path: Path) -> State:

@@ -13,7 +13,7 @@ from malcom.compression.compressors import trial_lengths
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.detector import Detector
-from malcom.detectors.file_format import read, reporting_damage, require, scores_agree
+from malcom.detectors.file_format import read, reporting_damage, require, scores_agree, trial_rows
 from malcom.detectors.fitting_images import FittingImages
 from malcom.detectors.heat import HeatScale
 from malcom.features import Encoder, Extractor
@@ -90,7 +90,7 @@ def load(
         calibrated = _calibrated(arrays, header, copy.deepcopy(scorer), extractor)
         scale = HeatScale(*arrays["heat_scale"].tolist()) if "heat_scale" in arrays else None
         _try_out(extractor, calibrated)
-    if sample := calibrated.held_out_sample:
+    if "sample/scores" in arrays and (sample := trial_rows(extractor, calibrated)):
         _check_same_scorer(path, calibrated.scorer, sample, arrays["sample/scores"])
     options["compressor"] = header["compressor"]
     detector = Detector(found, scorer, levels=header["levels"], seed=header["seed"], **options)
@@ -124,7 +124,7 @@ def _calibrated(
 ) -> Calibrated:
     scorer.restore(unnest("state", arrays), header["recipe"])
     fitting, sample = unnest("fitting", arrays), None
-    if columns := unnest("sample", arrays):
+    if (columns := unnest("sample", arrays)) and not scorer.runs_network:
         require("sample", columns.pop("scores").shape == columns["gap"].shape[:1])
         sample = FeatureTable.from_arrays(columns, extractor.network, class_means=extractor.class_means)
     return Calibrated(
@@ -203,7 +203,7 @@ def _check_same_scorer(path: Path, scorer: Scorer, sample: FeatureTable, saved: 
         scores = scorer.score_table(sample)
     except ScorerError:
         return  # It may need more than `restore` before it scores. If it is broken, it gives no verdicts.
-    if not scores_agree(saved, scores):
+    if not scores_agree(saved, scores, scorer.runs_network):
         row = np.abs(scores - saved).argmax()
         raise MalcomError(
             f"{path} was fitted with another version of the scorer {scorer.name}: an image that scored "

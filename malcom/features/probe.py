@@ -11,14 +11,20 @@ PROBE_TOLERANCE = 0.05
 """Well above the float noise between devices, and below what another activation or stride does."""
 
 
+def patterns(network: Network, count: int = 1) -> torch.Tensor:
+    """Return `count` inputs (count, C, H, W) of falling contrast, the same with any library or processor."""
+    values = np.sin(np.arange(np.prod(network.image_shape), dtype=np.float64) ** 1.5)
+    contrasts = np.linspace(1, 0, count, endpoint=False)
+    return torch.from_numpy(np.outer(contrasts, values)).reshape(count, *network.image_shape)
+
+
 def probe(network: Network) -> np.ndarray | None:
     """The maps' means and the network's output for a fixed pattern: they change with the network's `forward`.
 
     None if the network has no finite answer to it.
     """
-    pattern = np.sin(np.arange(np.prod(network.image_shape), dtype=np.float64) ** 1.5)
     try:
-        outputs = capture(network, torch.from_numpy(pattern).reshape(1, *network.image_shape))
+        outputs = capture(network, patterns(network))
     except MalcomError:
         return None
     return np.concatenate([outputs.gap[0], outputs.answer[0]])

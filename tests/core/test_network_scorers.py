@@ -224,6 +224,26 @@ def test_the_key_follows_code_into_what_it_reads():
     assert len({key(source.replace(digit, "9")) for digit in "0123456"} | {key(source)}) == 8
 
 
+def test_a_saved_detector_refuses_an_edited_scorer_but_not_a_comment(
+    pair_file, wobble, tmp_path, monkeypatch
+):
+    (name, _), pair, saved = wobble, malcom.open_pair(pair_file), tmp_path / "saved"
+    monkeypatch.setattr(registry, "registered", {})
+    pair.detector(name).save(saved)
+
+    def load(code):
+        (tmp_path / "mine.py").write_text(code)
+        malcom.register(name)
+        return malcom.load(saved, allow_code=True)
+
+    images = static(3)
+    np.testing.assert_allclose(
+        load(f"{WOBBLE}# Done.").score(images), pair.detector(name).score(images), 1e-4
+    )
+    with pytest.raises(malcom.MalcomError, match="another version of the scorer Wobble"):
+        load(WOBBLE.replace("SHIFT = 1", "SHIFT = 2"))
+
+
 @pytest.mark.parametrize(
     ("source", "choices"),
     [
@@ -271,7 +291,8 @@ def test_the_command_line_does_not_run_it_again_in_a_new_process(pair_file, wobb
     again = json.loads(done.stdout)
     assert (again["results"], images_run()) == (first["results"], 0)
     saved = str(tmp_path / "saved.safetensors")
-    assert main(["fit", str(pair_file), "--detector", name, "--out", saved]) == 0 and not images_run()
+    assert main(["fit", str(pair_file), "--detector", name, "--out", saved]) == 0
+    assert images_run() < 50  # only the fixed images by which a file knows its scorer
     assert main(["score", saved, str(pair_file.parent / "noise"), "--detectors", name, "--allow-code"]) == 0
     assert images_run() >= 50
     registry.registered.clear()
