@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, Field, PositiveInt, Strict, ValidationError
 
-from malcom.compression.compressors import COMPRESSORS, LZW, name_of, trial_lengths
+from malcom.compression.compressors import COMPRESSORS, LZW, trial_lengths
 from malcom.compression.symbols import MAX_LEVELS
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibrated import SAMPLE_ROWS, Calibrated
@@ -35,6 +35,8 @@ from malcom.table import FeatureTable, Layer
 
 FORMAT = "malcom-detector"
 FORMAT_VERSION = 3
+OWN_COMPRESSOR = "function"
+"""Stands for a user's compressor, since a file holds no code."""
 MAX_IMAGE_VALUES = 1 << 28
 MAX_STRIDE = 128
 """Input pixels along one cell of the largest tapped map, for a header that no checksum vouches for."""
@@ -48,7 +50,7 @@ class Header(BaseModel, strict=True):
     settings: dict[str, Any]
     head: bool
     levels: int = Field(ge=2, le=MAX_LEVELS)
-    compressor: str = Field(pattern=f"^({'|'.join(COMPRESSORS)})$")
+    compressor: str = Field(pattern=f"^({'|'.join(COMPRESSORS)}|{OWN_COMPRESSOR})$")
     trial_lengths: list[int]
     seed: int = Field(ge=0)
     layers: list[Annotated[tuple[str, PositiveInt, PositiveInt, PositiveInt], Strict(False)]] = Field(
@@ -68,14 +70,8 @@ def write(
 ) -> None:
     """Write a detector's parts to `path`."""
     network, encoder = extractor.network, extractor.encoder
-    if encoder and callable(encoder.compressor):
-        if "lengths" in calibrated.scorer.needs:
-            raise MalcomError(
-                f"{calibrated.name} cannot be saved: its compressor is your own function "
-                f"{name_of(encoder.compressor)}, and a detector's file holds no code. To save one, fit it "
-                f"with one of {', '.join(COMPRESSORS)}."
-            )
-        encoder = None
+    if encoder and callable(encoder.compressor) and "lengths" not in calibrated.scorer.needs:
+        encoder = None  # so that it loads without the function
     compressor = encoder.compressor if encoder else LZW
     weights = extractor.weights or WeightsWatch(network.model)
     if changed := weights.changed():
@@ -106,7 +102,7 @@ def write(
         "settings": scorer.settings(),
         "recipe": recipe,
         "levels": int(levels),
-        "compressor": compressor,
+        "compressor": OWN_COMPRESSOR if callable(compressor) else compressor,
         "trial_lengths": trial_lengths(compressor),
         "seed": int(seed),
         "notes": calibrated.notes,

@@ -1,7 +1,7 @@
 """From a saved file back to a detector: find its network, check that it is the same, and restore it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from malcom.compression.compressors import trial_lengths
+from malcom.compression.compressors import Compressor, name_of, trial_lengths
 from malcom.data.preprocessing import Preprocessing
 from malcom.detectors.calibrated import Calibrated
 from malcom.detectors.detector import Detector
-from malcom.detectors.file_format import read, reporting_damage, require, scores_agree, trial_rows
+from malcom.detectors.file_format import (
+    OWN_COMPRESSOR,
+    read,
+    reporting_damage,
+    require,
+    scores_agree,
+    trial_rows,
+)
 from malcom.detectors.fitting_images import FittingImages
 from malcom.detectors.heat import HeatScale
 from malcom.features import Encoder, Extractor
@@ -42,6 +49,7 @@ def load(
     allow_code: bool = False,
     device: str = "auto",
     batch_size: int | None = None,
+    compressor: Callable[[bytes], int] | None = None,
 ) -> Detector:
     """Open a saved detector. One with a scorer of your own needs `malcom.register` first.
 
@@ -52,6 +60,7 @@ def load(
         allow_code: let a `file.py:function` architecture run.
         device: where the network runs; "auto" takes a GPU if there is one.
         batch_size: how many images go through the network at once. None chooses.
+        compressor: your own function, if it was fitted with one.
 
     Returns:
         The detector, fitted and calibrated as it was saved.
@@ -74,11 +83,8 @@ def load(
             "your own malcom.Scorer, name it first: malcom.register(TheClass), or --detectors "
             "FILE.py:TheClass. If it came with a newer malcom, upgrade."
         ) from None
-    if "lengths" in scorer.needs and trial_lengths(header["compressor"]) != header["trial_lengths"]:
-        raise MalcomError(
-            f"{path} was fitted with another build of {header['compressor']}, which gives other lengths, so "
-            "its threshold does not hold here. Fit it again here, or use lzw, which is the same everywhere."
-        )
+    if "lengths" in scorer.needs:
+        header = {**header, "compressor": _same_compressor(path, header, compressor)}
     found, origin = _find_network(path, header, model, weights and user_path(weights), allow_code)
     options = {"layers": [name for name, *_ in header["layers"]], "head": header["head"]}
     options |= {"device": device, "batch_size": batch_size}
@@ -95,6 +101,27 @@ def load(
     options["compressor"] = header["compressor"]
     detector = Detector(found, scorer, levels=header["levels"], seed=header["seed"], **options)
     return detector.set_fitted(extractor, calibrated, scale)
+
+
+def _same_compressor(path: Path, header: Mapping[str, Any], given: Compressor | None) -> Compressor:
+    name = header["compressor"]
+    if given is None and name == OWN_COMPRESSOR:
+        raise MalcomError(
+            f"{path} was fitted with a compressor of your own, and holds no code. Open it in Python, with "
+            "that function: malcom.load(path, compressor=function)."
+        )
+    if given is not None and not (callable(given) and name == OWN_COMPRESSOR):
+        raise MalcomError(
+            f"compressor= takes only the function that a file was fitted with. That of {path} is: {name}."
+        )
+    compressor = name if given is None else given
+    if trial_lengths(compressor) != header["trial_lengths"]:
+        other = f"build of {name}" if given is None else f"compressor than {name_of(given)}"
+        raise MalcomError(
+            f"{path} was fitted with another {other}, which gives other lengths, so its threshold does not "
+            "hold here. Fit it again here, or use lzw, which is the same everywhere."
+        )
+    return compressor
 
 
 def _extractor(

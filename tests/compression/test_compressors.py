@@ -103,11 +103,14 @@ def test_a_file_is_refused_where_zlib_gives_other_lengths(pair, tmp_path, monkey
         malcom.load(tmp_path / "saved", pair.definition.model)
 
 
-def test_a_function_is_saved_only_where_it_is_not_needed(pair, tmp_path):
-    own = pair.variant(compressor=runs)
-    with pytest.raises(malcom.MalcomError, match=r"cannot be saved.*runs\(\)"):
-        own.detector("malcom").save(tmp_path / "saved")
-    assert not (tmp_path / "saved").exists()
+def test_a_saved_detector_asks_for_its_function_where_it_needs_it(pair, tmp_path):
+    own, model = pair.variant(compressor=runs), pair.definition.model
+    own.detector("malcom").save(tmp_path / "saved")
+    for given, message in ((None, "compressor=function"), (len, r"than len\(\)"), ("lzw", "takes only")):
+        with pytest.raises(malcom.MalcomError, match=message):
+            malcom.load(tmp_path / "saved", model, compressor=given)
+    loaded = malcom.load(tmp_path / "saved", model, compressor=runs)
+    np.testing.assert_allclose(loaded.score(static(20)), own.scores("malcom", "Static"), rtol=1e-4)
     own.detector("knn").save(tmp_path / "saved")
     loaded = malcom.load(tmp_path / "saved", pair.definition.model)
     np.testing.assert_allclose(loaded.score(static(20)), own.scores("knn", "Static"), rtol=1e-4)
