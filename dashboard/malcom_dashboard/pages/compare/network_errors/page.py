@@ -47,9 +47,7 @@ def _errors(picked: Selection, detectors: Sequence[str]) -> list[str]:
     drawn = pickers.pick_drawn(picked, detectors, errors.table()["detector"].tolist())
     with st.container(key="one-set", horizontal=True, gap="medium"):
         figure = figures.kept_figure(errors, {name: styles[name] for name in (SOFTMAX, *drawn)})
-        sentence = (
-            "A detector sets aside the images that it scores highest. The dotted line does so at random."
-        )
+        sentence = "A detector sets aside the images that it scores highest. The flat line does so at random."
         ui.chart(figure, sentence, key="kept")
         with st.container(gap="xsmall"):
             ledger(figures.errors_table(errors, styles), key="errors")
