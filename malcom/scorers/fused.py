@@ -35,7 +35,8 @@ from malcom.support.errors import MalcomError
 from malcom.table import FeatureTable, draw_order
 
 WEIGHTS = {"malcom-scaled": 1.0, "knn": 0.5, "kernel-probe": 0.5, "energy": 1.0, "mahalanobis": 1.0}
-BACKBONE_TEXTURE_WEIGHT = 0.6
+CNN_TEXTURE_WEIGHT, TRANSFORMER_TEXTURE_WEIGHT = 0.6, 0.25
+"""MALCOM's weight on a network that is not the user's own classifier."""
 FLOORS = {"mahalanobis": float(-np.log(0.05))}
 """This part counts only beyond the 95th percentile of normal images."""
 NEIGHBOUR = 1
@@ -194,7 +195,8 @@ class FusedScorer(JoinedScorer):
         self.parts_ = {name: parts[name] for name in WEIGHTS}
         self.power_, self.part_weights_, self.part_floors_ = POWER, dict(WEIGHTS), dict(FLOORS)
         if not is_own_classifier(table):
-            self.part_weights_["malcom-scaled"] = BACKBONE_TEXTURE_WEIGHT
+            texture = TRANSFORMER_TEXTURE_WEIGHT if table.has_tokens else CNN_TEXTURE_WEIGHT
+            self.part_weights_["malcom-scaled"] = texture
         if not uses_logits:
             self.part_weights_["energy"] = 0.0
         self.rare_ = self._measure_rare_classes(table)

@@ -200,6 +200,11 @@ def test_odd_texture_in_an_early_layer_is_not_drowned_by_wide_late_ones():
     assert auroc(FusedScorer()) > auroc(MalcomScaledScorer()) + 0.1
 
 
+def test_texture_counts_less_on_a_transformer():
+    fused = FusedScorer().fit(replace(photos(90), has_tokens=True))
+    assert fused.part_weights_["malcom-scaled"] == 0.25
+
+
 def test_logits_that_are_noise_change_nothing():
     def scores(fitting, held_out, judged):
         return FusedScorer().fit_beside(fitting, held_out).score_table(judged)
