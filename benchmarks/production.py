@@ -131,7 +131,7 @@ def one_by_one(call: Callable[[Tensor], object], images: Tensor) -> None:
 
 def compared(jobs: dict[str, tuple[Callable[[Tensor], object], Tensor]], rounds: int) -> list[str]:
     """Run each job on its images. Return the bare time an image, and ours over the bare and the tuned."""
-    calls = {name: partial(*job) for name, job in jobs.items()}
+    calls = {name: partial(call, images) for name, (call, images) in jobs.items()}
     median_seconds(calls, 1)  # The first call packs the weights.
     seconds = median_seconds(calls, rounds)
     bare, tuned, ours = (seconds[name] / len(images) for name, (_, images) in jobs.items())
