@@ -110,8 +110,8 @@ def report(file: Path) -> None:
         page.goto(f"{file.as_uri()}#view=draw")
         page.wait_for_selector(IDLE)
         usual = spin_times(page)
-        for title, conditions in {"Full speed": nullcontext(), "Slowed": slowed(browser)}.items():
-            with conditions:
+        for title in ("Full speed", "Slowed"):
+            with slowed(browser) if title == "Slowed" else nullcontext():
                 seconds, spins = stroke_seconds(page), spin_times(page)
             on_page, in_worker = (now / before for now, before in zip(spins, usual, strict=True))
             print(

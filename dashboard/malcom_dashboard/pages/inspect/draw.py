@@ -26,7 +26,8 @@ def draw(picked: Selection) -> None:
     upload: tuple[str, np.ndarray] | None = None
     key = ("pad", picked.ood, rate, *(first.params.values() if first else ()))
     if first and first.upload and paper.paper_of(pair):
-        first, upload = None, (first.name, subjects.picture(picked, first, PHOTOGRAPH_SIDE).original)
+        upload = first.name, subjects.picture(picked, first, PHOTOGRAPH_SIDE).original
+        first = None
     build = partial(pad.view, pair, picked.ood, rate, first=first, upload=upload)
     data = picked.computed(key, "Preparing the pad", lambda _: build(), keep=len(key) == 3)
     # A preprocessing that cuts off a margin would cut the drawing again.
