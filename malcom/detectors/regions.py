@@ -2,17 +2,19 @@
 
 A region is a connected area whose heat lies above a level from the normal images' scores, and which holds a
 place above the threshold. Another false-alarm rate moves the level with the threshold. A strong defect also
-warms its surroundings, so its outline is drawn in to half its own height.
+warms its surroundings, so its outline is drawn in to half its own height. Each local peak has its own
+height, so that a faint crack keeps its outline where it meets a strong spot.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy  # its parts are imported on first use
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from malcom.data.originals import Original
@@ -28,7 +30,7 @@ from malcom.table import FeatureTable
 
 COLUMNS = {"image": int, "top": int, "left": int, "bottom": int, "right": int, "area": int, "heat": float}
 OUTLINE_SHARE = 0.5
-"""An outline lies this far on the way from the typical normal image's score to its region's heat."""
+"""An outline lies this far on the way from the typical normal image's score to the heat of its local peak."""
 
 
 class Region(NamedTuple):
@@ -85,23 +87,17 @@ class Finding:
         """The defects, hottest first."""
         if not self.ood:
             return []
-        hot = np.argwhere(self.heat >= min(self.threshold, self.heat.max()))
+        summits = _summits(self.heat)
+        levels = self.level + OUTLINE_SHARE * np.maximum(summits - self.threshold, 0)
+        inside = replace(self, heat=self.heat - levels).heat_at() >= 0
+        hot = np.argwhere((self.heat == summits) & (summits >= min(self.threshold, summits.max())))
         start, end = np.reshape(self.frame, (2, 2))
         centres = (start + (hot + 0.5) / self.heat.shape * (end - start)) * self.size
         ys, xs = centres.clip(0, np.subtract(self.size, 1)).astype(int).T
-        heat, seeds = self.heat_at(), self.heat[tuple(hot.T)]
-        np.fmax.at(heat, (ys, xs), seeds)  # between the cells' centres the heat is lower
-
-        def areas(inside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            labels, count = scipy.ndimage.label(inside, np.ones((3, 3)))
-            peaks = np.full(count + 1, -np.inf)
-            np.maximum.at(peaks, labels[ys, xs], seeds)
-            peaks[0] = -np.inf
-            return labels, peaks
-
-        labels, peaks = areas(heat >= np.float32(min(self.level, seeds.min())))
-        levels = np.minimum(self.level + OUTLINE_SHARE * (peaks - self.threshold), peaks).astype(np.float32)
-        labels, peaks = areas(heat >= np.where(peaks > -np.inf, levels, np.inf)[labels])
+        inside[ys, xs] = True  # between the cells' centres the heat is lower
+        labels, count = scipy.ndimage.label(inside, np.ones((3, 3)))
+        peaks = np.full(count + 1, -np.inf)
+        np.maximum.at(peaks, labels[ys, xs], self.heat[tuple(hot.T)])
         found = []
         for label, (rows, columns) in enumerate(scipy.ndimage.find_objects(labels), 1):
             if peaks[label] > -np.inf:
@@ -111,6 +107,16 @@ class Finding:
                 )
                 found.append(Region(*box, int(mask.sum()), float(peaks[label]), mask))
         return sorted(found, key=lambda region: -region.heat)
+
+
+def _summits(heat: np.ndarray) -> np.ndarray:
+    """For each cell, the heat of the local peak that it reaches by always going to its hottest neighbour."""
+    around = sliding_window_view(np.pad(heat, 1, constant_values=-np.inf), (3, 3))
+    down, across = np.divmod(around.reshape(heat.size, 9).argmax(axis=1), 3)
+    goal = np.arange(heat.size) + (down - 1) * heat.shape[1] + across - 1
+    while (goal != (further := goal[goal])).any():
+        goal = further
+    return heat.ravel()[goal].reshape(heat.shape)
 
 
 def has_regions(calibrated: Calibrated) -> bool:

@@ -14,6 +14,7 @@ from malcom.data.originals import Original
 from malcom.data.picture_set import PictureSet
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sources import open_files
+from malcom.detectors.regions import Finding
 from malcom.features.tiles import Tiling, halved
 from malcom.pairs import judging
 from malcom.pairs.bare import defects_pair_file
@@ -91,6 +92,23 @@ def test_just_the_flagged_images_have_regions_and_the_hottest_gives_the_score(de
     assert found["image"].unique().tolist() == flagged.index.tolist()
     np.testing.assert_allclose(found.groupby("image")["heat"].max(), flagged["score"], rtol=1e-6)
     assert (found["image"] == 30).sum() == 2
+
+
+def test_a_faint_crack_keeps_its_outline_beside_a_strong_spot():
+    rows, columns = np.mgrid[:20, :60]
+    spot = 40 * np.exp(-((rows - 10) ** 2 + (columns - 8) ** 2) / 18)
+    crack = (10 + np.cos(columns)) * np.exp(-((rows - 10) ** 2) / 8) * ((columns > 8) & (columns < 55))
+
+    def outlined(heat):
+        finding, drawn = Finding(0, heat.shape, heat.max(), 0.1, True, heat, (0, 0, 1, 1), 4, 2), heat < 0
+        for region in finding.regions:
+            drawn[region.top : region.bottom, region.left : region.right] |= region.mask
+        return drawn
+
+    both = outlined(np.maximum(spot, crack))
+    assert both[10, 18:55].all()
+    np.testing.assert_array_equal(both[:, 18:], outlined(crack)[:, 18:])
+    np.testing.assert_array_equal(both[:, :12], spot[:, :12] >= 20)
 
 
 def test_regions_lie_in_the_upright_original_of_any_size(detector, tmp_path):
