@@ -85,6 +85,13 @@ def test_flagged_images_have_their_change_named_and_few_unchanged_ones_anything(
 
 
 @pytest.mark.slow
+def test_a_picture_that_leaps_from_black_to_white_is_not_called_blurred(pair):
+    pixels = pair.pixels("test", range(400))
+    crisp = pixels[np.abs(np.diff(pixels.astype(int), axis=2)).max(axis=(1, 2, 3)) > 240]
+    assert len(crisp) > 50 and not any("blurred" in each for each in topics(pair, crisp))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [12, 30, 100])
 def test_few_normal_images_do_not_make_the_others_stand_out(pair, count):
     train, test = pair.pixels("train", range(len(pair.images("train")))), pair.pixels("test", range(200))

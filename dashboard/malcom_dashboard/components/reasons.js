@@ -152,10 +152,10 @@ const Looks = (() => {
 
 // `pixels`: row by row with the channels last, in 0..255, as the network gets them before normalising.
 function plainReason(payload, pixels) {
-  const [{ limits, much, most, nothing }, found] = [payload.usual, Looks.measure(payload, pixels)];
+  const [{ limits, hardEdge, much, most, nothing }, found] = [payload.usual, Looks.measure(payload, pixels)];
   const beyond = limits
     .map((limit) => ({ ...limit, excess: (found[limit.measure] - limit.at) / limit.reach }))
-    .filter(({ excess }) => excess > 0)
+    .filter(({ excess, topic }) => excess > 0 && !(topic === "blurred" && found.edges > hardEdge))
     .sort((first, second) => second.excess - first.excess);
   const implied = new Set(beyond.flatMap(({ implies }) => implies));
   const said = new Map();

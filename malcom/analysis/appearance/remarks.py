@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 MUCH = "much "
+HARD_EDGE = 0.9
+"""No blur leaves a step between neighbouring pixels that is more than this share of an image's range."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from malcom.analysis.appearance import negatives
 from malcom.analysis.appearance.measures import measure
-from malcom.analysis.appearance.remarks import MUCH, NEGATIVE, REMARKS, Remark, nothing_unusual
+from malcom.analysis.appearance.remarks import HARD_EDGE, MUCH, NEGATIVE, REMARKS, Remark, nothing_unusual
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.pairs import Pair
@@ -75,7 +75,7 @@ class Usual:
         """Return the limits with their wording, for reasons.js."""
         limits = [asdict(each.remark) | {"at": each.at, "reach": each.reach} for each in self.limits]
         wording = {"much": MUCH, "most": MOST_SAID, "nothing": self._nothing}
-        return {"limits": limits, "weights": self.weights.tolist(), **wording}
+        return {"limits": limits, "weights": self.weights.tolist(), "hardEdge": HARD_EDGE, **wording}
 
     @property
     def _nothing(self) -> str:
@@ -84,6 +84,8 @@ class Usual:
     def _describe(self, found: Mapping[str, float]) -> Description:
         excesses = (((found[it.remark.measure] - it.at) / it.reach, it.remark) for it in self.limits)
         beyond = sorted((each for each in excesses if each[0] > 0), key=lambda each: -each[0])
+        if found.get("edges", 0) > HARD_EDGE:
+            beyond = [each for each in beyond if each[1].topic != "blurred"]
         implied = {topic for _, remark in beyond for topic in remark.implies}
         said: dict[str, str] = {}
         for excess, remark in beyond:
