@@ -45,9 +45,9 @@ def through_a_view(x):
 @pytest.mark.parametrize(
     ("operation", "cause"),
     [
-        (lambda x: x.cumsum(2).softmax(1), "no operation cumsum, softmax"),
-        (lambda x: x + torch.conv_transpose2d(x, torch.ones(5, 5, 1, 1)), "no operation conv_transpose2d"),
-        (lambda x: x + x.max(1, keepdim=True).indices, "no operation max"),
+        (lambda x: x.cumsum(2).softmax(1), "uses cumsum, softmax"),
+        (lambda x: x + torch.conv_transpose2d(x, torch.ones(5, 5, 1, 1)), "uses conv_transpose2d"),
+        (lambda x: x + x.max(1, keepdim=True).indices, "uses max"),
         (lambda x: x if x.sum() > 0 else -x, "branches on its values"),
         (through_a_view, "changing a tensor through a view"),
         (lambda x: x + torch.tensor(x.tolist()), "change from one image to the next"),
@@ -100,14 +100,18 @@ def test_only_the_offline_pairs_are_live_unasked(tmp_path):
     assert not engine.is_offline_pair(toy_pair(name="fashion"))
 
 
-def test_the_server_sends_only_the_oddest_maps_of_a_large_layer_and_the_one_asked_for(monkeypatch):
-    monkeypatch.setattr("malcom_dashboard.engine.plain.SENT_CELLS", 2 * 144)
+def test_the_server_thins_a_large_layers_maps_but_for_the_oddest_and_the_one_asked_for(monkeypatch):
     pair = toy_pair()
     pixels = pair.pixels("Static", [0])[0]
+    whole = engine.run(pair, pixels, 0.05)["layers"][0]["channels"]
+    monkeypatch.setattr("malcom_dashboard.engine.plain.SENT_CELLS", 2 * 144)
 
     def sent(wanted):
         channels = engine.run(pair, pixels, 0.05, wanted)["layers"][0]["channels"]
-        return {number for number, channel in enumerate(channels) if channel}
+        for channel, full in zip(channels, whole, strict=True):
+            step = 1 if "symbols" in channel else 2
+            assert (channel["map"] == full["map"][::step, ::step]).all()
+        return {number for number, channel in enumerate(channels) if "symbols" in channel}
 
     other = min({*range(5)} - sent(None))
     assert len(sent(None)) == 2 and sent((0, other)) == sent(None) | {other}

@@ -77,7 +77,7 @@ def _traced(run: Callable[[Tensor], Captured], image: Tensor) -> Graph:
     ends = [None if each is None else recorder.step_of(each) for each in (logits, embedding, *maps)]
     steps, numbers = _simplified(recorder.steps, [end for end in ends if end is not None] + recorder.decisive)
     if missing := list(dict.fromkeys(step["name"] for step in steps if step["op"] == "missing")):
-        raise MalcomError(f"The browser cannot run this network: it has no operation {some_of(missing)}.")
+        raise MalcomError(f"The browser cannot run this network, which uses {some_of(missing)}.")
     at_logits, at_embedding, *at_maps = (numbers.get(end) for end in ends)
     return Graph(steps, at_maps, at_logits, at_embedding)  # type: ignore[arg-type]
 

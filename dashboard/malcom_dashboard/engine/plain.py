@@ -1,5 +1,6 @@
 """What the browser's worker computes for one picture, from PyTorch."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from malcom_dashboard.shared.inspection import inspect_image, tail_shares, usual
 
 DETECTORS = ("baseline", "mahalanobis", "malcom")
 SENT_CELLS = 1 << 16
-"""A layer's maps are sent whole up to this many values. Of a larger layer, the oddest channels are."""
+"""A layer's maps are sent whole up to this many values. Of a larger layer, all but the oddest are thinned."""
 
 
 def detectors(pair: Pair) -> list[str]:
@@ -26,7 +27,7 @@ def run(
         pair: the network and its detectors.
         pixels: (H, W, C) in 0..255, at the network's size.
         rate: the false-alarm rate; None flags nothing.
-        wanted: the numbers of a layer and a channel that must not be left out.
+        wanted: the numbers of a layer and a channel that must not be thinned.
     """
     seen = inspect_image(pair, pixels)
     row, coders = seen.row, pair.tables.encoder().coders
@@ -40,11 +41,12 @@ def run(
         coder, maps, own, tncd = coders[number], seen.maps[name], row.columns(name), seen.tncd(name)
         oddest = np.argsort(-usual_range(pair, name).oddness(tncd), kind="stable")
         sent = set(oddest[: max(1, SENT_CELLS // coder.order.size)].tolist())
+        step = math.ceil(math.sqrt(maps.size / SENT_CELLS))
         parts = zip(maps, coder.symbols(maps[None])[0], coder.reference, coder.thresholds, strict=True)
         channels = [
             dict(zip(("map", "symbols", "reference", "thresholds"), arrays, strict=True))
             if channel in sent or (number, channel) == tuple(wanted or ())
-            else None
+            else {"map": maps[channel, ::step, ::step], "thresholds": coder.thresholds[channel], "step": step}
             for channel, arrays in enumerate(parts)
         ]
         lengths = {

@@ -132,15 +132,15 @@ class Mosaics {
     const [wide, high] = [width, height].map((side) => Math.ceil(side * zoom));
     const image = new ImageData(columns * (wide + 1), rows * (high + 1));
     const [cells, { colours }] = [new Uint32Array(image.data.buffer), this];
-    const [corner, orange, unsent] = [Math.ceil(wide / 3), 0xff3c64e8, 0x30a08f8a];
+    const [corner, orange] = [Math.ceil(wide / 3), 0xff3c64e8];
     channels.forEach((channel, index) => {
       const first = Math.floor(index / columns) * (high + 1) * image.width + (index % columns) * (wide + 1);
-      const [low, top] = channel ? valueRange(channel) : [];
+      const [[low, top], { map, step = 1 }] = [valueRange(channel), channel];
       const shades = (colours.length - 1) / (top - low);
       const isOdd = tncd[index] < usual.low[index] || tncd[index] > usual.high[index];
       for (let y = 0; y < high; y++)
-        for (let x = 0, line = Math.floor(y / zoom) * width; x < wide; x++) {
-          const shade = channel ? colours[Math.round((channel.map[line + Math.floor(x / zoom)] - low) * shades)] : unsent;
+        for (let x = 0, line = Math.floor(y / zoom / step) * Math.ceil(width / step); x < wide; x++) {
+          const shade = colours[Math.round((map[line + Math.floor(x / zoom / step)] - low) * shades)];
           cells[first + y * image.width + x] = isOdd && wide - x + y <= corner ? orange : shade;
         }
     });
@@ -189,7 +189,7 @@ class Chain {
     this.repicker.hidden = !isPicked;
     this.sum.replaceChildren(
       make("b", {}, `${x.toLocaleString("en")} phrases`),
-      `; the reference has ${y.toLocaleString("en")}. Each after the other: ${yx - y} and ${xy - x}. `,
+      `, or ${yx - y} if read after the reference. The reference has ${y.toLocaleString("en")}, or ${xy - x} after this one. `,
       make("b", { class: "whole" }, `tNCD = ${Math.max(yx - y, xy - x)} / ${Math.max(x, y)} = ${tncd[channel].toFixed(3)}`),
       `, usually ${usual.low[channel].toFixed(2)} to ${usual.high[channel].toFixed(2)}.`,
     );
