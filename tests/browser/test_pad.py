@@ -183,6 +183,10 @@ def test_a_teachers_link_is_solved_by_touch_and_the_result_is_a_link(each_browse
         expect(student.card).to_have_attribute("data-solved", "true")
         change = np.abs(student.given() - start.astype(int)).mean() / 255
         assert float(student.card.get_attribute("data-change")) == pytest.approx(change)
+        for view in ("Learn", "Draw"):
+            student.page.get_by_role("button", name=view, exact=True).click()
+        assert student.score() == score
+        expect(student.card).to_have_attribute("data-solved", "true")
         result = student.link("Link to my result")
         assert not student.page.evaluate(phones.FAULTS)
 
@@ -191,6 +195,9 @@ def test_a_teachers_link_is_solved_by_touch_and_the_result_is_a_link(each_browse
         expect(student.card).to_have_attribute("data-solved", "false")  # too much has changed
         student.press("Leave")
         assert student.page.evaluate("location.hash") == "#view=draw"
+        student.page.goto(challenge)
+        expect(student.card).to_contain_text("unchanged: draw first")
+        student.press("Leave")
 
         # Another copy of the file takes the link pasted, as a mail program may have broken it.
         pasted, notice = (
@@ -261,6 +268,8 @@ def test_the_last_lesson_states_the_pads_scores_and_can_be_drawn_on(each_browser
         expect(hand.page.locator(".question")).to_contain_text("The answer is: Yes")
         expect(hand.verdict).to_have_attribute("data-flagged", "true")
         assert hand.score() != hand.draw(ZIGZAG)
+        hand.page.set_viewport_size({"width": 1024, "height": 768})
+        expect(hand.page.locator(".chain .string")).to_be_in_viewport(ratio=0.95)
 
 
 def test_inspect_takes_a_photograph_to_the_pad_and_explains_it(tab, fashion):
@@ -277,13 +286,18 @@ def test_inspect_takes_a_photograph_to_the_pad_and_explains_it(tab, fashion):
 
 
 def test_the_server_judges_a_network_that_the_browser_cannot_run(start_server, new_tab, fashion):
-    with start_server(prelude="from malcom_dashboard import engine; engine.MAX_NUMBERS = 1000") as server:
+    limits = "from malcom_dashboard import engine; engine.MAX_NUMBERS = 1000; engine.plain.SENT_CELLS = 2000"
+    with start_server(prelude=limits) as server:
         tab = new_tab(server).open("inspect", view="draw")
         first, asked = (hand := Hand(tab.page)).press("Only MALCOM", "Black"), []
         expect(tab.page.locator(".foot")).to_contain_text(re.compile("from the server.* too large"))
         tab.page.on("request", lambda request: "/pad/" in request.url and asked.append(request))
         score = hand.draw(ZIGZAG)
         assert score > first and len(asked) == 1
+        assert_is_the_cores(hand, fashion)
+        for _ in range(3):  # only two maps of this layer come whole
+            tab.page.locator(".maps canvas").first.press("ArrowRight")
+            hand.score()
         assert_is_the_cores(hand, fashion)
         refused = tab.context.request.post(asked[0].url, data=bytes(8))
         assert (refused.status, refused.text()) == (

@@ -24,7 +24,7 @@ function goalParts(goal, result, change, { detectors, classes }) {
   if ("sure" in goal) parts.push([`At least ${percent(goal.sure)} sure`, percent(sure), sure >= goal.sure]);
   if ("change" in goal) {
     const measured = `${changeInWords(change.share)}, in ${change.count.toLocaleString("en")} pixel${change.count === 1 ? "" : "s"}`;
-    parts.push([`At most ${percent(goal.change)} changed`, measured, change.count > 0 && change.share <= goal.change]);
+    parts.push([`At most ${percent(goal.change)} changed`, change.count ? measured : "unchanged: draw first", change.count > 0 && change.share <= goal.change]);
   } else parts.unshift(["You have drawn", "", change.count > 0]);
   return parts;
 }

@@ -11,8 +11,8 @@ const LEAST_MOVE = 6; // of STROKE_GRID
 const MAX_UNDO = 200;
 const NO_SERVER = "The dashboard did not answer. If it is still running, reload the page.";
 
-// A drawing outlasts a visit to another view.
-const histories = new Map();
+// The pad, with its drawing and its challenge, outlasts a visit to another view.
+let keptPad;
 
 function addButton(parent, label, onclick, attributes = {}) {
   return Object.assign(add(parent, "button", { type: "button", ...attributes }, label), { onclick });
@@ -245,8 +245,8 @@ class Pad {
     const followed = this.followed ?? [0, tellingChannel(this.data.reasons, 0, layers[0].tncd, layers[0].cx)];
     if (!this.isJudging || this.stroke) this.followed = followed;
     this.mosaics.show(layers, followed);
-    if (layers[followed[0]].channels[followed[1]]) this.chain.show(this.result, followed, this.isPicked);
-    else (this.followed = followed), this.judge(); // the server sends only some maps of a large layer
+    if (layers[followed[0]].channels[followed[1]].symbols) this.chain.show(this.result, followed, this.isPicked);
+    else (this.followed = followed), this.judge(); // the server thins most maps of a large layer
   }
 
   // A link to the pad with these `codes`. The file keeps them after "#", and the dashboard in the query.
@@ -258,8 +258,9 @@ class Pad {
 
   forgetLink() {
     if (!this.link) return;
-    if (this.place.query) this.send("leave", true);
-    else history.replaceState(null, "", this.address({}));
+    if (this.place.query) return this.send("leave", true);
+    history.replaceState(null, "", this.address({}));
+    this.link = null;
   }
 
   // `place` is what can change while the same pad stays on screen.
@@ -278,14 +279,11 @@ class Pad {
     this.link = link;
   }
 
-  async open() {
-    const { key, upload, isSlide } = this.data;
-    const isKnown = histories.has(key) && !isSlide;
-    const own = ({ picture, prepares }) => ({ picture: picture.source.id === "blank" ? { ...picture, source: this.sheet.blank } : picture, prepares });
-    this.history = isKnown ? histories.get(key).map(own) : [{ picture: { source: this.samples[0], strokes: [] }, prepares: true }];
-    if (!isSlide) histories.clear(), histories.set(key, this.history);
+  open() {
+    const { upload } = this.data;
+    this.history = [{ picture: { source: this.samples[0], strokes: [] }, prepares: true }];
     this.lay();
-    if (upload && !isKnown) this.photograph(new Blob([Uint8Array.from(atob(upload.file.split(",")[1]), (letter) => letter.charCodeAt(0))]), upload.name);
+    if (upload) this.photograph(new Blob([Uint8Array.from(atob(upload.file.split(",")[1]), (letter) => letter.charCodeAt(0))]), upload.name);
   }
 
   listen() {
@@ -301,13 +299,18 @@ class Pad {
 }
 
 export default function ({ data: { place, ...data }, parentElement, setTriggerValue }) {
-  if (parentElement.pad?.data.key !== data.key) {
+  const pad = [parentElement.pad, keptPad].find((each) => each?.data.key === data.key) ?? new Pad(parentElement, unpackArrays(data));
+  if (parentElement.pad !== pad) {
     parentElement.pad?.listeners.abort();
     parentElement.pad?.root.remove();
-    parentElement.pad = new Pad(parentElement, unpackArrays(data));
+    parentElement.pad = pad;
   }
-  const { pad } = parentElement;
+  if (!data.isSlide) keptPad = pad;
+  const isBack = pad.root.parentNode !== parentElement;
+  if (isBack) parentElement.append(pad.root);
   pad.update(place, setTriggerValue);
+  if (isBack) pad.judge();
   pad.listen();
-  return () => pad.listeners.abort();
+  const { listeners } = pad;
+  return () => listeners.abort();
 }

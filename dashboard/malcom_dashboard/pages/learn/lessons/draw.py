@@ -39,7 +39,7 @@ def build(course: Course) -> Slide:
     }
     if course.rate:
         limit = inspection.threshold_at(pair, "malcom", course.rate)
-        ask, is_so = "Will MALCOM flag the image once the line is a zigzag?", zigzag > limit
+        ask, is_so = "Will MALCOM flag the image with a zigzag on it?", zigzag > limit
         answer = f"It scores {number(zigzag)}, and the threshold is {number(limit)}."
     else:
         ask, is_so = "Will a zigzag score higher than one line?", zigzag > line
