@@ -150,7 +150,12 @@ def firefox(playwright, tmp_path_factory):
         f'#!/bin/sh\nexec {command} "$@"\n'
     )
     launcher.chmod(0o700)
-    running = playwright.firefox.launch(channel="moz-firefox", executable_path=launcher, timeout=PATIENCE)
+    running = playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=launcher,
+        timeout=PATIENCE,
+        firefox_user_prefs={"ui.prefersReducedMotion": 1},  # `emulate_media` does nothing there
+    )
     yield running
     running.close()
 

@@ -4,7 +4,7 @@ import re
 from contextlib import contextmanager
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Locator, expect
 
 import malcom
 from malcom.pairs import judging
@@ -154,17 +154,17 @@ def test_every_lesson_and_view_works_offline_and_explains_its_terms_first(each_b
     assert not re.findall(NEVER_EXPLAINED, read)
 
 
-def test_one_key_gives_every_lesson_in_the_file(browser, exported):
-    with opened(browser, exported[0]) as page:
+def test_one_key_gives_every_lesson_in_the_file(each_browser, exported):
+    with opened(each_browser, exported[0]) as page:
         clicker.there_and_back(page, "ArrowRight", "ArrowLeft")
 
 
-def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):
+def test_the_numbers_are_the_dashboards(each_browser, exported, server, monkeypatch):
     file, shown = exported
     monkeypatch.setenv("MALCOM_CACHE", str(server.cache))
     pair = malcom.open_pair("fashion")
     ood = next(iter(pair.ood_sets))
-    with opened(browser, file) as page:
+    with opened(each_browser, file) as page:
         page.get_by_role("button", name="6. Compressing").click()
         page.get_by_label("Your text").fill("abracadabra")
         expect(page.locator(".finding")).to_contain_text(
@@ -174,6 +174,7 @@ def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):
         page.get_by_role("button", name="Inspect", exact=True).click()
         for name in (".story h2", ".lengths", ".formula"):
             expect(page.locator(name)).to_have_text(shown[name], use_inner_text=True)
+        expect(page.locator(".nearest img").first).to_have_css("width", "44px")
         page.locator(".story .map .panel").first.hover(position={"x": 1, "y": 1})
         expect(page.locator(".story .readout")).to_contain_text("Step 1 · row 0, column 0")
 
@@ -200,17 +201,19 @@ def test_the_numbers_are_the_dashboards(browser, exported, server, monkeypatch):
         expect(switch(page, "Mistake")).to_have_count(6)
 
 
-def test_it_reads_well_on_a_phone_and_works_by_touch(browser, exported):
-    with opened(browser, exported[0], **phones.PHONE) as page:
-        faults = {state: page.evaluate(phones.FAULTS) for state in walk(page, lambda it: it.tap())}
+def test_it_reads_well_on_a_phone_and_works_by_touch(each_browser, exported):
+    can_tap = each_browser.browser_type.name == "chromium"  # Playwright cannot in Firefox
+    point, press = (Locator.tap, Locator.tap) if can_tap else (Locator.hover, Locator.click)
+    with opened(each_browser, exported[0], **phones.PHONE) as page:
+        faults = {state: page.evaluate(phones.FAULTS) for state in walk(page, press)}
         assert not {state: found for state, found in faults.items() if found}
 
-        page.get_by_role("button", name="Inspect", exact=True).tap()
+        press(page.get_by_role("button", name="Inspect", exact=True))
         panel, zoom = page.locator(".story .map .panel").first, page.locator(".story .zoom span")
-        panel.tap(position={"x": 2, "y": 2})
+        point(panel, position={"x": 2, "y": 2})
         expect(page.locator(".story .readout")).to_contain_text("Step 1 · row 0, column 0")
         expect(zoom).to_have_text("Whole map")
-        panel.tap(position={"x": 2, "y": 2})
+        press(panel, position={"x": 2, "y": 2})
         expect(zoom).to_have_text("Part 1 of 4")
 
 

@@ -19,7 +19,7 @@ from malcom_dashboard.markup import Content, Html, join, tag
 from malcom_dashboard.shared.verdicts import Verdict
 
 HERE = Path(__file__).parent
-STYLES = ("style", "pages/inspect/chain/figures", "export/page")
+STYLES = ("style", "components/reasons", "pages/inspect/chain/figures", "export/page")
 FONTS = Path(st.__file__).parent / "static/static/media"
 POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:; "

@@ -188,7 +188,7 @@ def channels_chart(pair: Pair, image: Inspection, layer: str, selected: int) -> 
         traces.append(dots | {"name": name, "marker": marker, "hovertemplate": hover})
     ring = {"symbol": "circle-open", "size": 20, "color": look.ACCENT, "line": {"width": 2}}
     shown = {"x": places[[selected]], "y": tncd[[selected]], "name": "Shown above", "hoverinfo": "skip"}
-    ticks = {"showticklabels": few} | ({"dtick": 1} if count <= 16 else {})
+    ticks = {"showticklabels": few} | ({"dtick": 1 + count // 11} if count <= 16 else {})
     return look.figure(
         [*traces, shown | {"mode": "markers", "marker": ring}],
         height=HEIGHT,
