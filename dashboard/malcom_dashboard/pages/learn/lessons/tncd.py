@@ -10,10 +10,10 @@ from malcom_dashboard.pages.learn.slide import Slide, question
 TITLE = "A distance measured by compression"
 NEEDS = Needs.NO_SET
 LEAD = prose(
-    "After one text, or string, LZW needs fewer codes for a similar one. A <b>translation</b> first rewrites "
-    "both, to hide differences that don’t matter. Hence <b>tNCD</b>: translated normalized compression "
-    "distance. MALCOM’s translation rewrites an image as a feature map’s symbols: x for the new image, and y "
-    "for one fixed normal image, the <b>reference</b>."
+    "Having read one text, or string, LZW needs fewer codes for a similar one. A <b>translation</b> first "
+    "rewrites both, to hide differences that don’t matter. Hence <b>tNCD</b>: translated normalized "
+    "compression distance. MALCOM’s translation rewrites an image as a feature map’s symbols: x for the new "
+    "image, and y for one fixed normal image, the <b>reference</b>."
 )
 X, Y = "ha ha ha ha ha ha ha ha", "HA-HA-HA-HA-HA-HA-HA-HA"
 BEYOND_ONE = ("aaaaaaa", "bbbabba")
