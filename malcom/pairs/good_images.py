@@ -102,7 +102,10 @@ def fit_leaving_one_out(scorer: Scorer, table: FeatureTable, rate: float, seed: 
     assert table.groups is not None
     different, fitted = table.take(splitting.one_of_each(table.groups)), fit_scorer(scorer, table, seed=seed)
     assert isinstance(fitted.scorer, PatchKnnScorer)
-    order = np.argsort(scores := fitted.scorer.fit_leaving_one_out(different))
+    # Unlike held-out images, left-out ones keep the rate only roughly. The margin is the standard error of
+    # their mean, in the units of the score.
+    scores = fitted.scorer.fit_leaving_one_out(different) + len(different) ** -0.5
+    order = np.argsort(scores)
     calibrated = replace(
         fitted, held_out_scores=scores[order], held_out_predictions=different.predictions[order]
     )
