@@ -284,7 +284,7 @@ def test_relative_mahalanobis_subtracts_the_distance_under_one_gaussian(model):
     np.testing.assert_allclose(fitted("relative-mahalanobis", model).score(FRESH[:30]), expected)
 
 
-@pytest.mark.parametrize(("count", "repeats"), [(20, 100), (200, 25)])
+@pytest.mark.parametrize(("count", "repeats"), [(20, 400), (200, 25)])
 @pytest.mark.slow
 def test_fused_keeps_its_promise_with_few_held_out_images(model, count, repeats):
     detector = fitted("malcom-fused", model)

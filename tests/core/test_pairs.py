@@ -285,7 +285,7 @@ def test_unknown_names_list_the_known_ones(pair_file):
     with pytest.raises(MalcomError, match="Static"):
         pair.scores("malcom", "static noise")
     with pytest.raises(MalcomError, match="malcom-fused"):
-        pair.scores("odin", "test")
+        pair.scores("oddin", "test")
     with pytest.raises(MalcomError, match="fashion"):
         malcom.open_pair("fasion")
     with pytest.raises(MalcomError, match="Python code"):
