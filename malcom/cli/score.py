@@ -36,6 +36,8 @@ from malcom.support.terminal import print_note, print_result, progress_bars, red
 from malcom.support.text import one_line
 from malcom.video.frame_set import FrameSet, InOrder, is_video
 
+NO_DRIFT_TEST = "Drift is not tested, since a video's frames are not independent."
+
 
 def score(options: Namespace, out: TextIO) -> int:
     """Write a saved detector's verdicts on `options.paths`. Return 1 if any were skipped, else 0."""
@@ -87,11 +89,12 @@ def score(options: Namespace, out: TextIO) -> int:
     print_note(f"The threshold is set for a false-alarm rate of {rate}.")
     columns = tally.scores, tally.flagged, tally.predictions, tally.fitted_on
     scores, flagged, predictions, fitted_on = (column[tally.has_row] for column in columns)
-    drift = str(calibrated.drift(scores, flagged, predictions, fitted_on, extractor.shown_classes))
+    drift = calibrated.drift(scores, flagged, predictions, fitted_on, extractor.shown_classes)
+    summary = f"{drift.counted} {NO_DRIFT_TEST}" if any(map(is_video, options.paths)) else str(drift)
     if file:
-        print_result(drift, out)
+        print_result(summary, out)
     else:
-        print_note(drift)
+        print_note(summary)
     return 1 if tally.skipped else 0
 
 

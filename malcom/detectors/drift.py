@@ -93,6 +93,15 @@ class Drift:
         """The share of the tested images that is flagged."""
         return self.flagged / max(self.count, 1)
 
+    @property
+    def counted(self) -> str:
+        """How many are flagged, in a sentence. Unlike the test, it holds for dependent images too."""
+        images = f"{self.count:,} {'other ' * bool(self.fitted_on)}image{'s' * (self.count > 1)}"
+        return (
+            f"Flagged {self.flagged:,} of {images} ({self.flagged_share:.1%}), where chance alone would flag "
+            f"{self.expected_share:.1%}."
+        )
+
     def __str__(self) -> str:
         total = self.count + self.fitted_on
         left_out = (
@@ -108,12 +117,7 @@ class Drift:
         if self.findings:
             is_harmless = self.flagged_share <= self.expected_share
             verdict = f"Drift ({p_value}){', but not towards more flags' * is_harmless}."
-        images = f"{self.count:,} {'other ' * bool(self.fitted_on)}image{'s' * (self.count > 1)}"
-        flagged = (
-            f"Flagged {self.flagged:,} of {images} ({self.flagged_share:.1%}), where chance alone would flag "
-            f"{self.expected_share:.1%}."
-        )
-        return " ".join([*[left_out] * bool(self.fitted_on), flagged, verdict, *self.findings])
+        return " ".join([*[left_out] * bool(self.fitted_on), self.counted, verdict, *self.findings])
 
 
 Strata = list[tuple[np.ndarray, np.ndarray]]

@@ -119,7 +119,9 @@ def test_a_video_scores_as_its_frames_and_resumes_with_all_its_regions(run, tmp_
     monkeypatch.setattr(
         frame_set, "read_frames", lambda *given, **more: passes.append(1) or read_frames(*given, **more)
     )
-    assert run("score parts belt.mp4 frames --out rows.csv --batch-size 3")[0] == 0
+    status, summary, _ = run("score parts belt.mp4 frames --out rows.csv --batch-size 3")
+    assert status == 0
+    assert "of 26 images" in summary and "Drift is not tested" in summary and "(p " not in summary
     assert len(passes) == 2  # one to count, one to score
     rows = pd.read_csv("rows.csv")
     assert rows["path"][:13].tolist() == [f"belt.mp4[{at}]" for at in range(13)]
