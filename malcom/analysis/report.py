@@ -15,7 +15,7 @@ from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors, network
 from malcom.analysis.pixel_metrics import PixelMetrics, pixel_metrics
 from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
 from malcom.data.corruptions import CORRUPTIONS
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, LEAST_CALIBRATION, rate_in_words
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
 from malcom.pairs import Pair, fitting, judging, prepare_together
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
@@ -135,18 +135,19 @@ class Report:
                 f"images, leaving out one at a time, and tested on {sizes['test']:,}{shared}."
             ) + f"\nThe others: {_lower(counts)}" * (len(self.detectors) > 1)
         coding = tables.unusual_coding(self.facts)
-        return (
-            f"{pair.name}\n{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
+        classified = (
+            f"{judging.accuracy_title(pair) if pair.headless else 'Accuracy'} "
             f"{'unknown' if accuracy is None else f'{accuracy:.1%}'}. "
-            f"{counts} Seed {pair.settings.seed}.{coding}"
-        )
+        ) * (not pair.sets.finds_defects)
+        return f"{pair.name}\n{classified}{counts} Seed {pair.settings.seed}.{coding}"
 
     def _legend(self) -> str:
         spread = (
             f" Mean ± standard deviation over {len(self.references)} references.\n"
             "Intervals and the leaderboard are those of the first reference."
         ) * (len(self.references) > 1)
-        return f"\nMetrics in percent; higher is better. {tables.POSITIVE_CLASS}{spread}"
+        positive = "Good is the positive class." if self.pair.sets.finds_defects else tables.POSITIVE_CLASS
+        return f"\nMetrics in percent; higher is better. {positive}{spread}"
 
     def _set_tables(self, intervals: bool) -> list[str]:
         results, columns = self.results, ["detector", *METRIC_TITLES]
@@ -179,18 +180,15 @@ class Report:
     def _false_alarms(self) -> str:
         if note := no_threshold_note(self.pair):
             return _listed("No false-alarm figures", [note])
-        rates = pd.DataFrame(self.false_alarm_rates.items(), columns=["detector", "flagged"]).dropna()
-        title, count = "Test images flagged at a false-alarm rate of", judging.calibration_count(self.pair)
-        if rates.empty and count >= LEAST_CALIBRATION:
+        count = judging.calibration_count(self.pair)
+        rate = max(DEFAULT_FALSE_ALARM_RATE, 1 / (count + 1))
+        shares = [
+            (name, judging.false_alarms(self.pair, each, rate)) for name, each in self.detectors.items()
+        ]
+        if (rates := pd.DataFrame(shares, columns=["detector", "flagged"]).dropna()).empty:
             return _listed("No false-alarm figures", ["They need good test images beside those to fit on."])
-        if rates.empty:
-            return (
-                f"{title} {DEFAULT_FALSE_ALARM_RATE:.0%}\n"
-                f"  No figure: flagging any image takes {LEAST_CALIBRATION} calibration images, not {count}."
-            )
-        return (
-            f"{title} {rate_in_words(DEFAULT_FALSE_ALARM_RATE, count)}\n{_table(rates, list(rates.columns))}"
-        )
+        title = f"Test images flagged at a false-alarm rate of {rate_in_words(rate, count)}"
+        return f"{title}\n{_table(rates, list(rates.columns))}"
 
 
 def make_report(

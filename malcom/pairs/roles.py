@@ -80,9 +80,7 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     faulty, unlabelled = _take_faulty(sets, definition, classes)
     for images, kinds in faulty:
         named = some_of(sorted(set(kinds) - {""})) or "those that masks mark"
-        note(
-            Detail(f"{len(images):,} images of {images.source} count as faulty, and so as near OOD: {named}.")
-        )
+        note(Detail(f"{len(images):,} images of {images.source} count as faulty: {named}."))
     classes = FolderClasses(sets["train"], outputs, number_names)
     new = _take_new_classes(sets, classes, note)
     are_defects = bool(faulty) or len(classes.names) == 1
@@ -92,7 +90,8 @@ def find_roles(definition: Definition, class_count: int, note: Callable[[str], N
     if saw_train is None:
         saw_train = _saw_train(definition, classes, class_count)
 
-    counts[:0] = [row for role, images in sets.items() for row in counts_of(images, f"normal ({role})")]
+    word = "good" if definition.names_defect_detector or ALL_DEFECTS in near else "normal"
+    counts[:0] = [row for role, images in sets.items() for row in counts_of(images, f"{word} ({role})")]
     validation = None if definition.file.calibration else sets.get("calibration")
     if validation and ("test" not in sets or len(validation) < LEAST_CALIBRATION):
         # Too few to set the threshold, or needed to test as well: `held_out` divides them anew.
@@ -291,9 +290,10 @@ def _ood_sets(outliers: Outliers, are_defects: bool) -> dict[str, ImageSet]:
 
 
 def _new_classes_note(images: ImageSet, new: list[str], chosen: np.ndarray, known: Sequence[str]) -> str:
+    kind = "faulty" if len(known) == 1 else "near OOD"
     text = (
         f"{chosen.sum():,} of the {len(images):,} images of {images.source} are of classes that the training "
-        f"images lack: {some_of(new)}. They count as near OOD, and do not set the threshold."
+        f"images lack: {some_of(new)}. They count as {kind}, and do not set the threshold."
     )
     for name in new[:MAX_CLASS_SETS]:
         if not is_number(name) and (near := nearest_name(name, known)):

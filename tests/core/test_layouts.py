@@ -331,8 +331,8 @@ def test_the_table_says_what_each_folder_is_taken_for(pair_of):
         lines = pair_of(layout).roles.summary().splitlines()
     assert [[cell.strip() for cell in line.split("  ") if cell] for line in lines] == [
         ["Source", "Role", "Images"],
-        ["ds/train/good", "normal (train)", "6"],
-        ["ds/test/good", "normal (test)", "4"],
+        ["ds/train/good", "good (train)", "6"],
+        ["ds/test/good", "good (test)", "4"],
         ["ds/test/crack", "faulty", "3"],
         ["ds/ground_truth", "masks", "3"],
         ["ds/old", "left out", "2"],

@@ -82,11 +82,12 @@ def test_a_pair_warns_once_of_a_broken_promise(model):
     assert len(caught) == 1
 
 
-def test_too_few_images_to_flag_anything_give_no_figure(model):
+def test_too_few_images_for_five_percent_give_false_alarms_at_their_lowest_rate(model):
     pair = make_pair(model, named(CLASSES, 90, 0), named(CLASSES, 20, 1), far=FAR, classes=CLASSES)
     with pytest.warns(MalcomWarning, match="With 10 calibration images"):
         report = make_report(pair, ["malcom"])
     assert report.to_dict()["false_alarm_rates"] == {"malcom": None}
     assert any("needs at least 19" in note for note in report.to_dict()["notes"])
-    assert "of 5%\n  No figure: flagging any image takes 19 calibration images, not 10." in report.to_text()
+    table = report.to_text().split("Test images flagged at a false-alarm rate of 9.09%")[1].splitlines()
+    assert table[2].split() == ["malcom", f"{100 * judging.false_alarms(pair, 'malcom', 1 / 11):.1f}"]
     assert judging.false_alarms(pair, "malcom", 0.5) > 0
