@@ -51,12 +51,20 @@ class Picture:
 
     @classmethod
     def read(
-        cls, images: ImageSet, index: int, preprocessing: Preprocessing, side: int = MAX_SIDE
+        cls,
+        images: ImageSet,
+        index: int,
+        preprocessing: Preprocessing,
+        side: int = MAX_SIDE,
+        is_judged_whole: bool = False,
     ) -> "Picture":
-        """Return image `index` of `images`, at most `side` long, for a network with this `preprocessing`."""
+        """Return image `index` of `images`, at most `side` long, for a network with this `preprocessing`.
+
+        A generated image is made at the network's size, unless it `is_judged_whole`.
+        """
         pixels, full = _read(images, index, preprocessing), Original.of(images, index, preprocessing)
         owner, own_index = images.owner(index)
-        if (size := owner.size_of(own_index)) is None:  # generated at the network's size
+        if (size := full.size if is_judged_whole else owner.size_of(own_index)) is None:
             return replace(cls.of_pixels(pixels, images.mask(index, preprocessing)), full=full)
         whole = replace(as_whole(preprocessing, size, side), mean=(0, 0, 0), std=(1,))
         mask = None

@@ -9,7 +9,9 @@ from malcom.cli import sharing
 from malcom.pairs import judging
 from malcom.pairs.good_images import good_images
 from malcom_dashboard import registry
-from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series
+from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series, heat_maps, outlined
+from malcom_dashboard.selection import Selection
+from malcom_dashboard.shared import subjects
 from malcom_dashboard.shared.heat import similar_place
 from malcom_dashboard.shared.inspection import inspect_image
 from tests.collection.backbone import use_small_backbone
@@ -79,6 +81,16 @@ def test_an_image_has_one_score_on_every_page(pair):
     series = corrupted_series(pair, picture.pixels, "blur", {}, "patch-knn", picture.full)
     found = judging.calibrated(pair, "patch-knn").score(row)[0], series.scores["patch-knn"][0]
     np.testing.assert_allclose(found, score, atol=1e-4)
+
+
+def test_a_generated_defect_is_shown_in_the_pictures_proportions_and_outlined_in_what_if(pair):
+    picked = Selection(pair.name, pair, "Spot", None)
+    picture = subjects.picture(picked, subjects.from_set(picked, "Spot", 1), 384)
+    assert picture.original.shape[:2] == picture.mask.shape == (200, 300)
+    series = corrupted_series(pair, picture.pixels, "blur", {}, "patch-knn", picture.full)
+    maps = outlined(heat_maps(series, picture, "blur"), series, judging.calibrated(pair, "patch-knn"), 0.1)
+    assert [bool(each.defects) for each in maps] == (series.p_values["patch-knn"] <= 0.1).tolist()
+    assert maps[0].found()[picture.mask].mean() > 0.8 > 0.2 > maps[0].found().mean()
 
 
 def test_the_most_similar_place_is_the_banks_own_cell_but_not_in_the_same_good_image(pair):

@@ -60,7 +60,13 @@ def picture(picked: Selection, subject: Subject, side: int) -> Picture:
     """
     if subject.upload:
         return subject.upload[0].picture(picked.pair, subject.upload[1], side)
-    return Picture.read(picked.pair.images(subject.set), int(subject.id), picked.pair.preprocessing, side)
+    pair = picked.pair
+    return Picture.read(pair.images(subject.set), int(subject.id), pair.preprocessing, side, is_whole(pair))
+
+
+def is_whole(pair: Pair) -> bool:
+    """Return whether `pair` looks for defects in whole pictures, at their own size."""
+    return pair.sets.finds_defects and pair.sets.tiling() is not None
 
 
 def true_classes(picked: Selection, name: str) -> tuple[np.ndarray | None, Sequence[str] | None]:

@@ -89,7 +89,8 @@ def _by_pair(picked: Selection, tray: Tray) -> None:
     with card:
         features = scored[drop].table.take(scored[drop].table.indices == index)
         remarks = [subjects.answer(pair, features), subjects.not_seen(pair, subject)]
-        seen = None if drop.images.size_of(index) == subject.pixels.shape[:2] else subject.pixels
+        is_whole = detector == DEFECT_DETECTOR and subjects.is_whole(pair)
+        seen = None if is_whole or drop.images.size_of(index) == subject.pixels.shape[:2] else subject.pixels
         row = frame.loc[[drop.id(index)]].iloc[0]
         verdict = verdicts.Verdict(detector, row.score, row.p_value, judge.rate, row.fitted_on)
         reason = reasons.of(pair, subject.pixels, features).html()

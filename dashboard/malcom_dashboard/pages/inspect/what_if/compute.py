@@ -10,6 +10,9 @@ from malcom.compression.lzw import trace
 from malcom.compression.quantizer import quantize
 from malcom.data.corruptions import CORRUPTIONS, corrupt
 from malcom.data.originals import Original
+from malcom.detectors import regions
+from malcom.detectors.calibrated import Calibrated
+from malcom.features.pyramid import Places
 from malcom.pairs import Pair, judging
 from malcom.support.errors import ScorerError
 from malcom.support.memo import memoized
@@ -115,6 +118,17 @@ def heat_maps(series: Series, picture: Picture, corruption: str) -> list[HeatMap
         HeatMap(each, each.lay(warmth), series.judges_places)
         for each, warmth in zip(pictures, series.warmth, strict=True)
     ]
+
+
+def outlined(maps: list[HeatMap], series: Series, fitted: Calibrated, rate: float | None) -> list[HeatMap]:
+    """Return the `maps` of `series` with the regions of `fitted` at the false-alarm `rate`, if it has any."""
+    table = series.table
+    if not (rate and regions.has_regions(fitted) and series.warmth is not None):
+        return maps
+    cells = fitted.scorer.locate(table, {}) if table.patch_scales is None else table.patch_scales
+    places = [Places(it.warmth.shape, it.picture.frame, own) for it, own in zip(maps, cells, strict=True)]
+    found = regions.findings(fitted.at_rate(rate), table, places)
+    return [replace(each, finding=finding) for each, finding in zip(maps, found, strict=True)]
 
 
 @memoized

@@ -7,12 +7,14 @@ import streamlit as st
 
 from malcom.analysis.heat_maps import Picture
 from malcom.data.corruptions import CORRUPTIONS
+from malcom.pairs import judging
 from malcom_dashboard import ui, url, words
 from malcom_dashboard.pages.inspect.pickers import Shown
 from malcom_dashboard.pages.inspect.what_if import figures
-from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series, heat_maps
+from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series, heat_maps, outlined
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import heat, places, subjects, verdicts
+from malcom_dashboard.shared.inspection import rate_or_usual
 
 PICTURE_SIDE = 400
 
@@ -34,6 +36,8 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
         words.about_defects.set(pair.sets.finds_defects)  # a job has a thread of its own
         series = corrupted_series(pair, subject.pixels, kind, follow, detector, subject.full)
         maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
+        fitted = judging.calibrated(pair, detector)
+        maps = outlined(maps, series, fitted, rate and rate_or_usual(pair, rate, detector))
         is_located = series.warmth is not None
         legend = heat.legend(detector, is_located, picked.has_bank_on_offer, series.judges_places)
         return figures.scene(pair, series, maps, kind, rate) | {"legend": legend}, [it.picture for it in maps]
