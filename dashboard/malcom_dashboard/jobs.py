@@ -72,7 +72,8 @@ class Job(Generic[T]):
             if self in _listed:
                 _listed.remove(self)
 
-    def _run(self, work: Callable[[Progress], T]) -> None:
+    def _run(self, work: Callable[[Progress], T], about_defects: bool) -> None:
+        words.about_defects.set(about_defects)  # as on the page that started it
         try:
             with notes.collecting(self.warnings.append), listening(self._report):
                 self.result = work(self._report)
@@ -175,7 +176,7 @@ def start(
                 raise MalcomError(READ_ONLY)
             job = _running[key] = Job(key, title, keep, long, page)
             _listed.append(job)
-            threading.Thread(target=job._run, args=(work,), daemon=True).start()
+            threading.Thread(target=job._run, args=(work, words.about_defects.get()), daemon=True).start()
         job.visitors.add(who)
         return job
 

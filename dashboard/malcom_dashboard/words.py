@@ -4,7 +4,8 @@ import html
 import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 SET_TITLES = {"train": "Fitting images", "calibration": "Calibration images", "test": "Test images"}
@@ -23,6 +24,16 @@ _DEFECT_TERMS = {
     r"\bNormal\b( \(in-distribution\))?": "Good",
     r"\bnormal\b": "good",
 }
+
+
+@contextmanager
+def saying(defects: bool) -> Iterator[None]:
+    """Set `about_defects` to `defects` for a while, where no page has set it."""
+    token = about_defects.set(defects)
+    try:
+        yield
+    finally:
+        about_defects.reset(token)
 
 
 def say(text: str) -> str:
@@ -89,9 +100,14 @@ def unusualness(p: float) -> str:
     return say(f"more unusual than {percent(1 - p)} of normal images")
 
 
+def rate(false_alarm_rate: float) -> str:
+    """For example "9.09%", where `percent` would promise 9%."""
+    return f"{100 * false_alarm_rate:.3g}%"
+
+
 def at_rate(false_alarm_rate: float) -> str:
     """For example "at 5% false alarms"."""
-    return f"at {percent(false_alarm_rate)} false alarms"
+    return f"at {rate(false_alarm_rate)} false alarms"
 
 
 def told_apart(titles: Sequence[str], length: int = 28) -> list[str]:

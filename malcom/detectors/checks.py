@@ -37,7 +37,7 @@ def few_images_note(gap: np.ndarray) -> str | None:
     if (count := len(gap) - identical_pairs(gap).shape[1]) >= MIN_FITTING_IMAGES:
         return None
     return (
-        f"There are only {count} different fitting images, too few to show what is normal. Bring at least "
+        f"There are only {count} different fitting images, too few to show what is usual. Bring at least "
         f"{MIN_FITTING_IMAGES}, and if you can a few hundred."
     )
 

@@ -167,7 +167,7 @@ def usual_rate(tables: Tables, choice: Choice | None = None) -> float:
         tables.sets.notes.add(
             f"With {count} calibration images, no image can be flagged at a false-alarm rate under "
             f"{lowest:.1%}. A rate of {DEFAULT_FALSE_ALARM_RATE:.0%} needs at least {LEAST_CALIBRATION}: "
-            "bring more normal images."
+            "bring more images."
         )
     return max(DEFAULT_FALSE_ALARM_RATE, lowest)
 

@@ -226,7 +226,7 @@ def test_unclear_roles_are_asked_and_the_answer_is_kept(answers):
     draft = drafts.check(mixed, shared=True, device="cpu", normal=["red", "blue"])
     assert draft.file.normal == ("red", "blue")
     assert [(row.role, row.count) for row in draft.pair.roles.counts] == [
-        ("normal (train)", 120),
+        ("good (train)", 120),
         ("faulty", 40),
     ]
 

@@ -1,5 +1,7 @@
 """The pages on a pair of ten good pictures, which patch-knn judges at their own size."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from malcom.analysis.heat_maps import Picture
 from malcom.cli import sharing
 from malcom.pairs import judging
 from malcom.pairs.good_images import good_images
-from malcom_dashboard import registry
+from malcom_dashboard import registry, words
 from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series, heat_maps, outlined
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects
@@ -16,6 +18,7 @@ from malcom_dashboard.shared.heat import similar_place
 from malcom_dashboard.shared.inspection import inspect_image
 from tests.collection.backbone import use_small_backbone
 from tests.core.parts import part, use_small_banks, write
+from tests.dashboard.exported import unpacked
 from tests.dashboard.test_headless_pages import visit
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")]
@@ -55,6 +58,7 @@ def test_a_page_opens(pair, page, params):
     [
         ("inspect", IMAGE | {"menu": "detectors"}, "Those with fewer calibration images flag at"),
         ("inspect", IMAGE, "outlined."),
+        ("inspect", IMAGE, "at 9.09% false alarms"),
         ("inspect", IMAGE | {"view": "what-if"}, "Nine good images in ten"),
         ("inspect", IMAGE | {"layer": "0", "channel": "1"}, "a fixed good image"),
         ("compare", {"view": "mistakes"}, "defect images pass"),
@@ -68,8 +72,19 @@ def test_the_words_are_good_and_defect(pair, page, params, said):
     ]
 
 
-def test_the_pair_can_be_exported(pair, tmp_path):
+def test_the_exported_file_says_good_and_defect(pair, tmp_path):
     assert sharing.export(pair, tmp_path / "parts.html", ood=None, images=4, live=False) > 0
+    views = unpacked((tmp_path / "parts.html").read_text())["views"]
+    text = str([view for view in views if view["name"] != "slide"])
+    assert "2 good test images from the 2 defect images" in text
+    assert not re.findall(r".{30}(?:\bnormal images|\bOOD\b|ut of distribution|Looks normal)", text)
+    assert not words.about_defects.get()
+
+
+def test_the_pad_says_good_and_defect(pair):
+    text = " ".join(str(getattr(each, "proto", "")) for each in visit("inspect", {"view": "draw"}).main)
+    assert "Looks good" in text and "Nearest good images" in text
+    assert "too few good images" in text and "Looks normal" not in text
 
 
 def test_an_image_has_one_score_on_every_page(pair):

@@ -175,7 +175,7 @@ function nearestPictures({ pictures, nearest }, gap) {
 }
 
 function drawReason(box, payload, pixels, gap) {
-  const pictures = nearestPictures(payload, gap).map((src) => make("img", { src, alt: "A normal image" }));
+  const pictures = nearestPictures(payload, gap).map((src) => make("img", { src, alt: "A similar image" }));
   const beside = pictures.length ? make("div", { class: "nearest" }, make("div", {}, ...pictures), make("span", {}, payload.caption)) : null;
   const sentence = make("p", { "data-role": "reason", title: payload.about }, plainReason(payload, pixels).sentence);
   box.replaceChildren(make("div", { class: "reason" }, sentence, beside));

@@ -62,6 +62,13 @@ def export(
         live: whether it holds the network and a pad to draw on. That needs `images`.
         progress: is called before each part.
     """
+    with words.saying(pair.sets.finds_defects):
+        return _export(pair, ood, ood_sets, images, view, live, progress)
+
+
+def _export(
+    pair: Pair, ood: str, ood_sets: Sequence[str], images: int, view: View, live: bool, progress: Progress
+) -> Exported:
     shown: set[tuple[str, object]] = {("train", pair.tables.reference_index)} if images else set()
     shown |= {(view.subject.set, view.subject.id)} if images and view.subject else set()
     picked, page = Selection(pair.name, _watched(pair, shown), ood, None), Page()
@@ -108,7 +115,8 @@ def export(
 def chain(pair: Pair, subject: Subject, layer: str | None, channel: int | None) -> str:
     """Return a small page with Inspect's chain for one image, to stand in a notebook's frame."""
     page = Page()
-    shown = inspect.image_view(page, pair, subject, None, View(layer=layer, channel=channel))
+    with words.saying(pair.sets.finds_defects):
+        shown = inspect.image_view(page, pair, subject, None, View(layer=layer, channel=channel))
     return page.html(subject.name, join(_notice(pair), figures.INTRO, shown), with_font=False)
 
 

@@ -3,7 +3,7 @@
 from malcom.analysis.comparison import Contender, judge
 from malcom.analysis.outlines import outline
 from malcom.pairs import fitting, judging
-from malcom_dashboard import look
+from malcom_dashboard import look, words
 from malcom_dashboard.attempts import failures
 from malcom_dashboard.components import ledger
 from malcom_dashboard.export.page import Option, Page, caption, terms
@@ -16,6 +16,7 @@ from malcom_dashboard.pages.learn.compute import plainly
 from malcom_dashboard.selection import Selection
 
 DETECTORS = ("malcom", "baseline", "mahalanobis", "knn")
+POSITIVE_CLASS = "In percent, the best in bold. Normal images are the positive class, except in AUPR-out."
 THRESHOLD_TERMS = {
     "Held-out images": "normal images that are kept aside to set the threshold",
     "False-alarm rate": "the share of them that the threshold flags",
@@ -63,25 +64,25 @@ def section(page: Page, picked: Selection, first: str, rate: float | None) -> Ht
     standings, charts = judge(contenders, pair.settings.seed), []
     for kind, (title, sentence) in CURVES.items():
         figure = curves_figure(kind, {style: getattr(each, kind) for style, each in outlines.items()})
-        charts.append(tag("div", tag("h3", title), page.chart(figure, sentence)))
-    intro = (
+        charts.append(tag("div", tag("h3", title), page.chart(figure, words.say(sentence))))
+    intro = words.say(
         f"How well do these detectors tell {len(pair.features('test')):,} normal test images from the "
-        f"{len(pair.features(ood)):,} OOD images of “{ood}”? Each has its own score for an image:"
+        f"{len(pair.features(ood)):,} OOD images"
     )
     note = judging.attack_note(pair, styles, [ood])
     return join(
-        tag("p.intro", intro),
+        tag("p.intro", f"{intro} of “{ood}”? Each has its own score for an image:"),
         terms({_spelt_out(name, style.title): plainly(name) for name, style in styles.items()}),
         [caption(note)] if note else [],
         sliders,
         tag("h2", "All thresholds, side by side"),
         terms(CURVE_TERMS),
         tag("div.beside", charts),
-        caption(DOTS),
+        caption(words.say(DOTS)),
         tag("h2", "In numbers"),
         terms(TABLE_TERMS),
         page.mount(ledger.COMPONENT, ledger.view(metrics_table(standings, styles))),
-        caption("In percent, the best in bold. Normal images are the positive class, except in AUPR-out."),
+        caption(words.say(POSITIVE_CLASS)),
     )
 
 

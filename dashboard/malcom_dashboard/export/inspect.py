@@ -57,7 +57,7 @@ def section(page: Page, picked: Selection, count: int, view: View) -> Html:
     for place, each in enumerate(chosen):
         shown = image_view(page, pair, each, ood, elsewhere if place else view)
         kind = "OOD" if each.set in pair.ood_sets else "normal" if each.set in words.SET_TITLES else "new"
-        options.append(Option(each.name, shown, thumbnail(each.pixels), kind))
+        options.append(Option(each.name, shown, thumbnail(each.pixels), words.say(kind)))
     return join(figures.INTRO, terms(TERMS), page.switch("Image", options))
 
 

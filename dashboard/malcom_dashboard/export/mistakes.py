@@ -46,7 +46,7 @@ def _mistakes(page: Page, picked: Selection, detector: str, count: int, rate: fl
         point = operating_point(pair, detector, ood, rate)
         alarms = point.worst_false_alarms(max(count // 2, count - int(point.is_miss.sum())))
         worst = {"miss": (ood, point.worst_misses(count - len(alarms))), "false alarm": ("test", alarms)}
-        intro += (
+        intro += words.say(
             f"At a false-alarm rate of {rate_in_words(rate, judging.calibration_count(pair))}, it misses "
             f"{point.is_miss.sum():,} of {len(point.out_scores):,} OOD images and raises "
             f"{words.count(point.is_false_alarm.sum(), 'false alarm')} "

@@ -13,7 +13,7 @@ from typing import Any
 
 import streamlit as st
 
-from malcom_dashboard import look, server
+from malcom_dashboard import look, server, words
 from malcom_dashboard.components import Component, chart
 from malcom_dashboard.markup import Content, Html, join, tag
 from malcom_dashboard.shared.verdicts import Verdict
@@ -110,7 +110,8 @@ def headline(verdict: Verdict, name: str, details: Content) -> Html:
 
 def terms(meanings: Mapping[str, str]) -> Html:
     """Return a list of terms with their `meanings`, to stand before the view that uses them."""
-    return tag("ul.terms", (tag("li", tag("b", term), f": {meaning}") for term, meaning in meanings.items()))
+    items = (tag("li", tag("b", term), f": {words.say(meaning)}") for term, meaning in meanings.items())
+    return tag("ul.terms", items)
 
 
 def _interned(text: str) -> str:

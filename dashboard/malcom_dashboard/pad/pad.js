@@ -113,7 +113,7 @@ class Pad {
   }
 
   buildSamples(parent) {
-    const section = add(parent, "section", { class: "samples" }, make("h3", {}, "Start from ", make("small", {}, "a blank sheet, a normal image or an OOD one")));
+    const section = add(parent, "section", { class: "samples" }, make("h3", {}, "Start from ", make("small", {}, `a blank sheet, a ${this.data.words.usual} image or an unusual one`)));
     const row = add(section, "div");
     this.starts = [this.sheet.blank, ...this.samples].map((source) => {
       const tile = source.pixels ? showImage(make("canvas"), toImage(source.pixels, this.data.frame)) : make("i");

@@ -11,12 +11,13 @@ from malcom_dashboard import engine, look, pixels, words
 from malcom_dashboard.components import declare
 from malcom_dashboard.pad import challenges
 from malcom_dashboard.pad.paper import paper_of
-from malcom_dashboard.shared import inspection, reasons, subjects
+from malcom_dashboard.shared import inspection, reasons, subjects, verdicts
 
 NORMAL_SAMPLES, OOD_SAMPLES = 9, 4
 SAMPLE_VALUES = 1_500_000
 """Large images give fewer samples, so that all of them hold at most about this many values."""
 MOST_PICTURES = NORMAL_SAMPLES + OOD_SAMPLES + reasons.MAX_PICTURES
+WORDS = verdicts.HEADINGS | {"usual": "normal"}
 
 COMPONENT = declare(
     __file__,
@@ -68,6 +69,7 @@ def _packed(pair: Pair, rate: float | None, **more: object) -> dict[str, Any]:
         "network": {"name": pair.name, "mark": pair.tables.keyed.weights.fingerprint[:8]},
         "frame": _frame(pair),
         "rate": rate,
+        "words": {key: words.say(text) for key, text in WORDS.items()},
         "classes": list(subjects.shown_classes(pair) or []),
         "hasConfidence": inspection.has_confidence(pair),
         "detectors": [

@@ -1,6 +1,5 @@
 // What follows the pen: the verdicts, the prediction, every feature map, and one channel's chain.
 
-const HEADINGS = { ood: "Out of distribution", normal: "Looks normal", scored: "No verdict" };
 const GAUGE = { median: 0.2, limit: 0.62, bins: 50 }; // where a gauge has the median normal score and the threshold
 const GUESSES = 3;
 const STEPS = { map: "Map, scan", signal: "→ Signal", symbols: "→ Symbols", string: "→ LZW phrases" };
@@ -33,7 +32,7 @@ class Verdicts {
   // Far scores crowd towards the end, so that the mark still moves when a picture is very odd.
   layGauges(rate) {
     this.rate = rate;
-    this.atRate.textContent = `among normal scores${rate ? `, at ${percent(rate)} false alarms` : ""}`;
+    this.atRate.textContent = `among ${this.data.words.usual} scores${rate ? `, at ${Number((100 * rate).toPrecision(3))}% false alarms` : ""}`;
     for (const gauge of this.gauges) {
       const { normal } = gauge;
       const median = normal[normal.length >> 1];
@@ -58,9 +57,9 @@ class Verdicts {
     const { score, p, flagged } = verdicts.malcom;
     assign(this.verdict, { class: `verdict ${kindOf(verdicts.malcom)}`, "data-score": score, "data-p": p, "data-flagged": flagged });
     showImage(this.given, toImage(pixels, frame));
-    this.heading.textContent = HEADINGS[kindOf(verdicts.malcom)];
+    this.heading.textContent = this.data.words[kindOf(verdicts.malcom)];
     const claim = rate ? [make("b", {}, `MALCOM ${flagged ? "flags it" : "lets it pass"}`), " with a score of "] : ["MALCOM scores it "];
-    this.claim.replaceChildren(...claim, `${scoreInWords(score)}: more unusual than ${percent(1 - p)} of normal images.`);
+    this.claim.replaceChildren(...claim, `${scoreInWords(score)}: more unusual than ${percent(1 - p)} of ${this.data.words.usual} images.`);
     const guess = make("b", {}, classes[prediction]);
     if (hasConfidence) this.answer.replaceChildren("The network says ", guess, `, ${percent(probabilities[prediction])} sure.`);
     else if (classes[prediction]) this.answer.replaceChildren("Its nearest class is ", guess, ".");

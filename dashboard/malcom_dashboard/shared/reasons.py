@@ -39,7 +39,7 @@ class Reason:
 
     def html(self) -> Html:
         """Return the sentence beside the pictures, as reasons.js draws them too."""
-        pictures = (tag("img", src=source, alt=words.say("A normal image")) for source in self.nearest)
+        pictures = (tag("img", src=source, alt="A similar image") for source in self.nearest)
         beside = tag("div.nearest", tag("div", pictures), tag("span", words.say(CAPTION)))
         return tag("div.reason", tag("p", self.sentence, data_role="reason", title=ABOUT), beside)
 
@@ -76,10 +76,14 @@ def payload(pair: Pair) -> dict[str, Any]:
         | {"blank": inspection.blank_length(it)}
         for it in pair.layers
     ]
-    found = {"usual": usual_of(pair).to_dict(), "layers": layers, "nearest": NEAREST}
+    usual = usual_of(pair).to_dict()
+    usual["nothing"] = words.say(usual["nothing"])
+    for limit in usual["limits"]:
+        limit["sentence"] = words.say(limit["sentence"])
+    found = {"usual": usual, "layers": layers, "nearest": NEAREST}
     found |= {
         "shape": [*pair.preprocessing.size, pair.preprocessing.channels],
-        "caption": CAPTION,
+        "caption": words.say(CAPTION),
         "about": ABOUT,
     }
     room = MAX_PAYLOAD_BYTES - len(json.dumps(found | {"pictures": []}))

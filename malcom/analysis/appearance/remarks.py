@@ -91,5 +91,5 @@ _CHECKED = {
 def nothing_unusual(measures: Collection[str]) -> str:
     """Return the sentence for an image that lies within the ranges of `measures`."""
     if not (names := [name for measure, name in _CHECKED.items() if measure in measures]):
-        return "There are too few normal images to say what looks unusual."
+        return "There are too few normal images to judge its brightness, colour or sharpness."
     return f"Nothing stands out in its {', '.join(names[:-1])} or {names[-1]}."

@@ -40,7 +40,7 @@ def alarm_scene(
         "label": "False-alarm rate",
         "steps": [
             {
-                "label": words.percent(point.rate),
+                "label": words.rate(point.rate),
                 "promise": f"The threshold comes from {held_out}, for a false-alarm rate of "
                 f"{rate_in_words(point.rate, calibration_images)}.",
                 "place": float(np.interp(point.threshold, bins.edges, np.linspace(0, 1, BINS + 1))),

@@ -31,7 +31,7 @@ def show(picked: Selection, view: str) -> None:
             others = {name: title for name, title in picked.detectors.items() if name != detector}
             other = url.select("Against", "against", others, width=206)
         if has_threshold and view != "threshold":
-            rates = {rate: words.percent(rate) for rate in picked.rates}
+            rates = {rate: words.rate(rate) for rate in picked.rates}
             url.select("False alarms", "rate", rates, picked.rate, width=100)
     shown = [detector, other] if other else [detector]
     picked.require(shown, "test", picked.ood)

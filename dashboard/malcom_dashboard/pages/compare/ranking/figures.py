@@ -65,7 +65,7 @@ def leaderboard_table(board: Leaderboard, styles: Mapping[str, LineStyle]) -> Ta
     columns = [
         Column("Detector", "20%"),
         Column("Mean AUROC" if kinds else "AUROC", right=True),
-        Column("95% interval", "6.6rem", right=True),
+        Column("95% interval", "7.2rem", right=True),
         *(Column(kind.title(), "3.4rem", right=True) for kind in kinds),
         Column("Rank", "5rem", right=True, hint="A range, where detectors are too close to tell apart"),
         Column("Fit", "5rem", right=True, hint="Leaves out the shared pass through the network, and LZW"),

@@ -33,7 +33,6 @@ def draw(picked: Selection, shown: Shown, tools: ui.Place) -> None:
     follow = {} if channel is None else {layer: channel}
 
     def work(_: object) -> tuple[dict[str, Any], list[Picture]]:
-        words.about_defects.set(pair.sets.finds_defects)  # a job has a thread of its own
         series = corrupted_series(pair, subject.pixels, kind, follow, detector, subject.full)
         maps = heat_maps(series, subjects.picture(picked, subject, PICTURE_SIDE), kind)
         fitted = judging.calibrated(pair, detector)

@@ -104,7 +104,7 @@ def _frame(counts: Curve, plot: Plot, so_far: np.ndarray, stop: int, rate: float
         ),
     }
     inside, outside = counts.accepted_in, counts.accepted_out
-    which = f"MALCOM’s own threshold, set to flag {words.percent(rate or 0)} of other normal images,"
+    which = f"MALCOM’s own threshold, set to flag {words.rate(rate or 0)} of other normal images,"
     finding = prose(
         f"{which if rate else 'This threshold'} flags {inside[-1] - inside[stop]:,} of {inside[-1]:,} normal "
         f'images (<b>false alarms</b>) and lets in <span data-value="missed">{outside[stop]:,}</span> of '
