@@ -13,7 +13,7 @@ from malcom.scorers.state import nest, unnest
 from malcom.support import cache
 from malcom.support.storage import digest
 from malcom.table import Layer
-from malcom.video.frames import MAX_SIDE, Size
+from malcom.video.frames import MAX_SIDE, Size, read_frames
 from malcom.video.network import SnippetNetwork
 from malcom.video.passes import Passes
 from malcom.video.snippets import Features
@@ -29,6 +29,8 @@ class Places:
     size: Size
     """Every video is brought to this size."""
     scale: HeatScale
+    allows_smoothing: bool = False
+    """Whether smoothed grain counts as normal; see `heat`. Sites saved without this score as they did."""
 
     @classmethod
     def learn(
@@ -60,7 +62,7 @@ class Places:
             return cls(bank, passes.size, scale).to_arrays() | {"heat": heat}
 
         arrays = cache.arrays(digest("video bank", BANK_VERSION, passes.key, normal, checked, seed), learned)
-        return cls.from_arrays(arrays), arrays["heat"]
+        return replace(cls.from_arrays(arrays), allows_smoothing=True), arrays["heat"]
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Places":
@@ -69,22 +71,31 @@ class Places:
         bank, (height, width) = Bank.from_arrays(unnest("bank", arrays), layers), arrays["size"].tolist()
         if not (0 < min(height, width) <= max(height, width) <= MAX_SIDE and len(bank.cells) <= BANK_CELLS):
             raise ValueError("its bank has an impossible size")
-        return cls(bank, (height, width), HeatScale(*arrays["scale"].tolist()))
+        return cls(bank, (height, width), HeatScale(*arrays["scale"].tolist()), "smoothing" in arrays)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return all that `from_arrays` needs, by name."""
         shapes = [(layer.channels, layer.height, layer.width) for layer in self.bank.reader.layers]
         own = {"shapes": shapes, "size": self.size, "scale": self.scale}
+        own |= {"smoothing": [1]} if self.allows_smoothing else {}
         return nest("bank", self.bank.to_arrays()) | {name: np.array(value) for name, value in own.items()}
 
     def heat(self, path: Path, features: Features, network: SnippetNetwork) -> np.ndarray:
-        """Return (T, h, w), the distances to the bank, of the video `path` with `features` by `network`."""
-        heat = np.empty((len(features.rows), *self.bank.reader.grid), np.float16)
+        """Return (T, h, w), the distances to the bank, of the video `path` with `features` by `network`.
+
+        Interpolating or resizing smooths a camera's grain, which the bank has learned as normal. So in such
+        snippets, places with nothing but grain get at most the usual heat.
+        """
+        grid, cut = self.bank.reader.grid, features.cut
+        heat = np.empty((len(features.rows), *grid), np.float16)
 
         def measured() -> dict[str, np.ndarray]:
-            stages = network.stages(cells=True)
-            for number, snippet in enumerate(features.cut.pictures(path, stages.frames, self.size)):
-                heat[number] = _heat_of(self.bank, stages.maps(snippet[None]))
+            stages, is_resized = network.stages(cells=True), next(read_frames(path)).shape != self.size
+            for number, snippet in enumerate(cut.pictures(path, stages.frames, self.size)):
+                heat[number] = own = _heat_of(self.bank, stages.maps(snippet[None]))
+                if self.allows_smoothing and (is_resized or cut.share[number].any()):
+                    is_grain = stages.only_grain(snippet, grid)
+                    heat[number, is_grain] = own[is_grain].clip(max=self.scale.usual)
             return {"heat": heat}
 
         key = digest("heat", features.key, network.key, *self.to_arrays().values())

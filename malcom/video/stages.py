@@ -28,6 +28,8 @@ from malcom.support.storage import digest
 from malcom.video.frames import PICKED_FRAMES
 
 MOTION_GAIN = 8.0
+GRAIN_LEVELS, GRAIN_PIXELS = 8, 4
+"""Second differences are only grain if they average fewer grey levels than this in squares of this side."""
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMM_STAGES = {"motion": (0, 1), "frames": (2, 3), "cells": (1, 2)}
 PAIR_LAYERS = {"motion": slice(None, 2), "frames": slice(-2, None), "cells": slice(None, 3)}
@@ -61,6 +63,15 @@ class Stages:
         with torch.no_grad():
             stages = self._run(pictures.contiguous(memory_format=torch.channels_last))
         return [area_resize(maps, stages[-1].shape[2:]) for maps in stages] if self._cells else stages
+
+    def only_grain(self, snippet: np.ndarray, grid: tuple[int, int]) -> np.ndarray:
+        """Return (h, w) on `grid`: the cells around which the view shows nothing of `snippet` but grain."""
+        if self._view != "motion":
+            return np.zeros(grid, bool)
+        changes = torch.from_numpy(snippet).float().diff(n=2, dim=0).abs()
+        changes = functional.avg_pool2d(changes, GRAIN_PIXELS, ceil_mode=True)
+        nearby = functional.max_pool2d(functional.adaptive_max_pool2d(changes, grid), 3, 1, 1)
+        return (nearby.amax(dim=0) < GRAIN_LEVELS).numpy()
 
     def rows(self, snippets: np.ndarray) -> np.ndarray:
         """Return each map's mean, standard deviation and maximum, (N, 3, D), for `snippets` (N, 5, H, W)."""

@@ -12,8 +12,10 @@ from malcom.video.footage import load_footage
 from malcom.video.frames import read_frames, write_video
 from malcom.video.model import load_site
 from malcom.video.network import SnippetNetwork
+from malcom.video.places import Places
 from malcom.video.scoring import Scorer
 from malcom.video.settings import Reading, Training
+from malcom.video.snippets import video_features
 from malcom.video.training import train
 
 BRIEF = ("--clip-frames", 20, "--rounds", 1, "--steps", 1)
@@ -124,3 +126,32 @@ def test_videomae_gives_the_librarys_tokens_and_trains_a_site(malcom, quiet_site
 
     with pytest.raises(MalcomError, match="neither a folder"):
         SnippetNetwork(Reading(f"hf:{tmp_path / 'absent'}")).stages()
+
+
+@pytest.mark.slow
+def test_grain_that_another_rate_or_size_smooths_is_not_odd(tmp_path):
+    def shoot(path, seed, rate=10, zoom=1, spot=False):
+        pictures = np.full((4 * rate, 64, 96), 100.0)
+        for number, picture in enumerate(pictures):
+            picture[4:12, (left := 20 * number // rate) : left + 8] = 140
+            picture[44:52, 60:68] += 100 * (spot and number % 2)
+        pictures = pictures.repeat(zoom, 1).repeat(zoom, 2)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_video(path, np.random.default_rng(seed).normal(pictures, 2).astype(np.uint8), rate)
+        return path
+
+    def warmth(*how, **more):
+        """Of the lower part, where only the spot changes."""
+        video = shoot(tmp_path / "new.mp4", 9, *how, **more)
+        heat = places.heat(video, video_features(video, footage.network, 10), footage.network)
+        return places.scale.warmth(heat)[:, heat.shape[1] * 2 // 3 :]
+
+    shoot(tmp_path / "sites" / "gate" / "1.mp4", 0)
+    (tmp_path / "sites" / "anomalies.csv").write_text("site,video,first_frame,last_frame\n")
+    with pytest.warns(MalcomWarning):
+        places = train(footage := load_footage(tmp_path / "sites", READING), TRAINING).models["gate"].places
+    places = Places.from_arrays(places.to_arrays())
+    assert warmth().max() > 0.01
+    for rate, zoom in (5, 1), (10, 2):
+        assert warmth(rate, zoom).max() < 0.01
+        assert warmth(rate, zoom, spot=True).max() > 1
