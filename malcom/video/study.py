@@ -1,4 +1,4 @@
-"""Every kind of sharing and the rivals on one folder, without the features and uploads behind them."""
+"""Every kind of sharing on one folder, without the features and uploads behind them."""
 
 import shutil
 import tempfile
@@ -13,7 +13,7 @@ import pandas as pd
 from malcom.support.progress import Progress, silent
 from malcom.support.storage import digest
 from malcom.support.tables import as_csv
-from malcom.video.evaluation import Judged, Maps, evaluate_rivals, evaluate_sharing, pick
+from malcom.video.evaluation import Judged, Maps, evaluate_sharing, pick
 from malcom.video.footage import load_footage
 from malcom.video.model import SavedSite, migrate
 from malcom.video.settings import Reading, Training
@@ -43,12 +43,11 @@ class Run:
 
 @dataclass(frozen=True)
 class Study:
-    """The results on one folder: a run for each kind of sharing, the rivals, and the scenes' similarity."""
+    """The results on one folder: a run for each kind of sharing, and the scenes' similarity."""
 
     scored: dict[str, list[Path]]
     """Each site's 2nd, 4th, ... video."""
     runs: dict[str, Run]
-    rivals: dict[str, dict[str, Judged]]
     scenes: dict[str, np.ndarray]
     similarities: dict[str, np.ndarray]
     """A matrix for each measure. It and `scenes` are empty for ready-made features."""
@@ -58,12 +57,12 @@ class Study:
     """(frames,) for each scored video that has a clock."""
 
     def methods(self, detector: str) -> dict[str, dict[str, Judged]]:
-        """Return the results by kind of sharing or rival, then by site, for `detector`."""
-        return {kind: pick(run.judged, detector) for kind, run in self.runs.items()} | self.rivals
+        """Return the results by kind of sharing, then by site, for `detector`."""
+        return {kind: pick(run.judged, detector) for kind, run in self.runs.items()}
 
 
 def results_csv(methods: Mapping[str, Mapping[str, Judged]]) -> str:
-    """Return a row for each site and each of the `methods`, as `Study.methods` gives them."""
+    """Return a row for each site and each of the `methods`, whose results are by site."""
     rows = [
         {"site": site, "method": name, **judged.to_dict()}
         for name, sites in methods.items()
@@ -73,7 +72,7 @@ def results_csv(methods: Mapping[str, Mapping[str, Judged]]) -> str:
 
 
 def make_study(folder: Path, reading: Reading, training: Training, progress: Progress = silent) -> Study:
-    """Read `folder` as `reading` says, and evaluate the rivals and `training` under every kind of sharing."""
+    """Read `folder` as `reading` says, and evaluate `training` under every kind of sharing."""
     footage = load_footage(folder, reading, progress)
     known, scored = footage.halves()
     runs = {}
@@ -88,7 +87,6 @@ def make_study(folder: Path, reading: Reading, training: Training, progress: Pro
     return Study(
         {site: [video.path for video in videos] for site, videos in scored.sites.items()},
         runs,
-        evaluate_rivals(footage, training, progress),
         scenes,
         {measure: similarity_matrix(scenes, measure) for measure in MEASURES} if scenes else {},
         evaluation.maps,

@@ -21,6 +21,7 @@ from malcom_dashboard.pages.video import saved
 
 if TYPE_CHECKING:
     from malcom.federated.classification import Outcome
+    from malcom.video.evaluation import Judged
     from malcom.video.study import Study
 
 CLASSIFIED_IMAGES = 960
@@ -70,6 +71,15 @@ def train_sites(request: saved.Request, link: dict[str, object], progress: Progr
         warn(*warnings)
     saved.save(request, study, warnings, link)
     return study
+
+
+def judge_rivals(request: saved.Request, progress: Progress) -> dict[str, dict[str, "Judged"]]:
+    """Return the image detectors' results for `request`, by rival and site. One view alone waits for them."""
+    from malcom.video.evaluation import evaluate_rivals
+    from malcom.video.footage import load_footage
+
+    footage = load_footage(request.folder or demo.demo_folder(progress), request.reading, progress)
+    return evaluate_rivals(footage, request.training, progress)
 
 
 def train_classifiers(experiment: Experiment, progress: Progress) -> tuple[list[str], dict[str, "Outcome"]]:

@@ -85,7 +85,7 @@ def _anomalies() -> None:
     if study := study or _result(job, partial(_introduce, is_demo, folder)):
         from malcom_dashboard.pages.video import results
 
-        results.show_study(study, folder, reading, training)
+        results.show_study(study, request)
 
 
 def _classification() -> None:

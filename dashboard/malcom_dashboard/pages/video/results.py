@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import streamlit as st
 
 from malcom.federated.classification import Outcome
-from malcom.video.settings import Reading, Training, evaluate_command
+from malcom.video.settings import Training, evaluate_command
 from malcom.video.study import Run, Study, results_csv
-from malcom_dashboard import ui, url, words
+from malcom_dashboard import jobs, ui, url, words
 from malcom_dashboard.components.ledger import ledger
 from malcom_dashboard.markup import tag
-from malcom_dashboard.pages.video import figures, timeline
+from malcom_dashboard.pages.video import compute, figures, timeline
+from malcom_dashboard.pages.video.saved import Request
 
 VIEWS = {
     "timeline": "Odd moments",
@@ -36,9 +36,9 @@ MAPS_HELP = (
 )
 
 
-def show_study(study: Study, folder: Path | None, reading: Reading, training: Training) -> None:
-    """Draw the `study` of `folder` (None for the demo), made with `reading` and `training`."""
-    view = ui.view_picker(VIEWS)
+def show_study(study: Study, request: Request) -> None:
+    """Draw the `study` that was made for `request`."""
+    view, training = ui.view_picker(VIEWS), request.training
     if view == "scenes":
         _scenes(study, training)
         return
@@ -55,7 +55,7 @@ def show_study(study: Study, folder: Path | None, reading: Reading, training: Tr
         )
 
     if view == "sharing":
-        _sharing(study, folder, reading, replace(training, sharing=sharing), detector)
+        _sharing(study, request, sharing, detector)
         _roc(run, site, sharing)
     elif view == "training":
         _training(run)
@@ -67,14 +67,17 @@ def show_study(study: Study, folder: Path | None, reading: Reading, training: Tr
         timeline.show(study.scored[site][index], judged, index, maps, study.times[site][index])
         threshold = f"Normal clips set the threshold, for {training.false_alarm_rate:.0%} false alarms."
         ui.caption(
-            f"{'' if folder else 'Synthetic footage. '}Move along the timeline to see each frame. "
+            f"{'' if request.folder else 'Synthetic footage. '}Move along the timeline to see each frame. "
             + ("" if maps is None else MAPS_HELP)
             + ("" if judged.threshold is None else threshold)
         )
 
 
-def _sharing(study: Study, folder: Path | None, reading: Reading, training: Training, detector: str) -> None:
-    methods, sharing = study.methods(detector), training.sharing
+def _sharing(study: Study, request: Request, sharing: str, detector: str) -> None:
+    folder, reading, training = request.folder, request.reading, replace(request.training, sharing=sharing)
+    work = partial(compute.judge_rivals, request)
+    rivals = jobs.run(("rivals", request), "Fitting two image detectors to compare with", work, long=False)
+    methods = study.methods(detector) | rivals
     ledger(figures.sharing_table(methods), key="sharing")
     ui.caption(
         f"Frame AUC in percent for {figures.DETECTORS[detector].title}, where 50 is chance; each site's best "
