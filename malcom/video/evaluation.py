@@ -192,6 +192,8 @@ def _judged(
 def _warn_of_gaps(site: str, videos: Sequence[Recording], judged: Judged) -> None:
     if vague := [video.path.name for video in videos if video.truth is None]:
         warn(f"At the site {site}, videos without frame numbers count in no figure: {some_of(vague)}.")
-    if judged.auc is None:
+    if not videos:
+        warn(f"The site {site} has no AUC: it learns from its only video, and needs a second to judge by.")
+    elif judged.auc is None:
         lacking = "normal" if any(t is not None and t.any() for t in judged.truths) else "anomalous"
         warn(f"The site {site} has no AUC: its 2nd, 4th, ... videos have no {lacking} frames to judge by.")

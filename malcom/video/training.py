@@ -78,7 +78,7 @@ def train(footage: Footage, training: Training, progress: Progress = silent) -> 
     for model in models:
         if footage.network and model.site in cannot_learn:
             warn(
-                f"The site {model.site} has no anomalous clip to learn from, so it goes without "
+                f"The site {model.site} has no anomalous clip in its training videos, so it goes without "
                 f"{', '.join(HEADS)}."
             )
             model = replace(model, thresholds={})

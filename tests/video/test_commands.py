@@ -144,7 +144,7 @@ def test_a_site_with_one_video_has_no_figures(malcom, feature_sites):
     status, out, err = malcom("evaluate", folder, "--rounds", 1, "--steps", 1, "--compare")
     assert status == 0
     assert out.splitlines()[-1].split() == ["c", "mahalanobis", "n/a", "n/a", "n/a"]
-    assert "site c has no AUC" in err
+    assert "site c has no AUC: it learns from its only video" in err
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,12 @@ def sharing_table(methods: Mapping[str, Mapping[str, Judged]]) -> Table:
     """Return a row for each site, with a column for each of `methods`: the kinds of sharing, then rivals."""
 
     def cell(one: Judged, best: float) -> Cell:
-        found, false = ("n/a" if it is None else f"{it:.0%}" for it in (one.recall, one.false_alarm_rate))
+        shares = {"found": one.recall, "false": one.false_alarm_rate}
+        note = ", ".join(f"{share:.0%} {name}" for name, share in shares.items() if share is not None)
         is_best = one.auc is not None and round(one.auc, 3) == best
         auc = "n/a" if one.auc is None else f"{100 * one.auc:.1f}"
         tint = look.translucent(look.ACCENT, 0.17) if is_best else None
-        return cells.text(auc, f"{found} found, {false} false", strong=is_best, tint=tint)
+        return cells.text(auc, note, strong=is_best, tint=tint)
 
     def row(site: str) -> Row:
         results = [method[site] for method in methods.values()]
