@@ -17,6 +17,7 @@ import malcom
 from malcom.cli import main
 from malcom.support import paths
 from malcom.video import demo
+from malcom.video.frames import write_video
 from tests.collection.backbone import use_small_backbone
 from tests.core.parts import part, write
 from tests.docs.pages import ROOT
@@ -90,7 +91,8 @@ def readers_files(home):
     torch.save(weights, folder / "pruned.pt")
     (folder / "my-pair.toml").write_text(f'{OWN_PAIR}[data.far]\nScans = "scans.zip"\n')
     (folder / "pets.toml").write_text(OWN_PAIR)
-    write(folder / "good-parts", [part(seed, (40, 40)) for seed in range(8)])
+    write(folder / "good-parts", [part(seed, (40, 40)) for seed in range(10)])
+    write_video(folder / "belt.mp4", [part(seed, (40, 40)) for seed in range(10, 13)])
     assert main(["fit", str(folder / "my-pair.toml"), "--out", str(folder / "my.safetensors")]) == 0
     return folder
 
