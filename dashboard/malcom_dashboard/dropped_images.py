@@ -98,7 +98,8 @@ class Drop:
     def _score(self, extractor: Extractor, progress: Progress) -> Scored:
         preprocessing = extractor.preprocessing
         assert preprocessing is not None
-        table = extractor.table(SetSource(self.images, preprocessing), progress, "Pictures")
+        source = SetSource(self.images, preprocessing, smallest=extractor.smallest_good)
+        table = extractor.table(source, progress, "Pictures")
         thumbnails: list[str] = []
         tiles: list[np.ndarray] = []
         for start in range(0, len(table), THUMBNAIL_BATCH):
@@ -108,8 +109,8 @@ class Drop:
             tiles += list(as_bytes(shrink(batch.pixels, TILE)))
         left_out = {}
         for index in np.setdiff1d(np.arange(len(self.images)), table.indices).tolist():
-            skipped = self.images.read([index], preprocessing).skipped
-            left_out[index] = skipped[0][1] if skipped else f"{self.images.name(index)} could not be scored."
+            skipped = next(source.at(np.array([index])).batches(1))().skipped
+            left_out[index] = skipped[0] if skipped else f"{self.images.name(index)} could not be scored."
         return Scored(table, thumbnails, tiles, left_out, self.images.warnings(preprocessing))
 
     def seen(self, pair: Pair, index: int) -> np.ndarray:

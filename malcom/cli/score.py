@@ -145,7 +145,7 @@ def _move_threshold(detector: Detector, rate: float) -> None:
 def _source(detector: Detector, images: ImageSet, indices: np.ndarray) -> InOrder:
     extractor = detector.extractor_
     assert extractor.preprocessing is not None
-    return InOrder(images, extractor.preprocessing, indices, extractor.judges_whole)
+    return InOrder(images, extractor.preprocessing, indices, extractor.smallest_good)
 
 
 def _write_regions(detector: Detector, images: ImageSet, tally: Tally, path: Path) -> int:

@@ -15,6 +15,9 @@ from malcom.support.errors import MalcomError
 
 Size = tuple[int, int]
 
+MOST_SHRINKAGE = 16
+"""A picture with this many times fewer pixels than any good one is not judged."""
+
 
 class Original(NamedTuple):
     """One upright picture, which is decoded only when it is needed."""
@@ -62,6 +65,16 @@ def at_size(preprocessing: Preprocessing, size: Size) -> Preprocessing:
     # Not by `replace`, which refuses a size that is too large for a network to take at once.
     vars(whole).update(size=tuple(size), resize=None, framing="stretch")
     return whole
+
+
+def too_small(name: str, size: Size | None, smallest: Size | None) -> str | None:
+    """Say why the picture `name` cannot be judged, if its `size` is far below the `smallest` good one's."""
+    if not (size and smallest) or MOST_SHRINKAGE * size[0] * size[1] >= smallest[0] * smallest[1]:
+        return None
+    return (
+        f"{name} is too small to judge: it is {size[1]}×{size[0]} pixels, and the smallest good image is "
+        f"{smallest[1]}×{smallest[0]}."
+    )
 
 
 def _read(images: ImageSet, index: int, preprocessing: Preprocessing) -> np.ndarray:

@@ -256,7 +256,8 @@ class Detector:
         if others := [type(path).__name__ for path in listed if not isinstance(path, str | os.PathLike)]:
             raise MalcomError(f"score_files takes paths, not a {others[0]}. Tensors go to score.")
         images = open_files(listed)
-        table = extractor.table(source := SetSource(images, preprocessing), progress)
+        source = SetSource(images, preprocessing, smallest=extractor.smallest_good)
+        table = extractor.table(source, progress)
         warn(*images.warnings(preprocessing), *(f"Skipped: {why}" for why in table.skipped))
         with listening(progress):
             frame = verdicts.file_verdicts(extractor, calibrated, images, table)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from malcom.compression.compressors import LZW, Compressor
-from malcom.data.originals import Original
+from malcom.data.originals import Original, Size
 from malcom.data.preprocessing import Preprocessing
 from malcom.features import cluster
 from malcom.features.bank import Bank
@@ -112,9 +112,14 @@ class Extractor:
         """Whether `patches` is measured on pictures at their own size."""
         return isinstance(self.bank, Pyramid)
 
+    @property
+    def smallest_good(self) -> Size | None:
+        """The size of the smallest fitting image if it `judges_whole`. Far smaller ones cannot be judged."""
+        return self.bank.smallest if isinstance(self.bank, Pyramid) else None
+
     def source(self, images: Any) -> Source:
         """Return `images` as batches: tensors, a loader or, if there is a `preprocessing`, pictures."""
-        source = as_source(images, self.preprocessing, self.network.image_shape, self.judges_whole)
+        source = as_source(images, self.preprocessing, self.network.image_shape, self.smallest_good)
         if (
             isinstance(source, TensorSource)
             and isinstance(self.bank, Pyramid)

@@ -15,7 +15,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from malcom.data.cautions import about_crop
-from malcom.data.originals import Original
+from malcom.data.originals import Original, Size, too_small
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import ImageSet
 from malcom.support.errors import MalcomError
@@ -85,10 +85,16 @@ def first_image(source: Source) -> Inputs:
 
 
 class SetSource:
-    """Images from files or arrays, preprocessed on the way."""
+    """Images from files or arrays, preprocessed on the way. Any far below `smallest` in size are skipped."""
 
-    def __init__(self, images: ImageSet, preprocessing: Preprocessing, indices: np.ndarray | None = None):
-        self._images, self._preprocessing = images, preprocessing
+    def __init__(
+        self,
+        images: ImageSet,
+        preprocessing: Preprocessing,
+        indices: np.ndarray | None = None,
+        smallest: Size | None = None,
+    ):
+        self._images, self._preprocessing, self._smallest = images, preprocessing, smallest
         self.indices = np.arange(len(images)) if indices is None else indices
 
     @property
@@ -111,7 +117,7 @@ class SetSource:
 
     def at(self, indices: np.ndarray) -> "SetSource":
         """Return a source of the images with these `indices` in the set."""
-        return SetSource(self._images, self._preprocessing, indices)
+        return SetSource(self._images, self._preprocessing, indices, self._smallest)
 
     def not_seen(self, indices: np.ndarray) -> str | None:
         """Say what the crop hid of the images with these `indices` in the set; None if that is little."""
@@ -119,11 +125,19 @@ class SetSource:
 
     def _read(self, indices: np.ndarray) -> Inputs:
         batch = self._images.read(indices, self._preprocessing)
+        pixels, read = batch.pixels, np.asarray(batch.indices, dtype=np.int64)
+        skipped = [message for _, message in batch.skipped]
+        if self._smallest:
+            causes = [
+                too_small(self.name(at), self._images.size_of(at), self._smallest) for at in read.tolist()
+            ]
+            kept = np.array([cause is None for cause in causes], bool)
+            pixels, read, skipped = pixels[kept], read[kept], [*skipped, *filter(None, causes)]
         return Inputs(
-            self._preprocessing.normalize(batch.pixels),
-            np.full(len(batch.indices), NO_LABEL),
-            np.asarray(batch.indices, dtype=np.int64),
-            tuple(message for _, message in batch.skipped),
+            self._preprocessing.normalize(pixels),
+            np.full(len(read), NO_LABEL),
+            read,
+            tuple(skipped),
             partial(Original.of, self._images, preprocessing=self._preprocessing),
         )
 

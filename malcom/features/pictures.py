@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from malcom.data.cautions import about_crop
-from malcom.data.originals import Original
+from malcom.data.originals import Original, Size, too_small
 from malcom.data.picture_set import PictureSet, holds_pictures, pictures_in
 from malcom.data.preprocessing import Preprocessing
 from malcom.features.inputs import Inputs, SetSource, TensorSource
@@ -21,11 +21,11 @@ from malcom.table import NO_LABEL
 
 
 def as_source(
-    images: Any, preprocessing: Preprocessing | None, shape: tuple[int, ...], whole: bool = False
+    images: Any, preprocessing: Preprocessing | None, shape: tuple[int, ...], smallest: Size | None = None
 ) -> "TensorSource | SetSource | PictureStream":
     """Return `images` for an input of `shape`: floats as they are, pictures through `preprocessing`.
 
-    With `whole`, the pictures of a stream are also kept at their own size while they are judged.
+    `smallest` is the least good size of a detector that judges whole pictures. Far smaller ones are refused.
     """
     if is_stream := isinstance(images, Iterator):
         listed = list(islice(images, 1))
@@ -45,8 +45,16 @@ def as_source(
             "normalise them as the model expects, or use a detector from a pair."
         )
     if is_stream:
-        return PictureStream(images, preprocessing, whole)
-    return SetSource(PictureSet([picture for each in listed for picture in pictures_in(each)]), preprocessing)
+        return PictureStream(images, preprocessing, smallest)
+    pictures = PictureSet([picture for each in listed for picture in pictures_in(each)])
+    for index in range(len(pictures)) if smallest else ():
+        _check_size(index, pictures.size_of(index), smallest)
+    return SetSource(pictures, preprocessing)
+
+
+def _check_size(index: int, size: Size | None, smallest: Size | None) -> None:
+    if cause := too_small(f"Image {index}", size, smallest):
+        raise MalcomError(cause)
 
 
 class PictureStream:
@@ -54,8 +62,8 @@ class PictureStream:
 
     count = 0
 
-    def __init__(self, pictures: Iterator[Any], preprocessing: Preprocessing, whole: bool = False):
-        self._pictures, self._preprocessing, self._whole = pictures, preprocessing, whole
+    def __init__(self, pictures: Iterator[Any], preprocessing: Preprocessing, smallest: Size | None = None):
+        self._pictures, self._preprocessing, self._smallest = pictures, preprocessing, smallest
         self._not_seen: Counter[str] = Counter()
 
     def name(self, index: int) -> str:
@@ -86,8 +94,9 @@ class PictureStream:
                 pixels = pictures.read([index], self._preprocessing).pixels
                 self._not_seen[pictures.not_seen(index, self._preprocessing)] += 1
                 original = Original.of(pictures, index, self._preprocessing)
-                # Unless it is `whole`, only its size is used.
-                kept = Original.of_pixels(original.read() if self._whole else pixels[0])
+                _check_size(done + index, original.size, self._smallest)
+                # Unless it is judged whole, only its size is used.
+                kept = Original.of_pixels(original.read() if self._smallest else pixels[0])
                 yield pixels, kept._replace(size=original.size)
 
     def _inputs(self, pixels: np.ndarray, originals: dict[int, Original]) -> Inputs:

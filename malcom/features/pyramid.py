@@ -60,6 +60,8 @@ class Pyramid:
     preprocessing: Preprocessing
     size: Size
     """That of a typical fitting image."""
+    smallest: Size
+    """That of the fitting image with the fewest pixels."""
     usual: tuple[Usual, ...] = ()
     """For each bank."""
     spares: tuple[Spares, ...] = ()
@@ -83,10 +85,11 @@ class Pyramid:
         `network` reads them by `tiling`, after `preprocessing`. `seed` draws the sample of their cells.
         """
         reader = CellReader.choose(network)
-        size = sorted((picture.size for picture in pictures.values()), key=np.prod)[len(pictures) // 2]
+        sizes = sorted((picture.size for picture in pictures.values()), key=np.prod)
+        size = sizes[len(sizes) // 2]
         side = np.sqrt(np.prod(size)) / tiling.cell
         count = int(np.clip(np.log2(side / MIN_CELLS) + 1, 1, MAX_SCALES))
-        empty = cls((), tiling, preprocessing, size)
+        empty = cls((), tiling, preprocessing, size, sizes[0])
         sample = partial(empty._sample, network, reader, count, -(-SAMPLE_CELLS // len(pictures)), seed)
         scales: list[list[tuple[np.ndarray, ...]]] = [[] for _ in range(count)]
         pool, _ = one_core_each(MAX_WORKERS.get(network.device.type, 1))
@@ -128,7 +131,8 @@ class Pyramid:
         has_maps = [it.of_all.shape for it in usual] == [(SIDE, SIDE)] * len(banks)
         if not (banks and has_maps and tiling.is_possible and min(height, width) > 0):
             raise ValueError("the scales or the tiles are impossible")
-        return cls(banks, tiling, preprocessing, (height, width), usual, spares)
+        rows, columns = arrays.get("smallest", arrays["size"]).tolist()
+        return cls(banks, tiling, preprocessing, (height, width), (rows, columns), usual, spares)
 
     def for_new_pictures(self) -> "Pyramid":
         """Return it without what only serves to leave out fitting images."""
@@ -141,7 +145,7 @@ class Pyramid:
         parts |= {f"spares{scale}": spares._asdict() for scale, spares in enumerate(self.spares)}
         parts |= {f"usual{scale}": usual._asdict() for scale, usual in enumerate(self.usual)}
         arrays = {f"{part}/{name}": values for part, own in parts.items() for name, values in own.items()}
-        return arrays | {"tiling": np.array(self.tiling), "size": np.array(self.size)}
+        return arrays | {name: np.array(getattr(self, name)) for name in ("tiling", "size", "smallest")}
 
     @property
     def reader(self) -> CellReader:

@@ -13,7 +13,7 @@ import torch
 
 from malcom.data.fingerprints import file_state
 from malcom.data.images import is_image_name
-from malcom.data.originals import Original
+from malcom.data.originals import Original, Size
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
 from malcom.features.inputs import Inputs, SetSource
@@ -76,12 +76,13 @@ class FrameSet(ImageSet):
 class InOrder(SetSource):
     """A source that decodes video frames before it hands their batch to a worker: a video has one cursor.
 
-    With `whole`, the frames are also kept at their own size while they are judged.
+    `smallest` is given for a detector that judges whole pictures. The frames are then kept at their own size.
     """
 
-    def __init__(self, images: ImageSet, preprocessing: Preprocessing, indices: np.ndarray, whole: bool):
-        super().__init__(images, preprocessing, indices)
-        self._whole = whole
+    def __init__(
+        self, images: ImageSet, preprocessing: Preprocessing, indices: np.ndarray, smallest: Size | None
+    ):
+        super().__init__(images, preprocessing, indices, smallest)
 
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         for start, load in zip(range(0, self.count, size), super().batches(size), strict=True):
@@ -97,7 +98,7 @@ class InOrder(SetSource):
             parts.append(self._read(alone))
             for index in parts[-1].indices.tolist():
                 original = Original.of(self._images, index, self._preprocessing)
-                pixels = original.read() if self._whole else np.zeros((1, 1, 3))  # or only its size is used
+                pixels = original.read() if self._smallest else np.zeros((1, 1, 3))  # or only its size counts
                 originals[index] = Original.of_pixels(pixels)._replace(size=original.size)
         return Inputs(
             torch.cat([part.images for part in parts]),

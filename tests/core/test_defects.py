@@ -1,6 +1,7 @@
 """patch-knn on whole pictures: from a folder of good images to outlined defects."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -191,6 +192,29 @@ def test_a_broken_file_among_the_good_images_is_skipped(good, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "Fitted on 10 good images" in printed.out
     assert "004a.png" in printed.err
+
+
+def test_a_thumbnail_is_skipped_or_refused_and_never_passes(detector, tmp_path, capsys):
+    pictures, saved = [part(20), part(21, (8, 20)), part(22, (25, 38))], tmp_path / "parts.safetensors"
+    new, cause = write(tmp_path / "new", pictures), "is too small to judge: it is 20×8 pixels, .* is 150×100"
+    detector.save(saved)
+    assert main(["score", str(saved), str(new)]) == 1
+    printed = capsys.readouterr()
+    assert re.findall(r"\d+\.png", printed.out) == ["000.png", "002.png"]
+    assert re.search(f"001.png {cause}", printed.err)
+    verdicts = detector.score_files(new)
+    assert re.search(f"001.png {cause}", *verdicts.attrs["skipped"])
+    np.testing.assert_allclose(verdicts["score"], detector.score(pictures[::2]), atol=1e-4)
+    assert main(["score", str(saved), str(new / "001.png")]) == 2
+    for given in (pictures, iter(pictures)):
+        with pytest.raises(malcom.MalcomError, match=f"Image 1 {cause}"):
+            detector.predict(given)
+
+
+def test_a_picture_as_small_as_one_of_the_good_ones_is_judged(good, tmp_path):
+    Image.fromarray(part(10, (20, 30))).save(good / "small.png")
+    malcom.open_pair(good).detector().save(saved := tmp_path / "parts.safetensors")
+    assert np.isfinite(malcom.load(saved).score(part(11, (20, 30)))).all()
 
 
 def test_mvtecs_layout_is_evaluated_on_all_its_test_images_and_fitted_on_none(tmp_path, capsys):

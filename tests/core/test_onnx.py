@@ -60,7 +60,7 @@ def test_the_file_alone_gives_the_same_scores_and_verdicts(tmp_path):
     assert set(ours["ood"]) == {False, True}
 
     session, extractor = onnxruntime.InferenceSession(tmp_path / "parts.onnx"), detector.extractor_
-    for size in [(2, 5), (64, 64), (65, 97), (33, 200)]:
+    for size in [(5, 200), (64, 64), (65, 97), (33, 200)]:
         picture = with_speck(part(40, size), size[0] // 2, size[1] // 2)
         ((_, (found,)),) = regions.find(extractor, detector.calibrated_, extractor.source(picture[None]))
         score, _, heat = session.run(None, {"image": picture[None]})

@@ -11,6 +11,7 @@ from malcom.cli import sharing
 from malcom.pairs import judging
 from malcom.pairs.good_images import good_images
 from malcom_dashboard import registry, words
+from malcom_dashboard.dropped_images import Drop
 from malcom_dashboard.pages.inspect.what_if.compute import corrupted_series, heat_maps, outlined
 from malcom_dashboard.selection import Selection
 from malcom_dashboard.shared import subjects
@@ -118,3 +119,11 @@ def test_the_most_similar_place_is_the_banks_own_cell_but_not_in_the_same_good_i
     match = similar_place(pair, new, *place)
     assert (match.index, match.normal_box) == (index, match.box)
     assert max(abs(each.deviations) for each in match.differences) < 1e-3
+
+
+def test_a_dropped_thumbnail_is_left_out_with_its_cause(pair, tmp_path):
+    files = sorted(write(tmp_path, [part(20, (8, 20)), part(21)]).glob("*.png"))
+    drop = Drop([(file.name, file.read_bytes()) for file in files], limit=2)
+    scored = drop.score(pair.tables.extractor(), "key")
+    assert scored.table.indices.tolist() == [1]
+    assert scored.left_out[0].startswith("000.png is too small to judge: it is 20×8 pixels")

@@ -18,6 +18,7 @@ from malcom.detectors.onnx_file import steps
 from malcom.detectors.onnx_file.graph import DOUBLE, FLOAT, OPSET, UINT8, Graph
 from malcom.features import Extractor
 from malcom.features.bank import Bank
+from malcom.features.pictures import as_source
 from malcom.features.pyramid import Pyramid
 from malcom.features.tiles import Trunk
 from malcom.scorers.patch_knn import PatchKnnScorer
@@ -146,7 +147,8 @@ def _largest_difference(detector: Detector, content: bytes) -> float:
             f"onnxruntime cannot run the exported network, so nothing was written: {error}"
         ) from error
     for picture, (score, _, heat) in answers:
-        ((_, (own,)),) = regions.find(extractor, detector.calibrated_, extractor.source(picture[None]))
+        source = as_source(picture[None], extractor.preprocessing, extractor.network.image_shape)  # any size
+        ((_, (own,)),) = regions.find(extractor, detector.calibrated_, source)
         largest = max(largest, abs(score.item() - own.score))
         is_whole = isinstance(extractor.bank, Pyramid)
         same_heat = not is_whole or np.allclose(heat[0], own.heat_at(), TOLERANCE, TOLERANCE)
