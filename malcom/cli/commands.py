@@ -342,6 +342,8 @@ def _agrees(question: str) -> bool:
 
 def _status(pair: Pair, names: Sequence[str]) -> int:
     skipped = [message for name in names for message in pair.features(name).skipped]
+    warned = " ".join(pair.sets.notes.texts())  # A warning names the first few of each set.
     for message in dict.fromkeys(skipped):
-        print_note(f"skipped: {message}")
+        if message not in warned:
+            print_note(f"skipped: {message}")
     return 1 if skipped else 0

@@ -187,7 +187,7 @@ class FirstPass(Memoizing):
     @memoized
     def _batches(self) -> list[list[np.ndarray]]:
         """For each batch, each layer's values; then, for a bank, the cells and their origins."""
-        what = "Sampling normal places" if self._reader else "Fitting the quantizers"
+        what = "Sampling normal places" if self._reader else "Sampling feature maps"
         batches, done = [], 0
         for count, picked in self._run(partial(_pick, self._count, self._seed, self._reader)):
             batches.append(picked)

@@ -186,12 +186,15 @@ def test_four_different_images_are_too_few(tmp_path, capsys):
     assert "at least 5 different good images" in capsys.readouterr().err
 
 
-def test_a_broken_file_among_the_good_images_is_skipped(good, tmp_path, capsys):
-    (good / "004a.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+@pytest.mark.parametrize("letters", ["a", "abcde"])
+def test_broken_files_among_the_good_images_are_skipped_and_named_once(good, tmp_path, capsys, letters):
+    for letter in letters:
+        (good / f"004{letter}.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     assert main(["fit", str(good), "--out", str(tmp_path / "parts.safetensors")]) == 1
     printed = capsys.readouterr()
     assert "Fitted on 10 good images" in printed.out
-    assert "004a.png" in printed.err
+    assert sorted(re.findall(r"004(\w)\.png", printed.err)) == list(letters)
+    assert "quantizer" not in printed.err
 
 
 def test_a_thumbnail_is_skipped_or_refused_and_never_passes(detector, tmp_path, capsys):
