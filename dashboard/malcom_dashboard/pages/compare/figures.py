@@ -90,7 +90,12 @@ def percent(share: float) -> str:
 
 
 def ends(interval: Interval) -> str:
-    """Return the bounds of `interval` in percent, as in "91.2 to 93.0"."""
+    """Return the bounds of `interval` in percent, as in "91.2 to 93.0".
+
+    Where all resamples agree, as when no image is ranked wrongly, the bootstrap cannot tell the bounds.
+    """
+    if interval.low == interval.high:
+        return "unknown"
     return f"{percent(interval.low)} to {percent(interval.high)}"
 
 
