@@ -218,6 +218,20 @@ def test_it_reads_well_on_a_phone_and_works_by_touch(each_browser, exported):
 
 
 @pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
+def test_a_challenges_link_says_that_the_file_has_no_pad(browser, tmp_path, monkeypatch):
+    monkeypatch.setenv("MALCOM_CACHE", str(tmp_path))
+    pair = malcom.pair_from_memory(make_model(), stripes(90, 0), stripes(80, 1), ood={"Static": static(30)})
+    malcom.export(pair, file := tmp_path / "plain.html", images=0)
+    with opened(browser, file) as page:
+        expect(page.locator(".masthead")).to_be_visible()
+        expect(page.get_by_role("alert")).to_have_count(0)
+        page.goto(f"{file.as_uri()}#view=draw&challenge=abc")
+        expect(page.get_by_role("alert")).to_contain_text("this file has no drawing pad")
+        page.reload()
+        expect(page.get_by_role("alert")).to_be_in_viewport()
+
+
+@pytest.mark.filterwarnings("ignore::malcom.MalcomWarning")
 def test_names_stay_text_in_the_file_and_in_a_notebook(each_browser, tmp_path, monkeypatch):
     monkeypatch.setenv("MALCOM_CACHE", str(tmp_path))
     names = {"name": ODD, "classes": [f"{ODD}{number}" for number in range(3)]}

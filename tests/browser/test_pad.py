@@ -196,6 +196,7 @@ def test_a_teachers_link_is_solved_by_touch_and_the_result_is_a_link(each_browse
         student.press("Leave")
         assert student.page.evaluate("location.hash") == "#view=draw"
         student.page.goto(challenge)
+        expect(student.page.get_by_text("has no drawing pad")).to_have_count(0)
         expect(student.card).to_contain_text("unchanged: draw first")
         student.press("Leave")
 

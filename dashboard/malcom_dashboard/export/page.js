@@ -16,6 +16,8 @@ function link(name, value) {
   if (!window.frameElement) history.replaceState(null, "", `#${params}`);
 }
 
+const NO_PAD = "This link is a drawing challenge, but this file has no drawing pad. Ask for a file that was exported with --live.";
+
 let content;
 
 // Puts `markup` in `box` and mounts the views in it. Returns what unmounts them.
@@ -89,11 +91,13 @@ function lesson({ slides }, { lesson: name, frame, texts }) {
   content = JSON.parse(text.replace(/\0(\d+)\0/g, (_, number) => runs[number]));
   await Promise.all([...document.fonts].map((font) => font.load()));
   const main = document.querySelector("main");
-  let cleanup = present(main, content.body);
-  // A link that differs only after "#" does not load the page again.
-  addEventListener("hashchange", () => {
-    cleanup();
+  let cleanup;
+  const open = () => {
+    cleanup?.();
     cleanup = present(main, content.body);
-  });
+    if (linked("challenge") && !content.parts.pad) main.firstElementChild.after(make("p", { class: "notice", role: "alert" }, NO_PAD));
+  };
+  open();
+  addEventListener("hashchange", open); // A link that differs only after "#" does not load the page again.
   if (window.frameElement) new ResizeObserver(() => (frameElement.style.height = `${main.offsetHeight}px`)).observe(main);
 })();
