@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from PIL import Image
 
 from malcom.analysis.thumbnails import as_bytes, is_photograph, picture_url, png_url, shrink  # noqa: F401
 from malcom_dashboard import look
@@ -22,6 +23,15 @@ def colour_maps(maps: np.ndarray, low: float | None = None, high: float | None =
 def colour_symbols(symbols: np.ndarray, levels: int) -> np.ndarray:
     """Symbols of any shape as RGB (..., 3)."""
     return np.array([look.rgb(colour) for colour in look.symbol_colours(levels)], np.uint8)[symbols]
+
+
+def stretch(images: np.ndarray, aspect: float) -> np.ndarray:
+    """Return `images` (n, H, W, C) as uint8, `aspect` times as wide as high, with the same longest side."""
+    side = max(images.shape[1:3])
+    width, height = (max(1, round(side * min(share, 1))) for share in (aspect, 1 / aspect))
+    planes = as_bytes(images).transpose(0, 3, 1, 2)
+    stretched = [[np.asarray(Image.fromarray(it).resize((width, height))) for it in own] for own in planes]
+    return np.array(stretched).transpose(0, 2, 3, 1)
 
 
 def sprite(tiles: np.ndarray) -> tuple[np.ndarray, int, int]:

@@ -1,9 +1,12 @@
 """The pages on a pair of ten good pictures, which patch-knn judges at their own size."""
 
+import base64
+import io
 import re
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import malcom
 from malcom.analysis.heat_maps import Picture
@@ -107,6 +110,14 @@ def test_a_generated_defect_is_shown_in_the_pictures_proportions_and_outlined_in
     maps = outlined(heat_maps(series, picture, "blur"), series, judging.calibrated(pair, "patch-knn"), 0.1)
     assert [bool(each.defects) for each in maps] == (series.p_values["patch-knn"] <= 0.1).tolist()
     assert maps[0].found()[picture.mask].mean() > 0.8 > 0.2 > maps[0].found().mean()
+
+
+def test_inspects_picture_and_the_thumbnails_keep_their_proportions(pair):
+    tiles = subjects.thumbnails(Selection(pair.name, pair, "Spot", None), "Spot", [0, 1])
+    assert tiles.shape == (2, 32, 48, 3)
+    text = " ".join(str(getattr(element, "proto", "")) for element in visit("inspect", IMAGE).main)
+    top = re.search(r"hero.*?base64,([\w+/=]+)", text)[1]
+    assert Image.open(io.BytesIO(base64.b64decode(top))).size == (48, 32)
 
 
 def test_the_most_similar_place_is_the_banks_own_cell_but_not_in_the_same_good_image(pair):

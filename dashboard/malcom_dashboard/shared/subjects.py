@@ -1,6 +1,6 @@
 """Images of a pair's sets, or a visitor's, as the pages pick them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -129,4 +129,14 @@ def thumbnails(
     picked: Selection, name: str, indices: Sequence[int], side: int = THUMBNAIL_SIDE
 ) -> np.ndarray:
     """Return the images `indices` of `picked`'s set `name`, uint8 (n, h, w, C), at most `side` long."""
-    return pixels.as_bytes(pixels.shrink(picked.pair.pixels(name, indices), side))
+    pair = picked.pair
+    small = pixels.as_bytes(pixels.shrink(pair.pixels(name, indices), side))
+    return in_proportion(
+        pair, small, (Original.of(pair.images(name), at, pair.preprocessing) for at in indices)
+    )
+
+
+def in_proportion(pair: Pair, images: np.ndarray, originals: Iterable[Original | None]) -> np.ndarray:
+    """Return `images` (n, H, W, C) in the usual proportions of their `originals`, if `pair` judges those."""
+    aspects = [each.size[1] / each.size[0] for each in originals if each] if is_whole(pair) else []
+    return pixels.stretch(images, float(np.median(aspects))) if aspects else images

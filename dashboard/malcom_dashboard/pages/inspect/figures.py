@@ -22,7 +22,9 @@ LABEL_ROOM = 1.35
 
 def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, normal: np.ndarray) -> Html:
     """Return the picture of `subject`, what is `said` of it, and its place among the `normal` scores."""
-    source = pixels.picture_url(pixels.shrink(subject.pixels[None], PICTURE_SIDE)[0])
+    small = pixels.shrink(subject.pixels[None], PICTURE_SIDE)
+    source = pixels.picture_url(subjects.in_proportion(pair, small, [subject.full])[0])
+    alt = subject.name if subjects.is_whole(pair) else f"{subject.name}, as the network is given it"
     sentences = (
         tag("p", tag("b", said.claim), said.reason),
         tag("p", subjects.answer(pair, row), " ", subjects.not_seen(pair, subject)),
@@ -34,7 +36,7 @@ def verdict(pair: Pair, subject: Subject, row: FeatureTable, said: Verdict, norm
     )
     return tag(
         f"div.hero.{said.kind}",
-        tag("img.crisp", src=source, alt=f"{subject.name}, as the network is given it"),
+        tag("img.crisp", src=source, alt=alt),
         tag(
             "hgroup",
             tag("p.subject", subject.name, _file_name(pair, subject)),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
+from malcom.data.originals import Original
 from malcom.pairs import Pair, judging
 from malcom.support import notes
 from malcom.table import FeatureTable
@@ -145,7 +146,8 @@ def pick_image(picked: Selection, shown: Shown) -> None:
     ids = shown.ids[(on_page := slice((page - 1) * PAGE, page * PAGE))]
     if subject.upload:
         own, fitted = list(_own_pictures(picked).values())[on_page], judging.calibrated(pair, shown.detector)
-        tiles = np.stack([scored.tiles[row] for _, scored, row in own])
+        full = (Original.of(drop.images, it.table.indices[row], pair.preprocessing) for drop, it, row in own)
+        tiles = subjects.in_proportion(pair, np.stack([scored.tiles[row] for _, scored, row in own]), full)
         names = [drop.images.name(int(scored.table.indices[row])) for drop, scored, row in own]
         scores = np.concatenate([fitted.score(scored.table.take([row])) for _, scored, row in own])
     else:
