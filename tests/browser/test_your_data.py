@@ -244,7 +244,7 @@ def test_a_pair_from_paths_survives_a_failed_fit_and_a_folder_that_changes_and_m
         name_architecture(tab, "resnet-8")
         choose_mnist_preprocessing(tab)
         type_in(tab, "Checkpoint", mine / "best.pt")
-        type_in(tab, "Normal images", mine / "digits")
+        type_in(tab, "Good or normal images", mine / "digits")
         press(tab, "Check", until="Was the network trained on these images?")
         expect(page.locator(".own-sample img")).to_have_count(12)
         expect(page.locator(".own-facts")).to_contain_text("Accuracy on 160 images")

@@ -76,6 +76,12 @@ def test_the_words_are_good_and_defect(pair, page, params, said):
     ]
 
 
+def test_the_form_has_words_for_defects_too(pair):
+    text = " ".join(str(getattr(element, "proto", "")) for element in visit("your_data", {}).main)
+    assert "Good or normal images" in text and "Faulty or OOD images" in text
+    assert "Normal images" not in text
+
+
 def test_the_exported_file_says_good_and_defect(pair, tmp_path):
     assert sharing.export(pair, tmp_path / "parts.html", ood=None, images=4, live=False) > 0
     views = unpacked((tmp_path / "parts.html").read_text())["views"]

@@ -139,7 +139,7 @@ class Form:
         return st.expander(f"Optional: {title}", key=key, on_change="rerun")
 
     def _described(self) -> Callable[[], Answers]:
-        train = self._files("train", "Normal images", [FILES, FOLDER], "~/photos", IMAGE_FORMATS)
+        train = self._files("train", "Good or normal images", [FILES, FOLDER], "~/photos", IMAGE_FORMATS)
         with self._optional("your own network, and its preprocessing", NETWORK):
             architecture = self._select(
                 "**Architecture**",
@@ -166,11 +166,11 @@ class Form:
                 )
                 hint = "The value that is white in files deeper than 8 bits, such as 4095 for 12 bits."
                 white = self._text("**White**", "white", placeholder="Found from your images", help=hint)
-        with self._optional("test images, OOD images, names", MORE):
-            hint = "Normal images that the network was not trained on. By default, some are held out."
+        with self._optional("test images, images to flag, names", MORE):
+            hint = "More good ones, which the network was not trained on. By default, some are held out."
             test = self._files("test", "Test images", [FILE, FOLDER], "~/photos-test", hint)
             hint = "Images that should be flagged, only to measure the detectors. By default, generated ones."
-            ood = self._files("ood", "OOD images", [FILE, FOLDER], "~/other-photos", hint)
+            ood = self._files("ood", "Faulty or OOD images", [FILE, FOLDER], "~/other-photos", hint)
             hint = "Classes of your images to keep out of fitting. They become a near OOD set."
             unseen = self._text("**Unseen classes**", "unseen", placeholder="tulips, roses", help=hint)
             label, example = "**Class names**, in the network's order", "cat, dog (by default, the folders)"
