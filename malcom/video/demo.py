@@ -95,18 +95,18 @@ def cast(site: str, number: int) -> tuple[list[_Mover], np.random.Generator]:
     """Return what moves in video `number` of `site`, with any anomaly last, and the video's random stream."""
     scene, index = SCENES[site], list(SCENES).index(site)
     random = np.random.default_rng([index, number])
-    regulars = _images("fashion-test")[index * scene.walkers :][: scene.walkers]
+    regulars = _images(assets_folder(), "fashion-test")[index * scene.walkers :][: scene.walkers]
     speeds = scene.pace * np.linspace(0.7, 1.2, scene.walkers)
     lanes = np.linspace(0, HEIGHT - SIDE, scene.walkers).astype(int).tolist()
     movers = [_walker(*each, random) for each in zip(regulars, speeds, lanes, strict=True)]
     if number in scene.with_anomaly:
-        movers.append(_runner(_images("fashion-unseen"), scene.pace, random))
+        movers.append(_runner(_images(assets_folder(), "fashion-unseen"), scene.pace, random))
     return movers, random
 
 
 @cache
-def _images(name: str) -> np.ndarray:
-    with np.load(assets_folder() / "images" / f"{name}.npz") as file:
+def _images(folder: Path, name: str) -> np.ndarray:
+    with np.load(folder / "images" / f"{name}.npz") as file:
         return file["images"][:500].reshape(-1, SIDE, SIDE).astype(np.float32)
 
 

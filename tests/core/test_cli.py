@@ -72,7 +72,7 @@ finally:
 
 
 @pytest.mark.slow
-def test_fit_then_score_in_a_new_process_that_imports_neither_the_dashboard_nor_video(
+def test_fit_then_score_in_a_new_process_that_imports_neither_the_dashboard_nor_video_libraries(
     run, pair_file, tmp_path
 ):
     saved, folder = tmp_path / "saved", pair_file.parent / "noise"
@@ -95,7 +95,8 @@ def test_fit_then_score_in_a_new_process_that_imports_neither_the_dashboard_nor_
         "plotly",
         "malcom_dashboard",
         "matplotlib",
-        "malcom.video",
+        "malcom.video.model",
+        "cv2",
         "flwr",
         "av",
     }

@@ -163,6 +163,9 @@ def test_a_truncated_file_is_named_and_the_rest_keep_their_names(pair_file):
 
 def test_the_network_runs_once_for_a_set_whoever_asks(pair_file, passes):
     pairs = [malcom.open_pair(pair_file) for _ in range(3)]
+    for pair in pairs:  # Before Python 3.11.8, NumPy cannot safely parse a header in two threads at once.
+        for name in ("train", "test", "Static"):
+            pair.images(name)
     with ThreadPoolExecutor(6) as pool:
         scores = list(pool.map(lambda pair: pair.scores("malcom-fused", "Static"), pairs * 2))
     moved = shutil.copytree(pair_file.parent, pair_file.parent.with_name("moved")) / pair_file.name

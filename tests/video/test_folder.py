@@ -5,8 +5,8 @@ import pytest
 
 from malcom.support.errors import MalcomError, MalcomWarning
 from malcom.video.clips import Clips, alarm_threshold, cut_clips
+from malcom.video.clock import Cut
 from malcom.video.folder import read_folder
-from malcom.video.scoring import stretches
 from malcom.video.snippets import Features
 
 HEADER = "site,video,first_frame,last_frame\n"
@@ -127,7 +127,7 @@ def test_frames_count_from_1_and_include_both_ends(marks, tmp_path):
     marks(HEADER + "gate,b.avi,1,2\ngate,b.avi,5,6")
     video = read_folder(tmp_path / "sites")["gate"][1]
     assert video.truth(6).tolist() == [True, True, False, False, True, True]
-    assert stretches(video.truth(7)) == [(1, 2), (5, 6)]
+    assert video.truth(7).tolist() == [True, True, False, False, True, True, False]
     with pytest.raises(MalcomError, match=r"line 3: frames 5 to 6 are out of range, as gate/b\.avi has 5"):
         video.truth(5)
 
@@ -147,7 +147,8 @@ def test_clips_are_labelled_by_the_frames_that_they_show(
     frames, anomalous_frame, clip_frames, bounds, labels
 ):
     truth = None if anomalous_frame is None else np.arange(1, frames + 1) == anomalous_frame
-    clips = cut_clips([(Features(np.zeros((-(-frames // 5), 1, 1)), frames, None), truth)], 5, clip_frames)
+    features = Features(np.zeros((-(-frames // 5), 1, 1)), Cut.plain(frames, 5))
+    clips = cut_clips([(features, truth)], 5, clip_frames)
     assert (clips.bounds.tolist(), clips.anomalous.tolist()) == (bounds, labels)
 
 
