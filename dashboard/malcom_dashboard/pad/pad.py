@@ -17,7 +17,6 @@ NORMAL_SAMPLES, OOD_SAMPLES = 9, 4
 SAMPLE_VALUES = 1_500_000
 """Large images give fewer samples, so that all of them hold at most about this many values."""
 MOST_PICTURES = NORMAL_SAMPLES + OOD_SAMPLES + reasons.MAX_PICTURES
-WORDS = verdicts.HEADINGS | {"usual": "normal"}
 
 COMPONENT = declare(
     __file__,
@@ -65,11 +64,12 @@ def in_slide(pair: Pair, rate: float | None, pictures: Mapping[str, np.ndarray])
 
 
 def _packed(pair: Pair, rate: float | None, **more: object) -> dict[str, Any]:
+    headings = verdicts.HEADINGS if rate else {"scored": verdicts.HEADINGS["scored"]}
     data = more | {
         "network": {"name": pair.name, "mark": pair.tables.keyed.weights.fingerprint[:8]},
         "frame": _frame(pair),
         "rate": rate,
-        "words": {key: words.say(text) for key, text in WORDS.items()},
+        "words": {key: words.say(text) for key, text in (headings | {"usual": "normal"}).items()},
         "classes": list(subjects.shown_classes(pair) or []),
         "hasConfidence": inspection.has_confidence(pair),
         "detectors": [
