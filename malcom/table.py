@@ -28,7 +28,8 @@ _DERIVED: Any = None
 """The default of a column that is made from another."""
 _ABSENT: Any = None
 """The default of a column that only the scorers that declare a need for it may read."""
-_UNLINKED: dict[str, Any] = {"network": None, "inputs": None}
+UNLINKED: dict[str, Any] = {"network": None, "inputs": None}
+"""The fields of a table that is cut off from its network and its images."""
 
 
 @dataclass(frozen=True)
@@ -354,7 +355,7 @@ class FeatureTable:
 
 
 # A pickled table keeps its columns, and not the network or the images.
-copyreg.pickle(FeatureTable, lambda table: (partial(FeatureTable, **vars(table) | _UNLINKED), ()))
+copyreg.pickle(FeatureTable, lambda table: (partial(FeatureTable, **vars(table) | UNLINKED), ()))
 
 
 def _last_gap(table: FeatureTable) -> np.ndarray:

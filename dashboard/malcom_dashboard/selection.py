@@ -10,6 +10,7 @@ from typing import TypeVar
 import streamlit as st
 
 from malcom.data import downloads
+from malcom.detectors.calibration import lowest_rate
 from malcom.pairs import IN_DISTRIBUTION, Pair, judging, kept
 from malcom.pairs.bare import DEFAULT_BACKBONE, fetch_notice
 from malcom.pairs.sets import SPARE_SETS
@@ -200,7 +201,7 @@ def _results(pair: Pair) -> Memo:
 
 def possible_rates(pair: Pair, detector: str | None = None) -> list[float]:
     """The pair's usual rate, and those of `RATES` for which its `detector` has enough calibration images."""
-    lowest = 1 / (judging.calibration_count(pair, detector) + 1)
+    lowest = lowest_rate(judging.calibration_count(pair, detector))
     return sorted({judging.usual_rate(pair, detector), *(rate for rate in RATES if rate >= lowest)})
 
 

@@ -15,7 +15,7 @@ from malcom.analysis.network_errors import KEPT, SOFTMAX, NetworkErrors, network
 from malcom.analysis.pixel_metrics import PixelMetrics, pixel_metrics
 from malcom.analysis.severity import DEFINITIONS, Decline, decline, graded_sets
 from malcom.data.corruptions import CORRUPTIONS
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, rate_in_words
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, lowest_rate, rate_in_words
 from malcom.pairs import Pair, fitting, judging, prepare_together
 from malcom.scorers import registry
 from malcom.scorers.metrics import METRIC_TITLES
@@ -181,7 +181,7 @@ class Report:
         if note := no_threshold_note(self.pair):
             return _listed("No false-alarm figures", [note])
         count = judging.calibration_count(self.pair)
-        rate = max(DEFAULT_FALSE_ALARM_RATE, 1 / (count + 1))
+        rate = max(DEFAULT_FALSE_ALARM_RATE, lowest_rate(count))
         shares = [
             (name, judging.false_alarms(self.pair, each, rate)) for name, each in self.detectors.items()
         ]

@@ -21,7 +21,7 @@ from malcom.data.cautions import about_crop
 from malcom.data.sets import ImageSet
 from malcom.data.sources import open_files
 from malcom.detectors import Detector, regions
-from malcom.detectors.calibration import images_needed, rate_in_words
+from malcom.detectors.calibration import images_needed, lowest_rate, rate_in_words
 from malcom.detectors.detector import NO_PREPROCESSING
 from malcom.detectors.file_format import read
 from malcom.detectors.loading import load
@@ -132,7 +132,7 @@ def _load(options: Namespace) -> Detector:
 
 def _move_threshold(detector: Detector, rate: float) -> None:
     calibrated = detector.calibrated_
-    if 0 < rate < (lowest := 1 / (len(calibrated.held_out) + 1)):
+    if 0 < rate < (lowest := lowest_rate(len(calibrated.held_out))):
         digits = 10 ** (2 - math.floor(math.log10(lowest)))  # rounded up, so that it can be typed in
         raise MalcomError(
             f"A false-alarm rate of {rate:g} needs at least {images_needed(rate):,} calibration images, and "

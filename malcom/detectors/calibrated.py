@@ -21,7 +21,7 @@ from malcom.scorers.explanation import Explanation
 from malcom.scorers.places import heat_maps
 from malcom.support.errors import CannotLocateError, MalcomError, NotFittedError, ScorerError
 from malcom.support.notes import warn
-from malcom.table import NO_LABEL, FeatureTable
+from malcom.table import NO_LABEL, UNLINKED, FeatureTable
 
 SAMPLE_ROWS = 8
 
@@ -96,8 +96,7 @@ class Calibrated:
             scorer.calibrate(given)
         order = np.argsort(scores := scorer.score_table(held_out))
         sample = held_out.take(order[np.linspace(0, len(order) - 1, SAMPLE_ROWS).round().astype(int)])
-        unlinked: dict[str, Any] = {"network": None, "inputs": None}
-        sample = replace(sample.with_labels(np.full(SAMPLE_ROWS, NO_LABEL)), **unlinked)
+        sample = replace(sample.with_labels(np.full(SAMPLE_ROWS, NO_LABEL)), **UNLINKED)
         return replace(
             self,
             scorer=scorer,

@@ -60,6 +60,11 @@ def rate_in_words(false_alarm_rate: float, count: int) -> str:
     return f"{100 * false_alarm_rate:.3g}% (95% interval: {low:g}% to {high:g}%)"
 
 
+def lowest_rate(count: int) -> float:
+    """Return the lowest false-alarm rate at which `count` held-out images can flag any."""
+    return 1 / (count + 1)
+
+
 def images_needed(false_alarm_rate: float) -> int:
     """Return how many held-out images it takes to flag any at `false_alarm_rate`."""
     return math.ceil(round(1 / max(false_alarm_rate, 1e-18), 9)) - 1
@@ -72,7 +77,7 @@ def check_rate(false_alarm_rate: float, held_out_count: int) -> None:
             f"a {type(false_alarm_rate).__name__}" if np.ndim(false_alarm_rate) else repr(false_alarm_rate)
         )
         raise MalcomError(f"The false-alarm rate must lie between 0 and 1 (0.05 is 5%), but is {given}.")
-    if false_alarm_rate < 1 / (held_out_count + 1):
+    if false_alarm_rate < lowest_rate(held_out_count):
         needed = images_needed(false_alarm_rate)
         raise MalcomError(
             f"A false-alarm rate of {false_alarm_rate:g} needs at least {needed} held-out images, and there "

@@ -16,6 +16,7 @@ from malcom.detectors.calibration import (
     LEAST_CALIBRATION,
     check_rate,
     images_needed,
+    lowest_rate,
     p_values,
 )
 from malcom.detectors.heat import HeatScale, measure_heat_scale
@@ -24,6 +25,7 @@ from malcom.features.pyramid import Pyramid
 from malcom.pairs import stored_fits
 from malcom.pairs.good_images import fit_leaving_one_out, good_images
 from malcom.pairs.held_out import SPLIT_VERSION, UNREADABLE
+from malcom.pairs.sets import ATTACKS
 from malcom.pairs.tables import Tables
 from malcom.scorers import registry
 from malcom.scorers.base import Scorer
@@ -41,7 +43,6 @@ from malcom.table import FeatureTable
 
 Result = TypeVar("Result")
 
-ATTACKS = ("generated:fgsm", "generated:pgd")
 ONE_CLASS = Detail(
     "The fitting images form one class. To find small defects in such images, and to see where they lie, "
     f'write detector = "{registry.DEFECT_DETECTOR}" at the top of the pair file.'
@@ -92,7 +93,7 @@ def attack_note(tables: Tables, scorer: Scorer, names: Iterable[str]) -> str | N
     """Return the note that goes with figures of `scorer` on the sets `names`, if it has seen their like."""
     if not scorer.learns_from_attacks:
         return None
-    if not any(tables.sets.images(name).source.startswith(ATTACKS) for name in names):
+    if not any(tables.sets.images(name).source.startswith(tuple(ATTACKS.values())) for name in names):
         return None
     return Detail(
         f"{scorer.name} learned from FGSM copies of fitting images, so its figures on FGSM and PGD are not "
@@ -160,7 +161,7 @@ def calibration_count(tables: Tables, choice: Choice | None = None) -> int:
 def usual_rate(tables: Tables, choice: Choice | None = None) -> float:
     """Return a false-alarm rate of 5%, or the lowest that `calibration_count(tables, choice)` allows."""
     count = calibration_count(tables, choice)
-    lowest = 1 / (count + 1)
+    lowest = lowest_rate(count)
     if lowest > DEFAULT_FALSE_ALARM_RATE and leaves_one_out(tables, choice):
         tables.sets.notes.add(_lowest_rate_note(DEFAULT_FALSE_ALARM_RATE, count), topic="lowest rate")
     elif lowest > DEFAULT_FALSE_ALARM_RATE:
@@ -174,8 +175,8 @@ def usual_rate(tables: Tables, choice: Choice | None = None) -> float:
 
 def _lowest_rate_note(asked: float, count: int) -> str:
     return (
-        f"The false-alarm rate is {1 / (count + 1):.1%}, the lowest that {count:,} good images can promise. "
-        f"A rate of {100 * asked:.3g}% needs at least {images_needed(asked):,}."
+        f"The false-alarm rate is {lowest_rate(count):.1%}, the lowest that {count:,} good images can "
+        f"promise. A rate of {100 * asked:.3g}% needs at least {images_needed(asked):,}."
     )
 
 
@@ -199,10 +200,10 @@ def possible_rate(tables: Tables, choice: Choice, rate: float) -> float:
     check_rate(rate, sys.maxsize)  # a rate outside 0 to 1 is refused before the network runs
     scorer = scorer_for(tables, choice)
     count = calibration_count(tables.variant(tables.settings, [choice]), choice)
-    if isinstance(scorer, PatchKnnScorer) and rate < 1 / (count + 1) < 1:
+    if isinstance(scorer, PatchKnnScorer) and rate < lowest_rate(count) < 1:
         note = _lowest_rate_note(rate, count)
         tables.sets.notes.add(note, topic="lowest rate" if rate <= DEFAULT_FALSE_ALARM_RATE else None)
-        return 1 / (count + 1)
+        return lowest_rate(count)
     try:
         check_rate(rate, count)
     except MalcomError as error:
@@ -213,7 +214,7 @@ def possible_rate(tables: Tables, choice: Choice, rate: float) -> float:
 def _fit_on_good_images(tables: Tables, scorer: Scorer) -> Timed[Calibrated]:
     table = good_images(tables.sets).table(lambda name: tables.features(name, True))
     table = replace(table, groups=tables.good_groups()[table.indices])
-    rate, start = max(DEFAULT_FALSE_ALARM_RATE, 1 / (calibration_count(tables) + 1)), time.perf_counter()
+    rate, start = max(DEFAULT_FALSE_ALARM_RATE, lowest_rate(calibration_count(tables))), time.perf_counter()
     return Timed(fit_leaving_one_out(scorer, table, rate, tables.settings.seed), time.perf_counter() - start)
 
 

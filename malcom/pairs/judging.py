@@ -113,7 +113,7 @@ def false_alarms(
     It is None if `rate` is too low to flag any, or if those images helped to set the threshold.
     """
     p = p_values(pair, detector, "test")
-    if rate < 1 / (calibration_count(pair, detector) + 1) or fitting.calibrates_on_test(
+    if rate < calibration.lowest_rate(calibration_count(pair, detector)) or fitting.calibrates_on_test(
         pair.tables, detector
     ):
         return None

@@ -172,7 +172,7 @@ def _score(model: SiteModel, network: SnippetNetwork | None, video: Recording) -
         maps = Maps(warmth, model.motion.arrows(flows), model.speed_limit, features.cut.owners)
     raw = model.unsmoothed(features.rows, heat, speeds)
     parts = {name: model.parts(name, raw) for name in raw}
-    return _Scored(model.scores(features.rows, heat, speeds), parts, maps)
+    return _Scored(model.finished(raw), parts, maps)
 
 
 def _judged(

@@ -13,7 +13,7 @@ import torch
 
 from malcom.data.fingerprints import file_state
 from malcom.data.images import is_image_name
-from malcom.data.originals import Original, Size
+from malcom.data.originals import Original
 from malcom.data.preprocessing import Preprocessing
 from malcom.data.sets import Batch, ImageSet
 from malcom.features.inputs import Inputs, SetSource
@@ -78,11 +78,6 @@ class InOrder(SetSource):
 
     `smallest` is given for a detector that judges whole pictures. The frames are then kept at their own size.
     """
-
-    def __init__(
-        self, images: ImageSet, preprocessing: Preprocessing, indices: np.ndarray, smallest: Size | None
-    ):
-        super().__init__(images, preprocessing, indices, smallest)
 
     def batches(self, size: int) -> Iterator[Callable[[], Inputs]]:
         for start, load in zip(range(0, self.count, size), super().batches(size), strict=True):

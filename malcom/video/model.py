@@ -94,9 +94,12 @@ class SiteModel:
         `rows` is (T, 3 or 1, D). patch-knn needs the `heat` (T, h, w) from `places`, motion the `speeds` (T,)
         that it scores, and joined both.
         """
-        raw = self.unsmoothed(rows, heat, speeds)
+        return self.finished(self.unsmoothed(rows, heat, speeds))
+
+    def finished(self, raw: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return what `scores` does, from the `raw` ones that `unsmoothed` gives."""
         scores = {name: (trimmed if self.trims else smoothed)(each) for name, each in raw.items()}
-        if heat is not None and not self.join:  # format 2
+        if "patch-knn" in raw and not self.join:  # format 2
             scores["joined"] = self.look(scores)
         return {name: below_1(each) if name in UNTAUGHT else each for name, each in scores.items()}
 

@@ -148,8 +148,8 @@ class Scorer:
             speeds = None
             if places and model.motion and self.detector != "patch-knn":
                 speeds = model.motion.scores(flows_of(video, features, places.size))
-            parts = model.parts(self.detector, model.unsmoothed(features.rows, heat, speeds))
-            return model.scores(features.rows, heat, speeds)[self.detector], parts, features
+            raw = model.unsmoothed(features.rows, heat, speeds)
+            return model.finished(raw)[self.detector], model.parts(self.detector, raw), features
 
         ((scores, parts, features),) = each(score, [path])
         warn(*features.warnings)

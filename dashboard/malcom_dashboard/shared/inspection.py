@@ -9,7 +9,7 @@ from malcom.compression.lzw import Phrase, plain_length, trace
 from malcom.compression.quantizer import quantize
 from malcom.compression.tncd import tncd_from_lengths
 from malcom.data.originals import Original
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, p_values, threshold
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, lowest_rate, p_values, threshold
 from malcom.features.extractor import capture_maps
 from malcom.features.inputs import TensorSource
 from malcom.features.peaks import Patch, patches
@@ -239,4 +239,4 @@ def rate_or_usual(pair: Pair, rate: float | None, detector: str | None = None) -
     """
     if not pair.has_threshold:
         return None
-    return max(rate or judging.usual_rate(pair), 1 / (judging.calibration_count(pair, detector) + 1))
+    return max(rate or judging.usual_rate(pair), lowest_rate(judging.calibration_count(pair, detector)))

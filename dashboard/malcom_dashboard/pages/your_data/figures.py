@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE
+from malcom.detectors.calibration import DEFAULT_FALSE_ALARM_RATE, lowest_rate
 from malcom.pairs import Pair, judging
 from malcom_dashboard import pixels, words
 from malcom_dashboard.components import cells
@@ -32,7 +32,7 @@ def planned_facts(draft: Draft) -> dict[str, str]:
         values[f"{title} on {seen.judged:,} images"] = f"{seen.accuracy:.1%}"
     if pair.sets.leaves_one_out:
         count = len(pair.roles.normal["train"])
-        lowest = max(DEFAULT_FALSE_ALARM_RATE, 1 / (count + 1))
+        lowest = max(DEFAULT_FALSE_ALARM_RATE, lowest_rate(count))
         values |= {"Good images": f"{count:,}", "False-alarm rate": f"{100 * lowest:.2g}%"}
     elif pair.has_threshold:
         values |= {words.SET_TITLES[name]: f"{count:,}" for name, count in pair.planned_counts().items()}

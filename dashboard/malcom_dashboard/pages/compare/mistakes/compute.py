@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from malcom.detectors.calibration import threshold
+from malcom.detectors.calibration import lowest_rate, threshold
 from malcom.pairs import Pair, judging
 from malcom.table import NO_LABEL
 
@@ -42,7 +42,7 @@ class OperatingPoint:
 def operating_point(pair: Pair, detector: str, ood: str, rate: float) -> OperatingPoint:
     """Return `detector`'s scores on `pair`'s test set and `ood`, with the threshold for `rate`."""
     judging.check_threshold(pair)
-    rate = max(rate, 1 / (judging.calibration_count(pair, detector) + 1))  # patch-knn may have more images
+    rate = max(rate, lowest_rate(judging.calibration_count(pair, detector)))  # patch-knn may have more images
     limit = threshold(judging.calibrated(pair, detector).held_out, rate)
     return OperatingPoint(rate, limit, pair.scores(detector, "test"), pair.scores(detector, ood))
 

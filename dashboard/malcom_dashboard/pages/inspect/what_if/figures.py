@@ -9,7 +9,7 @@ import numpy as np
 
 from malcom.analysis.heat_maps import HeatMap
 from malcom.data.corruptions import CORRUPTIONS
-from malcom.detectors.calibration import rate_in_words
+from malcom.detectors.calibration import lowest_rate, rate_in_words
 from malcom.pairs import Pair, judging
 from malcom_dashboard import look, pixels, words
 from malcom_dashboard.components import declare
@@ -41,7 +41,7 @@ def scene(
         )
     detectors = []
     for name, p_values in series.p_values.items():
-        if rate and rate < 1 / (judging.calibration_count(pair, name) + 1):
+        if rate and rate < lowest_rate(judging.calibration_count(pair, name)):
             continue  # it would pass every image
         shown = map(words.p_value, p_values) if rate else map(number, series.scores[name])
         detectors.append({"name": name, **asdict(look.line(name)), "p": p_values.tolist(), "shown": [*shown]})
@@ -61,7 +61,7 @@ def scene(
         "failures": series.failures,
         "rate": rate,
         "names": {"normal": words.say("normal"), "ood": words.say("OOD")},
-        "floor": 1 / (normal + 1),
+        "floor": lowest_rate(normal),
         "tracks": [_track(track, levels) for track in series.tracks],
         "symbolColours": look.symbol_colours(levels),
         "stringTitle": "String, cut into LZW phrases"
